@@ -1,0 +1,43 @@
+"""Hermes, Qwen and SmolLM: `<tool_call>{"name": ..., "arguments": {...}}</tool_call>`, or a list between the tags."""
+
+from . import pythonic
+from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
+from .values import SHAPE, read_json_calls
+
+
+def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
+    closer = marker.replace("<", "</")
+    yield from reader.skip("```json", "```")
+    yield from reader.space()
+    if (yield from reader.sees("<function=")):
+        return []  # Qwen-coder's XML has the same outer tag.
+    if (yield from reader.stops_in("<function=", "```json")):
+        return None if reader.before_marker == " " else [cut_off()]
+    calls = yield from pythonic.read_marked(reader)
+    if calls is None and (yield from reader.sees("{", "[")):
+        calls = yield from read_json_calls(reader, closer)
+    if calls is None:
+        return (yield from _read_unknown(reader, closer))
+    yield from reader.skip("```")
+    # Servers often use the closing tag as a stop sequence, so a whole call counts without it.
+    if (yield from reader.skip(closer)) or (yield from reader.stops_in(closer)) or (yield from reader.sees(marker)):
+        return calls
+    if (yield from reader.sees("}", "]", '"')):
+        # The object closed too early, and what follows may be more of its arguments.
+        yield from reader.before(closer)
+        yield from reader.take(closer)
+        return [broken(calls[0].name if calls else "", f"The brackets of the call do not match. {SHAPE}")]
+    return calls
+
+
+def _read_unknown(reader: Reader, closer: str) -> Reading[list[TextCall] | None]:
+    """Between a pair of tags, anything else is a bad call. A tag within a sentence, or alone, is only mentioned."""
+    if reader.before_marker == " ":
+        return None
+    body = yield from reader.before(closer)
+    if not (yield from reader.take(closer)):
+        return None
+    return [broken("", SHAPE)] if body else []
+
+
+FORMAT = TextFormat(("<tool_call>", "<tool_calls>"), read)

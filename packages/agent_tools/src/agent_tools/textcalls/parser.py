@@ -1,0 +1,142 @@
+"""Split a streamed reply into prose, reasoning and calls."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from .formats import marker_table
+from .quoting import OPENERS, pass_quotation
+from .reader import Reader, Reading, TextCall, Thought, initials_of
+
+_THINK, _THINK_END, _RESULT = "<think>", "</think>", "<tool_response>"
+
+
+class TextCallParser:
+    """Parses one reply, in time linear in its length and with the same result however it is cut into chunks.
+
+    Args:
+        tools: The JSON Schema of each offered tool, by name.
+        marked_only: Ignore bare JSON and Python-style calls, as is right for a model that has a native tool API.
+    """
+
+    def __init__(self, tools: Mapping[str, Mapping[str, Any]], *, marked_only: bool = False) -> None:
+        self._formats, self._openings = marker_table(marked_only)
+        self._reader = Reader(tools)
+        self._calls: list[TextCall] = []
+        self._spoken = False
+        self._gap = ""
+        self._steps = self._read_reply()
+
+    def feed(self, chunk: str) -> list[str | Thought | TextCall]:
+        """The prose (as plain strings) and reasoning that this chunk settles."""
+        reader = self._reader
+        if reader.awaited and reader.sink == self._say and not self._gap and chunk and not reader.awaited.search(chunk):
+            reader.previous = chunk[-1]
+            return [chunk]
+        reader.add(chunk)
+        next(self._steps, None)
+        pieces, reader.pieces = reader.pieces, []
+        return pieces
+
+    def close(self) -> list[str | Thought | TextCall]:
+        """What was held back, then the calls. They come last because a late `</think>` can still withdraw them."""
+        self._reader.ended = True
+        return [*self.feed(""), *self._calls]
+
+    def _read_reply(self) -> Reading[None]:
+        reader = self._reader
+        markers = (*self._formats, _THINK, _THINK_END, _RESULT)
+        stops = initials_of(markers + OPENERS)
+        opening = True
+        while True:
+            # White space around markup is only shown if prose follows it.
+            if not self._spoken or self._calls:
+                reader.sink = reader.held.append
+                self._gap += yield from reader.space()
+                reader.release()
+            if opening and not self._spoken and not self._calls and not (yield from reader.sees("<")):
+                opening = False
+                yield from self._read_opening()
+            reader.sink = self._say
+            yield from reader.seek(stops)
+            character = yield from reader.peek()
+            if not character:
+                break
+            marker = yield from reader.sees(*_starting_with(markers, character))
+            if not marker:
+                yield from pass_quotation(reader)
+            elif reader.previous == "'":
+                yield from reader.before("\n")
+            else:
+                yield from self._read_markup(marker)
+        if not self._calls:
+            self._say("")
+
+    def _read_opening(self) -> Reading[None]:
+        reader = self._reader
+        reader.before_marker = previous = reader.previous
+        for text_format in self._openings:
+            calls = yield from text_format.read(reader, "")
+            if calls is not None:
+                self._keep(calls)
+                return
+            reader.rewind()
+            reader.previous = previous
+
+    def _read_markup(self, marker: str) -> Reading[None]:
+        reader = self._reader
+        reader.before_marker = reader.previous if self._spoken and not self._gap else "\n"
+        reader.sink = reader.held.append
+        reader.advance(len(marker))
+        if marker in self._formats:
+            calls = yield from self._formats[marker].read(reader, marker)
+        elif marker == _THINK:
+            calls = yield from self._read_thought()
+        elif marker == _THINK_END and reader.before_marker != " ":
+            # Some chat templates open the reasoning themselves, so all before this tag was reasoning.
+            self._calls.clear()
+            calls = []
+        elif marker == _RESULT and self._calls:
+            # The model is inventing the result instead of waiting for it. Nothing from here on can be trusted.
+            while (yield from reader.peek()):
+                reader.advance(len(reader.text))
+            calls = []
+        else:
+            calls = None
+        if calls is None:
+            self._say(reader.release())
+        else:
+            self._keep(calls)
+
+    def _read_thought(self) -> Reading[list[TextCall] | None]:
+        reader = self._reader
+        # Within a sentence the tag may only be mentioned, so the text waits for a closing tag to prove it reasoning.
+        certain = reader.before_marker != " "
+        if certain:
+            reader.sink = reader.think
+        thought = yield from reader.before(_THINK_END)
+        reader.sink = reader.held.append
+        if not (yield from reader.take(_THINK_END)) and not certain:
+            return None
+        if thought and not certain:
+            reader.think(thought)
+        if not self._spoken:
+            yield from reader.space()
+        return []
+
+    def _keep(self, calls: list[TextCall]) -> None:
+        raw = self._reader.release()
+        self._calls += [call._replace(raw=raw.strip()) if call.problem else call for call in calls]
+        self._gap = ""
+        self._reader.previous = "\n"
+
+    def _say(self, text: str) -> None:
+        text, self._gap = self._gap + text, ""
+        if text:
+            self._spoken = True
+            self._reader.pieces.append(text)
+
+
+@lru_cache(maxsize=64)
+def _starting_with(markers: tuple[str, ...], character: str) -> tuple[str, ...]:
+    return tuple(marker for marker in markers if marker[0] == character)
