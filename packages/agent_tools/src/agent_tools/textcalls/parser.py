@@ -1,5 +1,6 @@
 """Split a streamed reply into prose, reasoning and calls."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -25,16 +26,19 @@ class TextCallParser:
         self._calls: list[TextCall] = []
         self._spoken = False
         self._gap = ""
+        self._interrupts: re.Pattern[str] | None = None
+        """Set while prose is flowing: a chunk without this needs no parsing."""
         self._steps = self._read_reply()
 
     def feed(self, chunk: str) -> list[str | Thought | TextCall]:
         """The prose (as plain strings) and reasoning that this chunk settles."""
         reader = self._reader
-        if reader.awaited and reader.sink == self._say and not self._gap and chunk and not reader.awaited.search(chunk):
+        if self._interrupts and chunk and not self._interrupts.search(chunk):
             reader.previous = chunk[-1]
             return [chunk]
         reader.add(chunk)
         next(self._steps, None)
+        self._interrupts = reader.awaited if reader.sink == self._say and not self._gap else None
         pieces, reader.pieces = reader.pieces, []
         return pieces
 

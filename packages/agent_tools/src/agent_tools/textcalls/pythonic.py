@@ -45,7 +45,7 @@ def read_marked(reader: Reader) -> Reading[list[TextCall] | None]:
 def _read_calls(reader: Reader) -> Reading[list[TextCall] | None]:
     if not (yield from reader.sees(*(f"{name}(" for name in reader.tools))):
         return None
-    calls = []
+    calls: list[TextCall] = []
     while name := (yield from reader.name()):
         if not (yield from reader.take("(")):
             return None if (yield from reader.peek()) else [*calls, cut_off(name)]
