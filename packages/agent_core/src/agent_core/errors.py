@@ -1,0 +1,89 @@
+"""The errors that the library raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .context import ContextProtocol
+
+
+class AgentError(Exception):
+    """The base of every error. One raised by a run has the ``context`` to carry on from."""
+
+    context: ContextProtocol | None = None
+
+
+class ConfigurationError(AgentError, ValueError):
+    """An agent or model is set up in a way that cannot work."""
+
+
+class MissingRuntimeError(AgentError):
+    """The agent or its context needs a runtime that is not installed."""
+
+
+class PromptError(AgentError):
+    """A template, its variables or the input is wrong."""
+
+
+class ContextError(AgentError, ValueError):
+    """Stored data is not a context that this release can open."""
+
+
+class ValidationError(AgentError, ValueError):
+    """A value does not fit its type or schema."""
+
+
+class OutputError(AgentError):
+    """The model did not give the typed output, even when asked again."""
+
+
+class BudgetError(AgentError):
+    """The token budget is spent."""
+
+
+class IterationLimitError(AgentError):
+    """The run took too many model calls, or too many in a row without progress."""
+
+
+class ProviderError(AgentError):
+    """A model call failed. ``status`` is the HTTP status, or None if no response came."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.request_id = request_id
+        self.partial_text = ""
+
+
+class ContextOverflowError(ProviderError):
+    """The request is larger than the model's context window."""
+
+
+def install_hint(extra: str) -> str:
+    """How to install an extra. It names a folder because no package index has these distributions."""
+    import json
+    import shlex
+    from importlib import metadata
+
+    origin = json.loads(metadata.distribution("agent-core").read_text("direct_url.json") or "{}")
+    if "dir_info" not in origin and "vcs_info" not in origin:
+        return f'Run `pip install ".[{extra}]"` in a clone of the repository.'
+    url = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory={origin.get('subdirectory', '')}"
+    requirement = f"agent-core[{extra}] @ {url}"
+    quoted = shlex.quote(requirement) if set('$`"!') & set(url) else f'"{requirement}"'
+    return f"Install it with: pip install {quoted}"

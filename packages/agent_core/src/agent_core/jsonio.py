@@ -1,0 +1,84 @@
+"""JSON in and out, with a limit on nesting."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+JSONObject: TypeAlias = dict[str, Any]
+
+# Far above any real document, and low enough that walking one never exhausts Python's stack.
+MAX_DEPTH = 128
+
+_decode = json.JSONDecoder().decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def parse_json(text: str, max_depth: int = MAX_DEPTH) -> Any:
+    """Like ``json.loads``. Raises ValueError for bad or too deeply nested JSON."""
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise ValueError(f"JSON is nested more than {max_depth} levels deep") from None
+    if len(text) > 2 * max_depth and text.count("[") + text.count("{") > max_depth:
+        _check_depth(value, max_depth)
+    return value
+
+
+def _check_depth(value: Any, max_depth: int) -> None:
+    level = [value]
+    for _ in range(max_depth + 1):
+        containers = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        if not containers:
+            return
+        level = [child for container in containers for child in container]
+    raise ValueError(f"JSON is nested more than {max_depth} levels deep")
+
+
+def json_text(value: Any) -> str:
+    """Compact JSON. Raises ValueError for NaN and infinity."""
+    return _encode(value)
+
+
+def json_bytes(value: Any) -> bytes:
+    # Anthropic rejects a lone surrogate even when it is escaped, so it is sent as "?".
+    return _encode(value).encode("utf-8", "replace")
+
+
+def well_formed(text: str) -> str:
+    """Joins surrogate pairs that a stream split, and replaces lone surrogates."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class StaticList(list[Any]):
+    """A body field that never changes, and so is encoded only once."""
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return json_bytes(self)
+
+
+def encode_body(fields: JSONObject, history_key: str, history: Iterable[bytes]) -> bytes:
+    """A request body with its already encoded history last, so that a longer history only extends the bytes."""
+    pieces = [json_bytes({k: v for k, v in fields.items() if not isinstance(v, StaticList)})[:-1]]
+    pieces += [json_bytes(k) + b":" + v.encoded for k, v in fields.items() if isinstance(v, StaticList)]
+    head = b",".join(pieces) + b"," if len(pieces[0]) > 1 else b"{" + b"".join(p + b"," for p in pieces[1:])
+    return b"".join((head, json_bytes(history_key), b":[", b",".join(history), b"]}"))
+
+
+def merge(base: JSONObject, extra: Mapping[str, Any]) -> JSONObject:
+    """Objects merge, lists join, None removes a field, and anything else replaces it."""
+    merged = dict(base)
+    for key, value in extra.items():
+        old = merged.get(key)
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(old, dict) and isinstance(value, Mapping):
+            merged[key] = merge(old, value)
+        elif isinstance(old, list) and isinstance(value, list):
+            merged[key] = old + value
+        else:
+            merged[key] = value
+    return merged

@@ -1,0 +1,96 @@
+"""Messages, and what is recorded about a model's reply."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from attrs import field, frozen
+
+from .parts import Part, Reasoning, Text
+
+Role: TypeAlias = Literal["user", "assistant", "runtime"]
+FinishReason: TypeAlias = Literal["stop", "length", "filter", "paused", "cancelled"]
+
+CHARS_PER_TOKEN = 4
+
+
+def _plus(a: int | None, b: int | None) -> int | None:
+    return b if a is None else a + (b or 0)
+
+
+@frozen
+class Usage:
+    """Token counts. None means that the provider did not say. The first two include the others."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+    @property
+    def total_tokens(self) -> int | None:
+        return _plus(self.input_tokens, self.output_tokens)
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            _plus(self.input_tokens, other.input_tokens),
+            _plus(self.output_tokens, other.output_tokens),
+            _plus(self.cached_tokens, other.cached_tokens),
+            _plus(self.reasoning_tokens, other.reasoning_tokens),
+        )
+
+
+@frozen
+class Timing:
+    """When something began (Unix time), and seconds to its end and to its first streamed text."""
+
+    started_at: float
+    duration: float
+    first_token: float | None = None
+
+
+@frozen
+class Message:
+    """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
+
+    The fields after ``parts`` describe a model's reply. Equality ignores ``timing`` and ``request_id``.
+    """
+
+    role: Role
+    parts: tuple[Part, ...] = field(converter=tuple)
+    provider: str | None = None
+    model: str | None = None
+    served_model: str | None = None
+    finish_reason: FinishReason | None = None
+    native_finish_reason: str | None = None
+    usage: Usage | None = None
+    request_id: str | None = field(default=None, eq=False)
+    timing: Timing | None = field(default=None, eq=False)
+
+    @classmethod
+    def user(cls, *content: str | Part) -> Message:
+        return cls("user", tuple(Text(item) if isinstance(item, str) else item for item in content))
+
+    @classmethod
+    def assistant(cls, text: str) -> Message:
+        return cls("assistant", (Text(text),))
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
+
+    @cached_property
+    def size(self) -> int:
+        """About how many characters of the model's context window the message takes."""
+        return sum(part.size() for part in self.parts)
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """Room for what is derived from this message, such as its encoding, so that it is worked out once."""
+        return {}

@@ -1,0 +1,158 @@
+"""A model, and one call to it with its retries."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from attrs import evolve, field, frozen
+from attrs.validators import ge, gt
+
+from . import telemetry
+from .errors import ConfigurationError, ProviderError
+from .events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
+from .messages import Message, Timing
+from .parts import Reasoning, Text
+from .providers.base import Provider, make_provider
+from .providers.failures import cut_short
+from .request import Request, Settings, check_settings, merge_settings
+
+if TYPE_CHECKING:
+    import httpx
+
+logger = logging.getLogger("agent_core")
+
+_MAX_BACKOFF = 8.0
+_SCHEMA_REFUSAL = re.compile(r"response.?format|json.?schema|output.?config|text\.format|response.?mime", re.IGNORECASE)
+
+
+def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
+            raise ConfigurationError(f"The header {name!r} holds a character that HTTP does not allow.")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+@frozen(eq=False)
+class Model:
+    """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
+
+    ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
+    seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
+    """
+
+    source: str | Provider | Callable[[Request], Any]
+    base_url: str | None = field(default=None, kw_only=True, repr=False)
+    api_key: str | None = field(default=None, kw_only=True, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False, converter=_check_headers)
+    settings: Settings = field(default=None, kw_only=True, converter=check_settings)
+    timeout: float = field(default=600.0, kw_only=True, validator=gt(0))
+    max_retries: int = field(default=3, kw_only=True, validator=ge(0))
+    retry_delay: float = field(default=0.5, kw_only=True, validator=ge(0))
+    max_retry_wait: float = field(default=120.0, kw_only=True)
+    http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
+    provider: Provider = field(init=False, repr=False)
+    _refused_schemas: list[Any] = field(init=False, factory=list, repr=False)
+
+    @provider.default
+    def _make_provider(self) -> Provider:
+        if isinstance(self.source, str):
+            return make_provider(self.source, self)
+        if isinstance(self.source, Provider):
+            return self.source
+        if not callable(self.source):
+            raise ConfigurationError(f'A model is "provider:name", a Provider or a function, not {self.source!r}.')
+        from .providers.function import FunctionProvider
+
+        return FunctionProvider(self.source)
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider.name}:{self.provider.model}"
+
+
+def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:
+    return model if isinstance(model, Model) else Model(model)
+
+
+def generate(model: Model, request: Request) -> Events:
+    """Calls the model until it answers or the retries are spent. Ends with ``ModelFinished``."""
+    provider = model.provider
+    span = telemetry.start_span(
+        "chat", provider.model, {"provider.name": provider.name, "request.model": provider.model}
+    )
+    events = _attempts(model, request, span)
+    return telemetry.traced(span, events) if span else events
+
+
+async def _attempts(model: Model, request: Request, span: Any) -> Events:
+    provider, retries, waited = model.provider, 0, 0.0
+    if model.settings:
+        request = evolve(request, settings=merge_settings(model.settings, request.settings))
+    if request.output_schema in model._refused_schemas:
+        request = evolve(request, output_schema=None)
+    while True:
+        started_at, began, first_token = time.time(), time.monotonic(), None
+        said: list[str] = []
+        try:
+            reply = None
+            events = request.extension.apply(request, provider) if request.extension else provider.generate(request)
+            async with aclosing(events):
+                async for event in events:
+                    if isinstance(event, ModelFinished):
+                        reply = event.message
+                    elif request.stream:
+                        if first_token is None:
+                            first_token = time.monotonic() - began
+                        if type(event) is TextDelta:
+                            said.append(event.text)
+                        yield event
+            if reply is None:
+                raise cut_short()
+            break
+        except ProviderError as error:
+            error.partial_text = "".join(said)
+            telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
+            if request.output_schema and error.status in (400, 422) and _SCHEMA_REFUSAL.search(str(error)):
+                model._refused_schemas.append(request.output_schema)
+                request = evolve(request, output_schema=None)
+                continue
+            delay = _delay(model, error, retries)
+            if not error.retryable or retries == model.max_retries or waited + delay > model.max_retry_wait:
+                raise
+            logger.info("%s; trying again in %.1f s.", error, delay)
+            if first_token is not None:
+                yield ModelRestarted(error)
+            retries, waited = retries + 1, waited + delay
+            await asyncio.sleep(delay)
+    timing = Timing(started_at, time.monotonic() - began, first_token)
+    finish = reply.finish_reason or "stop"
+    reply = evolve(reply, provider=provider.name, model=provider.model, finish_reason=finish, timing=timing)
+    telemetry.record_call(provider.name, provider.model, timing.duration, reply)
+    if span:
+        telemetry.describe_reply(span, request.instructions, request.messages, reply)
+    if request.stream:
+        for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
+            yield delta
+    yield ModelFinished(reply)
+
+
+def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:
+    """What a stream still lacks: all of a reply that came whole (``said`` is None), or an end that was held back."""
+    if said is None:
+        parts = [part for part in reply.parts if isinstance(part, Text | Reasoning) and part.text]
+        return [TextDelta(part.text) if isinstance(part, Text) else ReasoningDelta(part.text) for part in parts]
+    text = reply.text
+    return [TextDelta(text[len(said) :])] if len(text) > len(said) and text.startswith(said) else []
+
+
+def _delay(model: Model, error: ProviderError, retries: int) -> float:
+    if error.retry_after is not None:
+        return error.retry_after + random.uniform(0, model.retry_delay / 2)
+    return min(model.retry_delay * 2.0 ** min(retries, 20), _MAX_BACKOFF) * random.uniform(0.75, 1)

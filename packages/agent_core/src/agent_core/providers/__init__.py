@@ -1,0 +1,1 @@
+"""Where models are and how to talk to them."""

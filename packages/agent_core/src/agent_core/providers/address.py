@@ -1,0 +1,51 @@
+"""Works out an endpoint's URL and key from the model's options and the environment."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+
+import httpx
+
+from ..errors import ConfigurationError
+from .endpoints import ENDPOINTS, Endpoint
+
+_VERSIONED = re.compile(r"/v\d+\w*$")
+
+
+def base_url(name: str, endpoint: Endpoint, given: str | None) -> httpx.URL:
+    text = (given or os.environ.get(endpoint.base_url_variable or "") or endpoint.base_url or "").strip()
+    if not text:
+        raise ConfigurationError(f"{name} needs an address. Set {endpoint.base_url_variable}, or pass base_url.")
+    try:
+        url = httpx.URL(text if "://" in text or name != "ollama" else f"http://{text}")
+    except httpx.InvalidURL as error:
+        raise ConfigurationError(f"The base URL of {name} is not valid: {error}.") from None
+    if "://" not in text and name == "ollama":  # OLLAMA_HOST may be a bare host.
+        url = url.copy_with(port=url.port or 11434)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigurationError(f"The base URL of {name} must start with http:// or https://.")
+    path = url.path.rstrip("/")
+    return url.copy_with(path=path if _VERSIONED.search(path) else path + endpoint.path_prefix)
+
+
+def vendor_at(url: httpx.URL) -> Endpoint | None:
+    """The hosted endpoint at this address, so that its quirks also apply under ``openai-chat``."""
+    hosted = (e for e in ENDPOINTS.values() if e.key_required and e.base_url)
+    return next((e for e in hosted if e.base_url and e.base_url.split("/")[2] == url.host), None)
+
+
+def credentials(endpoint: Endpoint, given: str | None, url: httpx.URL) -> tuple[dict[str, str], str | None]:
+    """The headers that authenticate a request, and the key in them."""
+    variable = None if given else next((v for v in endpoint.key_variables if os.environ.get(v, "").strip()), None)
+    key = (given or os.environ.get(variable or "", "")).strip()
+    headers = {}
+    if key:
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigurationError(f"{variable or 'api_key'} holds a character that no API key has. Copy it again.")
+        bearer = endpoint.key_header == "authorization" or (variable or "").endswith("_AUTH_TOKEN")
+        headers = {"authorization": f"Bearer {key}"} if bearer else {endpoint.key_header: key}
+    if url.userinfo:
+        headers["authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return headers, key or None

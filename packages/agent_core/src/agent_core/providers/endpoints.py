@@ -1,0 +1,109 @@
+"""Named endpoints, and how each differs from its wire format's owner."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+
+@frozen(kw_only=True)
+class Endpoint:
+    """A server that speaks one of the wire formats. The variables are those of the vendor's own SDK."""
+
+    format: str = "openai-chat"
+    base_url: str | None = None
+    path_prefix: str = ""
+    """Added to a base URL that does not already end in its version."""
+    base_url_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
+    key_required: bool = True
+    key_header: str = "authorization"
+    max_tokens_field: str = "max_tokens"
+    seed_field: str = "seed"
+    stream_usage_option: bool = True
+    schema_mode: bool = True
+    echoes_fields: bool = True
+    """Whether it takes back the reasoning and other extra fields of its own replies."""
+    required_reasoning_field: str | None = None
+    needs_reply_after_runtime: bool = False
+
+
+_OPENAI = "https://api.openai.com/v1"
+
+ENDPOINTS = {
+    "openai": Endpoint(
+        format="openai", base_url=_OPENAI, base_url_variable="OPENAI_BASE_URL", key_variables=("OPENAI_API_KEY",)
+    ),
+    "openai-chat": Endpoint(
+        base_url=_OPENAI,
+        base_url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        max_tokens_field="max_completion_tokens",
+    ),
+    "anthropic": Endpoint(
+        format="anthropic",
+        base_url="https://api.anthropic.com",
+        path_prefix="/v1",
+        base_url_variable="ANTHROPIC_BASE_URL",
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        key_header="x-api-key",
+    ),
+    "gemini": Endpoint(
+        format="gemini",
+        base_url="https://generativelanguage.googleapis.com",
+        path_prefix="/v1beta",
+        base_url_variable="GOOGLE_GEMINI_BASE_URL",
+        key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        key_header="x-goog-api-key",
+    ),
+    "azure": Endpoint(
+        path_prefix="/openai/v1",
+        base_url_variable="AZURE_OPENAI_ENDPOINT",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        max_tokens_field="max_completion_tokens",
+    ),
+    "openrouter": Endpoint(
+        base_url="https://openrouter.ai/api/v1",
+        base_url_variable="OPENROUTER_BASE_URL",
+        key_variables=("OPENROUTER_API_KEY",),
+    ),
+    "groq": Endpoint(
+        base_url="https://api.groq.com",
+        path_prefix="/openai/v1",
+        base_url_variable="GROQ_BASE_URL",
+        key_variables=("GROQ_API_KEY",),
+        max_tokens_field="max_completion_tokens",
+        stream_usage_option=False,
+        echoes_fields=False,
+    ),
+    "mistral": Endpoint(
+        base_url="https://api.mistral.ai",
+        path_prefix="/v1",
+        key_variables=("MISTRAL_API_KEY",),
+        seed_field="random_seed",
+        stream_usage_option=False,
+        needs_reply_after_runtime=True,
+    ),
+    "deepseek": Endpoint(
+        base_url="https://api.deepseek.com",
+        key_variables=("DEEPSEEK_API_KEY",),
+        schema_mode=False,
+        required_reasoning_field="reasoning_content",
+    ),
+    "ollama": Endpoint(
+        base_url="http://127.0.0.1:11434",
+        path_prefix="/v1",
+        base_url_variable="OLLAMA_HOST",
+        key_variables=("OLLAMA_API_KEY",),
+        key_required=False,
+    ),
+    "llamacpp": Endpoint(
+        base_url="http://127.0.0.1:8080", path_prefix="/v1", key_variables=("LLAMA_API_KEY",), key_required=False
+    ),
+    "vllm": Endpoint(
+        base_url="http://127.0.0.1:8000", path_prefix="/v1", key_variables=("VLLM_API_KEY",), key_required=False
+    ),
+    "lmstudio": Endpoint(
+        base_url="http://127.0.0.1:1234", path_prefix="/v1", key_variables=("LM_API_TOKEN",), key_required=False
+    ),
+}

@@ -1,0 +1,240 @@
+"""OpenAI Chat Completions, and the many servers that imitate it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import groupby
+from typing import Any
+
+from ...events import Event, ReasoningDelta, TextDelta
+from ...jsonio import JSONObject, well_formed
+from ...messages import FinishReason, Message, Role, Usage
+from ...parts import Media, Native, Part, Reasoning, Text
+from ...request import Request
+from .. import failures
+from ..endpoints import Endpoint
+from ..thinking import ThinkingSplitter, split_thinking
+from .common import is_closed, natives, renamed, without
+
+HISTORY = "messages"
+HEADERS: dict[str, str] = {}
+# Chat templates such as Gemma's refuse two user turns in a row.
+JOINED_ROLES = {("user", "user")}
+
+_REASONING = ("reasoning_content", "reasoning")
+_FINISH: dict[str, FinishReason] = {"length": "length", "model_length": "length", "content_filter": "filter"}
+# A reply holds these, but a request may not.
+_REPLY_ONLY = ("annotations", "audio", "channel")
+
+
+def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
+    return "/chat/completions", {}
+
+
+def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
+    body: JSONObject = {"model": model} | renamed(
+        request.settings,
+        temperature="temperature",
+        top_p="top_p",
+        stop="stop",
+        seed=endpoint.seed_field,
+        max_tokens=endpoint.max_tokens_field,
+    )
+    if isinstance(effort := request.settings.get("reasoning"), str):
+        body["reasoning_effort"] = effort
+    if request.instructions:
+        body[HISTORY] = [{"role": "system", "content": request.instructions}]
+    if (schema := request.output_schema) and endpoint.schema_mode:
+        described = {"name": "output", "schema": schema, "strict": is_closed(schema, all_required=True)}
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
+    if request.stream:
+        body["stream"] = True
+        if endpoint.stream_usage_option:
+            body["stream_options"] = {"include_usage": True}
+    if (
+        model.startswith("anthropic/")
+        and request.settings.get("cache", True)
+        and "openrouter" in str(endpoint.base_url)
+    ):
+        body["cache_control"] = {"type": "ephemeral"}
+    return body
+
+
+def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
+    blocks = [block for part in parts if (block := _encode_block(part))]
+    content: Any = blocks
+    if all(block["type"] == "text" for block in blocks):
+        content = ("" if role == "assistant" else "\n\n").join(block["text"] for block in blocks)
+    if role != "assistant":
+        return natives(parts, "item") + ([{"role": "user", "content": content}] if content else [])
+    # Fields that the server itself sent carry a replay mark; those that an extension added do not.
+    extra: JSONObject = {}
+    for part in parts:
+        if isinstance(part, Native) and part.place == "field" and (endpoint.echoes_fields or not part.replay):
+            extra |= without(part.data, *_REPLY_ONLY)
+    if not content and not extra.keys() - {"reasoning_details"}:
+        return []
+    if endpoint.required_reasoning_field:
+        extra[endpoint.required_reasoning_field] = ""
+    for part in parts:
+        if isinstance(part, Reasoning) and endpoint.echoes_fields and "field" in (part.replay or ()):
+            extra[(part.replay or {})["field"]] = part.text
+    return [{"role": "assistant", "content": content or None, **extra}]
+
+
+def _encode_block(part: Part) -> JSONObject | None:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Media() if part.is_image:
+            return {"type": "image_url", "image_url": {"url": part.uri}}
+        case Media(data=str()) if part.media_type.startswith("audio/"):
+            sound = "wav" if "wav" in part.media_type else "mp3"
+            return {"type": "input_audio", "input_audio": {"data": part.data, "format": sound}}
+        case Media():
+            return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": part.uri}}
+        case Reasoning(replay={"block": True}):
+            return {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
+        case Native(place="block"):
+            return part.data
+    return None
+
+
+def decode(body: JSONObject) -> Message:
+    choice = body["choices"][0]
+    reason, message = choice.get("finish_reason") or None, choice["message"]
+    if choice.get("error") or reason in ("error", "insufficient_system_resource"):
+        raise failures.from_body(choice.get("error") or {"message": f"the reply ended with {reason!r}"})
+    parts: list[Part] = [
+        Reasoning(well_formed(message[name]), replay={"field": name})
+        for name in _REASONING
+        if isinstance(message.get(name), str)
+    ]
+    if len(parts) == 2:  # vLLM sends the same text under both names.
+        parts = [max(parts, key=lambda part: isinstance(part, Reasoning) and len(part.text))]
+    parts += _decode_content(message.get("content") or "")
+    if refusal := message.get("refusal"):
+        parts.append(Text(refusal))
+    unknown = without(message, "role", "content", "refusal", *_REASONING)
+    parts += [Native("field", {k: v}, replay={"echo": True}) for k, v in unknown.items() if not _is_blank(v)]
+    return Message(
+        "assistant",
+        tuple(parts),
+        served_model=body.get("model"),
+        finish_reason="filter" if refusal else _FINISH.get(reason or "", "stop"),
+        native_finish_reason=reason,
+        usage=_decode_usage(body.get("usage")),
+        request_id=body.get("id"),
+    )
+
+
+def _decode_content(content: str | list[JSONObject]) -> list[Part]:
+    if isinstance(content, str):
+        return split_thinking(well_formed(content))
+    parts: list[Part] = []
+    for kind, blocks in groupby(content, lambda block: block.get("type")):
+        if kind == "text":
+            parts += split_thinking(well_formed("".join(block["text"] for block in blocks)))
+        elif kind == "thinking":
+            parts.append(Reasoning("".join(map(_thought, blocks)), replay={"block": True}))
+        else:
+            parts += [Native("block", block) for block in blocks]
+    return parts
+
+
+def _thought(block: JSONObject) -> str:
+    thinking = block.get("thinking") or ""
+    return thinking if isinstance(thinking, str) else "".join(piece.get("text", "") for piece in thinking)
+
+
+def _is_blank(value: Any) -> bool:
+    return not value or (isinstance(value, dict) and not any(value.values()))
+
+
+def _decode_usage(usage: JSONObject | None) -> Usage | None:
+    if not usage:
+        return None
+    sent, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if sent is not None and written is not None:  # Gemini counts reasoning only in the total.
+        written = max(written, (usage.get("total_tokens") or 0) - sent)
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return Usage(sent, written, cached, (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+
+
+class StreamDecoder:
+    def __init__(self) -> None:
+        self._body: JSONObject = {}
+        self._choice: JSONObject = {}
+        self._text: list[str] = []
+        self._blocks: list[JSONObject] = []
+        self._strings: defaultdict[str, list[str]] = defaultdict(list)
+        self._fields: JSONObject = {}
+        self._splitter = ThinkingSplitter()
+        self._complete = False
+
+    def feed(self, item: JSONObject, events: list[Event]) -> bool:
+        if not self._body.get("model"):
+            self._body.update(id=item.get("id"), model=item.get("model"))
+        if usage := item.get("usage") or ("x_groq" in item and item["x_groq"].get("usage")):
+            self._body["usage"] = usage
+        for choice in item.get("choices") or ():
+            if choice.get("index"):
+                continue
+            for name, value in (choice.get("delta") or {}).items():
+                if name == "content" and type(value) is str:
+                    if value:
+                        self._text.append(value)
+                        events += self._splitter.feed(value)
+                elif name != "role" and value is not None:
+                    self._add(name, value, events)
+            if choice.get("finish_reason"):
+                self._complete = True
+                if self._choice.get("finish_reason") not in _FINISH:  # A later "stop" must not hide a cut.
+                    self._choice = without(choice, "delta")
+        return False
+
+    def _add(self, name: str, value: Any, events: list[Event]) -> None:
+        if name == "content":
+            self._blocks += [*self._take_text(), *value]
+            for block in value:
+                if block.get("type") == "text":
+                    events += self._splitter.feed(block["text"])
+                elif block.get("type") == "thinking":
+                    events.append(ReasoningDelta(_thought(block)))
+        elif name in (*_REASONING, "refusal") and isinstance(value, str):
+            self._strings[name].append(value)
+            if value and not (name == "reasoning" and any(self._strings.get("reasoning_content", ()))):
+                events.append(TextDelta(value) if name == "refusal" else ReasoningDelta(value))
+        elif isinstance(value, list):
+            self._fields.setdefault(name, []).extend(value)
+        elif not _is_blank(value):
+            self._fields[name] = value
+
+    def _take_text(self) -> list[JSONObject]:
+        text, self._text = "".join(self._text), []
+        return [{"type": "text", "text": text}] if text else []
+
+    def saw_terminator(self) -> None:
+        self._complete = True
+
+    def body(self) -> JSONObject:
+        if not self._complete or not self._body:
+            raise failures.cut_short()
+        message = self._fields | {name: "".join(pieces) for name, pieces in self._strings.items()}
+        if "reasoning_details" in message:
+            message["reasoning_details"] = _join_details(message["reasoning_details"])
+        message["content"] = self._blocks + self._take_text()
+        return self._body | {"choices": [self._choice | {"message": message}]}
+
+
+def _join_details(fragments: list[JSONObject]) -> list[JSONObject]:
+    """OpenRouter streams one signed thought as many entries, and wants it back whole."""
+    details = []
+    for (kind, _), group in groupby(fragments, lambda entry: (entry.get("type"), entry.get("index"))):
+        entries = list(group)
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(kind or "")
+        if key:
+            whole = entries[0] | {name: value for entry in entries for name, value in entry.items() if value}
+            entries = [whole | ({key: "".join(entry.get(key) or "" for entry in entries)} if key in whole else {})]
+        details += entries
+    return details

@@ -1,0 +1,50 @@
+"""What the wire formats share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...jsonio import JSONObject
+from ...parts import Native, Part
+
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
+    *("description", "title", "format"),
+}
+_STRICT_FORMATS = (None, "date-time", "date", "time", "uuid", "email")
+
+
+def renamed(settings: Mapping[str, Any], **wire_names: str) -> JSONObject:
+    return {wire: settings[name] for name, wire in wire_names.items() if settings.get(name) is not None}
+
+
+def without(data: JSONObject, *keys: str) -> JSONObject:
+    return {key: value for key, value in data.items() if key not in keys}
+
+
+def natives(parts: list[Part], place: str) -> list[JSONObject]:
+    return [part.data for part in parts if isinstance(part, Native) and part.place == place]
+
+
+def is_closed(schema: JSONObject, *, all_required: bool) -> bool:
+    """Whether a provider's strict mode takes the schema as it stands. Rewriting it would change its meaning."""
+    for node in _nodes(schema):
+        if not isinstance(node, dict) or not node.keys() & {"type", "anyOf"}:
+            return False
+        if node.keys() - _STRICT_KEYWORDS - (set() if all_required else {"default"}):
+            return False
+        if node.get("format") not in _STRICT_FORMATS or (node.get("type") == "array" and "items" not in node):
+            return False
+        if "object" in node.get("type", ""):
+            optional = set(node.get("properties", ())) - set(node.get("required", ()))
+            if node.get("additionalProperties") is not False or (all_required and optional):
+                return False
+    return True
+
+
+def _nodes(schema: Any) -> Iterator[Any]:
+    yield schema
+    items = [schema["items"]] if "items" in schema else []
+    for child in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        yield from _nodes(child)

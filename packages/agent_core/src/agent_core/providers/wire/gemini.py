@@ -1,0 +1,135 @@
+"""Gemini's generateContent."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from urllib.parse import quote
+
+from ...events import Event, ReasoningDelta, TextDelta
+from ...jsonio import JSONObject, well_formed
+from ...messages import FinishReason, Message, Role, Usage
+from ...parts import Media, Native, Part, Reasoning, Text
+from ...request import Request
+from .. import failures
+from ..endpoints import Endpoint
+from .common import renamed, without
+
+HISTORY = "contents"
+HEADERS: dict[str, str] = {}
+JOINED_ROLES = {("assistant", "assistant"), ("user", "user")}
+
+_FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR")
+_SOURCES = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
+
+
+def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
+    resource = quote(model if "/" in model else f"models/{model}")
+    return (f"/{resource}:streamGenerateContent", {"alt": "sse"}) if stream else (f"/{resource}:generateContent", {})
+
+
+def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
+    config = renamed(
+        request.settings,
+        temperature="temperature",
+        top_p="topP",
+        stop="stopSequences",
+        seed="seed",
+        max_tokens="maxOutputTokens",
+    )
+    match request.settings.get("reasoning"):
+        case "none" | 0:
+            config["thinkingConfig"] = {"thinkingBudget": 0}
+        case int(budget):
+            config["thinkingConfig"] = {"thinkingBudget": budget, "includeThoughts": True}
+        case str(effort):
+            config["thinkingConfig"] = {"thinkingLevel": effort.removeprefix("x").upper(), "includeThoughts": True}
+    if request.output_schema and endpoint.schema_mode:
+        config |= {"responseMimeType": "application/json", "responseJsonSchema": request.output_schema}
+    body: JSONObject = {"generationConfig": config} if config else {}
+    if request.instructions:
+        body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
+    return body
+
+
+def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
+    blocks = [block for part in parts if (block := _encode_part(part))]
+    if all(block.get("thought") or block.get("text") == "" for block in blocks):
+        return []
+    if role == "assistant":
+        return [{"role": "model", "parts": blocks}]
+    # A turn that answers the model's requests may hold nothing else, so text and media follow in their own.
+    turns = groupby(blocks, lambda block: block.keys().isdisjoint(("text", "inlineData", "fileData")))
+    return [{"role": "user", "parts": list(group)} for _, group in turns]
+
+
+def _encode_part(part: Part) -> JSONObject | None:
+    match part:
+        case Text() | Reasoning(replay=dict()):
+            return {"text": part.text, **(part.replay or {})}
+        case Media(url=str()):
+            return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
+        case Media():
+            return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
+        case Native(place="block"):
+            return part.data
+    return None
+
+
+def decode(body: JSONObject) -> Message:
+    blocked = (body.get("promptFeedback") or {}).get("blockReason")
+    candidate = {} if blocked else body["candidates"][0]
+    parts: list[Part] = []
+    # A signature belongs to the very part that carried it, so only parts without one are joined.
+    blocks = (candidate.get("content") or {}).get("parts") or ()
+    for rest, group in groupby(blocks, lambda block: without(block, "text") if "text" in block else None):
+        if rest is None:
+            parts += [Native("block", block) for block in group if block]
+        elif (text := "".join(block["text"] for block in group)) or rest:
+            parts.append((Reasoning if rest.get("thought") else Text)(well_formed(text), replay=rest or None))
+    parts += [Native("field", {name: candidate[name]}) for name in _SOURCES if candidate.get(name)]
+    reason = blocked or candidate.get("finishReason")
+    if reason and reason.startswith("MALFORMED"):
+        raise failures.from_body({"message": f"the reply ended with {reason}. {candidate.get('finishMessage', '')}"})
+    finish: FinishReason = "length" if reason == "MAX_TOKENS" else "stop"
+    return Message(
+        "assistant",
+        tuple(parts),
+        served_model=body.get("modelVersion"),
+        finish_reason="filter" if blocked or (reason or "").endswith(_FILTERED) else finish,
+        native_finish_reason=reason,
+        usage=_decode_usage(body.get("usageMetadata") or {}),
+        request_id=body.get("responseId"),
+    )
+
+
+def _decode_usage(usage: JSONObject) -> Usage | None:
+    if "promptTokenCount" not in usage and "candidatesTokenCount" not in usage:
+        return None
+    thoughts = usage.get("thoughtsTokenCount")
+    written = (usage.get("candidatesTokenCount") or 0) + (thoughts or 0)
+    return Usage(usage.get("promptTokenCount"), written, usage.get("cachedContentTokenCount"), thoughts)
+
+
+class StreamDecoder:
+    def __init__(self) -> None:
+        self._body: JSONObject = {}
+        self._candidate: JSONObject = {}
+        self._parts: list[JSONObject] = []
+
+    def feed(self, item: JSONObject, events: list[Event]) -> bool:
+        self._body |= item
+        for candidate in (item.get("candidates") or ())[:1]:
+            self._candidate |= candidate
+            for block in (candidate.get("content") or {}).get("parts") or ():
+                self._parts.append(block)
+                if text := block.get("text"):
+                    events.append(ReasoningDelta(text) if block.get("thought") else TextDelta(text))
+        return False
+
+    def saw_terminator(self) -> None:
+        pass
+
+    def body(self) -> JSONObject:
+        if not self._candidate.get("finishReason") and not (self._body.get("promptFeedback") or {}).get("blockReason"):
+            raise failures.cut_short()
+        return self._body | {"candidates": [self._candidate | {"content": {"parts": self._parts}}]}

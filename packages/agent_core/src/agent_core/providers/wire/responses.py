@@ -1,0 +1,158 @@
+"""OpenAI Responses, used without server-side state."""
+
+from __future__ import annotations
+
+from ...events import Event, ReasoningDelta, TextDelta
+from ...jsonio import JSONObject, well_formed
+from ...messages import FinishReason, Message, Role, Usage
+from ...parts import Media, Native, Part, Reasoning, Text
+from ...request import Request
+from .. import failures
+from ..endpoints import Endpoint
+from .common import is_closed, natives, renamed, without
+
+HISTORY = "input"
+HEADERS: dict[str, str] = {}
+JOINED_ROLES: set[tuple[str, str]] = set()
+
+_DELTAS: dict[str, type[TextDelta | ReasoningDelta]] = {
+    "response.output_text.delta": TextDelta,
+    "response.refusal.delta": TextDelta,
+    "response.reasoning_text.delta": ReasoningDelta,
+    "response.reasoning_summary_text.delta": ReasoningDelta,
+}
+
+
+def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
+    return "/responses", {}
+
+
+def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
+    body: JSONObject = {"model": model, "store": False}
+    body |= renamed(request.settings, temperature="temperature", top_p="top_p", max_tokens="max_output_tokens")
+    if not model.removeprefix("ft:").startswith(("gpt-3", "gpt-4", "chatgpt-4")):  # These have no reasoning to ask for.
+        body["include"] = ["reasoning.encrypted_content"]
+    if isinstance(effort := request.settings.get("reasoning"), str):
+        body["reasoning"] = {"effort": effort}
+    if request.instructions:
+        body["instructions"] = request.instructions
+    if (schema := request.output_schema) and endpoint.schema_mode:
+        strict = is_closed(schema, all_required=True)
+        body["text"] = {"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": strict}}
+    if request.stream:
+        body["stream"] = True
+    return body
+
+
+def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
+    if role == "assistant":
+        return _encode_reply(parts)
+    blocks = [block for part in parts if (block := _encode_input(part))]
+    content = blocks[0]["text"] if len(blocks) == 1 and "text" in blocks[0] else blocks
+    return natives(parts, "item") + ([{"role": "user", "content": content}] if content else [])
+
+
+def _encode_input(part: Part) -> JSONObject | None:
+    match part:
+        case Text():
+            return {"type": "input_text", "text": part.text}
+        case Media() if part.is_image:
+            return {"type": "input_image", "image_url": part.uri, "detail": "auto"}
+        case Media(url=str()):
+            return {"type": "input_file", "file_url": part.url}
+        case Media():
+            return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": part.uri}
+        case Native(place="block"):
+            return part.data
+    return None
+
+
+def _encode_reply(parts: list[Part]) -> list[JSONObject]:
+    items: list[JSONObject] = []
+    # The server stores nothing, so a bare reasoning id is refused, and so are the ids of the items that followed it.
+    keep_ids = True
+    for part in parts:
+        match part:
+            case Reasoning(replay=dict(item)) if item.get("encrypted_content") or item.get("content"):
+                items.append(item)
+            case Reasoning(replay=dict()):
+                keep_ids = False
+            case Text(replay=dict(item)) if keep_ids:
+                block = {"type": "output_text", "text": part.text, "annotations": item.get("annotations", [])}
+                items.append(without(item, "annotations") | {"content": [block]})
+            case Text():
+                items.append({"role": "assistant", "content": part.text, **renamed(part.replay or {}, phase="phase")})
+            case Native(place="item"):
+                items.append(part.data if keep_ids or "call_id" not in part.data else without(part.data, "id"))
+    while items and items[-1].get("type") == "reasoning":  # Refused without the item that follows it.
+        items.pop()
+    return items
+
+
+def decode(body: JSONObject) -> Message:
+    if body.get("status") in ("failed", "cancelled"):
+        raise failures.from_body(body.get("error") or {"message": f"the response was {body['status']}"})
+    if body.get("status") in ("queued", "in_progress"):
+        raise failures.cut_short()
+    finish: FinishReason = "stop"
+    parts: list[Part] = []
+    for item in body["output"]:
+        blocks = item.get("content") or []
+        if item.get("type") == "message":
+            text = "".join(block.get("text") or block.get("refusal") or "" for block in blocks)
+            notes = [note for block in blocks for note in block.get("annotations") or ()]
+            replay = without(item, "content") | ({"annotations": notes} if notes else {})
+            parts.append(Text(well_formed(text), replay=replay))
+            finish = "filter" if any(block.get("type") == "refusal" for block in blocks) else finish
+        elif item.get("type") == "reasoning":
+            thoughts = blocks or item.get("summary") or ()
+            parts.append(Reasoning("\n\n".join(block.get("text", "") for block in thoughts), replay=item))
+        else:
+            parts.append(Native("item", item))
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    if body.get("status") == "incomplete":
+        finish = "filter" if reason == "content_filter" else "length"
+    return Message(
+        "assistant",
+        tuple(parts),
+        served_model=body.get("model"),
+        finish_reason=finish,
+        native_finish_reason=reason or body.get("status"),
+        usage=_decode_usage(body.get("usage")),
+        request_id=body.get("id"),
+    )
+
+
+def _decode_usage(usage: JSONObject | None) -> Usage | None:
+    if not usage:
+        return None
+    cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
+    reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
+    return Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached, reasoning)
+
+
+class StreamDecoder:
+    def __init__(self) -> None:
+        self._items: list[JSONObject] = []
+        self._response: JSONObject | None = None
+
+    def feed(self, item: JSONObject, events: list[Event]) -> bool:
+        kind = item.get("type", "")
+        if kind in _DELTAS:
+            events.append(_DELTAS[kind](item["delta"]))
+        elif kind == "response.output_item.done":
+            self._items.append(item["item"])
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            self._response = item["response"] | {"status": kind.removeprefix("response.")}
+        return self._response is not None
+
+    def saw_terminator(self) -> None:
+        pass
+
+    def body(self) -> JSONObject:
+        if self._response is None:
+            raise failures.cut_short()
+        # The last event may list items that were never streamed, or none at all. Streamed ones take precedence.
+        streamed = {item["id"]: item for item in self._items if item.get("id")}
+        listed = [streamed.get(item.get("id"), item) for item in self._response.get("output") or ()]
+        return self._response | {"output": listed if len(listed) >= len(self._items) else self._items}

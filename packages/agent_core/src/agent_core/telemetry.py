@@ -1,0 +1,133 @@
+"""OpenTelemetry spans and metrics, under the GenAI conventions' names. Nothing is built unless an SDK is set up."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, aclosing, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from .events import Events
+from .jsonio import json_text
+from .messages import Message
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import Histogram
+    from opentelemetry.trace import Span
+
+_SCOPE = "agent_core"
+
+
+def start_span(operation: str, subject: str, attributes: Mapping[str, Any]) -> Span | None:
+    """A span named ``{operation} {subject}``, or None if nothing would record it. Keys get the ``gen_ai.`` prefix."""
+    # Whoever sets up an SDK imports the API or names the SDK in the environment. Others need not pay for the import.
+    if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
+        return None
+    from opentelemetry import trace
+
+    provider = trace.get_tracer_provider()
+    if isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return provider.get_tracer(_SCOPE).start_span(
+        f"{operation} {subject}",
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        attributes=_named({"operation.name": operation, **attributes}),
+    )
+
+
+def annotate(span: Span, attributes: Mapping[str, Any]) -> None:
+    span.set_attributes(_named(attributes))
+
+
+def end_span(span: Span, error_type: str | None = None) -> None:
+    """Only an error's type is recorded, because its text may quote content."""
+    if error_type:
+        from opentelemetry.trace import StatusCode
+
+        span.set_attribute("error.type", error_type)
+        span.set_status(StatusCode.ERROR)
+    span.end()
+
+
+def current(span: Span | None) -> AbstractContextManager[Any]:
+    """Makes the span the parent of those started inside the block."""
+    if span is None:
+        return nullcontext()
+    from opentelemetry.trace import use_span
+
+    return use_span(span, record_exception=False, set_status_on_exception=False)
+
+
+async def traced(span: Span, events: Events) -> Events:
+    """Ends the span with the events. It is current only while they are made, never in the consumer's code."""
+    error_type = None
+    try:
+        async with aclosing(events):
+            while True:
+                with current(span):
+                    event = await anext(events, None)
+                if event is None:
+                    return
+                yield event
+    except Exception as error:
+        error_type = type(error).__name__
+        raise
+    finally:
+        end_span(span, error_type)
+
+
+def captures_content() -> bool:
+    setting = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
+    return setting.lower() in ("true", "span_only", "span_and_event")
+
+
+def describe_reply(span: Span, instructions: str, messages: Sequence[Message], reply: Message) -> None:
+    usage = reply.usage
+    attributes = {
+        "response.model": reply.served_model,
+        "response.finish_reasons": [reply.native_finish_reason or reply.finish_reason or "stop"],
+        "usage.input_tokens": usage and usage.input_tokens,
+        "usage.output_tokens": usage and usage.output_tokens,
+        "usage.cache_read.input_tokens": usage and usage.cached_tokens,
+    }
+    if captures_content():
+        attributes["system_instructions"] = json_text([{"type": "text", "content": instructions}])
+        attributes["input.messages"] = _content(messages)
+        attributes["output.messages"] = _content([reply])
+    annotate(span, attributes)
+
+
+def record_call(provider: str, model: str, seconds: float, outcome: Message | Exception) -> None:
+    if "opentelemetry.metrics" not in sys.modules and "OTEL_PYTHON_METER_PROVIDER" not in os.environ:
+        return
+    duration, tokens = _histograms()
+    attributes = _named({"operation.name": "chat", "provider.name": provider, "request.model": model})
+    if isinstance(outcome, Exception):
+        duration.record(seconds, attributes | {"error.type": type(outcome).__name__})
+        return
+    duration.record(seconds, attributes)
+    if usage := outcome.usage:
+        for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            if count is not None:
+                tokens.record(count, attributes | {"gen_ai.token.type": kind})
+
+
+@cache
+def _histograms() -> tuple[Histogram, Histogram]:
+    from opentelemetry.metrics import get_meter
+
+    meter = get_meter(_SCOPE)
+    return (
+        meter.create_histogram("gen_ai.client.operation.duration", "s", "Duration of a model call"),
+        meter.create_histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call"),
+    )
+
+
+def _named(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"gen_ai.{key}": value for key, value in attributes.items() if value is not None}
+
+
+def _content(messages: Sequence[Message]) -> str:
+    return json_text([{"role": m.role, "parts": [{"type": "text", "content": m.text}]} for m in messages if m.text])

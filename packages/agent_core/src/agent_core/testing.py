@@ -1,0 +1,55 @@
+"""A scripted model, for testing agents without a provider."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from typing import Any
+
+from .convert import to_json_value
+from .errors import ProviderError
+from .events import Events, ModelFinished, TextDelta
+from .jsonio import json_text
+from .messages import CHARS_PER_TOKEN, Message, Usage
+from .parts import Part, Text
+from .providers.base import Provider
+from .request import Request
+
+__all__ = ["ScriptedModel"]
+
+
+class ScriptedModel(Provider):
+    """Gives the replies in order, and keeps the ``requests`` that it got. Pass it as an agent's model.
+
+    A reply is text, a part or a list of parts, a ``Message``, an exception to raise, a function of the request that
+    returns one of those, or any other value, which becomes JSON. Usage is estimated from the length.
+    """
+
+    name = model = "scripted"
+    format = "neutral"
+
+    def __init__(self, *replies: Any) -> None:
+        self._replies = deque(replies)
+        self.requests: list[Request] = []
+
+    async def generate(self, request: Request) -> Events:
+        self.requests.append(request)
+        if not self._replies:
+            raise ProviderError(f"The scripted model has no reply for request {len(self.requests)}.")
+        reply = self._replies.popleft()
+        reply = reply(request) if callable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        if not isinstance(reply, Message):
+            parts = _parts(reply)
+            sizes = sum(message.size for message in request.messages), sum(part.size() for part in parts)
+            reply = Message("assistant", parts, usage=Usage(*(size // CHARS_PER_TOKEN + 1 for size in sizes)))
+        for word in re.findall(r"\S+\s*|\s+", reply.text):
+            yield TextDelta(word)
+        yield ModelFinished(reply)
+
+
+def _parts(reply: Any) -> tuple[Part, ...]:
+    items = reply if isinstance(reply, list) and any(isinstance(item, Part) for item in reply) else [reply]
+    texts = (item if isinstance(item, str | Part) else json_text(to_json_value(item)) for item in items)
+    return tuple(Text(item) if isinstance(item, str) else item for item in texts)
