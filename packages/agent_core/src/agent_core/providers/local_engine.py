@@ -7,7 +7,6 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import torch
@@ -41,7 +40,7 @@ class Engine:
         on_cpu = not torch.cuda.is_available() and not torch.backends.mps.is_available()
         # Most CPUs only emulate 16-bit floats, which reads a prompt several times slower.
         placement = {"dtype": torch.float32} if on_cpu else {"dtype": "auto", "device_map": "auto"}
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(name, **placement)
+        self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **placement)
         self._tokenizer = tokenizer
         self._caches: list[tuple[list[int], Any]] = []
         self._cancelled = threading.Event()
@@ -59,7 +58,7 @@ class Engine:
             linear.register_forward_pre_hook(self._check_cancelled)
 
     def complete(
-        self, prompt: str, settings: Settings, emit: Callable[[str], None], cancelled: threading.Event
+        self, prompt: str, settings: Settings, emit: Callable[[str], object], cancelled: threading.Event
     ) -> Completion:
         """Continue the prompt, handing its text to `emit` as it comes."""
         self._cancelled = cancelled
@@ -94,7 +93,7 @@ class Engine:
             output = self._model(input_ids=inputs, use_cache=True, **{self._cache_name: cache}, **trim)
             cache = getattr(output, self._cache_name)
             chosen = choose(output.logits[0, -len(guess) - 1 :]).tolist()
-            right = len(commonprefix([guess, chosen]))
+            right = _shared(guess, chosen)
             if right < len(guess):
                 cache.crop(right - len(guess))
             tokens += chosen[: right + 1]
@@ -107,7 +106,7 @@ class Engine:
 
     def _cache_for(self, tokens: list[int]) -> tuple[Any, int]:
         """A cache of the longest start of these tokens that was read before, and its length."""
-        shared = [len(commonprefix([seen, tokens[:-1]])) for seen, _ in self._caches]
+        shared = [_shared(seen, tokens[:-1]) for seen, _ in self._caches]
         if not any(shared):
             return self._new_cache() if self._rewinds else None, 0
         length = max(shared)
@@ -148,6 +147,12 @@ def _pack(linears: list[Any]) -> bool:
     return True
 
 
+def _shared(first: list[int], second: list[int]) -> int:
+    """How many tokens the two have in common at their start."""
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
 def _guess(tokens: list[int]) -> list[int]:
     """What followed the last few tokens when they last appeared. Replies often copy from their prompt."""
     earlier = [at for at in range(len(tokens) - 1, 3, -1) if tokens[at - 1] == tokens[-1]]
@@ -176,7 +181,7 @@ def _sampler(settings: Settings) -> Callable[[Any], Any]:
 class _Reply:
     """Turns tokens into text. Special tokens are kept, because markup is often made of them."""
 
-    def __init__(self, tokenizer: Any, stops: Sequence[str], emit: Callable[[str], None]) -> None:
+    def __init__(self, tokenizer: Any, stops: Sequence[str], emit: Callable[[str], object]) -> None:
         self.tokens: list[int] = []
         self._tokenizer, self._emit = tokenizer, emit
         self._stops = [stop for stop in ([stops] if isinstance(stops, str) else stops) if stop]

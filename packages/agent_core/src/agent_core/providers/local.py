@@ -1,0 +1,163 @@
+"""``local:NAME``: a Hugging Face chat model in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from contextlib import aclosing
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from ..bridge import in_thread
+from ..errors import AgentError, ConfigurationError, ProviderError, install_hint
+from ..events import Emit, Events, ModelFinished, relay
+from ..jsonio import JSONObject, json_bytes
+from ..messages import Message, Usage
+from ..parts import Media
+from ..request import Request
+from .base import Provider, sendable_parts
+from .endpoints import Endpoint
+from .thinking import ThinkingSplitter, split_thinking
+from .wire import chat
+
+if TYPE_CHECKING:
+    from .local_engine import Engine
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_STOP_SECONDS = 2.0
+
+# Models stay loaded for the life of the process. One reply is written at a time, as each uses the whole device.
+_tokenizer_lock, _engine_lock = threading.Lock(), threading.Lock()
+
+
+class LocalProvider(Provider):
+    """``model`` is a name on the Hugging Face Hub or a folder. Nothing is imported or loaded until it is needed."""
+
+    name = "local"
+    format = "chat-template"
+
+    def __init__(self, model: str = "") -> None:
+        self.model = model or DEFAULT_MODEL
+
+    async def describe(self) -> JSONObject:
+        template = (await self._tokenizer()).chat_template
+        return {"chat_template": "\n".join(template.values()) if isinstance(template, dict) else template}
+
+    async def generate(self, request: Request) -> Events:
+        prompt = self._render(await self._tokenizer(), request)
+        if request.on_body:
+            request.on_body(json_bytes({"model": self.model, "prompt": prompt}))
+        async with aclosing(relay(lambda emit: self._complete(prompt, request, emit))) as events:
+            async for event in events:
+                yield event
+
+    async def _tokenizer(self) -> Any:
+        def load() -> Any:
+            with _tokenizer_lock:
+                return _load_tokenizer(self.model)
+
+        return await in_thread(load)
+
+    def _render(self, tokenizer: Any, request: Request) -> str:
+        turns = self._turns(request)
+        options = {**request.extra_body, **request.settings.get("extra_body", {})}
+        attempts = [turns]
+        if request.instructions:
+            # Some templates refuse a system message. Those models read instructions at the start of the first turn.
+            system = {"role": "system", "content": request.instructions}
+            attempts = [[system, *turns], _joined([{**system, "role": "user"}, *turns])]
+        for messages in attempts:
+            try:
+                return str(
+                    tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
+                )
+            except Exception as error:  # A template is a program, and can fail in any way.
+                problem = error
+        raise ProviderError(f"local:{self.model}: its chat template refused the conversation: {problem}") from problem
+
+    def _turns(self, request: Request) -> list[JSONObject]:
+        turns = []
+        for message in request.messages:
+            parts = sendable_parts(self, message)
+            if media := next((part for part in parts if isinstance(part, Media)), None):
+                raise ProviderError(f"local:{self.model} reads only text, not {media.media_type}.")
+            turns += [
+                turn | {"content": turn["content"] or ""} for turn in chat.encode(message.role, parts, Endpoint())
+            ]
+        return _joined(turns)
+
+    async def _complete(self, prompt: str, request: Request, emit: Emit) -> None:
+        loop, cancelled, splitter = asyncio.get_running_loop(), threading.Event(), ThinkingSplitter()
+        pieces: list[str] = []
+
+        def receive(text: str) -> None:
+            pieces.append(text)
+            for event in splitter.feed(text):
+                emit(event)
+
+        def work() -> Any:
+            with _engine_lock:
+                engine = _load_engine(self.model)
+                return engine.complete(
+                    prompt, request.settings, lambda t: loop.call_soon_threadsafe(receive, t), cancelled
+                )
+
+        if prompt.rstrip().endswith("<think>"):  # The template has begun the reply's reasoning.
+            receive("<think>")
+        working = asyncio.create_task(in_thread(work))
+        try:
+            completion = await asyncio.shield(working)
+        except AgentError:
+            raise
+        except Exception as error:
+            raise ProviderError(f"local:{self.model}: {type(error).__name__}: {error}") from error
+        finally:
+            # Wait for the thread to notice: Python aborts if it exits while another thread is inside torch.
+            cancelled.set()
+            working.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.wait([working], timeout=_STOP_SECONDS)
+            working.cancel()
+        for event in splitter.close():
+            emit(event)
+        usage = Usage(completion.input_tokens, completion.output_tokens, completion.cached_tokens)
+        parts = tuple(split_thinking("".join(pieces)))
+        emit(
+            ModelFinished(
+                Message("assistant", parts, finish_reason="length" if completion.ran_out else "stop", usage=usage)
+            )
+        )
+
+
+def _joined(turns: list[JSONObject]) -> list[JSONObject]:
+    """Many templates refuse two user turns in a row."""
+    joined: list[JSONObject] = []
+    for turn in turns:
+        if joined and joined[-1]["role"] == turn["role"] == "user":
+            turn = {"role": "user", "content": f"{joined.pop()['content']}\n\n{turn['content']}"}
+        joined.append(turn)
+    return joined
+
+
+@cache
+def _load_tokenizer(model: str) -> Any:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise ConfigurationError(f"local:{model} needs torch and transformers. {install_hint('local')}")
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        advice = "Give a model's name on the Hugging Face Hub, or a folder."
+        raise ProviderError(f"local:{model} could not be loaded. {advice} ({reason})") from error
+    if not tokenizer.chat_template:
+        raise ConfigurationError(f"local:{model} has no chat template. Use the chat or instruct version of the model.")
+    return tokenizer
+
+
+@cache
+def _load_engine(model: str) -> Engine:
+    from .local_engine import Engine
+
+    return Engine(model, _load_tokenizer(model))

@@ -1,0 +1,95 @@
+"""The embedded provider, on the smallest SmolLM2. It needs the `local` extra and downloads 270 MB."""
+
+import asyncio
+import copy
+
+import pytest
+import torch
+import transformers
+
+from agent_core import Agent, ContextOverflowError, Media, Model, ProviderError, RunFinished, TextDelta
+from agent_core.providers import local, local_engine
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CAPITAL = "What is the capital of France?"
+
+
+def agent(**options):
+    return Agent(Model(f"local:{NAME}", settings={"max_tokens": 24}), **options)
+
+
+def test_an_answer_streams_and_reports_its_usage():
+    *deltas, finished = [e for e in agent().stream(CAPITAL) if isinstance(e, TextDelta | RunFinished)]
+    result = finished.result
+    assert "Paris" in result.text and result.status == "done"
+    assert len(deltas) > 1 and "".join(delta.text for delta in deltas) == result.text
+    assert result.usage.input_tokens > 20 and 0 < result.usage.output_tokens < 24
+
+
+def test_the_cache_and_guessed_tokens_leave_the_reply_as_transformers_writes_it():
+    first = agent().run("Repeat this: the quick brown fox jumps over the lazy dog.")
+    second = agent().run("Now repeat it once more.", context=first.context)
+    assert second.usage.cached_tokens >= first.usage.input_tokens
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+    plain = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+    turns = [{"role": message.role, "content": message.text} for message in second.context.messages[:-1]]
+    inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+    tokens = plain.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+    assert second.text == tokenizer.decode(tokens, skip_special_tokens=True)
+
+
+def test_a_model_whose_cache_cannot_be_wound_back_gives_the_same_reply(monkeypatch):
+    expected = agent().run(CAPITAL).text
+    for name, value in {"_rewinds": False, "_guesses": False, "_caches": []}.items():
+        monkeypatch.setattr(local._load_engine(NAME), name, value)
+    assert [(r.text, r.usage.cached_tokens) for r in (agent().run(CAPITAL), agent().run(CAPITAL))] == [
+        (expected, 0)
+    ] * 2
+
+
+def test_limits_and_stop_sequences():
+    cut = agent().run(CAPITAL, settings={"max_tokens": 3})
+    assert (cut.status, cut.usage.output_tokens) == ("incomplete", 3)
+    stopped = agent().run(CAPITAL, settings={"stop": ["ance is"]})
+    assert (stopped.status, stopped.text) == ("done", "The capital of Fr")
+
+
+def test_sampling_follows_the_seed():
+    texts = [agent().run("Name a pet.", settings={"temperature": 1.5, "seed": seed}).text for seed in (1, 1, 2)]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_closing_a_stream_stops_the_model(monkeypatch):
+    tokens, add = [], local_engine._Reply.add
+    monkeypatch.setattr(local_engine._Reply, "add", lambda reply, token: tokens.append(token) or add(reply, token))
+    stream = agent().stream("Write a very long story.", settings={"max_tokens": 500})
+    next(event for event in stream if isinstance(event, TextDelta))
+    stream.close()
+    assert "Paris" in agent().run(CAPITAL).text
+    assert len(tokens) < 60
+
+
+def test_concurrent_runs_take_turns():
+    async def both():
+        return await asyncio.gather(agent().arun(CAPITAL), agent().arun("What is the capital of Italy?"))
+
+    france, italy = asyncio.run(both())
+    assert "Paris" in france.text and "Rome" in italy.text
+
+
+def test_a_template_without_a_system_role_gets_the_instructions_in_the_first_turn(monkeypatch):
+    tokenizer = copy.deepcopy(local._load_tokenizer(NAME))
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
+    tokenizer.chat_template = refusal + tokenizer.chat_template
+    monkeypatch.setattr(local, "_load_tokenizer", lambda model: tokenizer)
+    assert "user\\nBe brief.\\n\\nHello" in str(agent(instructions="Be brief.").preview("Hello"))
+
+
+def test_what_cannot_work_gets_a_clear_error(tmp_path):
+    with pytest.raises(ContextOverflowError, match="8,192"):
+        agent().run("word " * 9000)
+    with pytest.raises(ProviderError, match="only text"):
+        agent().run(["Look:", Media.from_bytes(b"x", "image/png")])
+    with pytest.raises(ProviderError, match="could not be loaded"):
+        Agent(f"local:{tmp_path}").run("Hello")
