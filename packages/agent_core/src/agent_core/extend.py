@@ -12,6 +12,7 @@ from .jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from .parts import Native
 from .providers.base import Provider, readable_by, register_provider
 from .providers.endpoints import ENDPOINTS, Endpoint
+from .providers.wire.common import is_closed
 from .request import RequestExtension
 from .runtime import Loop, Runtime, register_runtime
 from .schema import Field
@@ -42,6 +43,7 @@ __all__ = [
     "dump_part",
     "in_thread",
     "install_hint",
+    "is_closed",
     "json_text",
     "load_message",
     "load_part",

@@ -50,10 +50,21 @@ def merge_settings(base: Settings, changes: Settings) -> Settings:
 
 
 class RequestExtension(Protocol):
-    """Lets a runtime put its own parts in a request. It is applied afresh on each attempt, for each provider."""
+    """Lets a runtime put its own parts in a request. Subclass it to get the defaults."""
+
+    async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Once for each model call, after compaction: the messages to send."""
+        return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
-        """Lowers its parts to native ones, calls ``provider.generate``, and lifts the events that come back."""
+        """Lowers its parts to native ones, calls ``provider.generate``, and lifts the events that come back.
+
+        It is called afresh for each attempt and each fallback, so nothing else ever sees a provider's own form.
+        """
+
+    def accept(self, reply: Message) -> Message:
+        """Once for each model call, after the hooks: the reply to store."""
+        return reply
 
 
 @frozen

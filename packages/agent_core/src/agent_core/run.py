@@ -38,7 +38,7 @@ class Run:
     deps: Any = None
     streaming: bool = False
     instructions: str = ""
-    usage: Usage = Usage()
+    usage: Usage = field(factory=Usage)
     iteration: int = 0
     """How many replies the model has given in this run."""
     inbox: deque[Message] = field(factory=deque)
@@ -46,7 +46,7 @@ class Run:
     inbox_lock: threading.Lock = field(factory=threading.Lock, init=False)
     ended: bool = field(default=False, init=False)
     unreported_tokens: int = 0
-    earlier_usage: Usage = Usage()
+    earlier_usage: Usage = field(factory=Usage)
     _output_retries: int = field(default=0, init=False)
     _warned: set[str] = field(factory=set, init=False)
 

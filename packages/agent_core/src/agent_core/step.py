@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
-
-from attrs import evolve
 
 from . import compaction
 from .errors import ContextOverflowError, ProviderError
@@ -22,15 +20,13 @@ from .run import Run
 
 logger = logging.getLogger("agent_core")
 
-Prepare = Callable[[Sequence[Message]], Awaitable[Sequence[Message]]]
-
 # A server that counts under a third of what was sent has probably trimmed it.
 _SHORTFALL = 3
 _SHORTFALL_FROM_TOKENS = 3000
 
 
-async def call_model(run: Run, extension: RequestExtension | None = None, prepare: Prepare | None = None) -> Events:
-    """Appends one reply to ``run.context``. ``prepare`` may change the messages that are about to be sent."""
+async def call_model(run: Run, extension: RequestExtension | None = None) -> Events:
+    """Appends one reply to ``run.context``."""
     agent = run.agent
     if agent.budget:
         agent.budget.check(run, more_needed=True)
@@ -38,7 +34,7 @@ async def call_model(run: Run, extension: RequestExtension | None = None, prepar
     said: list[str] = []
     try:
         for last_try in (False, True):
-            request = await _build_request(run, extension, prepare)
+            request = await _build_request(run, extension)
             try:
                 events = relay(partial(_through_hooks, run, request)) if agent.hooks else _with_fallbacks(run, request)
                 async with aclosing(events):
@@ -62,16 +58,17 @@ async def call_model(run: Run, extension: RequestExtension | None = None, prepar
         if text := "".join(said):
             run.append(Message("assistant", (Text(text),), finish_reason="cancelled"))
         raise
+    reply = extension.accept(reply) if extension else reply
     _store(run, request, reply)
     await run.checkpoint()
     yield ModelFinished(reply)
 
 
-async def _build_request(run: Run, extension: RequestExtension | None, prepare: Prepare | None) -> Request:
+async def _build_request(run: Run, extension: RequestExtension | None) -> Request:
     hooks, output = run.agent.hooks, run.agent.typed_output
     messages = await compaction.visible_messages(run)
     request = Request(
-        await prepare(messages) if prepare else messages,
+        await extension.prepare(messages) if extension else messages,
         run.instructions,
         run.settings,
         output.schema if output else None,
@@ -147,7 +144,7 @@ def _wrapped(
 
 def _store(run: Run, request: Request, reply: Message) -> None:
     run.iteration += 1
-    run.append(reply if reply.role == "assistant" else evolve(reply, role="assistant"))
+    run.append(reply)
     estimate = (len(request.instructions) + sum([m.size for m in request.messages])) // CHARS_PER_TOKEN
     counted = reply.usage.input_tokens if reply.usage else None
     if counted is None:

@@ -1,0 +1,68 @@
+"""Tools for agent_core: the loop, tool sources, stored conversations and a chat app."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
+from .events import CallFinished, CallProgress, CallStarted, CallWaiting
+from .groups import ToolGroup, set_group
+from .hooks import ToolHook
+from .parts import ToolCall, ToolResult
+from .records import Call, approve, calls, deny, supply
+from .toolbox import Toolbox
+from .tools import Tool, ToolContext, tool
+from .values import Finish
+
+if TYPE_CHECKING:
+    from .conversations import Conversations
+    from .sources.files import files
+    from .sources.mcp import MCPServer
+    from .sources.terminal import terminal
+    from .sources.web import web
+
+# Imported on first use, because most need an extra and some take a second to load.
+_LAZY = {
+    "Conversations": ".conversations",
+    "MCPServer": ".sources.mcp",
+    "files": ".sources.files",
+    "terminal": ".sources.terminal",
+    "web": ".sources.web",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)
+
+
+__all__ = [
+    "Call",
+    "CallFinished",
+    "CallProgress",
+    "CallStarted",
+    "CallWaiting",
+    "Conversations",
+    "DecisionError",
+    "Finish",
+    "MCPServer",
+    "NoProgressError",
+    "Tool",
+    "ToolCall",
+    "ToolCallError",
+    "ToolContext",
+    "ToolError",
+    "ToolGroup",
+    "ToolHook",
+    "ToolResult",
+    "Toolbox",
+    "approve",
+    "calls",
+    "deny",
+    "files",
+    "set_group",
+    "supply",
+    "terminal",
+    "tool",
+    "web",
+]

@@ -1,0 +1,70 @@
+"""Calling through a provider's own tool API."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from agent_core import Message, Part, Request, Text
+from agent_core.extend import JSONObject, Provider, StaticList, readable_by
+
+from ..offer import Offer, wire_name
+from ..parts import ToolCall, ToolResult, calls_in, results_in
+from . import Adapter
+
+_MISTRAL = re.compile(r"(mi[sx]|code|magis|dev|mini|pix)s?tral", re.IGNORECASE)
+_MISTRAL_ID = r"[A-Za-z0-9]{9}"
+
+
+def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, choice: str) -> Request:
+    """The request with its tools, calls and results in the provider's own form."""
+    key = ("tools.native", provider.name, provider.model)
+    messages: list[Message] = []
+    for message in request.messages:
+        if (lowered := message.memo.get(key)) is None:
+            lowered = message.memo[key] = tuple(_lower_message(message, provider, adapter))
+        messages += lowered or (message,)
+    if not offer.tools:
+        return evolve(request, messages=messages)
+    if adapter not in offer.memo:
+        offer.memo[adapter] = StaticList(adapter.define(list(offer.tools.values())))
+    body: JSONObject = {**request.extra_body, "tools": offer.memo[adapter]}
+    if choice != "auto":
+        body |= adapter.choose(choice if choice in ("none", "required") else wire_name(choice))
+    # Most servers enforce a schema with a grammar that leaves no room for a call. The instructions still state it.
+    both = provider.model.startswith(("gpt-", "o3", "o4", "claude-", "gemini-3")) and "oss" not in provider.model
+    return evolve(request, messages=messages, extra_body=body, output_schema=request.output_schema if both else None)
+
+
+def _lower_message(message: Message, provider: Provider, adapter: Adapter) -> Iterator[Message]:
+    """Nothing, for a message that needs no change."""
+    if not calls_in(message) and not results_in(message):
+        return
+    message = readable_by(provider, message)
+    pattern = _MISTRAL_ID if _MISTRAL.search(f"{provider.name}:{provider.model}") else adapter.ID_PATTERN
+    calls = [evolve(call, id=_wire_id(call.id, pattern), name=wire_name(call.name)) for call in calls_in(message)]
+    lowered_calls = iter(adapter.lower_calls(calls, provider) if calls else ())
+    parts: list[Part] = []
+    attachments: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, ToolResult):
+            renamed = evolve(part, call_id=_wire_id(part.call_id, pattern), name=wire_name(part.name))
+            parts.append(adapter.lower_result(renamed, part.shown))
+            attachments += [Text(f"Attached to the result of {renamed.name}:"), *part.media] if part.media else []
+        elif lowered := next(lowered_calls, None) if isinstance(part, ToolCall) else part:
+            parts.append(lowered)
+    yield Message(message.role, tuple(parts))
+    if attachments:  # Not every format has room for an image inside a result, but each takes one from the user.
+        yield Message.user(*attachments)
+
+
+def _wire_id(call_id: str, pattern: str) -> str:
+    """An id that does not fit is replaced by its hash, so that a call and its result always agree."""
+    if re.fullmatch(pattern, call_id):
+        return call_id
+    digest = hashlib.sha256(call_id.encode("utf-8", "surrogatepass")).digest()
+    alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+    return "".join(alphabet[byte % len(alphabet)] for byte in digest[: 9 if pattern == _MISTRAL_ID else 24])

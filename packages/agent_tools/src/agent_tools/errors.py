@@ -1,0 +1,19 @@
+"""The errors of the tool loop."""
+
+from agent_core import AgentError, IterationLimitError
+
+
+class ToolError(Exception):
+    """Raise it in a tool to give the model exactly this text as the call's error."""
+
+
+class ToolCallError(AgentError):
+    """A tool failed, and the toolbox says ``on_error="halt"``. The tool's exception is the cause."""
+
+
+class NoProgressError(IterationLimitError):
+    """The model keeps making calls that are invalid, cut off or repeated."""
+
+
+class DecisionError(AgentError, ValueError):
+    """The call is not waiting for this decision."""

@@ -1,0 +1,37 @@
+"""Hooks into the tool loop."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from agent_core import Hook, Message, Run
+from agent_core.extend import MaybeAwaitable
+
+from .parts import ToolCall, ToolResult
+
+
+class ToolHook(Hook):
+    """A ``Hook`` with more stages. An iteration is one model call and the calls that it asks for."""
+
+    def on_iteration_start(self, run: Run) -> MaybeAwaitable[None]:
+        return None
+
+    def prepare_messages(self, run: Run, messages: Sequence[Message]) -> MaybeAwaitable[Sequence[Message] | None]:
+        """Return other messages to send. Calls and results are paired up again afterwards."""
+        return None
+
+    async def wrap_tool_call(self, run: Run, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Any]]) -> Any:
+        """Around each call that passed its checks. Returns the tool's value, or raises. Async only."""
+        return await call_next(call)
+
+    def prepare_result(self, run: Run, call: ToolCall, result: ToolResult) -> MaybeAwaitable[ToolResult | None]:
+        """Return a changed result to store and send that one."""
+        return None
+
+    def on_iteration_end(self, run: Run) -> MaybeAwaitable[None]:
+        return None
+
+
+def tool_hooks(run: Run) -> list[ToolHook]:
+    return [hook for hook in run.agent.hooks if isinstance(hook, ToolHook)]

@@ -1,0 +1,93 @@
+"""Calls and results as they are stored in a context."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+from attrs import evolve, field, frozen
+
+from agent_core import Media, Message, Part, Timing, Usage
+from agent_core.extend import JSONObject, json_text
+
+ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
+
+READ_RESULT = "read_result"
+
+
+@frozen
+class ToolCall(Part):
+    """A call as the model made it. With a ``problem`` it never runs, and ``arguments`` is only a valid stand-in."""
+
+    kind = "tools.call"
+    id: str
+    name: str
+    arguments: JSONObject = field(factory=dict)
+    problem: str | None = None
+
+    def size(self) -> int:
+        return len(self.name) + len(str(self.arguments))
+
+    def __str__(self) -> str:
+        return f"called {self.name}({json_text(self.arguments)})"
+
+
+@frozen
+class ToolResult(Part):
+    """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
+
+    kind = "tools.result"
+    call_id: str
+    name: str
+    status: ResultStatus
+    value: Any = None
+    media: tuple[Media, ...] = ()
+    limit: int | None = None
+    """How many characters the model is shown, if not all."""
+    edited_arguments: JSONObject | None = None
+    remark: str | None = None
+    """A word from the loop to the model, after the value."""
+    final: bool = False
+    usage: Usage | None = None
+    timing: Timing | None = field(default=None, eq=False)
+
+    @cached_property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else json_text(self.value)
+
+    @property
+    def shown(self) -> str:
+        text = self.text
+        if self.limit is not None:
+            text = (
+                f"{text[: self.limit]}\n[Cut at {self.limit:,} of {len(text):,} characters. To read on, call "
+                f"{READ_RESULT} with call_id={json_text(self.call_id)} and start={self.limit}.]"
+            )
+        if self.status == "error":
+            text = f"Error: {text}"
+        if self.edited_arguments is not None:
+            text = f"[The user edited the arguments to {json_text(self.edited_arguments)}.]\n{text}"
+        if self.remark:
+            text = f"{text}\n[{self.remark}]"
+        return text if text.strip() else "(no output)"  # Anthropic and some templates refuse an empty result.
+
+    def size(self) -> int:
+        return len(self.shown) + sum(media.size() for media in self.media)
+
+    def shortened(self, size: int) -> Self:
+        return evolve(self, limit=size) if size < (len(self.text) if self.limit is None else self.limit) else self
+
+    def __str__(self) -> str:
+        return f"{self.name} returned: {self.shown}"
+
+
+def calls_in(message: Message) -> tuple[ToolCall, ...]:
+    if (found := message.memo.get(ToolCall)) is None:
+        found = message.memo[ToolCall] = tuple(part for part in message.parts if isinstance(part, ToolCall))
+    return found
+
+
+def results_in(message: Message) -> tuple[ToolResult, ...]:
+    if (found := message.memo.get(ToolResult)) is None:
+        found = message.memo[ToolResult] = tuple(part for part in message.parts if isinstance(part, ToolResult))
+    return found

@@ -1,0 +1,34 @@
+"""Makes a reply's calls safe to store, whoever wrote them."""
+
+from __future__ import annotations
+
+from attrs import evolve
+
+from agent_core import Message
+
+from ..offer import Offer
+from ..parts import ToolCall, calls_in
+
+_STOPPED = {
+    "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
+    "Send it again in smaller pieces.",
+    "filter": "The reply was stopped by a content filter, so this call was not run.",
+}
+
+
+def admit(reply: Message, offer: Offer, used_ids: set[str]) -> Message:
+    """Gives each call its tool's real name and an id of its own, and marks the calls of a cut reply."""
+    if not calls_in(reply):
+        return reply
+    stopped = _STOPPED.get(reply.finish_reason or "")
+    parts = list(reply.parts)
+    for position, call in enumerate(parts):
+        if isinstance(call, ToolCall):
+            call_id, number = call.id, len(used_ids)
+            while not call_id.strip() or call_id in used_ids:
+                number += 1
+                call_id = f"call_{number:04}"
+            used_ids.add(call_id)
+            name = offer.real_name(call.name) or "unnamed"
+            parts[position] = evolve(call, id=call_id, name=name, problem=stopped or call.problem)
+    return evolve(reply, parts=tuple(parts))

@@ -1,0 +1,55 @@
+"""Puts the tools into a model call, and takes its calls out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from agent_core import Message, Request, Run
+from agent_core.extend import Events, Provider, resolve
+
+from ..hooks import tool_hooks
+from ..offer import Offer
+from ..parts import results_in
+from .calling import Calling
+from .catalog import Catalog
+from .history import repair
+from .intake import admit
+
+
+class Step:
+    """The tools' share of one model call."""
+
+    def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
+        self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
+        self._offer: Offer
+
+    async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
+        for hook in tool_hooks(self._run):
+            messages = await resolve(hook.prepare_messages(self._run, messages)) or messages
+        self._offer = await self._catalog.offer(self._run, paging=any(map(_has_cut_result, messages)))
+        return messages
+
+    def apply(self, request: Request, provider: Provider) -> Events:
+        toolbox = self._catalog.toolbox
+        messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
+        request = request if messages is request.messages else evolve(request, messages=messages)
+        return Calling(toolbox.calling, self._offer, self._choice()).apply(request, provider)
+
+    def accept(self, reply: Message) -> Message:
+        return admit(reply, self._offer, self._used_ids)
+
+    def _choice(self) -> str:
+        choice = self._catalog.toolbox.choice
+        if self._stalled or choice == "none":
+            return "none"
+        # A call that is forced at every step would leave the model no way to answer.
+        latest = next(message for message in reversed(self._run.context.messages) if message.parts)
+        return choice if latest.role == "user" and (choice == "required" or choice in self._offer.tools) else "auto"
+
+
+def _has_cut_result(message: Message) -> bool:
+    if (cut := message.memo.get("tools.cut")) is None:
+        cut = message.memo["tools.cut"] = any(result.limit is not None for result in results_in(message))
+    return bool(cut)

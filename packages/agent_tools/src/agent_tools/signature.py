@@ -1,0 +1,66 @@
+"""Reads a function's name, description and parameters."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from agent_core import ConfigurationError
+from agent_core.extend import Field
+
+
+class Signature(NamedTuple):
+    name: str
+    description: str
+    fields: list[Field]
+    context_parameter: str | None
+    positional_only: dict[str, Any]
+    """Their names and defaults."""
+
+
+def read_signature(function: Callable[..., Any], context_type: type) -> Signature:
+    target, fixed = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
+    name = getattr(target, "__name__", type(target).__name__)
+    description, documented = _read_docstring(inspect.getdoc(target) or "")
+    fields, context_parameter, positional_only = [], None, {}
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name in fixed:
+            continue
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            positional_only[parameter.name] = parameter.default
+        hint = _resolve(parameter, target, name, context_type)
+        if any((get_origin(option) or option) is context_type for option in (hint, *get_args(hint))):
+            context_parameter = parameter.name
+        else:
+            required = parameter.default is parameter.empty
+            fields.append(Field(parameter.name, hint, required, parameter.default, documented.get(parameter.name)))
+    return Signature(name, description, fields, context_parameter, positional_only)
+
+
+def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_type: type) -> Any:
+    """One annotation at a time, so that a return type imported only for type checking does no harm."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    scope = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
+    holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
+    try:
+        return get_type_hints(holder, scope, {context_type.__name__: context_type}, include_extras=True)["hint"]
+    except NameError as error:
+        raise ConfigurationError(
+            f"Cannot resolve the type of {parameter.name} in {name}: {error}. Define it at the module's top level."
+        ) from error
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    documented = {p.arg_name: re.sub(r"\s+", " ", p.description) for p in parsed.params if p.description}
+    return (parsed.description or "").strip(), documented
