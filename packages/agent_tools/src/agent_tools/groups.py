@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
+from agent_core.extend import run_sync
 
 from .tools import Tool, as_tools
 
 ContextT = TypeVar("ContextT", bound=ContextProtocol)
+
+
+class GroupOptions(TypedDict, total=False):
+    """What a ready-made group, such as ``files()``, passes on to ``ToolGroup``."""
+
+    label: str | None
+    description: str
+    category: str | None
+    enabled: bool
+    unavailable: str | None
+    permitted: Callable[[Any], bool] | None
 
 
 class ToolGroup:
@@ -42,6 +54,12 @@ class ToolGroup:
     async def list_tools(self) -> Sequence[Tool]:
         """Asked before each model call while the group is on. Return the same object until the tools change."""
         return self.tools
+
+    async def aclose(self) -> None:
+        """Releases what the group holds, such as a connection. It may be used again afterwards."""
+
+    def close(self) -> None:
+        run_sync(self.aclose())
 
     def permits(self, deps: Any) -> bool:
         return self.permitted is None or bool(self.permitted(deps))

@@ -1,0 +1,1 @@
+"""Ready-made tools: one module a source."""

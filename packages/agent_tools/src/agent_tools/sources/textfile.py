@@ -1,0 +1,89 @@
+"""UTF-8 files, changed without disturbing their line ends, byte order mark or permissions."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+MAX_BYTES = 100 * 2**20
+_MAX_LINE_CHARS = 20_000_000
+_BOM = "\ufeff"
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def lines(file: Path) -> Iterator[str]:
+    """Each ends in a plain newline, whatever the file uses. Only one is in memory at a time."""
+    _regular(file)
+    with file.open(encoding="utf-8-sig") as stream:
+        while line := stream.readline(_MAX_LINE_CHARS):
+            if "\0" in line:
+                raise ValueError("it is binary or UTF-16, not UTF-8 text")
+            if len(line) == _MAX_LINE_CHARS:
+                raise ValueError(f"it has a line of over {_MAX_LINE_CHARS:,} characters")
+            yield line
+
+
+def write(file: Path, content: str) -> None:
+    """A file that exists lends its line ends and its byte order mark to the new content."""
+    if file.exists():
+        _regular(file)
+        with file.open(encoding="utf-8", errors="replace", newline="") as stream:
+            first_line = stream.readline(_MAX_LINE_CHARS)
+        content = _BOM * first_line.startswith(_BOM) + _ending_like(first_line, content.removeprefix(_BOM))
+    _save(file, content.encode())
+
+
+def replace(file: Path, old: str, new: str) -> None:
+    if _regular(file).st_size > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
+    text = file.read_bytes().decode()
+    # The model has only seen plain newlines.
+    wanted = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
+    match = wanted.search(text)
+    if not match:
+        raise ValueError("the old text is not in it. Read the file and copy the text exactly")
+    if wanted.search(text, match.start() + 1):
+        raise ValueError("the old text occurs more than once. Include more of the text around it")
+    before, after = text[: match.start()], text[match.end() :]
+    nearby = match[0] + after if _LINE_END.search(text, match.start()) else before
+    _save(file, (before + _ending_like(nearby, new) + after).encode())
+
+
+def _ending_like(example: str, text: str) -> str:
+    ending = _LINE_END.search(example)
+    return _LINE_END.sub(ending[0], text) if ending else text
+
+
+def _regular(file: Path) -> os.stat_result:
+    """Opening a pipe or a device could block for ever."""
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is a folder. Use list_files" if file.is_dir() else "it is not a regular file")
+    return status
+
+
+def _save(file: Path, content: bytes) -> None:
+    """A reader, or a crash, finds the old content or the new, never a part."""
+    before = file.stat() if file.exists() else None
+    if before and not (before.st_mode & 0o222 and os.access(file, os.W_OK)):  # A rename would ignore this.
+        raise ValueError("it is read-only")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(0o600 if before else 0o666, exist_ok=False)
+        with draft.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if before:
+            with suppress(PermissionError, AttributeError):  # Only root may give a file away; Windows has no chown.
+                os.chown(draft, before.st_uid, before.st_gid)
+            draft.chmod(stat.S_IMODE(before.st_mode))
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
