@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import aclosing
 
 from attrs import evolve, frozen
 
-from agent_core import ModelFinished, Request
-from agent_core.extend import Events, Provider
+from agent_core import ProviderError, Request
+from agent_core.extend import Events, JSONObject, Provider
 
 from ..adapters import adapter_for, native
 from ..offer import Offer
+from .lifting import Scan, lifted
+
+# The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq and Gemini word it. Not a bad schema or choice.
+_REFUSAL = re.compile(
+    r"not support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
+    r"|no endpoints found that support tool use"
+    r"|\b(tools|tool use|(tool|function) calling)\W* (is|are) not (supported|enabled)",
+    re.IGNORECASE,
+)
+_USES_TOOLS = re.compile(r"\{[{%][^}]*\btools\b")
 
 
 @frozen
@@ -22,11 +33,43 @@ class Calling:
     choice: str
 
     async def apply(self, request: Request, provider: Provider) -> Events:
-        adapter = adapter_for(provider)
-        if adapter:
-            request = native.lower(request, provider, adapter, self.offer, self.choice)
-        async with aclosing(provider.generate(request)) as events:
+        has_api = provider.format == "neutral" or adapter_for(provider) is not None
+        report = await provider.describe() if self.mode != "native" else {}
+        refused = ("tools.refused", provider.name, provider.model, id(provider))
+        if has_api and self.mode != "text" and _takes_tools(report) and refused not in self.offer.memo:
+            try:
+                async with aclosing(self._natively(request, provider)) as events:
+                    async for event in events:
+                        yield event
+                return
+            except ProviderError as error:
+                if self.mode == "native" or not _REFUSAL.search(str(error)):
+                    raise
+                self.offer.memo[refused] = True
+        from . import small_models, text_calling
+
+        in_text = small_models.generate if small_models.is_small(provider, report) else text_calling.generate
+        async with aclosing(in_text(request, provider, self.offer, self.choice)) as events:
             async for event in events:
-                if adapter and isinstance(event, ModelFinished):
-                    event = ModelFinished(evolve(event.message, parts=tuple(adapter.lift(event.message))))
                 yield event
+
+    def _natively(self, request: Request, provider: Provider) -> Events:
+        if adapter := adapter_for(provider):
+            request = native.lower(request, provider, adapter, self.offer, self.choice)
+        elif self.offer.tools:
+            tools = [
+                {"name": t.name, "description": t.description, "parameters": t.parameters}
+                for t in self.offer.tools.values()
+            ]
+            request = evolve(request, extra_body={**request.extra_body, "tools": tools, "tool_choice": self.choice})
+        # A chat template only writes the prompt: no server stands between to take the calls out of the text.
+        scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
+        return lifted(request, provider, self.offer, scan)
+
+
+def _takes_tools(report: JSONObject) -> bool:
+    """llama.cpp says whether the model's chat template shows tools. Otherwise the template itself tells."""
+    capabilities, template = report.get("chat_template_caps"), report.get("chat_template")
+    if isinstance(capabilities, dict) and "supports_tools" in capabilities:
+        return bool(capabilities["supports_tools"])
+    return not template or not isinstance(template, str) or bool(_USES_TOOLS.search(template))

@@ -1,0 +1,86 @@
+"""The closing turn: the conversation retold with results as plain facts, and no sign that tools can be called.
+
+A model that sees call markup in its history writes more of it. Without any, all it can do is answer.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from attrs import Factory, define, evolve
+
+from agent_core import Media, Message, ModelFinished, Request, Text
+from agent_core.extend import Events, Provider
+
+from ..offer import Offer
+from ..parts import ToolCall, ToolResult, calls_in, results_in
+from .lifting import lifted
+
+_PROMPT = "Information that was just looked up:\n{facts}\n\nUsing this information, answer briefly: {question}"
+
+
+@define
+class Turn:
+    """What was asked, the calls made for it, and the answer if there is one yet."""
+
+    question: str = ""
+    from_user: bool = False
+    media: list[Media] = Factory(list)
+    calls: list[tuple[ToolCall, ToolResult]] = Factory(list)
+    mended: set[str] = Factory(set)
+    """The ids of failed calls that a later round put right. They would only distract."""
+    rounds: int = 0
+    answer: str = ""
+
+    def facts(self, limit: int | None = None) -> str:
+        lines = []
+        for call, result in self.calls:
+            if call.id not in self.mended:
+                given = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
+                lines.append(f"{call.name}({given}) returned: {result.shown[:limit]}")
+        return "\n".join(lines)
+
+
+def turns_of(messages: Sequence[Message]) -> list[Turn]:
+    turns, asked = [Turn()], dict[str, ToolCall]()
+    for message in messages:
+        turn = turns[-1]
+        if calls := calls_in(message):
+            asked = {call.id: call for call in calls}
+            turn.rounds += 1
+            turn.answer = ""
+        elif message.role == "assistant":
+            turn.answer += message.text
+        elif results := results_in(message):
+            worked = {result.name for result in results if result.status == "ok"}
+            turn.mended |= {call.id for call, old in turn.calls if old.status == "error" and old.name in worked}
+            turn.calls += [(asked[result.call_id], result) for result in results]
+            turn.media += [media for result in results for media in result.media]
+        else:
+            if turn.answer or turn.calls:
+                turns.append(turn := Turn())
+            said = [part.text for part in message.parts if isinstance(part, Text)]
+            turn.question = "\n\n".join(filter(None, [turn.question, *said]))
+            turn.media += [part for part in message.parts if isinstance(part, Media)]
+            turn.from_user |= message.role == "user"
+    return turns
+
+
+async def closing_turn(request: Request, provider: Provider, offer: Offer, spent: Message | None = None) -> Events:
+    """``spent`` is a reply of this same attempt that was set aside. Its tokens still count."""
+    messages: list[Message] = []
+    for turn in turns_of(request.messages):
+        text = turn.question
+        if turn.calls:
+            text = _PROMPT.format(facts=turn.facts(), question=text)
+        unanswered = messages.pop().parts if messages and messages[-1].role == "user" else ()
+        messages.append(Message.user(*unanswered, *turn.media, text))
+        messages += [Message.assistant(turn.answer)] if turn.answer else []
+    async with aclosing(lifted(evolve(request, messages=messages), provider, offer, "marked")) as events:
+        async for event in events:
+            if isinstance(event, ModelFinished) and spent and spent.usage:
+                usage = event.message.usage
+                event = ModelFinished(evolve(event.message, usage=usage + spent.usage if usage else spent.usage))
+            yield event

@@ -1,0 +1,94 @@
+"""Calls the provider, and turns the calls in its reply into parts, whether they came through its API or as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from attrs import evolve
+
+from agent_core import Message, ModelFinished, Part, Reasoning, ReasoningDelta, Request, Text, TextDelta
+from agent_core.extend import Events, Provider
+
+from ..adapters import adapter_for
+from ..offer import Offer, wire_name
+from ..parts import ToolCall, calls_in
+
+if TYPE_CHECKING:
+    from ..textcalls import TextCall, TextCallParser, Thought
+
+Scan: TypeAlias = Literal["all", "marked"] | None
+"""Which calls to look for in the reply's text."""
+
+_QUOTED_CHARS = 1000
+
+
+async def lifted(request: Request, provider: Provider, offer: Offer, scan: Scan) -> Events:
+    scan = scan if offer.tools else None
+    parser = _parser(offer, scan) if scan and request.stream else None
+    async with aclosing(provider.generate(request)) as events:
+        async for event in events:
+            if parser and type(event) is TextDelta:
+                pieces = parser.feed(event.text)
+                if pieces == [event.text]:
+                    yield event
+                else:
+                    for delta in _deltas(pieces):
+                        yield delta
+            elif isinstance(event, ModelFinished):
+                for delta in _deltas(parser.close() if parser else ()):
+                    yield delta
+                reply = event.message
+                if adapter := adapter_for(provider):
+                    reply = evolve(reply, parts=tuple(adapter.lift(reply)))
+                yield ModelFinished(_with_text_calls(reply, offer, scan) if scan else reply)
+            else:
+                yield event
+
+
+def _parser(offer: Offer, scan: Scan) -> TextCallParser:
+    from ..textcalls import TextCallParser
+
+    if (schemas := offer.memo.get("tools.schemas")) is None:
+        named = ((name, tool) for tool in offer.tools.values() for name in (tool.name, wire_name(tool.name)))
+        schemas = offer.memo["tools.schemas"] = {name: tool.parameters for name, tool in named}
+    return TextCallParser(schemas, marked_only=scan == "marked")
+
+
+def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | ReasoningDelta]:
+    from ..textcalls import TextCall
+
+    shown = (piece for piece in pieces if not isinstance(piece, TextCall))
+    return [TextDelta(piece) if isinstance(piece, str) else ReasoningDelta(piece.text) for piece in shown]
+
+
+def _with_text_calls(reply: Message, offer: Offer, scan: Scan) -> Message:
+    """The text is parsed afresh, so that a streamed reply and a plain one are stored alike."""
+    if not (text := reply.text):
+        return reply
+    parser = _parser(offer, scan)
+    pieces = parser.feed(text) + parser.close()
+    prose = "".join(piece for piece in pieces if isinstance(piece, str))
+    if prose == text:
+        return reply
+    from ..textcalls import TextCall, Thought
+
+    thought = "".join(piece.text for piece in pieces if isinstance(piece, Thought))
+    parts: list[Part] = []
+    for part in reply.parts:
+        if not isinstance(part, Text):
+            parts.append(part)
+            continue
+        parts += [Reasoning(thought)] if thought.strip() else []
+        parts += [evolve(part, text=prose)] if prose or part.replay else []
+        prose = thought = ""
+    # Some servers report a call and also leave it in the text.
+    reported = [(call.name, call.arguments) for call in calls_in(reply)]
+    written = [piece for piece in pieces if isinstance(piece, TextCall)]
+    return evolve(reply, parts=(*parts, *(_part(c) for c in written if (c.name, c.arguments) not in reported)))
+
+
+def _part(call: TextCall) -> ToolCall:
+    quoted = call.raw if len(call.raw) <= _QUOTED_CHARS else f"{call.raw[:_QUOTED_CHARS]}..."
+    return ToolCall("", call.name, call.arguments, call.problem and f"{call.problem} You wrote: {quoted}")

@@ -1,0 +1,107 @@
+"""The planning rounds and closing turn, against replies like those that SmolLM2 gives."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from agent_core import Agent, TextDelta
+from agent_tools import Toolbox, calls, deny, tool
+from agent_tools.runtime.small_models import is_small
+from tests.tools.textcalls.writers import WRITERS
+
+AUTHOR, BALANCE = ("author", {"title": "Salt"}), ("balance", {"name": "Mira"})
+
+
+def plan(*planned):
+    return WRITERS["hermes list"](planned)
+
+
+def author(title: str) -> str:
+    return "Mira"
+
+
+def balance(name: str, currency: str = "EUR") -> int:
+    return 312
+
+
+def agent_on(server, tools=(author, balance)):
+    return Agent(server.model(name="SmolLM2-1.7B"), tools=Toolbox(tools, calling="text"))
+
+
+def made(result):
+    return [(call.name, call.arguments) for call in calls(result.context)]
+
+
+@pytest.mark.parametrize(
+    "repeat", [BALANCE, ("balance", {"name": "mira", "currency": "EUR"}), ("balance", {"name": "John Doe"})]
+)
+def test_a_repeat_is_not_run_and_the_answer_comes_from_a_prompt_without_tools(server, repeat):
+    server.script(plan(BALANCE), plan(repeat), "She has 312.")
+    result = agent_on(server).run("What has Mira got?")
+    assert (made(result), result.text, result.usage.output_tokens) == ([BALANCE], "She has 312.", 15)
+    (closing,) = server.bodies[2]["messages"]
+    assert "312" in closing["content"] and closing["content"].endswith("What has Mira got?")
+    assert server.bodies[0]["temperature"] == 0
+
+
+def test_a_call_with_a_placeholder_waits_for_the_value(server):
+    server.script(plan(AUTHOR, ("balance", {"name": "Author Name"})), *[plan(AUTHOR, BALANCE)] * 2, "312.")
+    assert made(agent_on(server).run("How rich is the writer of Salt?")) == [AUTHOR, BALANCE]
+
+
+@pytest.mark.parametrize("first", [plan(("chat", {})), plan(), "The query cannot be answered with the provided tools."])
+def test_a_message_that_needs_no_tool_gets_a_plain_reply(server, first):
+    server.script(first, "Hello!")
+    assert "".join(e.text for e in agent_on(server).stream("Hi") if isinstance(e, TextDelta)) == "Hello!"
+    assert server.bodies[1]["messages"] == [{"role": "user", "content": "Hi"}]
+
+
+def test_an_answer_in_place_of_a_plan_is_taken(server):
+    server.script(plan(BALANCE), "She has 312.")
+    assert agent_on(server).run("What has Mira got?").text == "She has 312."
+
+
+def test_a_later_turn_may_make_the_same_call_and_recalls_the_answer(server):
+    server.script(*[plan(BALANCE), plan(BALANCE), "She has 312."] * 2)
+    agent = agent_on(server)
+    assert made(agent.run("And now?", context=agent.run("What has Mira got?").context)) == [BALANCE] * 2
+    planning, closing = server.bodies[3]["messages"], server.bodies[5]["messages"]
+    assert planning[2]["content"] == plan(BALANCE) and "She has 312." in planning[3]["content"]
+    assert [message["role"] for message in closing] == ["user", "assistant", "user"]
+
+
+def test_an_invalid_call_can_be_put_right(server):
+    server.script(plan(("balance", {"who": "Mira"})), plan(BALANCE), plan(BALANCE), "312.")
+    result = agent_on(server).run("What has Mira got?")
+    assert [call.status for call in calls(result.context)] == ["error", "ok"]
+    assert b"Error" in server.requests[1].raw and b"Error" not in server.requests[3].raw
+
+
+def test_a_denial_ends_the_planning(server):
+    server.script(plan(BALANCE), "I was not allowed.")
+    agent = agent_on(server, [tool(needs_approval=True)(balance)])
+    paused = agent.run("What has Mira got?").context
+    assert agent.run(context=deny(paused, calls(paused)[0].id)).text == "I was not allowed."
+    assert b"tool_call" not in server.requests[1].raw
+
+
+def test_rounds_are_limited(server):
+    server.script(*[plan(("author", {"title": title})) for title in "abcd"], "Mira.")
+    assert agent_on(server).run("Who wrote a, b, c, d and e?").text == "Mira."
+
+
+@pytest.mark.parametrize(
+    ("name", "report", "small"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {}, True),
+        ("smollm2:latest", {}, True),
+        ("llama3.2:1b", {}, True),
+        ("default", {"model_path": "/models/70b/qwen2.5-0.5b-q8_0.gguf"}, True),
+        ("Qwen3-30B-A3B", {}, False),
+        ("Qwen2.5-7B-Instruct-1M", {}, False),
+        ("mixtral-8x22b", {}, False),
+        ("gpt-4o-mini", {}, False),
+    ],
+)
+def test_which_models_count_as_small(name, report, small):
+    assert is_small(SimpleNamespace(model=name), report) == small
