@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
-from attrs import Attribute, evolve, field, frozen
+from attrs import Attribute, field, frozen
 from attrs.validators import ge
 
 from .bridge import run_sync
@@ -115,7 +115,9 @@ class Agent(Generic[OutputT]):
     def copy(self, *, output: Any, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[Any]: ...
     def copy(self, **changes: Any) -> Agent[Any]:
         """A new agent with the given options replaced."""
-        return evolve(self, **changes)
+        return Agent(
+            **{name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)} | changes
+        )
 
     def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Runs one turn. With no input, it carries on from where the context stands."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, Self, runtime_checkable
 
 from attrs import field, frozen
@@ -33,11 +33,15 @@ class ContextProtocol(Protocol):
     def to_json(self) -> str: ...
 
 
+def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
+    return tuple(messages)
+
+
 @frozen
 class Context:
     """The default context. ``state`` maps namespaced keys, such as ``myapp.plan``, to JSON values."""
 
-    messages: tuple[Message, ...] = field(default=(), converter=tuple)
+    messages: tuple[Message, ...] = field(default=(), converter=_as_messages)
     state: Mapping[str, Any] = field(factory=dict)
 
     @property

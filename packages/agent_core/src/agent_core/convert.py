@@ -61,8 +61,8 @@ def _as_plain(value: Any) -> Any:
         return attrs.asdict(value, recurse=False)
     if dataclasses.is_dataclass(cls):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
-    if isinstance(value, abc.Collection | abc.Iterator) and hasattr(cls, "to_dict"):  # A pandas table.
-        return value.to_dict()  # type: ignore[attr-defined]
+    if hasattr(cls, "to_dict"):  # Such as a pandas table, whose iterator gives only the column names.
+        return value.to_dict()
     return value.tolist() if hasattr(cls, "tolist") else None  # A NumPy array or number.
 
 

@@ -7,7 +7,7 @@ from .convert import to_json_value
 from .driver import CONVERSATION_ID
 from .errors import ValidationError, install_hint
 from .events import Emit, Events, relay
-from .hooks import MaybeAwaitable, resolve
+from .hooks import MaybeAwaitable, resolve, revised
 from .jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from .parts import Native
 from .providers.base import Provider, readable_by, register_provider
@@ -53,6 +53,7 @@ __all__ = [
     "register_runtime",
     "relay",
     "resolve",
+    "revised",
     "run_sync",
     "telemetry",
     "to_json_value",

@@ -52,6 +52,12 @@ class Hook:
         return None
 
 
+async def revised(original: T, change: MaybeAwaitable[T | None]) -> T:
+    """What a hook returned, or the original if it returned nothing."""
+    changed = await change if isinstance(change, Awaitable) else change
+    return original if changed is None else changed
+
+
 async def resolve(value: MaybeAwaitable[T]) -> T:
     """The result of a callback that may be sync or async."""
     return await value if isinstance(value, Awaitable) else value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -51,6 +51,10 @@ class Timing:
     first_token: float | None = None
 
 
+def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
+    return tuple(parts)
+
+
 @frozen
 class Message:
     """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
@@ -59,7 +63,7 @@ class Message:
     """
 
     role: Role
-    parts: tuple[Part, ...] = field(converter=tuple)
+    parts: tuple[Part, ...] = field(converter=_as_parts)
     provider: str | None = None
     model: str | None = None
     served_model: str | None = None

@@ -85,7 +85,7 @@ def fields_of(hint: Any) -> list[Field] | None:
         hints = {name: _substitute(inner, bound) for name, inner in hints.items()}
     if is_typeddict(cls):
         return [_typeddict_field(cls, name, inner) for name, inner in hints.items()]
-    declared: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)  # type: ignore[arg-type]
+    declared: Any = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
     fields = []
     for f in filter(lambda f: f.init, declared):
         factory = getattr(f, "default_factory", dataclasses.MISSING) is not dataclasses.MISSING

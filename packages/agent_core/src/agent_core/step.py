@@ -11,7 +11,7 @@ from functools import partial
 from . import compaction
 from .errors import ContextOverflowError, ProviderError
 from .events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, relay
-from .hooks import Hook, resolve
+from .hooks import Hook, revised
 from .messages import CHARS_PER_TOKEN, Message
 from .model import generate, unsent_deltas
 from .parts import Text
@@ -77,7 +77,7 @@ async def _build_request(run: Run, extension: RequestExtension | None) -> Reques
         on_body=partial(_show_body, run) if hooks else None,
     )
     for hook in hooks:
-        request = await resolve(hook.after_render(run, request)) or request
+        request = await revised(request, hook.after_render(run, request))
     return request
 
 
@@ -129,7 +129,7 @@ async def _through_hooks(run: Run, request: Request, emit: Emit) -> None:
         call = partial(_wrapped, hook, run, call)
     reply = await call(request)
     for hook in run.agent.hooks:
-        reply = await resolve(hook.after_model_call(run, reply)) or reply
+        reply = await revised(reply, hook.after_model_call(run, reply))
     if request.stream and not calls:
         for delta in unsent_deltas(reply, None):
             emit(delta)

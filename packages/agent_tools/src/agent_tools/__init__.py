@@ -14,14 +14,18 @@ from .tools import Tool, ToolContext, tool
 from .values import Finish
 
 if TYPE_CHECKING:
+    from .app.server import chat_app
     from .conversations import Conversations
     from .sources.files import files
     from .sources.mcp import MCPServer
     from .sources.terminal import terminal
     from .sources.web import web
+    from .textcalls import register_text_format
 
 # Imported on first use, because most need an extra and some take a second to load.
 _LAZY = {
+    "chat_app": ".app.server",
+    "register_text_format": ".textcalls",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",
     "files": ".sources.files",
@@ -58,8 +62,10 @@ __all__ = [
     "Toolbox",
     "approve",
     "calls",
+    "chat_app",
     "deny",
     "files",
+    "register_text_format",
     "set_group",
     "supply",
     "terminal",

@@ -102,7 +102,7 @@ class Tool:
         """``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result."""
         if not name or json_schema.get("type", "object") != "object":
             raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
-        invoke = handler and (lambda arguments, _: _call(handler, arguments))
+        invoke = (lambda arguments, _: _call(handler, arguments)) if handler else None
         return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
 
     @classmethod

@@ -46,7 +46,7 @@ def _with_items(schema: Any) -> Any:
     """OpenAI refuses an array that does not say what it holds."""
     if not isinstance(schema, dict):
         return schema
-    mended = schema | ({"items": {}} if schema.get("type") == "array" and "items" not in schema else {})
+    mended: JSONObject = schema | ({"items": {}} if schema.get("type") == "array" and "items" not in schema else {})
     for key, inner in schema.items():
         if key in ("properties", "$defs", "definitions") and isinstance(inner, dict):
             mended[key] = {name: _with_items(item) for name, item in inner.items()}

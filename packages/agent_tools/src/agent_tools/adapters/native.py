@@ -15,7 +15,7 @@ from ..offer import Offer, wire_name
 from ..parts import ToolCall, ToolResult, calls_in, results_in
 from . import Adapter
 
-_MISTRAL = re.compile(r"(mi[sx]|code|magis|dev|mini|pix)s?tral", re.IGNORECASE)
+_MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 
@@ -23,9 +23,11 @@ def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, 
     """The request with its tools, calls and results in the provider's own form."""
     key = ("tools.native", provider.name, provider.model)
     messages: list[Message] = []
-    for message in request.messages:
+    for position, message in enumerate(request.messages):
         if (lowered := message.memo.get(key)) is None:
-            lowered = message.memo[key] = tuple(_lower_message(message, provider, adapter))
+            reply = request.messages[position - 1] if results_in(message) else message
+            pattern = _id_pattern(provider, adapter, reply)
+            lowered = message.memo[key] = tuple(_lower_message(message, provider, adapter, pattern))
         messages += lowered or (message,)
     if not offer.tools:
         return evolve(request, messages=messages)
@@ -39,12 +41,11 @@ def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, 
     return evolve(request, messages=messages, extra_body=body, output_schema=request.output_schema if both else None)
 
 
-def _lower_message(message: Message, provider: Provider, adapter: Adapter) -> Iterator[Message]:
+def _lower_message(message: Message, provider: Provider, adapter: Adapter, pattern: str) -> Iterator[Message]:
     """Nothing, for a message that needs no change."""
     if not calls_in(message) and not results_in(message):
         return
     message = readable_by(provider, message)
-    pattern = _MISTRAL_ID if _MISTRAL.search(f"{provider.name}:{provider.model}") else adapter.ID_PATTERN
     calls = [evolve(call, id=_wire_id(call.id, pattern), name=wire_name(call.name)) for call in calls_in(message)]
     lowered_calls = iter(adapter.lower_calls(calls, provider) if calls else ())
     parts: list[Part] = []
@@ -59,6 +60,14 @@ def _lower_message(message: Message, provider: Provider, adapter: Adapter) -> It
     yield Message(message.role, tuple(parts))
     if attachments:  # Not every format has room for an image inside a result, but each takes one from the user.
         yield Message.user(*attachments)
+
+
+def _id_pattern(provider: Provider, adapter: Adapter, reply: Message) -> str:
+    own = (reply.provider, reply.model) == (provider.name, provider.model)
+    if provider.name == "mistral" or (_MISTRAL.search(provider.model) and not own):
+        return _MISTRAL_ID
+    # Compatible servers mint ids that are longer than OpenAI allows, and may look them up.
+    return f"{adapter.ID_PATTERN}|[A-Za-z0-9_-]{{1,64}}" if own else adapter.ID_PATTERN
 
 
 def _wire_id(call_id: str, pattern: str) -> str:

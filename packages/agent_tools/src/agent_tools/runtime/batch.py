@@ -81,7 +81,8 @@ class Batch:
                 await self._run_one(checked)
 
         if width == 1:
-            return await work()
+            await work()
+            return
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(width):
@@ -96,7 +97,8 @@ class Batch:
         try:
             await self._catalog.find(run, call.name)  # An earlier call or a hook may have switched it off.
         except ToolError as error:
-            return self._finish(call, result_of(call, error))
+            self._finish(call, result_of(call, error))
+            return
         run.set_state(noting(call, note | Note(started=True)))
         try:
             await run.checkpoint()

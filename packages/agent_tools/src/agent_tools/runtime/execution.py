@@ -22,6 +22,7 @@ from agent_core.extend import (
     ValidationError,
     json_text,
     resolve,
+    revised,
     telemetry,
     to_json_value,
 )
@@ -152,9 +153,9 @@ class Execution:
             if telemetry.captures_content():
                 content = {"tool.call.arguments": json_text(call.arguments), "tool.call.result": result.shown}
                 telemetry.annotate(span, content)
-            telemetry.end_span(span, self.error and type(self.error).__name__)
+            telemetry.end_span(span, type(self.error).__name__ if self.error else None)
         for hook in hooks:
-            result = await resolve(hook.prepare_result(self.run, call, result)) or result
+            result = await revised(result, hook.prepare_result(self.run, call, result))
         return result
 
     async def _invoke(self, checked: Checked, call: ToolCall) -> Any:

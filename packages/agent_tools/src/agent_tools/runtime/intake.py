@@ -27,7 +27,7 @@ def admit(reply: Message, offer: Offer, used_ids: set[str]) -> Message:
             call_id, number = call.id, len(used_ids)
             while not call_id.strip() or call_id in used_ids:
                 number += 1
-                call_id = f"call_{number:04}"
+                call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
             used_ids.add(call_id)
             name = offer.real_name(call.name) or "unnamed"
             parts[position] = evolve(call, id=call_id, name=name, problem=stopped or call.problem)

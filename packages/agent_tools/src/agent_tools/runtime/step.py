@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from agent_core import Message, Request, Run
-from agent_core.extend import Events, Provider, resolve
+from agent_core.extend import Events, Provider, revised
 
 from ..hooks import tool_hooks
 from ..offer import Offer
@@ -27,7 +27,7 @@ class Step:
 
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
-            messages = await resolve(hook.prepare_messages(self._run, messages)) or messages
+            messages = await revised(messages, hook.prepare_messages(self._run, messages))
         self._offer = await self._catalog.offer(self._run, paging=any(map(_has_cut_result, messages)))
         return messages
 

@@ -68,7 +68,7 @@ def _encode_block(part: Part) -> JSONObject | None:
     match part:
         case Text() if part.text.strip():
             return {"type": "text", "text": part.text, **(part.replay or {})}
-        case Reasoning(replay={"type": "thinking"} as block):
+        case Reasoning(replay=dict(block)) if block.get("type") == "thinking":
             return {**block, "thinking": part.text}
         case Reasoning():
             return part.replay

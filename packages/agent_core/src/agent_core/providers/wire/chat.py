@@ -222,7 +222,7 @@ class StreamDecoder:
             raise failures.cut_short()
         message = self._fields | {name: "".join(pieces) for name, pieces in self._strings.items()}
         if "reasoning_details" in message:
-            message["reasoning_details"] = _join_details(message["reasoning_details"])
+            message["reasoning_details"] = _join_details(self._fields["reasoning_details"])
         message["content"] = self._blocks + self._take_text()
         return self._body | {"choices": [self._choice | {"message": message}]}
 
