@@ -1,0 +1,6 @@
+"""Hypothesis strategies for what models do, and checkers for what providers accept."""
+
+from .histories import check_request
+from .strategies import arguments, awkward_values, replies, tool_calls
+
+__all__ = ["arguments", "awkward_values", "check_request", "replies", "tool_calls"]

@@ -1,0 +1,110 @@
+"""Hypothesis strategies. Their replies are for ``agent_core.testing.ScriptedModel``."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from agent_core import ConfigurationError, Message, Part, Reasoning, Text, Usage
+from agent_core.extend import JSONObject
+
+from ..parts import ToolCall
+from ..toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+_IDS = ["", "call_1", "call_1", "fn.tide:0", "z" * 90]
+_MAX_DEPTH = 4
+
+
+def _strategies() -> ModuleType:
+    try:
+        from hypothesis import strategies
+    except ImportError as error:
+        raise ConfigurationError("The strategies need Hypothesis. Install it with: pip install hypothesis") from error
+    return strategies
+
+
+def arguments(schema: JSONObject) -> SearchStrategy[Any]:
+    """Values of a schema's types, properties, choices and ranges. Patterns and formats are not followed."""
+    return _values(schema, 0)
+
+
+def _values(schema: Any, depth: int) -> SearchStrategy[Any]:
+    st = _strategies()
+    schema = schema if isinstance(schema, dict) and depth <= _MAX_DEPTH else {}
+    kind, low, high = schema.get("type"), schema.get("minimum"), schema.get("maximum")
+    strategy: SearchStrategy[Any]
+    if "enum" in schema or "const" in schema:
+        strategy = st.sampled_from(schema.get("enum") or [schema["const"]])
+    elif options := schema.get("anyOf") or schema.get("oneOf"):
+        strategy = st.one_of([_values(option, depth) for option in options])
+    elif isinstance(kind, list):
+        strategy = st.one_of([_values(schema | {"type": one}, depth) for one in kind])
+    elif kind == "object":
+        fields = {name: _values(inner, depth + 1) for name, inner in schema.get("properties", {}).items()}
+        required = {name: fields.pop(name) for name in schema.get("required", ()) if name in fields}
+        strategy = st.fixed_dictionaries(required, optional=fields)
+    elif kind == "array":
+        fewest = schema.get("minItems", 0)
+        strategy = st.lists(
+            _values(schema.get("items"), depth + 1), min_size=fewest, max_size=schema.get("maxItems", fewest + 3)
+        )
+    elif kind == "integer":
+        strategy = st.integers(low, high)
+    elif kind == "number":
+        strategy = st.floats(low, high, allow_nan=False, allow_infinity=False)
+    elif kind == "string":
+        strategy = st.text(min_size=schema.get("minLength", 0), max_size=schema.get("maxLength"))
+    else:
+        strategy = {"boolean": st.booleans(), "null": st.none()}.get(kind or "", st.none() | st.integers() | st.text())
+    return strategy
+
+
+def tool_calls(tools: Any) -> SearchStrategy[ToolCall]:
+    """Calls to an agent's ``tools``: mostly good, and some with a bad id, an unknown name or wrong arguments."""
+    st, toolbox = _strategies(), Toolbox.of(tools)
+    known = [*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)]
+    ids = st.sampled_from(_IDS)
+    good = st.one_of([st.builds(ToolCall, ids, st.just(tool.name), arguments(tool.parameters)) for tool in known])
+    names = st.sampled_from([*(tool.name for tool in known), "no.such tool"])
+    bad = st.builds(ToolCall, ids, names, st.sampled_from([{}, {"unexpected": [None]}]))
+    strategy: SearchStrategy[ToolCall] = st.integers(0, 4).flatmap(lambda roll: bad if roll == 4 else good)
+    return strategy
+
+
+def replies(tools: Any) -> SearchStrategy[Message]:
+    """Replies with any mix of reasoning, text and calls. Some are blank, cut off or filtered."""
+    st = _strategies()
+
+    def build(thought: str, text: str, calls: list[Part], finish: Any, usage: Usage) -> Message:
+        parts = [*([Reasoning(thought)] if thought else []), *([Text(text)] if text else []), *calls]
+        return Message("assistant", parts, finish_reason=finish, usage=usage)
+
+    strategy: SearchStrategy[Message] = st.builds(
+        build,
+        st.sampled_from(["", "Let me think."]),
+        st.sampled_from(["", "Done.", " \n"]) | st.text(max_size=20),
+        st.lists(tool_calls(tools), max_size=4),
+        st.sampled_from(["stop"] * 8 + ["length", "filter"]),
+        st.builds(Usage, st.integers(1, 999), st.integers(1, 99)),
+    )
+    return strategy
+
+
+def awkward_values() -> SearchStrategy[Any]:
+    """What tools return and JSON cannot hold: dates, decimals, bytes, sets, NaN, lone surrogates, odd keys."""
+    st = _strategies()
+    leaves = st.one_of(
+        st.sampled_from([None, "", " ", "\ud800", "\x00", "long " * 200, Usage(1, 2)]),
+        st.text(max_size=10),
+        st.floats(),
+        st.datetimes(),
+        st.decimals(),
+        st.binary(max_size=10),
+        st.frozensets(st.integers(), max_size=3),
+    )
+    keys = st.integers() | st.dates() | st.text(max_size=3)
+    strategy: SearchStrategy[Any] = leaves | st.lists(leaves, max_size=3) | st.dictionaries(keys, leaves, max_size=3)
+    return strategy
