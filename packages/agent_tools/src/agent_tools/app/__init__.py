@@ -1,0 +1,1 @@
+"""The command line, the chat server and its page."""

@@ -1,0 +1,109 @@
+"""Asks the person at the terminal about calls that wait."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+from agent_core.extend import JSONObject, json_text, parse_json
+
+from ...records import Call
+from .display import as_text
+from .screen import Screen, inert, one_line
+
+if TYPE_CHECKING:
+    from prompt_toolkit import PromptSession
+
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+@frozen
+class Approved:
+    arguments: JSONObject | None = None
+
+
+@frozen
+class Denied:
+    reason: str
+
+
+@frozen
+class Supplied:
+    value: Any
+
+
+class Approver:
+    def __init__(self, screen: Screen, *, approve_all: bool) -> None:
+        self._screen, self._approve_all = screen, approve_all
+        self._trusted: set[str] = set()
+        # Standard input may be a pipe that held the prompt, so it is standard error that tells of a terminal.
+        self._can_ask = sys.stderr.isatty()
+
+    def is_automatic(self, call: Call) -> bool:
+        return call.waiting_for != "result" and (self._approve_all or call.name in self._trusted)
+
+    def decide(self, call: Call) -> Approved | Denied | Supplied | None:
+        """None if there is nobody to ask. Ctrl-C and Ctrl-D raise KeyboardInterrupt."""
+        if self.is_automatic(call):
+            return Approved()
+        if not self._can_ask:
+            return None
+        self._describe(call)
+        if call.waiting_for == "result":
+            return Supplied(_ask("Its result: "))
+        while True:
+            answer, _, reason = _ask("Run it? [y]es, [n]o, [e]dit, [a]lways: ").strip().partition(" ")
+            match answer.lower().rstrip(","), reason:
+                case ("y" | "yes", ""):
+                    return Approved()
+                case ("a" | "always", ""):
+                    self._trusted.add(call.name)
+                    return Approved()
+                case ("n" | "no", _):
+                    return Denied(reason.strip())
+                case ("e" | "edit", ""):
+                    return Approved(self._edit(call.arguments))
+            self._screen.say("Type y, n, e or a. Words after n go to the model as the reason.", style="dim")
+
+    def _describe(self, call: Call) -> None:
+        """Nothing is shortened here: what is approved must have been shown."""
+        self._screen.say(("? ", "yellow"), (one_line(call.name, 200), "bold"), f" waits for {_NEEDS[call.waiting_for]}")
+        arguments = dict(call.arguments)
+        edit = isinstance(arguments.get("old"), str) and isinstance(arguments.get("new"), str)
+        old, new = (arguments.pop(name).split("\n") if edit else [] for name in ("old", "new"))
+        for name, value in arguments.items():
+            text = as_text(value)
+            self._screen.say((f"  {name}:", "dim"), f"\n{text}".replace("\n", "\n  │ ") if "\n" in text else f" {text}")
+        # The first three lines of a diff are headers.
+        for line in list(difflib.unified_diff(old, new, n=len(old) + len(new)))[3:]:
+            self._screen.say(f"  {line[0]} {line[1:]}", style=_DIFF_STYLES.get(line[0], ""))
+
+    def _edit(self, arguments: JSONObject) -> JSONObject:
+        text = json_text(arguments)
+        while True:
+            text = _ask("Arguments: ", text)
+            try:
+                if isinstance(edited := parse_json(text), dict):
+                    return edited
+                self._screen.error("The arguments must be a JSON object.")
+            except ValueError as error:
+                self._screen.error(f"That is not JSON: {error}.")
+
+
+_NEEDS = {"approval": "your approval", "result": "you to give its result", None: "a decision"}
+
+
+def _ask(question: str, default: str = "") -> str:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.input import create_input
+    from prompt_toolkit.output import create_output
+
+    keyboard, output = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr), create_output(sys.stderr)
+    session: PromptSession[str] = PromptSession(input=keyboard, output=output)
+    try:
+        return session.prompt(inert(question), default=default)
+    except EOFError:
+        raise KeyboardInterrupt from None

@@ -1,0 +1,204 @@
+"""``agent-core chat``: a conversation in the terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings
+
+from agent_core import Agent, AgentError, ConfigurationError, Media
+from agent_core.extend import to_json_value
+
+from ...parts import calls_in
+from ...records import calls
+from ...toolbox import Toolbox
+from .approvals import Approver
+from .display import Display, as_text, signature
+from .options import sibling_model
+from .run import why_unfinished
+from .screen import Screen, one_line
+from .turn import Unsaved, take_turn, waiting_calls
+
+if TYPE_CHECKING:
+    from ...conversations import Conversation, Conversations
+
+_REPLAYED_MESSAGES = 20
+_LISTED_CONVERSATIONS = 20
+
+
+class TerminalChat:
+    """A conversation is stored from its first message on, so that looking around leaves no empty ones."""
+
+    def __init__(self, agent: Agent[Any], store: Conversations | None, *, approve_all: bool) -> None:
+        self._agent, self._first_model, self._store = agent, agent.model, store
+        self._chat: Conversation | Unsaved = Unsaved(agent)
+        self._attachments: list[Media] = []
+        self._screen = Screen()
+        self._display = Display(self._screen, self._screen)
+        self._approver = Approver(self._screen, approve_all=approve_all)
+        self._history = InMemoryHistory()
+        self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
+            "/tools": (self._tools, "[NAME [on|off]]", "List the groups of tools, or switch one."),
+            "/model": (self._model, "[PROVIDER:NAME]", "Show the model, or go on with another."),
+            "/attach": (self._attach, "FILE", "Send an image or a file with the next message."),
+            "/retry": (self._retry, "", "Carry on after an error, a stop or an open question."),
+            "/history": (self._list, "", "List stored conversations."),
+            "/open": (self.open, "ID", "Continue a stored conversation."),
+            "/new": (self._new, "", "Start a new conversation."),
+            "/usage": (self._usage, "", "Show this conversation's tokens."),
+            "/help": (self._help, "", "Show this list."),
+            "/quit": (lambda _: sys.exit(0), "", "Leave. So does Ctrl-D."),
+        }
+
+    def converse(self) -> None:
+        read_line = self._line_editor() if sys.stdin.isatty() else input
+        self._screen.say("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.", style="dim")
+        try:
+            while True:
+                try:
+                    self._handle(read_line().strip())
+                except KeyboardInterrupt:
+                    continue
+                except EOFError:
+                    return
+                except AgentError as error:
+                    self._screen.error(error)
+        finally:
+            if not isinstance(self._chat, Unsaved):
+                self._screen.say(f"To continue: agent-core chat --conversation {self._chat.id}", style="dim")
+
+    def open(self, id: str) -> None:
+        if not id:
+            raise ConfigurationError("Name the conversation: /open ID. /history lists them.")
+        self._chat = self._stored().get(id)
+        self._replay()
+
+    def _line_editor(self) -> Callable[[], str]:
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        completer = WordCompleter(list(self._commands), sentence=True)
+        session: PromptSession[str] = PromptSession(
+            history=self._history, key_bindings=keys, completer=completer, complete_while_typing=False
+        )
+        return lambda: session.prompt([("bold ansicyan", "\n> ")])
+
+    def _handle(self, line: str) -> None:
+        word, _, argument = line.partition(" ")
+        name = "/quit" if word.lower() == "/exit" else word.lower()
+        if name in self._commands:
+            self._commands[name][0](argument.strip())
+        elif word.startswith("/") and word[1:].isalpha():  # Not a message that begins with a path.
+            raise ConfigurationError(f"There is no command {word}. /help lists them.")
+        elif line:
+            attachments, self._attachments = self._attachments, []
+            self._turn([*attachments, line] if attachments else line)
+
+    def _turn(self, input: Any) -> None:
+        try:
+            result = take_turn(self._saved(), input, self._agent, self._display, self._approver)
+        except KeyboardInterrupt:
+            self._screen.say("\nStopped. /retry carries on.", style="yellow")
+            return
+        except AgentError as error:
+            self._screen.error(error)
+            self._screen.say("/retry tries again.", style="dim")
+            return
+        if result.status != "done":
+            self._screen.say(why_unfinished(result), style="yellow")
+        elif result.output != result.text and not self._agent.typed_output:  # A tool ended the run with a value.
+            self._display.write_reply(as_text(to_json_value(result.output)))
+
+    def _saved(self) -> Conversation | Unsaved:
+        if self._store and isinstance(self._chat, Unsaved):
+            self._chat = self._store.create(context=self._chat.context)
+        return self._chat
+
+    def _stored(self) -> Conversations:
+        if self._store is None:
+            raise ConfigurationError("This chat has no store, so there are no other conversations.")
+        return self._store
+
+    def _replay(self) -> None:
+        context = self._chat.context
+        known = {call.id: call for call in calls(context)}
+        if (hidden := len(context.messages) - _REPLAYED_MESSAGES) > 0:
+            self._screen.say(f"({hidden} earlier messages are not shown)", style="dim")
+        for message in context.messages[-_REPLAYED_MESSAGES:]:
+            if message.role == "user":
+                self._history.append_string(message.text)
+                self._screen.say(("\n> ", "bold cyan"), message.text)
+            elif message.role == "assistant":
+                self._display.write_reply(message.text)
+                for call in (known[part.id] for part in calls_in(message)):
+                    self._display.outcome(call, signature(call))
+        if waiting_calls(context):
+            self._screen.say("A call waits for your decision. /retry asks again.", style="yellow")
+
+    def _tools(self, argument: str) -> None:
+        toolbox = Toolbox.of(self._agent.tools)
+        if argument:
+            self._switch(toolbox, argument)
+        context = self._chat.context
+        for group in toolbox.groups:
+            reason = group.why_off(context, None)
+            about = group.description if reason in (None, "switched off") else reason
+            switch = ("off ", "dim") if reason else ("on  ", "green")
+            self._screen.say(switch, (group.name, "bold"), (f"  {one_line(about or '', 300)}", "dim"))
+        if toolbox.tools or not toolbox.groups:
+            self._screen.say(f"Always on: {', '.join(tool.name for tool in toolbox.tools) or 'no tools'}")
+
+    def _switch(self, toolbox: Toolbox, argument: str) -> None:
+        words = argument.split()
+        position = next((word for word in words if word.lower() in ("on", "off")), None)
+        name = " ".join(word for word in words if word != position)
+        group = next((group for group in toolbox.groups if group.name.lower() == name.lower()), None)
+        if group is None:
+            raise ConfigurationError(f"There is no group {name!r}. /tools lists them.")
+        enabled = position.lower() == "on" if position else not group.is_on(self._chat.context)
+        if enabled and (group.unavailable or not group.permits(None)):
+            raise ConfigurationError(f"{group.name} is {group.why_off(self._chat.context, None)}.")
+        self._chat.set_group(group.name, enabled)
+
+    def _model(self, name: str) -> None:
+        if name:
+            self._agent = self._agent.copy(model=sibling_model(self._first_model, name))
+        self._screen.say(f"Model: {self._agent.model.name}")
+
+    def _attach(self, path: str) -> None:
+        if not path:
+            raise ConfigurationError("Name the file: /attach FILE.")
+        self._attachments.append(Media.from_path(os.path.expanduser(path.strip("'\""))))
+        self._screen.say(f"{self._attachments[-1].name} goes with your next message.", style="dim")
+
+    def _retry(self, _: str) -> None:
+        messages = self._chat.context.messages
+        if not messages or (messages[-1].finish_reason == "stop" and not calls_in(messages[-1])):
+            raise ConfigurationError("Nothing is unfinished. Type a message.")
+        self._turn(None)
+
+    def _list(self, _: str) -> None:
+        found = self._stored().list(limit=_LISTED_CONVERSATIONS).items
+        for info in found:
+            updated = f"  {datetime.fromtimestamp(info.updated_at):%Y-%m-%d %H:%M}  "
+            self._screen.say((info.id, "cyan"), (updated, "dim"), one_line(info.title, 60))
+        self._screen.say("/open ID continues one." if found else "No conversation is stored yet.", style="dim")
+
+    def _new(self, _: str) -> None:
+        self._chat = Unsaved(self._agent)
+        self._screen.say("This is a new conversation.", style="dim")
+
+    def _usage(self, _: str) -> None:
+        usage = self._chat.context.usage
+        self._screen.say(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out")
+
+    def _help(self, _: str) -> None:
+        for name, (_action, argument, meaning) in self._commands.items():
+            self._screen.say((f"{name} {argument}".ljust(24), "cyan"), meaning)
+        self._screen.say("Alt-Enter starts a new line, and the up arrow recalls a message.", style="dim")

@@ -1,0 +1,171 @@
+"""The commands and their options. Each imports what it needs when it runs, so that ``--help`` is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from agent_core import Agent, ConfigurationError, Model
+
+from .options import Options, models_with_keys, sibling_model
+
+if TYPE_CHECKING:
+    from ...conversations import Conversations
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_TOOLS_HELP = "Comma-separated: files, web, terminal, a plugin or its category, or none."
+_AGENT_OPTIONS = [
+    click.option("--model", "-m", metavar="PROVIDER:NAME", help="Else AGENT_MODEL, a provider with a key, or local."),
+    click.option("--base-url", metavar="URL", help="The address of the model's server."),
+    click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
+    click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
+    click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
+    click.option("--yes", "-y", is_flag=True, help="Run commands and write files without asking."),
+    click.option("--agent", metavar="MODULE:NAME", help="Use your own Agent. --tools and --mcp add to its tools."),
+    click.option("--instructions", metavar="TEXT", help="The system prompt."),
+    click.option("--max-iterations", metavar="N", type=click.IntRange(1), help="The most model calls in one turn."),
+]
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_db = click.option("--db", metavar="URL", envvar="AGENT_CORE_DB", help="A SQLite file, or a postgresql:// URL.")
+
+
+def _agent_options(command: CommandT) -> CommandT:
+    for option in reversed(_AGENT_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="agent-core-tools", prog_name="agent-core")
+def cli() -> None:
+    """LLM agents with tools, on any model.
+
+    Set AGENT_CORE_DEBUG=1 to see logs and tracebacks.
+    """
+
+
+@cli.command()
+@click.argument("prompt", nargs=-1)
+@_agent_options
+@click.option("--attach", "-a", metavar="FILE", type=_FILE, multiple=True, help="Send an image or a file too.")
+@_json
+def run(prompt: tuple[str, ...], attach: tuple[Path, ...], as_json: bool, **options: Any) -> int:
+    """Answer one prompt.
+
+    Piped input goes before PROMPT. Without --tools, --mcp or --agent, the model can read the current folder.
+    """
+    from .run import answer, read_input
+
+    input = read_input(prompt, attach)
+    return answer(_agent(options, switchable=False), input, approve_all=options["yes"], as_json=as_json)
+
+
+@cli.command()
+@_agent_options
+@_db
+@click.option("--continue", "-c", "latest", is_flag=True, help="Continue the latest conversation.")
+@click.option("--conversation", metavar="ID", help="Continue this conversation.")
+@click.option("--no-save", is_flag=True, help="Store nothing.")
+def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, **options: Any) -> None:
+    """Chat in the terminal."""
+    if no_save and (latest or conversation):
+        raise click.UsageError("--no-save cannot continue a stored conversation.")
+    from .chat import TerminalChat
+    from .screen import Screen
+
+    agent, store = _agent(options, switchable=True), None
+    try:
+        store = None if no_save else _store(agent, db)
+    except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
+        if db or latest or conversation:
+            raise
+        Screen(stderr=True).say(f"This chat will not be stored. {error}", style="yellow")
+    if latest and store and not conversation:
+        if not (found := store.list(limit=1).items):
+            raise ConfigurationError("No conversation is stored yet, so there is none to continue.")
+        conversation = found[0].id
+    terminal = TerminalChat(agent, store, approve_all=options["yes"])
+    if conversation:
+        terminal.open(conversation)
+    terminal.converse()
+
+
+@cli.command()
+@_agent_options
+@_db
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", default=8000, help="8000 by default; 0 for any.")
+@click.option("--token", metavar="TEXT", envvar="AGENT_CORE_TOKEN", help="The access token. By default a new one.")
+@click.option("--also-model", metavar="PROVIDER:NAME", multiple=True, help="Another choice in the model picker.")
+@click.option("--temporal", metavar="HOST:PORT", help="Run turns on workers, through this Temporal server.")
+@click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
+def serve(
+    db: str | None,
+    port: int,
+    token: str | None,
+    also_model: tuple[str, ...],
+    temporal: str | None,
+    task_queue: str,
+    **options: Any,
+) -> None:
+    """Serve the chat page on 127.0.0.1."""
+    from .. import server
+
+    agent = _agent(options, switchable=True)
+    store = _store(agent, db, temporal=temporal, task_queue=task_queue)
+    server.serve(store, port=port, token=token, models=_other_models(agent, also_model, options))
+
+
+@cli.command()
+@_agent_options
+@_db
+@click.option("--also-model", metavar="PROVIDER:NAME", multiple=True, help="Another model that turns may name.")
+@click.option(
+    "--temporal", metavar="HOST:PORT", default="127.0.0.1:7233", show_default=True, help="Temporal's address."
+)
+@click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
+def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queue: str, **options: Any) -> None:
+    """Run stored conversations' turns from Temporal."""
+    agent = _agent(options, switchable=True)
+    _store(agent, db, temporal=temporal, task_queue=task_queue).work(
+        models=_other_models(agent, also_model, options),
+        on_ready=lambda: click.echo(f"Working on the task queue {task_queue} at {temporal}.", err=True),
+    )
+
+
+@cli.command()
+@_agent_options
+@_json
+def tools(as_json: bool, **options: Any) -> int:
+    """List tools, with their sources and schemas."""
+    from .listing import list_tools
+
+    return list_tools(Options(**options), as_json=as_json)
+
+
+def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:
+    from .screen import Screen
+
+    agent, origin = Options(**options).make_agent(switchable=switchable)
+    Screen(stderr=True).say(f"Model: {agent.model.name} ({origin})", style="dim")
+    return agent
+
+
+def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, Any]) -> list[Model]:
+    """Those named, or else the default of each provider whose key is set."""
+    if names:
+        return [sibling_model(agent.model, name) for name in names]
+    chosen = options["agent"] or options["base_url"]
+    return [] if chosen else [Model(name) for name in models_with_keys() if name != agent.model.name]
+
+
+def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations:
+    """Opens the store, which is closed when the command ends."""
+    from ...conversations import Conversations
+
+    where = db or Path(click.get_app_dir("agent-core"), "conversations.db")
+    return click.get_current_context().with_resource(Conversations(agent, where, **options))

@@ -1,0 +1,90 @@
+"""Shows a run's events: the model's words, and lines for each call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from agent_core import Event, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
+from agent_core.extend import json_text
+
+from ...events import CallFinished, CallProgress, CallStarted
+from ...parts import calls_in
+from ...records import Call
+from .screen import Screen, one_line
+
+_PROGRESS_LINES = 40
+_SUMMARY_CHARS = 100
+_OUTCOMES = {"ok": ("✓", "green"), "error": ("✗", "red")}
+
+
+class Display:
+    """With a ``reply_screen``, replies are drawn there as they arrive. Without one the caller prints the answer."""
+
+    def __init__(self, screen: Screen, reply_screen: Screen | None) -> None:
+        self.screen = screen
+        self._reply = None
+        if reply_screen:
+            from .markdown import LiveMarkdown
+
+            self._reply = LiveMarkdown(reply_screen)
+        self._started: set[str] = set()
+        self._progress_lines: Counter[str] = Counter()
+        self._thinking = False
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TextDelta(text) if self._reply:
+                self._reply.add(text)
+            case ReasoningDelta() if not self._thinking:
+                self._thinking = True
+                self.screen.say("Thinking…", style="dim")
+            case ModelRestarted(error):
+                self.end_reply()
+                self.screen.say(f"The reply starts again: {one_line(str(error), 200)}", style="yellow")
+            case ModelFinished(message):
+                self.end_reply()
+                if not self._reply and calls_in(message) and message.text.strip():
+                    self.screen.say(message.text.strip(), style="dim")
+            case CallStarted(call):
+                self._started.add(call.id)
+                self.screen.say(("→ ", "cyan"), signature(call))
+            case CallProgress(call_id, text):
+                self._progress(call_id, text)
+            case CallFinished(call):
+                self.outcome(call, call.name if call.id in self._started else signature(call))
+
+    def end_reply(self) -> None:
+        self._thinking = False
+        if self._reply:
+            self._reply.finish()
+
+    def write_reply(self, text: str) -> None:
+        self.show(TextDelta(text))
+        self.end_reply()
+
+    def outcome(self, call: Call, title: str) -> None:
+        mark, colour = _OUTCOMES.get(call.status, ("–", "yellow"))
+        facts = [] if call.status == "ok" else [call.status]
+        facts += [f"{call.timing.duration:.1f} s"] if call.timing else []
+        facts += [] if call.result is None else [one_line(as_text(call.result), _SUMMARY_CHARS)]
+        self.screen.say((f"{mark} ", colour), title, (" · ".join(["", *facts]), "dim"))
+
+    def _progress(self, call_id: str, text: str) -> None:
+        for line in text.splitlines():
+            self._progress_lines[call_id] += 1
+            if self._progress_lines[call_id] > _PROGRESS_LINES:
+                if self._progress_lines[call_id] == _PROGRESS_LINES + 1:
+                    self.screen.say("  │ …", style="dim")
+                return
+            self.screen.say(f"  │ {line[:500]}", style="dim")
+
+
+def signature(call: Call) -> str:
+    arguments = call.arguments if call.edited_arguments is None else call.edited_arguments
+    listed = ", ".join(f"{name}={one_line(json_text(value), _SUMMARY_CHARS)}" for name, value in arguments.items())
+    return one_line(f"{call.name}({listed})", 3 * _SUMMARY_CHARS)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json_text(value)

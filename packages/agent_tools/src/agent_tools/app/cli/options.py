@@ -1,0 +1,163 @@
+"""Turns the command's options into an agent."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve, frozen
+
+import agent_tools
+from agent_core import Agent, ConfigurationError, Model
+from agent_core.extend import ENDPOINTS, install_hint
+
+from ...groups import ToolGroup
+from ...toolbox import Toolbox
+
+BUILT_IN = ("files", "web", "terminal")
+
+# In the order in which their keys are looked for.
+DEFAULT_MODELS = {
+    "anthropic": "claude-sonnet-4-5",
+    "openai": "gpt-5-mini",
+    "gemini": "gemini-2.5-flash",
+    "mistral": "mistral-medium-latest",
+    "groq": "openai/gpt-oss-120b",
+    "deepseek": "deepseek-v4-flash",
+    "openrouter": "openai/gpt-5-mini",
+}
+
+_INSTRUCTIONS = "You are a helpful assistant. File paths are relative to the user's current folder."
+
+
+@frozen(kw_only=True)
+class Options:
+    model: str | None
+    base_url: str | None
+    tools: Sequence[str]
+    mcp: Sequence[Path]
+    allow_host: Sequence[str]
+    yes: bool
+    agent: str | None
+    instructions: str | None
+    max_iterations: int | None
+
+    def make_agent(self, *, switchable: bool) -> tuple[Agent[Any], str]:
+        """The agent, and where its model's name came from."""
+        if self.agent:
+            agent, origin = load_agent(self.agent), "--agent"
+            if self.model:
+                agent, origin = agent.copy(model=Model(self.model, base_url=self.base_url)), "--model"
+            elif self.base_url:
+                agent = agent.copy(model=evolve(agent.model, base_url=self.base_url))
+        else:
+            name, origin = self._choose_model()
+            agent = Agent(Model(name, base_url=self.base_url), instructions=_INSTRUCTIONS)
+        if groups := self.groups(switchable=switchable):
+            agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups))
+        if self.instructions is not None:
+            agent = agent.copy(instructions=self.instructions)
+        return agent.copy(max_iterations=self.max_iterations or agent.max_iterations), origin
+
+    def groups(self, *, switchable: bool) -> list[ToolGroup]:
+        """Where the user can switch groups, the default is all the built-in ones, with only ``files`` on."""
+        if self.tools or self.agent:
+            names = dict.fromkeys(name.strip() for listed in self.tools for name in listed.split(","))
+            groups = [group for name in names if name and name.lower() != "none" for group in self._named(name)]
+        elif switchable:
+            groups = [self._switch(name) for name in BUILT_IN]
+        else:
+            groups = [] if self.mcp else [agent_tools.files(read_only=True)]
+        return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
+
+    def _named(self, name: str) -> list[ToolGroup]:
+        if name.lower() in BUILT_IN:
+            group = self._built_in(name.lower())
+            if group.unavailable:
+                raise ConfigurationError(f"The tools of {name!r} are unavailable: {group.unavailable}")
+            return [group]
+        from ...sources.plugins import plugins
+
+        try:
+            return plugins(category=name) or plugins(name)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"--tools takes {', '.join(BUILT_IN)}, none, or a plugin. {error}") from error
+
+    def _switch(self, name: str) -> ToolGroup:
+        try:
+            group = self._built_in(name)
+        except ConfigurationError as error:
+            if name != "web" or self.allow_host:
+                raise
+            return ToolGroup(name, enabled=False, unavailable=str(error))
+        group.enabled = name == "files"
+        return group
+
+    def _built_in(self, name: str) -> ToolGroup:
+        if name == "web":
+            return agent_tools.web(allow_hosts=[host for listed in self.allow_host for host in listed.split(",")])
+        make = agent_tools.files if name == "files" else agent_tools.terminal
+        return make(Path.cwd(), needs_approval=not self.yes)
+
+    def _choose_model(self) -> tuple[str, str]:
+        if self.model:
+            return self.model, "--model"
+        if name := os.environ.get("AGENT_MODEL", "").strip():
+            return name, "AGENT_MODEL"
+        if self.base_url:  # A guess would send some vendor's key to that address.
+            raise ConfigurationError("--base-url needs a model too, such as --model openai-chat:NAME.")
+        if found := models_with_keys():
+            name, variable = next(iter(found.items()))
+            return name, f"{variable} is set"
+        if not find_spec("transformers"):
+            raise ConfigurationError(
+                "There is no model. Pass --model provider:name, set a key such as ANTHROPIC_API_KEY, OPENAI_API_KEY "
+                f"or GEMINI_API_KEY, or add the embedded model. {install_hint('local')}"
+            )
+        return "local", "embedded, as no provider's key is set"
+
+
+def models_with_keys() -> dict[str, str]:
+    """The default model of each provider whose key is set, with that key's variable."""
+    return {
+        f"{provider}:{model}": variable
+        for provider, model in DEFAULT_MODELS.items()
+        for variable in reversed(ENDPOINTS[provider].key_variables)
+        if os.environ.get(variable, "").strip()
+    }
+
+
+def sibling_model(model: Model, name: str) -> Model:
+    """The named model. It shares ``model``'s address and key only if it has the same provider."""
+    if name == model.name:
+        return model
+    return evolve(model, source=name) if name.partition(":")[0].lower() == model.provider.name else Model(name)
+
+
+def load_agent(reference: str) -> Agent[Any]:
+    """``module:name`` or ``path/to/file.py:name``, naming an agent or a function that returns one."""
+    module, _, name = reference.rpartition(":")
+    if not module or not name:
+        raise ConfigurationError(f"Write --agent as module:name, not {reference!r}.")
+    folder, module = (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        found = pkgutil.resolve_name(f"{module}:{name}")
+        agent = found() if inspect.isfunction(found) else found
+    except Exception as error:
+        raise ConfigurationError(f"Cannot load the agent {reference}: {type(error).__name__}: {error}") from error
+    if not isinstance(agent, Agent):
+        raise ConfigurationError(f"{reference} is of the type {type(agent).__name__}, not an Agent.")
+    return agent
+
+
+def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup]) -> Toolbox:
+    parameters = inspect.signature(Toolbox).parameters.values()
+    options = {p.name: getattr(toolbox, p.name) for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return Toolbox([*toolbox.tools, *toolbox.groups, *groups], **options)

@@ -1,0 +1,88 @@
+"""``agent-core run``: one question, one answer."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import asdict
+
+from agent_core import Agent, Media, PromptError, Result
+from agent_core.extend import to_json_value
+
+from ...records import calls
+from .approvals import Approver
+from .display import Display, as_text, signature
+from .screen import Screen, inert
+from .turn import Unsaved, take_turn, waiting_calls
+
+MAX_PIPED_CHARS = 20_000_000
+UNFINISHED = 3
+
+
+def read_input(words: Sequence[str], attachments: Sequence[Path]) -> list[str | Media]:
+    prompt = "" if list(words) == ["-"] else " ".join(words)
+    text = "\n\n".join(piece for piece in (_piped().strip("\n"), prompt) if piece.strip())
+    if not text:
+        raise click.UsageError("Give a prompt, as an argument or on standard input.")
+    return [*map(Media.from_path, attachments), text]
+
+
+def _piped() -> str:
+    if not isinstance(sys.stdin, io.TextIOWrapper) or sys.stdin.isatty():
+        return ""
+    sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
+    try:
+        text = sys.stdin.read(MAX_PIPED_CHARS + 1)
+    except UnicodeDecodeError:
+        raise PromptError("The piped input is not UTF-8 text. Convert it, or pass a file with --attach.") from None
+    if len(text) > MAX_PIPED_CHARS:
+        raise PromptError(f"The piped input is over the limit of {MAX_PIPED_CHARS:,} characters.")
+    return text
+
+
+def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool, as_json: bool) -> int:
+    """Runs the turn and returns the exit status."""
+    screen = Screen(stderr=True)
+    # In a pipe only the answer is written, and which reply that is shows only when the run has ended.
+    live = sys.stdout.isatty() and not as_json and agent.typed_output is None
+    display = Display(screen, Screen() if live else None)
+    approver = Approver(screen, approve_all=approve_all)
+    result = take_turn(Unsaved(agent), input[0] if len(input) == 1 else input, agent, display, approver)
+    if as_json:
+        print(json.dumps(_report(agent, result), indent=2), flush=True)
+    elif result.status != "paused" and not (live and result.output == result.text):
+        print(inert(as_text(to_json_value(result.output))).removesuffix("\n"), flush=True)
+    if result.status == "done":
+        return 0
+    screen.error(why_unfinished(result))
+    return UNFINISHED
+
+
+def why_unfinished(result: Result[Any]) -> str:
+    if result.status == "cancelled":
+        return "The turn was stopped."
+    if result.status == "incomplete":
+        filtered = result.message and result.message.finish_reason == "filter"
+        return "The answer was cut short by " + ("the provider's filter." if filtered else "the model's length limit.")
+    call = waiting_calls(result.context)[0]
+    if call.waiting_for == "result":
+        return f"{signature(call)} has no handler, and there is no terminal at which to ask for its result."
+    return f"{signature(call)} needs approval, and there is no terminal to ask at. Pass --yes to approve every call."
+
+
+def _report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
+    fields = ("id", "name", "arguments", "edited_arguments", "status", "result")
+    return {
+        "status": result.status,
+        "text": result.text,
+        "output": to_json_value(result.output),
+        "model": agent.model.name,
+        "usage": asdict(result.usage),
+        "calls": [{name: getattr(call, name) for name in fields} for call in calls(result.context)],
+    }

@@ -1,0 +1,34 @@
+"""Writing text that came from a model or a tool, so that a terminal shows it and never obeys it."""
+
+from __future__ import annotations
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+# C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """The text with each control character spelled out, as in ``\\x1b``."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(inert(text[: limit * 4]).split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+
+
+class Screen(Console):
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def say(self, *pieces: str | tuple[str, str], style: str = "") -> None:
+        """Prints one line. A piece is text, or text and its style."""
+        styled = [(inert(p), "") if isinstance(p, str) else (inert(p[0]), p[1]) for p in pieces]
+        self.print(Text.assemble(*styled, style=style), soft_wrap=True)
+
+    def error(self, error: BaseException | str) -> None:
+        self.say(("Error: ", "bold red"), one_line(str(error), 2000))
