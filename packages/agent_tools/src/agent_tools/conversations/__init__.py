@@ -1,0 +1,20 @@
+"""Conversations that are stored as they happen, and so survive a crash."""
+
+from .conversation import Conversation
+from .conversations import Conversations
+from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
+from .records import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport
+
+__all__ = [
+    "Conversation",
+    "ConversationBusyError",
+    "ConversationInfo",
+    "ConversationNotFoundError",
+    "Conversations",
+    "ModelUsage",
+    "Page",
+    "Snapshot",
+    "StoreError",
+    "ToolUsage",
+    "UsageReport",
+]

@@ -1,0 +1,193 @@
+"""One stored conversation. The object is only a handle: any number of them, in any process, may name the same one."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections.abc import Callable, Generator, Mapping
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
+
+from agent_core import ConfigurationError, Context, ContextProtocol, Event, Result, RunFinished
+from agent_core.extend import Events, in_thread, run_sync
+
+from ..groups import set_group
+from ..records import approve, deny, supply
+from ..toolbox import Toolbox
+from .copies import forked, transcript
+from .limits import check_id, check_owner, check_title
+from .records import ConversationInfo, Ref, Snapshot
+from .turns import TurnOptions, TurnRequest, Turns
+
+if TYPE_CHECKING:
+    from .sql.store import Store
+
+OutputT = TypeVar("OutputT")
+
+_WATCH_POLL_SECONDS = 0.3
+
+
+class Conversation(Generic[OutputT]):
+    """Get one from ``Conversations``. Methods without an async twin are short; call them in a thread if need be."""
+
+    def __init__(self, store: Store, turns: Turns, toolbox: Toolbox, owner: str, ref: Ref) -> None:
+        self.id, self.owner = ref.id, owner
+        self._store, self._turns, self._toolbox, self._ref = store, turns, toolbox, ref
+
+    def __repr__(self) -> str:
+        return f"Conversation({self.id!r}, owner={self.owner!r})"
+
+    @property
+    def info(self) -> ConversationInfo:
+        return self._store.info(self._ref)
+
+    @property
+    def context(self) -> Context:
+        """As it is stored now."""
+        return self._store.load(self._ref)
+
+    def send(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Runs one turn. Calls that still wait for a decision are closed as not run."""
+        return run_sync(self.asend(input, **options))
+
+    async def asend(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        async with aclosing(self._attend(TurnRequest(input, options, streaming=False))) as events:
+            async for event in events:
+                if isinstance(event, RunFinished):
+                    result = event.result
+        return result
+
+    def resume(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Carries on after a decision, an error, a cancellation or a crash."""
+        return self.send(None, **options)
+
+    async def aresume(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        return await self.asend(None, **options)
+
+    def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
+        """``send``, or with no input ``resume``, as events. Closing the generator stops the run."""
+        return _pulled(self.astream(input, **options))
+
+    def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
+        return self._attend(TurnRequest(input, options, streaming=True))
+
+    async def _attend(self, request: TurnRequest) -> Events:
+        turn = await self._turns.start(self._ref, request)
+        try:
+            async with aclosing(turn.events(joining=False)) as events:
+                async for event in events:
+                    if not isinstance(event, Snapshot):
+                        yield event
+        except (asyncio.CancelledError, GeneratorExit):
+            await turn.cancel()
+            await turn.wait()
+            raise
+
+    def start(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
+        """Begins a turn that goes on by itself. Returns what ``watch`` would, which need not be read."""
+        return _pulled(run_sync(self.astart(input, **options)))
+
+    async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
+        turn = await self._turns.start(self._ref, TurnRequest(input, options, streaming=True))
+        return turn.events(joining=True)
+
+    def watch(self) -> Generator[Event, None, None]:
+        """A ``Snapshot``, then all that the live run has done since, up to its end. Leaving stops nothing."""
+        return _pulled(self.awatch())
+
+    async def awatch(self) -> Events:
+        shown: Context | None = None
+        while (turn := await self._turns.find(self._ref)) is None:
+            # Of a run in another process, without Temporal, there is only what it saves.
+            running = await in_thread(self._store.is_running, self._ref)
+            if (context := await in_thread(self._store.load, self._ref)) != shown:
+                yield Snapshot(shown := context)
+            if not running:
+                return
+            await asyncio.sleep(_WATCH_POLL_SECONDS)
+        async with aclosing(turn.events(joining=True)) as events:
+            async for event in events:
+                yield event
+
+    def is_running(self) -> bool:
+        """Whether a turn is queued or going on, in any process."""
+        return self._store.is_running(self._ref) or run_sync(self._turns.find(self._ref)) is not None
+
+    def cancel(self) -> bool:
+        """Asks the live run to stop, without waiting. False if there is none."""
+        if turn := run_sync(self._turns.find(self._ref)):
+            run_sync(turn.cancel())
+            return True
+        return self._store.ask_to_stop(self._ref)
+
+    def approve(self, call_id: str, arguments: Mapping[str, Any] | None = None) -> None:
+        """Like ``deny`` and ``supply``, it records the decision. ``resume`` acts on it."""
+        self._decide(lambda context: approve(context, call_id, arguments))
+
+    def deny(self, call_id: str, reason: str = "") -> None:
+        self._decide(lambda context: deny(context, call_id, reason))
+
+    def supply(self, call_id: str, value: Any) -> None:
+        self._decide(lambda context: supply(context, call_id, value))
+
+    def _decide(self, decision: Callable[[Context], Context]) -> None:
+        self._store.set_state(self._ref, decision, only_idle=True)
+
+    def set_group(self, name: str, enabled: bool) -> None:
+        """A live run follows the switch from its next step."""
+        if name not in (names := [group.name for group in self._toolbox.groups]):
+            raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
+        self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
+
+    def set_state(self, changes: Mapping[str, Any]) -> None:
+        """Sets keys of your own in the context's state, such as ``myapp.model``. None removes one."""
+        self._store.set_state(self._ref, lambda context: context.with_state(changes), only_idle=False)
+
+    def rename(self, title: str) -> None:
+        self._store.rename(self._ref, check_title(title))
+
+    def fork(
+        self, *, id: str | None = None, title: str | None = None, messages: int | None = None
+    ) -> Conversation[OutputT]:
+        """A copy with the same owner, of all or of the first ``messages``."""
+        title = self.info.title if title is None else title
+        ref = create(self._store, self.owner, id, title, forked(self.context, messages))
+        return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
+
+    def export(self, format: Literal["json", "markdown"] = "json") -> str:
+        """The JSON is lossless, and ``Context.from_json`` reads it."""
+        if format not in ("json", "markdown"):
+            raise ConfigurationError(f"format must be 'json' or 'markdown', not {format!r}.")
+        return self.context.to_json() if format == "json" else transcript(self.info.title, self.context)
+
+    def delete(self) -> None:
+        """Removes it with its usage figures, and stops a live run."""
+        self.cancel()
+        self._store.delete(self._ref)
+
+
+def create(store: Store, owner: str, id: str | None, title: str, context: ContextProtocol) -> Ref:
+    id = uuid.uuid4().hex if id is None else check_id(id)
+    if ref := store.create(check_owner(owner), id, check_title(title), context):
+        return ref
+    raise ConfigurationError(f"There is already a conversation {id!r}. Open it, or choose another id.")
+
+
+def _pulled(events: Events) -> Generator[Event, None, None]:
+    async def pull() -> tuple[Event | None, asyncio.AbstractEventLoop]:
+        return await anext(events, None), asyncio.get_running_loop()
+
+    async def close() -> None:
+        await events.aclose()
+
+    while True:
+        event, loop = run_sync(pull())
+        if event is None:
+            return
+        try:
+            yield event
+        except GeneratorExit:
+            # The garbage collector may get here on the loop's own thread, or after the loop has stopped.
+            if loop.is_running() and asyncio._get_running_loop() is not loop:
+                run_sync(close())
+            raise

@@ -1,0 +1,133 @@
+"""An agent's stored conversations."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
+
+from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
+from agent_core.extend import in_thread, run_sync
+
+from ..toolbox import Toolbox
+from .conversation import Conversation, OutputT, create
+from .errors import ConversationNotFoundError, require
+from .limits import check_id, check_owner
+from .records import Page, Ref, UsageReport
+from .turns import Turns
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+    from .temporal.client import TemporalTurns
+
+_MAX_PAGE = 1000
+
+
+class WorkerOptions(TypedDict, total=False):
+    models: Sequence[Model]
+    """Those that clients may pass as a ``Model``, besides the agent's own."""
+    deps: Callable[[Any], Any] | None
+    """Makes a turn's deps from the JSON data that the client gave."""
+    max_turns: int
+    until: asyncio.Event | None
+    on_ready: Callable[[], object] | None
+
+
+class Conversations(Generic[OutputT]):
+    """``url`` names an SQLite file or a PostgreSQL database. One object serves all threads and event loops.
+
+    With ``temporal``, an address or a ``temporalio`` client, turns run on the workers of ``task_queue``.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[OutputT],
+        url: str | os.PathLike[str] = "sqlite:///conversations.db",
+        *,
+        temporal: str | Client | None = None,
+        task_queue: str = "agent-core",
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise ConfigurationError(f"Conversations takes an Agent first, not {type(agent).__name__}.")
+        if temporal:
+            require("Temporal", "temporal", "temporalio", "sqlalchemy")
+        require("Storing conversations", "postgres" if str(url).startswith("postgres") else "chat", "sqlalchemy")
+        from .local import LocalTurns
+        from .sql.database import Database
+        from .sql.store import Store
+
+        self.agent = agent
+        self._toolbox = Toolbox.of(agent.tools)
+        self._store = Store(Database(url))
+        self._temporal: TemporalTurns | None = None
+        if temporal:
+            from .temporal import client
+
+            self._temporal = client.TemporalTurns(agent, self._store, temporal, task_queue)
+        self._turns: Turns = self._temporal or LocalTurns(agent, self._store)
+
+    def open(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
+        """Makes it if it is new. Each owner has ids of their own."""
+        ref = self._store.find(check_owner(owner), check_id(id)) or self._store.create(owner, id, "", Context())
+        return self._handle(owner, ref) if ref else self.get(id, owner=owner)
+
+    def get(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
+        if ref := self._store.find(check_owner(owner), check_id(id)):
+            return self._handle(owner, ref)
+        raise ConversationNotFoundError(f"There is no conversation {id!r}.")
+
+    def create(
+        self, *, owner: str = "", title: str = "", id: str | None = None, context: ContextProtocol | None = None
+    ) -> Conversation[OutputT]:
+        """A new one, by default empty and with a random id."""
+        if context is not None and not isinstance(context, ContextProtocol):
+            raise ConfigurationError("context must be a Context. Read an export with Context.from_json.")
+        return self._handle(owner, create(self._store, owner, id, title, Context() if context is None else context))
+
+    def _handle(self, owner: str, ref: Ref) -> Conversation[OutputT]:
+        return Conversation(self._store, self._turns, self._toolbox, owner, ref)
+
+    def list(self, *, owner: str = "", limit: int = 50, after: str | None = None) -> Page:
+        """The owner's conversations, the one with the latest message first."""
+        if not isinstance(limit, int) or not 1 <= limit <= _MAX_PAGE:
+            raise ConfigurationError(f"limit must be from 1 to {_MAX_PAGE:,}, not {limit!r}.")
+        return self._store.page(check_owner(owner), limit, after)
+
+    def usage(self, *, owner: str = "", since: datetime | float | None = None, everyone: bool = False) -> UsageReport:
+        """Calls for each tool and tokens for each model, of one owner or of ``everyone``."""
+        start = since.timestamp() if isinstance(since, datetime) else since
+        return self._store.usage(None if everyone else check_owner(owner), start)
+
+    def work(self, **options: Unpack[WorkerOptions]) -> None:
+        """Serves the task queue, ``max_turns`` at a time, until Ctrl-C, cancellation, or ``until`` is set."""
+        run_sync(self.awork(**options))
+
+    async def awork(self, **options: Unpack[WorkerOptions]) -> None:
+        if self._temporal is None:
+            raise ConfigurationError('A worker needs Temporal. Pass its address, such as temporal="localhost:7233".')
+        from .temporal.worker import serve
+
+        await serve(self.agent, self._store, self._temporal, **options)
+
+    def close(self) -> None:
+        """Stops the turns that run in this process, and closes the connections."""
+        run_sync(self.aclose())
+
+    async def aclose(self) -> None:
+        await self._turns.close()
+        await in_thread(self._store.database.disconnect)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

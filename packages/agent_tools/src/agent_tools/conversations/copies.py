@@ -1,0 +1,61 @@
+"""A conversation as a fork, and as a transcript."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from agent_core import ConfigurationError, Context, Media, Message, Text
+from agent_core.extend import json_text
+
+from ..notes import note_key, note_of, open_calls
+from ..parts import ToolCall, calls_in
+from ..records import Call, calls, deny
+
+
+def forked(context: Context, length: int | None) -> Context:
+    """A copy that repeats no call of the original unless someone decides that it shall."""
+    log = context.messages
+    if length is not None and (not isinstance(length, int) or not 0 <= length <= len(log)):
+        raise ConfigurationError(f"messages must be from 0 to {len(log)}, the conversation's length, not {length!r}.")
+    if length and calls_in(log[length - 1]):
+        length += 1  # Their results.
+    if length is not None and length < len(log):
+        stale = [note_key(call.id) for call in open_calls(context)] + ["core.compaction"]
+        return Context(log[:length], context.state).with_state(dict.fromkeys(stale))
+    for call in open_calls(context):
+        if not note_of(context, call).keys() & {"waiting_for", "started", "result"}:
+            context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
+    return context
+
+
+def transcript(title: str, context: Context) -> str:
+    by_id = {call.id: call for call in calls(context)}
+    blocks = [f"# {' '.join(title.split()) or 'Conversation'}"]
+    speaker = None
+    for message in context.messages:
+        if message.role != "runtime":
+            if message.role != speaker:
+                speaker = message.role
+                blocks.append(f"## {speaker.title()}")
+            blocks += _blocks(message, by_id)
+    return "\n\n".join(blocks).encode("utf-8", "replace").decode() + "\n"
+
+
+def _blocks(message: Message, by_id: dict[str, Call]) -> Iterator[str]:
+    for part in message.parts:
+        if isinstance(part, Text) and part.text.strip():
+            yield part.text.strip("\n")
+        elif isinstance(part, Media):
+            yield _fenced(f"Attached: {part.name or part.url or part.media_type}")
+        elif isinstance(part, ToolCall):
+            call = by_id[part.id]
+            arguments = call.arguments if call.edited_arguments is None else call.edited_arguments
+            result = call.result if isinstance(call.result, str) else json_text(call.result)
+            outcome = call.status if call.status == "pending" else f"{call.status}: {result}"
+            yield _fenced(f"{call.name}({json_text(arguments)})\n{outcome}")
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

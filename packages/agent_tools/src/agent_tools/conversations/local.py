@@ -1,0 +1,117 @@
+"""Turns that run in this process. Each is a task, which any thread or event loop can follow."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from agent_core import Agent, Event, RunFinished
+from agent_core.extend import Events
+
+from .records import Ref
+from .runner import Runner, with_saving
+from .sql.store import Store
+from .turns import TurnRequest, latest_snapshot
+
+logger = logging.getLogger("agent_tools")
+
+
+class LocalTurns:
+    def __init__(self, agent: Agent[Any], store: Store) -> None:
+        self._agent, self._store = with_saving(agent), store
+        self._live: dict[LocalTurn, str] = {}
+
+    async def start(self, ref: Ref, request: TurnRequest) -> LocalTurn:
+        turn = LocalTurn(self._agent, self._store, ref, request)
+        self._live[turn] = ref.key
+        turn.task.add_done_callback(lambda _: self._live.pop(turn))
+        try:
+            await turn.claimed()
+        except asyncio.CancelledError:
+            await turn.cancel()
+            await turn.wait()
+            raise
+        return turn
+
+    async def find(self, ref: Ref) -> LocalTurn | None:
+        return next((turn for turn, key in self._live.copy().items() if key == ref.key and turn.is_live), None)
+
+    async def close(self) -> None:
+        turns = self._live.copy()
+        for turn in turns:
+            await turn.cancel()
+        for turn in turns:
+            await turn.wait()
+
+
+class LocalTurn:
+    def __init__(self, agent: Agent[Any], store: Store, ref: Ref, request: TurnRequest) -> None:
+        self._events: list[Event] = []
+        self._ended = False
+        self._error: BaseException | None = None
+        self._lock = threading.Lock()
+        self._news: Future[None] | None = None
+        self._runner = Runner(store, ref, self._put)
+        self.task = asyncio.create_task(self._run(agent, store, ref, request))
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self._events) and not self._ended
+
+    async def _run(self, agent: Agent[Any], store: Store, ref: Ref, request: TurnRequest) -> None:
+        last: list[Event] = []
+        try:
+            try:
+                await self._runner.claim(store.require_idle)
+                last.append(RunFinished(await self._runner.run(agent, request)))
+            finally:
+                await self._runner.release()  # Before anyone hears of the end, and sends the next message.
+        except (Exception, asyncio.CancelledError) as error:
+            logger.info("The turn of conversation %r failed: %r", ref.id, error)
+            self._error = error
+        finally:
+            self._put(*last, ended=True)
+
+    def _put(self, *events: Event, ended: bool = False) -> None:
+        with self._lock:
+            self._events += events
+            self._ended = ended
+            news, self._news = self._news, None
+        if news:
+            news.set_result(None)
+
+    async def _more_than(self, count: int) -> bool:
+        """Waits for another event. False if the turn has ended without one."""
+        with self._lock:
+            if len(self._events) > count or self._ended:
+                return len(self._events) > count
+            if self._news is None:
+                self._news = Future()
+                self._news.set_running_or_notify_cancel()  # So that one reader's leaving does not cancel it.
+            news = self._news
+        await asyncio.wrap_future(news)
+        return len(self._events) > count
+
+    async def claimed(self) -> None:
+        if not await self._more_than(0) and self._error:
+            raise self._error
+
+    async def events(self, *, joining: bool) -> Events:
+        position = latest_snapshot(self._events) if joining else 0
+        while await self._more_than(position):
+            yield self._events[position]
+            position += 1
+        if self._error:
+            raise self._error
+
+    async def cancel(self) -> None:
+        with suppress(RuntimeError):  # Its event loop has closed.
+            self.task.get_loop().call_soon_threadsafe(self._runner.stop)
+
+    async def wait(self) -> None:
+        while await self._more_than(len(self._events)):
+            pass

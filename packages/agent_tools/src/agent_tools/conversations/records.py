@@ -1,0 +1,77 @@
+"""What the store tells about its conversations."""
+
+from __future__ import annotations
+
+from attrs import field, frozen
+
+from agent_core import ContextProtocol, Event
+
+
+@frozen
+class ConversationInfo:
+    """The times are Unix times. ``updated_at`` is that of the latest message."""
+
+    id: str
+    owner: str
+    title: str
+    created_at: float
+    updated_at: float
+
+
+@frozen
+class Page:
+    """Pass ``next`` as ``after`` for the following page. It is None on the last."""
+
+    items: tuple[ConversationInfo, ...]
+    next: str | None
+
+
+@frozen
+class Snapshot(Event):
+    """The whole conversation. It replaces all that a watcher has seen, and later events build on it."""
+
+    context: ContextProtocol = field(repr=False)
+
+
+@frozen
+class ToolUsage:
+    name: str
+    calls: int
+    ok: int
+    errors: int
+    denied: int
+    interrupted: int
+    mean_duration: float | None
+    """In seconds, over the calls that ran to an end."""
+
+    @property
+    def success_rate(self) -> float | None:
+        """A denial says nothing about the tool, so denied calls are left out."""
+        tried = self.calls - self.denied
+        return self.ok / tried if tried else None
+
+
+@frozen
+class ModelUsage:
+    name: str
+    replies: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+
+
+@frozen
+class UsageReport:
+    """The most used come first."""
+
+    tools: tuple[ToolUsage, ...]
+    models: tuple[ModelUsage, ...]
+
+
+@frozen
+class Ref:
+    """Names a conversation. Its ``key`` is never used again, even if the id is."""
+
+    key: str
+    id: str

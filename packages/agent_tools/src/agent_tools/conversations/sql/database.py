@@ -1,0 +1,81 @@
+"""An open database of the right version, whose every failure is a StoreError."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from agent_core import AgentError
+
+from ..errors import StoreError
+from . import schema
+from .address import parse_url
+from .backends import Backend, PostgreSQL, SQLite
+
+
+class Database:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        parsed = parse_url(url)
+        self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
+        try:
+            self._bring_up_to_date()
+        finally:
+            self.disconnect()  # A server that forks after importing its app must not share connections.
+
+    def _bring_up_to_date(self) -> None:
+        with self.reading() as connection:
+            if self._version(connection) == schema.latest_version():
+                return
+        with self._explained(), self._backend.migrating() as connection:
+            schema.migrate(connection, self._version(connection))
+
+    def _version(self, connection: sa.Connection) -> int:
+        found = schema.stored_version(connection)
+        if found > schema.latest_version():
+            raise StoreError(
+                f"The database {self._backend.name} is from a newer release: it has schema version {found}, and this "
+                f"release reads up to {schema.latest_version()}. It was left untouched. Upgrade agent-core."
+            )
+        return found
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._explained(), self._backend.reading() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self._explained(), self._backend.writing() as connection:
+            yield connection
+
+    def hold(self, token: int) -> None:
+        with self._explained():
+            self._backend.hold(token)
+
+    def release(self, token: int) -> None:
+        self._backend.release(token)
+
+    def is_live(self, connection: sa.Connection, token: int | None) -> bool:
+        return token is not None and self._backend.is_held(connection, token)
+
+    def disconnect(self) -> None:
+        self._backend.disconnect()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+            cause = getattr(error, "orig", None) or error
+            if isinstance(cause, AgentError):
+                raise cause from None
+            # Not chained: the driver's frames hold the password, and some error reporters show local variables.
+            reason = str(cause).partition("\n")[0].rstrip(".")
+            raise StoreError(
+                f"The database {self._backend.name} failed: {reason}. What was saved before is unchanged. "
+                "Check the database and its disk, then try again, or resume the conversation."
+            ) from None

@@ -1,0 +1,162 @@
+"""The tables, and how an older database comes up to date."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+
+from agent_core import ContextError
+
+
+def _encode(value: Any) -> str:
+    # JSON escapes NUL, which PostgreSQL refuses. The encoding step escapes lone surrogates, which both refuse.
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise ContextError(f"The conversation cannot be saved, because a value is not JSON: {error}.") from error
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _decode(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ContextError(f"A stored value is damaged: {error}. Restore the database from a backup.") from error
+
+
+class Json(sa.TypeDecorator[Any]):
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else _encode(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else _decode(value)
+
+
+class AnyText(sa.TypeDecorator[str]):
+    """A JSON string without its quotes, so that ordinary text stands as it is."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else _encode(value)[1:-1]
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else _decode(f'"{value}"')
+
+
+def _serial() -> sa.Column[int]:
+    return sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
+
+
+def _conversation(**options: Any) -> sa.Column[str]:
+    parent = sa.ForeignKey("agent_conversations.key", ondelete="CASCADE")
+    return sa.Column("conversation", sa.Text, parent, nullable=False, **options)
+
+
+metadata = sa.MetaData()
+
+version = sa.Table("agent_schema", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
+
+conversations = sa.Table(
+    "agent_conversations",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("owner", AnyText, nullable=False),
+    sa.Column("id", AnyText, nullable=False),
+    sa.Column("title", AnyText, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("updated_at", sa.Double, nullable=False),
+    sa.Column("length", sa.Integer, nullable=False, default=0),
+    sa.Column("revision", sa.BigInteger, nullable=False, default=0),
+    # The token of the latest runner, the only one that may write. It is live while it holds the token's lock.
+    sa.Column("runner", sa.BigInteger),
+    sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
+    sa.UniqueConstraint("owner", "id", name="agent_conversations_id"),
+    sa.Index("agent_conversations_latest", "owner", "updated_at", "key"),
+)
+
+messages = sa.Table(
+    "agent_messages",
+    metadata,
+    _conversation(primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("body", Json, nullable=False),
+)
+
+state = sa.Table(
+    "agent_state",
+    metadata,
+    _serial(),
+    _conversation(index=True),
+    # Not indexed: a name holds a call's id, which may be longer than PostgreSQL's index entries.
+    sa.Column("name", AnyText, nullable=False),
+    sa.Column("value", Json),
+)
+
+# One row for each reply (status is null) and each finished call.
+usage = sa.Table(
+    "agent_usage",
+    metadata,
+    _serial(),
+    _conversation(index=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("name", AnyText, nullable=False),
+    sa.Column("status", sa.Text),
+    sa.Column("duration", sa.Double),
+    sa.Column("input_tokens", sa.BigInteger),
+    sa.Column("output_tokens", sa.BigInteger),
+    sa.Column("cached_tokens", sa.BigInteger),
+    sa.Column("reasoning_tokens", sa.BigInteger),
+)
+
+# These two carry what would otherwise go through Temporal, and are cleared soon after a turn.
+turns = sa.Table(
+    "agent_turns",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    _conversation(index=True),
+    sa.Column("request", Json),
+    sa.Column("runner", sa.BigInteger),
+    sa.Column("first_length", sa.Integer),
+    sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
+    sa.Column("outcome", Json),
+    sa.Column("ended_at", sa.Double, index=True),
+)
+
+events = sa.Table(
+    "agent_events",
+    metadata,
+    _serial(),
+    sa.Column("turn", sa.Text, sa.ForeignKey(turns.c.id, ondelete="CASCADE"), nullable=False),
+    sa.Column("batch", Json, nullable=False),
+    sa.Index("agent_events_turn", "turn", "number"),
+)
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = []
+"""The first takes a database from version 1 to 2, and so on. Add one with every change to the tables above."""
+
+
+def latest_version() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def stored_version(connection: sa.Connection) -> int:
+    """0 for a database without our tables."""
+    return connection.scalar(version.select()) or 0 if sa.inspect(connection).has_table(version.name) else 0
+
+
+def migrate(connection: sa.Connection, found: int) -> None:
+    if found:
+        for migration in MIGRATIONS[found - 1 :]:
+            migration(connection)
+    else:
+        metadata.create_all(connection)
+    connection.execute(version.delete())
+    connection.execute(version.insert().values(version=latest_version()))
