@@ -1,0 +1,62 @@
+// Addresses are relative, so that the app works wherever it is mounted.
+
+export const pathOf = (id) => `api/conversations/${encodeURIComponent(id)}`;
+
+export const request = async (method, path, body) => (await exchange(method, path, body)).answer;
+
+/** The first pages of the list of conversations, and whether there are more. */
+export async function listConversations(pages) {
+  const items = [];
+  let query = "";
+  for (let page = 0; page < pages && query !== undefined; page++) {
+    const { answer, headers } = await exchange("GET", `api/conversations${query}`);
+    items.push(...answer);
+    query = headers.get("link")?.match(/<(\?.*?)>/)?.[1];
+  }
+  return { items, more: query !== undefined };
+}
+
+async function exchange(method, path, body) {
+  const options = body ? { body: JSON.stringify(body), headers: { "content-type": "application/json" } } : {};
+  const response = await fetch(path, { method, ...options }).catch(() => {
+    throw new Error("The server cannot be reached. Check that it is running, then try again.");
+  });
+  const answer = await response.json().catch(() => null);
+  if (response.ok) return { answer, headers: response.headers };
+  const message = answer?.error ?? `The server answered with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
+}
+
+/** Follows a conversation's events until the returned function is called. Each connection begins with a snapshot. */
+export function follow(id, { onEvent, onLost, onRefused }) {
+  let source, timer, ended;
+
+  function disconnect() {
+    source?.close();
+    clearTimeout(timer);
+  }
+
+  function connect() {
+    disconnect();
+    // A browser allows six connections to a server, so tabs in the background give theirs up.
+    if (ended || document.hidden) return;
+    source = new EventSource(`${pathOf(id)}/events?markdown=1`);
+    source.onmessage = (message) => onEvent(JSON.parse(message.data));
+    source.onerror = async () => {
+      disconnect();
+      const error = await request("GET", pathOf(id)).then(() => null, (error) => error);
+      if (ended) return;
+      if (error?.status < 500) return onRefused(error);
+      if (error) onLost();
+      timer = setTimeout(connect, 1000);
+    };
+  }
+
+  document.addEventListener("visibilitychange", connect);
+  connect();
+  return () => {
+    ended = true;
+    document.removeEventListener("visibilitychange", connect);
+    disconnect();
+  };
+}

@@ -1,0 +1,39 @@
+import { el, formatBytes, icon } from "./dom.js";
+
+export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+/** A picture, or a file's name and size. With `onRemove` it is one that has not been sent yet. */
+export function attachment({ name, media_type, size }, url, onRemove) {
+  const content = IMAGE_TYPES.includes(media_type)
+    ? el("img", { src: url, alt: name ?? "Image", title: name })
+    : el("span.file", {}, icon("file"), el("span.name", {}, name ?? media_type), el("small", {}, formatBytes(size)));
+  if (!onRemove) return el("a.attachment", { href: url, target: "_blank" }, content);
+  const remove = el("button.icon", { type: "button", "aria-label": `Remove ${name}`, onclick: onRemove }, icon("close"));
+  return el("span.attachment", {}, content, remove);
+}
+
+/** The stored attachments of a message or a call. */
+export function storedAttachments(path, { id, attachments }) {
+  const urlOf = (index) => `${path}/attachment?${new URLSearchParams({ of: id, index })}`;
+  return el("div.attachments", {}, attachments.map((item, index) => attachment(item, urlOf(index))));
+}
+
+export function describeLimits({ max_count, max_bytes, max_total_bytes }) {
+  const sizes = `${formatBytes(max_bytes)} each, ${formatBytes(max_total_bytes)} in all`;
+  return `Attach up to ${max_count} PNG, JPEG, GIF, WebP, PDF or UTF-8 text files: ${sizes}.`;
+}
+
+/** Reads a chosen file, or says why it cannot join the others. */
+export async function readFile(file, others, limits) {
+  const total = others.reduce((sum, other) => sum + other.size, file.size);
+  if (file.size > limits.max_bytes || total > limits.max_total_bytes || others.length >= limits.max_count) {
+    throw new Error(`${file.name} (${formatBytes(file.size)}) does not fit. ${describeLimits(limits)}`);
+  }
+  const url = await new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+    reader.readAsDataURL(file);
+  });
+  return { name: file.name, media_type: file.type, size: file.size, data: url.split(";base64,")[1] ?? "", url };
+}

@@ -1,0 +1,65 @@
+// Every node is built here, from values. No string is ever parsed as HTML, and the page's policy forbids it.
+
+export const $ = (id) => document.getElementById(id);
+
+/** el("p.note", {title: "…", onclick}, ...children). Empty children and attributes are left out. */
+export function el(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node[name] = value;
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(node, ...children);
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren();
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+export function icon(name) {
+  const [svg, use] = ["svg", "use"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  use.setAttribute("href", `#i-${name}`);
+  svg.setAttribute("aria-hidden", "true");
+  svg.append(use);
+  return svg;
+}
+
+export function copyButton(label, getText) {
+  const button = el("button.icon.small", { "aria-label": label, title: label }, icon("copy"));
+  button.hidden = !navigator.clipboard; // Browsers offer it only over HTTPS and on loopback.
+  button.onclick = async () => {
+    await navigator.clipboard.writeText(getText());
+    fill(button, icon("check"));
+    setTimeout(() => fill(button, icon("copy")), 1500);
+  };
+  return button;
+}
+
+/** Puts an open popover beside its button, on the side that has more room. */
+export function place(popover, button) {
+  const box = button.getBoundingClientRect();
+  const above = box.top > innerHeight - box.bottom;
+  popover.style.maxHeight = `${(above ? box.top : innerHeight - box.bottom) - 16}px`;
+  popover.style.left = `${Math.max(8, Math.min(box.left, innerWidth - popover.offsetWidth - 8))}px`;
+  popover.style.top = above ? "auto" : `${box.bottom + 6}px`;
+  popover.style.bottom = above ? `${innerHeight - box.top + 6}px` : "auto";
+}
+
+export function showProblem(message) {
+  const dismiss = el("button.icon.small", { "aria-label": "Dismiss", onclick: () => showProblem("") }, icon("close"));
+  fill($("problem"), icon("alert"), el("p", {}, message), dismiss).hidden = !message;
+}
+
+export function formatBytes(bytes) {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${+(bytes / 2 ** 20).toFixed(1)} MB`;
+}
+
+export function formatSeconds(seconds) {
+  if (seconds < 1) return `${Math.max(1, Math.round(seconds * 1000))} ms`;
+  return seconds < 60 ? `${seconds.toFixed(1)} s` : `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+}

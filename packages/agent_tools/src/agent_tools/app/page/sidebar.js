@@ -1,0 +1,112 @@
+// The list of conversations, and what can be done to one.
+import { listConversations, pathOf, request } from "./api.js";
+import { $, el, fill, icon, place, showProblem } from "./dom.js";
+
+const PERIODS = [["Today", 0], ["Yesterday", 1], ["Previous 7 days", 7], ["Earlier", Infinity]];
+let conversations = { items: [], more: false };
+let pages = 1;
+let drawn;
+let requests = 0;
+
+export const titleOf = ({ title }) => title || "New chat";
+export const openId = () => new URLSearchParams(location.hash.slice(1)).get("c");
+export const linkTo = (id) => `#${new URLSearchParams({ c: id })}`;
+
+export async function refreshSidebar() {
+  const mine = ++requests;
+  const answer = await listConversations($("search").value ? Infinity : pages).catch(() => conversations);
+  if (mine === requests) conversations = answer;
+  draw();
+}
+
+export function showSidebar(shown) {
+  document.body.classList.toggle("sidebar-open", shown);
+  $("open-sidebar").setAttribute("aria-expanded", shown);
+  $("main").inert = shown;
+  if (shown) $("new-chat").focus();
+}
+
+function draw() {
+  const query = $("search").value.trim().toLowerCase();
+  const found = conversations.items.filter((item) => titleOf(item).toLowerCase().includes(query));
+  const state = JSON.stringify([found.map((item) => [item.id, item.title, periodOf(item)]), query, openId(), conversations.more]);
+  if (state === drawn) return; // Drawing again would take the keyboard's focus away.
+  drawn = state;
+  const periods = [...Map.groupBy(found, periodOf)];
+  const lists = periods.flatMap(([name, items]) => [el("h2", {}, name), el("ul", {}, items.map(row))]);
+  const nothing = el("p", {}, query ? "No title matches." : "Your chats will appear here.");
+  const more = conversations.more && el("button.row", { onclick: showMore }, "Show more");
+  fill($("conversations"), found.length ? lists : nothing, more);
+}
+
+function showMore() {
+  pages++;
+  refreshSidebar();
+}
+
+function periodOf({ updated }) {
+  const days = Math.ceil((new Date().setHours(0, 0, 0, 0) - new Date(updated)) / 86_400_000);
+  return PERIODS.find(([, limit]) => days <= limit)[0];
+}
+
+function row(item) {
+  const current = item.id === openId() && "page";
+  const link = el("a", { href: linkTo(item.id), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
+  const more = el("button.icon.small", { "aria-label": `Options for ${titleOf(item)}` }, icon("more"));
+  more.onclick = () => openMenu(item, more);
+  return el("li", {}, link, more);
+}
+
+function openMenu(item, button) {
+  const exported = (format, label) => el("a.row", { href: `${pathOf(item.id)}/export?format=${format}`, download: true }, label);
+  const attempt = (action) => () => action(item).then(refreshSidebar, (error) => showProblem(error.message));
+  const menu = fill(
+    $("menu"),
+    el("button.row", { onclick: attempt(rename) }, "Rename"),
+    exported("markdown", "Export as Markdown"),
+    exported("json", "Export as JSON"),
+    el("button.row.destructive", { onclick: attempt(remove) }, "Delete"),
+  );
+  menu.showPopover();
+  place(menu, button);
+  menu.firstChild.focus();
+}
+
+function confirmed(dialog) {
+  $("menu").hidePopover();
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+async function rename(item) {
+  $("new-title").value = item.title;
+  $("new-title").select();
+  if (!(await confirmed($("rename")))) return;
+  const detail = await request("PATCH", pathOf(item.id), { title: $("new-title").value });
+  dispatchEvent(new CustomEvent("renamed", { detail }));
+}
+
+async function remove(item) {
+  $("doomed").textContent = titleOf(item);
+  if (!(await confirmed($("delete")))) return;
+  if (item.id === openId()) location.hash = "";
+  await request("DELETE", pathOf(item.id));
+}
+
+$("search").oninput = () => (conversations.more ? refreshSidebar() : draw());
+$("menu").onclick = () => $("menu").hidePopover();
+$("open-sidebar").onclick = () => showSidebar(true);
+$("scrim").onclick = () => showSidebar(false);
+$("new-chat").onclick = () => {
+  showSidebar(false);
+  location.hash = "";
+  $("text").focus();
+};
+$("sidebar").onkeydown = (event) => {
+  if (event.key !== "Escape" || !$("main").inert) return;
+  showSidebar(false);
+  $("open-sidebar").focus();
+};
+matchMedia("(max-width: 760px)").onchange = () => showSidebar(false);
+addEventListener("focus", refreshSidebar);

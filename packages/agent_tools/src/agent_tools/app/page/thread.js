@@ -1,0 +1,138 @@
+// The messages of the open conversation. Nodes are kept between snapshots, so focus and open folds survive.
+import { storedAttachments } from "./attachments.js";
+import { CallView } from "./call.js";
+import { $, copyButton, el, fill, icon } from "./dom.js";
+import { build } from "./markdown.js";
+
+const ENDINGS = { length: "Cut off at the length limit", filter: "Cut off by a content filter", cancelled: "Stopped" };
+
+class ReplyView {
+  #shown;
+  thoughts = el("div");
+  reasoning = el("details.reasoning", { hidden: true }, el("summary", {}, icon("chevron"), "Reasoning"), this.thoughts);
+  prose = el("div.prose");
+  calls = el("div.calls");
+  footer = el("footer");
+  node = el("article.reply", { "aria-label": "Reply" }, this.reasoning, this.prose, this.calls, this.footer);
+
+  update({ text, reasoning, blocks, calls, model, finish_reason }) {
+    const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason]);
+    if (shown === this.#shown) return;
+    this.#shown = shown;
+    this.thoughts.textContent = reasoning;
+    this.reasoning.hidden = !reasoning;
+    fill(this.prose, blocks.map(build));
+    const note = ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply");
+    const about = !calls.length && text ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
+    fill(this.footer, about, note && el("span.ending", {}, note));
+  }
+
+  addReasoning(text) {
+    this.reasoning.hidden = false;
+    this.thoughts.append(text);
+  }
+
+  /** Keeps the first blocks of a reply that is still coming, and replaces the others. */
+  redraft(keep, blocks) {
+    while (this.prose.childNodes.length > keep) this.prose.lastChild.remove();
+    for (const block of blocks) this.prose.append(build(block));
+  }
+}
+
+export class Thread {
+  #messages = new Map();
+  #calls = new Map();
+  #drafts = new Set();
+  #busy = false;
+
+  constructor(path, decide) {
+    this.path = path;
+    this.decide = decide;
+    fill($("thread"));
+  }
+
+  /** Makes the thread match a snapshot. A run that is going on is replayed after it. */
+  show(messages) {
+    const ids = new Set(messages.map(({ id }) => id));
+    for (const id of this.#messages.keys()) if (!ids.has(id) || this.#drafts.has(id)) this.discard(id);
+    for (const [id, call] of this.#calls) {
+      if (call.node.isConnected) call.clearOutput();
+      else this.#calls.delete(id);
+    }
+    for (const message of messages) this.put(message);
+  }
+
+  put(message) {
+    if (message.role === "user") return this.#viewOf(message.id, () => this.#userView(message));
+    const reply = this.#viewOf(message.id, () => new ReplyView());
+    this.#drafts.delete(message.id);
+    reply.update(message);
+    for (const call of message.calls) {
+      if (!this.#calls.has(call.id)) {
+        const view = new CallView(this.path, this.decide);
+        view.busy = this.#busy;
+        this.#calls.set(call.id, view);
+        reply.calls.append(view.node);
+      }
+      this.#calls.get(call.id).update(call);
+    }
+  }
+
+  draft(id) {
+    this.#drafts.add(id);
+    return this.#viewOf(id, () => new ReplyView());
+  }
+
+  discard(id) {
+    this.#messages.get(id)?.node.remove();
+    this.#messages.delete(id);
+    this.#drafts.delete(id);
+  }
+
+  call(id) {
+    return this.#calls.get(id);
+  }
+
+  set busy(busy) {
+    this.#busy = busy;
+    for (const call of this.#calls.values()) call.busy = busy;
+  }
+
+  #viewOf(id, make) {
+    if (!this.#messages.has(id)) {
+      this.#messages.set(id, make());
+      $("thread").append(this.#messages.get(id).node);
+    }
+    return this.#messages.get(id);
+  }
+
+  #userView(message) {
+    const bubble = message.text && el("div.bubble", { dir: "auto" }, message.text);
+    return { node: el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble) };
+  }
+}
+
+// The view follows new text until the reader scrolls up, and again once they are back at the end.
+const scroller = $("scroller");
+let following = true;
+let lastTop = 0;
+
+export function scrollToEnd() {
+  following = true;
+  scroller.scrollTop = scroller.scrollHeight;
+}
+
+scroller.onscroll = () => {
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  if (atEnd || scroller.scrollTop < lastTop) following = atEnd;
+  lastTop = scroller.scrollTop;
+  $("to-end").hidden = following;
+};
+// Opening a fold must not scroll it out of sight.
+scroller.onclick = (event) => {
+  if (event.target.closest("summary") && !$("main").classList.contains("running")) following = false;
+};
+$("to-end").onclick = scrollToEnd;
+const sizes = new ResizeObserver(() => following && scrollToEnd());
+sizes.observe($("column"));
+sizes.observe(scroller);

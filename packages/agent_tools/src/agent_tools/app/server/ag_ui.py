@@ -1,0 +1,131 @@
+"""The route for AG-UI clients: a RunAgentInput in, the events of that run out."""
+
+from __future__ import annotations
+
+from asyncio import to_thread
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from itertools import takewhile
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from agent_core import AgentError, Context, ContextProtocol, Media, Message, RunFinished
+from agent_core.extend import Events, JSONObject, Shape, ValidationError
+
+from ...conversations import Conversation, ConversationNotFoundError, Snapshot
+from ...errors import DecisionError
+from ...records import Call, calls
+from . import bodies, views
+from .events import Translator
+from .responses import batched, event_stream
+from .service import Visit
+
+
+def _object(required: list[str], **properties: Any) -> JSONObject:
+    return {"type": "object", "required": required, "properties": properties}
+
+
+# Only what is read here. The protocol grows, so other fields are let through.
+_TEXT = {"type": "string"}
+_PART = _object(["type"], type=_TEXT, text=_TEXT, source=_object(["type", "value"], type=_TEXT, value=_TEXT))
+_MESSAGE = _object(["role"], role=_TEXT, content={"items": _PART})
+_ANSWER = _object(["interruptId", "status"], interruptId=_TEXT, status={"enum": ["resolved", "cancelled"]})
+_INPUT = Shape(
+    _object(
+        ["threadId", "runId"],
+        threadId=_TEXT,
+        runId=_TEXT,
+        messages={"type": "array", "items": _MESSAGE},
+        resume={"type": ["array", "null"], "items": _ANSWER},
+    )
+)
+_APPROVAL = Shape(_object(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=_TEXT))
+
+
+async def run(request: Request) -> Response:
+    visit = await Visit.of(request)
+    given = await to_thread(_INPUT.load, await bodies.read_json(request))
+    chat, content = await to_thread(_open, visit, given)
+    waiting = {call.id: call for call in await to_thread(lambda: calls(chat.context)) if call.waiting_for}
+    decisions = [_decision(answer, waiting) for answer in given.get("resume") or ()]
+    events = await visit.start(chat, content, decisions)
+    translated = _translated(visit, chat, events, Translator(chat.id, given["runId"], waiting))
+    return event_stream(batched(translated, visit.service.tasks))
+
+
+async def _translated(
+    visit: Visit, chat: Conversation, events: Events, translator: Translator
+) -> AsyncGenerator[JSONObject, None]:
+    yield translator.started()
+    try:
+        async with aclosing(events):
+            async for event in events:
+                snapshot = event.context if isinstance(event, Snapshot) else None
+                for item in translator.translate(event) if snapshot is None else translator.rebase(snapshot):
+                    yield item
+                if isinstance(event, RunFinished):
+                    return
+        raise AgentError("The run ended without a result. Send the request again to resume it.")
+    except Exception as error:
+        await visit.keep_error(chat, error)
+        yield translator.failed(error)
+
+
+def _open(visit: Visit, given: JSONObject) -> tuple[Conversation, list[str | Media] | None]:
+    """The thread's conversation and the new input. A client sends its whole history, but the store's is what counts."""
+    messages = given.get("messages", [])
+    new = list(takewhile(lambda message: message["role"] == "user", reversed(messages)))[::-1]
+    try:
+        chat = visit.store.get(given["threadId"], owner=visit.owner)
+    except ConversationNotFoundError:
+        if not new:
+            raise ValidationError("a new thread must end with a user message.") from None
+        content = [item for message in new for item in _content(message)]
+        earlier = Context(tuple(_history(messages[: -len(new)])))
+        return visit.store.create(id=given["threadId"], owner=visit.owner, context=earlier), content
+    if not new:
+        return chat, None
+    # Any before the last are from runs that failed, and are stored already.
+    content = _content(new[-1])
+    return chat, None if _is_retry(chat.context, content) else content
+
+
+def _is_retry(context: ContextProtocol, content: list[str | Media]) -> bool:
+    """After an error, a client sends the same messages again."""
+    last = next((message for message in reversed(context.messages) if message.role == "user"), None)
+    return views.status_of(context) == "unfinished" and last == Message.user(*content)
+
+
+def _history(messages: list[JSONObject]) -> list[Message]:
+    """What was said in a thread that began elsewhere. Its calls are left out: the server did not make them."""
+    return [
+        Message.user(*_content(message)) if message["role"] == "user" else Message.assistant(str(message["content"]))
+        for message in messages
+        if message["role"] in ("user", "assistant") and message.get("content")
+    ]
+
+
+def _content(message: JSONObject) -> list[str | Media]:
+    content = message.get("content")
+    if not isinstance(content, list):
+        return bodies.content_of(bodies.NewMessage(content if isinstance(content, str) else ""))
+    files = [part.get("source", {}) for part in content if part["type"] != "text"]
+    if any(source.get("type") != "data" for source in files):
+        raise ValidationError('an attachment needs a source of the type "data".')
+    text = "\n".join(part.get("text", "") for part in content if part["type"] == "text")
+    return bodies.content_of(bodies.NewMessage(text, [bodies.Attachment(source["value"]) for source in files]))
+
+
+def _decision(answer: JSONObject, waiting: dict[str, Call]) -> bodies.Decision:
+    id, payload = answer["interruptId"], answer.get("payload")
+    if id not in waiting:
+        raise DecisionError(f"The interrupt {id[:100]!r} is not open, so it takes no answer.")
+    if answer["status"] == "cancelled":
+        return bodies.Decision(id, "deny")
+    if waiting[id].waiting_for == "result":
+        return bodies.Decision(id, "supply", value=payload)
+    approval = _APPROVAL.load(payload)
+    action = "approve" if approval["approved"] else "deny"
+    return bodies.Decision(id, action, approval.get("editedArgs"), approval.get("reason", ""))

@@ -1,0 +1,128 @@
+"""What requests may hold, and their limits."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal, TypeVar, cast
+
+from attrs import field, frozen
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from agent_core import Media, PromptError
+from agent_core.extend import Shape, ValidationError, parse_json
+
+Body = TypeVar("Body")
+
+MAX_REQUEST_BYTES = 32 * 2**20
+MAX_TEXT_CHARS = 1_000_000
+ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
+# Known by their first bytes, because a browser goes by the name and a provider refuses a picture of the wrong type.
+SIGNATURES = {
+    "image/png": (0, b"\x89PNG"),
+    "image/jpeg": (0, b"\xff\xd8\xff"),
+    "image/gif": (0, b"GIF8"),
+    "image/webp": (8, b"WEBPVP8"),
+    "application/pdf": (0, b"%PDF-"),
+}
+
+
+@frozen
+class Settings:
+    title: str | None = None
+    model: str | None = None
+    groups: dict[str, bool] = field(factory=dict)
+
+
+@frozen
+class Attachment:
+    data: str
+    name: str | None = None
+
+
+@frozen
+class NewMessage:
+    text: str = ""
+    attachments: list[Attachment] = field(factory=list)
+
+
+@frozen
+class Decision:
+    call_id: str
+    action: Literal["approve", "deny", "supply"]
+    arguments: dict[str, Any] | None = None
+    reason: str = ""
+    value: Any = None
+
+
+_shape = cache(Shape)
+
+
+async def read(request: Request, kind: type[Body]) -> Body:
+    return cast(Body, await asyncio.to_thread(load, await read_json(request), kind))
+
+
+def load(data: Any, kind: Any) -> Any:
+    return _shape(kind).load(data)
+
+
+async def read_json(request: Request) -> Any:
+    too_large = HTTPException(413, f"The request is larger than {MAX_REQUEST_BYTES // 2**20} MB.")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > MAX_REQUEST_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                raise too_large
+        return await asyncio.to_thread(parse_json, body.decode("utf-8-sig").strip() or "{}")
+    except ClientDisconnect:
+        raise HTTPException(400, "The request was cut off.") from None
+    except ValueError as error:
+        raise ValidationError(f"its body is not JSON in UTF-8 ({error}).") from error
+
+
+def content_of(message: NewMessage) -> list[str | Media]:
+    """The message as an agent's input."""
+    if len(message.text) > MAX_TEXT_CHARS:
+        raise HTTPException(413, f"The message has {len(message.text):,} characters; the limit is {MAX_TEXT_CHARS:,}.")
+    text = [message.text] if message.text.strip() else []
+    if not text and not message.attachments:
+        raise PromptError("The message is empty.")
+    return [*text, *_media_of(message.attachments)]
+
+
+def _media_of(attachments: Sequence[Attachment]) -> list[Media]:
+    most, each, in_all = ATTACHMENT_LIMITS.values()
+    if len(attachments) > most:
+        raise HTTPException(413, f"The message has {len(attachments)} attachments; the limit is {most}.")
+    media, total = [], 0
+    for attachment in attachments:
+        name = (attachment.name or "The attachment")[:255]
+        try:
+            content = base64.b64decode("".join(attachment.data.split()), validate=True)
+        except ValueError:
+            raise PromptError(f"{name} is not in base64.") from None
+        total += len(content)
+        if len(content) > each or total > in_all:
+            limits = f"{each // 2**20} MB for one attachment and {in_all // 2**20} MB for all"
+            raise HTTPException(413, f"{name} does not fit: the limits are {limits}.")
+        media.append(Media.from_bytes(content, _type_of(content, name), attachment.name and name))
+    return media
+
+
+def _type_of(content: bytes, name: str) -> str:
+    for media_type, (offset, signature) in SIGNATURES.items():
+        if content.startswith(signature, offset):
+            return media_type
+    try:
+        if "\0" not in content.decode():
+            return "text/plain"
+    except UnicodeDecodeError:
+        pass
+    raise HTTPException(415, f"{name} is not a PNG, JPEG, GIF, WebP or PDF file, nor text saved as UTF-8.")

@@ -1,0 +1,122 @@
+"""What every request passes first: the checks of Host, Origin and identity. It also sets the security headers."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agent_core import ConfigurationError
+from agent_core.extend import resolve
+
+from .responses import refusal
+
+Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+
+OWNER = "agent_tools.owner"
+"""The key of the owner's id in the ASGI scope."""
+
+_LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
+_COOKIE_SECONDS = 30 * 86_400
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_NO_TOKEN = "The access token is missing or wrong. Open the whole address that the server printed, with its token."
+_NO_OWNER = "You are not signed in. Sign in, then load this page again."
+_REFUSAL_PAGE = """<!doctype html><html lang="en"><meta name="color-scheme" content="light dark">
+<meta name="viewport" content="width=device-width"><title>No access</title><h1>No access</h1><p>{}</p></html>"""
+
+
+class Guard:
+    def __init__(
+        self, app: ASGIApp, *, token: str | None, authenticate: Authenticate | None, hosts: Sequence[str]
+    ) -> None:
+        self._app, self._token, self._authenticate = app, token, authenticate
+        self._hosts = {host.lower() for host in hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # Lifespan events. No route takes a WebSocket.
+            return await self._app(scope, receive, send)
+        request, added = Request(scope), Response(headers=_HEADERS)
+        del added.headers["content-length"]
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).raw.extend(added.raw_headers)
+            await send(message)
+
+        app = self._app
+        try:
+            self._check_source(request)
+            scope[OWNER] = await self._owner(request, added)
+        except HTTPException as error:
+            app = refusal(error.status_code, error.detail, error.headers)
+            if error.detail in (_NO_TOKEN, _NO_OWNER) and "text/html" in request.headers.get("accept", ""):
+                app = HTMLResponse(_REFUSAL_PAGE.format(error.detail), error.status_code, error.headers)
+        await app(scope, receive, send_with_headers)
+
+    def _check_source(self, request: Request) -> None:
+        """Host stops a site that points its own name at this address. Origin stops one that borrows the cookie."""
+        host = request.headers.get("host", "").lower()
+        if not {host, re.sub(r":\d+$", "", host)} & (self._hosts | _LOOPBACK):
+            raise HTTPException(403, f"This app does not answer to the host {host[:100]!r}. Add it to hosts=.")
+        origin = request.headers.get("origin")
+        if origin is not None and origin.lower().partition("://")[2] not in (host, *self._hosts):
+            raise HTTPException(403, f"This app takes no requests from the origin {origin[:100]!r}.")
+
+    async def _owner(self, request: Request, added: Response) -> str:
+        if self._authenticate:
+            owner = await call(self._authenticate, request)
+            if not owner:
+                raise HTTPException(401, _NO_OWNER)
+            if not isinstance(owner, str):
+                raise ConfigurationError(f"authenticate must return a str or None, not {type(owner).__name__}.")
+            return owner
+        root = request.scope.get("root_path", "")
+        # Cookies ignore ports, so each server on this machine needs a name of its own.
+        cookie = "agent_core_" + hashlib.sha256(request.headers["host"].encode()).hexdigest()[:8]
+        is_page = request.scope["path"].removeprefix(root) == "/"
+        if is_page and self._is_token(given := request.query_params.get("token", "")):
+            secure = request.scope["scheme"] == "https"
+            added.set_cookie(
+                cookie,
+                quote(given, ""),
+                _COOKIE_SECONDS,
+                path=root or "/",
+                secure=secure,
+                httponly=True,
+                samesite="strict",
+            )
+            return ""
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if self._is_token(bearer.strip() if scheme.lower() == "bearer" else unquote(request.cookies.get(cookie, ""))):
+            return ""
+        raise HTTPException(401, _NO_TOKEN, {"www-authenticate": "Bearer"})
+
+    def _is_token(self, given: str) -> bool:
+        return self._token is not None and given.isascii() and secrets.compare_digest(given, self._token)
+
+
+async def call(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Calls a function of the user's. A plain one may block, so it gets a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await function(argument)
+    return await resolve(await run_in_threadpool(function, argument))

@@ -1,0 +1,74 @@
+"""JSON and event streams as responses."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from starlette.responses import Response, StreamingResponse
+
+from agent_core.extend import JSONObject, json_text, well_formed
+
+_KEEP_ALIVE_SECONDS = 15
+_BACKLOG = 1000
+
+Batches = AsyncGenerator[list[JSONObject], None]
+
+
+def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(well_formed(json_text(value)), status, headers, "application/json")
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return as_json({"error": message}, status, headers)
+
+
+def event_stream(batches: Batches) -> Response:
+    async def frames() -> AsyncIterator[str]:
+        async with aclosing(batches):
+            async for batch in batches:
+                # A comment keeps proxies from closing a quiet connection.
+                yield "".join(f"data: {well_formed(json_text(event))}\n\n" for event in batch) or ":\n\n"
+
+    return StreamingResponse(frames(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
+
+
+async def batched(events: AsyncGenerator[JSONObject, None], readers: set[asyncio.Task[None]]) -> Batches:
+    """All the events that have come since the last batch, or none after a long silence.
+
+    The task that reads them is in ``readers`` meanwhile. Cancelling it ends the batches.
+    """
+    queue: asyncio.Queue[JSONObject] = asyncio.Queue(_BACKLOG)
+    stirred = asyncio.Event()
+
+    async def read() -> None:
+        async with aclosing(events):
+            async for event in events:
+                await queue.put(event)
+                stirred.set()
+
+    reader = asyncio.create_task(read())
+    readers.add(reader)
+    reader.add_done_callback(readers.discard)
+    reader.add_done_callback(lambda _: stirred.set())
+    try:
+        while not (reader.done() and queue.empty()):
+            await wait_for(stirred, _KEEP_ALIVE_SECONDS)
+            if not reader.done():
+                stirred.clear()
+            yield [queue.get_nowait() for _ in range(queue.qsize())]
+        if not reader.cancelled():
+            reader.result()
+    finally:
+        reader.cancel()
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Whether the event was set in time."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False

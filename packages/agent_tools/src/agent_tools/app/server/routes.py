@@ -1,0 +1,173 @@
+"""The JSON routes. docs/chat-app.md describes them."""
+
+from __future__ import annotations
+
+import base64
+import re
+from asyncio import to_thread
+from urllib.parse import quote, urlencode
+
+from attrs import evolve
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from agent_core import Media
+
+from ...conversations import Conversation
+from ...records import calls
+from . import bodies, views
+from .following import follow, with_markdown
+from .responses import as_json, batched, event_stream
+from .service import Visit
+
+_EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
+
+
+async def _open(request: Request) -> tuple[Visit, Conversation]:
+    visit = await Visit.of(request)
+    return visit, await to_thread(visit.store.get, request.path_params["id"], owner=visit.owner)
+
+
+async def config(request: Request) -> Response:
+    return as_json(await to_thread((await Visit.of(request)).config))
+
+
+async def stats(request: Request) -> Response:
+    visit = await Visit.of(request)
+    report = await to_thread(visit.store.usage, owner=visit.owner)
+    return as_json(
+        [
+            {"name": tool.name, "calls": tool.calls, "done": tool.ok, "failed": tool.errors, "denied": tool.denied}
+            | {"interrupted": tool.interrupted, "success_rate": tool.success_rate, "mean_duration": tool.mean_duration}
+            for tool in sorted(report.tools, key=lambda tool: -tool.calls)
+        ]
+    )
+
+
+async def list_conversations(request: Request) -> Response:
+    visit, limit = await Visit.of(request), _number(request, "limit", 100)
+    page = await to_thread(visit.store.list, owner=visit.owner, limit=limit, after=request.query_params.get("after"))
+    more = {"link": f'<?{urlencode({"limit": limit, "after": page.next})}>; rel="next"'} if page.next else None
+    return as_json([views.info_view(info) for info in page.items], headers=more)
+
+
+async def create(request: Request) -> Response:
+    visit, settings = await Visit.of(request), await bodies.read(request, bodies.Settings)
+    await to_thread(visit.check, settings)
+    chat = await to_thread(visit.store.create, owner=visit.owner, title=settings.title or "")
+    await to_thread(visit.configure, chat, evolve(settings, title=None))
+    return as_json(await to_thread(visit.view, chat), 201)
+
+
+async def show(request: Request) -> Response:
+    visit, chat = await _open(request)
+    return as_json(await to_thread(visit.view, chat))
+
+
+async def change(request: Request) -> Response:
+    visit, chat = await _open(request)
+    await to_thread(visit.configure, chat, await bodies.read(request, bodies.Settings))
+    visit.service.announce_change(chat)
+    return as_json(await to_thread(visit.view, chat))
+
+
+async def delete(request: Request) -> Response:
+    visit, chat = await _open(request)
+    await to_thread(chat.delete)
+    visit.service.announce_change(chat)
+    return Response(status_code=204)
+
+
+async def export(request: Request) -> Response:
+    _, chat = await _open(request)
+    format = request.query_params.get("format", "json")
+    if format not in _EXPORTS:
+        raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
+    ending, media_type = _EXPORTS[format]
+    text, title = await to_thread(lambda: (chat.export("json" if format == "json" else "markdown"), chat.info.title))
+    name = "-".join(re.findall(r"\w+", title))[:60] or "conversation"
+    return Response(text.encode("utf-8", "replace"), media_type=media_type, headers=_download(f"{name}.{ending}"))
+
+
+async def attachment(request: Request) -> Response:
+    _, chat = await _open(request)
+    media = await to_thread(_media_of, chat, request.query_params.get("of", ""))
+    index = _number(request, "index", 0)
+    if index >= len(media) or (data := media[index].data) is None:
+        raise HTTPException(404, "The conversation holds no such attachment.")
+    item, content = media[index], base64.b64decode(data)
+    if item.is_image and item.media_type in bodies.SIGNATURES:
+        return Response(content, media_type=item.media_type)
+    # Anything else, such as a tool's HTML or SVG, must never open as a page of this origin.
+    return Response(content, media_type="application/octet-stream", headers=_download(item.name or "attachment"))
+
+
+async def events(request: Request) -> Response:
+    visit, chat = await _open(request)
+    batches = batched(follow(visit, chat), visit.service.tasks)
+    return event_stream(with_markdown(batches) if request.query_params.get("markdown") == "1" else batches)
+
+
+async def send(request: Request) -> Response:
+    visit, chat = await _open(request)
+    content = await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage))
+    visit.leave(chat, await visit.start(chat, content))
+    return as_json({}, 202)
+
+
+async def decide(request: Request) -> Response:
+    visit, chat = await _open(request)
+    visit.leave(chat, await visit.start(chat, decisions=[await bodies.read(request, bodies.Decision)]))
+    return as_json({}, 202)
+
+
+async def resume(request: Request) -> Response:
+    visit, chat = await _open(request)
+    if not await to_thread(lambda: chat.context.messages):
+        raise HTTPException(409, "The conversation has nothing to resume. Send a message.")
+    visit.leave(chat, await visit.start(chat))
+    return as_json({}, 202)
+
+
+async def stop(request: Request) -> Response:
+    _, chat = await _open(request)
+    return as_json({"stopped": await to_thread(chat.cancel)})
+
+
+def _media_of(chat: Conversation, holder: str) -> list[Media]:
+    context = chat.context
+    of_message = [media for id, message in views.numbered(context) if id == holder for media in views.media_in(message)]
+    return of_message or [media for call in calls(context) if call.id == holder for media in call.media]
+
+
+def _number(request: Request, name: str, default: int) -> int:
+    text = request.query_params.get(name, str(default))
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise HTTPException(400, f"{name} must be a whole number, not {text[:20]!r}.")
+    return int(text)
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"}
+
+
+# An id may hold a slash, so the routes that end in one come last.
+_ONE = "/conversations/{id:path}"
+ROUTES = [
+    Route("/config", config),
+    Route("/stats", stats),
+    Route("/conversations", list_conversations),
+    Route("/conversations", create, methods=["POST"]),
+    Route(f"{_ONE}/export", export),
+    Route(f"{_ONE}/attachment", attachment),
+    Route(f"{_ONE}/events", events),
+    Route(f"{_ONE}/messages", send, methods=["POST"]),
+    Route(f"{_ONE}/decisions", decide, methods=["POST"]),
+    Route(f"{_ONE}/resume", resume, methods=["POST"]),
+    Route(f"{_ONE}/stop", stop, methods=["POST"]),
+    Route(_ONE, show),
+    Route(_ONE, change, methods=["PATCH"]),
+    Route(_ONE, delete, methods=["DELETE"]),
+]

@@ -1,0 +1,171 @@
+"""What the routes share: an owner's choices, the start of a turn, and word of changes for open tabs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from typing import Any
+from weakref import WeakValueDictionary
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from agent_core import AgentError, ContextProtocol, Media, Model
+from agent_core.extend import Events, JSONObject
+
+from ...conversations import Conversation, Conversations
+from ...groups import ToolGroup
+from ...toolbox import Toolbox
+from . import views
+from .bodies import ATTACHMENT_LIMITS, Decision, Settings
+from .guard import OWNER, call
+
+logger = logging.getLogger("agent_tools")
+
+_MODEL = "app.model"
+_ERROR = "app.error"
+_MAX_ERROR_CHARS = 2000
+
+
+class Service:
+    """One for each app."""
+
+    def __init__(
+        self, store: Conversations, models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
+    ) -> None:
+        self.store, self.deps, self.title = store, deps, title
+        self.groups = Toolbox.of(store.agent.tools).groups
+        self.models = {store.agent.model.name: store.agent.model}
+        for given in models:
+            model = given if isinstance(given, Model) else Model(given)
+            self.models.setdefault(model.name, model)
+        self.tasks: set[asyncio.Task[None]] = set()
+        """All that follows a run. Cancelling them stops no run."""
+        self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
+
+    def next_change(self, chat: Conversation) -> asyncio.Event:
+        return self._changes.setdefault((chat.owner, chat.id), asyncio.Event())
+
+    def announce_change(self, chat: Conversation) -> None:
+        if change := self._changes.pop((chat.owner, chat.id), None):
+            change.set()
+
+
+class Visit:
+    """One owner's request. The methods that are not async use the database, so they belong in a thread."""
+
+    def __init__(self, service: Service, owner: str, deps: Any) -> None:
+        self.service, self.store, self.owner, self._deps = service, service.store, owner, deps
+
+    @classmethod
+    async def of(cls, request: Request) -> Visit:
+        service, owner = request.app.state.service, request.scope[OWNER]
+        return cls(service, owner, await call(service.deps, owner) if service.deps else owner or None)
+
+    @property
+    def groups(self) -> list[ToolGroup]:
+        return [group for group in self.service.groups if group.permits(self._deps)]
+
+    def config(self) -> JSONObject:
+        return {
+            "title": self.service.title,
+            "models": list(self.service.models),
+            "groups": [views.group_view(group) for group in self.groups],
+            "attachments": ATTACHMENT_LIMITS,
+        }
+
+    def view(self, chat: Conversation, context: ContextProtocol | None = None) -> JSONObject:
+        """The conversation, with the messages of ``context`` if given. Its settings are always the latest."""
+        running, latest = chat.is_running(), chat.context
+        context = context or latest
+        messages = views.message_views(context, running)
+        error = latest.state.get(_ERROR, {})
+        return views.info_view(chat.info) | {
+            "model": self._model(latest).name,
+            "groups": {group.name: not group.why_off(latest, self._deps) for group in self.groups},
+            "status": "running" if running else views.status_of(context),
+            "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
+            "usage": views.usage_view(context.usage),
+            "messages": messages,
+        }
+
+    def check(self, settings: Settings) -> None:
+        if settings.model is not None and settings.model not in self.service.models:
+            choices = ", ".join(self.service.models)
+            raise HTTPException(400, f"The model {settings.model[:100]!r} is not offered here. Choose from: {choices}.")
+        groups = {group.name: group for group in self.groups}
+        for name, enabled in settings.groups.items():
+            if name not in groups:  # The same answer for a forbidden group, whose name is not this owner's to learn.
+                raise HTTPException(400, f"There is no group {name[:100]!r}. Yours are: {', '.join(groups) or 'none'}.")
+            if enabled and groups[name].unavailable:
+                raise HTTPException(400, f"The group {name!r} is unavailable: {groups[name].unavailable}")
+
+    def configure(self, chat: Conversation, settings: Settings) -> None:
+        self.check(settings)
+        if settings.title is not None:
+            chat.rename(settings.title)
+        if settings.model is not None:
+            chat.set_state({_MODEL: settings.model})
+        for name, enabled in settings.groups.items():
+            chat.set_group(name, enabled)
+
+    async def start(
+        self, chat: Conversation, content: list[str | Media] | None = None, decisions: Sequence[Decision] = ()
+    ) -> Events:
+        """Starts a turn, which goes on whatever becomes of the request."""
+        model = await asyncio.to_thread(self._prepare, chat, decisions)
+        own = model is self.store.agent.model
+        events = await chat.astart(content, deps=self._deps, **({} if own else {"model": model}))
+        self.service.announce_change(chat)
+        return events
+
+    def leave(self, chat: Conversation, events: Events) -> None:
+        """Follows a run in the background, to keep its error for a tab that opens later."""
+        task = asyncio.create_task(self._follow(chat, events))
+        self.service.tasks.add(task)
+        task.add_done_callback(self.service.tasks.discard)
+
+    async def keep_error(self, chat: Conversation, error: Exception) -> None:
+        logger.warning("A turn failed: %s", error, exc_info=None if isinstance(error, AgentError) else error)
+
+        def keep() -> None:
+            chat.set_state({_ERROR: {"text": error_text(error), "after": len(chat.context.messages)}})
+
+        try:
+            await asyncio.to_thread(keep)
+        except AgentError:
+            logger.debug("The error was not kept: the conversation or its database is gone.", exc_info=True)
+        self.service.announce_change(chat)
+
+    async def _follow(self, chat: Conversation, events: Events) -> None:
+        try:
+            async with aclosing(events):
+                async for _ in events:
+                    pass
+        except Exception as error:
+            await self.keep_error(chat, error)
+
+    def _prepare(self, chat: Conversation, decisions: Sequence[Decision]) -> Model:
+        for decision in decisions:
+            if decision.action == "approve":
+                chat.approve(decision.call_id, decision.arguments)
+            elif decision.action == "deny":
+                chat.deny(decision.call_id, decision.reason)
+            else:
+                chat.supply(decision.call_id, decision.value)
+        context = chat.context
+        if _ERROR in context.state:
+            chat.set_state({_ERROR: None})
+        return self._model(context)
+
+    def _model(self, context: ContextProtocol) -> Model:
+        return self.service.models.get(context.state.get(_MODEL, ""), self.store.agent.model)
+
+
+def error_text(error: Exception) -> str:
+    """Our own errors are written for users. Any other may hold what only the server's log should."""
+    if isinstance(error, AgentError):
+        return str(error)[:_MAX_ERROR_CHARS]
+    return f"The turn failed with {type(error).__name__}. The server's log has the details."

@@ -1,0 +1,133 @@
+"""Conversations, messages and calls as the JSON that the routes give."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from attrs import asdict
+
+from agent_core import ContextProtocol, Media, Message, Usage
+from agent_core.extend import JSONObject, json_text
+
+from ...conversations import ConversationInfo
+from ...groups import ToolGroup
+from ...notes import note_of, open_calls
+from ...parts import calls_in, results_in
+from ...records import Call, calls
+
+MAX_RESULT_CHARS = 100_000
+_MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
+_STATUSES = {"ok": "done", "error": "failed"}
+
+
+def info_view(info: ConversationInfo) -> JSONObject:
+    created, updated = (datetime.fromtimestamp(at, UTC).isoformat() for at in (info.created_at, info.updated_at))
+    return {"id": info.id, "title": info.title, "created": created, "updated": updated}
+
+
+def group_view(group: ToolGroup) -> JSONObject:
+    about = {name: getattr(group, name) for name in ("name", "label", "description", "unavailable")}
+    return about | {"enabled": group.enabled and not group.unavailable}
+
+
+def usage_view(usage: Usage) -> JSONObject:
+    return asdict(usage)
+
+
+def status_of(context: ContextProtocol) -> str:
+    """What a conversation with no run needs: a decision, to be resumed, or a new message."""
+    if not context.messages:
+        return "idle"
+    last = context.messages[-1]
+    if pending := open_calls(context):
+        return "waiting" if any("waiting_for" in note_of(context, call) for call in pending) else "unfinished"
+    answered = last.role == "assistant" and last.finish_reason in (None, "stop", "filter")
+    return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
+
+
+def numbered(context: ContextProtocol) -> Iterator[tuple[str, Message]]:
+    """The messages that are shown. Each role counts its own, so the id of a reply is known before it is stored."""
+    counts: Counter[str] = Counter()
+    for message in context.messages:
+        if message.role != "runtime":
+            counts[message.role] += 1
+            yield f"{message.role}-{counts[message.role]}", message
+
+
+def message_views(context: ContextProtocol, running: bool) -> list[JSONObject]:
+    started = {call.id for call in open_calls(context) if note_of(context, call).get("started")}
+    unended = "running" if running else "interrupted"
+    shown = {call.id: call_view(call, unended if call.id in started else "queued") for call in calls(context)}
+    return [message_view(id, message, shown) for id, message in numbered(context)]
+
+
+def message_view(id: str, message: Message, shown_calls: Mapping[str, JSONObject]) -> JSONObject:
+    view: JSONObject = {"id": id, "role": message.role, "text": message.text}
+    if message.role == "user":
+        return view | {"attachments": _attachment_views(media_in(message))}
+    return view | {
+        "reasoning": message.reasoning,
+        "calls": [shown_calls[call.id] for call in calls_in(message)],
+        "model": message.model and f"{message.provider}:{message.model}",
+        "finish_reason": message.finish_reason,
+    }
+
+
+def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
+    if call.status == "pending":
+        status, result = "waiting" if call.waiting_for else if_pending, None
+    else:
+        status, result = _STATUSES.get(call.status, call.status), result_text(call)
+        if len(result) > MAX_RESULT_CHARS:
+            result = f"{result[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters. The export has it all.]"
+    return {
+        "id": call.id,
+        "name": call.name,
+        "arguments": call.arguments,
+        "edited_arguments": call.edited_arguments,
+        "status": status,
+        "waiting_for": call.waiting_for,
+        "result": result,
+        "attachments": _attachment_views(call.media),
+        "started_at": call.timing and call.timing.started_at,
+        "duration": call.timing and call.timing.duration,
+        "diff": _diff(call.name, call.arguments if call.edited_arguments is None else call.edited_arguments),
+    }
+
+
+def result_text(call: Call) -> str:
+    return call.result if isinstance(call.result, str) else json_text(call.result)
+
+
+def media_in(message: Message) -> list[Media]:
+    return [part for part in message.parts if isinstance(part, Media)]
+
+
+def _attachment_views(media: Sequence[Media]) -> list[JSONObject]:
+    sizes = (len((item.data or "").rstrip("=")) * 3 // 4 for item in media)
+    return [{"name": m.name, "media_type": m.media_type, "size": size} for m, size in zip(media, sizes, strict=True)]
+
+
+def _diff(name: str, arguments: JSONObject) -> JSONObject | None:
+    """``covers`` names the arguments that the lines stand for."""
+    old, new, content = (arguments.get(key) for key in ("old", "new", "content"))
+    if name == "write_file" and isinstance(content, str):
+        lines = [f"+{line}" for line in _lines(content.removesuffix("\n"))]
+        return {"label": "New content, in place of any that the file has", "covers": ["content"], "lines": lines}
+    if name != "edit_file" or not isinstance(old, str) or not isinstance(new, str):
+        return None
+    if old.endswith("\n") and new.endswith("\n"):
+        old, new = old[:-1], new[:-1]
+    before, after = _lines(old), _lines(new)
+    if max(len(before), len(after)) > _MAX_COMPARED_LINES:
+        lines = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    else:
+        lines = list(difflib.unified_diff(before, after, lineterm=""))[3:]  # Without the file names and first range.
+    return {"label": "Changes", "covers": ["old", "new"], "lines": lines} if lines else None
+
+
+def _lines(text: str) -> list[str]:
+    return [line.removesuffix("\r") for line in text.split("\n")] if text else []
