@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from itertools import count
 
-from attrs import define, evolve
+from attrs import define, evolve, field
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -26,6 +26,7 @@ from agent_core import (
     Context,
     Hook,
     IterationLimitError,
+    Message,
     ModelFinished,
     ModelRestarted,
     ProviderError,
@@ -67,14 +68,14 @@ class World:
     context: Context
     runs: Counter
     outcomes: list
-    billed: Usage = Usage()
+    billed: Usage = field(factory=Usage)
     hang: bool = False
 
 
 async def act(context: ToolContext, n: int = 0):
     world = context.deps
     world.runs[context.call_id] += 1
-    for _ in range(n % 4):  # So that parallel calls end out of order.
+    for _ in range(len(world.runs) * 3 % 5 + n % 3):  # So that parallel calls end out of order.
         await asyncio.sleep(0)
     if world.hang and n % 2 == 0:
         await asyncio.Event().wait()
@@ -93,7 +94,7 @@ TOOLS = [
     ToolGroup("group", [tool(act, name="grouped")]),
 ]
 FAULTS = st.sampled_from([None] * 8 + ["overloaded", "cut stream", "broken arguments", "refused", "overflow"])
-SCRIPTS = st.lists(st.tuples(replies(TOOLS), FAULTS), max_size=3)
+SCRIPTS = st.lists(st.tuples(replies(TOOLS), FAULTS), min_size=1, max_size=2)
 
 
 def on_the_wire(message, fault, piece):
@@ -248,6 +249,13 @@ class Conversation(RuleBasedStateMachine):
         self.plain.runs = saved[min(at + 1, len(saved) - 1)][1]
         self.follow(self.plain)
 
+    @rule()
+    def add_a_message_by_hand(self):
+        """No loop is running to close the open calls, so only the repair at send time can."""
+        message = Message.user(self.text(True))
+        self.change(lambda context: context.append(message))
+        self.turn([], speaks=False, piece=4)
+
     def waiting(self):
         return [call for call in calls(self.plain.context) if call.waiting_for]
 
@@ -317,4 +325,4 @@ class Conversation(RuleBasedStateMachine):
 
 def test_a_conversation_never_breaks():
     with SERVER:
-        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=8))
+        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=6))

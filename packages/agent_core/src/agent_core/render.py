@@ -60,10 +60,12 @@ def user_message(given: Any, variables: dict[str, Any]) -> Message:
 
 
 def _items(given: Any) -> list[Any]:
-    """A list of text and attachments is a message's parts. Any other list is data."""
-    content = (str, Part, Prompt, os.PathLike)
-    is_content = isinstance(given, list | tuple) and all(isinstance(item, content) for item in given)
-    items = list(given) if is_content else [given]
+    """A list of texts, or one with attachments, is a message's parts. Any other list is data."""
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    if not any(isinstance(i, Part | Prompt | os.PathLike) for i in items) and not all(
+        isinstance(i, str) for i in items
+    ):
+        return [given]
     return [Media.from_path(item) if isinstance(item, os.PathLike) else item for item in items]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import queue
+import weakref
 from collections.abc import Generator
 from contextlib import aclosing
 from typing import Any, Self
@@ -23,6 +24,7 @@ class _Control:
         self._waiter: asyncio.Task[Any] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._cancelled = self._interrupted = False
+        self._stopped = asyncio.Event()
 
     @property
     def context(self) -> ContextProtocol:
@@ -48,49 +50,61 @@ class _Control:
             self._interrupted = self._waiter.cancel()
 
     async def _controlled(self) -> Events:
-        self._loop = asyncio.get_running_loop()
-        async with aclosing(self._events) as events:
-            try:
-                while not self._cancelled or self._run.ended:
-                    self._waiter = asyncio.current_task()
-                    event = await events.__anext__()
-                    self._waiter = None
-                    yield event
-            except StopAsyncIteration:
-                return
-            except asyncio.CancelledError:
-                # As in asyncio.timeout: our own cancellation ends here, and anyone else's goes on.
-                if not self._interrupted or not self._waiter or self._waiter.uncancel():
-                    raise
-            finally:
+        if self._loop:  # A stream is read once.
+            return
+        self._loop, events = asyncio.get_running_loop(), self._events
+        try:
+            while not self._cancelled or self._run.ended:
+                self._waiter = asyncio.current_task()
+                event = await events.__anext__()
                 self._waiter = None
+                yield event
+        except StopAsyncIteration:
+            return
+        except asyncio.CancelledError:
+            # As in asyncio.timeout: our own cancellation ends here, and anyone else's goes on.
+            if not self._interrupted or not self._waiter or self._waiter.uncancel():
+                raise
+        finally:
+            self._waiter = None
+            try:
+                await events.aclose()
+            finally:
+                self._run.ended = True
+                self._stopped.set()
         yield self._run.finish("cancelled")
 
 
 class AsyncStream(_Control):
-    """Use ``async with`` to be sure that the run has stopped when you leave early."""
+    """Leaving the loop early stops the run. Use ``async with`` to wait until it has stopped."""
 
-    _iterator: Events | None = None
+    _held: Events | None = None
+    _lent: weakref.ref[Events] | None = None
 
-    async def __aiter__(self) -> Events:
-        # A generator of its own, so that `break` ends the run even while the stream is still referenced.
-        self._iterator = self._iterator or self._controlled()
-        try:
-            async for event in self._iterator:
-                yield event
-        finally:
-            await self.aclose()
+    def __aiter__(self) -> Events:
+        # Only the loop holds the generator, so that `break` closes it even while the stream is still referenced.
+        events, self._held = self._generator(), None
+        return events
 
     async def __anext__(self) -> Event:
-        self._iterator = self._iterator or self._controlled()
-        return await self._iterator.__anext__()
+        self._held = self._generator()
+        return await self._held.__anext__()
+
+    def _generator(self) -> Events:
+        events = self._lent and self._lent()
+        if events is None:
+            events = self._controlled()
+            self._lent = weakref.ref(events)
+        return events
 
     async def aclose(self) -> None:
-        # After a `break` the event loop closes it too, and may have begun to.
-        while getattr(self._iterator, "ag_running", False):
+        events = self._lent and self._lent()
+        if self._waiter:  # Another task is reading.
             self.cancel()
-            await asyncio.sleep(0.001)
-        await (self._iterator or self._events).aclose()
+        elif events:
+            await events.aclose()
+        if self._loop:
+            await self._stopped.wait()
 
     async def __aenter__(self) -> Self:
         return self

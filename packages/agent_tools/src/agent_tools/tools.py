@@ -177,7 +177,7 @@ def as_tools(item: Any) -> list[Tool]:
         return [found for inner in item for found in as_tools(inner)]
     if callable(item) and not isinstance(item, type):
         return [tool(item)]
-    if isinstance(item, type) or not (found := Tool.from_object(item)):
+    if isinstance(item, type) or type(item).__module__ == "builtins" or not (found := Tool.from_object(item)):
         raise ConfigurationError(
             f"{item!r} is not a tool. Give a function, a Tool, a ToolGroup, or an object that has public methods."
         )

@@ -83,7 +83,7 @@ def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
         draft = by_index.get(index) if index is not None else by_id.get(call_id) or (drafts[-1] if drafts else None)
         if draft and draft.id and draft.id != call_id:
             draft = by_id.get(call_id, draft)
-        if draft is None or (name and draft.name and _opens_call(draft, call_id, name, piece)):
+        if draft is None or (name and draft.name and _opens_call(draft, call_id, name, piece, index)):
             drafts.append(draft := _Draft())
         by_index[index] = draft
         draft.id, draft.name = draft.id or call_id, draft.name or name
@@ -95,11 +95,11 @@ def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
     return drafts
 
 
-def _opens_call(draft: _Draft, call_id: str, name: str, piece: Any) -> bool:
+def _opens_call(draft: _Draft, call_id: str, name: str, piece: Any, index: Any) -> bool:
     if name != draft.name or (call_id and draft.id and call_id != draft.id):
         return True
     # The same name and no new id: another call only if one set of arguments has ended and another begins.
     begins = isinstance(piece, dict) or (isinstance(piece, str) and piece.lstrip().startswith("{"))
     if not draft.pieces:
-        return not call_id and not draft.id and not piece
+        return not piece and (index is None or not (call_id or draft.id))
     return (begins or (not piece and not call_id and not draft.id)) and draft.is_whole()

@@ -86,7 +86,7 @@ def replies(tools: Any) -> SearchStrategy[Message]:
         build,
         st.sampled_from(["", "Let me think."]),
         st.sampled_from(["", "Done.", " \n"]) | st.text(max_size=20),
-        st.lists(tool_calls(tools), max_size=4),
+        st.sampled_from([3, 1, 0, 2, 4]).flatmap(lambda n: st.lists(tool_calls(tools), min_size=n, max_size=n)),
         st.sampled_from(["stop"] * 8 + ["length", "filter"]),
         st.builds(Usage, st.integers(1, 999), st.integers(1, 99)),
     )

@@ -1,0 +1,75 @@
+from dataclasses import dataclass
+
+import pytest
+
+from agent_core import Agent, Context, Media, Prompt, PromptError
+from agent_core.testing import ScriptedModel
+
+
+@dataclass
+class Firm:
+    firm: str
+    staff: int = 3
+
+
+def test_fault_39_braces_break_prompt_rendering():
+    model = ScriptedModel("{{ 1 + 1 }}", "Fine")
+    agent = Agent(model, instructions=Prompt('Answer like {"ok": true}. {{ note }}'))
+    first = agent.run("{% raw {{", variables={"note": "{city} {{ 2*3 }}"})
+    agent.run("{{ note }}", context=first.context)
+    assert model.requests[1].instructions == 'Answer like {"ok": true}. {city} {{ 2*3 }}'
+    assert [m.text for m in model.requests[1].messages] == ["{% raw {{", "{{ 1 + 1 }}", "{{ note }}"]
+    with pytest.raises(PromptError, match="'note' is undefined"):
+        agent.run("Hi")
+
+
+def test_a_saved_conversation_keeps_its_instructions_until_they_change():
+    model = ScriptedModel("a", "b", "c")
+    agent = Agent(model, instructions=Prompt("Help {{ firm }}."))
+    context = Context.from_json(agent.run("Hi", variables={"firm": "Acme", "unused": "secret"}).context.to_json())
+    agent.run("More", context=context)
+    agent.run("More", context=context, variables=Firm("Bolt"))
+    assert [request.instructions for request in model.requests] == ["Help Acme.", "Help Acme.", "Help Bolt."]
+    assert "secret" not in context.to_json()
+    with pytest.raises(PromptError, match="firm"):
+        agent.copy(instructions=Prompt("Serve {{ firm }}.")).run("More", context=context)
+
+
+def test_syntax_is_checked_when_defined():
+    with pytest.raises(PromptError, match="line 2"):
+        Prompt("Fine\n{% if %}")
+
+
+@pytest.mark.parametrize("source", ["{{ x.__class__.__mro__ }}", "{{ x.append(1) }}", "{% include 'file' %}"])
+def test_templates_are_sandboxed(source):
+    with pytest.raises(PromptError):
+        Prompt(source).render({"x": []})
+
+
+def test_typed_variables_and_input():
+    prompt = Prompt("{{ firm }} has {{ staff }}.", variables=Firm)
+    assert prompt.render({"firm": "Acme", "other": 1}) == "Acme has 3."
+    with pytest.raises(PromptError, match="staff: 'many' is not of type 'integer'"):
+        prompt.render({"firm": "Acme", "staff": "many"})
+    model = ScriptedModel("OK", "OK")
+    agent = Agent(model, prompt=Prompt("About {{ input.firm }}", input=Firm))
+    agent.run({"firm": "Acme"})
+    agent.run([Firm("Bolt"), Media.from_bytes(b"x", "image/png")])
+    assert [(r.messages[0].text, len(r.messages[0].parts)) for r in model.requests] == [
+        ("About Acme", 1),
+        ("About Bolt", 2),
+    ]
+    with pytest.raises(PromptError, match="'firm' is a required property"):
+        agent.run({})
+
+
+def test_output_format_stands_once_where_the_template_puts_it():
+    model = ScriptedModel(Firm("Acme"))
+    Agent(model, instructions=Prompt("[{{ output_format }}]"), output=Firm).run("Hi")
+    instructions = model.requests[0].instructions
+    assert instructions.endswith("}]") and instructions.count('"staff"') == 1
+
+
+def test_a_template_saved_on_windows(tmp_path):
+    (tmp_path / "p.j2").write_bytes(b"\xef\xbb\xbf{% if a %}\r\nOne\r\n{% endif %}\r\nTwo")
+    assert Prompt.from_path(tmp_path / "p.j2").render({"a": True}) == "One\nTwo"
