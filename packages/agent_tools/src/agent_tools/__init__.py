@@ -7,6 +7,7 @@ from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
 from .events import CallFinished, CallProgress, CallStarted, CallWaiting
 from .groups import ToolGroup, set_group
 from .hooks import ToolHook
+from .hosting import citations, hosted
 from .parts import ToolCall, ToolResult
 from .records import Call, approve, calls, deny, supply
 from .toolbox import Toolbox
@@ -16,8 +17,11 @@ from .values import Finish
 if TYPE_CHECKING:
     from .app.server import chat_app
     from .conversations import Conversations
+    from .sources.agents import SubagentEvent, agent_tool
+    from .sources.cache import cached
     from .sources.files import files
     from .sources.mcp import MCPServer
+    from .sources.plugins import plugins
     from .sources.terminal import terminal
     from .sources.web import web
     from .textcalls import register_text_format
@@ -28,6 +32,10 @@ _LAZY = {
     "register_text_format": ".textcalls",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",
+    "SubagentEvent": ".sources.agents",
+    "agent_tool": ".sources.agents",
+    "cached": ".sources.cache",
+    "plugins": ".sources.plugins",
     "files": ".sources.files",
     "terminal": ".sources.terminal",
     "web": ".sources.web",
@@ -51,6 +59,7 @@ __all__ = [
     "Finish",
     "MCPServer",
     "NoProgressError",
+    "SubagentEvent",
     "Tool",
     "ToolCall",
     "ToolCallError",
@@ -60,11 +69,16 @@ __all__ = [
     "ToolHook",
     "ToolResult",
     "Toolbox",
+    "agent_tool",
     "approve",
+    "cached",
     "calls",
     "chat_app",
+    "citations",
     "deny",
     "files",
+    "hosted",
+    "plugins",
     "register_text_format",
     "set_group",
     "supply",

@@ -22,13 +22,18 @@ class GroupOptions(TypedDict, total=False):
     enabled: bool
     unavailable: str | None
     permitted: Callable[[Any], bool] | None
+    deferred: bool
 
 
 class ToolGroup:
     """``enabled`` is the default of a new conversation, and ``unavailable`` the reason why it cannot be used at all.
 
-    ``permitted`` takes a run's ``deps`` and says whether that user may use the group.
+    ``permitted`` takes a run's ``deps`` and says whether that user may use the group. The tools of a
+    ``deferred`` group are described to the model only once it has searched for them.
     """
+
+    source = ""
+    """Where the tools come from, if not from the user's own code."""
 
     def __init__(
         self,
@@ -41,6 +46,7 @@ class ToolGroup:
         enabled: bool = True,
         unavailable: str | None = None,
         permitted: Callable[[Any], bool] | None = None,
+        deferred: bool = False,
     ) -> None:
         self.name = name
         self.tools: Sequence[Tool] = tuple(as_tools(list(tools)))
@@ -50,6 +56,7 @@ class ToolGroup:
         self.enabled = enabled
         self.unavailable = unavailable
         self.permitted = permitted
+        self.deferred = deferred
 
     async def list_tools(self) -> Sequence[Tool]:
         """Asked before each model call while the group is on. Return the same object until the tools change."""
@@ -77,6 +84,13 @@ class ToolGroup:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def built_in(name: str, tools: Iterable[Tool], category: str, description: str, options: GroupOptions) -> ToolGroup:
+    defaults = GroupOptions(label=name.capitalize(), description=description, category=category)
+    group = ToolGroup(name, tools, **defaults | options)
+    group.source = "built-in"
+    return group
 
 
 def set_group(context: ContextT, name: str, enabled: bool) -> ContextT:

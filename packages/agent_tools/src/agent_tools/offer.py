@@ -7,6 +7,10 @@ import re
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from agent_core import ConfigurationError
+from agent_core.extend import Provider
+
+from .hosting import Hosted
 from .tools import Tool
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -15,8 +19,9 @@ _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 class Offer:
     """It is kept for as long as the tools stay the same, so ``memo`` can hold their encoded definitions."""
 
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Iterable[Tool], hosted: Iterable[Hosted] = ()) -> None:
         self.tools = {tool.name: tool for tool in tools}
+        self.hosted = tuple(hosted)
         self.memo: dict[Hashable, Any] = {}
         self._names = {wire_name(name): name for name in self.tools}
 
@@ -24,6 +29,14 @@ class Offer:
         """The tool's own name. One with debris on it, such as a leaked channel token, is cleaned only to a match."""
         cleaned = called.partition("<|")[0].strip().removeprefix("functions.")
         return self._names.get(called) or self._names.get(cleaned) or called
+
+    def refuse_hosted(self, provider: Provider, tool: Hosted | None = None) -> None:
+        """For a way of calling that has no room for hosted tools. Dropping one unsaid would change the answer."""
+        if self.hosted:
+            raise ConfigurationError(
+                f"The hosted tool {(tool or self.hosted[0]).name} cannot be used with {provider.name}:{provider.model}. "
+                "It needs native calling on a provider that has it; web() and MCP servers work with any model."
+            )
 
 
 def wire_name(name: str) -> str:

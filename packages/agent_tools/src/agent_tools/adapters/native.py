@@ -14,6 +14,7 @@ from agent_core.extend import JSONObject, Provider, StaticList, readable_by
 from ..offer import Offer, wire_name
 from ..parts import ToolCall, ToolResult, calls_in, results_in
 from . import Adapter
+from .hosted import with_hosted
 
 _MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
@@ -29,13 +30,15 @@ def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, 
             pattern = _id_pattern(provider, adapter, reply)
             lowered = message.memo[key] = tuple(_lower_message(message, provider, adapter, pattern))
         messages += lowered or (message,)
-    if not offer.tools:
+    if not offer.tools and not offer.hosted:
         return evolve(request, messages=messages)
     if adapter not in offer.memo:
         offer.memo[adapter] = StaticList(adapter.define(list(offer.tools.values())))
-    body: JSONObject = {**request.extra_body, "tools": offer.memo[adapter]}
-    if choice != "auto":
+    body: JSONObject = {**request.extra_body, "tools": offer.memo[adapter]} if offer.tools else {**request.extra_body}
+    if choice != "auto" and offer.tools:
         body |= adapter.choose(choice if choice in ("none", "required") else wire_name(choice))
+    if offer.hosted and (offer.tools or choice != "none"):
+        body = with_hosted(body, offer, provider)
     # Most servers enforce a schema with a grammar that leaves no room for a call. The instructions still state it.
     both = provider.model.startswith(("gpt-", "o3", "o4", "claude-", "gemini-3")) and "oss" not in provider.model
     return evolve(request, messages=messages, extra_body=body, output_schema=request.output_schema if both else None)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import asyncio
 import difflib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 
 from agent_core import Run
 
 from ..errors import ToolError
 from ..groups import ToolGroup
+from ..hosting import Hosted
 from ..offer import Offer, wire_name
 from ..parts import READ_RESULT
 from ..toolbox import Toolbox
 from ..tools import Tool
 from .paging import reading_tool
+from .search import LOADED, Search
 
 logger = logging.getLogger("agent_tools")
 
@@ -29,49 +32,88 @@ class Catalog:
 
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
-        # The lists are kept with their offer, so that no other list can take their ids.
-        self._offers: dict[tuple[int, ...], tuple[Offer, list[Sequence[Tool]]]] = {}
+        self._stocks: dict[tuple[int, ...], _Stock] = {}
 
     async def offer(self, run: Run, *, paging: bool = False) -> Offer:
         """The tools to describe to the model. ``paging`` adds the one that reads on in a long result."""
-        groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
-        listed = await asyncio.gather(*(_listed(run, group) for group in groups)) if groups else []
-        lists = [self.toolbox.tools, *listed, self._reading if paging else ()]
-        key = tuple(map(id, lists))
-        if (kept := self._offers.get(key)) is None:
-            if len(self._offers) == _KEPT_OFFERS:
-                self._offers.clear()
-            tools: dict[str, Tool] = {}
-            for tool in (tool for source in lists for tool in source):
-                if tools.setdefault(tool.name, tool) is not tool:
-                    logger.warning("Two tools are named %r. The first is used.", tool.name)
-            kept = self._offers[key] = Offer(tools.values()), lists
-        return kept[0]
+        stock = await self._stock(run, paging, {})
+        return (
+            stock.narrowed([self.toolbox.choice, *run.context.state.get(LOADED, ())]) if stock.search else stock.whole
+        )
 
     async def find(self, run: Run, name: str) -> Tool:
         """The tool, if it may run now. Otherwise a ToolError tells the model why not."""
-        offer = await self.offer(run)
-        if name in offer.tools:
-            return offer.tools[name]
+        failures: dict[ToolGroup, str] = {}
+        offer = (await self._stock(run, False, failures)).whole
+        if tool := offer.tools.get(name) or offer.tools.get(offer.real_name(name)):
+            return tool
         if name == READ_RESULT:
             return self._reading[0]
         for group in self.toolbox.groups:
-            reason = group.why_off(run.context, run.deps)
-            if reason and any(name in (tool.name, wire_name(tool.name)) for tool in group.tools):
+            reason = failures.get(group) or group.why_off(run.context, run.deps)
+            # A server that is off has not listed its tools, but their names begin with its own.
+            known = (known for tool in group.tools for known in (tool.name, wire_name(tool.name)))
+            if reason and (name.startswith(f"{group.name}__") or name in known):
                 raise ToolError(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
         names = [wire_name(name) for name in offer.tools]
         if len(names) > _LISTED_NAMES:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolError(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
 
+    async def _stock(self, run: Run, paging: bool, failures: dict[ToolGroup, str]) -> _Stock:
+        groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
+        if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
+            listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
+        else:
+            listed = await asyncio.gather(*(_listed(run, group, failures) for group in groups))
+        key = (paging, *map(id, groups), *map(id, listed))
+        if (stock := self._stocks.get(key)) is None:
+            if len(self._stocks) >= _KEPT_OFFERS:
+                self._stocks.clear()
+            sources = dict(zip(groups, listed, strict=True))
+            stock = self._stocks[key] = _Stock(self.toolbox.tools, sources, self._reading if paging else ())
+        return stock
+
     @cached_property
     def _reading(self) -> Sequence[Tool]:
         return (reading_tool(self.toolbox.max_result_chars),)
 
 
-async def _listed(run: Run, group: ToolGroup) -> Sequence[Tool]:
+class _Stock:
+    """All that may be called while certain groups are on and list certain tools."""
+
+    def __init__(self, own: Sequence[Tool], groups: dict[ToolGroup, Sequence[Tool]], extra: Sequence[Tool]) -> None:
+        self._groups = groups  # Kept, so that no other list can take the id of one of these.
+        deferred = {group: tools for group, tools in groups.items() if group.deferred and tools}
+        self.search = Search(list(deferred), list(chain(*deferred.values()))) if deferred else None
+        shown = [tools for group, tools in groups.items() if group not in deferred]
+        self._shown = _distinct(chain(own, *shown, extra, [self.search.tool] if self.search else []))
+        hosted = [group for group in groups if isinstance(group, Hosted)]
+        self.whole = Offer(_distinct(chain(self._shown, *deferred.values())), hosted)
+        self._narrowed: dict[tuple[str, ...], Offer] = {}
+
+    def narrowed(self, loaded: Sequence[str]) -> Offer:
+        """Without the deferred tools that the conversation has not loaded."""
+        if (offer := self._narrowed.get(key := tuple(loaded))) is None:
+            if len(self._narrowed) >= _KEPT_OFFERS:
+                self._narrowed.clear()
+            found = [self.whole.tools[name] for name in key if name in self.whole.tools]
+            offer = self._narrowed[key] = Offer([*self._shown, *found], self.whole.hosted)
+        return offer
+
+
+def _distinct(tools: Iterable[Tool]) -> list[Tool]:
+    by_name: dict[str, Tool] = {}
+    for tool in tools:
+        if by_name.setdefault(tool.name, tool) is not tool:
+            logger.warning("Two tools are named %r. The first is used.", tool.name)
+    return list(by_name.values())
+
+
+async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str]) -> Sequence[Tool]:
     try:
         return await group.list_tools()
     except Exception as error:  # One source's failure must not take the others' tools away.
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
+        failures[group] = f"unavailable ({error})"
         return ()

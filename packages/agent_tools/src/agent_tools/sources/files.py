@@ -15,7 +15,7 @@ from typing import Annotated, Unpack
 from agent_core import ConfigurationError, Media
 
 from ..errors import ToolError
-from ..groups import GroupOptions, ToolGroup
+from ..groups import GroupOptions, ToolGroup, built_in
 from ..tools import Approval, tool
 from . import textfile
 
@@ -46,9 +46,7 @@ def files(
     if not read_only:
         tools += [tool(m, needs_approval=needs_approval, alone=True) for m in (folder.write_file, folder.edit_file)]
     description = f"{'Read' if read_only else 'Read and change'} the files in {folder.root}."
-    return ToolGroup(
-        "files", tools, **GroupOptions(label="Files", description=description, category="system") | options
-    )
+    return built_in("files", tools, "system", description, options)
 
 
 class _Folder:

@@ -1,0 +1,82 @@
+"""Tools that the provider runs on its own side, and the sources that it cites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+from attrs import frozen
+
+from agent_core import ConfigurationError, Message, Result, Text
+from agent_core.extend import JSONObject, Native
+
+from .groups import GroupOptions, ToolGroup
+
+_DESCRIPTIONS = {
+    "web_search": "The provider searches the web.",
+    "web_fetch": "The provider reads web pages.",
+    "code_execution": "The provider runs code in its own sandbox.",
+}
+_LOCATION = ("city", "region", "country", "timezone")
+
+
+class Hosted(ToolGroup):
+    """A group, so that it is switched and permitted like any other. The adapters translate it."""
+
+    source = "provider"
+    search: JSONObject
+    """The options of a web search that were given."""
+
+
+def hosted(
+    name: Literal["web_search", "web_fetch", "code_execution"],
+    *,
+    context_size: Literal["low", "medium", "high"] | None = None,
+    allowed_domains: Sequence[str] = (),
+    location: Mapping[str, str] | None = None,
+    **options: Unpack[GroupOptions],
+) -> ToolGroup:
+    """A provider's own tool. The options are for web search; ``location`` has a city, region, country or timezone."""
+    if name not in _DESCRIPTIONS:
+        raise ConfigurationError(f"There is no hosted tool {name!r}. Use one of: {', '.join(_DESCRIPTIONS)}.")
+    if context_size not in (None, "low", "medium", "high"):
+        raise ConfigurationError(f'context_size must be "low", "medium" or "high", not {context_size!r}.')
+    if set(location or ()) - set(_LOCATION):
+        raise ConfigurationError(f"location takes only {', '.join(_LOCATION)}.")
+    domains = [allowed_domains] if isinstance(allowed_domains, str) else list(allowed_domains)
+    given = {"context_size": context_size, "allowed_domains": domains, "location": dict(location or {})}
+    label = name.replace("_", " ").capitalize()
+    group = Hosted(name, **GroupOptions(label=label, description=_DESCRIPTIONS[name], category="hosted") | options)
+    group.search = {key: value for key, value in given.items() if value}
+    if group.search and name != "web_search":
+        raise ConfigurationError(f"{', '.join(group.search)} can be given only for web_search.")
+    return group
+
+
+@frozen
+class Citation:
+    url: str
+    title: str = ""
+
+
+def citations(source: Result[Any] | Message) -> list[Citation]:
+    """The pages cited in a reply, or in all the replies since a result's last user message: each once, in order."""
+    messages = [source] if isinstance(source, Message) else list(source.context.messages)
+    start = max((position for position, message in enumerate(messages) if message.role == "user"), default=0)
+    found: dict[str, Citation] = {}
+    for message in messages[start:]:
+        for note in _notes(message):
+            if isinstance(url := note.get("url") or note.get("uri"), str):
+                found.setdefault(url, Citation(url, note.get("title") or ""))
+    return list(found.values())
+
+
+def _notes(message: Message) -> Iterator[JSONObject]:
+    """Core keeps them as each provider wrote them, because they must be sent back that way."""
+    for part in message.parts:
+        if isinstance(part, Text) and part.replay:
+            yield from part.replay.get("citations") or part.replay.get("annotations") or ()
+        elif isinstance(part, Native) and part.place == "field":
+            yield from (note.get("url_citation") or {} for note in part.data.get("annotations") or ())
+            chunks = (part.data.get("groundingMetadata") or {}).get("groundingChunks") or ()
+            yield from (chunk.get("web") or {} for chunk in chunks)

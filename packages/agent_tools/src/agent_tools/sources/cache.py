@@ -1,0 +1,72 @@
+"""Keeping a tool's results for a while."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+from attrs import evolve
+
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, to_json_value
+
+from ..tools import Tool, ToolContext, tool
+
+T = TypeVar("T")
+
+
+def cached(
+    function: Tool | Callable[..., Any],
+    seconds: float,
+    *,
+    per: Callable[[Any], Hashable] | None = None,
+    max_entries: int = 1024,
+) -> Tool:
+    """The tool, with each result used again for the same arguments and ``deps``. Errors are not kept.
+
+    ``per`` takes the ``deps`` and says who shares results: ``lambda deps: None`` is everyone.
+    """
+    inner = function if isinstance(function, Tool) else tool(function)
+    if not (invoke := inner.invoke) or seconds <= 0 or max_entries <= 0:
+        raise ConfigurationError(f"To cache {inner.name}, it needs a handler, and positive seconds and max_entries.")
+    results = Expiring[tuple[Any]](seconds, max_entries)
+
+    async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
+        key = (per or _identity)(context.deps), json.dumps(to_json_value(arguments), sort_keys=True)
+        if (kept := results.get(key)) is None:
+            results.put(key, kept := (await invoke(arguments, context),))
+        return kept[0]
+
+    return evolve(inner, invoke=invoke_once)
+
+
+def _identity(deps: Any) -> Hashable:
+    """An unhashable value, such as a dict or a dataclass, is told from others by what it holds."""
+    try:
+        hash(deps)
+    except TypeError:
+        return repr(deps)
+    return type(deps), deps
+
+
+class Expiring(Generic[T]):
+    """Runs on different threads may share it. When it is full, the oldest entry goes."""
+
+    def __init__(self, seconds: float, max_entries: int) -> None:
+        self._seconds, self._max_entries = seconds, max_entries
+        self._entries: dict[Hashable, tuple[float, T]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry and time.monotonic() < entry[0] else None
+
+    def put(self, key: Hashable, value: T) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+            self._entries[key] = time.monotonic() + self._seconds, value
+            if len(self._entries) > self._max_entries:
+                del self._entries[next(iter(self._entries))]

@@ -1,0 +1,5 @@
+"""Tools from Model Context Protocol servers."""
+
+from .server import MCPServer
+
+__all__ = ["MCPServer"]

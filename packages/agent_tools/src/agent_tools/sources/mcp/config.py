@@ -1,0 +1,151 @@
+"""The JSON files in which Claude Desktop, Cursor and VS Code keep their servers."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, json_text
+
+from .targets import Command, Remote, Target
+
+_MAX_BYTES = 2**20
+_REFERENCE = re.compile(r"\$\{(?:(env|input):(?!-))?([^{}:]+)(?::-([^{}]*))?\}", re.IGNORECASE)
+_TYPES = ("", "stdio", "http", "streamablehttp", "sse")
+
+
+@frozen
+class Entry:
+    """It has either a target or a problem."""
+
+    name: str
+    enabled: bool
+    target: Target | None = None
+    problem: str | None = None
+
+
+def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list[Entry]:
+    file = Path(path).expanduser().absolute()
+    top = _fields(_load(file))
+    sections = [
+        top.get("mcpservers"),
+        top.get("servers"),
+        top.get("mcp.servers"),
+        _fields(top.get("mcp")).get("servers"),
+    ]
+    sections = [section for section in sections if section is not None]
+    if not sections or not all(isinstance(section, dict) for section in sections):
+        raise ConfigurationError(f'{file} needs an object named "mcpServers" or "servers", with a key for each server.')
+    workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
+    entries = []
+    for name, raw in (item for section in sections for item in (section or {}).items()):
+        fields = _fields(raw)
+        enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
+        try:
+            entries.append(Entry(name, enabled, _Reader(fields, workspace, inputs).target()))
+        except (ValueError, OSError) as error:
+            entries.append(Entry(name, enabled, problem=str(error)))
+    return entries
+
+
+def _load(file: Path) -> Any:
+    import json5
+
+    try:
+        if file.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
+        return json5.loads(file.read_text(encoding="utf-8-sig"), allow_duplicate_keys=False)
+    except UnicodeDecodeError:
+        reason = "it is not UTF-8 text. Save it as UTF-8"
+    except RecursionError:
+        reason = "it is nested too deeply"
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error).replace("<string>:", "line ")
+    raise ConfigurationError(f"Cannot read the MCP configuration {file}: {reason}.")
+
+
+def _fields(value: Any) -> JSONObject:
+    """An object's fields, whether they are written like mcpServers, MCPServers or mcp_servers."""
+    items = value.items() if isinstance(value, dict) else ()
+    return {_folded(key): inner for key, inner in items if inner is not None}
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+@frozen
+class _Reader:
+    """Reads one server's fields. Its errors quote no value, because any may be a key."""
+
+    fields: JSONObject
+    workspace: Path
+    inputs: Mapping[str, str]
+
+    def target(self) -> Target:
+        kind = _folded(self._text("type") or (self._text("transport")))
+        if kind not in _TYPES:
+            raise ValueError(f"its type {kind!r} is not stdio, http or sse")
+        url = self._text("url") or self._text("serverurl") or self._text("httpurl")
+        if url and kind != "stdio":
+            return Remote(url, self._mapping("headers"), sse=kind == "sse")
+        if not (command := self._text("command")):
+            raise ValueError('it needs a "command" or a "url"')
+        if not isinstance(args := self.fields.get("args", []), list):
+            raise ValueError('its "args" must be a list')
+        env = self._env_file() | self._mapping("env")
+        words = [os.path.expanduser(command)]
+        if not args and " " in command and not shutil.which(words[0]):  # Cursor takes a whole command line.
+            words = shlex.split(words[0], posix=os.name != "nt")
+        cwd = str(self.workspace / os.path.expanduser(folder)) if (folder := self._text("cwd")) else None
+        return Command(words[0], [*words[1:], *(self._expanded(arg, "args", env) for arg in args)], env, cwd)
+
+    def _text(self, name: str) -> str:
+        return self._expanded(self.fields.get(name, ""), name).strip()
+
+    def _mapping(self, name: str) -> dict[str, str]:
+        if not isinstance(mapping := self.fields.get(name, {}), dict):
+            raise ValueError(f'its "{name}" must be an object')
+        return {key: self._expanded(value, name) for key, value in mapping.items() if value is not None}
+
+    def _env_file(self) -> dict[str, str]:
+        from dotenv import dotenv_values
+
+        if not (name := self._text("envfile")):
+            return {}
+        with (self.workspace / os.path.expanduser(name)).open(encoding="utf-8-sig") as stream:
+            return {key: value for key, value in dotenv_values(stream=stream).items() if value is not None}
+
+    def _expanded(self, value: Any, place: str, own_env: Mapping[str, str] | None = None) -> str:
+        if isinstance(value, dict | list):
+            raise ValueError(f'its "{place}" holds a list or an object where text belongs')
+        predefined = {
+            "workspaceFolder": str(self.workspace),
+            "workspaceFolderBasename": self.workspace.name,
+            "userHome": os.path.expanduser("~"),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+
+        def look_up(match: re.Match[str]) -> str:
+            scope, name, default = (match[1] or "").lower(), match[2].strip(), match[3]
+            if not scope and name in predefined:
+                return predefined[name]
+            if not scope and name in (own_env or ()):  # The server expands it itself, as mcp-remote does.
+                return match[0]
+            variable = re.sub(r"\W", "_", name).upper() if scope == "input" else name
+            found = self.inputs.get(name) if scope == "input" else None
+            found = os.environ.get(variable) if found is None else found
+            if found is None and default is None:
+                raise ValueError(f"{match[0]} has no value; set the environment variable {variable}")
+            return found or default or ""
+
+        return _REFERENCE.sub(look_up, value) if isinstance(value, str) else json_text(value)

@@ -1,0 +1,138 @@
+"""Where a server is, and the SDK's transport to it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+from attrs import define, field, frozen
+
+from agent_core import ConfigurationError
+
+from ..processes import end_group
+
+logger = logging.getLogger("agent_tools.mcp")
+
+_MAX_MESSAGE_BYTES = 100 * 2**20  # The SDK's own limit, 1 MiB, is less than a screenshot.
+_STOP_SECONDS = 2.0
+_MIN_SECRET_CHARS = 8
+
+
+@define
+class Clues:
+    """What a transport has seen that may explain a failure."""
+
+    stderr: deque[str] = field(factory=lambda: deque(maxlen=5))
+    status: int | None = None
+    """Of the latest HTTP request, if it was refused."""
+
+    def __str__(self) -> str:
+        if self.status:
+            return f" It answered HTTP {self.status}; check its {'headers' if self.status in (401, 403) else 'URL'}."
+        return f" Its last output: {' | '.join(self.stderr.copy())}" if self.stderr else ""
+
+
+@frozen
+class Command:
+    program: str
+    args: list[str] = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    cwd: str | None
+
+    def redact(self, text: str) -> str:
+        return _redact(text, list(self.env.values()))
+
+    @asynccontextmanager
+    async def open(self, clues: Clues) -> AsyncIterator[Any]:
+        from mcp.client.stdio import StdioServerParameters, stdio_client
+
+        argv = [self.program, *self.args]
+        if sys.platform != "win32":
+            # The SDK ends the process group only if the leader lingers, and does not tell us its id. So that a
+            # launcher which exits cannot leave the real server behind, the process reports its id first.
+            argv = ["/bin/sh", "-c", 'echo $$ >&2; exec "$@"', "sh", *argv]
+        parameters = StdioServerParameters(command=argv[0], args=argv[1:], env=self.env, cwd=self.cwd)
+        readable, writable = os.pipe()
+        leader: list[int] = []
+        reader = threading.Thread(target=self._read_stderr, args=(readable, leader, clues), daemon=True)
+        reader.start()
+        try:
+            with open(writable, "w") as stderr:
+                async with stdio_client(parameters, stderr) as streams:
+                    yield streams
+        finally:
+            if leader:
+                await end_group(leader[0], _STOP_SECONDS)
+            for _ in range(50):  # Its last words may still be in the pipe.
+                await asyncio.sleep(0.01 if reader.is_alive() else 0)
+
+    def _read_stderr(self, descriptor: int, leader: list[int], clues: Clues) -> None:
+        with open(descriptor, encoding="utf-8", errors="replace") as stream:
+            if sys.platform != "win32" and (first := stream.readline()):
+                leader.append(int(first))
+            while line := stream.readline(100_000):
+                if line := self.redact(line.strip())[:300]:
+                    clues.stderr.append(line)
+                    logger.debug("%s: %s", self.program, line)
+
+
+@frozen
+class Remote:
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    sse: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        # Neither value is quoted, because either may hold a key.
+        if not re.match(r"https?://[^/\s]", self.url, re.IGNORECASE):
+            raise ConfigurationError("An MCP server's URL must begin with http:// or https://")
+        for name, value in self.headers.items():
+            if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
+                raise ConfigurationError(f"The header {name} must be one line of ASCII text")
+
+    def redact(self, text: str) -> str:
+        return _redact(text, [self.url, *(word for value in self.headers.values() for word in value.split())])
+
+    @asynccontextmanager
+    async def open(self, clues: Clues) -> AsyncIterator[Any]:
+        import httpx2
+        from mcp.client.sse import sse_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        async def note(response: httpx2.Response) -> None:
+            if response.request.method == "POST":
+                clues.status = response.status_code if response.is_error else None
+
+        headers = {name: value.strip() for name, value in self.headers.items()}
+        if self.sse or urlsplit(self.url).path.rstrip("/").endswith("/sse"):
+            async with sse_client(self.url, headers, max_sse_event_size=_MAX_MESSAGE_BYTES) as streams:
+                yield streams
+            return
+        # No limit on reading: a call has its own timeout, and the stream of notifications may be silent for hours.
+        timeout = httpx2.Timeout(30, read=None)
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,
+            streamable_http_client(
+                self.url, http_client=client, max_sse_event_size=_MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+
+Target: TypeAlias = Command | Remote
+
+
+def _redact(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _MIN_SECRET_CHARS:
+            text = text.replace(secret, "[hidden]")
+    return text

@@ -1,0 +1,96 @@
+"""Tools that installed packages offer through the entry point group ``agent_tools.tools``."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import re
+from collections.abc import Mapping
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Unpack
+
+from attrs import evolve
+
+from agent_core import ConfigurationError
+
+from ..groups import GroupOptions, ToolGroup
+from ..tools import Tool, as_tools
+
+logger = logging.getLogger("agent_tools")
+
+
+def plugins(*names: str, category: str | None = None, **options: Unpack[GroupOptions]) -> list[ToolGroup]:
+    """A group for each entry point, named ``package.entry``, whose tools are named ``package__tool``.
+
+    A name selects a package, a group or one tool. With neither names nor a category, all are given.
+    """
+    entries = sorted(entry_points(group="agent_tools.tools"), key=_group_name)
+    wanted = {_folded(name) for name in names}
+    if wanted and wanted <= {label for entry in entries for label in _labels(entry)}:  # No need to import the rest.
+        entries = [entry for entry in entries if wanted & _labels(entry)]
+    groups, matched = [], set[str]()
+    for entry in entries:
+        if (group := _load(entry, options)) is None:
+            continue
+        if whole := wanted & _labels(entry):
+            matched |= whole
+        matched |= {label for tool in group.tools for label in wanted & _tool_labels(tool)}
+        if wanted and not whole:
+            group.tools = tuple(tool for tool in group.tools if wanted & _tool_labels(tool))
+        if (whole or not wanted or group.tools) and (
+            not category or _folded(category) == _folded(group.category or "")
+        ):
+            groups.append(group)
+    if unknown := [name for name in names if _folded(name) not in matched]:
+        installed = ", ".join(map(_group_name, entries)) or "none"
+        raise ConfigurationError(f"No working plugin or plugin tool is named {unknown[0]!r}. Installed: {installed}.")
+    return groups
+
+
+def _load(entry: EntryPoint, options: GroupOptions) -> ToolGroup | None:
+    try:
+        offered = entry.load()
+        if isinstance(offered, ToolGroup) and type(offered) is not ToolGroup:
+            return offered  # It has state of its own, such as a connection, and names its tools itself.
+        group = copy.copy(offered) if isinstance(offered, ToolGroup) else ToolGroup(entry.name, _tools(offered))
+        group.tools = tuple(evolve(tool, name=f"{_package(entry)}__{tool.name}") for tool in group.tools)
+        if len({tool.name for tool in group.tools}) < len(group.tools):
+            raise ConfigurationError("two of its tools have the same name")
+    except (Exception, SystemExit) as error:
+        logger.warning("The plugin %s is left out: %s: %s", _group_name(entry), type(error).__name__, error)
+        return None
+    group.name = _group_name(entry)
+    group.source = f"plugin {entry.dist.name} {entry.dist.version}" if entry.dist else "plugin"
+    vars(group).update(options)
+    return group
+
+
+def _tools(offered: Any) -> list[Tool]:
+    if isinstance(offered, list | tuple):
+        return [tool for inner in offered for tool in _tools(inner)]
+    if not isinstance(offered, Mapping):
+        return as_tools(offered)
+    definition = dict(offered)
+    name, description = definition.pop("name"), definition.pop("description", "")
+    return [Tool.from_schema(name, description, definition.pop("parameters", {"type": "object"}), **definition)]
+
+
+def _package(entry: EntryPoint) -> str:
+    return _folded(entry.dist.name if entry.dist else entry.module)
+
+
+def _group_name(entry: EntryPoint) -> str:
+    return f"{_package(entry)}.{entry.name}"
+
+
+def _labels(entry: EntryPoint) -> set[str]:
+    return {_package(entry), _folded(entry.name), _folded(_group_name(entry))}
+
+
+def _tool_labels(tool: Tool) -> set[str]:
+    return {_folded(tool.name), _folded(tool.name.partition("__")[2])}
+
+
+def _folded(name: str) -> str:
+    """Package indexes also take my-tools, My_Tools and my.tools for one name."""
+    return re.sub(r"[-_.]+", "_", name.strip().lower())

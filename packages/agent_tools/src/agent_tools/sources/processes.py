@@ -1,0 +1,30 @@
+"""Ending a process that we started, with all that it started."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+
+async def end_group(leader: int, grace: float) -> None:
+    """Asks the group to stop, and kills what is left after ``grace`` seconds, or at once if cancelled."""
+    if sys.platform == "win32":
+        await asyncio.to_thread(subprocess.run, ["taskkill", "/T", "/F", "/PID", str(leader)], capture_output=True)
+        return
+    deadline = time.monotonic() + grace
+    with suppress(ProcessLookupError, PermissionError):  # The group has gone. macOS says so with the second.
+        os.killpg(leader, signal.SIGTERM)
+        try:
+            while time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+                os.killpg(leader, 0)
+        except asyncio.CancelledError:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader, signal.SIGKILL)
+            raise
+        os.killpg(leader, signal.SIGKILL)

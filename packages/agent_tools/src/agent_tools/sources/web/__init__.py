@@ -1,0 +1,64 @@
+"""Reading web pages."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Annotated, Unpack
+
+from agent_core import ConfigurationError
+from agent_core.extend import in_thread, install_hint
+
+from ...errors import ToolError
+from ...groups import GroupOptions, ToolGroup, built_in
+from ...tools import Approval, tool
+from ..cache import Expiring
+from .download import download
+from .guard import Guard
+from .readable import readable
+
+_PAGE_CHARS = 5_000
+_KEPT_SECONDS = 600
+_KEPT_PAGES = 8
+
+
+def web(
+    allow_hosts: Iterable[str] = (),
+    *,
+    timeout: float = 10,
+    max_bytes: int = 10 * 2**20,
+    needs_approval: Approval = False,
+    **options: Unpack[GroupOptions],
+) -> ToolGroup:
+    """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``."""
+    if not find_spec("selectolax") or not find_spec("html_to_markdown"):
+        raise ConfigurationError(f"web() needs the 'web' extra. {install_hint('web')}")
+    if timeout <= 0 or max_bytes <= 0:
+        raise ConfigurationError("web() needs a positive timeout and max_bytes.")
+    guard = Guard([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
+    begun = Expiring[str](_KEPT_SECONDS, _KEPT_PAGES)
+
+    async def web_fetch(url: str, selector: str | None = None, start: Annotated[int, {"minimum": 0}] = 0) -> str:
+        """Read a web page.
+
+        Args:
+            selector: Optional CSS selector
+        """
+        # Reading on uses the text that was begun, because positions would not fit a page that has changed.
+        text = begun.get((url, selector)) if start else None
+        if text is None:
+            try:
+                async with asyncio.timeout(timeout):
+                    text = await in_thread(readable, await download(url, guard, max_bytes), selector)
+            except TimeoutError:
+                raise ToolError(f"Reading the page timed out after {timeout:g} s.") from None
+            begun.put((url, selector), text)
+        if start and start >= len(text):
+            raise ToolError(f"The page ends at character {len(text)}.")
+        end = start + _PAGE_CHARS
+        more = f"\n[Of {len(text)} characters. Read on with start={end}.]" if end < len(text) else ""
+        return text[start:end] + more
+
+    fetch = tool(web_fetch, timeout=timeout + 5, needs_approval=needs_approval, idempotent=True)
+    return built_in("web", [fetch], "web", "Read web pages.", options)

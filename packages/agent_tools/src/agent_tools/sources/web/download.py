@@ -1,0 +1,101 @@
+"""One GET request and its redirects, each checked before it is made."""
+
+from __future__ import annotations
+
+import ssl
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from functools import lru_cache
+from os import environ
+
+import httpx
+from attrs import frozen
+
+from ...errors import ToolError
+from .guard import Guard
+
+_MAX_REDIRECTS = 10
+_CONNECT_SECONDS = 3.0
+_HEADERS = {
+    "user-agent": "Mozilla/5.0 (compatible; agent-core)",
+    "accept": "text/markdown, text/html, application/json, text/plain, */*;q=0.5",
+    "accept-encoding": "gzip",
+}
+_TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
+
+
+@frozen
+class Page:
+    url: str
+    media_type: str
+    charset: str | None
+    content: bytes
+    cut: bool
+
+
+async def download(address: str, guard: Guard, max_bytes: int) -> Page:
+    try:
+        url = httpx.URL(address.strip())
+        for _ in range(_MAX_REDIRECTS + 1):
+            if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
+                raise ToolError(f"Refused: {str(url)[:200]!r} is not a valid http:// or https:// address.")
+            async with _get(url, await guard.addresses(url)) as response:
+                if not response.has_redirect_location:
+                    return await _read(response, url, max_bytes)
+                url = url.join(response.headers["location"])
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, zlib.error) as error:
+        raise ToolError(f"Could not fetch the page: {str(error) or type(error).__name__}") from error
+    raise ToolError(f"The page redirects more than {_MAX_REDIRECTS} times.")
+
+
+@asynccontextmanager
+async def _get(url: httpx.URL, addresses: list[str]) -> AsyncIterator[httpx.Response]:
+    """The request goes to a checked address, with the name in Host and TLS. A proxy would look the name up itself."""
+    tls = _tls(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR")) if url.scheme == "https" else False
+    async with httpx.AsyncHTTPTransport(verify=tls) as transport:
+        for address in addresses:
+            is_last = address == addresses[-1]
+            request = httpx.Request(
+                "GET",
+                url.copy_with(host=address),
+                headers={**_HEADERS, "host": url.netloc.decode()},
+                extensions={
+                    "sni_hostname": url.raw_host.decode(),
+                    "timeout": {"connect": None if is_last else _CONNECT_SECONDS},
+                },
+            )
+            try:
+                response = await transport.handle_async_request(request)
+                break
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                if is_last:
+                    raise
+        async with aclosing(response):
+            yield response
+
+
+async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Page:
+    if not response.is_success:
+        raise ToolError(
+            f"The server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}."
+        )
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower() or "text/plain"
+    if not media_type.startswith("text/") and not media_type.endswith(_TEXT_ENDINGS):
+        raise ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")
+    encoding = response.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise ToolError(f"The page is compressed with {encoding[:100]}, which was not asked for.")
+    # httpx would inflate each piece whole, to a thousand times its size, before it could be counted.
+    inflater = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    content = bytearray()
+    async for piece in response.aiter_raw():
+        content += inflater.decompress(piece, max_bytes + 1 - len(content)) if inflater else piece
+        if len(content) > max_bytes or (inflater and inflater.eof):
+            break
+    return Page(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), len(content) > max_bytes)
+
+
+@lru_cache(maxsize=1)
+def _tls(*_trust_settings: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context()
