@@ -29,6 +29,7 @@ from .turn import Unsaved, take_turn, waiting_calls
 if TYPE_CHECKING:
     from ...conversations import Conversation, Conversations
 
+_SAVED_MODEL = "app.model"  # The chat page uses the same key.
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
 
@@ -74,11 +75,13 @@ class TerminalChat:
             if not isinstance(self._chat, Unsaved):
                 self._screen.say(f"To continue: agent-core chat --conversation {self._chat.id}", style="dim")
 
-    def open(self, id: str) -> None:
+    def open(self, id: str, *, keep_model: bool = False) -> None:
         if not id:
             raise ConfigurationError("Name the conversation: /open ID. /history lists them.")
         self._chat = self._stored().get(id)
         self._replay()
+        if not keep_model and (saved := self._chat.context.state.get(_SAVED_MODEL)):
+            self._model(saved)
 
     def _line_editor(self) -> Callable[[], str]:
         keys = KeyBindings()
@@ -169,6 +172,7 @@ class TerminalChat:
     def _model(self, name: str) -> None:
         if name:
             self._agent = self._agent.copy(model=sibling_model(self._first_model, name))
+            self._chat.set_state({_SAVED_MODEL: self._agent.model.name})
         self._screen.say(f"Model: {self._agent.model.name}")
 
     def _attach(self, path: str) -> None:
@@ -192,6 +196,8 @@ class TerminalChat:
 
     def _new(self, _: str) -> None:
         self._chat = Unsaved(self._agent)
+        if self._agent.model is not self._first_model:
+            self._chat.set_state({_SAVED_MODEL: self._agent.model.name})
         self._screen.say("This is a new conversation.", style="dim")
 
     def _usage(self, _: str) -> None:

@@ -91,7 +91,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
         conversation = found[0].id
     terminal = TerminalChat(agent, store, approve_all=options["yes"])
     if conversation:
-        terminal.open(conversation)
+        terminal.open(conversation, keep_model=bool(options["model"]))
     terminal.converse()
 
 

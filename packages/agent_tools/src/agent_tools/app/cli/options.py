@@ -68,8 +68,8 @@ class Options:
     def groups(self, *, switchable: bool) -> list[ToolGroup]:
         """Where the user can switch groups, the default is all the built-in ones, with only ``files`` on."""
         if self.tools or self.agent:
-            names = dict.fromkeys(name.strip() for listed in self.tools for name in listed.split(","))
-            groups = [group for name in names if name and name.lower() != "none" for group in self._named(name)]
+            names = [name for name in _split(self.tools) if name.lower() != "none"]
+            groups = list({group.name: group for name in names for group in self._named(name)}.values())
         elif switchable:
             groups = [self._switch(name) for name in BUILT_IN]
         else:
@@ -101,7 +101,7 @@ class Options:
 
     def _built_in(self, name: str) -> ToolGroup:
         if name == "web":
-            return agent_tools.web(allow_hosts=[host for listed in self.allow_host for host in listed.split(",")])
+            return agent_tools.web(allow_hosts=_split(self.allow_host))
         make = agent_tools.files if name == "files" else agent_tools.terminal
         return make(Path.cwd(), needs_approval=not self.yes)
 
@@ -155,6 +155,11 @@ def load_agent(reference: str) -> Agent[Any]:
     if not isinstance(agent, Agent):
         raise ConfigurationError(f"{reference} is of the type {type(agent).__name__}, not an Agent.")
     return agent
+
+
+def _split(values: Sequence[str]) -> list[str]:
+    """The items of an option that may be repeated, comma-separated or both."""
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 
 def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup]) -> Toolbox:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,9 @@ class Unsaved:
 
     def set_group(self, name: str, enabled: bool) -> None:
         self.context = set_group(self.context, name, enabled)
+
+    def set_state(self, changes: Mapping[str, Any]) -> None:
+        self.context = self.context.with_state(changes)
 
 
 def take_turn(

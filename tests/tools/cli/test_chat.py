@@ -1,0 +1,133 @@
+import re
+import threading
+
+from tests.support.replies import call, chunk, sse
+from tests.support.server import Raw, error
+
+# prompt_toolkit turns on bracketed paste when it is ready for a line.
+READY = "\x1b[?2004h"
+
+
+def enter(child, line):
+    """Types a line, and returns what is printed until the next prompt, without styles."""
+    child.send(f"{line}\r")
+    child.expect_exact("\x1b[?2004l")
+    return shown(child)
+
+
+def shown(child):
+    child.expect_exact(READY)
+    return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", child.before)
+
+
+def start(cli, *arguments):
+    child = cli.terminal("chat", *arguments)
+    child.greeting = shown(child)
+    return child
+
+
+def offered(body):
+    return {tool["function"]["name"] for tool in body.get("tools", [])}
+
+
+def said(body):
+    return [message["content"] for message in body["messages"][1:]]
+
+
+def test_talks_switches_groups_and_models_and_survives_errors(cli, server):
+    child = start(cli)
+    server.script("Some **bold** \x1b]0;title\x07 text", error(400, "No such luck."), "Lucky.")
+    assert "Some bold \\x1b]0;title\\x07 text" in enter(child, "Hello")
+    assert re.search(r"on +terminal", enter(child, "/tools terminal on"))
+    assert re.search(r"off +files", enter(child, "/tools files"))
+    assert "no group 'nothing'" in enter(child, "/tools nothing")
+    assert "provider:name" in enter(child, "/model wrong")
+    assert "no command /modle" in enter(child, "/modle")
+    assert "openai-chat:other" in enter(child, "/model openai-chat:other")
+    assert "No such luck." in enter(child, "/etc/hosts is what?")
+    assert "Lucky." in enter(child, "/retry")
+    assert "Nothing is unfinished" in enter(child, "/retry")
+    assert "20 tokens in, 10 out" in enter(child, "/usage")
+    first, _, last = server.bodies
+    assert "read_file" in offered(first) and "run_terminal_command" not in offered(first)
+    assert (offered(last), last["model"]) == ({"run_terminal_command"}, "other")
+    assert said(last)[::2] == ["Hello", "/etc/hosts is what?"]
+    child.sendeof()
+    child.read()
+    assert child.wait() == 0
+
+
+def test_approves_denies_edits_and_trusts(cli, server):
+    file = cli.folder / "a.txt"
+    file.write_text("red\n")
+    child = start(cli, "--no-save")
+
+    server.script(call("edit_file", path="a.txt", old="red", new="blue"), "Left alone.")
+    assert "- red\r\n  + blue" in enter(child, "Make it blue")
+    assert "Type y, n, e or a" in enter(child, "yes but not yet")
+    assert "denied" in enter(child, "n I like red")
+    assert "I like red" in said(server.bodies[-1])[-1] and file.read_text() == "red\n"
+
+    server.script(call("edit_file", path="a.txt", old="red", new="blue"), "Changed.")
+    enter(child, "Again")
+    enter(child, "e")
+    assert "not JSON" in enter(child, "}")
+    assert "✓ edit_file" in enter(child, "\x7f" * 7 + 'green"}')
+    assert file.read_text() == "green\n"
+
+    server.script(call("write_file", path="b", content="1"), call("write_file", path="c", content="2"), "Both.")
+    enter(child, "Write two")
+    assert "Both." in enter(child, "a")
+    assert [(cli.folder / name).read_text() for name in "bc"] == ["1", "2"]
+    assert not (cli.folder.parent / "chats.db").exists()
+
+
+def test_ctrl_c_stops_the_turn_and_not_the_chat(cli, server):
+    release = threading.Event()
+
+    def slowly():
+        yield sse([chunk(content="Streaming so far")])
+        release.wait(120)
+
+    child = start(cli)
+    server.script(Raw(slowly(), headers={"content-type": "text/event-stream"}), "Still here.")
+    child.send("Talk\r")
+    child.expect_exact("Streaming so far")
+    child.sendintr()
+    assert "Stopped." in shown(child)
+    release.set()
+    child.send("half a line")
+    child.sendintr()
+    shown(child)
+    assert "Still here." in enter(child, "Go on")
+    assert said(server.bodies[-1]) == ["Talk", "Streaming so far", "Go on"]
+
+
+def test_a_stored_conversation_continues_with_its_waiting_call(cli, server):
+    server.script("Noted.", call("write_file", path="a.txt", content="x"), "Written.", "Hello.")
+    child = start(cli)
+    enter(child, "My name is Ada")
+    enter(child, "/model openai-chat:chosen")
+    enter(child, "Write it down")
+    child.sendintr()
+    assert "Stopped." in shown(child)
+    child.send("/quit\r")
+    id = re.search(r"--conversation ([\w-]+)", child.read())[1]
+
+    child = start(cli, "--continue")
+    assert re.search(r"My name is Ada.*Noted\..*write_file.*waits for your decision", child.greeting, re.DOTALL)
+    enter(child, "/retry")
+    assert "Written." in enter(child, "y")
+    assert (cli.folder / "a.txt").read_text() == "x"
+    enter(child, "/new")
+    assert re.search(rf"{id}.*My name is Ada", enter(child, "/history"))
+    enter(child, "\x1b[A" * 4)
+    assert (said(server.bodies[-1]), server.bodies[-1]["model"]) == (["Write it down"], "m")
+    assert "openai-chat:chosen" in enter(child, f"/open {id}")
+
+
+def test_takes_piped_lines_as_messages(cli, server):
+    server.script("One.", "Two.")
+    done = cli("chat", *cli.model, "--no-save", stdin=b"first\r\n\nsecond\n")
+    assert (done.returncode, said(server.bodies[1])) == (0, ["first", "One.", "second"])
+    assert "Two." in done.stdout

@@ -1,0 +1,175 @@
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from tests.support.replies import Reply, WireCall, call
+from tests.support.server import error
+
+HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover\u202e"
+
+OWN_AGENT = '''
+from dataclasses import dataclass
+from agent_core import Agent
+from agent_tools import tool
+
+@dataclass
+class Total:
+    cents: int
+
+@tool(needs_approval=True)
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
+
+agent = Agent("anthropic:unused", output=Total, tools=[add])
+'''
+
+
+def offered(body):
+    return [tool["function"]["name"] for tool in body.get("tools", [])]
+
+
+def test_answers_from_a_file_with_only_the_answer_on_standard_output(cli, server):
+    (cli.folder / "notes.txt").write_text("The code is 4711.")
+    server.script(Reply("Let me look.", [WireCall("read_file", {"path": "notes.txt"})]), "It is **4711**.")
+    done = cli.run("What is", "the code?")
+    assert (done.returncode, done.stdout) == (0, "It is **4711**.\n")
+    model, aside, started, finished = done.stderr.splitlines()
+    assert (model, aside, started) == (
+        "Model: openai-chat:m (--model)",
+        "Let me look.",
+        '→ read_file(path="notes.txt")',
+    )
+    assert finished.startswith("✓ read_file")
+    assert offered(server.bodies[0]) == ["read_file", "list_files", "search_files"]
+    assert server.bodies[0]["messages"][-1]["content"] == "What is the code?"
+    assert "4711" in server.bodies[1]["messages"][-1]["content"]
+
+
+def test_piped_input_as_windows_saves_it_goes_before_the_prompt(cli, server):
+    server.script("Fine.")
+    assert cli.run("Check {{ this }}", "-t", "none", stdin="\ufeffone\r\ntwö\r\n".encode()).returncode == 0
+    assert server.bodies[0]["messages"][-1]["content"] == "one\ntwö\n\nCheck {{ this }}"
+    assert offered(server.bodies[0]) == []
+
+
+def test_a_call_that_needs_approval_stops_a_run_without_a_terminal(cli, server):
+    server.script(call("write_file", path="a.txt", content="x"))
+    done = cli.run("Write", "--tools", "files")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert "write_file" in done.stderr and "--yes" in done.stderr
+    assert not (cli.folder / "a.txt").exists()
+
+
+def test_json_reports_an_own_agents_typed_output_and_the_whole_turn(cli, server):
+    (cli.folder / "mine.py").write_text(OWN_AGENT)
+    server.script(call("add", "c1", a=1, b=2), '{"cents": 3}')
+    done = cli.run("Add", "--agent", "mine:agent", "--tools", "files", "--yes", "--json")
+    report = json.loads(done.stdout)
+    assert (report["status"], report["output"], report["model"]) == ("done", {"cents": 3}, "openai-chat:m")
+    assert (report["usage"]["input_tokens"], report["usage"]["output_tokens"]) == (20, 10)
+    assert [(c["name"], c["arguments"], c["status"], c["result"]) for c in report["calls"]] == [
+        ("add", {"a": 1, "b": 2}, "ok", 3)
+    ]
+    assert offered(server.bodies[0])[:2] == ["add", "read_file"]
+
+
+def test_approving_every_call_still_has_an_iteration_limit(cli, server):
+    (cli.folder / "mine.py").write_text(OWN_AGENT)
+    server.default = lambda _: call("add", a=1, b=len(server.requests))
+    done = cli.run("Add", "--agent", "mine.py:agent", "--yes", "--max-iterations", "3")
+    assert (done.returncode, len(server.requests)) == (1, 3)
+    assert "--max-iterations" in done.stderr
+
+
+def test_control_sequences_from_models_and_tools_are_spelled_out(cli, server):
+    (cli.folder / "a.txt").write_text(HOSTILE, "utf-8")
+    calls = [WireCall("read_file", {"path": "a.txt"}), WireCall("read_file", {"path": HOSTILE, HOSTILE: 1})]
+    server.script(Reply(HOSTILE, calls), HOSTILE)
+    done = cli.run("Go")
+    assert done.stdout == "\\x1b]0;owned\\x07\\x1b[2J\\x9b31m\\rover\\u202e\n"
+    assert done.stderr.count("owned") >= 3
+    assert not set(done.stderr) & set("\x1b\x07\x9b\r\u202e")
+
+
+def test_a_providers_error_is_one_line(cli, server):
+    server.script(error(401, "Bad key test-key.\nTry another."))
+    done = cli.run("Hi")
+    assert (done.returncode, done.stdout) == (1, "")
+    _, line = done.stderr.splitlines()
+    assert line.startswith("Error: ") and "Try another." in line and "test-key" not in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "status", "words"),
+    [
+        ([], b" \n", 2, "Give a prompt"),
+        (["Hi"], "héllo".encode("utf-16"), 1, "not UTF-8"),
+        (["Hi", "--tools", "fiels"], b"", 1, "files, web, terminal"),
+    ],
+)
+def test_bad_input_is_one_line_and_sends_nothing(cli, server, arguments, stdin, status, words):
+    done = cli.run(*arguments, stdin=stdin)
+    assert (done.returncode, len(done.stderr.splitlines()), server.requests) == (status, 1, [])
+    assert words in done.stderr
+
+
+def test_an_answer_that_was_cut_short_is_printed_with_a_failing_status(cli, server):
+    server.script(Reply("Once upon", finish="length"))
+    done = cli.run("Tell")
+    assert (done.returncode, done.stdout) == (3, "Once upon\n")
+    assert "length limit" in done.stderr
+
+
+def test_a_reader_that_has_left_causes_no_traceback(cli, server):
+    server.script("Hello")
+    process = cli.start("run", *cli.model, "Hi")
+    process.stdout.close()
+    process.stdin.close()
+    assert process.stderr.read().decode().splitlines() == ["Model: openai-chat:m (--model)"]
+
+
+def test_web_reaches_a_private_host_only_when_it_is_named(cli, server):
+    server.pages["/facts"] = {"height": 330}
+    server.script(
+        call("web_fetch", url=f"{server.url}/facts"), "No.", call("web_fetch", url=f"{server.url}/facts"), "OK"
+    )
+    refused = json.loads(cli.run("Go", "--tools", "web", "--json").stdout)["calls"][0]
+    allowed = json.loads(cli.run("Go", "--tools", "web", "--json", "--allow-host", "127.0.0.1").stdout)["calls"][0]
+    assert (refused["status"], allowed["status"]) == ("error", "ok")
+    assert "330" in allowed["result"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX signals.")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_run_and_its_command(cli, server, number):
+    server.script(call("run_terminal_command", command="echo $$ > tmp; mv tmp pid; exec sleep 25"))
+    process = cli.start("run", *cli.model, "Wait", "--tools", "terminal", "--yes")
+    process.stdin.close()
+    cli.wait_for((cli.folder / "pid").exists)
+    process.send_signal(number)
+    assert "Traceback" not in process.stderr.read().decode()
+    assert process.wait() == 128 + number
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((cli.folder / "pid").read_text()), 0)
+
+
+def test_asks_at_the_terminal_although_standard_input_was_a_pipe(cli, server):
+    server.script(call("write_file", path="a.txt", content="one\ntwo"), "Written.")
+    child = cli.terminal("run", "--tools", "files", shell='echo Write it | "$@" > answer')
+    child.expect_exact("Run it?")
+    assert "│ one" in child.before and "│ two" in child.before
+    child.send("y\r")
+    child.read()
+    assert child.wait() == 0
+    assert [(cli.folder / name).read_text() for name in ("a.txt", "answer")] == ["one\ntwo", "Written.\n"]
+
+
+def test_help_loads_no_heavy_library(cli):
+    done = cli("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "click" in loaded
+    assert not loaded & {"rich", "prompt_toolkit", "httpx", "sqlalchemy", "starlette", "mcp", "torch"}
