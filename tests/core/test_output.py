@@ -12,6 +12,8 @@ from typing import Annotated, Generic, Literal, NotRequired, TypedDict, TypeVar
 import attrs
 import pydantic
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from agent_core import Agent, ConfigurationError, OutputError
@@ -157,3 +159,20 @@ def test_a_refused_schema_mode_falls_back_to_the_prompt_for_good(server):
     assert [agent.run("Hi").output, agent.run("Hi").output] == [1, 2]
     assert ["response_format" in body for body in server.bodies] == [True, False, False]
     assert "JSON Schema" in server.bodies[-1]["messages"][0]["content"]
+
+
+SCALARS = st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([1.0, 1.5, "a"])
+KINDS = st.sampled_from(["string", "integer", "number", "boolean", "object", ["string", "null"]])
+SCHEMAS = st.recursive(
+    st.fixed_dictionaries({"type": KINDS}, optional={"minimum": st.just(1)}),
+    lambda inner: st.fixed_dictionaries(
+        {"type": st.just("object"), "properties": st.dictionaries(st.sampled_from("ab"), inner)},
+        optional={"required": st.just(["a"]), "additionalProperties": st.booleans()},
+    ),
+)
+
+
+@settings(max_examples=500)
+@given(SCHEMAS, st.recursive(SCALARS, lambda inner: st.dictionaries(st.sampled_from("abc"), inner)))
+def test_the_quick_check_agrees_with_jsonschema(schema, value):
+    assert (not Shape(schema).problems(value)) == Draft202012Validator(schema).is_valid(value)

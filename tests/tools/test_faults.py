@@ -119,7 +119,7 @@ def test_fault_08_trimming_separates_a_result_from_its_call(server, format, size
     assert b"Keep me" in sent and (b"High at X" in sent) == (b"Hm" in sent) == (size >= 4)
 
 
-@pytest.mark.parametrize(("first", "second"), permutations([*FORMATS, "mistral"], 2))
+@pytest.mark.parametrize(("first", "second"), list(permutations([*FORMATS, "mistral"], 2)))
 def test_fault_09_call_ids_rejected_after_changing_provider(server, first, second):
     ids = ["fn.tide:0", "fn_tide_0", "z" * 90, "z" * 91]
     begun = run(server, first, Reply("Checking", [WireCall("tide", id=i) for i in ids], reasoning="Private"))

@@ -147,11 +147,13 @@ class Conversation(RuleBasedStateMachine):
     @initialize(
         outcomes=st.lists(awkward_values() | st.just(ValueError("boom")), min_size=1, max_size=3),
         provider=st.sampled_from(PROVIDERS),
+        script=SCRIPTS,
     )
-    def begin(self, outcomes, provider):
+    def begin(self, outcomes, provider, script):
         self.plain, self.streamed = (World(Context(), Counter(), outcomes) for _ in range(2))
         self.provider, self.compaction, self.tools = provider, None, TOOLS
         self.log, self.approved, self.numbers = (), set(), count()
+        self.turn(script, speaks=True, piece=3)
 
     def agent(self, width, observer):
         if self.provider not in self.models:
@@ -312,6 +314,7 @@ class Conversation(RuleBasedStateMachine):
         made = [(m, p) for m in context.messages for p in m.parts if isinstance(p, ToolCall)]
         results = Counter(p.call_id for m in context.messages for p in m.parts if isinstance(p, ToolResult))
         assert len({part.id for _, part in made}) == len(made)
+        assert list(results) == [part.id for _, part in made if part.id in results]
         assert set(results.values()) <= {1} and set(runs.values()) <= {1}
         for (message, part), record in zip(made, calls(context), strict=True):
             assert record.status != "pending" or message is context.messages[-1]
@@ -325,4 +328,4 @@ class Conversation(RuleBasedStateMachine):
 
 def test_a_conversation_never_breaks():
     with SERVER:
-        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=6))
+        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=5))

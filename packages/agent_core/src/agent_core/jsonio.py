@@ -62,10 +62,14 @@ class StaticList(list[Any]):
 
 def encode_body(fields: JSONObject, history_key: str, history: Iterable[bytes]) -> bytes:
     """A request body with its already encoded history last, so that a longer history only extends the bytes."""
-    pieces = [json_bytes({k: v for k, v in fields.items() if not isinstance(v, StaticList)})[:-1]]
-    pieces += [json_bytes(k) + b":" + v.encoded for k, v in fields.items() if isinstance(v, StaticList)]
-    head = b",".join(pieces) + b"," if len(pieces[0]) > 1 else b"{" + b"".join(p + b"," for p in pieces[1:])
-    return b"".join((head, json_bytes(history_key), b":[", b",".join(history), b"]}"))
+    pairs = [
+        json_bytes(k) + b":" + (v.encoded if isinstance(v, StaticList) else json_bytes(v)) for k, v in fields.items()
+    ]
+    items = list(history) or [b""]
+    # The ends are added to the pieces, not to the whole, which would be copied again.
+    items[0] = b"{" + b",".join([*pairs, json_bytes(history_key) + b":["]) + items[0]
+    items[-1] += b"]}"
+    return b",".join(items)
 
 
 def merge(base: JSONObject, extra: Mapping[str, Any]) -> JSONObject:

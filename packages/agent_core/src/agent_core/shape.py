@@ -14,6 +14,8 @@ from .schema import json_schema
 
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300
+_PLAIN_KEYWORDS = {"type", "properties", "required", "additionalProperties", "description", "title", "default"}
+_PLAIN_TYPES = {str: ("string",), int: ("integer", "number"), float: ("number",), bool: ("boolean",)}
 
 
 class Shape:
@@ -45,6 +47,8 @@ class Shape:
 
     def problems(self, value: Any) -> list[str]:
         """What is wrong with the value, in words that a model can act on."""
+        if _plainly_fits(value, self.schema):
+            return []
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
 
@@ -69,6 +73,20 @@ class Shape:
         known = ("object", "array", "string", "number", "integer", "boolean", "null")
         if any(kind not in known for kind in (kinds if isinstance(kinds, list) else [kinds])):
             raise ConfigurationError(f"{kinds!r} is not a JSON Schema type. Use one of: {', '.join(known)}.")
+
+
+def _plainly_fits(value: Any, schema: Any) -> bool:
+    """A quick yes for the commonest schemas, which spares a program 100 ms of importing jsonschema. Never a no."""
+    if not isinstance(schema, dict) or not _PLAIN_KEYWORDS.issuperset(schema):
+        return False
+    if type(value) is not dict:
+        return schema.get("type") in _PLAIN_TYPES.get(type(value), ())
+    properties = schema.get("properties", {})
+    return (
+        schema.get("type") == "object"
+        and all(name in value for name in schema.get("required", ()))
+        and all(_plainly_fits(item, properties.get(name)) for name, item in value.items())
+    )
 
 
 def _describe(error: Any) -> str:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, aclosing
+from itertools import compress, pairwise
 from typing import TYPE_CHECKING
 
 import httpx
@@ -45,7 +48,9 @@ class HTTPProvider(Provider):
         self._quirks = vendor if vendor and vendor.format == endpoint.format else endpoint
         self._hosted = vendor is not None or name == "azure"
         self._urls = {stream: self._url(*self._wire.path(model, stream)) for stream in (False, True)}
-        self._memo_key = (name, model, self._base.host)
+        self._memo_key = sys.intern(f"core.encoded {name}:{model} {self.format} {self._base.host}")
+        bridged = {("runtime", "user")} if self._quirks.needs_reply_after_runtime else set()
+        self._awkward_roles = self._wire.JOINED_ROLES | bridged
         self._report: JSONObject | None = {} if self._hosted or self.format == "gemini" else None
         self._probe: asyncio.Task[JSONObject] | None = None
 
@@ -104,21 +109,22 @@ class HTTPProvider(Provider):
         fields = self._wire.fields(request, self.model, self._quirks)
         fields = merge(merge(fields, request.extra_body), request.settings.get("extra_body", {}))
         history = [json_bytes(item) for item in fields.pop(self._wire.HISTORY, ())]
-        last: Message | None = None
-        for message in request.messages:
-            encoded = self._encoded(message)
-            if not encoded:
-                continue
-            if last and (last.role, message.role) in self._wire.JOINED_ROLES:
-                parts = (*sendable_parts(self, last), *sendable_parts(self, message))
-                message = Message(message.role, parts)
-                history[-1] = self._encoded(message)
+        key, messages = self._memo_key, request.messages
+        encoded = [message.memo.get(key) or self._encoded(message) for message in messages]
+        if not all(encoded) or not self._awkward_roles.isdisjoint(pairwise([message.role for message in messages])):
+            encoded = [self._encoded(message) for message in self._smoothed(compress(messages, encoded))]
+        return encode_body(fields, self._wire.HISTORY, history + encoded)
+
+    def _smoothed(self, messages: Iterable[Message]) -> list[Message]:
+        """Joins or separates the neighbours that the endpoint would refuse."""
+        smoothed: list[Message] = []
+        for message in messages:
+            roles = (smoothed[-1].role if smoothed else "", message.role)
+            if roles in self._wire.JOINED_ROLES:
+                smoothed[-1] = Message(message.role, sendable_parts(self, smoothed[-1]) + sendable_parts(self, message))
             else:
-                if last and self._quirks.needs_reply_after_runtime and (last.role, message.role) == ("runtime", "user"):
-                    history.append(self._encoded(Message.assistant("Noted.")))
-                history.append(encoded)
-            last = message
-        return encode_body(fields, self._wire.HISTORY, history)
+                smoothed += [Message.assistant("Noted."), message] if roles in self._awkward_roles else [message]
+        return smoothed
 
     def _encoded(self, message: Message) -> bytes:
         encoded: bytes | None = message.memo.get(self._memo_key)

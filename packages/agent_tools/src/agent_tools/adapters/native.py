@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import sys
 from collections.abc import Iterator
 
 from attrs import evolve
@@ -22,7 +23,7 @@ _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, choice: str) -> Request:
     """The request with its tools, calls and results in the provider's own form."""
-    key = ("tools.native", provider.name, provider.model)
+    key = sys.intern(f"tools.native {provider.name}:{provider.model}")
     messages: list[Message] = []
     for position, message in enumerate(request.messages):
         if (lowered := message.memo.get(key)) is None:

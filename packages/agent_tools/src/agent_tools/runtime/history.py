@@ -30,14 +30,17 @@ def repair(messages: Sequence[Message], context: ContextProtocol, max_result_cha
 
 
 def _is_paired(messages: Sequence[Message]) -> bool:
-    asked: list[str] = []
+    asked = ""
     for message in messages:
-        if (ids := message.memo.get("tools.ids")) is None:
-            ids = message.memo["tools.ids"] = (
-                [r.call_id for r in results_in(message)],
-                [c.id for c in calls_in(message)],
-            )
-        if ids[0] != asked:
+        answers, asks = message.memo.get("tools.ids") or _ids(message)
+        if answers != asked:
             return False
-        asked = ids[1]
+        asked = asks
     return not asked
+
+
+def _ids(message: Message) -> tuple[str, str]:
+    """As strings, which are quicker to compare at every step than lists."""
+    answers = "".join(ascii(result.call_id) for result in results_in(message))
+    ids = message.memo["tools.ids"] = answers, "".join(ascii(call.id) for call in calls_in(message))
+    return ids

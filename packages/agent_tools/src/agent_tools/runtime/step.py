@@ -28,7 +28,9 @@ class Step:
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
-        self._offer = await self._catalog.offer(self._run, paging=any(map(_has_cut_result, messages)))
+        self._offer = await self._catalog.offer(
+            self._run, paging=any([m.memo.get("tools.cut", True) and _has_cut_result(m) for m in messages])
+        )
         return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
