@@ -39,10 +39,10 @@ export function copyButton(label, getText) {
   return button;
 }
 
-/** Puts an open popover beside its button, on the side that has more room. */
+/** Puts an open popover beside its button, below it if there is room. */
 export function place(popover, button) {
   const box = button.getBoundingClientRect();
-  const above = box.top > innerHeight - box.bottom;
+  const above = innerHeight - box.bottom < Math.min(popover.scrollHeight + 16, box.top);
   popover.style.maxHeight = `${(above ? box.top : innerHeight - box.bottom) - 16}px`;
   popover.style.left = `${Math.max(8, Math.min(box.left, innerWidth - popover.offsetWidth - 8))}px`;
   popover.style.top = above ? "auto" : `${box.bottom + 6}px`;

@@ -54,6 +54,8 @@ function onRefused(error) {
   showProblem(error.message);
 }
 
+const countSent = ({ messages }) => messages.filter(({ role }) => role === "user").length;
+
 const CUSTOM_EVENTS = {
   call: (call) => thread.call(call.id)?.update(call),
   call_progress: ({ call_id, text }) => thread.call(call_id)?.addOutput(text),
@@ -71,9 +73,9 @@ function onEvent(event) {
 
 function showSnapshot(conversation) {
   const { messages, error } = conversation;
-  sent = messages.filter(({ role }) => role === "user").length;
+  sent = countSent(conversation);
   if (unconfirmed && sent > unconfirmed.after) unconfirmed = undefined;
-  if (unconfirmed?.accepted && conversation.status !== "running") takeBack();
+  if (unconfirmed?.accepted && conversation.status !== "running") checkArrival(unconfirmed);
   showConnection("");
   $("main").classList.toggle("empty", !messages.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages);
@@ -92,11 +94,11 @@ function showSettings({ title, model, groups }) {
 
 function showUsage({ input_tokens, output_tokens }) {
   const [input, output] = [input_tokens, output_tokens].map((count) => count?.toLocaleString() ?? "?");
-  $("usage").textContent = (input_tokens ?? output_tokens) == null ? "" : `${input} in · ${output} out`;
-  $("usage").title = "Tokens used by this conversation";
+  const total = (input_tokens ?? 0) + (output_tokens ?? 0);
+  fill($("usage"), total && [`${total.toLocaleString()} tokens`, el("span", {}, ` · ${input} in, ${output} out`)]);
 }
 
-function showStatus({ status: now, error, messages }) {
+function showStatus({ status: now, error }) {
   if (status === "running" && now !== "running") $("announcer").textContent = error ?? ANNOUNCEMENTS[now] ?? "";
   status = now;
   const running = (composer.busy = thread.busy = status === "running");
@@ -104,7 +106,7 @@ function showStatus({ status: now, error, messages }) {
   const resume = (label) => status === "unfinished" && el("button", { onclick: () => post("resume") }, label);
   if (running) fill($("status"), el("div.working", { role: "img", "aria-label": "Working" }, el("i"), el("i"), el("i")));
   else if (error) fill($("status"), el("div.notice.error", {}, icon("alert"), el("p", {}, error), resume("Retry")));
-  else if (status !== "unfinished" || !messages) fill($("status"));
+  else if (status !== "unfinished") fill($("status"));
   else fill($("status"), el("div.notice", {}, el("p", {}, "This turn ended before its answer was complete."), resume("Continue")));
 }
 
@@ -142,16 +144,22 @@ async function send(message) {
   const attachments = message.files.map(({ name, data }) => ({ name, data }));
   mine.accepted = await post("messages", { text: message.text, attachments });
   if (mine !== unconfirmed) return;
-  if (mine.accepted) return setTimeout(() => mine === unconfirmed && listen(), 2000); // The run may be over already.
-  takeBack();
-  showStatus({ status: "idle" });
-  listen();
+  if (mine.accepted) checkArrival(mine);
+  else takeBack();
+}
+
+/** A run can fail before it stores its message. A snapshot cannot tell, for it may be older than the run. */
+async function checkArrival(mine) {
+  const now = await request("GET", pathOf(id)).catch(() => null);
+  if (mine === unconfirmed && now && now.status !== "running" && countSent(now) <= mine.after) takeBack();
 }
 
 function takeBack() {
   composer.restore(unconfirmed.message);
   thread.discard(unconfirmed.preview.id);
   unconfirmed = undefined;
+  showStatus({ status: "idle" });
+  listen();
 }
 
 function change(changes) {

@@ -16,7 +16,7 @@ function chart(tools) {
   const most = Math.max(...tools.map(({ calls }) => calls));
   const head = el("tr", {}, ["Tool", "Outcomes", "Calls", "Success"].map((name) => el("th", { scope: "col" }, name)));
   return [
-    el("p.muted", {}, "Across your conversations. Success is done out of done and failed."),
+    el("p.muted", {}, "Across your conversations. Denied calls do not count in the success rate."),
     el("table", {}, el("thead", {}, head), el("tbody", {}, tools.map((tool) => row(tool, most)))),
     el("p.legend", {}, OUTCOMES.map((outcome) => el("span", {}, el(`i.${outcome}`), outcome))),
   ];

@@ -54,7 +54,8 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # Lifespan events. No route takes a WebSocket.
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         request, added = Request(scope), Response(headers=_HEADERS)
         del added.headers["content-length"]
 

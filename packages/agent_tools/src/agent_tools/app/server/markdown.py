@@ -36,16 +36,20 @@ _COLOURS = {
 }
 
 
-def _parse(text: str) -> list[Token]:
+def _parse(text: str) -> list[Token] | None:
+    """None if the text is too long or too deeply nested, and is to be shown as it is."""
+    if len(text) > MAX_MARKDOWN_CHARS:
+        return None
     # A parser for each text, because its link finder keeps state and this runs in many threads.
     parser = MarkdownIt("gfm-like", {"html": False, "maxNesting": _MAX_DEPTH})
     parser.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]  # Or "setup.py" would be a link.
-    return parser.parse(text)
+    tokens = parser.parse(text)
+    return None if any(token.level >= _MAX_DEPTH - 1 for token in tokens) else tokens
 
 
 @lru_cache(maxsize=1024)
 def blocks_of(text: str) -> list[Tree]:
-    return _plain(text) if len(text) > MAX_MARKDOWN_CHARS else _trees(_parse(text))
+    return _plain(text) if (tokens := _parse(text)) is None else _trees(tokens)
 
 
 class Draft:
@@ -63,9 +67,8 @@ class Draft:
     def redraw(self) -> JSONObject:
         """How many of the earlier blocks to keep, and the blocks that follow them."""
         text, keep, self.changed = "".join(self._tail), self._settled, False
-        if len(text) > MAX_MARKDOWN_CHARS:
+        if (tokens := _parse(text)) is None:
             return {"keep": keep, "blocks": _plain(text)}
-        tokens = _parse(text)
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         # Two stay open: the last may yet join the one before it, as "2" becomes the list item "2.".
         if len(starts) > 2:

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from agent_tools.app.server.markdown import Draft, blocks_of
+
+REPLY = (
+    "# Title\r\n\r\nText with `code`\nand **bold**.\n\n1. one\n\n2. two\n   - deep\n\n"
+    "```python\nx = 1\n\n\ny = 2\n```\n\n| a | b |\n|--:|---|\n| 1 | 2 |\n\n> quote\n\nHeading\n---\n\n***\n\nEnd"
+)
+
+
+def elements(trees):
+    for tree in trees:
+        if isinstance(tree, list):
+            yield tree
+            yield from elements(tree[2:])
+
+
+@pytest.mark.parametrize("size", [1, 3, 20])
+def test_a_streamed_reply_always_looks_as_if_parsed_whole(size):
+    draft, shown = Draft(), []
+    for start in range(0, len(REPLY), size):
+        draft.add(REPLY[start : start + size])
+        change = draft.redraw()
+        shown[change["keep"] :] = change["blocks"]
+        assert shown == blocks_of(REPLY[: start + size])
+    assert len(change["blocks"]) < len(shown)
+
+
+def test_nothing_in_a_reply_runs_or_loads():
+    text = (
+        "<script>alert(1)</script> <img src=x onerror=alert(1)> [a](javascript:alert(1)) [b](api/stats) "
+        "![c](https://example.com/c.png) ![d](data:image/png;base64,AAAA) setup.py"
+    )
+    found = list(elements(blocks_of(text)))
+    assert {element[0] for element in found} == {"p", "span", "a"}
+    assert [element[1]["href"] for element in found if element[1]] == ["https://example.com/c.png"]
+    assert "<script>alert(1)</script>" in found[0][2]
+
+
+def test_code_is_coloured_without_changing_its_text():
+    ((_, _, *pieces),) = blocks_of("```Python title=a\n\ndef f():\n\treturn '<b>'\n```")
+    assert ["span", {"class": "keyword"}, "def"] in pieces
+    assert "".join(piece if isinstance(piece, str) else piece[2] for piece in pieces) == "\ndef f():\n\treturn '<b>'"
+
+
+@pytest.mark.parametrize(
+    "text", ["*" * 3000 + "core" + "*" * 3000, ">" * 3000 + " core", "core " * 200_000], ids=["stars", "quotes", "long"]
+)
+def test_extreme_text_is_still_shown(text):
+    assert "core" in json.dumps(blocks_of(text))
