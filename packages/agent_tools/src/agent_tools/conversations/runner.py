@@ -82,17 +82,17 @@ class Runner:
         watcher = asyncio.create_task(self._until_stopped())
         watcher.add_done_callback(lambda _: work.cancel())
         try:
-            result = await work
+            return await work
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if self._run is None or (task and task.cancelling()):
                 raise
-            result = self._run.finish("cancelled").result
+            # A cancelled loop keeps quiet if its last save fails, as it does when this runner has lost its place.
+            if not self._abandoned:
+                await uninterrupted(self._save(self._run))
+            return self._run.finish("cancelled").result
         finally:
             watcher.cancel()
-        if self._run:  # The loop keeps quiet if the last save of a cancelled run fails.
-            await self.checkpoint(self._run)
-        return result
 
     async def _work(self, agent: Agent[Any], request: TurnRequest) -> Result[Any]:
         _current.set(self)

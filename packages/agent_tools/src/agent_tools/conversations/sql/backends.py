@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
@@ -30,6 +30,9 @@ class Backend(Protocol):
 
     def hold(self, token: int) -> None:
         """Takes a lock that lasts until it is released, or this process ends."""
+
+    def renew(self) -> None:
+        """Takes again the locks that were lost with a connection."""
 
     def release(self, token: int) -> None: ...
 
@@ -94,6 +97,9 @@ class SQLite:
         lock = self._held[token] = sqlite3.connect(self._lock_path(token), check_same_thread=False)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
+
+    def renew(self) -> None:
+        pass
 
     def release(self, token: int) -> None:
         if lock := self._held.pop(token, None):
@@ -170,16 +176,24 @@ class PostgreSQL:
         with self._guard:
             self._held.add(token)
             if not self._on_lock_connection(sa.func.pg_advisory_lock(token)):
-                self._locks = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-                for held in self._held:  # The other runs lost theirs with the old connection.
-                    self._locks.execute(sa.select(sa.func.pg_advisory_lock(held)))
+                self._take_all()
+
+    def renew(self) -> None:
+        with self._guard:
+            if self._held and not self._on_lock_connection(sa.func.now()):
+                self._take_all()
+
+    def _take_all(self) -> None:
+        self._locks = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        for token in self._held:
+            self._on_lock_connection(sa.func.pg_advisory_lock(token))
 
     def release(self, token: int) -> None:
         with self._guard:
             self._held.discard(token)
             self._on_lock_connection(sa.func.pg_advisory_unlock(token))
 
-    def _on_lock_connection(self, function: sa.Function[object]) -> bool:
+    def _on_lock_connection(self, function: sa.Function[Any]) -> bool:
         """False if there is no such connection, and so no lock."""
         if self._locks:
             try:

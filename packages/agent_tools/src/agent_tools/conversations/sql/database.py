@@ -56,6 +56,10 @@ class Database:
         with self._explained():
             self._backend.hold(token)
 
+    def renew(self) -> None:
+        with self._explained():
+            self._backend.renew()
+
     def release(self, token: int) -> None:
         self._backend.release(token)
 

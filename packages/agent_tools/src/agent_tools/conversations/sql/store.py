@@ -123,9 +123,15 @@ class Store:
             return row is not None and self.database.is_live(connection, row.runner)
 
     def must_stop(self, ref: Ref, token: int) -> bool:
+        """A runner's regular look at its place. It also mends a lock that was lost with a connection."""
         with self.database.reading() as connection:
             row = connection.execute(_READ, {"which": ref.key}).first()
-        return row is None or row.cancelled or row.runner != token
+            if row is None or row.cancelled or row.runner != token:
+                return True
+            if self.database.is_live(connection, token):
+                return False
+        self.database.renew()
+        return False
 
     def require_idle(self, connection: sa.Connection, row: Row) -> None:
         if self.database.is_live(connection, row.runner):

@@ -1,0 +1,78 @@
+"""The rows through which a client and a worker pass one turn's request, events and outcome."""
+
+from __future__ import annotations
+
+import time
+
+import sqlalchemy as sa
+
+from agent_core.extend import JSONObject
+
+from ..errors import ConversationBusyError
+from ..records import Ref
+from .schema import conversations, events, turns
+from .store import Row, Store, locked_row, own_row
+
+# Long enough for any client that is still reading.
+_KEPT_SECONDS = 600
+
+
+class Mailbox:
+    def __init__(self, store: Store, turn_id: str) -> None:
+        self._store, self._database, self._id = store, store.database, turn_id
+        self._update = turns.update().where(turns.c.id == turn_id)
+
+    def post(self, ref: Ref, request: JSONObject) -> None:
+        with self._database.writing() as connection:
+            self._store.require_idle(connection, locked_row(connection, ref))
+            connection.execute(turns.insert(), {"id": self._id, "conversation": ref.key, "request": request})
+
+    def receive(self) -> tuple[Ref, JSONObject] | None:
+        """None if the turn has ended, or its conversation has been deleted."""
+        query = sa.select(conversations.c.key, conversations.c.id, turns.c.request).join_from(turns, conversations)
+        with self._database.reading() as connection:
+            row = connection.execute(query.where(turns.c.id == self._id, turns.c.ended_at.is_(None))).first()
+        return (Ref(row.key, row.id), row.request) if row else None
+
+    def admit(self, connection: sa.Connection, conversation: Row, token: int) -> Row:
+        """Part of a worker's claim. Returns the turn as it stood before."""
+        turn = connection.execute(turns.select().where(turns.c.id == self._id)).one()
+        if turn.runner is None:
+            self._store.require_idle(connection, conversation)
+            connection.execute(self._update.values(first_length=conversation.length))
+        elif turn.runner != conversation.runner:
+            raise ConversationBusyError(f"Another runner has taken over the conversation {conversation.id!r}.")
+        # Otherwise Temporal has given up on the earlier worker. If that one is only slow, the fence stops it.
+        connection.execute(self._update.values(runner=token))
+        return turn
+
+    def publish(self, ref: Ref, token: int, batch: list[JSONObject]) -> None:
+        with self._database.writing() as connection:
+            own_row(connection, ref, token)
+            connection.execute(events.insert(), {"turn": self._id, "batch": batch})
+
+    def events_after(self, number: int) -> tuple[int, list[JSONObject]]:
+        query = events.select().where(events.c.turn == self._id, events.c.number > number).order_by(events.c.number)
+        with self._database.reading() as connection:
+            rows = connection.execute(query).all()
+        return rows[-1].number if rows else number, [event for row in rows for event in row.batch]
+
+    def cancel(self) -> None:
+        with self._database.writing() as connection:
+            connection.execute(self._update.values(cancelled=True))
+
+    def end(self, outcome: JSONObject | None, token: int | None = None) -> None:
+        """With a token, only if that runner still has the turn."""
+        update = self._update.where(turns.c.ended_at.is_(None))
+        now = time.time()
+        with self._database.writing() as connection:
+            update = update if token is None else update.where(turns.c.runner == token)
+            connection.execute(update.values(request=None, outcome=outcome, ended_at=now))
+            old = sa.select(turns.c.id).where(turns.c.ended_at < now - _KEPT_SECONDS)
+            connection.execute(turns.delete().where(turns.c.id.in_(old.with_for_update(skip_locked=True))))
+
+    def outcome(self) -> JSONObject | None:
+        query = sa.select(turns.c.outcome, turns.c.cancelled).where(turns.c.id == self._id)
+        with self._database.reading() as connection:
+            row = connection.execute(query).first()
+        return row.outcome or ({"cancelled": True} if row.cancelled else None) if row else None

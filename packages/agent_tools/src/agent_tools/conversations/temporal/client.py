@@ -1,0 +1,178 @@
+"""Hands turns to Temporal, and follows them. It keeps nothing, so any process can follow any turn."""
+
+from __future__ import annotations
+
+import asyncio
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from agent_core import Agent, Event, Result, RunFinished, Usage
+from agent_core.extend import Events, in_thread
+
+from ..errors import StoreError, busy
+from ..records import Ref, Snapshot
+from ..runner import uninterrupted
+from ..sql.mailbox import Mailbox
+from ..sql.store import Store
+from ..turns import TurnRequest, latest_snapshot
+from . import codec
+from .workflow import TurnWorkflow
+
+_BUSY_POLL_SECONDS = 0.05
+_QUIET_POLL_SECONDS = 0.5
+
+
+class TemporalTurns:
+    def __init__(self, agent: Agent[Any], store: Store, server: str | Client, task_queue: str) -> None:
+        self.task_queue = task_queue
+        self._agent, self._store, self._server = agent, store, server
+
+    async def client(self) -> Client:
+        if isinstance(address := self._server, str):
+            try:
+                self._server = await Client.connect(address.strip())
+            except (RuntimeError, ValueError) as error:
+                raise StoreError(
+                    f"Temporal does not answer at {address}. Give it as host:port, and check that it runs."
+                ) from error
+        assert isinstance(self._server, Client)
+        return self._server
+
+    async def start(self, ref: Ref, request: TurnRequest) -> TemporalTurn:
+        client, turn_id = await self.client(), uuid.uuid4().hex
+        mailbox = Mailbox(self._store, turn_id)
+        handle: WorkflowHandle[Any, None] | None = None
+
+        async def hand_over() -> TemporalTurn:
+            nonlocal handle
+            await in_thread(mailbox.post, ref, codec.dump_request(request))
+            try:
+                with _explained():
+                    handle = await client.start_workflow(
+                        TurnWorkflow.run,
+                        turn_id,
+                        id=_workflow_id(ref),
+                        task_queue=self.task_queue,
+                        memo={"turn": turn_id},
+                    )
+            except (StoreError, WorkflowAlreadyStartedError):
+                await in_thread(mailbox.end, None)  # So that it cannot run later, after we said that it failed.
+                raise
+            return self._turn(client, ref, turn_id, handle.result_run_id, request.streaming)
+
+        try:
+            return await uninterrupted(hand_over())
+        except WorkflowAlreadyStartedError:
+            raise busy(ref.id) from None
+        except asyncio.CancelledError:
+            if handle:
+                await self._turn(client, ref, turn_id, handle.result_run_id, False).cancel()
+            raise
+
+    async def find(self, ref: Ref) -> TemporalTurn | None:
+        client = await self.client()
+        with _explained():
+            found = await client.get_workflow_handle(_workflow_id(ref)).describe()
+            if found.status == WorkflowExecutionStatus.RUNNING:
+                return self._turn(client, ref, await found.memo_value("turn"), found.run_id, True)
+        return None
+
+    def _turn(self, client: Client, ref: Ref, turn_id: str, run_id: str | None, streaming: bool) -> TemporalTurn:
+        handle = client.get_workflow_handle(_workflow_id(ref), run_id=run_id)
+        return TemporalTurn(self._agent, self._store, ref, Mailbox(self._store, turn_id), handle, streaming)
+
+    async def close(self) -> None:
+        """Turns on workers go on."""
+
+
+class TemporalTurn:
+    def __init__(
+        self,
+        agent: Agent[Any],
+        store: Store,
+        ref: Ref,
+        mailbox: Mailbox,
+        handle: WorkflowHandle[Any, Any],
+        streaming: bool,
+    ) -> None:
+        self._agent, self._store, self._ref = agent, store, ref
+        self._mailbox, self._handle, self._streaming = mailbox, handle, streaming
+
+    async def events(self, *, joining: bool) -> Events:
+        closed = asyncio.create_task(self.wait())
+        try:
+            number, pause = 0, _BUSY_POLL_SECONDS
+            while self._streaming:
+                was_closed = closed.done()
+                number, events = await in_thread(self._read, number, joining)
+                for event in events:
+                    yield event
+                if was_closed:
+                    break
+                joining, pause = False, _BUSY_POLL_SECONDS if events else min(1.5 * pause, _QUIET_POLL_SECONDS)
+                await asyncio.wait([closed], timeout=pause)
+            await closed
+        finally:
+            closed.cancel()
+        yield RunFinished(await in_thread(self._result))
+
+    def _read(self, number: int, joining: bool) -> tuple[int, list[Event]]:
+        number, stored = self._mailbox.events_after(number)
+        load = partial(self._store.load, self._ref)
+        events = [event for data in stored if (event := codec.load_event(data, load))]
+        if joining:  # A turn that is still queued has no snapshot yet.
+            events = events[latest_snapshot(events) :] or [Snapshot(load())]
+        return number, events
+
+    def _result(self) -> Result[Any]:
+        outcome, context = self._mailbox.outcome(), self._store.load(self._ref)
+        match outcome:
+            case {"result": result}:
+                return codec.load_result(result, self._agent, context)
+            case {"cancelled": True}:
+                return Result(None if self._agent.typed_output else "", "", "cancelled", Usage(), context)
+            case {"error": details}:
+                error = codec.load_error(details)
+            case _:
+                self._mailbox.end(None)
+                error = StoreError(
+                    f"The workflow {self._handle.id} ended without an outcome: it was stopped, its workers kept "
+                    "failing, or they use another database. Check their logs, then resume the conversation."
+                )
+        error.context = context
+        raise error
+
+    async def cancel(self) -> None:
+        await in_thread(self._mailbox.cancel)
+        # A workflow needs a worker even to be cancelled, and there may be none.
+        if not await in_thread(self._store.ask_to_stop, self._ref):
+            with _explained():
+                await self._handle.terminate(reason="Cancelled while no worker had it.")
+            await in_thread(self._mailbox.end, None)
+
+    async def wait(self) -> None:
+        with _explained(), suppress(WorkflowFailureError):
+            await self._handle.result()
+
+
+def _workflow_id(ref: Ref) -> str:
+    return f"conversation-{ref.key}"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A workflow that is not found has ended, which is no failure. A namespace that is not found is one."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND or "namespace" in error.message.lower():
+            raise StoreError(
+                f"Temporal failed: {error.message}. A turn that it had accepted goes on: watch the conversation."
+            ) from error

@@ -1,0 +1,172 @@
+"""A turn's request, events and outcome as JSON, on their way between a client and a worker."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from attrs import asdict
+
+from agent_core import (
+    Agent,
+    AgentError,
+    ConfigurationError,
+    Context,
+    ContextProtocol,
+    Event,
+    Media,
+    Message,
+    Model,
+    ModelFinished,
+    ModelRestarted,
+    Part,
+    Prompt,
+    PromptError,
+    ProviderError,
+    Result,
+    Usage,
+)
+from agent_core.extend import JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
+
+from ...sources.agents import SubagentEvent
+from ..records import Snapshot
+from ..turns import TurnOptions, TurnRequest
+
+_PROVIDER_FIELDS = ("status", "code", "retryable", "retry_after", "request_id", "partial_text")
+
+_shape: Callable[[Any], Shape] = cache(Shape)
+
+
+def dump_request(request: TurnRequest) -> JSONObject:
+    options = request.options
+    data = {"input": _dump_input(request.input), "streaming": request.streaming}
+    data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
+    try:
+        json.dumps(deps := options.get("deps"))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(
+            f"On Temporal deps must be JSON data: {error}. Pass an id, and give the worker a deps function."
+        ) from None
+    model = options.get("model")
+    if model is not None and not isinstance(model, str):  # By name alone, because it holds a key.
+        return data | {"deps": deps, "known_model": (model if isinstance(model, Model) else Model(model)).name}
+    return data | {"deps": deps, "model": model}
+
+
+def load_request(data: JSONObject, models: Mapping[str, Model], make_deps: Callable[[Any], Any] | None) -> TurnRequest:
+    name = data.get("known_model") or data["model"]
+    if "known_model" in data and name not in models:
+        raise ConfigurationError(f"The worker has no model {name}. Add it to the worker's models.")
+    deps = make_deps(data["deps"]) if make_deps else data["deps"]
+    options = TurnOptions(
+        model=models.get(name, name), deps=deps, variables=data["variables"], settings=data["settings"]
+    )
+    return TurnRequest(_load_input(data["input"]), options, data["streaming"])
+
+
+def _dump_input(given: Any) -> JSONObject:
+    if isinstance(given, Prompt | bytes):
+        raise PromptError("On Temporal an input cannot be a Prompt or bytes. Render it, or pass Media.")
+    if isinstance(given, Message):
+        return {"message": dump_message(given)}
+    if isinstance(given, Part | os.PathLike):  # The file is on this machine.
+        return {"part": dump_part(given if isinstance(given, Part) else Media.from_path(given))}
+    if isinstance(given, list | tuple):
+        return {"items": [_dump_input(item) for item in given]}
+    return {"value": given if isinstance(given, str) else to_json_value(given)}
+
+
+def _load_input(data: JSONObject) -> Any:
+    match data:
+        case {"message": message}:
+            return load_message(message)
+        case {"part": part}:
+            return load_part(part)
+        case {"items": items}:
+            return [_load_input(item) for item in items]
+    return data["value"]
+
+
+def dump_event(event: Event) -> JSONObject:
+    match event:
+        case Snapshot(context):
+            return {"snapshot": _mark(context)}
+        case ModelFinished(message):
+            return {"reply": dump_message(message)}
+        case ModelRestarted(error):
+            return {"restart": dump_error(error)}
+        case SubagentEvent(call_id, inner):
+            return {"call_id": call_id, "inner": dump_event(inner)}
+    return {"class": _name(type(event)), "fields": to_json_value(event)}
+
+
+def load_event(data: JSONObject, stored: Callable[[], Context]) -> Event | None:
+    """None for an event of a class that this process lacks, or cannot fill from JSON."""
+    match data:
+        case {"snapshot": mark}:
+            return Snapshot(_context_at(mark, stored()))
+        case {"reply": message}:
+            return ModelFinished(load_message(message))
+        case {"restart": details} if isinstance(error := load_error(details), ProviderError):
+            return ModelRestarted(error)
+        case {"call_id": call_id, "inner": details} if inner := load_event(details, stored):
+            return SubagentEvent(call_id, inner)
+        case {"class": name, "fields": fields} if (cls := _loaded_class(name)) and issubclass(cls, Event):
+            try:
+                event: Event = _shape(cls).load(fields)
+            except AgentError:
+                return None
+            return event
+    return None
+
+
+def dump_result(result: Result[Any]) -> JSONObject:
+    data = {"output": to_json_value(result.output), "text": result.text, "status": result.status}
+    message = result.message and dump_message(result.message)
+    return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
+
+
+def load_result(data: JSONObject, agent: Agent[Any], stored: Context) -> Result[Any]:
+    output, status = data["output"], data["status"]
+    if agent.typed_output and status == "done":
+        output = agent.typed_output.shape.load(output)
+    message = data["message"] and load_message(data["message"])
+    return Result(output, data["text"], status, Usage(**data["usage"]), _context_at(data["context"], stored), message)
+
+
+def dump_error(error: Exception) -> JSONObject:
+    text = str(error) if isinstance(error, AgentError) else f"The turn failed on the worker: {error!r}"
+    details = {name: getattr(error, name) for name in _PROVIDER_FIELDS} if isinstance(error, ProviderError) else {}
+    return {"classes": [_name(cls) for cls in type(error).__mro__], "text": text, "details": details}
+
+
+def load_error(data: JSONObject) -> AgentError:
+    known = (cls for cls in map(_loaded_class, data["classes"]) if cls and issubclass(cls, AgentError))
+    cls = next(known, AgentError)
+    error = cls.__new__(cls, data["text"])  # A subclass's constructor may take other arguments.
+    vars(error).update(data["details"])
+    return error
+
+
+def _mark(context: ContextProtocol) -> JSONObject:
+    """The messages are stored already, so their number is enough."""
+    return {"length": len(context.messages), "state": dict(context.state)}
+
+
+def _context_at(mark: JSONObject, stored: Context) -> Context:
+    return Context(stored.messages[: mark["length"]], mark["state"])
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _loaded_class(name: str) -> type[Any] | None:
+    """A row in the database must not be able to make us import anything."""
+    module, _, attribute = name.partition(":")
+    found = vars(sys.modules[module]).get(attribute) if module in sys.modules else None
+    return found if isinstance(found, type) else None

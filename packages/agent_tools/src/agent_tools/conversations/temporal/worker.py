@@ -1,0 +1,152 @@
+"""Serves a task queue. Each attempt at a turn is the same runner as in a single process."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from attrs import evolve, frozen
+from temporalio import activity
+from temporalio.worker import Worker
+
+from agent_core import Agent, ConfigurationError, Event, Model, ModelRestarted, ProviderError
+from agent_core.extend import JSONObject, in_thread
+
+from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
+from ..records import Ref
+from ..runner import Runner, with_saving
+from ..sql.mailbox import Mailbox
+from ..sql.store import Row, Store
+from . import codec
+from .client import TemporalTurns
+from .workflow import ACTIVITY, TurnWorkflow
+
+logger = logging.getLogger("agent_tools")
+
+_HEARTBEAT = timedelta(seconds=2)
+_GRACE = timedelta(seconds=30)
+_PUBLISH_SECONDS = 0.05
+
+
+async def serve(
+    agent: Agent[Any],
+    store: Store,
+    temporal: TemporalTurns,
+    *,
+    models: Sequence[Model] = (),
+    deps: Callable[[Any], Any] | None = None,
+    max_turns: int = 100,
+    until: asyncio.Event | None = None,
+    on_ready: Callable[[], object] | None = None,
+) -> None:
+    if max_turns < 1:
+        raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
+    known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
+    setup = _Setup(with_saving(agent), store, known, deps)
+
+    @activity.defn(name=ACTIVITY)
+    async def run_turn(turn_id: str) -> None:
+        beating = asyncio.create_task(_beat())
+        try:
+            mailbox = Mailbox(store, turn_id)
+            if letter := await in_thread(mailbox.receive):
+                await _Attempt(setup, mailbox, *letter).run()
+        finally:
+            beating.cancel()
+
+    async with Worker(
+        await temporal.client(),
+        task_queue=temporal.task_queue,
+        workflows=[TurnWorkflow],
+        activities=[run_turn],
+        max_concurrent_activities=max_turns,
+        max_cached_workflows=0,  # A history is a few events, and a cache would tie it to a worker that may die.
+        max_heartbeat_throttle_interval=_HEARTBEAT,
+        graceful_shutdown_timeout=_GRACE,
+    ):
+        if on_ready:
+            on_ready()
+        await (until or asyncio.Event()).wait()
+
+
+async def _beat() -> None:
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(_HEARTBEAT.total_seconds())
+
+
+@frozen
+class _Setup:
+    agent: Agent[Any]
+    store: Store
+    models: dict[str, Model]
+    make_deps: Callable[[Any], Any] | None
+
+
+class _Attempt:
+    def __init__(self, setup: _Setup, mailbox: Mailbox, ref: Ref, request: JSONObject) -> None:
+        self._setup, self._mailbox, self._ref, self._request = setup, mailbox, ref, request
+        self._unpublished: list[Event] = []
+        self._runner = Runner(setup.store, ref, self._emit)
+        self._news = asyncio.Event()
+        self._claimed = self._input_is_stored = self._cancelled = False
+
+    async def run(self) -> None:
+        """An error of the run is the turn's outcome. Only a StoreError reaches Temporal, which then tries again."""
+        try:
+            try:
+                await self._runner.claim(self._admit)
+                outcome = {"result": await self._run_publishing()}
+            except StoreError:
+                raise
+            except Exception as error:
+                logger.warning("The turn of conversation %r failed: %r", self._ref.id, error)
+                outcome = {"error": codec.dump_error(error)}
+            await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
+        finally:
+            await self._runner.release()
+
+    def _admit(self, connection: sa.Connection, conversation: Row) -> None:
+        turn = self._mailbox.admit(connection, conversation, self._runner.token)
+        self._claimed, self._cancelled = True, turn.cancelled
+        if turn.runner is not None:
+            self._input_is_stored = conversation.length > turn.first_length
+            self._unpublished.append(ModelRestarted(ProviderError("Another worker has taken over the turn.")))
+
+    async def _run_publishing(self) -> JSONObject:
+        setup, runner = self._setup, self._runner
+        request = await in_thread(codec.load_request, self._request, setup.models, setup.make_deps)
+        if self._cancelled:
+            runner.stop()
+        work = asyncio.create_task(
+            runner.run(setup.agent, evolve(request, input=None) if self._input_is_stored else request)
+        )
+        work.add_done_callback(lambda _: self._news.set())
+        try:
+            while not work.done():
+                await self._news.wait()
+                await asyncio.wait([work], timeout=_PUBLISH_SECONDS)
+                await self._publish()
+            await self._publish()
+        except BaseException:  # The worker is stopping, or Temporal has given the turn to another.
+            runner.abandon()
+            await asyncio.gather(work, return_exceptions=True)
+            raise
+        return codec.dump_result(work.result())
+
+    async def _publish(self) -> None:
+        self._news.clear()
+        if batch := [codec.dump_event(event) for event in self._unpublished]:
+            # No reason to break off a call. If the trouble lasts, the runner meets it too.
+            with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
+                await in_thread(self._mailbox.publish, self._ref, self._runner.token, batch)
+                del self._unpublished[: len(batch)]
+
+    def _emit(self, event: Event) -> None:
+        self._unpublished.append(event)
+        self._news.set()

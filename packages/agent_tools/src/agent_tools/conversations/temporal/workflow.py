@@ -1,0 +1,28 @@
+"""The workflow of one turn. Its id is the conversation's, so Temporal allows one at a time."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+ACTIVITY = "agent_core.run_turn"
+
+_HEARTBEAT_TIMEOUT = timedelta(seconds=15)
+# An activity must have a limit, but a turn's real ones are the agent's, and a dead worker is found by its heartbeat.
+_LONGEST_TURN = timedelta(days=30)
+# Only a lost worker or database is tried again. The limit stops a turn that kills each worker that takes it.
+_RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=20)
+
+
+# The sandbox would import this whole package again for each turn, to guard one call.
+@workflow.defn(name="agent_core.Turn", sandboxed=False)
+class TurnWorkflow:
+    @workflow.run
+    async def run(self, turn_id: str) -> None:
+        await workflow.execute_activity(
+            ACTIVITY,
+            turn_id,
+            start_to_close_timeout=_LONGEST_TURN,
+            heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+            retry_policy=_RETRIES,
+        )

@@ -1,0 +1,72 @@
+"""A run with parallel calls and an approval, and child processes that die in it."""
+
+import asyncio
+import itertools
+import os
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+from agent_core import Agent
+from agent_core.testing import ScriptedModel
+from agent_tools import Conversations, ToolCall, ToolContext, calls, tool
+from agent_tools.conversations.sql.database import Database
+
+
+def make_agent(effects, pause=0.0):
+    """Its replies depend only on the request, so any process can carry on. Each effect is a line in a file."""
+
+    async def act(what: str, context: ToolContext):
+        with Path(effects).open("a") as file:
+            file.write(f"{what} {context.idempotency_key} {os.getpid()}\n")
+        await asyncio.sleep(pause)
+        return what
+
+    def answer(request):
+        topic = request.messages[0].text
+        batches = [["charge", "mail", "lookup", "refund"], ["log"]]
+        done = sum(message.role == "assistant" for message in request.messages)
+        return [ToolCall(n, n, {"what": f"{topic}.{n}"}) for n in batches[done]] if done < 2 else "Done"
+
+    tools = [tool(act, name=name) for name in ("charge", "mail", "log")]
+    tools += [tool(act, name="lookup", idempotent=True), tool(act, name="refund", needs_approval=True)]
+    return Agent(ScriptedModel(*[answer] * 2000), tools=tools)
+
+
+def effects_in(path):
+    return [line.split() for line in Path(path).read_text().splitlines()] if Path(path).exists() else []
+
+
+def finish(chat):
+    result = chat.resume() if chat.context.messages else chat.send(chat.id)
+    if result.status == "paused":
+        assert [call.id for call in calls(result.context) if call.waiting_for] == ["refund"]
+        chat.approve("refund")
+        result = chat.resume()
+    return result
+
+
+def die_at_write(url, id, effects, boundary, last_words):
+    """Even boundaries are just before a commit, and odd ones just after."""
+    store = Conversations(make_agent(effects), url)
+    boundaries, writing = itertools.count(), Database.writing
+
+    def pass_boundary():
+        if next(boundaries) == boundary:
+            if boundary % 2:
+                Path(last_words).write_text(store.get(id).export())
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    @contextmanager
+    def deadly_writing(database):
+        with writing(database) as connection:
+            yield connection
+            pass_boundary()
+        pass_boundary()
+
+    Database.writing = deadly_writing
+    finish(store.open(id))
+
+
+def hang_in_a_call(url, id, effects):
+    finish(Conversations(make_agent(effects, pause=100), url).open(id))

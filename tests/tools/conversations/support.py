@@ -1,0 +1,59 @@
+"""What the tests of each database, and of Temporal, share."""
+
+import asyncio
+import multiprocessing
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from agent_core import Agent, Message, Text, Usage
+from agent_core.testing import ScriptedModel
+from agent_tools import Conversations
+
+# A fork server starts each child without importing everything again.
+processes = multiprocessing.get_context(multiprocessing.get_all_start_methods()[-1])
+if processes.get_start_method() == "forkserver":
+    libraries = ["pytest", "cattrs", "jsonschema", "psycopg", "agent_tools.conversations.local", "agent_tools.runtime"]
+    processes.set_forkserver_preload([*libraries, "tests.tools.conversations.crashing"])
+
+
+@pytest.fixture
+def opened(url):
+    """Opens the database afresh, as another process would, for an agent or for a script of replies."""
+    with ExitStack() as stack:
+
+        def open_store(*replies, agent=None, **options):
+            return stack.enter_context(Conversations(agent or Agent(ScriptedModel(*replies), **options), url))
+
+        yield open_store
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return value
+
+
+class Gate:
+    """A tool that lasts until the test opens it."""
+
+    def __init__(self):
+        self.entered, self.open = threading.Event(), threading.Event()
+
+    async def wait(self):
+        self.entered.set()
+        while not self.open.is_set():
+            await asyncio.sleep(0.01)
+        return "through"
+
+
+def texts(context):
+    return [message.text for message in context.messages if message.text]
+
+
+def reply(text, input_tokens, output_tokens):
+    return Message("assistant", [Text(text)], usage=Usage(input_tokens, output_tokens))

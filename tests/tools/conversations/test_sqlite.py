@@ -1,0 +1,149 @@
+"""What is particular to SQLite, and to opening a database."""
+
+import sqlite3
+import subprocess
+import sys
+import traceback
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from agent_core import Agent, ConfigurationError, Context
+from agent_core.testing import ScriptedModel
+from agent_tools import Conversations, ToolCall, calls, tool
+from agent_tools.conversations import StoreError
+from tests.tools.conversations.support import texts
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def agent(*replies, **options):
+    return Agent(ScriptedModel(*replies), **options)
+
+
+def restore_version_1(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript((FIXTURES / "conversations_v1.sql").read_text(encoding="utf-8"))
+
+
+def test_a_version_1_database_opens_whole(tmp_path):
+    """The fixture never changes. A new schema needs a migration that keeps this test true."""
+    restore_version_1(tmp_path / "old.db")
+    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
+    with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
+        chat = store.get("every part", owner="ann")
+        expected = Context.from_json((FIXTURES / "conversations_v1.json").read_bytes())
+        assert chat.context == expected
+        assert {type(part).__name__ for message in chat.context.messages for part in message.parts} >= {
+            *("Text", "Reasoning", "Media", "Native", "UnknownPart", "ToolCall", "ToolResult")
+        }
+        assert [item.title for item in store.list(owner="ann").items] == ["Waiting", "Odd \0 \ud800 日本語"]
+        assert [(used.name, used.calls, used.ok) for used in store.usage(owner="ann").tools] == [("look", 4, 1)]
+        waiting = store.get("waiting", owner="ann")
+        waiting.approve("r")
+        assert calls(waiting.resume().context)[0].result == "refunded 7"
+
+
+def test_a_migrated_database_has_the_same_tables_as_a_new_one(tmp_path):
+    def layout(path):
+        Conversations(agent(), path).close()
+        found = sa.inspect(sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool))
+        return {
+            table: (sorted(f"{c['name']} {c['type']}" for c in found.get_columns(table)), found.get_indexes(table))
+            for table in found.get_table_names()
+        }
+
+    restore_version_1(tmp_path / "old.db")
+    assert layout(tmp_path / "old.db") == layout(tmp_path / "new.db")
+
+
+def test_a_newer_file_keeps_every_byte(tmp_path):
+    path = tmp_path / "new.db"
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript("CREATE TABLE agent_schema (version INTEGER); INSERT INTO agent_schema VALUES (99)")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match="Upgrade"):
+        Conversations(agent(), path)
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_another_kind_of_file_is_refused_and_kept(tmp_path):
+    (path := tmp_path / "notes.db").write_text("My notes, not a database. " * 20)
+    with pytest.raises(StoreError, match="notes.db.*not a database"):
+        Conversations(agent(), path)
+    assert path.read_text() == "My notes, not a database. " * 20
+
+
+def test_a_full_disk_is_a_clear_error_and_the_call_is_not_repeated(opened):
+    def limit(connection, _):
+        connection.execute("PRAGMA max_page_count = 60")
+
+    ran = []
+    tools = [tool(lambda: ran.append(1) or "x" * 500_000, name="dump")]
+    sa.event.listen(sa.Engine, "connect", limit)
+    try:
+        chat = opened(ToolCall("", "dump"), tools=tools).open("a")
+        with pytest.raises(StoreError, match="disk is full") as caught:
+            chat.send("Hello")
+        assert texts(chat.context) == ["Hello"]
+    finally:
+        sa.event.remove(sa.Engine, "connect", limit)
+    assert calls(caught.value.context)[0].status == "ok"
+    result = opened("Done", tools=tools).open("a").resume()
+    assert (result.output, calls(result.context)[0].status, ran) == ("Done", "interrupted", [1])
+
+
+@pytest.mark.parametrize("given", [(), ("sqlite:///new folder/é #1.db",), ("plain.DB",), ("sqlite://",), (":memory:",)])
+def test_a_database_needs_no_setting_up(given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Conversations(agent("Hi"), *given) as store:
+        monkeypatch.chdir(tmp_path.parent)
+        store.open("a").send("Hello")
+        assert texts(store.get("a").context) == ["Hello", "Hi"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "mysql://ann:hunter2@127.0.0.1/db",
+        "postgresql://ann:x@hunter2@127.0.0.1/db",
+        "postgresql://ann:hunter2/db",
+        "postgresql:/ann:hunter2@127.0.0.1",
+        "host=127.0.0.1 password=hunter2",
+        "sqlite://ann:hunter2@chats.db",
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(given):
+    with pytest.raises(ConfigurationError) as caught:
+        Conversations(agent(), given)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_missing_library_names_its_extra_and_an_open_stream_lets_the_program_end(tmp_path):
+    program = """if True:
+        import sys
+        from agent_core import Agent, ConfigurationError
+        sys.modules.update(sqlalchemy=None, psycopg=None, temporalio=None)
+        from agent_tools import Conversations
+
+        def complain(*arguments, **options):
+            try:
+                Conversations(Agent(lambda request: "Hi"), *arguments, **options)
+            except ConfigurationError as error:
+                print(error)
+
+        complain()
+        del sys.modules["sqlalchemy"]
+        complain("postgresql:///db")
+        complain(temporal="127.0.0.1:1")
+        events = Conversations(Agent(lambda request: "Hi")).open("a").stream("Hello")
+        next(events)
+    """
+    ended = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=90)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    lines = ended.stdout.splitlines()
+    assert [f"[{extra}]" in line for extra, line in zip(["chat", "postgres", "temporal"], lines, strict=True)] == [
+        True
+    ] * 3
