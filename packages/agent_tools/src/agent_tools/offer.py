@@ -33,8 +33,9 @@ class Offer:
     def refuse_hosted(self, provider: Provider, tool: Hosted | None = None) -> None:
         """For a way of calling that has no room for hosted tools. Dropping one unsaid would change the answer."""
         if self.hosted:
+            name = (tool or self.hosted[0]).name
             raise ConfigurationError(
-                f"The hosted tool {(tool or self.hosted[0]).name} cannot be used with {provider.name}:{provider.model}. "
+                f"The hosted tool {name} cannot be used with {provider.name}:{provider.model}. "
                 "It needs native calling on a provider that has it; web() and MCP servers work with any model."
             )
 

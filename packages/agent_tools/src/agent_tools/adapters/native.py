@@ -33,9 +33,9 @@ def lower(request: Request, provider: Provider, adapter: Adapter, offer: Offer, 
         messages += lowered or (message,)
     if not offer.tools and not offer.hosted:
         return evolve(request, messages=messages)
-    if adapter not in offer.memo:
-        offer.memo[adapter] = StaticList(adapter.define(list(offer.tools.values())))
-    body: JSONObject = {**request.extra_body, "tools": offer.memo[adapter]} if offer.tools else {**request.extra_body}
+    if (definitions := offer.memo.get(memo_key := ("tools.native", provider.format))) is None:
+        definitions = offer.memo[memo_key] = StaticList(adapter.define(list(offer.tools.values())))
+    body: JSONObject = {**request.extra_body, "tools": definitions} if offer.tools else {**request.extra_body}
     if choice != "auto" and offer.tools:
         body |= adapter.choose(choice if choice in ("none", "required") else wire_name(choice))
     if offer.hosted and (offer.tools or choice != "none"):

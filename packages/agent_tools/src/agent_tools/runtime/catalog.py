@@ -37,9 +37,9 @@ class Catalog:
     async def offer(self, run: Run, *, paging: bool = False) -> Offer:
         """The tools to describe to the model. ``paging`` adds the one that reads on in a long result."""
         stock = await self._stock(run, paging, {})
-        return (
-            stock.narrowed([self.toolbox.choice, *run.context.state.get(LOADED, ())]) if stock.search else stock.whole
-        )
+        if not stock.search:
+            return stock.whole
+        return stock.narrowed([self.toolbox.choice, *run.context.state.get(LOADED, ())])
 
     async def find(self, run: Run, name: str) -> Tool:
         """The tool, if it may run now. Otherwise a ToolError tells the model why not."""

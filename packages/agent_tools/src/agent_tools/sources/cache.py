@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from attrs import evolve
 
@@ -49,7 +49,7 @@ def _identity(deps: Any) -> Hashable:
         hash(deps)
     except TypeError:
         return repr(deps)
-    return type(deps), deps
+    return cast(Hashable, deps)
 
 
 class Expiring(Generic[T]):

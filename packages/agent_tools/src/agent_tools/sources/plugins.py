@@ -5,49 +5,53 @@ from __future__ import annotations
 import copy
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Unpack
+from typing import Any
 
 from attrs import evolve
 
 from agent_core import ConfigurationError
 
-from ..groups import GroupOptions, ToolGroup
+from ..groups import ToolGroup
 from ..tools import Tool, as_tools
 
 logger = logging.getLogger("agent_tools")
 
 
-def plugins(*names: str, category: str | None = None, **options: Unpack[GroupOptions]) -> list[ToolGroup]:
+def plugins(
+    *names: str,
+    category: str | None = None,
+    enabled: bool | None = None,
+    permitted: Callable[[Any], bool] | None = None,
+    deferred: bool | None = None,
+) -> list[ToolGroup]:
     """A group for each entry point, named ``package.entry``, whose tools are named ``package__tool``.
 
-    A name selects a package, a group or one tool. With neither names nor a category, all are given.
+    A name selects a package, a group or one tool. With neither names nor a category, all are given. The other
+    options replace those that the plugin chose for its groups.
     """
     entries = sorted(entry_points(group="agent_tools.tools"), key=_group_name)
     wanted = {_folded(name) for name in names}
     if wanted and wanted <= {label for entry in entries for label in _labels(entry)}:  # No need to import the rest.
         entries = [entry for entry in entries if wanted & _labels(entry)]
-    groups, matched = [], set[str]()
-    for entry in entries:
-        if (group := _load(entry, options)) is None:
-            continue
-        if whole := wanted & _labels(entry):
-            matched |= whole
-        matched |= {label for tool in group.tools for label in wanted & _tool_labels(tool)}
-        if wanted and not whole:
-            group.tools = tuple(tool for tool in group.tools if wanted & _tool_labels(tool))
-        if (whole or not wanted or group.tools) and (
-            not category or _folded(category) == _folded(group.category or "")
-        ):
-            groups.append(group)
-    if unknown := [name for name in names if _folded(name) not in matched]:
+    loaded = [(_labels(entry), group) for entry in entries if (group := _load(entry))]
+    known = {label for labels, group in loaded for label in labels.union(*map(_tool_labels, group.tools))}
+    if unknown := [name for name in names if _folded(name) not in known]:
         installed = ", ".join(map(_group_name, entries)) or "none"
         raise ConfigurationError(f"No working plugin or plugin tool is named {unknown[0]!r}. Installed: {installed}.")
+    options = {"enabled": enabled, "permitted": permitted, "deferred": deferred}
+    groups = []
+    for labels, group in loaded:
+        if not (whole := not wanted or wanted & labels):
+            group.tools = tuple(tool for tool in group.tools if wanted & _tool_labels(tool))
+        if (whole or group.tools) and (not category or _folded(category) == _folded(group.category or "")):
+            vars(group).update({name: value for name, value in options.items() if value is not None})
+            groups.append(group)
     return groups
 
 
-def _load(entry: EntryPoint, options: GroupOptions) -> ToolGroup | None:
+def _load(entry: EntryPoint) -> ToolGroup | None:
     try:
         offered = entry.load()
         if isinstance(offered, ToolGroup) and type(offered) is not ToolGroup:
@@ -61,7 +65,6 @@ def _load(entry: EntryPoint, options: GroupOptions) -> ToolGroup | None:
         return None
     group.name = _group_name(entry)
     group.source = f"plugin {entry.dist.name} {entry.dist.version}" if entry.dist else "plugin"
-    vars(group).update(options)
     return group
 
 

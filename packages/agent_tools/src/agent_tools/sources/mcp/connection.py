@@ -10,6 +10,7 @@ import asyncio
 import atexit
 import logging
 import os
+import re
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -34,6 +35,8 @@ _MAX_PAGES = 10_000
 _CLOSE_SECONDS = 15.0
 # A failed start is not tried again for this many times as long as it took, or it would hold up every step.
 _PAUSE_FACTOR = 5
+# The protocol says 404 for a forgotten session, but many servers say 400. The last words are the SDK's for a bare 400.
+_FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNORECASE)
 
 _open: set[Connection] = set()
 
@@ -137,11 +140,10 @@ class Connection:
         except ConnectionClosedError as error:
             raise self._lost(may_have_run=not isinstance(error.__cause__, httpx2.ConnectError)) from None
         except (MCPError, RuntimeError, ValueError, TimeoutError) as error:
-            # The protocol says 404 for a forgotten session, but servers after the TypeScript SDK's example say 400.
-            forgotten = isinstance(error, MCPError) and self._clues.status == 400 and "session" in str(error).lower()
-            if forgotten or isinstance(error, SessionNotFoundError):
+            if isinstance(error, SessionNotFoundError) or (self._clues.status == 400 and _FORGOTTEN.search(str(error))):
                 raise self._lost(may_have_run=False) from None
-            raise MCPServerError(f"The MCP server {self._name!r} failed: {self._reason(error)}.") from None
+            clues = self._clues if self._clues.status else ""
+            raise MCPServerError(f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}") from None
         finally:
             self._requests -= 1
             if self.is_spent and not self._requests:

@@ -25,6 +25,7 @@ logger = logging.getLogger("agent_tools.mcp")
 _MAX_MESSAGE_BYTES = 100 * 2**20  # The SDK's own limit, 1 MiB, is less than a screenshot.
 _STOP_SECONDS = 2.0
 _MIN_SECRET_CHARS = 8
+_ADVICE = {401: "; check its headers", 403: "; check its headers", 404: "; check its URL", 405: "; check its URL"}
 
 
 @define
@@ -37,7 +38,7 @@ class Clues:
 
     def __str__(self) -> str:
         if self.status:
-            return f" It answered HTTP {self.status}; check its {'headers' if self.status in (401, 403) else 'URL'}."
+            return f" It answered HTTP {self.status}{_ADVICE.get(self.status, '')}."
         return f" Its last output: {' | '.join(self.stderr.copy())}" if self.stderr else ""
 
 

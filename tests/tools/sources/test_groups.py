@@ -1,0 +1,103 @@
+import pytest
+
+from agent_core import Agent, Context
+from agent_core.testing import ScriptedModel
+from agent_tools import Tool, Toolbox, ToolGroup, approve, calls, set_group, tool
+from tests.support.replies import call
+from tests.support.server import FORMATS
+from tests.tools.sources.support import ask, offered, run
+
+
+def tide() -> str:
+    return "high"
+
+
+def test_each_conversation_has_its_own_switch():
+    model = ScriptedModel("a", "b", "c")
+    agent = Agent(model, tools=[ToolGroup("sea", [tide], enabled=False)])
+    switched_on = Context.from_json(set_group(agent.run("Go").context, "sea", True).to_json())
+    agent.run("Go", context=switched_on)
+    agent.run("Go")
+    assert [offered(request) for request in model.requests] == [[], ["tide"], []]
+
+
+def test_the_switch_is_checked_again_when_a_call_runs():
+    agent = Agent(ScriptedModel(ask("tide"), "Done"), tools=[ToolGroup("sea", [tool(tide, needs_approval=True)])])
+    paused = agent.run("Go").context
+    context = set_group(approve(paused, calls(paused)[0].id), "sea", False)
+    assert "switched off" in calls(agent.run(context=context).context)[0].result
+
+
+@pytest.mark.parametrize(
+    ("options", "deps", "outcome"),
+    [
+        ({"permitted": lambda user: user == "admin"}, "admin", "high"),
+        ({"permitted": lambda user: user == "admin"}, "guest", "not permitted"),
+        ({"unavailable": "no licence"}, None, "no licence"),
+    ],
+)
+def test_switching_on_overrides_neither_permission_nor_availability(options, deps, outcome):
+    context = set_group(Context(), "sea", True)
+    result = run([ToolGroup("sea", [tide], **options)], ask("tide"), deps=deps, context=context)
+    assert outcome in calls(result.context)[0].result
+
+
+def catalogue(**options):
+    """1,000 tools: ten actions on a hundred kinds of record."""
+    verbs = ["create", "delete", "list", "update", "archive", "export", "import", "share", "lock", "count"]
+    nouns = ["invoice", "customer", "shippingLabel", *(f"thing{n}" for n in range(97))]
+    schema = {"type": "object", "properties": {"id": {"type": "string"}}}
+    tools = [
+        Tool.from_schema(f"{verb}_{noun}", f"{verb} a record.", schema, lambda _, done=f"{verb} {noun}": done)
+        for noun in nouns
+        for verb in verbs
+    ]
+    return ToolGroup("records", tools, **options)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_with_1000_tools_the_first_request_is_under_a_twentieth(server, format):
+    server.script("Done", call("search_tools", query="archiving invoices"), call("archive_invoice"), "Done")
+    Agent(server.model(format), tools=[catalogue()]).run("Go")
+    result = Agent(server.model(format), tools=[catalogue(deferred=True)]).run("Go")
+    full, first, second, _ = (request.raw for request in server.requests)
+    assert len(first) * 20 < len(full) and len(second) * 20 < len(full)
+    assert b"archive_invoice" not in first
+    assert calls(result.context)[1].result == "archive invoice"
+
+
+@pytest.mark.parametrize(
+    ("query", "best"),
+    [
+        ("export shipping labels", "export_shippingLabel"),
+        ("lock_thing7", "lock_thing7"),
+        ("Delete customers", "delete_customer"),
+    ],
+)
+def test_found_tools_stay_loaded_in_that_conversation_only(query, best):
+    model = ScriptedModel(ask("search_tools", query=query), "a", "b", "c")
+    agent = Agent(model, tools=[tide, catalogue(deferred=True)])
+    agent.run("More", context=Context.from_json(agent.run("Go").context.to_json()))
+    agent.run("Go")
+    before, after, later, elsewhere = map(offered, model.requests)
+    assert before == elsewhere == ["tide", "search_tools"]
+    assert after == later and after[2] == best and len(after) == 7
+
+
+def test_loaded_tools_are_limited_to_the_latest():
+    model = ScriptedModel([ask("search_tools", query=f"thing {n}") for n in range(20)], "Done")
+    Agent(model, tools=[catalogue(deferred=True)]).run("Go")
+    assert len(names := offered(model.requests[1])) == 41 and names[-1].endswith("thing19")
+
+
+def test_search_does_not_reveal_a_group_that_is_not_permitted():
+    groups = [catalogue(deferred=True, permitted=bool), ToolGroup("sea", [tide], deferred=True)]
+    model = ScriptedModel(ask("search_tools", query="invoice"), "Done")
+    assert calls(Agent(model, tools=groups).run("Go").context)[0].result.startswith("No tool fits")
+    assert "records" not in str(model.requests[0].extra_body)
+
+
+def test_a_deferred_tool_can_be_forced():
+    model = ScriptedModel(ask("tide"), "Done")
+    Agent(model, tools=Toolbox([ToolGroup("sea", [tide], deferred=True)], choice="tide")).run("Go")
+    assert model.requests[0].extra_body["tool_choice"] == "tide"

@@ -1,0 +1,102 @@
+import json
+import shlex
+import sys
+
+import pytest
+
+from agent_core import ConfigurationError
+from agent_tools import MCPServer
+from agent_tools.sources.mcp.config import read_config
+from agent_tools.sources.mcp.targets import Command, Remote
+from tests.tools.sources import mcp_mock
+from tests.tools.sources.support import use
+
+SERVER = '{"command": "npx", "args": ["-y", "a//b"], "env": {"PORT": "80"}}'
+CLEAN = f'{{\n"mcpServers": {{\n"a": {SERVER}\n}}\n}}\n'
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / ".vscode").mkdir()
+    return tmp_path / ".vscode" / "mcp.json"
+
+
+def read(file, inputs=None, **servers):
+    file.write_text(json.dumps({"servers": servers}))
+    return read_config(file, inputs or {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("\n", " // note\n").replace('"80"}', "80, /* more */},"),
+        CLEAN.replace("mcpServers", "MCP_Servers").replace("command", "Command"),
+        f'{{"inputs": [], "servers": {{"a": {{"type": "stdio", "cwd": null, {SERVER[1:]}}}}}',
+        f'{{"editor.tabSize": 2, "mcp": {{"servers": {{"a": {SERVER}}}}}}}',
+        '{"mcpServers": {"a": {"command": "npx -y a//b", "env": {"PORT": 80}}}}',
+    ],
+)
+def test_every_form_gives_the_same_server(file, text):
+    file.write_bytes(text.encode())
+    [entry] = read_config(file, {})
+    assert (entry.name, entry.target) == ("a", Command("npx", ["-y", "a//b"], {"PORT": "80"}, None))
+
+
+def test_references_are_filled_in_once(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONE", "${TWO}")
+    monkeypatch.setenv("MY_KEY", "from-env")
+    (tmp_path / ".env").write_bytes('\ufeffA="x y" # note\r\nB=file\r\n'.encode())
+    args = ["${ONE}", "${env:ONE}", "${UNSET:-d}", "${workspaceFolder}", "${input:id}", "${input:my-key}", "${B}", "$5"]
+    [entry] = read(file, {"id": "given"}, a={"command": "x", "args": args, "env": {"B": True}, "envFile": ".env"})
+    assert entry.target.args == ["${TWO}", "${TWO}", "d", str(tmp_path), "given", "from-env", "${B}", "$5"]
+    assert entry.target.env == {"A": "x y", "B": "true"}
+
+
+def test_remote_servers(file, monkeypatch):
+    monkeypatch.setenv("KEY", "k")
+    url = "http://127.0.0.1/mcp"
+    first = {"type": "streamable-http", "url": url, "headers": {"A": "Bearer ${env:KEY}"}}
+    entries = read(file, a=first, b={"serverUrl": url}, c={"type": "SSE", "url": url})
+    assert [e.target for e in entries] == [Remote(url, {"A": "Bearer k"}), Remote(url, {}), Remote(url, {}, sse=True)]
+
+
+@pytest.mark.parametrize(
+    ("bad", "problem"),
+    [
+        ({}, '"command" or a "url"'),
+        ({"command": "x", "args": "-y"}, "must be a list"),
+        ({"command": "x", "env": {"A": "${env:NEVER_SET}"}}, "NEVER_SET"),
+        ({"command": "x", "envFile": "none.env"}, "none.env"),
+        ({"type": "ws", "url": "ws://127.0.0.1"}, "type 'ws'"),
+    ],
+)
+def test_a_bad_entry_leaves_the_others_working(file, caplog, bad, problem):
+    good = {"command": shlex.join([sys.executable, mcp_mock.__file__])}
+    read(file, bad=bad, good=good, off={**good, "disabled": True})
+    broken, working, off = MCPServer.from_config(file)
+    assert problem in broken.unavailable and problem in caplog.text and not off.enabled
+    with working:
+        assert use([broken, working, off], "good__unlock").result == "unlock"
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "No such file"),
+        (b'{"mcpServers":\n{"a" 1}}', "line 2"),
+        (b'{"mcpServers": {"a": {}, "a": {}}}', "Duplicate"),
+        (b'{"other": {}}', "mcpServers"),
+        (b'{"servers": []}', "mcpServers"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"[" * 5000, "nested"),
+        (b" " * 2_000_000, "larger"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_names_the_cause(file, content, problem):
+    if content:
+        file.write_bytes(content)
+    with pytest.raises(ConfigurationError, match=problem):
+        MCPServer.from_config(file)

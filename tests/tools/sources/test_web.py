@@ -1,0 +1,170 @@
+import gzip
+import itertools
+import socket
+import ssl
+from ipaddress import ip_address
+
+import pytest
+import trustme
+
+from agent_core import ConfigurationError
+from agent_tools import web
+from agent_tools.sources.web.guard import is_public
+from tests.support.server import Raw, Server
+from tests.tools.sources.support import use
+
+PAGE = """<html><head><title>Tides</title><style>p {}</style></head><body><nav>Menu</nav><form>
+<h1>Tides</h1><script>hidden()</script><p>See <a href="../more">more</a>.<img alt="chart" src="data:,AA">
+<div class="t">High <div class="t">at <b>noon</b></div></div></form></body></html>"""
+
+
+class Site(Server):
+    """Serves ``pages`` as they are, and notes the host and path of every GET."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+
+        class Handler(self.RequestHandlerClass):
+            def do_GET(self):
+                self.server.requests.append((self.headers["host"], self.path))
+                self._send(self.server.pages.get(self.path, Raw("", 404)))
+
+        self.RequestHandlerClass = Handler
+
+    def serve(self, body, kind="text/html", path="/a/page", status=200, **headers):
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        self.pages[path] = Raw(body, status, {"content-type": kind, **headers})
+        return self.url + path
+
+
+@pytest.fixture
+def site():
+    with Site() as running:
+        yield running
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """Every name leads to loopback. The list holds the names that were looked up."""
+    asked, real = [], socket.getaddrinfo
+
+    def resolve(host, *args, **kwargs):
+        asked.append(host)
+        return real("127.0.0.1", *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    return asked
+
+
+def fetch(url, group=None, **arguments):
+    return use(group or web(["127.0.0.1"]), "web_fetch", url=url, **arguments).result
+
+
+def test_a_page_becomes_markdown(site):
+    assert fetch(site.serve(PAGE)) == f"# Tides\n\nSee [more]({site.url}/more).chart\n\nHigh\n\nat **noon**"
+
+
+@pytest.mark.parametrize(
+    ("selector", "start"),
+    [(".t", "High\n\nat **noon**"), ("nav, b", "Menu\n\n**noon**"), ("#no", "Nothing on the page"), ("[[", "'[['")],
+)
+def test_a_selector_picks_each_part_once(site, selector, start):
+    text = fetch(site.serve(PAGE), selector=selector)
+    assert text.startswith(start) and text.count("noon") <= 1
+
+
+def test_reading_on_gives_the_whole_text_as_it_was_begun(site):
+    group, text = web(["127.0.0.1"]), "".join(f"{n} " for n in range(2000))
+    first = fetch(url := site.serve(text, "text/plain"), group)
+    assert first == f"{text[:5000]}\n[Of {len(text)} characters. Read on with start=5000.]"
+    site.serve("changed", "text/plain")
+    assert fetch(url, group, start=5000) == text[5000:]
+    assert "ends at" in fetch(url, group, start=50_000)
+    assert fetch(url, group) == "changed"
+
+
+@pytest.mark.parametrize("kind", ["application/json", "application/ld+json", "Text/CSV; charset=UTF-8"])
+def test_json_and_text_pass_through(site, kind):
+    assert fetch(site.serve('\ufeff{"a":  "<b>é</b>"}', kind)) == '{"a":  "<b>é</b>"}'
+
+
+def test_fault_43_web_fetch_trusts_whatever_comes_back(site):
+    assert "type application/pdf" in fetch(site.serve(b"%PDF", "application/pdf"))
+    endless = fetch(site.serve(itertools.repeat("x" * 65536), "text/plain"))
+    assert endless.startswith("[Cut: only the first 10,485,760 bytes")
+    assert fetch(site.serve("<p>café".encode("latin-1"), "text/html; charset=ISO-8859-1")) == "café"
+    assert fetch(site.serve("<meta charset=latin1><p>café".encode("latin-1"))) == "café"
+    with Site() as excluded:
+        url = site.serve("", status=302, location=excluded.serve("hidden"))
+        assert fetch(url, web([f"127.0.0.1:{site.server_port}"])).startswith("Refused")
+        assert not excluded.requests
+        assert fetch(url) == "hidden"
+
+
+def test_the_cap_counts_bytes_after_decompression(site):
+    url = site.serve(gzip.compress(b"x" * 5_000_000), "text/plain", content_encoding="gzip")
+    assert fetch(url, web(["127.0.0.1"], max_bytes=100)) == "[Cut: only the first 100 bytes were read.]\n" + "x" * 100
+
+
+def test_the_timeout_covers_a_body_that_trickles(site):
+    url = site.serve(("x" for _ in iter(lambda: site.closing.wait(0.02), True)), "text/plain")
+    assert "timed out after 0.3 s" in fetch(url, web(["127.0.0.1"], timeout=0.3))
+
+
+def test_failures_are_named(site):
+    assert "404 Not Found" in fetch(f"{site.url}/none")
+    assert "redirects more than" in fetch(site.serve("", status=307, location="page"))
+    assert "binary" in fetch(site.serve(b"a\0b", "text/plain"))
+    assert "JavaScript" in fetch(site.serve("<script>draw()</script>"))
+    assert "Could not fetch" in fetch(site.serve("not gzip", content_encoding="gzip"))
+
+
+def test_deep_nesting_is_read_or_refused_but_never_dropped(site):
+    assert "deep" in fetch(site.serve("<div>" * 2000 + "deep"))
+    assert "5,000 deep" in fetch(site.serve("<div></span>" * 100_000))
+
+
+def test_only_http_and_https(site, tmp_path):
+    (tmp_path / "a").write_text("hidden")
+    for url in [(tmp_path / "a").as_uri(), site.url.replace("http", "ftp"), "http://", "words"]:
+        assert fetch(url).startswith("Refused")
+    assert fetch(site.serve("", status=302, location=(tmp_path / "a").as_uri())).startswith("Refused")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433", "127.1", "[::ffff:127.0.0.1]"])
+def test_loopback_is_refused_however_it_is_written(site, host):
+    assert fetch(site.serve("hidden").replace("127.0.0.1", host), web()).startswith("Refused")
+    assert not site.requests
+
+
+def test_a_name_is_judged_by_where_it_leads(site, lookups):
+    url = site.serve("hidden").replace("127.0.0.1", "site.test")
+    assert fetch(url, web(["other.test"])).startswith("Refused") and not site.requests
+    assert fetch(url, web(["127.0.0.0/8"])) == "hidden"
+
+
+def test_the_checked_address_is_used_and_the_certificate_is_the_names(lookups, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("site.test").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with Site(tls=tls) as site:
+        url, group = site.serve("secure"), web(["Site.Test", "other.test"])
+        lookups.clear()
+        assert fetch(url.replace("127.0.0.1", "site.test"), group) == "secure"
+        assert lookups == ["site.test"] and site.requests == [(f"site.test:{site.server_port}", "/a/page")]
+        assert "CERTIFICATE_VERIFY_FAILED" in fetch(url.replace("127.0.0.1", "other.test"), group)
+
+
+def test_which_addresses_count_as_public():
+    """Arithmetic only: nothing is connected to."""
+    local = "10.0.0.1 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 :: ::1 fe80::1 fd00::1 fec0::1"
+    wrapped = "::ffff:10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1:: ::10.0.0.1"
+    assert not [text for text in f"{local} {wrapped}".split() if is_public(ip_address(text))]
+    assert all(is_public(ip_address(text)) for text in ["11.0.0.1", "2600::1", "64:ff9b::11.0.0.1"])
+
+
+@pytest.mark.parametrize("entry", ["", "http://localhost", "*.test", "a:b"])
+def test_a_bad_allowed_host_is_refused(entry):
+    with pytest.raises(ConfigurationError, match="allow_hosts"):
+        web([entry])
