@@ -12,10 +12,21 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_core import Agent, ConfigurationError, Model, ModelRestarted, ProviderError, ReasoningDelta, TextDelta, Usage
-from agent_core.providers import reading, transport
+from agent_core import (
+    Agent,
+    ConfigurationError,
+    Model,
+    ModelRestarted,
+    ProviderError,
+    ReasoningDelta,
+    TextDelta,
+    Usage,
+    transport,
+)
+from agent_core.providers import reading
 from agent_core.providers import sse as framing
 from agent_core.providers.thinking import ThinkingSplitter
+from agent_core.transport import LeasingTransport
 from tests.support.replies import Reply, chunk, sse
 from tests.support.server import FORMATS, Raw, Server, error, stream
 
@@ -66,7 +77,9 @@ def test_the_vendors_variables(server, monkeypatch, provider, url_variable, suff
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "groq", "mistral", "deepseek", "openrouter"])
 def test_a_missing_key_names_its_variable(provider, monkeypatch):
-    monkeypatch.setattr("agent_core.providers.transport.send", None)  # Nothing may be sent, even if the check fails.
+    monkeypatch.setattr(
+        "agent_core.providers.http.HTTPProvider._send", None
+    )  # Nothing may be sent, even if the check fails.
     with pytest.raises(ConfigurationError, match=f"{provider.upper()}_API_KEY"):
         Agent(f"{provider}:m").run("Hi")
 
@@ -269,9 +282,10 @@ def test_proxy_variables(server, monkeypatch):
         assert Agent(server.script("Direct").model()).run("Hi").text == "Direct"
 
 
-def test_the_callers_own_client(server):
+@pytest.mark.parametrize("own", [None, LeasingTransport()])
+def test_the_callers_own_client(server, own):
     async def main():
-        async with httpx.AsyncClient(headers={"x-team": "blue"}) as client:
+        async with httpx.AsyncClient(headers={"x-team": "blue"}, transport=own) as client:
             await Agent(server.script("Hi").model(http_client=client, headers={"X-Extra": "1"})).arun("Hello")
             assert not client.is_closed
 

@@ -246,10 +246,13 @@ class Conversation(RuleBasedStateMachine):
     def crash(self, script, speaks, at):
         """Only what one checkpoint saved survives, while the effects up to the next one have happened."""
         saved = self.play(self.plain, script, self.text(speaks))
-        at = min(at, len(saved) - 1)
+        in_flight = [n for n, (context, _, _) in enumerate(saved) if "'started': True" in str(context.state)]
+        at = in_flight[at % len(in_flight)] if in_flight and at < 8 else at % len(saved)
         self.plain.context, _, self.plain.billed = saved[at]
         self.plain.runs = saved[min(at + 1, len(saved) - 1)][1]
         self.follow(self.plain)
+        if at % 3:
+            self.turn([], speaks=False, piece=4)
 
     @rule()
     def add_a_message_by_hand(self):

@@ -70,20 +70,3 @@ class ProviderError(AgentError):
 
 class ContextOverflowError(ProviderError):
     """The request is larger than the model's context window."""
-
-
-def install_hint(extra: str) -> str:
-    """How to install an extra. It names a folder because no package index has these distributions."""
-    import json
-    import shlex
-    from importlib import metadata
-
-    origin = json.loads(metadata.distribution("agent-core").read_text("direct_url.json") or "{}")
-    if "dir_info" not in origin and "vcs_info" not in origin:
-        return f'Run `pip install ".[{extra}]"` in a clone of the repository.'
-    url = origin["url"]
-    if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory={origin.get('subdirectory', '')}"
-    requirement = f"agent-core[{extra}] @ {url}"
-    quoted = shlex.quote(requirement) if set('$`"!') & set(url) else f'"{requirement}"'
-    return f"Install it with: pip install {quoted}"

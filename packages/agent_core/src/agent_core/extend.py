@@ -5,8 +5,9 @@ from .bridge import in_thread, run_sync
 from .compaction import Compaction
 from .convert import to_json_value
 from .driver import CONVERSATION_ID
-from .errors import ValidationError, install_hint
+from .errors import ValidationError
 from .events import Emit, Events, relay
+from .extras import install_hint
 from .hooks import MaybeAwaitable, resolve, revised
 from .jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from .parts import Native

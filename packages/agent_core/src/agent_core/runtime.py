@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from .errors import MissingRuntimeError, install_hint
+from .errors import MissingRuntimeError
 from .events import Events
+from .extras import install_hint
 
 if TYPE_CHECKING:
     from .agent import Agent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypedDict, Unpack, overload
@@ -10,9 +11,10 @@ from attrs import Attribute, evolve, field, frozen
 from attrs.validators import gt, optional
 from typing_extensions import TypeVar
 
-from agent_core import ConfigurationError, Event, Run, Usage
+from agent_core import Agent, ConfigurationError, Event, Run, Usage
 from agent_core.extend import JSONObject, MaybeAwaitable, Shape, in_thread, resolve
 
+from . import flat
 from .signature import read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
@@ -100,9 +102,12 @@ class Tool:
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result."""
+        defaults: JSONObject = {}
+        if flat.is_flat(json_schema):
+            defaults, json_schema = flat.defaults_of(json_schema), flat.as_json_schema(json_schema)
         if not name or json_schema.get("type", "object") != "object":
             raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
-        invoke = (lambda arguments, _: _call(handler, arguments)) if handler else None
+        invoke = (lambda arguments, _: _call(handler, copy.deepcopy(defaults) | arguments)) if handler else None
         return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
 
     @classmethod
@@ -175,6 +180,8 @@ def as_tools(item: Any) -> list[Tool]:
         return [item]
     if isinstance(item, list | tuple):
         return [found for inner in item for found in as_tools(inner)]
+    if isinstance(item, Agent):
+        raise ConfigurationError("To use an agent as a tool, wrap it: agent_tool(agent, description).")
     if callable(item) and not isinstance(item, type):
         return [tool(item)]
     if isinstance(item, type) or type(item).__module__ == "builtins" or not (found := Tool.from_object(item)):

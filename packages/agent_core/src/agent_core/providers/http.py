@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from contextlib import AsyncExitStack, aclosing
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING
@@ -17,7 +17,8 @@ from ..events import Events, ModelFinished
 from ..jsonio import JSONObject, encode_body, json_bytes, merge
 from ..messages import Message
 from ..request import Request
-from . import address, transport, wire
+from ..transport import LeasingTransport
+from . import address, wire
 from .base import Provider, sendable_parts
 from .endpoints import Endpoint
 from .reading import is_event_stream, limited_chunks, read_json, read_stream
@@ -42,7 +43,7 @@ class HTTPProvider(Provider):
         self._options = options
         self._wire = wire.load(endpoint.format)
         self._base = address.base_url(name, endpoint, options.base_url)
-        self._route = transport.route_for(self._base)
+        self._transport = LeasingTransport()
         vendor = address.vendor_at(self._base)
         self._endpoint = endpoint
         self._quirks = vendor if vendor and vendor.format == endpoint.format else endpoint
@@ -66,15 +67,17 @@ class HTTPProvider(Provider):
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(self._options.timeout):
-                    sending = transport.send(outgoing, self._route, self._options.http_client)
-                    response = await stack.enter_async_context(sending)
-                    request_id = next((response.headers[h] for h in _ID_HEADERS if h in response.headers), None)
-                    chunks = await stack.enter_async_context(aclosing(limited_chunks(response)))
+                    response = await self._send(outgoing)
+                    stack.push_async_callback(response.aclose)
+                    request_id = next(filter(None, map(response.headers.get, _ID_HEADERS)), None)
+                    chunks = limited_chunks(response)
+                    stack.push_async_callback(chunks.aclose)
                     whole = None if is_event_stream(response, request.stream) else await read_json(response, chunks)
                 if whole is None:
                     decoder = self._wire.StreamDecoder()
                     batches = read_stream(chunks, decoder, self._options.timeout)
-                    async for batch in await stack.enter_async_context(aclosing(batches)):
+                    stack.push_async_callback(batches.aclose)
+                    async for batch in batches:
                         for event in batch:
                             yield event
                     whole = decoder.body()
@@ -96,9 +99,8 @@ class HTTPProvider(Provider):
         url = self._base.copy_with(path=self._base.path.rstrip("/").removesuffix("/v1") + "/props", userinfo=b"")
         request = self._request("GET", url, address.credentials(self._endpoint, self._options.api_key, self._base)[0])
         try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                async with transport.send(request, self._route, self._options.http_client) as response:
-                    self._report = await read_json(response, limited_chunks(response))
+            async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send(request)) as response:
+                self._report = await read_json(response, limited_chunks(response))
         except (ProviderError, httpx.RequestError, OSError, ValueError) as error:
             # A server that is still starting is asked again next time.
             starting = isinstance(error, httpx.ConnectError) or getattr(error, "status", None) == 503
@@ -142,6 +144,10 @@ class HTTPProvider(Provider):
         if client := self._options.http_client:
             return client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
         return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()})
+
+    def _send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
+        client = self._options.http_client
+        return client.send(request, stream=True) if client else self._transport.handle_async_request(request)
 
     def _key_advice(self) -> str:
         return f"Set {' or '.join(self._endpoint.key_variables) or 'a key'}, or pass api_key to Model."

@@ -10,8 +10,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..bridge import in_thread
-from ..errors import AgentError, ConfigurationError, ProviderError, install_hint
+from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, relay
+from ..extras import install_hint
 from ..jsonio import JSONObject, json_bytes
 from ..messages import Message, Usage
 from ..parts import Media

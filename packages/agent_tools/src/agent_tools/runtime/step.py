@@ -29,7 +29,7 @@ class Step:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
         self._offer = await self._catalog.offer(
-            self._run, paging=any([m.memo.get("tools.cut", True) and _has_cut_result(m) for m in messages])
+            self._run, paging=any(m.memo.get("tools.cut", True) and _has_cut_result(m) for m in messages)
         )
         return messages
 
