@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import frozen
 
@@ -12,10 +12,7 @@ from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...records import Call
 from .display import as_text
-from .screen import Screen, inert, one_line
-
-if TYPE_CHECKING:
-    from prompt_toolkit import PromptSession
+from .screen import Screen
 
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -70,15 +67,19 @@ class Approver:
 
     def _describe(self, call: Call) -> None:
         """Nothing is shortened here: what is approved must have been shown."""
-        self._screen.say(("? ", "yellow"), (one_line(call.name, 200), "bold"), f" waits for {_NEEDS[call.waiting_for]}")
+        need = "you to give its result" if call.waiting_for == "result" else "your approval"
+        self._screen.say(("? ", "yellow"), (call.name, "bold"), f" waits for {need}")
         arguments = dict(call.arguments)
-        edit = isinstance(arguments.get("old"), str) and isinstance(arguments.get("new"), str)
-        old, new = (arguments.pop(name).split("\n") if edit else [] for name in ("old", "new"))
+        old, new = arguments.get("old"), arguments.get("new")
+        diff: list[str] = []
+        if isinstance(old, str) and isinstance(new, str) and old != new:
+            del arguments["old"], arguments["new"]
+            lines = difflib.unified_diff(old.split("\n"), new.split("\n"), n=len(old) + len(new))
+            diff = list(lines)[3:]  # Without the headers.
         for name, value in arguments.items():
             text = as_text(value)
             self._screen.say((f"  {name}:", "dim"), f"\n{text}".replace("\n", "\n  │ ") if "\n" in text else f" {text}")
-        # The first three lines of a diff are headers.
-        for line in list(difflib.unified_diff(old, new, n=len(old) + len(new)))[3:]:
+        for line in diff:
             self._screen.say(f"  {line[0]} {line[1:]}", style=_DIFF_STYLES.get(line[0], ""))
 
     def _edit(self, arguments: JSONObject) -> JSONObject:
@@ -93,9 +94,6 @@ class Approver:
                 self._screen.error(f"That is not JSON: {error}.")
 
 
-_NEEDS = {"approval": "your approval", "result": "you to give its result", None: "a decision"}
-
-
 def _ask(question: str, default: str = "") -> str:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.input import create_input
@@ -104,6 +102,6 @@ def _ask(question: str, default: str = "") -> str:
     keyboard, output = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr), create_output(sys.stderr)
     session: PromptSession[str] = PromptSession(input=keyboard, output=output)
     try:
-        return session.prompt(inert(question), default=default)
+        return session.prompt(question, default=default)
     except EOFError:
         raise KeyboardInterrupt from None

@@ -37,9 +37,9 @@ _LISTED_CONVERSATIONS = 20
 class TerminalChat:
     """A conversation is stored from its first message on, so that looking around leaves no empty ones."""
 
-    def __init__(self, agent: Agent[Any], store: Conversations | None, *, approve_all: bool) -> None:
+    def __init__(self, agent: Agent[Any], store: Conversations[Any] | None, *, approve_all: bool) -> None:
         self._agent, self._first_model, self._store = agent, agent.model, store
-        self._chat: Conversation | Unsaved = Unsaved(agent)
+        self._chat: Conversation[Any] | Unsaved = Unsaved(agent)
         self._attachments: list[Media] = []
         self._screen = Screen()
         self._display = Display(self._screen, self._screen)
@@ -118,12 +118,12 @@ class TerminalChat:
         elif result.output != result.text and not self._agent.typed_output:  # A tool ended the run with a value.
             self._display.write_reply(as_text(to_json_value(result.output)))
 
-    def _saved(self) -> Conversation | Unsaved:
+    def _saved(self) -> Conversation[Any] | Unsaved:
         if self._store and isinstance(self._chat, Unsaved):
             self._chat = self._store.create(context=self._chat.context)
         return self._chat
 
-    def _stored(self) -> Conversations:
+    def _stored(self) -> Conversations[Any]:
         if self._store is None:
             raise ConfigurationError("This chat has no store, so there are no other conversations.")
         return self._store

@@ -163,7 +163,7 @@ def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, 
     return [] if chosen else [Model(name) for name in models_with_keys() if name != agent.model.name]
 
 
-def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations:
+def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[Any]:
     """Opens the store, which is closed when the command ends."""
     from ...conversations import Conversations
 

@@ -65,7 +65,7 @@ class Display:
 
     def outcome(self, call: Call, title: str) -> None:
         mark, colour = _OUTCOMES.get(call.status, ("–", "yellow"))
-        facts = [] if call.status == "ok" else [call.status]
+        facts: list[str] = [] if call.status == "ok" else [call.status]
         facts += [f"{call.timing.duration:.1f} s"] if call.timing else []
         facts += [] if call.result is None else [one_line(as_text(call.result), _SUMMARY_CHARS)]
         self.screen.say((f"{mark} ", colour), title, (" · ".join(["", *facts]), "dim"))
