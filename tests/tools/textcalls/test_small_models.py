@@ -10,6 +10,7 @@ from agent_tools.runtime.small_models import is_small
 from tests.tools.textcalls.writers import WRITERS
 
 AUTHOR, BALANCE = ("author", {"title": "Salt"}), ("balance", {"name": "Mira"})
+DECLINED = "The query cannot be answered with the provided tools."
 
 
 def plan(*planned):
@@ -49,11 +50,23 @@ def test_a_call_with_a_placeholder_waits_for_the_value(server):
     assert made(agent_on(server).run("How rich is the writer of Salt?")) == [AUTHOR, BALANCE]
 
 
-@pytest.mark.parametrize("first", [plan(("chat", {})), plan(), "The query cannot be answered with the provided tools."])
+@pytest.mark.parametrize("first", [plan(("balance", {"name": "John Doe"})), plan(), DECLINED])
 def test_a_message_that_needs_no_tool_gets_a_plain_reply(server, first):
-    server.script(first, "Hello!")
+    server.script(first, plan(("chat", {})), "Hello!")
     assert "".join(e.text for e in agent_on(server).stream("Hi") if isinstance(e, TextDelta)) == "Hello!"
-    assert server.bodies[1]["messages"] == [{"role": "user", "content": "Hi"}]
+    assert server.bodies[2]["messages"] == [{"role": "user", "content": "Hi"}]
+
+
+def test_a_refusal_is_overruled_only_by_a_call_that_fits_the_question(server):
+    server.script(DECLINED, plan(BALANCE), plan(BALANCE), "No.")
+    assert made(agent_on(server).run("Is Mira broke?")) == [BALANCE]
+    server.script(DECLINED, plan(("balance", {"name": "Mira", "currency": "GBP"})), "I do not know.")
+    assert made(agent_on(server).run("How tall is Mira?")) == []
+
+
+def test_a_composed_value_runs_when_both_prompts_call(server):
+    server.script(*[plan(BALANCE)] * 3, "312.")
+    assert made(agent_on(server).run("What have I got?")) == [BALANCE]
 
 
 def test_an_answer_in_place_of_a_plan_is_taken(server):

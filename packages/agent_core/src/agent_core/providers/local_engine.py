@@ -18,6 +18,8 @@ from ..request import Settings
 DEFAULT_MAX_TOKENS = 1024
 # A run alternates between a few prompts, so several caches are kept. The default model needs 0.4 MB a token.
 _KEPT_CACHES, _KEPT_TOKENS = 3, 4096
+# The latest replies are kept to guess from. A wrong guess costs time and never changes a reply.
+_RECALLED_TOKENS = 512
 # These call their linear layers and never read the weights, which packing makes opaque.
 _PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3", "gemma", "gemma2", "gemma3_text", "granite"}
 
@@ -43,6 +45,7 @@ class Engine:
         self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **placement)
         self._tokenizer = tokenizer
         self._caches: list[tuple[list[int], Any]] = []
+        self._written: list[int] = []
         self._cancelled = threading.Event()
         self._window = getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
         ends = self._model.generation_config.eos_token_id
@@ -77,6 +80,7 @@ class Engine:
                 if stopped := token in self._ends or reply.add(token):
                     break
         reply.finish()
+        self._written = (self._written + tokens[-4:] + reply.tokens)[-_RECALLED_TOKENS:]
         if self._rewinds:
             self._keep(tokens + reply.tokens, cache)
         return Completion(len(tokens), reused, count, not stopped)
@@ -99,7 +103,7 @@ class Engine:
             tokens += chosen[: right + 1]
             read = len(tokens) - 1
             yield from chosen[: right + 1]
-            guess = _guess(tokens) if self._guesses else []
+            guess = _guess(self._written + tokens) if self._guesses else []
 
     def _new_cache(self) -> Any:
         return transformers.DynamicCache(config=self._model.config)
@@ -154,7 +158,7 @@ def _shared(first: list[int], second: list[int]) -> int:
 
 
 def _guess(tokens: list[int]) -> list[int]:
-    """What followed the last few tokens when they last appeared. Replies often copy from their prompt."""
+    """What followed the last few tokens when they last appeared. Replies often copy a prompt or each other."""
     earlier = [at for at in range(len(tokens) - 1, 3, -1) if tokens[at - 1] == tokens[-1]]
     for matched, length in ((4, 12), (3, 10), (2, 8), (1, 5)):
         for at in earlier:

@@ -46,6 +46,7 @@ class Calling:
                 if self.mode == "native" or not _REFUSAL.search(str(error)):
                     raise
                 self.offer.memo[refused] = True
+        self.offer.refuse_hosted(provider)
         from . import small_models, text_calling
 
         in_text = small_models.generate if small_models.is_small(provider, report) else text_calling.generate

@@ -11,7 +11,7 @@ from contextlib import aclosing
 
 from attrs import Factory, define, evolve
 
-from agent_core import Media, Message, ModelFinished, Request, Text
+from agent_core import Media, Message, ModelFinished, Request, Text, Usage
 from agent_core.extend import Events, Provider
 
 from ..offer import Offer
@@ -68,8 +68,8 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
     return turns
 
 
-async def closing_turn(request: Request, provider: Provider, offer: Offer, spent: Message | None = None) -> Events:
-    """``spent`` is a reply of this same attempt that was set aside. Its tokens still count."""
+async def closing_turn(request: Request, provider: Provider, offer: Offer, set_aside: Sequence[Message]) -> Events:
+    """``set_aside`` are the earlier replies of this same attempt."""
     messages: list[Message] = []
     for turn in turns_of(request.messages):
         text = turn.question
@@ -80,7 +80,10 @@ async def closing_turn(request: Request, provider: Provider, offer: Offer, spent
         messages += [Message.assistant(turn.answer)] if turn.answer else []
     async with aclosing(lifted(evolve(request, messages=messages), provider, offer, "marked")) as events:
         async for event in events:
-            if isinstance(event, ModelFinished) and spent and spent.usage:
-                usage = event.message.usage
-                event = ModelFinished(evolve(event.message, usage=usage + spent.usage if usage else spent.usage))
-            yield event
+            yield finished(event.message, set_aside) if isinstance(event, ModelFinished) else event
+
+
+def finished(reply: Message, set_aside: Sequence[Message]) -> ModelFinished:
+    """Replies that are not kept were still paid for."""
+    usages = [message.usage for message in (reply, *set_aside) if message.usage]
+    return ModelFinished(evolve(reply, usage=sum(usages, Usage())) if usages else reply)

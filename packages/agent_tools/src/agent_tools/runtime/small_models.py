@@ -20,7 +20,7 @@ from agent_core.extend import Events, JSONObject, Provider
 
 from ..offer import Offer
 from ..parts import READ_RESULT, ToolCall, calls_in
-from .closing import Turn, closing_turn, turns_of
+from .closing import Turn, closing_turn, finished, turns_of
 from .lifting import lifted
 from .text_calling import as_json, definition, paragraphs, written
 
@@ -29,14 +29,28 @@ _RECALLED_TURNS = 3
 # Enough of a result or an answer to hold a value for the next call. The closing turn sees all of it.
 _RECALLED_CHARS = 600
 
-_PROMPT = """\
+# This prompt writes better arguments and declines what no tool fits, but it also declines most indirect questions.
+_CAREFUL = """\
+You are an expert in calling functions. You get a question and a set of functions, \
+and make the one or more calls that achieve its purpose.
+If none of the functions can do what is asked, say so and refuse to answer. \
+Also say so if the question lacks a required parameter.
+
+You can use the following tools:
+<tools>{tools}</tools>
+
+Your output MUST follow this format, with correct parameter types and NO other text. \
+If no call is needed, leave the list empty: '[]'.
+<tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}, ...]</tool_call>"""
+# This one finds the call behind an indirect question, but hardly ever declines.
+_EAGER = """\
 You can call functions. To use them, reply with a list of calls in this form and nothing else:
 <tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
 Make one call for each thing that is asked. If no function fits the request, reply with <tool_call>[]</tool_call>.
 
 The functions:
 <tools>{tools}</tools>"""
-# These models answer even "Hello" with a call, so they are given one that means no call.
+# The eager prompt answers even "Hello" with a call, so it offers one that means no call.
 _CHAT: JSONObject = {
     "name": "chat",
     "description": "Reply to a greeting, thanks, small talk, a writing task or a question about what was said earlier.",
@@ -58,30 +72,56 @@ def is_small(provider: Provider, report: JSONObject) -> bool:
 async def generate(request: Request, provider: Provider, offer: Offer, choice: str) -> Events:
     request = evolve(request, settings=Settings(temperature=0) | request.settings)
     *earlier, turn = turns_of(request.messages)
-    plan = None
-    denied = any(result.status == "denied" for _, result in turn.calls)
-    if offer.tools and choice != "none" and turn.from_user and turn.rounds < _MAX_ROUNDS and not denied:
-        planning = _planning(request, offer, choice, earlier[-_RECALLED_TURNS:], turn)
+    known = "\n".join(text for t in (*earlier, turn) for text in (t.question, t.facts(), t.answer)).casefold()
+    history = _history(earlier[-_RECALLED_TURNS:], turn)
+    set_aside: list[Message] = []
+    declined = False
+    for prompt in _prompts(offer, choice, turn):
+        instructions = paragraphs(request.instructions, _with_tools(prompt, offer, choice))
+        planning = evolve(request, messages=history, instructions=instructions, output_schema=None)
         async with aclosing(lifted(planning, provider, offer, "all")) as events:
             plan = [event.message async for event in events if isinstance(event, ModelFinished)][-1]
-        known = "\n".join(text for each in (*earlier, turn) for text in (each.question, each.facts(), each.answer))
-        if calls := _worth_running(calls_in(plan), offer, turn, known.casefold()):
-            thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
-            yield ModelFinished(evolve(plan, parts=(*thoughts, *calls)))
-            return
         if not calls_in(plan) and plan.text.strip() and not _DECLINES.search(plan.text):
-            yield ModelFinished(plan)
+            yield finished(plan, set_aside)
             return
-    async with aclosing(closing_turn(request, provider, offer, plan)) as events:
+        calls = _worth_running(calls_in(plan), offer, turn, known)
+        if prompt is _CAREFUL:
+            declined = not calls
+            # A plan with nothing from the conversation in it may be a reflex, so it needs the other prompt's support.
+            calls = calls if any(call.problem or any(_found(call, known)) for call in calls) else []
+        elif declined:
+            # To overrule a refusal, a call must fit what was said. A lone value may be composed, as a command is.
+            calls = [call for call in calls if len(found := _found(call, known)) == 1 or all(found)]
+        if calls:
+            thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
+            yield finished(evolve(plan, parts=(*thoughts, *calls)), set_aside)
+            return
+        set_aside.append(plan)
+    async with aclosing(closing_turn(request, provider, offer, set_aside)) as events:
         async for event in events:
             yield event
 
 
-def _planning(request: Request, offer: Offer, choice: str, earlier: list[Turn], turn: Turn) -> Request:
-    tools = [definition(tool) for name, tool in offer.tools.items() if choice not in offer.tools or name == choice]
-    tools = [tool for tool in tools if tool["name"] != READ_RESULT]  # One page already fills their attention.
-    if choice == "auto" and _CHAT["name"] not in offer.tools:
+def _prompts(offer: Offer, choice: str, turn: Turn) -> tuple[str, ...]:
+    """The prompts to try for a plan, in order."""
+    denied = any(result.status == "denied" for _, result in turn.calls)
+    if not offer.tools or choice == "none" or not turn.from_user or turn.rounds >= _MAX_ROUNDS or denied:
+        return ()
+    return (_EAGER,) if turn.calls or choice != "auto" else (_CAREFUL, _EAGER)
+
+
+def _with_tools(prompt: str, offer: Offer, choice: str) -> str:
+    names = [choice] if choice in offer.tools else offer.tools
+    # One page of a result is already as much as they can use.
+    tools = [definition(offer.tools[name]) for name in names if name != READ_RESULT]
+    if prompt is _CAREFUL:
+        tools = [{"type": "function", "function": tool} for tool in tools]
+    elif choice == "auto" and _CHAT["name"] not in offer.tools:
         tools.append(_CHAT)
+    return prompt.format(tools=as_json(tools))
+
+
+def _history(earlier: list[Turn], turn: Turn) -> list[Message]:
     # Every reply in this history is a list of calls. After a reply in prose, they would stop calling.
     messages: list[Message] = []
     recalled = ""
@@ -90,9 +130,7 @@ def _planning(request: Request, offer: Offer, choice: str, earlier: list[Turn], 
         messages.append(Message.user(paragraphs(recalled, past.question) or "..."))
         messages.append(Message.assistant(f"<tool_call>{as_json(made)}</tool_call>"))
         recalled = past.answer and f"(You answered: {past.answer[:_RECALLED_CHARS]})"
-    messages.append(Message.user(*turn.media, paragraphs(recalled, turn.facts(_RECALLED_CHARS), turn.question)))
-    instructions = paragraphs(request.instructions, _PROMPT.format(tools=as_json(tools)))
-    return evolve(request, messages=messages, instructions=instructions, output_schema=None)
+    return [*messages, Message.user(*turn.media, paragraphs(recalled, turn.facts(_RECALLED_CHARS), turn.question))]
 
 
 def _worth_running(plan: tuple[ToolCall, ...], offer: Offer, turn: Turn, known: str) -> list[ToolCall]:
@@ -103,7 +141,7 @@ def _worth_running(plan: tuple[ToolCall, ...], offer: Offer, turn: Turn, known: 
             continue
         # Values from nowhere are placeholders for what an earlier call of the plan will return, so the call waits
         # for the next round. For a tool that has already answered, they are only a variation on a repeat.
-        invented = call.arguments and not any(value in known for value in _values(call.arguments))
+        invented = call.arguments and not any(_found(call, known))
         if not (invented and (call.name in answered or (calls and call.name != calls[0].name))):
             calls.append(call)
     return calls
@@ -120,6 +158,11 @@ def _was_made(call: ToolCall, turn: Turn) -> bool:
 
 def _plain(call: ToolCall) -> set[tuple[str, str]]:
     return {(name, str(value).casefold()) for name, value in call.arguments.items()}
+
+
+def _found(call: ToolCall, known: str) -> list[bool]:
+    """For each value in the call, whether the conversation holds it."""
+    return [value in known for value in _values(call.arguments)]
 
 
 def _values(value: Any) -> Iterator[str]:

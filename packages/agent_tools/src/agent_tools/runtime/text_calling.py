@@ -30,18 +30,18 @@ When you have what you need, or need no tool, answer without a call."""
 
 
 async def generate(request: Request, provider: Provider, offer: Offer, choice: str) -> Events:
-    spent = None
+    set_aside: list[Message] = []
     if offer.tools and choice != "none":
         async with aclosing(lifted(_lower(request, provider, offer, choice), provider, offer, "all")) as events:
             async for event in events:
                 # An empty list of calls is how some models say that they need no tool, and it answers nothing.
                 if isinstance(event, ModelFinished) and _is_empty(event.message):
-                    spent = event.message
+                    set_aside.append(event.message)
                 else:
                     yield event
-        if spent is None:
+        if not set_aside:
             return
-    async with aclosing(closing_turn(request, provider, offer, spent)) as events:
+    async with aclosing(closing_turn(request, provider, offer, set_aside)) as events:
         async for event in events:
             yield event
 
