@@ -27,7 +27,7 @@ export class CallView {
     this.path = path;
     this.decide = decide;
     this.node = el("details.call", {}, this.#summary, this.#body, this.#decision);
-    this.#summary.onclick = () => (this.#openedItself = false);
+    this.#summary.addEventListener("click", () => (this.#openedItself = false));
   }
 
   update(call) {
@@ -85,7 +85,7 @@ export class CallView {
 
   #drawBody() {
     const { name, result, diff, edited_arguments, attachments } = this.#call;
-    const { command, path, ...rest } = this.#arguments;
+    const { command, ...rest } = this.#arguments;
     const output = result === null ? this.#pane : result.replace(COLOUR_AND_CURSOR_CODES, "");
     const isCommand = name === TERMINAL && typeof command === "string" && !Object.keys(rest).length;
     const entries = Object.entries(this.#arguments).filter(([key]) => !diff?.covers.includes(key));

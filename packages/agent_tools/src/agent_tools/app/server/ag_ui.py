@@ -14,7 +14,7 @@ from starlette.responses import Response
 from agent_core import AgentError, Context, ContextProtocol, Media, Message, RunFinished
 from agent_core.extend import Events, JSONObject, Shape, ValidationError
 
-from ...conversations import Conversation, ConversationNotFoundError, Snapshot
+from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
 from ...records import Call, calls
 from . import bodies, views
@@ -51,19 +51,18 @@ async def run(request: Request) -> Response:
     waiting = {call.id: call for call in await to_thread(lambda: calls(chat.context)) if call.waiting_for}
     decisions = [_decision(answer, waiting) for answer in given.get("resume") or ()]
     events = await visit.start(chat, content, decisions)
-    translated = _translated(visit, chat, events, Translator(chat.id, given["runId"], waiting))
-    return event_stream(batched(translated, visit.service.tasks))
+    translator = Translator(chat.id, given["runId"], given.get("messages", ()), waiting)
+    return event_stream(batched(_translated(visit, chat, events, translator), visit.service.tasks))
 
 
 async def _translated(
-    visit: Visit, chat: Conversation, events: Events, translator: Translator
+    visit: Visit, chat: Conversation[Any], events: Events, translator: Translator
 ) -> AsyncGenerator[JSONObject, None]:
     yield translator.started()
     try:
         async with aclosing(events):
             async for event in events:
-                snapshot = event.context if isinstance(event, Snapshot) else None
-                for item in translator.translate(event) if snapshot is None else translator.rebase(snapshot):
+                for item in translator.translate(event):
                     yield item
                 if isinstance(event, RunFinished):
                     return
@@ -73,7 +72,7 @@ async def _translated(
         yield translator.failed(error)
 
 
-def _open(visit: Visit, given: JSONObject) -> tuple[Conversation, list[str | Media] | None]:
+def _open(visit: Visit, given: JSONObject) -> tuple[Conversation[Any], list[str | Media] | None]:
     """The thread's conversation and the new input. A client sends its whole history, but the store's is what counts."""
     messages = given.get("messages", [])
     new = list(takewhile(lambda message: message["role"] == "user", reversed(messages)))[::-1]
@@ -127,5 +126,6 @@ def _decision(answer: JSONObject, waiting: dict[str, Call]) -> bodies.Decision:
     if waiting[id].waiting_for == "result":
         return bodies.Decision(id, "supply", value=payload)
     approval = _APPROVAL.load(payload)
-    action = "approve" if approval["approved"] else "deny"
-    return bodies.Decision(id, action, approval.get("editedArgs"), approval.get("reason", ""))
+    if approval["approved"]:
+        return bodies.Decision(id, "approve", approval.get("editedArgs"))
+    return bodies.Decision(id, "deny", reason=approval.get("reason", ""))

@@ -34,7 +34,7 @@ _MIN_TOKEN_CHARS = 4
 
 
 def chat_app(
-    conversations: Conversations,
+    conversations: Conversations[Any],
     *,
     token: str | None = None,
     authenticate: Authenticate | None = None,

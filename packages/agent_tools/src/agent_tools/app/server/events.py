@@ -20,11 +20,12 @@ from agent_core import (
 )
 from agent_core.extend import JSONObject, json_text, to_json_value
 
+from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ...parts import calls_in
 from ...records import Call, calls, record
 from .service import error_text
-from .views import call_view, message_view, message_views, result_text, usage_view
+from .views import call_view, message_view, result_text, usage_view
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -38,12 +39,14 @@ def custom(name: str, value: Any) -> JSONObject:
 
 
 class Translator:
-    """One for each reader of a run. ``unanswered`` are calls that the reader has seen without a result."""
+    """One for each reader of a run. An AG-UI client has ``messages`` already, and ``unanswered`` calls among them."""
 
-    def __init__(self, thread_id: str, run_id: str, unanswered: Iterable[str] = ()) -> None:
+    def __init__(
+        self, thread_id: str, run_id: str, messages: Iterable[JSONObject] | None = None, unanswered: Iterable[str] = ()
+    ) -> None:
         self._ids = {"threadId": thread_id, "runId": run_id}
         self._unanswered = set(unanswered)
-        self._messages: list[JSONObject] = []
+        self._messages, self._from_client = list(messages or ()), messages is not None
         self._replies = 0
         self._usage = Usage()
         self._open: str | None = None
@@ -56,19 +59,20 @@ class Translator:
     def failed(self, error: Exception) -> JSONObject:
         return {"type": "RUN_ERROR", "message": error_text(error), "code": type(error).__name__}
 
-    def rebase(self, context: ContextProtocol) -> Iterator[JSONObject]:
+    def _rebase(self, context: ContextProtocol) -> Iterator[JSONObject]:
         """The events that follow are those since this context."""
-        yield from self._close()
-        self._messages, self._usage = message_views(context, running=True), context.usage
-        self._replies = sum(message["role"] == "assistant" for message in self._messages)
-        if self._told:  # Another worker has taken over, and what the first one streamed no longer counts.
-            yield self._all_messages()
-            self._unanswered &= {call.id for call in calls(context) if call.status == "pending"}
+        replies = [message for message in context.messages if message.role == "assistant"]
+        if self._told:  # Another worker has taken over from what the first one had saved.
+            for saved in replies[self._replies :]:
+                yield from self._reply(saved)
+            yield from self._drop_unfinished()
+        self._replies, self._usage = len(replies), context.usage
         yield from self._late_results(context)
 
     def translate(self, event: Event) -> Iterator[JSONObject]:
-        self._told = True
         match event:
+            case Snapshot(context):
+                yield from self._rebase(context)
             case TextDelta(text) if text:
                 yield from self._begin("text")
                 yield {"type": "TEXT_MESSAGE_CONTENT", "messageId": self._reply_id, "delta": text}
@@ -76,23 +80,22 @@ class Translator:
                 yield from self._begin("reasoning")
                 yield {"type": "REASONING_MESSAGE_CONTENT", "messageId": self._reasoning_id, "delta": text}
             case ModelRestarted():
-                yield from self._close()
-                yield custom("model_restarted", {"message_id": self._reply_id})
-                yield self._all_messages()
+                yield from self._drop_unfinished()
             case ModelFinished(message):
                 yield from self._reply(message)
             case CallStarted(call):
-                yield self._call(call_view(call, "running") | {"started_at": time.time()})
+                yield custom("call", call_view(call, "running") | {"started_at": time.time()})
             case CallProgress(call_id, text):
                 yield custom("call_progress", {"call_id": call_id, "text": text})
             case CallWaiting(call):
-                yield self._call(call_view(call))
+                yield custom("call", call_view(call))
             case CallFinished(call):
                 yield from self._result(call)
             case RunFinished(result):
                 yield from self._close()
                 yield from self._late_results(result.context)
                 yield {"type": "RUN_FINISHED", **self._ids, **_ending(result)}
+        self._told = self._told or not isinstance(event, Snapshot)
 
     @property
     def _reply_id(self) -> str:
@@ -130,22 +133,18 @@ class Translator:
             yield {"type": "TOOL_CALL_ARGS", **about, "delta": json_text(call.arguments)}
             yield {"type": "TOOL_CALL_END", **about}
         view = message_view(self._reply_id, message, {c.id: call_view(record(c, None)) for c in calls_in(message)})
-        self._messages.append(view)
+        self._messages += _as_messages(self._reply_id, message)
         self._replies += 1
         self._usage += message.usage or Usage()
         yield custom("reply", view)
         yield custom("usage", usage_view(self._usage))
 
-    def _call(self, view: JSONObject) -> JSONObject:
-        if self._messages and "calls" in (last := self._messages[-1]):
-            self._messages[-1] = last | {"calls": [view if old["id"] == view["id"] else old for old in last["calls"]]}
-        return custom("call", view)
-
     def _result(self, call: Call) -> Iterator[JSONObject]:
         self._unanswered.discard(call.id)
-        about = {"messageId": f"{call.id}-result", "toolCallId": call.id, "role": "tool"}
-        yield {"type": "TOOL_CALL_RESULT", **about, "content": result_text(call)}
-        yield self._call(call_view(call))
+        id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": result_text(call)}
+        self._messages.append({"id": id, **fields})
+        yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+        yield custom("call", call_view(call))
 
     def _late_results(self, context: ContextProtocol) -> Iterator[JSONObject]:
         """A call that is denied, overtaken by a new message or stopped ends without an event of its own."""
@@ -153,24 +152,22 @@ class Translator:
             if call.id in self._unanswered and call.status != "pending":
                 yield from self._result(call)
 
-    def _all_messages(self) -> JSONObject:
-        return {"type": "MESSAGES_SNAPSHOT", "messages": [m for view in self._messages for m in _as_messages(view)]}
+    def _drop_unfinished(self) -> Iterator[JSONObject]:
+        """AG-UI cannot take text back, so a client is given its list of messages without it."""
+        yield from self._close()
+        yield custom("model_restarted", {"message_id": self._reply_id})
+        if self._from_client:
+            yield {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages)}
 
 
-def _as_messages(view: JSONObject) -> Iterator[JSONObject]:
-    if view.get("reasoning"):
-        yield {"id": f"{view['id']}-reasoning", "role": "reasoning", "content": view["reasoning"]}
-    made = view.get("calls", ())
-    tool_calls = [
-        {"id": c["id"], "type": "function", "function": {"name": c["name"], "arguments": json_text(c["arguments"])}}
-        for c in made
+def _as_messages(id: str, reply: Message) -> Iterator[JSONObject]:
+    if reply.reasoning:
+        yield {"id": f"{id}-reasoning", "role": "reasoning", "content": reply.reasoning}
+    made = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_text(call.arguments)}}
+        for call in calls_in(reply)
     ]
-    yield {"id": view["id"], "role": view["role"], "content": view["text"]} | (
-        {"toolCalls": tool_calls} if made else {}
-    )
-    for call in made:
-        if call["result"] is not None:
-            yield {"id": f"{call['id']}-result", "role": "tool", "toolCallId": call["id"], "content": call["result"]}
+    yield {"id": id, "role": "assistant", "content": reply.text} | ({"toolCalls": made} if made else {})
 
 
 def _ending(result: Result[Any]) -> JSONObject:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from typing import Any
 
 from agent_core import AgentError
 from agent_core.extend import JSONObject
@@ -21,7 +22,7 @@ _POLL_SECONDS = 2.0  # For changes that another process makes.
 _FRAME_SECONDS = 0.05
 
 
-async def follow(visit: Visit, chat: Conversation) -> AsyncGenerator[JSONObject, None]:
+async def follow(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject, None]:
     """Ends when the conversation or its database is gone. The client learns which by asking for it."""
     with suppress(AgentError):
         while True:
@@ -36,11 +37,11 @@ async def follow(visit: Visit, chat: Conversation) -> AsyncGenerator[JSONObject,
                     break
 
 
-def _sign_of(chat: Conversation) -> object:
+def _sign_of(chat: Conversation[Any]) -> object:
     return chat.info, chat.is_running()
 
 
-async def _watch(visit: Visit, chat: Conversation) -> AsyncGenerator[JSONObject, None]:
+async def _watch(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject, None]:
     translator, started = Translator(chat.id, uuid.uuid4().hex), False
     async with aclosing(chat.awatch()) as events:
         while True:
@@ -49,17 +50,16 @@ async def _watch(visit: Visit, chat: Conversation) -> AsyncGenerator[JSONObject,
             except StopAsyncIteration:
                 return
             except Exception as error:
-                if not started and isinstance(error, AgentError):
-                    await asyncio.to_thread(_sign_of, chat)  # Raises if it is the store that failed, not a run.
-                for failure in [translator.started()] * (not started) + [translator.failed(error)]:
-                    yield failure
+                await asyncio.to_thread(_sign_of, chat)  # Raises if it is the store that failed, not a run.
+                if not started:
+                    yield translator.started()
+                yield translator.failed(error)
                 return
+            running, translated = True, list(translator.translate(event))
             if isinstance(event, Snapshot):
                 view = await asyncio.to_thread(visit.view, chat, event.context)
-                running, translated = view["status"] == "running", list(translator.rebase(event.context))
+                running = view["status"] == "running"
                 translated.append({"type": "STATE_SNAPSHOT", "snapshot": view})
-            else:
-                running, translated = True, list(translator.translate(event))
             if running and not started:
                 started = True
                 yield translator.started()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from asyncio import to_thread
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from attrs import evolve
@@ -25,7 +26,7 @@ from .service import Visit
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
 
 
-async def _open(request: Request) -> tuple[Visit, Conversation]:
+async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
     visit = await Visit.of(request)
     return visit, await to_thread(visit.store.get, request.path_params["id"], owner=visit.owner)
 
@@ -136,7 +137,7 @@ async def stop(request: Request) -> Response:
     return as_json({"stopped": await to_thread(chat.cancel)})
 
 
-def _media_of(chat: Conversation, holder: str) -> list[Media]:
+def _media_of(chat: Conversation[Any], holder: str) -> list[Media]:
     context = chat.context
     of_message = [media for id, message in views.numbered(context) if id == holder for media in views.media_in(message)]
     return of_message or [media for call in calls(context) if call.id == holder for media in call.media]

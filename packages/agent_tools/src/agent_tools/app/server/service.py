@@ -33,7 +33,7 @@ class Service:
     """One for each app."""
 
     def __init__(
-        self, store: Conversations, models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
+        self, store: Conversations[Any], models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
     ) -> None:
         self.store, self.deps, self.title = store, deps, title
         self.groups = Toolbox.of(store.agent.tools).groups
@@ -45,10 +45,10 @@ class Service:
         """All that follows a run. Cancelling them stops no run."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
 
-    def next_change(self, chat: Conversation) -> asyncio.Event:
+    def next_change(self, chat: Conversation[Any]) -> asyncio.Event:
         return self._changes.setdefault((chat.owner, chat.id), asyncio.Event())
 
-    def announce_change(self, chat: Conversation) -> None:
+    def announce_change(self, chat: Conversation[Any]) -> None:
         if change := self._changes.pop((chat.owner, chat.id), None):
             change.set()
 
@@ -76,7 +76,7 @@ class Visit:
             "attachments": ATTACHMENT_LIMITS,
         }
 
-    def view(self, chat: Conversation, context: ContextProtocol | None = None) -> JSONObject:
+    def view(self, chat: Conversation[Any], context: ContextProtocol | None = None) -> JSONObject:
         """The conversation, with the messages of ``context`` if given. Its settings are always the latest."""
         running, latest = chat.is_running(), chat.context
         context = context or latest
@@ -102,7 +102,7 @@ class Visit:
             if enabled and groups[name].unavailable:
                 raise HTTPException(400, f"The group {name!r} is unavailable: {groups[name].unavailable}")
 
-    def configure(self, chat: Conversation, settings: Settings) -> None:
+    def configure(self, chat: Conversation[Any], settings: Settings) -> None:
         self.check(settings)
         if settings.title is not None:
             chat.rename(settings.title)
@@ -112,22 +112,22 @@ class Visit:
             chat.set_group(name, enabled)
 
     async def start(
-        self, chat: Conversation, content: list[str | Media] | None = None, decisions: Sequence[Decision] = ()
+        self, chat: Conversation[Any], content: list[str | Media] | None = None, decisions: Sequence[Decision] = ()
     ) -> Events:
         """Starts a turn, which goes on whatever becomes of the request."""
         model = await asyncio.to_thread(self._prepare, chat, decisions)
         own = model is self.store.agent.model
-        events = await chat.astart(content, deps=self._deps, **({} if own else {"model": model}))
+        events = await chat.astart(content, deps=self._deps, model=None if own else model)
         self.service.announce_change(chat)
         return events
 
-    def leave(self, chat: Conversation, events: Events) -> None:
+    def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
         task = asyncio.create_task(self._follow(chat, events))
         self.service.tasks.add(task)
         task.add_done_callback(self.service.tasks.discard)
 
-    async def keep_error(self, chat: Conversation, error: Exception) -> None:
+    async def keep_error(self, chat: Conversation[Any], error: Exception) -> None:
         logger.warning("A turn failed: %s", error, exc_info=None if isinstance(error, AgentError) else error)
 
         def keep() -> None:
@@ -139,7 +139,7 @@ class Visit:
             logger.debug("The error was not kept: the conversation or its database is gone.", exc_info=True)
         self.service.announce_change(chat)
 
-    async def _follow(self, chat: Conversation, events: Events) -> None:
+    async def _follow(self, chat: Conversation[Any], events: Events) -> None:
         try:
             async with aclosing(events):
                 async for _ in events:
@@ -147,7 +147,7 @@ class Visit:
         except Exception as error:
             await self.keep_error(chat, error)
 
-    def _prepare(self, chat: Conversation, decisions: Sequence[Decision]) -> Model:
+    def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision]) -> Model:
         for decision in decisions:
             if decision.action == "approve":
                 chat.approve(decision.call_id, decision.arguments)

@@ -7,6 +7,7 @@ import secrets
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import quote
 
 import uvicorn
@@ -20,7 +21,7 @@ _HOST = "127.0.0.1"
 
 
 def serve(
-    conversations: Conversations,
+    conversations: Conversations[Any],
     *,
     port: int = 8000,
     token: str | None = None,

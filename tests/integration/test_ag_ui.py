@@ -1,0 +1,68 @@
+"""The official AG-UI client, which checks the form and the order of every event, against the server."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent_core import Model, ProviderError, Reasoning
+from agent_tools import tool
+from tests.tools.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
+
+CLIENT = """
+import { HttpAgent } from "@ag-ui/client";
+
+const { url, token, answer } = JSON.parse(process.argv[1]);
+const agent = new HttpAgent({ url, headers: { Authorization: `Bearer ${token}` }, threadId: "thread" });
+const outcomes = [];
+agent.subscribe({ onRunFinishedEvent: ({ event }) => void outcomes.push(event.outcome) });
+agent.addMessage({ id: "mine", role: "user", content: "Order pens" });
+await agent.runAgent();
+await agent.runAgent({ resume: outcomes[0].interrupts.map(({ id }) => ({ interruptId: id, ...answer })) });
+console.log(JSON.stringify({ outcomes, messages: agent.messages }));
+"""
+
+
+@tool(needs_approval=True)
+def order(quantity: int):
+    return f"ordered {quantity}"
+
+
+def converse(folder, model, answer):
+    with running_app(folder, Model(model, retry_delay=0), [order]) as client:
+        given = json.dumps({"url": f"{client.url}/api/ag-ui", "token": TOKEN, "answer": answer})
+        command = ["node", "--input-type=module", "--eval", CLIENT, given]
+        done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("answer", "result"),
+    [
+        ({"status": "resolved", "payload": {"approved": True}}, "ordered 50"),
+        ({"status": "resolved", "payload": {"approved": True, "editedArgs": {"quantity": 5}}}, "ordered 5"),
+        ({"status": "cancelled"}, "The user denied this call, so it was not run."),
+    ],
+)
+def test_a_run_with_an_approval_completes(tmp_path, answer, result):
+    model = PacedModel([Reasoning("They want pens."), "One ", "moment.", call("order", quantity=50)], ["All ", "done."])
+    seen = converse(tmp_path, model, answer)
+    assert [outcome["type"] for outcome in seen["outcomes"]] == ["interrupt", "success"]
+    assert [(message["role"], message["content"]) for message in seen["messages"]] == [
+        ("user", "Order pens"),
+        ("reasoning", "They want pens."),
+        ("assistant", "One moment."),
+        ("tool", result),
+        ("assistant", "All done."),
+    ]
+    (made,) = seen["messages"][2]["toolCalls"]
+    assert made["id"] == seen["outcomes"][0]["interrupts"][0]["toolCallId"] == seen["messages"][3]["toolCallId"]
+    assert made["function"] == {"name": "order", "arguments": '{"quantity":50}'}
+
+
+def test_the_client_drops_the_text_of_a_restarted_model_call(tmp_path):
+    model = PacedModel([call("order", quantity=1)], ["Wrong", ProviderError("Overloaded", retryable=True)], "Right")
+    seen = converse(tmp_path, model, {"status": "resolved", "payload": {"approved": True}})
+    assert [message.get("content") for message in seen["messages"]] == ["Order pens", None, "ordered 1", "Right"]
