@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_core import Model, ProviderError, Reasoning
-from agent_tools import tool
+from agent_core import Agent, Model, ProviderError, Reasoning
+from agent_tools import Conversations, tool
+from tests.integration.store_servers import temporal_server
+from tests.integration.test_temporal import working
 from tests.tools.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
 
 CLIENT = """
@@ -29,8 +31,11 @@ def order(quantity: int):
     return f"ordered {quantity}"
 
 
-def converse(folder, model, answer):
-    with running_app(folder, Model(model, retry_delay=0), [order]) as client:
+APPROVAL = {"status": "resolved", "payload": {"approved": True}}
+
+
+def converse(folder, model, answer, **store_options):
+    with running_app(folder, Model(model, retry_delay=0), [order], store_options=store_options) as client:
         given = json.dumps({"url": f"{client.url}/api/ag-ui", "token": TOKEN, "answer": answer})
         command = ["node", "--input-type=module", "--eval", CLIENT, given]
         done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=DEADLINE)
@@ -41,7 +46,7 @@ def converse(folder, model, answer):
 @pytest.mark.parametrize(
     ("answer", "result"),
     [
-        ({"status": "resolved", "payload": {"approved": True}}, "ordered 50"),
+        (APPROVAL, "ordered 50"),
         ({"status": "resolved", "payload": {"approved": True, "editedArgs": {"quantity": 5}}}, "ordered 5"),
         ({"status": "cancelled"}, "The user denied this call, so it was not run."),
     ],
@@ -64,5 +69,18 @@ def test_a_run_with_an_approval_completes(tmp_path, answer, result):
 
 def test_the_client_drops_the_text_of_a_restarted_model_call(tmp_path):
     model = PacedModel([call("order", quantity=1)], ["Wrong", ProviderError("Overloaded", retryable=True)], "Right")
-    seen = converse(tmp_path, model, {"status": "resolved", "payload": {"approved": True}})
+    seen = converse(tmp_path, model, APPROVAL)
     assert [message.get("content") for message in seen["messages"]] == ["Order pens", None, "ordered 1", "Right"]
+
+
+def test_the_same_run_completes_on_a_temporal_worker(tmp_path):
+    on_worker, on_server = PacedModel([call("order", quantity=2)], ["All ", "done."]), PacedModel()
+    agent = Agent(on_worker, tools=[order])
+    with (
+        temporal_server() as address,
+        Conversations(agent, tmp_path / "chats.db", temporal=address) as store,
+        working(store),
+    ):
+        seen = converse(tmp_path, on_server, APPROVAL, temporal=address)
+    assert [message.get("content") for message in seen["messages"]] == ["Order pens", None, "ordered 2", "All done."]
+    assert (len(on_worker.requests), on_server.requests) == (2, [])

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from agent_core import Agent, Hook, Media, Model, PromptError, ProviderError, Reasoning
+from agent_core import Agent, Hook, Media, Model, PromptError, ProviderError, Reasoning, Text
 from agent_tools import Conversations, ToolContext, ToolGroup, chat_app, files, terminal, tool
 from tests.support.replies import call as wire_call
 from tests.tools.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
@@ -301,13 +301,14 @@ def test_hostile_html_stays_text_and_nothing_remote_loads(start, server):
         return html
 
     reply = f"{html}\n\n![chart]({server.url}/b) [link](javascript:window.hit=1)"
-    page = start(PacedModel([Reasoning(html), call("fetch", url=html)], reply), [fetch])
+    cited = Text("", replay={"citations": [{"url": f"{server.url}/c", "title": html}, {"url": "javascript:1"}]})
+    page = start(PacedModel([Reasoning(html), call("fetch", url=html)], [reply, cited]), [fetch])
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     say(page, html)
     expect(page.locator(".prose a", has_text="[Image: chart]")).to_have_attribute("href", f"{server.url}/b")
     page.locator(".call summary").click()
-    for shown in (".bubble", ".call dd", ".call pre", ".reasoning div:not(:empty)", ".prose p >> nth=0"):
+    for shown in (".bubble", ".call dd", ".call pre", ".sources a", ".reasoning div:not(:empty)", ".prose p >> nth=0"):
         expect(page.locator(shown)).to_have_text(html)
     expect(page.locator(".call pre")).to_be_visible()
     expect(page.locator("#thread :is(img, script, h1), nav img, a[href^=javascript]")).to_have_count(0)

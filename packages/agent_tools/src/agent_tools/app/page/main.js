@@ -137,12 +137,13 @@ async function send(message) {
     return showProblem(error.message);
   }
   const preview = { id: "unconfirmed", role: "user", text: message.text, attachments: [] };
-  const mine = (unconfirmed = { message, preview, after: sent });
+  const mine = (unconfirmed = { message, preview, after: sent, id });
   thread.put(preview);
   showStatus({ status: "running" });
   scrollToEnd();
   const attachments = message.files.map(({ name, data }) => ({ name, data }));
   mine.accepted = await post("messages", { text: message.text, attachments });
+  if (!mine.accepted && mine.id !== id) composer.restore(message);
   if (mine !== unconfirmed) return;
   if (mine.accepted) checkArrival(mine);
   else takeBack();

@@ -11,17 +11,19 @@ class ReplyView {
   thoughts = el("div");
   reasoning = el("details.reasoning", { hidden: true }, el("summary", {}, icon("chevron"), "Reasoning"), this.thoughts);
   prose = el("div.prose");
+  sources = el("div.sources");
   calls = el("div.calls");
   footer = el("footer");
-  node = el("article.reply", { "aria-label": "Reply" }, this.reasoning, this.prose, this.calls, this.footer);
+  node = el("article.reply", { "aria-label": "Reply" }, this.reasoning, this.prose, this.sources, this.calls, this.footer);
 
-  update({ text, reasoning, blocks, calls, model, finish_reason }) {
+  update({ text, reasoning, blocks, sources, calls, model, finish_reason }) {
     const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason]);
     if (shown === this.#shown) return;
     this.#shown = shown;
     this.thoughts.textContent = reasoning;
     this.reasoning.hidden = !reasoning;
     fill(this.prose, blocks.map(build));
+    fill(this.sources, sources.map(({ url, title }) => build(["a", { href: url, title: url }, title || url])));
     const note = ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply");
     const about = !calls.length && text ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
     fill(this.footer, about, note && el("span.ending", {}, note));

@@ -20,7 +20,7 @@ Tree: TypeAlias = list[Any]
 
 MAX_MARKDOWN_CHARS = 500_000
 _MAX_COLOURED_CHARS = 30_000
-_MAX_DEPTH = 50
+_MAX_DEPTH = 30
 _LINKED = ("http://", "https://", "mailto:")
 _COLOURS = {
     Comment: "comment",

@@ -14,6 +14,7 @@ from agent_core.extend import JSONObject, json_text
 
 from ...conversations import ConversationInfo
 from ...groups import ToolGroup
+from ...hosting import citations
 from ...notes import note_of, open_calls
 from ...parts import calls_in, results_in
 from ...records import Call, calls
@@ -71,6 +72,7 @@ def message_view(id: str, message: Message, shown_calls: Mapping[str, JSONObject
     return view | {
         "reasoning": message.reasoning,
         "calls": [shown_calls[call.id] for call in calls_in(message)],
+        "sources": [asdict(source) for source in citations(message) if source.url.startswith(("https://", "http://"))],
         "model": message.model and f"{message.provider}:{message.model}",
         "finish_reason": message.finish_reason,
     }
