@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import re
@@ -172,6 +173,11 @@ def test_fault_33_leftover_server_processes(mock, tmp_path, launcher_dies_first)
         os.kill(int((tmp_path / "launcher").read_text()), signal.SIGKILL)
     group.close()
     eventually(lambda: not is_alive(server))
+
+
+def test_a_server_that_nothing_refers_to_is_stopped():
+    server = pid(MCPServer.stdio("m", MOCK[0], MOCK[1:]))
+    eventually(lambda: gc.collect() >= 0 and not is_alive(server))
 
 
 def test_a_program_that_never_closes_leaves_no_server():

@@ -86,12 +86,13 @@ def test_a_bad_entry_leaves_the_others_working(file, caplog, bad, problem):
     [
         (None, "No such file"),
         (b'{"mcpServers":\n{"a" 1}}', "line 2"),
-        (b'{"mcpServers": {"a": {}, "a": {}}}', "Duplicate"),
+        (b'{"mcpServers": {"a": {}, "a": {}}}', "given twice"),
+        (rb'{"servers": {"a": {"command": "C:\Data"}}}', "escape"),
         (b'{"other": {}}', "mcpServers"),
         (b'{"servers": []}', "mcpServers"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (b"[" * 5000, "nested"),
-        (b" " * 2_000_000, "larger"),
+        (b" " * 20_000_000, "larger"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -73,6 +73,11 @@ def test_a_selector_picks_each_part_once(site, selector, start):
     assert text.startswith(start) and text.count("noon") <= 1
 
 
+def test_selected_rows_stay_one_table_and_links_follow_the_base(site):
+    url = site.serve('<base href="/b/"><table><tr><th>a<th>b<tr><td>1<td><a href="c">2</a></table>')
+    assert fetch(url, selector="tr") == f"| a | b |\n| --- | --- |\n| 1 | [2]({site.url}/b/c) |"
+
+
 def test_reading_on_gives_the_whole_text_as_it_was_begun(site):
     group, text = web(["127.0.0.1"]), "".join(f"{n} " for n in range(2000))
     first = fetch(url := site.serve(text, "text/plain"), group)

@@ -142,19 +142,20 @@ class _Folder:
 
     def _levels(self, folder: Path) -> Iterator[list[Path]]:
         """The folder's entries, then theirs, and so on. Links to folders are not followed."""
-        deadline = time.monotonic() + _WALK_SECONDS  # A thread cannot be cancelled, so it stops itself.
+        began = time.monotonic()
         level = sorted(folder.iterdir())
         while level:
             yield level
             parents, level = level, []
             for parent in parents:
-                if time.monotonic() > deadline:
-                    raise ToolError(f"There are too many files to go through in {_WALK_SECONDS} s. Narrow the path.")
+                _check_time(began)
                 if parent.name not in _NOT_ENTERED and not os.path.islink(parent) and os.path.isdir(parent):
                     level += sorted(parent.iterdir()) if os.access(parent, os.R_OK | os.X_OK) else ()
 
     def _matches_in_all(self, entries: Iterator[Path], wanted: re.Pattern[str], unread: list[str]) -> Iterator[str]:
+        began = time.monotonic()
         for entry in entries:
+            _check_time(began)
             if os.path.isfile(entry) and (not entry.is_symlink() or entry.resolve().is_relative_to(self.root)):
                 try:
                     yield from self._matches(entry, wanted)
@@ -172,3 +173,9 @@ class _Folder:
 
     def _name(self, entry: Path) -> str:
         return entry.relative_to(self.root).as_posix()
+
+
+def _check_time(began: float) -> None:
+    """A thread cannot be cancelled, so a long walk stops itself."""
+    if time.monotonic() - began > _WALK_SECONDS:
+        raise ToolError(f"There are too many files to go through in {_WALK_SECONDS} s. Narrow the path.")

@@ -21,11 +21,9 @@ def lines(file: Path) -> Iterator[str]:
     _regular(file)
     with file.open(encoding="utf-8-sig") as stream:
         while line := stream.readline(_MAX_LINE_CHARS):
-            if "\0" in line:
-                raise ValueError("it is binary or UTF-16, not UTF-8 text")
             if len(line) == _MAX_LINE_CHARS:
                 raise ValueError(f"it has a line of over {_MAX_LINE_CHARS:,} characters")
-            yield line
+            yield _checked(line)
 
 
 def write(file: Path, content: str) -> None:
@@ -41,7 +39,7 @@ def write(file: Path, content: str) -> None:
 def replace(file: Path, old: str, new: str) -> None:
     if _regular(file).st_size > MAX_BYTES:
         raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
-    text = file.read_bytes().decode()
+    text = _checked(file.read_bytes().decode())
     # The model has only seen plain newlines.
     wanted = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     match = wanted.search(text)
@@ -52,6 +50,12 @@ def replace(file: Path, old: str, new: str) -> None:
     before, after = text[: match.start()], text[match.end() :]
     nearby = match[0] + after if _LINE_END.search(text, match.start()) else before
     _save(file, (before + _ending_like(nearby, new) + after).encode())
+
+
+def _checked(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it is binary or UTF-16, not UTF-8 text")
+    return text
 
 
 def _ending_like(example: str, text: str) -> str:

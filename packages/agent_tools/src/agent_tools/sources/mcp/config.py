@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,12 @@ from agent_core.extend import JSONObject, json_text
 
 from .targets import Command, Remote, Target
 
-_MAX_BYTES = 2**20
+_MAX_BYTES = 16 * 2**20
 _REFERENCE = re.compile(r"\$\{(?:(env|input):(?!-))?([^{}:]+)(?::-([^{}]*))?\}", re.IGNORECASE)
+# JSON with comments, as VS Code reads it. A JSON5 parser would silently drop the backslash of "C:\Data".
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 _TYPES = ("", "stdio", "http", "streamablehttp", "sse")
 
 
@@ -57,19 +63,27 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
 
 
 def _load(file: Path) -> Any:
-    import json5
-
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
-        return json5.loads(file.read_text(encoding="utf-8-sig"), allow_duplicate_keys=False)
+        text = file.read_text(encoding="utf-8-sig")
+        # Blanked, not removed, so that an error names the right line and column.
+        for extra in (_COMMENT, _LAST_COMMA):
+            text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError:
         reason = "it is not UTF-8 text. Save it as UTF-8"
     except RecursionError:
         reason = "it is nested too deeply"
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error).replace("<string>:", "line ")
+        reason = getattr(error, "strerror", None) or str(error)
     raise ConfigurationError(f"Cannot read the MCP configuration {file}: {reason}.")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> JSONObject:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {repeated[0]!r} is given twice")
+    return dict(pairs)
 
 
 def _fields(value: Any) -> JSONObject:

@@ -12,8 +12,9 @@ from ...errors import ToolError
 if TYPE_CHECKING:
     from mcp import types
 
-# Any other type would be refused by some provider, in this and every later request.
+# Any other type or a larger size would be refused by some provider, in this and every later request.
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MAX_IMAGE_BYTES = 5 * 2**20
 
 
 def value_of(result: types.CallToolResult) -> Any:
@@ -44,9 +45,10 @@ def _item(block: types.ContentBlock) -> str | Media:
     if hasattr(source, "text"):
         return str(source.text)
     media_type = (source.mime_type or "unknown").lower()
-    if media_type in _IMAGES:
-        return Media(media_type, data=source.blob if block.type == "resource" else source.data)
-    return f"[Content of the type {media_type}, which cannot be shown.]"
+    data = source.blob if block.type == "resource" else source.data
+    if media_type not in _IMAGES:
+        return f"[Content of the type {media_type}, which cannot be shown.]"
+    return Media(media_type, data=data) if len(data) * 3 // 4 <= _MAX_IMAGE_BYTES else "[An image too large to show.]"
 
 
 def _says(texts: list[str], value: Any) -> bool:

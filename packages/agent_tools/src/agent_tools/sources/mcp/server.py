@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -148,6 +149,7 @@ class MCPServer(ToolGroup):
             if not self._connections or self._connections[-1].is_spent:
                 closing = [connection for connection in self._connections if not connection.has_ended]
                 self._connections = [*closing, Connection(self.name, self._target, self._connect_timeout)]
+                weakref.finalize(self, self._connections[-1].stop)
             connection = self._connections[-1]
         await connection.ready()
         return connection
@@ -197,5 +199,5 @@ class MCPServer(ToolGroup):
 
 
 def _require_sdk() -> None:
-    if not all(map(find_spec, ("mcp", "json5", "dotenv"))):
+    if not all(map(find_spec, ("mcp", "dotenv"))):
         raise ConfigurationError(f"MCP servers need the 'mcp' extra. {install_hint('mcp')}")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from itertools import groupby
 from typing import TYPE_CHECKING
+from urllib.parse import urljoin
 
 from ...errors import ToolError
 from .download import Page
@@ -43,6 +45,7 @@ def _markdown(page: Page, selector: str) -> str:
     _check_nesting(page.content)
     tree = LexborHTMLParser(_decoded(page) if page.charset else page.content, encoding=True)
     title = node.text(strip=True) if (node := tree.css_first("head > title")) else ""
+    base = urljoin(page.url, node.attributes["href"]) if (node := tree.css_first("base[href]")) else page.url
     for image in tree.css("img[src^='data:']"):
         image.replace_with(image.attributes.get("alt") or "")
     if selector:
@@ -52,7 +55,7 @@ def _markdown(page: Page, selector: str) -> str:
         html = tree.html or ""
     # Its own cleaning drops forms, and some sites put the whole page in one.
     options = ConversionOptions(
-        base_url=page.url,
+        base_url=base,
         extract_metadata=False,
         compact_tables=True,
         preprocessing=PreprocessingOptions(enabled=False),
@@ -80,8 +83,12 @@ def _selected(tree: LexborHTMLParser, selector: str) -> str:
         while parent and parent.mem_id not in nodes:
             parent = parent.parent
         if not parent:
-            outermost.append(f"<table>{node.html}</table>" if node.tag == "tr" else f"<div>{node.html}</div>")
-    return "".join(outermost)
+            outermost.append(node)
+    pieces = []
+    for are_rows, run in groupby(outermost, lambda node: node.tag == "tr"):
+        parts = [node.html or "" for node in run]
+        pieces += ["<table>", *parts, "</table>"] if are_rows else [f"<div>{part}</div>" for part in parts]
+    return "".join(pieces)
 
 
 def _check_nesting(html: bytes) -> None:
