@@ -45,4 +45,21 @@ def test_serve_prints_its_address_and_shares_conversations_with_chat(cli, server
         listed = client.get("/api/conversations", headers={"authorization": b"Bearer " + token})
     assert "From the terminal" in listed.text
     process.terminate()
-    assert b"Traceback" not in process.communicate()[1]
+    assert (process.communicate()[1].splitlines(), process.returncode) == ([b"Model: openai-chat:m (--model)"], 0)
+
+
+def test_plugins_are_listed_and_chosen_by_tool_or_by_category(cli, server):
+    info = cli.folder / "sums-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: sums\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[agent_tools.tools]\nbasic = sums:basic\nextra = sums:extra\n")
+    (cli.folder / "sums.py").write_text(
+        "from agent_tools import ToolGroup, tool\n"
+        "basic = ToolGroup('b', [tool(lambda: 1, name=n) for n in ('one', 'two', 'three')], enabled=False)\n"
+        "extra = ToolGroup('e', [tool(lambda: 4, name='four')], category='Maths')\n"
+    )
+    env = {"PYTHONPATH": str(cli.folder)}
+    assert "sums.basic (plugin sums 1.0)" in cli("tools", env=env).stdout
+    server.script("OK")
+    cli.run("Hi", "--tools", "one,two,maths", env=env)
+    assert [tool["function"]["name"] for tool in server.bodies[0]["tools"]] == ["sums__one", "sums__two", "sums__four"]

@@ -44,7 +44,7 @@ def _prepare_process(debug: bool) -> None:
         for name in ("agent_core", "agent_tools"):
             logging.getLogger(name).setLevel(logging.DEBUG)
     else:
-        logging.lastResort = _WarningLines(logging.WARNING)
+        logging.lastResort = _WarningLines()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Leaving by an exception lets commands and MCP servers be ended too.
@@ -63,8 +63,14 @@ def _fail(message: str, status: int) -> int:
 class _WarningLines(logging.Handler):
     """Python's own handler would print tracebacks, and control characters as they are."""
 
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._last = ""
+
     def emit(self, record: logging.LogRecord) -> None:
         from .screen import Screen, one_line
 
         cause = f" ({record.exc_info[1]!r})" if record.exc_info and record.exc_info[1] else ""
-        Screen(stderr=True).say(("Warning: ", "yellow"), one_line(record.getMessage() + cause, 2000))
+        if (line := one_line(record.getMessage() + cause, 2000)) != self._last:
+            self._last = line
+            Screen(stderr=True).say(("Warning: ", "yellow"), line)

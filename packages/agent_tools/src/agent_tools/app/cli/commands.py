@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -117,7 +119,8 @@ def serve(
 
     agent = _agent(options, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue)
-    server.serve(store, port=port, token=token, models=_other_models(agent, also_model, options))
+    with _until_stopped():
+        server.serve(store, port=port, token=token, models=_other_models(agent, also_model, options))
 
 
 @cli.command()
@@ -131,10 +134,12 @@ def serve(
 def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queue: str, **options: Any) -> None:
     """Run stored conversations' turns from Temporal."""
     agent = _agent(options, switchable=True)
-    _store(agent, db, temporal=temporal, task_queue=task_queue).work(
-        models=_other_models(agent, also_model, options),
-        on_ready=lambda: click.echo(f"Working on the task queue {task_queue} at {temporal}.", err=True),
-    )
+    store = _store(agent, db, temporal=temporal, task_queue=task_queue)
+    with _until_stopped():
+        store.work(
+            models=_other_models(agent, also_model, options),
+            on_ready=lambda: click.echo(f"Working on the task queue {task_queue} at {temporal}.", err=True),
+        )
 
 
 @cli.command()
@@ -145,6 +150,12 @@ def tools(as_json: bool, **options: Any) -> int:
     from .listing import list_tools
 
     return list_tools(Options(**options), as_json=as_json)
+
+
+def _until_stopped() -> AbstractContextManager[None]:
+    """Ctrl-C or SIGTERM is how a service ends, so it is no error."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return suppress(KeyboardInterrupt)
 
 
 def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:

@@ -11,6 +11,7 @@ from agent_core.extend import json_text
 from ...events import CallFinished, CallProgress, CallStarted
 from ...parts import calls_in
 from ...records import Call
+from ...sources.agents import SubagentEvent
 from .screen import Screen, one_line
 
 _PROGRESS_LINES = 40
@@ -51,6 +52,8 @@ class Display:
                 self.screen.say(("→ ", "cyan"), signature(call))
             case CallProgress(call_id, text):
                 self._progress(call_id, text)
+            case SubagentEvent(call_id, CallStarted(call)):
+                self._progress(call_id, f"→ {signature(call)}")
             case CallFinished(call):
                 self.outcome(call, call.name if call.id in self._started else signature(call))
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from agent_core.extend import JSONObject, json_text, run_sync
 
 from ...groups import ToolGroup
+from ...sources.plugins import plugins
 from ...toolbox import Toolbox
 from .options import Options, load_agent
 from .screen import Screen, one_line
@@ -21,8 +22,6 @@ def list_tools(options: Options, *, as_json: bool) -> int:
         toolbox = Toolbox.of(load_agent(options.agent).tools)
         groups = [*([ToolGroup("agent", toolbox.tools)] if toolbox.tools else []), *toolbox.groups, *groups]
     elif not options.tools:
-        from ...sources.plugins import plugins
-
         groups += plugins()
     described = run_sync(_describe_all(groups, options.agent or ""))
     if as_json:
@@ -65,7 +64,9 @@ async def _describe(group: ToolGroup, default_source: str) -> JSONObject:
 
 
 def _print(screen: Screen, group: JSONObject) -> None:
-    screen.say((group["name"], "bold"), (f" ({group['source']}) ", "dim"), one_line(group["description"], 200))
+    screen.say(
+        (group["name"], "bold"), (f" ({group['source']})", "dim"), f" {one_line(group['description'], 200)}".rstrip()
+    )
     if group["unavailable"]:
         screen.say(f"  unavailable: {group['unavailable']}", style="yellow")
     for tool in group["tools"]:

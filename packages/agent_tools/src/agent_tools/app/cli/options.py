@@ -68,26 +68,14 @@ class Options:
     def groups(self, *, switchable: bool) -> list[ToolGroup]:
         """Where the user can switch groups, the default is all the built-in ones, with only ``files`` on."""
         if self.tools or self.agent:
-            names = [name for name in _split(self.tools) if name.lower() != "none"]
-            groups = list({group.name: group for name in names for group in self._named(name)}.values())
+            names = dict.fromkeys(name.lower() for name in _split(self.tools))
+            groups = [self._built_in(name) for name in names if name in BUILT_IN]
+            groups += _plugins([name for name in names if name not in (*BUILT_IN, "none")])
         elif switchable:
             groups = [self._switch(name) for name in BUILT_IN]
         else:
             groups = [] if self.mcp else [agent_tools.files(read_only=True)]
         return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
-
-    def _named(self, name: str) -> list[ToolGroup]:
-        if name.lower() in BUILT_IN:
-            group = self._built_in(name.lower())
-            if group.unavailable:
-                raise ConfigurationError(f"The tools of {name!r} are unavailable: {group.unavailable}")
-            return [group]
-        from ...sources.plugins import plugins
-
-        try:
-            return plugins(category=name) or plugins(name)
-        except ConfigurationError as error:
-            raise ConfigurationError(f"--tools takes {', '.join(BUILT_IN)}, none, or a plugin. {error}") from error
 
     def _switch(self, name: str) -> ToolGroup:
         try:
@@ -155,6 +143,18 @@ def load_agent(reference: str) -> Agent[Any]:
     if not isinstance(agent, Agent):
         raise ConfigurationError(f"{reference} is of the type {type(agent).__name__}, not an Agent.")
     return agent
+
+
+def _plugins(names: Sequence[str]) -> list[ToolGroup]:
+    if not names:
+        return []
+    by_category = {name: agent_tools.plugins(category=name, enabled=True) for name in names}
+    others = [name for name, groups in by_category.items() if not groups]
+    try:
+        named = agent_tools.plugins(*others, enabled=True) if others else []
+    except ConfigurationError as error:
+        raise ConfigurationError(f"--tools takes {', '.join(BUILT_IN)}, none, or a plugin. {error}") from error
+    return list({group.name: group for groups in (named, *by_category.values()) for group in groups}.values())
 
 
 def _split(values: Sequence[str]) -> list[str]:
