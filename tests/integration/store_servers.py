@@ -40,7 +40,11 @@ class Postgres:
             shutil.chown(folder, "nobody")
         command = [program("initdb"), "-D", "data", "-U", "agent", "--pwfile=password", "--auth=scram-sha-256"]
         subprocess.run(
-            [*command, "--no-sync", "--no-locale", "-E", "UTF8"], cwd=folder, check=True, capture_output=True, **self._user
+            [*command, "--no-sync", "--no-locale", "-E", "UTF8"],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+            **self._user,
         )
 
     def start(self):

@@ -8,6 +8,7 @@ import threading
 import uuid
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -17,13 +18,18 @@ from temporalio.client import Client
 
 from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, ModelRestarted
 from agent_core.testing import ScriptedModel
-from agent_tools import CallStarted, Conversations, ToolCall, ToolContext, calls
+from agent_tools import CallStarted, Conversations, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
 from tests.integration.store_servers import free_port, postgres_server, temporal_server
 from tests.tools.conversations.crashing import effects_in, make_agent
 from tests.tools.conversations.support import Gate, texts, until
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403
+
+IMPATIENT = """
+from agent_tools.conversations.temporal import workflow
+workflow._HEARTBEAT_TIMEOUT = workflow.timedelta(seconds={})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -87,11 +93,12 @@ def start_worker(url, address, queue, tmp_path):
     """Starts the real command."""
     workers = []
 
-    def start(pause):
+    def start(pause, patience=None):
         module = f"served{len(workers)}"
         (tmp_path / f"{module}.py").write_text(
             f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})\n"
             f"from tests.tools.conversations.crashing import make_agent\nagent = make_agent('effects', {pause})\n"
+            + (IMPATIENT.format(patience) if patience else "")
         )
         command = [sys.executable, "-c", "from agent_tools.app.cli import main; main()", "worker"]
         command += ["--agent", f"{module}:agent", "--db", url, "--temporal", address, "--task-queue", queue]
@@ -161,7 +168,7 @@ def pollers(store):
 
 
 def test_a_frozen_worker_is_replaced_and_cannot_write_when_it_wakes(client, start_worker, tmp_path):
-    frozen, chat = start_worker(pause=10), client.open("a")
+    frozen, chat = start_worker(pause=8, patience=6), client.open("a")
     events = chat.start("a")
     for _ in range(3):
         next(event for event in events if isinstance(event, CallStarted))
@@ -174,6 +181,29 @@ def test_a_frozen_worker_is_replaced_and_cannot_write_when_it_wakes(client, star
     frozen.wait(90)
     assert chat.context == last.result.context
     assert [call.status for call in calls(chat.context)] == ["interrupted", "interrupted", "ok", "pending"]
+
+
+def test_a_worker_that_is_told_to_stop_ends_its_turns_first(client, start_worker, tmp_path):
+    worker, chat = start_worker(pause=2), client.open("a")
+    chat.start("a")
+    until(lambda: effects_in(tmp_path / "effects"))
+    worker.terminate()
+    assert worker.wait(90) == 0
+    assert [call.status for call in calls(chat.context)] == ["ok", "ok", "ok", "pending"]
+
+
+def test_a_turn_that_outlasts_its_workers_grace_goes_on_elsewhere(url, address, queue, monkeypatch):
+    monkeypatch.setattr("agent_tools.conversations.temporal.worker._GRACE", timedelta(0))
+    gate = Gate()
+    agent = Agent(ScriptedModel(ToolCall("", "wait"), "Done"), tools=[tool(gate.wait, idempotent=True)])
+    with Conversations(agent, url, temporal=address, task_queue=queue) as store:
+        with working(store):
+            events = store.open("a").start("Hello")
+            until(gate.entered.is_set)
+        gate.open.set()
+        with working(store):
+            context = list(events)[-1].result.context
+    assert (texts(context), calls(context)[0].status) == (["Hello", "Done"], "ok")
 
 
 def test_a_new_client_joins_a_turn_that_another_began(opened):

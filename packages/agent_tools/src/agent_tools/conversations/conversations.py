@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
@@ -102,10 +105,14 @@ class Conversations(Generic[OutputT]):
         return self._store.usage(None if everyone else check_owner(owner), start)
 
     def work(self, **options: Unpack[WorkerOptions]) -> None:
-        """Serves the task queue, ``max_turns`` at a time, until Ctrl-C, cancellation, or ``until`` is set."""
-        run_sync(self.awork(**options))
+        """Serves the task queue, ``max_turns`` at a time, until Ctrl-C or SIGTERM. Turns then get time to end."""
+        with ExitStack() as stack, suppress(KeyboardInterrupt):
+            if threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+            run_sync(self.awork(**options))
 
     async def awork(self, **options: Unpack[WorkerOptions]) -> None:
+        """Like ``work``, until it is cancelled or ``until`` is set."""
         if self._temporal is None:
             raise ConfigurationError('A worker needs Temporal. Pass its address, such as temporal="localhost:7233".')
         from .temporal.worker import serve

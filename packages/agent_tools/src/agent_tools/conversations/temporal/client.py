@@ -133,11 +133,12 @@ class TemporalTurn:
 
     def _result(self) -> Result[Any]:
         outcome, context = self._mailbox.outcome(), self._store.load(self._ref)
+        typed = self._agent.typed_output
         match outcome:
             case {"result": result}:
-                return codec.load_result(result, self._agent, context)
+                return codec.load_result(result, typed.shape if typed else None, context)
             case {"cancelled": True}:
-                return Result(None if self._agent.typed_output else "", "", "cancelled", Usage(), context)
+                return Result(None if typed else "", "", "cancelled", Usage(), context)
             case {"error": details}:
                 error = codec.load_error(details)
             case _:

@@ -12,7 +12,6 @@ from typing import Any
 from attrs import asdict
 
 from agent_core import (
-    Agent,
     AgentError,
     ConfigurationError,
     Context,
@@ -28,6 +27,7 @@ from agent_core import (
     PromptError,
     ProviderError,
     Result,
+    RunFinished,
     Usage,
 )
 from agent_core.extend import JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
@@ -99,6 +99,8 @@ def dump_event(event: Event) -> JSONObject:
             return {"reply": dump_message(message)}
         case ModelRestarted(error):
             return {"restart": dump_error(error)}
+        case RunFinished(result):  # A sub-agent's, whose messages are stored nowhere else.
+            return {"result": dump_result(result), "context": result.context.to_json()}
         case SubagentEvent(call_id, inner):
             return {"call_id": call_id, "inner": dump_event(inner)}
     return {"class": _name(type(event)), "fields": to_json_value(event)}
@@ -113,6 +115,8 @@ def load_event(data: JSONObject, stored: Callable[[], Context]) -> Event | None:
             return ModelFinished(load_message(message))
         case {"restart": details} if isinstance(error := load_error(details), ProviderError):
             return ModelRestarted(error)
+        case {"result": result, "context": context}:
+            return RunFinished(load_result(result, None, Context.from_json(context)))
         case {"call_id": call_id, "inner": details} if inner := load_event(details, stored):
             return SubagentEvent(call_id, inner)
         case {"class": name, "fields": fields} if (cls := _loaded_class(name)) and issubclass(cls, Event):
@@ -130,10 +134,10 @@ def dump_result(result: Result[Any]) -> JSONObject:
     return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
 
 
-def load_result(data: JSONObject, agent: Agent[Any], stored: Context) -> Result[Any]:
+def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Result[Any]:
     output, status = data["output"], data["status"]
-    if agent.typed_output and status == "done":
-        output = agent.typed_output.shape.load(output)
+    if shape and status == "done":
+        output = shape.load(output)
     message = data["message"] and load_message(data["message"])
     return Result(output, data["text"], status, Usage(**data["usage"]), _context_at(data["context"], stored), message)
 

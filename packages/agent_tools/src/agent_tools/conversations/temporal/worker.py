@@ -65,7 +65,10 @@ async def serve(
         workflows=[TurnWorkflow],
         activities=[run_turn],
         max_concurrent_activities=max_turns,
-        max_cached_workflows=0,  # A history is a few events, and a cache would tie it to a worker that may die.
+        # Each poll that a frozen worker has left open swallows a task, which then waits out its timeout.
+        max_concurrent_activity_task_polls=1,
+        max_concurrent_workflow_task_polls=2,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         max_heartbeat_throttle_interval=_HEARTBEAT,
         graceful_shutdown_timeout=_GRACE,
     ):
