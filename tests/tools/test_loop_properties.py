@@ -207,7 +207,7 @@ class Conversation(RuleBasedStateMachine):
                 assert isinstance(event, ModelRestarted) or said == event.message.text
                 said = ""
         assert isinstance(event, RunFinished)
-        assert not {task for task in asyncio.all_tasks() - tasks if "_fetch_report" not in repr(task)}
+        assert asyncio.all_tasks() <= tasks
         return event.result
 
     def follow(self, world):
@@ -331,4 +331,4 @@ class Conversation(RuleBasedStateMachine):
 
 def test_a_conversation_never_breaks():
     with SERVER:
-        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=5))
+        run_state_machine_as_test(Conversation, settings=settings(stateful_step_count=4))

@@ -49,10 +49,13 @@ class Connection(httpx.AsyncBaseTransport):
         except OSError as error:
             raise httpx.ConnectError(str(error)) from error
 
+    def close(self) -> None:
+        if self._channel:
+            self._channel.socket.abort()
+
     async def aclose(self) -> None:
-        if channel := self._channel:
-            self._channel = None
-            channel.socket.abort()
+        if self._channel:
+            self.close()
             await asyncio.sleep(0)  # The socket is closed in the loop's next turn.
 
 

@@ -11,7 +11,7 @@ import ssl
 import time
 import urllib.request
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator
 from functools import cache
 from os import environ
 from typing import cast
@@ -99,7 +99,8 @@ class _Pool:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._idle: defaultdict[Hashable, deque[tuple[float, httpx.AsyncBaseTransport]]] = defaultdict(deque)
         self._loop = loop
-        self._sweep: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._closing: set[asyncio.Task[None]] = set()
         self._lifetime = self._close_with(loop)
 
     @staticmethod
@@ -118,25 +119,23 @@ class _Pool:
 
     def give_back(self, route: Hashable, transport: httpx.AsyncBaseTransport) -> None:
         self._idle[route].append((time.monotonic(), transport))
-        if self._sweep is None:
-            self._schedule_sweep()
+        self._timer = self._timer or self._loop.call_later(_IDLE_SECONDS, self._sweep)
 
-    def _schedule_sweep(self) -> None:
-        async def sweep() -> None:
-            await self._close_idle_since(time.monotonic() - _IDLE_SECONDS)
-            self._schedule_sweep()
+    def _sweep(self) -> None:
+        for transport in self._remove_idle_since(time.monotonic() - _IDLE_SECONDS):
+            if isinstance(transport, Connection):
+                transport.close()
+            else:
+                self._closing.add(task := self._loop.create_task(transport.aclose()))
+                task.add_done_callback(self._closing.discard)
+        self._timer = self._loop.call_later(_IDLE_SECONDS / 4, self._sweep) if self._idle else None
 
-        def start() -> None:
-            self._sweep = self._loop.create_task(sweep())
-
-        self._sweep = self._loop.call_later(_IDLE_SECONDS / 2, start) if self._idle else None
-
-    async def _close_idle_since(self, moment: float) -> None:
+    def _remove_idle_since(self, moment: float) -> Iterator[httpx.AsyncBaseTransport]:
         for route, idle in list(self._idle.items()):
             while idle and idle[0][0] <= moment:
-                await idle.popleft()[1].aclose()
-            if not self._idle.get(route):
-                self._idle.pop(route, None)
+                yield idle.popleft()[1]
+            if not idle:
+                del self._idle[route]
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
         # A loop that shuts down closes its suspended generators. It has no other shutdown hook.
@@ -144,7 +143,8 @@ class _Pool:
             yield
         finally:
             _pools.pop(loop, None)
-            await self._close_idle_since(float("inf"))
+            for transport in list(self._remove_idle_since(float("inf"))):
+                await transport.aclose()
 
 
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
