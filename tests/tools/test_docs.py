@@ -1,0 +1,50 @@
+"""Runs every Python example in the manual, and follows every link."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")])
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+# The integration tests run the pages that need a server or a model.
+RUNNABLE = [page for page in PAGES if examples(page) and "<!-- needs: integration -->" not in page.read_text("utf-8")]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=name)
+def test_examples_run(page, server, tmp_path):
+    server.default = "OK"
+    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
+    addresses = {
+        "OPENAI_BASE_URL": f"{server.url}/v1",
+        "ANTHROPIC_BASE_URL": server.url,
+        "GOOGLE_GEMINI_BASE_URL": server.url,
+    }
+    child = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=os.environ | addresses, capture_output=True, text=True
+    )
+    assert child.returncode == 0, child.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
