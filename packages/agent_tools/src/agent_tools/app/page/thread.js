@@ -122,14 +122,17 @@ let lastTop = 0;
 export function scrollToEnd() {
   following = true;
   scroller.scrollTop = scroller.scrollHeight;
+  lastTop = scroller.scrollTop;
 }
 
 scroller.onscroll = () => {
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 4;
   if (atEnd || scroller.scrollTop < lastTop) following = atEnd;
   lastTop = scroller.scrollTop;
   $("to-end").hidden = following;
 };
+// A wheel's scrolling is reported late, when new text may already have pulled the view back.
+scroller.addEventListener("wheel", ({ deltaY }) => (following &&= deltaY >= 0 || !scroller.scrollTop), { passive: true });
 // Opening a fold must not scroll it out of sight.
 scroller.onclick = (event) => {
   if (event.target.closest("summary") && !$("main").classList.contains("running")) following = false;

@@ -47,7 +47,7 @@ def _parse(text: str) -> list[Token] | None:
     return None if any(token.level >= _MAX_DEPTH - 1 for token in tokens) else tokens
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def blocks_of(text: str) -> list[Tree]:
     return _plain(text) if (tokens := _parse(text)) is None else _trees(tokens)
 
