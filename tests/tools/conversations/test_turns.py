@@ -1,6 +1,7 @@
 """Running turns. The integration tests run these on PostgreSQL, and on Temporal."""
 
 import asyncio
+import time
 from contextlib import closing
 
 import pytest
@@ -142,6 +143,19 @@ def test_closing_a_stream_stops_the_run(opened):
     with closing(chat.stream("Hello")) as events:
         next(event for event in events if isinstance(event, CallStarted))
     assert (chat.is_running(), statuses(chat)) == (False, ["interrupted"])
+
+
+def test_closing_an_old_stream_leaves_the_next_turn_alone(opened):
+    gate = Gate()
+    chat = opened("One", WAIT, "Two", tools=[gate.wait]).open("a")
+    old = chat.stream("Hello")
+    next(event for event in old if isinstance(event, RunFinished))
+    new = chat.start("Again")
+    until(gate.entered.is_set)
+    old.close()
+    time.sleep(1)  # Long enough for the runner to hear of a cancellation.
+    gate.open.set()
+    assert list(new)[-1].result.status == "done"
 
 
 def test_cancelling_the_task_stops_the_run(opened):

@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 import sqlalchemy as sa
 
@@ -16,6 +17,17 @@ from . import schema
 from .address import parse_url
 from .backends import Backend, PostgreSQL, SQLite
 
+_open: WeakSet[Database] = WeakSet()
+
+
+def _disconnect_all() -> None:
+    for database in list(_open):
+        database.disconnect()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_disconnect_all)  # Neither kind of connection survives being shared with a child.
+
 
 class Database:
     def __init__(self, url: str | os.PathLike[str]) -> None:
@@ -23,8 +35,10 @@ class Database:
         self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
         try:
             self._bring_up_to_date()
-        finally:
-            self.disconnect()  # A server that forks after importing its app must not share connections.
+        except StoreError:
+            self.disconnect()
+            raise
+        _open.add(self)
 
     def _bring_up_to_date(self) -> None:
         with self.reading() as connection:

@@ -20,6 +20,7 @@ _KEPT_SECONDS = 600
 class Mailbox:
     def __init__(self, store: Store, turn_id: str) -> None:
         self._store, self._database, self._id = store, store.database, turn_id
+        self._select = turns.select().where(turns.c.id == turn_id)
         self._update = turns.update().where(turns.c.id == turn_id)
 
     def post(self, ref: Ref, request: JSONObject) -> None:
@@ -36,7 +37,7 @@ class Mailbox:
 
     def admit(self, connection: sa.Connection, conversation: Row, token: int) -> Row:
         """Part of a worker's claim. Returns the turn as it stood before."""
-        turn = connection.execute(turns.select().where(turns.c.id == self._id)).one()
+        turn = connection.execute(self._select).one()
         if turn.runner is None:
             self._store.require_idle(connection, conversation)
             connection.execute(self._update.values(first_length=conversation.length))
@@ -57,9 +58,18 @@ class Mailbox:
             rows = connection.execute(query).all()
         return rows[-1].number if rows else number, [event for row in rows for event in row.batch]
 
-    def cancel(self) -> None:
+    def cancel(self, ref: Ref) -> bool:
+        """Stops this turn, never a later one. True if it is still open and no live runner will end it."""
         with self._database.writing() as connection:
+            conversation = locked_row(connection, ref)
+            turn = connection.execute(self._select.where(turns.c.ended_at.is_(None))).first()
+            if turn is None:
+                return False
             connection.execute(self._update.values(cancelled=True))
+            if turn.runner != conversation.runner:
+                return True
+            connection.execute(conversations.update().where(conversations.c.key == ref.key).values(cancelled=True))
+            return not self._database.is_live(connection, turn.runner)
 
     def end(self, outcome: JSONObject | None, token: int | None = None) -> None:
         """With a token, only if that runner still has the turn."""
@@ -72,7 +82,6 @@ class Mailbox:
             connection.execute(turns.delete().where(turns.c.id.in_(old.with_for_update(skip_locked=True))))
 
     def outcome(self) -> JSONObject | None:
-        query = sa.select(turns.c.outcome, turns.c.cancelled).where(turns.c.id == self._id)
         with self._database.reading() as connection:
-            row = connection.execute(query).first()
-        return row.outcome or ({"cancelled": True} if row.cancelled else None) if row else None
+            turn = connection.execute(self._select).first()
+        return (turn.outcome or {"cancelled": turn.cancelled}) if turn else None

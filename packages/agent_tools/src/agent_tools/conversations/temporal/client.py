@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from agent_core import Agent, Event, Result, RunFinished, Usage
 from agent_core.extend import Events, in_thread
 
-from ..errors import StoreError, busy
+from ..errors import ConversationNotFoundError, StoreError, busy
 from ..records import Ref, Snapshot
 from ..runner import uninterrupted
 from ..sql.mailbox import Mailbox
@@ -151,12 +151,11 @@ class TemporalTurn:
         raise error
 
     async def cancel(self) -> None:
-        await in_thread(self._mailbox.cancel)
-        # A workflow needs a worker even to be cancelled, and there may be none.
-        if not await in_thread(self._store.ask_to_stop, self._ref):
-            with _explained():
+        with suppress(ConversationNotFoundError), _explained():
+            # A workflow needs a worker even to be cancelled, and there may be none.
+            if await in_thread(self._mailbox.cancel, self._ref):
+                await in_thread(self._mailbox.end, None)
                 await self._handle.terminate(reason="Cancelled while no worker had it.")
-            await in_thread(self._mailbox.end, None)
 
     async def wait(self) -> None:
         with _explained(), suppress(WorkflowFailureError):
