@@ -7,7 +7,7 @@ from itertools import permutations
 
 import pytest
 
-from agent_core import Agent, Context, SlidingWindow
+from agent_core import Agent, Context, Media, ProviderError, SlidingWindow
 from agent_tools import NoProgressError, Tool, Toolbox, ToolGroup, calls, set_group, tool
 from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call, chunk
@@ -251,11 +251,26 @@ def test_a_model_that_repeats_itself_is_made_to_answer(server, cycle):
 
     server.default = stubborn
     result = Agent(server.model(), tools=[tide]).run("Go")
-    assert (result.text, len(calls(result.context))) == ("High", 3 * len(cycle))
+    assert (result.text, len(calls(result.context))) == ("High", 5 * len(cycle))
+    assert [b"made this call before" in r.raw for r in server.requests].index(True) == 3 * len(cycle)
     server.default = call("tide")
     with pytest.raises(NoProgressError) as caught:
         Agent(server.model(), tools=[tide]).run("Go")
-    assert [record.status for record in calls(caught.value.context)].count("ok") == 3
+    assert [record.status for record in calls(caught.value.context)].count("ok") == 5
+
+
+def test_an_attachment_that_the_model_refuses_does_not_ruin_the_conversation(server):
+    image = Media.from_bytes(b"\x89PNG", "image/png")
+    replies = [call("shot"), "Done"]
+    server.default = lambda request: (
+        error(400, "Image input is not supported") if b"iVBOR" in request.raw else replies.pop(0)
+    )
+    agent = Agent(server.model(), tools=[tool(lambda: image, name="shot")])
+    with pytest.raises(ProviderError, match="Image input") as caught:
+        agent.run(["Look", image])
+    result = agent.run("Never mind", context=caught.value.context)
+    assert (result.text, server.requests[-1].raw.count(b"cannot read")) == ("Done", 2)
+    assert result.context.to_json().count("iVBOR") == 2
 
 
 def test_polling_is_not_repetition(server):

@@ -23,9 +23,9 @@ class Budget:
 
     def check(self, run: Run, *, more_needed: bool) -> None:
         """An answer that is already paid for is never thrown away, so only a further call can halt the run."""
-        spent = (run.usage.total_tokens or 0) + run.unreported_tokens
+        spent = (run.usage.total_tokens or 0) + run._unreported_tokens
         if self.scope == "conversation":
-            spent += run.earlier_usage.total_tokens or 0
+            spent += run._earlier_usage.total_tokens or 0
         if spent < self.tokens:
             return
         text = f"The {self.scope} has used {spent:,} tokens, and its budget is {self.tokens:,}."

@@ -51,8 +51,8 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
             await _end(run)
         except Exception:  # The first error is the one to raise.
             logger.debug("The last checkpoint failed.", exc_info=True)
-        if isinstance(error, AgentError | asyncio.CancelledError):
-            error.context = run.context  # type: ignore[union-attr]
+        if isinstance(error, AgentError) or not hasattr(error, "context"):
+            vars(error)["context"] = run.context
         if isinstance(error, Exception):
             for hook in hooks:
                 await resolve(hook.on_error(run, error))
@@ -67,12 +67,12 @@ async def _begin(run: Run) -> None:
     if message := render_input(run):
         run.inbox.appendleft(message)
     if run.agent.budget:
-        run.earlier_usage = run.context.usage
+        run._earlier_usage = run.context.usage
 
 
 async def _end(run: Run) -> None:
-    with run.inbox_lock:
-        run.ended = True
+    with run._inbox_lock:
+        run._ended = True
     run.take_inbox()  # A message that came too late for the model is still kept.
     await run.checkpoint()
 

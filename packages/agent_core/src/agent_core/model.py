@@ -30,6 +30,9 @@ logger = logging.getLogger("agent_core")
 
 _MAX_BACKOFF = 8.0
 _SCHEMA_REFUSAL = re.compile(r"response.?format|json.?schema|output.?config|text\.format|response.?mime", re.IGNORECASE)
+_MEDIA_REFUSAL = re.compile(
+    r"\b(image|vision|multi.?modal|media|mime|audio|pdf|document|file|fetch content)", re.IGNORECASE
+)
 
 
 def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -119,9 +122,8 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
         except ProviderError as error:
             error.partial_text = "".join(said)
             telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
-            if request.output_schema and error.status in (400, 422) and _SCHEMA_REFUSAL.search(str(error)):
-                model._refused_schemas.append(request.output_schema)
-                request = evolve(request, output_schema=None)
+            if first_token is None and (simpler := _without_what_was_refused(model, request, error)):
+                request = simpler
                 continue
             delay = _delay(model, error, retries)
             if not error.retryable or retries == model.max_retries or waited + delay > model.max_retry_wait:
@@ -141,6 +143,23 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
         for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
             yield delta
     yield ModelFinished(reply)
+
+
+def _without_what_was_refused(model: Model, request: Request, error: ProviderError) -> Request | None:
+    reason = str(error).removeprefix(model.name)
+    if request.output_schema and error.status in (400, 422) and _SCHEMA_REFUSAL.search(reason):
+        model._refused_schemas.append(request.output_schema)
+        return evolve(request, output_schema=None)
+    if error.status not in (401, 403, 429) and _MEDIA_REFUSAL.search(reason):
+        # An old attachment would fail every later turn. The user must hear about the one that they have just sent.
+        current = next((message for message in reversed(request.messages) if message.role == "user"), None)
+        messages = [
+            m if m is current else evolve(m, parts=[p.without_media() for p in m.parts]) for m in request.messages
+        ]
+        if messages != list(request.messages):
+            logger.warning("%s; sending the conversation without its earlier attachments.", error)
+            return evolve(request, messages=messages)
+    return None
 
 
 def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:

@@ -41,6 +41,10 @@ class Part:
         """The part cut to about ``size`` characters, if it can be cut without loss."""
         return self
 
+    def without_media(self) -> Part:
+        """The part for a model that has refused its image or file."""
+        return self
+
 
 @frozen
 class Text(Part):
@@ -122,6 +126,9 @@ class Media(Part):
 
     def size(self) -> int:
         return len(self.data or "") * 3 // 4 if self.is_text else _MEDIA_SIZE
+
+    def without_media(self) -> Part:
+        return self if self.is_text else Text(f"[An attachment that you cannot read: {self.name or self.media_type}]")
 
 
 @frozen

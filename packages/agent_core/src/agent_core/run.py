@@ -29,6 +29,8 @@ _CARRY_ON = "Your reply was cut off. Continue from where it stopped."
 
 @define(eq=False, kw_only=True)
 class Run:
+    """Core makes one for each run. Its underscored fields are core's own bookkeeping."""
+
     agent: Agent[Any]
     model: Model
     settings: Settings
@@ -43,10 +45,10 @@ class Run:
     """How many replies the model has given in this run."""
     inbox: deque[Message] = field(factory=deque)
     """User messages that wait for the next model call."""
-    inbox_lock: threading.Lock = field(factory=threading.Lock, init=False)
-    ended: bool = field(default=False, init=False)
-    unreported_tokens: int = 0
-    earlier_usage: Usage = field(factory=Usage)
+    _inbox_lock: threading.Lock = field(factory=threading.Lock, init=False)
+    _ended: bool = field(default=False, init=False)
+    _unreported_tokens: int = field(default=0, init=False)
+    _earlier_usage: Usage = field(factory=Usage, init=False)
     _output_retries: int = field(default=0, init=False)
     _warned: set[str] = field(factory=set, init=False)
 

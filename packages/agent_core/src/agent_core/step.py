@@ -148,7 +148,7 @@ def _store(run: Run, request: Request, reply: Message) -> None:
     estimate = (len(request.instructions) + sum([m.size for m in request.messages])) // CHARS_PER_TOKEN
     counted = reply.usage.input_tokens if reply.usage else None
     if counted is None:
-        run.unreported_tokens += estimate + reply.size // CHARS_PER_TOKEN
+        run._unreported_tokens += estimate + reply.size // CHARS_PER_TOKEN
     elif counted and estimate > _SHORTFALL_FROM_TOKENS and counted * _SHORTFALL < estimate:
         run.warn_once(
             "shortfall",

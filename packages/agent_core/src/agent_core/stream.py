@@ -34,10 +34,10 @@ class _Control:
     def steer(self, input: Any) -> bool:
         """Queues a user message for the next model call. False if the run has already ended without it."""
         message = user_message(input, self._run.variables)
-        with self._run.inbox_lock:
-            if not self._run.ended:
+        with self._run._inbox_lock:
+            if not self._run._ended:
                 self._run.inbox.append(message)
-            return not self._run.ended
+            return not self._run._ended
 
     def cancel(self) -> None:
         """Stops the run. The stream then ends with a result whose status is "cancelled"."""
@@ -46,7 +46,7 @@ class _Control:
             self._loop.call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
-        if self._waiter and not self._interrupted and not self._run.ended:
+        if self._waiter and not self._interrupted and not self._run._ended:
             self._interrupted = self._waiter.cancel()
 
     async def _controlled(self) -> Events:
@@ -54,7 +54,7 @@ class _Control:
             return
         self._loop, events = asyncio.get_running_loop(), self._events
         try:
-            while not self._cancelled or self._run.ended:
+            while not self._cancelled or self._run._ended:
                 self._waiter = asyncio.current_task()
                 event = await events.__anext__()
                 self._waiter = None
@@ -70,7 +70,7 @@ class _Control:
             try:
                 await events.aclose()
             finally:
-                self._run.ended = True
+                self._run._ended = True
                 self._stopped.set()
         yield self._run.finish("cancelled")
 

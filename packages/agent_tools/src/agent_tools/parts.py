@@ -77,6 +77,11 @@ class ToolResult(Part):
     def shortened(self, size: int) -> Self:
         return evolve(self, limit=size) if size < (len(self.text) if self.limit is None else self.limit) else self
 
+    def without_media(self) -> Self:
+        kept = tuple(media for media in self.media if media.is_text)
+        remark = f"You cannot read this result's attachment. {self.remark or ''}".strip()
+        return self if kept == self.media else evolve(self, media=kept, remark=remark)
+
     def __str__(self) -> str:
         return f"{self.name} returned: {self.shown}"
 

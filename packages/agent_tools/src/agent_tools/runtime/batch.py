@@ -57,7 +57,7 @@ class Batch:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
         note = note_of(self._run.context, call)
         try:
-            if call.problem or self._progress.stalled:
+            if call.problem or self._progress.refuses(call):
                 raise ToolError(call.problem or f"Not run. {REPEATED}")
             tool = await self._catalog.find(self._run, call.name)
             checked = check(evolve(call, arguments=note["arguments"]) if "arguments" in note else call, tool)
@@ -134,9 +134,8 @@ class Batch:
 
     def _log_results(self) -> None:
         results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]
-        was_stalled = self._progress.stalled
         self._progress.observe(self._calls, results, all_refused=self._refused == len(results))
-        if self._progress.stalled and not was_stalled:
+        if self._progress.repeating:
             results[-1] = evolve(results[-1], remark=REPEATED)
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))

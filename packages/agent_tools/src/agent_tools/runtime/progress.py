@@ -9,9 +9,10 @@ from typing import Any
 from ..errors import NoProgressError
 from ..parts import ToolCall, ToolResult
 
-REPEATED = "You have made this call before, with the same result. Do not call it again: answer with what you have."
+REPEATED = "You have made this call before, with the same result. Do something else, or answer with what you have."
 
-_REPEATS = 3
+_REPEATS_TO_WARN = 3
+_REPEATS_TO_STOP = 5
 _LONGEST_CYCLE = 3
 
 
@@ -19,19 +20,27 @@ class Progress:
     """A call that is repeated but gives new results, as in polling, is progress."""
 
     def __init__(self, max_retries: int) -> None:
+        self.repeating = False
+        """The model should be told."""
         self.stalled = False
-        """From here on the model is asked to answer, and its calls are refused."""
+        """The model is asked to answer, and the calls that it has been repeating are refused."""
         self._max_retries = max_retries
         self._refused_in_a_row = 0
-        self._recent: deque[list[Any]] = deque(maxlen=_REPEATS * _LONGEST_CYCLE)
+        self._recent: deque[list[Any]] = deque(maxlen=_REPEATS_TO_STOP * _LONGEST_CYCLE)
 
     def observe(self, calls: Sequence[ToolCall], results: Sequence[ToolResult], *, all_refused: bool) -> None:
         self._refused_in_a_row = self._refused_in_a_row + 1 if all_refused else 0
         if not all_refused:
             self._recent.append([(c.name, c.arguments, r.status, r.value) for c, r in zip(calls, results, strict=True)])
-            recent = list(self._recent)
-            cycles = range(1, _LONGEST_CYCLE + 1)
-            self.stalled = any(recent[-n * _REPEATS :] == recent[-n:] * _REPEATS for n in cycles)
+            self.stalled = self._repeats(_REPEATS_TO_STOP)
+        self.repeating = not all_refused and self._repeats(_REPEATS_TO_WARN)
+
+    def _repeats(self, times: int) -> bool:
+        recent = list(self._recent)
+        return any(recent[-cycle * times :] == recent[-cycle:] * times for cycle in range(1, _LONGEST_CYCLE + 1))
+
+    def refuses(self, call: ToolCall) -> bool:
+        return self.stalled and any((call.name, call.arguments) == made[:2] for step in self._recent for made in step)
 
     def check(self, last: Sequence[ToolResult]) -> None:
         if self._refused_in_a_row > self._max_retries:

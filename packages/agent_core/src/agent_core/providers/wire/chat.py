@@ -68,12 +68,13 @@ def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject
     if role != "assistant":
         return natives(parts, "item") + ([{"role": "user", "content": content}] if content else [])
     # Fields that the server itself sent carry a replay mark; those that an extension added do not.
-    extra: JSONObject = {}
-    for part in parts:
-        if isinstance(part, Native) and part.place == "field" and (endpoint.echoes_fields or not part.replay):
-            extra |= without(part.data, *_REPLY_ONLY)
-    if not content and not extra.keys() - {"reasoning_details"}:
+    given = [part for part in parts if isinstance(part, Native) and part.place == "field"]
+    if not content and all(part.replay for part in given):
         return []
+    extra: JSONObject = {}
+    for part in given:
+        if endpoint.echoes_fields or not part.replay:
+            extra |= without(part.data, *_REPLY_ONLY)
     if endpoint.required_reasoning_field:
         extra[endpoint.required_reasoning_field] = ""
     for part in parts:
