@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram
     from opentelemetry.trace import Span
 
+__all__ = ["annotate", "captures_content", "current", "end_span", "start_span"]
+
 _SCOPE = "agent_core"
 
 
