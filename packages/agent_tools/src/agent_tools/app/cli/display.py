@@ -9,6 +9,7 @@ from agent_core import Event, ModelFinished, ModelRestarted, ReasoningDelta, Tex
 from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
+from ...hosting import citations
 from ...parts import calls_in
 from ...records import Call
 from ...sources.agents import SubagentEvent
@@ -47,6 +48,8 @@ class Display:
                 self.end_reply()
                 if not self._reply and calls_in(message) and message.text.strip():
                     self.screen.say(message.text.strip(), style="dim")
+                for cited in citations(message):
+                    self.screen.say(one_line(f"Source: {cited.url} {cited.title}", 2000), style="dim")
             case CallStarted(call):
                 self._started.add(call.id)
                 self.screen.say(("→ ", "cyan"), signature(call))
