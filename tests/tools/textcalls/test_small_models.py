@@ -90,6 +90,12 @@ def test_an_invalid_call_can_be_put_right(server):
     assert b"Error" in server.requests[1].raw and b"Error" not in server.requests[3].raw
 
 
+@pytest.mark.parametrize("arguments", [{"type": "Mira"}, {"type": "string", "name": "Mira"}])
+def test_the_schemas_type_key_written_as_a_parameter_is_mended(server, arguments):
+    server.script(*[plan(("balance", arguments))] * 2, "312.")
+    assert made(agent_on(server).run("What has Mira got?")) == [BALANCE]
+
+
 def test_a_denial_ends_the_planning(server):
     server.script(plan(BALANCE), "I was not allowed.")
     agent = agent_on(server, [tool(needs_approval=True)(balance)])

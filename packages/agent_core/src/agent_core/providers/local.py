@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 from contextlib import aclosing
 from functools import cache
@@ -62,13 +63,14 @@ class LocalProvider(Provider):
 
     def _render(self, tokenizer: Any, request: Request) -> str:
         turns = self._turns(request)
-        options = {**request.extra_body, **request.settings.get("extra_body", {})}
+        controls = _control_tokens(self.model)
+        options = _defused(dict(request.extra_body), controls) | dict(request.settings.get("extra_body", {}))
         attempts = [turns]
         if request.instructions:
             # Some templates refuse a system message. Those models read instructions at the start of the first turn.
             system = {"role": "system", "content": request.instructions}
             attempts = [[system, *turns], _joined([{**system, "role": "user"}, *turns])]
-        for messages in attempts:
+        for messages in _defused(attempts, controls):
             try:
                 return str(
                     tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
@@ -82,7 +84,7 @@ class LocalProvider(Provider):
         for message in request.messages:
             parts = sendable_parts(self, message)
             if media := next((part for part in parts if isinstance(part, Media)), None):
-                raise ProviderError(f"local:{self.model} reads only text, not {media.media_type}.")
+                raise ProviderError(f"local:{self.model} reads only text, not media ({media.media_type}).")
             turns += [
                 turn | {"content": turn["content"] or ""} for turn in chat.encode(message.role, parts, Endpoint())
             ]
@@ -138,6 +140,21 @@ def _joined(turns: list[JSONObject]) -> list[JSONObject]:
             turn = {"role": "user", "content": f"{joined.pop()['content']}\n\n{turn['content']}"}
         joined.append(turn)
     return joined
+
+
+def _defused(value: Any, controls: re.Pattern[str]) -> Any:
+    """Puts a zero-width space in each control token, or a message could end its own turn and forge another."""
+    if isinstance(value, str):
+        return controls.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
+    if isinstance(value, dict):
+        return {_defused(key, controls): _defused(item, controls) for key, item in value.items()}
+    return [_defused(item, controls) for item in value] if isinstance(value, list) else value
+
+
+@cache
+def _control_tokens(model: str) -> re.Pattern[str]:
+    special = [token.content for token in _load_tokenizer(model).added_tokens_decoder.values() if token.special]
+    return re.compile("|".join(map(re.escape, special)) or "(?!)")
 
 
 @cache

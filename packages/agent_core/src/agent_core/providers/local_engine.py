@@ -6,6 +6,7 @@ import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -42,7 +43,8 @@ class Engine:
         on_cpu = not torch.cuda.is_available() and not torch.backends.mps.is_available()
         # Most CPUs only emulate 16-bit floats, which reads a prompt several times slower.
         placement = {"dtype": torch.float32} if on_cpu else {"dtype": "auto", "device_map": "auto"}
-        self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **placement)
+        with _loading_bar_only_on_a_terminal():
+            self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **placement)
         self._tokenizer = tokenizer
         self._caches: list[tuple[list[int], Any]] = []
         self._written: list[int] = []
@@ -131,6 +133,17 @@ class Engine:
     def _check_cancelled(self, module: object, inputs: object) -> None:
         if self._cancelled.is_set():
             raise Cancelled
+
+
+@contextmanager
+def _loading_bar_only_on_a_terminal() -> Iterator[None]:
+    """In a log it is hundreds of lines at every start. A download's bar is the Hub's own, and stays."""
+    set_hook = getattr(transformers.logging, "set_tqdm_hook", lambda hook: None)  # Early 5.x releases lack it.
+    previous = set_hook(lambda bar, args, options: bar(*args, **{**options, "disable": None, "leave": False}))
+    try:
+        yield
+    finally:
+        set_hook(previous)
 
 
 def _pack(linears: list[Any]) -> bool:

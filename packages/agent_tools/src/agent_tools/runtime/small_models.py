@@ -29,7 +29,8 @@ _RECALLED_TURNS = 3
 # Enough of a result or an answer to hold a value for the next call. The closing turn sees all of it.
 _RECALLED_CHARS = 600
 
-# This prompt writes better arguments and declines what no tool fits, but it also declines most indirect questions.
+# This prompt closely follows the one in SmolLM2's model card (Apache-2.0), as the model was trained on that wording.
+# It declines what no tool fits, but also most indirect questions.
 _CAREFUL = """\
 You are an expert in calling functions. You get a question and a set of functions, \
 and make the one or more calls that achieve its purpose.
@@ -136,7 +137,7 @@ def _history(earlier: list[Turn], turn: Turn) -> list[Message]:
 def _worth_running(plan: tuple[ToolCall, ...], offer: Offer, turn: Turn, known: str) -> list[ToolCall]:
     answered = {call.name for call, result in turn.calls if result.status == "ok"}
     calls: list[ToolCall] = []
-    for call in plan:
+    for call in (_without_stray_type(call, offer) for call in plan):
         if (call.name == _CHAT["name"] and call.name not in offer.tools) or _was_made(call, turn):
             continue
         # Values from nowhere are placeholders for what an earlier call of the plan will return, so the call waits
@@ -145,6 +146,19 @@ def _worth_running(plan: tuple[ToolCall, ...], offer: Offer, turn: Turn, known: 
         if not (invented and (call.name in answered or (calls and call.name != calls[0].name))):
             calls.append(call)
     return calls
+
+
+def _without_stray_type(call: ToolCall, offer: Offer) -> ToolCall:
+    """They mistake the schema's first key, "type", for a parameter: in place of a real one, or beside them."""
+    schema = offer.tools[call.name].parameters if call.name in offer.tools else {}
+    if "type" not in call.arguments or "type" in schema.get("properties", ("type",)):
+        return call
+    arguments = dict(call.arguments)
+    value = arguments.pop("type")
+    missing = [name for name in schema.get("required", ()) if name not in arguments]
+    if value in ("object", "string"):
+        return evolve(call, arguments=arguments)
+    return evolve(call, arguments={missing[0]: value, **arguments}) if len(missing) == 1 else call
 
 
 def _was_made(call: ToolCall, turn: Turn) -> bool:

@@ -1,0 +1,34 @@
+import pytest
+
+from benchmarks import bfcl
+from benchmarks.bfcl_data import Question, is_right
+from tests.support.replies import call
+
+PROPERTIES = {"city": {"type": "string"}, "days": {"type": "integer"}, "unit": {"type": "string"}}
+SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["city"]}
+FUNCTIONS = [{"name": "sky.get", "description": "The weather.", "parameters": SCHEMA}]
+YORK, OSLO = {"city": "New York", "days": 1}, {"city": "Oslo"}
+ANSWER = [("sky.get", {"city": ["New York", "NYC"], "days": [1], "unit": ["", "C"]}), ("sky.get", {"city": ["Oslo"]})]
+QUESTION = Question("q", "parallel", "Weather?", FUNCTIONS, ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("made", "right"),
+    [
+        ([OSLO, YORK], True),
+        ([YORK | {"city": "new-york", "unit": "c"}, OSLO], True),
+        ([YORK], False),
+        ([YORK, OSLO, OSLO], False),
+        ([{"city": "NYC"}, OSLO], False),
+        *(([YORK | change, OSLO], False) for change in ({"days": 1.0}, {"days": "1"}, {"days": True}, {"x": 1})),
+    ],
+)
+def test_bfcl_rules(made, right):
+    assert is_right(QUESTION, [("sky.get", arguments) for arguments in made]) == right
+
+
+def test_an_invalid_call_may_be_put_right_but_counts_where_none_is_expected(server):
+    server.script(call("nope"), call("sky.get", **OSLO), call("nope"), "No.")
+    assert bfcl.ask_by_default(server.model(), QUESTION) == [("sky.get", OSLO)]
+    irrelevant = QUESTION._replace(answer=[])
+    assert not is_right(irrelevant, bfcl.ask_by_default(server.model(), irrelevant))
