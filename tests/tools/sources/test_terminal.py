@@ -22,7 +22,7 @@ def stream(folder, command):
 
 def test_both_outputs_and_the_status_come_back(tmp_path):
     result = sh(tmp_path, r"pwd; printf 'caf\303\251 \377\n' >&2; cat; exit 3").result
-    assert result == f"{tmp_path.resolve()}\ncafé \ufffd\n[Exit status 3]"
+    assert result == f"Exit status 3. Output:\n{tmp_path.resolve()}\ncafé \ufffd"
 
 
 def test_output_is_streamed_while_the_command_runs(tmp_path):
@@ -36,14 +36,14 @@ def test_output_is_streamed_while_the_command_runs(tmp_path):
 
 def test_long_output_keeps_its_start_and_end(tmp_path):
     result = sh(tmp_path, "seq 1000000").result
-    assert result.startswith("1\n2\n") and result.endswith("1000000\n[Exit status 0]")
+    assert result.startswith("Exit status 0. Output:\n1\n2\n") and result.endswith("\n1000000")
     assert "characters left out" in result and len(result) < 13_000
 
 
 def test_a_timeout_keeps_the_output_and_ends_even_a_stubborn_child(tmp_path):
     result = sh(tmp_path, "trap '' TERM; sleep 100 & echo $!; wait", timeout=1.5).result
     assert "timed out after 1.5 s" in result
-    eventually(lambda: not is_alive(result.split()[0]))
+    eventually(lambda: not is_alive(result.split()[-1]))
 
 
 def test_cancelling_ends_the_process_group(tmp_path):
@@ -57,8 +57,8 @@ def test_cancelling_ends_the_process_group(tmp_path):
 
 
 def test_fault_44_shell_tool_waits_on_a_background_child(tmp_path):
-    child, ending = sh(tmp_path, "sleep 100 & printf $!").result.split("\n")
-    assert ending == "[Exit status 0]" and is_alive(child)
+    ending, child = sh(tmp_path, "sleep 100 & printf $!").result.split("\n")
+    assert ending == "Exit status 0. Output:" and is_alive(child)
     os.kill(int(child), signal.SIGKILL)
 
 
@@ -67,7 +67,7 @@ def test_provider_keys_are_not_passed_on(tmp_path, monkeypatch):
         monkeypatch.setenv(name, "made-up-key")
     monkeypatch.setenv("KEPT", "made-up-kept")
     result = sh(tmp_path, "env | grep made-up | sort", env={"ADDED": "made-up-added"}).result
-    assert result == "ADDED=made-up-added\nKEPT=made-up-kept\n[Exit status 0]"
+    assert result == "Exit status 0. Output:\nADDED=made-up-added\nKEPT=made-up-kept"
 
 
 def test_approval_is_the_default(tmp_path):
@@ -97,7 +97,7 @@ def test_the_allow_list_passes_only_one_plain_command(tmp_path, command):
 
 
 def test_an_allowed_command_needs_no_approval(tmp_path):
-    assert sh(tmp_path, "echo  'a b' c", True, allow=["echo"]).result == "a b c\n[Exit status 0]"
+    assert sh(tmp_path, "echo  'a b' c", True, allow=["echo"]).result == "Exit status 0. Output:\na b c"
     assert sh(tmp_path, "true", lambda arguments: arguments["command"] != "true", allow=["echo"]).status == "ok"
 
 

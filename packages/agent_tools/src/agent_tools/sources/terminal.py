@@ -117,7 +117,8 @@ async def _run(argv: list[str], cwd: Path, env: dict[str, str], timeout: float, 
     finally:
         process.close()
     ending = f"The command timed out after {timeout:g} s and was stopped. " if stopped else ""
-    return f"{output.text()}\n[{ending}Exit status {process.get_returncode()}]".lstrip("\n")
+    printed = f"Output:\n{text}" if (text := output.text()) else "No output."
+    return f"{ending}Exit status {process.get_returncode()}. {printed}"
 
 
 class _Output(asyncio.SubprocessProtocol):
