@@ -91,14 +91,14 @@ class AsyncStream(_Control):
         return await self._held.__anext__()
 
     def _generator(self) -> Events:
-        events = self._lent and self._lent()
+        events = self._lent() if self._lent else None
         if events is None:
             events = self._controlled()
             self._lent = weakref.ref(events)
         return events
 
     async def aclose(self) -> None:
-        events = self._lent and self._lent()
+        events = self._lent() if self._lent else None
         if self._waiter:  # Another task is reading.
             self.cancel()
         elif events:

@@ -91,4 +91,4 @@ def _with_text_calls(reply: Message, offer: Offer, scan: Scan) -> Message:
 
 def _part(call: TextCall) -> ToolCall:
     quoted = call.raw if len(call.raw) <= _QUOTED_CHARS else f"{call.raw[:_QUOTED_CHARS]}..."
-    return ToolCall("", call.name, call.arguments, call.problem and f"{call.problem} You wrote: {quoted}")
+    return ToolCall("", call.name, call.arguments, f"{call.problem} You wrote: {quoted}" if call.problem else None)

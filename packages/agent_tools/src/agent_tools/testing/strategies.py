@@ -58,7 +58,8 @@ def _values(schema: Any, depth: int) -> SearchStrategy[Any]:
     elif kind == "string":
         strategy = st.text(min_size=schema.get("minLength", 0), max_size=schema.get("maxLength"))
     else:
-        strategy = {"boolean": st.booleans(), "null": st.none()}.get(kind or "", st.none() | st.integers() | st.text())
+        simple: dict[str | None, SearchStrategy[Any]] = {"boolean": st.booleans(), "null": st.none()}
+        strategy = simple.get(kind, st.none() | st.integers() | st.text())
     return strategy
 
 

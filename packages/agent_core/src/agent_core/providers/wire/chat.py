@@ -72,9 +72,9 @@ def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject
     if not content and all(part.replay for part in given):
         return []
     extra: JSONObject = {}
-    for part in given:
-        if endpoint.echoes_fields or not part.replay:
-            extra |= without(part.data, *_REPLY_ONLY)
+    for native in given:
+        if endpoint.echoes_fields or not native.replay:
+            extra |= without(native.data, *_REPLY_ONLY)
     if endpoint.required_reasoning_field:
         extra[endpoint.required_reasoning_field] = ""
     for part in parts:
