@@ -78,7 +78,7 @@ def test_a_timeout_hangs_up(serve):
 
 
 def test_an_idle_connection_is_closed(server, monkeypatch):
-    monkeypatch.setattr("agent_core.transport._IDLE_SECONDS", 0.02)
+    monkeypatch.setattr("agent_core.transport.leasing._IDLE_SECONDS", 0.02)
 
     async def main():
         client = httpx.AsyncClient(transport=LeasingTransport())

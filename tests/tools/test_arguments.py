@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_tools.arguments import BadArguments, coerce, parse_arguments
+from agent_tools.arguments import BadArguments, parse_arguments
+from agent_tools.coercion import coerce
 
 
 @pytest.mark.parametrize("raw", ["", " ", "null", None, {}, "{}"])

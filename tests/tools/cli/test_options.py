@@ -5,7 +5,6 @@ from attrs import evolve
 
 from agent_core import ConfigurationError, Context, Model
 from agent_tools import Toolbox
-from agent_tools.app.cli import options as module
 from agent_tools.app.cli.options import Options, load_agent, sibling_model
 
 UNSET = dict.fromkeys(["model", "base_url", "agent", "instructions", "max_iterations"])
@@ -24,7 +23,7 @@ def chosen(**options):
 
 
 def test_the_model_is_the_flag_else_the_variable_else_a_key_else_the_embedded_one(monkeypatch):
-    monkeypatch.setattr(module, "find_spec", lambda _: True)
+    monkeypatch.setattr("agent_core.extras.find_spec", lambda _: True)
     monkeypatch.setenv("ANTHROPIC_API_KEY", " ")
     assert chosen()[0] == "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
     monkeypatch.setenv("GEMINI_API_KEY", "k")
@@ -35,7 +34,7 @@ def test_the_model_is_the_flag_else_the_variable_else_a_key_else_the_embedded_on
 
 
 def test_without_any_model_the_error_gives_each_way_to_one(monkeypatch):
-    monkeypatch.setattr(module, "find_spec", lambda _: None)
+    monkeypatch.setattr("agent_core.extras.find_spec", lambda _: None)
     with pytest.raises(ConfigurationError, match=r"--model.*ANTHROPIC_API_KEY.*\[local\]"):
         chosen()
 

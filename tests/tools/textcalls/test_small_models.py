@@ -6,7 +6,7 @@ import pytest
 
 from agent_core import Agent, TextDelta
 from agent_tools import Toolbox, calls, deny, tool
-from agent_tools.runtime.small_models import is_small
+from agent_tools.runtime.calling.small_models import is_small
 from tests.tools.textcalls.writers import WRITERS
 
 AUTHOR, BALANCE = ("author", {"title": "Salt"}), ("balance", {"name": "Mira"})

@@ -3,11 +3,10 @@
 from . import telemetry
 from .bridge import in_thread, run_sync
 from .compaction import Compaction
-from .convert import to_json_value
 from .driver import CONVERSATION_ID
 from .errors import ValidationError
 from .events import Emit, Events, relay
-from .extras import install_hint
+from .extras import require_extra
 from .hooks import MaybeAwaitable, resolve, revised
 from .jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from .parts import Native
@@ -16,8 +15,7 @@ from .providers.endpoints import ENDPOINTS, Endpoint
 from .providers.wire.common import is_closed
 from .request import RequestExtension
 from .runtime import Loop, Runtime, register_runtime
-from .schema import Field
-from .shape import Shape
+from .schema import Field, Shape, to_json_value
 from .step import call_model
 from .storage import dump_message, dump_part, load_message, load_part
 
@@ -43,7 +41,6 @@ __all__ = [
     "dump_message",
     "dump_part",
     "in_thread",
-    "install_hint",
     "is_closed",
     "json_text",
     "load_message",
@@ -53,6 +50,7 @@ __all__ = [
     "register_provider",
     "register_runtime",
     "relay",
+    "require_extra",
     "resolve",
     "revised",
     "run_sync",

@@ -1,5 +1,15 @@
 """Tells the user how to install what is missing."""
 
+from importlib.util import find_spec
+
+from .errors import ConfigurationError
+
+
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    """Raises ConfigurationError, with the command that installs the extra, if one of its modules is missing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise ConfigurationError(f"{what} needs {', '.join(missing)}. {install_hint(extra)}")
+
 
 def install_hint(extra: str) -> str:
     """How to install an extra. It names a folder because no package index has these distributions."""

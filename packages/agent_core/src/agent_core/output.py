@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import ValidationError
 from .jsonio import JSONObject, json_text, parse_json
-from .shape import Shape
+from .schema import Shape
 
 _FENCED = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
 _WRAPPER = "value"

@@ -8,10 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .convert import to_json_value
 from .errors import PromptError, ValidationError
-from .schema import fields_of
-from .shape import Shape
+from .schema import Shape, fields_of, to_json_value
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -6,13 +6,13 @@ import os
 import zlib
 from typing import Any
 
-from .convert import to_json_value
 from .errors import PromptError
 from .jsonio import json_text
 from .messages import Message
 from .parts import Media, Part
 from .prompt import Prompt
 from .run import Run
+from .schema import to_json_value
 
 _STATE_KEY = "core.instructions"
 

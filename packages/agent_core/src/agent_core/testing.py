@@ -6,7 +6,6 @@ import re
 from collections import deque
 from typing import Any
 
-from .convert import to_json_value
 from .errors import ProviderError
 from .events import Events, ModelFinished, TextDelta
 from .jsonio import json_text
@@ -14,6 +13,7 @@ from .messages import CHARS_PER_TOKEN, Message, Usage
 from .parts import Part, Text
 from .providers.base import Provider
 from .request import Request
+from .schema import to_json_value
 
 __all__ = ["ScriptedModel"]
 

@@ -53,7 +53,7 @@ class ToolResult(Part):
 
     @cached_property
     def text(self) -> str:
-        return self.value if isinstance(self.value, str) else json_text(self.value)
+        return as_text(self.value)
 
     @property
     def shown(self) -> str:
@@ -84,6 +84,11 @@ class ToolResult(Part):
 
     def __str__(self) -> str:
         return f"{self.name} returned: {self.shown}"
+
+
+def as_text(value: Any) -> str:
+    """JSON data as it is shown: a string bare, and anything else as JSON."""
+    return value if isinstance(value, str) else json_text(value)
 
 
 def calls_in(message: Message) -> tuple[ToolCall, ...]:

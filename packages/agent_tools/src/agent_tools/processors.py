@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, Literal
 
 from agent_core import ConfigurationError
-from agent_core.extend import json_text
 
+from .parts import as_text
 from .tools import Processor
 
 __all__ = ["sample", "summarise", "truncate"]
@@ -21,7 +21,7 @@ def truncate(chars: int, *, keep: Literal["start", "end", "both"] = "start") -> 
     head = {"start": chars, "end": 0, "both": chars // 2}[keep]
 
     def process(value: Any) -> Any:
-        text = value if isinstance(value, str) else json_text(value)
+        text = as_text(value)
         if len(text) <= chars:
             return value
         return f"{text[:head]}[{len(text) - chars:,} characters left out]{text[len(text) - chars + head :]}"

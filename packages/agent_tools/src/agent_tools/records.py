@@ -33,6 +33,10 @@ class Call:
     timing: Timing | None = None
 
 
+def arguments_used(call: Call) -> JSONObject:
+    return call.arguments if call.edited_arguments is None else call.edited_arguments
+
+
 def record(call: ToolCall, result: ToolResult | None, note: Note | None = None) -> Call:
     if result is None:
         edit, waiting_for = (note.get("arguments"), note.get("waiting_for")) if note else (None, None)

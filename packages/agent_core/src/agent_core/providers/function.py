@@ -9,13 +9,13 @@ from typing import Any
 from attrs import evolve
 
 from ..bridge import in_thread
-from ..convert import to_json_value
 from ..errors import AgentError, ProviderError
 from ..events import Events, ModelFinished
 from ..hooks import resolve
 from ..jsonio import json_text
 from ..messages import Message
 from ..request import Request
+from ..schema import to_json_value
 from .base import Provider, plain_messages
 from .thinking import ThinkingSplitter, split_thinking
 

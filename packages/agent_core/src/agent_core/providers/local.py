@@ -7,13 +7,12 @@ import re
 import threading
 from contextlib import aclosing
 from functools import cache
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..bridge import in_thread
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, relay
-from ..extras import install_hint
+from ..extras import require_extra
 from ..jsonio import JSONObject, json_bytes
 from ..messages import Message, Usage
 from ..parts import Media
@@ -159,8 +158,7 @@ def _control_tokens(model: str) -> re.Pattern[str]:
 
 @cache
 def _load_tokenizer(model: str) -> Any:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise ConfigurationError(f"local:{model} needs torch and transformers. {install_hint('local')}")
+    require_extra(f"local:{model}", "local", "torch", "transformers")
     from transformers import AutoTokenizer
 
     try:

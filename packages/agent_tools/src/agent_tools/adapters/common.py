@@ -6,12 +6,11 @@ from typing import Any
 
 from agent_core.extend import JSONObject, well_formed
 
-from ..arguments import BadArguments, parse_arguments
+from ..arguments import BadArguments, excerpt, parse_arguments
 from ..offer import wire_name
 from ..parts import ToolCall
 from ..tools import Tool
 
-_QUOTED_CHARS = 1000
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
@@ -21,9 +20,7 @@ def read_call(call_id: Any, name: Any, arguments: Any, replay: JSONObject) -> To
     try:
         return ToolCall(call_id, name, parse_arguments(arguments), replay=replay)
     except BadArguments as error:
-        sent = well_formed(str(arguments))
-        quoted = sent if len(sent) <= _QUOTED_CHARS else f"{sent[:_QUOTED_CHARS]}..."
-        return ToolCall(call_id, name, {}, f"{error} You sent: {quoted}", replay=replay)
+        return ToolCall(call_id, name, {}, f"{error} You sent: {excerpt(well_formed(str(arguments)))}", replay=replay)
 
 
 def definition(tool: Tool, schema_key: str) -> JSONObject:

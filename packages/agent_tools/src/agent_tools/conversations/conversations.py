@@ -12,11 +12,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import in_thread, run_sync
+from agent_core.extend import in_thread, require_extra, run_sync
 
 from ..toolbox import Toolbox
 from .conversation import Conversation, OutputT, create
-from .errors import ConversationNotFoundError, require
+from .errors import ConversationNotFoundError
 from .limits import check_id, check_owner
 from .records import Page, Ref, UsageReport
 from .turns import Turns
@@ -56,8 +56,8 @@ class Conversations(Generic[OutputT]):
         if not isinstance(agent, Agent):
             raise ConfigurationError(f"Conversations takes an Agent first, not {type(agent).__name__}.")
         if temporal:
-            require("Temporal", "temporal", "temporalio", "sqlalchemy")
-        require("Storing conversations", "postgres" if str(url).startswith("postgres") else "chat", "sqlalchemy")
+            require_extra("Temporal", "temporal", "temporalio", "sqlalchemy")
+        require_extra("Storing conversations", "postgres" if str(url).startswith("postgres") else "chat", "sqlalchemy")
         from .local import LocalTurns
         from .sql.database import Database
         from .sql.store import Store

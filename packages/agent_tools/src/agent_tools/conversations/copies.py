@@ -9,8 +9,8 @@ from agent_core import ConfigurationError, Context, Media, Message, Text
 from agent_core.extend import json_text
 
 from ..notes import note_key, note_of, open_calls
-from ..parts import ToolCall, calls_in
-from ..records import Call, calls, deny
+from ..parts import ToolCall, as_text, calls_in
+from ..records import Call, arguments_used, calls, deny
 
 
 def forked(context: Context, length: int | None) -> Context:
@@ -50,10 +50,8 @@ def _blocks(message: Message, by_id: dict[str, Call]) -> Iterator[str]:
             yield _fenced(f"Attached: {part.name or part.url or part.media_type}")
         elif isinstance(part, ToolCall):
             call = by_id[part.id]
-            arguments = call.arguments if call.edited_arguments is None else call.edited_arguments
-            result = call.result if isinstance(call.result, str) else json_text(call.result)
-            outcome = call.status if call.status == "pending" else f"{call.status}: {result}"
-            yield _fenced(f"{call.name}({json_text(arguments)})\n{outcome}")
+            outcome = call.status if call.status == "pending" else f"{call.status}: {as_text(call.result)}"
+            yield _fenced(f"{call.name}({json_text(arguments_used(call))})\n{outcome}")
 
 
 def _fenced(text: str) -> str:

@@ -1,9 +1,6 @@
 """The errors of stored conversations."""
 
-from importlib.util import find_spec
-
-from agent_core import AgentError, ConfigurationError
-from agent_core.extend import install_hint
+from agent_core import AgentError
 
 
 class StoreError(AgentError):
@@ -20,8 +17,3 @@ class ConversationNotFoundError(AgentError, LookupError):
 
 def busy(id: str) -> ConversationBusyError:
     return ConversationBusyError(f"The conversation {id!r} is running. Wait for its turn to end, or cancel it.")
-
-
-def require(what: str, extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise ConfigurationError(f"{what} needs {missing[0]}. {install_hint(extra)}")

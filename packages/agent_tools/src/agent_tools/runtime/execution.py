@@ -27,7 +27,7 @@ from agent_core.extend import (
     to_json_value,
 )
 
-from ..arguments import coerce
+from ..coercion import coerce
 from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from ..arguments import BadArguments, parse_arguments, property_types, read_json
+from ..arguments import BadArguments, parse_arguments, read_json
+from ..coercion import property_types
 from .reader import Reader, Reading, TextCall, broken, cut_off
 
 NAME_KEYS = ("name", "tool", "tool_name", "function")

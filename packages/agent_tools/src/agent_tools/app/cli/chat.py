@@ -16,11 +16,12 @@ from prompt_toolkit.key_binding import KeyBindings
 from agent_core import Agent, AgentError, ConfigurationError, Media
 from agent_core.extend import to_json_value
 
-from ...parts import calls_in
+from ...parts import as_text, calls_in
 from ...records import calls
 from ...toolbox import Toolbox
+from .. import CHOSEN_MODEL
 from .approvals import Approver
-from .display import Display, as_text, signature
+from .display import Display, signature
 from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
@@ -29,7 +30,6 @@ from .turn import Unsaved, take_turn, waiting_calls
 if TYPE_CHECKING:
     from ...conversations import Conversation, Conversations
 
-_SAVED_MODEL = "app.model"  # The chat page uses the same key.
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
 
@@ -80,7 +80,7 @@ class TerminalChat:
             raise ConfigurationError("Name the conversation: /open ID. /history lists them.")
         self._chat = self._stored().get(id)
         self._replay()
-        if not keep_model and (saved := self._chat.context.state.get(_SAVED_MODEL)):
+        if not keep_model and (saved := self._chat.context.state.get(CHOSEN_MODEL)):
             self._model(saved)
 
     def _line_editor(self) -> Callable[[], str]:
@@ -172,7 +172,7 @@ class TerminalChat:
     def _model(self, name: str) -> None:
         if name:
             self._agent = self._agent.copy(model=sibling_model(self._first_model, name))
-            self._chat.set_state({_SAVED_MODEL: self._agent.model.name})
+            self._chat.set_state({CHOSEN_MODEL: self._agent.model.name})
         self._screen.say(f"Model: {self._agent.model.name}")
 
     def _attach(self, path: str) -> None:
@@ -197,7 +197,7 @@ class TerminalChat:
     def _new(self, _: str) -> None:
         self._chat = Unsaved(self._agent)
         if self._agent.model is not self._first_model:
-            self._chat.set_state({_SAVED_MODEL: self._agent.model.name})
+            self._chat.set_state({CHOSEN_MODEL: self._agent.model.name})
         self._screen.say("This is a new conversation.", style="dim")
 
     def _usage(self, _: str) -> None:

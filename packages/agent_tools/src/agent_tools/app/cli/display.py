@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from agent_core import Event, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
 from ...hosting import citations
-from ...parts import calls_in
-from ...records import Call
+from ...parts import as_text, calls_in
+from ...records import Call, arguments_used
 from ...sources.agents import SubagentEvent
 from .screen import Screen, one_line
 
@@ -87,10 +86,6 @@ class Display:
 
 
 def signature(call: Call) -> str:
-    arguments = call.arguments if call.edited_arguments is None else call.edited_arguments
+    arguments = arguments_used(call)
     listed = ", ".join(f"{name}={one_line(json_text(value), _SUMMARY_CHARS)}" for name, value in arguments.items())
     return one_line(f"{call.name}({listed})", 3 * _SUMMARY_CHARS)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json_text(value)

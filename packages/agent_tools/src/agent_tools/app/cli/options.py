@@ -7,7 +7,6 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from attrs import evolve, frozen
 
 import agent_tools
 from agent_core import Agent, ConfigurationError, Model
-from agent_core.extend import ENDPOINTS, install_hint
+from agent_core.extend import ENDPOINTS, require_extra
 
 from ...groups import ToolGroup
 from ...toolbox import Toolbox
@@ -103,11 +102,9 @@ class Options:
         if found := models_with_keys():
             name, variable = next(iter(found.items()))
             return name, f"{variable} is set"
-        if not find_spec("transformers"):
-            raise ConfigurationError(
-                "There is no model. Pass --model provider:name, set a key such as ANTHROPIC_API_KEY, OPENAI_API_KEY "
-                f"or GEMINI_API_KEY, or add the embedded model. {install_hint('local')}"
-            )
+        keys = "ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY"
+        advice = f"There is no model. Pass --model provider:name, or set a key such as {keys}."
+        require_extra(f"{advice} The embedded model", "local", "transformers")
         return "local", "embedded, as no provider's key is set"
 
 

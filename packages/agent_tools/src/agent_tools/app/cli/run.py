@@ -15,9 +15,10 @@ from attrs import asdict
 from agent_core import Agent, Media, PromptError, Result
 from agent_core.extend import to_json_value
 
+from ...parts import as_text
 from ...records import calls
 from .approvals import Approver
-from .display import Display, as_text, signature
+from .display import Display, signature
 from .screen import Screen, inert
 from .turn import Unsaved, take_turn, waiting_calls
 

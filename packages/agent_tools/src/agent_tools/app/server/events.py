@@ -22,10 +22,10 @@ from agent_core.extend import JSONObject, json_text, to_json_value
 
 from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
-from ...parts import calls_in
+from ...parts import as_text, calls_in
 from ...records import Call, calls, record
 from .service import error_text
-from .views import call_view, message_view, result_text, usage_view
+from .views import call_view, message_view, usage_view
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -141,7 +141,7 @@ class Translator:
 
     def _result(self, call: Call) -> Iterator[JSONObject]:
         self._unanswered.discard(call.id)
-        id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": result_text(call)}
+        id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": as_text(call.result)}
         self._messages.append({"id": id, **fields})
         yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
         yield custom("call", call_view(call))

@@ -18,13 +18,13 @@ from agent_core.extend import Events, JSONObject
 from ...conversations import Conversation, Conversations
 from ...groups import ToolGroup
 from ...toolbox import Toolbox
+from .. import CHOSEN_MODEL
 from . import views
 from .bodies import ATTACHMENT_LIMITS, Decision, Settings
 from .guard import OWNER, call
 
 logger = logging.getLogger("agent_tools")
 
-_MODEL = "app.model"
 _ERROR = "app.error"
 _MAX_ERROR_CHARS = 2000
 
@@ -107,7 +107,7 @@ class Visit:
         if settings.title is not None:
             chat.rename(settings.title)
         if settings.model is not None:
-            chat.set_state({_MODEL: settings.model})
+            chat.set_state({CHOSEN_MODEL: settings.model})
         for name, enabled in settings.groups.items():
             chat.set_group(name, enabled)
 
@@ -161,7 +161,7 @@ class Visit:
         return self._model(context)
 
     def _model(self, context: ContextProtocol) -> Model:
-        return self.service.models.get(context.state.get(_MODEL, ""), self.store.agent.model)
+        return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
 
 
 def error_text(error: Exception) -> str:

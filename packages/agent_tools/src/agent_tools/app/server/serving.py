@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -26,7 +26,6 @@ def serve(
     port: int = 8000,
     token: str | None = None,
     models: Sequence[Model | str] = (),
-    on_ready: Callable[[str], None] | None = None,
 ) -> None:
     """Prints the page's address and serves it until a signal comes. Then it closes ``conversations``."""
     token = token or secrets.token_urlsafe(32)
@@ -43,8 +42,6 @@ def serve(
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             print(address, flush=True)
-            if on_ready:
-                on_ready(address)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             for task in app.state.service.tasks:  # Or uvicorn would wait for every open tab to be closed.

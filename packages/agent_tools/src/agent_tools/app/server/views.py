@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from attrs import asdict
 
 from agent_core import ContextProtocol, Media, Message, Usage
-from agent_core.extend import JSONObject, json_text
+from agent_core.extend import JSONObject
 
 from ...conversations import ConversationInfo
 from ...groups import ToolGroup
 from ...hosting import citations
 from ...notes import note_of, open_calls
-from ...parts import calls_in, results_in
-from ...records import Call, calls
+from ...parts import as_text, calls_in, results_in
+from ...records import Call, arguments_used, calls
 
 MAX_RESULT_CHARS = 100_000
 _MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
@@ -82,7 +82,7 @@ def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
     if call.status == "pending":
         status, result = "waiting" if call.waiting_for else if_pending, None
     else:
-        status, result = _STATUSES.get(call.status, call.status), result_text(call)
+        status, result = _STATUSES.get(call.status, call.status), as_text(call.result)
         if len(result) > MAX_RESULT_CHARS:
             result = f"{result[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters. The export has it all.]"
     return {
@@ -96,12 +96,8 @@ def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
         "attachments": _attachment_views(call.media),
         "started_at": call.timing and call.timing.started_at,
         "duration": call.timing and call.timing.duration,
-        "diff": _diff(call.name, call.arguments if call.edited_arguments is None else call.edited_arguments),
+        "diff": _diff(call.name, arguments_used(call)),
     }
-
-
-def result_text(call: Call) -> str:
-    return call.result if isinstance(call.result, str) else json_text(call.result)
 
 
 def media_in(message: Message) -> list[Media]:

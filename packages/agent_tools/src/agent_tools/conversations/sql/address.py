@@ -7,8 +7,7 @@ import os
 import sqlalchemy as sa
 
 from agent_core import ConfigurationError
-
-from ..errors import require
+from agent_core.extend import require_extra
 
 _FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
@@ -29,7 +28,7 @@ def parse_url(given: str | os.PathLike[str]) -> sa.URL:
         raise ConfigurationError(f"Conversations are stored in SQLite or PostgreSQL, not {backend}. {_FORMS}")
     if str(given).count("@") > 1:  # The rest of the password would be taken for the host, and shown in errors.
         raise ConfigurationError("The database URL has more than one @. Write those in names and passwords as %40.")
-    require("PostgreSQL", "postgres", "psycopg")
+    require_extra("PostgreSQL", "postgres", "psycopg")
     return url.set(drivername="postgresql+psycopg")
 
 

@@ -8,11 +8,10 @@ import threading
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, Shape, install_hint
+from agent_core.extend import JSONObject, Shape, require_extra
 
 from ...errors import ToolError
 from ...groups import GroupOptions, ToolGroup
@@ -199,5 +198,4 @@ class MCPServer(ToolGroup):
 
 
 def _require_sdk() -> None:
-    if not all(map(find_spec, ("mcp", "dotenv"))):
-        raise ConfigurationError(f"MCP servers need the 'mcp' extra. {install_hint('mcp')}")
+    require_extra("An MCP server", "mcp", "mcp", "dotenv")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
-from importlib.util import find_spec
 from typing import Annotated, Unpack
 
 from agent_core import ConfigurationError
-from agent_core.extend import in_thread, install_hint
+from agent_core.extend import in_thread, require_extra
 
 from ...errors import ToolError
 from ...groups import GroupOptions, ToolGroup, built_in
@@ -32,8 +31,7 @@ def web(
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``."""
-    if not find_spec("selectolax") or not find_spec("html_to_markdown"):
-        raise ConfigurationError(f"web() needs the 'web' extra. {install_hint('web')}")
+    require_extra("web()", "web", "selectolax", "html_to_markdown")
     if timeout <= 0 or max_bytes <= 0:
         raise ConfigurationError("web() needs a positive timeout and max_bytes.")
     guard = Guard([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)

@@ -10,8 +10,8 @@ from attrs import evolve, frozen
 from agent_core import ProviderError, Request
 from agent_core.extend import Events, JSONObject, Provider
 
-from ..adapters import adapter_for, native
-from ..offer import Offer
+from ...adapters import adapter_for, native
+from ...offer import Offer
 from .lifting import Scan, lifted
 
 # The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq and Gemini word it. Not a bad schema or choice.
@@ -47,10 +47,10 @@ class Calling:
                     raise
                 self.offer.memo[refused] = True
         self.offer.refuse_hosted(provider)
-        from . import small_models, text_calling
+        from . import in_text, small_models
 
-        in_text = small_models.generate if small_models.is_small(provider, report) else text_calling.generate
-        async with aclosing(in_text(request, provider, self.offer, self.choice)) as events:
+        way = small_models if small_models.is_small(provider, report) else in_text
+        async with aclosing(way.generate(request, provider, self.offer, self.choice)) as events:
             async for event in events:
                 yield event
 

@@ -20,8 +20,6 @@ import httpx
 
 from .connection import Connection
 
-__all__ = ["LeasingTransport"]
-
 _IDLE_SECONDS = 30.0
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
 

@@ -18,11 +18,11 @@ from attrs import evolve
 from agent_core import Message, ModelFinished, Reasoning, Request, Settings
 from agent_core.extend import Events, JSONObject, Provider
 
-from ..offer import Offer
-from ..parts import READ_RESULT, ToolCall, calls_in
+from ...offer import Offer
+from ...parts import READ_RESULT, ToolCall, calls_in
 from .closing import Turn, closing_turn, finished, turns_of
+from .in_text import as_json, definition, paragraphs, written
 from .lifting import lifted
-from .text_calling import as_json, definition, paragraphs, written
 
 _MAX_ROUNDS = 4
 _RECALLED_TURNS = 3

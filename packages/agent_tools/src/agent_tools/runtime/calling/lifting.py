@@ -11,17 +11,16 @@ from attrs import evolve
 from agent_core import Message, ModelFinished, Part, Reasoning, ReasoningDelta, Request, Text, TextDelta
 from agent_core.extend import Events, Provider
 
-from ..adapters import adapter_for
-from ..offer import Offer, wire_name
-from ..parts import ToolCall, calls_in
+from ...adapters import adapter_for
+from ...arguments import excerpt
+from ...offer import Offer, wire_name
+from ...parts import ToolCall, calls_in
 
 if TYPE_CHECKING:
-    from ..textcalls import TextCall, TextCallParser, Thought
+    from ...textcalls import TextCall, TextCallParser, Thought
 
 Scan: TypeAlias = Literal["all", "marked"] | None
 """Which calls to look for in the reply's text."""
-
-_QUOTED_CHARS = 1000
 
 
 async def lifted(request: Request, provider: Provider, offer: Offer, scan: Scan) -> Events:
@@ -48,7 +47,7 @@ async def lifted(request: Request, provider: Provider, offer: Offer, scan: Scan)
 
 
 def _parser(offer: Offer, scan: Scan) -> TextCallParser:
-    from ..textcalls import TextCallParser
+    from ...textcalls import TextCallParser
 
     if (schemas := offer.memo.get("tools.schemas")) is None:
         named = ((name, tool) for tool in offer.tools.values() for name in (tool.name, wire_name(tool.name)))
@@ -57,7 +56,7 @@ def _parser(offer: Offer, scan: Scan) -> TextCallParser:
 
 
 def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | ReasoningDelta]:
-    from ..textcalls import TextCall
+    from ...textcalls import TextCall
 
     shown = (piece for piece in pieces if not isinstance(piece, TextCall))
     return [TextDelta(piece) if isinstance(piece, str) else ReasoningDelta(piece.text) for piece in shown]
@@ -72,7 +71,7 @@ def _with_text_calls(reply: Message, offer: Offer, scan: Scan) -> Message:
     prose = "".join(piece for piece in pieces if isinstance(piece, str))
     if prose == text:
         return reply
-    from ..textcalls import TextCall, Thought
+    from ...textcalls import TextCall, Thought
 
     thought = "".join(piece.text for piece in pieces if isinstance(piece, Thought))
     parts: list[Part] = []
@@ -90,5 +89,5 @@ def _with_text_calls(reply: Message, offer: Offer, scan: Scan) -> Message:
 
 
 def _part(call: TextCall) -> ToolCall:
-    quoted = call.raw if len(call.raw) <= _QUOTED_CHARS else f"{call.raw[:_QUOTED_CHARS]}..."
-    return ToolCall("", call.name, call.arguments, f"{call.problem} You wrote: {quoted}" if call.problem else None)
+    problem = f"{call.problem} You wrote: {excerpt(call.raw)}" if call.problem else None
+    return ToolCall("", call.name, call.arguments, problem)

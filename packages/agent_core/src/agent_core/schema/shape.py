@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from ..errors import ConfigurationError, ValidationError
+from ..jsonio import JSONObject
 from .convert import structure, without_notes
-from .errors import ConfigurationError, ValidationError
-from .jsonio import JSONObject
-from .schema import json_schema
+from .generate import json_schema
 
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300

@@ -14,8 +14,8 @@ from attrs import Factory, define, evolve
 from agent_core import Media, Message, ModelFinished, Request, Text, Usage
 from agent_core.extend import Events, Provider
 
-from ..offer import Offer
-from ..parts import ToolCall, ToolResult, calls_in, results_in
+from ...offer import Offer
+from ...parts import ToolCall, ToolResult, calls_in, results_in
 from .lifting import lifted
 
 _PROMPT = "Information that was just looked up:\n{facts}\n\nUsing this information, answer briefly: {question}"

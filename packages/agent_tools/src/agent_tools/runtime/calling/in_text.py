@@ -10,9 +10,9 @@ from attrs import evolve
 from agent_core import Message, ModelFinished, Part, Request, Text
 from agent_core.extend import Events, JSONObject, Provider, readable_by
 
-from ..offer import Offer
-from ..parts import ToolCall, ToolResult, calls_in, results_in
-from ..tools import Tool
+from ...offer import Offer
+from ...parts import ToolCall, ToolResult, calls_in, results_in
+from ...tools import Tool
 from .closing import closing_turn
 from .lifting import lifted
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import attrs
 
-from .jsonio import MAX_DEPTH, well_formed
-from .schema import fields_of, is_pydantic, is_union, string_like
+from ..jsonio import MAX_DEPTH, well_formed
+from .generate import fields_of, is_pydantic, is_union, string_like
 
 if TYPE_CHECKING:
     import cattrs
