@@ -258,7 +258,7 @@ def test_connections_are_reused_and_closed_with_their_loop(server):
 
     asyncio.run(waves())
     assert len({request.port for request in server.requests}) <= 20
-    assert not any(loop.is_closed() for loop in transport._pools)
+    assert not any(loop.is_closed() for loop in transport.leasing._pools)
 
 
 def test_tls_is_verified(monkeypatch, tmp_path):
