@@ -319,7 +319,7 @@ def test_steering_is_answered_in_the_same_run():
     assert not events.steer("Too late")
 
 
-def test_importing_uses_no_network_and_loads_little():
+def test_fault_40_importing_uses_no_network_and_loads_little():
     code = (
         "import socket, sys; socket.socket.__init__ = None; import agent_core;"
         "print(*{'httpx', 'jinja2', 'jsonschema', 'cattrs', 'opentelemetry', 'agent_tools'} & set(sys.modules))"

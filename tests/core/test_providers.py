@@ -247,7 +247,7 @@ def test_leading_thinking_is_split_off_at_any_cut(text, thought, said):
         ]
 
 
-def test_connections_are_reused_and_closed_with_their_loop(server):
+def test_fault_42_concurrent_runs_lease_connections_that_close_with_their_loop(server):
     server.default = "Hi"
     agent = Agent(server.model())
 

@@ -132,6 +132,15 @@ def test_fault_09_call_ids_rejected_after_changing_provider(server, first, secon
     assert [record.id for record in calls(begun.context)] == ids
 
 
+@pytest.mark.parametrize("format", ["openai-chat", "mistral"])
+@pytest.mark.parametrize("before", [[], [call("tide")]])
+def test_a_blank_reply_that_was_cut_off_leaves_a_valid_history(server, format, before):
+    agent = Agent(server.script(*before, Reply("", finish="length"), "Done").model(format), tools=[tide])
+    assert agent.run(context=agent.run("Go").context).text == "Done"
+    check_request(format, server.requests[-1].raw)
+    assert "user user" not in " ".join(message["role"] for message in server.bodies[-1]["messages"])
+
+
 def test_fault_10_anthropic_thinking_blocks_flattened(server):
     blocks = [
         {"type": "thinking", "thinking": "", "signature": "A"},

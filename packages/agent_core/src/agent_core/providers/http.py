@@ -50,8 +50,6 @@ class HTTPProvider(Provider):
         self._hosted = vendor is not None or name == "azure"
         self._urls = {stream: self._url(*self._wire.path(model, stream)) for stream in (False, True)}
         self._memo_key = sys.intern(f"core.encoded {name}:{model} {self.format} {self._base.host}")
-        bridged = {("runtime", "user")} if self._quirks.needs_reply_after_runtime else set()
-        self._awkward_roles = self._wire.JOINED_ROLES | bridged
         self._report: JSONObject | None = {} if self._hosted or self.format == "gemini" else None
         self._probe: asyncio.Task[JSONObject] | None = None
 
@@ -113,7 +111,7 @@ class HTTPProvider(Provider):
         history = [json_bytes(item) for item in fields.pop(self._wire.HISTORY, ())]
         key, messages = self._memo_key, request.messages
         encoded = [message.memo.get(key) or self._encoded(message) for message in messages]
-        if not all(encoded) or not self._awkward_roles.isdisjoint(pairwise([message.role for message in messages])):
+        if not all(encoded) or not self._wire.JOINED_ROLES.isdisjoint(pairwise([m.role for m in messages])):
             encoded = [self._encoded(message) for message in self._smoothed(compress(messages, encoded))]
         return encode_body(fields, self._wire.HISTORY, history + encoded)
 
@@ -122,10 +120,12 @@ class HTTPProvider(Provider):
         smoothed: list[Message] = []
         for message in messages:
             roles = (smoothed[-1].role if smoothed else "", message.role)
-            if roles in self._wire.JOINED_ROLES:
-                smoothed[-1] = Message(message.role, sendable_parts(self, smoothed[-1]) + sendable_parts(self, message))
+            if roles not in self._wire.JOINED_ROLES:
+                smoothed.append(message)
+            elif roles[0] == "runtime" and self._quirks.needs_reply_after_runtime:
+                smoothed += [Message.assistant("Noted."), message]
             else:
-                smoothed += [Message.assistant("Noted."), message] if roles in self._awkward_roles else [message]
+                smoothed[-1] = Message(message.role, sendable_parts(self, smoothed[-1]) + sendable_parts(self, message))
         return smoothed
 
     def _encoded(self, message: Message) -> bytes:

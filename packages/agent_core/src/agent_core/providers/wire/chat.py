@@ -19,7 +19,7 @@ from .common import is_closed, natives, renamed, without
 HISTORY = "messages"
 HEADERS: dict[str, str] = {}
 # Chat templates such as Gemma's refuse two user turns in a row.
-JOINED_ROLES = {("user", "user")}
+JOINED_ROLES = {(a, b) for a in ("user", "runtime") for b in ("user", "runtime")}
 
 _REASONING = ("reasoning_content", "reasoning")
 _FINISH: dict[str, FinishReason] = {"length": "length", "model_length": "length", "content_filter": "filter"}
