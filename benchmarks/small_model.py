@@ -11,18 +11,20 @@ import time
 from agent_core import Agent, AgentError, Model
 from agent_tools import calls
 
-from .small_model_questions import QUESTIONS, TOOLS
+from .questions import campus, shop
+
+SETS = {"campus": campus, "shop": shop}
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--base-url")
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="ask only every Nth question")
+    parser.add_argument("--set", choices=SETS, default="campus", help="campus is held out, and shop is for tuning")
     options = parser.parse_args(argv)
 
-    agent = Agent(Model(options.model, base_url=options.base_url), tools=TOOLS)
-    questions, right = QUESTIONS[:: options.every], 0
+    agent = Agent(Model(options.model, base_url=options.base_url), tools=SETS[options.set].TOOLS)
+    questions, right = SETS[options.set].QUESTIONS, 0
     for question in questions:
         began = time.monotonic()
         try:

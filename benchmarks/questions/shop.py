@@ -1,11 +1,6 @@
-"""Twenty questions that only a tool can answer, and the four tools that answer them.
+"""The set for tuning."""
 
-These are held out: tune prompts on other questions and other tools. The facts are invented, so no model knows them.
-"""
-
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from . import Question, look_up
 
 
 def get_weather(city: str) -> str:
@@ -21,7 +16,7 @@ def get_weather(city: str) -> str:
         "osaka": "12 degrees Celsius, fog",
         "lima": "26 degrees Celsius, cloudy",
     }
-    return _look_up(reports, city)
+    return look_up(reports, city)
 
 
 def check_stock(product: str) -> dict[str, object]:
@@ -36,7 +31,7 @@ def check_stock(product: str) -> dict[str, object]:
         "backpack": {"units_in_stock": 58, "price_usd": 89},
         "toaster": {"units_in_stock": 9, "price_usd": 43},
     }
-    return _look_up(products, product)
+    return look_up(products, product)
 
 
 def track_order(order_id: int) -> dict[str, object]:
@@ -50,7 +45,7 @@ def track_order(order_id: int) -> dict[str, object]:
         "9052": {"status": "delayed", "carrier": "FedEx", "arrives": "Monday", "product": "toaster"},
         "2280": {"status": "packed", "carrier": "UPS", "arrives": "Saturday", "product": "backpack"},
     }
-    return _look_up(orders, str(order_id))
+    return look_up(orders, str(order_id))
 
 
 def find_employee(name: str) -> dict[str, object]:
@@ -64,24 +59,10 @@ def find_employee(name: str) -> dict[str, object]:
         "tomas": {"job": "designer", "extension": 7204, "city": "Osaka"},
         "amara": {"job": "lawyer", "extension": 6648, "city": "Lima"},
     }
-    return _look_up(staff, name)
-
-
-def _look_up(table: dict[str, T], wanted: str) -> T:
-    for key, value in table.items():
-        if key in wanted.lower():
-            return value
-    raise LookupError(f"nothing is known about {wanted!r}")
+    return look_up(staff, name)
 
 
 TOOLS = [get_weather, check_stock, track_order, find_employee]
-
-
-class Question(NamedTuple):
-    kind: str
-    text: str
-    expected: tuple[str, ...]
-    """Regular expressions that must all be found in the answer, whatever its case."""
 
 
 QUESTIONS = [
