@@ -42,6 +42,10 @@ class Turn:
                 lines.append(f"{call.name}({given}) returned: {result.shown[:limit]}")
         return "\n".join(lines)
 
+    def findings(self, limit: int | None = None) -> str:
+        """What the calls that worked returned, with no sign of the calls."""
+        return "\n".join(f"Known so far: {result.shown[:limit]}" for _, result in self.calls if result.status == "ok")
+
 
 def turns_of(messages: Sequence[Message]) -> list[Turn]:
     turns, asked = [Turn()], dict[str, ToolCall]()
@@ -54,8 +58,9 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
         elif message.role == "assistant":
             turn.answer += message.text
         elif results := results_in(message):
-            worked = {result.name for result in results if result.status == "ok"}
-            turn.mended |= {call.id for call, old in turn.calls if old.status == "error" and old.name in worked}
+            worked = [asked[result.call_id] for result in results if result.status == "ok"]
+            failed = [call for call, old in turn.calls if old.status == "error"]
+            turn.mended |= {old.id for old in failed for new in worked if _replaces(new, old)}
             turn.calls += [(asked[result.call_id], result) for result in results]
             turn.media += [media for result in results for media in result.media]
         else:
@@ -66,6 +71,11 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
             turn.media += [part for part in message.parts if isinstance(part, Media)]
             turn.from_user |= message.role == "user"
     return turns
+
+
+def _replaces(new: ToolCall, old: ToolCall) -> bool:
+    """The same tool with better values, or a better tool for the same value."""
+    return new.name == old.name or any(value in new.arguments.values() for value in old.arguments.values())
 
 
 async def closing_turn(request: Request, provider: Provider, offer: Offer, set_aside: Sequence[Message]) -> Events:

@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterator
 from contextlib import aclosing
 from pathlib import PureWindowsPath
-from typing import Any
 
 from attrs import evolve
 
@@ -19,10 +18,12 @@ from agent_core import Message, ModelFinished, Reasoning, Request, Settings
 from agent_core.extend import Events, JSONObject, Provider
 
 from ...offer import Offer
-from ...parts import READ_RESULT, ToolCall, calls_in
+from ...parts import READ_RESULT, calls_in
+from ...tools import Tool
 from .closing import Turn, closing_turn, finished, turns_of
 from .in_text import as_json, definition, paragraphs, written
 from .lifting import lifted
+from .plans import found, overlooked, worth_running
 
 _MAX_ROUNDS = 4
 _RECALLED_TURNS = 3
@@ -55,7 +56,7 @@ The functions:
 _CHAT: JSONObject = {
     "name": "chat",
     "description": "Reply to a greeting, thanks, small talk, a writing task or a question about what was said earlier.",
-    "parameters": {"type": "object", "properties": {}},
+    "arguments": {},
 }
 # What they were trained to write when no function fits. It is not meant for a user.
 _DECLINES = re.compile(r"\b(provided|given|available) (tools|functions)\b|\blacks the parameters\b", re.IGNORECASE)
@@ -74,25 +75,31 @@ async def generate(request: Request, provider: Provider, offer: Offer, choice: s
     request = evolve(request, settings=Settings(temperature=0) | request.settings)
     *earlier, turn = turns_of(request.messages)
     known = "\n".join(text for t in (*earlier, turn) for text in (t.question, t.facts(), t.answer)).casefold()
-    history = _history(earlier[-_RECALLED_TURNS:], turn)
     set_aside: list[Message] = []
     declined = False
-    for prompt in _prompts(offer, choice, turn):
-        instructions = paragraphs(request.instructions, _with_tools(prompt, offer, choice))
+    for prompt, shown in _attempts(offer, choice, turn):
+        narrowed = shown is not offer
+        # They repeat any call that they see, even of a tool that is no longer shown.
+        facts = turn.findings(_RECALLED_CHARS) if narrowed else turn.facts(_RECALLED_CHARS)
+        history = _history(earlier[-_RECALLED_TURNS:], turn, facts)
+        instructions = paragraphs(request.instructions, _with_tools(prompt, shown, "required" if narrowed else choice))
         planning = evolve(request, messages=history, instructions=instructions, output_schema=None)
         async with aclosing(lifted(planning, provider, offer, "all")) as events:
             plan = [event.message async for event in events if isinstance(event, ModelFinished)][-1]
-        if not calls_in(plan) and plan.text.strip() and not _DECLINES.search(plan.text):
+        if not narrowed and not calls_in(plan) and plan.text.strip() and not _DECLINES.search(plan.text):
             yield finished(plan, set_aside)
             return
-        calls = _worth_running(calls_in(plan), offer, turn, known)
-        if prompt is _CAREFUL:
+        planned = tuple(call for call in calls_in(plan) if call.name != _CHAT["name"] or call.name in offer.tools)
+        calls = worth_running(planned, offer, turn, known)
+        if narrowed:
+            calls = [c for c in calls if c.name in shown.tools and not c.problem and all(found(c, known))]
+        elif prompt is _CAREFUL:
             declined = not calls
             # A plan with nothing from the conversation in it may be a reflex, so it needs the other prompt's support.
-            calls = calls if any(call.problem or any(_found(call, known)) for call in calls) else []
+            calls = calls if any(call.problem or any(found(call, known)) for call in calls) else []
         elif declined:
             # To overrule a refusal, a call must fit what was said. A lone value may be composed, as a command is.
-            calls = [call for call in calls if len(found := _found(call, known)) == 1 or all(found)]
+            calls = [call for call in calls if len(known_values := found(call, known)) == 1 or all(known_values)]
         if calls:
             thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
             yield finished(evolve(plan, parts=(*thoughts, *calls)), set_aside)
@@ -103,26 +110,41 @@ async def generate(request: Request, provider: Provider, offer: Offer, choice: s
             yield event
 
 
-def _prompts(offer: Offer, choice: str, turn: Turn) -> tuple[str, ...]:
-    """The prompts to try for a plan, in order."""
+def _attempts(offer: Offer, choice: str, turn: Turn) -> Iterator[tuple[str, Offer]]:
+    """The prompts to try for a plan, in order, each with the tools that it shows."""
     denied = any(result.status == "denied" for _, result in turn.calls)
     if not offer.tools or choice == "none" or not turn.from_user or turn.rounds >= _MAX_ROUNDS or denied:
-        return ()
-    return (_EAGER,) if turn.calls or choice != "auto" else (_CAREFUL, _EAGER)
+        return
+    if not turn.calls and choice == "auto":
+        yield _CAREFUL, offer
+    yield _EAGER, offer
+    if turn.calls and (tools := overlooked(offer, turn)):
+        yield _EAGER, Offer(tools)
 
 
 def _with_tools(prompt: str, offer: Offer, choice: str) -> str:
     names = [choice] if choice in offer.tools else offer.tools
     # One page of a result is already as much as they can use.
-    tools = [definition(offer.tools[name]) for name in names if name != READ_RESULT]
+    tools = [offer.tools[name] for name in names if name != READ_RESULT]
     if prompt is _CAREFUL:
-        tools = [{"type": "function", "function": tool} for tool in tools]
-    elif choice == "auto" and _CHAT["name"] not in offer.tools:
-        tools.append(_CHAT)
-    return prompt.format(tools=as_json(tools))
+        return prompt.format(tools=as_json([{"type": "function", "function": definition(tool)} for tool in tools]))
+    chat = [_CHAT] if choice == "auto" and _CHAT["name"] not in offer.tools else []
+    return prompt.format(tools="".join(f"\n{as_json(tool)}" for tool in [*map(_outline, tools), *chat]) + "\n")
 
 
-def _history(earlier: list[Turn], turn: Turn) -> list[Message]:
+def _outline(tool: Tool) -> JSONObject:
+    """Shaped like a call. Shown a JSON Schema, they copy its keywords into the arguments."""
+    required = tool.parameters.get("required", ())
+    arguments = {}
+    for name, schema in tool.parameters.get("properties", {}).items():
+        rules = dict(schema) if isinstance(schema, dict) else {}
+        kind, meaning = rules.pop("type", "any"), rules.pop("description", "")
+        facts = [f"{kind}" if name in required else f"optional {kind}", meaning, as_json(rules) if rules else ""]
+        arguments[name] = ". ".join(filter(None, facts))
+    return {"name": tool.name, "description": tool.description, "arguments": arguments}
+
+
+def _history(earlier: list[Turn], turn: Turn, facts: str) -> list[Message]:
     # Every reply in this history is a list of calls. After a reply in prose, they would stop calling.
     messages: list[Message] = []
     recalled = ""
@@ -131,57 +153,4 @@ def _history(earlier: list[Turn], turn: Turn) -> list[Message]:
         messages.append(Message.user(paragraphs(recalled, past.question) or "..."))
         messages.append(Message.assistant(f"<tool_call>{as_json(made)}</tool_call>"))
         recalled = past.answer and f"(You answered: {past.answer[:_RECALLED_CHARS]})"
-    return [*messages, Message.user(*turn.media, paragraphs(recalled, turn.facts(_RECALLED_CHARS), turn.question))]
-
-
-def _worth_running(plan: tuple[ToolCall, ...], offer: Offer, turn: Turn, known: str) -> list[ToolCall]:
-    answered = {call.name for call, result in turn.calls if result.status == "ok"}
-    calls: list[ToolCall] = []
-    for call in (_without_stray_type(call, offer) for call in plan):
-        if (call.name == _CHAT["name"] and call.name not in offer.tools) or _was_made(call, turn):
-            continue
-        # Values from nowhere are placeholders for what an earlier call of the plan will return, so the call waits
-        # for the next round. For a tool that has already answered, they are only a variation on a repeat.
-        invented = call.arguments and not any(_found(call, known))
-        if not (invented and (call.name in answered or (calls and call.name != calls[0].name))):
-            calls.append(call)
-    return calls
-
-
-def _without_stray_type(call: ToolCall, offer: Offer) -> ToolCall:
-    """They mistake the schema's first key, "type", for a parameter: in place of a real one, or beside them."""
-    schema = offer.tools[call.name].parameters if call.name in offer.tools else {}
-    if "type" not in call.arguments or "type" in schema.get("properties", ("type",)):
-        return call
-    arguments = dict(call.arguments)
-    value = arguments.pop("type")
-    missing = [name for name in schema.get("required", ()) if name not in arguments]
-    if value in ("object", "string"):
-        return evolve(call, arguments=arguments)
-    return evolve(call, arguments={missing[0]: value, **arguments}) if len(missing) == 1 else call
-
-
-def _was_made(call: ToolCall, turn: Turn) -> bool:
-    """The same call, give or take case, types and, once it has worked, arguments added or left out."""
-    new = _plain(call)
-    return any(
-        new == old or (result.status == "ok" and new and old and (new < old or new > old))
-        for old, result in ((_plain(made), result) for made, result in turn.calls if made.name == call.name)
-    )
-
-
-def _plain(call: ToolCall) -> set[tuple[str, str]]:
-    return {(name, str(value).casefold()) for name, value in call.arguments.items()}
-
-
-def _found(call: ToolCall, known: str) -> list[bool]:
-    """For each value in the call, whether the conversation holds it."""
-    return [value in known for value in _values(call.arguments)]
-
-
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
-    else:
-        yield str(value).casefold().removesuffix(".0")
+    return [*messages, Message.user(*turn.media, paragraphs(recalled, facts, turn.question))]
