@@ -89,7 +89,7 @@ TOOLS = [
     tool(act, name="plain"),
     tool(act, name="shed.open", alone=True),
     tool(act, name="gated", needs_approval=True),
-    tool(act, name="gated_if_odd", needs_approval=lambda arguments: arguments["n"] % 2 == 1),
+    tool(act, name="gated_if_even", needs_approval=lambda arguments: arguments["n"] % 2 == 0),
     Tool.from_schema("ask_caller", "", {"type": "object"}),
     ToolGroup("group", [tool(act, name="grouped")]),
 ]
@@ -325,7 +325,7 @@ class Conversation(RuleBasedStateMachine):
                 arguments = record.edited_arguments or part.arguments
                 assert record.status != "denied" and message.finish_reason == "stop" and not part.problem
                 assert set(arguments) <= {"n"} and isinstance(arguments.get("n", 0), int)
-                gated = part.name == "gated" or (part.name == "gated_if_odd" and part.arguments.get("n", 0) % 2)
+                gated = part.name == "gated" or (part.name == "gated_if_even" and part.arguments.get("n", 0) % 2 == 0)
                 assert part.id in self.approved or not gated
 
 
