@@ -291,3 +291,10 @@ def test_the_callers_own_client(server, own):
 
     asyncio.run(main())
     assert (server.requests[0].headers["x-team"], server.requests[0].headers["x-extra"]) == ("blue", "1")
+
+
+def test_a_redirect_is_named_and_the_key_does_not_follow_it(server):
+    server.default = Raw("", 307, {"location": f"{server.url}/elsewhere"})
+    with pytest.raises(ProviderError, match="HTTP 307.*redirects"):
+        Agent(server.model()).run("Hello")
+    assert len(server.requests) == 1

@@ -164,6 +164,15 @@ def test_fault_37_approval_that_is_not_a_plain_yes_or_no(order, orders):
     assert orders == [5]
 
 
+def test_arguments_changed_in_place_are_an_edit_and_leave_the_log_alone(order, orders):
+    agent = Agent(ScriptedModel(ToolCall("1", "order", {"qty": 50}), "Five"), tools=[order])
+    paused = agent.run("Go").context
+    [waiting] = calls(paused)
+    waiting.arguments["qty"] = 5
+    [edited] = calls(agent.run(context=approve(paused, "1", waiting.arguments)).context)
+    assert (edited.arguments, edited.edited_arguments, orders) == ({"qty": 50}, {"qty": 5}, [5])
+
+
 @pytest.mark.parametrize("idempotent", [False, True])
 def test_a_call_that_a_crash_interrupted(idempotent):
     keys, saved = [], []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
@@ -38,11 +39,12 @@ def arguments_used(call: Call) -> JSONObject:
 
 
 def record(call: ToolCall, result: ToolResult | None, note: Note | None = None) -> Call:
+    arguments = copy.deepcopy(call.arguments)  # Changing them is how one makes an edit, and must not reach the log.
     if result is None:
         edit, waiting_for = (note.get("arguments"), note.get("waiting_for")) if note else (None, None)
-        return Call(call.id, call.name, call.arguments, edited_arguments=edit, waiting_for=waiting_for)
+        return Call(call.id, call.name, arguments, edited_arguments=edit, waiting_for=waiting_for)
     outcome = (result.status, result.value, result.media, result.edited_arguments)
-    return Call(call.id, call.name, call.arguments, *outcome, timing=result.timing)
+    return Call(call.id, call.name, arguments, *outcome, timing=result.timing)
 
 
 def calls(context: ContextProtocol) -> list[Call]:

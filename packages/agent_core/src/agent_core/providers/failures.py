@@ -24,6 +24,8 @@ _OVERFLOW = re.compile(
 
 
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ProviderError:
+    if 300 <= status < 400:
+        return ProviderError("the server redirects, which is not followed. Use its final address", status=status)
     try:
         body = parse_json(text)
     except ValueError:
