@@ -325,3 +325,26 @@ def test_fault_40_importing_uses_no_network_and_loads_little():
         "print(*{'httpx', 'jinja2', 'jsonschema', 'cattrs', 'opentelemetry', 'agent_tools'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+INTERRUPTED_ELSEWHERE = """
+import asyncio, signal, threading
+from agent_core import Agent
+
+async def model(request):
+    await asyncio.sleep(0.3)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    await asyncio.Event().wait()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    {call}
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+@pytest.mark.parametrize("call", ["Agent(model).run('Hi')", "list(Agent(model).stream('Hi'))"])
+def test_ctrl_c_stops_a_run_whichever_thread_gets_the_signal(call):
+    command = [sys.executable, "-c", INTERRUPTED_ELSEWHERE.format(call=call)]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=20).stdout == "interrupted\n"

@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _SHUTDOWN_SECONDS = 10.0
+_WAKE_SECONDS = 0.2
 
 _loops: list[tuple[asyncio.AbstractEventLoop, threading.Thread]] = []
 _lock = threading.Lock()
@@ -53,10 +54,20 @@ class Job(Generic[T]):
                 wait([self.future])
 
 
+def interruptibly(block: Callable[..., T], timed_out: type[Exception]) -> T:
+    """Calls ``block(timeout=...)`` until it returns. A signal that another thread gets does not wake the main one."""
+    while True:
+        try:
+            return block(timeout=_WAKE_SECONDS)
+        except timed_out:
+            continue
+
+
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine from any sync code, even inside a running loop. Ctrl-C cancels it."""
     job = Job(coroutine)
     try:
+        interruptibly(job.future.exception, TimeoutError)
         return job.future.result()
     except KeyboardInterrupt as interrupt:
         job.cancel()

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from contextlib import aclosing
 from typing import Any, Self
 
-from .bridge import Job
+from .bridge import Job, interruptibly
 from .context import ContextProtocol
 from .events import Event, Events, ReasoningDelta, RunFinished, TextDelta
 from .render import user_message
@@ -55,7 +55,7 @@ class _Control:
         self._loop, events = asyncio.get_running_loop(), self._events
         try:
             while not self._cancelled or self._run._ended:
-                self._waiter = asyncio.current_task()
+                self._waiter = asyncio.current_task(self._loop)
                 event = await events.__anext__()
                 self._waiter = None
                 yield event
@@ -150,7 +150,7 @@ class Stream(_Control):
         job = Job(pump())
         job.future.add_done_callback(lambda _: handed.put(None))
         try:
-            while (event := handed.get()) is not None:
+            while (event := interruptibly(handed.get, queue.Empty)) is not None:
                 yield event
                 if _holds_the_run(event):
                     job.loop.call_soon_threadsafe(taken.release)
