@@ -12,16 +12,19 @@ JSONObject: TypeAlias = dict[str, Any]
 # Far above any real document, and low enough that walking one never exhausts Python's stack.
 MAX_DEPTH = 128
 
-_decode = json.JSONDecoder().decode
+_decode_start = json.JSONDecoder().raw_decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
 def parse_json(text: str, max_depth: int = MAX_DEPTH) -> Any:
     """Like ``json.loads``. Raises ValueError for bad or too deeply nested JSON."""
+    text = text.strip(" \t\n\r")  # json.loads does this with two patterns, which is a tenth of a streamed chunk's cost.
     try:
-        value = _decode(text)
+        value, end = _decode_start(text)
     except RecursionError:
         raise ValueError(f"JSON is nested more than {max_depth} levels deep") from None
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
     if len(text) > 2 * max_depth and text.count("[") + text.count("{") > max_depth:
         _check_depth(value, max_depth)
     return value

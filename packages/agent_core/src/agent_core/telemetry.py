@@ -25,7 +25,7 @@ _SCOPE = "agent_core"
 def start_span(operation: str, subject: str, attributes: Mapping[str, Any]) -> Span | None:
     """A span named ``{operation} {subject}``, or None if nothing would record it. Keys get the ``gen_ai.`` prefix."""
     # Whoever sets up an SDK imports the API or names the SDK in the environment. Others need not pay for the import.
-    if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
+    if "opentelemetry.trace" not in sys.modules and not _is_set("OTEL_PYTHON_TRACER_PROVIDER"):
         return None
     from opentelemetry import trace
 
@@ -102,7 +102,7 @@ def describe_reply(span: Span, instructions: str, messages: Sequence[Message], r
 
 
 def record_call(provider: str, model: str, seconds: float, outcome: Message | Exception) -> None:
-    if "opentelemetry.metrics" not in sys.modules and "OTEL_PYTHON_METER_PROVIDER" not in os.environ:
+    if "opentelemetry.metrics" not in sys.modules and not _is_set("OTEL_PYTHON_METER_PROVIDER"):
         return
     duration, tokens = _histograms()
     attributes = _named({"operation.name": "chat", "provider.name": provider, "request.model": model})
@@ -114,6 +114,11 @@ def record_call(provider: str, model: str, seconds: float, outcome: Message | Ex
         for kind, count in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             if count is not None:
                 tokens.record(count, attributes | {"gen_ai.token.type": kind})
+
+
+@cache
+def _is_set(variable: str) -> bool:
+    return variable in os.environ
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from attrs import evolve, field, frozen
 
@@ -11,6 +11,7 @@ from agent_core import Media, Message, Part, Timing, Usage
 from agent_core.extend import JSONObject, json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
+ValueT = TypeVar("ValueT", bound=Part | Message)
 
 READ_RESULT = "read_result"
 
@@ -89,6 +90,14 @@ class ToolResult(Part):
 def as_text(value: Any) -> str:
     """JSON data as it is shown: a string bare, and anything else as JSON."""
     return value if isinstance(value, str) else json_text(value)
+
+
+def changed(value: ValueT, **fields: Any) -> ValueT:
+    """``evolve`` for changes that are rarely needed: it copies only if a field differs."""
+    for name, new in fields.items():
+        if getattr(value, name) != new:
+            return evolve(value, **fields)
+    return value
 
 
 def calls_in(message: Message) -> tuple[ToolCall, ...]:

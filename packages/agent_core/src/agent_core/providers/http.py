@@ -21,7 +21,7 @@ from ..transport import LeasingTransport
 from . import address, wire
 from .base import Provider, sendable_parts
 from .endpoints import Endpoint
-from .reading import is_event_stream, limited_chunks, read_json, read_stream
+from .reading import StreamReader, is_event_stream, limited_chunks, read_json
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 # Only connecting. The model's own timeout measures progress, which httpx cannot see.
 _TIMEOUT = httpx.Timeout(None, connect=10.0)
+_EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
 _PROBE_SECONDS = 2.0
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
@@ -43,6 +44,7 @@ class HTTPProvider(Provider):
         self._options = options
         self._wire = wire.load(endpoint.format)
         self._base = address.base_url(name, endpoint, options.base_url)
+        self._host = self._base.netloc.decode()
         self._transport = LeasingTransport()
         vendor = address.vendor_at(self._base)
         self._endpoint = endpoint
@@ -67,16 +69,15 @@ class HTTPProvider(Provider):
                 async with asyncio.timeout(self._options.timeout):
                     response = await self._send(outgoing)
                     stack.push_async_callback(response.aclose)
-                    request_id = next(filter(None, map(response.headers.get, _ID_HEADERS)), None)
+                    request_id = next(filter(None, map(dict(response.headers.multi_items()).get, _ID_HEADERS)), None)
                     chunks = limited_chunks(response)
                     stack.push_async_callback(chunks.aclose)
                     whole = None if is_event_stream(response, request.stream) else await read_json(response, chunks)
                 if whole is None:
                     decoder = self._wire.StreamDecoder()
-                    batches = read_stream(chunks, decoder, self._options.timeout)
-                    stack.push_async_callback(batches.aclose)
-                    async for batch in batches:
-                        for event in batch:
+                    reader = StreamReader(chunks, decoder, self._options.timeout)
+                    while events := await reader.read():
+                        for event in events:
                             yield event
                     whole = decoder.body()
             reply = self._wire.decode(whole)
@@ -139,11 +140,13 @@ class HTTPProvider(Provider):
         url = self._base.copy_with(path=self._base.path.rstrip("/") + path, userinfo=b"")
         return url.copy_merge_params(query) if query else url
 
-    def _request(self, method: str, url: httpx.URL, auth: dict[str, str], body: bytes | None = None) -> httpx.Request:
+    def _request(self, method: str, url: httpx.URL, auth: dict[str, str], body: bytes = b"") -> httpx.Request:
         headers = {**_HEADERS, **self._wire.HEADERS, **auth, **self._options.headers}
         if client := self._options.http_client:
             return client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
-        return httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()})
+        # Given a stream and not content, httpx skips its slow search for the two headers that it would add.
+        headers = {"host": self._host, **({"content-length": str(len(body))} if body else {}), **headers}
+        return httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=_EXTENSIONS)
 
     def _send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
         client = self._options.http_client
@@ -158,7 +161,7 @@ class HTTPProvider(Provider):
         elif isinstance(cause, TimeoutError):
             error = ProviderError(f"timed out after {self._options.timeout:g} s", code="timeout", retryable=True)
         elif isinstance(cause, httpx.RequestError | OSError):
-            text = f"the connection to {self._base.netloc.decode()} failed ({str(cause) or type(cause).__name__})"
+            text = f"the connection to {self._host} failed ({str(cause) or type(cause).__name__})"
             error = ProviderError(text, code="connection", retryable=True)
         else:
             text = f"the reply is not in the {self.format} format ({type(cause).__name__}: {cause})"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import cast
 
 import httpx
 
@@ -28,7 +29,9 @@ def is_event_stream(response: httpx.Response, asked: bool) -> bool:
 
 async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
     size = 0
-    async for chunk in response.aiter_bytes():
+    # httpx's decoding layers cost even when there is nothing to decode. A client's own hook may have read the body.
+    plain = not response.is_stream_consumed and "content-encoding" not in response.headers
+    async for chunk in cast(httpx.AsyncByteStream, response.stream) if plain else response.aiter_bytes():
         size += len(chunk)
         if size > MAX_RESPONSE_BYTES:
             raise ProviderError(f"the response is over the limit of {MAX_RESPONSE_BYTES:,} bytes", status=200)
@@ -45,49 +48,49 @@ async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> J
     return body
 
 
-async def read_stream(
-    chunks: AsyncIterator[bytes], decoder: StreamDecoder, timeout: float
-) -> AsyncGenerator[list[Event], None]:
-    """The events of each network read. ``timeout`` is the longest wait for progress, which keep-alives are not."""
-    framer, patience, ended = EventFramer(), timeout, False
-    while True:
+class StreamReader:
+    """``timeout`` is the longest wait for progress, which keep-alives are not."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], decoder: StreamDecoder, timeout: float) -> None:
+        self._chunks, self._decoder, self._timeout = chunks, decoder, timeout
+        self._framer, self._patience = EventFramer(), timeout
+        self._reply_ended = self._body_ended = False
+
+    async def read(self) -> Iterator[Event] | None:
+        """The events of one network read, or None at the end. Each is decoded only when it is taken."""
+        if self._body_ended:
+            return None
         began = time.monotonic()
         try:
-            async with asyncio.timeout(patience):
-                chunk = await anext(chunks, None)
+            async with asyncio.timeout(self._patience):
+                chunk = await anext(self._chunks, None)
         except (TimeoutError, httpx.TransportError):
-            if ended:
-                return
+            if self._reply_ended:
+                return None
             raise
-        patience -= time.monotonic() - began
-        events: list[Event] = []
-        try:
-            for data in framer.close() if chunk is None else framer.feed(chunk):
-                if not data or ended:
-                    continue
-                if data == "[DONE]":
-                    decoder.saw_terminator()
-                    ended, patience = True, _LINGER_SECONDS
-                    continue
-                item = _parse_event(data, last=chunk is None)
-                if item.get("type") not in ("ping", "keepalive"):
-                    ended = decoder.feed(item, events)
-                    patience = _LINGER_SECONDS if ended else timeout
-        except ProviderError:
-            yield events  # What came before the error must not depend on where the network cut.
-            raise
-        yield events
-        if chunk is None:
-            return
+        self._patience -= time.monotonic() - began
+        self._body_ended = chunk is None
+        return self._decode(self._framer.close() if chunk is None else self._framer.feed(chunk))
 
-
-def _parse_event(data: str, *, last: bool) -> JSONObject:
-    try:
-        item: JSONObject = parse_json(data)
-    except ValueError:
-        if last:
-            raise failures.cut_short() from None
-        raise
-    if item.get("error") or item.get("type") == "error":
-        raise failures.from_body(item)
-    return item
+    def _decode(self, payloads: list[str]) -> Iterator[Event]:
+        for data in payloads:
+            if not data or self._reply_ended:
+                continue
+            if data == "[DONE]":
+                self._decoder.saw_terminator()
+                self._reply_ended, self._patience = True, _LINGER_SECONDS
+                continue
+            try:
+                item = parse_json(data)
+            except ValueError:
+                if self._body_ended:
+                    raise failures.cut_short() from None
+                raise
+            kind = item.get("type")
+            if kind == "error" or item.get("error"):
+                raise failures.from_body(item)
+            if kind not in ("ping", "keepalive"):
+                events: list[Event] = []
+                self._reply_ended = self._decoder.feed(item, events)
+                self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
+                yield from events

@@ -33,11 +33,12 @@ class EventFramer:
         self._unfinished = [rest]
         events, data = [], self._data
         for line in text.split("\n"):
-            if line.startswith("data:"):
-                data.append(line[6:] if line.startswith("data: ") else line[5:])
-            elif data and not line:
-                events.append("\n".join(data))
-                data.clear()
+            if not line:
+                if data:
+                    events.append("\n".join(data))
+                    data.clear()
+            elif line.startswith("data:"):
+                data.append(line[5:].removeprefix(" "))
         if events or not data:
             self._size = len(rest) + sum(map(len, data))
         return events

@@ -9,6 +9,7 @@ import asyncio
 import select
 import ssl
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from typing import Any, cast
 
 import h11
@@ -16,6 +17,7 @@ import httpx
 
 _MAX_BUFFERED = 2**20
 _MAX_HEAD = 100 * 2**10
+_NO_TIMEOUT = nullcontext()
 
 
 class Connection(httpx.AsyncBaseTransport):
@@ -110,7 +112,7 @@ class _Channel(asyncio.Protocol, httpx.AsyncByteStream):
                     self.socket.resume_reading()
                 self._buffered = 0
                 self._arrived.clear()
-                async with asyncio.timeout(self._timeout):
+                async with _NO_TIMEOUT if self._timeout is None else asyncio.timeout(self._timeout):
                     await self._arrived.wait()
         except TimeoutError as error:
             raise httpx.ReadTimeout("no answer in time") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -42,5 +43,10 @@ class Adapter(Protocol):
 
 
 def adapter_for(provider: Provider) -> Adapter | None:
-    module = _MODULES.get(provider.format or "")
+    return _load(provider.format)
+
+
+@cache
+def _load(format: str | None) -> Adapter | None:
+    module = _MODULES.get(format or "")
     return cast(Adapter, import_module(f".{module}", __name__)) if module else None

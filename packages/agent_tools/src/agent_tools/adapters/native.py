@@ -13,7 +13,7 @@ from agent_core import Message, Part, Request, Text
 from agent_core.extend import JSONObject, Provider, StaticList, readable_by
 
 from ..offer import Offer, wire_name
-from ..parts import ToolCall, ToolResult, calls_in, results_in
+from ..parts import ToolCall, ToolResult, calls_in, changed, results_in
 from . import Adapter
 from .hosted import with_hosted
 
@@ -50,13 +50,13 @@ def _lower_message(message: Message, provider: Provider, adapter: Adapter, patte
     if not calls_in(message) and not results_in(message):
         return
     message = readable_by(provider, message)
-    calls = [evolve(call, id=_wire_id(call.id, pattern), name=wire_name(call.name)) for call in calls_in(message)]
+    calls = [changed(call, id=_wire_id(call.id, pattern), name=wire_name(call.name)) for call in calls_in(message)]
     lowered_calls = iter(adapter.lower_calls(calls, provider) if calls else ())
     parts: list[Part] = []
     attachments: list[Part] = []
     for part in message.parts:
         if isinstance(part, ToolResult):
-            renamed = evolve(part, call_id=_wire_id(part.call_id, pattern), name=wire_name(part.name))
+            renamed = changed(part, call_id=_wire_id(part.call_id, pattern), name=wire_name(part.name))
             parts.append(adapter.lower_result(renamed, part.shown))
             attachments += [Text(f"Attached to the result of {renamed.name}:"), *part.media] if part.media else []
         elif lowered := next(lowered_calls, None) if isinstance(part, ToolCall) else part:

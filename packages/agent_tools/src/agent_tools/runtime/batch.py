@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from attrs import evolve
 
-from agent_core import Message, Run, Usage
+from agent_core import Event, Message, Run, Usage
 from agent_core.extend import Emit, dump_part
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallStarted, CallWaiting
 from ..notes import INTERRUPTED, Note, closing_result, note_key, note_of, noted_result, noting, open_calls
 from ..parts import ToolCall, ToolResult
-from ..records import record
+from ..records import Call, record
 from ..values import result_of
 from .catalog import Catalog
 from .execution import Checked, Execution, check
@@ -105,7 +105,7 @@ class Batch:
         except BaseException:
             run.set_state(noting(call, note or None))
             raise
-        self._emit(CallStarted(record(call, None, note)))
+        self._report(CallStarted, call, None, note)
         execution = Execution(run, self._catalog, self._emit, call.id)
         try:
             result = await execution.perform(checked)
@@ -120,7 +120,7 @@ class Batch:
 
     def _wait(self, call: ToolCall, note: Note) -> None:
         self._run.set_state(noting(call, note))
-        self._emit(CallWaiting(record(call, None, note)))
+        self._report(CallWaiting, call, None, note)
 
     def _finish(self, call: ToolCall, result: ToolResult) -> None:
         if (edit := note_of(self._run.context, call).get("arguments")) is not None:
@@ -130,7 +130,13 @@ class Batch:
             self._log_results()
         else:
             self._run.set_state(noting(call, Note(result=dump_part(result))))
-        self._emit(CallFinished(record(call, result)))
+        self._report(CallFinished, call, result)
+
+    def _report(
+        self, event: Callable[[Call], Event], call: ToolCall, result: ToolResult | None, note: Note | None = None
+    ) -> None:
+        if self._run.streaming:  # Otherwise nobody reads it.
+            self._emit(event(record(call, result, note)))
 
     def _log_results(self) -> None:
         results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from attrs import evolve
-
 from agent_core import Message
 
 from ..offer import Offer
-from ..parts import ToolCall, calls_in
+from ..parts import ToolCall, calls_in, changed
 
 _STOPPED = {
     "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
@@ -30,5 +28,5 @@ def admit(reply: Message, offer: Offer, used_ids: set[str]) -> Message:
                 call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
             used_ids.add(call_id)
             name = offer.real_name(call.name) or "unnamed"
-            parts[position] = evolve(call, id=call_id, name=name, problem=stopped or call.problem)
-    return evolve(reply, parts=tuple(parts))
+            parts[position] = changed(call, id=call_id, name=name, problem=stopped or call.problem)
+    return changed(reply, parts=tuple(parts))
