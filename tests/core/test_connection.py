@@ -5,10 +5,14 @@ import gzip
 import socket
 import threading
 
+import h11
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agent_core.transport import LeasingTransport
+from agent_core.transport.http1 import ResponseParser, encode_request
 
 BIG = b"x" * 5_000_000
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi"
@@ -54,17 +58,62 @@ def get(url, between=None, timeout=30):
         (b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\nx-trailer: 1\r\n\r\n", b"hi"),
         (b"HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\n\r\n" + gzip.compress(b"hi", mtime=0), b"hi"),
         (b"HTTP/1.1 200 OK\r\ncontent-length: 5000000\r\n\r\n" + BIG, BIG),
+        (OK.replace(b"\r", b""), b"hi"),
+        (b"HTTP/1.1 200\r\ncontent-length: 9\r\ntransfer-encoding: chunked\r\n\r\n2 \r\nhi\r\n0\r\n\r\n", b"hi"),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", b""),
+        (OK + OK, b"hi"),
+        (OK + b"debris", b"hi"),
     ],
-    ids=["to the end", "informational", "trailers", "gzip", "over the buffer"],
+    ids=["to the end", "informational", "trailers", "gzip", "large", "LF", "sloppy", "none", "twice", "debris"],
 )
 def test_ways_to_send_a_body(serve, answer, content):
     assert get(serve(answer)) == content
 
 
-@pytest.mark.parametrize("answer", [b"", b"SSH-2.0\r\n\r\n", OK[:-1]])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"",
+        b"SSH-2.0\r\n\r\n",
+        OK[:20],
+        OK[:-1],
+        b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhi\r\n",
+        b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: h2c\r\n\r\n",
+    ],
+)
 def test_a_broken_answer_is_an_httpx_error(serve, answer):
     with pytest.raises(httpx.TransportError):
         get(serve(answer))
+
+
+def test_endless_headers_are_refused():
+    with pytest.raises(httpx.RemoteProtocolError, match="over the limit"):
+        ResponseParser().feed(b"HTTP/1.1 200 OK\r\nx: " + b"x" * 200_000)
+
+
+def test_an_answer_to_head_has_no_body():
+    parser = ResponseParser()
+    parser.expect("HEAD")
+    parser.feed(OK[:-2])
+    assert (parser.status, parser.complete, parser.keep_alive) == (200, True, False)
+
+
+@given(st.binary(), st.text(), st.booleans())
+def test_h11_reads_a_request_as_it_was_meant(body, word, streamed):
+    content = iter([body]) if streamed else body
+    request = httpx.Request("POST", "http://example.test/a b", params={"q": word}, content=content)
+    server = h11.Connection(h11.SERVER)
+    server.receive_data(encode_request(request, body))
+    head, *data, end = iter(server.next_event, h11.NEED_DATA)
+    assert (head.method, httpx.URL(head.target.decode()).params["q"]) == (b"POST", word)
+    assert (b"".join(event.data for event in data), type(end)) == (body, h11.EndOfMessage)
+
+
+@pytest.mark.parametrize("header", [("x-key", "secret\r\nx-other: 1"), ("x-key", "secret\0"), ("x key", "secret")])
+def test_a_header_cannot_start_another(header):
+    with pytest.raises(httpx.LocalProtocolError) as caught:
+        encode_request(httpx.Request("GET", "http://example.test", headers=[header]), b"")
+    assert "secret" not in str(caught.value)
 
 
 def test_a_connection_closed_while_the_loop_was_busy_is_not_used(serve):

@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection as an httpx transport: h11, as in httpx itself, straight on asyncio.
+"""One HTTP/1.1 connection as an httpx transport, straight on asyncio.
 
 The layers that httpx puts between the two cost more CPU for each request than all the rest of a model call.
 """
@@ -12,11 +12,11 @@ from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from typing import Any, cast
 
-import h11
 import httpx
 
+from .http1 import ResponseParser, encode_request
+
 _MAX_BUFFERED = 2**20
-_MAX_HEAD = 100 * 2**10
 _NO_TIMEOUT = nullcontext()
 
 
@@ -33,11 +33,7 @@ class Connection(httpx.AsyncBaseTransport):
         if self._channel is None or not self._channel.is_reusable():
             await self.aclose()
             self._channel = await self._connect(request.url, timeouts.get("connect"))
-        channel = self._channel
-        channel.send(request, body, timeouts.get("read"))
-        while not isinstance(head := await channel.next_event(), h11.Response):
-            pass  # Such as "103 Early Hints".
-        return httpx.Response(head.status_code, headers=head.headers.raw_items(), stream=channel)
+        return await self._channel.send(request, body, timeouts.get("read"))
 
     async def _connect(self, url: httpx.URL, timeout: float | None) -> _Channel:
         host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
@@ -64,72 +60,77 @@ class Connection(httpx.AsyncBaseTransport):
 class _Channel(asyncio.Protocol, httpx.AsyncByteStream):
     def __init__(self) -> None:
         self.socket: asyncio.Transport
-        self._http = h11.Connection(h11.CLIENT, _MAX_HEAD)
+        self._response = ResponseParser()
         self._arrived = asyncio.Event()
         self._buffered = 0
         self._timeout: float | None = None
-        self._failure: Exception | None = None
+        self._failure: httpx.TransportError | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._http.receive_data(data)
+        self._arrived.set()
         self._buffered += len(data)
         if self._buffered > _MAX_BUFFERED:
             self.socket.pause_reading()
-        self._arrived.set()
+        try:
+            self._response.feed(data)
+        except httpx.RemoteProtocolError as error:
+            self._failure = error
+            self.socket.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._failure = error
-        if error is None:
-            self._http.receive_data(b"")
         self._arrived.set()
+        if error:
+            self._failure = httpx.ReadError(str(error))
+        elif not self._failure:
+            self._response.hang_up()
+            self._failure = httpx.RemoteProtocolError("the server hung up")
 
     def is_reusable(self) -> bool:
-        http = self._http
-        if self.socket.is_closing() or not http.our_state is http.their_state is h11.DONE or http.trailing_data[0]:
-            return False
-        http.start_next_cycle()
         # A loop that was busy has not yet seen the server hang up, but the socket knows.
-        return not _is_readable(self.socket.get_extra_info("socket"))
+        is_open = self._response.keep_alive and not self.socket.is_closing()
+        return is_open and not _is_readable(self.socket.get_extra_info("socket"))
 
-    def send(self, request: httpx.Request, body: bytes, timeout: float | None) -> None:
-        self._timeout = timeout
-        try:
-            head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
-            events = (head, h11.Data(body), h11.EndOfMessage())
-            self.socket.write(b"".join([self._http.send(event) or b"" for event in events]))
-        except h11.LocalProtocolError:
-            raise httpx.LocalProtocolError("the request is not valid HTTP") from None  # h11 would quote the headers.
-
-    async def next_event(self) -> Any:
-        try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                if self._failure:
-                    raise httpx.ReadError(str(self._failure))
-                if self._buffered > _MAX_BUFFERED:
-                    self.socket.resume_reading()
-                self._buffered = 0
-                self._arrived.clear()
-                async with _NO_TIMEOUT if self._timeout is None else asyncio.timeout(self._timeout):
-                    await self._arrived.wait()
-        except TimeoutError as error:
-            raise httpx.ReadTimeout("no answer in time") from error
-        except h11.RemoteProtocolError as error:
-            hung_up = self.socket.is_closing()
-            raise httpx.RemoteProtocolError("the server hung up" if hung_up else str(error)) from error
-        return event
+    async def send(self, request: httpx.Request, body: bytes, timeout: float | None) -> httpx.Response:
+        self._timeout, response = timeout, self._response
+        response.expect(request.method)
+        self.socket.write(encode_request(request, body))
+        while not response.status:
+            await self._more()
+        return httpx.Response(response.status, headers=response.headers, stream=self)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self.next_event(), h11.Data):
-            yield bytes(event.data)
+        response = self._response
+        while response.body or not response.complete:
+            if response.body:
+                pieces, response.body = response.body, []
+                yield b"".join(pieces)
+            else:
+                await self._more()
+
+    async def _more(self) -> None:
+        if self._failure:
+            raise self._failure
+        self._resume()
+        self._arrived.clear()
+        try:
+            async with _NO_TIMEOUT if self._timeout is None else asyncio.timeout(self._timeout):
+                await self._arrived.wait()
+        except TimeoutError as error:
+            raise httpx.ReadTimeout("no answer in time") from error
+
+    def _resume(self) -> None:
+        if self._buffered > _MAX_BUFFERED:
+            self.socket.resume_reading()
+        self._buffered = 0
 
     async def aclose(self) -> None:
-        if self._http.their_state is not h11.DONE:  # Hanging up is what tells a provider to stop generating.
+        if self._response.keep_alive:
+            self._resume()
+        else:  # Hanging up is what tells a provider to stop generating.
             self.socket.abort()
-        else:
-            self.socket.resume_reading()
 
 
 def _is_readable(socket: Any) -> bool:
