@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -75,9 +76,10 @@ class Bench:
             sys.exit(f"{library} failed on {job}:\n{child.stderr}")
         return json.loads(child.stdout.splitlines()[-1])
 
-    def best(self, library, figure, job):
-        """Noise only ever adds time."""
-        return min((self.once(library, **job) for _ in range(self.repeats)), key=lambda figures: figures[figure])
+    def best(self, libraries, figure, job):
+        """Noise only ever adds time. The libraries take turns, so that a slow spell falls on all of them."""
+        rounds = [{library: self.once(library, **job) for library in libraries} for _ in range(self.repeats)]
+        return {library: min((r[library] for r in rounds), key=itemgetter(figure)) for library in libraries}
 
 
 def row(*cells):
@@ -96,13 +98,13 @@ def heading(*cells):
     row(*["---"] * len(cells))
 
 
-def compare(bench, chart):
+def compare(bench):
     libraries, table, memory, met = ["ours", "by_hand", *PEERS], {}, {}, True
     for library in libraries:
         bench.once(library, steps=1)  # Writes the bytecode, as an install does.
     heading("Scenario", *libraries, "Times faster", "Target")
     for name, (figure, target, job) in SCENARIOS.items():
-        measured = {library: bench.best(library, figure, job) for library in libraries}
+        measured = bench.best(libraries, figure, job)
         table[name] = {library: figures[figure] for library, figures in measured.items()}
         memory[name] = [round(figures["peak MB"]) for figures in measured.values()]
         ratio = min(table[name][peer] for peer in PEERS) / table[name]["ours"]
@@ -117,11 +119,7 @@ def compare(bench, chart):
     for name, peaks in memory.items():
         row(name, *peaks)
     print("\n" + ", ".join(f"{name} {version(name)}" for name in (*PEERS.values(), "httpx")))
-    if chart:
-        from loop.chart import draw
-
-        draw(table, {name: figure for name, (figure, _, _) in SCENARIOS.items()}, chart)
-    return met
+    return table, met
 
 
 def variants(bench):
@@ -130,7 +128,7 @@ def variants(bench):
     for label, changes in VARIANTS.items():
         # The sync API needs a thread for each run, so it has no fanout of its own.
         jobs = [SCENARIOS[name] for name in names if (name, label) != ("fanout", "sync API")]
-        row(label, *(bench.best("ours", figure, job | changes)[figure] for figure, _, job in jobs))
+        row(label, *(bench.best(["ours"], figure, job | changes)["ours"][figure] for figure, _, job in jobs))
 
 
 def scale(bench):
@@ -160,10 +158,14 @@ def main():
         command = [sys.executable, "-m", "benchmarks.loop.provider", f"{folder}/ca.pem"]
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as provider:
             bench = Bench(provider.stdout.readline().split(), folder, arguments.repeats)
-            met = arguments.only not in (None, "compare") or compare(bench, arguments.chart)
+            table, met = compare(bench) if arguments.only in (None, "compare") else (None, True)
             for part in (variants, scale):
                 if arguments.only in (None, part.__name__):
                     part(bench)
+    if table and arguments.chart:  # Last, because a child's peak memory starts from its parent's.
+        from loop.chart import draw
+
+        draw(table, {name: figure for name, (figure, _, _) in SCENARIOS.items()}, arguments.chart)
     sys.exit(not met)
 
 
