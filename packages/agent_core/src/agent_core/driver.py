@@ -12,6 +12,7 @@ from . import telemetry
 from .errors import AgentError
 from .events import Events, RunFinished
 from .hooks import resolve
+from .pacing import wait_to_start
 from .parts import kind_of
 from .render import render_input, render_instructions
 from .run import Run
@@ -34,6 +35,7 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
     hooks = run.agent.hooks
     try:
         await _begin(run)
+        await wait_to_start()
         async with aclosing((loop or _loop_for_context(run))(run)) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
