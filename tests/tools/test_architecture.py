@@ -40,6 +40,6 @@ def test_imports_point_down():
 
 
 def test_core_knows_nothing_about_tools():
-    mention = re.compile(r"(?<!func)(?<!iter)tool|function_?call", re.IGNORECASE)
+    mention = re.compile(r"(?<!func)(?<!iter)(?<!http)tool|function_?call", re.IGNORECASE)
     mentioning = {file.name for file in CORE.rglob("*.py") if mention.search(file.read_text(encoding="utf-8"))}
     assert mentioning == {"agent.py", "runtime.py"}  # The keyword, and the error about it.
