@@ -91,7 +91,7 @@ def test_a_bad_entry_leaves_the_others_working(file, caplog, bad, problem):
         (b'{"other": {}}', "mcpServers"),
         (b'{"servers": []}', "mcpServers"),
         (CLEAN.encode("utf-16"), "UTF-8"),
-        (b"[" * 5000, "nested"),
+        (b"[" * 500_000, "nested"),
         (b" " * 20_000_000, "larger"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
