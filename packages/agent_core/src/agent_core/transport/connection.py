@@ -1,6 +1,6 @@
 """One HTTP/1.1 connection as an httpx transport, straight on asyncio.
 
-The layers that httpx puts between the two cost more CPU for each request than all the rest of a model call.
+The layers under httpx's own transport cost more CPU for each request than all the rest of a model call.
 """
 
 from __future__ import annotations
