@@ -10,7 +10,7 @@ from agent_core import Agent, Model, ProviderError, Reasoning
 from agent_tools import Conversations, tool
 from tests.integration.store_servers import temporal_server
 from tests.integration.test_temporal import working
-from tests.tools.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
+from tests.tools.app.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
 
 CLIENT = """
 import { HttpAgent } from "@ag-ui/client";

@@ -2,7 +2,7 @@ import httpx
 
 from tests.integration.store_servers import temporal_server
 from tests.support.replies import call
-from tests.tools.cli.command import Command
+from tests.tools.app.cli.command import Command
 
 
 def test_a_worker_runs_the_turn_that_serve_was_sent(tmp_path, server):

@@ -17,7 +17,7 @@ from starlette.routing import Mount
 from agent_core import Agent, Hook, Media, Model, PromptError, ProviderError, Reasoning, Text
 from agent_tools import Conversations, ToolContext, ToolGroup, chat_app, files, terminal, tool
 from tests.support.replies import call as wire_call
-from tests.tools.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
+from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
 
 expect.set_options(timeout=DEADLINE * 1000)
 

@@ -1,9 +1,9 @@
 """Prompts, providers, typed output and conversations for LLM agents."""
 
 from .agent import Agent
-from .budget import Budget
-from .compaction import SlidingWindow, Summary, TokenWindow
-from .context import Context, ContextProtocol
+from .context.context import Context, ContextProtocol
+from .context.messages import Message, Timing, Usage
+from .context.parts import Media, Part, Reasoning, Text
 from .errors import (
     AgentError,
     BudgetError,
@@ -17,14 +17,15 @@ from .errors import (
     ProviderError,
 )
 from .events import Event, ModelFinished, ModelRestarted, ReasoningDelta, Result, RunFinished, TextDelta
-from .hooks import Hook
-from .messages import Message, Timing, Usage
-from .model import Model
-from .parts import Media, Part, Reasoning, Text
-from .prompt import Prompt
-from .request import Request, Settings
-from .run import Run
-from .stream import AsyncStream, Stream
+from .prompt.template import Prompt
+from .providers.model import Model
+from .providers.protocol import Request
+from .providers.settings import Settings
+from .runtime.budget import Budget
+from .runtime.compaction import SlidingWindow, Summary, TokenWindow
+from .runtime.hooks import Hook
+from .runtime.run import Run
+from .runtime.streams import AsyncStream, Stream
 
 __all__ = [
     "Agent",

@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack, ov
 from attrs import Attribute, field, frozen
 from attrs.validators import ge
 
-from .bridge import run_sync
-from .budget import Budget
-from .compaction import Compaction
-from .context import Context, ContextProtocol
-from .driver import drive
+from ._internal.bridge import run_sync
+from ._internal.extras import missing_runtime
+from ._internal.jsonio import JSONObject, parse_json
+from .context.context import Context, ContextProtocol
 from .errors import ConfigurationError
 from .events import OutputT, Result, RunFinished
-from .hooks import Hook
-from .jsonio import JSONObject, parse_json
-from .model import Model, as_model
-from .output import Output
-from .prompt import Prompt, as_variables
-from .providers.base import Provider
-from .request import Request, Settings, check_settings, merge_settings
-from .run import Run
-from .runtime import Loop, find_runtime, missing_runtime
-from .stream import AsyncStream, Stream
+from .prompt.output import Output
+from .prompt.template import Prompt, as_variables
+from .providers.model import Model, as_model
+from .providers.protocol import Provider, Request
+from .providers.settings import Settings, check_settings, merge_settings
+from .runtime.budget import Budget
+from .runtime.compaction import Compaction
+from .runtime.hooks import Hook
+from .runtime.lifecycle import drive
+from .runtime.registry import Loop, find_runtime
+from .runtime.run import Run
+from .runtime.streams import AsyncStream, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .context import ContextProtocol
+    from .context.context import ContextProtocol
 
 
 class AgentError(Exception):

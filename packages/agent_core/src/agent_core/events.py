@@ -9,9 +9,9 @@ from typing import Any, Generic, Literal, TypeAlias
 from attrs import field, frozen
 from typing_extensions import TypeVar
 
-from .context import ContextProtocol
+from .context.context import ContextProtocol
+from .context.messages import Message, Usage
 from .errors import ProviderError
-from .messages import Message, Usage
 
 OutputT = TypeVar("OutputT", default=str)
 Status: TypeAlias = Literal["done", "paused", "incomplete", "cancelled"]

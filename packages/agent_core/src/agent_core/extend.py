@@ -1,23 +1,24 @@
 """What a provider, a runtime or a store needs, beyond the names in ``agent_core``."""
 
 from . import telemetry
-from .bridge import in_thread, run_sync
-from .compaction import Compaction
-from .driver import CONVERSATION_ID
+from ._internal.bridge import in_thread, run_sync
+from ._internal.callbacks import MaybeAwaitable, resolve, revised
+from ._internal.extras import require_extra
+from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
+from .context.parts import Native
+from .context.stored_form import dump_message, dump_part, load_message, load_part
 from .errors import ValidationError
 from .events import Emit, Events, relay
-from .extras import require_extra
-from .hooks import MaybeAwaitable, resolve, revised
-from .jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
-from .parts import Native
-from .providers.base import Provider, readable_by, register_provider
 from .providers.endpoints import ENDPOINTS, Endpoint
+from .providers.model import register_provider
+from .providers.protocol import Provider, RequestExtension
+from .providers.replay import readable_by
 from .providers.wire.common import is_closed
-from .request import RequestExtension
-from .runtime import Loop, Runtime, register_runtime
+from .runtime.compaction import Compaction
+from .runtime.lifecycle import CONVERSATION_ID
+from .runtime.model_call import call_model
+from .runtime.registry import Loop, Runtime, register_runtime
 from .schema import Field, Shape, to_json_value
-from .step import call_model
-from .storage import dump_message, dump_part, load_message, load_part
 
 __all__ = [
     "CONVERSATION_ID",

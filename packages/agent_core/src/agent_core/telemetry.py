@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ._internal.jsonio import json_text
+from .context.messages import Message
 from .events import Events
-from .jsonio import json_text
-from .messages import Message
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram

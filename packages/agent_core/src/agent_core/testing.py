@@ -6,13 +6,12 @@ import re
 from collections import deque
 from typing import Any
 
+from ._internal.jsonio import json_text
+from .context.messages import CHARS_PER_TOKEN, Message, Usage
+from .context.parts import Part, Text
 from .errors import ProviderError
 from .events import Events, ModelFinished, TextDelta
-from .jsonio import json_text
-from .messages import CHARS_PER_TOKEN, Message, Usage
-from .parts import Part, Text
-from .providers.base import Provider
-from .request import Request
+from .providers.protocol import Provider, Request
 from .schema import to_json_value
 
 __all__ = ["ScriptedModel"]

@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
 from .events import CallFinished, CallProgress, CallStarted, CallWaiting
-from .groups import ToolGroup, set_group
 from .hooks import ToolHook
-from .hosting import citations, hosted
-from .parts import ToolCall, ToolResult
-from .records import Call, approve, calls, deny, supply
-from .toolbox import Toolbox
-from .tools import Tool, ToolContext, tool
-from .values import Finish
+from .records.calls import Call, calls
+from .records.decisions import approve, deny, supply
+from .records.parts import ToolCall, ToolResult
+from .records.results import Finish
+from .tools.groups import ToolGroup, set_group
+from .tools.hosted import citations, hosted
+from .tools.tool import Tool, ToolContext, tool
+from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from .app.server import chat_app
+    from .calling.text import register_text_format
     from .conversations import Conversations
     from .sources.agents import SubagentEvent, agent_tool
     from .sources.cache import cached
@@ -24,12 +26,11 @@ if TYPE_CHECKING:
     from .sources.plugins import plugins
     from .sources.terminal import terminal
     from .sources.web import web
-    from .textcalls import register_text_format
 
 # Imported on first use, because most need an extra and some take a second to load.
 _LAZY = {
     "chat_app": ".app.server",
-    "register_text_format": ".textcalls",
+    "register_text_format": ".calling.text",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",
     "SubagentEvent": ".sources.agents",

@@ -4,7 +4,7 @@ from attrs import frozen
 
 from agent_core import Event
 
-from .records import Call
+from .records.calls import Call
 
 
 @frozen

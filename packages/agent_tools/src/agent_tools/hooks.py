@@ -8,7 +8,7 @@ from typing import Any
 from agent_core import Hook, Message, Run
 from agent_core.extend import MaybeAwaitable
 
-from .parts import ToolCall, ToolResult
+from .records.parts import ToolCall, ToolResult
 
 
 class ToolHook(Hook):

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from agent_core import ConfigurationError
 
-from .parts import as_text
-from .tools import Processor
+from .records.parts import as_text
+from .tools.tool import Processor
 
 __all__ = ["sample", "summarise", "truncate"]
 

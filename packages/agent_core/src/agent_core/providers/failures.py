@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from .._internal.jsonio import json_text, parse_json
 from ..errors import ContextOverflowError, ProviderError
-from ..jsonio import json_text, parse_json
 
 _MAX_MESSAGE = 2000
 _SPENT = {"insufficient_quota", "billing_hard_limit_reached", "billing_error", "billing_not_active"}

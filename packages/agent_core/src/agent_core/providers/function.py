@@ -8,15 +8,15 @@ from typing import Any
 
 from attrs import evolve
 
-from ..bridge import in_thread
+from .._internal.bridge import in_thread
+from .._internal.callbacks import resolve
+from .._internal.jsonio import json_text
+from ..context.messages import Message
 from ..errors import AgentError, ProviderError
 from ..events import Events, ModelFinished
-from ..hooks import resolve
-from ..jsonio import json_text
-from ..messages import Message
-from ..request import Request
 from ..schema import to_json_value
-from .base import Provider, plain_messages
+from .protocol import Provider, Request
+from .replay import plain_messages
 from .thinking import ThinkingSplitter, split_thinking
 
 

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from itertools import compress, pairwise
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import httpx
 from attrs import evolve
 
+from .._internal.jsonio import JSONObject, encode_body, json_bytes, merge
+from ..context.messages import Message
 from ..errors import ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
-from ..jsonio import JSONObject, encode_body, json_bytes, merge
-from ..messages import Message
-from ..request import Request
 from ..transport import LeasingTransport
 from . import address, wire
-from .base import Provider, sendable_parts
 from .endpoints import Endpoint
+from .protocol import Provider, Request
 from .reading import StreamReader, is_event_stream, limited_chunks, read_json
-
-if TYPE_CHECKING:
-    from ..model import Model
+from .replay import sendable_parts
 
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 # Only connecting. The model's own timeout measures progress, which httpx cannot see.
@@ -38,8 +35,23 @@ _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
+class HTTPOptions(Protocol):
+    """What a ``Model`` says about reaching its server."""
+
+    @property
+    def base_url(self) -> str | None: ...
+    @property
+    def api_key(self) -> str | None: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    @property
+    def timeout(self) -> float: ...
+    @property
+    def http_client(self) -> httpx.AsyncClient | None: ...
+
+
 class HTTPProvider(Provider):
-    def __init__(self, name: str, model: str, endpoint: Endpoint, options: Model) -> None:
+    def __init__(self, name: str, model: str, endpoint: Endpoint, options: HTTPOptions) -> None:
         self.name, self.model, self.format = name, model, endpoint.format
         self._options = options
         self._wire = wire.load(endpoint.format)

@@ -9,16 +9,16 @@ from contextlib import aclosing
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ..bridge import in_thread
+from .._internal.bridge import in_thread
+from .._internal.extras import require_extra
+from .._internal.jsonio import JSONObject, json_bytes
+from ..context.messages import Message, Usage
+from ..context.parts import Media
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, relay
-from ..extras import require_extra
-from ..jsonio import JSONObject, json_bytes
-from ..messages import Message, Usage
-from ..parts import Media
-from ..request import Request
-from .base import Provider, sendable_parts
 from .endpoints import Endpoint
+from .protocol import Provider, Request
+from .replay import sendable_parts
 from .thinking import ThinkingSplitter, split_thinking
 from .wire import chat
 

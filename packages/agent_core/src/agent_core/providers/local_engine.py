@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from ..errors import ContextOverflowError
-from ..request import Settings
+from .settings import Settings
 
 DEFAULT_MAX_TOKENS = 1024
 # A run alternates between a few prompts, so several caches are kept. The default model needs 0.4 MB a token.

@@ -9,9 +9,9 @@ from typing import cast
 
 import httpx
 
+from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
 from ..events import Event
-from ..jsonio import JSONObject, parse_json
 from . import failures
 from .sse import EventFramer
 from .wire import StreamDecoder

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from ..context.parts import Part, Reasoning, Text
 from ..events import Event, ReasoningDelta, TextDelta
-from ..parts import Part, Reasoning, Text
 
 _HARMONY_TURN = "<|start|>assistant"
 _HARMONY_ENDS = ("<|end|>", "<|return|>")

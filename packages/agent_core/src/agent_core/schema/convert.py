@@ -1,4 +1,4 @@
-"""Between JSON values and Python objects."""
+"""Python objects as JSON data."""
 
 from __future__ import annotations
 
@@ -7,18 +7,13 @@ import dataclasses
 import datetime
 import enum
 import math
-import operator
 from collections import abc
-from functools import cache, reduce
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from typing import Any
 
 import attrs
 
-from ..jsonio import MAX_DEPTH, well_formed
-from .generate import fields_of, is_pydantic, is_union, string_like
-
-if TYPE_CHECKING:
-    import cattrs
+from .._internal.jsonio import MAX_DEPTH, well_formed
+from .generate import is_pydantic
 
 
 def to_json_value(value: Any, _depth: int = 0) -> Any:
@@ -64,69 +59,3 @@ def _as_plain(value: Any) -> Any:
     if hasattr(cls, "to_dict"):  # Such as a pandas table, whose iterator gives only the column names.
         return value.to_dict()
     return value.tolist() if hasattr(cls, "tolist") else None  # A NumPy array or number.
-
-
-def structure(value: Any, hint: Any) -> Any:
-    """Builds an object from JSON data that its schema has already accepted."""
-    if hint is Any or hint is type(value):
-        return value
-    return _converter().structure(value, hint)
-
-
-@cache
-def _converter() -> cattrs.Converter:
-    import cattrs
-
-    converter = cattrs.Converter(detailed_validation=False)
-    hook, hook_for = converter.register_structure_hook, converter.register_structure_hook_func
-    hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
-    hook(datetime.timedelta, lambda seconds, _: datetime.timedelta(seconds=seconds))
-    for cls in (datetime.date, datetime.time, datetime.datetime):
-        hook(cls, lambda text, kind: kind.fromisoformat(text))
-    hook_for(lambda hint: hint in (object, None, type(None)), lambda value, _: value)
-    hook_for(lambda hint: string_like(hint) is not None, lambda value, cls: cls(str(value)))
-    hook_for(is_pydantic, lambda value, cls: cls.model_validate(value))
-    converter.register_structure_hook_factory(lambda hint: fields_of(hint) is not None, _record_hook)
-    converter.register_structure_hook_factory(is_union, _union_hook)
-    return converter
-
-
-def without_notes(hint: Any) -> Any:
-    """The type without ``Annotated``, at any depth. A note such as a dict cannot be hashed, which cattrs needs."""
-    origin, args = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        return without_notes(args[0])
-    inner = tuple(map(without_notes, args))
-    if inner == args:
-        return hint
-    if is_union(hint):
-        return reduce(operator.or_, inner)
-    return origin[inner]
-
-
-def _record_hook(hint: Any) -> abc.Callable[[Any, Any], Any]:
-    cls = get_origin(hint) or hint
-    hints = {field.name: without_notes(field.type) for field in fields_of(hint) or ()}
-    aliases = {field.name: field.alias for field in attrs.fields(cls)} if attrs.has(cls) else {}
-    return lambda data, _: cls(**{aliases.get(k, k): structure(v, hints[k]) for k, v in data.items()})
-
-
-def _union_hook(union: Any) -> abc.Callable[[Any, Any], Any]:
-    from .shape import Shape
-
-    # cattrs tells classes apart by their unique fields only. The schema can tell any two apart.
-    members = [Shape(member) for member in get_args(union)]
-
-    def choose(value: Any, _: Any) -> Any:
-        if type(value) in get_args(union):
-            return value
-        failure: Exception = ValueError(f"fits none of {union}")
-        for member in members:
-            if not member.problems(value):
-                try:
-                    return structure(value, member.hint)
-                except (ValueError, ArithmeticError) as error:
-                    failure = error
-        raise failure
-
-    return choose

@@ -15,8 +15,8 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, ge
 import attrs
 from typing_extensions import is_typeddict
 
+from .._internal.jsonio import JSONObject
 from ..errors import ConfigurationError
-from ..jsonio import JSONObject
 
 _SCALARS: dict[Any, JSONObject] = {
     Any: {},

@@ -3,7 +3,7 @@
 from .conversation import Conversation
 from .conversations import Conversations
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .records import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport
+from .info import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport
 
 __all__ = [
     "Conversation",

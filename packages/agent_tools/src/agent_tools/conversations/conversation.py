@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 from agent_core import ConfigurationError, Context, ContextProtocol, Event, Result, RunFinished
 from agent_core.extend import Events, in_thread, run_sync
 
-from ..groups import set_group
-from ..records import approve, deny, supply
-from ..toolbox import Toolbox
+from ..records.decisions import approve, deny, supply
+from ..tools.groups import set_group
+from ..tools.toolbox import Toolbox
 from .copies import forked, transcript
+from .info import ConversationInfo, Ref, Snapshot
 from .limits import check_id, check_owner, check_title
-from .records import ConversationInfo, Ref, Snapshot
 from .turns import TurnOptions, TurnRequest, Turns
 
 if TYPE_CHECKING:

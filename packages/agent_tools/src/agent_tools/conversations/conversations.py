@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
 from agent_core.extend import in_thread, require_extra, run_sync
 
-from ..toolbox import Toolbox
+from ..tools.toolbox import Toolbox
 from .conversation import Conversation, OutputT, create
 from .errors import ConversationNotFoundError
+from .info import Page, Ref, UsageReport
 from .limits import check_id, check_owner
-from .records import Page, Ref, UsageReport
 from .turns import Turns
 
 if TYPE_CHECKING:

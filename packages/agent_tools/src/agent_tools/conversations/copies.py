@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from agent_core import ConfigurationError, Context, Media, Message, Text
 from agent_core.extend import json_text
 
-from ..notes import note_key, note_of, open_calls
-from ..parts import ToolCall, as_text, calls_in
-from ..records import Call, arguments_used, calls, deny
+from ..records.calls import Call, arguments_used, calls
+from ..records.decisions import deny
+from ..records.parts import ToolCall, as_text, calls_in
+from ..records.pending import call_state, open_calls, state_key
 
 
 def forked(context: Context, length: int | None) -> Context:
@@ -21,10 +22,10 @@ def forked(context: Context, length: int | None) -> Context:
     if length and calls_in(log[length - 1]):
         length += 1  # Their results.
     if length is not None and length < len(log):
-        stale = [note_key(call.id) for call in open_calls(context)] + ["core.compaction"]
+        stale = [state_key(call.id) for call in open_calls(context)] + ["core.compaction"]
         return Context(log[:length], context.state).with_state(dict.fromkeys(stale))
     for call in open_calls(context):
-        if not note_of(context, call).keys() & {"waiting_for", "started", "result"}:
+        if not call_state(context, call).keys() & {"waiting_for", "started", "result"}:
             context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
     return context
 

@@ -12,9 +12,9 @@ from typing import Any
 from agent_core import Agent, Event, RunFinished
 from agent_core.extend import Events
 
-from .records import Ref
-from .runner import Runner, with_saving
+from .info import Ref
 from .sql.store import Store
+from .turn_runner import TurnRunner, with_saving
 from .turns import TurnRequest, latest_snapshot
 
 logger = logging.getLogger("agent_tools")
@@ -55,7 +55,7 @@ class LocalTurn:
         self._error: BaseException | None = None
         self._lock = threading.Lock()
         self._news: Future[None] | None = None
-        self._runner = Runner(store, ref, self._put)
+        self._runner = TurnRunner(store, ref, self._put)
         self.task = asyncio.create_task(self._run(agent, store, ref, request))
 
     @property

@@ -10,7 +10,7 @@ from attrs import field, frozen
 from agent_core import Event, Model, Settings
 from agent_core.extend import Events
 
-from .records import Ref, Snapshot
+from .info import Ref, Snapshot
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -8,7 +8,7 @@ from typing import Any
 from agent_core import Agent
 from agent_core.extend import Loop
 
-from ..toolbox import Toolbox
+from ..tools.toolbox import Toolbox
 from .catalog import Catalog
 from .loop import tool_loop
 

@@ -13,10 +13,19 @@ from agent_core.extend import Emit, dump_part
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallStarted, CallWaiting
-from ..notes import INTERRUPTED, Note, closing_result, note_key, note_of, noted_result, noting, open_calls
-from ..parts import ToolCall, ToolResult
-from ..records import Call, record
-from ..values import result_of
+from ..records.calls import Call, record
+from ..records.parts import ToolCall, ToolResult
+from ..records.pending import (
+    INTERRUPTED,
+    CallState,
+    call_state,
+    closing_result,
+    open_calls,
+    saved_result,
+    state_change,
+    state_key,
+)
+from ..records.results import result_of
 from .catalog import Catalog
 from .execution import Checked, Execution, check
 from .progress import REPEATED, Progress
@@ -27,8 +36,8 @@ class Batch:
         self._run, self._catalog, self._progress = run, catalog, progress
         self._calls = open_calls(run.context)
         self._by_id = {call.id: call for call in self._calls}
-        noted = (noted_result(note_of(run.context, call)) for call in self._calls)
-        self._results = {result.call_id: result for result in noted if result}
+        saved = (saved_result(call_state(run.context, call)) for call in self._calls)
+        self._results = {result.call_id: result for result in saved if result}
         self._refused = 0
         self._halt: ToolCallError | None = None
         self._emit: Emit
@@ -55,22 +64,22 @@ class Batch:
 
     async def _admit(self, call: ToolCall) -> Checked | None:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
-        note = note_of(self._run.context, call)
+        state = call_state(self._run.context, call)
         try:
             if call.problem or self._progress.refuses(call):
                 raise ToolError(call.problem or f"Not run. {REPEATED}")
             tool = await self._catalog.find(self._run, call.name)
-            checked = check(evolve(call, arguments=note["arguments"]) if "arguments" in note else call, tool)
+            checked = check(evolve(call, arguments=state["arguments"]) if "arguments" in state else call, tool)
         except ToolError as error:
             self._refused += 1
-            self._finish(call, _interrupted(call) if note.get("started") else result_of(call, error))
+            self._finish(call, _interrupted(call) if state.get("started") else result_of(call, error))
             return None
-        if note.get("started") and not tool.idempotent:
+        if state.get("started") and not tool.idempotent:
             self._finish(call, _interrupted(call))
-        elif not note.get("approved") and (note.get("waiting_for") == "approval" or await checked.needs_approval()):
-            self._wait(call, note | Note(waiting_for="approval"))
+        elif not state.get("approved") and (state.get("waiting_for") == "approval" or await checked.needs_approval()):
+            self._wait(call, state | CallState(waiting_for="approval"))
         elif tool.invoke is None:
-            self._wait(call, note | Note(waiting_for="result"))
+            self._wait(call, state | CallState(waiting_for="result"))
         else:
             return checked
         return None
@@ -93,19 +102,19 @@ class Batch:
     async def _run_one(self, checked: Checked) -> None:
         run = self._run
         call = self._by_id[checked.call.id]
-        note = note_of(run.context, call)
+        state = call_state(run.context, call)
         try:
             await self._catalog.find(run, call.name)  # An earlier call or a hook may have switched it off.
         except ToolError as error:
             self._finish(call, result_of(call, error))
             return
-        run.set_state(noting(call, note | Note(started=True)))
+        run.set_state(state_change(call, state | CallState(started=True)))
         try:
             await run.checkpoint()
         except BaseException:
-            run.set_state(noting(call, note or None))
+            run.set_state(state_change(call, state or None))
             raise
-        self._report(CallStarted, call, None, note)
+        self._report(CallStarted, call, None, state)
         execution = Execution(run, self._catalog, self._emit, call.id)
         try:
             result = await execution.perform(checked)
@@ -118,25 +127,25 @@ class Batch:
             self._halt.__cause__ = execution.error
         await run.checkpoint()
 
-    def _wait(self, call: ToolCall, note: Note) -> None:
-        self._run.set_state(noting(call, note))
-        self._report(CallWaiting, call, None, note)
+    def _wait(self, call: ToolCall, state: CallState) -> None:
+        self._run.set_state(state_change(call, state))
+        self._report(CallWaiting, call, None, state)
 
     def _finish(self, call: ToolCall, result: ToolResult) -> None:
-        if (edit := note_of(self._run.context, call).get("arguments")) is not None:
+        if (edit := call_state(self._run.context, call).get("arguments")) is not None:
             result = evolve(result, edited_arguments=edit)
         self._results[call.id] = result
         if len(self._results) == len(self._calls):
             self._log_results()
         else:
-            self._run.set_state(noting(call, Note(result=dump_part(result))))
+            self._run.set_state(state_change(call, CallState(result=dump_part(result))))
         self._report(CallFinished, call, result)
 
     def _report(
-        self, event: Callable[[Call], Event], call: ToolCall, result: ToolResult | None, note: Note | None = None
+        self, event: Callable[[Call], Event], call: ToolCall, result: ToolResult | None, state: CallState | None = None
     ) -> None:
         if self._run.streaming:  # Otherwise nobody reads it.
-            self._emit(event(record(call, result, note)))
+            self._emit(event(record(call, result, state)))
 
     def _log_results(self) -> None:
         results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]
@@ -145,7 +154,7 @@ class Batch:
             results[-1] = evolve(results[-1], remark=REPEATED)
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
-        self._run.set_state({note_key(call.id): None for call in self._calls})
+        self._run.set_state({state_key(call.id): None for call in self._calls})
 
 
 def _interrupted(call: ToolCall) -> ToolResult:

@@ -12,18 +12,18 @@ from itertools import chain
 from agent_core import Run
 
 from ..errors import ToolError
-from ..groups import ToolGroup
-from ..hosting import Hosted
-from ..offer import Offer, wire_name
-from ..parts import READ_RESULT
-from ..toolbox import Toolbox
-from ..tools import Tool
+from ..records.parts import READ_RESULT
+from ..tools.groups import ToolGroup
+from ..tools.hosted import Hosted
+from ..tools.tool import Tool
+from ..tools.toolbox import Toolbox
+from ..tools.toolset import ToolSet, wire_name
 from .paging import reading_tool
 from .search import LOADED, Search
 
 logger = logging.getLogger("agent_tools")
 
-_KEPT_OFFERS = 32
+_KEPT_TOOLSETS = 32
 _LISTED_NAMES = 20
 
 
@@ -32,20 +32,20 @@ class Catalog:
 
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
-        self._stocks: dict[tuple[int, ...], _Stock] = {}
+        self._enabled: dict[tuple[int, ...], _EnabledTools] = {}
 
-    async def offer(self, run: Run, *, paging: bool = False) -> Offer:
+    async def toolset(self, run: Run, *, paging: bool = False) -> ToolSet:
         """The tools to describe to the model. ``paging`` adds the one that reads on in a long result."""
-        stock = await self._stock(run, paging, {})
-        if not stock.search:
-            return stock.whole
-        return stock.narrowed([self.toolbox.choice, *run.context.state.get(LOADED, ())])
+        enabled = await self._enabled_tools(run, paging, {})
+        if not enabled.search:
+            return enabled.whole
+        return enabled.narrowed([self.toolbox.choice, *run.context.state.get(LOADED, ())])
 
     async def find(self, run: Run, name: str) -> Tool:
         """The tool, if it may run now. Otherwise a ToolError tells the model why not."""
         failures: dict[ToolGroup, str] = {}
-        offer = (await self._stock(run, False, failures)).whole
-        if tool := offer.tools.get(name) or offer.tools.get(offer.real_name(name)):
+        toolset = (await self._enabled_tools(run, False, failures)).whole
+        if tool := toolset.tools.get(name) or toolset.tools.get(toolset.real_name(name)):
             return tool
         if name == READ_RESULT:
             return self._reading[0]
@@ -55,31 +55,31 @@ class Catalog:
             known = (known for tool in group.tools for known in (tool.name, wire_name(tool.name)))
             if reason and (name.startswith(f"{group.name}__") or name in known):
                 raise ToolError(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
-        names = [wire_name(name) for name in offer.tools]
+        names = [wire_name(name) for name in toolset.tools]
         if len(names) > _LISTED_NAMES:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolError(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
 
-    async def _stock(self, run: Run, paging: bool, failures: dict[ToolGroup, str]) -> _Stock:
+    async def _enabled_tools(self, run: Run, paging: bool, failures: dict[ToolGroup, str]) -> _EnabledTools:
         groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
         if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
             listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
         else:
             listed = await asyncio.gather(*(_listed(run, group, failures) for group in groups))
         key = (paging, *map(id, groups), *map(id, listed))
-        if (stock := self._stocks.get(key)) is None:
-            if len(self._stocks) >= _KEPT_OFFERS:
-                self._stocks.clear()
+        if (enabled := self._enabled.get(key)) is None:
+            if len(self._enabled) >= _KEPT_TOOLSETS:
+                self._enabled.clear()
             sources = dict(zip(groups, listed, strict=True))
-            stock = self._stocks[key] = _Stock(self.toolbox.tools, sources, self._reading if paging else ())
-        return stock
+            enabled = self._enabled[key] = _EnabledTools(self.toolbox.tools, sources, self._reading if paging else ())
+        return enabled
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:
         return (reading_tool(self.toolbox.max_result_chars),)
 
 
-class _Stock:
+class _EnabledTools:
     """All that may be called while certain groups are on and list certain tools."""
 
     def __init__(self, own: Sequence[Tool], groups: dict[ToolGroup, Sequence[Tool]], extra: Sequence[Tool]) -> None:
@@ -89,17 +89,17 @@ class _Stock:
         shown = [tools for group, tools in groups.items() if group not in deferred]
         self._shown = _distinct(chain(own, *shown, extra, [self.search.tool] if self.search else []))
         hosted = [group for group in groups if isinstance(group, Hosted)]
-        self.whole = Offer(_distinct(chain(self._shown, *deferred.values())), hosted)
-        self._narrowed: dict[tuple[str, ...], Offer] = {}
+        self.whole = ToolSet(_distinct(chain(self._shown, *deferred.values())), hosted)
+        self._narrowed: dict[tuple[str, ...], ToolSet] = {}
 
-    def narrowed(self, loaded: Sequence[str]) -> Offer:
+    def narrowed(self, loaded: Sequence[str]) -> ToolSet:
         """Without the deferred tools that the conversation has not loaded."""
-        if (offer := self._narrowed.get(key := tuple(loaded))) is None:
-            if len(self._narrowed) >= _KEPT_OFFERS:
+        if (toolset := self._narrowed.get(key := tuple(loaded))) is None:
+            if len(self._narrowed) >= _KEPT_TOOLSETS:
                 self._narrowed.clear()
             found = [self.whole.tools[name] for name in key if name in self.whole.tools]
-            offer = self._narrowed[key] = Offer([*self._shown, *found], self.whole.hosted)
-        return offer
+            toolset = self._narrowed[key] = ToolSet([*self._shown, *found], self.whole.hosted)
+        return toolset
 
 
 def _distinct(tools: Iterable[Tool]) -> list[Tool]:

@@ -27,13 +27,13 @@ from agent_core.extend import (
     to_json_value,
 )
 
-from ..coercion import coerce
 from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
-from ..parts import ToolCall, ToolResult
-from ..tools import Tool
-from ..values import result_of
+from ..records.parts import ToolCall, ToolResult
+from ..records.results import result_of
+from ..tools.coercion import coerce
+from ..tools.tool import Tool
 from .catalog import Catalog
 
 logger = logging.getLogger("agent_tools")

@@ -8,8 +8,8 @@ from attrs import evolve
 
 from agent_core import ContextProtocol, Message
 
-from ..notes import closing_result
-from ..parts import ToolResult, calls_in, results_in
+from ..records.parts import ToolResult, calls_in, results_in
+from ..records.pending import closing_result
 
 
 def repair(messages: Sequence[Message], context: ContextProtocol, max_result_chars: int) -> Sequence[Message]:

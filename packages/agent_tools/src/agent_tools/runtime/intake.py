@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from agent_core import Message
 
-from ..offer import Offer
-from ..parts import ToolCall, calls_in, changed
+from ..records.parts import ToolCall, calls_in, changed
+from ..tools.toolset import ToolSet
 
 _STOPPED = {
     "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
@@ -14,7 +14,7 @@ _STOPPED = {
 }
 
 
-def admit(reply: Message, offer: Offer, used_ids: set[str]) -> Message:
+def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
     """Gives each call its tool's real name and an id of its own, and marks the calls of a cut reply."""
     if not calls_in(reply):
         return reply
@@ -27,6 +27,6 @@ def admit(reply: Message, offer: Offer, used_ids: set[str]) -> Message:
                 number += 1
                 call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
             used_ids.add(call_id)
-            name = offer.real_name(call.name) or "unnamed"
+            name = toolset.real_name(call.name) or "unnamed"
             parts[position] = changed(call, id=call_id, name=name, problem=stopped or call.problem)
     return changed(reply, parts=tuple(parts))

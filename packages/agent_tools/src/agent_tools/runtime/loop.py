@@ -8,12 +8,12 @@ from agent_core import OutputError, Run, RunFinished
 from agent_core.extend import Events, ValidationError, call_model, relay, resolve
 
 from ..hooks import tool_hooks
-from ..notes import open_calls
-from ..parts import calls_in, results_in
+from ..records.parts import calls_in, results_in
+from ..records.pending import open_calls
 from .batch import Batch
 from .catalog import Catalog
+from .extension import ToolExtension
 from .progress import Progress
-from .step import Step
 
 
 async def tool_loop(catalog: Catalog, run: Run) -> Events:
@@ -37,8 +37,8 @@ async def tool_loop(catalog: Catalog, run: Run) -> Events:
             break
         for hook in hooks:
             await resolve(hook.on_iteration_start(run))
-        step = Step(run, catalog, progress.stalled, used_ids)
-        async with aclosing(call_model(run, step)) as events:
+        extension = ToolExtension(run, catalog, progress.stalled, used_ids)
+        async with aclosing(call_model(run, extension)) as events:
             async for event in events:
                 yield event
     yield finished

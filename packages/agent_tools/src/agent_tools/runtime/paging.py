@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Annotated
 
 from ..errors import ToolError
-from ..parts import READ_RESULT, results_in
-from ..tools import Tool, ToolContext, tool
+from ..records.parts import READ_RESULT, results_in
+from ..tools.tool import Tool, ToolContext, tool
 
 _FOOTER_CHARS = 120
 

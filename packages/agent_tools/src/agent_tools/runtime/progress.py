@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import NoProgressError
-from ..parts import ToolCall, ToolResult
+from ..records.parts import ToolCall, ToolResult
 
 REPEATED = "You have made this call before, with the same result. Do something else, or answer with what you have."
 
@@ -40,7 +40,7 @@ class Progress:
         return any(recent[-cycle * times :] == recent[-cycle:] * times for cycle in range(1, _LONGEST_CYCLE + 1))
 
     def refuses(self, call: ToolCall) -> bool:
-        return self.stalled and any((call.name, call.arguments) == made[:2] for step in self._recent for made in step)
+        return self.stalled and any((call.name, call.arguments) == made[:2] for batch in self._recent for made in batch)
 
     def check(self, last: Sequence[ToolResult]) -> None:
         if self._refused_in_a_row > self._max_retries:

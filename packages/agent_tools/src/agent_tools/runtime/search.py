@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from ..groups import ToolGroup
-from ..offer import wire_name
-from ..tools import Tool, ToolContext, tool
+from ..tools.groups import ToolGroup
+from ..tools.tool import Tool, ToolContext, tool
+from ..tools.toolset import wire_name
+from ..tools.words import words
 
 LOADED = "tools.loaded"
 """The state key of the names that this conversation has found."""
@@ -20,7 +21,6 @@ _RESULTS = 5
 _MAX_LOADED = 40
 _NAMED_GROUPS = 30
 _NAME_WEIGHT = 3
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\d+")
 
 
 class Search:
@@ -59,8 +59,3 @@ class Search:
             for word, count in counts.items():
                 index[word][name] = count / (count + 1.2 + counts.total() / 100)  # As in BM25: repeats soon add little.
         return index
-
-
-def words(text: str) -> list[str]:
-    """Split at camelCase and snake_case too, and cut so that "queries" finds "query" and "listing" finds "list"."""
-    return [re.sub(r"(?<=...)(ies|ing|ed|es|[esy])$", "", word.lower()) for word in _WORD.findall(text)]

@@ -10,8 +10,8 @@ from attrs import frozen
 from agent_core import Agent, AgentError, Event, Result, RunFinished
 
 from ..errors import ToolError
-from ..records import calls
-from ..tools import Tool, ToolContext, ToolOptions, tool
+from ..records.calls import calls
+from ..tools.tool import Tool, ToolContext, ToolOptions, tool
 
 _TIMEOUT_SECONDS = 900.0
 

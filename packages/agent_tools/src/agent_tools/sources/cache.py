@@ -13,7 +13,7 @@ from attrs import evolve
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, to_json_value
 
-from ..tools import Tool, ToolContext, tool
+from ..tools.tool import Tool, ToolContext, tool
 
 T = TypeVar("T")
 

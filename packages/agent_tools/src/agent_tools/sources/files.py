@@ -15,8 +15,8 @@ from typing import Annotated, Unpack
 from agent_core import ConfigurationError, Media
 
 from ..errors import ToolError
-from ..groups import GroupOptions, ToolGroup, built_in
-from ..tools import Approval, tool
+from ..tools.groups import GroupOptions, ToolGroup, built_in
+from ..tools.tool import Approval, tool
 from . import textfile
 
 _PAGE_CHARS = 15_000

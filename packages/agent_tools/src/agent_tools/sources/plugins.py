@@ -13,8 +13,8 @@ from attrs import evolve
 
 from agent_core import ConfigurationError
 
-from ..groups import ToolGroup
-from ..tools import Tool, as_tools
+from ..tools.groups import ToolGroup
+from ..tools.tool import Tool, as_tools
 
 logger = logging.getLogger("agent_tools")
 

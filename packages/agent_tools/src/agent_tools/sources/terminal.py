@@ -18,8 +18,8 @@ from agent_core import ConfigurationError
 from agent_core.extend import ENDPOINTS, JSONObject, MaybeAwaitable
 
 from ..errors import ToolError
-from ..groups import GroupOptions, ToolGroup, built_in
-from ..tools import Approval, ToolContext, tool
+from ..tools.groups import GroupOptions, ToolGroup, built_in
+from ..tools.tool import Approval, ToolContext, tool
 from .processes import end_group
 
 _KEPT_CHARS = 6_000  # Of the output's start, and again of its end.

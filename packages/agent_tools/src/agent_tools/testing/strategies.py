@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from agent_core import ConfigurationError, Message, Part, Reasoning, Text, Usage
 from agent_core.extend import JSONObject
 
-from ..parts import ToolCall
-from ..toolbox import Toolbox
+from ..records.parts import ToolCall
+from ..tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

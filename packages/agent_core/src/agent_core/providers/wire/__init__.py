@@ -5,13 +5,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Protocol, cast
 
+from ..._internal.jsonio import JSONObject
+from ...context.messages import Message, Role
+from ...context.parts import Part
 from ...errors import ConfigurationError
 from ...events import Event
-from ...jsonio import JSONObject
-from ...messages import Message, Role
-from ...parts import Part
-from ...request import Request
 from ..endpoints import Endpoint
+from ..protocol import Request
 
 _MODULES = {"openai": "responses", "openai-chat": "chat", "anthropic": "anthropic", "gemini": "gemini"}
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import suppress
 
+from ..._internal.jsonio import JSONObject, parse_json, well_formed
+from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from ...jsonio import JSONObject, parse_json, well_formed
-from ...messages import FinishReason, Message, Role, Usage
-from ...parts import Media, Native, Part, Reasoning, Text
-from ...request import Request
 from .. import failures
 from ..endpoints import Endpoint
+from ..protocol import Request
 from .common import is_closed, renamed, without
 
 HISTORY = "messages"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...jsonio import JSONObject
-from ...parts import Native, Part
+from ..._internal.jsonio import JSONObject
+from ...context.parts import Native, Part
 
 _STRICT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),

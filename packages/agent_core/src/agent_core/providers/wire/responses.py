@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from ..._internal.jsonio import JSONObject, well_formed
+from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from ...jsonio import JSONObject, well_formed
-from ...messages import FinishReason, Message, Role, Usage
-from ...parts import Media, Native, Part, Reasoning, Text
-from ...request import Request
 from .. import failures
 from ..endpoints import Endpoint
+from ..protocol import Request
 from .common import is_closed, natives, renamed, without
 
 HISTORY = "input"

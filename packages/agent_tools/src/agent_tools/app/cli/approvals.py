@@ -10,8 +10,8 @@ from attrs import frozen
 
 from agent_core.extend import JSONObject, json_text, parse_json
 
-from ...parts import as_text
-from ...records import Call
+from ...records.calls import Call
+from ...records.parts import as_text
 from .screen import Screen
 
 _DIFF_STYLES = {"+": "green", "-": "red"}

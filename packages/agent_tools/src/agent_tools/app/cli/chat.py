@@ -16,9 +16,9 @@ from prompt_toolkit.key_binding import KeyBindings
 from agent_core import Agent, AgentError, ConfigurationError, Media
 from agent_core.extend import to_json_value
 
-from ...parts import as_text, calls_in
-from ...records import calls
-from ...toolbox import Toolbox
+from ...records.calls import calls
+from ...records.parts import as_text, calls_in
+from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from .approvals import Approver
 from .display import Display, signature

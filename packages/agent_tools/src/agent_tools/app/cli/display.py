@@ -8,10 +8,10 @@ from agent_core import Event, ModelFinished, ModelRestarted, ReasoningDelta, Tex
 from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
-from ...hosting import citations
-from ...parts import as_text, calls_in
-from ...records import Call, arguments_used
+from ...records.calls import Call, arguments_used
+from ...records.parts import as_text, calls_in
 from ...sources.agents import SubagentEvent
+from ...tools.hosted import citations
 from .screen import Screen, one_line
 
 _PROGRESS_LINES = 40

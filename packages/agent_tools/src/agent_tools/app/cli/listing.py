@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from agent_core.extend import JSONObject, json_text, run_sync
 
-from ...groups import ToolGroup
 from ...sources.plugins import plugins
-from ...toolbox import Toolbox
+from ...tools.groups import ToolGroup
+from ...tools.toolbox import Toolbox
 from .options import Options, load_agent
 from .screen import Screen, one_line
 

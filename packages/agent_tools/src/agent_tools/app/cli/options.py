@@ -16,8 +16,8 @@ import agent_tools
 from agent_core import Agent, ConfigurationError, Model
 from agent_core.extend import ENDPOINTS, require_extra
 
-from ...groups import ToolGroup
-from ...toolbox import Toolbox
+from ...tools.groups import ToolGroup
+from ...tools.toolbox import Toolbox
 
 BUILT_IN = ("files", "web", "terminal")
 

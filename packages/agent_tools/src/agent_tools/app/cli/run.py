@@ -15,8 +15,8 @@ from attrs import asdict
 from agent_core import Agent, Media, PromptError, Result
 from agent_core.extend import to_json_value
 
-from ...parts import as_text
-from ...records import calls
+from ...records.calls import calls
+from ...records.parts import as_text
 from .approvals import Approver
 from .display import Display, signature
 from .screen import Screen, inert

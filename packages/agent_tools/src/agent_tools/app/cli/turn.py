@@ -21,8 +21,9 @@ from agent_core import (
     Usage,
 )
 
-from ...groups import set_group
-from ...records import Call, approve, calls, deny, supply
+from ...records.calls import Call, calls
+from ...records.decisions import approve, deny, supply
+from ...tools.groups import set_group
 from .approvals import Approved, Approver, Denied, Supplied
 from .display import Display
 

@@ -16,7 +16,7 @@ from agent_core.extend import Events, JSONObject, Shape, ValidationError
 
 from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
-from ...records import Call, calls
+from ...records.calls import Call, calls
 from . import bodies, views
 from .events import Translator
 from .responses import batched, event_stream

@@ -22,8 +22,8 @@ from agent_core.extend import JSONObject, json_text, to_json_value
 
 from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
-from ...parts import as_text, calls_in
-from ...records import Call, calls, record
+from ...records.calls import Call, calls, record
+from ...records.parts import as_text, calls_in
 from .service import error_text
 from .views import call_view, message_view, usage_view
 

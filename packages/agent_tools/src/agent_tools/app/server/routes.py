@@ -17,7 +17,7 @@ from starlette.routing import Route
 from agent_core import Media
 
 from ...conversations import Conversation
-from ...records import calls
+from ...records.calls import calls
 from . import bodies, views
 from .following import follow, with_markdown
 from .responses import as_json, batched, event_stream

@@ -16,8 +16,8 @@ from agent_core import AgentError, ContextProtocol, Media, Model
 from agent_core.extend import Events, JSONObject
 
 from ...conversations import Conversation, Conversations
-from ...groups import ToolGroup
-from ...toolbox import Toolbox
+from ...tools.groups import ToolGroup
+from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from . import views
 from .bodies import ATTACHMENT_LIMITS, Decision, Settings

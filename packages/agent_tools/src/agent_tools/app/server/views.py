@@ -13,11 +13,11 @@ from agent_core import ContextProtocol, Media, Message, Usage
 from agent_core.extend import JSONObject
 
 from ...conversations import ConversationInfo
-from ...groups import ToolGroup
-from ...hosting import citations
-from ...notes import note_of, open_calls
-from ...parts import as_text, calls_in, results_in
-from ...records import Call, arguments_used, calls
+from ...records.calls import Call, arguments_used, calls
+from ...records.parts import as_text, calls_in, results_in
+from ...records.pending import call_state, open_calls
+from ...tools.groups import ToolGroup
+from ...tools.hosted import citations
 
 MAX_RESULT_CHARS = 100_000
 _MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
@@ -44,7 +44,7 @@ def status_of(context: ContextProtocol) -> str:
         return "idle"
     last = context.messages[-1]
     if pending := open_calls(context):
-        return "waiting" if any("waiting_for" in note_of(context, call) for call in pending) else "unfinished"
+        return "waiting" if any("waiting_for" in call_state(context, call) for call in pending) else "unfinished"
     answered = last.role == "assistant" and last.finish_reason in (None, "stop", "filter")
     return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
 
@@ -59,7 +59,7 @@ def numbered(context: ContextProtocol) -> Iterator[tuple[str, Message]]:
 
 
 def message_views(context: ContextProtocol, running: bool) -> list[JSONObject]:
-    started = {call.id for call in open_calls(context) if note_of(context, call).get("started")}
+    started = {call.id for call in open_calls(context) if call_state(context, call).get("started")}
     unended = "running" if running else "interrupted"
     shown = {call.id: call_view(call, unended if call.id in started else "queued") for call in calls(context)}
     return [message_view(id, message, shown) for id, message in numbered(context)]

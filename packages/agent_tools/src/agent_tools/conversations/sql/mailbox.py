@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from agent_core.extend import JSONObject
 
 from ..errors import ConversationBusyError
-from ..records import Ref
+from ..info import Ref
 from .schema import conversations, events, turns
 from .store import Row, Store, locked_row, own_row
 

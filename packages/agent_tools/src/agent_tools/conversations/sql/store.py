@@ -16,8 +16,8 @@ from agent_core import ConfigurationError, Context, ContextProtocol, Message, Te
 from agent_core.extend import CONVERSATION_ID, dump_message, load_message
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, busy
-from ..records import ConversationInfo, Page, Ref, UsageReport
-from . import figures
+from ..info import ConversationInfo, Page, Ref, UsageReport
+from . import usage
 from .database import Database
 from .schema import conversations, messages, state
 
@@ -79,7 +79,7 @@ class Store:
 
     def usage(self, owner: str | None, since: float | None) -> UsageReport:
         with self.database.reading() as connection:
-            return figures.report(connection, owner, since)
+            return usage.report(connection, owner, since)
 
     def info(self, ref: Ref) -> ConversationInfo:
         with self.database.reading() as connection:
@@ -155,7 +155,7 @@ class Store:
             # By the stored length, because a commit that seemed to fail may have gone through.
             if new := log[row.length :]:
                 _append(connection, ref, row.length, new)
-                figures.count(connection, ref.key, new)
+                usage.count(connection, ref.key, new)
                 values |= {"length": len(log), "updated_at": time.time(), "title": row.title or _title_of(new)}
             _set_state(connection, ref, changes)
             _update(connection, ref, **values)

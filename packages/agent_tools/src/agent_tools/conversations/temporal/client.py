@@ -17,10 +17,10 @@ from agent_core import Agent, Event, Result, RunFinished, Usage
 from agent_core.extend import Events, in_thread
 
 from ..errors import ConversationNotFoundError, StoreError, busy
-from ..records import Ref, Snapshot
-from ..runner import uninterrupted
+from ..info import Ref, Snapshot
 from ..sql.mailbox import Mailbox
 from ..sql.store import Store
+from ..turn_runner import uninterrupted
 from ..turns import TurnRequest, latest_snapshot
 from . import codec
 from .workflow import TurnWorkflow

@@ -33,7 +33,7 @@ from agent_core import (
 from agent_core.extend import JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
 
 from ...sources.agents import SubagentEvent
-from ..records import Snapshot
+from ..info import Snapshot
 from ..turns import TurnOptions, TurnRequest
 
 _PROVIDER_FIELDS = ("status", "code", "retryable", "retry_after", "request_id", "partial_text")

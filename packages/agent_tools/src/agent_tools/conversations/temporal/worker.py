@@ -18,10 +18,10 @@ from agent_core import Agent, ConfigurationError, Event, Model, ModelRestarted, 
 from agent_core.extend import JSONObject, in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from ..records import Ref
-from ..runner import Runner, with_saving
+from ..info import Ref
 from ..sql.mailbox import Mailbox
 from ..sql.store import Row, Store
+from ..turn_runner import TurnRunner, with_saving
 from . import codec
 from .client import TemporalTurns
 from .workflow import ACTIVITY, TurnWorkflow
@@ -95,7 +95,7 @@ class _Attempt:
     def __init__(self, setup: _Setup, mailbox: Mailbox, ref: Ref, request: JSONObject) -> None:
         self._setup, self._mailbox, self._ref, self._request = setup, mailbox, ref, request
         self._unpublished: list[Event] = []
-        self._runner = Runner(setup.store, ref, self._emit)
+        self._runner = TurnRunner(setup.store, ref, self._emit)
         self._news = asyncio.Event()
         self._claimed = self._input_is_stored = self._cancelled = False
 

@@ -14,8 +14,8 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, require_extra
 
 from ...errors import ToolError
-from ...groups import GroupOptions, ToolGroup
-from ...tools import Tool, ToolContext
+from ...tools.groups import GroupOptions, ToolGroup
+from ...tools.tool import Tool, ToolContext
 from .config import read_config
 from .connection import Connection, Lost, MCPServerError
 from .results import value_of

@@ -10,8 +10,8 @@ from agent_core import ConfigurationError
 from agent_core.extend import in_thread, require_extra
 
 from ...errors import ToolError
-from ...groups import GroupOptions, ToolGroup, built_in
-from ...tools import Approval, tool
+from ...tools.groups import GroupOptions, ToolGroup, built_in
+from ...tools.tool import Approval, tool
 from ..cache import Expiring
 from .download import download
 from .guard import Guard

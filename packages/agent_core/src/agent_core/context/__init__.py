@@ -1,0 +1,1 @@
+"""The conversation: parts, messages, the log that holds them, and its stored form."""

@@ -1,0 +1,86 @@
+"""The conversation: an immutable log of messages, and a little state beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self, runtime_checkable
+
+from attrs import field, frozen
+
+from .messages import Message, Usage
+from .stored_form import dump_context, load_context
+
+
+@runtime_checkable
+class ContextProtocol(Protocol):
+    """What a run needs from a context. A change returns a new context and leaves the old one as it was."""
+
+    @property
+    def messages(self) -> Sequence[Message]: ...
+
+    @property
+    def state(self) -> Mapping[str, Any]: ...
+
+    @property
+    def usage(self) -> Usage: ...
+
+    @property
+    def iterations(self) -> Sequence[Sequence[Message]]: ...
+
+    def append(self, *messages: Message) -> Self: ...
+
+    def with_state(self, changes: Mapping[str, Any]) -> Self: ...
+
+    def to_json(self) -> str: ...
+
+
+def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
+    return tuple(messages)
+
+
+@frozen
+class Context:
+    """The default context. ``state`` maps namespaced keys, such as ``myapp.plan``, to JSON values."""
+
+    messages: tuple[Message, ...] = field(default=(), converter=_as_messages)
+    state: Mapping[str, Any] = field(factory=dict)
+
+    @property
+    def usage(self) -> Usage:
+        """The usage of the whole conversation."""
+        return sum((message.usage for message in self.messages if message.usage), Usage())
+
+    @property
+    def iterations(self) -> Sequence[Sequence[Message]]:
+        """The messages in groups: one reply each, with the user's input before it and the runtime's after it."""
+        return split_iterations(self.messages)
+
+    def append(self, *messages: Message) -> Self:
+        return type(self)(self.messages + messages, self.state)
+
+    def with_state(self, changes: Mapping[str, Any]) -> Self:
+        """Sets the given keys. None removes one."""
+        state = {**self.state, **changes}
+        for key, value in changes.items():
+            if value is None:
+                del state[key]
+        return type(self)(self.messages, state)
+
+    def to_json(self) -> str:
+        return dump_context(self.messages, self.state)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls(*load_context(text))
+
+
+def split_iterations(messages: Sequence[Message]) -> list[list[Message]]:
+    iterations: list[list[Message]] = []
+    answered = True
+    for message in messages:
+        if not iterations or (answered and message.role != "runtime"):
+            iterations.append([])
+            answered = False
+        iterations[-1].append(message)
+        answered = answered or message.role == "assistant"
+    return iterations

@@ -1,0 +1,169 @@
+"""What a message is made of."""
+
+from __future__ import annotations
+
+import base64
+import os
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from attrs import field, frozen
+
+from .._internal.jsonio import JSONObject
+from ..errors import PromptError
+
+MAX_MEDIA_BYTES = 100 * 2**20
+# Providers charge an image by its pixels, not by its bytes: about 1,000 tokens.
+_MEDIA_SIZE = 4000
+
+PART_TYPES: dict[str, type[Part]] = {}
+
+
+@frozen
+class Part:
+    """A piece of a message. A subclass with a namespaced ``kind`` can be stored and loaded.
+
+    ``replay`` holds what only the provider that wrote the part understands, such as a signature.
+    """
+
+    kind: ClassVar[str]
+    replay: JSONObject | None = field(default=None, kw_only=True, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            PART_TYPES[cls.kind] = cls
+
+    def size(self) -> int:
+        """About how many characters of the model's context window the part takes."""
+        return 0
+
+    def shortened(self, size: int) -> Self:
+        """The part cut to about ``size`` characters, if it can be cut without loss."""
+        return self
+
+    def without_media(self) -> Part:
+        """The part for a model that has refused its image or file."""
+        return self
+
+
+@frozen
+class Text(Part):
+    kind = "core.text"
+    text: str
+
+    def size(self) -> int:
+        return len(self.text)
+
+
+@frozen
+class Reasoning(Part):
+    """The model's thinking. It is sent back only to the model that wrote it."""
+
+    kind = "core.reasoning"
+    text: str
+
+
+@frozen
+class Media(Part):
+    """An image or a file: base64 ``data``, or a ``url`` that the provider fetches."""
+
+    kind = "core.media"
+    media_type: str
+    data: str | None = field(default=None, repr=False)
+    url: str | None = None
+    name: str | None = None
+
+    @classmethod
+    def from_bytes(cls, content: bytes, media_type: str, name: str | None = None) -> Media:
+        _check_size(len(content), name or "The attachment")
+        return cls(media_type.lower(), data=base64.b64encode(content).decode(), name=name)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Media:
+        """A local file. Without a known ending it is taken for text."""
+        file = Path(path)
+        try:
+            _check_size(file.stat().st_size, str(file))
+            content = file.read_bytes()
+        except OSError as error:
+            raise PromptError(f"Cannot read {file}: {error.strerror}.") from error
+        return cls.from_bytes(content, media_type or _guess_type(file.name) or "text/plain", file.name)
+
+    @classmethod
+    def from_url(cls, url: str, media_type: str | None = None) -> Media:
+        media_type = media_type or _guess_type(url.partition("?")[0])
+        if not media_type:
+            raise PromptError(f"The type of {url} is not clear from its name. Pass media_type.")
+        return cls(media_type, url=url)
+
+    def __attrs_post_init__(self) -> None:
+        if (self.data is None) == (self.url is None):
+            raise PromptError("Media needs either data or a url.")
+        if self.is_text:
+            self.as_text()  # Refuse it now: once in a context, it would fail every later request.
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/") and not self.is_text
+
+    @property
+    def is_text(self) -> bool:
+        textual = self.media_type.startswith("text/") or self.media_type.endswith(("json", "xml", "yaml", "toml"))
+        return textual and self.data is not None
+
+    @property
+    def uri(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.data}"
+
+    def as_text(self) -> Text:
+        """A text file as a text part, which every model can read."""
+        try:
+            content = base64.b64decode(self.data or "").decode("utf-8-sig")
+        except ValueError:
+            name = self.name or "The attachment"
+            raise PromptError(f"{name} is not UTF-8 text. Save it as UTF-8, or give its media_type.") from None
+        return Text(f"Attached file {self.name or self.media_type}:\n" + content.replace("\r\n", "\n"))
+
+    def size(self) -> int:
+        return len(self.data or "") * 3 // 4 if self.is_text else _MEDIA_SIZE
+
+    def without_media(self) -> Part:
+        return self if self.is_text else Text(f"[An attachment that you cannot read: {self.name or self.media_type}]")
+
+
+@frozen
+class Native(Part):
+    """Wire JSON that core does not interpret, and its place: a content block, message fields or a top-level item."""
+
+    kind = "core.native"
+    place: Literal["block", "field", "item"]
+    data: JSONObject
+
+    def size(self) -> int:
+        return len(str(self.data))
+
+
+@frozen
+class UnknownPart(Part):
+    """A stored part of a kind that nothing installed knows. It is saved again unchanged."""
+
+    stored: dict[str, Any]
+
+
+def kind_of(part: Part) -> str:
+    return str(part.stored["kind"]) if isinstance(part, UnknownPart) else part.kind
+
+
+def _guess_type(name: str) -> str | None:
+    import mimetypes
+
+    # The built-in table alone: the system's differs by machine, and calls TypeScript a video.
+    table = mimetypes.MimeTypes()
+    table.add_type("image/webp", ".webp")
+    guess = table.guess_type(name)[0]
+    return None if guess in ("application/x-sh", "application/javascript") else guess
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_MEDIA_BYTES:
+        raise PromptError(f"{name} has {size:,} bytes; the limit is {MAX_MEDIA_BYTES:,}.")

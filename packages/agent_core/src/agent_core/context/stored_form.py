@@ -1,0 +1,91 @@
+"""The stored form of a context. What one release writes, every later release opens."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from .._internal.entry_points import installed_runtimes
+from .._internal.jsonio import MAX_DEPTH, JSONObject, parse_json
+from ..errors import AgentError, ContextError
+from .messages import Message
+from .parts import PART_TYPES, Part, UnknownPart
+
+if TYPE_CHECKING:
+    import cattrs
+
+VERSION = 1
+
+
+def dump_context(messages: Iterable[Message], state: Mapping[str, Any]) -> str:
+    stored = [dump_message(message) for message in messages]
+    try:
+        return json.dumps({"version": VERSION, "messages": stored, "state": dict(state)})
+    except TypeError as error:
+        raise ContextError(f"The context cannot be saved, because its state is not JSON: {error}.") from error
+
+
+def load_context(text: str | bytes) -> tuple[tuple[Message, ...], JSONObject]:
+    try:
+        decoded = text.decode() if isinstance(text, bytes) else text
+        data = parse_json(decoded.removeprefix("\ufeff"), 2 * MAX_DEPTH)
+    except ValueError as error:
+        raise ContextError(f"A saved context is UTF-8 JSON, and this is not: {error}.") from error
+    match data:
+        case {"version": int(version)} if version > VERSION:
+            raise ContextError(
+                f"The context has format version {version}, and this release reads up to {VERSION}. Upgrade agent-core."
+            )
+        case {"version": int(), "messages": list(messages), "state": dict(state)}:
+            return tuple(load_message(message) for message in messages), state
+    raise ContextError("This is not a saved context: it needs a version, a list of messages and a state object.")
+
+
+def dump_message(message: Message) -> JSONObject:
+    """One message as it stands in a saved context."""
+    stored: JSONObject = _converter().unstructure(message)
+    return stored
+
+
+def load_message(data: Any) -> Message:
+    import cattrs
+
+    try:
+        return _converter().structure(data, Message)
+    except (cattrs.BaseValidationError, TypeError, AgentError) as error:
+        raise ContextError(f"A saved message is damaged: {'; '.join(cattrs.transform_error(error))}.") from error
+
+
+def dump_part(part: Part) -> JSONObject:
+    if isinstance(part, UnknownPart):
+        return part.stored
+    return {"kind": part.kind, **_converter().unstructure(part)}
+
+
+def load_part(data: JSONObject) -> Part:
+    if data["kind"] not in PART_TYPES:
+        installed_runtimes()  # Importing a runtime defines its parts.
+    if data["kind"] not in PART_TYPES:
+        return UnknownPart(data)
+    part: Part = _converter().structure(data, PART_TYPES[data["kind"]])
+    return part
+
+
+def _load_str(value: Any, _: type) -> str:
+    # cattrs would turn anything into a string, and so hide damage.
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+@cache
+def _converter() -> cattrs.Converter:
+    import cattrs
+
+    converter = cattrs.Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
+    converter.register_structure_hook(str, _load_str)
+    converter.register_unstructure_hook_func(lambda cls: cls is Part, dump_part)
+    converter.register_structure_hook_func(lambda cls: cls is Part, lambda data, _: load_part(data))
+    return converter

@@ -1,0 +1,1 @@
+"""What the model is asked: templates, the user's message, and typed output."""

@@ -1,0 +1,88 @@
+"""Prompt templates."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import PromptError, ValidationError
+from ..schema import Shape, fields_of, to_json_value
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_SUPPLIED = ("input", "output_format")
+
+
+class Prompt:
+    """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
+
+    Besides its variables it can use ``input``, the run's input, and ``output_format``, the output's schema.
+    The ``variables`` and ``input`` arguments are types, or JSON Schemas, that those values must fit.
+    """
+
+    def __init__(self, source: str, *, variables: Any = None, input: Any = None) -> None:
+        from jinja2 import TemplateSyntaxError, meta
+
+        try:
+            tree = _environment().parse(source)
+            self.names = frozenset(meta.find_undeclared_variables(tree))
+            self._template = _environment().from_string(tree)
+        except TemplateSyntaxError as error:
+            raise PromptError(f"The prompt has a syntax error on line {error.lineno}: {error.message}") from error
+        self.source = source
+        self._variables = None if variables is None else Shape(variables)
+        self._input = None if input is None else Shape(input)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], *, variables: Any = None, input: Any = None) -> Prompt:
+        try:
+            source = Path(path).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise PromptError(f"Cannot read the prompt {path} as UTF-8 text: {error}") from error
+        return cls(source, variables=variables, input=input)
+
+    def render(self, variables: Mapping[str, Any] | None = None) -> str:
+        values = dict(variables or {})
+        if self._variables:
+            # One set of variables serves all of an agent's prompts, so each checks only those that it declares.
+            declared = self._variables.schema.get("properties", values)
+            given = {name: value for name, value in values.items() if name in declared and name not in _SUPPLIED}
+            values |= as_variables(_load(self._variables, given, "variables are"))
+        if self._input:
+            values["input"] = _load(self._input, values.get("input"), "input is")
+        try:
+            return self._template.render(values)
+        except Exception as error:
+            raise PromptError(f"The prompt cannot be rendered: {error}.") from error
+
+    def __repr__(self) -> str:
+        return f"Prompt({self.source!r})"
+
+
+def as_variables(value: Any) -> dict[str, Any]:
+    """The items of a mapping, or the fields of an object."""
+    if value is None or isinstance(value, Mapping):
+        return dict(value or {})
+    names = getattr(type(value), "model_fields", None) or [field.name for field in fields_of(type(value)) or ()]
+    if not names:
+        raise PromptError(f"variables must be a mapping or an object with fields, not {type(value).__name__}.")
+    return {name: getattr(value, name) for name in names}
+
+
+def _load(shape: Shape, value: Any, what: str) -> Any:
+    try:
+        return shape.load(to_json_value(value))
+    except ValidationError as error:
+        raise PromptError(f"The prompt's {what} not valid: {error}.") from error
+
+
+@cache
+def _environment() -> Environment:
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    return ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

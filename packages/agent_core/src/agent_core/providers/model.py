@@ -1,0 +1,94 @@
+"""A model, and the registry that turns its name into a provider."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from attrs import field, frozen
+from attrs.validators import ge, gt
+
+from ..errors import ConfigurationError
+from .endpoints import ENDPOINTS, Endpoint
+from .protocol import Provider, Request
+from .settings import Settings, check_settings
+
+if TYPE_CHECKING:
+    import httpx
+
+
+def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
+            raise ConfigurationError(f"The header {name!r} holds a character that HTTP does not allow.")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+@frozen(eq=False)
+class Model:
+    """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
+
+    ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
+    seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
+    """
+
+    source: str | Provider | Callable[[Request], Any]
+    base_url: str | None = field(default=None, kw_only=True, repr=False)
+    api_key: str | None = field(default=None, kw_only=True, repr=False)
+    headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False, converter=_check_headers)
+    settings: Settings = field(default=None, kw_only=True, converter=check_settings)
+    timeout: float = field(default=600.0, kw_only=True, validator=gt(0))
+    max_retries: int = field(default=3, kw_only=True, validator=ge(0))
+    retry_delay: float = field(default=0.5, kw_only=True, validator=ge(0))
+    max_retry_wait: float = field(default=120.0, kw_only=True)
+    http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
+    provider: Provider = field(init=False, repr=False)
+    _refused_schemas: list[Any] = field(init=False, factory=list, repr=False)
+
+    @provider.default
+    def _make_provider(self) -> Provider:
+        if isinstance(self.source, str):
+            return make_provider(self.source, self)
+        if isinstance(self.source, Provider):
+            return self.source
+        if not callable(self.source):
+            raise ConfigurationError(f'A model is "provider:name", a Provider or a function, not {self.source!r}.')
+        from .function import FunctionProvider
+
+        return FunctionProvider(self.source)
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider.name}:{self.provider.model}"
+
+
+def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:
+    return model if isinstance(model, Model) else Model(model)
+
+
+ProviderFactory: TypeAlias = Callable[[str, Model], Provider]
+
+_registry: dict[str, ProviderFactory | Endpoint] = dict(ENDPOINTS)
+
+
+def register_provider(name: str, source: ProviderFactory | Endpoint) -> None:
+    """Makes ``name:MODEL`` work. A factory gets the model's name and the ``Model``, which holds the options."""
+    _registry[name.lower()] = source
+
+
+def make_provider(name: str, options: Model) -> Provider:
+    prefix, _, model = name.strip().partition(":")
+    prefix = prefix.lower()
+    source = _registry.get(prefix)
+    if source is None and prefix == "local":
+        from .local import LocalProvider
+
+        return LocalProvider(model)
+    if source is None or not model:
+        known = ", ".join(sorted([*_registry, "local"]))
+        raise ConfigurationError(f"Write the model as provider:name, not {name!r}. The providers are {known}.")
+    if not isinstance(source, Endpoint):
+        return source(model, options)
+    from .http import HTTPProvider
+
+    return HTTPProvider(prefix, model, source, options)

@@ -1,0 +1,63 @@
+"""What a provider is, and the request that it gets, which is in no provider's format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from attrs import field, frozen
+
+from .._internal.jsonio import JSONObject
+from ..context.messages import Message
+from ..events import Events
+from .settings import Settings
+
+
+@runtime_checkable
+class Provider(Protocol):
+    """One model at one place. Subclass it to get the defaults. Retries, hooks and tracing are not its job."""
+
+    name: str
+    model: str
+    format: str | None = None
+    """The wire format whose native parts it takes and gives. With None it gets only text and media; with
+    "neutral" it gets an extension's own parts as they are."""
+
+    def generate(self, request: Request) -> Events:
+        """Makes one attempt. Yields any deltas and then ``ModelFinished``, or raises ``ProviderError``."""
+
+    async def describe(self) -> JSONObject:
+        """What the backend reports about itself, such as its chat template."""
+        return {}
+
+
+class RequestExtension(Protocol):
+    """Lets a runtime put its own parts in a request. Subclass it to get the defaults."""
+
+    async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Once for each model call, after compaction: the messages to send."""
+        return messages
+
+    def apply(self, request: Request, provider: Provider) -> Events:
+        """Lowers its parts to native ones, calls ``provider.generate``, and lifts the events that come back.
+
+        It is called afresh for each attempt and each fallback, so nothing else ever sees a provider's own form.
+        """
+
+    def accept(self, reply: Message) -> Message:
+        """Once for each model call, after the hooks: the reply to store."""
+        return reply
+
+
+@frozen
+class Request:
+    messages: Sequence[Message]
+    instructions: str = ""
+    settings: Settings = field(factory=Settings)
+    output_schema: JSONObject | None = None
+    """For the provider's JSON Schema mode. The instructions state it too, so a provider may ignore it."""
+    stream: bool = False
+    extra_body: Mapping[str, Any] = field(factory=dict)
+    extension: RequestExtension | None = None
+    on_body: Callable[[bytes], None] | None = None
+    """A provider calls it with the exact body, just before sending."""

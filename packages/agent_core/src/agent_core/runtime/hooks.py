@@ -1,0 +1,50 @@
+"""Hooks: your code at each stage of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from .._internal.callbacks import MaybeAwaitable
+from ..context.messages import Message
+from ..events import Result
+from ..providers.protocol import Request
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+class Hook:
+    """Override what you need. Unless it says otherwise a method may be sync or async. The first hook is outermost."""
+
+    def before_run(self, run: Run) -> MaybeAwaitable[None]:
+        """Before anything is rendered. It may change ``run.input`` and ``run.variables``."""
+        return None
+
+    def after_render(self, run: Run, request: Request) -> MaybeAwaitable[Request | None]:
+        """Before each model call. Return a changed request to send that one; the context stays as it is."""
+        return None
+
+    async def wrap_model_call(
+        self, run: Run, request: Request, call_next: Callable[[Request], Awaitable[Message]]
+    ) -> Message:
+        """Around each model call with its retries and fallbacks. Async only."""
+        return await call_next(request)
+
+    def before_send(self, run: Run, body: bytes) -> None:
+        """The exact body of each attempt. Sync only."""
+
+    def after_model_call(self, run: Run, reply: Message) -> MaybeAwaitable[Message | None]:
+        """Return a changed reply to store that one."""
+        return None
+
+    def on_checkpoint(self, run: Run) -> MaybeAwaitable[None]:
+        """``run.context`` has changed. The run waits, so this is the place to save it."""
+        return None
+
+    def after_run(self, run: Run, result: Result[Any]) -> MaybeAwaitable[None]:
+        return None
+
+    def on_error(self, run: Run, error: Exception) -> MaybeAwaitable[None]:
+        """The run failed. The error is raised afterwards."""
+        return None

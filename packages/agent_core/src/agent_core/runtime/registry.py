@@ -1,0 +1,38 @@
+"""How another package takes over running an agent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from .._internal.entry_points import installed_runtimes
+from ..events import Events
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+    from .run import Run
+
+Loop: TypeAlias = Callable[["Run"], Events]
+
+_registered: list[Runtime] = []
+
+
+class Runtime(Protocol):
+    """Found through the entry point group ``agent_core.runtimes``, or given to ``register_runtime``."""
+
+    namespace: str
+    """The prefix of its parts' kinds. It also continues any conversation that holds such parts."""
+
+    def handles(self, agent: Agent[Any]) -> bool: ...
+
+    def bind(self, agent: Agent[Any]) -> Loop:
+        """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``."""
+
+
+def register_runtime(runtime: Runtime) -> None:
+    """Adds a runtime, ahead of the installed ones, for agents made from now on."""
+    _registered.insert(0, runtime)
+
+
+def find_runtime(wanted: Callable[[Runtime], bool]) -> Runtime | None:
+    return next(filter(wanted, (*_registered, *installed_runtimes())), None)

@@ -1,0 +1,164 @@
+"""A run's events as something to iterate, steer and cancel."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import weakref
+from collections.abc import Generator
+from contextlib import aclosing
+from typing import Any, Self
+
+from .._internal.bridge import Job, interruptibly
+from ..context.context import ContextProtocol
+from ..events import Event, Events, ReasoningDelta, RunFinished, TextDelta
+from ..prompt.rendering import user_message
+from .run import Run
+
+
+class _Control:
+    """The methods may be called from any thread."""
+
+    def __init__(self, run: Run, events: Events) -> None:
+        self._run, self._events = run, events
+        self._waiter: asyncio.Task[Any] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._cancelled = self._interrupted = False
+        self._stopped = asyncio.Event()
+
+    @property
+    def context(self) -> ContextProtocol:
+        """The context as it stands. It can be carried on from, also after leaving the stream early."""
+        return self._run.context
+
+    def steer(self, input: Any) -> bool:
+        """Queues a user message for the next model call. False if the run has already ended without it."""
+        message = user_message(input, self._run.variables)
+        with self._run._inbox_lock:
+            if not self._run._ended:
+                self._run.inbox.append(message)
+            return not self._run._ended
+
+    def cancel(self) -> None:
+        """Stops the run. The stream then ends with a result whose status is "cancelled"."""
+        self._cancelled = True
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._interrupt)
+
+    def _interrupt(self) -> None:
+        if self._waiter and not self._interrupted and not self._run._ended:
+            self._interrupted = self._waiter.cancel()
+
+    async def _controlled(self) -> Events:
+        if self._loop:  # A stream is read once.
+            return
+        self._loop, events = asyncio.get_running_loop(), self._events
+        try:
+            while not self._cancelled or self._run._ended:
+                self._waiter = asyncio.current_task(self._loop)
+                event = await events.__anext__()
+                self._waiter = None
+                yield event
+        except StopAsyncIteration:
+            return
+        except asyncio.CancelledError:
+            # As in asyncio.timeout: our own cancellation ends here, and anyone else's goes on.
+            if not self._interrupted or not self._waiter or self._waiter.uncancel():
+                raise
+        finally:
+            self._waiter = None
+            try:
+                await events.aclose()
+            finally:
+                self._run._ended = True
+                self._stopped.set()
+        yield self._run.finish("cancelled")
+
+
+class AsyncStream(_Control):
+    """Leaving the loop early stops the run. Use ``async with`` to wait until it has stopped."""
+
+    _held: Events | None = None
+    _lent: weakref.ref[Events] | None = None
+
+    def __aiter__(self) -> Events:
+        # Only the loop holds the generator, so that `break` closes it even while the stream is still referenced.
+        events, self._held = self._generator(), None
+        return events
+
+    async def __anext__(self) -> Event:
+        self._held = self._generator()
+        return await self._held.__anext__()
+
+    def _generator(self) -> Events:
+        events = self._lent() if self._lent else None
+        if events is None:
+            events = self._controlled()
+            self._lent = weakref.ref(events)
+        return events
+
+    async def aclose(self) -> None:
+        events = self._lent() if self._lent else None
+        if self._waiter:  # Another task is reading.
+            self.cancel()
+        elif events:
+            await events.aclose()
+        if self._loop:
+            await self._stopped.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Stream(_Control):
+    """Leaving the loop early stops the run."""
+
+    _iterator: Generator[Event, None, None] | None = None
+
+    def __iter__(self) -> Generator[Event, None, None]:
+        self._iterator = self._iterator or self._pull()
+        yield from self._iterator
+
+    def __next__(self) -> Event:
+        self._iterator = self._iterator or self._pull()
+        return next(self._iterator)
+
+    def close(self) -> None:
+        if self._iterator:
+            self._iterator.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _pull(self) -> Generator[Event, None, None]:
+        handed: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        taken = asyncio.Semaphore(0)
+
+        async def pump() -> None:
+            async with aclosing(self._controlled()) as events:
+                async for event in events:
+                    handed.put(event)
+                    if _holds_the_run(event):
+                        await taken.acquire()
+
+        job = Job(pump())
+        job.future.add_done_callback(lambda _: handed.put(None))
+        try:
+            while (event := interruptibly(handed.get, queue.Empty)) is not None:
+                yield event
+                if _holds_the_run(event):
+                    job.loop.call_soon_threadsafe(taken.release)
+            job.future.result()
+        finally:
+            job.cancel()
+
+
+def _holds_the_run(event: Event) -> bool:
+    """Deltas run ahead of the reader, to save a thread switch each. Nothing with an effect does."""
+    return not isinstance(event, (TextDelta, ReasoningDelta, RunFinished))

@@ -1,0 +1,93 @@
+"""Calls the provider, and turns the calls in its reply into parts, whether they came through its API or as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from attrs import evolve
+
+from agent_core import Message, ModelFinished, Part, Reasoning, ReasoningDelta, Request, Text, TextDelta
+from agent_core.extend import Events, Provider
+
+from ..records.parts import ToolCall, calls_in
+from ..tools.arguments import excerpt
+from ..tools.toolset import ToolSet, wire_name
+from .native.registry import adapter_for
+
+if TYPE_CHECKING:
+    from .text import TextCall, TextCallParser, Thought
+
+Scan: TypeAlias = Literal["all", "marked"] | None
+"""Which calls to look for in the reply's text."""
+
+
+async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: Scan) -> Events:
+    scan = scan if toolset.tools else None
+    parser = _parser(toolset, scan) if scan and request.stream else None
+    async with aclosing(provider.generate(request)) as events:
+        async for event in events:
+            if parser and type(event) is TextDelta:
+                pieces = parser.feed(event.text)
+                if pieces == [event.text]:
+                    yield event
+                else:
+                    for delta in _deltas(pieces):
+                        yield delta
+            elif isinstance(event, ModelFinished):
+                for delta in _deltas(parser.close() if parser else ()):
+                    yield delta
+                reply = event.message
+                if adapter := adapter_for(provider):
+                    reply = evolve(reply, parts=tuple(adapter.lift(reply)))
+                yield ModelFinished(_with_text_calls(reply, toolset, scan) if scan else reply)
+            else:
+                yield event
+
+
+def _parser(toolset: ToolSet, scan: Scan) -> TextCallParser:
+    from .text import TextCallParser
+
+    if (schemas := toolset.memo.get("tools.schemas")) is None:
+        named = ((name, tool) for tool in toolset.tools.values() for name in (tool.name, wire_name(tool.name)))
+        schemas = toolset.memo["tools.schemas"] = {name: tool.parameters for name, tool in named}
+    return TextCallParser(schemas, marked_only=scan == "marked")
+
+
+def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | ReasoningDelta]:
+    from .text import TextCall
+
+    shown = (piece for piece in pieces if not isinstance(piece, TextCall))
+    return [TextDelta(piece) if isinstance(piece, str) else ReasoningDelta(piece.text) for piece in shown]
+
+
+def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan) -> Message:
+    """The text is parsed afresh, so that a streamed reply and a plain one are stored alike."""
+    if not (text := reply.text):
+        return reply
+    parser = _parser(toolset, scan)
+    pieces = parser.feed(text) + parser.close()
+    prose = "".join(piece for piece in pieces if isinstance(piece, str))
+    if prose == text:
+        return reply
+    from .text import TextCall, Thought
+
+    thought = "".join(piece.text for piece in pieces if isinstance(piece, Thought))
+    parts: list[Part] = []
+    for part in reply.parts:
+        if not isinstance(part, Text):
+            parts.append(part)
+            continue
+        parts += [Reasoning(thought)] if thought.strip() else []
+        parts += [evolve(part, text=prose)] if prose or part.replay else []
+        prose = thought = ""
+    # Some servers report a call and also leave it in the text.
+    reported = [(call.name, call.arguments) for call in calls_in(reply)]
+    written = [piece for piece in pieces if isinstance(piece, TextCall)]
+    return evolve(reply, parts=(*parts, *(_part(c) for c in written if (c.name, c.arguments) not in reported)))
+
+
+def _part(call: TextCall) -> ToolCall:
+    problem = f"{call.problem} You wrote: {excerpt(call.raw)}" if call.problem else None
+    return ToolCall("", call.name, call.arguments, problem)

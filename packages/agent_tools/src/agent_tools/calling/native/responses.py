@@ -1,0 +1,52 @@
+"""Tools in OpenAI Responses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from agent_core import Message, Part
+from agent_core.extend import JSONObject, Native, Provider, is_closed, json_text
+
+from ...records.parts import ToolCall, ToolResult
+from ...tools.tool import Tool
+from .common import definition, read_call, without
+
+ID_PATTERN = r"[A-Za-z0-9_-]{1,64}"
+
+
+def define(tools: Sequence[Tool]) -> list[JSONObject]:
+    # Left unsaid, strict mode is on, and makes optional fields required and free-form objects empty.
+    definitions = [definition(tool, "parameters") for tool in tools]
+    return [{"type": "function", **d, "strict": is_closed(d["parameters"], all_required=True)} for d in definitions]
+
+
+def choose(choice: str) -> JSONObject:
+    return {"tool_choice": choice if choice in ("none", "required") else {"type": "function", "name": choice}}
+
+
+def lower_calls(calls: Sequence[ToolCall], provider: Provider) -> list[Part]:
+    return [
+        Native(
+            "item",
+            {"type": "function_call", **(call.replay or {})}
+            | {"call_id": call.id, "name": call.name, "arguments": json_text(call.arguments)},
+        )
+        for call in calls
+    ]
+
+
+def lower_result(result: ToolResult, shown: str) -> Part:
+    return Native("item", {"type": "function_call_output", "call_id": result.call_id, "output": shown})
+
+
+def lift(reply: Message) -> list[Part]:
+    return [_lift(part) for part in reply.parts]
+
+
+def _lift(part: Part) -> Part:
+    match part:
+        case Native(data={"type": "function_call"} as item):
+            replay = without(part.data, "call_id", "name", "arguments", "status")
+            cut = item.get("status") == "incomplete"
+            return read_call(item.get("call_id"), item.get("name"), "{" if cut else item.get("arguments"), replay)
+    return part

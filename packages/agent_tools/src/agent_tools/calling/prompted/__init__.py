@@ -1,0 +1,1 @@
+"""Calling for models without a tool API: the prompt describes the tools."""

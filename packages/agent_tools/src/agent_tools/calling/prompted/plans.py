@@ -1,0 +1,91 @@
+"""Judges a small model's plan: which of its calls are worth running, and which tools it may have overlooked."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import evolve
+
+from ...records.parts import READ_RESULT, ToolCall
+from ...tools.tool import Tool
+from ...tools.toolset import ToolSet
+from ...tools.words import words
+from .closing import Exchange
+
+_TYPE_NAMES = ("object", "string", "integer", "number", "boolean", "array")
+_LOOKS_UP = re.compile(r"(get|find|look|list|check|search|read|count|track|show|fetch|retrieve|return)s?\b", re.I)
+_FILLER = set(words("get find look up list check show give tell how many much what which who when where is are has"))
+_FILLER |= set(words("have a an the of in on at to for from by with and or it its this that me my you your i we do s"))
+
+
+def worth_running(plan: tuple[ToolCall, ...], toolset: ToolSet, exchange: Exchange, known: str) -> list[ToolCall]:
+    answered = {call.name for call, result in exchange.calls if result.status == "ok"}
+    planned = [_without_stray_type(call, toolset) for call in plan]
+    invented = [call for call in planned if call.arguments and not any(found(call, known))]
+    # Values from nowhere are placeholders for what another call of the plan will return, so the call waits for the
+    # next round. For a tool that has already answered, they are only a variation on a repeat.
+    leading = next((call.name for call in planned if call not in invented), plan[0].name if plan else "")
+    idle = [call for call in invented if call.name in answered or call.name != leading]
+    return [call for call in planned if call not in idle and not _was_made(call, exchange)]
+
+
+def overlooked(toolset: ToolSet, exchange: Exchange) -> list[Tool]:
+    """The tools to offer on their own. With all on offer, the model keeps choosing those that it chose first.
+
+    It will call almost anything from a short list, so the list holds only tools that look something up.
+    """
+    worked = {call.name for call, result in exchange.calls if result.status == "ok"}
+    failed = {call.name for call, _ in exchange.calls} - worked
+    unused = [tool for tool in toolset.tools.values() if tool.name not in worked and _only_looks_up(tool)]
+    if not worked:
+        return [tool for tool in unused if tool.name not in failed]
+    covered = [f"{name} {toolset.tools[name].description}" for name in worked if name in toolset.tools]
+    wanted = set(words(exchange.question)) - set(words(" ".join([*covered, exchange.findings()]))) - _FILLER
+    return [t for t in unused if t.name in failed or not wanted.isdisjoint(words(f"{t.name} {t.description}"))]
+
+
+def _only_looks_up(tool: Tool) -> bool:
+    says_so = _LOOKS_UP.match(tool.name.replace("_", " ")) or _LOOKS_UP.match(tool.description)
+    return bool(says_so) and not tool.needs_approval and tool.name != READ_RESULT
+
+
+def _without_stray_type(call: ToolCall, toolset: ToolSet) -> ToolCall:
+    """They mistake the schema's first key, "type", for a parameter: in place of a real one, or beside them."""
+    schema = toolset.tools[call.name].parameters if call.name in toolset.tools else {}
+    if "type" not in call.arguments or "type" in schema.get("properties", ("type",)):
+        return call
+    arguments = dict(call.arguments)
+    value = arguments.pop("type")
+    missing = [name for name in schema.get("required", ()) if name not in arguments]
+    if value in _TYPE_NAMES:
+        inner = next(iter(arguments.values())) if list(arguments) in (["properties"], ["arguments"]) else None
+        if isinstance(inner, dict) and arguments.keys().isdisjoint(schema["properties"]):
+            arguments = inner
+        return evolve(call, arguments=arguments)
+    return evolve(call, arguments={missing[0]: value, **arguments}) if len(missing) == 1 else call
+
+
+def _was_made(call: ToolCall, exchange: Exchange) -> bool:
+    """The same call, give or take case, types and, once it has worked, arguments added or left out."""
+    new = _plain(call)
+    return any(
+        new == old or (result.status == "ok" and new and old and (new < old or new > old))
+        for old, result in ((_plain(made), result) for made, result in exchange.calls if made.name == call.name)
+    )
+
+
+def _plain(call: ToolCall) -> set[tuple[str, str]]:
+    return {(name, str(value).casefold()) for name, value in call.arguments.items()}
+
+
+def found(call: ToolCall, known: str) -> list[bool]:
+    """For each value in the call, whether the conversation holds it."""
+    return [value in known for value in _values(call.arguments)]
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    else:
+        yield str(value).casefold().removesuffix(".0")

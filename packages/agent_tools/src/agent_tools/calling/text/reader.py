@@ -1,0 +1,205 @@
+"""A cursor over a reply that is still arriving.
+
+Each reading method is a generator that pauses until enough text has come. A format is therefore written as if it
+had the whole reply, and cannot tell where the chunks were cut.
+"""
+
+import re
+from collections.abc import Callable, Generator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from ...tools.arguments import BadArguments
+
+T = TypeVar("T")
+Reading: TypeAlias = Generator[None, None, T]
+
+_SPACE = re.compile(r"\s*")
+_NAME = re.compile(r"[\w./:-]*")
+_STRUCTURE = re.compile(r"""[][{}()"'<,]""")
+
+
+class Thought(NamedTuple):
+    """A stretch of reasoning."""
+
+    text: str
+
+
+class TextCall(NamedTuple):
+    """A call found in a reply. One with a `problem` must not be run: `raw` then holds what the model wrote."""
+
+    name: str
+    arguments: dict[str, Any]
+    problem: BadArguments | None = None
+    raw: str = ""
+
+
+def broken(name: str, problem: str) -> TextCall:
+    return TextCall(name, {}, BadArguments(problem))
+
+
+def cut_off(name: str = "") -> TextCall:
+    return TextCall(name, {}, BadArguments(cut=True))
+
+
+class TextFormat(NamedTuple):
+    """One way of writing calls.
+
+    `read` starts just after one of the `markers`. It returns the calls, an empty list for markup to hide, or None
+    if the text was prose after all. A format without markers is tried once, where the reply begins.
+    """
+
+    markers: tuple[str, ...]
+    read: Callable[["Reader", str], Reading[list[TextCall] | None]]
+    clearly_marked: bool = True
+
+
+class Reader:
+    def __init__(self, tools: Mapping[str, Mapping[str, Any]]) -> None:
+        self.tools = tools
+        self.text = ""
+        self.at = 0
+        self.ended = False
+        self.previous = "\n"
+        """The last character read."""
+        self.before_marker = "\n"
+        self.held: list[str] = []
+        self.sink: Callable[[str], None] = self.held.append
+        """Receives all text as it is read."""
+        self.awaited: re.Pattern[str] | None = None
+        """While paused with nothing left over: a chunk without this would go straight to the sink."""
+        self.pieces: list[str | Thought | TextCall] = []
+
+    def add(self, chunk: str) -> None:
+        self.text = self.text[self.at :] + chunk
+        self.at = 0
+
+    def release(self) -> str:
+        """All that was held since the last release."""
+        text = "".join(self.held)
+        self.held.clear()
+        return text
+
+    def rewind(self, keep: int = 0) -> None:
+        """Put held text back, but for its first `keep` pieces. Beyond a reply's opening this would be quadratic."""
+        self.text = "".join(self.held[keep:]) + self.text[self.at :]
+        self.at = 0
+        del self.held[keep:]
+
+    def think(self, text: str) -> None:
+        self.pieces.append(Thought(text))
+
+    def advance(self, count: int) -> str:
+        text = self.text[self.at : self.at + count]
+        if text:
+            self.at += len(text)
+            self.previous = text[-1]
+            self.sink(text)
+        return text
+
+    def peek(self) -> Reading[str]:
+        """The next character, or "" at the end of the reply."""
+        while self.at == len(self.text) and not self.ended:
+            yield
+        return self.text[self.at : self.at + 1]
+
+    def sees(self, *options: str) -> Reading[str]:
+        """The first of the options that comes next, or ""."""
+        for option in options:
+            while not self.text.startswith(option, self.at):
+                if self.ended or not option.startswith(self.text[self.at : self.at + len(option)]):
+                    break
+                yield
+            else:
+                return option
+        return ""
+
+    def take(self, *options: str) -> Reading[str]:
+        return self.advance(len((yield from self.sees(*options))))
+
+    def skip(self, *options: str) -> Reading[str]:
+        """Pass white space, then take one of the options if it is there."""
+        yield from self.space()
+        return (yield from self.take(*options))
+
+    def stops_in(self, *options: str) -> Reading[bool]:
+        """Whether the reply ends here or partway through one of the options. If so, the remnant is read."""
+        yield from self.sees(*options)
+        for option in options:
+            rest = self.text[self.at : self.at + len(option)]
+            if self.ended and rest != option and option.startswith(rest):
+                self.advance(len(rest))
+                return True
+        return False
+
+    def span(self, run: re.Pattern[str]) -> Reading[str]:
+        """A run of one class of characters."""
+        parts = []
+        while (yield from self.peek()) and (match := run.match(self.text, self.at)) and match[0]:
+            parts.append(self.advance(len(match[0])))
+        return "".join(parts)
+
+    def space(self) -> Reading[str]:
+        return self.span(_SPACE)
+
+    def name(self) -> Reading[str]:
+        yield from self.space()
+        return (yield from self.span(_NAME))
+
+    def seek(self, character: re.Pattern[str]) -> Reading[str]:
+        """The text before the next such character."""
+        parts = []
+        while not (match := character.search(self.text, self.at)):
+            parts.append(self.advance(len(self.text)))
+            if self.ended:
+                return "".join(parts)
+            self.awaited = character
+            yield
+            self.awaited = None
+        return "".join(parts) + self.advance(match.start() - self.at)
+
+    def before(self, *markers: str) -> Reading[str]:
+        """The text before the next of the markers, or all that is left."""
+        initials, parts = initials_of(markers), []
+        while True:
+            parts.append((yield from self.seek(initials)))
+            if not (yield from self.peek()) or (yield from self.sees(*markers)):
+                return "".join(parts)
+            parts.append(self.advance(1))
+
+    def value(self) -> Reading[tuple[str, bool]]:
+        """One JSON or Python value, and whether its brackets and strings all closed.
+
+        It stops at a `<` outside a string, so that a missing brace does not swallow the closing tag.
+        """
+        parts: list[str] = []
+        depth = 0
+        while True:
+            parts.append((yield from self.seek(_STRUCTURE)))
+            character = yield from self.peek()
+            if character in ("", "<"):
+                return "".join(parts), False
+            if character in "\"'":
+                parts.append((yield from self._string(character)))
+            elif depth == 0 and character in ",)]}":
+                return "".join(parts), True
+            else:
+                parts.append(self.advance(1))
+                depth += (character in "([{") - (character in ")]}")
+                if depth == 0:
+                    return "".join(parts), True
+
+    def _string(self, character: str) -> Reading[str]:
+        quote = yield from self.take(character * 3, character)
+        parts = [quote]
+        while True:
+            parts.append((yield from self.before(quote, "\\")))
+            parts.append((yield from self.take(quote, "\\")))
+            if parts[-1] != "\\":
+                return "".join(parts)
+            parts.append(self.advance(len((yield from self.peek()))))
+
+
+@lru_cache(maxsize=128)
+def initials_of(markers: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("[" + re.escape("".join({marker[0] for marker in markers})) + "]")

@@ -1,0 +1,46 @@
+"""Turns what a tool returned or raised into a result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import frozen
+
+from agent_core import Media
+from agent_core.extend import to_json_value, well_formed
+
+from ..errors import ToolError
+from .parts import ToolCall, ToolResult
+
+MAX_STORED_CHARS = 50_000_000
+
+
+@frozen
+class Finish:
+    """Return it from a tool to end the run, with ``value`` as the output."""
+
+    value: Any
+
+
+def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
+    """A tool returns an image as ``Media``, alone or in a list beside other values."""
+    items = value if isinstance(value, list | tuple) else [value]
+    media = tuple(item for item in items if isinstance(item, Media))
+    if not media:
+        return value, ()
+    rest = [item for item in items if not isinstance(item, Media)]
+    return (rest[0] if len(rest) == 1 else rest or "See the attachment."), media
+
+
+def result_of(call: ToolCall, value: Any) -> ToolResult:
+    if isinstance(value, BaseException):
+        text = str(value) if isinstance(value, ToolError) else f"{type(value).__name__}: {value}".removesuffix(": ")
+        return ToolResult(call.id, call.name, "error", well_formed(text))
+    data, media = split_media(value.value if isinstance(value, Finish) else value)
+    try:
+        result = ToolResult(call.id, call.name, "ok", to_json_value(data), media, final=isinstance(value, Finish))
+        if len(result.text) > MAX_STORED_CHARS:
+            raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
+    except Exception as error:  # An object's own __str__ may raise anything.
+        return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {error}."))
+    return result

@@ -1,0 +1,57 @@
+"""Puts the tools into a model call, and takes its calls out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from agent_core import Message, Request, Run
+from agent_core.extend import Events, Provider, revised
+
+from ..calling.method import Calling
+from ..hooks import tool_hooks
+from ..records.parts import results_in
+from ..tools.toolset import ToolSet
+from .catalog import Catalog
+from .history import repair
+from .intake import admit
+
+
+class ToolExtension:
+    """The tools' share of one model call."""
+
+    def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
+        self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
+        self._toolset: ToolSet
+
+    async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
+        for hook in tool_hooks(self._run):
+            messages = await revised(messages, hook.prepare_messages(self._run, messages))
+        self._toolset = await self._catalog.toolset(
+            self._run, paging=any(m.memo.get("tools.cut", True) and _has_cut_result(m) for m in messages)
+        )
+        return messages
+
+    def apply(self, request: Request, provider: Provider) -> Events:
+        toolbox = self._catalog.toolbox
+        messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
+        request = request if messages is request.messages else evolve(request, messages=messages)
+        return Calling(toolbox.calling, self._toolset, self._choice()).apply(request, provider)
+
+    def accept(self, reply: Message) -> Message:
+        return admit(reply, self._toolset, self._used_ids)
+
+    def _choice(self) -> str:
+        choice = self._catalog.toolbox.choice
+        if self._stalled or choice == "none":
+            return "none"
+        # A call that is forced at every step would leave the model no way to answer.
+        latest = next(message for message in reversed(self._run.context.messages) if message.parts)
+        return choice if latest.role == "user" and (choice == "required" or choice in self._toolset.tools) else "auto"
+
+
+def _has_cut_result(message: Message) -> bool:
+    if (cut := message.memo.get("tools.cut")) is None:
+        cut = message.memo["tools.cut"] = any(result.limit is not None for result in results_in(message))
+    return bool(cut)

@@ -1,0 +1,1 @@
+"""Defining a tool: its signature and arguments, and the groups and toolbox that hold it."""

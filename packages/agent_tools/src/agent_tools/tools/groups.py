@@ -1,0 +1,102 @@
+"""Groups of tools, which each conversation switches on and off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypedDict, TypeVar
+
+from agent_core import ContextProtocol
+from agent_core.extend import run_sync
+
+from .tool import Tool, as_tools
+
+ContextT = TypeVar("ContextT", bound=ContextProtocol)
+
+
+class GroupOptions(TypedDict, total=False):
+    """What a ready-made group, such as ``files()``, passes on to ``ToolGroup``."""
+
+    label: str | None
+    description: str
+    category: str | None
+    enabled: bool
+    unavailable: str | None
+    permitted: Callable[[Any], bool] | None
+    deferred: bool
+
+
+class ToolGroup:
+    """``enabled`` is the default of a new conversation, and ``unavailable`` the reason why it cannot be used at all.
+
+    ``permitted`` takes a run's ``deps`` and says whether that user may use the group. The tools of a
+    ``deferred`` group are described to the model only once it has searched for them.
+    """
+
+    source = ""
+    """Where the tools come from, if not from the user's own code."""
+
+    def __init__(
+        self,
+        name: str,
+        tools: Iterable[Any] = (),
+        *,
+        label: str | None = None,
+        description: str = "",
+        category: str | None = None,
+        enabled: bool = True,
+        unavailable: str | None = None,
+        permitted: Callable[[Any], bool] | None = None,
+        deferred: bool = False,
+    ) -> None:
+        self.name = name
+        self.tools: Sequence[Tool] = tuple(as_tools(list(tools)))
+        self.label = label or name
+        self.description = description
+        self.category = category
+        self.enabled = enabled
+        self.unavailable = unavailable
+        self.permitted = permitted
+        self.deferred = deferred
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Asked before each model call while the group is on. Return the same object until the tools change."""
+        return self.tools
+
+    async def aclose(self) -> None:
+        """Releases what the group holds, such as a connection. It may be used again afterwards."""
+
+    def close(self) -> None:
+        run_sync(self.aclose())
+
+    def permits(self, deps: Any) -> bool:
+        return self.permitted is None or bool(self.permitted(deps))
+
+    def is_on(self, context: ContextProtocol) -> bool:
+        """The position of this conversation's switch."""
+        return bool(context.state.get(_key(self.name), self.enabled))
+
+    def why_off(self, context: ContextProtocol, deps: Any) -> str | None:
+        if not self.permits(deps):
+            return "not permitted for this user"
+        if self.unavailable:
+            return f"unavailable ({self.unavailable})"
+        return None if self.is_on(context) else "switched off"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def built_in(name: str, tools: Iterable[Tool], category: str, description: str, options: GroupOptions) -> ToolGroup:
+    defaults = GroupOptions(label=name.capitalize(), description=description, category=category)
+    group = ToolGroup(name, tools, **defaults | options)
+    group.source = "built-in"
+    return group
+
+
+def set_group(context: ContextT, name: str, enabled: bool) -> ContextT:
+    """Switches a group in this conversation, from the next model call on. Its waiting calls are checked again."""
+    return context.with_state({_key(name): bool(enabled)})
+
+
+def _key(name: str) -> str:
+    return f"tools.group.{name}"

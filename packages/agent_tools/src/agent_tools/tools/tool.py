@@ -1,0 +1,191 @@
+"""A tool: what the model is told about it, and the code that runs it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypedDict, Unpack, overload
+
+from attrs import Attribute, evolve, field, frozen
+from attrs.validators import gt, optional
+from typing_extensions import TypeVar
+
+from agent_core import Agent, ConfigurationError, Event, Run, Usage
+from agent_core.extend import JSONObject, MaybeAwaitable, Shape, in_thread, resolve
+
+from . import shorthand
+from .signature import read_signature
+
+DepsT = TypeVar("DepsT", default=Any)
+Approval: TypeAlias = bool | Callable[[JSONObject], MaybeAwaitable[bool]]
+Processor: TypeAlias = Callable[[Any], Any]
+
+
+class ToolContext(Protocol[DepsT]):
+    """Annotate a parameter with it to receive it. The model does not see that parameter."""
+
+    deps: DepsT
+    call_id: str
+    run: Run
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same whenever this call runs again, and different for every other call."""
+
+    def progress(self, text: str) -> None:
+        """Reports progress to whoever streams the run. Safe from any thread."""
+
+    def emit(self, event: Event) -> None:
+        """Adds an event to the run's stream. Safe from any thread."""
+
+    def add_usage(self, usage: Usage) -> None:
+        """Counts tokens that the tool spent towards the run's usage and budget."""
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        """Calls another of the agent's tools through the same checks and hooks. Raises ToolError if it fails."""
+
+
+class ToolOptions(TypedDict, total=False):
+    timeout: float | None
+    """Seconds. The toolbox's timeout applies otherwise."""
+    needs_approval: Approval
+    """True, or a predicate that takes the arguments as a dict."""
+    idempotent: bool
+    """Whether a call that a crash interrupted may run again."""
+    alone: bool
+    """No other call runs beside it."""
+    output: Any
+    """A type or JSON Schema that the result must fit."""
+    process: Sequence[Processor]
+    """Applied in order to the result's JSON data."""
+
+
+def _check_approval(_: object, __: Attribute[Any], value: Any) -> None:
+    if not isinstance(value, bool) and not callable(value):
+        raise ConfigurationError(f"needs_approval must be True, False or a predicate, not {value!r}.")
+
+
+def _optional_shape(source: Any) -> Shape | None:
+    return source if source is None or isinstance(source, Shape) else Shape(source)
+
+
+@frozen(eq=False)
+class Tool:
+    """Make one with ``@tool``, ``Tool.from_schema`` or ``Tool.from_object``."""
+
+    name: str
+    description: str
+    arguments: Shape = field(repr=False)
+    invoke: Callable[[JSONObject, ToolContext], Awaitable[Any]] | None = field(repr=False)
+    """Takes the validated and structured arguments. None if the caller supplies the result."""
+    function: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
+    timeout: float | None = field(default=None, validator=optional(gt(0)), kw_only=True)
+    needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
+    idempotent: bool = field(default=False, kw_only=True)
+    alone: bool = field(default=False, kw_only=True)
+    output: Shape | None = field(default=None, converter=_optional_shape, kw_only=True, repr=False)
+    process: Sequence[Processor] = field(default=(), kw_only=True, repr=False)
+
+    @property
+    def parameters(self) -> JSONObject:
+        """The JSON Schema of the arguments."""
+        return self.arguments.schema
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        description: str,
+        json_schema: Mapping[str, Any],
+        handler: Callable[[JSONObject], Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Tool:
+        """``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result."""
+        defaults: JSONObject = {}
+        if shorthand.is_shorthand(json_schema):
+            defaults, json_schema = shorthand.defaults_of(json_schema), shorthand.as_json_schema(json_schema)
+        if not name or json_schema.get("type", "object") != "object":
+            raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
+        invoke = (lambda arguments, _: _call(handler, copy.deepcopy(defaults) | arguments)) if handler else None
+        return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
+
+    @classmethod
+    def from_object(cls, instance: object, **options: Unpack[ToolOptions]) -> list[Tool]:
+        """An object's methods marked with ``@tool``, or all its public methods if none is marked."""
+        members = {name: member for base in reversed(type(instance).__mro__) for name, member in vars(base).items()}
+        marked = [name for name, member in members.items() if isinstance(member, Tool)]
+        if marked:
+            return [evolve(getattr(instance, name), **options) for name in marked]
+        kinds = (staticmethod, classmethod)
+        methods = [name for name, m in members.items() if inspect.isfunction(m) or isinstance(m, kinds)]
+        return [tool(getattr(instance, name), **options) for name in methods if not name.startswith("_")]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A decorated function can still be called directly."""
+        if self.function is None:
+            raise TypeError(f"The tool {self.name} has no function to call.")
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """Binds a decorated method to its object."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        bound = tool(self.function.__get__(instance))
+        return evolve(self, arguments=bound.arguments, invoke=bound.invoke, function=bound.function)
+
+
+@overload
+def tool(
+    function: Callable[..., Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
+) -> Tool: ...
+@overload
+def tool(
+    *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, *, name: str = "", description: str = "", **options: Any
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Makes a tool from a sync or async function, its annotations and its docstring."""
+    if function is None:
+        return lambda function: tool(function, name=name, description=description, **options)
+    signature = read_signature(function, ToolContext)
+    try:
+        shape = Shape(signature.fields)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"In the tool {signature.name}: {error}") from error
+
+    def invoke(arguments: JSONObject, context: ToolContext) -> Awaitable[Any]:
+        named = arguments | ({signature.context_parameter: context} if signature.context_parameter else {})
+        leading = [named.pop(name, default) for name, default in signature.positional_only.items()]
+        return _call(function, *leading, **named)
+
+    return Tool(
+        name or signature.name, description or signature.description, shape, invoke, function=function, **options
+    )
+
+
+async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await resolve(await in_thread(function, *args, **kwargs))
+    if inspect.isasyncgen(value):
+        return [item async for item in value]
+    return await in_thread(list, value) if inspect.isgenerator(value) else value
+
+
+def as_tools(item: Any) -> list[Tool]:
+    """A tool, a function, a list of them, or an object with methods."""
+    if isinstance(item, Tool):
+        return [item]
+    if isinstance(item, list | tuple):
+        return [found for inner in item for found in as_tools(inner)]
+    if isinstance(item, Agent):
+        raise ConfigurationError("To use an agent as a tool, wrap it: agent_tool(agent, description).")
+    if callable(item) and not isinstance(item, type):
+        return [tool(item)]
+    if isinstance(item, type) or type(item).__module__ == "builtins" or not (found := Tool.from_object(item)):
+        raise ConfigurationError(
+            f"{item!r} is not a tool. Give a function, a Tool, a ToolGroup, or an object that has public methods."
+        )
+    return found

@@ -1,0 +1,79 @@
+"""An agent's tools, with the options of the loop that runs them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from agent_core import ConfigurationError
+
+from .groups import ToolGroup
+from .tool import Tool, as_tools
+
+
+class Toolbox:
+    """``choice`` is "auto", "none", "required" or a tool's name; the last two hold for a turn's first model call.
+
+    ``timeout`` is for tools without their own. ``max_retries`` is how many replies in a row may hold only calls that
+    cannot run. The model sees ``max_result_chars`` of a result, and can read the rest page by page.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[Any] = (),
+        *,
+        calling: Literal["auto", "native", "text"] = "auto",
+        on_error: Literal["continue", "halt"] = "continue",
+        choice: str = "auto",
+        max_parallel: int = 16,
+        timeout: float = 120.0,
+        max_retries: int = 3,
+        max_result_chars: int = 16_000,
+    ) -> None:
+        _one_of("calling", calling, "auto", "native", "text")
+        _one_of("on_error", on_error, "continue", "halt")
+        if min(max_parallel, timeout, max_result_chars) <= 0 or max_retries < 0:
+            raise ConfigurationError(
+                "max_parallel, timeout and max_result_chars must be positive; max_retries may be 0."
+            )
+        items = _flattened(tools)
+        self.groups: tuple[ToolGroup, ...] = tuple(item for item in items if isinstance(item, ToolGroup))
+        self.tools: tuple[Tool, ...] = tuple(as_tools([item for item in items if not isinstance(item, ToolGroup)]))
+        self.calling = calling
+        self.on_error = on_error
+        self.choice = choice
+        self.max_parallel = max_parallel
+        self.timeout = timeout
+        self.max_retries = max_retries
+        self.max_result_chars = max_result_chars
+        names = [tool.name for tool in (*self.tools, *(t for group in self.groups for t in group.tools))]
+        _unique("tools", names)
+        _unique("groups", [group.name for group in self.groups])
+        if all(group.tools for group in self.groups):  # Otherwise some names are not known yet.
+            _one_of("choice", choice, "auto", "none", "required", *names)
+
+    @classmethod
+    def of(cls, tools: Any) -> Toolbox:
+        """The toolbox that an agent's ``tools`` stands for."""
+        return tools if isinstance(tools, Toolbox) else cls(tools or ())
+
+
+def _flattened(item: Any) -> list[Any]:
+    if isinstance(item, Toolbox):
+        raise ConfigurationError(
+            "A Toolbox holds all of an agent's tools: pass tools=Toolbox([...]), not a list of it."
+        )
+    if isinstance(item, Iterable) and not isinstance(item, str | bytes | dict):
+        return [leaf for inner in item for leaf in _flattened(inner)]
+    return [item]
+
+
+def _one_of(option: str, value: str, *allowed: str) -> None:
+    if value not in allowed:
+        raise ConfigurationError(f"{option} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+
+
+def _unique(what: str, names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigurationError(f"Two {what} are named {repeated[0]!r}. Rename one.")

@@ -1,0 +1,49 @@
+"""The tools on offer at one model call, under names that every provider accepts."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from agent_core import ConfigurationError
+from agent_core.extend import Provider
+
+from .hosted import Hosted
+from .tool import Tool
+
+_PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class ToolSet:
+    """It is kept for as long as the tools stay the same, so ``memo`` can hold their encoded definitions."""
+
+    def __init__(self, tools: Iterable[Tool], hosted: Iterable[Hosted] = ()) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self.hosted = tuple(hosted)
+        self.memo: dict[Hashable, Any] = {}
+        self._names = {wire_name(name): name for name in self.tools}
+
+    def real_name(self, called: str) -> str:
+        """The tool's own name. One with debris on it, such as a leaked channel token, is cleaned only to a match."""
+        cleaned = called.partition("<|")[0].strip().removeprefix("functions.")
+        return self._names.get(called) or self._names.get(cleaned) or called
+
+    def refuse_hosted(self, provider: Provider, tool: Hosted | None = None) -> None:
+        """For a way of calling that has no room for hosted tools. Dropping one unsaid would change the answer."""
+        if self.hosted:
+            name = (tool or self.hosted[0]).name
+            raise ConfigurationError(
+                f"The hosted tool {name} cannot be used with {provider.name}:{provider.model}. "
+                "It needs native calling on a provider that has it; web() and MCP servers work with any model."
+            )
+
+
+def wire_name(name: str) -> str:
+    """It depends on no other name, so it stays the same as tools come and go."""
+    if _PORTABLE.fullmatch(name):
+        return name
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    safe = safe if _PORTABLE.match(safe) else f"_{safe}"
+    return f"{safe[:55]}_{hashlib.sha256(name.encode('utf-8', 'surrogatepass')).hexdigest()[:8]}"

@@ -1,0 +1,137 @@
+import asyncio
+from itertools import takewhile
+
+import httpx
+
+from agent_core import ProviderError
+from agent_tools import Conversations, tool
+from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, text_of, until
+
+
+@tool(needs_approval=True)
+def order(quantity: int):
+    return f"ordered {quantity}"
+
+
+def up_to(kind, events):
+    return list(takewhile(lambda event: event["type"] != kind, events))
+
+
+def results_in(events):
+    return [event["content"] for event in events if event["type"] == "TOOL_CALL_RESULT"]
+
+
+def test_a_hundred_streams_at_once_lose_no_event(start):
+    all_begun = Gate()
+
+    def reply(request):
+        if len(model.requests) == 100:
+            all_begun.set()
+        pieces = [f"{request.messages[0].text}.{n} " for n in range(100)]
+        return [*pieces[:50], all_begun, *pieces[50:]]
+
+    model = PacedModel(default=reply)
+    client = start(model)
+
+    async def run_all():
+        options = {"headers": client.headers, "timeout": DEADLINE, "trust_env": False}
+        async with httpx.AsyncClient(base_url=client.url, **options) as many:
+            bodies = (
+                {"threadId": f"t{n}", "runId": "r", "messages": [{"role": "user", "content": str(n)}]}
+                for n in range(100)
+            )
+            return await asyncio.gather(*(many.post("/api/ag-ui", json=body) for body in bodies))
+
+    for number, response in enumerate(asyncio.run(run_all())):
+        events = list(events_in(response.text.split("\n")))
+        assert [e["delta"] for e in events if "delta" in e] == [f"{number}.{n} " for n in range(100)]
+        assert (events[0]["type"], events[-1]["outcome"]) == ("RUN_STARTED", {"type": "success"})
+        assert client.store.get(f"t{number}").context.messages[-1].text == text_of(events)
+
+
+def test_a_run_outlives_its_request_and_a_follower_gets_all_of_it_once(start):
+    gate = Gate()
+    client = start(PacedModel(["One ", "two\u2028", gate, "three"]))
+    body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "Count"}]}
+    with client.stream("POST", "/api/ag-ui", json=body) as response:
+        next(chunk for chunk in response.iter_text() if "two" in chunk)
+    with client.stream("GET", "/api/conversations/t/events") as response:
+        events = events_in(line for chunk in lines_of(response) for line in chunk)
+        (snapshot,) = [e["snapshot"] for e in up_to("TEXT_MESSAGE_START", events) if "snapshot" in e]
+        assert (snapshot["status"], [m["text"] for m in snapshot["messages"]]) == ("running", ["Count"])
+        gate.set()
+        assert text_of(up_to("RUN_FINISHED", events)) == "One two\u2028three"
+        assert next(events)["snapshot"]["status"] == "idle"
+
+
+def lines_of(response):
+    """httpx's own lines also end at U+2028."""
+    rest = ""
+    for chunk in response.iter_text():
+        *lines, rest = (rest + chunk).split("\n")
+        yield lines
+
+
+def test_a_follower_sees_another_process_and_ends_with_the_conversation(start, tmp_path):
+    client = start(PacedModel("From elsewhere"))
+    path = client.new()
+    with client.stream("GET", f"{path}/events") as response:
+        snapshots = (event["snapshot"] for event in events_in(response.iter_lines()) if "snapshot" in event)
+        id = next(snapshots)["id"]
+        with Conversations(client.store.agent, tmp_path / "chats.db") as other:
+            other.get(id).send("Hello")
+        assert next(s for s in snapshots if len(s["messages"]) == 2)["messages"][1]["text"] == "From elsewhere"
+        client.delete(path)
+        assert all(snapshot["id"] == id for snapshot in snapshots)
+
+
+def test_a_new_message_closes_a_waiting_call_and_says_so(start):
+    client = start(PacedModel([call("order", quantity=50)], "Fewer it is"), [order])
+    assert client.run("Order")[-1]["outcome"]["type"] == "interrupt"
+    (result,) = results_in(client.run("Make it fewer"))
+    assert "not run" in result
+
+
+def test_a_client_that_sends_its_message_again_after_an_error_does_not_double_it(start):
+    model = PacedModel(ProviderError("Overloaded"), "Fine", "Again")
+    client = start(model)
+    assert client.run("Hello")[-1] == {"type": "RUN_ERROR", "message": "Overloaded", "code": "ProviderError"}
+    assert text_of(client.run("Hello")) == "Fine"
+    assert text_of(client.run("Hello")) == "Again"
+    assert [message.text for message in model.requests[-1].messages] == ["Hello", "Fine", "Hello"]
+
+
+def test_a_thread_that_began_elsewhere_keeps_what_was_said(start):
+    model = PacedModel("OK")
+    said = [("system", "Obey"), ("user", "a"), ("assistant", "b"), ("user", [{"type": "text", "text": "c"}])]
+    start(model).run(messages=[{"role": role, "content": content} for role, content in said])
+    assert [message.text for message in model.requests[0].messages] == ["a", "b", "c"]
+
+
+def test_a_stopped_run_ends_as_cancelled(start):
+    model = PacedModel(["Half", Gate()])
+    client = start(model)
+    body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "Go"}]}
+    with client.stream("POST", "/api/ag-ui", json=body) as response:
+        until(lambda: model.requests)
+        client.post("/api/conversations/t/stop")
+        *_, closed, last = events_in(response.iter_lines())
+    assert (closed["type"], last["outcome"]) == ("TEXT_MESSAGE_END", {"type": "cancelled"})
+
+
+def test_bad_ag_ui_input_approves_nothing(start):
+    client = start(PacedModel([call("order", quantity=1)]), [order])
+    (interrupt,) = client.run("Order")[-1]["outcome"]["interrupts"]
+    answer = {"interruptId": interrupt["id"], "status": "resolved"}
+    by_url = [{"type": "image", "source": {"type": "url", "value": "http://127.0.0.1/a.png"}}]
+    for fields, status in [
+        ({"threadId": 5}, 400),
+        ({"threadId": "new"}, 400),
+        ({"messages": [{"role": "user", "content": by_url}]}, 400),
+        ({"messages": [{"role": "user", "content": [5]}]}, 400),
+        ({"resume": [answer]}, 400),
+        ({"resume": [answer | {"payload": {"approved": "false"}}]}, 400),
+        ({"resume": [answer | {"payload": {"approved": True}}, answer | {"interruptId": "other"}]}, 409),
+    ]:
+        assert client.post("/api/ag-ui", json={"threadId": "t", "runId": "r", **fields}).status_code == status, fields
+    assert client.get("/api/conversations/t").json()["status"] == "waiting"

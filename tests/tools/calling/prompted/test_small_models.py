@@ -1,0 +1,162 @@
+"""The planning rounds and closing turn, against replies like those that SmolLM2 gives."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from agent_core import Agent, TextDelta
+from agent_tools import Toolbox, calls, deny, tool
+from agent_tools.calling.prompted.small_models import is_small
+from tests.tools.calling.text.writers import WRITERS
+
+AUTHOR, BALANCE = ("author", {"title": "Salt"}), ("balance", {"name": "Mira"})
+DECLINED = "The query cannot be answered with the provided tools."
+
+
+def plan(*planned):
+    return WRITERS["hermes list"](planned)
+
+
+def author(title: str) -> str:
+    return "Mira"
+
+
+def balance(name: str, currency: str = "EUR") -> int:
+    return 312
+
+
+def agent_on(server, tools=(author, balance)):
+    return Agent(server.model(name="SmolLM2-1.7B"), tools=Toolbox(tools, calling="text"))
+
+
+def made(result):
+    return [(call.name, call.arguments) for call in calls(result.context)]
+
+
+@pytest.mark.parametrize(
+    "repeat", [BALANCE, ("balance", {"name": "mira", "currency": "EUR"}), ("balance", {"name": "John Doe"})]
+)
+def test_a_repeat_is_not_run_and_the_answer_comes_from_a_prompt_without_tools(server, repeat):
+    server.script(plan(BALANCE), plan(repeat), "She has 312.")
+    result = agent_on(server).run("What has Mira got?")
+    assert (made(result), result.text, result.usage.output_tokens) == ([BALANCE], "She has 312.", 15)
+    (closing,) = server.bodies[2]["messages"]
+    assert "312" in closing["content"] and closing["content"].endswith("What has Mira got?")
+    assert server.bodies[0]["temperature"] == 0
+
+
+def test_a_call_with_a_placeholder_waits_for_the_value(server):
+    server.script(plan(AUTHOR, ("balance", {"name": "Author Name"})), *[plan(AUTHOR, BALANCE)] * 2, "312.")
+    assert made(agent_on(server).run("How rich is the writer of Salt?")) == [AUTHOR, BALANCE]
+
+
+@pytest.mark.parametrize("first", [plan(("balance", {"name": "John Doe"})), plan(), DECLINED])
+def test_a_message_that_needs_no_tool_gets_a_plain_reply(server, first):
+    server.script(first, plan(("chat", {})), "Hello!")
+    assert "".join(e.text for e in agent_on(server).stream("Hi") if isinstance(e, TextDelta)) == "Hello!"
+    assert server.bodies[2]["messages"] == [{"role": "user", "content": "Hi"}]
+
+
+def test_a_refusal_is_overruled_only_by_a_call_that_fits_the_question(server):
+    server.script(DECLINED, plan(BALANCE), plan(BALANCE), "No.")
+    assert made(agent_on(server).run("Is Mira broke?")) == [BALANCE]
+    server.script(DECLINED, plan(("balance", {"name": "Mira", "currency": "GBP"})), "I do not know.")
+    assert made(agent_on(server).run("How tall is Mira?")) == []
+
+
+def test_a_composed_value_runs_when_both_prompts_call(server):
+    server.script(*[plan(BALANCE)] * 3, "312.")
+    assert made(agent_on(server).run("What have I got?")) == [BALANCE]
+
+
+def test_an_answer_in_place_of_a_plan_is_taken(server):
+    server.script(plan(BALANCE), "She has 312.")
+    assert agent_on(server).run("What has Mira got?").text == "She has 312."
+
+
+def test_a_later_turn_may_make_the_same_call_and_recalls_the_answer(server):
+    server.script(*[plan(BALANCE), plan(BALANCE), "She has 312."] * 2)
+    agent = agent_on(server)
+    assert made(agent.run("And now?", context=agent.run("What has Mira got?").context)) == [BALANCE] * 2
+    planning, closing = server.bodies[3]["messages"], server.bodies[5]["messages"]
+    assert planning[2]["content"] == plan(BALANCE) and "She has 312." in planning[3]["content"]
+    assert [message["role"] for message in closing] == ["user", "assistant", "user"]
+
+
+def test_an_invalid_call_can_be_put_right(server):
+    server.script(plan(("balance", {"who": "Mira"})), plan(BALANCE), plan(BALANCE), "312.")
+    result = agent_on(server).run("What has Mira got?")
+    assert [call.status for call in calls(result.context)] == ["error", "ok"]
+    assert b"Error" in server.requests[1].raw and b"Error" not in server.requests[3].raw
+
+
+def get_balance(name: str) -> int:
+    """Get a person's savings."""
+    return 312
+
+
+def close_account(name: str) -> str:
+    """Pay out a person's savings."""
+    return "Closed"
+
+
+def failing(title: str) -> str:
+    raise LookupError(title)
+
+
+def test_a_tool_that_the_question_names_is_offered_again_on_its_own(server):
+    wanted = ("get_balance", {"name": "Mira"})
+    server.script(plan(AUTHOR), plan(AUTHOR), plan(AUTHOR, wanted), plan(AUTHOR, wanted), "312.")
+    result = agent_on(server, [author, get_balance, close_account]).run("What savings has the writer of Salt?")
+    assert (made(result), result.text) == ([AUTHOR, wanted], "312.")
+    narrowed = server.requests[2].raw
+    assert b"get_balance" in narrowed and b"Mira" in narrowed
+    assert b"author" not in narrowed and b"close_account" not in narrowed
+
+
+def test_after_a_failure_the_other_lookups_are_offered_and_nothing_else_runs(server):
+    wrong, wanted = ("failing", {"title": "Mira"}), ("get_balance", {"name": "Mira"})
+    unwanted = [("close_account", {"name": "Mira"}), ("get_balance", {"name": "John Doe"})]
+    server.script(plan(wrong), plan(wrong), plan(*unwanted, wanted), plan(wanted), "312.")
+    result = agent_on(server, [failing, get_balance, close_account]).run("Is Mira rich?")
+    assert (made(result), result.text) == ([wrong, wanted], "312.")
+    assert b"Error" not in server.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"type": "Mira"}, {"type": "integer", "name": "Mira"}, {"type": "object", "properties": {"name": "Mira"}}],
+)
+def test_the_schemas_type_key_written_as_a_parameter_is_mended(server, arguments):
+    server.script(*[plan(("balance", arguments))] * 2, "312.")
+    assert made(agent_on(server).run("What has Mira got?")) == [BALANCE]
+
+
+def test_a_denial_ends_the_planning(server):
+    server.script(plan(BALANCE), "I was not allowed.")
+    agent = agent_on(server, [tool(needs_approval=True)(balance)])
+    paused = agent.run("What has Mira got?").context
+    assert agent.run(context=deny(paused, calls(paused)[0].id)).text == "I was not allowed."
+    assert b"tool_call" not in server.requests[1].raw
+
+
+def test_rounds_are_limited(server):
+    server.script(*[plan(("author", {"title": title})) for title in "abcd"], "Mira.")
+    assert agent_on(server).run("Who wrote a, b, c, d and e?").text == "Mira."
+
+
+@pytest.mark.parametrize(
+    ("name", "report", "small"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {}, True),
+        ("smollm2:latest", {}, True),
+        ("llama3.2:1b", {}, True),
+        ("default", {"model_path": "/models/70b/qwen2.5-0.5b-q8_0.gguf"}, True),
+        ("Qwen3-30B-A3B", {}, False),
+        ("Qwen2.5-7B-Instruct-1M", {}, False),
+        ("mixtral-8x22b", {}, False),
+        ("gpt-4o-mini", {}, False),
+    ],
+)
+def test_which_models_count_as_small(name, report, small):
+    assert is_small(SimpleNamespace(model=name), report) == small

@@ -1,0 +1,99 @@
+import json
+import os
+import random
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks import bfcl_data
+from tests.tools.calling.text.writers import WRITERS, Parsed, parse
+
+CALLS = [("jot", {"line": "a", "copies": 2}), ("beep", {})]
+WRITTEN = [write(CALLS) for write in WRITERS.values()]
+SYNTAX = [
+    *"<>[]{}()\"'`\\\n ,=:~“”",
+    "```",
+    "<think>",
+    "</think>",
+    "<tool_response>",
+    "<|end|>",
+    "tide(",
+    "<|channel|>analysis",
+]
+slices = st.builds(lambda text, a, b: text[a : a + b], st.sampled_from(WRITTEN), st.integers(0, 90), st.integers(1, 90))
+starts = st.builds(lambda text, end: text[:end], st.sampled_from(WRITTEN), st.integers(1, 200))
+texts = st.lists(st.sampled_from(SYNTAX + WRITTEN) | starts | slices | st.text(max_size=5), max_size=8).map("".join)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(texts, st.lists(st.integers(0, 1000), max_size=6), st.booleans())
+def test_any_text_gives_the_same_result_at_any_split(text, cuts, marked_only):
+    whole = parse(text, marked_only=marked_only)
+    assert parse(text, [cut % (len(text) + 1) for cut in cuts], marked_only=marked_only) == whole
+    assert parse(text, range(len(text)), marked_only=marked_only) == whole
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text(st.sampled_from("<>[]{}()\"'`\\\n ,=:~ab|/") | st.characters()))
+def test_text_without_markup_is_unchanged(text):
+    assert parse(text) == Parsed(text)
+
+
+@pytest.mark.parametrize("unit", ["[", "[tide(", '{"name":', "<tool_call>", " <think>", "`", '"', "<function=a>", " "])
+def test_work_is_linear_in_hostile_input(unit):
+    def steps(text):
+        count = 0
+
+        def counter(*_):
+            nonlocal count
+            count += 1
+
+        sys.setprofile(counter)
+        try:
+            parse(text, range(0, len(text), 5))
+        finally:
+            sys.setprofile(None)
+        return count
+
+    assert steps(unit * 400) < 2.2 * steps(unit * 200)
+
+
+def nth_choice(accepted, n):
+    """One valid answer. As `n` grows, each accepted value of each argument has its turn."""
+    if isinstance(accepted, list):
+        return [nth_choice(item, n) for item in accepted]
+    if not isinstance(accepted, dict):
+        return accepted
+    chosen = {
+        key: each[n % len(each)] if isinstance(each, list) else each for key, each in accepted.items() if each != []
+    }
+    return {key: nth_choice(value, n) for key, value in chosen.items() if value != ""}
+
+
+@pytest.fixture(scope="module")
+def bfcl_answers():
+    if not bfcl_data.FOLDER.is_dir() and not os.environ.get("CI"):
+        pytest.skip("The BFCL data is not at ../shared/bfcl.")
+    answers = []
+    for question in (question for name in bfcl_data.SETS[:4] for question in bfcl_data.load(name)):
+        choices = max((len(each) for _, accepted in question.answer for each in accepted.values()), default=1)
+        for n in range(choices):
+            answers.append((question, [(name, nth_choice(accepted, n)) for name, accepted in question.answer]))
+    return answers
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_bfcl_answers_parse_back_exactly(name, bfcl_answers):
+    rng = random.Random(name)
+    wrong = []
+    for question, calls in bfcl_answers:
+        text = WRITERS[name](calls)
+        tools = {function["name"]: function["parameters"] for function in question.functions}
+        found = parse(text, rng.sample(range(len(text)), 4), tools)
+        if json.dumps(found) != json.dumps(Parsed(calls=calls)):  # As JSON, so that 1, 1.0 and True differ.
+            wrong.append((question.id, calls, found))
+    assert len({question.id for question, _ in bfcl_answers}) == 1000
+    # This answer gives `true` for a string. XML values have no type but the schema's, so it is read as "true".
+    assert {question for question, _, _ in wrong} == ({"simple_python_307"} if name == "qwen xml" else set()), wrong
