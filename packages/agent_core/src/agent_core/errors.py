@@ -38,8 +38,12 @@ class OutputError(AgentError):
     """The model did not give the typed output, even when asked again."""
 
 
+class GuardrailError(AgentError):
+    """A check refused the input, the output or an action. Raise it in any hook to end the run."""
+
+
 class BudgetError(AgentError):
-    """The token budget is spent."""
+    """A budget of tokens or money is spent."""
 
 
 class IterationLimitError(AgentError):
