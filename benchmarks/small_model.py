@@ -11,7 +11,6 @@ import time
 from agent_core import Agent, AgentError, Model
 from agent_tools import calls
 
-from .constrained import constrained
 from .questions import campus, shop
 
 SETS = {"campus": campus, "shop": shop}
@@ -22,11 +21,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--base-url")
     parser.add_argument("--set", choices=SETS, default="campus", help="campus is held out, and shop is for tuning")
-    parser.add_argument("--constrained", action="store_true", help="put a grammar on each plan; needs llama-server")
     options = parser.parse_args(argv)
 
-    model, tools = Model(options.model, base_url=options.base_url), SETS[options.set].TOOLS
-    agent = Agent(constrained(model, tools) if options.constrained else model, tools=tools)
+    agent = Agent(Model(options.model, base_url=options.base_url), tools=SETS[options.set].TOOLS)
     questions, right = SETS[options.set].QUESTIONS, 0
     for question in questions:
         began = time.monotonic()
