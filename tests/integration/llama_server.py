@@ -1,4 +1,4 @@
-"""Run llama.cpp's server on a SmolLM2 model.
+"""Run llama.cpp's server on a SmolLM2 or SmolLM3 model.
 
     python -m tests.integration.llama_server HuggingFaceTB/SmolLM2-1.7B-Instruct model.gguf
 
@@ -28,16 +28,18 @@ TENSOR_NAMES = {
 }
 
 
+# llama.cpp's names for a model type's architecture and for the way that its tokenizer splits text.
+ARCHITECTURES = {"llama": ("llama", "smollm"), "smollm3": ("smollm3", "smaug-bpe")}
+
+
 def export_gguf(model, path):
     import gguf
-    from huggingface_hub import hf_hub_download
-    from safetensors import safe_open
+    from huggingface_hub import snapshot_download
 
-    config, tokenizer, tokenizer_config = (
-        json.loads(Path(hf_hub_download(model, f"{name}.json")).read_text(encoding="utf-8"))
-        for name in ("config", "tokenizer", "tokenizer_config")
-    )
-    writer = gguf.GGUFWriter(path, "llama")
+    folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
+    config = read_json(folder / "config.json")
+    architecture, splitting = ARCHITECTURES[config["model_type"]]
+    writer = gguf.GGUFWriter(path, architecture, use_temp_file=True)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -46,20 +48,46 @@ def export_gguf(model, path):
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_tokenizer_pre(splitting)
+    add_tokenizer(writer, folder, config)
+    for file in sorted(folder.glob("model*.safetensors")):
+        add_weights(writer, file, config)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
-    vocabulary = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def add_tokenizer(writer, folder, config):
+    from gguf import TokenType
+
+    tokenizer = read_json(folder / "tokenizer.json")
+    ids, kinds = dict(tokenizer["model"]["vocab"]), {}
+    for token in tokenizer["added_tokens"]:
+        ids[token["content"]] = token["id"]
+        kinds[token["content"]] = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
+    vocabulary = sorted(ids, key=ids.get)
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(vocabulary)
-    writer.add_token_types([gguf.TokenType["CONTROL" if token in special else "NORMAL"] for token in vocabulary])
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([kinds.get(token, TokenType.NORMAL) for token in vocabulary])
+    writer.add_token_merges(merges)
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer_config["chat_template"])
+    template = read_json(folder / "tokenizer_config.json").get("chat_template")
+    writer.add_chat_template(template or (folder / "chat_template.jinja").read_text(encoding="utf-8"))
 
-    with safe_open(hf_hub_download(model, "model.safetensors"), "pt") as weights:
+
+def add_weights(writer, file, config):
+    import gguf
+    from safetensors import safe_open
+
+    with safe_open(file, "pt") as weights:
         for name in weights.keys():  # noqa: SIM118 (it is not a mapping)
             tensor = weights.get_tensor(name).float().numpy()
             if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring rows, not a head's two halves.
@@ -69,10 +97,6 @@ def export_gguf(model, path):
                 name = name.replace(theirs, ours)
             kind = gguf.GGMLQuantizationType["Q8_0" if tensor.ndim == 2 else "F32"]
             writer.add_tensor(name, gguf.quantize(tensor, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 @contextmanager

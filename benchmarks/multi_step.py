@@ -1,0 +1,69 @@
+"""Give an agent with default settings jobs of several steps, and check what it did and what it answered.
+
+python -m benchmarks.multi_step
+python -m benchmarks.multi_step --model llamacpp:smollm3 --base-url http://127.0.0.1:8080
+"""
+
+import argparse
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from agent_core import Agent, AgentError, Context, Model
+from agent_tools import calls
+
+from .jobs import Job, held_out, tuning
+
+SETS = {"held-out": held_out.JOBS, "tuning": tuning.JOBS}
+
+
+def attempt(model: Model, job: Job) -> bool:
+    """Prints the conversation. A job is finished if its answer and its effect are right and no call was repeated."""
+    agent, context = Agent(model, tools=job.tools), Context()
+    for turn in job.turns:
+        print(f"> {turn}", flush=True)
+        earlier = len(calls(context))
+        result = agent.run(turn, context=context)
+        context = result.context
+        for call in calls(context)[earlier:]:
+            print(f"  {call.name} {json.dumps(call.arguments)}: {call.status}, {call.result!r}")
+        print(f"  {result.text!r} ({result.usage.output_tokens} tokens written)", flush=True)
+    answered = re.search(job.expected, result.text, re.IGNORECASE) is not None
+    return answered and job.took_effect() and not repeats_a_call(context)
+
+
+def repeats_a_call(context: Context) -> bool:
+    """Reading a file again after changing it is no repeat, as the result differs."""
+    made = [json.dumps([call.name, call.arguments, call.result], sort_keys=True) for call in calls(context)]
+    return len(set(made)) < len(made)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--base-url")
+    parser.add_argument("--set", choices=SETS, default="held-out")
+    parser.add_argument("--reasoning", help="an effort, such as none")
+    parser.add_argument("names", nargs="*", help="only these jobs")
+    options = parser.parse_args(argv)
+
+    settings = {"reasoning": options.reasoning} if options.reasoning else {}
+    model = Model(options.model, base_url=options.base_url, settings=settings)
+    chosen = [make for make in SETS[options.set] if not options.names or make.__name__ in options.names]
+    finished = 0
+    for make in chosen:
+        with tempfile.TemporaryDirectory() as folder:
+            job = make(Path(folder))
+            try:
+                verdict = attempt(model, job)
+            except AgentError as error:
+                print(f"  {error}")
+                verdict = False
+        finished += verdict
+        print(f"{'finished' if verdict else 'FAILED'}: {make.__name__} ({job.kind})\n", flush=True)
+    print(f"{finished} of {len(chosen)}")
+
+
+if __name__ == "__main__":
+    main()
