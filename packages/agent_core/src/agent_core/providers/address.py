@@ -1,8 +1,7 @@
-"""Works out an endpoint's URL and key from the model's options and the environment."""
+"""Works out an endpoint's URL from the model's options and the environment."""
 
 from __future__ import annotations
 
-import base64
 import os
 import re
 
@@ -34,18 +33,3 @@ def vendor_at(url: httpx.URL) -> Endpoint | None:
     """The hosted endpoint at this address, so that its quirks also apply under ``openai-chat``."""
     hosted = (e for e in ENDPOINTS.values() if e.key_required and e.base_url)
     return next((e for e in hosted if e.base_url and e.base_url.split("/")[2] == url.host), None)
-
-
-def credentials(endpoint: Endpoint, given: str | None, url: httpx.URL) -> tuple[dict[str, str], str | None]:
-    """The headers that authenticate a request, and the key in them."""
-    variable = None if given else next((v for v in endpoint.key_variables if os.environ.get(v, "").strip()), None)
-    key = (given or os.environ.get(variable or "", "")).strip()
-    headers = {}
-    if key:
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigurationError(f"{variable or 'api_key'} holds a character that no API key has. Copy it again.")
-        bearer = endpoint.key_header == "authorization" or (variable or "").endswith("_AUTH_TOKEN")
-        headers = {"authorization": f"Bearer {key}"} if bearer else {endpoint.key_header: key}
-    if url.userinfo:
-        headers["authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-    return headers, key or None

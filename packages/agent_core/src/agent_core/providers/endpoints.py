@@ -17,6 +17,10 @@ class Endpoint:
     key_variables: tuple[str, ...] = ()
     key_required: bool = True
     key_header: str = "authorization"
+    takes_tokens: bool = False
+    """Whether an ``api_key`` function gives a bearer token, and not a key for ``key_header``."""
+    cloud: str | None = None
+    """The built-in cloud whose addresses and credentials it uses."""
     max_tokens_field: str = "max_tokens"
     seed_field: str = "seed"
     stream_usage_option: bool = True
@@ -60,7 +64,22 @@ ENDPOINTS = {
         base_url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
+        takes_tokens=True,
         max_tokens_field="max_completion_tokens",
+    ),
+    "bedrock": Endpoint(
+        format="bedrock",
+        cloud="bedrock",
+        base_url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+    ),
+    "vertex": Endpoint(
+        format="gemini",
+        cloud="vertex",
+        base_url_variable="GOOGLE_VERTEX_BASE_URL",
+        key_variables=("GOOGLE_API_KEY",),
+        key_header="x-goog-api-key",
+        takes_tokens=True,
     ),
     "openrouter": Endpoint(
         base_url="https://openrouter.ai/api/v1",

@@ -16,6 +16,8 @@ from .settings import Settings, check_settings
 if TYPE_CHECKING:
     import httpx
 
+    from .access import KeyFunction
+
 
 def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
@@ -28,13 +30,14 @@ def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
 class Model:
     """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
 
+    ``api_key`` may be a function, sync or async, which is asked on each attempt.
     ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
     seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
     """
 
     source: str | Provider | Callable[[Request], Any]
     base_url: str | None = field(default=None, kw_only=True, repr=False)
-    api_key: str | None = field(default=None, kw_only=True, repr=False)
+    api_key: str | KeyFunction | None = field(default=None, kw_only=True, repr=False)
     headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False, converter=_check_headers)
     settings: Settings = field(default=None, kw_only=True, converter=check_settings)
     timeout: float = field(default=600.0, kw_only=True, validator=gt(0))

@@ -13,18 +13,17 @@ from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
 from ..events import Event
 from . import failures
-from .sse import EventFramer
-from .wire import StreamDecoder
+from .wire import Framer, StreamDecoder
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 # How long to wait for the body's end after the reply's. Reading to the end lets the connection be used again.
 _LINGER_SECONDS = 0.25
 
 
-def is_event_stream(response: httpx.Response, asked: bool) -> bool:
+def is_event_stream(response: httpx.Response, asked: bool, media_type: str) -> bool:
     """The content type comes first, because some servers ignore what was asked for."""
     kind = response.headers.get("content-type", "")
-    return response.is_success and ("event-stream" in kind or (asked and "json" not in kind))
+    return response.is_success and (media_type in kind or (asked and "json" not in kind))
 
 
 async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
@@ -51,9 +50,9 @@ async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> J
 class StreamReader:
     """``timeout`` is the longest wait for progress, which keep-alives are not."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], decoder: StreamDecoder, timeout: float) -> None:
+    def __init__(self, chunks: AsyncIterator[bytes], framer: Framer, decoder: StreamDecoder, timeout: float) -> None:
         self._chunks, self._decoder, self._timeout = chunks, decoder, timeout
-        self._framer, self._patience = EventFramer(), timeout
+        self._framer, self._patience = framer, timeout
         self._reply_ended = self._body_ended = False
 
     async def read(self) -> Iterator[Event] | None:

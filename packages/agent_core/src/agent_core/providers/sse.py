@@ -10,6 +10,8 @@ MAX_EVENT_BYTES = 64 * 2**20
 class EventFramer:
     """Turns bytes, cut anywhere, into each event's data. Every format names the event inside its JSON."""
 
+    media_type = "event-stream"
+
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._data: list[str] = []

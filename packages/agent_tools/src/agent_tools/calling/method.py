@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from attrs import evolve, frozen
 
-from agent_core import ProviderError, Request
+from agent_core import ConfigurationError, ProviderError, Request
 from agent_core.extend import Events, JSONObject, Provider
 
 from ..tools.toolset import ToolSet
@@ -35,6 +35,11 @@ class Calling:
 
     async def apply(self, request: Request, provider: Provider) -> Events:
         has_api = provider.format == "neutral" or adapter_for(provider) is not None
+        if self.mode == "native" and not has_api:
+            raise ConfigurationError(
+                f'calling="native" needs a tool adapter, and {provider.name}:{provider.model} has none for its '
+                f'format, {provider.format!r}. Add one with register_tool_adapter, or use calling="auto".'
+            )
         report = await provider.describe() if self.mode != "native" else {}
         refused = ("tools.refused", provider.name, provider.model, id(provider))
         if has_api and self.mode != "text" and _takes_tools(report) and refused not in self.toolset.memo:
@@ -58,6 +63,8 @@ class Calling:
     def _natively(self, request: Request, provider: Provider) -> Events:
         if adapter := adapter_for(provider):
             request = lowering.lower(request, provider, adapter, self.toolset, self.choice)
+            if complete := getattr(adapter, "complete", None):
+                request = complete(request)
         elif self.toolset.tools:
             tools = [
                 {"name": t.name, "description": t.description, "parameters": t.parameters}

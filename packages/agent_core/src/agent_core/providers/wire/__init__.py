@@ -13,7 +13,18 @@ from ...events import Event
 from ..endpoints import Endpoint
 from ..protocol import Request
 
-_MODULES = {"openai": "responses", "openai-chat": "chat", "anthropic": "anthropic", "gemini": "gemini"}
+
+class Framer(Protocol):
+    """Cuts a stream's bytes into JSON objects, as text."""
+
+    media_type: str
+    """A response is such a stream if its content type holds this."""
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """The objects that this chunk completes."""
+
+    def close(self) -> list[str]:
+        """Any that are left when the body ends."""
 
 
 class StreamDecoder(Protocol):
@@ -30,6 +41,12 @@ class StreamDecoder(Protocol):
 
 
 class WireFormat(Protocol):
+    """A module, or any object, that writes requests and reads replies.
+
+    Two more members are optional. ``Framer`` is a class that replaces server-sent events.
+    ``arrange(messages, request, model)`` returns the messages to send, for rules that span the conversation.
+    """
+
     HISTORY: str
     HEADERS: dict[str, str]
     JOINED_ROLES: set[tuple[str, str]]
@@ -47,7 +64,27 @@ class WireFormat(Protocol):
     def decode(self, body: JSONObject) -> Message: ...
 
 
+# A string names a module here, which is imported on first use.
+_formats: dict[str, WireFormat | str] = {
+    "openai": "responses",
+    "openai-chat": "chat",
+    "anthropic": "anthropic",
+    "gemini": "gemini",
+    "bedrock": "converse",
+}
+_MEMBERS = ("HISTORY", "HEADERS", "JOINED_ROLES", "StreamDecoder", "path", "fields", "encode", "decode")
+
+
+def register_wire_format(name: str, format: WireFormat) -> None:
+    """Makes ``Endpoint(format=name)`` work."""
+    if missing := [member for member in _MEMBERS if not hasattr(format, member)]:
+        raise ConfigurationError(f"The wire format {name!r} lacks {', '.join(missing)}. See WireFormat.")
+    _formats[name] = format
+
+
 def load(name: str) -> WireFormat:
-    if name not in _MODULES:
-        raise ConfigurationError(f"There is no wire format {name!r}. Use one of: {', '.join(_MODULES)}.")
-    return cast(WireFormat, import_module(f".{_MODULES[name]}", __name__))
+    if name not in _formats:
+        known = ", ".join(_formats)
+        raise ConfigurationError(f"There is no wire format {name!r}. Use one of {known}, or register_wire_format.")
+    found = _formats[name]
+    return cast(WireFormat, import_module(f".{found}", __name__)) if isinstance(found, str) else found

@@ -7,23 +7,19 @@ from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
-from agent_core import Message, Part
+from agent_core import ConfigurationError, Message, Part
 from agent_core.extend import JSONObject, Provider
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
 
-_MODULES = {
-    "openai": "responses",
-    "openai-chat": "chat",
-    "chat-template": "template",
-    "anthropic": "anthropic",
-    "gemini": "gemini",
-}
-
 
 class Adapter(Protocol):
-    """The calls and results that it lowers already have names and ids that the provider accepts."""
+    """The calls and results that it lowers already have names and ids that the provider accepts.
+
+    One more member is optional. ``complete(request)`` returns the lowered request with any last changes,
+    for a format whose tools do not go under ``tools``.
+    """
 
     ID_PATTERN: str
 
@@ -42,11 +38,30 @@ class Adapter(Protocol):
         """The reply's parts, with ``ToolCall`` in place of the native ones that are calls."""
 
 
+# A string names a module here, which is imported on first use.
+_adapters: dict[str, Adapter | str] = {
+    "openai": "responses",
+    "openai-chat": "chat",
+    "chat-template": "template",
+    "anthropic": "anthropic",
+    "gemini": "gemini",
+    "bedrock": "converse",
+}
+_MEMBERS = ("ID_PATTERN", "define", "choose", "lower_calls", "lower_result", "lift")
+
+
+def register_tool_adapter(format: str, adapter: Adapter) -> None:
+    """Lets models of this wire format call tools through their API. The adapter is a module, or any object."""
+    if missing := [member for member in _MEMBERS if not hasattr(adapter, member)]:
+        raise ConfigurationError(f"The tool adapter for {format!r} lacks {', '.join(missing)}.")
+    _adapters[format] = adapter
+
+
 def adapter_for(provider: Provider) -> Adapter | None:
-    return _load(provider.format)
+    found = _adapters.get(provider.format or "")
+    return _load(found) if isinstance(found, str) else found
 
 
 @cache
-def _load(format: str | None) -> Adapter | None:
-    module = _MODULES.get(format or "")
-    return cast(Adapter, import_module(f".{module}", __package__)) if module else None
+def _load(module: str) -> Adapter:
+    return cast(Adapter, import_module(f".{module}", __package__))

@@ -1,0 +1,125 @@
+"""Where a model's requests go, and what authorizes them."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import os
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol, TypeAlias
+
+import httpx
+
+from .._internal.bridge import in_thread
+from .._internal.callbacks import MaybeAwaitable, resolve
+from .._internal.jsonio import JSONObject
+from ..errors import ConfigurationError, ProviderError
+from . import address, wire
+from .endpoints import Endpoint
+
+KeyFunction: TypeAlias = Callable[[], MaybeAwaitable[str]]
+
+
+class HTTPOptions(Protocol):
+    """What a ``Model`` says about reaching its server."""
+
+    @property
+    def base_url(self) -> str | None: ...
+    @property
+    def api_key(self) -> str | KeyFunction | None: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    @property
+    def timeout(self) -> float: ...
+    @property
+    def http_client(self) -> httpx.AsyncClient | None: ...
+
+
+class Key(NamedTuple):
+    value: str
+    is_token: bool = False
+    """A token goes in the Authorization header, wherever the endpoint wants its keys."""
+
+
+class Authorized(NamedTuple):
+    """One attempt's address and credentials, with the secrets that no error may show."""
+
+    url: httpx.URL
+    headers: dict[str, str]
+    secrets: tuple[str, ...]
+
+
+class Access:
+    """Reaches a model with an API key. A cloud subclasses it to bring its own addresses and credentials."""
+
+    def __init__(self, name: str, model: str, endpoint: Endpoint, options: HTTPOptions) -> None:
+        self.name, self.model, self.endpoint, self.options = name, model, endpoint, options
+        self.wire = wire.load(endpoint.format)
+        self.base = address.base_url(name, endpoint, options.base_url)
+        self.hosted = address.vendor_at(self.base) is not None or name == "azure" or endpoint.cloud is not None
+        self.extra_body: JSONObject = {}
+        """What this host wants changed in the format's body."""
+        self._urls = {stream: self.url(*self.wire.path(model, stream)) for stream in (False, True)}
+
+    async def authorize(self, stream: bool, body: bytes) -> Authorized:
+        """Asked on each attempt, since credentials expire."""
+        authorized = self.with_key(self._urls[stream], await self.key())
+        if authorized.headers or not self.hosted:
+            return authorized
+        return await self.without_key(authorized.url, body)
+
+    async def without_key(self, url: httpx.URL, body: bytes) -> Authorized:
+        if not self.options.headers and not self.options.http_client:
+            raise ConfigurationError(f"{self.name}:{self.model} needs an API key. {self.key_advice()}")
+        return Authorized(url, {}, ())
+
+    def with_key(self, url: httpx.URL, key: Key | None) -> Authorized:
+        headers = {}
+        if key and (key.is_token or self.endpoint.key_header == "authorization"):
+            headers["authorization"] = f"Bearer {key.value}"
+        elif key:
+            headers[self.endpoint.key_header] = key.value
+        if self.base.userinfo:
+            login = f"{self.base.username}:{self.base.password}"
+            headers["authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
+        return Authorized(url, headers, (key.value,) if key else ())
+
+    async def key(self) -> Key | None:
+        function = self.options.api_key
+        if not callable(function):
+            return self.fixed_key()
+        try:
+            async with asyncio.timeout(self.options.timeout):
+                value = await resolve(await in_thread(function))
+        except Exception as error:
+            # Its text may hold a secret, and ours goes to logs and spans. The traceback still has it.
+            text = f"{self.name}:{self.model}: the api_key function failed with {type(error).__name__}"
+            raise ProviderError(text, code="credentials", retryable=True) from error
+        if not isinstance(value, str) or not value.strip():
+            kind = "a blank string" if isinstance(value, str) else type(value).__name__
+            raise ConfigurationError(f"The api_key function returned {kind}. It must return the key as a string.")
+        return Key(_checked(value, "The api_key function's result"), self.endpoint.takes_tokens)
+
+    def fixed_key(self) -> Key | None:
+        """The key that was given as a string, or else the environment's."""
+        given = self.options.api_key
+        if given:
+            return Key(_checked(given, "api_key")) if isinstance(given, str) and given.strip() else None
+        for variable in self.endpoint.key_variables:
+            if os.environ.get(variable, "").strip():
+                return Key(_checked(os.environ[variable], variable), variable.endswith("_AUTH_TOKEN"))
+        return None
+
+    def key_advice(self) -> str:
+        return f"Set {' or '.join(self.endpoint.key_variables) or 'a key'}, or pass api_key to Model."
+
+    def url(self, path: str, query: dict[str, str]) -> httpx.URL:
+        url = self.base.copy_with(path=self.base.path.rstrip("/") + path, userinfo=b"")
+        return url.copy_merge_params(query) if query else url
+
+
+def _checked(key: str, source: str) -> str:
+    key = key.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigurationError(f"{source} holds a character that no API key has. Copy it again.")
+    return key
