@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 
 import sqlalchemy as sa
-from attrs import asdict, fields_dict
 
 from agent_core import Message, Timing, Usage
 
@@ -15,6 +14,7 @@ from ..info import ModelUsage, ToolUsage, UsageReport
 from .schema import conversations, usage
 
 _STATUSES = ("ok", "error", "denied", "interrupted")
+_TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 _OTHER = "(tools and summaries)"
 
 
@@ -23,7 +23,8 @@ def count(connection: sa.Connection, key: str, messages: Sequence[Message]) -> N
 
     def add(name: str, status: str | None, timing: Timing | None, tokens: Usage | None) -> None:
         about = {"conversation": key, "at": time.time(), "name": name, "status": status}
-        rows.append(about | {"duration": timing and timing.duration} | asdict(tokens or Usage()))
+        counts = {column: getattr(tokens, column, None) for column in _TOKEN_COLUMNS}
+        rows.append(about | {"duration": timing and timing.duration} | counts)
 
     for message in messages:
         if message.model or message.usage:
@@ -43,7 +44,7 @@ def report(connection: sa.Connection, owner: str | None, since: float | None) ->
         query = query.where(usage.c.at >= since)
     by_status = (sa.func.count(sa.case((usage.c.status == status, 1))) for status in _STATUSES)
     tools = query.add_columns(*by_status, sa.func.avg(usage.c.duration)).where(usage.c.status.is_not(None))
-    tokens = (sa.cast(sa.func.coalesce(sa.func.sum(usage.c[name]), 0), sa.BigInteger) for name in fields_dict(Usage))
+    tokens = (sa.cast(sa.func.coalesce(sa.func.sum(usage.c[name]), 0), sa.BigInteger) for name in _TOKEN_COLUMNS)
     models = query.add_columns(*tokens).where(usage.c.status.is_(None))
     return UsageReport(
         tuple(ToolUsage(*row) for row in connection.execute(tools)),
