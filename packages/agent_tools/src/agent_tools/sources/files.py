@@ -18,6 +18,7 @@ from ..errors import ToolError
 from ..tools.groups import GroupOptions, ToolGroup, built_in
 from ..tools.tool import Approval, tool
 from . import textfile
+from .store_files import is_store_file
 
 _PAGE_CHARS = 15_000
 _OVERVIEW_ENTRIES = 100
@@ -132,6 +133,8 @@ class _Folder:
             place = Path(os.path.realpath(self.root / path))
             if not place.is_relative_to(self.root):
                 raise ToolError(f"{path} is outside the folder that you may use. Give a path inside it.")
+            if is_store_file(place):
+                raise ToolError(f"{path} belongs to a database that is in use, so you may not open it.")
             yield place
         except FileNotFoundError:
             raise ToolError(f"{path} does not exist. Use list_files to see what does.") from None
@@ -156,6 +159,8 @@ class _Folder:
         began = time.monotonic()
         for entry in entries:
             _check_time(began)
+            if is_store_file(entry):
+                continue
             if os.path.isfile(entry) and (not entry.is_symlink() or entry.resolve().is_relative_to(self.root)):
                 try:
                     yield from self._matches(entry, wanted)

@@ -13,6 +13,8 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+from ...sources.store_files import protect
+
 _WAIT_SECONDS = 30
 _SCHEMA_LOCK = 0x6167656E745F6462
 
@@ -51,6 +53,7 @@ class SQLite:
             self._folder = tempfile.TemporaryDirectory(prefix="agent-core-", ignore_cleanup_errors=True)
             self._path = Path(self._folder.name, "conversations.db")
         self.name = str(self._path)
+        protect(self.name, self)
         self._engine = sa.create_engine(
             url.set(database=self.name),
             connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},

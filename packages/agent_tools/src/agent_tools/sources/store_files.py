@@ -1,0 +1,45 @@
+"""Which files belong to a store of conversations, and so are no tool's to open.
+
+They hold every owner's conversations. And closing any descriptor of a file drops all of the process's POSIX locks
+on it, which are how SQLite keeps other processes from deleting what it has committed.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import weakref
+
+_COMPANION = re.compile(r"-(wal|shm|journal|run-[0-9a-f]+)$", re.IGNORECASE)
+
+_databases: dict[int, str] = {}
+
+
+def protect(database: str, store: object) -> None:
+    """Keeps tools from an SQLite database for as long as ``store`` exists."""
+    _databases[id(store)] = database
+    weakref.finalize(store, _databases.pop, id(store)).atexit = False
+
+
+def is_store_file(path: str | os.PathLike[str]) -> bool:
+    """Whether a path leads to a store's database, or to a file that is or may be kept beside it. It opens nothing.
+
+    Another process's store is known by its log, so any other SQLite database that is open in WAL mode counts too.
+    """
+    real = os.path.realpath(path)
+    stem = _COMPANION.sub("", real)
+    if os.path.exists(f"{stem}-wal") and os.path.exists(f"{stem}-shm"):
+        return True
+    ours = set(_databases.copy().values())
+    if not ours:
+        return False
+    files = {_identity(f"{database}{ending}") for database in ours for ending in ("", "-wal", "-shm", "-journal")}
+    return bool((files - {None}) & {_identity(real), _identity(stem)})
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
