@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -105,3 +106,63 @@ def test_an_allowed_command_needs_no_approval(tmp_path):
 def test_bad_options_are_refused(options):
     with pytest.raises(ConfigurationError):
         terminal(**options)
+
+
+def test_no_command_waits_for_an_editor_a_pager_or_a_password(tmp_path, monkeypatch):
+    for name in ["EDITOR", "GIT_EDITOR", "PAGER", "GIT_ASKPASS", "SSH_ASKPASS"]:
+        monkeypatch.setenv(name, "touch asked; :")
+    git = "git -c user.name=A -c user.email=a@example.com -c credential.helper= -c core.editor='touch asked'"
+    script = rf"""git init -q; {git} commit --allow-empty; echo text | $PAGER; read answer < /dev/tty
+        printf 'protocol=https\nhost=git.test\n' | {git} credential fill"""
+    result = sh(tmp_path, script, env={"LC_ALL": "C"}).result
+    assert "empty commit message" in result and "terminal prompts disabled" in result and "/dev/tty: No such" in result
+    assert not (tmp_path / "asked").exists()
+
+
+def test_the_model_can_ask_for_more_time_up_to_the_limit(tmp_path):
+    group = terminal(tmp_path, 0.1, False, max_timeout=60)
+    assert "timeout of up to 60." in use(group, "run_terminal_command", command="sleep 9").result
+    assert use(group, "run_terminal_command", command="sleep 0.3", timeout=50).result == "Exit status 0. No output."
+    group = terminal(tmp_path, 30, False, max_timeout=0.2)
+    assert "timed out after 0.2 s" in use(group, "run_terminal_command", command="sleep 9", timeout=50).result
+
+
+def start_job(group, command):
+    result = use(group, "run_terminal_command", command=command, background=True).result
+    return re.match(r"Started the job (\w+)\. Still running", result)[1], result
+
+
+def test_a_background_job_is_read_in_later_runs_and_each_line_once(tmp_path):
+    group = terminal(tmp_path, 0.1, False)
+    assert "Unknown tool" in use(group, "read_terminal_job", job="1").result
+    job, first = start_job(group, "echo one; until [ -e go ]; do sleep 0.02; done; echo two; exit 4")
+    assert "no job '1'" in use(group, "read_terminal_job", job="1").result
+    (tmp_path / "go").touch()
+    last = use(group, "read_terminal_job", job=job, wait=60).result
+    assert last.startswith("Exit status 4.") and re.findall("one|two", first + last) == ["one", "two"]
+
+
+def test_a_background_job_is_stopped_by_the_model_or_by_closing_the_group(tmp_path):
+    group = terminal(tmp_path, needs_approval=False)
+    job, _ = start_job(group, "trap 'echo goodbye; exit' TERM; echo $$ > a; sleep 100 & wait")
+    start_job(group, "echo $$ > b; sleep 100")
+    first, second = (eventually(lambda file=tmp_path / name: file.exists() and file.read_text()) for name in "ab")
+    assert use(group, "stop_terminal_job", job=job).result == "The command was stopped. Output:\ngoodbye"
+    assert not is_alive(first) and is_alive(second)
+    group.close()
+    assert not is_alive(second)
+
+
+def test_a_command_gets_default_signals_and_no_descriptors_of_ours(tmp_path):
+    assert sh(tmp_path, "yes | head -1").result == "Exit status 0. Output:\ny"
+    assert sh(tmp_path, "kill 0").result == "Exit status -15. No output."
+    assert sh(tmp_path, "exec ls /dev/fd").result.split()[4:] == ["0", "1", "2", "3"]
+
+
+def test_a_command_that_cannot_start_says_why(tmp_path):
+    assert "null character" in sh(tmp_path, "echo \0").result
+    assert "too long" in sh(tmp_path, "echo " + "x" * 3_000_000).result
+    (tmp_path / "gone").mkdir()
+    group = terminal(tmp_path / "gone", needs_approval=False)
+    (tmp_path / "gone").rmdir()
+    assert "could not be started" in use(group, "run_terminal_command", command="true").result

@@ -1,0 +1,82 @@
+"""Running shell commands."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, MaybeAwaitable
+
+from ...tools.groups import GroupOptions, ToolGroup
+from ...tools.tool import Approval, Tool, tool
+from .allowlist import AllowList
+from .session import Session
+from .shell import on_this_machine
+
+_SPARE_SECONDS = 30  # A command's own timeout comes before its tool's, and keeps the output.
+
+
+def terminal(
+    cwd: str | os.PathLike[str] = ".",
+    timeout: float = 30,
+    needs_approval: Approval = True,
+    *,
+    allow: Iterable[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    max_timeout: float | None = None,
+    **options: Unpack[GroupOptions],
+) -> ToolGroup:
+    """The group "terminal", which runs shell commands in ``cwd``.
+
+    A command gets ``timeout`` seconds. The model can ask for up to ``max_timeout``, by default ten minutes or
+    ``timeout`` if that is more. ``env`` is added to this process's environment, from which provider keys are removed.
+
+    A plain command that begins with the words of an ``allow`` entry runs without approval. With
+    ``needs_approval=False`` as well, no other command runs at all.
+    """
+    folder = Path(cwd).expanduser().resolve()
+    if not folder.is_dir() or timeout <= 0:
+        raise ConfigurationError(f"terminal() needs a folder and a positive timeout, not {folder} and {timeout}.")
+    if max_timeout is None:
+        max_timeout = max(timeout, 600)
+    if not max_timeout > 0:
+        raise ConfigurationError(f"terminal() needs a positive max_timeout, not {max_timeout}.")
+    allowed = AllowList(allow or ())
+    only = allowed if allow is not None and needs_approval is False else None
+    session = Session(folder, timeout, max_timeout, env or {}, on_this_machine, only)
+    description = f"Run a {'PowerShell' if sys.platform == 'win32' else 'shell'} command and get its output."
+
+    def asks(arguments: JSONObject) -> MaybeAwaitable[bool]:
+        return arguments["command"] not in allowed and (not callable(needs_approval) or needs_approval(arguments))
+
+    runner = tool(
+        session.run_terminal_command,
+        description=description,
+        timeout=max_timeout + _SPARE_SECONDS,
+        needs_approval=asks if allowed.entries and needs_approval else needs_approval,
+        alone=True,  # The commands of one reply often depend on each other.
+    )
+    defaults = GroupOptions(label="Terminal", description=f"Run commands in {folder}.", category="system")
+    return _Terminal(session, runner, defaults | options)
+
+
+class _Terminal(ToolGroup):
+    """The tools for background jobs are offered once there is a job, so that they cost no tokens until then."""
+
+    source = "built-in"
+
+    def __init__(self, session: Session, runner: Tool, options: GroupOptions) -> None:
+        super().__init__("terminal", [runner], **options)
+        self._session = session
+        for_jobs = (session.read_terminal_job, session.stop_terminal_job)
+        self._all_tools = (runner, *(tool(method, timeout=runner.timeout, alone=True) for method in for_jobs))
+
+    async def list_tools(self) -> Sequence[Tool]:
+        return self._all_tools if self._session.jobs else self.tools
+
+    async def aclose(self) -> None:
+        await self._session.stop_all()

@@ -1,0 +1,52 @@
+"""Where a command runs, and with which environment."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Protocol
+
+from agent_core.extend import ENDPOINTS
+
+_SECRET = re.compile(r"_(API_KEY|API_TOKEN|AUTH_TOKEN)$|^(HF|HUGGING_FACE_HUB|AGENT_CORE)_TOKEN$", re.IGNORECASE)
+
+# Nobody is there to close an editor, page through output or type a password, even in a window of its own.
+UNATTENDED = {
+    **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR", "SVN_EDITOR"], "true"),
+    **dict.fromkeys(["GH_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"], "true"),
+    **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"], "cat"),
+    **dict.fromkeys(["SSH_ASKPASS", "SUDO_ASKPASS"], "false"),
+    "GIT_ASKPASS": "",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PIP_NO_INPUT": "1",
+}
+
+
+class Launcher(Protocol):
+    """Runs the terminal's commands somewhere else, such as in a container. Pass one as ``terminal(sandbox=)``."""
+
+    def __call__(self, command: str, cwd: Path, env: Mapping[str, str], /) -> AbstractContextManager[Sequence[str]]:
+        """Gives the local program, with its arguments, that runs the shell command with the variables in ``env``.
+
+        The context is entered in a thread, and left when that program has ended or has been stopped.
+        """
+
+
+def on_this_machine(command: str, cwd: Path, env: Mapping[str, str]) -> AbstractContextManager[Sequence[str]]:
+    if sys.platform == "win32":
+        return nullcontext([shutil.which("pwsh") or "powershell", "-NoProfile", "-NonInteractive", "-Command", command])
+    return nullcontext([shutil.which("bash") or "/bin/sh", "-c", "--", command])
+
+
+def environment_without_keys() -> dict[str, str]:
+    keys = {name for endpoint in ENDPOINTS.values() for name in endpoint.key_variables}
+    return {name: value for name, value in os.environ.items() if name not in keys and not _SECRET.search(name)}
