@@ -1,87 +1,197 @@
-"""Between sync and async code."""
+"""Between sync and async code. Whatever ends a caller's wait also stops what it waited for."""
 
 from __future__ import annotations
 
 import asyncio
-import atexit
 import contextvars
-import os
+import queue
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from typing import Any, Generic, TypeVar
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from typing import Any, Generic, Self, TypeVar
+
+from . import loops
 
 T = TypeVar("T")
 
-_SHUTDOWN_SECONDS = 10.0
+# A signal that another thread gets does not wake the main one, so no wait is longer than this.
 _WAKE_SECONDS = 0.2
+# A loop that takes no job in this time may be blocked by code that waits for that very job.
+_BLOCKED_SECONDS = 3.0
+_END: Any = object()
 
-_loops: list[tuple[asyncio.AbstractEventLoop, threading.Thread]] = []
-_lock = threading.Lock()
+
+class _Caller:
+    """Sync code that we called. Cancellation cannot reach it, but can reach the jobs that it waits for."""
+
+    def __init__(self) -> None:
+        self.jobs: set[Job[Any]] = set()
+        self.stops_next_job = False
+
+    def stop_jobs(self) -> None:
+        for job in self.jobs.copy():
+            self.stops_next_job = False
+            job.stop()
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The loop behind the sync API. Code that already runs on it gets the next one, or it would wait for itself."""
-    with _lock:
-        depth = next((i + 1 for i, (_, thread) in enumerate(_loops) if thread is threading.current_thread()), 0)
-        if depth == len(_loops):
-            loop = asyncio.new_event_loop()
-            _loops.append((loop, threading.Thread(target=loop.run_forever, name="agent-core", daemon=True)))
-            _loops[-1][1].start()
-        return _loops[depth][0]
+_caller: contextvars.ContextVar[_Caller | None] = contextvars.ContextVar("agent_core.caller", default=None)
 
 
 class Job(Generic[T]):
-    """A coroutine on the background loop. Unlike a plain future, a cancelled one can be waited for."""
+    """A coroutine on a background loop. Leaving its ``with`` block cancels it, and waits until it has cleaned up."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
-        self.loop = background_loop()
-        self.future: Future[T] = Future()
+        self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._coroutine = coroutine
+        self._blocks, self._caller, self._callees = loops.own_thread(), _caller.get(), _Caller()
+        self._offered_to: list[loops.LoopThread] = []
+        self._offered_at = 0.0
+        self._lock = threading.Lock()
+        self._thread: loops.LoopThread | None = None
         self._task: asyncio.Task[T]
-        self.loop.call_soon_threadsafe(self._start, coroutine)
+        self._stopping = self._ended = False
+        self._value: T
+        self._error: BaseException | None = None
 
-    def _start(self, coroutine: Coroutine[Any, Any, T]) -> None:
-        self._task = self.loop.create_task(coroutine)
-        self._task.add_done_callback(lambda task: _settle(self.future, task.result))
+    def start(self) -> None:
+        if self._caller:
+            self._caller.jobs.add(self)
+            if self._caller.stops_next_job:
+                self._caller.stop_jobs()
+        self._offer()
 
-    def cancel(self) -> None:
-        """Returns when the coroutine has cleaned up."""
-        if not self.future.done():
-            self.loop.call_soon_threadsafe(lambda: self._task.cancel())
-            # The garbage collector may call this on the loop's own thread, or after the loop has stopped.
-            if asyncio._get_running_loop() is not self.loop and self.loop.is_running():
-                wait([self.future])
+    def receive(self) -> Any:
+        """Waits for the next of the coroutine's ``messages``. After the last comes ``_END``."""
+        while True:
+            try:
+                return self.messages.get(timeout=_WAKE_SECONDS)
+            except queue.Empty:
+                pass
+            if not self._thread and time.monotonic() - self._offered_at > _BLOCKED_SECONDS:
+                self._offer()
 
+    def result(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return self._value
 
-def interruptibly(block: Callable[..., T], timed_out: type[Exception]) -> T:
-    """Calls ``block(timeout=...)`` until it returns. A signal that another thread gets does not wake the main one."""
-    while True:
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        if self._thread:
+            self._thread.loop.call_soon_threadsafe(callback)
+
+    def stop(self) -> None:
+        """Cancels it once, and does not wait."""
+        with self._lock:
+            if self._stopping or self._ended:
+                return
+            self._stopping = True
+        if self._thread:
+            self.call_soon(lambda: self._task.cancel())
+            self._callees.stop_jobs()
+        else:
+            self._coroutine.close()
+            self._end(asyncio.CancelledError())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.stop()
+        # The garbage collector may get here on the job's own thread, or after that has ended.
+        thread = self._thread
+        while not self._ended and thread and thread is not threading.current_thread() and thread.is_alive():
+            with suppress(queue.Empty):
+                self.messages.get(timeout=_WAKE_SECONDS)
+        if error is not None and error is not self._error:
+            self._pass_context_to(error)
+
+    def _pass_context_to(self, interruption: BaseException) -> None:
+        context = getattr(self._error or getattr(self, "_value", None), "context", None)
+        if not hasattr(interruption, "context"):
+            vars(interruption)["context"] = context
+
+    def _offer(self) -> None:
+        if self._stopping:
+            return
+        thread = loops.choose(self, self._offered_to)
+        self._offered_to.append(thread)
+        self._offered_at = time.monotonic()
+        thread.loop.call_soon_threadsafe(self._begin, thread)
+
+    def _begin(self, thread: loops.LoopThread) -> None:
+        with self._lock:
+            if self._thread or self._stopping:
+                return
+            self._thread = thread
+        _caller.set(self._callees)
+        self._task = thread.loop.create_task(self._coroutine)
+        self._task.add_done_callback(self._collect)
+
+    def _collect(self, task: asyncio.Task[T]) -> None:
         try:
-            return block(timeout=_WAKE_SECONDS)
-        except timed_out:
-            continue
+            self._value = task.result()
+        except BaseException as error:
+            self._end(error)
+        else:
+            self._end(None)
+
+    def _end(self, error: BaseException | None) -> None:
+        self._error, self._ended = error, True
+        if self._blocks:
+            self._blocks.waits_for.discard(self)
+        if self._caller:
+            self._caller.jobs.discard(self)
+        self.messages.put(_END)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine from any sync code, even inside a running loop. Ctrl-C cancels it."""
-    job = Job(coroutine)
-    try:
-        interruptibly(job.future.exception, TimeoutError)
-        return job.future.result()
-    except KeyboardInterrupt as interrupt:
-        job.cancel()
-        interrupt.context = getattr(job.future.exception(), "context", None)  # type: ignore[attr-defined]
-        raise
+    """Runs a coroutine from any sync code, even inside a running loop. Ctrl-C or any other exception cancels it."""
+    with Job(coroutine) as job:
+        job.start()
+        job.receive()
+        return job.result()
+
+
+def iterate_sync(items: AsyncGenerator[T, None], runs_ahead: Callable[[T], bool]) -> Generator[T, None, None]:
+    """Reads an async generator from sync code. It waits for the reader after each item but those that run ahead."""
+    taken = asyncio.Semaphore(0)
+
+    async def pump() -> None:
+        async with aclosing(items):
+            async for item in items:
+                job.messages.put(item)
+                if not runs_ahead(item):
+                    await taken.acquire()
+
+    with Job(pump()) as job:
+        job.start()
+        while (item := job.receive()) is not _END:
+            yield item
+            if not runs_ahead(item):
+                job.call_soon(taken.release)
+        job.result()
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Like ``asyncio.to_thread``, but a call that hangs blocks neither a pool nor the program's exit."""
+    """Like ``asyncio.to_thread``, but a call that hangs blocks neither a pool nor the program's exit.
+
+    Cancelling it cannot stop the function, but stops the sync run that the function is in or begins next.
+    """
+    loop = loops.require_loop()
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
+    caller, context = _Caller(), contextvars.copy_context()
+    context.run(_caller.set, caller)
     work = (_settle, future, lambda: function(*args, **kwargs))
-    threading.Thread(target=contextvars.copy_context().run, args=work, name="agent-core-call", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    threading.Thread(target=context.run, args=work, name="agent-core-call", daemon=True).start()
+    try:
+        return await asyncio.wrap_future(future, loop=loop)
+    except asyncio.CancelledError:
+        caller.stops_next_job = True
+        caller.stop_jobs()
+        raise
 
 
 def _settle(future: Future[T], produce: Callable[[], T]) -> None:
@@ -91,25 +201,3 @@ def _settle(future: Future[T], produce: Callable[[], T]) -> None:
         future.set_exception(RuntimeError(f"StopIteration: {error}"))
     except BaseException as error:
         future.set_exception(error)
-
-
-@atexit.register
-def _shut_down() -> None:
-    """Gives connections and child processes their chance to close."""
-
-    async def finish() -> None:
-        tasks = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.get_running_loop().shutdown_asyncgens()
-
-    for loop, thread in reversed(_loops):
-        with suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(finish(), loop).result(_SHUTDOWN_SECONDS)
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join(_SHUTDOWN_SECONDS)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)  # A child has none of the parent's threads.

@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import threading
 
+from .._internal.loops import require_loop
+
 _STARTS_PER_TURN = 16
 
 _thread = threading.local()
@@ -16,7 +18,7 @@ _thread = threading.local()
 
 async def wait_to_start() -> None:
     """Returns at once, unless many runs have started in this turn of the event loop."""
-    loop = asyncio.get_running_loop()
+    loop = require_loop()
     if getattr(_thread, "loop", None) is not loop:
         _thread.loop, _thread.places = loop, asyncio.Semaphore(_STARTS_PER_TURN)
     places = _thread.places

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import queue
 import weakref
 from collections.abc import Generator
-from contextlib import aclosing
 from typing import Any, Self
 
-from .._internal.bridge import Job, interruptibly
+from .._internal.bridge import iterate_sync
+from .._internal.loops import require_loop
 from ..context.context import ContextProtocol
 from ..events import Event, Events, ReasoningDelta, RunFinished, TextDelta
 from ..prompt.rendering import user_message
@@ -52,7 +51,7 @@ class _Control:
     async def _controlled(self) -> Events:
         if self._loop:  # A stream is read once.
             return
-        self._loop, events = asyncio.get_running_loop(), self._events
+        self._loop, events = require_loop(), self._events
         try:
             while not self._cancelled or self._run._ended:
                 self._waiter = asyncio.current_task(self._loop)
@@ -137,28 +136,9 @@ class Stream(_Control):
         self.close()
 
     def _pull(self) -> Generator[Event, None, None]:
-        handed: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        taken = asyncio.Semaphore(0)
-
-        async def pump() -> None:
-            async with aclosing(self._controlled()) as events:
-                async for event in events:
-                    handed.put(event)
-                    if _holds_the_run(event):
-                        await taken.acquire()
-
-        job = Job(pump())
-        job.future.add_done_callback(lambda _: handed.put(None))
-        try:
-            while (event := interruptibly(handed.get, queue.Empty)) is not None:
-                yield event
-                if _holds_the_run(event):
-                    job.loop.call_soon_threadsafe(taken.release)
-            job.future.result()
-        finally:
-            job.cancel()
+        return iterate_sync(self._controlled(), _runs_ahead)
 
 
-def _holds_the_run(event: Event) -> bool:
+def _runs_ahead(event: Event) -> bool:
     """Deltas run ahead of the reader, to save a thread switch each. Nothing with an effect does."""
-    return not isinstance(event, (TextDelta, ReasoningDelta, RunFinished))
+    return isinstance(event, (TextDelta, ReasoningDelta, RunFinished))

@@ -15,6 +15,7 @@ from typing import Any, cast
 import httpx
 
 from .http1 import ResponseParser, encode_request
+from .sockets import open_socket
 
 _MAX_BUFFERED = 2**20
 _NO_TIMEOUT = nullcontext()
@@ -37,11 +38,12 @@ class Connection(httpx.AsyncBaseTransport):
 
     async def _connect(self, url: httpx.URL, timeout: float | None) -> _Channel:
         host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
-        race = None if host.replace(".", "").isdigit() else 0.25  # A name may have an IPv6 address that is dead.
         try:
             async with asyncio.timeout(timeout):
+                socket = await open_socket(host, port)
+                name = host if self._tls else None
                 loop = asyncio.get_running_loop()
-                return (await loop.create_connection(_Channel, host, port, ssl=self._tls, happy_eyeballs_delay=race))[1]
+                return (await loop.create_connection(_Channel, sock=socket, ssl=self._tls, server_hostname=name))[1]
         except TimeoutError as error:
             raise httpx.ConnectTimeout("no answer in time") from error
         except OSError as error:
