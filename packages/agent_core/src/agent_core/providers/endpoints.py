@@ -29,6 +29,8 @@ class Endpoint:
     """Whether it takes back the reasoning and other extra fields of its own replies."""
     required_reasoning_field: str | None = None
     needs_reply_after_runtime: bool = False
+    takes_template_variables: bool = False
+    """Whether it hands ``chat_template_kwargs`` to the model's chat template."""
 
 
 _OPENAI = "https://api.openai.com/v1"
@@ -117,10 +119,18 @@ ENDPOINTS = {
         key_required=False,
     ),
     "llamacpp": Endpoint(
-        base_url="http://127.0.0.1:8080", path_prefix="/v1", key_variables=("LLAMA_API_KEY",), key_required=False
+        base_url="http://127.0.0.1:8080",
+        path_prefix="/v1",
+        key_variables=("LLAMA_API_KEY",),
+        key_required=False,
+        takes_template_variables=True,
     ),
     "vllm": Endpoint(
-        base_url="http://127.0.0.1:8000", path_prefix="/v1", key_variables=("VLLM_API_KEY",), key_required=False
+        base_url="http://127.0.0.1:8000",
+        path_prefix="/v1",
+        key_variables=("VLLM_API_KEY",),
+        key_required=False,
+        takes_template_variables=True,
     ),
     "lmstudio": Endpoint(
         base_url="http://127.0.0.1:1234", path_prefix="/v1", key_variables=("LM_API_TOKEN",), key_required=False

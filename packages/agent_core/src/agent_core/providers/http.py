@@ -20,6 +20,7 @@ from .endpoints import Endpoint
 from .protocol import Provider, Request
 from .reading import StreamReader, is_event_stream, limited_chunks, read_json
 from .sse import EventFramer
+from .thinking import template_variables
 
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 # Only connecting. The model's own timeout measures progress, which httpx cannot see.
@@ -49,6 +50,9 @@ class HTTPProvider(Provider):
         self._probe: asyncio.Task[JSONObject] | None = None
 
     async def generate(self, request: Request) -> Events:
+        variables = template_variables(request.settings)
+        if variables and (self._access.endpoint.takes_template_variables or "chat_template" in await self.describe()):
+            request = evolve(request, extra_body={"chat_template_kwargs": variables, **request.extra_body})
         body = self._encoder.encode(request)
         if request.on_body:
             request.on_body(body)

@@ -19,7 +19,7 @@ from ..events import Emit, Events, ModelFinished, relay
 from .endpoints import Endpoint
 from .protocol import Provider, Request
 from .replay import sendable_parts
-from .thinking import ThinkingSplitter, split_thinking
+from .thinking import ThinkingSplitter, split_thinking, template_variables
 from .wire import chat
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class LocalProvider(Provider):
         return {"chat_template": "\n".join(template.values()) if isinstance(template, dict) else template}
 
     async def generate(self, request: Request) -> Events:
-        prompt = self._render(await self._tokenizer(), request)
+        prompt = await self.render(request)
         if request.on_body:
             request.on_body(json_bytes({"model": self.model, "prompt": prompt}))
         async with aclosing(relay(lambda emit: self._complete(prompt, request, emit))) as events:
@@ -60,10 +60,13 @@ class LocalProvider(Provider):
 
         return await in_thread(load)
 
-    def _render(self, tokenizer: Any, request: Request) -> str:
+    async def render(self, request: Request) -> str:
+        """The prompt that the model's chat template makes of a request."""
+        tokenizer = await self._tokenizer()
         turns = self._turns(request)
         controls = _control_tokens(self.model)
-        options = _defused(dict(request.extra_body), controls) | dict(request.settings.get("extra_body", {}))
+        options = template_variables(request.settings) | _defused(dict(request.extra_body), controls)
+        options |= request.settings.get("extra_body", {})
         attempts = [turns]
         if request.instructions:
             # Some templates refuse a system message. Those models read instructions at the start of the first turn.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from .._internal.jsonio import JSONObject
 from ..context.parts import Part, Reasoning, Text
 from ..events import Event, ReasoningDelta, TextDelta
+from .settings import Settings
 
 _HARMONY_TURN = "<|start|>assistant"
 _HARMONY_ENDS = ("<|end|>", "<|return|>")
@@ -16,6 +18,11 @@ _SPANS: dict[str, tuple[type[TextDelta | ReasoningDelta], tuple[str, ...]]] = {
         for channel, kind in (("analysis", ReasoningDelta), ("final", TextDelta))
     },
 }
+
+
+def template_variables(settings: Settings) -> JSONObject:
+    """What a chat template must be given for these settings. Most that can think do so unless they are told not to."""
+    return {"enable_thinking": False} if settings.get("reasoning") in ("none", 0) else {}
 
 
 class ThinkingSplitter:

@@ -8,12 +8,13 @@ from contextlib import aclosing
 from attrs import evolve, frozen
 
 from agent_core import ConfigurationError, ProviderError, Request
-from agent_core.extend import Events, JSONObject, Provider
+from agent_core.extend import Events, Provider
 
 from ..tools.toolset import ToolSet
 from .lifting import Scan, lifted
 from .native import lowering
 from .native.registry import adapter_for
+from .templates import Shown, shown_by
 
 # The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq and Gemini word it. Not a bad schema or choice.
 _REFUSAL = re.compile(
@@ -22,7 +23,6 @@ _REFUSAL = re.compile(
     r"|\b(tools|tool use|(tool|function) calling)\W* (is|are) not (supported|enabled)",
     re.IGNORECASE,
 )
-_USES_TOOLS = re.compile(r"\{[{%][^}]*\btools\b")
 
 
 @frozen
@@ -41,10 +41,11 @@ class Calling:
                 f'format, {provider.format!r}. Add one with register_tool_adapter, or use calling="auto".'
             )
         report = await provider.describe() if self.mode != "native" else {}
+        shown = await shown_by(provider, report, self.toolset)
         refused = ("tools.refused", provider.name, provider.model, id(provider))
-        if has_api and self.mode != "text" and _takes_tools(report) and refused not in self.toolset.memo:
+        if has_api and self.mode != "text" and shown.tools and refused not in self.toolset.memo:
             try:
-                async with aclosing(self._natively(request, provider)) as events:
+                async with aclosing(self._natively(request, provider, shown)) as events:
                     async for event in events:
                         yield event
                 return
@@ -60,7 +61,11 @@ class Calling:
             async for event in events:
                 yield event
 
-    def _natively(self, request: Request, provider: Provider) -> Events:
+    def _natively(self, request: Request, provider: Provider, shown: Shown) -> Events:
+        if not shown.history:
+            from .prompted.guided import guided
+
+            request = guided(request, provider)
         if adapter := adapter_for(provider):
             request = lowering.lower(request, provider, adapter, self.toolset, self.choice)
             if complete := getattr(adapter, "complete", None):
@@ -74,11 +79,3 @@ class Calling:
         # A chat template only writes the prompt: no server stands between to take the calls out of the text.
         scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
         return lifted(request, provider, self.toolset, scan)
-
-
-def _takes_tools(report: JSONObject) -> bool:
-    """llama.cpp says whether the model's chat template shows tools. Otherwise the template itself tells."""
-    capabilities, template = report.get("chat_template_caps"), report.get("chat_template")
-    if isinstance(capabilities, dict) and "supports_tools" in capabilities:
-        return bool(capabilities["supports_tools"])
-    return not template or not isinstance(template, str) or bool(_USES_TOOLS.search(template))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import aclosing
 
 from attrs import evolve
 
-from agent_core import Message, ModelFinished, Part, Request, Text
-from agent_core.extend import Events, JSONObject, Provider, readable_by
+from agent_core import Message, ModelFinished, Request
+from agent_core.extend import Events, JSONObject, Provider
 
-from ...records.parts import ToolCall, ToolResult, calls_in, results_in
+from ...records.parts import calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..lifting import lifted
 from .closing import closing_turn
+from .history import as_json, as_text
 
 _PROMPT = """\
 You can call these tools:
@@ -55,49 +55,14 @@ def _lower(request: Request, provider: Provider, toolset: ToolSet, choice: str) 
         described = "\n".join(as_json(definition(tool)) for tool in toolset.tools.values())
         prompt = toolset.memo["tools.prompt"] = _PROMPT.format(tools=described)
     demand = {"auto": "", "required": "Your reply must call a tool."}.get(choice, f"Your reply must call {choice}.")
-    key = ("tools.text", provider.name, provider.model)
-    messages: list[Message] = []
-    for message in request.messages:
-        if (lowered := message.memo.get(key)) is None:
-            lowered = message.memo[key] = _lower_message(message, provider)
-        lowered = lowered or message
-        if messages and messages[-1].role == lowered.role == "user":  # Many templates insist that the roles alternate.
-            lowered = Message("user", (*messages.pop().parts, *lowered.parts))
-        messages.append(lowered)
     # A schema's grammar would leave no room for a call. The instructions still state it.
     instructions = paragraphs(request.instructions, prompt, demand)
-    return evolve(request, messages=messages, instructions=instructions, output_schema=None)
-
-
-def _lower_message(message: Message, provider: Provider) -> Message | tuple[()]:
-    """Empty for a message that needs no change, which must not be kept in its own memo."""
-    if not calls_in(message) and not results_in(message):
-        return ()
-    parts: list[Part] = []
-    for part in readable_by(provider, message).parts:
-        if isinstance(part, ToolCall):
-            gap = "\n" if parts and isinstance(parts[-1], Text) and not parts[-1].text.endswith("\n") else ""
-            parts.append(Text(f"{gap}<tool_call>{as_json(written(part))}</tool_call>"))
-        elif isinstance(part, ToolResult):
-            shown = part.shown.replace("</tool_response>", "<\\/tool_response>")  # A result must not end its own tag.
-            parts += [Text(f"<tool_response name={as_json(part.name)}>\n{shown}\n</tool_response>"), *part.media]
-        else:
-            parts.append(part)
-    return Message("assistant" if message.role == "assistant" else "user", tuple(parts))
+    return evolve(request, messages=as_text(request.messages, provider), instructions=instructions, output_schema=None)
 
 
 def definition(tool: Tool) -> JSONObject:
     schema = {key: value for key, value in tool.parameters.items() if key != "$schema" and value is not False}
     return {"name": tool.name, "description": tool.description, "parameters": schema}
-
-
-def written(call: ToolCall) -> JSONObject:
-    return {"name": call.name, "arguments": call.arguments}
-
-
-def as_json(value: object) -> str:
-    """With spaces, as in the text that models were trained on."""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def paragraphs(*texts: str) -> str:

@@ -22,7 +22,8 @@ from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..lifting import lifted
 from .closing import Exchange, closing_turn, exchanges_of, finished
-from .in_text import as_json, definition, paragraphs, written
+from .history import as_json, written
+from .in_text import definition, paragraphs
 from .plans import found, overlooked, worth_running
 
 _MAX_ROUNDS = 4
