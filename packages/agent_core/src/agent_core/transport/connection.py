@@ -101,7 +101,8 @@ class _Channel(asyncio.Protocol, httpx.AsyncByteStream):
         self.socket.write(encode_request(request, body))
         while not response.status:
             await self._more()
-        return httpx.Response(response.status, headers=response.headers, stream=self)
+        extensions = {"http_version": response.version, "reason_phrase": response.reason}
+        return httpx.Response(response.status, headers=response.headers, stream=self, extensions=extensions)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         response = self._response

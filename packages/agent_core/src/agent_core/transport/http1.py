@@ -1,16 +1,28 @@
-"""HTTP/1.1 messages, with no I/O. httptools does the parsing: h11, which httpx uses, was a fifth of a model call."""
+"""HTTP/1.1 messages, with no I/O.
+
+It accepts every response that httpx accepts. h11, which httpx uses, was a fifth of a model call, and httptools refuses
+headers that real proxies send.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
-import httptools
 import httpx
 
 _MAX_HEAD = 100 * 2**10
-_TOKEN = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_NAME = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_TOKEN = re.compile(_NAME)
 _BREAK = re.compile(rb"[\0\r\n]")
 _FRAMING = (b"content-length", b"transfer-encoding")
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_STATUS_LINE = re.compile(rb"[\r\n]*(HTTP/\d\.\d) ([1-9]\d\d)(?: ([^\r\n]*))?\r?\n")
+_FOLD = re.compile(rb"\r?\n[ \t]+")
+_HEADER = re.compile(rb"^(%b):([^\0\r\n]*)\r?\n" % _NAME, re.MULTILINE)
+_LENGTH = re.compile(rb"\d{1,20}")
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)[ \t]*(?:;[^\n]*)?\r?\n")
 
 
 def encode_request(request: httpx.Request, body: bytes) -> bytes:
@@ -24,57 +36,149 @@ def encode_request(request: httpx.Request, body: bytes) -> bytes:
 
 
 class ResponseParser:
-    """The responses of one connection, one at a time. httptools calls the ``on_`` methods."""
+    """The responses of one connection, one at a time.
+
+    Each ``_read_`` method takes the bytes and a position, and returns how far it got. If nowhere, it needs more.
+    """
 
     def __init__(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)
-        # Slips of small servers, which httpx forgives too.
-        self._parser.set_dangerous_leniencies(
-            lenient_chunked_length=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
         self.expect("GET")
 
     def expect(self, method: str) -> None:
         self.status = 0
+        self.version = self.reason = b""
         self.headers: list[tuple[bytes, bytes]] = []
         self.body: list[bytes] = []
         self.complete = self.keep_alive = False
-        self._bodiless = method == "HEAD"
-        self._head_bytes = 0
+        self._method = method
+        self._read: Callable[[ResponseParser, bytes, int], int] = ResponseParser._read_head
+        self._unread = b""
+        self._remaining = 0
+        self._reusable = False
 
     def feed(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self.keep_alive = False
-            raise httpx.RemoteProtocolError(f"the answer is not valid HTTP: {error}") from None
-        if self._head_bytes > _MAX_HEAD:
+        data, position = self._unread + data, 0
+        while position < len(data):
+            reached = self._read(self, data, position)
+            if reached == position:
+                break
+            position = reached
+        self._unread = data[position:]
+        if len(self._unread) > _MAX_HEAD:
             raise httpx.RemoteProtocolError(f"the answer's headers are over the limit of {_MAX_HEAD:,} bytes")
 
     def hang_up(self) -> None:
         """It ends a body that has no stated length."""
-        if self.status and not any(name.lower() in _FRAMING for name, _ in self.headers):
+        if self._read is ResponseParser._read_until_hang_up:
             self.complete = True
 
-    def on_message_begin(self) -> None:
-        if self.complete:
-            raise ValueError("Nothing was asked.")
+    def _read_head(self, data: bytes, start: int) -> int:
+        if data[start] not in b"H\r\n":  # Another protocol may never send a blank line.
+            raise _invalid("it has no status line")
+        blank = _BLANK_LINE.search(data, start)
+        if not blank:
+            return start
+        if not data[start : blank.start()].strip(b"\r\n"):
+            return blank.end()
+        line = _STATUS_LINE.match(data, start)
+        if not line or line[2] == b"101":
+            raise _invalid("its status line is wrong")
+        if int(line[2]) >= 200:  # Otherwise the answer is still to come, as after "103 Early Hints".
+            self.headers = _parse_headers(data[line.end() : blank.start() + 1])
+            self.version, self.reason = line[1], line[3] or b""
+            self._choose_framing(int(line[2]))
+            self.status = int(line[2])
+        return blank.end()
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # Otherwise it is a trailer.
-            self.headers.append((name, value.rstrip()))
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) < 200:  # Such as "103 Early Hints".
-            self.headers.clear()
+    def _choose_framing(self, status: int) -> None:
+        listed: dict[bytes, list[bytes]] = {b"connection": [], b"content-length": [], b"transfer-encoding": []}
+        for name, value in self.headers:
+            if name.lower() in listed:
+                listed[name.lower()] += map(bytes.strip, value.lower().split(b","))
+        connection, lengths, codings = listed.values()
+        self._reusable = b"close" not in connection and (self.version >= b"HTTP/1.1" or b"keep-alive" in connection)
+        if self._method == "HEAD" or status in (204, 304):
+            self._reusable = False  # Some servers send a body all the same.
+            self._finish()
+        elif codings:
+            if codings[-1] != b"chunked":
+                raise _invalid("its Transfer-Encoding is not chunked")
+            self._read = ResponseParser._read_chunks
+        elif lengths:
+            if len(set(lengths)) > 1 or not _LENGTH.fullmatch(lengths[0]):
+                raise _invalid("its Content-Length is not one number")
+            self._read, self._remaining = ResponseParser._read_sized, int(lengths[0])
+            if not self._remaining:
+                self._finish()
         else:
-            self.status, self._head_bytes, self.complete = status, 0, self._bodiless
+            self._read = ResponseParser._read_until_hang_up
 
-    def on_body(self, data: bytes) -> None:
-        self.body.append(data)
-        self._head_bytes = 0
+    def _read_sized(self, data: bytes, start: int) -> int:
+        end = self._take(data, start)
+        if not self._remaining:
+            self._finish()
+        return end
 
-    def on_message_complete(self) -> None:
-        if self.status:
-            self.complete, self.keep_alive = True, self._parser.should_keep_alive()
+    def _read_until_hang_up(self, data: bytes, start: int) -> int:
+        self.body.append(data[start:])
+        return len(data)
+
+    def _read_chunks(self, data: bytes, position: int) -> int:
+        while line := _CHUNK_SIZE.match(data, position):
+            start, size = line.end(), int(line[1], 16)
+            if not size:
+                self._read = ResponseParser._read_trailers
+                return start - 1  # With its line feed, no trailers at all are a blank line too.
+            end = start + size
+            if data[end : end + 2] != b"\r\n":
+                self._read, self._remaining = ResponseParser._read_rest_of_chunk, size
+                return start
+            self.body.append(data[start:end])
+            position = end + 2
+        if data.find(b"\n", position) >= 0:
+            raise _invalid("a chunk has no size")
+        return position
+
+    def _read_rest_of_chunk(self, data: bytes, start: int) -> int:
+        if self._remaining:
+            return self._take(data, start)
+        if data[start : start + 2] == b"\r":
+            return start
+        if not data.startswith((b"\r\n", b"\n"), start):
+            raise _invalid("a chunk is longer than its size")
+        self._read = ResponseParser._read_chunks
+        return data.index(b"\n", start) + 1
+
+    def _read_trailers(self, data: bytes, start: int) -> int:
+        blank = _BLANK_LINE.search(data, start)
+        if not blank:
+            return start
+        self._finish()
+        return blank.end()
+
+    def _read_nothing(self, data: bytes, start: int) -> int:
+        self.keep_alive = False
+        raise _invalid("more follows its end")
+
+    def _take(self, data: bytes, start: int) -> int:
+        piece = data[start : start + self._remaining]
+        self.body.append(piece)
+        self._remaining -= len(piece)
+        return start + len(piece)
+
+    def _finish(self) -> None:
+        self.complete, self.keep_alive, self._read = True, self._reusable, ResponseParser._read_nothing
+
+
+def _parse_headers(lines: bytes) -> list[tuple[bytes, bytes]]:
+    found = _HEADER.findall(lines)
+    if len(found) != lines.count(b"\n"):
+        lines = _FOLD.sub(b" ", lines)
+        found = _HEADER.findall(lines)
+        if len(found) != lines.count(b"\n"):
+            raise _invalid("a header is malformed")  # Unquoted, because it may hold a cookie.
+    return [(name, value.strip(b" \t")) for name, value in found]
+
+
+def _invalid(reason: str) -> httpx.RemoteProtocolError:
+    return httpx.RemoteProtocolError(f"the answer is not valid HTTP: {reason}")

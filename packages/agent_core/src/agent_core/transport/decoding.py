@@ -1,0 +1,52 @@
+"""Decompresses a body in pieces of bounded size, so that its reader can stop at a limit.
+
+httpx's decoders do the work. They inflate whatever they are given whole, so they are given a little at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import aclosing
+from typing import cast
+
+import httpx
+
+# At each format's best ratio, this much inflates to 4 MB, or with Brotli to one block of 16 MB.
+_SLICE_BYTES = {"gzip": 4096, "deflate": 4096, "zstd": 128, "br": 8}
+_MAX_ENCODINGS = 4
+# Input that gives no output would otherwise escape every limit. Real data never shrinks to a quarter when inflated.
+_SPARE_BYTES = 2**20
+_WORST_RATIO = 4
+
+
+def decoded(response: httpx.Response) -> AsyncIterable[bytes]:
+    """The response's body, without its content encodings."""
+    if response.is_stream_consumed:  # A client's own hook has read it.
+        return response.aiter_bytes()
+    body: AsyncIterable[bytes] = cast(httpx.AsyncByteStream, response.stream)
+    named = response.headers.get_list("content-encoding", split_commas=True)
+    encodings = [name for name in map(str.lower, named) if name in _SLICE_BYTES]
+    if len(encodings) > _MAX_ENCODINGS:
+        raise httpx.DecodingError(f"the body is compressed more than {_MAX_ENCODINGS} times over")
+    for encoding in reversed(encodings):
+        body = _inflated(body, encoding)
+    return body
+
+
+async def _inflated(body: AsyncIterable[bytes], encoding: str) -> AsyncGenerator[bytes, None]:
+    step, allowance = _SLICE_BYTES[encoding], _SPARE_BYTES
+
+    async def slices() -> AsyncGenerator[bytes, None]:
+        nonlocal allowance
+        async for chunk in body:
+            for start in range(0, len(chunk), step):
+                piece = chunk[start : start + step]
+                allowance -= len(piece)
+                if allowance < 0:
+                    raise httpx.DecodingError(f"the {encoding} body goes on without holding anything")
+                yield piece
+
+    async with aclosing(slices()) as content:
+        async for piece in httpx.Response(200, headers={"content-encoding": encoding}, content=content).aiter_bytes():
+            allowance += len(piece) * _WORST_RATIO
+            yield piece
