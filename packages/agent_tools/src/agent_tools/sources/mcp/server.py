@@ -64,6 +64,7 @@ class MCPServer(ToolGroup):
         self._timeout, self._connect_timeout = timeout, connect_timeout
         self._connections: list[Connection] = []
         """The last is in use. Earlier ones are still closing."""
+        weakref.finalize(self, _stop_all, self._connections)
         self._definitions: list[types.Tool] | None = None
         self._lock = threading.Lock()
 
@@ -128,6 +129,8 @@ class MCPServer(ToolGroup):
             connections = list(self._connections)
         for connection in connections:
             await connection.aclose()
+        with self._lock:
+            self._forget_ended()
 
     def __enter__(self) -> Self:
         return self
@@ -146,12 +149,15 @@ class MCPServer(ToolGroup):
             raise MCPServerError(f"The MCP server {self.name!r} cannot be used: {self.unavailable}.")
         with self._lock:
             if not self._connections or self._connections[-1].is_spent:
-                closing = [connection for connection in self._connections if not connection.has_ended]
-                self._connections = [*closing, Connection(self.name, self._target, self._connect_timeout)]
-                weakref.finalize(self, self._connections[-1].stop)
+                self._forget_ended()
+                self._connections.append(Connection(self.name, self._target, self._connect_timeout))
             connection = self._connections[-1]
         await connection.ready()
         return connection
+
+    def _forget_ended(self) -> None:
+        # In place, because the finalizer holds this list.
+        self._connections[:] = [connection for connection in self._connections if not connection.has_ended]
 
     def _as_tools(self, definitions: list[types.Tool]) -> tuple[Tool, ...]:
         by_name = {definition.name: definition for definition in definitions}
@@ -195,6 +201,11 @@ class MCPServer(ToolGroup):
             doubt = isinstance(error, Lost) and error.may_have_run
             unknown = " The outcome is unknown: the call may or may not have taken effect." if doubt else ""
             raise ToolError(f"{error}{unknown}") from error
+
+
+def _stop_all(connections: list[Connection]) -> None:
+    for connection in connections:
+        connection.stop()
 
 
 def _require_sdk() -> None:
