@@ -1,6 +1,8 @@
 """One reply, written in each wire format, plain or as a stream."""
 
 import json
+import struct
+from zlib import crc32
 
 from attrs import define
 
@@ -8,12 +10,40 @@ _FINISH = {
     "openai-chat": {"stop": "stop", "calls": "tool_calls", "length": "length", "filter": "content_filter"},
     "anthropic": {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "filter": "refusal"},
     "gemini": {"stop": "STOP", "calls": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"},
+    "bedrock": {"stop": "end_turn", "calls": "tool_use", "length": "max_tokens", "filter": "content_filtered"},
     "openai": {"length": "max_output_tokens", "filter": "content_filter"},
 }
 
 
 def sse(events):
     return "".join(f"data: {e if isinstance(e, str) else json.dumps(e)}\n\n" for e in events)
+
+
+def frame(payload, headers):
+    """One frame of an AWS event stream. A header's value is text, or the bytes of its type and value."""
+    head = b""
+    for name, value in headers.items():
+        typed = value if isinstance(value, bytes) else struct.pack(">BH", 7, len(value)) + value.encode()
+        head += bytes([len(name)]) + name.encode() + typed
+    lengths = struct.pack(">II", 16 + len(head) + len(payload), len(head))
+    data = lengths + struct.pack(">I", crc32(lengths)) + head + payload
+    return data + struct.pack(">I", crc32(data))
+
+
+def frames(events):
+    """Converse events, each ``{name: payload}``."""
+    data = []
+    for name, payload in (item for event in events for item in event.items()):
+        kind = "exception" if name.endswith("Exception") else "event"
+        data.append(frame(json.dumps(payload).encode(), {f":{kind}-type": name, ":message-type": kind}))
+    return b"".join(data)
+
+
+def framed(format, events):
+    """A stream's bytes and headers."""
+    if format == "bedrock":
+        return frames(events), {"content-type": "application/vnd.amazon.eventstream"}
+    return sse(events).encode(), {"content-type": "text/event-stream"}
 
 
 def chunk(finish=None, **delta):
@@ -149,6 +179,32 @@ class Reply:
             yield {"type": "content_block_stop", "index": index}
         yield {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": body["usage"]}
         yield {"type": "message_stop"}
+
+    def _bedrock(self, reason):
+        thought = {"reasoningContent": {"reasoningText": {"text": self.reasoning, "signature": "sig-bedrock"}}}
+        content = [thought] * bool(self.reasoning) + [{"text": self.text}] * bool(self.text)
+        content += [{"toolUse": {"toolUseId": c.id, "name": c.name, "input": c.value}} for c in self.calls]
+        usage = {"inputTokens": self.usage[0], "outputTokens": self.usage[1], "totalTokens": sum(self.usage)}
+        return {"output": {"message": {"role": "assistant", "content": content}}, "stopReason": reason, "usage": usage}
+
+    def _bedrock_events(self, body):
+        yield {"messageStart": {"role": "assistant"}}
+        calls = iter(self.calls)
+        for index, block in enumerate(body["output"]["message"]["content"]):
+            if "toolUse" in block:
+                made = next(calls)
+                start = {"toolUse": {"toolUseId": made.id, "name": made.name}}
+                yield {"contentBlockStart": {"contentBlockIndex": index, "start": start}}
+                deltas = [{"toolUse": {"input": piece}} for piece in self._pieces(made.text)]
+            elif "text" in block:
+                deltas = [{"text": piece} for piece in self._pieces(self.text)]
+            else:
+                thought = block["reasoningContent"]["reasoningText"]
+                deltas = [{"reasoningContent": {name: p}} for name in thought for p in self._pieces(thought[name])]
+            yield from ({"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}} for delta in deltas)
+            yield {"contentBlockStop": {"contentBlockIndex": index}}
+        yield {"messageStop": {"stopReason": body["stopReason"]}}
+        yield {"metadata": {"usage": body["usage"]}}
 
     def _gemini(self, reason):
         parts = [{"text": self.reasoning, "thought": True}] * bool(self.reasoning) + [{"text": self.text}] * bool(

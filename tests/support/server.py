@@ -1,4 +1,4 @@
-"""A scripted provider on loopback that speaks all four wire formats."""
+"""A scripted provider on loopback that speaks every wire format."""
 
 import json
 import threading
@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from attrs import define, field
 
 from agent_core import Model
-from tests.support.replies import Reply, sse
+from tests.support.replies import Reply, framed, sse
 
 FORMATS = ["openai", "openai-chat", "anthropic", "gemini"]
 
@@ -27,6 +27,11 @@ class Raw:
 
 def stream(*events, **options):
     return Raw(sse(events), headers={"content-type": "text/event-stream"}, **options)
+
+
+def stream_in(format, events, **options):
+    data, headers = framed(format, events)
+    return Raw(data, headers=headers, **options)
 
 
 def error(status, message="failed", headers=None, **fields):
@@ -47,11 +52,12 @@ class Received:
     @property
     def format(self):
         endings = {"/responses": "openai", "/completions": "openai-chat", "/messages": "anthropic"}
+        endings |= {"awPredict": "anthropic", "/converse": "bedrock", "/converse-stream": "bedrock"}
         return next((name for ending, name in endings.items() if self.path.endswith(ending)), "gemini")
 
     @property
     def streamed(self):
-        return "alt=sse" in self.path or bool(self.body.get("stream"))
+        return "alt=sse" in self.path or self.path.endswith("-stream") or bool(self.body.get("stream"))
 
 
 class Server(ThreadingHTTPServer):
@@ -73,7 +79,7 @@ class Server(ThreadingHTTPServer):
         return self
 
     def model(self, provider="openai-chat", name="m", **options):
-        base_url = self.url if provider in ("anthropic", "gemini") else f"{self.url}/v1"
+        base_url = self.url if provider in ("anthropic", "gemini", "bedrock", "vertex") else f"{self.url}/v1"
         return Model(f"{provider}:{name}", **{"base_url": base_url, "api_key": "test-key", "retry_delay": 0, **options})
 
     @property
@@ -109,7 +115,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = reply(request) if callable(reply) else reply
         reply = Reply(reply) if isinstance(reply, str) else reply
         if isinstance(reply, Reply):
-            reply = stream(*reply.events(request.format)) if request.streamed else Raw(reply.body(request.format))
+            format = request.format
+            reply = stream_in(format, reply.events(format)) if request.streamed else Raw(reply.body(format))
         self._send(reply)
 
     def _send(self, reply):

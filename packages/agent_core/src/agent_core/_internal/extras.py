@@ -7,8 +7,15 @@ from ..errors import ConfigurationError, MissingRuntimeError
 
 def require_extra(what: str, extra: str, *modules: str) -> None:
     """Raises ConfigurationError, with the command that installs the extra, if one of its modules is missing."""
-    if missing := [module for module in modules if find_spec(module) is None]:
+    if missing := [module for module in modules if not _is_installed(module)]:
         raise ConfigurationError(f"{what} needs {', '.join(missing)}. {install_hint(extra)}")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing.
+        return False
 
 
 def install_hint(extra: str) -> str:

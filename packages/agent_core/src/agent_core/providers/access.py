@@ -6,7 +6,7 @@ import asyncio
 import base64
 import os
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import httpx
 
@@ -17,6 +17,7 @@ from ..errors import ConfigurationError, ProviderError
 from . import address, wire
 from .endpoints import Endpoint
 
+T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[], MaybeAwaitable[str]]
 
 
@@ -88,17 +89,23 @@ class Access:
         function = self.options.api_key
         if not callable(function):
             return self.fixed_key()
-        try:
-            async with asyncio.timeout(self.options.timeout):
-                value = await resolve(await in_thread(function))
-        except Exception as error:
-            # Its text may hold a secret, and ours goes to logs and spans. The traceback still has it.
-            text = f"{self.name}:{self.model}: the api_key function failed with {type(error).__name__}"
-            raise ProviderError(text, code="credentials", retryable=True) from error
+        value = await self.ask("the api_key function", function)
         if not isinstance(value, str) or not value.strip():
             kind = "a blank string" if isinstance(value, str) else type(value).__name__
             raise ConfigurationError(f"The api_key function returned {kind}. It must return the key as a string.")
         return Key(_checked(value, "The api_key function's result"), self.endpoint.takes_tokens)
+
+    async def ask(self, what: str, function: Callable[[], MaybeAwaitable[T]]) -> T:
+        """Runs a source of credentials off the event loop, since most of them block."""
+        try:
+            async with asyncio.timeout(self.options.timeout):
+                return await resolve(await in_thread(function))
+        except ConfigurationError:
+            raise
+        except Exception as error:
+            # Its text may hold a secret, and ours goes to logs and spans.
+            text = f"{self.name}:{self.model}: {what} failed with {type(error).__name__}. Check that you are logged in."
+            raise ProviderError(text, code="credentials", retryable=True) from error
 
     def fixed_key(self) -> Key | None:
         """The key that was given as a string, or else the environment's."""
@@ -116,6 +123,11 @@ class Access:
     def url(self, path: str, query: dict[str, str]) -> httpx.URL:
         url = self.base.copy_with(path=self.base.path.rstrip("/") + path, userinfo=b"")
         return url.copy_merge_params(query) if query else url
+
+
+def first_variable(*names: str) -> str | None:
+    """The first of these environment variables that is not blank."""
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
 
 
 def _checked(key: str, source: str) -> str:

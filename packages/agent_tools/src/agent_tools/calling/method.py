@@ -16,9 +16,9 @@ from .native import lowering
 from .native.registry import adapter_for
 from .templates import Shown, shown_by
 
-# The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq and Gemini word it. Not a bad schema or choice.
+# The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq, Gemini and Bedrock word it.
 _REFUSAL = re.compile(
-    r"not support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
+    r"(not|n't) support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
     r"|no endpoints found that support tool use"
     r"|\b(tools|tool use|(tool|function) calling)\W* (is|are) not (supported|enabled)",
     re.IGNORECASE,
@@ -69,7 +69,7 @@ class Calling:
         if adapter := adapter_for(provider):
             request = lowering.lower(request, provider, adapter, self.toolset, self.choice)
             if complete := getattr(adapter, "complete", None):
-                request = complete(request)
+                request = complete(request, provider)
         elif self.toolset.tools:
             tools = [
                 {"name": t.name, "description": t.description, "parameters": t.parameters}

@@ -10,12 +10,13 @@ from typing import Any
 from agent_core.extend import JSONObject
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
+_DOCUMENT_NAME = r"(?!.*  )[A-Za-z0-9()\[\] -]{1,200}"
 
 
 def check_request(format: str, body: JSONObject | bytes) -> None:
     """Raises AssertionError, naming the rule, if the provider would refuse the body.
 
-    ``format`` is "openai", "openai-chat", "anthropic", "gemini" or "mistral".
+    ``format`` is "openai", "openai-chat", "anthropic", "gemini", "bedrock" or "mistral".
     """
     data = json.loads(body) if isinstance(body, bytes) else body
     _require(not re.search("[\ud800-\udfff]", json.dumps(data, ensure_ascii=False)), "text holds a lone surrogate")
@@ -161,10 +162,52 @@ def _check_gemini(body: JSONObject) -> None:
     _require(before == "user", "the last turn is not the user's")
 
 
+def _check_converse(body: JSONObject) -> None:
+    config = body.get("toolConfig")
+    _require(config is None or config["tools"], "the list of tools is empty")
+    specifications = [tool["toolSpec"] for tool in (config or {}).get("tools", ()) if "toolSpec" in tool]
+    _check_definitions([{**spec, **spec["inputSchema"]} for spec in specifications], "json", None)
+    _require(all(spec.get("description") != "" for spec in specifications), "a tool's description is empty")
+    _require(set((config or {}).get("toolChoice", ())) <= {"auto", "any", "tool"}, "the tool choice is unknown")
+    _require(len(body["messages"]) % 2, "the last message is not the user's")
+    calls = _Calls(r"[A-Za-z0-9_.:-]{1,64}")
+    for position, message in enumerate(body["messages"]):
+        _require(message["role"] == ("user", "assistant")[position % 2], "the roles do not alternate from the user's")
+        _check_converse_message(message, calls)
+    calls.none_open()
+    blocks = [*body.get("system", ()), *(block for message in body["messages"] for block in message["content"])]
+    _require(config or not any("toolUse" in block for block in blocks), "the history has calls, but no toolConfig")
+    _require(all(block.get("text", "none").strip() for block in blocks), "a text block is blank")
+    _require(sum("cachePoint" in block for block in blocks) <= 4, "there are more than four cache points")
+    names = [block["document"]["name"] for block in blocks if "document" in block]
+    _require(len(set(names)) == len(names), "two documents have one name")
+    for name in names:
+        _require(re.fullmatch(_DOCUMENT_NAME, name), f"the document name {name!r} is not allowed")
+
+
+def _check_converse_message(message: JSONObject, calls: _Calls) -> None:
+    kinds = {kind for block in message["content"] for kind in block}
+    _require(kinds - {"cachePoint"}, "a message is empty")
+    _require("document" not in kinds or "text" in kinds, "a document has no text beside it")
+    if message["role"] == "assistant":
+        calls.none_open()
+        _require(kinds.isdisjoint(("image", "document", "video")), "the assistant has an attachment")
+    for block in message["content"]:
+        if "toolUse" in block:
+            calls.ask(block["toolUse"]["toolUseId"], block["toolUse"]["name"], block["toolUse"]["input"])
+        elif "toolResult" in block:
+            content = [piece for piece in block["toolResult"]["content"] if piece.get("text", "none").strip()]
+            calls.answer(block["toolResult"]["toolUseId"], content)
+        elif message["role"] == "user":
+            calls.none_open()
+            _require("reasoningContent" not in block, "the user has reasoning")
+
+
 _CHECKERS: dict[str, Callable[[JSONObject], None]] = {
     "openai": _check_responses,
     "openai-chat": _check_chat,
     "mistral": _check_mistral,
     "anthropic": _check_anthropic,
     "gemini": _check_gemini,
+    "bedrock": _check_converse,
 }

@@ -17,7 +17,7 @@ from ...tools.tool import Tool
 class Adapter(Protocol):
     """The calls and results that it lowers already have names and ids that the provider accepts.
 
-    One more member is optional. ``complete(request)`` returns the lowered request with any last changes,
+    One more member is optional. ``complete(request, provider)`` returns the lowered request with any last changes,
     for a format whose tools do not go under ``tools``.
     """
 

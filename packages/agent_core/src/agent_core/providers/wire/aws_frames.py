@@ -1,0 +1,79 @@
+"""AWS's binary event streams. A frame is two lengths and their CRC, headers, a JSON payload, and a CRC of it all."""
+
+from __future__ import annotations
+
+import struct
+from zlib import crc32
+
+from ..._internal.jsonio import json_text, parse_json
+from ...errors import ProviderError
+from .. import failures
+
+# AWS's own limit on a payload is 24 MiB, and on the headers 128 KiB.
+MAX_FRAME_BYTES = 25 * 2**20
+
+_PRELUDE = struct.Struct(">III")
+_CRC_SIZE = 4
+# The size of a header's value, by its type. Bytes (6) and strings (7) give their own.
+_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+# The status that each exception would have had, before the stream began.
+_STATUSES = {"validationexception": 400, "accessdeniedexception": 403, "throttlingexception": 429}
+
+
+class Framer:
+    """Turns bytes, cut anywhere, into ``{event's name: payload}``. An exception becomes ``{"error": ...}``."""
+
+    media_type = "amazon.eventstream"
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[str]:
+        buffer, events = self._buffer, []
+        buffer += chunk
+        while len(buffer) >= _PRELUDE.size:
+            size, headers_size, checksum = _PRELUDE.unpack_from(buffer)
+            payload_start = _PRELUDE.size + headers_size
+            if crc32(buffer[:8]) != checksum or size < payload_start + _CRC_SIZE:
+                raise ValueError("a frame's lengths are damaged")
+            if size > MAX_FRAME_BYTES:
+                raise ProviderError(f"a stream event is over the limit of {MAX_FRAME_BYTES:,} bytes", status=200)
+            if len(buffer) < size:
+                break
+            frame = bytes(buffer[: size - _CRC_SIZE])
+            if crc32(frame) != int.from_bytes(buffer[size - _CRC_SIZE : size]):
+                raise ValueError("a frame does not match its checksum")
+            del buffer[:size]
+            headers = _text_headers(frame[_PRELUDE.size : payload_start])
+            events.append(_event(headers, frame[payload_start:].decode("utf-8", "replace")))
+        return events
+
+    def close(self) -> list[str]:
+        if self._buffer:
+            raise failures.cut_short()
+        return []
+
+
+def _text_headers(data: bytes) -> dict[str, str]:
+    headers, at = {}, 0
+    while at < len(data):
+        name_end = at + 1 + data[at]
+        name, kind = data[at + 1 : name_end].decode(), data[name_end]
+        if kind in _VALUE_SIZES:
+            at = name_end + 1 + _VALUE_SIZES[kind]
+        else:
+            start = name_end + 3
+            at = start + int.from_bytes(data[name_end + 1 : start])
+            headers[name] = data[start:at].decode("utf-8", "replace")
+    return headers
+
+
+def _event(headers: dict[str, str], payload: str) -> str:
+    if headers.get(":message-type", "event") == "event":
+        return f"{{{json_text(headers.get(':event-type', ''))}:{payload or '{}'}}}"
+    code = headers.get(":exception-type") or headers.get(":error-code") or "error"
+    try:
+        message = parse_json(payload)["message"]
+    except (ValueError, LookupError, TypeError):
+        message = headers.get(":error-message") or payload
+    return json_text({"error": {"message": message or code, "code": code, "status": _STATUSES.get(code.lower(), 500)}})
