@@ -46,7 +46,10 @@ def test_a_failed_agent_is_an_error_whose_tokens_still_count():
 
 def test_an_inner_agent_cannot_skip_approval():
     result = boss(ask("whose"), tools=[tool(whose, needs_approval=True)]).run("Go")
-    assert "stopped at whose" in calls(result.context)[0].result
+    assert [(call.status, call.waiting_for) for call in calls(result.context)] == [
+        ("pending", None),
+        ("pending", "approval"),
+    ]
 
 
 def double(n: int) -> int:

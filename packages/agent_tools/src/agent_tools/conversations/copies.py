@@ -11,7 +11,7 @@ from agent_core.extend import json_text
 from ..records.calls import Call, arguments_used, calls
 from ..records.decisions import deny
 from ..records.parts import ToolCall, as_text, calls_in
-from ..records.pending import call_state, open_calls, state_key
+from ..records.pending import call_state, forgetting, open_calls, unfinished_calls
 
 
 def forked(context: Context, length: int | None) -> Context:
@@ -22,10 +22,10 @@ def forked(context: Context, length: int | None) -> Context:
     if length and calls_in(log[length - 1]):
         length += 1  # Their results.
     if length is not None and length < len(log):
-        stale = [state_key(call.id) for call in open_calls(context)] + ["core.compaction"]
-        return Context(log[:length], context.state).with_state(dict.fromkeys(stale))
-    for call in open_calls(context):
-        if not call_state(context, call).keys() & {"waiting_for", "started", "result"}:
+        stale = forgetting(context, open_calls(context)) | {"core.compaction": None}
+        return Context(log[:length], context.state).with_state(stale)
+    for *_, call in list(unfinished_calls(context)):
+        if not call_state(context, call).keys() & {"waiting_for", "started"}:
             context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
     return context
 

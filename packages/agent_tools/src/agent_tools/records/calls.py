@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agent_core import ContextProtocol, Media, Timing
 from agent_core.extend import JSONObject
 
+from .nesting import inner_id
 from .parts import ResultStatus, ToolCall, ToolResult, calls_in, results_in
-from .pending import CallState, call_state, closing_result, open_calls, saved_result
+from .pending import CallState, call_state, closing_result, inner_calls, open_calls, saved_result
 
 
 @frozen
@@ -27,25 +29,56 @@ class Call:
     edited_arguments: JSONObject | None = None
     waiting_for: Literal["approval", "result"] | None = None
     timing: Timing | None = None
+    parent: str | None = None
+    """The id of the call inside which this one was made."""
 
 
 def arguments_used(call: Call) -> JSONObject:
-    return call.arguments if call.edited_arguments is None else call.edited_arguments
+    if call.edited_arguments is None:
+        return call.arguments
+    return call.edited_arguments
 
 
-def record(call: ToolCall, result: ToolResult | None, state: CallState | None = None) -> Call:
-    arguments = copy.deepcopy(call.arguments)  # Changing them is how one makes an edit, and must not reach the log.
+def record(call: ToolCall, result: ToolResult | None, state: CallState, parent: str | None) -> Call:
+    """Its data is copied, so that whoever changes it does not change the log."""
+    arguments = copy.deepcopy(call.arguments)
     if result is None:
-        edit, waiting_for = (state.get("arguments"), state.get("waiting_for")) if state else (None, None)
-        return Call(call.id, call.name, arguments, edited_arguments=edit, waiting_for=waiting_for)
-    outcome = (result.status, result.value, result.media, result.edited_arguments)
-    return Call(call.id, call.name, arguments, *outcome, timing=result.timing)
+        edit = copy.deepcopy(state.get("arguments"))
+        waiting_for = state.get("waiting_for")
+        return Call(call.id, call.name, arguments, edited_arguments=edit, waiting_for=waiting_for, parent=parent)
+    return Call(
+        call.id,
+        call.name,
+        arguments,
+        status=result.status,
+        result=copy.deepcopy(result.value),
+        media=result.media,
+        edited_arguments=copy.deepcopy(result.edited_arguments),
+        timing=result.timing,
+        parent=parent,
+    )
 
 
 def calls(context: ContextProtocol) -> list[Call]:
-    """Every call so far, in order."""
+    """Every call so far, in order. Those that were made inside a call follow it, with ``parent`` set."""
     results = {result.call_id: result for message in context.messages for result in results_in(message)}
-    earlier = [call for message in context.messages[:-1] for call in calls_in(message)]
-    records = [record(call, results.get(call.id) or closing_result(context, call)) for call in earlier]
-    states = [(call, call_state(context, call)) for call in open_calls(context)]
-    return records + [record(call, saved_result(state), state) for call, state in states]
+    records: list[Call] = []
+    for message in context.messages[:-1]:
+        for call in calls_in(message):
+            records += records_of(context, call, results.get(call.id) or closing_result(context, call))
+    for call in open_calls(context):
+        records += records_of(context, call, saved_result(context, call))
+    return records
+
+
+def records_of(
+    context: ContextProtocol, call: ToolCall, result: ToolResult | None, parent: str | None = None
+) -> Iterator[Call]:
+    """The call's record, and then those of its inner calls."""
+    yield record(call, result, call_state(context, call), parent)
+    if result is None:
+        for inner, outcome in inner_calls(context, call):
+            yield from records_of(context, inner, outcome, call.id)
+    else:
+        for inner, outcome in result.inner_calls():
+            yield from records_of(context, evolve(inner, id=inner_id(call.id, inner.id)), outcome, call.id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
 from attrs import evolve, field, frozen
 
@@ -51,6 +51,12 @@ class ToolResult(Part):
     final: bool = False
     usage: Usage | None = None
     timing: Timing | None = field(default=None, eq=False)
+    inner: tuple[Part, ...] = field(default=(), repr=False)
+    """The calls that were made inside this one, each followed by its result. The model is not sent them."""
+
+    def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
+        """Each inner call with its result."""
+        return cast("list[tuple[ToolCall, ToolResult]]", list(zip(self.inner[::2], self.inner[1::2], strict=True)))
 
     @cached_property
     def text(self) -> str:
@@ -76,12 +82,17 @@ class ToolResult(Part):
         return len(self.shown) + sum(media.size() for media in self.media)
 
     def shortened(self, size: int) -> Self:
-        return evolve(self, limit=size) if size < (len(self.text) if self.limit is None else self.limit) else self
+        shown = len(self.text) if self.limit is None else self.limit
+        if size >= shown:
+            return self
+        return evolve(self, limit=size)
 
     def without_media(self) -> Self:
         kept = tuple(media for media in self.media if media.is_text)
+        if kept == self.media:
+            return self
         remark = f"You cannot read this result's attachment. {self.remark or ''}".strip()
-        return self if kept == self.media else evolve(self, media=kept, remark=remark)
+        return evolve(self, media=kept, remark=remark)
 
     def __str__(self) -> str:
         return f"{self.name} returned: {self.shown}"

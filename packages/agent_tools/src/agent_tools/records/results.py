@@ -29,18 +29,26 @@ def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     if not media:
         return value, ()
     rest = [item for item in items if not isinstance(item, Media)]
-    return (rest[0] if len(rest) == 1 else rest or "See the attachment."), media
+    if len(rest) == 1:
+        return rest[0], media
+    return rest or "See the attachment.", media
 
 
 def result_of(call: ToolCall, value: Any) -> ToolResult:
     if isinstance(value, BaseException):
-        text = str(value) if isinstance(value, ToolError) else f"{type(value).__name__}: {value}".removesuffix(": ")
-        return ToolResult(call.id, call.name, "error", well_formed(text))
-    data, media = split_media(value.value if isinstance(value, Finish) else value)
+        return ToolResult(call.id, call.name, "error", well_formed(_error_text(value)))
+    final = isinstance(value, Finish)
+    data, media = split_media(value.value if final else value)
     try:
-        result = ToolResult(call.id, call.name, "ok", to_json_value(data), media, final=isinstance(value, Finish))
+        result = ToolResult(call.id, call.name, "ok", to_json_value(data), media, final=final)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
     except Exception as error:  # An object's own __str__ may raise anything.
         return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {error}."))
     return result
+
+
+def _error_text(error: BaseException) -> str:
+    if isinstance(error, ToolError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,4 +1,4 @@
-"""Checks and runs one call."""
+"""Runs one call, through the hooks."""
 
 from __future__ import annotations
 
@@ -6,93 +6,50 @@ import asyncio
 import copy
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from agent_core import ConfigurationError, Event, Run, Timing, Usage
-from agent_core.extend import (
-    CONVERSATION_ID,
-    Emit,
-    JSONObject,
-    ValidationError,
-    json_text,
-    resolve,
-    revised,
-    telemetry,
-    to_json_value,
-)
+from agent_core import BudgetError, Event, GuardrailError, Run, Timing, Usage
+from agent_core.extend import CONVERSATION_ID, Emit, json_text, revised, telemetry, to_json_value
 
 from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
+from ..records.nesting import SEPARATOR, inner_id
 from ..records.parts import ToolCall, ToolResult
+from ..records.pending import forgetting
 from ..records.results import result_of
-from ..tools.coercion import coerce
 from ..tools.tool import Tool
 from .catalog import Catalog
+from .checks import Checked, check
+from .inner import Inner, Suspended
 
 logger = logging.getLogger("agent_tools")
 
 _MAX_NESTING = 8
 
 
-@frozen
-class Checked:
-    """A call that may run. Its arguments are mended to fit the schema; ``values`` are their Python form."""
-
-    call: ToolCall
-    tool: Tool
-    values: JSONObject
-
-    async def needs_approval(self) -> bool:
-        rule = self.tool.needs_approval
-        if isinstance(rule, bool):
-            return rule
-        properties = (self.tool.parameters.get("properties") or {}).items()
-        defaults = {
-            name: inner["default"] for name, inner in properties if isinstance(inner, dict) and "default" in inner
-        }
-        try:
-            return bool(await resolve(rule(defaults | self.call.arguments)))
-        except Exception:
-            logger.warning(
-                "The approval rule of %s failed, so the call waits for approval.", self.tool.name, exc_info=True
-            )
-            return True
-
-
-def check(call: ToolCall, tool: Tool) -> Checked:
-    """Raises ToolError, in words for the model, if the arguments do not fit."""
-    try:
-        # A copy, so that a tool which changes its arguments does not change the log.
-        try:
-            return Checked(call, tool, tool.arguments.load(copy.deepcopy(call.arguments)))
-        except ValidationError:
-            mended = coerce(call.arguments, tool.parameters)
-            return Checked(evolve(call, arguments=mended), tool, tool.arguments.load(copy.deepcopy(mended)))
-    except ValidationError as error:
-        raise ToolError(f"The arguments of {call.name} are not valid: {error}. Correct them and call again.") from error
-    except Exception as error:  # A server's broken schema, or a class whose constructor fails.
-        reason = error if isinstance(error, ConfigurationError) else repr(error)
-        raise ToolError(f"The arguments of {call.name} could not be checked: {reason}") from error
-
-
 class Execution:
     """One call as it runs. A tool sees it as its ``ToolContext``."""
 
-    def __init__(self, run: Run, catalog: Catalog, emit: Emit, call_id: str, depth: int = 0) -> None:
-        self.run, self.deps, self.call_id = run, run.deps, call_id
+    def __init__(self, run: Run, catalog: Catalog, emit: Emit, checked: Checked, inner: Inner) -> None:
+        self.run, self.deps, self.call_id = run, run.deps, checked.call.id
+        self.tool, self.inner = checked.tool, inner
         self.error: BaseException | None = None
         self.usage: Usage | None = None
-        self._catalog, self._emit, self._depth = catalog, emit, depth
-        self._loop = asyncio.get_running_loop()
+        self.attempts = 0
+        """How often the hooks have let the tool run."""
+        self._catalog, self._emit, self._checked = catalog, emit, checked
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._reply = run.context.messages[-1]
-        self._inner_calls = 0
+        self._unrecorded_calls = 0
+        self._raised_by_tool: Exception | None = None
 
     @property
     def idempotency_key(self) -> str:
@@ -104,7 +61,7 @@ class Execution:
         self.emit(CallProgress(self.call_id, str(text)))
 
     def emit(self, event: Event) -> None:
-        if asyncio._get_running_loop() is self._loop:
+        if threading.get_ident() == self._thread:
             self._emit(event)
         else:
             with suppress(RuntimeError):  # A thread that timed out may outlive the loop.
@@ -114,62 +71,134 @@ class Execution:
         self.usage = self.usage + usage if self.usage else usage
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        if self._depth == _MAX_NESTING:
+        if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
-        self._inner_calls += 1
-        call = ToolCall(f"{self.call_id}.{self._inner_calls}", name, to_json_value(arguments))
-        checked = check(call, await self._catalog.find(self.run, name))
-        if checked.tool.invoke is None or await checked.needs_approval():
-            raise ToolError(f"{name} needs the user's decision, so only the model can call it.")
-        result = await Execution(self.run, self._catalog, self._emit, call.id, self._depth + 1).perform(checked)
+        if self.tool.resumable:
+            result = await self.inner.call(name, arguments)
+        else:
+            result = await self._call_unrecorded(name, arguments)
         if result.usage:
             self.add_usage(result.usage)
         if result.status != "ok":
             raise ToolError(result.text)
-        return result.value
+        return copy.deepcopy(result.value)
 
-    async def perform(self, checked: Checked) -> ToolResult:
-        call, hooks = checked.call, tool_hooks(self.run)
-        span = telemetry.start_span("execute_tool", call.name, {"tool.name": call.name, "tool.call.id": call.id})
-        started_at, began = time.time(), time.monotonic()
-        invoke: Callable[[ToolCall], Awaitable[Any]] = partial(self._invoke, checked)
-        for hook in reversed(hooks):
-            invoke = partial(_wrapped, hook, self.run, invoke)
-        try:
-            with telemetry.current(span):
-                result = _processed(checked.tool, result_of(call, await invoke(call)))
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            self.error = error
-            # A tool may also raise CancelledError by awaiting something that was cancelled elsewhere.
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
-                if span:
-                    telemetry.end_span(span, "cancelled")
-                raise
-            logger.debug("The call %s raised.", call.id, exc_info=True)
-            result = result_of(call, error)
-        result = evolve(result, usage=self.usage, timing=Timing(started_at, time.monotonic() - began))
-        logger.info("%s (%s): %s in %.3f s", call.name, call.id, result.status, time.monotonic() - began)
-        if span:
-            if telemetry.captures_content():
-                content = {"tool.call.arguments": json_text(call.arguments), "tool.call.result": result.shown}
-                telemetry.annotate(span, content)
-            telemetry.end_span(span, type(self.error).__name__ if self.error else None)
-        for hook in hooks:
-            result = await revised(result, hook.prepare_result(self.run, call, result))
+    async def _call_unrecorded(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """For a tool that cannot be run again from its start, and so cannot wait."""
+        run = self.run
+        self._unrecorded_calls += 1
+        call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
+        checked = check(call, await self._catalog.find(run, name))
+        result = None
+        if checked.tool.invoke and not await checked.needs_approval(self.deps):
+            execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call))
+            if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
+                run.set_state(forgetting(run.context, [call]))
+            try:
+                result = await execution.perform()
+            finally:
+                if checked.tool.resumable:
+                    run.set_state(forgetting(run.context, [call]))
+            if execution.inner.stopped_by:
+                self.inner.stop(execution.inner.stopped_by)
+                raise Suspended
+        if result is None:
+            raise ToolError(f"{name} needs the user's decision, so only the model or a resumable tool can call it.")
         return result
 
-    async def _invoke(self, checked: Checked, call: ToolCall) -> Any:
-        tool = checked.tool
+    async def perform(self) -> ToolResult | None:
+        """None if the call waits, or has stopped the run."""
+        call = self._checked.call
+        span = telemetry.start_span("execute_tool", call.name, {"tool.name": call.name, "tool.call.id": call.id})
+        started_at, began = time.time(), time.monotonic()
+        try:
+            with telemetry.current(span):
+                result = await self._outcome()
+        except BaseException:
+            if span:
+                telemetry.end_span(span, "cancelled")
+            raise
+        seconds = time.monotonic() - began
+        logger.info("%s (%s): %s in %.3f s", call.name, call.id, result.status if result else "pending", seconds)
+        if span:
+            if result and telemetry.captures_content():
+                content = {"tool.call.arguments": json_text(call.arguments), "tool.call.result": result.shown}
+                telemetry.annotate(span, content)
+            failure = self.inner.stopped_by or self.error
+            telemetry.end_span(span, type(failure).__name__ if failure else None)
+        if result is None:
+            return None
+        return await self._prepared(evolve(result, usage=self.usage, timing=Timing(started_at, seconds)))
+
+    async def _outcome(self) -> ToolResult | None:
+        call, inner = self._checked.call, self.inner
+        invoke: Callable[[ToolCall], Awaitable[Any]] = self._invoke
+        for hook in reversed(tool_hooks(self.run)):
+            invoke = partial(_wrapped, hook, self.run, invoke)
+        try:
+            async with inner:
+                value = await invoke(call)
+            if inner.waits or inner.stopped_by:
+                return None
+            return _processed(self.tool, result_of(call, value))
+        except BaseException as error:
+            if not _is_the_calls_own(error):
+                raise
+            if self._ends_the_run(error):
+                inner.stop(cast(Exception, error))
+            if inner.waits or inner.stopped_by:
+                return None
+            self.error = error
+            return self._failure(error)
+
+    def _ends_the_run(self, error: BaseException) -> bool:
+        """A budget that a tool has set for some work of its own is only that tool's concern."""
+        if isinstance(error, BudgetError):
+            return error is not self._raised_by_tool
+        return isinstance(error, GuardrailError)
+
+    def _failure(self, error: BaseException) -> ToolResult:
+        call = self._checked.call
+        if isinstance(error, ToolError) or self._catalog.toolbox.show_exceptions:
+            logger.debug("The call %s raised.", call.id, exc_info=error)
+            return result_of(call, error)
+        logger.error("The call %s of %s raised.", call.id, call.name, exc_info=error)
+        return result_of(call, ToolError(f"{call.name} failed with an internal error."))
+
+    async def _prepared(self, result: ToolResult) -> ToolResult | None:
+        try:
+            for hook in tool_hooks(self.run):
+                result = await revised(result, hook.prepare_result(self.run, self._checked.call, result))
+        except (GuardrailError, BudgetError) as error:
+            self.inner.stop(error)
+            return None
+        return result
+
+    async def _invoke(self, call: ToolCall) -> Any:
+        checked, tool = self._checked, self.tool
         assert tool.invoke, "A tool without a handler waits for its result and never gets here."
         values = checked.values if call is checked.call else check(call, tool).values
         seconds = tool.timeout or self._catalog.toolbox.timeout
+        self.attempts += 1
         try:
             async with asyncio.timeout(seconds) as timeout:
                 return await tool.invoke(values, self)
-        except TimeoutError:
-            if not timeout.expired():
-                raise
-            raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
+        except Exception as error:
+            if isinstance(error, TimeoutError) and timeout.expired():
+                raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
+            self._raised_by_tool = error
+            raise
+
+
+def _is_the_calls_own(error: BaseException) -> bool:
+    """False for what is aimed at the whole task or program."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_the_calls_own, error.exceptions))
+    if isinstance(error, asyncio.CancelledError):
+        # A tool may also raise it by awaiting something that was cancelled elsewhere.
+        task = asyncio.current_task()
+        return not (task and task.cancelling())
+    return isinstance(error, Exception | SystemExit | Suspended)
 
 
 def _wrapped(hook: ToolHook, run: Run, inner: Callable[[ToolCall], Awaitable[Any]], call: ToolCall) -> Awaitable[Any]:

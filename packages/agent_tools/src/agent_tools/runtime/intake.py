@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from agent_core import Message
 
+from ..records.nesting import SEPARATOR
 from ..records.parts import ToolCall, calls_in, changed
 from ..tools.toolset import ToolSet
 
@@ -23,7 +24,8 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
     for position, call in enumerate(parts):
         if isinstance(call, ToolCall):
             call_id, number = call.id, len(used_ids)
-            while not call_id.strip() or call_id in used_ids:
+            # With the separator in it, an id could pass for that of an inner call.
+            while not call_id.strip() or call_id in used_ids or SEPARATOR in call_id:
                 number += 1
                 call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
             used_ids.add(call_id)

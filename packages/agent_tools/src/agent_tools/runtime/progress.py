@@ -24,16 +24,22 @@ class Progress:
         """The model should be told."""
         self.stalled = False
         """The model is asked to answer, and the calls that it has been repeating are refused."""
+        self.polled: set[str] = set()
+        """The names of tools whose calls are meant to repeat."""
         self._max_retries = max_retries
         self._refused_in_a_row = 0
         self._recent: deque[list[Any]] = deque(maxlen=_REPEATS_TO_STOP * _LONGEST_CYCLE)
 
     def observe(self, calls: Sequence[ToolCall], results: Sequence[ToolResult], *, all_refused: bool) -> None:
         self._refused_in_a_row = self._refused_in_a_row + 1 if all_refused else 0
-        if not all_refused:
-            self._recent.append([(c.name, c.arguments, r.status, r.value) for c, r in zip(calls, results, strict=True)])
-            self.stalled = self._repeats(_REPEATS_TO_STOP)
-        self.repeating = not all_refused and self._repeats(_REPEATS_TO_WARN)
+        pairs = zip(calls, results, strict=True)
+        made = [(c.name, c.arguments, r.status, r.value) for c, r in pairs if c.name not in self.polled]
+        if all_refused or not made:
+            self.repeating = False
+            return
+        self._recent.append(made)
+        self.stalled = self._repeats(_REPEATS_TO_STOP)
+        self.repeating = self._repeats(_REPEATS_TO_WARN)
 
     def _repeats(self, times: int) -> bool:
         recent = list(self._recent)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any, Unpack
+from contextvars import ContextVar
+from typing import Any, Unpack, cast
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from agent_core import Agent, AgentError, Event, Result, RunFinished
+from agent_core import Agent, AgentError, ContextProtocol, Event, Hook, Result, Run, RunFinished
 
 from ..errors import ToolError
+from ..events import CallWaiting
 from ..records.calls import calls
+from ..records.nesting import inner_changes, inner_context, inner_id, parent_of, without_inner
+from ..runtime.execution import Execution
 from ..tools.tool import Tool, ToolContext, ToolOptions, tool
 
+_MAX_DEPTH = 16
 _TIMEOUT_SECONDS = 900.0
 
 
@@ -27,6 +32,7 @@ class SubagentEvent(Event):
 def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options: Unpack[ToolOptions]) -> Tool:
     """Each call starts a new conversation with the caller's ``deps`` and variables, and returns its output."""
     name = name or agent.name
+    saving = agent.copy(hooks=[*agent.hooks, _SaveInCaller()])
 
     async def delegate(task: str, context: ToolContext) -> Any:
         """Gives the agent a task.
@@ -34,30 +40,78 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
         Args:
             task: What to do, with all that is needed to do it.
         """
-        try:
-            result = await _run(agent, task, context)
-        except (AgentError, asyncio.CancelledError) as error:
-            if reached := getattr(error, "context", None):  # The tokens are spent, whatever came of them.
-                context.add_usage(reached.usage)
-            raise
-        context.add_usage(result.usage)
+        result = await _Delegation(cast(Execution, context)).run(saving, task)
         if result.status == "paused":
-            waiting = ", ".join(call.name for call in calls(result.context) if call.status == "pending")
-            raise ToolError(
-                f"{name} stopped at {waiting}, which needs a decision that only the main agent can ask for."
-            )
+            waiting = ", ".join(call.name for call in calls(result.context) if call.waiting_for)
+            raise ToolError(f"{name} stopped at {waiting}, which needs a decision, and this call cannot wait for one.")
         if result.status != "done":
             raise ToolError(f"The answer of {name} was cut short: {result.text}")
         return result.output
 
-    return tool(delegate, name=name, description=description, **ToolOptions(timeout=_TIMEOUT_SECONDS) | options)
+    defaults = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True)
+    return tool(delegate, name=name, description=description, **defaults | options)
 
 
-async def _run(agent: Agent[Any], task: str, context: ToolContext) -> Result[Any]:
-    if not context.run.streaming:
-        return await agent.arun(task, deps=context.deps, variables=context.run.variables)
-    async with agent.astream(task, deps=context.deps, variables=context.run.variables) as events:
-        async for event in events:
-            context.emit(SubagentEvent(context.call_id, event))
-    assert isinstance(event, RunFinished)
-    return event.result
+_current: ContextVar[_Delegation] = ContextVar("agent_tools.delegation")
+
+
+class _SaveInCaller(Hook):
+    async def on_checkpoint(self, run: Run) -> None:
+        await _current.get().save(run)
+
+
+class _Delegation:
+    """A sub-agent's work on one call. Its conversation is kept in the caller's, so that it can go on from there."""
+
+    def __init__(self, call: Execution) -> None:
+        self._outer = _current.get(None)
+        self._depth: int = self._outer._depth + 1 if self._outer else 1
+        if self._depth > _MAX_DEPTH:
+            raise ToolError(f"Agents call each other more than {_MAX_DEPTH} levels deep.")
+        if call.attempts > 1 or not call.tool.resumable:  # When a hook tries again, that is a new conversation.
+            call.run.set_state(without_inner(call.run.context.state, [call.call_id]))
+        self._call = call
+        self._saved: ContextProtocol = inner_context(call.run.context, call.call_id)
+        self._run: Run | None = None
+
+    async def run(self, agent: Agent[Any], task: str) -> Result[Any]:
+        token = _current.set(self)
+        try:
+            result = await self._converse(agent, None if self._saved.messages else task)
+        except (AgentError, asyncio.CancelledError):
+            self._call.add_usage(self._saved.usage)  # The tokens are spent, whatever came of them.
+            raise
+        finally:
+            _current.reset(token)
+        if result.status == "paused" and self._call.tool.resumable:
+            self._report_waiting(result.context)
+            self._call.inner.suspend()
+        self._call.add_usage(result.context.usage)
+        return result
+
+    async def _converse(self, agent: Agent[Any], task: str | None) -> Result[Any]:
+        call = self._call
+        if not call.run.streaming:
+            return await agent.arun(task, context=self._saved, deps=call.deps, variables=call.run.variables)
+        async with agent.astream(task, context=self._saved, deps=call.deps, variables=call.run.variables) as events:
+            async for event in events:
+                call.emit(SubagentEvent(call.call_id, event))
+        assert isinstance(event, RunFinished)
+        return event.result
+
+    async def save(self, run: Run) -> None:
+        self._run = self._run or run
+        if run is self._run:
+            call = self._call
+            call.run.set_state(inner_changes(call.call_id, self._saved, run.context))
+            self._saved = run.context
+            await call.inner.checkpoint()
+        elif self._outer:  # The caller's checkpoint, just above, is made from within this delegation.
+            await self._outer.save(run)
+
+    def _report_waiting(self, context: ContextProtocol) -> None:
+        """Under the ids by which they are decided."""
+        for call in calls(context):
+            if call.waiting_for:
+                full_id = inner_id(self._call.call_id, call.id)
+                self._call.emit(CallWaiting(evolve(call, id=full_id, parent=parent_of(full_id))))

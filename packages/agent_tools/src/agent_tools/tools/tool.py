@@ -12,13 +12,13 @@ from attrs.validators import gt, optional
 from typing_extensions import TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, MaybeAwaitable, Shape, in_thread, resolve
+from agent_core.extend import JSONObject, Shape, in_thread, resolve
 
 from . import shorthand
+from .approval import Approval as Approval
 from .signature import read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
-Approval: TypeAlias = bool | Callable[[JSONObject], MaybeAwaitable[bool]]
 Processor: TypeAlias = Callable[[Any], Any]
 
 
@@ -50,9 +50,16 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     """Seconds. The toolbox's timeout applies otherwise."""
     needs_approval: Approval
-    """True, or a predicate that takes the arguments as a dict."""
+    """True, or a predicate that takes the arguments as a dict, and the run's ``deps`` if it has a second parameter."""
     idempotent: bool
     """Whether a call that a crash interrupted may run again."""
+    resumable: bool
+    """It may be run again from its start, with its earlier ``context.call``s answered from the record.
+
+    Those calls can then wait for a decision, and a crash repeats none that had finished.
+    """
+    polls: bool
+    """It is meant to be called again and again with the same result, so the repeat guard leaves it alone."""
     alone: bool
     """No other call runs beside it."""
     output: Any
@@ -83,6 +90,8 @@ class Tool:
     timeout: float | None = field(default=None, validator=optional(gt(0)), kw_only=True)
     needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
+    resumable: bool = field(default=False, kw_only=True)
+    polls: bool = field(default=False, kw_only=True)
     alone: bool = field(default=False, kw_only=True)
     output: Shape | None = field(default=None, converter=_optional_shape, kw_only=True, repr=False)
     process: Sequence[Processor] = field(default=(), kw_only=True, repr=False)

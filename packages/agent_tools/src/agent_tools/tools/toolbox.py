@@ -16,7 +16,8 @@ class Toolbox:
     """``choice`` is "auto", "none", "required" or a tool's name; the last two hold for a turn's first model call.
 
     ``timeout`` is for tools without their own. ``max_retries`` is how many replies in a row may hold only calls that
-    cannot run. The model sees ``max_result_chars`` of a result, and can read the rest page by page.
+    cannot run. The model sees ``max_result_chars`` of a result, and can read the rest page by page. Without
+    ``show_exceptions``, the model is told only that a tool failed, unless it raised ``ToolError``.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Toolbox:
         timeout: float = 120.0,
         max_retries: int = 3,
         max_result_chars: int = 16_000,
+        show_exceptions: bool = True,
     ) -> None:
         _one_of("calling", calling, "auto", "native", "text")
         _one_of("on_error", on_error, "continue", "halt")
@@ -47,6 +49,7 @@ class Toolbox:
         self.timeout = timeout
         self.max_retries = max_retries
         self.max_result_chars = max_result_chars
+        self.show_exceptions = show_exceptions
         names = [tool.name for tool in (*self.tools, *(t for group in self.groups for t in group.tools))]
         _unique("tools", names)
         _unique("groups", [group.name for group in self.groups])

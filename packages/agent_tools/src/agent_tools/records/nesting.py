@@ -1,0 +1,92 @@
+"""What a running call keeps in its caller's state: a log and a state of its own.
+
+A sub-agent's log is its conversation, and any other tool's holds the calls that it has made. Each message and each
+value has a key of its own, so that a step writes only what is new. For the call ``a`` the keys are:
+
+    tools.call.a            how far it has got
+    tools.call.a~~log.0     the first message of its log
+    tools.call.a~~NAME      a value of its state
+    tools.call.a~b          how far its inner call ``b`` has got, whose id is ``a~b``; and so on down
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agent_core import Context, ContextProtocol, Message
+from agent_core.extend import dump_message, load_message
+
+SEPARATOR = "~"
+SHARED = "tools.shared."
+"""State keys that begin with it pass into sub-agents and out of them."""
+
+_CALL = "tools.call."
+
+
+def state_key(call_id: str) -> str:
+    return _CALL + call_id
+
+
+def inner_id(parent: str | None, call_id: str) -> str:
+    return call_id if parent is None else f"{parent}{SEPARATOR}{call_id}"
+
+
+def parent_of(call_id: str) -> str | None:
+    return call_id.rpartition(SEPARATOR)[0] or None
+
+
+def inner_key(parent: str, key: str) -> str:
+    """Where a key of a call's own state stands in its caller's."""
+    if key.startswith(SHARED):
+        return key
+    if key.startswith(_CALL):
+        return state_key(inner_id(parent, key.removeprefix(_CALL)))
+    return state_key(inner_id(parent, SEPARATOR + key))
+
+
+def log_key(parent: str, position: int) -> str:
+    return inner_key(parent, f"log.{position}")
+
+
+def inner_log(context: ContextProtocol, parent: str) -> list[Message]:
+    log: list[Message] = []
+    while stored := context.state.get(log_key(parent, len(log))):
+        log.append(load_message(stored))
+    return log
+
+
+def inner_context(context: ContextProtocol, parent: str) -> Context:
+    """The context that ``inner_changes`` has saved."""
+    log = inner_log(context, parent)
+    log_keys = {log_key(parent, position) for position in range(len(log))}
+    calls_prefix, values_prefix = inner_key(parent, _CALL), inner_key(parent, "")
+    state = {}
+    for key, value in context.state.items():
+        if key.startswith(SHARED):
+            state[key] = value
+        elif key.startswith(values_prefix):
+            if key not in log_keys:
+                state[key.removeprefix(values_prefix)] = value
+        elif key.startswith(calls_prefix):
+            state[state_key(key.removeprefix(calls_prefix))] = value
+    return Context(log, state)
+
+
+def inner_changes(parent: str, before: ContextProtocol, after: ContextProtocol) -> dict[str, Any]:
+    """The change to the caller's state that saves a call's context, which was ``before`` when it was last saved."""
+    old_log, log = before.messages, after.messages
+    changes: dict[str, Any] = {log_key(parent, position): None for position in range(len(log), len(old_log))}
+    for position, message in enumerate(log):
+        if position >= len(old_log) or message is not old_log[position]:
+            changes[log_key(parent, position)] = dump_message(message)
+    for key in {**before.state, **after.state}:
+        if after.state.get(key) is not before.state.get(key):
+            changes[inner_key(parent, key)] = after.state.get(key)
+    return changes
+
+
+def without_inner(state: Mapping[str, Any], parents: Iterable[str]) -> dict[str, None]:
+    """The state change that removes all that these calls have saved."""
+    prefixes = tuple(inner_key(parent, _CALL) for parent in parents)
+    return {key: None for key in state if key.startswith(prefixes)}

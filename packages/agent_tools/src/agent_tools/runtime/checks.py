@@ -1,0 +1,61 @@
+"""What a call must pass before it runs: its arguments' schema, and its tool's approval rule."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from typing import Any
+
+from attrs import evolve, frozen
+
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, ValidationError, resolve
+
+from ..errors import ToolError
+from ..records.parts import ToolCall
+from ..tools.approval import apply_rule
+from ..tools.coercion import coerce
+from ..tools.tool import Tool
+
+logger = logging.getLogger("agent_tools")
+
+
+@frozen
+class Checked:
+    """A call that may run. Its arguments are mended to fit the schema; ``values`` are their Python form."""
+
+    call: ToolCall
+    tool: Tool
+    values: JSONObject
+
+    async def needs_approval(self, deps: Any) -> bool:
+        rule = self.tool.needs_approval
+        if isinstance(rule, bool):
+            return rule
+        properties = (self.tool.parameters.get("properties") or {}).items()
+        defaults = {
+            name: inner["default"] for name, inner in properties if isinstance(inner, dict) and "default" in inner
+        }
+        try:
+            return bool(await resolve(apply_rule(rule, defaults | self.call.arguments, deps)))
+        except Exception:
+            logger.warning(
+                "The approval rule of %s failed, so the call waits for approval.", self.tool.name, exc_info=True
+            )
+            return True
+
+
+def check(call: ToolCall, tool: Tool) -> Checked:
+    """Raises ToolError, in words for the model, if the arguments do not fit."""
+    try:
+        # A copy, so that a tool which changes its arguments does not change the log.
+        try:
+            return Checked(call, tool, tool.arguments.load(copy.deepcopy(call.arguments)))
+        except ValidationError:
+            mended = coerce(call.arguments, tool.parameters)
+            return Checked(evolve(call, arguments=mended), tool, tool.arguments.load(copy.deepcopy(mended)))
+    except ValidationError as error:
+        raise ToolError(f"The arguments of {call.name} are not valid: {error}. Correct them and call again.") from error
+    except Exception as error:  # A server's broken schema, or a class whose constructor fails.
+        reason = error if isinstance(error, ConfigurationError) else repr(error)
+        raise ToolError(f"The arguments of {call.name} could not be checked: {reason}") from error

@@ -1,0 +1,151 @@
+"""Takes each recorded call, the model's or a tool's, from where it stands as far as it can go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from attrs import evolve
+
+from agent_core import Event, GuardrailError, Run
+from agent_core.extend import Emit, dump_part
+
+from ..errors import ToolError
+from ..events import CallFinished, CallStarted, CallWaiting
+from ..records.calls import Call, record, records_of
+from ..records.nesting import parent_of, without_inner
+from ..records.parts import ToolCall, ToolResult
+from ..records.pending import CallState, call_state, interrupted, saved_result, state_change, with_inner
+from ..records.results import result_of
+from ..tools.tool import Tool
+from .catalog import Catalog
+from .checks import Checked, check
+from .execution import Execution
+from .inner import Inner
+from .slots import Slots
+
+_STOPPED_BEFORE = "The call was not run: a check refused it."
+_STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
+
+
+class Dispatcher:
+    def __init__(self, run: Run, catalog: Catalog, emit: Emit) -> None:
+        self._run, self._catalog, self._emit = run, catalog, emit
+        self._slots: dict[str | None, Slots] = {}
+
+    async def advance(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
+        """Does all that can be done for a call that a tool has made. None if it waits."""
+        run = self._run
+        if result := saved_result(run.context, call):
+            return result
+        parent = parent_of(call.id)
+        if parent not in self._slots:
+            self._slots[parent] = Slots(self._catalog.toolbox.max_parallel)
+        if checked := await self._admit(call, tool):
+            async with self._slots[parent].take(alone=checked.tool.alone):
+                execution = await self._execute(call, checked)
+            await run.checkpoint()
+            if execution.inner.stopped_by:
+                raise execution.inner.stopped_by
+        return saved_result(run.context, call)
+
+    async def _admit(self, call: ToolCall, tool: Tool | None = None) -> Checked | None:
+        """The call if it is to run now. Otherwise it has been given its result, or waits."""
+        state = call_state(self._run.context, call)
+        if state.get("suspended"):
+            self._report_waiting_inside(call)
+            return None
+        try:
+            tool = tool or await self._find(call)
+            checked = check(evolve(call, arguments=state["arguments"]) if "arguments" in state else call, tool)
+        except ToolError as error:
+            self._refuse(call, error)
+            return None
+        if state.get("started"):
+            if tool.invoke and (tool.idempotent or tool.resumable):
+                return checked
+            self._finish(call, interrupted(call))
+        elif await self._needs_approval(checked, state):
+            self._wait(call, state | CallState(waiting_for="approval"))
+        elif tool.invoke is None:
+            self._wait(call, state | CallState(waiting_for="result"))
+        else:
+            return checked
+        return None
+
+    async def _needs_approval(self, checked: Checked, state: CallState) -> bool:
+        if state.get("approved"):
+            return False
+        return state.get("waiting_for") == "approval" or await checked.needs_approval(self._run.deps)
+
+    async def _find(self, call: ToolCall) -> Tool:
+        return await self._catalog.find(self._run, call.name)
+
+    async def _execute(self, call: ToolCall, checked: Checked) -> Execution:
+        """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
+        await self._mark_started(call)
+        inner = Inner(self._run, call, Dispatcher(self._run, self._catalog, self._emit).advance)
+        execution = Execution(self._run, self._catalog, self._emit, checked, inner)
+        try:
+            result = await execution.perform()
+        except BaseException:
+            self._finish(call, evolve(interrupted(call), usage=execution.usage))
+            raise
+        if result:
+            self._finish(call, result)
+        elif inner.stopped_by is None:
+            state = call_state(self._run.context, call) | CallState(suspended=True, keeps_inner=True)
+            self._run.set_state(state_change(call, state))
+        elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
+            self._finish(call, _stopped(call, execution))
+        return execution
+
+    async def _mark_started(self, call: ToolCall) -> None:
+        run = self._run
+        state = call_state(run.context, call)
+        run.set_state(state_change(call, state | CallState(started=True)))
+        try:
+            await run.checkpoint()
+        except BaseException:
+            run.set_state(state_change(call, state or None))
+            raise
+        self._report(CallStarted, call)
+
+    def _wait(self, call: ToolCall, state: CallState) -> None:
+        self._run.set_state(state_change(call, state))
+        self._report(CallWaiting, call)
+
+    def _refuse(self, call: ToolCall, error: ToolError) -> None:
+        if call_state(self._run.context, call).get("started"):
+            self._finish(call, interrupted(call))
+        else:
+            self._finish(call, result_of(call, error))
+
+    def _finish(self, call: ToolCall, result: ToolResult) -> None:
+        context = self._run.context
+        edit = call_state(context, call).get("arguments")
+        if edit is not None:
+            result = evolve(result, edited_arguments=edit)
+        self._store(call, with_inner(context, call, result))
+        self._report(CallFinished, call, result)
+
+    def _store(self, call: ToolCall, result: ToolResult) -> None:
+        changes = state_change(call, CallState(result=dump_part(result)))
+        if call_state(self._run.context, call).get("keeps_inner"):  # The result has them now.
+            changes |= without_inner(self._run.context.state, [call.id])
+        self._run.set_state(changes)
+
+    def _report(self, event: Callable[[Call], Event], call: ToolCall, result: ToolResult | None = None) -> None:
+        if self._run.streaming:  # Otherwise nobody reads it.
+            self._emit(event(record(call, result, call_state(self._run.context, call), parent_of(call.id))))
+
+    def _report_waiting_inside(self, call: ToolCall) -> None:
+        if self._run.streaming:
+            for inner in records_of(self._run.context, call, None, parent_of(call.id)):
+                if inner.waiting_for:
+                    self._emit(CallWaiting(inner))
+
+
+def _stopped(call: ToolCall, execution: Execution) -> ToolResult:
+    if execution.attempts:
+        return ToolResult(call.id, call.name, "interrupted", _STOPPED_AFTER, usage=execution.usage)
+    return ToolResult(call.id, call.name, "denied", _STOPPED_BEFORE)
