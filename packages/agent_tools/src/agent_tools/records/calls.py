@@ -39,10 +39,13 @@ def arguments_used(call: Call) -> JSONObject:
     return call.edited_arguments
 
 
-def record(call: ToolCall, result: ToolResult | None, state: CallState, parent: str | None) -> Call:
+def record(
+    call: ToolCall, result: ToolResult | None, state: CallState | None = None, parent: str | None = None
+) -> Call:
     """Its data is copied, so that whoever changes it does not change the log."""
     arguments = copy.deepcopy(call.arguments)
     if result is None:
+        state = state or CallState()
         edit = copy.deepcopy(state.get("arguments"))
         waiting_for = state.get("waiting_for")
         return Call(call.id, call.name, arguments, edited_arguments=edit, waiting_for=waiting_for, parent=parent)
