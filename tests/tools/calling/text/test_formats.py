@@ -101,6 +101,12 @@ def test_fault_23_a_call_quoted_in_a_fence(name, around):
         "Use <function=beep> for that.",
         'You could write [tide(port="X")] to get it.',
         "[len(x)]",
+        "Phi writes functools[...] and functools[] or functools[",
+        'myfunctools[{"name":"beep","arguments":{}}]',
+        "Gemma opens with <|tool_call> or <|tool_call>call:beep and thinks after <|channel>thought too.",
+        "Kimi has <|tool_calls_section_begin|> and <|tool_call_begin|> for that, and LFM <|tool_call_start|>",
+        "MiniMax has <minimax:tool_call> around it, and GLM <tool_call>tide and its keys.",
+        '<invoke name="tide"><parameter name="port">X</parameter></invoke>',
         "tide(port) gives the tide.",
         "See [1] and [the docs](http://example.com), if a < b.",
         '{"name":"beep"}',
@@ -139,6 +145,12 @@ def test_quotes_before_a_call_do_not_hide_it(prose):
         '{"tool_calls":[{"name":"tide","arguments":{"port":"X"}}]}',
         ' to=functions.tide<|channel|>commentary json<|message|>{"port":"X"}',
         'tide("X")',
+        '<|tool_call_begin|> functions.tide:12 <|tool_call_argument_begin|> {"port":"X"} <|tool_call_end|>',
+        '<|tool_call>call:tide{port: "X"}<tool_call|>',
+        '<|tool_call>call:tide{<|"|>port<|"|>:<|"|>X<|"|>}<tool_call|><|tool_response>response:tide{}It is high.',
+        "<minimax:tool_call><invoke name=tide><parameter name='port'>X</parameter></invoke>",
+        '<|tool_call_start|>tide(port="X")<|tool_call_end|>',
+        'functools[\n  {"name": "tide", "parameters": {"port": "X"}}\n]',
         f'{HERMES}\n<tool_response>high</tool_response>It is high.<tool_call>{{"name":"beep"}}</tool_call>',
     ],
 )
@@ -158,6 +170,13 @@ def test_variants_that_can_mean_one_thing(text):
         "<function=jot>\n<parameter=line>\na\n<parameter=copies>\n2\n</parameter>\n</function>",
         '<|DSML|invoke name="tide">port: X</|DSML|invoke>',
         '[tide(port="X", port="Y")]',
+        "<tool_call>tide<arg_key>port</arg_key>X</tool_call>",
+        "<tool_call>jot<arg_key>line</arg_key><arg_value>a<arg_key>copies</arg_key><arg_value>2</arg_value></tool_call>",
+        '<|tool_call>call:tide{port:<|"|>X<|"|><tool_call|>',
+        '<|tool_call>call:jot{copies:2},line:<|"|>X<|"|>}<tool_call|>',
+        "<|tool_call>call:tide{port:X}<tool_call|>",
+        '<minimax:tool_call><invoke name="tide">port: X</invoke></minimax:tool_call>',
+        '<|tool_call_start|>[tide(port="X")<|tool_call_end|>',
     ],
 )
 def test_a_malformed_call_is_reported_and_not_shown(text):
@@ -193,6 +212,31 @@ def test_prose_around_a_call_is_kept(name):
 def test_a_call_counts_after_reasoning_but_not_within_it(name):
     written = WRITERS[name](TIDE)
     assert parsed(f"<think>{written}</think>\n{written}") == Parsed(calls=TIDE, thought=written)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_parallel_calls_with_nested_values(name):
+    path = [{"to": [1, -2.5], "pen.up": True, "label": "a, b: {c}", "note": None}, [], {}]
+    calls = [("pan", {"dx": -3, "path": path}), ("beep", {}), ("jot", {"line": "007"})]
+    assert parsed(WRITERS[name](calls)) == Parsed(calls=calls)
+
+
+@pytest.mark.parametrize("name", ["glm 4.7", "kimi", "gemma", "minimax", "lfm", "phi"])
+def test_a_marked_call_of_an_unknown_tool_is_kept_so_that_the_model_is_told(name):
+    calls = [("tides", {"port": "X"})]
+    assert parsed(WRITERS[name](calls)) == Parsed(calls=calls)
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in UNMARKED])
+@pytest.mark.parametrize("around", ["Write ``{}`` for that.", "You said:\n> {}\nWhy?"])
+def test_a_call_quoted_within_a_line(name, around):
+    text = around.format(WRITERS[name](TIDE).replace("\n", " "))
+    assert parsed(text) == Parsed(text)
+
+
+def test_gemmas_thought_channel_holds_no_calls():
+    written = WRITERS["gemma"](TIDE)
+    assert parsed(f"<|channel>thought\n{written}<channel|>No need.") == Parsed("No need.", thought=written)
 
 
 def test_reasoning_that_the_template_opened_holds_no_calls():

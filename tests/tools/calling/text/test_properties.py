@@ -20,6 +20,8 @@ SYNTAX = [
     "<tool_response>",
     "<|end|>",
     "tide(",
+    "functools[",
+    "a",
     "<|channel|>analysis",
 ]
 slices = st.builds(lambda text, a, b: text[a : a + b], st.sampled_from(WRITTEN), st.integers(0, 90), st.integers(1, 90))
@@ -41,23 +43,52 @@ def test_text_without_markup_is_unchanged(text):
     assert parse(text) == Parsed(text)
 
 
-@pytest.mark.parametrize("unit", ["[", "[tide(", '{"name":', "<tool_call>", " <think>", "`", '"', "<function=a>", " "])
+def steps(text, cuts=()):
+    """How many function calls it takes to parse a text."""
+    count = 0
+
+    def counter(*_):
+        nonlocal count
+        count += 1
+
+    parse(text)  # The first use compiles patterns.
+    sys.setprofile(counter)
+    try:
+        parse(text, cuts)
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        *("[", "[tide(", '{"name":', "<tool_call>", " <think>", "`", '"', "<function=a>", " "),
+        *("functools[", "<|tool_call>call:a{", "<tool_call>a<arg_key>", "<minimax:tool_call>", "<|tool_call_start|>["),
+    ],
+)
 def test_work_is_linear_in_hostile_input(unit):
-    def steps(text):
-        count = 0
+    def streamed(text):
+        return steps(text, range(0, len(text), 5))
 
-        def counter(*_):
-            nonlocal count
-            count += 1
+    assert streamed(unit * 400) < 2.2 * streamed(unit * 200)
 
-        sys.setprofile(counter)
-        try:
-            parse(text, range(0, len(text), 5))
-        finally:
-            sys.setprofile(None)
-        return count
 
-    assert steps(unit * 400) < 2.2 * steps(unit * 200)
+HTML = '<tr class="row"><td><a href="/a?b=1">half of it</a></td><th>1 < 2</th></tr>\n'
+
+
+@pytest.mark.parametrize(
+    "around", ["{}", "<think>{}</think>", "<function=jot><parameter=line>{}</parameter></function>"]
+)
+def test_html_takes_no_step_for_each_tag(around):
+    assert steps(around.format(HTML * 200)) == steps(around.format(HTML * 2))
+
+
+def test_streamed_html_takes_as_few_steps_as_prose():
+    def streamed(chunk):
+        return steps(chunk * 200, range(0, len(chunk) * 200, len(chunk)))
+
+    assert streamed("<td>12</td>") < 1.1 * streamed("twelve and ")
 
 
 def nth_choice(accepted, n):
@@ -96,4 +127,5 @@ def test_bfcl_answers_parse_back_exactly(name, bfcl_answers):
             wrong.append((question.id, calls, found))
     assert len({question.id for question, _ in bfcl_answers}) == 1000
     # This answer gives `true` for a string. XML values have no type but the schema's, so it is read as "true".
-    assert {question for question, _, _ in wrong} == ({"simple_python_307"} if name == "qwen xml" else set()), wrong
+    untyped = name in ("qwen xml", "glm 4.6", "glm 4.7", "minimax")
+    assert {question for question, _, _ in wrong} == ({"simple_python_307"} if untyped else set()), wrong

@@ -45,6 +45,47 @@ def dsml(calls):
     return f"<｜DSML｜function_calls>\n{invokes}</｜DSML｜function_calls>"
 
 
+def glm(gap):
+    def write(calls):
+        return "\n".join(
+            f"<tool_call>{name}{gap}"
+            + "".join(f"<arg_key>{k}</arg_key>{gap}<arg_value>{raw(v)}</arg_value>{gap}" for k, v in arguments.items())
+            + "</tool_call>"
+            for name, arguments in calls
+        )
+
+    return write
+
+
+def minimax(calls):
+    invokes = "".join(
+        f'<invoke name="{name}">\n'
+        + "".join(f'<parameter name="{key}">{raw(value)}</parameter>\n' for key, value in arguments.items())
+        + "</invoke>\n"
+        for name, arguments in calls
+    )
+    return f"<minimax:tool_call>\n{invokes}</minimax:tool_call>"
+
+
+def kimi(calls):
+    written = "".join(
+        f"<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{dumps(arguments)}<|tool_call_end|>"
+        for index, (name, arguments) in enumerate(calls)
+    )
+    return f"<|tool_calls_section_begin|>{written}<|tool_calls_section_end|>"
+
+
+def gemma(opener, quote, closer):
+    def value(item):
+        if isinstance(item, dict):
+            return "{" + ",".join(f"{key}:{value(inner)}" for key, inner in item.items()) + "}"
+        if isinstance(item, list):
+            return "[" + ",".join(map(value, item)) + "]"
+        return f"{quote}{item}{quote}" if isinstance(item, str) else dumps(item)
+
+    return lambda calls: "".join(f"{opener}call:{name}{value(arguments)}{closer}" for name, arguments in calls)
+
+
 def each(template, joint="", around="{}"):
     return lambda calls: around.format(joint.join(template.format(name, dumps(given)) for name, given in calls))
 
@@ -64,6 +105,16 @@ WRITERS = {
     ),
     "deepseek v3.1": each("<｜tool▁call▁begin｜>{}<｜tool▁sep｜>{}<｜tool▁call▁end｜>", "", SECTION),
     "dsml": dsml,
+    "glm 4.6": glm("\n"),
+    "glm 4.7": glm(""),
+    "kimi": kimi,
+    "gemma": gemma("<|tool_call>", '<|"|>', "<tool_call|>"),
+    "function gemma": gemma("<start_function_call>", "<escape>", "<end_function_call>"),
+    "minimax": minimax,
+    "lfm": lambda calls: f"<|tool_call_start|>{python_list(calls)}<|tool_call_end|>",
+    "lfm json": lambda calls: f"<|tool_call_start|>{dumps(objects(calls))}<|tool_call_end|>",
+    "phi": lambda calls: f"functools{dumps(objects(calls))}",
+    "phi tagged": lambda calls: f"<|tool_call|>{dumps(objects(calls))}<|/tool_call|>",
     "harmony": each("<|start|>assistant<|channel|>commentary to=functions.{} <|constrain|>json<|message|>{}<|call|>"),
     "pythonic": python_list,
     "pythonic tagged": lambda calls: f"<|python_start|>{python_list(calls)}<|python_end|>",

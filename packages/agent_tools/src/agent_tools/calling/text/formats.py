@@ -1,12 +1,31 @@
 """The registry of text formats."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import bare_json, deepseek, harmony, hermes, llama, mistral, pythonic, qwen_xml
+from . import (
+    bare_json,
+    deepseek,
+    gemma,
+    harmony,
+    hermes,
+    kimi,
+    lfm,
+    llama,
+    minimax,
+    mistral,
+    phi,
+    pythonic,
+    quoting,
+    qwen_xml,
+)
+from .markers import branches
 from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
 from .values import call_with
+
+THINK, THINK_END, RESULT = "<think>", "</think>", "<tool_response>"
 
 _FORMATS = [
     hermes.FORMAT,
@@ -14,6 +33,13 @@ _FORMATS = [
     llama.FORMAT,
     qwen_xml.FORMAT,
     deepseek.FORMAT,
+    kimi.FORMAT,
+    gemma.FORMAT,
+    gemma.THOUGHT,
+    minimax.FORMAT,
+    lfm.FORMAT,
+    phi.FORMAT,
+    phi.FUNCTOOLS,
     harmony.FORMAT,
     harmony.OPENING,
     pythonic.FORMAT,
@@ -48,10 +74,32 @@ def register_text_format(
     marker_table.cache_clear()
 
 
+class MarkerTable(NamedTuple):
+    formats: dict[str, TextFormat]
+    openings: list[TextFormat]
+    """The formats that can only open a reply."""
+    by_initial: dict[str, list[str]]
+    """Every marker under its first character, the longest first."""
+    words: list[str]
+    """The markers that must start a word."""
+    stop: re.Pattern[str]
+    """Matches wherever a marker or a quotation may begin."""
+    prose: re.Pattern[str]
+    """A run of text that needs no closer look."""
+
+
 @cache
-def marker_table(marked_only: bool) -> tuple[dict[str, TextFormat], list[TextFormat]]:
-    """The formats by marker, longest marker first, and those that can only open a reply."""
-    formats = [entry for entry in _FORMATS if entry.clearly_marked or not marked_only]
-    by_marker = {marker: entry for entry in formats for marker in entry.markers}
-    longest_first = dict(sorted(by_marker.items(), key=lambda item: -len(item[0])))
-    return longest_first, [entry for entry in formats if not entry.markers]
+def marker_table(marked_only: bool) -> MarkerTable:
+    chosen = [entry for entry in _FORMATS if entry.clearly_marked or not marked_only]
+    formats = {marker: entry for entry in chosen for marker in entry.markers}
+    markers = sorted([*formats, THINK, THINK_END, RESULT], key=len, reverse=True)
+    by_initial: dict[str, list[str]] = {}
+    for marker in markers:
+        by_initial.setdefault(marker[0], []).append(marker)
+    words = [marker for marker, entry in formats.items() if entry.starts_word]
+    others = [marker for marker in markers if marker not in words]
+    stop = "|".join([*branches(others), *branches(words, after_first=r"(?<![^\W_].)"), quoting.OPENING])
+    initials = re.escape("".join(by_initial) + quoting.OPENERS)
+    prose = f"(?:[^{initials}]++|{quoting.SHORT_QUOTATION}|(?!{stop}).)*+"
+    openings = [entry for entry in chosen if not entry.markers]
+    return MarkerTable(formats, openings, by_initial, words, re.compile(stop), re.compile(prose))

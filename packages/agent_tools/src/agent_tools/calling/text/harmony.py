@@ -32,9 +32,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
         yield from reader.stops_in(*_ENDS)
         return [call]
     if recipient or "<|channel|>analysis" in header:  # A result that the model made up is no answer either.
-        reader.sink = reader.think
-        yield from reader.before(*_ENDS, *_STARTS)
-        reader.sink = reader.held.append
+        yield from reader.think_before(*_ENDS, *_STARTS)
         yield from reader.take(*_ENDS)
     return []
 

@@ -1,6 +1,6 @@
 """Hermes, Qwen and SmolLM: `<tool_call>{"name": ..., "arguments": {...}}</tool_call>`, or a list between the tags."""
 
-from . import pythonic
+from . import glm, pythonic
 from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
 from .values import SHAPE, read_json_calls
 
@@ -17,7 +17,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if calls is None and (yield from reader.sees("{", "[")):
         calls = yield from read_json_calls(reader, closer)
     if calls is None:
-        return (yield from _read_unknown(reader, closer))
+        return (yield from _read_other(reader, closer))
     yield from reader.skip("```")
     # Servers often use the closing tag as a stop sequence, so a whole call counts without it.
     if (yield from reader.skip(closer)) or (yield from reader.stops_in(closer)) or (yield from reader.sees(marker)):
@@ -30,14 +30,18 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     return calls
 
 
-def _read_unknown(reader: Reader, closer: str) -> Reading[list[TextCall] | None]:
-    """Between a pair of tags, anything else is a bad call. A tag within a sentence, or alone, is only mentioned."""
+def _read_other(reader: Reader, closer: str) -> Reading[list[TextCall] | None]:
+    """Between a pair of tags, all but GLM's call is a bad one. A tag within a sentence, or alone, is only mentioned."""
+    name = yield from reader.name()
+    call = yield from glm.read_call(reader, name)
+    if call:
+        return [call]
     if reader.before_marker == " ":
         return None
     body = yield from reader.before(closer)
     if not (yield from reader.take(closer)):
         return None
-    return [broken("", SHAPE)] if body else []
+    return [broken("", SHAPE)] if name or body else []
 
 
 FORMAT = TextFormat(("<tool_call>", "<tool_calls>"), read)

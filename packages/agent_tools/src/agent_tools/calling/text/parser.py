@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
-from .formats import marker_table
-from .quoting import OPENERS, pass_quotation
-from .reader import Reader, Reading, TextCall, Thought, initials_of
-
-_THINK, _THINK_END, _RESULT = "<think>", "</think>", "<tool_response>"
+from .formats import RESULT, THINK, THINK_END, marker_table
+from .quoting import pass_quotation
+from .reader import Reader, Reading, TextCall, Thought
 
 
 class TextCallParser:
@@ -21,7 +18,7 @@ class TextCallParser:
     """
 
     def __init__(self, tools: Mapping[str, Mapping[str, Any]], *, marked_only: bool = False) -> None:
-        self._formats, self._openings = marker_table(marked_only)
+        self._markers = marker_table(marked_only)
         self._reader = Reader(tools)
         self._calls: list[TextCall] = []
         self._spoken = False
@@ -49,8 +46,6 @@ class TextCallParser:
 
     def _read_reply(self) -> Reading[None]:
         reader = self._reader
-        markers = (*self._formats, _THINK, _THINK_END, _RESULT)
-        stops = initials_of(markers + OPENERS)
         opening = True
         while True:
             # White space around markup is only shown if prose follows it.
@@ -61,25 +56,33 @@ class TextCallParser:
             if opening and not self._spoken and not self._calls and not (yield from reader.sees("<")):
                 opening = False
                 yield from self._read_opening()
-            reader.sink = self._say
-            yield from reader.seek(stops)
-            character = yield from reader.peek()
-            if not character:
-                break
-            marker = yield from reader.sees(*_starting_with(markers, character))
+            marker = yield from self._read_prose()
             if not marker:
+                break
+            yield from self._read_markup(marker)
+        if not self._calls:
+            self._say("")
+
+    def _read_prose(self) -> Reading[str]:
+        """Reads up to the next marker that is not quoted, and gives it. At the end of the reply it gives ""."""
+        reader, markers = self._reader, self._markers
+        reader.sink = self._say
+        while character := (yield from reader.peek()):
+            marker = yield from reader.sees(*markers.by_initial.get(character, ()))
+            if not marker or (marker in markers.words and reader.previous.isalnum()):
                 yield from pass_quotation(reader)
             elif reader.previous == "'":
                 yield from reader.before("\n")
             else:
-                yield from self._read_markup(marker)
-        if not self._calls:
-            self._say("")
+                return marker
+            reader.advance_over(markers.prose)
+            yield from reader.seek(markers.stop)
+        return ""
 
     def _read_opening(self) -> Reading[None]:
         reader = self._reader
         reader.before_marker = previous = reader.previous
-        for text_format in self._openings:
+        for text_format in self._markers.openings:
             calls = yield from text_format.read(reader, "")
             if calls is not None:
                 self._keep(calls)
@@ -92,18 +95,17 @@ class TextCallParser:
         reader.before_marker = reader.previous if self._spoken and not self._gap else "\n"
         reader.sink = reader.held.append
         reader.advance(len(marker))
-        if marker in self._formats:
-            calls = yield from self._formats[marker].read(reader, marker)
-        elif marker == _THINK:
+        if marker in self._markers.formats:
+            calls = yield from self._markers.formats[marker].read(reader, marker)
+        elif marker == THINK:
             calls = yield from self._read_thought()
-        elif marker == _THINK_END and reader.before_marker != " ":
+        elif marker == THINK_END and reader.before_marker != " ":
             # Some chat templates open the reasoning themselves, so all before this tag was reasoning.
             self._calls.clear()
             calls = []
-        elif marker == _RESULT and self._calls:
+        elif marker == RESULT and self._calls:
             # The model is inventing the result instead of waiting for it. Nothing from here on can be trusted.
-            while (yield from reader.peek()):
-                reader.advance(len(reader.text))
+            yield from reader.rest()
             calls = []
         else:
             calls = None
@@ -118,9 +120,9 @@ class TextCallParser:
         certain = reader.before_marker != " "
         if certain:
             reader.sink = reader.think
-        thought = yield from reader.before(_THINK_END)
+        thought = yield from reader.before(THINK_END)
         reader.sink = reader.held.append
-        if not (yield from reader.take(_THINK_END)) and not certain:
+        if not (yield from reader.take(THINK_END)) and not certain:
             return None
         if thought and not certain:
             reader.think(thought)
@@ -139,8 +141,3 @@ class TextCallParser:
         if text:
             self._spoken = True
             self._reader.pieces.append(text)
-
-
-@lru_cache(maxsize=64)
-def _starting_with(markers: tuple[str, ...], character: str) -> tuple[str, ...]:
-    return tuple(marker for marker in markers if marker[0] == character)

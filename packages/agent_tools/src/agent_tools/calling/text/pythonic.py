@@ -45,6 +45,11 @@ def read_marked(reader: Reader) -> Reading[list[TextCall] | None]:
 def _read_calls(reader: Reader) -> Reading[list[TextCall] | None]:
     if not (yield from reader.sees(*(f"{name}(" for name in reader.tools))):
         return None
+    return (yield from read_any_calls(reader))
+
+
+def read_any_calls(reader: Reader) -> Reading[list[TextCall] | None]:
+    """Calls with commas between them, whether or not their tools are on offer."""
     calls: list[TextCall] = []
     while name := (yield from reader.name()):
         if not (yield from reader.take("(")):

@@ -4,7 +4,11 @@ import re
 
 from .reader import Reader, Reading
 
-OPENERS = ("`", "~", '"', "“", ">")
+OPENERS = '`~"“>'
+OPENING = r'`|~|"|“|>(?<![^\n]>)'
+"""Matches wherever code or a quotation may begin."""
+SHORT_QUOTATION = r'(?<=[\W_])"[^"\\\n]*+"'
+"""The commonest kind, as in an HTML attribute, when all of it has come."""
 _RUNS = {"`": re.compile("`*"), "~": re.compile("~*")}
 _BLANKS = re.compile(r"[ \t\r]*")
 

@@ -6,10 +6,10 @@ had the whole reply, and cannot tell where the chunks were cut.
 
 import re
 from collections.abc import Callable, Generator, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ...tools.arguments import BadArguments
+from .markers import start_of_any
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
@@ -52,6 +52,8 @@ class TextFormat(NamedTuple):
     markers: tuple[str, ...]
     read: Callable[["Reader", str], Reading[list[TextCall] | None]]
     clearly_marked: bool = True
+    starts_word: bool = False
+    """Its markers do not count just after a letter or a digit."""
 
 
 class Reader:
@@ -96,6 +98,11 @@ class Reader:
             self.previous = text[-1]
             self.sink(text)
         return text
+
+    def advance_over(self, run: re.Pattern[str]) -> None:
+        """Read as much of such a run as has already come."""
+        if match := run.match(self.text, self.at):
+            self.advance(match.end() - self.at)
 
     def peek(self) -> Reading[str]:
         """The next character, or "" at the end of the reply."""
@@ -146,26 +153,37 @@ class Reader:
         yield from self.space()
         return (yield from self.span(_NAME))
 
-    def seek(self, character: re.Pattern[str]) -> Reading[str]:
-        """The text before the next such character."""
+    def seek(self, stop: re.Pattern[str]) -> Reading[str]:
+        """The text before the next match."""
         parts = []
-        while not (match := character.search(self.text, self.at)):
+        while not (match := stop.search(self.text, self.at)):
             parts.append(self.advance(len(self.text)))
             if self.ended:
                 return "".join(parts)
-            self.awaited = character
+            self.awaited = stop
             yield
             self.awaited = None
         return "".join(parts) + self.advance(match.start() - self.at)
 
     def before(self, *markers: str) -> Reading[str]:
         """The text before the next of the markers, or all that is left."""
-        initials, parts = initials_of(markers), []
+        starts, parts = start_of_any(markers), []
         while True:
-            parts.append((yield from self.seek(initials)))
+            parts.append((yield from self.seek(starts)))
             if not (yield from self.peek()) or (yield from self.sees(*markers)):
                 return "".join(parts)
             parts.append(self.advance(1))
+
+    def think_before(self, *markers: str) -> Reading[None]:
+        """Read up to the next of the markers, as reasoning."""
+        self.sink = self.think
+        yield from self.before(*markers)
+        self.sink = self.held.append
+
+    def rest(self) -> Reading[None]:
+        """Read all that is still to come."""
+        while (yield from self.peek()):
+            self.advance(len(self.text))
 
     def value(self) -> Reading[tuple[str, bool]]:
         """One JSON or Python value, and whether its brackets and strings all closed.
@@ -180,7 +198,7 @@ class Reader:
             if character in ("", "<"):
                 return "".join(parts), False
             if character in "\"'":
-                parts.append((yield from self._string(character)))
+                parts.append((yield from self.string(character)))
             elif depth == 0 and character in ",)]}":
                 return "".join(parts), True
             else:
@@ -189,7 +207,8 @@ class Reader:
                 if depth == 0:
                     return "".join(parts), True
 
-    def _string(self, character: str) -> Reading[str]:
+    def string(self, character: str) -> Reading[str]:
+        """A JSON or Python string that opens with this quote, as it is written."""
         quote = yield from self.take(character * 3, character)
         parts = [quote]
         while True:
@@ -198,8 +217,3 @@ class Reader:
             if parts[-1] != "\\":
                 return "".join(parts)
             parts.append(self.advance(len((yield from self.peek()))))
-
-
-@lru_cache(maxsize=128)
-def initials_of(markers: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("[" + re.escape("".join({marker[0] for marker in markers})) + "]")
