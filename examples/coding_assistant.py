@@ -2,7 +2,7 @@
 
     python examples/coding_assistant.py "Make the failing test pass" --model anthropic:claude-sonnet-4-5
 
-It needs the tools extra.
+With --sandbox it asks nothing, and its commands can change only this folder. It needs the tools extra.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import json
 import sys
 
 from agent_core import Agent, AgentError, ContextProtocol, RunFinished
-from agent_tools import Call, CallFinished, approve, calls, deny, files, terminal
+from agent_tools import Call, CallFinished, Sandbox, approve, calls, deny, files, terminal
 
 INSTRUCTIONS = "You are a careful programmer. Read before you edit, make the smallest change, and run the tests."
 
@@ -22,8 +22,10 @@ def decide(context: ContextProtocol, call: Call) -> ContextProtocol:
     return approve(context, call.id) if answer.lower() == "y" else deny(context, call.id, reason=answer)
 
 
-def work(task: str, model: str) -> str:
-    agent = Agent(model, instructions=INSTRUCTIONS, tools=[files("."), terminal(".", timeout=120)], max_iterations=40)
+def work(task: str, model: str, sandbox: Sandbox | None) -> str:
+    asks = sandbox is None
+    tools = [files(".", needs_approval=asks), terminal(".", timeout=120, needs_approval=asks, sandbox=sandbox)]
+    agent = Agent(model, instructions=INSTRUCTIONS, tools=tools, max_iterations=40)
     stream = agent.stream(task)
     while True:
         for event in stream:
@@ -45,9 +47,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Works on the code in the current folder.")
     parser.add_argument("task")
     parser.add_argument("--model", default="anthropic:claude-sonnet-4-5")
+    parser.add_argument("--sandbox", action="store_const", const=Sandbox(), help="work unasked, in a sandbox")
     options = parser.parse_args()
     try:
-        answer = work(options.task, options.model)
+        answer = work(options.task, options.model, options.sandbox)
     except AgentError as error:
         sys.exit(f"Error: {error}")
     except (EOFError, KeyboardInterrupt):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .sources.files import files
     from .sources.mcp import MCPServer
     from .sources.plugins import plugins
-    from .sources.terminal import terminal
+    from .sources.terminal import Launcher, Sandbox, terminal
     from .sources.web import web
 
 # Imported on first use, because most need an extra and some take a second to load.
@@ -39,6 +39,8 @@ _LAZY = {
     "plugins": ".sources.plugins",
     "files": ".sources.files",
     "terminal": ".sources.terminal",
+    "Launcher": ".sources.terminal",
+    "Sandbox": ".sources.terminal",
     "web": ".sources.web",
 }
 
@@ -58,8 +60,10 @@ __all__ = [
     "Conversations",
     "DecisionError",
     "Finish",
+    "Launcher",
     "MCPServer",
     "NoProgressError",
+    "Sandbox",
     "SubagentEvent",
     "Tool",
     "ToolCall",

@@ -18,6 +18,7 @@ from ..errors import ToolError
 from ..tools.groups import GroupOptions, ToolGroup, built_in
 from ..tools.tool import Approval, tool
 from . import textfile
+from .protected import is_protected
 from .store_files import is_store_file
 
 _PAGE_CHARS = 15_000
@@ -116,15 +117,22 @@ class _Folder:
 
     def write_file(self, path: str, content: str) -> str:
         """Create a file, or replace all that it holds."""
-        with self._at(path) as file, _changing:
+        with self._to_change(path) as file:
             textfile.write(file, content)
         return f"Wrote {path}."
 
     def edit_file(self, path: str, old: Annotated[str, {"minLength": 1}], new: str) -> str:
         """Replace the text old, which must occur once in the file, with new."""
-        with self._at(path) as file, _changing:
+        with self._to_change(path) as file:
             textfile.replace(file, old, new)
         return f"Edited {path}."
+
+    @contextmanager
+    def _to_change(self, path: str) -> Iterator[Path]:
+        with self._at(path) as file, _changing:
+            if is_protected(file):
+                raise ToolError(f"{path} is read-only while the sandbox is in use, because it acts outside it.")
+            yield file
 
     @contextmanager
     def _at(self, path: str) -> Iterator[Path]:

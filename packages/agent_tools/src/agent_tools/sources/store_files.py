@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import weakref
+from pathlib import Path
 
 _COMPANION = re.compile(r"-(wal|shm|journal|run-[0-9a-f]+)$", re.IGNORECASE)
 
@@ -30,14 +31,18 @@ def is_store_file(path: str | os.PathLike[str]) -> bool:
     stem = _COMPANION.sub("", real)
     if os.path.exists(f"{stem}-wal") and os.path.exists(f"{stem}-shm"):
         return True
-    ours = set(_databases.copy().values())
-    if not ours:
-        return False
-    files = {_identity(f"{database}{ending}") for database in ours for ending in ("", "-wal", "-shm", "-journal")}
-    return bool((files - {None}) & {_identity(real), _identity(stem)})
+    ours = {_identity(file) for file in own_files()} - {None}
+    return bool(ours and ours & {_identity(real), _identity(stem)})
 
 
-def _identity(path: str) -> tuple[int, int] | None:
+def own_files() -> list[Path]:
+    """The files that hold the data of this process's stores just now."""
+    databases = {os.path.realpath(database) for database in _databases.copy().values()}
+    names = [f"{database}{ending}" for database in databases for ending in ("", "-wal", "-shm", "-journal")]
+    return [Path(name) for name in names if os.path.exists(name)]
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:

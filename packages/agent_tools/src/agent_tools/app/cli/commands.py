@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_POSITIVE = click.FloatRange(0, min_open=True)
 _TOOLS_HELP = "Comma-separated: files, web, terminal, a plugin or its category, or none."
 _AGENT_OPTIONS = [
     click.option("--model", "-m", metavar="PROVIDER:NAME", help="Else AGENT_MODEL, a provider with a key, or local."),
@@ -28,6 +29,13 @@ _AGENT_OPTIONS = [
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
     click.option("--yes", "-y", is_flag=True, help="Run commands and write files without asking."),
+    click.option("--sandbox", is_flag=True, help="Give the model a terminal in a sandbox, which needs no approval."),
+    click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let the sandbox read this too."),
+    click.option("--sandbox-write", metavar="PATH", multiple=True, help="Let the sandbox write here too."),
+    click.option("--sandbox-network", is_flag=True, help="Let the sandbox use the network."),
+    click.option(
+        "--max-command-time", metavar="SECONDS", type=_POSITIVE, help="The most for a command; 600 by default."
+    ),
     click.option("--agent", metavar="MODULE:NAME", help="Use your own Agent. --tools and --mcp add to its tools."),
     click.option("--instructions", metavar="TEXT", help="The system prompt."),
     click.option("--max-iterations", metavar="N", type=click.IntRange(1), help="The most model calls in one turn."),

@@ -43,6 +43,11 @@ class Options:
     mcp: Sequence[Path]
     allow_host: Sequence[str]
     yes: bool
+    sandbox: bool
+    sandbox_read: Sequence[str]
+    sandbox_write: Sequence[str]
+    sandbox_network: bool
+    max_command_time: float | None
     agent: str | None
     instructions: str | None
     max_iterations: int | None
@@ -74,7 +79,13 @@ class Options:
             groups = [self._switch(name) for name in BUILT_IN]
         else:
             groups = [] if self.mcp else [agent_tools.files(read_only=True)]
+        if self._is_sandboxed and all(group.name != "terminal" for group in groups):
+            groups.append(self._built_in("terminal"))
         return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
+
+    @property
+    def _is_sandboxed(self) -> bool:
+        return bool(self.sandbox or self.sandbox_read or self.sandbox_write or self.sandbox_network)
 
     def _switch(self, name: str) -> ToolGroup:
         try:
@@ -83,14 +94,19 @@ class Options:
             if name != "web" or self.allow_host:
                 raise
             return ToolGroup(name, enabled=False, unavailable=str(error))
-        group.enabled = name == "files"
+        group.enabled = name == "files" or (name == "terminal" and self._is_sandboxed)
         return group
 
     def _built_in(self, name: str) -> ToolGroup:
         if name == "web":
             return agent_tools.web(allow_hosts=_split(self.allow_host))
-        make = agent_tools.files if name == "files" else agent_tools.terminal
-        return make(Path.cwd(), needs_approval=not self.yes)
+        if name == "files":
+            return agent_tools.files(Path.cwd(), needs_approval=not self.yes)
+        sandbox = None
+        if self._is_sandboxed:
+            sandbox = agent_tools.Sandbox(self.sandbox_read, self.sandbox_write, self.sandbox_network)
+        asks = not (self.yes or sandbox)
+        return agent_tools.terminal(needs_approval=asks, max_timeout=self.max_command_time, sandbox=sandbox)
 
     def _choose_model(self) -> tuple[str, str]:
         if self.model:

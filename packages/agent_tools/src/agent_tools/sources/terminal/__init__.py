@@ -14,8 +14,13 @@ from agent_core.extend import JSONObject, MaybeAwaitable
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Approval, Tool, tool
 from .allowlist import AllowList
+from .sandbox import Sandbox
+from .sandbox.bubblewrap import Bubblewrap
+from .sandbox.hints import Hints
 from .session import Session
-from .shell import on_this_machine
+from .shell import Launcher, on_this_machine
+
+__all__ = ["Launcher", "Sandbox", "terminal"]
 
 _SPARE_SECONDS = 30  # A command's own timeout comes before its tool's, and keeps the output.
 
@@ -28,9 +33,12 @@ def terminal(
     allow: Iterable[str] | None = None,
     env: Mapping[str, str] | None = None,
     max_timeout: float | None = None,
+    sandbox: Sandbox | Launcher | None = None,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "terminal", which runs shell commands in ``cwd``.
+
+    Without a ``sandbox``, a command can do whatever the user can.
 
     A command gets ``timeout`` seconds. The model can ask for up to ``max_timeout``, by default ten minutes or
     ``timeout`` if that is more. ``env`` is added to this process's environment, from which provider keys are removed.
@@ -49,6 +57,14 @@ def terminal(
     only = allowed if allow is not None and needs_approval is False else None
     session = Session(folder, timeout, max_timeout, env or {}, on_this_machine, only)
     description = f"Run a {'PowerShell' if sys.platform == 'win32' else 'shell'} command and get its output."
+    if isinstance(sandbox, Sandbox):
+        hints = Hints(sandbox, folder)
+        session.launcher, session.explain = Bubblewrap(sandbox, folder), hints.explain
+        description += f" {hints.description}"
+    elif callable(sandbox) and not isinstance(sandbox, type):
+        session.launcher = sandbox
+    elif sandbox is not None:
+        raise ConfigurationError(f"sandbox must be a Sandbox() or a Launcher, not {sandbox!r}.")
 
     def asks(arguments: JSONObject) -> MaybeAwaitable[bool]:
         return arguments["command"] not in allowed and (not callable(needs_approval) or needs_approval(arguments))

@@ -1,0 +1,168 @@
+"""Runs commands within a sandbox's limits, with bubblewrap."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agent_core import ConfigurationError
+
+from ... import protected
+from ...protected import is_within, trusted_program
+from ...store_files import own_files
+from . import Sandbox, mounts, seccomp
+from .mounts import Mounts, Survey
+
+_TMP = Path("/tmp")
+_ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+# Any other variable may hold a secret.
+_INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|CI|VIRTUAL_ENV|PYTHON[A-Z0-9]+|JAVA_HOME")
+_FOR_THE_NETWORK = re.compile(r"(?i)(https?|all|no)_proxy")
+_CACHES = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
+_ELSEWHERE = "Or run the commands in a container, by passing terminal() a Launcher as its sandbox."
+
+
+class Bubblewrap:
+    """A ``Launcher``. Making one proves that it works here, or raises ConfigurationError."""
+
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        self._network = sandbox.network
+        self._writable = [folder, *(path.resolve() for path in sandbox.writable)]
+        self._readable = [path.resolve() for path in sandbox.readable]
+        self._program = self._find_program()
+        self._private = tempfile.mkdtemp(prefix="agent-core-sandbox-")
+        weakref.finalize(self, _remove, self._private, os.getpid())
+        Path(self._private, "tmp").mkdir()
+        if self._network:
+            Path(self._private, "seccomp").write_bytes(seccomp.without_unix_sockets())
+        self._shared = self._shared_mounts(sandbox, folder)
+        self._defaults = _CACHES | _git_identity(folder, self._writable)
+        self._lock = threading.Lock()
+        self._running = 0
+        self._repositories: list[Path] = []
+        self._read_only: Mounts = {}
+        self._prove(folder)
+        protected.sandboxes.add(self)
+
+    @contextmanager
+    def __call__(self, command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[Sequence[str]]:
+        surveys = [Survey.of(root) for root in {*self._writable, *self._readable}]
+        with self._lock:
+            if not self._running:  # A running command could swap a new folder for a link before it is mounted.
+                self._protect([path for survey in surveys for path in survey.repositories])
+            self._running += 1
+        try:
+            hidden = [path for survey in surveys for path in survey.sockets]
+            hidden += [path for path in own_files() if is_within(path, self._writable + self._readable)]
+            covers: Mounts = dict.fromkeys(hidden, ("--ro-bind", os.devnull))
+            shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+            options = [*_mount_options(self._shared | self._read_only | covers), "--chdir", str(cwd)]
+            yield [*self._environment(env), *self._bubblewrap(), *options, shell, "-c", "--", command]
+        finally:
+            with self._lock:
+                self._remove_redirections()
+                self._running -= 1
+
+    def protects(self, path: Path) -> bool:
+        if not is_within(path, self._writable):
+            return False
+        read_only = [place for place, (option, _) in self._read_only.items() if option == "--ro-bind-try"]
+        return ".git" in path.parts or is_within(path, read_only)
+
+    def _find_program(self) -> str:
+        if sys.platform != "linux":
+            raise ConfigurationError(f"Sandbox() needs Linux, so run the agent there or in WSL 2. {_ELSEWHERE}")
+        if program := trusted_program("bwrap", self._writable):
+            return program
+        raise ConfigurationError(
+            f"Sandbox() needs bubblewrap. Install it, as with 'apt install bubblewrap'. {_ELSEWHERE}"
+        )
+
+    def _shared_mounts(self, sandbox: Sandbox, folder: Path) -> Mounts:
+        listed: Mounts = {}
+        for option, paths in (("--ro-bind", sandbox.readable), ("--bind", (folder, *sandbox.writable))):
+            for path in paths:
+                listed[path.resolve()] = (option, str(path.resolve()))
+                if not is_within(path, self._writable + self._readable):  # It is listed by way of a link.
+                    listed[path] = ("--symlink", str(path.resolve()))
+        system = mounts.system()
+        pythons = mounts.pythons(folder, self._writable)
+        implied = system | {place: mount for place, mount in pythons.items() if not is_within(place, system)}
+        implied = {place: mount for place, mount in implied.items() if not is_within(place, listed)}
+        # The way to a shared folder under /tmp is read-only, so that a write beside it fails as it would elsewhere.
+        ways = {_TMP / place.parts[2] for place in implied | listed if _TMP in place.parents}
+        own: Mounts = {way: ("--tmpfs",) for way in ways if not is_within(way, listed)}
+        own |= {Path("/proc"): ("--proc",), Path("/dev"): ("--dev",), _TMP: ("--bind", f"{self._private}/tmp")}
+        return own | implied | listed
+
+    def _protect(self, repositories: list[Path]) -> None:
+        self._repositories = [path for path in repositories if is_within(path.resolve(), self._writable)]
+        paths = [path for repository in self._repositories for path in mounts.run_by_git(repository)]
+        # This process imports from its own environment, outside the sandbox.
+        for prefix in mounts.own_python():
+            if prefix.resolve() not in self._writable[1:]:
+                paths += mounts.parts_of(prefix, self._writable)
+        self._read_only = mounts.read_only(paths + self._readable, self._writable)
+
+    def _remove_redirections(self) -> None:
+        """With a new file of this name, git would take its hooks and config from another folder."""
+        for file in (repository / "commondir" for repository in self._repositories):
+            if file not in self._read_only and self._read_only.get(file.parent, ("",))[0] == "--bind-try":
+                with suppress(OSError):
+                    file.unlink()
+
+    def _environment(self, added: Mapping[str, str]) -> list[str]:
+        """Bubblewrap's own environment can be read from inside, so it is cleared before bubblewrap starts."""
+        kept = {*added, *filter(_INHERITED.fullmatch, os.environ)}
+        if self._network:
+            kept.update(filter(_FOR_THE_NETWORK.fullmatch, os.environ))
+        removed = [word for name in os.environ if name not in kept for word in ("-u", name)]
+        return ["/usr/bin/env", *removed, *(f"{k}={v}" for k, v in self._defaults.items() if k not in added)]
+
+    def _bubblewrap(self) -> list[str]:
+        if not self._network:
+            return [self._program, *_ISOLATION]
+        with_filter = ["/bin/sh", "-c", 'exec "$@" 3<"$0"', f"{self._private}/seccomp"]
+        return [*with_filter, self._program, *_ISOLATION, "--share-net", "--seccomp", "3"]
+
+    def _prove(self, folder: Path) -> None:
+        with self("true", folder, {}) as argv:
+            trial = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if trial.returncode:
+            raise ConfigurationError(
+                f"bubblewrap cannot make a sandbox here: {trial.stderr.strip()[-500:]}. It needs user namespaces. On "
+                "Ubuntu 24.04, give /usr/bin/bwrap an AppArmor profile that allows them; in a container, allow them in "
+                f"its seccomp profile. {_ELSEWHERE}"
+            )
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker that exits leaves it to the others.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mount_options(places: Mounts) -> list[str]:
+    """Outer places come first, so that inner ones lie over them."""
+    options = [word for place in sorted(places) for word in (*places[place], str(place))]
+    empty = [str(place) for place, mount in places.items() if mount == ("--tmpfs",)]
+    return options + [word for place in [*empty, "/"] for word in ("--remount-ro", place)]
+
+
+def _git_identity(folder: Path, writable: list[Path]) -> dict[str, str]:
+    """Commits need the user's name, which is in a file that the sandbox hides."""
+    identity = {}
+    if git := trusted_program("git", writable):
+        for key in ("name", "email"):
+            asked = subprocess.run([git, "config", f"user.{key}"], cwd=folder, capture_output=True)
+            if value := os.fsdecode(asked.stdout).strip():
+                identity |= {f"GIT_{role}_{key.upper()}": value for role in ("AUTHOR", "COMMITTER")}
+    return identity
