@@ -19,6 +19,7 @@ from .catalog import Catalog
 from .checks import Checked
 from .dispatch import Dispatcher
 from .progress import REPEATED, Progress
+from .team import ACTIVE_AGENT
 
 
 class Batch(Dispatcher):
@@ -29,6 +30,7 @@ class Batch(Dispatcher):
         self._by_id = {call.id: call for call in self._calls}
         saved = (saved_result(run.context, call) for call in self._calls)
         self._results = {result.call_id: result for result in saved if result}
+        self._handoff = next((call for call in self._calls if call.name in catalog.handoffs), None)
         self._refused = 0
         self._halt: Exception | None = None
 
@@ -56,6 +58,8 @@ class Batch(Dispatcher):
     async def _find(self, call: ToolCall) -> Tool:
         if call.problem or self._progress.refuses(call):
             raise ToolError(call.problem or f"Not run. {REPEATED}")
+        if call.name in self._catalog.handoffs and call is not self._handoff:
+            raise ToolError("Not run: the conversation can be transferred to only one agent at a time.")
         return await super()._find(call)
 
     async def _run_all(self, queue: Iterator[Checked], width: int) -> None:
@@ -112,3 +116,5 @@ class Batch(Dispatcher):
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
         self._run.set_state(forgetting(self._run.context, self._calls))
+        if self._handoff and self._results[self._handoff.id].status == "ok":
+            self._run.set_state({ACTIVE_AGENT: self._catalog.handoffs[self._handoff.name].agent_name})

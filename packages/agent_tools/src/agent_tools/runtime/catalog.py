@@ -13,6 +13,7 @@ from agent_core import Run
 
 from ..errors import ToolError
 from ..records.parts import READ_RESULT
+from ..tools.delegates import Delegate, Handoff
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
 from ..tools.tool import Tool
@@ -32,6 +33,9 @@ class Catalog:
 
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
+        listed = chain(toolbox.tools, *(group.tools for group in toolbox.groups))
+        self.delegates = [tool for tool in listed if isinstance(tool, Delegate)]
+        self.handoffs = {tool.name: tool for tool in self.delegates if isinstance(tool, Handoff)}
         self._enabled: dict[tuple[int, ...], _EnabledTools] = {}
 
     async def toolset(self, run: Run, *, paging: bool = False) -> ToolSet:

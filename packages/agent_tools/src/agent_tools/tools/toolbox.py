@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from agent_core import ConfigurationError
@@ -60,6 +61,16 @@ class Toolbox:
     def of(cls, tools: Any) -> Toolbox:
         """The toolbox that an agent's ``tools`` stands for."""
         return tools if isinstance(tools, Toolbox) else cls(tools or ())
+
+
+def extended(toolbox: Toolbox, tools: Sequence[Any]) -> Toolbox:
+    """A toolbox with the same options and more tools."""
+    if not tools:
+        return toolbox
+    joined = Toolbox([*toolbox.tools, *toolbox.groups, *tools])
+    larger = copy.copy(toolbox)
+    larger.tools, larger.groups = joined.tools, joined.groups
+    return larger
 
 
 def _flattened(item: Any) -> list[Any]:
