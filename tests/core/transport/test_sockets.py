@@ -40,3 +40,8 @@ def test_addresses_that_refuse_or_stay_silent_are_passed_over(server, refusing):
 def test_when_every_address_fails_the_error_says_why(refusing):
     with pytest.raises(OSError, match=str(refusing)):
         connect([refusing, refusing])
+
+
+def test_a_port_that_is_too_high_does_not_wrap_round(server):
+    with pytest.raises(OSError, match="no port"):
+        asyncio.run(open_socket("127.0.0.1", server.server_port + 2**16))

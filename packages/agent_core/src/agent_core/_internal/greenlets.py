@@ -23,7 +23,7 @@ def replace_threads() -> bool:
 
 def keep_loops_apart() -> None:
     """From now on, each greenlet of this real thread sees only the event loop that it runs itself."""
-    if threading.get_native_id() in _traced:
+    if not replace_threads() or threading.get_native_id() in _traced:
         return
     _traced.add(threading.get_native_id())
     hub = import_module("gevent").get_hub()

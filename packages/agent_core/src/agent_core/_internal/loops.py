@@ -25,16 +25,9 @@ _threads: list[LoopThread] = []
 _lock = threading.RLock()
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    """The event loop that runs in this thread, if one does."""
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
 def require_loop() -> asyncio.AbstractEventLoop:
     """The running event loop. Without one, the caller is on trio or another async library."""
+    greenlets.keep_loops_apart()
     try:
         return asyncio.get_running_loop()
     except RuntimeError:

@@ -15,6 +15,8 @@ _HEAD_START_SECONDS = 0.25
 
 
 async def open_socket(host: str, port: int) -> socket.socket:
+    if port >= 2**16:  # The resolver would wrap it round to another.
+        raise OSError(f"there is no port {port}")
     waiting = deque(await _addresses(host, port))
     if len(waiting) == 1:
         return await _connect(*waiting[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import logging
 import os
 import re
@@ -18,6 +19,7 @@ from attrs import define, field, frozen
 
 from agent_core import ConfigurationError
 
+from ..pipes import open_pipe
 from ..processes import end_group
 
 logger = logging.getLogger("agent_tools.mcp")
@@ -77,7 +79,7 @@ class Command:
                 await asyncio.sleep(0.01 if reader.is_alive() else 0)
 
     def _read_stderr(self, descriptor: int, leader: list[int], clues: Clues) -> None:
-        with open(descriptor, encoding="utf-8", errors="replace") as stream:
+        with io.TextIOWrapper(open_pipe(descriptor), encoding="utf-8", errors="replace") as stream:
             if sys.platform != "win32" and (first := stream.readline()):
                 leader.append(int(first))
             while line := stream.readline(100_000):

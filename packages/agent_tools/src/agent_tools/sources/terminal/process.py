@@ -13,6 +13,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..pipes import open_pipe
+
 GRACE_SECONDS = 1.0
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 
@@ -65,8 +67,8 @@ class _Supervised(Process):
         _supervised.add(self)
 
     def exit_status(self) -> int:
-        with open(self._status, "rb", buffering=0) as pipe:
-            status = pipe.read(16)
+        with open_pipe(self._status) as pipe:
+            status = pipe.read1(16)
         self._has_returned = True
         return int(status) if status else self._child.wait()
 
