@@ -33,19 +33,22 @@ def outcome(made, **arguments):
 
 
 @pytest.mark.parametrize(
-    "docstring",
+    ("docstring", "rest"),
     [
-        "Finds a tide.\n\nArgs:\n    port: The port's\n        name.\n\nReturns:\n    A time.",
-        "Finds a tide.\n\nParameters\n----------\nport : str\n    The port's name.",
-        "Finds a tide.\n\n:param port: The port's name.\n:returns: A time.",
+        (
+            "Finds a tide.\n\nArgs:\n    port: The port's\n        name.\n\nReturns:\n    A time.",
+            "\n\nReturns:\n    A time.",
+        ),
+        ("Finds a tide.\n\nParameters\n----------\nport : str\n    The port's name.", ""),
+        ("Finds a tide.\n\n:param port: The port's name.\n:returns: A time.", "\n\n:returns: A time."),
     ],
 )
-def test_a_function_and_its_docstring(docstring):
+def test_a_function_and_its_docstring(docstring, rest):
     def tide(context: ToolContext[int], port: str, days: int = 1, *rest, **more) -> NotImported: ...  # noqa: F821
 
     tide.__doc__ = docstring
     made = tool(tide)
-    assert (made.name, made.description) == ("tide", "Finds a tide.")
+    assert (made.name, made.description) == ("tide", "Finds a tide." + rest)
     assert made.parameters == {
         "type": "object",
         "properties": {

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
+from contextlib import suppress
 from typing import Any
 
-from .._internal.jsonio import JSONObject, json_text, parse_json
+from .._internal.jsonio import JSONObject, json_text
 from ..errors import ValidationError
-from ..schema import Shape
+from ..schema import Shape, load_text, to_json_value
+from .finding import find_json
 
-_FENCED = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
 _WRAPPER = "value"
 
 
@@ -22,14 +22,24 @@ class Output:
         self.format = f"Give your final answer as JSON alone, matching this JSON Schema:\n{json_text(self.schema)}"
 
     def parse(self, text: str) -> Any:
-        data = _find_json(text)
-        if self._wrapped and isinstance(data, dict) and list(data) == [_WRAPPER]:
-            try:
-                return self.shape.load(data[_WRAPPER])
-            except ValidationError:
-                if self.shape.problems(data):  # Otherwise the answer came bare, with a field of the wrapper's name.
-                    raise
-        return self.shape.load(data)
+        """The value in a reply. Raises ValidationError."""
+        if not self._wrapped:
+            return load_text(self.shape, text, self._find)
+        data = self._find(text)
+        if not isinstance(data, dict) or list(data) != [_WRAPPER]:
+            return self.shape.load(data)
+        try:
+            return self.shape.load(data[_WRAPPER])
+        except ValidationError:
+            # The answer may have come bare, with a field of the wrapper's name. A model that ignores it has none.
+            with suppress(ValidationError):
+                bare = self.shape.load(data)
+                if _WRAPPER in to_json_value(bare):
+                    return bare
+            raise
+
+    def _find(self, text: str) -> Any:
+        return find_json(text, self.schema.get("properties", ()), takes_list=self._wrapped)
 
 
 def _wrap(schema: JSONObject) -> JSONObject:
@@ -37,17 +47,3 @@ def _wrap(schema: JSONObject) -> JSONObject:
     inner = {key: value for key, value in schema.items() if key not in shared}
     wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], "additionalProperties": False}
     return wrapper | shared
-
-
-def _find_json(text: str) -> Any:
-    """Without a schema mode, models put the JSON in a fence or after a sentence."""
-    fenced = _FENCED.findall(text)
-    opener = re.search(r"[\[{]", text)
-    spans = [text[opener.start() : max(text.rfind("}"), text.rfind("]")) + 1]] if opener else []
-    problem = None
-    for candidate in (text, *(fenced if len(fenced) == 1 else ()), *spans):
-        try:
-            return parse_json(candidate)
-        except ValueError as error:
-            problem = error
-    raise ValidationError(f"the reply is not JSON ({problem})")

@@ -59,6 +59,9 @@ class Prompt:
         except Exception as error:
             raise PromptError(f"The prompt cannot be rendered: {error}.") from error
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Prompt:
+        return self  # It never changes, and Jinja's templates cannot be copied.
+
     def __repr__(self) -> str:
         return f"Prompt({self.source!r})"
 
@@ -74,6 +77,8 @@ def as_variables(value: Any) -> dict[str, Any]:
 
 
 def _load(shape: Shape, value: Any, what: str) -> Any:
+    if type(value) is shape.source and hasattr(value, "model_dump"):
+        return value  # pydantic has validated it, and a second time would run its validators on their own results.
     try:
         return shape.load(to_json_value(value))
     except ValidationError as error:

@@ -1,7 +1,7 @@
 """Python types as JSON Schema, values checked against it, and values to and from JSON data."""
 
 from .convert import to_json_value
-from .generate import Field, fields_of
-from .shape import Shape
+from .hints import Field, fields_of
+from .shape import Shape, load_text
 
-__all__ = ["Field", "Shape", "fields_of", "to_json_value"]
+__all__ = ["Field", "Shape", "fields_of", "load_text", "to_json_value"]

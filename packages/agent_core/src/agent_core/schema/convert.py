@@ -7,13 +7,16 @@ import dataclasses
 import datetime
 import enum
 import math
+import sys
+import types
 from collections import abc
 from typing import Any
 
 import attrs
 
-from .._internal.jsonio import MAX_DEPTH, well_formed
-from .generate import is_pydantic
+from .._internal.jsonio import MAX_DEPTH, JSONObject, well_formed
+
+_NAMESPACES = ("SimpleNamespace", "Namespace")
 
 
 def to_json_value(value: Any, _depth: int = 0) -> Any:
@@ -21,41 +24,113 @@ def to_json_value(value: Any, _depth: int = 0) -> Any:
 
     Raises ValueError for a value that holds itself or is nested too deeply.
     """
-    if _depth > MAX_DEPTH:
-        raise ValueError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, enum.Enum):
-        return to_json_value(value.value, _depth)
-    if isinstance(value, str):
-        return well_formed(str(value))
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
+    return _Conversion().of(value, _depth)
+
+
+class _Conversion:
+    def __init__(self) -> None:
+        self._entered: dict[int, Any] = {}
+        self._cycles = 0
+
+    def of(self, value: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep")
+        if isinstance(value, enum.Enum):
+            return self.of(value.value, depth)
+        if isinstance(value, str):
+            return well_formed(str(value))
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return base64.b64encode(value).decode()
+        if isinstance(value, datetime.date | datetime.time):
+            return value.isoformat()
+        if isinstance(value, datetime.timedelta):
+            return value.total_seconds()
+        if (pairs := _named_items(value)) is not None:
+            return self._of_pairs(pairs, depth)
+        if (plain := _as_plain(value)) is not None:
+            return self.of(plain, depth + 1)
+        if isinstance(value, abc.Set):
+            return sorted((self.of(item, depth + 1) for item in value), key=str)
+        if isinstance(value, abc.Collection) and not isinstance(value, type):
+            return [self.of(item, depth + 1) for item in value]
+        return self._of_object(value, depth)
+
+    def _of_pairs(self, pairs: abc.Iterable[tuple[Any, Any]], depth: int) -> JSONObject:
+        """A name that repeats, as ``id`` does after a join, is numbered: ``id``, ``id (2)``."""
+        data: JSONObject = {}
+        counts: dict[str, int] = {}
+        for key, item in pairs:
+            name = first = str(self.of(key, depth + 1))
+            while name in data:
+                counts[first] = counts.get(first, 1) + 1
+                name = f"{first} ({counts[first]})"
+            data[name] = self.of(item, depth + 1)
+        return data
+
+    def _of_object(self, value: Any, depth: int) -> Any:
+        """Objects often point back at their owners, as an ORM's do. One on such a cycle is written out only once."""
+        if id(value) in self._entered:
+            self._cycles += 1
+            return f"<the {type(value).__name__} above>"
+        fields = _public_fields(value)
+        if not fields:
+            return well_formed(str(value))
+        is_outermost, cycles = not self._entered, self._cycles
+        self._entered[id(value)] = value
+        data = self._of_pairs(fields.items(), depth)
+        if is_outermost:
+            self._entered.clear()
+        elif cycles == self._cycles:
+            del self._entered[id(value)]
+        return data
+
+
+def _named_items(value: Any) -> abc.Iterable[tuple[Any, Any]] | None:
+    """The items of a mapping, a named tuple, a database row or a pandas series."""
+    cls = type(value)
     if isinstance(value, abc.Mapping):
-        return {str(to_json_value(k, _depth + 1)): to_json_value(v, _depth + 1) for k, v in value.items()}
-    if (plain := _as_plain(value)) is not None:
-        return to_json_value(plain, _depth + 1)
-    if isinstance(value, abc.Set):
-        return sorted((to_json_value(item, _depth + 1) for item in value), key=str)
-    if isinstance(value, abc.Collection) and not isinstance(value, type):
-        return [to_json_value(item, _depth + 1) for item in value]
-    return well_formed(str(value))
+        return value.items()
+    if not hasattr(cls, "__len__") or hasattr(cls, "columns"):
+        return None
+    if hasattr(cls, "_asdict") and hasattr(cls, "_fields") and hasattr(cls, "__iter__"):
+        return zip(value._fields, value, strict=True)
+    if not callable(getattr(cls, "keys", None)) or (hasattr(cls, "to_dict") and not hasattr(cls, "index")):
+        return None
+    return list(value.items()) if hasattr(cls, "items") else zip(value.keys(), value, strict=False)
 
 
 def _as_plain(value: Any) -> Any:
     cls = type(value)
-    if is_pydantic(cls):
+    if hasattr(cls, "model_dump"):
         return value.model_dump(by_alias=True)
     if attrs.has(cls):
         return attrs.asdict(value, recurse=False)
     if dataclasses.is_dataclass(cls):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
     if hasattr(cls, "to_dict"):  # Such as a pandas table, whose iterator gives only the column names.
-        return value.to_dict()
+        return value.to_dict(orient="split") if _has_repeated_labels(value) else value.to_dict()
     return value.tolist() if hasattr(cls, "tolist") else None  # A NumPy array or number.
+
+
+def _has_repeated_labels(table: Any) -> bool:
+    """A table's dict is keyed by its columns and its index, so it would keep one row or column of each label."""
+    axes: list[Any] = [getattr(table, axis, None) for axis in ("index", "columns")]
+    if not all(isinstance(labels, abc.Collection) for labels in axes):
+        return False
+    return any(len(set(map(str, labels))) < len(labels) for labels in axes)
+
+
+def _public_fields(value: Any) -> JSONObject:
+    """Nothing for an object that has a text of its own, such as a URL or a secret, or that is not data."""
+    cls = type(value)
+    is_machinery = cls.__module__.partition(".")[0] in sys.stdlib_module_names and cls.__name__ not in _NAMESPACES
+    if is_machinery or isinstance(value, type) or any("__str__" in vars(base) for base in cls.__mro__[:-1]):
+        return {}
+    members = [item for base in reversed(cls.__mro__) for item in vars(base).items()]
+    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
+    names = [*getattr(value, "__dict__", ()), *slots]
+    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}

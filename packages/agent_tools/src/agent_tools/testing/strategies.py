@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 _IDS = ["", "call_1", "call_1", "fn.tide:0", "z" * 90]
-_MAX_DEPTH = 4
 
 
 def _strategies() -> ModuleType:
@@ -27,40 +26,11 @@ def _strategies() -> ModuleType:
 
 
 def arguments(schema: JSONObject) -> SearchStrategy[Any]:
-    """Values of a schema's types, properties, choices and ranges. Patterns and formats are not followed."""
-    return _values(schema, 0)
+    """Values that fit a schema: its types, choices, bounds, patterns and formats."""
+    _strategies()
+    from .schema_values import fitting
 
-
-def _values(schema: Any, depth: int) -> SearchStrategy[Any]:
-    st = _strategies()
-    schema = schema if isinstance(schema, dict) and depth <= _MAX_DEPTH else {}
-    kind, low, high = schema.get("type"), schema.get("minimum"), schema.get("maximum")
-    strategy: SearchStrategy[Any]
-    if "enum" in schema or "const" in schema:
-        strategy = st.sampled_from(schema.get("enum") or [schema["const"]])
-    elif options := schema.get("anyOf") or schema.get("oneOf"):
-        strategy = st.one_of([_values(option, depth) for option in options])
-    elif isinstance(kind, list):
-        strategy = st.one_of([_values(schema | {"type": one}, depth) for one in kind])
-    elif kind == "object":
-        fields = {name: _values(inner, depth + 1) for name, inner in schema.get("properties", {}).items()}
-        required = {name: fields.pop(name) for name in schema.get("required", ()) if name in fields}
-        strategy = st.fixed_dictionaries(required, optional=fields)
-    elif kind == "array":
-        fewest = schema.get("minItems", 0)
-        strategy = st.lists(
-            _values(schema.get("items"), depth + 1), min_size=fewest, max_size=schema.get("maxItems", fewest + 3)
-        )
-    elif kind == "integer":
-        strategy = st.integers(low, high)
-    elif kind == "number":
-        strategy = st.floats(low, high, allow_nan=False, allow_infinity=False)
-    elif kind == "string":
-        strategy = st.text(min_size=schema.get("minLength", 0), max_size=schema.get("maxLength"))
-    else:
-        simple: dict[str | None, SearchStrategy[Any]] = {"boolean": st.booleans(), "null": st.none()}
-        strategy = simple.get(kind, st.none() | st.integers() | st.text())
-    return strategy
+    return fitting(schema)
 
 
 def tool_calls(tools: Any) -> SearchStrategy[ToolCall]:

@@ -72,7 +72,7 @@ def _branches(schemas: list[Any], root: _Schema) -> list[_Schema]:
         elif isinstance(reference := schema.get("$ref"), str):
             if reference not in opened:
                 opened.add(reference)
-                waiting.append(_resolve(reference, root))
+                waiting.append(resolve_reference(reference, root))
         elif "properties" in schema or "items" in schema:
             found.append(schema)
         elif choices := _list(schema.get("anyOf") or schema.get("oneOf")):
@@ -85,7 +85,7 @@ def _branches(schemas: list[Any], root: _Schema) -> list[_Schema]:
     return found or [{}]
 
 
-def _resolve(reference: str, root: _Schema) -> Any:
+def resolve_reference(reference: str, root: _Schema) -> Any:
     start, *steps = reference.split("/")
     target: Any = root if start == "#" else None
     for step in steps:

@@ -12,6 +12,16 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from agent_core import ConfigurationError
 from agent_core.extend import Field
 
+# The parameters' part of a Google, a NumPy and a Sphinx docstring. It goes into the schema, and all else stays.
+_PARAMETER_SECTIONS = re.compile(
+    r"""
+      ^(?:Args|Arguments|Parameters|Params):[ ]*$ (?:\n+[ ]+.*)+
+    | ^(?:Args|Arguments|Parameters|Params|Other[ ]Parameters)[ ]*\n-+[ ]*$ (?:\n(?!.+\n-+[ ]*$).*)*
+    | ^[:@](?:param|parameter|arg|argument|key|keyword|type)[ ].* (?:\n+[ ]+.*)* \n?
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
 
 class Signature(NamedTuple):
     name: str
@@ -25,7 +35,7 @@ class Signature(NamedTuple):
 def read_signature(function: Callable[..., Any], context_type: type) -> Signature:
     target, fixed = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     name = getattr(target, "__name__", type(target).__name__)
-    description, documented = _read_docstring(inspect.getdoc(target) or "")
+    description, documented = _read_docstring(_docstring_of(target))
     fields, context_parameter, positional_only = [], None, {}
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name in fixed:
@@ -56,6 +66,16 @@ def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_typ
         ) from error
 
 
+def _docstring_of(function: Any) -> str:
+    text = inspect.getdoc(function) or ""
+    call = inspect.getattr_static(type(function), "__call__", None)
+    if not inspect.isfunction(call) or not call.__doc__ or hasattr(function, "__wrapped__"):
+        return text
+    if text.startswith(f"{type(function).__name__}("):  # A dataclass without a docstring gets its signature as one.
+        text = ""
+    return f"{text}\n\n{inspect.cleandoc(call.__doc__)}".strip()
+
+
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     if "\n" not in text:
         return text, {}
@@ -63,4 +83,6 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
 
     parsed = docstring_parser.parse(text)
     documented = {p.arg_name: re.sub(r"\s+", " ", p.description) for p in parsed.params if p.description}
-    return (parsed.description or "").strip(), documented
+    if documented:
+        text = _PARAMETER_SECTIONS.sub("", text)
+    return re.sub(r"\n{3,}", "\n\n", text).strip(), documented

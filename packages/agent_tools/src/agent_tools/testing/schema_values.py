@@ -1,0 +1,162 @@
+"""A Hypothesis strategy for the values of a JSON Schema.
+
+hypothesis-jsonschema reads neither recursive references nor ``prefixItems``, and our own schemas have both.
+"""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import json
+import math
+import re
+from fractions import Fraction
+from typing import Any
+
+from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
+
+from agent_core.extend import JSONObject, Shape
+
+from ..tools.coercion import resolve_reference
+
+_OPTIONAL_DEPTH = 4
+_MAX_DEPTH = 12
+_WORDS = st.from_regex(r"[a-z]{1,8}", fullmatch=True)
+_UUID_VERSIONS: dict[str, Any] = {"uuid": 4, "uuid1": 1, "uuid3": 3, "uuid4": 4, "uuid5": 5}
+_FORMATS: dict[str, SearchStrategy[str]] = {
+    "date": st.dates().map(datetime.date.isoformat),
+    "time": st.times().map(datetime.time.isoformat),
+    "date-time": st.datetimes(timezones=st.just(datetime.UTC)).map(datetime.datetime.isoformat),
+    "duration": st.integers(0, 10**7).map("PT{}S".format),
+    "email": _WORDS.map("{}@example.com".format),
+    "hostname": _WORDS.map("{}.example.com".format),
+    "uri": _WORDS.map("https://example.com/{}".format),
+    "ipv4": st.ip_addresses(v=4).map(str),
+    "ipv6": st.ip_addresses(v=6).map(str),
+    "base64": st.binary().map(lambda data: base64.b64encode(data).decode()),
+    **{name: st.uuids(version=version).map(str) for name, version in _UUID_VERSIONS.items()},
+}
+# Hypothesis reads patterns with `re`, which has no Unicode classes. A part of each class serves as well.
+_CLASSES = {"L": "a-zA-Zé", "Lu": "A-ZÉ", "Ll": "a-zé", "N": "0-9", "Nd": "0-9", "P": ".,!", "Z": " ", "Zs": " "}
+_PATTERN_TOKEN = re.compile(r"\\p\{(\w+)\}|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<(?=\w)")
+
+
+def fitting(schema: JSONObject) -> SearchStrategy[Any]:
+    shape = Shape(schema)
+    # The filter is for the keywords that no strategy below aims at, such as `not`.
+    return _values(shape.schema, shape.schema, 0).filter(lambda value: not shape.problems(value))
+
+
+def _values(schema: Any, root: JSONObject, depth: int) -> SearchStrategy[Any]:
+    if schema is False or depth > _MAX_DEPTH:
+        return st.nothing()
+    schema = dict(schema) if isinstance(schema, dict) else {}
+    if reference := schema.pop("$ref", None):
+        target = _merged(resolve_reference(reference, root), schema)
+        return st.deferred(lambda: _values(target, root, depth))
+    if parts := schema.pop("allOf", None):
+        for part in parts:
+            schema = _merged(schema, _merged(resolve_reference(part.get("$ref", ""), root), part | {"$ref": None}))
+        return _values(schema, root, depth)
+    if "enum" in schema or "const" in schema:
+        return st.sampled_from(schema.get("enum") or [schema.get("const")])
+    if options := schema.pop("anyOf", None) or schema.pop("oneOf", None):
+        if {"type": "number"}.items() <= _merged(options[0], {}).items() and _is_decimal_text(options[-1]):
+            options = options[:1]
+        return st.one_of([_values(_merged(schema, option), root, depth) for option in options])
+    kind = schema.get("type", "object" if "properties" in schema else ["null", "integer", "string"])
+    if kind == ["number", "string"] and "pattern" not in schema:  # A Decimal.
+        return _numbers(schema) | _numbers(schema).map(str)
+    if isinstance(kind, list):
+        return st.one_of([_values(schema | {"type": one}, root, depth) for one in kind])
+    if kind == "object":
+        return _objects(schema, root, depth + 1)
+    if kind == "array":
+        return _arrays(schema, root, depth + 1)
+    if kind in ("integer", "number"):
+        return _numbers(schema)
+    if kind == "string":
+        return _strings(schema)
+    return st.booleans() if kind == "boolean" else st.none()
+
+
+def _is_decimal_text(schema: Any) -> bool:
+    """pydantic gives a Decimal as a number with bounds or a string without, and applies the bounds to both."""
+    return isinstance(schema, dict) and schema.get("type") == "string" and schema.keys() <= {"type", "pattern"}
+
+
+def _merged(first: Any, second: Any) -> JSONObject:
+    first, second = (schema if isinstance(schema, dict) else {} for schema in (first, second))
+    merged: JSONObject = first | second
+    if "properties" in first and "properties" in second:
+        merged["properties"] = first["properties"] | second["properties"]
+    if "required" in first and "required" in second:
+        merged["required"] = [*first["required"], *second["required"]]
+    return merged
+
+
+def _objects(schema: JSONObject, root: JSONObject, depth: int) -> SearchStrategy[Any]:
+    properties, others = schema.get("properties", {}), schema.get("additionalProperties")
+    if not properties and isinstance(others, dict) and "required" not in schema:
+        names = _values({"type": "string"} | schema.get("propertyNames", {}), root, depth)
+        sizes = _sizes(schema, "Properties", depth)
+        return st.dictionaries(names, _values(others, root, depth), min_size=sizes[0], max_size=sizes[1])
+    required = {name: _values(properties.get(name, others), root, depth) for name in schema.get("required", ())}
+    wanted = [name for name in properties if name not in required and depth <= _OPTIONAL_DEPTH]
+    return st.fixed_dictionaries(required, optional={name: _values(properties[name], root, depth) for name in wanted})
+
+
+def _arrays(schema: JSONObject, root: JSONObject, depth: int) -> SearchStrategy[Any]:
+    leading = schema.get("prefixItems", schema.get("items"))
+    if isinstance(leading, list):
+        return st.tuples(*(_values(item, root, depth) for item in leading)).map(list)
+    fewest, most = _sizes(schema, "Items", depth)
+    unique_by = json.dumps if schema.get("uniqueItems") else None
+    items = _values(schema.get("items"), root, depth)
+    return st.lists(items, min_size=fewest, max_size=most, unique_by=unique_by) if most else st.builds(list)
+
+
+def _sizes(schema: JSONObject, unit: str, depth: int) -> tuple[int, int]:
+    fewest = schema.get(f"min{unit}", 0)
+    spare = 3 if depth <= _OPTIONAL_DEPTH else 0
+    return fewest, min(fewest + spare, schema.get(f"max{unit}", fewest + spare))
+
+
+def _numbers(schema: JSONObject) -> SearchStrategy[Any]:
+    above, below = schema.get("exclusiveMinimum"), schema.get("exclusiveMaximum")
+    low = max((bound for bound in (schema.get("minimum"), above) if bound is not None), default=None)
+    high = min((bound for bound in (schema.get("maximum"), below) if bound is not None), default=None)
+    is_integer = schema.get("type") == "integer"
+    numbers: SearchStrategy[Any]
+    if is_integer or "multipleOf" in schema:
+        step = Fraction(str(schema.get("multipleOf", 1)))
+        step = Fraction(step.numerator) if is_integer else step
+        first = None if low is None else math.ceil(Fraction(str(low)) / step)
+        last = None if high is None else math.floor(Fraction(str(high)) / step)
+        kind = int if step.denominator == 1 else float
+        if kind is float:  # Further out, a float cannot hold the multiple exactly.
+            first = min(last or 0, 0) - 10**6 if first is None else first
+            last = max(first, 0) + 10**6 if last is None else last
+        numbers = st.integers(first, last).map(lambda count: kind(count * step))
+    else:
+        numbers = st.floats(low, high, allow_nan=False, allow_infinity=False)
+    return numbers.filter(lambda number: number not in (above, below))
+
+
+def _strings(schema: JSONObject) -> SearchStrategy[str]:
+    shortest, longest = schema.get("minLength", 0), schema.get("maxLength")
+    format = schema.get("format", schema.get("contentEncoding"))
+    if "pattern" in schema:
+        texts = st.from_regex(_PATTERN_TOKEN.sub(_for_re, schema["pattern"]), fullmatch=True)
+        return texts.filter(lambda text: shortest <= len(text) <= (len(text) if longest is None else longest))
+    if format in _FORMATS:
+        return _FORMATS[format]
+    return st.text(min_size=shortest, max_size=longest)
+
+
+def _for_re(token: re.Match[str]) -> str:
+    if token[0] == "(?<":
+        return "(?P<"
+    members = re.sub(r"\\p\{(\w+)\}", lambda name: _CLASSES.get(name[1], "a"), token[0])
+    return f"[{members}]" if token[1] else members
