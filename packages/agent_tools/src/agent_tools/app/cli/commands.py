@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from attrs import evolve
 
 from agent_core import Agent, ConfigurationError, Model
 
-from .options import Options, models_with_keys, sibling_model
+from .options import ModelOptions, Options, models_with_keys, sibling_model
 
 if TYPE_CHECKING:
     from ...conversations import Conversations
@@ -22,9 +23,13 @@ CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _TOOLS_HELP = "Comma-separated: files, web, terminal, a plugin or its category, or none."
+_model = click.option(
+    "--model", "-m", metavar="PROVIDER:NAME", help="Else AGENT_MODEL, a provider with a key, or local."
+)
+_base_url = click.option("--base-url", metavar="URL", help="The address of the model's server.")
 _AGENT_OPTIONS = [
-    click.option("--model", "-m", metavar="PROVIDER:NAME", help="Else AGENT_MODEL, a provider with a key, or local."),
-    click.option("--base-url", metavar="URL", help="The address of the model's server."),
+    _model,
+    _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
@@ -160,6 +165,23 @@ def tools(as_json: bool, **options: Any) -> int:
     return list_tools(Options(**options), as_json=as_json)
 
 
+@cli.command()
+@_model
+@_base_url
+@click.option("--agent", metavar="MODULE:NAME", help="Check the model of your own Agent, with its settings.")
+@click.option("--timeout", metavar="SECONDS", type=_POSITIVE, default=120, help="The wait for a reply; 120 by default.")
+@_json
+def check(timeout: float, as_json: bool, **options: Any) -> int:
+    """Try a model, and say what works.
+
+    It makes about a dozen short requests, and exits with 1 if a trial fails.
+    """
+    from .check import check_model
+
+    agent = _announced(*ModelOptions(**options).bare_agent())
+    return check_model(evolve(agent.model, timeout=timeout, max_retries=1), as_json=as_json)
+
+
 def _until_stopped() -> AbstractContextManager[None]:
     """Ctrl-C or SIGTERM is how a service ends, so it is no error."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -167,9 +189,12 @@ def _until_stopped() -> AbstractContextManager[None]:
 
 
 def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:
+    return _announced(*Options(**options).make_agent(switchable=switchable))
+
+
+def _announced(agent: Agent[Any], origin: str) -> Agent[Any]:
     from .screen import Screen
 
-    agent, origin = Options(**options).make_agent(switchable=switchable)
     Screen(stderr=True).say(f"Model: {agent.model.name} ({origin})", style="dim")
     return agent
 

@@ -36,24 +36,13 @@ _INSTRUCTIONS = "You are a helpful assistant. File paths are relative to the use
 
 
 @frozen(kw_only=True)
-class Options:
+class ModelOptions:
     model: str | None
     base_url: str | None
-    tools: Sequence[str]
-    mcp: Sequence[Path]
-    allow_host: Sequence[str]
-    yes: bool
-    sandbox: bool
-    sandbox_read: Sequence[str]
-    sandbox_write: Sequence[str]
-    sandbox_network: bool
-    max_command_time: float | None
     agent: str | None
-    instructions: str | None
-    max_iterations: int | None
 
-    def make_agent(self, *, switchable: bool) -> tuple[Agent[Any], str]:
-        """The agent, and where its model's name came from."""
+    def bare_agent(self) -> tuple[Agent[Any], str]:
+        """The agent before other options add to it, and where its model's name came from."""
         if self.agent:
             agent, origin = load_agent(self.agent), "--agent"
             if self.model:
@@ -63,6 +52,41 @@ class Options:
         else:
             name, origin = self._choose_model()
             agent = Agent(Model(name, base_url=self.base_url), instructions=_INSTRUCTIONS)
+        return agent, origin
+
+    def _choose_model(self) -> tuple[str, str]:
+        if self.model:
+            return self.model, "--model"
+        if name := os.environ.get("AGENT_MODEL", "").strip():
+            return name, "AGENT_MODEL"
+        if self.base_url:  # A guess would send some vendor's key to that address.
+            raise ConfigurationError("--base-url needs a model too, such as --model openai-chat:NAME.")
+        if found := models_with_keys():
+            name, variable = next(iter(found.items()))
+            return name, f"{variable} is set"
+        keys = "ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY"
+        advice = f"There is no model. Pass --model provider:name, or set a key such as {keys}."
+        require_extra(f"{advice} The embedded model", "local", "transformers")
+        return "local", "embedded, as no provider's key is set"
+
+
+@frozen(kw_only=True)
+class Options(ModelOptions):
+    tools: Sequence[str]
+    mcp: Sequence[Path]
+    allow_host: Sequence[str]
+    yes: bool
+    sandbox: bool = False
+    sandbox_read: Sequence[str] = ()
+    sandbox_write: Sequence[str] = ()
+    sandbox_network: bool = False
+    max_command_time: float | None = None
+    instructions: str | None
+    max_iterations: int | None
+
+    def make_agent(self, *, switchable: bool) -> tuple[Agent[Any], str]:
+        """The agent, and where its model's name came from."""
+        agent, origin = self.bare_agent()
         if groups := self.groups(switchable=switchable):
             agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups))
         if self.instructions is not None:
@@ -107,21 +131,6 @@ class Options:
             sandbox = agent_tools.Sandbox(self.sandbox_read, self.sandbox_write, self.sandbox_network)
         asks = not (self.yes or sandbox)
         return agent_tools.terminal(needs_approval=asks, max_timeout=self.max_command_time, sandbox=sandbox)
-
-    def _choose_model(self) -> tuple[str, str]:
-        if self.model:
-            return self.model, "--model"
-        if name := os.environ.get("AGENT_MODEL", "").strip():
-            return name, "AGENT_MODEL"
-        if self.base_url:  # A guess would send some vendor's key to that address.
-            raise ConfigurationError("--base-url needs a model too, such as --model openai-chat:NAME.")
-        if found := models_with_keys():
-            name, variable = next(iter(found.items()))
-            return name, f"{variable} is set"
-        keys = "ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY"
-        advice = f"There is no model. Pass --model provider:name, or set a key such as {keys}."
-        require_extra(f"{advice} The embedded model", "local", "transformers")
-        return "local", "embedded, as no provider's key is set"
 
 
 def models_with_keys() -> dict[str, str]:
