@@ -35,6 +35,7 @@ class User:
         self.name, self.home = name, scratch / "home"
         self.project = self.home / "project"
         self.env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LC_ALL": "C", "DEPLOY_SECRET": "made-up"}
+        self.env["TMPDIR"] = str(scratch)  # A killed process leaves its private folders.
         command = [sys.executable, "-m", "tests.integration.sandbox_user", name, scratch]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, cwd=ROOT, env=self.env, text=True, **pipes)
@@ -65,7 +66,7 @@ def logged_in(kind):
         pytest.skip("The tests are not run as root.")
     name = pwd.getpwuid(os.geteuid()).pw_name if os.geteuid() or kind == "root" else "nobody"
     with tempfile.TemporaryDirectory() as scratch:
-        os.chmod(scratch, 0o755)
+        os.chmod(scratch, 0o777)
         user = User(name, Path(scratch))
         with user.process:
             yield user

@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from agent_core import Agent, ConfigurationError
+from agent_core import Agent, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
-from agent_tools import CallProgress, terminal
-from tests.tools.sources.support import ask, eventually, is_alive, use
+from agent_tools import CallProgress, calls, terminal
+from tests.tools.sources.support import ask, eventually, is_alive, run, use
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the commands are written for sh")
 
@@ -166,3 +166,28 @@ def test_a_command_that_cannot_start_says_why(tmp_path):
     group = terminal(tmp_path / "gone", needs_approval=False)
     (tmp_path / "gone").rmdir()
     assert "could not be started" in use(group, "run_terminal_command", command="true").result
+
+
+@pytest.mark.parametrize(
+    ("command", "timeout", "outcome", "status"),
+    [("true", 60, "succeeded", 0), ("exit 3", 60, "failed", 3), ("sleep 100", 0.2, "timed_out", -15)],
+)
+def test_programs_can_tell_how_a_command_ended(tmp_path, command, timeout, outcome, status):
+    call = sh(tmp_path, command, timeout=timeout)
+    assert (call.status, call.details) == ("ok", {"outcome": outcome, "exit_status": status})
+
+
+def test_a_stopped_command_keeps_its_output_for_the_model(tmp_path):
+    events = stream(tmp_path, "echo compiled $((6 * 7)); sleep 100")
+    for event in events:
+        if isinstance(event, CallProgress):
+            events.cancel()
+    context = Context.from_json(event.result.context.to_json())
+    assert (calls(context)[0].status, calls(context)[0].details["outcome"]) == ("interrupted", "stopped")
+    assert "compiled 42" in str(Agent("openai-chat:m", tools=[terminal(tmp_path)]).preview("And?", context=context))
+
+
+def test_an_approval_rule_beside_an_allow_list_gets_the_deps(tmp_path):
+    group = terminal(tmp_path, needs_approval=lambda arguments, deps: deps != "admin", allow=["echo"])
+    for deps, status in {"admin": "ok", "guest": "pending"}.items():
+        assert calls(run([group], ask("run_terminal_command", command="true"), deps=deps).context)[0].status == status

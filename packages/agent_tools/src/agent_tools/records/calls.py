@@ -31,6 +31,8 @@ class Call:
     timing: Timing | None = None
     parent: str | None = None
     """The id of the call inside which this one was made."""
+    details: JSONObject | None = None
+    """What the tool tells programs and pages, such as a command's exit status."""
 
 
 def arguments_used(call: Call) -> JSONObject:
@@ -58,6 +60,7 @@ def record(
         media=result.media,
         edited_arguments=copy.deepcopy(result.edited_arguments),
         timing=result.timing,
+        details=copy.deepcopy(result.details),
         parent=parent,
     )
 

@@ -53,6 +53,8 @@ class ToolResult(Part):
     timing: Timing | None = field(default=None, eq=False)
     inner: tuple[Part, ...] = field(default=(), repr=False)
     """The calls that were made inside this one, each followed by its result. The model is not sent them."""
+    details: JSONObject | None = None
+    """What the tool tells programs and pages. The model is not sent it."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""

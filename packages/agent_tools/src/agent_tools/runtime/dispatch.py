@@ -88,7 +88,7 @@ class Dispatcher:
         try:
             result = await execution.perform()
         except BaseException:
-            self._finish(call, evolve(interrupted(call), usage=execution.usage))
+            self._finish(call, execution.last_words or evolve(interrupted(call), usage=execution.usage))
             raise
         if result:
             self._finish(call, result)

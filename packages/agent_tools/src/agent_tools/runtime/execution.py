@@ -16,14 +16,23 @@ from typing import Any, cast
 from attrs import evolve
 
 from agent_core import BudgetError, Event, GuardrailError, Run, Timing, Usage
-from agent_core.extend import CONVERSATION_ID, Emit, json_text, revised, telemetry, to_json_value
+from agent_core.extend import (
+    CONVERSATION_ID,
+    Emit,
+    JSONObject,
+    json_text,
+    revised,
+    telemetry,
+    to_json_value,
+    well_formed,
+)
 
 from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
 from ..records.nesting import SEPARATOR, inner_id
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import forgetting
+from ..records.pending import forgetting, interrupted
 from ..records.results import result_of
 from ..tools.tool import Tool
 from .catalog import Catalog
@@ -43,6 +52,10 @@ class Execution:
         self.tool, self.inner = checked.tool, inner
         self.error: BaseException | None = None
         self.usage: Usage | None = None
+        self.details: JSONObject | None = None
+        self.partial_result = ""
+        self.last_words: ToolResult | None = None
+        """The result of a call that was stopped, if its tool had something to leave."""
         self.attempts = 0
         """How often the hooks have let the tool run."""
         self._catalog, self._emit, self._checked = catalog, emit, checked
@@ -117,6 +130,7 @@ class Execution:
         except BaseException:
             if span:
                 telemetry.end_span(span, "cancelled")
+            await self._keep_last_words()
             raise
         seconds = time.monotonic() - began
         logger.info("%s (%s): %s in %.3f s", call.name, call.id, result.status if result else "pending", seconds)
@@ -128,7 +142,29 @@ class Execution:
             telemetry.end_span(span, type(failure).__name__ if failure else None)
         if result is None:
             return None
-        return await self._prepared(evolve(result, usage=self.usage, timing=Timing(started_at, seconds)))
+        timing = Timing(started_at, seconds)
+        return await self._prepared(evolve(result, usage=self.usage, timing=timing, details=self._details()))
+
+    def _details(self) -> JSONObject | None:
+        if self.details is None:
+            return None
+        try:
+            return dict(to_json_value(self.details))
+        except Exception:  # The call has run, so its result must be kept.
+            logger.warning("The details of %s are not a JSON object, and are left out.", self.call_id, exc_info=True)
+            return None
+
+    async def _keep_last_words(self) -> None:
+        """They pass the hooks like any result, since a hook may be there to remove secrets."""
+        if self.partial_result or self.details:
+            result = evolve(interrupted(self._checked.call), usage=self.usage, details=self._details())
+            with suppress(Exception):
+                self.last_words = await self._prepared(evolve(result, value=self._with_partial(result.text)))
+
+    def _with_partial(self, text: str) -> str:
+        if not self.partial_result:
+            return text
+        return well_formed(f"{text}\n{self.partial_result}")
 
     async def _outcome(self) -> ToolResult | None:
         call, inner = self._checked.call, self.inner
@@ -185,7 +221,8 @@ class Execution:
                 return await tool.invoke(values, self)
         except Exception as error:
             if isinstance(error, TimeoutError) and timeout.expired():
-                raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
+                notice = f"{tool.name} timed out after {seconds:g} s. It may still have taken effect."
+                raise ToolError(self._with_partial(notice)) from None
             self._raised_by_tool = error
             raise
 

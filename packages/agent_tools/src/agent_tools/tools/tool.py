@@ -28,6 +28,10 @@ class ToolContext(Protocol[DepsT]):
     deps: DepsT
     call_id: str
     run: Run
+    details: JSONObject | None
+    """Set it to JSON data for programs and pages. It becomes ``Call.details``, and the model is not sent it."""
+    partial_result: str
+    """Set it to what has been done so far. It is added to the result if the call is stopped or times out."""
 
     @property
     def idempotency_key(self) -> str:

@@ -6,13 +6,14 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, MaybeAwaitable
 
+from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup
-from ...tools.tool import Approval, Tool, tool
+from ...tools.tool import Tool, tool
 from .allowlist import AllowList
 from .sandbox import Sandbox
 from .sandbox.bubblewrap import Bubblewrap
@@ -66,8 +67,10 @@ def terminal(
     elif sandbox is not None:
         raise ConfigurationError(f"sandbox must be a Sandbox() or a Launcher, not {sandbox!r}.")
 
-    def asks(arguments: JSONObject) -> MaybeAwaitable[bool]:
-        return arguments["command"] not in allowed and (not callable(needs_approval) or needs_approval(arguments))
+    def asks(arguments: JSONObject, deps: Any) -> MaybeAwaitable[bool]:
+        if arguments["command"] in allowed:
+            return False
+        return not callable(needs_approval) or apply_rule(needs_approval, arguments, deps)
 
     runner = tool(
         session.run_terminal_command,
@@ -88,8 +91,8 @@ class _Terminal(ToolGroup):
     def __init__(self, session: Session, runner: Tool, options: GroupOptions) -> None:
         super().__init__("terminal", [runner], **options)
         self._session = session
-        for_jobs = (session.read_terminal_job, session.stop_terminal_job)
-        self._all_tools = (runner, *(tool(method, timeout=runner.timeout, alone=True) for method in for_jobs))
+        reader = tool(session.read_terminal_job, timeout=runner.timeout, alone=True, polls=True)
+        self._all_tools = (runner, reader, tool(session.stop_terminal_job, alone=True))
 
     async def list_tools(self) -> Sequence[Tool]:
         return self._all_tools if self._session.jobs else self.tools
