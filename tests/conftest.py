@@ -4,6 +4,7 @@ import re
 import pytest
 from hypothesis import HealthCheck, settings
 
+from agent_core.providers.profiles.memory import forget_all
 from tests.support.server import Server
 
 # No test may spend a developer's keys or reach their servers, here or in a child process.
@@ -17,6 +18,11 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=10_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _forget_refusals():
+    forget_all()  # A later test's server may get the same port.
 
 
 @pytest.fixture

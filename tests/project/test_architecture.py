@@ -28,6 +28,9 @@ TYPES_FROM_ABOVE = {
 TOOL_WORDS = {
     "agent.py": {"tools"},  # The keyword that a runtime reads.
     "_internal/extras.py": {"tools"},  # The extra that brings that runtime.
+    # The endings that are normal, and the blocks that the server itself runs.
+    "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},
+    "providers/wire/chat.py": {"tool_calls", "tool_call", "tool_use", "function_call"},
 }
 
 

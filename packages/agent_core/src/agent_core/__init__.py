@@ -20,6 +20,7 @@ from .errors import (
 from .events import Event, ModelFinished, ModelRestarted, ReasoningDelta, Result, RunFinished, TextDelta
 from .prompt.template import Prompt
 from .providers.model import Model
+from .providers.profiles.profile import Profile
 from .providers.protocol import Request
 from .providers.settings import Settings
 from .runtime.budget import Budget
@@ -51,6 +52,7 @@ __all__ = [
     "ModelRestarted",
     "OutputError",
     "Part",
+    "Profile",
     "Prompt",
     "PromptError",
     "ProviderError",

@@ -70,6 +70,7 @@ class ProviderError(AgentError):
         self.retry_after = retry_after
         self.request_id = request_id
         self.partial_text = ""
+        self.param: str | None = None
 
 
 class ContextOverflowError(ProviderError):

@@ -5,12 +5,14 @@ from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
+from .context.memo import Memo
 from .context.parts import Native
 from .context.stored_form import dump_message, dump_part, load_message, load_part
 from .errors import ValidationError
 from .events import Emit, Events, relay
 from .providers.endpoints import ENDPOINTS, Endpoint
 from .providers.model import register_provider
+from .providers.profiles.refusal import Refusal, Remedy, schema_feature
 from .providers.protocol import Provider, RequestExtension
 from .providers.replay import readable_by
 from .providers.wire.common import is_closed
@@ -31,8 +33,11 @@ __all__ = [
     "JSONObject",
     "Loop",
     "MaybeAwaitable",
+    "Memo",
     "Native",
     "Provider",
+    "Refusal",
+    "Remedy",
     "RequestExtension",
     "Runtime",
     "Shape",
@@ -55,6 +60,7 @@ __all__ = [
     "resolve",
     "revised",
     "run_sync",
+    "schema_feature",
     "telemetry",
     "to_json_value",
     "well_formed",

@@ -1,10 +1,9 @@
 """The planning rounds and closing turn, against replies like those that SmolLM2 gives."""
 
-from types import SimpleNamespace
 
 import pytest
 
-from agent_core import Agent, TextDelta
+from agent_core import Agent, Profile, TextDelta
 from agent_tools import Toolbox, calls, deny, tool
 from agent_tools.calling.prompted.small_models import is_small
 from tests.tools.calling.text.writers import WRITERS
@@ -159,4 +158,4 @@ def test_rounds_are_limited(server):
     ],
 )
 def test_which_models_count_as_small(name, report, small):
-    assert is_small(SimpleNamespace(model=name), report) == small
+    assert is_small(Profile.of(name), report) == small

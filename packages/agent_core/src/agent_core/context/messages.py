@@ -11,7 +11,7 @@ from attrs import field, frozen
 from .parts import Part, Reasoning, Text
 
 Role: TypeAlias = Literal["user", "assistant", "runtime"]
-FinishReason: TypeAlias = Literal["stop", "length", "filter", "paused", "cancelled"]
+FinishReason: TypeAlias = Literal["stop", "length", "filter", "paused", "cancelled", "other"]
 
 CHARS_PER_TOKEN = 4
 
@@ -96,5 +96,5 @@ class Message:
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
-        """Room for what is derived from this message, such as its encoding, so that it is worked out once."""
+        """Where each ``Memo`` keeps what it has derived from this message."""
         return {}

@@ -61,6 +61,8 @@ class Reasoning(Part):
 
     kind = "core.reasoning"
     text: str
+    prefix: int | None = field(default=None, kw_only=True, eq=False, repr=False)
+    """A checksum of all that the model had been sent, for models that take it back only after the same."""
 
 
 @frozen

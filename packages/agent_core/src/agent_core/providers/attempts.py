@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import random
-import re
 import time
 from contextlib import aclosing
 from typing import Any
@@ -18,17 +17,15 @@ from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
 from ..events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from .failures import cut_short
+from .listing import add_offered_models
 from .model import Model
+from .profiles.mending import Mending
 from .protocol import Request
 from .settings import merge_settings
 
 logger = logging.getLogger("agent_core")
 
 _MAX_BACKOFF = 8.0
-_SCHEMA_REFUSAL = re.compile(r"response.?format|json.?schema|output.?config|text\.format|response.?mime", re.IGNORECASE)
-_MEDIA_REFUSAL = re.compile(
-    r"\b(image|vision|multi.?modal|media|mime|audio|pdf|document|file|fetch content)", re.IGNORECASE
-)
 
 
 def generate(model: Model, request: Request) -> Events:
@@ -42,12 +39,13 @@ def generate(model: Model, request: Request) -> Events:
 
 
 async def _attempts(model: Model, request: Request, span: Any) -> Events:
-    provider, retries, waited = model.provider, 0, 0.0
+    retries, waited = 0, 0.0
     if model.settings:
         request = evolve(request, settings=merge_settings(model.settings, request.settings))
-    if request.output_schema in model._refused_schemas:
-        request = evolve(request, output_schema=None)
+    mending = Mending(model, request)
     while True:
+        request = mending.request()
+        provider = model.provider_for(request.profile)
         started_at, began, first_token = time.time(), time.monotonic(), None
         said: list[str] = []
         try:
@@ -67,19 +65,22 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
                 raise cut_short()
             break
         except ProviderError as error:
-            error.partial_text = "".join(said)
-            telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
-            if first_token is None and (simpler := _without_what_was_refused(model, request, error)):
-                request = simpler
+            error.partial_text = "".join(said) or error.partial_text
+            if error is not mending.error:
+                telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
+            if first_token is None and mending.try_another(error, last_retry=retries == model.max_retries):
                 continue
             delay = _delay(model, error, retries)
             if not error.retryable or retries == model.max_retries or waited + delay > model.max_retry_wait:
+                await add_offered_models(error, provider)
                 raise
             logger.info("%s; trying again in %.1f s.", error, delay)
             if first_token is not None:
                 yield ModelRestarted(error)
             retries, waited = retries + 1, waited + delay
             await asyncio.sleep(delay)
+    mending.accepted()
+    model.memory.served_model = reply.served_model
     timing = Timing(started_at, time.monotonic() - began, first_token)
     finish = reply.finish_reason or "stop"
     reply = evolve(reply, provider=provider.name, model=provider.model, finish_reason=finish, timing=timing)
@@ -90,23 +91,6 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
         for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
             yield delta
     yield ModelFinished(reply)
-
-
-def _without_what_was_refused(model: Model, request: Request, error: ProviderError) -> Request | None:
-    reason = str(error).removeprefix(model.name)
-    if request.output_schema and error.status in (400, 422) and _SCHEMA_REFUSAL.search(reason):
-        model._refused_schemas.append(request.output_schema)
-        return evolve(request, output_schema=None)
-    if error.status not in (401, 403, 429) and _MEDIA_REFUSAL.search(reason):
-        # An old attachment would fail every later turn. The user must hear about the one that they have just sent.
-        current = next((message for message in reversed(request.messages) if message.role == "user"), None)
-        messages = [
-            m if m is current else evolve(m, parts=[p.without_media() for p in m.parts]) for m in request.messages
-        ]
-        if messages != list(request.messages):
-            logger.warning("%s; sending the conversation without its earlier attachments.", error)
-            return evolve(request, messages=messages)
-    return None
 
 
 def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import compress, pairwise
+from typing import NamedTuple
+
+from attrs import evolve
 
 from .._internal.jsonio import encode_body, json_bytes, merge
+from ..context.memo import Memo
 from ..context.messages import Message
-from . import address
+from . import address, binding
 from .access import Access
 from .protocol import Provider, Request
 from .replay import sendable_parts
+
+
+class Body(NamedTuple):
+    content: bytes
+    request: Request
+    history: list[bytes]
+
+    def mark(self, reply: Message) -> Message:
+        """The reply, with a record of what its reasoning followed."""
+        return binding.bound(reply, self.request, self.history)
 
 
 class BodyEncoder:
@@ -20,25 +33,31 @@ class BodyEncoder:
         vendor = address.vendor_at(access.base)
         self._quirks = vendor if vendor and vendor.format == provider.format else access.endpoint
         self._arrange = getattr(access.wire, "arrange", None)
-        self._memo_key = sys.intern(
-            f"core.encoded {provider.name}:{provider.model} {provider.format} {access.base.host}"
-        )
+        self._memo = Memo[bytes](f"core.encoded {provider.name}:{provider.model} {provider.format} {access.base.host}")
 
-    def encode(self, request: Request) -> bytes:
+    def encode(self, request: Request) -> Body:
+        if request.instructions and not request.profile.takes("instructions"):
+            request = evolve(request, messages=[Message.user(request.instructions), *request.messages], instructions="")
         fields = self._wire.fields(request, self._provider.model, self._quirks)
         for extra in (self._host_fields, request.extra_body, request.settings.get("extra_body")):
             if extra:
                 fields = merge(fields, extra)
-        history = [json_bytes(item) for item in fields.pop(self._wire.HISTORY, ())]
-        key, messages = self._memo_key, request.messages
-        encoded = [message.memo.get(key) or self._encoded(message) for message in messages]
+        leading = [json_bytes(item) for item in fields.pop(self._wire.HISTORY, ())]
+        messages, history = self._history(request)
+        arranged = self._arrange(messages, request, self._provider.model) if self._arrange else messages
+        sent = history if arranged is messages else self._memo.each(arranged, self._encode)
+        return Body(encode_body(fields, self._wire.HISTORY, [*leading, *filter(None, sent)]), request, history)
+
+    def _history(self, request: Request) -> tuple[Sequence[Message], list[bytes]]:
+        messages = request.messages
+        encoded = self._memo.each(messages, self._encode)
         if not all(encoded) or not self._wire.JOINED_ROLES.isdisjoint(pairwise([m.role for m in messages])):
             messages = self._smoothed(compress(messages, encoded))
-        if self._arrange:
-            messages = self._arrange(messages, request, self._provider.model)
+        if request.profile.binds_reasoning:
+            messages = binding.without_stale(messages, request, lambda m: self._memo.get(m, self._encode))
         if messages is not request.messages:
-            encoded = [self._encoded(message) for message in messages]
-        return encode_body(fields, self._wire.HISTORY, history + encoded)
+            encoded = self._memo.each(messages, self._encode)
+        return messages, encoded
 
     def _smoothed(self, messages: Iterable[Message]) -> list[Message]:
         """Joins or separates the neighbours that the endpoint would refuse."""
@@ -54,9 +73,6 @@ class BodyEncoder:
                 smoothed[-1] = Message(message.role, parts)
         return smoothed
 
-    def _encoded(self, message: Message) -> bytes:
-        encoded: bytes | None = message.memo.get(self._memo_key)
-        if encoded is None:
-            items = self._wire.encode(message.role, sendable_parts(self._provider, message), self._quirks)
-            encoded = message.memo[self._memo_key] = json_bytes(items)[1:-1]
-        return encoded
+    def _encode(self, message: Message) -> bytes:
+        items = self._wire.encode(message.role, sendable_parts(self._provider, message), self._quirks)
+        return json_bytes(items)[1:-1]

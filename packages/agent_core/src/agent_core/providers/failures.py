@@ -8,11 +8,24 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._internal.jsonio import json_text, parse_json
+from .._internal.jsonio import JSONObject, json_text, parse_json
 from ..errors import ContextOverflowError, ProviderError
 
 _MAX_MESSAGE = 2000
-_SPENT = {"insufficient_quota", "billing_hard_limit_reached", "billing_error", "billing_not_active"}
+_SPENT = re.compile(
+    r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|spend_limit_reached", re.IGNORECASE
+)
+_NO_CREDIT = re.compile(r"insufficient (balance|credit|funds)|out of credit|credit balance", re.IGNORECASE)
+_UNKNOWN_MODEL = re.compile(
+    r"model_(not_found|decommissioned)|invalid.model|unknown model|not a valid model|DeploymentNotFound|^model: "
+    r"|\bmodels?\b\W*(\S+ ){0,3}(does not exist|not exist|(is |was )?not found"
+    r"|is (invalid|no longer (available|supported))|(has been|is|was) (retired|decommissioned|deprecated|removed))",
+    re.IGNORECASE,
+)
+# Where servers put an error in a reply whose status is 200, and where they put its words.
+_ERROR_KEYS = frozenset(("error", "errors", "base_resp", "detail", "msg", "error_msg", "message"))
+_MESSAGE_KEYS = ("message", "detail", "status_msg", "msg", "error_msg", "error_message")
+_REPLY_KEYS = frozenset(("choices", "content", "output", "candidates", "type"))
 # Inside a 200 stream there is no status, so the code has to say that trying again is pointless.
 _PERMANENT = re.compile(r"invalid|authentication|permission|not_found|too_large|policy|filter", re.IGNORECASE)
 _OVERFLOW = re.compile(
@@ -37,14 +50,28 @@ def from_response(status: int, headers: Mapping[str, str], text: str) -> Provide
     return error
 
 
+def error_within(body: JSONObject) -> ProviderError | None:
+    """The error that a successful response's body, or one event of its stream, holds in place of a reply."""
+    if body.get("type") == "error":
+        return from_body(body)
+    if _ERROR_KEYS.isdisjoint(body):
+        return None
+    if body.get("error"):
+        return from_body(body)
+    if isinstance(status := body.get("base_resp"), dict) and status.get("status_code"):
+        return from_body(status)
+    has_words = body.get("errors") or any(isinstance(body.get(key), str) for key in _MESSAGE_KEYS)
+    has_reply = any(body.get(key) for key in _REPLY_KEYS) or body.get("usage")
+    return from_body(body.get("errors") or body) if has_words and not has_reply else None
+
+
 def from_body(body: Any, status: int = 200) -> ProviderError:
     """An error body, or an error event inside a stream."""
-    body = body[0] if isinstance(body, list) and body else body
-    detail = body.get("error") or body if isinstance(body, dict) else body
-    detail = detail if isinstance(detail, dict) else {"message": detail}
-    message = detail.get("message") or detail.get("detail") or json_text(detail)
+    detail = _detail(body)
+    message = next((detail[key] for key in _MESSAGE_KEYS if detail.get(key)), None) or json_text(detail)
     if isinstance(metadata := detail.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter's real cause.
         message = f"{message}: {metadata['raw']}"
+    message = str(message)[:_MAX_MESSAGE]
     codes = [detail.get(key) for key in ("code", "status", "type", "status_code")]
     names = [code for code in codes if isinstance(code, str)]
     meant = status if status != 200 else next((c for c in codes if isinstance(c, int) and 400 <= c < 600), None)
@@ -53,13 +80,37 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
     else:
         retryable = meant in (408, 409, 429) or (meant >= 500 and meant != 501)
     overflow = meant == 413 or (meant != 429 and bool(_OVERFLOW.search(f"{names} {message}")))
-    return (ContextOverflowError if overflow else ProviderError)(
-        str(message)[:_MAX_MESSAGE],
+    spent = _SPENT.search(str(detail)) or _NO_CREDIT.search(message)
+    unknown_model = meant in (400, 404, 410, 422) and any(map(_UNKNOWN_MODEL.search, [message, *names]))
+    error = (ContextOverflowError if overflow else ProviderError)(
+        message,
         status=status,
         code=names[0] if names else None,
-        retryable=retryable and not overflow and _SPENT.isdisjoint(names),
+        retryable=retryable and not overflow and not spent,
         retry_after=_google_delay(detail),
     )
+    error.param = "model" if unknown_model else str(detail.get("param") or "") or None
+    error.partial_text = str(detail.get("failed_generation") or "")  # Groq's copy of a reply that it rejected.
+    return error
+
+
+def _detail(body: Any) -> JSONObject:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict):
+        inner = body.get("error")
+        if isinstance(inner, dict) and inner:
+            return inner
+        if inner and isinstance(inner, str):
+            words = body.get("message")
+            return body | {"message": f"{inner}: {words}" if isinstance(words, str) else inner}
+        return _detail(inner) if inner and isinstance(inner, list) else body
+    return {"message": body}
+
+
+def failed_ending(reason: str, words: str = "") -> ProviderError:
+    """For a reply that the server itself gave up on. Another attempt often works."""
+    return ProviderError(f"the reply ended with {reason}. {words}".strip(), status=200, retryable=True)
 
 
 def cut_short() -> ProviderError:

@@ -17,6 +17,7 @@ from ..transport import LeasingTransport
 from .access import Access, Authorized, HTTPOptions
 from .encoding import BodyEncoder
 from .endpoints import Endpoint
+from .listing import model_names
 from .protocol import Provider, Request
 from .reading import StreamReader, is_event_stream, limited_chunks, read_json
 from .sse import EventFramer
@@ -27,6 +28,8 @@ _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _TIMEOUT = httpx.Timeout(None, connect=10.0)
 _EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
 _PROBE_SECONDS = 2.0
+_LISTING_SECONDS = 5.0
+_WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
@@ -44,6 +47,8 @@ class HTTPProvider(Provider):
         self._wire, self._base = self._access.wire, self._access.base
         self._framer = getattr(self._wire, "Framer", EventFramer)
         self._host = self._base.netloc.decode()
+        self.address = str(self._base.copy_with(userinfo=b""))
+        self._in_format: dict[str, HTTPProvider] = {}
         self._transport = LeasingTransport()
         self._encoder = BodyEncoder(self, self._access)
         self._report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
@@ -55,9 +60,9 @@ class HTTPProvider(Provider):
             request = evolve(request, extra_body={"chat_template_kwargs": variables, **request.extra_body})
         body = self._encoder.encode(request)
         if request.on_body:
-            request.on_body(body)
-        authorized = await self._access.authorize(request.stream, body)
-        outgoing = self._request("POST", authorized, body)
+            request.on_body(body.content)
+        authorized = await self._access.authorize(request.stream, body.content)
+        outgoing = self._request("POST", authorized, body.content)
         request_id = None
         try:
             async with AsyncExitStack() as stack:
@@ -80,7 +85,28 @@ class HTTPProvider(Provider):
         except (ProviderError, httpx.RequestError, OSError, *_MALFORMED) as error:
             # Without its cause, whose request and text may hold the key.
             raise self._explained(error, authorized.secrets, request_id) from None
-        yield ModelFinished(evolve(reply, request_id=request_id or reply.request_id))
+        yield ModelFinished(evolve(body.mark(reply), request_id=request_id or reply.request_id))
+
+    def in_format(self, format: str) -> HTTPProvider:
+        """The same model at the same address, in another wire format."""
+        if format == self.format:
+            return self
+        if format not in self._in_format:
+            endpoint = evolve(self._access.endpoint, format=format)
+            self._in_format[format] = HTTPProvider(self.name, self.model, endpoint, self._options)
+        return self._in_format[format]
+
+    async def list_models(self) -> list[str]:
+        """The names that the server offers. There are none if it does not say."""
+        if self._access.endpoint.cloud:  # Their lists are behind other hosts and permissions.
+            return []
+        url = self._access.url("/models", _WHOLE_LIST.get(self._access.endpoint.format, {}))
+        try:
+            request = self._request("GET", self._access.with_key(url, await self._access.key()))
+            async with asyncio.timeout(_LISTING_SECONDS), aclosing(await self._send(request)) as response:
+                return model_names(await read_json(response, limited_chunks(response)))
+        except (ProviderError, httpx.RequestError, OSError, ValueError):
+            return []
 
     async def describe(self) -> JSONObject:
         """llama.cpp's ``/props``. A server at a custom address is asked once; any other answer gives {}."""

@@ -10,6 +10,8 @@ from attrs.validators import ge, gt
 
 from ..errors import ConfigurationError
 from .endpoints import ENDPOINTS, Endpoint
+from .profiles.memory import Memory, memory_of
+from .profiles.profile import Profile
 from .protocol import Provider, Request
 from .settings import Settings, check_settings
 
@@ -26,11 +28,22 @@ def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
+def _as_profile(profile: Profile | str | None) -> Profile | None:
+    if isinstance(profile, str):
+        return Profile.of(profile)
+    if profile is not None and not isinstance(profile, Profile):
+        raise ConfigurationError(
+            f"profile must be a Profile, or the name of a model to treat this one as, not {profile!r}."
+        )
+    return profile
+
+
 @frozen(eq=False)
 class Model:
     """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
 
     ``api_key`` may be a function, sync or async, which is asked on each attempt.
+    ``profile`` replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
     ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
     seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
     """
@@ -45,8 +58,9 @@ class Model:
     retry_delay: float = field(default=0.5, kw_only=True, validator=ge(0))
     max_retry_wait: float = field(default=120.0, kw_only=True)
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
+    _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
     provider: Provider = field(init=False, repr=False)
-    _refused_schemas: list[Any] = field(init=False, factory=list, repr=False)
+    memory: Memory = field(init=False, repr=False)
 
     @provider.default
     def _make_provider(self) -> Provider:
@@ -60,9 +74,35 @@ class Model:
 
         return FunctionProvider(self.source)
 
+    @memory.default
+    def _find_memory(self) -> Memory:
+        address = getattr(self.provider, "address", None)
+        return memory_of(f"{address} {self.name}") if isinstance(address, str) else Memory()
+
     @property
     def name(self) -> str:
+        """As in "anthropic:claude-sonnet-5-5"."""
         return f"{self.provider.name}:{self.provider.model}"
+
+    @property
+    def profile(self) -> Profile:
+        """What is known of the model: the profile given, or else its name's, as refusals have corrected it."""
+        return self.memory.corrected(self._profile or self._profile_by_name())
+
+    def _profile_by_name(self) -> Profile:
+        if self.provider.name != "azure":
+            return Profile.of(self.provider.model)
+        # A deployment can have any name, but its replies say which model stands behind it.
+        if self.memory.served_model:
+            return Profile.of(self.memory.served_model)
+        named = Profile.of(self.provider.model)
+        return named if named.family else Profile(schema_with_calls=True)
+
+    def provider_for(self, profile: Profile) -> Provider:
+        """The provider that speaks the profile's wire format."""
+        in_format = getattr(self.provider, "in_format", None)
+        provider: Provider = in_format(profile.format) if profile.format and in_format else self.provider
+        return provider
 
 
 def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from attrs import field, frozen
@@ -10,6 +10,9 @@ from attrs import field, frozen
 from .._internal.jsonio import JSONObject
 from ..context.messages import Message
 from ..events import Events
+from .profiles.effort import is_reasoning
+from .profiles.profile import Profile
+from .profiles.refusal import Refusal, Remedy
 from .settings import Settings
 
 
@@ -44,6 +47,10 @@ class RequestExtension(Protocol):
         It is called afresh for each attempt and each fallback, so nothing else ever sees a provider's own form.
         """
 
+    def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
+        """Corrections of the profile that may mend a refusal of what the extension added. ``apply`` must heed them."""
+        return ()
+
     def accept(self, reply: Message) -> Message:
         """Once for each model call, after the hooks: the reply to store."""
         return reply
@@ -61,3 +68,10 @@ class Request:
     extension: RequestExtension | None = None
     on_body: Callable[[bytes], None] | None = None
     """A provider calls it with the exact body, just before sending."""
+    profile: Profile = field(default=Profile(), repr=False)
+    """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
+
+    @property
+    def is_reasoning(self) -> bool:
+        """Whether the model will reason, because it is asked to or by default."""
+        return is_reasoning(self.settings, self.profile)

@@ -42,8 +42,10 @@ async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> J
     if not response.is_success:
         raise failures.from_response(response.status_code, response.headers, text)
     body = parse_json(text)
-    if not isinstance(body, dict) or body.get("error"):
+    if not isinstance(body, dict):
         raise failures.from_body(body)
+    if error := failures.error_within(body):
+        raise error
     return body
 
 
@@ -79,16 +81,17 @@ class StreamReader:
                 self._decoder.saw_terminator()
                 self._reply_ended, self._patience = True, _LINGER_SECONDS
                 continue
+            if not data.lstrip().startswith("{"):  # Gateways keep a stream alive with null, or with a word.
+                continue
             try:
                 item = parse_json(data)
             except ValueError:
                 if self._body_ended:
                     raise failures.cut_short() from None
                 raise
-            kind = item.get("type")
-            if kind == "error" or item.get("error"):
-                raise failures.from_body(item)
-            if kind not in ("ping", "keepalive"):
+            if error := failures.error_within(item):
+                raise error
+            if item and item.get("type") not in ("ping", "keepalive"):
                 events: list[Event] = []
                 self._reply_ended = self._decoder.feed(item, events)
                 self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout

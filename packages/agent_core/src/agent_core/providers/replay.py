@@ -5,27 +5,49 @@ from __future__ import annotations
 from attrs import evolve
 
 from .._internal.extras import missing_runtime
+from ..context.memo import Memo
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text, kind_of
+from .profiles.profile import Profile
 from .protocol import Provider, Request
+
+_SHARED_SIGNATURES = {("anthropic", "claude"), ("gemini", "gemini")}
+_WITHOUT_REPLAY = Memo[Message]("core.without_replay")
 
 
 def wrote(provider: Provider, message: Message) -> bool:
     """Whether the provider can read the message's reasoning, signatures and native parts."""
     if message.provider != provider.name or not message.model:
         return False
+    if message.model == provider.model:
+        return True
     # These vendors' signatures hold across their models. Elsewhere another model may be another vendor.
-    families = ("claude-", "gemini-") if provider.format in ("anthropic", "gemini") else ()
-    same_family = any(message.model.startswith(f) and provider.model.startswith(f) for f in families)
-    return message.model == provider.model or same_family
+    family = Profile.of(provider.model).family
+    return (provider.format, family) in _SHARED_SIGNATURES and Profile.of(message.model).family == family
+
+
+def is_replayed(part: Part) -> bool:
+    """Whether the part holds something that only the provider that wrote it can read."""
+    return isinstance(part, Reasoning | Native) or bool(part.replay)
+
+
+def without_replay(message: Message) -> Message:
+    """A reply as its text and its other portable parts alone."""
+    if message.role != "assistant" or not any(map(is_replayed, message.parts)):
+        return message
+    return _WITHOUT_REPLAY.get(message, lambda reply: evolve(reply, parts=_portable_parts(reply)))
+
+
+def _portable_parts(message: Message) -> tuple[Part, ...]:
+    parts = [part for part in message.parts if not isinstance(part, Reasoning | Native)]
+    return tuple(evolve(part, replay=None) if part.replay else part for part in parts)
 
 
 def readable_by(provider: Provider, message: Message) -> Message:
     """The message without what only another provider can read. An extension calls this before it lowers."""
     if message.provider is None or wrote(provider, message):
         return message
-    parts = [p for p in message.parts if not isinstance(p, Reasoning | Native)]
-    return Message(message.role, tuple(evolve(p, replay=None) if p.replay else p for p in parts))
+    return Message(message.role, _portable_parts(message))
 
 
 def sendable_parts(provider: Provider, message: Message) -> list[Part]:

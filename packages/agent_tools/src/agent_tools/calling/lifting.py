@@ -14,6 +14,7 @@ from agent_core.extend import Events, Provider
 from ..records.parts import ToolCall, calls_in
 from ..tools.arguments import excerpt
 from ..tools.toolset import ToolSet, wire_name
+from .native.definitions import definitions_for
 from .native.registry import adapter_for
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: S
                     yield delta
                 reply = event.message
                 if adapter := adapter_for(provider):
-                    reply = evolve(reply, parts=tuple(adapter.lift(reply)))
+                    definitions = definitions_for(toolset, provider, adapter, request.profile)
+                    parts = [definitions.as_meant(p) if isinstance(p, ToolCall) else p for p in adapter.lift(reply)]
+                    reply = evolve(reply, parts=parts)
                 yield ModelFinished(_with_text_calls(reply, toolset, scan) if scan else reply)
             else:
                 yield event

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import aclosing
 
 from attrs import evolve, frozen
 
-from agent_core import ConfigurationError, ProviderError, Request
+from agent_core import ConfigurationError, ModelFinished, ProviderError, Request
 from agent_core.extend import Events, Provider
 
-from ..tools.toolset import ToolSet
+from ..tools.toolset import ToolSet, wire_name
 from .lifting import Scan, lifted
 from .native import lowering
+from .native.definitions import is_ollama
 from .native.registry import adapter_for
+from .refusals import rejected_call
 from .templates import Shown, shown_by
-
-# The whole API refused, as Ollama, vLLM, llama.cpp, OpenRouter, Groq, Gemini and Bedrock word it.
-_REFUSAL = re.compile(
-    r"(not|n't) support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
-    r"|no endpoints found that support tool use"
-    r"|\b(tools|tool use|(tool|function) calling)\W* (is|are) not (supported|enabled)",
-    re.IGNORECASE,
-)
 
 
 @frozen
@@ -32,6 +25,9 @@ class Calling:
     mode: str
     toolset: ToolSet
     choice: str
+    """For this model call."""
+    opening_choice: str
+    """For the first model call of each turn."""
 
     async def apply(self, request: Request, provider: Provider) -> Events:
         has_api = provider.format == "neutral" or adapter_for(provider) is not None
@@ -42,21 +38,21 @@ class Calling:
             )
         report = await provider.describe() if self.mode != "native" else {}
         shown = await shown_by(provider, report, self.toolset)
-        refused = ("tools.refused", provider.name, provider.model, id(provider))
-        if has_api and self.mode != "text" and shown.tools and refused not in self.toolset.memo:
+        takes_tools = shown.tools and (self.mode == "native" or request.profile.takes("tools"))
+        if has_api and self.mode != "text" and takes_tools:
             try:
                 async with aclosing(self._natively(request, provider, shown)) as events:
                     async for event in events:
                         yield event
-                return
             except ProviderError as error:
-                if self.mode == "native" or not _REFUSAL.search(str(error)):
+                if error.code != "tool_use_failed":
                     raise
-                self.toolset.memo[refused] = True
+                yield ModelFinished(rejected_call(error, self.toolset))
+            return
         self.toolset.refuse_hosted(provider)
         from .prompted import in_text, small_models
 
-        way = small_models if small_models.is_small(provider, report) else in_text
+        way = small_models if small_models.is_small(request.profile, report) else in_text
         async with aclosing(way.generate(request, provider, self.toolset, self.choice)) as events:
             async for event in events:
                 yield event
@@ -67,7 +63,8 @@ class Calling:
 
             request = guided(request, provider)
         if adapter := adapter_for(provider):
-            request = lowering.lower(request, provider, adapter, self.toolset, self.choice)
+            request, choice = self._with_choice_in_words(request, provider)
+            request = lowering.lower(request, provider, adapter, self.toolset, choice)
             if complete := getattr(adapter, "complete", None):
                 request = complete(request, provider)
         elif self.toolset.tools:
@@ -79,3 +76,14 @@ class Calling:
         # A chat template only writes the prompt: no server stands between to take the calls out of the text.
         scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
         return lifted(request, provider, self.toolset, scan)
+
+    def _with_choice_in_words(self, request: Request, provider: Provider) -> tuple[Request, str]:
+        """For a model that cannot be forced to call a tool. The words are sent at every step, so the prefix holds."""
+        wanted = self.opening_choice
+        if wanted in ("auto", "none") or (request.profile.takes("forced_choice") and not is_ollama(provider)):
+            return request, self.choice
+        if wanted == "required" or wanted in self.toolset.tools:
+            what = "a tool" if wanted == "required" else f"the tool {wire_name(wanted)}"
+            demand = f"After each message from the user, you must call {what} before you answer."
+            request = evolve(request, instructions=f"{request.instructions}\n\n{demand}".lstrip())
+        return request, "none" if self.choice == "none" else "auto"

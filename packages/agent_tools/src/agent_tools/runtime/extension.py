@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
 from agent_core import Message, Request, Run
-from agent_core.extend import Events, Provider, revised
+from agent_core.extend import Events, Memo, Provider, Refusal, Remedy, revised
 
 from ..calling.method import Calling
+from ..calling.refusals import tool_remedies
 from ..hooks import tool_hooks
 from ..records.parts import results_in
 from ..tools.toolset import ToolSet
 from .catalog import Catalog
 from .history import repair
 from .intake import admit
+
+_CUT = Memo[bool]("tools.cut")
 
 
 class ToolExtension:
@@ -28,8 +31,10 @@ class ToolExtension:
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
+        # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
+        paging = self._run.model.profile.binds_reasoning and bool(self._run.agent.tools)
         self._toolset = await self._catalog.toolset(
-            self._run, paging=any(m.memo.get("tools.cut", True) and _has_cut_result(m) for m in messages)
+            self._run, paging=paging or any(_CUT.each(messages, _has_cut_result))
         )
         return messages
 
@@ -37,7 +42,10 @@ class ToolExtension:
         toolbox = self._catalog.toolbox
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
         request = request if messages is request.messages else evolve(request, messages=messages)
-        return Calling(toolbox.calling, self._toolset, self._choice()).apply(request, provider)
+        return Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice).apply(request, provider)
+
+    def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
+        return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
 
     def accept(self, reply: Message) -> Message:
         return admit(reply, self._toolset, self._used_ids)
@@ -48,10 +56,10 @@ class ToolExtension:
             return "none"
         # A call that is forced at every step would leave the model no way to answer.
         latest = next(message for message in reversed(self._run.context.messages) if message.parts)
-        return choice if latest.role == "user" and (choice == "required" or choice in self._toolset.tools) else "auto"
+        if latest.role == "user" and (choice == "required" or choice in self._toolset.tools):
+            return choice
+        return "auto"
 
 
 def _has_cut_result(message: Message) -> bool:
-    if (cut := message.memo.get("tools.cut")) is None:
-        cut = message.memo["tools.cut"] = any(result.limit is not None for result in results_in(message))
-    return bool(cut)
+    return any(result.limit is not None for result in results_in(message))

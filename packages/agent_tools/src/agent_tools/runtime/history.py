@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from agent_core import ContextProtocol, Message
+from agent_core.extend import Memo
 
 from ..records.parts import ToolResult, calls_in, results_in
 from ..records.pending import closing_result
+
+_IDS = Memo[tuple[str, str]]("tools.ids")
 
 
 def repair(messages: Sequence[Message], context: ContextProtocol, max_result_chars: int) -> Sequence[Message]:
@@ -31,8 +34,7 @@ def repair(messages: Sequence[Message], context: ContextProtocol, max_result_cha
 
 def _is_paired(messages: Sequence[Message]) -> bool:
     asked = ""
-    for message in messages:
-        answers, asks = message.memo.get("tools.ids") or _ids(message)
+    for answers, asks in _IDS.each(messages, _ids):
         if answers != asked:
             return False
         asked = asks
@@ -42,5 +44,4 @@ def _is_paired(messages: Sequence[Message]) -> bool:
 def _ids(message: Message) -> tuple[str, str]:
     """As strings, which are quicker to compare at every step than lists."""
     answers = "".join(ascii(result.call_id) for result in results_in(message))
-    ids = message.memo["tools.ids"] = answers, "".join(ascii(call.id) for call in calls_in(message))
-    return ids
+    return answers, "".join(ascii(call.id) for call in calls_in(message))

@@ -14,6 +14,8 @@ from .hosted import Hosted
 from .tool import Tool
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+# A name among a template's tags, after a namespace, or before an index or the start of its arguments.
+_DEBRIS = re.compile(r"(?:\s|<[^<>]*>)*(?:(?:functions?|tools?|default_api)[.:/])?([\w-]+)(?::\d+)?\s*(?:$|[<({\[\n])")
 
 
 class ToolSet:
@@ -27,8 +29,13 @@ class ToolSet:
 
     def real_name(self, called: str) -> str:
         """The tool's own name. One with debris on it, such as a leaked channel token, is cleaned only to a match."""
-        cleaned = called.partition("<|")[0].strip().removeprefix("functions.")
-        return self._names.get(called) or self._names.get(cleaned) or called
+        if called in self._names or called in self.tools:
+            return self._names.get(called, called)
+        cleaned = _DEBRIS.match(called[:500])
+        return self._names.get(cleaned[1], called) if cleaned else called
+
+    def has(self, called: str) -> bool:
+        return self.real_name(called) in self.tools
 
     def refuse_hosted(self, provider: Provider, tool: Hosted | None = None) -> None:
         """For a way of calling that has no room for hosted tools. Dropping one unsaid would change the answer."""

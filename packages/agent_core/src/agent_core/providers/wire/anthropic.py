@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
+from attrs import evolve
+
 from ..._internal.jsonio import JSONObject, parse_json, well_formed
+from ...context.memo import Memo
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
+from ..profiles.effort import BUDGETS
 from ..protocol import Request
-from .common import is_closed, renamed, without
+from .common import is_closed, natives, renamed, wants_summary, without
 
 HISTORY = "messages"
 HEADERS = {"anthropic-version": "2023-06-01"}
 JOINED_ROLES = {("assistant", "assistant"), *((a, b) for a in ("user", "runtime") for b in ("user", "runtime"))}
 
-# The API requires a limit. Every current model allows this one.
-_DEFAULT_MAX_TOKENS = 8192
-_FINISH: dict[str, FinishReason] = {
+# The API requires a limit. If a model that we do not know refuses ours, it says which it takes.
+_MAX_TOKENS = 8192
+_MAX_TOKENS_OF_CLAUDE = 32_000
+_LEAST_BUDGET = 1024
+_FINISH: dict[str | None, FinishReason] = {
+    None: "stop",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "stop",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "filter",
     "pause_turn": "paused",
+    "compaction": "paused",
 }
+_SERVER_BLOCKS = Memo[tuple[frozenset[str], frozenset[str]]]("core.anthropic.server_blocks")
 
 
 def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
@@ -34,17 +47,10 @@ def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
 
 def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     settings = request.settings
-    body: JSONObject = {"model": model, "max_tokens": _DEFAULT_MAX_TOKENS}
-    match settings.get("reasoning"):
-        case "none" | 0:
-            body["thinking"] = {"type": "disabled"}
-        case int(budget):
-            body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-            body["max_tokens"] += budget
-        case str(effort):
-            body["thinking"] = {"type": "adaptive"}
-            body["output_config"] = {"effort": "low" if effort == "minimal" else effort}
-    body |= renamed(settings, temperature="temperature", top_p="top_p", stop="stop_sequences", max_tokens="max_tokens")
+    body: JSONObject = {"model": model} | reasoning_fields(request)
+    body |= renamed(settings, temperature="temperature", top_p="top_p", stop="stop_sequences")
+    if container := _container_to_resume(request.messages):
+        body["container"] = container
     if request.instructions:
         body["system"] = request.instructions
     if (schema := request.output_schema) and endpoint.schema_mode and is_closed(schema, all_required=False):
@@ -55,6 +61,62 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     if request.stream:
         body["stream"] = True
     return body
+
+
+def reasoning_fields(request: Request) -> JSONObject:
+    """How the model thinks, with a ``max_tokens`` that has room for it."""
+    profile, wanted = request.profile, request.settings.get("reasoning")
+    usual = profile.max_tokens or (_MAX_TOKENS_OF_CLAUDE if profile.family == "claude" else _MAX_TOKENS)
+    limit = request.settings.get("max_tokens") or usual
+    if wanted in ("none", 0):
+        return {"max_tokens": limit, "thinking": {"type": "disabled"}}
+    if isinstance(wanted, int):
+        budget = max(wanted, _LEAST_BUDGET)
+        if budget >= limit or "max_tokens" not in request.settings:
+            limit = min(limit + budget, profile.max_tokens or limit + budget)
+        budget = min(budget, max(limit - _LEAST_BUDGET, _LEAST_BUDGET)) if budget >= limit else budget
+        return {"max_tokens": limit, "thinking": {"type": "enabled", "budget_tokens": budget}}
+    body: JSONObject = {"max_tokens": limit}
+    shown = {"display": "summarized"} if wants_summary(profile) else {}
+    if wanted or (shown and profile.reasons_by_default):
+        body["thinking"] = {"type": "adaptive", **shown}
+    if wanted:
+        body["output_config"] = {"effort": "low" if wanted == "minimal" else wanted}
+        if not profile.max_tokens and "max_tokens" not in request.settings:
+            body["max_tokens"] += BUDGETS.get(wanted, 0)
+    return body
+
+
+def _container_to_resume(messages: Sequence[Message]) -> str | None:
+    """A paused turn's code goes on in the container where it began."""
+    if not messages or messages[-1].role != "assistant":
+        return None
+    return next((data["container"] for data in natives(list(messages[-1].parts), "field") if "container" in data), None)
+
+
+def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
+    """Leaves out the server's own calls that never got a result, unless their turn is still going on."""
+    blocks = _SERVER_BLOCKS.each(messages, _server_blocks)
+    if not any(begun for begun, _ in blocks):
+        return messages
+    ended = frozenset().union(*(results for _, results in blocks))
+    going_on = len(messages) - 1
+    if all(isinstance(part, Native) for part in messages[-1].parts) and messages[-1].role != "assistant":
+        going_on -= 1  # The server finishes its call once it has our results.
+    arranged = list(messages)
+    for position, (begun, _) in enumerate(blocks[:going_on]):
+        if orphans := begun - ended:
+            parts = messages[position].parts
+            kept = [part for part in parts if not (isinstance(part, Native) and part.data.get("id") in orphans)]
+            arranged[position] = evolve(messages[position], parts=kept)
+    return arranged
+
+
+def _server_blocks(message: Message) -> tuple[frozenset[str], frozenset[str]]:
+    """The ids of the server's calls that the message begins, and of the calls that it answers."""
+    blocks = natives(list(message.parts), "block")
+    begun = (block.get("id", "") for block in blocks if block.get("type") in ("server_tool_use", "mcp_tool_use"))
+    return frozenset(begun), frozenset(block["tool_use_id"] for block in blocks if "tool_use_id" in block)
 
 
 def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
@@ -92,11 +154,14 @@ def decode(body: JSONObject) -> Message:
                 parts.append(Reasoning(block.get("thinking", ""), replay=without(block, "thinking")))
             case _:
                 parts.append(Native("block", block))
+    finish = _FINISH.get(body.get("stop_reason") or None, "other")
+    if finish == "paused" and body.get("container"):
+        parts.append(Native("field", {"container": body["container"]["id"]}))
     return Message(
         "assistant",
         tuple(parts),
         served_model=body.get("model"),
-        finish_reason=_FINISH.get(body.get("stop_reason") or "", "stop"),
+        finish_reason=finish,
         native_finish_reason=body.get("stop_reason"),
         usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),

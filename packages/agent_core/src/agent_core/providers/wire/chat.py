@@ -9,6 +9,7 @@ from typing import Any
 from ..._internal.jsonio import JSONObject, well_formed
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
+from ...errors import ProviderError
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
@@ -22,7 +23,16 @@ HEADERS: dict[str, str] = {}
 JOINED_ROLES = {(a, b) for a in ("user", "runtime") for b in ("user", "runtime")}
 
 _REASONING = ("reasoning_content", "reasoning")
-_FINISH: dict[str, FinishReason] = {"length": "length", "model_length": "length", "content_filter": "filter"}
+# Compatible servers and gateways pass on their own backends' words.
+_FINISH: dict[str, FinishReason] = {
+    **dict.fromkeys(("", "stop", "tool_calls", "function_call", "tool_call", "tool_use"), "stop"),
+    **dict.fromkeys(("end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"), "stop"),
+    **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "refusal"), "filter"),
+}
+_FAILED = ("error", "network_error", "insufficient_system_resource")
+_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_AUDIO_FORMATS = {"wav": "wav", "x-wav": "wav", "wave": "wav", "vnd.wave": "wav", "mpeg": "mp3", "mp3": "mp3"}
 # A reply holds these, but a request may not.
 _REPLY_ONLY = ("annotations", "audio", "channel")
 
@@ -32,13 +42,14 @@ def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
 
 
 def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
+    profile, limit_field = request.profile, endpoint.max_tokens_field
     body: JSONObject = {"model": model} | renamed(
         request.settings,
         temperature="temperature",
         top_p="top_p",
         stop="stop",
         seed=endpoint.seed_field,
-        max_tokens=endpoint.max_tokens_field,
+        max_tokens=limit_field if profile.takes(limit_field) else _OTHER_NAME.get(limit_field, "max_tokens"),
     )
     if isinstance(effort := request.settings.get("reasoning"), str):
         body["reasoning_effort"] = effort
@@ -49,19 +60,19 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         body["response_format"] = {"type": "json_schema", "json_schema": described}
     if request.stream:
         body["stream"] = True
-        if endpoint.stream_usage_option:
+        if endpoint.stream_usage_option and profile.takes("stream_options"):
             body["stream_options"] = {"include_usage": True}
-    if (
-        model.startswith("anthropic/")
-        and request.settings.get("cache", True)
-        and "openrouter" in str(endpoint.base_url)
-    ):
+    if profile.family == "claude" and request.settings.get("cache", True) and _is_router(endpoint):
         body["cache_control"] = {"type": "ephemeral"}
     return body
 
 
+def _is_router(endpoint: Endpoint) -> bool:
+    return "openrouter" in str(endpoint.base_url)
+
+
 def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
-    blocks = [block for part in parts if (block := _encode_block(part))]
+    blocks = [block for part in parts if (block := _encode_block(part, endpoint))]
     content: Any = blocks
     if all(block["type"] == "text" for block in blocks):
         content = ("" if role == "assistant" else "\n\n").join(block["text"] for block in blocks)
@@ -83,15 +94,23 @@ def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject
     return [{"role": "assistant", "content": content or None, **extra}]
 
 
-def _encode_block(part: Part) -> JSONObject | None:
+def _encode_block(part: Part, endpoint: Endpoint) -> JSONObject | None:
     match part:
         case Text():
             return {"type": "text", "text": part.text}
         case Media() if part.is_image:
             return {"type": "image_url", "image_url": {"url": part.uri}}
         case Media(data=str()) if part.media_type.startswith("audio/"):
-            sound = "wav" if "wav" in part.media_type else "mp3"
+            subtype = part.media_type.removeprefix("audio/")
+            if subtype not in _AUDIO_FORMATS and not _is_router(endpoint):
+                raise ProviderError(f"Chat Completions supports audio only as wav or mp3, not {part.media_type}.")
+            sound = _AUDIO_FORMATS.get(subtype, subtype)
             return {"type": "input_audio", "input_audio": {"data": part.data, "format": sound}}
+        case Media(url=str()) if not _is_router(endpoint):
+            raise ProviderError(
+                "Chat Completions does not support a URL as an attachment, unless it is an image. "
+                "Download the file, and pass Media.from_bytes."
+            )
         case Media():
             return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": part.uri}}
         case Reasoning(replay={"block": True}):
@@ -103,9 +122,12 @@ def _encode_block(part: Part) -> JSONObject | None:
 
 def decode(body: JSONObject) -> Message:
     choice = body["choices"][0]
-    reason, message = choice.get("finish_reason") or None, choice["message"]
-    if choice.get("error") or reason in ("error", "insufficient_system_resource"):
-        raise failures.from_body(choice.get("error") or {"message": f"the reply ended with {reason!r}"})
+    reason = choice.get("finish_reason") or None
+    if choice.get("error"):
+        raise failures.from_body(choice["error"])
+    if reason in _FAILED:
+        raise failures.failed_ending(reason)
+    message = choice["message"]
     parts: list[Part] = [
         Reasoning(well_formed(message[name]), replay={"field": name})
         for name in _REASONING
@@ -122,11 +144,15 @@ def decode(body: JSONObject) -> Message:
         "assistant",
         tuple(parts),
         served_model=body.get("model"),
-        finish_reason="filter" if refusal else _FINISH.get(reason or "", "stop"),
+        finish_reason="filter" if refusal else _finish(reason),
         native_finish_reason=reason,
         usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
     )
+
+
+def _finish(reason: str | None) -> FinishReason:
+    return _FINISH.get(str(reason or "").lower(), "other")
 
 
 def _decode_content(content: str | list[JSONObject]) -> list[Part]:
@@ -176,11 +202,13 @@ class StreamDecoder:
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         if not self._body.get("model"):
             self._body.update(id=item.get("id"), model=item.get("model"))
-        if usage := item.get("usage") or ("x_groq" in item and item["x_groq"].get("usage")):
+        if usage := item.get("usage") or ("x_groq" in item and (item["x_groq"] or {}).get("usage")):
             self._body["usage"] = usage
         for choice in item.get("choices") or ():
-            if choice.get("index"):
+            if not choice or choice.get("index"):
                 continue
+            if choice.get("error"):
+                raise failures.from_body(choice["error"])
             for name, value in (choice.get("delta") or {}).items():
                 if name == "content" and type(value) is str:
                     if value:
@@ -190,7 +218,7 @@ class StreamDecoder:
                     self._add(name, value, events)
             if choice.get("finish_reason"):
                 self._complete = True
-                if self._choice.get("finish_reason") not in _FINISH:  # A later "stop" must not hide a cut.
+                if _finish(self._choice.get("finish_reason")) == "stop":  # A later "stop" must not hide a cut.
                     self._choice = without(choice, "delta")
         return False
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._internal.jsonio import JSONObject
 from ...context.parts import Native, Part
+from ..profiles.profile import Profile
 
 _STRICT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
@@ -25,6 +26,11 @@ def without(data: JSONObject, *keys: str) -> JSONObject:
 
 def natives(parts: list[Part], place: str) -> list[JSONObject]:
     return [part.data for part in parts if isinstance(part, Native) and part.place == place]
+
+
+def wants_summary(profile: Profile) -> bool:
+    """Whether to ask for a summary of the reasoning, without which there is no text of it."""
+    return profile.summarises_reasoning and profile.takes("reasoning_summary")
 
 
 def is_closed(schema: JSONObject, *, all_required: bool) -> bool:

@@ -18,7 +18,13 @@ HISTORY = "contents"
 HEADERS: dict[str, str] = {}
 JOINED_ROLES = {("assistant", "assistant"), ("user", "user")}
 
-_FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR")
+_FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR", "ESCALATION")
+_FINISH: dict[str | None, FinishReason] = {
+    None: "stop",
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+}
 _SOURCES = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
 
 
@@ -36,13 +42,14 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         seed="seed",
         max_tokens="maxOutputTokens",
     )
+    shown = {"includeThoughts": True} if request.profile.takes("reasoning_summary") else {}
     match request.settings.get("reasoning"):
         case "none" | 0:
             config["thinkingConfig"] = {"thinkingBudget": 0}
         case int(budget):
-            config["thinkingConfig"] = {"thinkingBudget": budget, "includeThoughts": True}
+            config["thinkingConfig"] = {"thinkingBudget": budget, **shown}
         case str(effort):
-            config["thinkingConfig"] = {"thinkingLevel": effort.removeprefix("x").upper(), "includeThoughts": True}
+            config["thinkingConfig"] = {"thinkingLevel": effort.removeprefix("x").upper(), **shown}
     if request.output_schema and endpoint.schema_mode:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": request.output_schema}
     body: JSONObject = {"generationConfig": config} if config else {}
@@ -89,13 +96,13 @@ def decode(body: JSONObject) -> Message:
     parts += [Native("field", {name: candidate[name]}) for name in _SOURCES if candidate.get(name)]
     reason = blocked or candidate.get("finishReason")
     if reason and reason.startswith("MALFORMED"):
-        raise failures.from_body({"message": f"the reply ended with {reason}. {candidate.get('finishMessage', '')}"})
-    finish: FinishReason = "length" if reason == "MAX_TOKENS" else "stop"
+        raise failures.failed_ending(reason, candidate.get("finishMessage", ""))
+    filtered = blocked or (reason or "").endswith(_FILTERED)
     return Message(
         "assistant",
         tuple(parts),
         served_model=body.get("modelVersion"),
-        finish_reason="filter" if blocked or (reason or "").endswith(_FILTERED) else finish,
+        finish_reason="filter" if filtered else _FINISH.get(reason, "other"),
         native_finish_reason=reason,
         usage=_decode_usage(body.get("usageMetadata") or {}),
         request_id=body.get("responseId"),

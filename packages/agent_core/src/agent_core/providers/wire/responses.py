@@ -9,7 +9,7 @@ from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
 from ..protocol import Request
-from .common import is_closed, natives, renamed, without
+from .common import is_closed, natives, renamed, wants_summary, without
 
 HISTORY = "input"
 HEADERS: dict[str, str] = {}
@@ -21,6 +21,11 @@ _DELTAS: dict[str, type[TextDelta | ReasoningDelta]] = {
     "response.reasoning_text.delta": ReasoningDelta,
     "response.reasoning_summary_text.delta": ReasoningDelta,
 }
+_INCOMPLETE: dict[str | None, FinishReason] = {
+    None: "length",
+    "max_output_tokens": "length",
+    "content_filter": "filter",
+}
 
 
 def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
@@ -30,12 +35,17 @@ def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
 def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     body: JSONObject = {"model": model, "store": False}
     body |= renamed(request.settings, temperature="temperature", top_p="top_p", max_tokens="max_output_tokens")
-    if not model.removeprefix("ft:").startswith(("gpt-3", "gpt-4", "chatgpt-4")):  # These have no reasoning to ask for.
+    profile, effort = request.profile, request.settings.get("reasoning")
+    if profile.takes("encrypted_reasoning"):
         body["include"] = ["reasoning.encrypted_content"]
-    if isinstance(effort := request.settings.get("reasoning"), str):
+    if isinstance(effort, str):
         body["reasoning"] = {"effort": effort}
-    if request.instructions:
+    if wants_summary(profile) and request.is_reasoning:
+        body.setdefault("reasoning", {})["summary"] = "auto"
+    if request.instructions and profile.caches_instructions:
         body["instructions"] = request.instructions
+    elif request.instructions:
+        body[HISTORY] = [{"role": "developer", "content": request.instructions}]
     if (schema := request.output_schema) and endpoint.schema_mode:
         strict = is_closed(schema, all_required=True)
         body["text"] = {"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": strict}}
@@ -111,7 +121,9 @@ def decode(body: JSONObject) -> Message:
             parts.append(Native("item", item))
     reason = (body.get("incomplete_details") or {}).get("reason")
     if body.get("status") == "incomplete":
-        finish = "filter" if reason == "content_filter" else "length"
+        finish = _INCOMPLETE.get(reason, "other")
+    elif body.get("status") not in ("completed", None):
+        finish = "other"
     return Message(
         "assistant",
         tuple(parts),

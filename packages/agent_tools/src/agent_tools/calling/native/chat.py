@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from agent_core import Message, Part
+from agent_core import Message, Part, Profile
 from agent_core.extend import JSONObject, Native, Provider, json_text, well_formed
 
 from ...records.parts import ToolCall, ToolResult
@@ -32,7 +32,8 @@ def lower_calls(calls: Sequence[ToolCall], provider: Provider) -> list[Part]:
         | (call.replay or {}).get("extra", {})
         for call in calls
     ]
-    if calls[0].replay is None and provider.model.startswith("gemini-"):  # As in the Gemini adapter.
+    is_gemini = Profile.of(provider.model).family == "gemini"
+    if is_gemini and calls[0].replay is None:  # As in the Gemini adapter.
         entries[0]["extra_content"] = {"google": {"thought_signature": "skip_thought_signature_validator"}}
     return [Native("field", {"tool_calls": entries})]
 
@@ -45,7 +46,7 @@ def lift(reply: Message) -> list[Part]:
     parts: list[Part] = []
     for part in reply.parts:
         if isinstance(part, Native) and part.place == "field" and "tool_calls" in part.data:
-            parts += [draft.finish() for draft in _assemble(part.data["tool_calls"])]
+            parts += [draft.finish() for draft in _assemble(part.data["tool_calls"]) if draft.name or draft.pieces]
         else:
             parts.append(part)
     return parts
@@ -59,13 +60,38 @@ class _Draft:
     extra: JSONObject = attrs.Factory(dict)
 
     def finish(self) -> ToolCall:
-        as_object = next((piece for piece in self.pieces if not isinstance(piece, str)), None)
-        arguments = well_formed("".join(self.pieces)) if as_object is None else as_object
+        pieces = list(self.pieces)
+        for end in (0, -1):
+            if len(pieces) > 1 and _is_placeholder(pieces[end]):
+                del pieces[end]
+        as_object = next((piece for piece in pieces if not isinstance(piece, str)), None)
+        if as_object is not None:
+            return self._call(as_object)
+        # Braces that came alone are mostly part of the arguments. Some servers send a pair first or last.
+        call = self._call("".join(piece for piece in self.pieces if isinstance(piece, str)))
+        if call.problem and len(self.pieces) > 1:
+            readings = ["".join(pieces)]
+            if _repeats_all_before(pieces):
+                readings.append(pieces[-1])
+            return next((other for other in map(self._call, readings) if not other.problem), call)
+        return call
+
+    def _call(self, arguments: Any) -> ToolCall:
+        arguments = well_formed(arguments) if isinstance(arguments, str) else arguments
         return read_call(self.id, self.name, arguments, {"extra": self.extra})
 
     def is_whole(self) -> bool:
         ends = not self.pieces or not isinstance(self.pieces[-1], str) or self.pieces[-1].rstrip().endswith("}")
         return ends and self.finish().problem is None
+
+
+def _is_placeholder(piece: Any) -> bool:
+    return piece == {} or (isinstance(piece, str) and piece.strip() == "{}")
+
+
+def _repeats_all_before(pieces: list[str]) -> bool:
+    """Some servers send the arguments so far in each fragment, or all of them again at the end."""
+    return len(pieces) > 1 and (pieces[-1].startswith(pieces[-2]) or pieces[-1] == "".join(pieces[:-1]))
 
 
 def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
@@ -76,14 +102,16 @@ def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
     drafts: list[_Draft] = []
     by_index: dict[Any, _Draft] = {}
     by_id: dict[str, _Draft] = {}
-    for fragment in fragments:
+    for fragment in filter(None, fragments):
         function = fragment.get("function") or {}
         call_id, name, piece = fragment.get("id") or "", function.get("name") or "", function.get("arguments")
         index = fragment.get("index")
         draft = by_index.get(index) if index is not None else by_id.get(call_id) or (drafts[-1] if drafts else None)
         if draft and draft.id and draft.id != call_id:
             draft = by_id.get(call_id, draft)
-        if draft is None or (name and draft.name and _opens_call(draft, call_id, name, piece, index)):
+        if draft and _continues_name(draft, call_id, name):
+            draft.name = name if name.startswith(draft.name) else draft.name + name
+        elif draft is None or (name and draft.name and _opens_call(draft, call_id, name, piece, index)):
             drafts.append(draft := _Draft())
         by_index[index] = draft
         draft.id, draft.name = draft.id or call_id, draft.name or name
@@ -95,11 +123,17 @@ def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
     return drafts
 
 
+def _continues_name(draft: _Draft, call_id: str, name: str) -> bool:
+    return bool(name and draft.id) and name != draft.name and call_id in ("", draft.id) and not draft.pieces
+
+
 def _opens_call(draft: _Draft, call_id: str, name: str, piece: Any, index: Any) -> bool:
     if name != draft.name or (call_id and draft.id and call_id != draft.id):
         return True
     # The same name and no new id: another call only if one set of arguments has ended and another begins.
     begins = isinstance(piece, dict) or (isinstance(piece, str) and piece.lstrip().startswith("{"))
+    if draft.id and index is not None and len(draft.pieces) == 1 and _is_placeholder(draft.pieces[0]):
+        return _is_placeholder(piece)
     if not draft.pieces:
         return not piece and (index is None or not (call_id or draft.id))
     return (begins or (not piece and not call_id and not draft.id)) and draft.is_whole()

@@ -31,7 +31,11 @@ def choose(choice: str) -> JSONObject:
 def lower_calls(calls: Sequence[ToolCall], provider: Provider) -> list[Part]:
     parts: list[Part] = []
     for call in calls:
-        beside = call.replay["part"] if call.replay else {} if parts else _FOREIGN
+        beside: JSONObject = {}
+        if call.replay:
+            beside = call.replay["part"]
+        elif not parts:
+            beside = _FOREIGN
         function = {"id": call.id, "name": call.name, "args": call.arguments}
         parts.append(Native("block", {"functionCall": function, **beside}))
     return parts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from agent_core import ConfigurationError
+from agent_core import ConfigurationError, Profile
 from agent_core.extend import JSONObject, Provider
 
 from ...tools.hosted import Hosted
@@ -12,7 +12,7 @@ _ANTHROPIC = {"web_search": "20250305", "web_fetch": "20250910", "code_execution
 _GEMINI = {"web_search": "googleSearch", "web_fetch": "urlContext", "code_execution": "codeExecution"}
 
 
-def with_hosted(body: JSONObject, toolset: ToolSet, provider: Provider) -> JSONObject:
+def with_hosted(body: JSONObject, toolset: ToolSet, provider: Provider, profile: Profile) -> JSONObject:
     """The body's fields, with the hosted tools beside the others."""
     body, tools = dict(body), list(body.get("tools") or ())
     for tool in toolset.hosted:
@@ -36,7 +36,7 @@ def with_hosted(body: JSONObject, toolset: ToolSet, provider: Provider) -> JSONO
             case "openai-chat", "web_search" if provider.name == "openrouter":
                 options = _options(tool, "search_context_size", "allowed_domains", "user_location")
                 tools.append({"type": "openrouter:web_search", "parameters": options})
-            case "openai-chat", "web_search" if provider.model.startswith("gpt-") and "search" in provider.model:
+            case "openai-chat", "web_search" if profile.searches_web:
                 _refuse_domains(tool, provider)
                 options = body["web_search_options"] = _options(tool, "search_context_size")
                 if location := tool.search.get("location"):

@@ -4,74 +4,109 @@ from __future__ import annotations
 
 import hashlib
 import re
-import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from attrs import evolve
 
 from agent_core import Message, Part, Request, Text
-from agent_core.extend import JSONObject, Provider, StaticList, readable_by
+from agent_core.extend import Memo, Provider, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
+from .definitions import Definitions, definitions_for, is_ollama
 from .hosted import with_hosted
 from .registry import Adapter
 
-_MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 
 def lower(request: Request, provider: Provider, adapter: Adapter, toolset: ToolSet, choice: str) -> Request:
     """The request with its tools, calls and results in the provider's own form."""
-    key = sys.intern(f"tools.native {provider.name}:{provider.model}")
-    messages: list[Message] = []
-    for position, message in enumerate(request.messages):
-        if (lowered := message.memo.get(key)) is None:
-            reply = request.messages[position - 1] if results_in(message) else message
-            pattern = _id_pattern(provider, adapter, reply)
-            lowered = message.memo[key] = tuple(_lower_message(message, provider, adapter, pattern))
-        messages += lowered or (message,)
-    if not toolset.tools and not toolset.hosted:
+    definitions = definitions_for(toolset, provider, adapter, request.profile)
+    messages = _History(request, provider, adapter, definitions).lowered()
+    ignores_choice = is_ollama(provider) or not request.profile.takes("no_choice")
+    has_tools = bool(definitions.tools) and not (choice == "none" and ignores_choice)
+    if not has_tools and not toolset.hosted:
         return evolve(request, messages=messages)
-    if (definitions := toolset.memo.get(memo_key := ("tools.native", provider.format))) is None:
-        definitions = toolset.memo[memo_key] = StaticList(adapter.define(list(toolset.tools.values())))
-    body: JSONObject = {**request.extra_body, "tools": definitions} if toolset.tools else {**request.extra_body}
-    if choice != "auto" and toolset.tools:
-        body |= adapter.choose(choice if choice in ("none", "required") else wire_name(choice))
-    if toolset.hosted and (toolset.tools or choice != "none"):
-        body = with_hosted(body, toolset, provider)
-    # Most servers enforce a schema with a grammar that leaves no room for a call. The instructions still state it.
-    both = provider.model.startswith(("gpt-", "o3", "o4", "claude-", "gemini-3")) and "oss" not in provider.model
-    return evolve(request, messages=messages, extra_body=body, output_schema=request.output_schema if both else None)
+    body = dict(request.extra_body)
+    if has_tools:
+        body["tools"] = definitions.body
+        if choice in ("none", "required"):
+            body |= adapter.choose(choice)
+        elif choice != "auto" and any(tool.name == choice for tool in definitions.tools):
+            body |= adapter.choose(wire_name(choice))
+    if toolset.hosted and (has_tools or choice != "none"):
+        body = with_hosted(body, toolset, provider, request.profile)
+    schema = request.output_schema if request.profile.schema_with_calls else None  # The instructions still state it.
+    return evolve(request, messages=messages, extra_body=body, output_schema=schema)
 
 
-def _lower_message(message: Message, provider: Provider, adapter: Adapter, pattern: str) -> Iterator[Message]:
-    """Nothing, for a message that needs no change."""
-    if not calls_in(message) and not results_in(message):
-        return
-    message = readable_by(provider, message)
-    calls = [changed(call, id=_wire_id(call.id, pattern), name=wire_name(call.name)) for call in calls_in(message)]
-    lowered_calls = iter(adapter.lower_calls(calls, provider) if calls else ())
-    parts: list[Part] = []
-    attachments: list[Part] = []
-    for part in message.parts:
-        if isinstance(part, ToolResult):
+class _History:
+    def __init__(self, request: Request, provider: Provider, adapter: Adapter, definitions: Definitions) -> None:
+        self._messages, self._profile = request.messages, request.profile
+        self._provider, self._adapter, self._definitions = provider, adapter, definitions
+        self._positions: dict[int, int] = {}
+
+    def lowered(self) -> list[Message]:
+        provider = self._provider
+        memo = Memo[Sequence[Message]](f"tools.native {provider.name}:{provider.model} {provider.format}")
+        replacements = memo.each(self._messages, self._replacement)
+        messages: list[Message] = []
+        for message, replacement in zip(self._messages, replacements, strict=True):
+            messages += replacement or (message,)
+        return messages
+
+    def _replacement(self, message: Message) -> Sequence[Message]:
+        """Nothing, for a message that needs no change."""
+        if calls_in(message):
+            return [self._with_calls(message)]
+        if results_in(message):
+            return self._with_results(message)
+        return ()
+
+    def _with_calls(self, reply: Message) -> Message:
+        pattern = self._id_pattern(reply)
+        reply = readable_by(self._provider, reply)
+        calls = [
+            changed(self._definitions.as_sent(call), id=_wire_id(call.id, pattern), name=wire_name(call.name))
+            for call in calls_in(reply)
+        ]
+        # There is one part for each call, or one for them all.
+        lowered = iter(self._adapter.lower_calls(calls, self._provider))
+        parts = [next(lowered, None) if isinstance(part, ToolCall) else part for part in reply.parts]
+        return Message(reply.role, [part for part in parts if part])
+
+    def _with_results(self, message: Message) -> list[Message]:
+        pattern = self._id_pattern(self._before(message))
+        parts: list[Part] = []
+        attachments: list[Part] = []
+        for part in message.parts:
+            if not isinstance(part, ToolResult):
+                parts.append(part)
+                continue
             renamed = changed(part, call_id=_wire_id(part.call_id, pattern), name=wire_name(part.name))
-            parts.append(adapter.lower_result(renamed, part.shown))
-            attachments += [Text(f"Attached to the result of {renamed.name}:"), *part.media] if part.media else []
-        elif lowered := next(lowered_calls, None) if isinstance(part, ToolCall) else part:
-            parts.append(lowered)
-    yield Message(message.role, tuple(parts))
-    if attachments:  # Not every format has room for an image inside a result, but each takes one from the user.
-        yield Message.user(*attachments)
+            parts.append(self._adapter.lower_result(renamed, part.shown))
+            if part.media:
+                attachments += [Text(f"Attached to the result of {renamed.name}:"), *part.media]
+        if attachments:  # Not every format has room for an image inside a result, but each takes one from the user.
+            return [Message(message.role, parts), Message.user(*attachments)]
+        return [Message(message.role, parts)]
 
+    def _before(self, message: Message) -> Message:
+        if message is self._messages[-1]:  # As at every step but a conversation's first in this process.
+            return self._messages[-2]
+        if not self._positions:
+            self._positions = {id(other): position for position, other in enumerate(self._messages)}
+        return self._messages[self._positions[id(message)] - 1]
 
-def _id_pattern(provider: Provider, adapter: Adapter, reply: Message) -> str:
-    own = (reply.provider, reply.model) == (provider.name, provider.model)
-    if provider.name == "mistral" or (_MISTRAL.search(provider.model) and not own):
-        return _MISTRAL_ID
-    # Compatible servers mint ids that are longer than OpenAI allows, and may look them up.
-    return f"{adapter.ID_PATTERN}|[A-Za-z0-9_-]{{1,64}}" if own else adapter.ID_PATTERN
+    def _id_pattern(self, reply: Message) -> str:
+        provider = self._provider
+        own = (reply.provider, reply.model) == (provider.name, provider.model)
+        if provider.name == "mistral" or (self._profile.family == "mistral" and not own):
+            return _MISTRAL_ID
+        if own:  # Compatible servers mint ids that are longer than OpenAI allows, and may look them up.
+            return f"{self._adapter.ID_PATTERN}|[A-Za-z0-9_-]{{1,64}}"
+        return self._adapter.ID_PATTERN
 
 
 def _wire_id(call_id: str, pattern: str) -> str:

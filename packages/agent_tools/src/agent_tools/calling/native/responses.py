@@ -25,14 +25,14 @@ def choose(choice: str) -> JSONObject:
 
 
 def lower_calls(calls: Sequence[ToolCall], provider: Provider) -> list[Part]:
-    return [
-        Native(
-            "item",
-            {"type": "function_call", **(call.replay or {})}
-            | {"call_id": call.id, "name": call.name, "arguments": json_text(call.arguments)},
-        )
-        for call in calls
-    ]
+    return [Native("item", _item(call)) for call in calls]
+
+
+def _item(call: ToolCall) -> JSONObject:
+    item = {"type": "function_call"}
+    if call.replay and call.replay.get("type") == "function_call":  # The model may have begun in Chat Completions.
+        item = call.replay
+    return item | {"call_id": call.id, "name": call.name, "arguments": json_text(call.arguments)}
 
 
 def lower_result(result: ToolResult, shown: str) -> Part:

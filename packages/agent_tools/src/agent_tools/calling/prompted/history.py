@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import partial
 
 from agent_core import Message, Part, Text
-from agent_core.extend import JSONObject, Provider, readable_by
+from agent_core.extend import JSONObject, Memo, Provider, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, results_in
 
 
 def as_text(messages: Sequence[Message], provider: Provider) -> list[Message]:
-    key = ("tools.text", provider.name, provider.model)
+    memo = Memo[Message](f"tools.text {provider.name}:{provider.model}")
     retold: list[Message] = []
     for message in messages:
         if calls_in(message) or results_in(message):
-            if key not in message.memo:
-                message.memo[key] = _retold(message, provider)
-            message = message.memo[key]
+            message = memo.get(message, partial(_retold, provider=provider))
         if retold and retold[-1].role == message.role == "user":  # Many templates insist that the roles alternate.
             message = Message("user", (*retold.pop().parts, *message.parts))
         retold.append(message)

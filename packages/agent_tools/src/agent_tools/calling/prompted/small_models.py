@@ -14,7 +14,7 @@ from pathlib import PureWindowsPath
 
 from attrs import evolve
 
-from agent_core import Message, ModelFinished, Reasoning, Request, Settings
+from agent_core import Message, ModelFinished, Profile, Reasoning, Request, Settings
 from agent_core.extend import Events, JSONObject, Provider
 
 from ...records.parts import READ_RESULT, calls_in
@@ -61,15 +61,12 @@ _CHAT: JSONObject = {
 }
 # What they were trained to write when no function fits. It is not meant for a user.
 _DECLINES = re.compile(r"\b(provided|given|available) (tools|functions)\b|\blacks the parameters\b", re.IGNORECASE)
-_SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+(?:\.\d+)?)b|\d{3}m)(?![a-z])")
 
 
-def is_small(provider: Provider, report: JSONObject) -> bool:
-    """SmolLM2, or a model whose name gives a size of two billion parameters or less."""
-    names = f"{provider.model} {PureWindowsPath(str(report.get('model_path', ''))).name}".lower()
-    if size := _SIZE.search(names):
-        return float(size[1] or 0) <= 2
-    return "smollm2" in names or "named SmolLM, trained" in str(report.get("chat_template"))
+def is_small(profile: Profile, report: JSONObject) -> bool:
+    """By its profile, or by the file and the template that its server reports."""
+    file = PureWindowsPath(str(report.get("model_path", ""))).name
+    return profile.small or Profile.of(file).small or "named SmolLM, trained" in str(report.get("chat_template"))
 
 
 async def generate(request: Request, provider: Provider, toolset: ToolSet, choice: str) -> Events:

@@ -1,0 +1,153 @@
+"""The search for a form of one request that its provider takes."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from ...errors import ContextOverflowError, ProviderError
+from ..model import Model
+from ..protocol import Request
+from .fitting import fit
+from .memory import with_remedies
+from .refusal import Refusal, Remedy
+from .remedies import for_attachments, remedies
+
+logger = logging.getLogger("agent_core")
+
+MAX_MENDS = 10
+"""How many further requests one model call may spend on refusals."""
+
+_UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only"
+_NOT_THE_REQUEST = r"credit|billing|balance|quota|spend|api.key|content.(policy|filter|management)|moderation"
+# Request ids and times, which differ between two refusals of the same thing.
+_VARYING = re.compile(r"(?=[\w:.-]{12})[\w:.-]*\d[\w:.-]*")
+_UNCHANGED = Remedy("", named=False)
+
+
+class Mending:
+    """Tries one remedy at a time. It is kept if the provider's complaint changes, and undone if it does not."""
+
+    def __init__(self, model: Model, request: Request) -> None:
+        self._model, self._original = model, request
+        self._kept: list[tuple[Remedy, Refusal]] = []
+        self._trial: list[Remedy] = []
+        self._untried: Iterator[list[Remedy]] = iter(())
+        self._refusal: Refusal | None = None
+        self.error: ProviderError | None = None
+        """The refusal that is being mended."""
+        self._body = b""
+        self._refused_bodies: set[int] = set()
+        self._mends = 0
+
+    def request(self) -> Request:
+        """The request to send next."""
+        profile, omitted = self._model.profile, self._model.memory.omitted
+        applied = [remedy for remedy, _ in self._kept] + self._trial
+        if applied:
+            profile = with_remedies(profile, applied)
+            omitted = omitted | {key: None for remedy in applied for key in remedy.omits}
+        self._sent = fit(self._original, profile, omitted, self._before_send)
+        return self._sent
+
+    def _before_send(self, body: bytes) -> None:
+        if self.error and self._trial != [_UNCHANGED] and hash(body) in self._refused_bodies:
+            raise self.error  # The remedy makes no difference, so the answer is known.
+        self._body = body
+        if self._original.on_body:
+            self._original.on_body(body)
+
+    def try_another(self, error: ProviderError, *, last_retry: bool) -> bool:
+        """After a failure: whether there is another form of the request to send."""
+        if error is not self.error and self._mends == MAX_MENDS:
+            return False
+        refusal = Refusal(self._words(error), self._body)
+        first = self.error
+        if first and (self._is_same(refusal) or error.status in (404, 405)):
+            self._trial = next(self._untried, [])
+            if not self._trial:
+                self.error = self._refusal = None
+                if error.status != first.status:  # The remedy led to a path that is not there.
+                    raise first from None
+                return False
+        else:
+            untried = self._trials(error, refusal, last_retry)
+            trial = next(untried, None)
+            if not trial:
+                if first and not error.retryable:
+                    error.args = (f"{error} (This followed a change to the request. At first: {first})",)
+                return False
+            self._keep_trial()
+            self.error, self._refusal, self._trial, self._untried = error, refusal, trial, untried
+        if error is not first:
+            self._refused_bodies.add(hash(self._body))
+            self._mends += 1
+        return True
+
+    def _keep_trial(self) -> None:
+        if self._refusal:
+            self._kept += [(remedy, self._refusal) for remedy in self._trial if remedy is not _UNCHANGED]
+
+    def _is_same(self, refusal: Refusal) -> bool:
+        return self._refusal is not None and _VARYING.sub("", refusal.text) == _VARYING.sub("", self._refusal.text)
+
+    def _words(self, error: ProviderError) -> str:
+        said = str(error).removeprefix(self._model.name).removeprefix(f" (HTTP {error.status})").removeprefix(": ")
+        name = re.escape(self._model.provider.model)
+        said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
+        return f"{said} ({error.param})" if error.param else said
+
+    def _trials(self, error: ProviderError, refusal: Refusal, last_retry: bool) -> Iterator[list[Remedy]]:
+        request, provider = self._sent, self._model.provider
+        if error.param == "model" or refusal.mentions(_NOT_THE_REQUEST):
+            return
+        # Left in, an attachment that no model has answered would fail every later turn.
+        unanswered = for_attachments(request, provider, refusal, "unanswered")
+        if isinstance(error, ContextOverflowError):
+            yield from ([remedy] for remedy in unanswered if error.status == 413)
+            return
+        blames_request = error.status in (400, 415, 422) or (error.status == 200 and not error.retryable)
+        # llama.cpp and Ollama refuse with 500, routers with 404, and a provider in this process with no status.
+        may_blame = error.status in (404, 500, 501) or (error.status is None and not error.retryable)
+        if not blames_request and not (may_blame and refusal.mentions(_UNSUPPORTED)):
+            yield from ([remedy] for remedy in unanswered if error.status == 500 and last_retry)
+            return
+        extension_remedies = getattr(request.extension, "remedies", None)
+        harmless = [*(extension_remedies(request, provider, refusal) if extension_remedies else ())]
+        harmless += remedies(request, provider, refusal)
+        lossy = list(for_attachments(request, provider, refusal, "unseen"))
+        seen = list(for_attachments(request, provider, refusal, "all"))
+        yield from ([remedy] for remedy in (*harmless, *lossy, *seen) if remedy.named)
+        if blames_request:
+            yield from _guesses(harmless, lossy, seen)
+
+    def accepted(self) -> None:
+        """Remembers what it took, and tells the user once."""
+        model = self._model
+        self._keep_trial()
+        for remedy, refusal in self._kept:
+            model.memory.learn(remedy)
+            if model.memory.is_new(remedy.summary):
+                logger.warning(
+                    "%s refused a request, and took it after %s. It said: %s", model.name, remedy.summary, refusal.text
+                )
+        for name, wanted in self._original.settings.items():
+            sent = self._sent.settings.get(name)
+            # What a refusal has just taught was told above, with the provider's words.
+            if sent != wanted and model.memory.is_new(f"{name}={sent!r}") and not self._kept:
+                instead = "it is left out" if sent is None else f"{sent!r} is sent"
+                logger.warning("%s does not take %s=%r, so %s.", model.name, name, wanted, instead)
+
+
+def _guesses(harmless: list[Remedy], lossy: list[Remedy], seen: list[Remedy]) -> Iterator[list[Remedy]]:
+    """For a refusal whose words led nowhere."""
+    yield from ([remedy] for remedy in (*harmless, *lossy) if not remedy.named)
+    if len(harmless) + len(lossy) > 1:  # It may refuse several things in the same words.
+        yield [evolve(remedy, changes={}) for remedy in (*harmless, *lossy[-1:]) if remedy.refuses or remedy.omits]
+    if seen and not seen[0].named and seen != lossy:
+        # The model has taken these before. Only a refusal that comes again, and ends when they go, is about them.
+        yield [_UNCHANGED]
+        yield from ([remedy] for remedy in seen)

@@ -1,0 +1,61 @@
+"""The two things in a history that a provider may refuse and that it can do without: attachments and reasoning."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from attrs import evolve
+
+from ..._internal.jsonio import json_text
+from ...context.memo import Memo
+from ...context.messages import Message
+from ...context.parts import Part
+from ...context.stored_form import dump_part
+from ..replay import is_replayed, without_replay
+
+_ATTACHMENTS = Memo[dict[int, int]]("core.attachments")
+_REPLAY = Memo[int | None]("core.replay")
+
+
+def attachment_keys(message: Message) -> dict[int, int]:
+    """By position, a key for each part that holds an image or a file."""
+    return _ATTACHMENTS.get(message, _attachment_keys)
+
+
+def replay_key(message: Message) -> int | None:
+    """A key for what a reply holds that only its own provider reads, if it holds any."""
+    return _REPLAY.get(message, _replay_key)
+
+
+def current_message(messages: Sequence[Message]) -> Message | None:
+    """The user message that is being answered."""
+    return next((message for message in reversed(messages) if message.role == "user"), None)
+
+
+def without_omitted(messages: Sequence[Message], omitted: Container[int]) -> list[Message]:
+    """The current message keeps its attachments, because the user must hear that one was refused."""
+    current = current_message(messages)
+    kept = []
+    for message in messages:
+        if replay_key(message) in omitted:
+            message = without_replay(message)
+        refused = {position for position, key in attachment_keys(message).items() if key in omitted}
+        if refused and message is not current:
+            parts = [part.without_media() if at in refused else part for at, part in enumerate(message.parts)]
+            message = evolve(message, parts=parts)
+        kept.append(message)
+    return kept
+
+
+def _attachment_keys(message: Message) -> dict[int, int]:
+    return {at: _key([part]) for at, part in enumerate(message.parts) if part.without_media() is not part}
+
+
+def _replay_key(message: Message) -> int | None:
+    replayed = [part for part in message.parts if is_replayed(part)]
+    return _key(replayed) if replayed and message.role == "assistant" else None
+
+
+def _key(parts: Sequence[Part]) -> int:
+    """By content, so that it holds for a conversation that was saved and loaded."""
+    return hash(json_text([dump_part(part) for part in parts]))

@@ -1,0 +1,157 @@
+"""What we know of a model. This is the only place that reads anything from a model's name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+_SAMPLING = ("temperature", "top_p")
+
+# These find the name inside a router's or a cloud's, as in "openai/gpt-6.1-sol" or "us.anthropic.claude-opus-5-5-v1:0".
+_CLAUDE = re.compile(r"claude-([a-z]+)-(\d)(?:[-.](\d))?(?!\d)")
+_GPT = re.compile(r"(?<![a-z])(?:chat)?gpt-(3|\d+)(?:\.(\d+))?")
+_O_SERIES = re.compile(r"(^|[/:])o[134](-|$)")
+_GEMINI = re.compile(r"gemini-(\d+)(?:\.(\d+))?")
+_MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral")
+_SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+(?:\.\d+)?)b|\d{3}m)(?![a-z])")
+
+
+def _as_names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+@frozen(kw_only=True, cache_hash=True)
+class Profile:
+    """What a model takes. It need not be complete, because a provider's refusal corrects it.
+
+    Example:
+        >>> profile = Profile.of("gpt-6.1-sol", max_tokens=16_000)
+        >>> profile.takes("effort:none")
+        False
+    """
+
+    family: str | None = None
+    """One of "claude", "gpt", "gemini" and "mistral", if it is known."""
+    refuses: frozenset[str] = field(default=frozenset(), converter=_as_names)
+    """Settings and features to do without, such as "temperature", "effort:none" or "forced_choice"."""
+    refuses_while_reasoning: frozenset[str] = field(default=frozenset(), converter=_as_names)
+    max_tokens: int | None = None
+    """The longest reply that it can be asked for."""
+    max_temperature: float | None = None
+    reasons_by_default: bool = False
+    summarises_reasoning: bool = False
+    """It shows its reasoning only when it is asked for a summary."""
+    binds_reasoning: bool = False
+    """It takes its reasoning back only while all that came before is unchanged."""
+    schema_with_calls: bool = False
+    """It can still make calls under an output schema. Most servers' grammars leave no room for one."""
+    caches_instructions: bool = True
+    """If not, they are sent as a leading message, which it does cache."""
+    searches_web: bool = False
+    """It has a web search of its own in Chat Completions."""
+    small: bool = False
+    """It has two billion parameters or fewer, and needs simpler prompts."""
+    format: str | None = None
+    """The wire format to use, where its endpoint has more than one."""
+
+    @staticmethod
+    def of(name: str, **changes: Any) -> Profile:
+        """What we know of the model with this name, with any fields replaced."""
+        known = _known(name.lower())
+        return evolve(known, **changes) if changes else known
+
+    def takes(self, feature: str) -> bool:
+        """Whether nothing says that the model refuses this setting or feature."""
+        return feature not in self.refuses
+
+    @cached_property
+    def while_reasoning(self) -> Profile:
+        """The profile for a request in which the model reasons."""
+        return evolve(self, refuses=self.refuses | self.refuses_while_reasoning)
+
+
+@lru_cache(maxsize=256)
+def _known(name: str) -> Profile:
+    """Limits are stated only for generations that exist. Nothing would tell us that a later one had lost them."""
+    if "claude" in name:
+        return _claude(name)
+    if found := _GPT.search(name):
+        return _gpt(name, _version(*found.groups()))
+    if _O_SERIES.search(name):
+        return Profile(family="gpt", refuses=_SAMPLING, reasons_by_default=True, schema_with_calls=True)
+    if "gemini-" in name:
+        return _gemini(name)
+    size = _SIZE.search(name)
+    small = float(size[1] or 0) <= 2 if size else "smollm2" in name
+    return Profile(family="mistral" if _MISTRAL.search(name) else None, small=small)
+
+
+def _version(major: str, minor: str | None) -> tuple[int, int]:
+    return int(major), int(minor or 0)
+
+
+def _claude(name: str) -> Profile:
+    found = _CLAUDE.search(name)
+    if not found:
+        return Profile(family="claude", schema_with_calls=True)
+    line, version = found[1], _version(found[2], found[3])
+    refuses: set[str] = set()
+    max_tokens = None
+    if version <= (4, 5):
+        refuses.add("effort")
+    if version == (4, 5):
+        max_tokens = 64_000
+    if version == (4, 6):
+        refuses.add("effort:xhigh")
+    if (4, 6) <= version <= (5, 5):
+        max_tokens = 128_000
+    if (4, 7) <= version <= (5, 5):
+        refuses |= {*_SAMPLING, "reasoning_budget"}
+    always_reasons = line in ("fable", "mythos") and version[0] == 5
+    if always_reasons or (version == (5, 5) and line != "haiku"):
+        refuses |= {"effort:none", "forced_choice"}
+    return Profile(
+        family="claude",
+        refuses=refuses,
+        refuses_while_reasoning=(*_SAMPLING, "forced_choice") if version <= (4, 5) else (),
+        max_tokens=max_tokens,
+        reasons_by_default=version[0] == 5,
+        summarises_reasoning=version >= (4, 7),
+        binds_reasoning=always_reasons or version >= (5, 5),
+        schema_with_calls=True,
+    )
+
+
+def _gpt(name: str, version: tuple[int, int]) -> Profile:
+    if version < (5, 0):
+        return Profile(
+            family="gpt", refuses="encrypted_reasoning", schema_with_calls=True, searches_web="search" in name
+        )
+    refuses = {"effort:minimal"} if (5, 1) <= version < (7, 0) else set()
+    if version[0] == 6 and ("astra" in name or (version >= (6, 1) and "sol" in name)):
+        refuses.add("effort:none")
+    return Profile(
+        family="gpt",
+        refuses=refuses,
+        refuses_while_reasoning=_SAMPLING if version < (7, 0) else (),
+        reasons_by_default="chat" not in name and not (5, 1) <= version < (5, 5),
+        summarises_reasoning=version >= (5, 1),
+        schema_with_calls=True,
+        caches_instructions=version < (6, 2),
+        searches_web="search" in name,
+    )
+
+
+def _gemini(name: str) -> Profile:
+    found = _GEMINI.search(name)
+    if not found:
+        return Profile(family="gemini")
+    version = _version(*found.groups())
+    if version < (3, 0):
+        return Profile(family="gemini", refuses="effort")
+    refuses = {"effort:none", "effort:minimal"} if (3, 7) <= version < (5, 0) else ()
+    return Profile(family="gemini", refuses=refuses, reasons_by_default=True, schema_with_calls=True)

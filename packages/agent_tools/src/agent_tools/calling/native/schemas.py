@@ -1,0 +1,211 @@
+"""Anyone's JSON Schema as providers take it. Arguments are still validated against the original."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from agent_core.extend import JSONObject
+
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_INNER_SCHEMAS = (
+    *(*_COMBINERS, "items", "prefixItems", "additionalItems", "additionalProperties"),
+    *("contains", "not", "if", "then", "else"),
+)
+_TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean", "null")} | {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "str": "string",
+    "float": "number",
+    "int": "integer",
+    "bool": "boolean",
+}
+_PLAIN_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_MAX_INLINED = 2000
+
+
+class UnusableSchema(Exception):
+    """The schema has no form that a provider takes."""
+
+
+def portable(schema: JSONObject) -> JSONObject:
+    """Draft 2020-12, with a plain object at the top."""
+    for node in _nodes(schema):
+        reference = node.get("$ref")
+        if isinstance(reference, str) and "$id" not in schema:
+            _target(schema, reference)
+    return _rewritten(_with_object_on_top(schema), _modernised)
+
+
+def _with_object_on_top(schema: JSONObject) -> JSONObject:
+    """OpenAI and Anthropic refuse alternatives there, so their properties become optional ones."""
+    top = _followed(schema, schema)
+    properties: JSONObject = {}
+    required = []
+    for key in _COMBINERS:
+        for branch in top.get(key) or ():
+            if isinstance(branch, dict):
+                branch = _followed(schema, branch)
+                properties |= branch.get("properties") or {}
+                required += _required(branch) if key == "allOf" else []
+    kept = {key: value for key, value in top.items() if key not in (*_COMBINERS, "$id", "$ref", "not", "enum")}
+    kept |= {"type": "object", "properties": properties | (top.get("properties") or {})}
+    if required:
+        kept["required"] = list(dict.fromkeys([*_required(top), *required]))
+    return {"type": "object"} | kept
+
+
+def _modernised(node: JSONObject) -> JSONObject:
+    """One node, without what only earlier drafts, OpenAPI or careless servers write."""
+    node = {key: value for key, value in node.items() if value is not None or key in ("default", "const")}
+    node.pop("$schema", None)
+    _modernise_type(node)
+    required = _required(node)
+    if required or isinstance(node.get("required"), list):
+        node["required"] = required
+    else:
+        node.pop("required", None)
+    if isinstance(node.get("items"), list):
+        node["prefixItems"] = node["items"]
+        rest = node.pop("additionalItems", {})
+        node["items"] = rest if isinstance(rest, dict) else {}
+        if rest is False:
+            node.setdefault("maxItems", len(node["prefixItems"]))
+    if "array" in node.get("type", ""):
+        node.setdefault("items", {})  # OpenAI refuses an array that does not say what it holds.
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
+            node[exclusive] = node.pop(bound)
+    return node
+
+
+def _modernise_type(node: JSONObject) -> None:
+    if "type" not in node:
+        return
+    given = node["type"] if isinstance(node["type"], list) else [node["type"]]
+    kinds = [_TYPES.get(str(kind).lower()) for kind in given]
+    if node.pop("nullable", None) is True and "null" not in kinds:
+        kinds.append("null")
+    if not kinds or None in kinds:
+        del node["type"]
+    else:
+        node["type"] = kinds if len(kinds) > 1 else kinds[0]
+
+
+def _required(node: JSONObject) -> list[str]:
+    """Draft 3 marks each required property, and later drafts list them."""
+    listed = node["required"] if isinstance(node.get("required"), list) else []
+    properties = node.get("properties") or {}
+    marked = [name for name, inner in properties.items() if isinstance(inner, dict) and inner.get("required") is True]
+    return list(dict.fromkeys([*listed, *marked]))
+
+
+def inlined(schema: JSONObject) -> JSONObject:
+    """Without references. Where a type holds itself, the inner one is left open."""
+    count = 0
+
+    def expand(node: JSONObject, path: tuple[str, ...]) -> JSONObject:
+        nonlocal count
+        while isinstance(reference := node.get("$ref"), str):
+            count += 1
+            if count > _MAX_INLINED:
+                raise UnusableSchema(f"it has more than {_MAX_INLINED:,} references when they are written out")
+            if reference in path:
+                return {"type": _target(schema, reference).get("type", "object")}
+            path += (reference,)
+            node = _target(schema, reference) | {key: value for key, value in node.items() if key != "$ref"}
+        node = {key: value for key, value in node.items() if key not in ("$defs", "definitions")}
+        return _with_children(node, lambda child: expand(child, path))
+
+    return expand(schema, ("#",))
+
+
+def plain_names(schema: JSONObject) -> dict[str, str]:
+    """A name that Anthropic takes for each property whose own it does not."""
+    odd = (name for node in _nodes(schema) for name in node.get("properties") or () if not _PLAIN_NAME.fullmatch(name))
+    return {name: _plain_name(name) for name in odd}
+
+
+def _plain_name(name: str) -> str:
+    # The hash keeps it apart from other properties, and from the keys of free-form objects.
+    digest = hashlib.sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:4]
+    return f"{re.sub(r'[^a-zA-Z0-9_.-]+', '_', name).strip('_')[:59]}_{digest}"
+
+
+def with_names(schema: JSONObject, names: Mapping[str, str]) -> JSONObject:
+    def rename(node: JSONObject) -> JSONObject:
+        node = dict(node)
+        if "properties" in node:
+            node["properties"] = {names.get(name, name): inner for name, inner in node["properties"].items()}
+        if "required" in node:
+            node["required"] = [names.get(name, name) for name in node["required"]]
+        return node
+
+    return _rewritten(schema, rename)
+
+
+def with_keys(value: Any, names: Mapping[str, str]) -> Any:
+    """Arguments with their keys renamed, at any depth."""
+    if isinstance(value, dict):
+        return {names.get(key, key): with_keys(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_keys(item, names) for item in value]
+    return value
+
+
+def _followed(root: JSONObject, node: JSONObject) -> JSONObject:
+    reference = node.get("$ref")
+    return node | _target(root, reference) if isinstance(reference, str) else node
+
+
+def _target(root: JSONObject, reference: str) -> JSONObject:
+    base, _, pointer = reference.partition("#")
+    found: Any = None
+    if not base and pointer and not pointer.startswith("/"):
+        found = next((node for node in _nodes(root) if node.get("$anchor") == pointer), None)
+    elif not base:
+        found = root
+        for step in unquote(pointer).split("/")[1:]:
+            inner = dict(enumerate(found)) if isinstance(found, list) else found
+            key = (
+                int(step) if isinstance(found, list) and step.isdigit() else step.replace("~1", "/").replace("~0", "~")
+            )
+            found = inner.get(key) if isinstance(inner, dict) else None
+    if found is None:
+        raise UnusableSchema(f"it refers to {reference}, which is not inside it")
+    return found if isinstance(found, dict) else {}
+
+
+def _rewritten(node: JSONObject, change: Callable[[JSONObject], JSONObject]) -> JSONObject:
+    return _with_children(change(node), lambda child: _rewritten(child, change))
+
+
+def _with_children(node: JSONObject, change: Callable[[JSONObject], JSONObject]) -> JSONObject:
+    def each(inner: Any) -> Any:
+        if isinstance(inner, list):
+            return [each(item) for item in inner]
+        return change(inner) if isinstance(inner, dict) else inner
+
+    changed = dict(node)
+    for key, inner in node.items():
+        if key in _NAMED_SCHEMAS and isinstance(inner, dict):
+            changed[key] = {name: each(item) for name, item in inner.items()}
+        elif key in _INNER_SCHEMAS:
+            changed[key] = each(inner)
+    return changed
+
+
+def _nodes(schema: JSONObject) -> list[JSONObject]:
+    found: list[JSONObject] = []
+
+    def note(node: JSONObject) -> JSONObject:
+        found.append(node)
+        return node
+
+    _rewritten(schema, note)
+    return found

@@ -1,0 +1,98 @@
+"""What a provider can refuse about tools, and the nearest way round each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from agent_core import Message, ProviderError, Request
+from agent_core.extend import Provider, Refusal, Remedy, parse_json, schema_feature
+
+from ..records.parts import ToolCall
+from ..tools.arguments import excerpt
+from ..tools.tool import Tool
+from ..tools.toolset import ToolSet, wire_name
+from .native.definitions import definitions_for
+from .native.registry import adapter_for
+
+_CHOICE = r"(?<!auto-)tool.?choice(?! requires --)|forc(e|ed|es|ing)\b|function.?calling.?(config|mode)"
+_SCHEMA = r"schema|parameters|propert|declaration"
+# As Ollama, vLLM, llama.cpp, OpenRouter, Groq, Gemini and OpenAI word it. Not a bad schema or choice.
+_NO_TOOL_API = (
+    r"(not|n't) support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
+    r"|no endpoints found that support tool use|(unknown|unrecogni[sz]ed|unsupported)[\w ]{0,30}\W+tools\W*($|\s)"
+    r"|\b(tools|tool use|(tool|function) calling)\W* (with \S+ )?(is|are) not (supported|enabled|available)"
+)
+_POSITION = re.compile(r"(?:tools|function_?declarations)[.\[](\d+)", re.IGNORECASE)
+
+
+def tool_remedies(
+    request: Request, provider: Provider, refusal: Refusal, toolset: ToolSet, choice: str, mode: str
+) -> Iterator[Remedy]:
+    if not toolset.tools or mode == "text":
+        return
+    about_tools = refusal.mentions(r"tool|function")
+    if choice == "none":
+        yield Remedy(
+            "offering no tools where none is to be called", named=refusal.mentions(_CHOICE), refuses=("no_choice",)
+        )
+    elif choice != "auto":
+        yield Remedy(
+            "asking for the tool in words, in place of forcing it",
+            named=refusal.mentions(_CHOICE),
+            refuses=("forced_choice",),
+            depends_on_reasoning=request.is_reasoning,
+        )
+    if request.output_schema and about_tools and refusal.mentions(r"response.?(format|mime)|output|json mode"):
+        summary = "stating the output's schema in the prompt alone while there are tools"
+        yield Remedy(summary, named=True, changes={"schema_with_calls": False})
+    if about_tools and refusal.mentions(_SCHEMA):
+        yield from _for_schemas(request, provider, refusal, toolset)
+    if provider.format == "openai-chat" and (provider.name == "azure" or refusal.mentions(r"\bresponses\b")):
+        yield Remedy("moving to the Responses API", named=about_tools, changes={"format": "openai"})
+    if mode == "auto" and refusal.mentions(_NO_TOOL_API):
+        yield Remedy("describing the tools in the prompt", named=True, refuses=("tools",))
+
+
+def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
+    adapter = adapter_for(provider)
+    if adapter is None:
+        return
+    if refusal.mentions(r"\bref(erence)?s?\b|defs\b"):
+        yield Remedy("writing out the references in tools' schemas", named=True, refuses=("references",))
+    if refusal.mentions(r"property (key|name)|pattern"):
+        yield Remedy("giving tools' properties plain names", named=True, refuses=("property_names",))
+    yield Remedy("leaving strict mode off for tools", named=True, refuses=("strict",))
+    for tool in _blamed(definitions_for(toolset, provider, adapter, request.profile).tools, refusal):
+        yield Remedy(f"leaving out the tool {tool.name}", named=True, refuses=(schema_feature(tool.parameters),))
+
+
+def _blamed(tools: list[Tool], refusal: Refusal) -> list[Tool]:
+    """By its place in the request, or by its name."""
+    positions = _POSITION.findall(refusal.text)
+    if positions:
+        return tools[int(positions[-1]) :][:1]
+    return [t for t in tools if refusal.mentions(rf"(['\"`]|(tool|function) ){re.escape(wire_name(t.name))}(?![\w-])")]
+
+
+def rejected_call(error: ProviderError, toolset: ToolSet) -> Message:
+    """Groq checks calls itself, and fails the request for a bad one. This is the reply that held it.
+
+    If there is no call to show the model, the error is raised as one to try again.
+    """
+    written, reason = error.partial_text, str(error).partition(": ")[2]
+    try:
+        data = parse_json(written)
+    except ValueError:
+        data = None
+    data = data[0] if isinstance(data, list) and data else data
+    data = data if isinstance(data, dict) else {}
+    unknown = re.search(r"call tool '([^']+)'", reason)
+    offered = (name for name in re.findall(r"[\w-]+", f"{data.get('name', '')} {written}") if toolset.has(name))
+    name = unknown[1] if unknown else next(offered, None)
+    if not name:
+        error.retryable, error.partial_text = True, ""
+        raise error
+    arguments = data["arguments"] if isinstance(data.get("arguments"), dict) else {}
+    problem = f"The call was not run. {reason} You wrote: {excerpt(written)}"
+    return Message("assistant", (ToolCall("", name, arguments, problem),), native_finish_reason=error.code)
