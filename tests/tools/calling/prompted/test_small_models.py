@@ -1,6 +1,5 @@
 """The planning rounds and closing turn, against replies like those that SmolLM2 gives."""
 
-
 import pytest
 
 from agent_core import Agent, Profile, TextDelta
