@@ -13,13 +13,13 @@ from attrs import evolve
 from .._internal.jsonio import JSONObject
 from ..errors import ProviderError
 from ..events import Events, ModelFinished
-from ..transport import LeasingTransport
+from ..transport.sender import Sender
 from .access import Access, Authorized, HTTPOptions
 from .encoding import BodyEncoder
 from .endpoints import Endpoint
 from .listing import model_names
 from .protocol import Provider, Request
-from .reading import StreamReader, is_event_stream, limited_chunks, read_json
+from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, limited_chunks, read_json
 from .sse import EventFramer
 from .thinking import template_variables
 
@@ -34,8 +34,6 @@ _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
-# What reading JSON of the wrong shape raises.
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class HTTPProvider(Provider):
@@ -49,7 +47,7 @@ class HTTPProvider(Provider):
         self._host = self._base.netloc.decode()
         self.address = str(self._base.copy_with(userinfo=b""))
         self._in_format: dict[str, HTTPProvider] = {}
-        self._transport = LeasingTransport()
+        self._sender = Sender(options.http_client, options.http_transport)
         self._encoder = BodyEncoder(self, self._access)
         self._report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
         self._probe: asyncio.Task[JSONObject] | None = None
@@ -80,9 +78,9 @@ class HTTPProvider(Provider):
                     while events := await reader.read():
                         for event in events:
                             yield event
-                    whole = decoder.body()
-            reply = self._wire.decode(whole)
-        except (ProviderError, httpx.RequestError, OSError, *_MALFORMED) as error:
+            with BlamingTheReply():
+                reply = self._wire.decode(decoder.body() if whole is None else whole)
+        except (ProviderError, httpx.RequestError, OSError, MalformedReply) as error:
             # Without its cause, whose request and text may hold the key.
             raise self._explained(error, authorized.secrets, request_id) from None
         yield ModelFinished(evolve(body.mark(reply), request_id=request_id or reply.request_id))
@@ -137,19 +135,20 @@ class HTTPProvider(Provider):
         return httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=_EXTENSIONS)
 
     def _send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
-        client = self._options.http_client
-        return client.send(request, stream=True) if client else self._transport.handle_async_request(request)
+        return self._sender.send(request)
 
     def _explained(self, cause: Exception, secrets: tuple[str, ...], request_id: str | None) -> ProviderError:
         if isinstance(cause, ProviderError):
             error = cause
         elif isinstance(cause, TimeoutError):
             error = ProviderError(f"timed out after {self._options.timeout:g} s", code="timeout", retryable=True)
+        elif isinstance(cause, httpx.LocalProtocolError):  # Unquoted, because httpx's text holds the header.
+            error = ProviderError("the request could not be sent, as it is not valid HTTP. Check the model's headers")
         elif isinstance(cause, httpx.RequestError | OSError):
             text = f"the connection to {self._host} failed ({str(cause) or type(cause).__name__})"
             error = ProviderError(text, code="connection", retryable=True)
         else:
-            text = f"the reply is not in the {self.format} format ({type(cause).__name__}: {cause})"
+            text = f"the reply is not in the {self.format} format ({cause})"
             error = ProviderError(text, status=200, code="malformed", retryable=True)
         status = f" (HTTP {error.status})" if error.status not in (None, 200) else ""
         text = f"{self.name}:{self.model}{status}: {error}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import field, frozen
 from attrs.validators import ge, gt
@@ -44,6 +44,7 @@ class Model:
 
     ``api_key`` may be a function, sync or async, which is asked on each attempt.
     ``profile`` replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
+    ``http_transport="httpx"`` sends through httpx's own transport, for libraries that patch it, such as respx.
     ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
     seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
     """
@@ -58,6 +59,7 @@ class Model:
     retry_delay: float = field(default=0.5, kw_only=True, validator=ge(0))
     max_retry_wait: float = field(default=120.0, kw_only=True)
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
+    http_transport: Literal["leasing", "httpx"] | None = field(default=None, kw_only=True, repr=False)
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
     provider: Provider = field(init=False, repr=False)
     memory: Memory = field(init=False, repr=False)

@@ -5,19 +5,34 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import cast
 
 import httpx
 
 from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
 from ..events import Event
+from ..transport.decoding import decoded
 from . import failures
 from .wire import Framer, StreamDecoder
 
 MAX_RESPONSE_BYTES = 256 * 2**20
 # How long to wait for the body's end after the reply's. Reading to the end lets the connection be used again.
 _LINGER_SECONDS = 0.25
+
+
+class MalformedReply(ValueError):
+    """What the server sent does not have the shape of its format."""
+
+
+class BlamingTheReply:
+    """Put it only around code that takes a reply apart. Anywhere else, these errors are bugs."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, (ValueError, LookupError, TypeError, AttributeError)):
+            raise MalformedReply(f"{type(error).__name__}: {error}") from None
 
 
 def is_event_stream(response: httpx.Response, asked: bool, media_type: str) -> bool:
@@ -28,9 +43,7 @@ def is_event_stream(response: httpx.Response, asked: bool, media_type: str) -> b
 
 async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
     size = 0
-    # httpx's decoding layers cost even when there is nothing to decode. A client's own hook may have read the body.
-    plain = not response.is_stream_consumed and "content-encoding" not in response.headers
-    async for chunk in cast(httpx.AsyncByteStream, response.stream) if plain else response.aiter_bytes():
+    async for chunk in decoded(response):
         size += len(chunk)
         if size > MAX_RESPONSE_BYTES:
             raise ProviderError(f"the response is over the limit of {MAX_RESPONSE_BYTES:,} bytes", status=200)
@@ -39,13 +52,14 @@ async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None
 
 async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> JSONObject:
     text = b"".join([chunk async for chunk in chunks]).decode("utf-8-sig", "replace")
-    if not response.is_success:
-        raise failures.from_response(response.status_code, response.headers, text)
-    body = parse_json(text)
-    if not isinstance(body, dict):
-        raise failures.from_body(body)
-    if error := failures.error_within(body):
-        raise error
+    with BlamingTheReply():
+        if not response.is_success:
+            raise failures.from_response(response.status_code, response.headers, text)
+        body = parse_json(text)
+        if not isinstance(body, dict):
+            raise failures.from_body(body)
+        if error := failures.error_within(body):
+            raise error
     return body
 
 
@@ -71,7 +85,11 @@ class StreamReader:
             raise
         self._patience -= time.monotonic() - began
         self._body_ended = chunk is None
-        return self._decode(self._framer.close() if chunk is None else self._framer.feed(chunk))
+        return self._events_in(chunk)
+
+    def _events_in(self, chunk: bytes | None) -> Iterator[Event]:
+        with BlamingTheReply():
+            yield from self._decode(self._framer.close() if chunk is None else self._framer.feed(chunk))
 
     def _decode(self, payloads: list[str]) -> Iterator[Event]:
         for data in payloads:

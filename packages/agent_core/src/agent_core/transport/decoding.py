@@ -24,6 +24,8 @@ def decoded(response: httpx.Response) -> AsyncIterable[bytes]:
     if response.is_stream_consumed:  # A client's own hook has read it.
         return response.aiter_bytes()
     body: AsyncIterable[bytes] = cast(httpx.AsyncByteStream, response.stream)
+    if "content-encoding" not in response.headers:
+        return body
     named = response.headers.get_list("content-encoding", split_commas=True)
     encodings = [name for name in map(str.lower, named) if name in _SLICE_BYTES]
     if len(encodings) > _MAX_ENCODINGS:

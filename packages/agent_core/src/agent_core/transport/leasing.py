@@ -31,6 +31,8 @@ class LeasingTransport(httpx.AsyncBaseTransport):
     follows ``HTTPS_PROXY``, ``HTTP_PROXY``, ``ALL_PROXY`` and ``NO_PROXY``.
     """
 
+    _uses_httpx = False
+
     def __init__(self, *, verify: ssl.SSLContext | None = None, proxy: str | None = None) -> None:
         self._verify, self._proxy = verify, proxy
         self._proxies: dict[tuple[str, bytes], str | None] = {}
@@ -39,7 +41,7 @@ class LeasingTransport(httpx.AsyncBaseTransport):
         origin = (request.url.scheme, request.url.netloc)
         if origin not in self._proxies:
             self._proxies[origin] = self._proxy or _proxy_for(request.url)
-        route = (origin, self._proxies[origin], self._verify)
+        route = (origin, self._proxies[origin], self._verify, self._uses_httpx)
         pool = await _Pool.of_running_loop()
         transport = pool.take(route) or self._open(request.url.scheme, self._proxies[origin])
         try:
@@ -54,9 +56,15 @@ class LeasingTransport(httpx.AsyncBaseTransport):
         tls = None
         if scheme == "https":
             tls = self._verify or _default_tls(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR"))
-        if proxy is None:
+        if proxy is None and not self._uses_httpx:
             return Connection(tls)
         return httpx.AsyncHTTPTransport(verify=tls or False, limits=_ONE_CONNECTION, proxy=proxy)
+
+
+class HttpxTransport(LeasingTransport):
+    """Leases httpx's own transports, for libraries that patch those. Unlike one of them, it works on any loop."""
+
+    _uses_httpx = True
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
