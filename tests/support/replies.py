@@ -145,13 +145,16 @@ class Reply:
 
     def _openai_events(self, body):
         yield {"type": "response.created", "response": {"id": "r1", "status": "in_progress", "output": []}}
-        for item in body["output"]:
+        for index, item in enumerate(body["output"]):
+            begun = item | {"arguments": ""} if "arguments" in item else item
+            yield {"type": "response.output_item.added", "output_index": index, "item": begun}
             kind, text = {
                 "reasoning": ("reasoning_summary_text", self.reasoning),
                 "message": ("output_text", self.text),
                 "function_call": ("function_call_arguments", item.get("arguments")),
             }[item["type"]]
-            yield from ({"type": f"response.{kind}.delta", "delta": piece} for piece in self._pieces(text))
+            for piece in self._pieces(text):
+                yield {"type": f"response.{kind}.delta", "output_index": index, "delta": piece}
             yield {"type": "response.output_item.done", "item": item}
         yield {"type": f"response.{body['status']}", "response": body}
 

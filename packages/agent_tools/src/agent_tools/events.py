@@ -8,6 +8,15 @@ from .records.calls import Call
 
 
 @frozen
+class CallDelta(Event):
+    """A piece of a call's arguments, as raw text, while the model writes them."""
+
+    call_id: str
+    name: str
+    text: str
+
+
+@frozen
 class CallStarted(Event):
     call: Call
 

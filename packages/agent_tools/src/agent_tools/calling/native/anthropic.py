@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agent_core import Message, Part
 from agent_core.extend import JSONObject, Native, Provider
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import definition, read_call, without
+from .common import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r"[A-Za-z0-9_-]{1,64}"
 
@@ -45,3 +45,15 @@ def _lift(part: Part) -> Part:
             replay = without(part.data, "id", "name", "input")
             return read_call(block.get("id"), block.get("name"), block.get("input"), replay)
     return part
+
+
+def fragment_reader() -> FragmentReader:
+    return _fragments
+
+
+def _fragments(item: JSONObject) -> Iterator[Fragment]:
+    match item:
+        case {"index": int(index), "delta": {"partial_json": str(text)}}:
+            yield Fragment(index, text)
+        case {"index": int(index), "content_block": {"type": "tool_use", "id": str(id), "name": str(name)}}:
+            yield Fragment(index, id=id, name=name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ from agent_core.extend import JSONObject, Native, Provider, json_text, well_form
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import definition, read_call, without
+from .common import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r".{1,40}"
 
@@ -52,7 +52,7 @@ def lift(reply: Message) -> list[Part]:
     return parts
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Draft:
     id: str = ""
     name: str = ""
@@ -94,33 +94,64 @@ def _repeats_all_before(pieces: list[str]) -> bool:
     return len(pieces) > 1 and (pieces[-1].startswith(pieces[-2]) or pieces[-1] == "".join(pieces[:-1]))
 
 
-def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
-    """Calls from a stream's fragments; a plain reply's entries are fragments that happen to be whole.
+def fragment_reader() -> FragmentReader:
+    return _Assembly().read
 
-    Servers omit or reuse the index, repeat the id and name, or mint an id for each fragment, so none decides alone.
-    """
-    drafts: list[_Draft] = []
-    by_index: dict[Any, _Draft] = {}
-    by_id: dict[str, _Draft] = {}
+
+def _assemble(fragments: list[JSONObject]) -> list[_Draft]:
+    """Calls from a stream's fragments; a plain reply's entries are fragments that happen to be whole."""
+    assembly = _Assembly()
     for fragment in filter(None, fragments):
+        assembly.add(fragment)
+    return assembly.drafts
+
+
+class _Assembly:
+    """Servers omit or reuse the index, repeat the id and name, or mint an id a fragment, so none decides alone."""
+
+    def __init__(self) -> None:
+        self.drafts: list[_Draft] = []
+        self._by_index: dict[Any, _Draft] = {}
+        self._by_id: dict[str, _Draft] = {}
+
+    def read(self, item: JSONObject) -> Iterator[Fragment]:
+        match item:
+            case {"choices": [{"delta": {"tool_calls": list(fragments)}} as choice, *_]} if not choice.get("index"):
+                for fragment in filter(None, fragments):
+                    draft = self.add(fragment)
+                    piece = (fragment.get("function") or {}).get("arguments")
+                    if not isinstance(piece, str) or (len(draft.pieces) == 1 and _is_placeholder(piece)):
+                        piece = ""
+                    yield Fragment(draft, piece, str(draft.id), str(draft.name))
+
+    def add(self, fragment: JSONObject) -> _Draft:
+        """Gives the call that the fragment belongs to."""
         function = fragment.get("function") or {}
         call_id, name, piece = fragment.get("id") or "", function.get("name") or "", function.get("arguments")
         index = fragment.get("index")
-        draft = by_index.get(index) if index is not None else by_id.get(call_id) or (drafts[-1] if drafts else None)
-        if draft and draft.id and draft.id != call_id:
-            draft = by_id.get(call_id, draft)
+        draft = self._likely_draft(index, call_id)
         if draft and _continues_name(draft, call_id, name):
             draft.name = name if name.startswith(draft.name) else draft.name + name
         elif draft is None or (name and draft.name and _opens_call(draft, call_id, name, piece, index)):
-            drafts.append(draft := _Draft())
-        by_index[index] = draft
+            draft = _Draft()
+            self.drafts.append(draft)
+        self._by_index[index] = draft
         draft.id, draft.name = draft.id or call_id, draft.name or name
         if draft.id:
-            by_id[draft.id] = draft
+            self._by_id[draft.id] = draft
         if piece is not None and piece != "":
             draft.pieces.append(piece)
         draft.extra |= {k: v for k, v in without(fragment, "id", "index", "type", "function", "custom").items() if v}
-    return drafts
+        return draft
+
+    def _likely_draft(self, index: Any, call_id: str) -> _Draft | None:
+        if index is None:
+            draft = self.drafts[-1] if self.drafts else None
+            return self._by_id.get(call_id, draft)
+        draft = self._by_index.get(index)
+        if draft and draft.id and draft.id != call_id:
+            return self._by_id.get(call_id, draft)
+        return draft
 
 
 def _continues_name(draft: _Draft, call_id: str, name: str) -> bool:

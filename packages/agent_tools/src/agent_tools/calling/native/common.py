@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 from agent_core.extend import JSONObject, well_formed
 
@@ -10,6 +11,19 @@ from ...records.parts import ToolCall
 from ...tools.arguments import BadArguments, excerpt, parse_arguments
 from ...tools.tool import Tool
 from ...tools.toolset import wire_name
+
+
+class Fragment(NamedTuple):
+    """A streamed piece of the call that has this ``key`` in its reply. One with a ``name`` opens the call."""
+
+    key: Hashable
+    text: str = ""
+    id: str = ""
+    name: str = ""
+
+
+FragmentReader: TypeAlias = Callable[[JSONObject], Iterable[Fragment]]
+"""Takes the items of one stream in turn."""
 
 
 def read_call(call_id: Any, name: Any, arguments: Any, replay: JSONObject) -> ToolCall:

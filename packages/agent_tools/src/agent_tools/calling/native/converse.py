@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
@@ -11,7 +11,7 @@ from agent_core.extend import JSONObject, Native, Provider
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import definition, read_call, without
+from .common import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r"[A-Za-z0-9_.:-]{1,64}"
 
@@ -77,3 +77,16 @@ def _lift(part: Part) -> Part:
         case Native(data={"toolUse": dict(call)}) if call.get("type") != "server_tool_use":
             return read_call(call.get("toolUseId"), call.get("name"), call.get("input"), {})
     return part
+
+
+def fragment_reader() -> FragmentReader:
+    return _fragments
+
+
+def _fragments(item: JSONObject) -> Iterator[Fragment]:
+    match item:
+        case {"contentBlockDelta": {"contentBlockIndex": int(index), "delta": {"toolUse": {"input": str(text)}}}}:
+            yield Fragment(index, text)
+        case {"contentBlockStart": {"contentBlockIndex": int(index), "start": {"toolUse": dict(call)}}}:
+            if call.get("type") != "server_tool_use":
+                yield Fragment(index, id=str(call.get("toolUseId") or ""), name=str(call.get("name") or ""))

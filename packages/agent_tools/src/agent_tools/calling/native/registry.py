@@ -17,8 +17,9 @@ from ...tools.tool import Tool
 class Adapter(Protocol):
     """The calls and results that it lowers already have names and ids that the provider accepts.
 
-    One more member is optional. ``complete(request, provider)`` returns the lowered request with any last changes,
-    for a format whose tools do not go under ``tools``.
+    Two more members are optional. ``complete(request, provider)`` returns the lowered request with any last changes,
+    for a format whose tools do not go under ``tools``. ``fragment_reader()`` returns a ``FragmentReader``, for a format
+    that streams a call's arguments in pieces.
     """
 
     ID_PATTERN: str

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agent_core import Message, Part
 from agent_core.extend import JSONObject, Native, Provider, is_closed, json_text
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import definition, read_call, without
+from .common import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r"[A-Za-z0-9_-]{1,64}"
 
@@ -50,3 +50,15 @@ def _lift(part: Part) -> Part:
             cut = item.get("status") == "incomplete"
             return read_call(item.get("call_id"), item.get("name"), "{" if cut else item.get("arguments"), replay)
     return part
+
+
+def fragment_reader() -> FragmentReader:
+    return _fragments
+
+
+def _fragments(item: JSONObject) -> Iterator[Fragment]:
+    match item:
+        case {"type": "response.function_call_arguments.delta", "delta": str(text)}:
+            yield Fragment(item.get("output_index"), text)
+        case {"type": "response.output_item.added", "item": {"type": "function_call", "name": str(name)} as call}:
+            yield Fragment(item.get("output_index"), id=str(call.get("call_id") or ""), name=name)
