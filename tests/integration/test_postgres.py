@@ -1,18 +1,23 @@
 """Every test of the store again, on a real PostgreSQL server, and the ways in which that server fails."""
 
+import itertools
 import logging
+import threading
 import traceback
+from contextlib import contextmanager
 
 import pytest
 
 from agent_core import Agent
-from agent_tools import Conversations, ToolCall, calls, tool
-from agent_tools.conversations import StoreError
+from agent_tools import CallFinished, Conversations, ToolCall, calls, tool
+from agent_tools.conversations import StoreError, turn_runner
+from agent_tools.conversations.sql.database import Database
 from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.tools.conversations.support import Gate, opened, texts, until  # noqa: F401
 from tests.tools.conversations.test_recovery import *  # noqa: F403
 from tests.tools.conversations.test_store import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
+from tests.tools.conversations.test_surroundings import *  # noqa: F403
 from tests.tools.conversations.test_turns import *  # noqa: F403
 
 # ruff: noqa: F811
@@ -34,6 +39,12 @@ def url(postgres):
     return postgres.new_schema()
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(turn_runner, "_OUTAGE_SECONDS", 0.5)
+
+
+@pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(
     ("failure", "complaint"),
     [
@@ -54,10 +65,12 @@ def test_a_failed_write_is_a_clear_error_and_the_call_is_not_repeated(opened, ur
         chat.send("Hello")
     assert (texts(chat.context), chat.is_running()) == (["Hello"], False)
     sql(url, "DROP FUNCTION fail CASCADE")
-    assert (chat.resume().output, calls(chat.context)[0].status, ran) == ("Done", "interrupted", [1])
+    assert (chat.resume().output, calls(chat.context)[0].status, ran) == ("Done", "ok", [1])
 
 
-def test_a_server_crash_is_a_clear_error_and_resume_works_once_it_is_back(opened, postgres):
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("resumed_elsewhere", [False, True])
+def test_a_server_crash_is_a_clear_error_and_resume_works_once_it_is_back(opened, postgres, resumed_elsewhere):
     chat = opened(ToolCall("", "crash"), "Done", tools=[postgres.crash]).open("a")
     try:
         with pytest.raises(StoreError, match="127.0.0.1") as caught:
@@ -65,7 +78,68 @@ def test_a_server_crash_is_a_clear_error_and_resume_works_once_it_is_back(opened
     finally:
         postgres.start()
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
-    assert (chat.resume().output, calls(chat.context)[0].status) == ("Done", "interrupted")
+    if resumed_elsewhere:
+        chat = opened("Done").open("a")
+        until(lambda: calls(chat.context)[0].status == "ok", 20)
+    assert (chat.resume().output, calls(chat.context)[0].status) == ("Done", "ok")
+
+
+def test_a_turn_waits_for_a_server_that_is_away_for_two_seconds(opened, postgres):
+    restart = threading.Timer(2, postgres.start)
+
+    def pay():
+        postgres.crash()
+        restart.start()
+        return "paid"
+
+    def check():
+        return opened().open("a").is_running()
+
+    chat = opened(ToolCall("", "pay"), ToolCall("", "check"), "Done", tools=[pay, check]).open("a")
+    try:
+        assert chat.send("Hello").output == "Done"
+    finally:
+        restart.join()
+    assert [call.result for call in calls(opened().open("a").context)] == ["paid", True]
+
+
+def test_a_cancel_does_not_wait_for_the_server_and_the_result_is_kept(opened, postgres):
+    chat = opened(ToolCall("", "crash"), "Done", tools=[postgres.crash]).open("a")
+    events = chat.start("Hello")
+    next(event for event in events if isinstance(event, CallFinished))
+    try:
+        assert chat.cancel()
+        with pytest.raises(StoreError):
+            list(events)
+    finally:
+        postgres.start()
+    assert (chat.resume().output, calls(chat.context)[0].status) == ("Done", "ok")
+
+
+def test_a_commit_that_only_seemed_to_fail_is_not_doubled(opened, monkeypatch):
+    writing, writes = Database.writing, itertools.count()
+
+    @contextmanager
+    def losing_every_other_answer(database):
+        with writing(database) as connection:
+            yield connection
+        if next(writes) % 2:
+            lost = StoreError("The connection was lost.")
+            lost.retryable = True
+            raise lost
+
+    store = opened(ToolCall("", "pay"), "Done", tools=[tool(lambda: "paid", name="pay")])
+    chat = store.open("a")
+    monkeypatch.setattr(Database, "writing", losing_every_other_answer)
+    assert chat.send("Hello").context == opened().get("a").context
+    assert (store.usage().tools[0].calls, store.usage().models[0].replies) == (1, 2)
+
+
+def test_a_version_1_schema_is_migrated(opened, url):
+    opened("Hi").open("a").send("Hello")
+    sql(url, "ALTER TABLE agent_messages DROP COLUMN stamp")
+    sql(url, "UPDATE agent_schema SET version = 1")
+    assert texts(opened("Two").open("a").send("Again").context) == ["Hello", "Hi", "Again", "Two"]
 
 
 def test_idle_connections_that_drop_cost_nothing(opened, url):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import uuid
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Coroutine, Generator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from agent_core import ConfigurationError, Context, ContextProtocol, Event, Result, RunFinished
@@ -17,14 +19,13 @@ from ..tools.toolbox import Toolbox
 from .copies import forked, transcript
 from .info import ConversationInfo, Ref, Snapshot
 from .limits import check_id, check_owner, check_title
+from .threads import StoreThread
 from .turns import TurnOptions, TurnRequest, Turns
 
 if TYPE_CHECKING:
     from .sql.store import Store
 
 OutputT = TypeVar("OutputT")
-
-_WATCH_POLL_SECONDS = 0.3
 
 
 class Conversation(Generic[OutputT]):
@@ -99,12 +100,12 @@ class Conversation(Generic[OutputT]):
         shown: Context | None = None
         while (turn := await self._turns.find(self._ref)) is None:
             # Of a run in another process, without Temporal, there is only what it saves.
-            running = await in_thread(self._store.is_running, self._ref)
+            standing = await in_thread(self._store.standing, self._ref)
             if (context := await in_thread(self._store.load, self._ref)) != shown:
                 yield Snapshot(shown := context)
-            if not running:
+            if not standing.running:
                 return
-            await asyncio.sleep(_WATCH_POLL_SECONDS)
+            await self._store.watcher.change_from(self._ref.key, standing)
         async with aclosing(turn.events(joining=True)) as events:
             async for event in events:
                 yield event
@@ -166,6 +167,12 @@ class Conversation(Generic[OutputT]):
         self._store.delete(self._ref)
 
 
+async def next_change(chat: Conversation[Any]) -> Callable[[], Coroutine[Any, Any, None]]:
+    """Gives a function that waits until any process has changed the conversation from how it stands now."""
+    standing = await in_thread(chat._store.standing, chat._ref)
+    return partial(chat._store.watcher.change_from, chat._ref.key, standing)
+
+
 def create(store: Store, owner: str, id: str | None, title: str, context: ContextProtocol) -> Ref:
     id = uuid.uuid4().hex if id is None else check_id(id)
     if ref := store.create(check_owner(owner), id, check_title(title), context):
@@ -187,7 +194,15 @@ def _pulled(events: Events) -> Generator[Event, None, None]:
         try:
             yield event
         except GeneratorExit:
-            # The garbage collector may get here on the loop's own thread, or after the loop has stopped.
-            if loop.is_running() and asyncio._get_running_loop() is not loop:
+            # The garbage collector may get here after the loop has stopped, or on a thread that the turn needs.
+            if loop.is_running() and not _is_needed_by_turns(loop):
                 run_sync(close())
             raise
+
+
+def _is_needed_by_turns(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether this thread is that loop's, or one of the store's."""
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return isinstance(threading.current_thread(), StoreThread)

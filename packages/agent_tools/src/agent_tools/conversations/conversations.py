@@ -125,7 +125,7 @@ class Conversations(Generic[OutputT]):
 
     async def aclose(self) -> None:
         await self._turns.close()
-        await in_thread(self._store.database.disconnect)
+        await in_thread(self._store.close)
 
     def __enter__(self) -> Self:
         return self

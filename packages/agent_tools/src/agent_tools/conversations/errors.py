@@ -6,6 +6,9 @@ from agent_core import AgentError
 class StoreError(AgentError):
     """The database or Temporal failed, or the database is not one that this release can use."""
 
+    retryable: bool = False
+    """Whether the trouble is of a kind that passes by itself, such as a restart of the database."""
+
 
 class ConversationBusyError(AgentError):
     """Another runner has the conversation."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from agent_core import Agent, Event, RunFinished
 from agent_core.extend import Events
 
+from .forks import ForkAware
 from .info import Ref
 from .sql.store import Store
 from .turn_runner import TurnRunner, with_saving
@@ -20,10 +20,14 @@ from .turns import TurnRequest, latest_snapshot
 logger = logging.getLogger("agent_tools")
 
 
-class LocalTurns:
+class LocalTurns(ForkAware):
     def __init__(self, agent: Agent[Any], store: Store) -> None:
         self._agent, self._store = with_saving(agent), store
         self._live: dict[LocalTurn, str] = {}
+        self.hear_of_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._live = {}  # They are the parent's.
 
     async def start(self, ref: Ref, request: TurnRequest) -> LocalTurn:
         turn = LocalTurn(self._agent, self._store, ref, request)
@@ -54,8 +58,9 @@ class LocalTurn:
         self._ended = False
         self._error: BaseException | None = None
         self._lock = threading.Lock()
-        self._news: Future[None] | None = None
+        self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._runner = TurnRunner(store, ref, self._put)
+        self._loop = asyncio.get_running_loop()
         self.task = asyncio.create_task(self._run(agent, store, ref, request))
 
     @property
@@ -80,20 +85,22 @@ class LocalTurn:
         with self._lock:
             self._events += events
             self._ended = ended
-            news, self._news = self._news, None
-        if news:
-            news.set_result(None)
+            waiting, self._waiting = self._waiting, {}
+        for news, loop in waiting.items():
+            if loop is self._loop:
+                news.set()
+            else:
+                with suppress(RuntimeError):  # That event loop has closed.
+                    loop.call_soon_threadsafe(news.set)
 
     async def _more_than(self, count: int) -> bool:
         """Waits for another event. False if the turn has ended without one."""
         with self._lock:
             if len(self._events) > count or self._ended:
                 return len(self._events) > count
-            if self._news is None:
-                self._news = Future()
-                self._news.set_running_or_notify_cancel()  # So that one reader's leaving does not cancel it.
-            news = self._news
-        await asyncio.wrap_future(news)
+            news = asyncio.Event()
+            self._waiting[news] = asyncio.get_running_loop()
+        await news.wait()
         return len(self._events) > count
 
     async def claimed(self) -> None:
@@ -110,7 +117,7 @@ class LocalTurn:
 
     async def cancel(self) -> None:
         with suppress(RuntimeError):  # Its event loop has closed.
-            self.task.get_loop().call_soon_threadsafe(self._runner.stop)
+            self._loop.call_soon_threadsafe(self._runner.stop)
 
     async def wait(self) -> None:
         while await self._more_than(len(self._events)):

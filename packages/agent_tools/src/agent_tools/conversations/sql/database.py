@@ -4,41 +4,35 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from weakref import WeakSet
+from functools import partial
 
 import sqlalchemy as sa
 
 from agent_core import AgentError
 
 from ..errors import StoreError
+from ..threads import Threads
 from . import schema
 from .address import parse_url
-from .backends import Backend, PostgreSQL, SQLite
-
-_open: WeakSet[Database] = WeakSet()
-
-
-def _disconnect_all() -> None:
-    for database in list(_open):
-        database.disconnect()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_disconnect_all)  # Neither kind of connection survives being shared with a child.
+from .backend import Backend
+from .postgres import PostgreSQL
+from .sqlite import SQLite
 
 
 class Database:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         parsed = parse_url(url)
         self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
+        self.threads = Threads(self._backend.writers)
         try:
             self._bring_up_to_date()
+            with self._explained():
+                self._backend.clear_dead_locks()
         except StoreError:
             self.disconnect()
             raise
-        _open.add(self)
 
     def _bring_up_to_date(self) -> None:
         with self.reading() as connection:
@@ -74,13 +68,20 @@ class Database:
         with self._explained():
             self._backend.renew()
 
-    def release(self, token: int) -> None:
-        self._backend.release(token)
+    async def release(self, token: int) -> None:
+        if self._backend.is_remote:
+            await self.threads.run(partial(self._backend.release, token))
+        else:
+            self._backend.release(token)
 
     def is_live(self, connection: sa.Connection, token: int | None) -> bool:
-        return token is not None and self._backend.is_held(connection, token)
+        return token is not None and bool(self._backend.held_among(connection, [token]))
+
+    def live_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+        return self._backend.held_among(connection, tokens)
 
     def disconnect(self) -> None:
+        self.threads.close()
         self._backend.disconnect()
 
     @contextmanager
@@ -93,7 +94,9 @@ class Database:
                 raise cause from None
             # Not chained: the driver's frames hold the password, and some error reporters show local variables.
             reason = str(cause).partition("\n")[0].rstrip(".")
-            raise StoreError(
+            failure = StoreError(
                 f"The database {self._backend.name} failed: {reason}. What was saved before is unchanged. "
                 "Check the database and its disk, then try again, or resume the conversation."
-            ) from None
+            )
+            failure.retryable = self._backend.is_away(cause)
+            raise failure from None

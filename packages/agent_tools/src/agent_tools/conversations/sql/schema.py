@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -10,17 +11,19 @@ import sqlalchemy as sa
 
 from agent_core import ContextError
 
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 def _encode(value: Any) -> str:
     # JSON escapes NUL, which PostgreSQL refuses. The encoding step escapes lone surrogates, which both refuse.
     try:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        text = _as_json(value)
     except (TypeError, ValueError) as error:
         raise ContextError(f"The conversation cannot be saved, because a value is not JSON: {error}.") from error
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def _decode(text: str) -> Any:
+def decode(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
@@ -35,7 +38,7 @@ class Json(sa.TypeDecorator[Any]):
         return None if value is None else _encode(value)
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else _decode(value)
+        return None if value is None else decode(value)
 
 
 class AnyText(sa.TypeDecorator[str]):
@@ -48,7 +51,7 @@ class AnyText(sa.TypeDecorator[str]):
         return None if value is None else _encode(value)[1:-1]
 
     def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else _decode(f'"{value}"')
+        return None if value is None else decode(f'"{value}"')
 
 
 def _serial() -> sa.Column[int]:
@@ -88,6 +91,8 @@ messages = sa.Table(
     _conversation(primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("body", Json, nullable=False),
+    # Random for each write. A log only grows, so a message with a known stamp follows the known messages.
+    sa.Column("stamp", sa.BigInteger),
 )
 
 state = sa.Table(
@@ -139,8 +144,23 @@ events = sa.Table(
     sa.Index("agent_events_turn", "turn", "number"),
 )
 
-MIGRATIONS: list[Callable[[sa.Connection], None]] = []
-"""The first takes a database from version 1 to 2, and so on. Add one with every change to the tables above."""
+
+def new_stamp() -> int:
+    return secrets.randbits(63)
+
+
+def _add_column(connection: sa.Connection, column: sa.Column[Any], default: str = "NULL") -> None:
+    """``default`` is the SQL for the value of the rows that exist. Neither database rewrites them."""
+    definition = sa.schema.CreateColumn(column).compile(connection)
+    connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition} DEFAULT {default}")
+
+
+def _to_version_2(connection: sa.Connection) -> None:
+    _add_column(connection, messages.c.stamp, str(new_stamp()))
+
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2]
+"""The first takes a database from version 1 to 2, and so on. Each release that changes the tables above has one."""
 
 
 def latest_version() -> int:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import uuid
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
+from attrs import frozen
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agent_core import ConfigurationError, Context, ContextProtocol, Message, Text
-from agent_core.extend import CONVERSATION_ID, dump_message, load_message
+from agent_core.extend import CONVERSATION_ID
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
+from ..unsaved import Unsaved
+from ..watcher import Standing, Watcher
 from . import usage
 from .database import Database
-from .schema import conversations, messages, state
+from .logs import Logs, append
+from .prepared import Prepared
+from .schema import conversations, decode, state
 
 Row: TypeAlias = Any
 Admit: TypeAlias = Callable[[sa.Connection, Row], None]
 
-_CACHED_CONVERSATIONS = 128
+_KEYS_AT_ONCE = 500
 _TITLE_CHARS = 60
 
 # Every turn uses these, and building a statement costs more than running it.
@@ -32,21 +35,48 @@ _ONE = conversations.c.key == sa.bindparam("which")
 _READ = conversations.select().where(_ONE)
 _LOCK = _READ.with_for_update(key_share=True)
 _UPDATE = conversations.update().where(_ONE)
-_STATE = sa.select(state.c.name, state.c.value).where(state.c.conversation == sa.bindparam("which"))
-_UNSET = state.delete().where(state.c.conversation == sa.bindparam("which"), state.c.name == sa.bindparam("unset"))
-_MESSAGES = (
-    sa.select(messages.c.body)
-    .where(messages.c.conversation == sa.bindparam("which"), messages.c.position >= sa.bindparam("start"))
-    .order_by(messages.c.position)
+_OWN_STATE = state.c.conversation == sa.bindparam("which")
+_STATE = Prepared(sa.select(state.c.name, state.c.value).where(_OWN_STATE))
+_UNSET = Prepared(state.delete().where(_OWN_STATE, state.c.name == sa.bindparam("unset")))
+_SET = Prepared(state.insert().inline(), "conversation", "name", "value")
+_CLAIM = Prepared(_UPDATE, "runner", "cancelled")
+_STANDINGS = sa.select(*conversations.c["key", "revision", "updated_at", "title", "runner", "cancelled"]).where(
+    conversations.c.key.in_(sa.bindparam("keys", expanding=True))
 )
+_AS_KNOWN = _UPDATE.where(
+    conversations.c.runner == sa.bindparam("token"),
+    conversations.c.revision == sa.bindparam("known_revision"),
+    conversations.c.length == sa.bindparam("known_length"),
+)
+_KEPT_TITLE = sa.func.nullif(conversations.c.title, sa.literal_column("''"))
+_TITLE = sa.func.coalesce(_KEPT_TITLE, sa.bindparam("first_words", type_=conversations.c.title.type))
+_ADVANCE = Prepared(_AS_KNOWN, "revision")
+_ADVANCE_LOG = Prepared(_AS_KNOWN.values(title=_TITLE), "revision", "length", "updated_at")
+
+
+@frozen
+class Step:
+    """What a runner saves. ``revision`` and ``length`` are the conversation's, as the runner last knew them."""
+
+    ref: Ref
+    token: int
+    revision: int
+    length: int
+    log: Sequence[Message]
+    changes: Mapping[str, Any]
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
-        # A log only grows, so what was read once stays true, whoever wrote since.
-        self._logs: OrderedDict[str, tuple[Message, ...]] = OrderedDict()
-        self._logs_lock = threading.Lock()
+        self._logs = Logs()
+        self.watcher = Watcher(self._look)
+        self.unsaved = Unsaved(self.watcher)
+
+    def close(self) -> None:
+        self.unsaved.close()
+        self.watcher.wait_for_look()
+        self.database.disconnect()
 
     def find(self, owner: str, id: str) -> Ref | None:
         query = sa.select(conversations.c.key).where(conversations.c.owner == owner, conversations.c.id == id)
@@ -63,7 +93,7 @@ class Store:
             insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
             if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
                 return None
-            _append(connection, ref, 0, log)
+            append(connection, ref.key, 0, log)
             _set_state(connection, ref, {**context.state, CONVERSATION_ID: id})
         return ref
 
@@ -86,8 +116,10 @@ class Store:
             return _info(_row(connection, ref, _READ))
 
     def load(self, ref: Ref) -> Context:
+        known = self._logs.known(ref.key)  # First, so that it is no newer than what the transaction sees.
         with self.database.reading() as connection:
-            return self._load(connection, ref, _row(connection, ref, _READ))
+            log = self._logs.read(connection, ref.key, _row(connection, ref, _READ).length, known)
+            return Context(log, _state(connection, ref))
 
     def rename(self, ref: Ref, title: str) -> None:
         with self.database.writing() as connection:
@@ -99,10 +131,10 @@ class Store:
             if row := connection.execute(_LOCK, {"which": ref.key}).first():
                 self.database.is_live(connection, row.runner)  # This clears away the lock of a dead runner.
                 connection.execute(conversations.delete().where(_ONE), {"which": ref.key})
-        with self._logs_lock:
-            self._logs.pop(ref.key, None)
+        self._logs.forget(ref.key)
 
     def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
+        self.unsaved.save(ref.key)
         with self.database.writing() as connection:
             row = locked_row(connection, ref)
             if only_idle:
@@ -122,16 +154,25 @@ class Store:
             _update(connection, ref, cancelled=True)
             return row is not None and self.database.is_live(connection, row.runner)
 
-    def must_stop(self, ref: Ref, token: int) -> bool:
-        """A runner's regular look at its place. It also mends a lock that was lost with a connection."""
-        with self.database.reading() as connection:
-            row = connection.execute(_READ, {"which": ref.key}).first()
-            if row is None or row.cancelled or row.runner != token:
-                return True
-            if self.database.is_live(connection, token):
-                return False
+    def standing(self, ref: Ref) -> Standing:
+        if standing := self._standings([ref.key]).get(ref.key):
+            return standing
+        raise _deleted(ref)
+
+    def _look(self, keys: Collection[str]) -> dict[str, Standing]:
         self.database.renew()
-        return False
+        return self._standings(list(keys))
+
+    def _standings(self, keys: list[str]) -> dict[str, Standing]:
+        rows: list[Row] = []
+        with self.database.reading() as connection:
+            for start in range(0, len(keys), _KEYS_AT_ONCE):
+                rows += connection.execute(_STANDINGS, {"keys": keys[start : start + _KEYS_AT_ONCE]}).all()
+            live = self.database.live_among(connection, [row.runner for row in rows if row.runner is not None])
+        return {
+            key: Standing(revision, updated_at, title, runner, cancelled, running=runner in live)
+            for key, revision, updated_at, title, runner, cancelled in rows
+        }
 
     def require_idle(self, connection: sa.Connection, row: Row) -> None:
         if self.database.is_live(connection, row.runner):
@@ -139,43 +180,47 @@ class Store:
 
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, int]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its revision."""
+        self.unsaved.save(ref.key)
+        self.database.hold(token)
         with self.database.writing() as connection:
             row = locked_row(connection, ref)
             admit(connection, row)
-            _update(connection, ref, runner=token, cancelled=False)
+            _CLAIM.run(connection, {"which": ref.key, "runner": token, "cancelled": False})
             return self._load(connection, ref, row), row.revision
 
-    def save(
-        self, ref: Ref, token: int, revision: int, log: Sequence[Message], changes: Mapping[str, Any]
-    ) -> tuple[int, dict[str, Any] | None]:
-        """Gives the new revision, and the whole state if someone else has changed it since ``revision``."""
+    def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
+        """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
+        ref, revision, length = step.ref, step.revision, step.length
+        edited = stamp = None
         with self.database.writing() as connection:
-            row = own_row(connection, ref, token)
-            values: dict[str, Any] = {"revision": row.revision + 1}
-            # By the stored length, because a commit that seemed to fail may have gone through.
-            if new := log[row.length :]:
-                _append(connection, ref, row.length, new)
+            if not _advance(connection, step, revision, length):
+                # Someone else has written, or a commit that seemed to fail went through.
+                row = own_row(connection, ref, step.token)
+                revision, length = row.revision, row.length
+                _advance(connection, step, revision, length)
+            if new := step.log[length:]:
+                stamp = append(connection, ref.key, length, new)
                 usage.count(connection, ref.key, new)
-                values |= {"length": len(log), "updated_at": time.time(), "title": row.title or _title_of(new)}
-            _set_state(connection, ref, changes)
-            _update(connection, ref, **values)
-            edited = None if row.revision == revision else _state(connection, ref)
-        self._remember(ref, tuple(log))
-        return row.revision + 1, edited
+            _set_state(connection, ref, step.changes)
+            if revision != step.revision:
+                edited = _state(connection, ref)
+        if stamp is not None:
+            self._logs.remember(ref.key, tuple(step.log), stamp)
+        return revision + 1, edited
 
     def _load(self, connection: sa.Connection, ref: Ref, row: Row) -> Context:
-        log = self._logs.get(ref.key, ())[: row.length]
-        if len(log) < row.length:
-            log += tuple(map(load_message, connection.scalars(_MESSAGES, {"which": ref.key, "start": len(log)})))
-            self._remember(ref, log)
+        log = self._logs.read(connection, ref.key, row.length, self._logs.known(ref.key))
         return Context(log, _state(connection, ref))
 
-    def _remember(self, ref: Ref, log: tuple[Message, ...]) -> None:
-        with self._logs_lock:
-            self._logs[ref.key] = log
-            self._logs.move_to_end(ref.key)
-            if len(self._logs) > _CACHED_CONVERSATIONS:
-                self._logs.popitem(last=False)
+
+def _advance(connection: sa.Connection, step: Step, revision: int, length: int) -> bool:
+    """The fence and the update of the conversation's row, in one. False if the row is not as given."""
+    known = {"which": step.ref.key, "token": step.token, "known_revision": revision, "known_length": length}
+    values = known | {"revision": revision + 1}
+    if len(step.log) <= length:
+        return _ADVANCE.run(connection, values).rowcount > 0
+    values |= {"length": len(step.log), "updated_at": time.time(), "first_words": _title_of(step.log[length:])}
+    return _ADVANCE_LOG.run(connection, values).rowcount > 0
 
 
 def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,28 +244,28 @@ def own_row(connection: sa.Connection, ref: Ref, token: int) -> Row:
 
 def _row(connection: sa.Connection, ref: Ref, query: sa.Executable) -> Row:
     if (row := connection.execute(query, {"which": ref.key}).first()) is None:
-        raise ConversationNotFoundError(f"The conversation {ref.id!r} has been deleted.")
+        raise _deleted(ref)
     return row
+
+
+def _deleted(ref: Ref) -> ConversationNotFoundError:
+    return ConversationNotFoundError(f"The conversation {ref.id!r} has been deleted.")
 
 
 def _update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
     connection.execute(_UPDATE, {"which": ref.key} | values)
 
 
-def _append(connection: sa.Connection, ref: Ref, start: int, new: Sequence[Message]) -> None:
-    if rows := [{"conversation": ref.key, "position": i, "body": dump_message(m)} for i, m in enumerate(new, start)]:
-        connection.execute(messages.insert(), rows)
-
-
 def _state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
-    return {row.name: row.value for row in connection.execute(_STATE, {"which": ref.key})}
+    rows: Sequence[Row] = _STATE.run(connection, {"which": ref.key}).fetchall()
+    return {decode(f'"{name}"'): decode(value) for name, value in rows}
 
 
 def _set_state(connection: sa.Connection, ref: Ref, changes: Mapping[str, Any]) -> None:
-    if changes:
-        connection.execute(_UNSET, [{"which": ref.key, "unset": name} for name in changes])
-    if rows := [{"conversation": ref.key, "name": k, "value": v} for k, v in changes.items() if v is not None]:
-        connection.execute(state.insert(), rows)
+    for name, value in changes.items():
+        _UNSET.run(connection, {"which": ref.key, "unset": name})
+        if value is not None:
+            _SET.run(connection, {"conversation": ref.key, "name": name, "value": value})
 
 
 def _info(row: Row) -> ConversationInfo:

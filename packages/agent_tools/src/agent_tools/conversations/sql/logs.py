@@ -1,0 +1,79 @@
+"""The messages of conversations, and a cache of them that the database vouches for on each use."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from agent_core import Message
+from agent_core.extend import dump_message, load_message
+
+from ..forks import ForkAware
+from .prepared import Prepared
+from .schema import messages, new_stamp
+
+_CACHED_CONVERSATIONS = 128
+
+_OF_ONE = messages.c.conversation == sa.bindparam("which")
+_STAMP = Prepared(sa.select(messages.c.stamp).where(_OF_ONE, messages.c.position == sa.bindparam("last")))
+_FROM = (
+    sa.select(messages.c.body, messages.c.stamp)
+    .where(_OF_ONE, messages.c.position >= sa.bindparam("start"))
+    .order_by(messages.c.position)
+)
+_INSERT = Prepared(messages.insert(), "conversation", "position", "body", "stamp")
+
+
+class KnownLog(NamedTuple):
+    messages: tuple[Message, ...] = ()
+    stamp: int | None = None
+    """The last message's."""
+
+
+class Logs(ForkAware):
+    def __init__(self) -> None:
+        self.after_fork_in_child()
+        self.hear_of_forks()
+
+    def after_fork_in_child(self) -> None:
+        self._known: OrderedDict[str, KnownLog] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def known(self, key: str) -> KnownLog:
+        return self._known.get(key, KnownLog())
+
+    def read(self, connection: sa.Connection, key: str, length: int, known: KnownLog) -> tuple[Message, ...]:
+        """Reads only what follows ``known``, unless the database no longer has that, as after a restore."""
+        log = known.messages
+        last = {"which": key, "last": len(log) - 1}
+        if len(log) > length or (log and _STAMP.run(connection, last).fetchall() != [(known.stamp,)]):
+            log = ()
+        if len(log) < length and (rows := connection.execute(_FROM, {"which": key, "start": len(log)}).all()):
+            log += tuple(load_message(row.body) for row in rows)
+            self.remember(key, log, rows[-1].stamp)
+        return log
+
+    def remember(self, key: str, log: tuple[Message, ...], stamp: int) -> None:
+        with self._lock:
+            self._known[key] = KnownLog(log, stamp)
+            self._known.move_to_end(key)
+            if len(self._known) > _CACHED_CONVERSATIONS:
+                self._known.popitem(last=False)
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._known.pop(key, None)
+
+
+def append(connection: sa.Connection, key: str, start: int, new: Sequence[Message]) -> int:
+    """Gives the stamp that the messages got."""
+    stamp = new_stamp()
+    for position, message in enumerate(new, start):
+        _INSERT.run(
+            connection, {"conversation": key, "position": position, "body": dump_message(message), "stamp": stamp}
+        )
+    return stamp
