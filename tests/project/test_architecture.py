@@ -21,12 +21,16 @@ LAYERS = {
 # Public attributes whose type is defined above them. These imports are for type checkers alone.
 TYPES_FROM_ABOVE = {
     ("agent_core.runtime.run", "agent_core.agent"),  # run.agent
+    ("agent_core.runtime.run", "agent_core.runtime.budget"),  # run.budget
+    ("agent_core.runtime.run", "agent_core.runtime.hooks"),  # run.hooks
     ("agent_core.runtime.registry", "agent_core.agent"),  # Runtime.bind(agent)
     ("agent_core.errors", "agent_core.context.context"),  # error.context
 }
 # The words about tools that a file of core may use. Anywhere else there are none.
 TOOL_WORDS = {
     "agent.py": {"tools"},  # The keyword that a runtime reads.
+    "runtime/run.py": {"tools"},  # The same, for one run.
+    "telemetry.py": {"tool"},  # The conventions' role for a runtime's results.
     "_internal/extras.py": {"tools"},  # The extra that brings that runtime.
     # The endings that are normal, and the blocks that the server itself runs.
     "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},

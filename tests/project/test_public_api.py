@@ -85,7 +85,9 @@ def surface(folder):
 
 def test_the_public_surface_is_what_was_promised(tmp_path):
     pinned, current = set(PINNED.read_text(encoding="utf-8").splitlines()), surface(tmp_path)
-    assert sorted(pinned - current) == [], "These were promised, and are gone or changed."
+    # A parameter that was required may have been given a default.
+    kept = current | {re.sub(r" = .*\)$", ")", line) for line in current}
+    assert sorted(pinned - kept) == [], "These were promised, and are gone or changed."
     assert sorted(current - pinned) == [], "These are new. If they are meant to be public, record them."
 
 

@@ -4,6 +4,7 @@ from .agent import Agent
 from .context.context import Context, ContextProtocol
 from .context.messages import Message, Timing, Usage
 from .context.parts import Media, Part, Reasoning, Text
+from .context.prices import Prices
 from .errors import (
     AgentError,
     BudgetError,
@@ -16,8 +17,9 @@ from .errors import (
     OutputError,
     PromptError,
     ProviderError,
+    Retry,
 )
-from .events import Event, ModelFinished, ModelRestarted, ReasoningDelta, Result, RunFinished, TextDelta
+from .events import Event, ModelFinished, ModelRestarted, OutputDelta, ReasoningDelta, Result, RunFinished, TextDelta
 from .prompt.template import Prompt
 from .providers.model import Model
 from .providers.profiles.profile import Profile
@@ -50,8 +52,10 @@ __all__ = [
     "Model",
     "ModelFinished",
     "ModelRestarted",
+    "OutputDelta",
     "OutputError",
     "Part",
+    "Prices",
     "Profile",
     "Prompt",
     "PromptError",
@@ -60,6 +64,7 @@ __all__ = [
     "ReasoningDelta",
     "Request",
     "Result",
+    "Retry",
     "Run",
     "RunFinished",
     "Settings",

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from attrs import Attribute, field, frozen
-from attrs.validators import ge
 
 from ._internal.bridge import run_sync
+from ._internal.callbacks import MaybeAwaitable
 from ._internal.extras import missing_runtime
-from ._internal.jsonio import JSONObject, parse_json
+from ._internal.jsonio import JSONObject
+from ._internal.validators import accepted_by, at_least, check_option_names
 from .context.context import Context, ContextProtocol
-from .errors import ConfigurationError
+from .errors import ConfigurationError, OptionTypeError
 from .events import OutputT, Result, RunFinished
 from .prompt.output import Output
 from .prompt.template import Prompt, as_variables
@@ -24,6 +25,7 @@ from .runtime.budget import Budget
 from .runtime.compaction import Compaction
 from .runtime.hooks import Hook
 from .runtime.lifecycle import drive
+from .runtime.preview import first_body
 from .runtime.registry import Loop, find_runtime
 from .runtime.run import Run
 from .runtime.streams import AsyncStream, Stream
@@ -31,12 +33,14 @@ from .runtime.streams import AsyncStream, Stream
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
+T = TypeVar("T")
 ModelLike: TypeAlias = Model | str | Provider | Callable[[Request], Any]
+Instructions: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
 
 
 class AgentOptions(TypedDict, total=False):
     name: str
-    instructions: str | Prompt
+    instructions: Instructions
     prompt: Prompt | None
     output_retries: int
     tools: Any
@@ -54,16 +58,45 @@ class RunOptions(TypedDict, total=False):
     deps: Any
     model: ModelLike | None
     settings: Settings | None
+    tools: Any
+    budget: Budget | None
+    parent: Run | None
 
 
 def _as_models(models: Sequence[ModelLike]) -> tuple[Model, ...]:
-    return tuple(map(as_model, [models] if isinstance(models, str) else models))
+    return tuple(map(as_model, [models] if isinstance(models, str) else _listed("fallbacks", models)))
+
+
+def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
+    return _listed("hooks", hooks)
+
+
+def _listed(option: str, items: Iterable[T]) -> tuple[T, ...]:
+    if not isinstance(items, Iterable):
+        raise OptionTypeError(f"{option} must be a list, not {items!r}.")
+    return tuple(items)
+
+
+def _rereadable(items: Any) -> Any:
+    """A generator can be read only once, and a copy of the agent would find it empty."""
+    return [_rereadable(item) for item in items] if _holds_iterator(items) else items
+
+
+def _holds_iterator(item: Any) -> bool:
+    return isinstance(item, Iterator) or (type(item) in (list, tuple) and any(map(_holds_iterator, item)))
 
 
 def _check_hooks(_: object, __: Attribute[Any], hooks: Sequence[Any]) -> None:
     for hook in hooks:
         if not isinstance(hook, Hook):
             raise ConfigurationError(f"{hook!r} is not a hook. Subclass agent_core.Hook and pass an instance.")
+
+
+_is_instructions = accepted_by(lambda v: isinstance(v, str | Prompt) or callable(v), "a str, a Prompt or a function")
+_is_prompt = accepted_by(lambda value: isinstance(value, Prompt), 'a Prompt, such as Prompt("Answer {{ input }}")')
+_is_budget = accepted_by(lambda value: isinstance(value, Budget), "a Budget, such as Budget(50_000)")
+_is_compaction = accepted_by(lambda value: hasattr(value, "drop"), "a strategy, such as Summary(100_000)")
+_RUN_OPTION_KINDS = (("budget", Budget, "Budget(50_000)"), ("parent", Run, "the run that a hook is given"))
 
 
 @frozen(eq=False, init=False)
@@ -76,16 +109,16 @@ class Agent(Generic[OutputT]):
     model: Model = field(converter=as_model)
     output: Any = str
     name: str = "agent"
-    instructions: str | Prompt = ""
-    prompt: Prompt | None = None
-    output_retries: int = field(default=2, validator=ge(0))
-    tools: Any = None
-    hooks: tuple[Hook, ...] = field(default=(), converter=tuple, validator=_check_hooks)
+    instructions: Instructions = field(default="", validator=_is_instructions)
+    prompt: Prompt | None = field(default=None, validator=_is_prompt)
+    output_retries: int = field(default=2, validator=at_least(0))
+    tools: Any = field(default=None, converter=_rereadable)
+    hooks: tuple[Hook, ...] = field(default=(), converter=_as_hooks, validator=_check_hooks)
     settings: Settings = field(default=None, converter=check_settings)
     fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
-    budget: Budget | None = None
-    compaction: Compaction | None = None
-    max_iterations: int = field(default=20, validator=ge(1))
+    budget: Budget | None = field(default=None, validator=_is_budget)
+    compaction: Compaction | None = field(default=None, validator=_is_compaction)
+    max_iterations: int = field(default=20, validator=at_least(1))
     typed_output: Output | None = field(init=False, repr=False)
     _loop: Loop | None = field(init=False, repr=False)
 
@@ -96,8 +129,7 @@ class Agent(Generic[OutputT]):
     @overload
     def __init__(self: Agent[Any], model: ModelLike, *, output: Any, **options: Unpack[AgentOptions]) -> None: ...
     def __init__(self, model: ModelLike, *, output: Any = str, **options: Unpack[AgentOptions]) -> None:
-        if unknown := options.keys() - AgentOptions.__annotations__.keys():
-            raise TypeError(f"Agent has no option {', '.join(unknown)}. Use {', '.join(AgentOptions.__annotations__)}.")
+        check_option_names("Agent", options, AgentOptions.__annotations__)
         self.__attrs_init__(model, output, **options)  # type: ignore[arg-type]
 
     @typed_output.default
@@ -125,7 +157,8 @@ class Agent(Generic[OutputT]):
         return run_sync(self.arun(input, **options))
 
     async def arun(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
-        async with aclosing(drive(self._start(input, False, **options), self._loop)) as events:
+        run = self._start(input, False, options)
+        async with aclosing(drive(run, self._loop_for(run))) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result
@@ -133,56 +166,51 @@ class Agent(Generic[OutputT]):
 
     def stream(self, input: Any = None, **options: Unpack[RunOptions]) -> Stream:
         """Like ``run``, but gives events as they happen. The last is ``RunFinished``."""
-        run = self._start(input, True, **options)
-        return Stream(run, drive(run, self._loop))
+        run = self._start(input, True, options)
+        return Stream(run, drive(run, self._loop_for(run)))
 
     def astream(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncStream:
-        run = self._start(input, True, **options)
-        return AsyncStream(run, drive(run, self._loop))
+        run = self._start(input, True, options)
+        return AsyncStream(run, drive(run, self._loop_for(run)))
 
     def preview(self, input: Any, **options: Unpack[RunOptions]) -> JSONObject:
-        """The body that ``run`` would send first. It is not sent, and no key is needed."""
+        """The body of the request that ``run`` would make for its first reply. Nothing is sent, and no key is needed.
+
+        If a summary is due, a note stands in its place.
+        """
         model = as_model(options.get("model") or self.model)
         if input is None or model.provider.format in (None, "neutral"):
             raise ConfigurationError("preview needs an input, and a model that is sent a request body.")
-        try:
-            self.copy(hooks=[*self.hooks, _Preview()]).run(input, **options)
-        except _Previewed as previewed:
-            body: JSONObject = parse_json(previewed.args[0].decode())
-            return body
-        raise ConfigurationError("A hook answered before any request was made.")
+        return first_body(lambda hooks: self.copy(hooks=hooks).run(input, **options), self.hooks)
 
-    def _start(
-        self,
-        input: Any,
-        streaming: bool,
-        *,
-        context: ContextProtocol | None = None,
-        variables: Mapping[str, Any] | None = None,
-        deps: Any = None,
-        model: ModelLike | None = None,
-        settings: Settings | None = None,
-    ) -> Run:
+    def _start(self, input: Any, streaming: bool, options: RunOptions) -> Run:
+        check_option_names("A run", options, RunOptions.__annotations__)
+        for name, kind, example in _RUN_OPTION_KINDS:
+            if (value := options.get(name)) is not None and not isinstance(value, kind):
+                raise OptionTypeError(f"{name} must be a {kind.__name__}, such as {example}, not {value!r}.")
+        context, model, settings = options.get("context"), options.get("model"), options.get("settings")
         if context is not None and not hasattr(context, "with_state"):
             raise ConfigurationError(
                 f"context must be a Context, such as result.context, not {type(context).__name__}."
             )
+        tools = _rereadable(options.get("tools")) or ()
         return Run(
             agent=self,
             model=as_model(model) if model else self.model,
             settings=merge_settings(self.settings, check_settings(settings)) if settings else self.settings,
             context=Context() if context is None else context,
             input=input,
-            variables=as_variables(variables),
-            deps=deps,
+            variables=as_variables(options.get("variables")),
+            deps=options.get("deps"),
             streaming=streaming,
+            tools=tuple(tools) if isinstance(tools, list | tuple) else (tools,),
+            budget=options.get("budget") or self.budget,
+            parent=options.get("parent"),
         )
 
-
-class _Previewed(BaseException):
-    """Not an Exception, so that no hook or retry takes it for a failure."""
-
-
-class _Preview(Hook):
-    def before_send(self, run: Run, body: bytes) -> None:
-        raise _Previewed(body)
+    def _loop_for(self, run: Run) -> Loop | None:
+        if self._loop or not run.tools:
+            return self._loop
+        equipped = self.copy(tools=run.tools)  # It fails if no runtime is installed.
+        runtime = find_runtime(lambda runtime: runtime.handles(equipped))
+        return runtime.bind(self) if runtime else None

@@ -18,6 +18,10 @@ class ConfigurationError(AgentError, ValueError):
     """An agent or model is set up in a way that cannot work."""
 
 
+class OptionTypeError(ConfigurationError, TypeError):
+    """An option does not exist, or is given the wrong kind of value."""
+
+
 class MissingRuntimeError(AgentError):
     """The agent or its context needs a runtime that is not installed."""
 
@@ -40,6 +44,10 @@ class OutputError(AgentError):
 
 class GuardrailError(AgentError):
     """A check refused the input, the output or an action. Raise it in any hook to end the run."""
+
+
+class Retry(AgentError):
+    """Raise it in ``check_output`` to have the model answer again. The model is told the text."""
 
 
 class BudgetError(AgentError):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from decimal import Decimal
 from typing import Any, Generic, Literal, TypeAlias
 
 from attrs import field, frozen
 from typing_extensions import TypeVar
 
+from .context.charges import UNKNOWN_MODEL, total_cost, usage_by_model
 from .context.context import ContextProtocol
-from .context.messages import Message, Usage
+from .context.messages import Charge, Message, Usage
 from .errors import ProviderError
 
 OutputT = TypeVar("OutputT", default=str)
@@ -27,6 +29,22 @@ class Result(Generic[OutputT]):
     usage: Usage
     context: ContextProtocol = field(repr=False)
     message: Message | None = field(default=None, repr=False)
+    charges: tuple[Charge, ...] = field(kw_only=True, repr=False, eq=False)
+    """Each model call of the run: its replies, its summaries, and those of its hooks and sub-agents."""
+
+    @charges.default
+    def _usage_as_one_charge(self) -> tuple[Charge, ...]:
+        return (Charge(UNKNOWN_MODEL, self.usage),) if self.usage.total_tokens else ()
+
+    @property
+    def cost(self) -> Decimal | None:
+        """What the run cost in dollars, or None if a model's price or a call's usage is unknown."""
+        return total_cost(self.charges)
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        """The run's usage under each model's "provider:name"."""
+        return usage_by_model(self.charges)
 
 
 class Event:
@@ -37,28 +55,43 @@ class Event:
 
 @frozen
 class TextDelta(Event):
+    """A piece of the reply's text."""
+
     text: str
 
 
 @frozen
 class ReasoningDelta(Event):
+    """A piece of the model's thinking."""
+
     text: str
 
 
 @frozen
+class OutputDelta(Event):
+    """The typed output's JSON data so far, not yet validated. Later events share parts of it, so do not change it."""
+
+    partial: Any
+
+
+@frozen
 class ModelRestarted(Event):
-    """The model call failed and starts again. Discard the text that it had streamed."""
+    """The text streamed for this reply is void: the call failed, or its reply was replaced or not accepted."""
 
     error: ProviderError
 
 
 @frozen
 class ModelFinished(Event):
+    """A reply is whole, and has been stored."""
+
     message: Message
 
 
 @frozen
 class RunFinished(Event):
+    """The last event of a run."""
+
     result: Result[Any]
 
 

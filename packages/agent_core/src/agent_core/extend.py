@@ -5,7 +5,10 @@ from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
+from .context.charges import charges_of, total_cost
+from .context.context import charges_in
 from .context.memo import Memo
+from .context.messages import Charge
 from .context.parts import Native
 from .context.stored_form import dump_message, dump_part, load_message, load_part
 from .errors import ValidationError
@@ -20,11 +23,13 @@ from .runtime.compaction import Compaction
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
 from .runtime.registry import Loop, Runtime, register_runtime
+from .runtime.window import rewound
 from .schema import Field, Shape, to_json_value
 
 __all__ = [
     "CONVERSATION_ID",
     "ENDPOINTS",
+    "Charge",
     "Compaction",
     "Emit",
     "Endpoint",
@@ -44,6 +49,8 @@ __all__ = [
     "StaticList",
     "ValidationError",
     "call_model",
+    "charges_in",
+    "charges_of",
     "dump_message",
     "dump_part",
     "in_thread",
@@ -59,9 +66,11 @@ __all__ = [
     "require_extra",
     "resolve",
     "revised",
+    "rewound",
     "run_sync",
     "schema_feature",
     "telemetry",
     "to_json_value",
+    "total_cost",
     "well_formed",
 ]

@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from ._internal.jsonio import json_text
+from ._internal.jsonio import JSONObject, json_text
 from .context.messages import Message
+from .context.parts import Text
 from .events import Events
 
 if TYPE_CHECKING:
@@ -20,6 +21,18 @@ if TYPE_CHECKING:
 __all__ = ["annotate", "captures_content", "current", "end_span", "start_span"]
 
 _SCOPE = "agent_core"
+# Where the conventions' name for a provider is not ours.
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "openai-chat": "openai",
+    "vertex": "gcp.vertex_ai",
+}
+# The conventions' buckets. An SDK's own are made for milliseconds, and would put most calls in the first.
+_SECONDS_BUCKETS = [0.01 * 2**power for power in range(14)]
+_TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
 def start_span(operation: str, subject: str, attributes: Mapping[str, Any]) -> Span | None:
@@ -93,11 +106,12 @@ def describe_reply(span: Span, instructions: str, messages: Sequence[Message], r
         "usage.input_tokens": usage and usage.input_tokens,
         "usage.output_tokens": usage and usage.output_tokens,
         "usage.cache_read.input_tokens": usage and usage.cached_tokens,
+        "usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
     }
     if captures_content():
         attributes["system_instructions"] = json_text([{"type": "text", "content": instructions}])
-        attributes["input.messages"] = _content(messages)
-        attributes["output.messages"] = _content([reply])
+        attributes["input.messages"] = json_text([_captured(message) for message in messages if message.parts])
+        attributes["output.messages"] = json_text([_captured(reply) | {"finish_reason": reply.finish_reason}])
     annotate(span, attributes)
 
 
@@ -127,14 +141,30 @@ def _histograms() -> tuple[Histogram, Histogram]:
 
     meter = get_meter(_SCOPE)
     return (
-        meter.create_histogram("gen_ai.client.operation.duration", "s", "Duration of a model call"),
-        meter.create_histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call"),
+        meter.create_histogram(
+            "gen_ai.client.operation.duration",
+            "s",
+            "Duration of a model call",
+            explicit_bucket_boundaries_advisory=_SECONDS_BUCKETS,
+        ),
+        meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Tokens of a model call",
+            explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+        ),
     )
 
 
 def _named(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"gen_ai.{key}": value for key, value in attributes.items() if value is not None}
+    named = {f"gen_ai.{key}": value for key, value in attributes.items() if value is not None}
+    if (provider := attributes.get("provider.name")) in _PROVIDER_NAMES:
+        named["gen_ai.provider.name"] = _PROVIDER_NAMES[provider]
+    return named
 
 
-def _content(messages: Sequence[Message]) -> str:
-    return json_text([{"role": m.role, "parts": [{"type": "text", "content": m.text}]} for m in messages if m.text])
+def _captured(message: Message) -> JSONObject:
+    role: str = message.role
+    if role == "runtime":
+        role = "user" if all(isinstance(part, Text) for part in message.parts) else "tool"
+    return {"role": role, "parts": [traced for part in message.parts if (traced := part.traced())]}

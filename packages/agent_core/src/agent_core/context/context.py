@@ -7,7 +7,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from attrs import field, frozen
 
-from .messages import Message, Usage
+from .charges import all_charges
+from .messages import Charge, Message, Usage
 from .stored_form import dump_context, load_context
 
 
@@ -48,7 +49,7 @@ class Context:
     @property
     def usage(self) -> Usage:
         """The usage of the whole conversation."""
-        return sum((message.usage for message in self.messages if message.usage), Usage())
+        return sum((charge.usage for charge in charges_in(self)), Usage())
 
     @property
     def iterations(self) -> Sequence[Sequence[Message]]:
@@ -72,6 +73,11 @@ class Context:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         return cls(*load_context(text))
+
+
+def charges_in(context: ContextProtocol) -> list[Charge]:
+    """Every model call of a conversation, in an order that later turns only add to."""
+    return all_charges(context.messages, context.state)
 
 
 def split_iterations(messages: Sequence[Message]) -> list[list[Message]]:

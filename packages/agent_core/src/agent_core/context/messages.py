@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -28,10 +29,17 @@ class Usage:
     output_tokens: int | None = None
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
     @property
     def total_tokens(self) -> int | None:
+        """Input and output together."""
         return _plus(self.input_tokens, self.output_tokens)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the provider gave both the input and the output."""
+        return self.input_tokens is not None and self.output_tokens is not None
 
     def __add__(self, other: Usage) -> Usage:
         return Usage(
@@ -39,7 +47,22 @@ class Usage:
             _plus(self.output_tokens, other.output_tokens),
             _plus(self.cached_tokens, other.cached_tokens),
             _plus(self.reasoning_tokens, other.reasoning_tokens),
+            _plus(self.cache_write_tokens, other.cache_write_tokens),
         )
+
+
+@frozen
+class Charge:
+    """One model call in the ledger. ``cost`` is in dollars, from the model's prices or from the provider.
+
+    The estimates are there only if the provider left out a count. Budgets use them, and no total includes them.
+    """
+
+    model: str
+    usage: Usage
+    cost: Decimal | None = None
+    estimate: Usage | None = None
+    estimated_cost: Decimal | None = None
 
 
 @frozen
@@ -59,7 +82,7 @@ def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
 class Message:
     """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
 
-    The fields after ``parts`` describe a model's reply. Equality ignores ``timing`` and ``request_id``.
+    The fields after ``parts`` describe a model's reply. Equality ignores timing, request id and charges.
     """
 
     role: Role
@@ -72,6 +95,10 @@ class Message:
     usage: Usage | None = None
     request_id: str | None = field(default=None, eq=False)
     timing: Timing | None = field(default=None, eq=False)
+    cost: Decimal | None = field(default=None, kw_only=True)
+    """In dollars, from the model's prices or from the provider."""
+    charges: tuple[Charge, ...] | None = field(default=None, kw_only=True, eq=False, repr=False)
+    """The model calls that are entered with this message, if they are not just its own."""
 
     @classmethod
     def user(cls, *content: str | Part) -> Message:

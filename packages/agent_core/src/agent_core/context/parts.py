@@ -45,6 +45,10 @@ class Part:
         """The part for a model that has refused its image or file."""
         return self
 
+    def traced(self) -> JSONObject | None:
+        """The part as OpenTelemetry's GenAI conventions write it, for a span that captures content."""
+        return None
+
 
 @frozen
 class Text(Part):
@@ -53,6 +57,10 @@ class Text(Part):
 
     def size(self) -> int:
         return len(self.text)
+
+    def traced(self) -> JSONObject:
+        """Its text."""
+        return {"type": "text", "content": self.text}
 
 
 @frozen
@@ -63,6 +71,10 @@ class Reasoning(Part):
     text: str
     prefix: int | None = field(default=None, kw_only=True, eq=False, repr=False)
     """A checksum of all that the model had been sent, for models that take it back only after the same."""
+
+    def traced(self) -> JSONObject:
+        """Its text, without any signature."""
+        return {"type": "reasoning", "content": self.text}
 
 
 @frozen

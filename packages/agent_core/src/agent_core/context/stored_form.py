@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._internal.entry_points import installed_runtimes
 from .._internal.jsonio import MAX_DEPTH, JSONObject, parse_json
 from ..errors import AgentError, ContextError
-from .messages import Message
+from .messages import Charge, Message
 from .parts import PART_TYPES, Part, UnknownPart
 
 if TYPE_CHECKING:
     import cattrs
 
 VERSION = 1
+
+T = TypeVar("T")
 
 
 def dump_context(messages: Iterable[Message], state: Mapping[str, Any]) -> str:
@@ -50,12 +53,25 @@ def dump_message(message: Message) -> JSONObject:
 
 
 def load_message(data: Any) -> Message:
+    """The message that ``dump_message`` gave. Raises ContextError if it is damaged."""
+    return _load(data, Message, "message")
+
+
+def dump_charges(charges: Iterable[Charge]) -> list[JSONObject]:
+    return [_converter().unstructure(charge) for charge in charges]
+
+
+def load_charges(data: Any) -> tuple[Charge, ...]:
+    return _load(data, tuple[Charge, ...], "list of charges")
+
+
+def _load(data: Any, cls: type[T], what: str) -> T:
     import cattrs
 
     try:
-        return _converter().structure(data, Message)
+        return _converter().structure(data, cls)
     except (cattrs.BaseValidationError, TypeError, AgentError) as error:
-        raise ContextError(f"A saved message is damaged: {'; '.join(cattrs.transform_error(error))}.") from error
+        raise ContextError(f"A saved {what} is damaged: {'; '.join(cattrs.transform_error(error))}.") from error
 
 
 def dump_part(part: Part) -> JSONObject:
@@ -86,6 +102,8 @@ def _converter() -> cattrs.Converter:
 
     converter = cattrs.Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
     converter.register_structure_hook(str, _load_str)
+    converter.register_unstructure_hook(Decimal, str)
+    converter.register_structure_hook(Decimal, lambda text, _: Decimal(str(text)))
     converter.register_unstructure_hook_func(lambda cls: cls is Part, dump_part)
     converter.register_structure_hook_func(lambda cls: cls is Part, lambda data, _: load_part(data))
     return converter

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import field, frozen
-from attrs.validators import ge, gt
 
+from .._internal.validators import accepted_by, at_least, positive
+from ..context.prices import Prices
 from ..errors import ConfigurationError
 from .endpoints import ENDPOINTS, Endpoint
 from .profiles.memory import Memory, memory_of
@@ -38,6 +39,9 @@ def _as_profile(profile: Profile | str | None) -> Profile | None:
     return profile
 
 
+_is_prices = accepted_by(lambda value: isinstance(value, Prices), "Prices, such as Prices(input=2, output=8)")
+
+
 @frozen(eq=False)
 class Model:
     """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
@@ -54,13 +58,14 @@ class Model:
     api_key: str | KeyFunction | None = field(default=None, kw_only=True, repr=False)
     headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False, converter=_check_headers)
     settings: Settings = field(default=None, kw_only=True, converter=check_settings)
-    timeout: float = field(default=600.0, kw_only=True, validator=gt(0))
-    max_retries: int = field(default=3, kw_only=True, validator=ge(0))
-    retry_delay: float = field(default=0.5, kw_only=True, validator=ge(0))
+    timeout: float = field(default=600.0, kw_only=True, validator=positive)
+    max_retries: int = field(default=3, kw_only=True, validator=at_least(0))
+    retry_delay: float = field(default=0.5, kw_only=True, validator=at_least(0))
     max_retry_wait: float = field(default=120.0, kw_only=True)
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
     http_transport: Literal["leasing", "httpx"] | None = field(default=None, kw_only=True, repr=False)
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
+    prices: Prices | None = field(default=None, kw_only=True, repr=False, validator=_is_prices)
     provider: Provider = field(init=False, repr=False)
     memory: Memory = field(init=False, repr=False)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
@@ -68,6 +68,8 @@ class Request:
     extension: RequestExtension | None = None
     on_body: Callable[[bytes], None] | None = None
     """A provider calls it with the exact body, just before sending."""
+    purpose: Literal["reply", "summary"] = field(default="reply", kw_only=True)
+    """Whether it asks for the conversation's next reply, or for a summary of its older messages."""
     profile: Profile = field(default=Profile(), repr=False)
     """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
 

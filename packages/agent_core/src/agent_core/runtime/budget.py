@@ -1,13 +1,20 @@
-"""A limit on the tokens that a run or a conversation may use."""
+"""A limit on the tokens or the money that a run or a conversation may use."""
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import TYPE_CHECKING, Literal
 
 from attrs import field, frozen
-from attrs.validators import gt, in_
+from attrs.validators import optional
 
-from ..errors import BudgetError
+from .._internal.extras import install_hint
+from .._internal.validators import one_of, positive
+from ..context.charges import UNKNOWN_MODEL
+from ..context.messages import Usage
+from ..context.prices import as_optional_dollars, listed_cost
+from ..errors import BudgetError, ConfigurationError, OptionTypeError
+from ..providers.model import Model
 
 if TYPE_CHECKING:
     from .run import Run
@@ -15,20 +22,70 @@ if TYPE_CHECKING:
 
 @frozen
 class Budget:
-    """Input and output tokens together. Once they are spent, the next model call halts the run or logs a warning."""
+    """A limit on ``tokens`` (input and output together), on ``cost`` in dollars, or on both.
 
-    tokens: int = field(validator=gt(0))
-    on_exceed: Literal["halt", "warn"] = field(default="halt", kw_only=True, validator=in_(("halt", "warn")))
-    scope: Literal["run", "conversation"] = field(default="run", kw_only=True, validator=in_(("run", "conversation")))
+    It counts every model call: replies, summaries, and those of hooks and sub-agents. Once it is spent, the next call
+    halts the run, or with ``on_exceed="warn"`` logs a warning. With ``scope="conversation"`` earlier turns count too.
+
+        agent.run("Plan the trip", budget=Budget(cost=0.5))
+    """
+
+    tokens: int | None = field(default=None, validator=optional(positive))
+    cost: Decimal | None = field(
+        default=None, kw_only=True, converter=as_optional_dollars, validator=optional(positive)
+    )
+    on_exceed: Literal["halt", "warn"] = field(default="halt", kw_only=True, validator=one_of("halt", "warn"))
+    scope: Literal["run", "conversation"] = field(default="run", kw_only=True, validator=one_of("run", "conversation"))
+
+    def __attrs_post_init__(self) -> None:
+        if self.tokens is None and self.cost is None:
+            raise OptionTypeError("A Budget needs a limit. Give it tokens, a cost in dollars, or both.")
 
     def check(self, run: Run, *, more_needed: bool) -> None:
-        """An answer that is already paid for is never thrown away, so only a further call can halt the run."""
-        spent = (run.usage.total_tokens or 0) + run._unreported_tokens
-        if self.scope == "conversation":
-            spent += run._earlier_usage.total_tokens or 0
-        if spent < self.tokens:
+        """Halts the run or warns if the budget is spent.
+
+        An answer that is already paid for is never thrown away, so only a further call can halt the run.
+        """
+        text = self._tokens_exceeded(run) or self._cost_exceeded(run)
+        if text is None:
             return
-        text = f"The {self.scope} has used {spent:,} tokens, and its budget is {self.tokens:,}."
         if more_needed and self.on_exceed == "halt":
             raise BudgetError(f"{text} Raise the budget, then carry on from the error's context.")
         run.warn_once("budget", text)
+
+    def require_price(self, model: Model) -> None:
+        """Raises ConfigurationError if the budget is one of money and could not count the model's calls."""
+        if self.cost is None or model.prices or getattr(model.provider, "reports_cost", False):
+            return
+        if listed_cost(model.name, Usage(1, 1)) is None:
+            raise ConfigurationError(
+                f"The budget is in dollars, and the price of {model.name} is not known. "
+                "Give it with Model(..., prices=Prices(input=, output=)). "
+                f"For well-known models, the prices extra has it. {install_hint('prices')}"
+            )
+
+    def _tokens_exceeded(self, run: Run) -> str | None:
+        if self.tokens is None:
+            return None
+        spent = run.ledger.spent.tokens
+        if self.scope == "conversation":
+            spent += run.ledger.earlier.tokens
+        if spent < self.tokens:
+            return None
+        return f"The {self.scope} has used {spent:,} tokens, and its budget is {self.tokens:,}."
+
+    def _cost_exceeded(self, run: Run) -> str | None:
+        if self.cost is None:
+            return None
+        spent = run.ledger.spent.cost()
+        unpriced = run.ledger.spent.unpriced
+        if models := ", ".join(sorted(unpriced - {UNKNOWN_MODEL})):
+            return f"The budget cannot be kept, because the cost of {models} is not known: give the model prices."
+        if self.scope == "conversation":
+            spent += run.ledger.earlier.cost()
+            unpriced = unpriced | run.ledger.earlier.unpriced
+        if unpriced:
+            run.warn_once("unpriced", f"The budget leaves out tokens with no price: {', '.join(sorted(unpriced))}.")
+        if spent < self.cost:
+            return None
+        return f"The {self.scope} has cost ${spent.normalize():,f}, and its budget is ${self.cost:,f}."

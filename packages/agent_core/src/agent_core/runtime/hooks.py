@@ -17,12 +17,29 @@ if TYPE_CHECKING:
 class Hook:
     """Override what you need. Unless it says otherwise a method may be sync or async. The first hook is outermost."""
 
+    holds_text: bool = False
+    """If true, a reply is neither streamed nor stored until the hooks have passed it."""
+
+    @property
+    def checks_input(self) -> bool:
+        """Whether it has a ``check_input`` of its own."""
+        return getattr(self.check_input, "__func__", None) is not Hook.check_input
+
+    @property
+    def checks_output(self) -> bool:
+        """Whether it has a ``check_output`` of its own."""
+        return getattr(self.check_output, "__func__", None) is not Hook.check_output
+
     def before_run(self, run: Run) -> MaybeAwaitable[None]:
         """Before anything is rendered. It may change ``run.input`` and ``run.variables``."""
         return None
 
+    def check_input(self, run: Run, message: Message) -> MaybeAwaitable[Message | str | None]:
+        """Each user message, before it is stored or sent. Return another to replace it, or raise ``GuardrailError``."""
+        return None
+
     def after_render(self, run: Run, request: Request) -> MaybeAwaitable[Request | None]:
-        """Before each model call. Return a changed request to send that one; the context stays as it is."""
+        """Before each model call, a summary's too. Return a changed request to send that one; the context stays."""
         return None
 
     async def wrap_model_call(
@@ -38,11 +55,16 @@ class Hook:
         """Return a changed reply to store that one."""
         return None
 
+    def check_output(self, run: Run, output: Any) -> MaybeAwaitable[Any]:
+        """The answer, as the output's type. Return another to replace it, or raise ``Retry`` or ``GuardrailError``."""
+        return None
+
     def on_checkpoint(self, run: Run) -> MaybeAwaitable[None]:
         """``run.context`` has changed. The run waits, so this is the place to save it."""
         return None
 
     def after_run(self, run: Run, result: Result[Any]) -> MaybeAwaitable[None]:
+        """The run has ended with this result."""
         return None
 
     def on_error(self, run: Run, error: Exception) -> MaybeAwaitable[None]:

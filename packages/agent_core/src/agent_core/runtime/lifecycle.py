@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from contextlib import aclosing
+from typing import Any
 
 from attrs import evolve
 
@@ -12,9 +13,10 @@ from .. import telemetry
 from .._internal.callbacks import resolve
 from ..context.parts import kind_of
 from ..errors import AgentError
-from ..events import Events, RunFinished
+from ..events import Events, Result, RunFinished
+from .checks import check_inbox, checked_input, checked_output, output_checks
 from .model_call import plain_loop
-from .opening import render_input, render_instructions
+from .opening import recall_variables, render_input, render_instructions
 from .pacing import wait_to_start
 from .registry import Loop, find_runtime
 from .run import Run
@@ -32,21 +34,22 @@ def drive(run: Run, loop: Loop | None) -> Events:
 
 
 async def _drive(run: Run, loop: Loop | None) -> Events:
-    hooks = run.agent.hooks
     try:
         await _begin(run)
         await wait_to_start()
-        async with aclosing((loop or _loop_for_context(run))(run)) as events:
-            async for event in events:
-                if isinstance(event, RunFinished):
-                    result = event.result
-                    break
-                yield event
-            else:
-                raise AgentError("The runtime's loop ended without RunFinished.")
+        result = None
+        while result is None:
+            async with aclosing((loop or _loop_for_context(run))(run)) as events:
+                async for event in events:
+                    if isinstance(event, RunFinished):
+                        break
+                    yield event
+                else:
+                    raise AgentError("The runtime's loop ended without RunFinished.")
+            result = await _checked(run, event.result)
         await _end(run)
-        result = evolve(result, context=run.context)
-        for hook in hooks:
+        result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
+        for hook in run.hooks:
             await resolve(hook.after_run(run, result))
     except (Exception, asyncio.CancelledError, GeneratorExit) as error:
         try:
@@ -56,27 +59,52 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
         if isinstance(error, AgentError) or not hasattr(error, "context"):
             vars(error)["context"] = run.context
         if isinstance(error, Exception):
-            for hook in hooks:
+            for hook in run.hooks:
                 await resolve(hook.on_error(run, error))
         raise
     yield RunFinished(result)
 
 
 async def _begin(run: Run) -> None:
-    for hook in run.agent.hooks:
+    given = run.context
+    for hook in run.hooks:
         await resolve(hook.before_run(run))
-    run.instructions = render_instructions(run)
-    if message := render_input(run):
-        run.inbox.appendleft(message)
-    if run.agent.budget:
-        run._earlier_usage = run.context.usage
+    if run.context is not given:  # A hook may have loaded the conversation.
+        run.ledger.reopen(run.context)
+    run.require_prices(run.agent)
+    recall_variables(run)
+    message = render_input(run)
+    if message and run.hooks:
+        passed = await checked_input(run, message)
+        if passed != message and isinstance(run.input, str):
+            run.input = passed.text  # The instructions may quote it.
+        message = passed
+    run.instructions = await render_instructions(run)
+    if message:
+        run.admit(message)
+
+
+async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
+    """Checks an output that is not from a reply of this run, such as a runtime's own. None asks the model again."""
+    checks = output_checks(run)
+    if not checks or result.status != "done" or run.verdict:
+        return result
+    verdict = await checked_output(run, result.output, checks)
+    if not verdict.accepted:
+        run.ask_again(verdict)
+        return None
+    if result.text == result.output and isinstance(verdict.output, str):
+        result = evolve(result, text=verdict.output)
+    return evolve(result, output=verdict.output)
 
 
 async def _end(run: Run) -> None:
-    with run._inbox_lock:
-        run._ended = True
-    run.take_inbox()  # A message that came too late for the model is still kept.
-    await run.checkpoint()
+    run.end()
+    try:
+        if run.inbox:  # A message that came too late for the model is still kept.
+            await check_inbox(run)
+    finally:
+        await run.checkpoint()
 
 
 def _loop_for_context(run: Run) -> Loop:

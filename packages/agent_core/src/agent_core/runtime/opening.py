@@ -1,34 +1,58 @@
-"""What a run opens with: its instructions and its user message, from the agent's prompts."""
+"""What a run opens with: its variables, its instructions and its user message."""
 
 from __future__ import annotations
 
 import zlib
+from contextlib import suppress
 from typing import Any
 
+from .._internal.callbacks import resolve
+from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
 from ..prompt.rendering import input_items, user_message
 from ..prompt.template import Prompt
+from ..schema import to_json_value
 from .run import Run
 
-_STATE_KEY = "core.instructions"
+_INSTRUCTIONS = "core.instructions"
+_VARIABLES = "core.variables"
 
 
-def render_instructions(run: Run) -> str:
-    prompt, output = run.agent.instructions, run.agent.typed_output
-    if isinstance(prompt, Prompt):
-        # A later turn, perhaps in another process, need not pass the variables again.
-        template = zlib.crc32(f"{prompt.source}{output and output.format}".encode("utf-8", "replace"))
-        kept = run.context.state.get(_STATE_KEY, {})
-        fresh = prompt.names & run.variables.keys() or ("input" in prompt.names and run.input is not None)
-        if fresh or kept.get("template") != template:
-            kept = {"template": template, "text": prompt.render(_variables(run))}
-            run.set_state({_STATE_KEY: kept})
-        text = str(kept["text"])
+def recall_variables(run: Run) -> None:
+    """Adds those of earlier turns to the run's variables, and keeps for later turns those that its prompts read."""
+    earlier = run.context.state.get(_VARIABLES, {})
+    if not run.variables and (not earlier or _template_was_edited(run)):
+        return
+    prompts = [prompt for prompt in (run.agent.instructions, run.agent.prompt) if isinstance(prompt, Prompt)]
+    by_function = callable(run.agent.instructions)
+    kept = dict(earlier)
+    for name, value in run.variables.items():
+        if name in earlier and value is earlier[name]:
+            continue
+        # One that no prompt reads may be a secret. What a function reads is not known, so it gets all plain data.
+        is_read = any(name in prompt.names for prompt in prompts) or (by_function and _is_json(value))
+        if is_read or name in earlier:
+            kept.pop(name, None)
+            with suppress(ValueError):
+                kept[name] = to_json_value(value)
+    if kept != earlier:
+        run.set_state({_VARIABLES: kept or None})
+    run.variables = kept | run.variables
+
+
+async def render_instructions(run: Run) -> str:
+    source, output = run.agent.instructions, run.agent.typed_output
+    if isinstance(source, Prompt):
+        text = _from_template(run, source)
+    elif callable(source):
+        text = await resolve(source(run))
+        if not isinstance(text, str):
+            raise PromptError(f"The instructions function must return a str, not {type(text).__name__}.")
     else:
-        text = prompt
-    prompts = (prompt, run.agent.prompt, run.input)
+        text = source
+    prompts = (source, run.agent.prompt, run.input)
     if output and not any(isinstance(p, Prompt) and "output_format" in p.names for p in prompts):
         return f"{text}\n\n{output.format}".lstrip()
     return text
@@ -39,7 +63,9 @@ def render_input(run: Run) -> Message | None:
     if template and (given is not None or not run.context.messages):
         attached = [item for item in input_items(given) if isinstance(item, Media)]
         rest = [item for item in input_items(given) if not isinstance(item, Media)]
-        value = given if not attached else rest[0] if len(rest) == 1 else rest
+        value = given
+        if attached:
+            value = rest[0] if len(rest) == 1 else rest
         given = [template.render(_variables(run) | ({} if value is None else {"input": value})), *attached]
     if given is None:
         if not run.context.messages:
@@ -48,7 +74,44 @@ def render_input(run: Run) -> Message | None:
     return user_message(given, _variables(run))
 
 
+def _from_template(run: Run, prompt: Prompt) -> str:
+    """The text is kept while its variables stay the same, since an object that is read back as JSON may not render."""
+    output, kept = run.agent.typed_output, run.context.state.get(_VARIABLES, {})
+    made_from = f"{prompt.source}{output and output.format}"
+    if used := {name: kept[name] for name in sorted(prompt.names) if name in kept}:
+        made_from += json_text(used)
+    digest = _checksum(made_from)
+    given_now = any(run.variables[name] is not kept.get(name) for name in prompt.names & run.variables.keys())
+    rendered = run.context.state.get(_INSTRUCTIONS, {})
+    if given_now or ("input" in prompt.names and run.input is not None) or rendered.get("template") != digest:
+        rendered = {"template": digest, "text": prompt.render(_variables(run))}
+        if used:
+            rendered |= {"agent": run.agent.name, "source": _checksum(prompt.source)}
+        run.set_state({_INSTRUCTIONS: rendered})
+    return str(rendered["text"])
+
+
+def _template_was_edited(run: Run) -> bool:
+    """Its variables may now mean something else, so it asks for them again."""
+    prompt, rendered = run.agent.instructions, run.context.state.get(_INSTRUCTIONS, {})
+    if not isinstance(prompt, Prompt) or rendered.get("agent") != run.agent.name:
+        return False
+    return bool(rendered["source"] != _checksum(prompt.source))
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode("utf-8", "replace"))
+
+
 def _variables(run: Run) -> dict[str, Any]:
     output = run.agent.typed_output
     supplied = {"output_format": output.format if output else ""}
     return supplied | ({} if run.input is None else {"input": run.input}) | run.variables
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json_text(value)
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True

@@ -5,31 +5,37 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import define, field
+from attrs import Factory, define, field
 
 from .._internal.callbacks import resolve
+from ..context.charges import charges_of
 from ..context.context import ContextProtocol
-from ..context.messages import Message, Usage
+from ..context.messages import Charge, Message, Usage
 from ..context.parts import Text
-from ..errors import IterationLimitError, OutputError, ValidationError
+from ..errors import IterationLimitError, OutputError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
 from ..providers.settings import Settings
+from .ledger import Ledger
+from .verdict import Verdict, read_answer
 
 if TYPE_CHECKING:
     from ..agent import Agent
+    from .budget import Budget
+    from .hooks import Hook
 
 logger = logging.getLogger("agent_core")
 
 _CARRY_ON = "Your reply was cut off. Continue from where it stopped."
+_GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 
 
 @define(eq=False, kw_only=True)
 class Run:
-    """Core makes one for each run. Its underscored fields are core's own bookkeeping."""
+    """One turn as it runs. Core makes it, and gives it to hooks and to the runtime's loop."""
 
     agent: Agent[Any]
     model: Model
@@ -45,43 +51,145 @@ class Run:
     """How many replies the model has given in this run."""
     inbox: deque[Message] = field(factory=deque)
     """User messages that wait for the next model call."""
-    _inbox_lock: threading.Lock = field(factory=threading.Lock, init=False)
-    _ended: bool = field(default=False, init=False)
-    _unreported_tokens: int = field(default=0, init=False)
-    _earlier_usage: Usage = field(factory=Usage, init=False)
-    _output_retries: int = field(default=0, init=False)
-    _warned: set[str] = field(factory=set, init=False)
+    tools: tuple[Any, ...] = ()
+    """What this run has besides the agent's own. Only a runtime reads it."""
+    budget: Budget | None = None
+    """It stands in place of the agent's."""
+    parent: Run | None = None
+    """The run on whose behalf this one works, and whose ledger and budget it shares."""
+    ledger: Ledger = field(init=False, default=Factory(lambda run: Ledger(run.context), takes_self=True))
+    withheld: dict[int, Message] = field(init=False, factory=dict)
+    """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
+    _lock: threading.Lock = field(init=False, factory=threading.Lock)
+    _ended: bool = field(init=False, default=False)
+    _admitted: int = field(init=False, default=0)
+    _verdict: tuple[int, Verdict] | None = field(init=False, default=None)
+    _output_retries: int = field(init=False, default=0)
+    _warned: set[str] = field(init=False, factory=set)
+
+    @property
+    def hooks(self) -> tuple[Hook, ...]:
+        """The hooks that apply, outermost first."""
+        return self.agent.hooks
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether a hook must pass the model's text before it is streamed or stored."""
+        return any(hook.holds_text for hook in self.hooks)
 
     def append(self, *messages: Message) -> None:
-        self.context = self.context.append(*messages)
+        """Adds messages to the log, and any usage that they carry to the ledger."""
         for message in messages:
-            if message.usage:
-                self.usage += message.usage
+            for charge in charges_of(message):
+                self.charge(charge)
+            self._log(message)
+
+    def add_reply(self, reply: Message, verdict: Verdict | None = None) -> None:
+        """Adds a reply whose model calls the ledger has already, with what the checks made of it."""
+        self.iteration += 1
+        self._log(reply)
+        self._verdict = verdict and (len(self.context.messages), verdict)
+
+    def _log(self, message: Message) -> None:
+        if message.role != "user":
+            message = self.ledger.post(message)
+        self.context = self.ledger.saved_in(self.context.append(message))
 
     def set_state(self, changes: Mapping[str, Any]) -> None:
+        """Sets keys of the context's state. None removes one."""
         self.context = self.context.with_state(changes)
 
     async def checkpoint(self) -> None:
         """Lets hooks save the context. Call it before anything that must not be repeated."""
-        for hook in self.agent.hooks:
+        self.context = self.ledger.saved_in(self.context)
+        for hook in self.hooks:
             await resolve(hook.on_checkpoint(self))
 
+    def charge(self, charge: Charge) -> None:
+        """Enters a model call in the ledger of this run and of each above it. Safe from any thread."""
+        for run in self._lineage():
+            with run._lock:
+                run.ledger.enter(charge)
+                run.usage += charge.usage
+
+    def check_budgets(self, *, more_needed: bool = True) -> None:
+        """Raises BudgetError if the budget of this run, or of one above it, allows no further model call."""
+        for run in self._lineage():
+            if budget := run.budget or run.agent.budget:
+                budget.check(run, more_needed=more_needed)
+
+    def require_prices(self, agent: Agent[Any]) -> None:
+        """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
+        first = self.model if agent is self.agent else agent.model
+        for run in self._lineage():
+            if budget := run.budget or run.agent.budget:
+                for model in (first, *agent.fallbacks, getattr(agent.compaction, "model", None)):
+                    if isinstance(model, Model):
+                        budget.require_price(model)
+
+    def _lineage(self) -> Iterator[Run]:
+        run: Run | None = self
+        while run:
+            yield run
+            run = run.parent
+
+    @property
+    def ended(self) -> bool:
+        """Whether the run takes no more messages."""
+        return self._ended
+
+    def end(self) -> None:
+        """Refuses messages from now on."""
+        with self._lock:
+            self._ended = True
+
+    def receive(self, message: Message) -> bool:
+        """Queues a user message for the next model call, from any thread. False if the run has ended."""
+        with self._lock:
+            if not self._ended:
+                self.inbox.append(message)
+            return not self._ended
+
+    def admit(self, message: Message) -> None:
+        """Queues a message that ``check_input`` has passed, ahead of those that it has not seen."""
+        self.inbox.insert(self._admitted, message)
+        self._admitted += 1
+
+    def take_unchecked(self) -> Message | None:
+        """Removes and gives the first queued message that has not been admitted."""
+        if len(self.inbox) <= self._admitted:
+            return None
+        message = self.inbox[self._admitted]
+        del self.inbox[self._admitted]
+        return message
+
     def take_inbox(self) -> None:
-        while self.inbox:
+        """Moves queued messages to the log. One that a check has yet to see waits for the next model call."""
+        while self.inbox and (self._admitted or not any(hook.checks_input for hook in self.hooks)):
+            self._admitted = max(self._admitted - 1, 0)
             self.append(self.inbox.popleft())
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """What the checks made of the last message, if it is an answer that this run got."""
+        if self._verdict and self._verdict[0] == len(self.context.messages):
+            return self._verdict[1]
+        return None
 
     def settle(self) -> RunFinished | None:
         """The end of the run, if the last message is an answer. Otherwise it readies the next model call."""
         self.take_inbox()
         last = self.context.messages[-1]
-        if last.role == "assistant" and last.finish_reason != "paused":
-            if last.finish_reason in (None, "stop"):
-                if finished := self._accept(last):
-                    return finished
+        if last.role == "assistant" and last.finish_reason != "paused" and not self.inbox:
+            typed = self.agent.typed_output
+            if self.verdict or last.finish_reason in (None, "stop"):
+                verdict = self.verdict or read_answer(typed, last)
+                if verdict.accepted:
+                    return self.finish("done", verdict.output)
+                self.ask_again(verdict)
             elif not self.iteration:
-                again = "Your reply was cut off. Give it again, whole." if self.agent.typed_output else _CARRY_ON
-                self.append(Message("runtime", (Text(again),)))
-            elif self.agent.typed_output:
+                self.append(_from_library(_GIVE_AGAIN if typed else _CARRY_ON))
+            elif typed:
                 raise OutputError(f"The reply was cut short ({last.finish_reason}), so it holds no whole output.")
             else:
                 return self.finish("incomplete")
@@ -92,30 +200,34 @@ class Run:
             )
         return None
 
-    def _accept(self, reply: Message) -> RunFinished | None:
-        if self.agent.typed_output is None:
-            return self.finish("done")
-        try:
-            return self.finish("done", self.agent.typed_output.parse(reply.text))
-        except ValidationError as error:
-            if self.iteration:
-                if self._output_retries == self.agent.output_retries:
-                    raise OutputError(f"The model's output is still not valid: {error}.") from error
-                self._output_retries += 1
-            self.append(Message("runtime", (Text(f"That is not valid: {error}. Reply with the corrected JSON only."),)))
-            return None
+    def ask_again(self, verdict: Verdict) -> None:
+        """Tells the model why its output was not accepted, or raises OutputError if the retries are spent."""
+        if self.iteration:
+            if self._output_retries == self.agent.output_retries:
+                raise verdict.failure()
+            self._output_retries += 1
+        if verdict.withheld:
+            self.withheld[len(self.context.messages)] = _from_library(verdict.feedback(in_full=True))
+        self.append(_from_library(verdict.feedback()))
 
     def finish(self, status: Status, output: Any = ...) -> RunFinished:
+        """The event that ends a loop. Without ``output``, that is the last reply's text."""
         reply = _last_reply(self.context.messages)
         text = reply.text if reply else ""
         if output is ...:
             output = None if self.agent.typed_output else text
-        return RunFinished(Result(output, text, status, self.usage, self.context, reply))
+        charges = tuple(self.ledger.spent.charges)
+        return RunFinished(Result(output, text, status, self.usage, self.context, reply, charges=charges))
 
     def warn_once(self, topic: str, text: str) -> None:
+        """Logs a warning, unless this run has logged one on the topic."""
         if topic not in self._warned:
             self._warned.add(topic)
             logger.warning("%s", text)
+
+
+def _from_library(text: str) -> Message:
+    return Message("runtime", (Text(text),))
 
 
 def _last_reply(messages: Sequence[Message]) -> Message | None:

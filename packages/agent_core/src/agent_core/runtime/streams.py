@@ -10,7 +10,7 @@ from typing import Any, Self
 from .._internal.bridge import iterate_sync
 from .._internal.loops import require_loop
 from ..context.context import ContextProtocol
-from ..events import Event, Events, ReasoningDelta, RunFinished, TextDelta
+from ..events import Event, Events, OutputDelta, ReasoningDelta, RunFinished, TextDelta
 from ..prompt.rendering import user_message
 from .run import Run
 
@@ -32,11 +32,7 @@ class _Control:
 
     def steer(self, input: Any) -> bool:
         """Queues a user message for the next model call. False if the run has already ended without it."""
-        message = user_message(input, self._run.variables)
-        with self._run._inbox_lock:
-            if not self._run._ended:
-                self._run.inbox.append(message)
-            return not self._run._ended
+        return self._run.receive(user_message(input, self._run.variables))
 
     def cancel(self) -> None:
         """Stops the run. The stream then ends with a result whose status is "cancelled"."""
@@ -45,7 +41,7 @@ class _Control:
             self._loop.call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
-        if self._waiter and not self._interrupted and not self._run._ended:
+        if self._waiter and not self._interrupted and not self._run.ended:
             self._interrupted = self._waiter.cancel()
 
     async def _controlled(self) -> Events:
@@ -53,7 +49,7 @@ class _Control:
             return
         self._loop, events = require_loop(), self._events
         try:
-            while not self._cancelled or self._run._ended:
+            while not self._cancelled or self._run.ended:
                 self._waiter = asyncio.current_task(self._loop)
                 event = await events.__anext__()
                 self._waiter = None
@@ -69,7 +65,7 @@ class _Control:
             try:
                 await events.aclose()
             finally:
-                self._run._ended = True
+                self._run.end()
                 self._stopped.set()
         yield self._run.finish("cancelled")
 
@@ -141,4 +137,4 @@ class Stream(_Control):
 
 def _runs_ahead(event: Event) -> bool:
     """Deltas run ahead of the reader, to save a thread switch each. Nothing with an effect does."""
-    return isinstance(event, (TextDelta, ReasoningDelta, RunFinished))
+    return isinstance(event, (TextDelta, ReasoningDelta, OutputDelta, RunFinished))

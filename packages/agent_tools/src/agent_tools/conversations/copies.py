@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from agent_core import ConfigurationError, Context, Media, Message, Text
-from agent_core.extend import json_text
+from agent_core.extend import json_text, rewound
 
 from ..records.calls import Call, arguments_used, calls
 from ..records.decisions import deny
@@ -22,8 +22,7 @@ def forked(context: Context, length: int | None) -> Context:
     if length and calls_in(log[length - 1]):
         length += 1  # Their results.
     if length is not None and length < len(log):
-        stale = forgetting(context, open_calls(context)) | {"core.compaction": None}
-        return Context(log[:length], context.state).with_state(stale)
+        return rewound(context, length).with_state(forgetting(context, open_calls(context)))
     for *_, call in list(unfinished_calls(context)):
         if not call_state(context, call).keys() & {"waiting_for", "started"}:
             context = deny(context, call.id, "It was left to the conversation that this one was forked from.")

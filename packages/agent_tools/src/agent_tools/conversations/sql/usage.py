@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from agent_core import Message, Timing, Usage
+from agent_core.extend import charges_of
 
 from ...records.parts import results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
@@ -27,8 +28,8 @@ def count(connection: sa.Connection, key: str, messages: Sequence[Message]) -> N
         rows.append(about | {"duration": timing and timing.duration} | counts)
 
     for message in messages:
-        if message.model or message.usage:
-            add(f"{message.provider}:{message.model}" if message.model else _OTHER, None, message.timing, message.usage)
+        for charge in charges_of(message):
+            add(charge.model if ":" in charge.model else _OTHER, None, message.timing, charge.usage)
         for result in results_in(message):
             add(result.name, result.status, result.timing, None)
     if rows:

@@ -1,0 +1,142 @@
+"""The one way to a model. Every call passes the hooks, the budgets and the fallbacks, and is entered in the ledger."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TypeAlias
+
+from attrs import evolve
+
+from .._internal.callbacks import revised
+from ..context.charges import charges_of
+from ..context.messages import CHARS_PER_TOKEN, Message
+from ..errors import ProviderError
+from ..events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, relay
+from ..providers.attempts import generate, unsent_deltas
+from ..providers.model import Model
+from ..providers.protocol import Request
+from .hooks import Hook
+from .ledger import charge_for, priced, size_of
+from .run import Run
+
+logger = logging.getLogger("agent_core")
+
+_CallNext: TypeAlias = Callable[[Request], Awaitable[Message]]
+
+# A server that counts under a third of what was sent has probably trimmed it.
+_SHORTFALL = 3
+_SHORTFALL_FROM_TOKENS = 3000
+
+
+def ask(run: Run, request: Request, model: Model | None = None) -> Events:
+    """Asks the model, or else the run's model and its fallbacks. Ends with ``ModelFinished``, and stores nothing."""
+    if run.hooks:
+        return relay(_HookedCall(run, model, request).perform)
+    return _each_model(run, request, model)
+
+
+def restart(reason: str) -> ModelRestarted:
+    """The event that makes the streamed text void, where no call has failed."""
+    return ModelRestarted(ProviderError(reason))
+
+
+async def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
+    run.check_budgets()
+    models: Sequence[Model] = [chosen] if chosen else [run.model, *run.agent.fallbacks]
+    for model in models:
+        streamed, said = False, []
+        try:
+            async with aclosing(generate(model, request)) as events:
+                async for event in events:
+                    if type(event) is TextDelta:
+                        said.append(event.text)
+                    elif isinstance(event, ModelFinished):
+                        reply = priced(model, event.message)
+                        continue
+                    streamed = not isinstance(event, ModelRestarted)
+                    yield event
+            break
+        except (asyncio.CancelledError, GeneratorExit):
+            if streamed:  # The provider bills what it has written, though it never says how much.
+                run.charge(charge_for(model, request, Message.assistant("".join(said))))
+            raise
+        except ProviderError as error:
+            if model is models[-1]:
+                raise
+            logger.warning("%s; falling back to the next model.", error)
+            if streamed:
+                yield ModelRestarted(error)
+    run.charge(charge_for(model, request, reply))
+    run.check_budgets(more_needed=False)
+    _warn_if_trimmed(run, request, reply)
+    yield ModelFinished(reply)
+
+
+def _warn_if_trimmed(run: Run, request: Request, reply: Message) -> None:
+    estimate = size_of(request) // CHARS_PER_TOKEN
+    counted = reply.usage.input_tokens if reply.usage else None
+    if counted and estimate > _SHORTFALL_FROM_TOKENS and counted * _SHORTFALL < estimate:
+        run.warn_once(
+            "shortfall",
+            f"{reply.provider}:{reply.model} counted {counted:,} input tokens of about {estimate:,} sent. "
+            "The server may have truncated the conversation: enlarge its context window, or set compaction.",
+        )
+
+
+class _HookedCall:
+    """A call through the hooks, which may change it, answer it themselves, or call the model many times."""
+
+    def __init__(self, run: Run, model: Model | None, request: Request) -> None:
+        self._run, self._model, self._request = run, model, request
+        self._calls = 0
+        self._streamed: Message | None = None
+        """The reply whose text the stream shows, if it shows one whole and nothing else."""
+        self._emit: Emit
+
+    async def perform(self, emit: Emit) -> None:
+        run, self._emit = self._run, emit
+        request = evolve(self._request, on_body=self._show_body)
+        for hook in run.hooks:
+            request = await revised(request, hook.after_render(run, request))
+        call: _CallNext = self._innermost
+        for hook in reversed(run.hooks):
+            call = partial(_wrapped, hook, run, call)
+        reply = await call(request)
+        if not self._calls and reply.timing is None:  # The hook made it. One that it has kept is paid for already.
+            for charge in charges_of(reply):
+                run.charge(charge)
+        for hook in run.hooks:
+            reply = await revised(reply, hook.after_model_call(run, reply))
+        if self._request.stream and (self._streamed is None or self._streamed.text != reply.text):
+            if self._calls:
+                emit(restart("A hook replaced the reply."))
+            for delta in unsent_deltas(reply, None):
+                emit(delta)
+        emit(ModelFinished(reply))
+
+    async def _innermost(self, request: Request) -> Message:
+        if self._calls and self._request.stream:
+            self._emit(restart("A hook called the model again."))
+        self._calls += 1
+        number, self._streamed = self._calls, None
+        async with aclosing(_each_model(self._run, request, self._model)) as events:
+            async for event in events:
+                if isinstance(event, ModelFinished):
+                    reply = event.message
+                elif number == self._calls:  # Of calls that run side by side, only the latest is streamed.
+                    self._emit(event)
+        if number == self._calls and request.stream:
+            self._streamed = reply
+        return reply
+
+    def _show_body(self, body: bytes) -> None:
+        for hook in self._run.hooks:
+            hook.before_send(self._run, body)
+
+
+def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Awaitable[Message]:
+    return hook.wrap_model_call(run, request, inner)

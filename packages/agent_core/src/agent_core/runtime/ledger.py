@@ -1,0 +1,103 @@
+"""What a run spends, call by call, on its way into the context."""
+
+from __future__ import annotations
+
+from collections import deque
+from decimal import Decimal
+from functools import cached_property
+
+from attrs import define, evolve, field
+
+from ..context.charges import WAITING_CHARGES, charges_of, estimated_usage, likely_cost, waiting_charges
+from ..context.context import ContextProtocol, charges_in
+from ..context.messages import Charge, Message, Usage
+from ..context.stored_form import dump_charges
+from ..providers.model import Model
+from ..providers.protocol import Request
+
+
+@define
+class Account:
+    """Charges, with the sums that budgets ask for before every call. Nothing is priced until one asks."""
+
+    charges: list[Charge] = field(factory=list)
+    tokens: int = 0
+    unpriced: set[str] = field(factory=set)
+    """The models whose calls ``cost`` has had to leave out."""
+    _cost: Decimal = Decimal(0)
+    _priced: int = 0
+
+    def add(self, charge: Charge) -> None:
+        self.charges.append(charge)
+        self.tokens += (charge.estimate or charge.usage).total_tokens or 0
+
+    def cost(self) -> Decimal:
+        for charge in self.charges[self._priced :]:
+            self._priced += 1
+            cost = likely_cost(charge)
+            if cost is None:
+                self.unpriced.add(charge.model)
+            else:
+                self._cost += cost
+        return self._cost
+
+
+class Ledger:
+    """``spent`` has the calls of the run and its sub-runs, and ``earlier`` those of the context that it began with."""
+
+    def __init__(self, context: ContextProtocol) -> None:
+        self.spent = Account()
+        self._opening = context
+        self._waiting = deque(waiting_charges(context.state))
+
+    def reopen(self, context: ContextProtocol) -> None:
+        """Takes this context as the one that the run began with."""
+        self._opening = context
+        if not self.spent.charges:
+            self._waiting = deque(waiting_charges(context.state))
+        vars(self).pop("earlier", None)
+
+    @cached_property
+    def earlier(self) -> Account:
+        account = Account()
+        for charge in charges_in(self._opening):
+            account.add(charge)
+        return account
+
+    def enter(self, charge: Charge) -> None:
+        self.spent.add(charge)
+        self._waiting.append(charge)
+
+    def post(self, message: Message) -> Message:
+        """The message with the charges that have waited for one."""
+        # One at a time, because a sub-run on another thread may be adding to them.
+        charges = tuple([self._waiting.popleft() for _ in range(len(self._waiting))])
+        return message if charges == charges_of(message) else evolve(message, charges=charges)
+
+    def saved_in(self, context: ContextProtocol) -> ContextProtocol:
+        """The context with the charges that still wait, so that a pause or a crash forgets none."""
+        if not self._waiting and WAITING_CHARGES not in context.state:
+            return context
+        stored = dump_charges(tuple(self._waiting)) or None
+        return (
+            context if stored == context.state.get(WAITING_CHARGES) else context.with_state({WAITING_CHARGES: stored})
+        )
+
+
+def priced(model: Model, reply: Message) -> Message:
+    """The reply with its cost at the model's ``prices``, which come before the provider's own figure."""
+    if model.prices and reply.usage and reply.usage.is_complete:
+        return evolve(reply, cost=model.prices.cost(reply.usage))
+    return reply
+
+
+def charge_for(model: Model, request: Request, reply: Message) -> Charge:
+    usage = reply.usage or Usage()
+    if usage.is_complete:
+        return Charge(model.name, usage, reply.cost)
+    estimate = estimated_usage(usage, size_of(request), reply.size)
+    return Charge(model.name, usage, reply.cost, estimate, model.prices.cost(estimate) if model.prices else None)
+
+
+def size_of(request: Request) -> int:
+    return len(request.instructions) + sum([message.size for message in request.messages])

@@ -1,0 +1,49 @@
+"""Whether an answer is accepted, and what is said about one that is not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import frozen
+
+from ..context.messages import Message
+from ..errors import OutputError, Retry, ValidationError
+from ..prompt.output import Output
+
+
+@frozen
+class Verdict:
+    """An answer's output, or the objection to it. ``withheld`` says that its text must not be shown or stored."""
+
+    output: Any = None
+    objection: ValidationError | Retry | None = None
+    withheld: bool = False
+
+    @property
+    def accepted(self) -> bool:
+        return self.objection is None
+
+    def feedback(self, *, in_full: bool = False) -> str:
+        """The message that asks the model again."""
+        if isinstance(self.objection, Retry):
+            return f"That answer was not accepted: {self._reason(in_full)}. Answer again."
+        return f"That is not valid: {self._reason(in_full)}. Reply with the corrected JSON only."
+
+    def failure(self) -> OutputError:
+        error = OutputError(f"The model's output is still not valid: {self._reason(False)}.")
+        error.__cause__ = None if self.withheld else self.objection
+        return error
+
+    def _reason(self, in_full: bool) -> str:
+        if self.withheld and not in_full and isinstance(self.objection, ValidationError):
+            return "it does not fit the schema"  # The error quotes the text.
+        return str(self.objection).removesuffix(".")
+
+
+def read_answer(typed: Output | None, reply: Message) -> Verdict:
+    if typed is None:
+        return Verdict(reply.text)
+    try:
+        return Verdict(typed.parse(reply.text))
+    except ValidationError as error:
+        return Verdict(objection=error)
