@@ -21,6 +21,7 @@ SCENARIOS = {
     "step": ("ms a call", 2.2, {"steps": 10, "rounds": 10, "warm": True}),
     "long": ("ms a call", 6, {"steps": 200}),
     "stream": ("µs a chunk", 5, {"words": 2000, "rounds": 3, "streamed": True, "warm": True}),
+    "typed": ("ms a call", 2, {"words": 0, "tools": 0, "output": "pydantic", "rounds": 100, "warm": True}),
     "fanout": ("wall s", 5, {"steps": 2, "delay": 200, "at_once": 300, "warm": True}),
 }
 VARIANTS = {
@@ -131,6 +132,13 @@ def variants(bench):
         row(label, *(bench.best(["ours"], figure, job | changes)["ours"][figure] for figure, _, job in jobs))
 
 
+def typed(bench):
+    figure, _, job = SCENARIOS["typed"]
+    kinds = ["pydantic", "dataclass", "attrs"]
+    heading("Output's type", *kinds)
+    row(f"typed ({figure})", *(bench.best(["ours"], figure, job | {"output": kind})["ours"][figure] for kind in kinds))
+
+
 def scale(bench):
     heading("Size", "CPU s", "Wall s", "Peak MB", "Growth")
     for name, (size, job) in SCALES.items():
@@ -147,7 +155,7 @@ def scale(bench):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["compare", "variants", "scale"])
+    parser.add_argument("--only", choices=["compare", "variants", "typed", "scale"])
     parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
     parser.add_argument("--chart", help="write the comparison to this image file")
     arguments = parser.parse_args()
@@ -159,7 +167,7 @@ def main():
         with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as provider:
             bench = Bench(provider.stdout.readline().split(), folder, arguments.repeats)
             table, met = compare(bench) if arguments.only in (None, "compare") else (None, True)
-            for part in (variants, scale):
+            for part in (variants, typed, scale):
                 if arguments.only in (None, part.__name__):
                     part(bench)
     if table and arguments.chart:  # Last, because a child's peak memory starts from its parent's.

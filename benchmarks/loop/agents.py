@@ -1,4 +1,7 @@
-"""One agent in each library. A builder returns ``ask(streamed)``, a coroutine function that gives the answer."""
+"""One agent in each library. A builder returns ``ask(streamed)``, a coroutine function that gives the answer.
+
+Given an ``output`` type, each uses the provider's JSON Schema mode, and the answer is an object of that type.
+"""
 
 import asyncio
 import json
@@ -7,7 +10,7 @@ QUESTION = "Find the records."
 NO_LIMIT = 5000
 
 
-def ours(url, tools, format="openai-chat", client=None, sync=False):
+def ours(url, tools, output=None, format="openai-chat", client=None, sync=False):
     from agent_core import Agent, Model, TextDelta
 
     if client:
@@ -17,7 +20,7 @@ def ours(url, tools, format="openai-chat", client=None, sync=False):
 
         client = httpx.AsyncClient(transport=LeasingTransport() if client == "leasing" else None)
     model = Model(f"{format}:bench", base_url=url, api_key="none", http_client=client)
-    agent = Agent(model, tools=tools, max_iterations=NO_LIMIT)
+    agent = Agent(model, tools=tools, output=output or str, max_iterations=NO_LIMIT)
 
     def ask_sync(streamed):
         if streamed:
@@ -29,12 +32,12 @@ def ours(url, tools, format="openai-chat", client=None, sync=False):
             return await asyncio.to_thread(ask_sync, streamed)
         if streamed:
             return "".join([event.text async for event in agent.astream(QUESTION) if isinstance(event, TextDelta)])
-        return (await agent.arun(QUESTION)).text
+        return (await agent.arun(QUESTION)).output
 
     return ask
 
 
-def by_hand(url, tools):
+def by_hand(url, tools, output=None):
     """The least that works: no validation, retries, events or stored conversation."""
     import httpx
 
@@ -44,10 +47,13 @@ def by_hand(url, tools):
         {"name": name, "description": tool.__doc__, "parameters": parameters} for name, tool in functions.items()
     ]
     offered = [{"type": "function", "function": function} for function in described]
+    body = {"model": "bench", "tools": offered}
+    if output:
+        body["response_format"] = {"type": "json_schema", "json_schema": {"schema": output.model_json_schema()}}
 
     async def ask(streamed):
         history = [{"role": "user", "content": QUESTION}]
-        request = {"url": f"{url}/chat/completions", "json": {"model": "bench", "tools": offered, "messages": history}}
+        request = {"url": f"{url}/chat/completions", "json": body | {"messages": history}}
         if streamed:
             request["json"]["stream"], pieces = True, []
             async with http.stream("POST", **request) as response:
@@ -60,17 +66,18 @@ def by_hand(url, tools):
             for call in message["tool_calls"]:
                 found = await functions[call["function"]["name"]](**json.loads(call["function"]["arguments"]))
                 history.append({"role": "tool", "tool_call_id": call["id"], "content": found})
-        return message["content"]
+        return output.model_validate_json(message["content"]) if output else message["content"]
 
     return ask
 
 
-def pydantic_ai(url, tools):
+def pydantic_ai(url, tools, output=None):
     import pydantic_ai as library
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    agent = library.Agent(OpenAIChatModel("bench", provider=OpenAIProvider(url, "none")), tools=tools)
+    model = OpenAIChatModel("bench", provider=OpenAIProvider(url, "none"))
+    agent = library.Agent(model, tools=tools, output_type=library.NativeOutput(output) if output else str)
 
     async def ask(streamed):
         if not streamed:
@@ -81,13 +88,14 @@ def pydantic_ai(url, tools):
     return ask
 
 
-def openai_agents(url, tools):
+def openai_agents(url, tools, output=None):
     import agents as library
     import openai
 
     library.set_tracing_disabled(True)
     model = library.OpenAIChatCompletionsModel("bench", openai.AsyncOpenAI(api_key="none", base_url=url))
-    agent = library.Agent("bench", model=model, tools=list(map(library.function_tool, tools)))
+    schema = output and library.AgentOutputSchema(output)
+    agent = library.Agent("bench", model=model, tools=list(map(library.function_tool, tools)), output_type=schema)
 
     async def ask(streamed):
         if not streamed:
@@ -101,26 +109,30 @@ def openai_agents(url, tools):
     return ask
 
 
-def langchain(url, tools):
+def langchain(url, tools, output=None):
     from langchain.agents import create_agent
+    from langchain.agents.structured_output import ProviderStrategy
     from langchain_openai import ChatOpenAI
 
-    graph = create_agent(ChatOpenAI(model="bench", api_key="none", base_url=url), tools)
+    model = ChatOpenAI(model="bench", api_key="none", base_url=url)
+    graph = create_agent(model, tools, response_format=output and ProviderStrategy(output))
 
     async def ask(streamed):
         state = {"messages": [("user", QUESTION)]}
         if streamed:
             return "".join([piece.content async for piece, _ in graph.astream(state, stream_mode="messages")])
-        return (await graph.ainvoke(state, {"recursion_limit": NO_LIMIT}))["messages"][-1].content
+        state = await graph.ainvoke(state, {"recursion_limit": NO_LIMIT})
+        return state["structured_response"] if output else state["messages"][-1].content
 
     return ask
 
 
-def agno(url, tools):
+def agno(url, tools, output=None):
     from agno.agent import Agent
     from agno.models.openai import OpenAIChat
 
-    agent = Agent(model=OpenAIChat("bench", api_key="none", base_url=url), tools=tools, telemetry=False)
+    model = OpenAIChat("bench", api_key="none", base_url=url)
+    agent = Agent(model=model, tools=tools, output_schema=output, telemetry=False)
 
     async def ask(streamed):
         if not streamed:

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from . import agents
+from . import agents, invoices
 
 
 def make_tools(count, made_calls):
@@ -44,7 +44,8 @@ def holdings():
 async def measure(library, origin, steps=0, words=1, delay=0, argument_bytes=0, tools=10, **job):
     streamed, rounds, at_once, made_calls = job.get("streamed", False), job.get("rounds", 1), job.get("at_once", 1), [0]
     url = f"{origin}/{steps}/{words}/{delay}/{argument_bytes}/v1"
-    ask = getattr(agents, library)(url, make_tools(tools, made_calls), **job.get("options", {}))
+    output = invoices.invoice_type(job["output"]) if "output" in job else None
+    ask = getattr(agents, library)(url, make_tools(tools, made_calls), output, **job.get("options", {}))
     if job.get("warm"):
         await ask(streamed)
         made_calls[0] = 0
@@ -52,13 +53,16 @@ async def measure(library, origin, steps=0, words=1, delay=0, argument_bytes=0, 
     cpu, wall = time.process_time(), time.perf_counter()
     for _ in range(rounds):
         for answer in await asyncio.gather(*(ask(streamed) for _ in range(at_once))):
-            assert answer.split() == ["w"] * words, f"wrong answer: {answer[:80]!r}"
+            if output:
+                assert isinstance(answer, output) and len(answer.lines) == invoices.LINES, "wrong invoice"
+            else:
+                assert answer.split() == ["w"] * words, f"wrong answer: {answer[:80]!r}"
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     assert made_calls[0] == steps * rounds * at_once, f"{made_calls[0]} calls were made"
     return {
         "process ms": 1e3 * time.process_time(),
         "ms a call": 1e3 * cpu / (rounds * at_once * (steps + 1)),
-        "µs a chunk": 1e6 * cpu / (rounds * words),
+        "µs a chunk": 1e6 * cpu / (rounds * (words or 1)),
         "cpu s": cpu,
         "wall s": wall,
         "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),

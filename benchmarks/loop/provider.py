@@ -1,7 +1,8 @@
 """A fake provider in its own process, so that it costs the measured client nothing.
 
 The URL holds the script: /STEPS/WORDS/DELAY_MS/ARGUMENT_BYTES/. It asks for a call until the history has STEPS
-results, then answers with WORDS words. It listens in plain HTTP, in TLS and as a CONNECT proxy, and prints the ports.
+results, then answers with WORDS words, or with an invoice if WORDS is 0. It listens in plain HTTP, in TLS and as a
+CONNECT proxy, and prints the ports.
 """
 
 import asyncio
@@ -15,6 +16,8 @@ from pathlib import Path
 import trustme
 
 from tests.support.replies import Reply, WireCall, sse
+
+from . import invoices
 
 FORMATS = {
     b"/chat/completions": ("openai-chat", b'"tool_call_id"'),
@@ -30,7 +33,7 @@ def response(format, step, steps, words, argument_bytes, streamed):
         arguments = {"key": f"record {step}".ljust(argument_bytes, "."), "limit": 3}
         reply = Reply(calls=[WireCall("find_0", arguments, f"call_{step}")], piece=100)
     else:
-        reply = Reply("w " * words, piece=2)
+        reply = Reply("w " * words or invoices.TEXT, piece=2)
     reply.usage = (300 * step + argument_bytes + 50, 20)
     items = reply.events(format) if streamed else [reply.body(format)]
     for item in items:

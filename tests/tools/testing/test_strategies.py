@@ -10,7 +10,7 @@ from typing import Annotated
 
 import pydantic
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from pydantic import Field
 
 from agent_tools import tool
@@ -48,7 +48,7 @@ def models(stay: Stay): ...
 def test_every_generated_value_is_accepted(function):
     made, accepted = tool(function), []
 
-    @settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+    @settings(max_examples=40)
     @given(arguments(made.parameters))
     def check(value):
         accepted.append(made.arguments.load(value))
