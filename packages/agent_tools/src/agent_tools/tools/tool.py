@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 from attrs import Attribute, evolve, field, frozen
 from attrs.validators import gt, optional
-from typing_extensions import TypeVar
+from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
 from agent_core.extend import JSONObject, Shape, in_thread, resolve
@@ -19,6 +19,8 @@ from .approval import Approval as Approval
 from .signature import read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
+Parameters = ParamSpec("Parameters", default=...)
+_Inner = ParamSpec("_Inner")
 Processor: TypeAlias = Callable[[Any], Any]
 
 
@@ -82,8 +84,11 @@ def _optional_shape(source: Any) -> Shape | None:
 
 
 @frozen(eq=False)
-class Tool:
-    """Make one with ``@tool``, ``Tool.from_schema`` or ``Tool.from_object``."""
+class Tool(Generic[Parameters]):
+    """Something that a model can call. Make one with ``@tool``, ``Tool.from_schema`` or ``Tool.from_object``.
+
+    The type parameter stands for its function's parameters. A bare ``Tool`` is any tool.
+    """
 
     name: str
     description: str
@@ -134,12 +139,18 @@ class Tool:
         methods = [name for name, m in members.items() if inspect.isfunction(m) or isinstance(m, kinds)]
         return [tool(getattr(instance, name), **options) for name in methods if not name.startswith("_")]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         """A decorated function can still be called directly."""
         if self.function is None:
             raise TypeError(f"The tool {self.name} has no function to call.")
         return self.function(*args, **kwargs)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Tool[Parameters]: ...
+    @overload
+    def __get__(self: Tool[Concatenate[Any, _Inner]], instance: object, owner: type | None = None) -> Tool[_Inner]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Tool: ...
     def __get__(self, instance: object, owner: type | None = None) -> Tool:
         """Binds a decorated method to its object."""
         if instance is None or not inspect.isfunction(self.function):
@@ -148,18 +159,30 @@ class Tool:
         return evolve(self, arguments=bound.arguments, invoke=bound.invoke, function=bound.function)
 
 
+# With `| Any`, a direct call is still checked, and a list or a variable that holds one tool can take another.
 @overload
 def tool(
+    function: Callable[_Inner, Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
+) -> Tool[_Inner] | Any: ...
+@overload
+def tool(  # type: ignore[overload-cannot-match]  # It is for a union of functions, whose parameters differ.
     function: Callable[..., Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
 ) -> Tool: ...
 @overload
 def tool(
     *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Callable[_Inner, Any]], Tool[_Inner] | Any]: ...
 def tool(
     function: Callable[..., Any] | None = None, /, *, name: str = "", description: str = "", **options: Any
-) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Makes a tool from a sync or async function, its annotations and its docstring."""
+) -> Any:
+    """Makes a tool from a sync or async function, its annotations and its docstring.
+
+    ``name`` and ``description`` replace the function's own, and ``ToolOptions`` has the other options::
+
+        @tool(needs_approval=True)
+        def refund(order: str, cents: Annotated[int, {"minimum": 1}]) -> str:
+            "Refunds part of an order."
+    """
     if function is None:
         return lambda function: tool(function, name=name, description=description, **options)
     signature = read_signature(function, ToolContext)
