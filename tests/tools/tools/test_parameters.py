@@ -61,6 +61,13 @@ def test_a_wrong_value_never_reaches_the_function(change, words):
     assert record.status == "error" and words in record.result
 
 
+def test_an_approval_rule_judges_the_value_that_would_run():
+    def wipe(force: bool = Field(default=False)): ...
+
+    records = [outcome(wipe, {"force": word}, needs_approval=lambda a: a["force"] is True) for word in ("yes", "no")]
+    assert [record.status == "ok" for record in records] == [False, True]
+
+
 def test_a_constraint_that_cannot_be_enforced_names_its_parameter():
     def ship(sizes: Annotated[list[int], {"minimum": 1}]): ...
 

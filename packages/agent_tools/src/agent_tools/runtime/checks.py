@@ -32,17 +32,23 @@ class Checked:
         rule = self.tool.needs_approval
         if isinstance(rule, bool):
             return rule
-        properties = (self.tool.parameters.get("properties") or {}).items()
-        defaults = {
-            name: inner["default"] for name, inner in properties if isinstance(inner, dict) and "default" in inner
-        }
         try:
-            return bool(await resolve(apply_rule(rule, defaults | self.call.arguments, deps)))
+            return bool(await resolve(apply_rule(rule, self._as_the_tool_gets_them(), deps)))
         except Exception:
             logger.warning(
                 "The approval rule of %s failed, so the call waits for approval.", self.tool.name, exc_info=True
             )
             return True
+
+    def _as_the_tool_gets_them(self) -> JSONObject:
+        """The arguments as JSON data. pydantic reads "yes" as True, and a rule must judge the value that will run."""
+        properties = (self.tool.parameters.get("properties") or {}).items()
+        defaults = {
+            name: inner["default"] for name, inner in properties if isinstance(inner, dict) and "default" in inner
+        }
+        written = coerce(self.call.arguments, self.tool.parameters)
+        converted = {name: value for name, value in self.values.items() if type(value) in (bool, int, float, str)}
+        return defaults | self.call.arguments | written | converted
 
 
 def check(call: ToolCall, tool: Tool) -> Checked:

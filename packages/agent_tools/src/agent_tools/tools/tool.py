@@ -167,7 +167,7 @@ def tool(
 @overload
 def tool(  # type: ignore[overload-cannot-match]  # It is for a union of functions, whose parameters differ.
     function: Callable[..., Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Tool: ...
+) -> Tool | Any: ...
 @overload
 def tool(
     *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
