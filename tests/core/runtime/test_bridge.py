@@ -66,6 +66,18 @@ def test_the_run_has_stopped_when_a_signal_handlers_exception_arrives(on_signal,
     assert model.stopped.is_set()
 
 
+def test_a_timeout_error_is_not_lost_while_the_loop_is_being_woken(on_signal):
+    on_signal(TimeoutError)
+
+    async def signals_at_once():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        await asyncio.sleep(5)
+
+    for _ in range(200):
+        with pytest.raises(TimeoutError):
+            run_sync(signals_at_once())
+
+
 def test_a_signal_handlers_exception_carries_the_context(on_signal):
     on_signal(SoftTimeLimit)
     with pytest.raises(SoftTimeLimit) as caught:

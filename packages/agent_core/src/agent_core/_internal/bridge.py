@@ -79,7 +79,7 @@ class Job(Generic[T]):
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         if self._thread:
-            self._thread.loop.call_soon_threadsafe(callback)
+            self._thread.call_soon(callback)
 
     def stop(self) -> None:
         """Cancels it once, and does not wait."""
@@ -118,7 +118,7 @@ class Job(Generic[T]):
         thread = loops.choose(self, self._offered_to)
         self._offered_to.append(thread)
         self._offered_at = time.monotonic()
-        thread.loop.call_soon_threadsafe(self._begin, thread)
+        thread.call_soon(lambda: self._begin(thread))
 
     def _begin(self, thread: loops.LoopThread) -> None:
         with self._lock:

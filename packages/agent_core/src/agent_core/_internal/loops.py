@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import contextvars
 import logging
 import os
 import threading
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from ..errors import ConfigurationError
@@ -48,6 +50,26 @@ class LoopThread(threading.Thread):
             self.loop: asyncio.AbstractEventLoop = asyncio.SelectorEventLoop()  # uvloop would block every greenlet.
         else:
             self.loop = asyncio.new_event_loop()
+        self._callbacks: deque[tuple[Callable[[], object], contextvars.Context]] = deque()
+        if os.name == "posix":
+            bell, self._bell_pull = os.pipe()
+            os.set_blocking(self._bell_pull, False)
+            self.loop.add_reader(bell, self._run_callbacks, bell)
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """asyncio's own way ignores any OSError while it wakes the loop, and so a signal handler's TimeoutError."""
+        if os.name != "posix":
+            self.loop.call_soon_threadsafe(callback)
+            return
+        self._callbacks.append((callback, contextvars.copy_context()))
+        with suppress(BlockingIOError):  # It has been rung often enough.
+            os.write(self._bell_pull, b"\0")
+
+    def _run_callbacks(self, bell: int) -> None:
+        os.read(bell, 4096)
+        while self._callbacks:
+            callback, context = self._callbacks.popleft()
+            context.run(callback)
 
     def run(self) -> None:
         while not self._closing:
