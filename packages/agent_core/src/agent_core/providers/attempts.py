@@ -18,7 +18,7 @@ from ..errors import ProviderError
 from ..events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from .failures import cut_short
 from .listing import add_offered_models
-from .model import Model
+from .model import Model, provider_for
 from .profiles.mending import Mending
 from .protocol import Request
 from .settings import merge_settings
@@ -45,7 +45,7 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
     mending = Mending(model, request)
     while True:
         request = mending.request()
-        provider = model.provider_for(request.profile)
+        provider = provider_for(model, request.profile)
         started_at, began, first_token = time.time(), time.monotonic(), None
         said: list[str] = []
         try:
@@ -79,8 +79,7 @@ async def _attempts(model: Model, request: Request, span: Any) -> Events:
                 yield ModelRestarted(error)
             retries, waited = retries + 1, waited + delay
             await asyncio.sleep(delay)
-    mending.accepted()
-    model.memory.served_model = reply.served_model
+    mending.accepted(reply)
     timing = Timing(started_at, time.monotonic() - began, first_token)
     finish = reply.finish_reason or "stop"
     reply = evolve(reply, provider=provider.name, model=provider.model, finish_reason=finish, timing=timing)

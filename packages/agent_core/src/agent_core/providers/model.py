@@ -67,7 +67,7 @@ class Model:
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
     prices: Prices | None = field(default=None, kw_only=True, repr=False, validator=_is_prices)
     provider: Provider = field(init=False, repr=False)
-    memory: Memory = field(init=False, repr=False)
+    _memory: Memory = field(init=False, repr=False)
 
     @provider.default
     def _make_provider(self) -> Provider:
@@ -81,7 +81,7 @@ class Model:
 
         return FunctionProvider(self.source)
 
-    @memory.default
+    @_memory.default
     def _find_memory(self) -> Memory:
         address = getattr(self.provider, "address", None)
         return memory_of(f"{address} {self.name}") if isinstance(address, str) else Memory()
@@ -94,22 +94,27 @@ class Model:
     @property
     def profile(self) -> Profile:
         """What is known of the model: the profile given, or else its name's, as refusals have corrected it."""
-        return self.memory.corrected(self._profile or self._profile_by_name())
+        return self._memory.corrected(self._profile or self._profile_by_name())
 
     def _profile_by_name(self) -> Profile:
         if self.provider.name != "azure":
             return Profile.of(self.provider.model)
         # A deployment can have any name, but its replies say which model stands behind it.
-        if self.memory.served_model:
-            return Profile.of(self.memory.served_model)
+        if self._memory.served_model:
+            return Profile.of(self._memory.served_model)
         named = Profile.of(self.provider.model)
         return named if named.family else Profile(schema_with_calls=True)
 
-    def provider_for(self, profile: Profile) -> Provider:
-        """The provider that speaks the profile's wire format."""
-        in_format = getattr(self.provider, "in_format", None)
-        provider: Provider = in_format(profile.format) if profile.format and in_format else self.provider
-        return provider
+
+def memory_for(model: Model) -> Memory:
+    return model._memory
+
+
+def provider_for(model: Model, profile: Profile) -> Provider:
+    """The model's provider, in the profile's wire format."""
+    in_format = getattr(model.provider, "in_format", None)
+    provider: Provider = in_format(profile.format) if profile.format and in_format else model.provider
+    return provider
 
 
 def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:

@@ -19,6 +19,7 @@ from ..events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, rel
 from ..providers.attempts import generate, unsent_deltas
 from ..providers.model import Model
 from ..providers.protocol import Request
+from ..providers.trimming import trimming_warning
 from .hooks import Hook
 from .ledger import charge_for, priced, size_of
 from .run import Run
@@ -26,10 +27,6 @@ from .run import Run
 logger = logging.getLogger("agent_core")
 
 _CallNext: TypeAlias = Callable[[Request], Awaitable[Message]]
-
-# A server that counts under a third of what was sent has probably trimmed it.
-_SHORTFALL = 3
-_SHORTFALL_FROM_TOKENS = 3000
 
 
 def ask(run: Run, request: Request, model: Model | None = None) -> Events:
@@ -72,19 +69,9 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
                 yield ModelRestarted(error)
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)
-    _warn_if_trimmed(run, request, reply)
+    if warning := trimming_warning(request, reply, size_of(request) // CHARS_PER_TOKEN):
+        run.warn_once("trimming", warning)
     yield ModelFinished(reply)
-
-
-def _warn_if_trimmed(run: Run, request: Request, reply: Message) -> None:
-    estimate = size_of(request) // CHARS_PER_TOKEN
-    counted = reply.usage.input_tokens if reply.usage else None
-    if counted and estimate > _SHORTFALL_FROM_TOKENS and counted * _SHORTFALL < estimate:
-        run.warn_once(
-            "shortfall",
-            f"{reply.provider}:{reply.model} counted {counted:,} input tokens of about {estimate:,} sent. "
-            "The server may have truncated the conversation: enlarge its context window, or set compaction.",
-        )
 
 
 class _HookedCall:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 from attrs import evolve, field, frozen
 
 from agent_core import Media, Message, Part, Timing, Usage
-from agent_core.extend import JSONObject, json_text
+from agent_core.extend import JSONObject, Memo, json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)
@@ -114,12 +114,20 @@ def changed(value: ValueT, **fields: Any) -> ValueT:
 
 
 def calls_in(message: Message) -> tuple[ToolCall, ...]:
-    if (found := message.memo.get(ToolCall)) is None:
-        found = message.memo[ToolCall] = tuple(part for part in message.parts if isinstance(part, ToolCall))
-    return found
+    return _CALLS.get(message, _find_calls)
 
 
 def results_in(message: Message) -> tuple[ToolResult, ...]:
-    if (found := message.memo.get(ToolResult)) is None:
-        found = message.memo[ToolResult] = tuple(part for part in message.parts if isinstance(part, ToolResult))
-    return found
+    return _RESULTS.get(message, _find_results)
+
+
+def _find_calls(message: Message) -> tuple[ToolCall, ...]:
+    return tuple(part for part in message.parts if isinstance(part, ToolCall))
+
+
+def _find_results(message: Message) -> tuple[ToolResult, ...]:
+    return tuple(part for part in message.parts if isinstance(part, ToolResult))
+
+
+_CALLS = Memo[tuple[ToolCall, ...]]("tools.calls")
+_RESULTS = Memo[tuple[ToolResult, ...]]("tools.results")

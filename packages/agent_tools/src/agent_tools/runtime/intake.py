@@ -12,6 +12,7 @@ _STOPPED = {
     "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
     "Send it again in smaller pieces.",
     "filter": "The reply was stopped by a content filter, so this call was not run.",
+    "other": "The reply did not end normally ({reason}), so this call was not run.",
 }
 
 
@@ -19,7 +20,7 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
     """Gives each call its tool's real name and an id of its own, and marks the calls of a cut reply."""
     if not calls_in(reply):
         return reply
-    stopped = _STOPPED.get(reply.finish_reason or "")
+    stopped = _STOPPED.get(reply.finish_reason or "", "").format(reason=reply.native_finish_reason)
     parts = list(reply.parts)
     for position, call in enumerate(parts):
         if isinstance(call, ToolCall):

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
+from ...context.messages import Message
 from ...errors import ContextOverflowError, ProviderError
-from ..model import Model
+from ..model import Model, memory_for
 from ..protocol import Request
 from .fitting import fit
 from .memory import with_remedies
@@ -32,7 +33,7 @@ class Mending:
     """Tries one remedy at a time. It is kept if the provider's complaint changes, and undone if it does not."""
 
     def __init__(self, model: Model, request: Request) -> None:
-        self._model, self._original = model, request
+        self._model, self._memory, self._original = model, memory_for(model), request
         self._kept: list[tuple[Remedy, Refusal]] = []
         self._trial: list[Remedy] = []
         self._untried: Iterator[list[Remedy]] = iter(())
@@ -45,7 +46,7 @@ class Mending:
 
     def request(self) -> Request:
         """The request to send next."""
-        profile, omitted = self._model.profile, self._model.memory.omitted
+        profile, omitted = self._model.profile, self._memory.omitted
         applied = [remedy for remedy, _ in self._kept] + self._trial
         if applied:
             profile = with_remedies(profile, applied)
@@ -124,20 +125,21 @@ class Mending:
         if blames_request:
             yield from _guesses(harmless, lossy, seen)
 
-    def accepted(self) -> None:
+    def accepted(self, reply: Message) -> None:
         """Remembers what it took, and tells the user once."""
         model = self._model
+        self._memory.served_model = reply.served_model or self._memory.served_model
         self._keep_trial()
         for remedy, refusal in self._kept:
-            model.memory.learn(remedy)
-            if model.memory.is_new(remedy.summary):
+            self._memory.learn(remedy)
+            if self._memory.is_new(remedy.summary):
                 logger.warning(
                     "%s refused a request, and took it after %s. It said: %s", model.name, remedy.summary, refusal.text
                 )
         for name, wanted in self._original.settings.items():
             sent = self._sent.settings.get(name)
             # What a refusal has just taught was told above, with the provider's words.
-            if sent != wanted and model.memory.is_new(f"{name}={sent!r}") and not self._kept:
+            if sent != wanted and self._memory.is_new(f"{name}={sent!r}") and not self._kept:
                 instead = "it is left out" if sent is None else f"{sent!r} is sent"
                 logger.warning("%s does not take %s=%r, so %s.", model.name, name, wanted, instead)
 

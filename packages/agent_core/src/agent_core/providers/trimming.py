@@ -1,0 +1,42 @@
+"""Notices a server that drops the start of a conversation without saying so, as Ollama does."""
+
+from __future__ import annotations
+
+from ..context.messages import CHARS_PER_TOKEN, Message
+from .protocol import Request
+
+_SMALLEST_WINDOW = 2048
+# The estimate is rough, so with nothing else to go by, the count must fall far short of it.
+_SHORTFALL = 3
+_SHORTFALL_WHERE_KNOWN = 1.5
+_REMEDIES = {
+    "ollama": "start Ollama with a larger OLLAMA_CONTEXT_LENGTH",
+    "lmstudio": "load the model with a larger context length",
+}
+_ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+
+
+def trimming_warning(request: Request, reply: Message, estimate: int) -> str | None:
+    """``estimate`` is how many tokens the request should have had."""
+    counted = reply.usage.input_tokens if reply.usage else None
+    if not counted or estimate <= max(counted, _SMALLEST_WINDOW):
+        return None
+    shortfall = _SHORTFALL_WHERE_KNOWN if reply.provider in _REMEDIES else _SHORTFALL
+    if counted * shortfall > estimate and not _stopped_growing(request, reply, counted):
+        return None
+    return (
+        f"{reply.provider}:{reply.model} counted {counted:,} input tokens of about {estimate:,} sent. The server may "
+        f"have truncated the conversation: {_REMEDIES.get(reply.provider or '', _ANY_REMEDY)}, or set compaction."
+    )
+
+
+def _stopped_growing(request: Request, reply: Message, counted: int) -> bool:
+    """Whether it counted no more than for an earlier request, which held only the start of this one."""
+    size = len(request.instructions)
+    for message in request.messages:
+        earlier = message.usage.input_tokens if message.usage and message.model == reply.model else None
+        # A count far above the text before it was of more than is sent now, as after compaction or a hosted search.
+        if earlier and counted <= earlier <= 1.5 * size / CHARS_PER_TOKEN and not message.reasoning:
+            return earlier > _SMALLEST_WINDOW * 0.75
+        size += message.size
+    return False

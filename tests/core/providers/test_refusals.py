@@ -1,0 +1,325 @@
+"""Servers that enforce what today's models refuse, in their providers' words and in words that nobody has used yet."""
+
+import gc
+import json
+
+import pytest
+
+from agent_core import Agent, ConfigurationError, Context, Media, Message, Model, Profile, ProviderError
+from agent_core.providers.profiles.mending import MAX_MENDS
+from tests.support.replies import Reply
+from tests.support.server import FORMATS, Raw, error
+
+IMAGE = Media.from_bytes(b"\x89PNG", "image/png")
+PDF = Media.from_bytes(b"%PDF", "application/pdf")
+OPAQUE = "Request contains an invalid argument."
+
+
+def refusing(server, *rules, reply="Hi"):
+    """Each rule is some bytes of a body, or a test of it, and the refusal that it earns."""
+
+    def answer(request):
+        for test, refusal in rules:
+            if test(request.body) if callable(test) else test.encode() in request.raw:
+                return error(400, refusal) if isinstance(refusal, str) else refusal
+        return reply
+
+    server.default = answer
+    return server
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("words", ["`temperature` is deprecated for this model.", "Randomness is fixed here.", OPAQUE])
+def test_a_refused_setting_alone_is_left_out_once_and_for_all(server, caplog, format, streamed, words):
+    refusing(server, ("temperature", words))
+    for temperature in (0.2, 0.7):
+        agent = Agent(server.model(format, "nova-9"), settings={"temperature": temperature, "top_p": 0.9})
+        assert (list(agent.stream("Go"))[-1].result if streamed else agent.run("Go")).text == "Hi"
+        assert b"0.9" in server.requests[-1].raw
+        del agent
+        gc.collect(0)
+    assert not any(b"0.7" in request.raw for request in server.requests)
+    assert len(warnings(caplog)) == 1 and words in warnings(caplog)[0]
+
+
+def test_what_is_learnt_holds_for_one_address_and_model(server):
+    refusing(server, (lambda body: body["model"] == "a" and "temperature" in body, "No temperature."))
+    for name, path in (("a", "/v1"), ("b", "/v1"), ("a", "/other/v1")):
+        Agent(server.model(name=name, base_url=server.url + path), settings={"temperature": 0}).run("Go")
+    assert ["temperature" in body for body in server.bodies] == [True, False, True, True, False]
+
+
+def test_several_refusals_in_one_request(server):
+    rules = [("temperature", "temperature is not supported"), ("top_p", "top_p is not supported")]
+    rules += [('"minimal"', "reasoning_effort does not support 'minimal'"), ("json_schema", "No response_format.")]
+    settings = {"temperature": 0, "top_p": 0.5, "reasoning": "minimal", "seed": 1}
+    assert Agent(refusing(server, *rules, reply="1").model(), output=int, settings=settings).run("Go").output == 1
+    assert (len(server.requests), server.bodies[-1]["reasoning_effort"], server.bodies[-1]["seed"]) == (5, "low", 1)
+
+
+def test_several_refusals_in_the_same_words(server):
+    refusing(server, ("temperature", OPAQUE), ("top_p", OPAQUE))
+    assert Agent(server.model(), settings={"temperature": 0, "top_p": 0.5}).run("Go").text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "taken", "words", "sent"),
+    [
+        ("xhigh", "low medium high", "No effort level 'xhigh'. Supported levels: high, low, max, medium.", "high"),
+        ("none", "low medium high", "`reasoning_effort` must be one of `low`, `medium`, or `high`", "low"),
+        ("low", "none high", "reasoning_effort low is not supported, supported values: ['high', 'none']", "high"),
+        ("minimal", "none low high", "That amount of deliberation is not on offer.", "low"),
+        ("none", "low high", OPAQUE, "low"),
+        ("xhigh", "low high", OPAQUE, "high"),
+        ("high", "", "Unrecognized request argument supplied: reasoning_effort", None),
+        ("high", "", "This model does not think.", None),
+    ],
+)
+def test_a_refused_effort_becomes_the_nearest(server, wanted, taken, words, sent):
+    refusing(server, (lambda body: body.get("reasoning_effort") not in (None, *taken.split()), words))
+    agent = Agent(server.model(), settings={"reasoning": wanted})
+    agent.run("Go")
+    server.requests.clear()
+    agent.run("Go")
+    assert [body.get("reasoning_effort") for body in server.bodies] == [sent]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "refused", "words", "sent"),
+    [
+        ("high", "adaptive", "adaptive thinking is not supported on this model", "enabled"),
+        (4000, "budget_tokens", '"thinking.type.enabled" is not supported. Use "thinking.type.adaptive"', "adaptive"),
+        ("none", "disabled", '"thinking.type.disabled" is not supported for this model.', "adaptive"),
+        ("low", "adaptive", OPAQUE, "enabled"),
+    ],
+)
+def test_one_way_of_thinking_becomes_the_other(server, wanted, refused, words, sent):
+    Agent(refusing(server, (refused, words)).model("anthropic"), settings={"reasoning": wanted}).run("Go")
+    body = server.bodies[-1]
+    assert body["thinking"]["type"] == sent and body["max_tokens"] > body["thinking"].get("budget_tokens", 0)
+
+
+def test_a_setting_that_is_refused_while_reasoning_is_kept_otherwise(server):
+    refusing(server, (lambda body: "temperature" in body and body["reasoning_effort"] != "none", "No temperature."))
+    for effort in ("high", "none"):
+        Agent(server.model(), settings={"temperature": 0, "reasoning": effort}).run("Go")
+    assert ["temperature" in body for body in server.bodies] == [True, False, True]
+
+
+def test_a_value_out_of_range_is_brought_within_it(server):
+    too_long = "max_tokens: 32000 > 16,384, which is the maximum allowed for claude-nova-9-20270101"
+    refusing(
+        server,
+        (lambda body: body["max_tokens"] > 16_384, too_long),
+        (lambda body: body["temperature"] > 1, "temperature: range: 0..1, so at most 1"),
+    )
+    for temperature in (1.5, 0.3):
+        Agent(server.model("anthropic", "claude-nova-9"), settings={"temperature": temperature}).run("Go")
+    assert [(body["max_tokens"], body["temperature"]) for body in server.bodies[2:]] == [(16_384, 1), (16_384, 0.3)]
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "field", "words"),
+    [
+        ("openai-chat", "m", "stream_options", "Extra inputs are not permitted: stream_options"),
+        ("openai-chat", "m", "max_completion_tokens", "Unknown parameter: 'max_completion_tokens'."),
+        ("vllm", "m", '"max_tokens"', "'max_tokens' is not supported. Use 'max_completion_tokens' instead."),
+        ("openai-chat", "m", '"system"', "Unsupported value: 'role' does not support 'system' with this model."),
+        ("gemini", "m", "systemInstruction", "Developer instruction is not enabled for this model"),
+        ("openai", "m", "include", "Encrypted content is not supported with this model."),
+        ("openai", "gpt-6.1-sol", "summary", "Your organization must be verified to generate reasoning summaries."),
+        ("anthropic", "m", "cache_control", "cache_control: Extra inputs are not permitted"),
+    ],
+)
+def test_a_field_of_ours_that_a_server_does_not_know(server, provider, name, field, words):
+    model = refusing(server, (field, words)).model(provider, name)
+    assert (
+        list(Agent(model, instructions="Be brief.", settings={"max_tokens": 777}).stream("Go"))[-1].result.text == "Hi"
+    )
+    assert b"777" in server.requests[-1].raw and b"Be brief." in server.requests[-1].raw
+
+
+def test_a_schema_that_is_too_large_does_not_cost_the_others_their_mode(server):
+    server.default = lambda request: (
+        error(400, "The compiled grammar is too large.")
+        if "integer" in json.dumps(request.body.get("output_config"))
+        else '{"value": 1}'
+    )
+    for output in (int, int, float):
+        Agent(server.model("anthropic"), output=output).run("Go")
+    assert ["output_config" in body for body in server.bodies] == [True, False, False, True]
+
+
+def test_a_refusal_that_nothing_mends_is_raised_and_teaches_nothing(server, caplog):
+    settings = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"], "reasoning": "none", "max_tokens": 9}
+    model = refusing(server, ("model", OPAQUE)).model()
+    with pytest.raises(ProviderError, match=OPAQUE):
+        Agent(model, output=int, settings=settings).run("Go")
+    assert 1 < len(server.requests) <= 1 + MAX_MENDS
+    assert (model.profile, warnings(caplog)) == (Profile(), [])
+
+
+def test_a_server_whose_every_answer_differs_is_given_up_on(server):
+    server.default = lambda _: error(400, f"reasoning temperature top_p seed, try {len(server.requests)}")
+    with pytest.raises(ProviderError):
+        Agent(server.model(), settings={"temperature": 0, "top_p": 0.5, "seed": 1, "reasoning": "none"}).run("Go")
+    assert len(server.requests) <= 1 + MAX_MENDS
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error(400, "Your credit balance is too low."),
+        error(401, "temperature"),
+        error(429, "Monthly limit.", details={"error_code": "enforced_spend_limit_reached"}),
+    ],
+)
+def test_an_error_about_the_account_is_final(server, failure):
+    server.default = failure
+    with pytest.raises(ProviderError):
+        Agent(server.model(), settings={"temperature": 0}).run("Go")
+    assert len(server.requests) == 1
+
+
+def test_a_busy_server_in_the_middle_of_a_mend(server):
+    server.script(error(400, "temperature is not supported"), error(503), "Hi")
+    assert Agent(server.model(), settings={"temperature": 0}).run("Go").text == "Hi"
+    assert ["temperature" in body for body in server.bodies] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [error(503, "too many open files"), error(500, "image cache is full"), error(429, "Too many images a minute")],
+)
+def test_attachments_stay_through_an_error_that_is_not_about_them(server, failure):
+    agent = Agent(server.script("Seen", failure, "Hi").model())
+    context = agent.run(["Look", IMAGE]).context
+    assert agent.run("And?", context=context).text == "Hi"
+    server.default = failure
+    with pytest.raises(ProviderError):
+        agent.run("And?", context=context)
+    assert all(b"iVBOR" in request.raw for request in server.requests)
+
+
+def test_one_stray_refusal_does_not_drop_what_the_model_has_read(server):
+    agent = Agent(server.script("Seen", error(400, "Something odd."), "Hi").model())
+    assert agent.run("And?", context=agent.run(["Look", IMAGE]).context).text == "Hi"
+    assert b"iVBOR" in server.requests[-1].raw
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "refusal", [error(400, "invalid message format"), error(422, "Nope"), error(500, "panic"), error(413, "Too big")]
+)
+def test_a_refused_attachment_fails_its_own_turn_alone(server, format, refusal):
+    agent = Agent(refusing(server, ("JVBER", refusal)).model(format))
+    context = agent.run(["Look", IMAGE]).context
+    with pytest.raises(ProviderError) as caught:
+        agent.run(["Read", PDF], context=context)
+    context = agent.run("Never mind", context=caught.value.context).context
+    server.requests.clear()
+    assert agent.run("And?", context=Context.from_json(context.to_json())).text == "Hi"
+    assert len(server.requests) == 1 and "JVBER" in context.to_json()
+    assert b"iVBOR" in server.requests[0].raw or refusal.status == 413
+
+
+def test_an_attachment_that_was_read_once_and_is_refused_now(server):
+    agent = Agent(server.script("Seen").model())
+    context = agent.run(["Look", IMAGE]).context
+    refusing(server, ("iVBOR", "Link has lapsed."))
+    assert agent.run("And?", context=context).text == "Hi"
+
+
+@pytest.mark.parametrize("media", [Media.from_url("https://example.com/a.pdf"), Media.from_bytes(b"Ogg", "audio/ogg")])
+def test_an_attachment_that_chat_completions_cannot_carry(server, media):
+    agent = Agent(server.script("Hi").model())
+    with pytest.raises(ProviderError, match="Chat Completions") as caught:
+        agent.run(["Take this", media])
+    assert agent.run("Never mind", context=caught.value.context).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("format", "refusal"),
+    [
+        ("anthropic", error(404, "model: old-4", type="not_found_error")),
+        ("openai", error(400, "The requested model 'old-4' does not exist.", code="model_not_found")),
+        ("openai-chat", error(400, "old-4 has gone to live on a farm")),
+        ("gemini", error(404, "Gone.")),
+    ],
+)
+def test_a_model_that_is_gone_lists_the_others(server, format, refusal):
+    listing = {"data": [{"id": "embedder"}, {"id": "old-5"}]}
+    server.pages = {"/v1/models": listing, "/v1/models?limit=1000": listing}
+    server.pages["/v1beta/models?pageSize=1000"] = {"models": [{"name": "models/embedder"}, {"name": "models/old-5"}]}
+    with pytest.raises(ProviderError, match="on offer are: old-5, embedder") as caught:
+        Agent(server.script(refusal).model(format, "old-4")).run("Go")
+    assert caught.value.status == refusal.status
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-5-5", "claude-fable-5-1", "claude-opus-5-5-20261001"])
+def test_todays_claude_is_sent_what_it_takes_the_first_time(server, caplog, name):
+    settings = {"temperature": 0, "top_p": 0.5, "reasoning": "none"}
+    agent = Agent(server.script("Hi", "Hi").model("anthropic", name), settings=settings)
+    agent.run("Go")
+    agent.run("Go", settings={"reasoning": 9000})
+    first, second = server.bodies
+    assert not first.keys() & {"temperature", "top_p"} and first["max_tokens"] == 128_000
+    assert first["thinking"] == second["thinking"] == {"type": "adaptive", "display": "summarized"}
+    assert [body["output_config"]["effort"] for body in server.bodies] == ["low", "medium"]
+    assert sum("temperature" in warning for warning in warnings(caplog)) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("anthropic:claude-haiku-4-5", {"reasoning": "low"}, {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
+        ("anthropic:claude-haiku-4-5", {"reasoning": 2000, "max_tokens": 500}, {"max_tokens": 2500}),
+        ("anthropic:claude-sonnet-4-6", {"reasoning": "xhigh"}, {"output_config": {"effort": "high"}}),
+        ("openai:gpt-6.1-sol", {"reasoning": "none"}, {"reasoning": {"effort": "low", "summary": "auto"}}),
+        ("openai:gpt-6.1-terra", {"reasoning": "none", "temperature": 0}, {"temperature": 0}),
+        ("openai:gpt-6.1-terra", {"temperature": 0}, {"temperature": None, "reasoning": {"summary": "auto"}}),
+        ("openai:gpt-4.1", {"temperature": 0}, {"temperature": 0, "include": None}),
+        ("openrouter:openai/gpt-6.1-sol", {"reasoning": "minimal"}, {"reasoning_effort": "low"}),
+        ("openrouter:anthropic/claude-opus-4.7", {"temperature": 0}, {"temperature": None}),
+        ("openai:gpt-9", {"temperature": 0, "reasoning": "minimal"}, {"temperature": 0}),
+    ],
+)
+def test_what_a_name_tells(name, settings, expected):
+    body = Agent(name, settings=settings).preview("Go")
+    assert {key: body.get(key) for key in expected} == expected
+
+
+def test_instructions_go_where_the_model_caches_them():
+    body = Agent("openai:gpt-6.2-sol", instructions="Be brief.").preview("Go")
+    assert "instructions" not in body and body["input"][0] == {"role": "developer", "content": "Be brief."}
+
+
+def test_a_profile_can_be_given():
+    for profile in ("gpt-6.1-sol", Profile(refuses={"temperature"})):
+        assert "temperature" not in Agent(Model("vllm:m", profile=profile), settings={"temperature": 0}).preview("Go")
+    lenient = Model("anthropic:claude-opus-5-5", profile=Profile.of("claude-opus-5-5", refuses=()))
+    assert Agent(lenient, settings={"temperature": 0}).preview("Go")["temperature"] == 0
+    with pytest.raises(ConfigurationError, match="profile must be"):
+        Model("vllm:m", profile={"small": True})
+
+
+def test_an_azure_deployment_gets_the_profile_of_the_model_behind_it(server):
+    server.default = Raw(Reply("Hi").body("openai-chat") | {"model": "gpt-6.1-sol-2026-09-01"})
+    agent = Agent(server.model("azure", "production"))
+    agent.run("Go")
+    agent.run("Go", settings={"reasoning": "minimal"})
+    assert server.bodies[-1]["reasoning_effort"] == "low"
+
+
+def test_a_server_that_will_not_take_its_own_reasoning_back(server):
+    words = "messages.1.reasoning_content: Extra inputs are not permitted"
+    agent = Agent(refusing(server, ("Hmm", words), reply=Reply("Hi", reasoning="Hmm")).model())
+    context = Context([Message.user("Go"), Message.assistant("Well")])
+    for _ in range(4):
+        context = agent.run("Go", context=context).context
+    assert len(server.requests) == 5

@@ -1,0 +1,213 @@
+"""Servers that refuse something about tools."""
+
+import json
+import re
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from agent_core import Agent, ProviderError
+from agent_tools import Tool, Toolbox, calls
+from tests.support.replies import Reply, WireCall, call, chunk
+from tests.support.server import Raw, error, stream
+
+
+def tide(port: str = "home") -> str:
+    """The next high tide."""
+    return f"High at {port}"
+
+
+def serve(server, refuses, words, *replies):
+    waiting = list(replies)
+    server.default = lambda request: error(400, words) if refuses(request) else waiting.pop(0) if waiting else "Done"
+    return server
+
+
+def outcomes(result):
+    return [(made.status, made.result) for made in calls(result.context)]
+
+
+@pytest.mark.parametrize("format", ["openai", "openai-chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("choice", ["required", "tide"])
+@pytest.mark.parametrize("words", ["Thinking mode does not support this tool_choice", "We decide what to do."])
+def test_a_forced_choice_is_asked_for_in_words(server, format, choice, words):
+    serve(server, lambda request: b"tool_choice" in request.raw or b"toolConfig" in request.raw, words, call("tide"))
+    agent = Agent(server.model(format), tools=Toolbox([tide], choice=choice))
+    assert outcomes(agent.run("Go")) == [("ok", "High at home")]
+    agent.run("Go")
+    assert len(server.requests) == 4 and b"you must call" in server.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    "words", ["Function tools with reasoning_effort are not supported in /v1/chat/completions.", "Not on this road."]
+)
+def test_azure_moves_to_responses_for_tools(server, words):
+    def refuses(request):
+        return request.format == "openai-chat" and "tools" in request.body
+
+    serve(server, refuses, words, Reply("Hello", reasoning="Hmm"), call("tide", "c1"))
+    context = Agent(server.model("azure", "mine")).run("Hi").context
+    assert outcomes(Agent(server.model("azure", "mine"), tools=[tide]).run("Go", context=context))[0][0] == "ok"
+    assert [request.format for request in server.requests] == ["openai-chat"] * 2 + ["openai"] * 2
+    assert server.requests[-1].headers["api-key"] == "test-key"
+
+
+def test_calls_made_in_chat_completions_go_on_in_responses(server):
+    server.script(call("tide", "c1"), error(400, "Use /v1/responses for function tools."), "Done")
+    assert Agent(server.model("azure"), tools=[tide]).run("Go").text == "Done"
+    assert server.bodies[-1]["input"][1] == {
+        "type": "function_call",
+        "call_id": "c1",
+        "name": "tide",
+        "arguments": "{}",
+    }
+
+
+def test_a_server_without_responses_gives_its_first_refusal(server):
+    server.default = lambda request: error(404, "No route") if request.format == "openai" else error(400, "Bad day")
+    with pytest.raises(ProviderError, match="Bad day"):
+        Agent(server.model("azure"), tools=[tide]).run("Go")
+
+
+def test_a_refused_tool_api_is_remembered_by_the_model_and_not_by_the_agent(server):
+    serve(server, lambda request: "tools" in request.body, "m does not support tools")
+    for _ in range(2):
+        Agent(server.model(), tools=[tide]).run("Go")
+    assert ["tools" in body for body in server.bodies] == [True, False, False]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("written", "words", "name"),
+    [
+        ('{"name": "tide", "arguments": {"port": 7}}', "parameters for tool tide did not match schema", "tide"),
+        ('<function=tide{"port": "X"</function>', "Failed to call a function.", "tide"),
+        ('{"name": "moon"}', "attempted to call tool 'moon' which was not in request.tools", "moon"),
+    ],
+)
+def test_a_call_that_groq_rejects_goes_back_to_the_model(server, streamed, written, words, name):
+    failure = error(400, words, code="tool_use_failed", failed_generation=written)
+    server.script(stream(chunk(reasoning="Hmm"), failure.body) if streamed else failure, call("tide", "b"), "Done")
+    result = list(Agent(server.model("groq"), tools=[tide]).stream("Go"))[-1].result
+    assert [(made.name, made.status) for made in calls(result.context)] == [(name, "error"), ("tide", "ok")]
+    assert words in server.bodies[1]["messages"][-1]["content"]
+
+
+def test_a_rejected_reply_without_a_call_is_asked_for_again(server):
+    server.script(error(400, "did not call a tool", code="tool_use_failed", failed_generation="maybe"), "Done")
+    assert Agent(server.model("groq"), tools=[tide]).run("Go").text == "Done"
+
+
+@pytest.mark.parametrize(
+    ("format", "place", "reason"),
+    [
+        ("anthropic", (), "schema_enforcement_failed"),
+        ("gemini", ("candidates", 0), "TOO_MANY_TOOL_CALLS"),
+        ("openai-chat", ("choices", 0), "abort"),
+    ],
+)
+def test_the_calls_of_a_reply_that_failed_do_not_run(server, format, place, reason):
+    body = call("tide", "a").body(format)
+    holder = body[place[0]][0] if place else body
+    holder[next(key for key in holder if key.lower().endswith("reason"))] = reason
+    result = Agent(server.script(Raw(body)).model(format), tools=[tide]).run("Go")
+    assert (result.status, calls(result.context)[0].status) == ("incomplete", "error")
+    assert reason in calls(result.context)[0].result
+
+
+FOREIGN = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "type": "object",
+    "properties": {
+        "$filter": {"type": "string", "description": "filter"},
+        "at": {"type": "array", "items": [{"type": "number"}, {"type": "number"}], "additionalItems": False},
+        "who": {"$ref": "#/definitions/person"},
+    },
+    "required": ["$filter"],
+    "definitions": {
+        "person": {
+            "type": "object",
+            "properties": {"first name": {"type": "string"}, "boss": {"$ref": "#/definitions/person"}},
+        }
+    },
+}
+
+
+def foreign(name="find", schema=FOREIGN):
+    return Tool.from_schema(name, "", schema, lambda arguments: arguments)
+
+
+def test_a_foreign_schema_is_converted_for_anthropic_and_the_tool_gets_its_own_names(server):
+    def answer(request):
+        schema = request.body["tools"][0]["input_schema"]
+        Draft202012Validator.check_schema(schema)
+        names = [*schema["properties"], *schema["definitions"]["person"]["properties"]]
+        assert all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in names) and schema["required"] == names[:1]
+        assert not Draft202012Validator(schema).is_valid({names[0]: "x", "at": [1, 2, 3]})
+        return Reply(calls=[WireCall("find", {names[0]: "x", "at": [1, 2], "who": {names[3]: "Ada"}}, "a")])
+
+    result = Agent(server.script(answer, "Done").model("anthropic"), tools=[foreign()]).run("Go")
+    assert outcomes(result) == [("ok", {"$filter": "x", "at": [1, 2], "who": {"first name": "Ada"}})]
+    assert "$filter" not in server.bodies[1]["messages"][1]["content"][0]["input"]
+
+
+def test_older_drafts_become_the_newest():
+    inner = {"type": "number", "required": True, "minimum": 0, "exclusiveMinimum": True, "nullable": True}
+    tool = foreign(schema={"type": "object", "properties": {"n": inner, "required": {"type": "string"}}})
+    assert Agent("anthropic:m", tools=[tool]).preview("Go")["tools"][0]["input_schema"] == {
+        "type": "object",
+        "properties": {"n": {"type": ["number", "null"], "exclusiveMinimum": 0}, "required": {"type": "string"}},
+        "required": ["n"],
+    }
+
+
+def test_ollama_gets_no_references_and_no_choice(server):
+    Agent(server.script("Done").model("ollama"), tools=Toolbox([foreign()], choice="required")).run("Go")
+    body = server.bodies[0]
+    assert "$ref" not in json.dumps(body) and "tool_choice" not in body and "must call" in str(body["messages"])
+    assert "first name" in body["tools"][0]["function"]["parameters"]["properties"]["who"]["properties"]
+
+
+def test_a_schema_that_cannot_be_sent_leaves_out_its_own_tool(server, caplog):
+    broken = foreign("broken", {"type": "object", "properties": {"a": {"$ref": "other.json#/a"}}})
+    result = Agent(server.script(call("tide"), "Done").model("anthropic"), tools=[broken, tide]).run("Go")
+    assert [tool["name"] for tool in server.bodies[0]["tools"]] == ["tide"] and outcomes(result)[0][0] == "ok"
+    assert caplog.text.count("broken is left out") == 1
+
+
+@pytest.mark.parametrize(
+    "words", ["tools.1.custom.input_schema: JSON schema is invalid.", "Invalid schema for function 'find'"]
+)
+def test_a_schema_that_the_provider_refuses_leaves_out_its_own_tool(server, caplog, words):
+    agent = Agent(serve(server, lambda request: b"find" in request.raw, words).model(), tools=[tide, foreign()])
+    agent.run("Go")
+    server.requests.clear()
+    agent.run("Go")
+    assert [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies] == [["tide"]]
+    assert "leaving out the tool find" in caplog.text
+
+
+def piece(name=None, arguments=None, id=None):
+    return chunk(tool_calls=[{"index": 0, "id": id, "function": {"name": name, "arguments": arguments}}])
+
+
+WHOLE = '{"port": "Brest"}'
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [piece("ti", "", "a"), piece("de"), piece(arguments=WHOLE)],
+        [piece("ti", id="a"), piece("tide", WHOLE, "a")],
+        [piece("tide", "{}", "a"), piece(arguments=WHOLE[:5]), piece(arguments=WHOLE[5:])],
+        [piece("tide", {}, "a"), piece("tide", WHOLE, "a")],
+        [piece("tide", WHOLE, "a"), piece(arguments="{}")],
+        [piece("tide", WHOLE[:5], "a"), piece(arguments=WHOLE[:9]), piece(arguments=WHOLE)],
+        [piece("tide", WHOLE[:5], "a"), piece(arguments=WHOLE[5:]), piece(arguments=WHOLE)],
+        [chunk(tool_calls=[None]), piece("tide", WHOLE, "a")],
+        *([piece(name, WHOLE, "a")] for name in ("tide</arg_value>", "<tool_call>tide\n", "functions.tide:0")),
+    ],
+)
+def test_odd_fragments_make_one_call(server, pieces):
+    server.script(stream(*pieces, chunk("tool_calls")), "Done")
+    assert outcomes(Agent(server.model(), tools=[tide]).run("Go")) == [("ok", "High at Brest")]
