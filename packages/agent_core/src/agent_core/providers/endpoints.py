@@ -31,6 +31,8 @@ class Endpoint:
     needs_reply_after_runtime: bool = False
     takes_template_variables: bool = False
     """Whether it hands ``chat_template_kwargs`` to the model's chat template."""
+    reports_cost: bool = False
+    """Whether each reply says what it cost, so that a budget in dollars needs no prices."""
 
 
 _OPENAI = "https://api.openai.com/v1"
@@ -87,6 +89,7 @@ ENDPOINTS = {
         base_url="https://openrouter.ai/api/v1",
         base_url_variable="OPENROUTER_BASE_URL",
         key_variables=("OPENROUTER_API_KEY",),
+        reports_cost=True,
     ),
     "groq": Endpoint(
         base_url="https://api.groq.com",

@@ -41,6 +41,7 @@ class HTTPProvider(Provider):
         reach = import_module(f".clouds.{endpoint.cloud}", __package__).CloudAccess if endpoint.cloud else Access
         self._access: Access = reach(name, model, endpoint, options)
         self.name, self.model, self.format = name, model, self._access.endpoint.format
+        self.reports_cost = self._access.endpoint.reports_cost
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
         self._framer = getattr(self._wire, "Framer", EventFramer)

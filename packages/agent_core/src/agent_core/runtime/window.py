@@ -126,9 +126,8 @@ class Window:
             return _Cut(made_for)
         if stored.get("made_for") == made_for:
             return _Cut(**stored)
-        if stored.get("summary") and stored["made_for"].endswith(
-            strategy
-        ):  # It is paid for, and any model can read it.
+        # A summary is paid for, and any model can read it.
+        if stored.get("summary") and stored["made_for"].endswith(strategy):
             return _Cut(made_for, stored["start"], stored["summary"])
         return _Cut(made_for)
 

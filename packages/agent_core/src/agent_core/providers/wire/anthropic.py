@@ -172,10 +172,11 @@ def _decode_usage(usage: JSONObject | None) -> Usage | None:
     if not usage:
         return None
     sent, cached = usage.get("input_tokens"), usage.get("cache_read_input_tokens")
+    cache_writes = usage.get("cache_creation_input_tokens")
     if sent is not None:
-        sent += (cached or 0) + (usage.get("cache_creation_input_tokens") or 0)
+        sent += (cached or 0) + (cache_writes or 0)
     reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-    return Usage(sent, usage.get("output_tokens"), cached, reasoning)
+    return Usage(sent, usage.get("output_tokens"), cached, reasoning, cache_writes)
 
 
 class StreamDecoder:

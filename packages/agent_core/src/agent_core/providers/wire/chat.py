@@ -15,7 +15,7 @@ from .. import failures
 from ..endpoints import Endpoint
 from ..protocol import Request
 from ..thinking import ThinkingSplitter, split_thinking
-from .common import is_closed, natives, renamed, without
+from .common import is_closed, natives, renamed, reported_cost, without
 
 HISTORY = "messages"
 HEADERS: dict[str, str] = {}
@@ -148,6 +148,7 @@ def decode(body: JSONObject) -> Message:
         native_finish_reason=reason,
         usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
+        cost=reported_cost(body.get("usage")),
     )
 
 
@@ -184,8 +185,9 @@ def _decode_usage(usage: JSONObject | None) -> Usage | None:
     sent, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if sent is not None and written is not None:  # Gemini counts reasoning only in the total.
         written = max(written, (usage.get("total_tokens") or 0) - sent)
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    return Usage(sent, written, cached, (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    details = usage.get("prompt_tokens_details") or {}
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    return Usage(sent, written, details.get("cached_tokens"), reasoning, details.get("cache_write_tokens"))
 
 
 class StreamDecoder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from ..._internal.jsonio import JSONObject
@@ -54,3 +55,15 @@ def _nodes(schema: Any) -> Iterator[Any]:
     items = [schema["items"]] if "items" in schema else []
     for child in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
         yield from _nodes(child)
+
+
+def reported_cost(usage: JSONObject | None) -> Decimal | None:
+    """The dollars that a router says it has charged, with the vendor's own bill if the user brought a key."""
+    if not usage or "cost" not in usage:
+        return None
+    amounts = [usage["cost"]]
+    if usage.get("is_byok"):
+        amounts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    if all(type(amount) in (int, float) and 0 <= amount < float("inf") for amount in amounts):
+        return sum((Decimal(str(amount)) for amount in amounts), Decimal(0))
+    return None

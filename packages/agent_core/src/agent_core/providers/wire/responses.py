@@ -9,7 +9,7 @@ from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
 from ..protocol import Request
-from .common import is_closed, natives, renamed, wants_summary, without
+from .common import is_closed, natives, renamed, reported_cost, wants_summary, without
 
 HISTORY = "input"
 HEADERS: dict[str, str] = {}
@@ -132,15 +132,17 @@ def decode(body: JSONObject) -> Message:
         native_finish_reason=reason or body.get("status"),
         usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
+        cost=reported_cost(body.get("usage")),
     )
 
 
 def _decode_usage(usage: JSONObject | None) -> Usage | None:
     if not usage:
         return None
-    cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
+    details = usage.get("input_tokens_details") or {}
+    cached, cache_writes = details.get("cached_tokens"), details.get("cache_write_tokens")
     reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
-    return Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached, reasoning)
+    return Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached, reasoning, cache_writes)
 
 
 class StreamDecoder:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import aclosing
+from decimal import Decimal
 
 from attrs import Factory, define, evolve
 
@@ -96,4 +97,6 @@ async def closing_turn(request: Request, provider: Provider, toolset: ToolSet, s
 def finished(reply: Message, set_aside: Sequence[Message]) -> ModelFinished:
     """Replies that are not kept were still paid for."""
     usages = [message.usage for message in (reply, *set_aside) if message.usage]
-    return ModelFinished(evolve(reply, usage=sum(usages, Usage())) if usages else reply)
+    costs = [message.cost for message in (reply, *set_aside) if message.cost is not None]
+    cost = sum(costs, Decimal(0)) if len(costs) > len(set_aside) else None
+    return ModelFinished(evolve(reply, usage=sum(usages, Usage()), cost=cost) if usages else reply)

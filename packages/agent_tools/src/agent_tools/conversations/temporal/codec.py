@@ -30,7 +30,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
+from agent_core.extend import Charge, JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
 
 from ...sources.agents import SubagentEvent
 from ..info import Snapshot
@@ -130,6 +130,7 @@ def load_event(data: JSONObject, stored: Callable[[], Context]) -> Event | None:
 
 def dump_result(result: Result[Any]) -> JSONObject:
     data = {"output": to_json_value(result.output), "text": result.text, "status": result.status}
+    data["charges"] = to_json_value(result.charges)
     message = result.message and dump_message(result.message)
     return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
 
@@ -139,7 +140,8 @@ def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Resul
     if shape and status == "done":
         output = shape.load(output)
     message = data["message"] and load_message(data["message"])
-    return Result(output, data["text"], status, Usage(**data["usage"]), _context_at(data["context"], stored), message)
+    context, charges = _context_at(data["context"], stored), _shape(tuple[Charge, ...]).load(data.get("charges", []))
+    return Result(output, data["text"], status, Usage(**data["usage"]), context, message, charges=charges)
 
 
 def dump_error(error: Exception) -> JSONObject:
