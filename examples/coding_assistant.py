@@ -1,6 +1,6 @@
 """Works on the code in the current folder, and asks before it changes a file or runs a command.
 
-    python examples/coding_assistant.py "Make the failing test pass" --model anthropic:claude-sonnet-4-5
+    python examples/coding_assistant.py "Make the failing test pass" --model anthropic:claude-sonnet-5-5
 
 With --sandbox it asks nothing, and its commands can change only this folder. It needs the tools extra.
 """
@@ -46,7 +46,7 @@ def work(task: str, model: str, sandbox: Sandbox | None) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Works on the code in the current folder.")
     parser.add_argument("task")
-    parser.add_argument("--model", default="anthropic:claude-sonnet-4-5")
+    parser.add_argument("--model", default="anthropic:claude-sonnet-5-5")
     parser.add_argument("--sandbox", action="store_const", const=Sandbox(), help="work unasked, in a sandbox")
     options = parser.parse_args()
     try:

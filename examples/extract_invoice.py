@@ -1,6 +1,6 @@
 """Reads an invoice into typed data, and checks its sums. It needs only core.
 
-    python examples/extract_invoice.py invoice.pdf --model anthropic:claude-sonnet-4-5
+    python examples/extract_invoice.py invoice.pdf --model anthropic:claude-sonnet-5-5
 
 The invoice may be text, a PDF or an image.
 """
@@ -44,7 +44,7 @@ def extract(path: str, model: str) -> Invoice:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Reads an invoice into typed data.")
     parser.add_argument("file")
-    parser.add_argument("--model", default="anthropic:claude-sonnet-4-5")
+    parser.add_argument("--model", default="anthropic:claude-sonnet-5-5")
     options = parser.parse_args()
     try:
         invoice = extract(options.file, options.model)

@@ -1,7 +1,7 @@
 """Researches a question about a git repository through two MCP servers, and checks the evidence that it is given.
 
 pip install ".[mcp]" mcp-server-git      # and Node.js, for the filesystem server
-python examples/research_agent.py REPOSITORY "Why was the retry limit changed?" --model anthropic:claude-sonnet-4-5
+python examples/research_agent.py REPOSITORY "Why was the retry limit changed?" --model anthropic:claude-sonnet-5-5
 """
 
 import argparse

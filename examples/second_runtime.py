@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Writes a text that keeps your rules.")
     parser.add_argument("task")
     parser.add_argument("--rule", action="append", required=True)
-    parser.add_argument("--model", default="anthropic:claude-sonnet-4-5")
+    parser.add_argument("--model", default="anthropic:claude-sonnet-5-5")
     options = parser.parse_args()
     register_runtime(ReviewRuntime())
     try:

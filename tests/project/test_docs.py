@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from agent_tools.app.cli.options import DEFAULT_MODELS
+
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")])
 
@@ -48,3 +50,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_gives_the_default_models():
+    page = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
+    assert [name for provider, name in DEFAULT_MODELS.items() if f"`{provider}:{name}`" not in page] == []

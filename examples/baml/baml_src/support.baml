@@ -9,7 +9,7 @@ client<llm> Model {
   options {
     base_url env.OPENAI_BASE_URL
     api_key env.OPENAI_API_KEY
-    model "gpt-5-mini"
+    model "gpt-6.1-terra"
   }
 }
 

@@ -27,7 +27,7 @@ def test_the_model_is_the_flag_else_the_variable_else_a_key_else_the_embedded_on
     monkeypatch.setenv("ANTHROPIC_API_KEY", " ")
     assert chosen()[0] == "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
     monkeypatch.setenv("GEMINI_API_KEY", "k")
-    assert chosen() == ("gemini:gemini-2.5-flash", "GEMINI_API_KEY is set")
+    assert chosen() == ("gemini:gemini-3.5-flash-lite", "GEMINI_API_KEY is set")
     monkeypatch.setenv("AGENT_MODEL", "ollama:a")
     assert chosen() == ("ollama:a", "AGENT_MODEL")
     assert chosen(model="ollama:b") == ("ollama:b", "--model")

@@ -23,13 +23,13 @@ BUILT_IN = ("files", "web", "terminal")
 
 # In the order in which their keys are looked for.
 DEFAULT_MODELS = {
-    "anthropic": "claude-sonnet-4-5",
-    "openai": "gpt-5-mini",
-    "gemini": "gemini-2.5-flash",
+    "anthropic": "claude-sonnet-5-5",
+    "openai": "gpt-6.1-terra",
+    "gemini": "gemini-3.5-flash-lite",
     "mistral": "mistral-medium-latest",
     "groq": "openai/gpt-oss-120b",
-    "deepseek": "deepseek-v4-flash",
-    "openrouter": "openai/gpt-5-mini",
+    "deepseek": "deepseek-flash",
+    "openrouter": "openai/gpt-6.1-terra",
 }
 
 _INSTRUCTIONS = "You are a helpful assistant. File paths are relative to the user's current folder."
