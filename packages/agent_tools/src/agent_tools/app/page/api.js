@@ -27,9 +27,27 @@ async function exchange(method, path, body) {
   throw Object.assign(new Error(message), { status: response.status });
 }
 
+/** The conversation after a JSON Patch of the server's, which sets its fields and its last messages. */
+function patched(conversation, steps) {
+  const next = { ...conversation, messages: [...conversation.messages] };
+  for (const { path, value } of steps) {
+    const [, field, index] = path.split("/");
+    if (index === undefined) next[field] = value;
+    else if (index === "-") next.messages.push(value);
+    else next.messages[index] = value;
+  }
+  return next;
+}
+
 /** Follows a conversation's events until the returned function is called. Each connection begins with a snapshot. */
 export function follow(id, { onEvent, onLost, onRefused }) {
-  let source, timer, ended;
+  let source, timer, ended, conversation;
+
+  function receive(event) {
+    if (event.type === "STATE_DELTA") event = { type: "STATE_SNAPSHOT", snapshot: patched(conversation, event.delta) };
+    if (event.type === "STATE_SNAPSHOT") conversation = event.snapshot;
+    onEvent(event);
+  }
 
   function disconnect() {
     source?.close();
@@ -40,8 +58,8 @@ export function follow(id, { onEvent, onLost, onRefused }) {
     disconnect();
     // A browser allows six connections to a server, so tabs in the background give theirs up.
     if (ended || document.hidden) return;
-    source = new EventSource(`${pathOf(id)}/events?markdown=1`);
-    source.onmessage = (message) => onEvent(JSON.parse(message.data));
+    source = new EventSource(`${pathOf(id)}/events?markdown=1&deltas=1`);
+    source.onmessage = (message) => receive(JSON.parse(message.data));
     source.onerror = async () => {
       disconnect();
       const error = await request("GET", pathOf(id)).then(() => null, (error) => error);

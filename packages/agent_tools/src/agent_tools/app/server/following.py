@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -13,35 +13,49 @@ from agent_core import AgentError
 from agent_core.extend import JSONObject
 
 from ...conversations import Conversation, Snapshot
+from ...conversations.conversation import next_change
 from .events import Translator, custom
 from .markdown import Draft, blocks_of
-from .responses import Batches, wait_for
+from .responses import Batches, batched
 from .service import Visit
+from .snapshots import Moment, Snapshots
 
-_POLL_SECONDS = 2.0  # For changes that another process makes.
 _FRAME_SECONDS = 0.05
 
 
-async def follow(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject, None]:
-    """Ends when the conversation or its database is gone. The client learns which by asking for it."""
+async def follow(visit: Visit, chat: Conversation[Any], *, deltas: bool = False) -> Batches:
+    """Ends when the conversation is gone or cannot be read. The client learns which by asking for it."""
+    snapshots = Snapshots(visit, chat, deltas)
     with suppress(AgentError):
-        while True:
-            change, before = visit.service.next_change(chat), await asyncio.to_thread(_sign_of, chat)
-            ran = False
-            async with aclosing(_watch(visit, chat)) as events:
-                async for event in events:
-                    ran = ran or event["type"] == "RUN_STARTED"
-                    yield event
-            while not await wait_for(change, _FRAME_SECONDS if ran else _POLL_SECONDS):
-                if ran or before != await asyncio.to_thread(_sign_of, chat):
-                    break
+        async with aclosing(batched(_happenings(visit, chat), visit.service.tasks)) as batches:
+            async for batch in batches:
+                events = [item for item in batch if not isinstance(item, Moment)]
+                if len(events) < len(batch):
+                    events = await asyncio.to_thread(snapshots.fill_in, batch)
+                yield events
 
 
-def _sign_of(chat: Conversation[Any]) -> object:
-    return chat.info, chat.is_running()
+async def _happenings(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment, None]:
+    while True:
+        change_here, change_anywhere = visit.service.next_change(chat), await next_change(chat)
+        ran = False
+        async with aclosing(_watch(chat)) as items:
+            async for item in items:
+                ran = ran or (isinstance(item, dict) and item["type"] == "RUN_STARTED")
+                yield item
+        await _either(change_here.wait(), asyncio.sleep(_FRAME_SECONDS) if ran else change_anywhere())
 
 
-async def _watch(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject, None]:
+async def _either(*waits: Coroutine[Any, Any, object]) -> None:
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _watch(chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment, None]:
     translator, started = Translator(chat.id, uuid.uuid4().hex), False
     async with aclosing(chat.awatch()) as events:
         while True:
@@ -50,16 +64,16 @@ async def _watch(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONOb
             except StopAsyncIteration:
                 return
             except Exception as error:
-                await asyncio.to_thread(_sign_of, chat)  # Raises if it is the store that failed, not a run.
+                await asyncio.to_thread(chat.is_running)  # Raises if it is the store that failed, not a run.
                 if not started:
                     yield translator.started()
                 yield translator.failed(error)
                 return
-            running, translated = True, list(translator.translate(event))
+            translated: list[JSONObject | Moment] = list(translator.translate(event))
+            running = True
             if isinstance(event, Snapshot):
-                view = await asyncio.to_thread(visit.view, chat, event.context)
-                running = view["status"] == "running"
-                translated.append({"type": "STATE_SNAPSHOT", "snapshot": view})
+                running = await asyncio.to_thread(chat.is_running)
+                translated.append(Moment(event.context, running))
             if running and not started:
                 started = True
                 yield translator.started()
@@ -86,16 +100,22 @@ def _parse(batch: list[JSONObject], drafts: dict[str, Draft]) -> list[JSONObject
         name = event.get("name", event["type"])
         if name == "TEXT_MESSAGE_CONTENT":
             drafts.setdefault(event["messageId"], Draft()).add(event["delta"])
-        elif name in ("reply", "model_restarted", "STATE_SNAPSHOT"):
+        elif name in ("reply", "model_restarted", "STATE_SNAPSHOT", "STATE_DELTA"):
             drafts.clear()
         if name == "reply":
             event = custom(name, _with_blocks(event["value"]))
         elif name == "STATE_SNAPSHOT":
             snapshot = event["snapshot"]
             event = event | {"snapshot": snapshot | {"messages": list(map(_with_blocks, snapshot["messages"]))}}
+        elif name == "STATE_DELTA":
+            event = event | {"delta": list(map(_step_with_blocks, event["delta"]))}
         parsed.append(event)
     changed = ((id, draft) for id, draft in drafts.items() if draft.changed)
     return parsed + [custom("markdown", {"message_id": id, **draft.redraw()}) for id, draft in changed]
+
+
+def _step_with_blocks(step: JSONObject) -> JSONObject:
+    return step | {"value": _with_blocks(step["value"])} if step["path"].startswith("/messages/") else step
 
 
 def _with_blocks(message: JSONObject) -> JSONObject:

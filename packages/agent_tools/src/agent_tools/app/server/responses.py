@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.responses import Response, StreamingResponse
 
 from agent_core.extend import JSONObject, json_text, well_formed
+
+T = TypeVar("T")
 
 _KEEP_ALIVE_SECONDS = 15
 _BACKLOG = 1000
@@ -35,12 +37,12 @@ def event_stream(batches: Batches) -> Response:
     return StreamingResponse(frames(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
 
 
-async def batched(events: AsyncGenerator[JSONObject, None], readers: set[asyncio.Task[None]]) -> Batches:
+async def batched(events: AsyncGenerator[T, None], readers: set[asyncio.Task[None]]) -> AsyncGenerator[list[T], None]:
     """All the events that have come since the last batch, or none after a long silence.
 
     The task that reads them is in ``readers`` meanwhile. Cancelling it ends the batches.
     """
-    queue: asyncio.Queue[JSONObject] = asyncio.Queue(_BACKLOG)
+    queue: asyncio.Queue[T] = asyncio.Queue(_BACKLOG)
     stirred = asyncio.Event()
 
     async def read() -> None:
@@ -55,7 +57,7 @@ async def batched(events: AsyncGenerator[JSONObject, None], readers: set[asyncio
     reader.add_done_callback(lambda _: stirred.set())
     try:
         while not (reader.done() and queue.empty()):
-            await wait_for(stirred, _KEEP_ALIVE_SECONDS)
+            await _wait_for(stirred, _KEEP_ALIVE_SECONDS)
             if not reader.done():
                 stirred.clear()
             yield [queue.get_nowait() for _ in range(queue.qsize())]
@@ -65,7 +67,7 @@ async def batched(events: AsyncGenerator[JSONObject, None], readers: set[asyncio
         reader.cancel()
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
     """Whether the event was set in time."""
     try:
         async with asyncio.timeout(seconds):

@@ -20,7 +20,7 @@ from ...conversations import Conversation
 from ...records.calls import calls
 from . import bodies, views
 from .following import follow, with_markdown
-from .responses import as_json, batched, event_stream
+from .responses import as_json, event_stream
 from .service import Visit
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
@@ -107,7 +107,7 @@ async def attachment(request: Request) -> Response:
 
 async def events(request: Request) -> Response:
     visit, chat = await _open(request)
-    batches = batched(follow(visit, chat), visit.service.tasks)
+    batches = follow(visit, chat, deltas=request.query_params.get("deltas") == "1")
     return event_stream(with_markdown(batches) if request.query_params.get("markdown") == "1" else batches)
 
 

@@ -76,11 +76,20 @@ class Visit:
             "attachments": ATTACHMENT_LIMITS,
         }
 
-    def view(self, chat: Conversation[Any], context: ContextProtocol | None = None) -> JSONObject:
-        """The conversation, with the messages of ``context`` if given. Its settings are always the latest."""
-        running, latest = chat.is_running(), chat.context
+    def view(
+        self,
+        chat: Conversation[Any],
+        context: ContextProtocol | None = None,
+        *,
+        running: bool | None = None,
+        start: int = 0,
+    ) -> JSONObject:
+        """The conversation, or its ``context`` with the messages from ``start``. Its settings are always the latest."""
+        if running is None:
+            running = chat.is_running()
+        latest = chat.context
         context = context or latest
-        messages = views.message_views(context, running)
+        messages = views.message_views(context, running, start)
         error = latest.state.get(_ERROR, {})
         return views.info_view(chat.info) | {
             "model": self._model(latest).name,

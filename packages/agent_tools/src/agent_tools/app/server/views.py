@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from attrs import asdict
 
-from agent_core import ContextProtocol, Media, Message, Usage
+from agent_core import Context, ContextProtocol, Media, Message, Usage
 from agent_core.extend import JSONObject
 
 from ...conversations import ConversationInfo
@@ -49,20 +49,22 @@ def status_of(context: ContextProtocol) -> str:
     return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
 
 
-def numbered(context: ContextProtocol) -> Iterator[tuple[str, Message]]:
+def numbered(context: ContextProtocol, start: int = 0) -> Iterator[tuple[str, Message]]:
     """The messages that are shown. Each role counts its own, so the id of a reply is known before it is stored."""
-    counts: Counter[str] = Counter()
-    for message in context.messages:
+    counts = Counter(message.role for message in context.messages[:start])
+    for message in context.messages[start:]:
         if message.role != "runtime":
             counts[message.role] += 1
             yield f"{message.role}-{counts[message.role]}", message
 
 
-def message_views(context: ContextProtocol, running: bool) -> list[JSONObject]:
+def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:
+    """Of the log from ``start`` on."""
+    rest = Context(context.messages[start:], context.state)
     started = {call.id for call in open_calls(context) if call_state(context, call).get("started")}
     unended = "running" if running else "interrupted"
-    shown = {call.id: call_view(call, unended if call.id in started else "queued") for call in calls(context)}
-    return [message_view(id, message, shown) for id, message in numbered(context)]
+    shown = {call.id: call_view(call, unended if call.id in started else "queued") for call in calls(rest)}
+    return [message_view(id, message, shown) for id, message in numbered(context, start)]
 
 
 def message_view(id: str, message: Message, shown_calls: Mapping[str, JSONObject]) -> JSONObject:
