@@ -35,6 +35,9 @@ TOOL_WORDS = {
     # The endings that are normal, and the blocks that the server itself runs.
     "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},
     "providers/wire/chat.py": {"tool_calls", "tool_call", "tool_use", "function_call"},
+    # Converse has a rule for the turn that holds results, and streams these two blocks in pieces.
+    "providers/wire/converse.py": {"tool_use", "toolResult"},
+    "providers/wire/converse_stream.py": {"toolUse", "toolResult"},
 }
 
 

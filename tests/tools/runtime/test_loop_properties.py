@@ -53,11 +53,11 @@ from agent_tools import (
     tool,
 )
 from agent_tools.testing import awkward_values, check_request, replies
-from tests.support.replies import Reply, WireCall, sse
-from tests.support.server import FORMATS, Raw, Server, error
+from tests.support.replies import Reply, WireCall, framed
+from tests.support.server import FORMATS, Raw, Server, error, stream_in
 
 MAX_ITERATIONS = 4
-PROVIDERS = [*FORMATS, "mistral"]
+PROVIDERS = [*FORMATS, "mistral", "bedrock"]
 SERVER = Server()
 
 
@@ -107,17 +107,15 @@ def on_the_wire(message, fault, piece):
     def whole(request):
         if not request.streamed:
             return reply
-        data = sse(reply.events(request.format)).encode()
+        data, headers = framed(request.format, reply.events(request.format))
         size = piece * 37
-        return Raw(
-            (data[i : i + size] for i in range(0, len(data), size)), headers={"content-type": "text/event-stream"}
-        )
+        return Raw((data[i : i + size] for i in range(0, len(data), size)), headers=headers)
 
     def cut(request):
         if not request.streamed:
             return Raw(json.dumps(reply.body(request.format))[:-5], drop=True)
-        events = reply.events(request.format)[: -3 if request.format == "openai-chat" else -1]
-        return Raw(sse(events), headers={"content-type": "text/event-stream"})
+        from_the_ending = {"openai-chat": 3, "bedrock": 2}.get(request.format, 1)
+        return stream_in(request.format, reply.events(request.format)[:-from_the_ending])
 
     failures = {
         "overloaded": error(529, "Overloaded"),

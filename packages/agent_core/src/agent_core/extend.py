@@ -18,6 +18,7 @@ from .providers.model import register_provider
 from .providers.profiles.refusal import Refusal, Remedy, schema_feature
 from .providers.protocol import Provider, RequestExtension
 from .providers.replay import readable_by
+from .providers.wire import WireFormat, register_wire_format
 from .providers.wire.common import is_closed
 from .runtime.compaction import Compaction
 from .runtime.lifecycle import CONVERSATION_ID
@@ -48,6 +49,7 @@ __all__ = [
     "Shape",
     "StaticList",
     "ValidationError",
+    "WireFormat",
     "call_model",
     "charges_in",
     "charges_of",
@@ -62,6 +64,7 @@ __all__ = [
     "readable_by",
     "register_provider",
     "register_runtime",
+    "register_wire_format",
     "relay",
     "require_extra",
     "resolve",

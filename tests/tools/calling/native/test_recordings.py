@@ -1,5 +1,6 @@
 """Real providers' responses, replayed over loopback HTTP through the public API."""
 
+import base64
 import json
 from contextlib import suppress
 
@@ -11,10 +12,17 @@ from tests.support.server import Raw
 from tests.support.shared import read_records
 
 FILES = {"openai_chat": "openai-chat", "openai_responses": "openai", "anthropic": "anthropic", "gemini": "gemini"}
-COUNTS = {"openai_chat": 320, "openai_responses": 191, "anthropic": 194, "gemini": 262}
+FILES |= {"bedrock": "bedrock", "vertex": "vertex"}
+COUNTS = {"openai_chat": 320, "openai_responses": 191, "anthropic": 194, "gemini": 262, "bedrock": 138, "vertex": 62}
 HOSTS = {"api.groq.com": "groq", "api.mistral.ai": "mistral", "api.deepseek.com": "deepseek"}
-OPAQUE = ("signature", "thoughtSignature", "thought_signature", "encrypted_content", "data")
+OPAQUE = ("signature", "thoughtSignature", "thought_signature", "encrypted_content", "data", "redactedContent")
 REASONING = ("reasoning", "reasoning_content", "thinking")
+
+
+def records_of(file):
+    if file == "vertex":
+        return [record for record in read_records("recordings/gemini.jsonl") if "aiplatform" in record["host"]]
+    return read_records(f"recordings/{file}.jsonl")
 
 
 def replay(server, file, record):
@@ -23,7 +31,8 @@ def replay(server, file, record):
     provider = HOSTS.get(record["host"], "openai-chat") if file == "openai_chat" else FILES[file]
     model = server.model(provider, record["model"], max_retries=0)
     agent = Agent(model, tools=[Tool.from_schema(name, "", {"type": "object"}) for name in names])
-    server.script(Raw(record["body"], record["status"], {"content-type": record["content_type"]}))
+    body = base64.b64decode(record["body"]) if "amazon.eventstream" in record["content_type"] else record["body"]
+    server.script(Raw(body, record["status"], {"content-type": record["content_type"]}))
     if not record["stream"]:
         return agent, agent.run("Hello")
     events = list(agent.stream("Hello"))
@@ -33,7 +42,7 @@ def replay(server, file, record):
 
 @pytest.mark.parametrize("file", FILES)
 def test_every_record_gives_its_expected_meaning(server, file):
-    records = read_records(f"recordings/{file}.jsonl")
+    records = records_of(file)
     assert len(records) == COUNTS[file]
     for record in records:
         expect = record["expect"]
@@ -72,7 +81,7 @@ def sent_back(node):
                 yield "opaque", value.replace("-", "+").replace("_", "/")  # Google's SDK re-encodes as URL-safe base64.
             elif key in REASONING and isinstance(value, str) and value:
                 yield "reasoning", value
-            elif key in ("call_id", "tool_call_id", "tool_use_id") and value:
+            elif key in ("call_id", "tool_call_id", "tool_use_id", "toolUseId") and value:
                 yield "id", value
             else:
                 yield from sent_back(value)
@@ -96,7 +105,7 @@ def said_in(record):
 
 @pytest.mark.parametrize("file", FILES)
 def test_the_next_request_sends_back_what_the_recorded_one_did(server, file):
-    records = {record["id"]: record for record in read_records(f"recordings/{file}.jsonl")}
+    records = {record["id"]: record for record in records_of(file)}
     compared = 0
     for record in records.values():
         name, _, number = record["id"].rpartition("#")
@@ -116,4 +125,4 @@ def test_the_next_request_sends_back_what_the_recorded_one_did(server, file):
         item_ids = {("id", item.get("id")) for item in sent}
         assert wanted <= set(sent_back(sent)) | item_ids, record["id"]
         compared += len(wanted)
-    assert compared > 50
+    assert compared > (25 if file in ("bedrock", "vertex") else 50)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,12 +13,14 @@ from .._internal.jsonio import JSONObject, json_text, parse_json
 from ..errors import ContextOverflowError, ProviderError
 
 _MAX_MESSAGE = 2000
+_TOKEN_CHARACTERS = string.ascii_letters + string.digits + "+/=._~-"
 _SPENT = re.compile(
     r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|spend_limit_reached", re.IGNORECASE
 )
 _NO_CREDIT = re.compile(r"insufficient (balance|credit|funds)|out of credit|credit balance", re.IGNORECASE)
 _UNKNOWN_MODEL = re.compile(
     r"model_(not_found|decommissioned)|invalid.model|unknown model|not a valid model|DeploymentNotFound|^model: "
+    r"|model identifier is invalid"
     r"|\bmodels?\b\W*(\S+ ){0,3}(does not exist|not exist|(is |was )?not found"
     r"|is (invalid|no longer (available|supported))|(has been|is|was) (retired|decommissioned|deprecated|removed))",
     re.IGNORECASE,
@@ -71,7 +74,9 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
     message = next((detail[key] for key in _MESSAGE_KEYS if detail.get(key)), None) or json_text(detail)
     if isinstance(metadata := detail.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter's real cause.
         message = f"{message}: {metadata['raw']}"
-    message = str(message)[:_MAX_MESSAGE]
+    message = str(message)
+    if len(message) > _MAX_MESSAGE:  # The cut may fall inside a long token, whose start could then not be hidden.
+        message = message[:_MAX_MESSAGE].rstrip(_TOKEN_CHARACTERS) + "[cut]"
     codes = [detail.get(key) for key in ("code", "status", "type", "status_code")]
     names = [code for code in codes if isinstance(code, str)]
     meant = status if status != 200 else next((c for c in codes if isinstance(c, int) and 400 <= c < 600), None)

@@ -14,7 +14,7 @@ def nearest_reasoning(wanted: str | int, profile: Profile) -> str | int | None:
     """The level or budget to send. None if the model can be told nothing about reasoning."""
     if isinstance(wanted, int) and wanted and profile.takes("reasoning_budget"):
         return wanted
-    level = _as_level(wanted)
+    level = as_level(wanted)
     if level == "none" and profile.takes("effort:none"):
         return wanted
     levels = [other for other in BUDGETS if profile.takes("effort") and profile.takes(f"effort:{other}")]
@@ -29,7 +29,8 @@ def nearest_reasoning(wanted: str | int, profile: Profile) -> str | int | None:
     return None
 
 
-def _as_level(wanted: str | int) -> str:
+def as_level(wanted: str | int) -> str:
+    """A budget in tokens becomes the nearest level."""
     if isinstance(wanted, str):
         return wanted
     if wanted <= 0:

@@ -111,8 +111,8 @@ class Mending:
             yield from ([remedy] for remedy in unanswered if error.status == 413)
             return
         blames_request = error.status in (400, 415, 422) or (error.status == 200 and not error.retryable)
-        # llama.cpp and Ollama refuse with 500, routers with 404, and a provider in this process with no status.
-        may_blame = error.status in (404, 500, 501) or (error.status is None and not error.retryable)
+        # llama.cpp and Ollama refuse with 500, routers with 404, Bedrock with 403, and a local one with no status.
+        may_blame = error.status in (403, 404, 500, 501) or (error.status is None and not error.retryable)
         if not blames_request and not (may_blame and refusal.mentions(_UNSUPPORTED)):
             yield from ([remedy] for remedy in unanswered if error.status == 500 and last_retry)
             return

@@ -17,6 +17,7 @@ _GPT = re.compile(r"(?<![a-z])(?:chat)?gpt-(3|\d+)(?:\.(\d+))?")
 _O_SERIES = re.compile(r"(^|[/:])o[134](-|$)")
 _GEMINI = re.compile(r"gemini-(\d+)(?:\.(\d+))?")
 _MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral")
+_OTHER_FAMILIES = re.compile(r"(?<![a-z])(nova(?![a-z])|qwen|grok)")
 _SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+(?:\.\d+)?)b|\d{3}m)(?![a-z])")
 
 
@@ -35,7 +36,7 @@ class Profile:
     """
 
     family: str | None = None
-    """One of "claude", "gpt", "gemini" and "mistral", if it is known."""
+    """One of "claude", "gpt", "gemini", "mistral", "nova", "qwen" and "grok", if it is known."""
     refuses: frozenset[str] = field(default=frozenset(), converter=_as_names)
     """Settings and features to do without, such as "temperature", "effort:none" or "forced_choice"."""
     refuses_while_reasoning: frozenset[str] = field(default=frozenset(), converter=_as_names)
@@ -87,7 +88,10 @@ def _known(name: str) -> Profile:
         return _gemini(name)
     size = _SIZE.search(name)
     small = float(size[1] or 0) <= 2 if size else "smollm2" in name
-    return Profile(family="mistral" if _MISTRAL.search(name) else None, small=small)
+    if _MISTRAL.search(name):
+        return Profile(family="mistral", small=small)
+    family = _OTHER_FAMILIES.search(name)
+    return Profile(family=family[1] if family else None, small=small)
 
 
 def _version(major: str, minor: str | None) -> tuple[int, int]:

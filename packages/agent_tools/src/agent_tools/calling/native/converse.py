@@ -43,7 +43,7 @@ def complete(request: Request, provider: Provider) -> Request:
     tools, choice = request.extra_body.get("tools"), request.extra_body.get("toolChoice")
     if choice == {"none": {}}:
         choice = None
-        if "claude" in provider.model:  # Its own field keeps the tools in the prompt, and so the cache and thinking.
+        if request.profile.family == "claude":  # Its own field keeps the tools in the prompt, and so the cache.
             body["additionalModelRequestFields"] = {"tool_choice": {"type": "none"}}
         else:
             tools = None

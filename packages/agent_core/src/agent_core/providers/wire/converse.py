@@ -1,0 +1,171 @@
+"""Bedrock's Converse, which serves many vendors' models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from ..._internal.jsonio import JSONObject, json_text, well_formed
+from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.parts import Media, Native, Part, Reasoning, Text
+from .. import failures
+from ..endpoints import Endpoint
+from ..profiles.effort import as_level
+from ..protocol import Request
+from . import anthropic, aws_frames, converse_media, converse_stream
+from .common import is_closed, renamed
+
+HISTORY = "messages"
+HEADERS: dict[str, str] = {}
+JOINED_ROLES = anthropic.JOINED_ROLES
+Framer = aws_frames.Framer
+StreamDecoder = converse_stream.StreamDecoder
+
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_FINISH: dict[str, FinishReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "filter",
+    "content_filtered": "filter",
+    "refusal": "filter",
+}
+
+
+def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
+    return f"/model/{quote(model, safe='')}/{'converse-stream' if stream else 'converse'}", {}
+
+
+def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
+    body: JSONObject = {}
+    names = {"temperature": "temperature", "top_p": "topP", "stop": "stopSequences", "max_tokens": "maxTokens"}
+    config = renamed(request.settings, **names)
+    if request.profile.family == "claude":
+        reasoning = anthropic.reasoning_fields(request)
+        limit = reasoning.pop("max_tokens")
+        # Bedrock holds the whole limit against the account's quota, so none is sent unless it is needed.
+        if "maxTokens" in config or "budget_tokens" in reasoning.get("thinking", ()):
+            config["maxTokens"] = limit
+    else:
+        reasoning = _effort_fields(request)
+    if config:
+        body["inferenceConfig"] = config
+    if reasoning:
+        body["additionalModelRequestFields"] = reasoning
+    if request.instructions.strip():
+        body["system"] = [{"text": request.instructions}]
+        if _caches(request):
+            body["system"].append(_CACHE_POINT)
+    if (schema := request.output_schema) and endpoint.schema_mode and is_closed(schema, all_required=False):
+        structure = {"jsonSchema": {"name": "output", "schema": json_text(schema)}}
+        body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
+    return body
+
+
+def _effort_fields(request: Request) -> JSONObject:
+    """Converse passes each vendor's own words for it on to the model."""
+    wanted = request.settings.get("reasoning")
+    if wanted is None:
+        return {}
+    level = as_level(wanted)
+    match request.profile.family:
+        case "nova" if level == "none":
+            return {}
+        case "nova":
+            return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": level}}
+        case "qwen":
+            return {"reasoning_config": level}
+        case "gpt" | "grok":
+            return {"reasoning": {"effort": level}}
+    return {"reasoning_effort": level}
+
+
+def _caches(request: Request) -> bool:
+    """Other models refuse a cache point, so they get one only if ``cache=True`` asks for it."""
+    return request.settings.get("cache", request.profile.family in ("claude", "nova"))
+
+
+def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
+    """The conversation begins and ends with the user, and a cache point follows its end."""
+    converse_media.check_latest(request.messages, model)
+    arranged = converse_media.with_distinct_names(messages)
+    if not arranged or arranged[0].role == "assistant":
+        arranged.insert(0, Message.user("(The conversation begins.)"))
+    if arranged[-1].role == "assistant":
+        arranged.append(Message.user("Go on."))
+    last = arranged[-1]
+    # Nova takes a cache point only after text.
+    if _caches(request) and (request.profile.family != "nova" or isinstance(last.parts[-1], Text)):
+        arranged[-1] = Message(last.role, (*last.parts, Native("block", _CACHE_POINT)))
+    return arranged
+
+
+def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
+    blocks = [block for part in parts for block in _encode_part(part, role)]
+    if all("reasoningContent" in block for block in blocks):
+        return []
+    if role == "assistant":
+        return [{"role": "assistant", "content": blocks}]
+    results = [block for block in blocks if "toolResult" in block]
+    others = [block for block in blocks if "toolResult" not in block]
+    if not results or others in ([], [_CACHE_POINT]):
+        return [{"role": "user", "content": blocks}]
+    # Llama takes nothing beside results, and Claude no documents. The roles must still alternate.
+    turns = [("user", results), ("assistant", [{"text": "Noted."}]), ("user", others)]
+    return [{"role": speaker, "content": content} for speaker, content in turns]
+
+
+def _encode_part(part: Part, role: Role) -> list[JSONObject]:
+    match part:
+        case Text() if part.text.strip():
+            return [{"text": part.text}]
+        case Reasoning(replay={"signature": signature}):  # Models that do not sign their reasoning refuse it back.
+            return [{"reasoningContent": {"reasoningText": {"text": part.text, "signature": signature}}}]
+        case Reasoning(replay={"redactedContent": _}):
+            return [{"reasoningContent": part.replay}]
+        case Media():
+            return converse_media.blocks(part, from_user=role != "assistant")
+        case Native(place="block"):
+            return [part.data]
+    return []
+
+
+def decode(body: JSONObject) -> Message:
+    reason = body.get("stopReason") or ""
+    if reason.startswith("malformed"):
+        raise failures.from_body({"message": f"the reply ended with {reason}", "code": reason})
+    parts = [_decode_block(block) for block in body["output"]["message"]["content"] if block != {"text": ""}]
+    return Message(
+        "assistant",
+        tuple(parts),
+        served_model=((body.get("trace") or {}).get("promptRouter") or {}).get("invokedModelId"),
+        finish_reason=_FINISH.get(reason, "other"),
+        native_finish_reason=reason or None,
+        usage=_decode_usage(body.get("usage")),
+    )
+
+
+def _decode_block(block: JSONObject) -> Part:
+    match block:
+        case {"text": str(text)}:
+            return Text(well_formed(text))
+        case {"citationsContent": dict(cited)}:
+            text = "".join(piece.get("text", "") for piece in cited.get("content") or ())
+            return Text(well_formed(text), replay={"citations": cited.get("citations") or []})
+        case {"reasoningContent": {"reasoningText": dict(thought)}}:
+            replay = {"signature": thought["signature"]} if thought.get("signature") else None
+            return Reasoning(well_formed(thought.get("text", "")), replay=replay)
+        case {"reasoningContent": dict(redacted)}:
+            return Reasoning("", replay=redacted)
+    return Native("block", block)
+
+
+def _decode_usage(usage: JSONObject | None) -> Usage | None:
+    if not usage:
+        return None
+    sent, read, written = (usage.get(name) for name in ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"))
+    if sent is not None:
+        sent += (read or 0) + (written or 0)
+    return Usage(sent, usage.get("outputTokens"), read, cache_write_tokens=written)
