@@ -88,7 +88,7 @@ class _Reader:
         """The data so far. What is still open is copied, so that later text does not change it."""
         if not self._open:
             return self._whole
-        inner = [] if self._string is None else ["".join(self._string)]
+        inner: list[Any] = [] if self._string is None else ["".join(self._string)]
         for container, key in zip(reversed(self._open), reversed(self._keys), strict=True):
             if isinstance(container, list):
                 inner = [container + inner]
