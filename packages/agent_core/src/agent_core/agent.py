@@ -10,6 +10,7 @@ from attrs import Attribute, field, frozen
 
 from ._internal.bridge import run_sync
 from ._internal.callbacks import MaybeAwaitable
+from ._internal.copying import copy_or_share
 from ._internal.extras import missing_runtime
 from ._internal.jsonio import JSONObject
 from ._internal.validators import accepted_by, at_least, check_option_names
@@ -151,6 +152,16 @@ class Agent(Generic[OutputT]):
         return Agent(
             **{name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)} | changes
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Agent[OutputT]:
+        clone = memo[id(self)] = object.__new__(type(self))  # First, since a hook may point back at the agent.
+        options = {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
+        # What the runtime was given may own processes and connections, which only the original would close.
+        shared = {"tools": list(self.tools) if isinstance(self.tools, list) else self.tools}
+        copied = {name: copy_or_share(value, memo) for name, value in options.items() if name not in shared}
+        Agent.__init__(clone, **copied, **shared)
+        getattr(clone, "__dict__", {}).update(copy_or_share(getattr(self, "__dict__", {}), memo))
+        return clone
 
     def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Runs one turn. With no input, it carries on from where the context stands."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from .._internal.validators import accepted_by, at_least, positive
 from ..context.prices import Prices
@@ -85,6 +86,11 @@ class Model:
     def _find_memory(self) -> Memory:
         address = getattr(self.provider, "address", None)
         return memory_of(f"{address} {self.name}") if isinstance(address, str) else Memory()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        if isinstance(self.source, str):
+            return self  # It never changes, and its connections, limits and weights are meant to be shared.
+        return evolve(self, source=copy.deepcopy(self.source, memo))
 
     @property
     def name(self) -> str:

@@ -17,7 +17,8 @@ from .. import failures
 from ..endpoints import Endpoint
 from ..profiles.effort import BUDGETS
 from ..protocol import Request
-from .common import is_closed, natives, renamed, wants_summary, without
+from .common import natives, renamed, wants_summary, without
+from .strict_schema import ANTHROPIC, closed
 
 HISTORY = "messages"
 HEADERS = {"anthropic-version": "2023-06-01"}
@@ -53,7 +54,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         body["container"] = container
     if request.instructions:
         body["system"] = request.instructions
-    if (schema := request.output_schema) and endpoint.schema_mode and is_closed(schema, all_required=False):
+    if request.output_schema and endpoint.schema_mode and (schema := closed(request.output_schema, ANTHROPIC)):
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     if settings.get("cache", True):
         # At the top, the mark follows the conversation's end without changing the bytes of any message.

@@ -15,7 +15,8 @@ from .. import failures
 from ..endpoints import Endpoint
 from ..protocol import Request
 from ..thinking import ThinkingSplitter, split_thinking
-from .common import is_closed, natives, renamed, reported_cost, without
+from .common import natives, renamed, reported_cost, without
+from .strict_schema import openai_format
 
 HISTORY = "messages"
 HEADERS: dict[str, str] = {}
@@ -56,8 +57,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     if request.instructions:
         body[HISTORY] = [{"role": "system", "content": request.instructions}]
     if (schema := request.output_schema) and endpoint.schema_mode:
-        described = {"name": "output", "schema": schema, "strict": is_closed(schema, all_required=True)}
-        body["response_format"] = {"type": "json_schema", "json_schema": described}
+        body["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema)}
     if request.stream:
         body["stream"] = True
         if endpoint.stream_usage_option and profile.takes("stream_options"):

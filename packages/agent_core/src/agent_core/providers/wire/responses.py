@@ -9,7 +9,8 @@ from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
 from ..protocol import Request
-from .common import is_closed, natives, renamed, reported_cost, wants_summary, without
+from .common import natives, renamed, reported_cost, wants_summary, without
+from .strict_schema import openai_format
 
 HISTORY = "input"
 HEADERS: dict[str, str] = {}
@@ -47,8 +48,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     elif request.instructions:
         body[HISTORY] = [{"role": "developer", "content": request.instructions}]
     if (schema := request.output_schema) and endpoint.schema_mode:
-        strict = is_closed(schema, all_required=True)
-        body["text"] = {"format": {"type": "json_schema", "name": "output", "schema": schema, "strict": strict}}
+        body["text"] = {"format": {"type": "json_schema", **openai_format(schema)}}
     if request.stream:
         body["stream"] = True
     return body

@@ -54,6 +54,12 @@ def closed(schema: JSONObject, mode: StrictMode) -> JSONObject | None:
     return result | {"$defs": definitions} if definitions else result
 
 
+def openai_format(schema: JSONObject) -> JSONObject:
+    """OpenAI takes a schema that must stay open too, without enforcing it."""
+    strict = closed(schema, OPENAI)
+    return {"name": "output", "schema": strict or schema, "strict": strict is not None}
+
+
 class _MustStayOpen(Exception):
     pass
 
@@ -137,8 +143,6 @@ class _Closing:
     def _takes(self, keyword: str, value: Any) -> bool:
         if keyword == "format":
             return value in _FORMATS
-        if keyword == "default":
-            return not self.mode.all_required
         if keyword == "pattern":
             return self.mode.takes_bounds and not _ADVANCED_PATTERN.search(value)
         return keyword in _KEPT or (self.mode.takes_bounds and keyword in {*_NUMBER_BOUNDS, "minItems", "maxItems"})
