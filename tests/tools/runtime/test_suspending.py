@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from agent_core import Context, Hook, Message
+from agent_core import Context, Hook, Message, Usage
 from agent_tools import (
     CallFinished,
     CallWaiting,
@@ -120,6 +120,7 @@ def test_a_new_message_closes_every_level_and_keeps_what_ran_and_was_spent():
     assert outline(context.append(Message.user("Never mind"))) == expected
     result = agent.run("Never mind", context=context)
     assert outline(result.context) == expected and shop.ran == {("look", 1): 1}
+    assert result.context.usage.input_tokens == 50
 
 
 def test_a_models_id_cannot_pass_for_that_of_an_inner_call():
@@ -174,6 +175,20 @@ def test_a_crash_at_any_point_repeats_no_call(make):
         running = [c for c in calls(context) if context.state.get(f"tools.call.{c.id}", {}).get("started")]
         if not {call.name for call in running} & {"look", "refund"}:
             assert (result.text, shop.ran) == (whole.text, expected)
+
+
+def test_tokens_that_tools_report_count_once_across_a_pause():
+    def search(context: ToolContext) -> None:
+        context.add_usage(Usage(0, 100))
+
+    async def script(context: ToolContext) -> None:
+        context.add_usage(Usage(0, 1))
+        await context.call("search", {})
+        await context.call("refund", {"order": 1})
+
+    agent = playing(ask("script"), tools=[search, Shop().refund, tool(script, resumable=True)])
+    paused = agent.run("Go")
+    assert (paused.usage.output_tokens, to_the_end(agent, paused.context).context.usage.output_tokens) == (101, 102)
 
 
 def test_a_denial_is_an_error_that_the_tool_can_catch():

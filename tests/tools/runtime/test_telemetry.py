@@ -67,3 +67,8 @@ def test_spans_nest_and_hold_no_content():
 def test_content_is_recorded_when_asked_for():
     spans = observed(OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="true")["spans"]
     assert "private" in spans[0][2]["gen_ai.input.messages"] and "private" in spans[2][2]["gen_ai.tool.call.arguments"]
+    [call] = json.loads(spans[0][2]["gen_ai.output.messages"])[0]["parts"]
+    assert (call["type"], call["id"], call["name"]) == ("tool_call", "c1", "lookup") and call["arguments"]
+    *_, asked, answered = json.loads(spans[3][2]["gen_ai.input.messages"])
+    assert (asked["parts"], answered["role"]) == ([call], "tool")
+    assert [(part["type"], part["id"]) for part in answered["parts"]] == [("tool_call_response", "c1")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from decimal import Decimal
-from typing import Any, Generic, Literal, TypeAlias
+from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
 from attrs import field, frozen
 from typing_extensions import TypeVar
@@ -37,6 +37,11 @@ class Result(Generic[OutputT]):
         return (Charge(UNKNOWN_MODEL, self.usage),) if self.usage.total_tokens else ()
 
     @property
+    def agent(self) -> str | None:
+        """The name of the agent that answered, or None if the run has no reply."""
+        return self.message.agent if self.message else None
+
+    @property
     def cost(self) -> Decimal | None:
         """What the run cost in dollars, or None if a model's price or a call's usage is unknown."""
         return total_cost(self.charges)
@@ -52,11 +57,15 @@ class Event:
 
     __slots__ = ()
 
+    is_delta: ClassVar[bool] = False
+    """Whether it is only a piece of a reply, so that a run need not wait until it has been read."""
+
 
 @frozen
 class TextDelta(Event):
     """A piece of the reply's text."""
 
+    is_delta = True
     text: str
 
 
@@ -64,6 +73,7 @@ class TextDelta(Event):
 class ReasoningDelta(Event):
     """A piece of the model's thinking."""
 
+    is_delta = True
     text: str
 
 
@@ -71,6 +81,7 @@ class ReasoningDelta(Event):
 class OutputDelta(Event):
     """The typed output's JSON data so far, not yet validated. Later events share parts of it, so do not change it."""
 
+    is_delta = True
     partial: Any
 
 

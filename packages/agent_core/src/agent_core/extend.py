@@ -23,6 +23,7 @@ from .providers.wire.common import is_closed
 from .runtime.compaction import Compaction
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
+from .runtime.opening import brief_agent
 from .runtime.registry import Loop, Runtime, register_runtime
 from .runtime.window import rewound
 from .schema import Field, Shape, to_json_value
@@ -50,6 +51,7 @@ __all__ = [
     "StaticList",
     "ValidationError",
     "WireFormat",
+    "brief_agent",
     "call_model",
     "charges_in",
     "charges_of",

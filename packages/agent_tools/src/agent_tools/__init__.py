@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
-from .events import CallFinished, CallProgress, CallStarted, CallWaiting
+from .events import CallDelta, CallFinished, CallProgress, CallStarted, CallWaiting
 from .hooks import ToolHook
 from .records.calls import Call, calls
 from .records.decisions import approve, deny, supply
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .sources.agents import SubagentEvent, agent_tool
     from .sources.cache import cached
     from .sources.files import files
+    from .sources.handoffs import handoff
     from .sources.mcp import MCPServer
     from .sources.plugins import plugins
     from .sources.terminal import Launcher, Sandbox, terminal
@@ -36,6 +37,7 @@ _LAZY = {
     "SubagentEvent": ".sources.agents",
     "agent_tool": ".sources.agents",
     "cached": ".sources.cache",
+    "handoff": ".sources.handoffs",
     "plugins": ".sources.plugins",
     "files": ".sources.files",
     "terminal": ".sources.terminal",
@@ -53,6 +55,7 @@ def __getattr__(name: str) -> Any:
 
 __all__ = [
     "Call",
+    "CallDelta",
     "CallFinished",
     "CallProgress",
     "CallStarted",
@@ -82,6 +85,7 @@ __all__ = [
     "citations",
     "deny",
     "files",
+    "handoff",
     "hosted",
     "plugins",
     "register_text_format",

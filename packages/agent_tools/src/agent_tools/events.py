@@ -11,6 +11,7 @@ from .records.calls import Call
 class CallDelta(Event):
     """A piece of a call's arguments, as raw text, while the model writes them."""
 
+    is_delta = True
     call_id: str
     name: str
     text: str

@@ -34,4 +34,4 @@ class ToolHook(Hook):
 
 
 def tool_hooks(run: Run) -> list[ToolHook]:
-    return [hook for hook in run.agent.hooks if isinstance(hook, ToolHook)]
+    return [hook for hook in run.hooks if isinstance(hook, ToolHook)]

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import count, takewhile
 from typing import Any
 
 from .messages import CHARS_PER_TOKEN, Charge, Message, Usage
 from .prices import listed_cost
 from .stored_form import load_charges
 
-WAITING_CHARGES = "core.charges"
 UNKNOWN_MODEL = "unknown"
 
 
@@ -29,8 +29,18 @@ def charges_of(message: Message) -> tuple[Charge, ...]:
     return ()
 
 
+def waiting_key(position: int) -> str:
+    """A charge with no message yet has a state key of its own, so that a long sub-run writes each only once."""
+    return f"core.charges.{position}"
+
+
+def waiting_keys(state: Mapping[str, Any], start: int = 0) -> list[str]:
+    return list(takewhile(state.__contains__, map(waiting_key, count(start))))
+
+
 def waiting_charges(state: Mapping[str, Any]) -> tuple[Charge, ...]:
-    return load_charges(state[WAITING_CHARGES]) if WAITING_CHARGES in state else ()
+    stored = [state[key] for key in waiting_keys(state)]
+    return load_charges(stored) if stored else ()
 
 
 def all_charges(messages: Sequence[Message], state: Mapping[str, Any]) -> list[Charge]:

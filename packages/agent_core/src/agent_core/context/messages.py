@@ -82,7 +82,7 @@ def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
 class Message:
     """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
 
-    The fields after ``parts`` describe a model's reply. Equality ignores timing, request id and charges.
+    The fields after ``parts`` describe a model's reply. Equality ignores timing, request id, charges and agent.
     """
 
     role: Role
@@ -99,6 +99,8 @@ class Message:
     """In dollars, from the model's prices or from the provider."""
     charges: tuple[Charge, ...] | None = field(default=None, kw_only=True, eq=False, repr=False)
     """The model calls that are entered with this message, if they are not just its own."""
+    agent: str | None = field(default=None, kw_only=True, eq=False)
+    """The name of the agent that gave the reply."""
 
     @classmethod
     def user(cls, *content: str | Part) -> Message:

@@ -75,7 +75,7 @@ class HTTPProvider(Provider):
                     whole = None if streamed else await read_json(response, chunks)
                 if whole is None:
                     decoder = self._wire.StreamDecoder()
-                    reader = StreamReader(chunks, self._framer(), decoder, self._options.timeout)
+                    reader = StreamReader(chunks, self._framer(), decoder, self._options.timeout, request.read_item)
                     while events := await reader.read():
                         for event in events:
                             yield event

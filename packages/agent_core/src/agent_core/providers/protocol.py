@@ -9,7 +9,7 @@ from attrs import field, frozen
 
 from .._internal.jsonio import JSONObject
 from ..context.messages import Message
-from ..events import Events
+from ..events import Event, Events
 from .profiles.effort import is_reasoning
 from .profiles.profile import Profile
 from .profiles.refusal import Refusal, Remedy
@@ -72,6 +72,8 @@ class Request:
     """Whether it asks for the conversation's next reply, or for a summary of its older messages."""
     profile: Profile = field(default=Profile(), repr=False)
     """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
+    read_item: Callable[[JSONObject], Iterable[Event]] | None = field(default=None, kw_only=True, repr=False)
+    """A provider gives it each raw item of a stream, and passes on the events that it makes of them."""
 
     @property
     def is_reasoning(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 
 import httpx
 
@@ -66,7 +66,15 @@ async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> J
 class StreamReader:
     """``timeout`` is the longest wait for progress, which keep-alives are not."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], framer: Framer, decoder: StreamDecoder, timeout: float) -> None:
+    def __init__(
+        self,
+        chunks: AsyncIterator[bytes],
+        framer: Framer,
+        decoder: StreamDecoder,
+        timeout: float,
+        read_item: Callable[[JSONObject], Iterable[Event]] | None = None,
+    ) -> None:
+        self._read_item = read_item
         self._chunks, self._decoder, self._timeout = chunks, decoder, timeout
         self._framer, self._patience = framer, timeout
         self._reply_ended = self._body_ended = False
@@ -114,3 +122,5 @@ class StreamReader:
                 self._reply_ended = self._decoder.feed(item, events)
                 self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
                 yield from events
+                if self._read_item:
+                    yield from self._read_item(item)

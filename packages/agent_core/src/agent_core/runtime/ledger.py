@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import deque
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 from attrs import define, evolve, field
 
-from ..context.charges import WAITING_CHARGES, charges_of, estimated_usage, likely_cost, waiting_charges
+from ..context.charges import charges_of, estimated_usage, likely_cost, waiting_charges, waiting_key, waiting_keys
 from ..context.context import ContextProtocol, charges_in
 from ..context.messages import Charge, Message, Usage
 from ..context.stored_form import dump_charges
@@ -49,6 +50,8 @@ class Ledger:
         self.spent = Account()
         self._opening = context
         self._waiting = deque(waiting_charges(context.state))
+        self._saved = 0
+        """How many of the waiting charges this run has put in the state."""
 
     def reopen(self, context: ContextProtocol) -> None:
         """Takes this context as the one that the run began with."""
@@ -72,16 +75,20 @@ class Ledger:
         """The message with the charges that have waited for one."""
         # One at a time, because a sub-run on another thread may be adding to them.
         charges = tuple([self._waiting.popleft() for _ in range(len(self._waiting))])
+        self._saved = 0
         return message if charges == charges_of(message) else evolve(message, charges=charges)
 
     def saved_in(self, context: ContextProtocol) -> ContextProtocol:
         """The context with the charges that still wait, so that a pause or a crash forgets none."""
-        if not self._waiting and WAITING_CHARGES not in context.state:
-            return context
-        stored = dump_charges(tuple(self._waiting)) or None
-        return (
-            context if stored == context.state.get(WAITING_CHARGES) else context.with_state({WAITING_CHARGES: stored})
-        )
+        if self._saved and waiting_key(self._saved - 1) not in context.state:  # A hook has replaced the context.
+            self._saved = 0
+        unsaved = [self._waiting[position] for position in range(self._saved, len(self._waiting))]
+        changes: dict[str, Any] = {}
+        for stored in dump_charges(unsaved):
+            changes[waiting_key(self._saved)] = stored
+            self._saved += 1
+        changes |= dict.fromkeys(waiting_keys(context.state, self._saved))
+        return context.with_state(changes) if changes else context
 
 
 def priced(model: Model, reply: Message) -> Message:

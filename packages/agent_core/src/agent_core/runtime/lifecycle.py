@@ -35,7 +35,7 @@ def drive(run: Run, loop: Loop | None) -> Events:
 
 async def _drive(run: Run, loop: Loop | None) -> Events:
     try:
-        await _begin(run)
+        await _begin(run, loop)
         await wait_to_start()
         result = None
         while result is None:
@@ -65,10 +65,14 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
     yield RunFinished(result)
 
 
-async def _begin(run: Run) -> None:
+async def _begin(run: Run, loop: Loop | None) -> None:
     given = run.context
-    for hook in run.hooks:
-        await resolve(hook.before_run(run))
+    await run.begin_hooks()
+    if first_agent := getattr(loop, "first_agent", None):
+        agent = first_agent(run)
+        if agent is not run.agent:
+            run.switch(agent)
+            await run.begin_hooks()
     if run.context is not given:  # A hook may have loaded the conversation.
         run.ledger.reopen(run.context)
     run.require_prices(run.agent)

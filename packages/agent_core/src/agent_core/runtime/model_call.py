@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from attrs import evolve
+
 from ..context.messages import Message
 from ..context.parts import Text
 from ..errors import ContextOverflowError, ProviderError
@@ -70,8 +72,9 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
         reply, verdict = await checked_reply(run, given)
     except (asyncio.CancelledError, GeneratorExit):
         if text := "".join(said):
-            run.append(Message("assistant", (Text(text),), finish_reason="cancelled"))
+            run.append(Message("assistant", (Text(text),), finish_reason="cancelled", agent=run.agent.name))
         raise
+    reply = evolve(reply, agent=run.agent.name)
     run.add_reply(reply, verdict)
     await run.checkpoint()
     if run.streaming:

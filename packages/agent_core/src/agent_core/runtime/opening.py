@@ -20,6 +20,14 @@ _INSTRUCTIONS = "core.instructions"
 _VARIABLES = "core.variables"
 
 
+async def brief_agent(run: Run) -> None:
+    """Readies the agent that ``run.switch`` has made active for its first model call."""
+    await run.begin_hooks()
+    run.require_prices(run.agent)
+    recall_variables(run)
+    run.instructions = await render_instructions(run)
+
+
 def recall_variables(run: Run) -> None:
     """Adds those of earlier turns to the run's variables, and keeps for later turns those that its prompts read."""
     earlier = run.context.state.get(_VARIABLES, {})

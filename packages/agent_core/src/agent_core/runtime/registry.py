@@ -26,7 +26,11 @@ class Runtime(Protocol):
     def handles(self, agent: Agent[Any]) -> bool: ...
 
     def bind(self, agent: Agent[Any]) -> Loop:
-        """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``."""
+        """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``.
+
+        A loop that passes conversations between agents has a method ``first_agent(run)``, which names the one that a
+        turn begins with.
+        """
 
 
 def register_runtime(runtime: Runtime) -> None:

@@ -54,12 +54,17 @@ class Run:
     tools: tuple[Any, ...] = ()
     """What this run has besides the agent's own. Only a runtime reads it."""
     budget: Budget | None = None
-    """It stands in place of the agent's."""
+    """It stands in place of that of the agent that was run."""
     parent: Run | None = None
     """The run on whose behalf this one works, and whose ledger and budget it shares."""
     ledger: Ledger = field(init=False, default=Factory(lambda run: Ledger(run.context), takes_self=True))
     withheld: dict[int, Message] = field(init=False, factory=dict)
     """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
+    _entry: tuple[Agent[Any], Model, Settings] = field(
+        init=False, default=Factory(lambda run: (run.agent, run.model, run.settings), takes_self=True)
+    )
+    _hooks_after_switch: tuple[Hook, ...] | None = field(init=False, default=None)
+    _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
     _ended: bool = field(init=False, default=False)
     _admitted: int = field(init=False, default=0)
@@ -70,7 +75,21 @@ class Run:
     @property
     def hooks(self) -> tuple[Hook, ...]:
         """The hooks that apply, outermost first."""
-        return self.agent.hooks
+        return self._hooks_after_switch or self.agent.hooks
+
+    def switch(self, agent: Agent[Any]) -> None:
+        """Makes another agent the active one. The hooks and the limits of the agent that was run still apply."""
+        entry, model, settings = self._entry
+        if agent is not entry:
+            model, settings = agent.model, agent.settings
+        self.agent, self.model, self.settings = agent, model, settings
+        self._hooks_after_switch = (*entry.hooks, *_others(agent.hooks, entry.hooks))
+
+    async def begin_hooks(self) -> None:
+        """Calls ``before_run`` of the hooks that have not had it."""
+        for hook in _others(self.hooks, self._begun):
+            self._begun.append(hook)
+            await resolve(hook.before_run(self))
 
     @property
     def holds_text(self) -> bool:
@@ -88,7 +107,7 @@ class Run:
         """Adds a reply whose model calls the ledger has already, with what the checks made of it."""
         self.iteration += 1
         self._log(reply)
-        self._verdict = verdict and (len(self.context.messages), verdict)
+        self._verdict = (len(self.context.messages), verdict) if verdict else None
 
     def _log(self, message: Message) -> None:
         if message.role != "user":
@@ -115,17 +134,23 @@ class Run:
     def check_budgets(self, *, more_needed: bool = True) -> None:
         """Raises BudgetError if the budget of this run, or of one above it, allows no further model call."""
         for run in self._lineage():
-            if budget := run.budget or run.agent.budget:
+            for budget in run._budgets():
                 budget.check(run, more_needed=more_needed)
 
     def require_prices(self, agent: Agent[Any]) -> None:
         """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
         first = self.model if agent is self.agent else agent.model
         for run in self._lineage():
-            if budget := run.budget or run.agent.budget:
+            for budget in run._budgets():
                 for model in (first, *agent.fallbacks, getattr(agent.compaction, "model", None)):
                     if isinstance(model, Model):
                         budget.require_price(model)
+
+    def _budgets(self) -> Iterator[Budget]:
+        if self.budget:
+            yield self.budget
+        if self.agent.budget and (self.agent is not self._entry[0] or not self.budget):
+            yield self.agent.budget
 
     def _lineage(self) -> Iterator[Run]:
         run: Run | None = self
@@ -193,7 +218,7 @@ class Run:
                 raise OutputError(f"The reply was cut short ({last.finish_reason}), so it holds no whole output.")
             else:
                 return self.finish("incomplete")
-        if self.iteration >= self.agent.max_iterations:
+        if self.iteration >= min(self.agent.max_iterations, self._entry[0].max_iterations):
             raise IterationLimitError(
                 f"The agent has no answer after {self.iteration} model calls. Raise max_iterations, "
                 "or carry on from the error's context."
@@ -224,6 +249,11 @@ class Run:
         if topic not in self._warned:
             self._warned.add(topic)
             logger.warning("%s", text)
+
+
+def _others(hooks: Sequence[Hook], known: Sequence[Hook]) -> list[Hook]:
+    """By identity, since two hooks that compare equal may each keep a state."""
+    return [hook for hook in hooks if not any(hook is other for other in known)]
 
 
 def _from_library(text: str) -> Message:

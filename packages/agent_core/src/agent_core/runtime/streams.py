@@ -10,7 +10,7 @@ from typing import Any, Self
 from .._internal.bridge import iterate_sync
 from .._internal.loops import require_loop
 from ..context.context import ContextProtocol
-from ..events import Event, Events, OutputDelta, ReasoningDelta, RunFinished, TextDelta
+from ..events import Event, Events, RunFinished
 from ..prompt.rendering import user_message
 from .run import Run
 
@@ -137,4 +137,4 @@ class Stream(_Control):
 
 def _runs_ahead(event: Event) -> bool:
     """Deltas run ahead of the reader, to save a thread switch each. Nothing with an effect does."""
-    return isinstance(event, (TextDelta, ReasoningDelta, OutputDelta, RunFinished))
+    return event.is_delta or isinstance(event, RunFinished)

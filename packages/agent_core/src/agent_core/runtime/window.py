@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
-from ..context.charges import WAITING_CHARGES
+from ..context.charges import waiting_keys
 from ..context.context import Context, split_iterations
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..errors import ContextOverflowError, ProviderError
@@ -34,7 +34,7 @@ class _Cut:
 def rewound(context: Context, length: int) -> Context:
     """The context's first messages, without the state of core's that describes the later ones."""
     return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((_CUT, _OVERSIZED, WAITING_CHARGES))
+        dict.fromkeys((_CUT, _OVERSIZED, *waiting_keys(context.state)))
     )
 
 

@@ -29,6 +29,10 @@ class ToolCall(Part):
     def size(self) -> int:
         return len(self.name) + len(str(self.arguments))
 
+    def traced(self) -> JSONObject:
+        """The call, as a span holds it."""
+        return {"type": "tool_call", "id": self.id, "name": self.name, "arguments": self.arguments}
+
     def __str__(self) -> str:
         return f"called {self.name}({json_text(self.arguments)})"
 
@@ -95,6 +99,10 @@ class ToolResult(Part):
             return self
         remark = f"You cannot read this result's attachment. {self.remark or ''}".strip()
         return evolve(self, media=kept, remark=remark)
+
+    def traced(self) -> JSONObject:
+        """What the model is shown, as a span holds it."""
+        return {"type": "tool_call_response", "id": self.call_id, "response": self.shown}
 
     def __str__(self) -> str:
         return f"{self.name} returned: {self.shown}"

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from agent_core import Agent
 from agent_core.extend import Loop
 
-from ..tools.toolbox import Toolbox
-from .catalog import Catalog
-from .loop import tool_loop
+from .loop import ToolLoop
 
 
 class ToolRuntime:
@@ -20,7 +17,7 @@ class ToolRuntime:
         return bool(agent.tools)
 
     def bind(self, agent: Agent[Any]) -> Loop:
-        return partial(tool_loop, Catalog(Toolbox.of(agent.tools)))
+        return ToolLoop(agent)
 
 
 RUNTIME = ToolRuntime()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from agent_core import Event, GuardrailError, Run
-from agent_core.extend import Emit, dump_part
+from agent_core import Event, GuardrailError, Message, Run
+from agent_core.extend import Emit, charges_of, dump_part
 
 from ..errors import ToolError
 from ..events import CallFinished, CallStarted, CallWaiting
@@ -97,6 +97,9 @@ class Dispatcher:
             self._run.set_state(state_change(call, state))
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             self._finish(call, _stopped(call, execution))
+        if execution.usage and (result is None or parent_of(call.id)):  # No result in the log will carry it.
+            for charge in charges_of(Message("runtime", (), usage=execution.usage)):
+                self._run.charge(charge)
         return execution
 
     async def _mark_started(self, call: ToolCall) -> None:
@@ -147,5 +150,5 @@ class Dispatcher:
 
 def _stopped(call: ToolCall, execution: Execution) -> ToolResult:
     if execution.attempts:
-        return ToolResult(call.id, call.name, "interrupted", _STOPPED_AFTER, usage=execution.usage)
+        return ToolResult(call.id, call.name, "interrupted", _STOPPED_AFTER)
     return ToolResult(call.id, call.name, "denied", _STOPPED_BEFORE)

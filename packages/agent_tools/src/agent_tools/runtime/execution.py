@@ -90,8 +90,8 @@ class Execution:
             result = await self.inner.call(name, arguments)
         else:
             result = await self._call_unrecorded(name, arguments)
-        if result.usage:
-            self.add_usage(result.usage)
+            if result.usage:
+                self.add_usage(result.usage)
         if result.status != "ok":
             raise ToolError(result.text)
         return copy.deepcopy(result.value)

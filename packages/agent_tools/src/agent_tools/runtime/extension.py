@@ -10,11 +10,13 @@ from agent_core import Message, Request, Run
 from agent_core.extend import Events, Memo, Provider, Refusal, Remedy, revised
 
 from ..calling.method import Calling
+from ..calling.native.registry import adapter_for
 from ..calling.refusals import tool_remedies
 from ..hooks import tool_hooks
 from ..records.parts import results_in
 from ..tools.toolset import ToolSet
 from .catalog import Catalog
+from .fragments import CallDeltas
 from .history import repair
 from .intake import admit
 
@@ -32,7 +34,7 @@ class ToolExtension:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
         # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
-        paging = self._run.model.profile.binds_reasoning and bool(self._run.agent.tools)
+        paging = self._run.model.profile.binds_reasoning and bool(self._run.agent.tools or self._run.tools)
         self._toolset = await self._catalog.toolset(
             self._run, paging=paging or any(_CUT.each(messages, _has_cut_result))
         )
@@ -42,6 +44,9 @@ class ToolExtension:
         toolbox = self._catalog.toolbox
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
         request = request if messages is request.messages else evolve(request, messages=messages)
+        new_reader = getattr(adapter_for(provider), "fragment_reader", None) if request.stream else None
+        if new_reader:
+            request = evolve(request, read_item=CallDeltas(new_reader(), self._toolset, self._used_ids).read)
         return Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice).apply(request, provider)
 
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:

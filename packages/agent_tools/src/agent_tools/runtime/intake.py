@@ -24,12 +24,18 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
     parts = list(reply.parts)
     for position, call in enumerate(parts):
         if isinstance(call, ToolCall):
-            call_id, number = call.id, len(used_ids)
-            # With the separator in it, an id could pass for that of an inner call.
-            while not call_id.strip() or call_id in used_ids or SEPARATOR in call_id:
-                number += 1
-                call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
-            used_ids.add(call_id)
+            call_id = fresh_id(call.id, used_ids)
             name = toolset.real_name(call.name) or "unnamed"
             parts[position] = changed(call, id=call_id, name=name, problem=stopped or call.problem)
     return changed(reply, parts=tuple(parts))
+
+
+def fresh_id(call_id: str, used_ids: set[str]) -> str:
+    """The id if it will do, or else a new one. Either is added to ``used_ids``."""
+    number = len(used_ids)
+    # With the separator in it, an id could pass for that of an inner call.
+    while not call_id.strip() or call_id in used_ids or SEPARATOR in call_id:
+        number += 1
+        call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
+    used_ids.add(call_id)
+    return call_id

@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 from contextlib import aclosing
+from typing import Any
 
-from agent_core import OutputError, Run, RunFinished
-from agent_core.extend import Events, ValidationError, call_model, relay, resolve
+from agent_core import Agent, OutputError, Run, RunFinished
+from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
 from .batch import Batch
-from .catalog import Catalog
 from .extension import ToolExtension
+from .fragments import with_whole_calls
 from .progress import Progress
+from .team import Team
 
 
-async def tool_loop(catalog: Catalog, run: Run) -> Events:
-    hooks, progress = tool_hooks(run), Progress(catalog.toolbox.max_retries)
+class ToolLoop:
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._team = Team(agent)
+
+    def first_agent(self, run: Run) -> Agent[Any]:
+        """The agent that has the conversation as a turn begins."""
+        team = self._team.for_run(run)
+        for agent in team.reachable:
+            run.require_prices(agent)
+        return team.active(run)
+
+    def __call__(self, run: Run) -> Events:
+        return tool_loop(self._team.for_run(run), run)
+
+
+async def tool_loop(team: Team, run: Run) -> Events:
+    catalog = team.catalog(run.agent)
+    progress = Progress(catalog.toolbox.max_retries)
     used_ids = {call.id for message in run.context.messages for call in calls_in(message)}
     while True:
         if open_calls(run.context) and not run.inbox:
@@ -25,7 +43,7 @@ async def tool_loop(catalog: Catalog, run: Run) -> Events:
                 async for event in events:
                     yield event
         if run.iteration:
-            for hook in hooks:
+            for hook in tool_hooks(run):
                 await resolve(hook.on_iteration_end(run))
         if run.inbox:
             if open_calls(run.context):
@@ -33,15 +51,25 @@ async def tool_loop(catalog: Catalog, run: Run) -> Events:
             progress.restart()
         elif finished := _ending(run, progress):
             break
+        if team.active(run) is not run.agent:
+            run.switch(team.active(run))
+            await brief_agent(run)
+            catalog = team.catalog(run.agent)
         if finished := run.settle():
             break
-        for hook in hooks:
+        for hook in tool_hooks(run):
             await resolve(hook.on_iteration_start(run))
-        extension = ToolExtension(run, catalog, progress.stalled, used_ids)
-        async with aclosing(call_model(run, extension)) as events:
+        async with aclosing(_reply(run, ToolExtension(run, catalog, progress.stalled, used_ids))) as events:
             async for event in events:
                 yield event
     yield finished
+
+
+def _reply(run: Run, extension: ToolExtension) -> Events:
+    events = call_model(run, extension)
+    if run.streaming and run.model.provider.format not in (None, "neutral"):  # Those have no arguments on a wire.
+        return with_whole_calls(events)
+    return events
 
 
 def _ending(run: Run, progress: Progress) -> RunFinished | None:

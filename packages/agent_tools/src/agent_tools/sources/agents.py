@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 from contextvars import ContextVar
 from typing import Any, Unpack, cast
 
 from attrs import evolve, frozen
 
-from agent_core import Agent, AgentError, ContextProtocol, Event, Hook, Result, Run, RunFinished
+from agent_core import Agent, BudgetError, ContextProtocol, Event, Hook, Result, Run, RunFinished
 
 from ..errors import ToolError
-from ..events import CallWaiting
+from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.nesting import inner_changes, inner_context, inner_id, parent_of, without_inner
 from ..runtime.execution import Execution
+from ..tools.delegates import Delegate
 from ..tools.tool import Tool, ToolContext, ToolOptions, tool
 
 _MAX_DEPTH = 16
@@ -30,7 +30,11 @@ class SubagentEvent(Event):
 
 
 def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options: Unpack[ToolOptions]) -> Tool:
-    """Each call starts a new conversation with the caller's ``deps`` and variables, and returns its output."""
+    """A tool that gives the agent a task, and returns its output.
+
+    Each call starts a new conversation with the caller's ``deps``, variables and budget. A call in it that needs a
+    decision pauses the whole run.
+    """
     name = name or agent.name
     saving = agent.copy(hooks=[*agent.hooks, _SaveInCaller()])
 
@@ -48,8 +52,11 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
             raise ToolError(f"The answer of {name} was cut short: {result.text}")
         return result.output
 
-    defaults = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True)
-    return tool(delegate, name=name, description=description, **defaults | options)
+    made = tool(delegate)
+    options = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True) | options
+    return Delegate(
+        name, description or made.description, made.arguments, made.invoke, function=delegate, target=agent, **options
+    )
 
 
 _current: ContextVar[_Delegation] = ContextVar("agent_tools.delegation")
@@ -75,27 +82,33 @@ class _Delegation:
         self._run: Run | None = None
 
     async def run(self, agent: Agent[Any], task: str) -> Result[Any]:
+        call = self._call
         token = _current.set(self)
         try:
             result = await self._converse(agent, None if self._saved.messages else task)
-        except (AgentError, asyncio.CancelledError):
-            self._call.add_usage(self._saved.usage)  # The tokens are spent, whatever came of them.
+        except BudgetError:
+            try:
+                call.run.check_budgets()
+            except BudgetError as error:  # It is not the sub-agent's own.
+                call.inner.stop(error)
             raise
         finally:
             _current.reset(token)
-        if result.status == "paused" and self._call.tool.resumable:
+        if result.status == "paused" and call.tool.resumable:
             self._report_waiting(result.context)
-            self._call.inner.suspend()
-        self._call.add_usage(result.context.usage)
+            call.inner.suspend()
         return result
 
     async def _converse(self, agent: Agent[Any], task: str | None) -> Result[Any]:
-        call = self._call
-        if not call.run.streaming:
-            return await agent.arun(task, context=self._saved, deps=call.deps, variables=call.run.variables)
-        async with agent.astream(task, context=self._saved, deps=call.deps, variables=call.run.variables) as events:
+        call, run = self._call, self._call.run
+        if not run.streaming:
+            return await agent.arun(task, context=self._saved, deps=run.deps, variables=run.variables, parent=run)
+        async with agent.astream(
+            task, context=self._saved, deps=run.deps, variables=run.variables, parent=run
+        ) as events:
             async for event in events:
-                call.emit(SubagentEvent(call.call_id, event))
+                if not run.holds_text or _is_about_a_call(event):
+                    call.emit(SubagentEvent(call.call_id, event))
         assert isinstance(event, RunFinished)
         return event.result
 
@@ -115,3 +128,10 @@ class _Delegation:
             if call.waiting_for:
                 full_id = inner_id(self._call.call_id, call.id)
                 self._call.emit(CallWaiting(evolve(call, id=full_id, parent=parent_of(full_id))))
+
+
+def _is_about_a_call(event: Event) -> bool:
+    """The others may carry the sub-agent's text, which the caller's hooks have not seen."""
+    while isinstance(event, SubagentEvent):
+        event = event.event
+    return isinstance(event, CallStarted | CallProgress | CallWaiting | CallFinished)
