@@ -17,6 +17,7 @@ from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from .app.server import chat_app
+    from .calling.native.registry import register_tool_adapter
     from .calling.text import register_text_format
     from .conversations import Conversations
     from .sources.agents import SubagentEvent, agent_tool
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "chat_app": ".app.server",
     "register_text_format": ".calling.text",
+    "register_tool_adapter": ".calling.native.registry",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",
     "SubagentEvent": ".sources.agents",
@@ -89,6 +91,7 @@ __all__ = [
     "hosted",
     "plugins",
     "register_text_format",
+    "register_tool_adapter",
     "set_group",
     "supply",
     "terminal",
