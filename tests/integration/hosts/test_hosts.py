@@ -11,6 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from agent_core import Agent, ConfigurationError
+from agent_core.testing import ScriptedModel
+from agent_tools import Conversations
 from tests.support.replies import Reply, WireCall
 from tests.tools.sources import mcp_mock
 
@@ -135,3 +138,18 @@ def test_gevent(charges):
     command = [sys.executable, HERE / "under_gevent.py", mcp_mock.__file__]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("done\n", "")
+
+
+def test_trio_is_told_what_to_do_and_that_works(tmp_path):
+    import trio
+
+    agent = Agent(ScriptedModel("Hello"))
+
+    async def main():
+        with Conversations(agent, f"sqlite:///{tmp_path}/chats.db") as store:
+            for begin in (agent.arun, lambda text: anext(agent.astream(text)), store.create().asend):
+                with pytest.raises(ConfigurationError, match="trio.to_thread.run_sync"):
+                    await begin("Hi")
+        return await trio.to_thread.run_sync(agent.run, "Hi")
+
+    assert trio.run(main).text == "Hello"

@@ -5,6 +5,7 @@ from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
+from ._internal.loops import require_loop
 from .context.charges import charges_of, total_cost
 from .context.context import charges_in
 from .context.memo import Memo
@@ -69,6 +70,7 @@ __all__ = [
     "register_wire_format",
     "relay",
     "require_extra",
+    "require_loop",
     "resolve",
     "revised",
     "rewound",

@@ -37,6 +37,7 @@ class _Caller:
 
 
 _caller: contextvars.ContextVar[_Caller | None] = contextvars.ContextVar("agent_core.caller", default=None)
+_jobs: dict[object, Job[Any]] = {}
 
 
 class Job(Generic[T]):
@@ -51,7 +52,7 @@ class Job(Generic[T]):
         self._lock = threading.Lock()
         self._thread: loops.LoopThread | None = None
         self._task: asyncio.Task[T]
-        self._stopping = self._ended = False
+        self._stopping = self._cancelled = self._ended = False
         self._value: T
         self._error: BaseException | None = None
 
@@ -88,11 +89,18 @@ class Job(Generic[T]):
                 return
             self._stopping = True
         if self._thread:
-            self.call_soon(lambda: self._task.cancel())
+            self.call_soon(self._cancel)
             self._callees.stop_jobs()
         else:
             self._coroutine.close()
             self._end(asyncio.CancelledError())
+
+    async def heed_stop(self) -> None:
+        """Raises CancelledError once it has been stopped, though its code blocked or swallowed the cancellation."""
+        if self._stopping:
+            self._cancel()
+            await asyncio.sleep(0)  # If that cancelled this very task, it arrives now and not during the cleanup.
+            raise asyncio.CancelledError
 
     def __enter__(self) -> Self:
         return self
@@ -128,8 +136,15 @@ class Job(Generic[T]):
         _caller.set(self._callees)
         self._task = thread.loop.create_task(self._coroutine)
         self._task.add_done_callback(self._collect)
+        _jobs[self._task] = self
+
+    def _cancel(self) -> None:
+        if not self._cancelled:
+            self._cancelled = True
+            self._task.cancel()
 
     def _collect(self, task: asyncio.Task[T]) -> None:
+        del _jobs[task]
         try:
             self._value = task.result()
         except BaseException as error:
@@ -144,6 +159,11 @@ class Job(Generic[T]):
         if self._caller:
             self._caller.jobs.discard(self)
         self.messages.put(_END)
+
+
+def current_job() -> Job[Any] | None:
+    """The job whose own task this is. Tasks that it started may be meant to outlive it."""
+    return _jobs.get(asyncio.current_task(loops.require_loop()))
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from contextlib import aclosing
 from typing import Any
@@ -51,7 +50,7 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
         result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
         for hook in run.hooks:
             await resolve(hook.after_run(run, result))
-    except (Exception, asyncio.CancelledError, GeneratorExit) as error:
+    except BaseException as error:
         try:
             await _end(run)
         except Exception:  # The first error is the one to raise.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import Factory, define, field
 
+from .._internal.bridge import Job, current_job
 from .._internal.callbacks import resolve
 from ..context.charges import charges_of
 from ..context.context import ContextProtocol
@@ -66,6 +67,8 @@ class Run:
     _hooks_after_switch: tuple[Hook, ...] | None = field(init=False, default=None)
     _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
+    _job: Job[Any] | None = field(init=False, default=None)
+    """What a sync caller waits for. Once that caller has gone, the run ends at its next checkpoint."""
     _ended: bool = field(init=False, default=False)
     _admitted: int = field(init=False, default=0)
     _verdict: tuple[int, Verdict] | None = field(init=False, default=None)
@@ -87,6 +90,7 @@ class Run:
 
     async def begin_hooks(self) -> None:
         """Calls ``before_run`` of the hooks that have not had it."""
+        self._job = self._job or (self.parent._job if self.parent else current_job())
         for hook in _others(self.hooks, self._begun):
             self._begun.append(hook)
             await resolve(hook.before_run(self))
@@ -123,6 +127,8 @@ class Run:
         self.context = self.ledger.saved_in(self.context)
         for hook in self.hooks:
             await resolve(hook.on_checkpoint(self))
+        if self._job and not self._ended:
+            await self._job.heed_stop()
 
     def charge(self, charge: Charge) -> None:
         """Enters a model call in the ledger of this run and of each above it. Safe from any thread."""

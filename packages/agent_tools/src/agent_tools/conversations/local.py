@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent_core import Agent, Event, RunFinished
-from agent_core.extend import Events
+from agent_core.extend import Events, require_loop
 
 from .forks import ForkAware
 from .info import Ref
@@ -60,7 +60,7 @@ class LocalTurn:
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._runner = TurnRunner(store, ref, self._put)
-        self._loop = asyncio.get_running_loop()
+        self._loop = require_loop()
         self.task = asyncio.create_task(self._run(agent, store, ref, request))
 
     @property
@@ -75,7 +75,7 @@ class LocalTurn:
                 last.append(RunFinished(await self._runner.run(agent, request)))
             finally:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.
-        except (Exception, asyncio.CancelledError) as error:
+        except BaseException as error:  # Even a hook's sys.exit() is for those who follow the turn.
             logger.info("The turn of conversation %r failed: %r", ref.id, error)
             self._error = error
         finally:
