@@ -95,4 +95,31 @@ def version(folder):
     return Job("a file edit", [files(folder, needs_approval=False)], [request], ".", is_edited)
 
 
-JOBS = [balance, greenhouse, meeting_room, fare, ticket, version]
+def stock(folder):
+    def count_stock(product: str, warehouse: str) -> int:
+        """Count a product's units in a warehouse."""
+        if warehouse not in ("north-1", "south-2"):
+            raise ToolError(f"There is no warehouse {warehouse!r}. Use north-1 or south-2.")
+        return 264 if warehouse == "north-1" else 39
+
+    return Job("recovery from an error", [count_stock], ["How many hinges are in the southern warehouse?"], "39")
+
+
+def captain(folder):
+    def get_ship(name: str) -> dict:
+        """Get a ship's record."""
+        return look_up({"petrel": {"name": "Petrel", "built": 1998, "captain_id": "P-66"}}, name)
+
+    def get_person(person_id: str) -> dict:
+        """Get a person's record."""
+        return by_id({"P-66": {"name": "Noor Haddad", "home": "Tromso"}}, person_id, "person")
+
+    def get_weather(city: str) -> str:
+        """Get the weather in a city."""
+        return look_up({"troms": "Sleet, -3 C"}, city)
+
+    question = "What is the weather in the home town of the Petrel's captain?"
+    return Job("chained lookups", [get_ship, get_person, get_weather], [question], "sleet")
+
+
+JOBS = [balance, greenhouse, meeting_room, fare, ticket, version, stock, captain]

@@ -110,6 +110,8 @@ class LocalProvider(Provider):
 
         if prompt.rstrip().endswith("<think>"):  # The template has begun the reply's reasoning.
             receive("<think>")
+        elif prompt.rstrip().endswith("</think>"):  # Or ended it, and the white space that follows is not the answer.
+            receive("<think></think>")
         working = asyncio.create_task(in_thread(work))
         try:
             completion = await asyncio.shield(working)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import aclosing
+from functools import partial
 
 from attrs import evolve, frozen
 
@@ -41,7 +42,7 @@ class Calling:
         takes_tools = shown.tools and (self.mode == "native" or request.profile.takes("tools"))
         if has_api and self.mode != "text" and takes_tools:
             try:
-                async with aclosing(self._natively(request, provider, shown)) as events:
+                async with aclosing(self._through_api(request, provider, shown)) as events:
                     async for event in events:
                         yield event
             except ProviderError as error:
@@ -57,11 +58,14 @@ class Calling:
             async for event in events:
                 yield event
 
-    def _natively(self, request: Request, provider: Provider, shown: Shown) -> Events:
-        if not shown.history:
-            from .prompted.guided import guided
+    def _through_api(self, request: Request, provider: Provider, shown: Shown) -> Events:
+        if shown.history:
+            return self._natively(request, provider)
+        from .prompted import guided
 
-            request = guided(request, provider)
+        return guided.generate(request, provider, self.toolset, self.choice, partial(self._natively, provider=provider))
+
+    def _natively(self, request: Request, provider: Provider) -> Events:
         if adapter := adapter_for(provider):
             request, choice = self._with_choice_in_words(request, provider)
             request = lowering.lower(request, provider, adapter, self.toolset, choice)

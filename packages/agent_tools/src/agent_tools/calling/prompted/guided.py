@@ -1,34 +1,107 @@
 """Calling through a chat template that lists the tools, but drops earlier calls or their results.
 
 The template still presents the tools, in the words that the model was trained on. The calls and results are written
-as text. Such a model, SmolLM3 for one, has seen few jobs of several steps, so it is also told how to go about them.
+as text. Such a model, SmolLM3 for one, has seen few jobs of several steps. It takes a result for the user speaking,
+and answers it. So each result is followed by what the user would say, and a poor reply is sent back before it runs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
 from attrs import evolve
 
-from agent_core import Message, Request, Settings, Text
-from agent_core.extend import Provider
+from agent_core import Message, ModelFinished, ModelRestarted, ProviderError, Request, Settings, Text
+from agent_core.extend import Events, Provider
 
-from ...records.parts import results_in
+from ...records.parts import calls_in, results_in
+from ...tools.toolset import ToolSet
+from .closing import closing_turn, finished
 from .history import as_text
 from .in_text import paragraphs
+from .review import Review, may_pass
+
+_MAX_OBJECTIONS = 3
 
 _ADVICE = """\
 Use the tools to do what the user asks, one call at a time. Each result comes back in <tool_response> tags.
 Never guess an id, a code or the text of a file: first call a tool that finds, lists or reads it.
 Do not ask the user for what a tool can find. When the whole job is done, answer briefly."""
-_AFTER_ERROR = "That call failed. Do not apologise. Call a tool that finds the right value, or correct the call."
+_AFTER_SUCCESS = "If my request is not finished, make the next call. Otherwise answer it."
+_AFTER_ERROR = "I do not know the right value. If the error gives it, use it. Otherwise call another tool to find it."
+_AFTER_PASSING_ERROR = "Make the same call once more."
 
 
-def guided(request: Request, provider: Provider) -> Request:
-    messages = as_text([_with_advice(message) for message in request.messages], provider)
-    settings = Settings(temperature=0, reasoning="none") | request.settings
-    return evolve(request, messages=messages, instructions=paragraphs(request.instructions, _ADVICE), settings=settings)
+async def generate(
+    request: Request, provider: Provider, toolset: ToolSet, choice: str, ask: Callable[[Request], Events]
+) -> Events:
+    """``ask`` sends a request with the tools in the provider's own form."""
+    if toolset.tools:
+        # With thinking on, a step takes hundreds of tokens more.
+        request = evolve(request, settings=Settings(temperature=0, reasoning="none") | request.settings)
+    if toolset.tools and choice != "none":
+        events = _reviewed(request, provider, toolset, ask)
+    else:
+        events = ask(evolve(request, messages=as_text(request.messages, provider)))
+    async with aclosing(events):
+        async for event in events:
+            yield event
 
 
-def _with_advice(message: Message) -> Message:
-    if any(result.status == "error" for result in results_in(message)):
-        return Message(message.role, (*message.parts, Text(_AFTER_ERROR)))
-    return message
+async def _reviewed(request: Request, provider: Provider, toolset: ToolSet, ask: Callable[[Request], Events]) -> Events:
+    review = Review(request, toolset)
+    history = [_with_next_step(message) for message in _without_past_failures(request.messages)]
+    instructions = paragraphs(request.instructions, _ADVICE)
+    correction: list[Message] = []
+    set_aside: list[Message] = []
+    while True:
+        asking = evolve(request, messages=as_text([*history, *correction], provider), instructions=instructions)
+        streamed = False
+        async with aclosing(ask(asking)) as events:
+            async for event in events:
+                if isinstance(event, ModelFinished):
+                    reply = review.without_needless_calls(event.message)
+                else:
+                    streamed = True
+                    yield event
+        objection = review.objection(reply)
+        is_last = len(set_aside) == _MAX_OBJECTIONS
+        if not objection or (is_last and not review.repeats(reply)):
+            yield finished(reply, set_aside)
+            return
+        set_aside.append(reply)
+        if streamed:
+            yield ModelRestarted(ProviderError(f"The reply was sent back: {objection}"))
+        correction = [Message("assistant", calls_in(reply) or (Text(reply.text),)), Message.user(objection)]
+        if is_last:
+            break
+    async with aclosing(closing_turn(request, provider, toolset, set_aside)) as events:
+        async for event in events:
+            yield event
+
+
+def _without_past_failures(messages: Sequence[Message]) -> list[Message]:
+    """Leaves out the steps that wholly failed, once a later one has worked. Shown them, it talks of nothing else."""
+    kept: list[Message] = []
+    for message in messages:
+        if any(result.status == "ok" for result in results_in(message)):
+            while len(kept) > 2 and _wholly_failed(kept[-2]):
+                del kept[-3:-1]
+        kept.append(message)
+    return kept
+
+
+def _wholly_failed(message: Message) -> bool:
+    return {result.status for result in results_in(message)} == {"error"}
+
+
+def _with_next_step(message: Message) -> Message:
+    results = results_in(message)
+    if not results or any(result.status not in ("ok", "error") for result in results):
+        return message  # A call that the user denied must not be worked around.
+    errors = [result for result in results if result.status == "error"]
+    next_step = _AFTER_SUCCESS
+    if errors:
+        next_step = _AFTER_PASSING_ERROR if all(map(may_pass, errors)) else _AFTER_ERROR
+    return Message(message.role, (*message.parts, Text(next_step)))

@@ -36,7 +36,7 @@ def overlooked(toolset: ToolSet, exchange: Exchange) -> list[Tool]:
     """
     worked = {call.name for call, result in exchange.calls if result.status == "ok"}
     failed = {call.name for call, _ in exchange.calls} - worked
-    unused = [tool for tool in toolset.tools.values() if tool.name not in worked and _only_looks_up(tool)]
+    unused = [tool for tool in toolset.tools.values() if tool.name not in worked and only_looks_up(tool)]
     if not worked:
         return [tool for tool in unused if tool.name not in failed]
     covered = [f"{name} {toolset.tools[name].description}" for name in worked if name in toolset.tools]
@@ -44,7 +44,7 @@ def overlooked(toolset: ToolSet, exchange: Exchange) -> list[Tool]:
     return [t for t in unused if t.name in failed or not wanted.isdisjoint(words(f"{t.name} {t.description}"))]
 
 
-def _only_looks_up(tool: Tool) -> bool:
+def only_looks_up(tool: Tool) -> bool:
     says_so = _LOOKS_UP.match(tool.name.replace("_", " ")) or _LOOKS_UP.match(tool.description)
     return bool(says_so) and not tool.needs_approval and tool.name != READ_RESULT
 

@@ -14,6 +14,8 @@ CALL_KEYS = (*NAME_KEYS, *ARGUMENT_KEYS, "id", "type", "index")
 SHAPE = 'A call must look like {"name": "tool_name", "arguments": {...}}.'
 
 _NAME = re.compile(r"""["']?name["']?\s*:\s*["']([^"'\s]+)["']""")
+# Models often take the brace of an empty object for the call's last. Nothing else can be missing from such a call.
+_NO_ARGUMENTS = re.compile(r'\{\s*"name":\s*"[^"]*",\s*"arguments":\s*\{\}\s*')
 
 
 def read_json_calls(reader: Reader, closer: str = "") -> Reading[list[TextCall]]:
@@ -21,6 +23,8 @@ def read_json_calls(reader: Reader, closer: str = "") -> Reading[list[TextCall]]
     calls: list[TextCall] = []
     while (yield from reader.sees("{", "[")) and not (yield from reader.sees("[TOOL_CALLS]")):
         text, closed = yield from reader.value()
+        if not closed and _NO_ARGUMENTS.fullmatch(text) and closer and (yield from reader.sees(closer)):
+            text, closed = text + "}", True
         try:
             if not closed:
                 # A model that reached its closing tag did not run out of room: it slipped.

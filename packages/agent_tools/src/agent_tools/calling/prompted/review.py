@@ -1,0 +1,123 @@
+"""Finds the usual slips in a reply: a repeated call, a guessed id, and giving up while a lookup is untried."""
+
+from __future__ import annotations
+
+import re
+
+from attrs import evolve
+
+from agent_core import Message, Request, Text
+
+from ...records.parts import ToolCall, ToolResult, calls_in
+from ...tools.arguments import excerpt
+from ...tools.tool import Tool
+from ...tools.toolset import ToolSet
+from .closing import exchanges_of
+from .history import as_json
+from .plans import only_looks_up
+
+_MOST_NAMED = 4
+_ID_PARAMETER = re.compile(r"(^|[_-])(id|ID)$|[a-z](Id|ID)$")
+_ASKS_FOR_ID = re.compile(r"\b(provide|give|tell|need|share|have)\b[^.?!\n]{0,80}\bid\b", re.IGNORECASE)
+_PASSING = re.compile(r"\btry (it )?again\b|\bretry\b|\btemporar", re.IGNORECASE)
+
+
+def may_pass(error: ToolResult) -> bool:
+    """Whether the error says that the same call may work next time."""
+    return error.status == "error" and bool(_PASSING.search(error.text))
+
+
+class Review:
+    """Judges the replies to one request."""
+
+    def __init__(self, request: Request, toolset: ToolSet) -> None:
+        exchanges = exchanges_of(request.messages)
+        results = [result for exchange in exchanges for _, result in exchange.calls]
+        said = [
+            part.text for m in request.messages if m.role != "assistant" for part in m.parts if isinstance(part, Text)
+        ]
+        self._toolset = toolset
+        self._made = exchanges[-1].calls
+        self._known = "\n".join([request.instructions, *said, *(result.shown for result in results)])
+        self._may_know_ids = any(result.status == "ok" for result in results)
+        self._tried = {call.name for call, _ in self._made}
+        self._was_urged = False
+
+    def without_needless_calls(self, reply: Message) -> Message:
+        """Beside a sound call, a guess is a placeholder for its result, and waits for the next step."""
+        sound: list[ToolCall] = []
+        for call in calls_in(reply):
+            is_double = any(self._is_same(call, other) for other in sound)
+            if not is_double and not self._earlier_result(call) and not self._guessed(call):
+                sound.append(call)
+        if not sound:
+            return reply
+        return evolve(reply, parts=(*(part for part in reply.parts if not isinstance(part, ToolCall)), *sound))
+
+    def repeats(self, reply: Message) -> bool:
+        return any(self._earlier_result(call) for call in calls_in(reply))
+
+    def objection(self, reply: Message) -> str:
+        """What to tell the model, in the user's voice. It is empty for a reply that may stand."""
+        for call in calls_in(reply):
+            if result := self._earlier_result(call):
+                return (
+                    f"You have already made that call, and it returned: {excerpt(result.shown)}\n"
+                    "Do not repeat it. Make a different call, or answer my request."
+                )
+            if parameter := self._guessed(call):
+                self._tried.add(self._toolset.real_name(call.name))
+                if lookups := self._untried_lookups():
+                    return f"You guessed the {parameter}, and I do not know it. First call {lookups} to find it."
+        if self._gives_up(reply) and not self._was_urged and (lookups := self._untried_lookups()):
+            self._was_urged = True
+            return f"I do not know it. Call {lookups} to find it."
+        return ""
+
+    def _gives_up(self, reply: Message) -> bool:
+        if calls_in(reply) or reply.finish_reason not in (None, "stop"):
+            return False
+        statuses = [result.status for _, result in self._made]
+        return "denied" not in statuses and (statuses[-1:] == ["error"] or bool(_ASKS_FOR_ID.search(reply.text)))
+
+    def _is_same(self, call: ToolCall, other: ToolCall) -> bool:
+        names = {self._toolset.real_name(call.name), self._toolset.real_name(other.name)}
+        return len(names) == 1 and call.arguments == other.arguments and not call.problem and not other.problem
+
+    def _earlier_result(self, call: ToolCall) -> ToolResult | None:
+        """What the same call gave in this turn, unless there is reason to expect something else now."""
+        same = [result for made, result in self._made if self._is_same(call, made)]
+        if not same or (len(same) == 1 and may_pass(same[0])):
+            return None
+        if same[-1].status == "ok" and not self._only_looks_up(call):
+            return same[-1]
+        for made, result in reversed(self._made):
+            if result is same[-1]:
+                break
+            if result.status == "ok" and not self._only_looks_up(made):
+                return None  # Something has been changed since.
+        return same[-1]
+
+    def _only_looks_up(self, call: ToolCall) -> bool:
+        tool = self._toolset.tools.get(self._toolset.real_name(call.name))
+        return tool is not None and only_looks_up(tool)
+
+    def _guessed(self, call: ToolCall) -> str:
+        """The name of an id parameter whose value is neither in the conversation nor in the tool's definition."""
+        tool = self._toolset.tools.get(self._toolset.real_name(call.name))
+        for name, value in call.arguments.items():
+            if tool and _ID_PARAMETER.search(name) and isinstance(value, str | int):
+                whole_word = re.compile(rf"(?<!\w){re.escape(str(value))}(?!\w)", re.IGNORECASE)
+                if not any(map(whole_word.search, (self._known, tool.description, as_json(tool.parameters)))):
+                    return name
+        return ""
+
+    def _untried_lookups(self) -> str:
+        tools = [tool for tool in self._toolset.tools.values() if tool.name not in self._tried and only_looks_up(tool)]
+        names = [tool.name for tool in tools if self._may_know_ids or not _needs_id(tool)]
+        names = names or [tool.name for tool in tools]
+        return "another tool" if len(names) > _MOST_NAMED else " or ".join(names)
+
+
+def _needs_id(tool: Tool) -> bool:
+    return any(_ID_PARAMETER.search(name) for name in tool.parameters.get("required", ()))
