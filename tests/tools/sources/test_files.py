@@ -6,7 +6,7 @@ import pytest
 from agent_core import Agent, ConfigurationError
 from agent_core.testing import ScriptedModel
 from agent_tools import approve, calls, files
-from tests.tools.sources.support import ask, run, use
+from tests.tools.sources.support import ask, make_files, pdf_of, run, use
 
 SAVED = {
     "clean": "café\nRed green\n".encode(),
@@ -170,3 +170,59 @@ def test_edits_from_different_runs_all_survive(root, group):
     with ThreadPoolExecutor(20) as pool:
         list(pool.map(lambda n: use(group, "edit_file", path="a", old=f"<{n}>", new="."), range(20)))
     assert (root / "a").read_text() == "." * 20
+
+
+def test_a_range_of_lines_is_read(root, group):
+    (root / "a").write_text("1\n2\n3\n4\n")
+    ranges = {(2, 3): "2\n3\n", (0, 1): "1\n", (4, 99): "4\n", (5, 9): "a ends at line 4."}
+    for (start, end), text in ranges.items():
+        assert use(group, "read_file", path="a", start_line=start, end_line=end).result == text
+    assert "comes before" in use(group, "read_file", path="a", start_line=3, end_line=2).result
+
+
+def test_an_images_type_comes_from_its_bytes(root, group):
+    make_files(root, {"page.png": "<p>404", "photo.png": b"\xff\xd8\xff\xe0", "blob": b"RIFF\n\0\0\0WEBPVP8 "})
+    page, photo, blob = (use(group, "read_file", path=path) for path in ["page.png", "photo.png", "blob"])
+    assert (page.result, page.media) == ("<p>404", ())
+    assert (photo.media[0].media_type, blob.media[0].media_type) == ("image/jpeg", "image/webp")
+
+
+def test_a_pdf_is_read_as_lines_of_text(root, group):
+    make_files(root, {"a.pdf": pdf_of("Café", "Tides"), "scan.pdf": pdf_of(""), "cut.pdf": b"%PDF-1.4\n1 0"})
+    assert use(group, "read_file", path="a.pdf").result == "[Page 1 of 2]\nCafé\n[Page 2 of 2]\nTides\n"
+    assert use(group, "read_file", path="a.pdf", start_line=4).result == "Tides\n"
+    assert "OCR" in use(group, "read_file", path="scan.pdf").result
+    assert "damaged" in use(group, "read_file", path="cut.pdf").result
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_a_write_never_changes_the_encoding(root, group, encoding):
+    (root / "a").write_bytes(content := ("plain\r\n" * 9999 + "café").encode(encoding))
+    assert "saved as UTF-8" in use(group, "write_file", path="a", content="new").result
+    assert (root / "a").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("old", "difference"),
+    [
+        ("12 EUR each", "Line 51 has '\\xa0' (no-break space) where you gave 1 space."),
+        ("def fare():\n    return 1", "Line 53 has 1 tab where you gave 4 spaces."),
+        ("it's late", "Line 54 has '’' (right single quotation mark) where you gave \"'\"."),
+        ("def Fare():", "Line 52 has 'fare' where you gave 'Fare'."),
+        ("return 1\nit’s late", "Line 53 has 2 spaces where you gave nothing."),
+        ("def fare():\nit’s late", "Line 53 has '\\treturn 1  \\n' where you gave nothing."),
+    ],
+)
+def test_an_edit_that_does_not_match_shows_the_nearest_text_and_the_difference(root, group, old, difference):
+    text = "each def\n" * 50 + "Fare: 12\xa0EUR each way\ndef fare():\n\treturn 1  \nit’s late\n" + "other\n" * 50
+    make_files(root, {"a": text.replace("\n", "\r\n")})
+    result = use(group, "edit_file", path="a", old=old, new="x").result
+    assert [line for line in result.splitlines() if line.startswith("Line")] == [difference]
+    assert "nearest text begins at line 5" in result and "\r" not in result
+
+
+def test_an_edit_far_from_any_text_or_in_a_huge_line_gets_a_short_answer(root, group):
+    make_files(root, {"a": "x=1;" * 50_000 + "timeout =\t9;" + "y=2;" * 50_000})
+    assert "nearest" not in use(group, "edit_file", path="a", old="nothing alike", new="x").result
+    result = use(group, "edit_file", path="a", old="timeout = 9", new="x").result
+    assert "1 tab where you gave 1 space" in result and len(result) < 500

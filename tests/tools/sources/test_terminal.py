@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -108,6 +109,7 @@ def test_bad_options_are_refused(options):
         terminal(**options)
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_no_command_waits_for_an_editor_a_pager_or_a_password(tmp_path, monkeypatch):
     for name in ["EDITOR", "GIT_EDITOR", "PAGER", "GIT_ASKPASS", "SSH_ASKPASS"]:
         monkeypatch.setenv(name, "touch asked; :")

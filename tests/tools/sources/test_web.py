@@ -11,7 +11,7 @@ from agent_core import ConfigurationError
 from agent_tools import web
 from agent_tools.sources.web.guard import is_public
 from tests.support.server import Raw, Server
-from tests.tools.sources.support import use
+from tests.tools.sources.support import pdf_of, use
 
 PAGE = """<html><head><title>Tides</title><style>p {}</style></head><body><nav>Menu</nav><form>
 <h1>Tides</h1><script>hidden()</script><p>See <a href="../more">more</a>.<img alt="chart" src="data:,AA">
@@ -173,3 +173,58 @@ def test_which_addresses_count_as_public():
 def test_a_bad_allowed_host_is_refused(entry):
     with pytest.raises(ConfigurationError, match="allow_hosts"):
         web([entry])
+
+
+@pytest.mark.parametrize(
+    ("label", "codec", "text"),
+    [
+        ("gb2312", "gbk", "張記"),
+        ("ISO-8859-1", "cp1252", "“5 €”"),
+        ("us-ascii", "cp1252", "café"),
+        ("x-sjis", "cp932", "①髙"),
+        ("ks_c_5601-1987", "cp949", "똠"),
+        ("tis-620", "cp874", "ไทย…"),
+        ("latin1", "utf-8-sig", "café"),
+        ("utf-8", "utf-16", "café"),
+        ("no-such-label", "utf-8", "café"),
+        ("base64", "utf-8", "café"),
+    ],
+)
+def test_charset_labels_mean_what_they_do_in_a_browser(site, label, codec, text):
+    assert fetch(site.serve(text.encode(codec), f"text/plain; charset={label}")) == text
+    assert fetch(site.serve(f"<p>{text}".encode(codec), f'text/html; charset="{label}"')) == text
+    assert fetch(site.serve(f"<meta charset={label}><p>{text}".encode(codec))) == text
+    old_style = f"<!-- <meta charset=koi8-r> --><meta http-equiv=Content-Type content='text/html; charset={label}'>"
+    assert fetch(site.serve(f"{old_style}<p>{text}".encode(codec))) == text
+    feed = f'<?xml version="1.0" encoding="{label}"?><a>{text}</a>'
+    assert fetch(site.serve(feed.encode(codec), "application/rss+xml")) == feed
+
+
+def refresh(content, body=""):
+    return f'<head><META HTTP-EQUIV="Refresh" CONTENT="{content}"></head>{body}'
+
+
+@pytest.mark.parametrize("content", ["0; url=v2/", "0;URL='v2/'", " 3 , v2/ ", "0.5 url = /a/v2/"])
+def test_a_meta_refresh_is_followed(site, content):
+    site.serve("<main>The manual.</main>", path="/a/v2/")
+    assert fetch(site.serve(refresh(content, "Moved.")), selector="main") == "The manual."
+
+
+def test_a_meta_refresh_is_not_followed_away_from_content_in_circles_or_past_the_guard(site):
+    for content in ["300", "5; url=page#top"]:
+        assert fetch(site.serve(refresh(content, "Scores"))) == "Scores"
+    for page in [refresh("900; url=out", "Words"), refresh("0; url=out", "Words " * 200)]:
+        assert f"go on to {site.url}/a/out]\nWords" in fetch(site.serve(page))
+    site.serve(refresh("0; url=page"), path="/a/other")
+    assert "redirects more than" in fetch(site.serve(refresh("0; url=other")))
+    with Site() as excluded:
+        url = site.serve(refresh(f"0; url={excluded.serve('hidden')}"))
+        assert fetch(url, web([f"127.0.0.1:{site.server_port}"])).startswith("Refused") and not excluded.requests
+
+
+def test_a_pdf_is_read_even_if_it_is_served_as_bytes(site):
+    patient = web(["127.0.0.1"], timeout=60)
+    for kind in ["application/pdf", "application/octet-stream"]:
+        assert fetch(site.serve(pdf_of("Tides"), kind), patient) == "[Page 1 of 1]\nTides\n"
+    assert "larger than the limit" in fetch(site.url + "/a/page", web(["127.0.0.1"], max_bytes=100))
+    assert "cannot be shown" in fetch(site.serve(itertools.repeat("x" * 999), "application/octet-stream"))

@@ -35,6 +35,18 @@ def is_store_file(path: str | os.PathLike[str]) -> bool:
     return bool(ours and ours & {_identity(real), _identity(stem)})
 
 
+class StoreFiles:
+    """``is_store_file`` for the many files of one search. It passes most of them with two system calls."""
+
+    def __init__(self) -> None:
+        self._ours = {_identity(file) for file in own_files()} - {None}
+
+    def __contains__(self, real_path: str) -> bool:
+        has_log = os.access(f"{real_path}-wal", os.F_OK)
+        may_be = has_log or _COMPANION.search(real_path) or (self._ours and _identity(real_path) in self._ours)
+        return bool(may_be) and is_store_file(real_path)
+
+
 def own_files() -> list[Path]:
     """The files that hold the data of this process's stores just now."""
     databases = {os.path.realpath(database) for database in _databases.copy().values()}

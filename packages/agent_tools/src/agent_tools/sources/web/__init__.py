@@ -13,7 +13,7 @@ from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, tool
 from ..cache import Expiring
-from .download import download
+from .download import MAX_REDIRECTS, download
 from .guard import Guard
 from .readable import readable
 
@@ -31,11 +31,19 @@ def web(
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``."""
-    require_extra("web()", "web", "selectolax", "html_to_markdown")
+    require_extra("web()", "web", "selectolax", "html_to_markdown", "webencodings")
     if timeout <= 0 or max_bytes <= 0:
         raise ConfigurationError("web() needs a positive timeout and max_bytes.")
     guard = Guard([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
     begun = Expiring[str](_KEPT_SECONDS, _KEPT_PAGES)
+
+    async def read(url: str, selector: str | None) -> str:
+        for _ in range(MAX_REDIRECTS + 1):
+            found = await in_thread(readable, await download(url, guard, max_bytes), selector, timeout)
+            if isinstance(found, str):
+                return found
+            url = found.url
+        raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
 
     async def web_fetch(url: str, selector: str | None = None, start: Annotated[int, {"minimum": 0}] = 0) -> str:
         """Read a web page.
@@ -48,7 +56,7 @@ def web(
         if text is None:
             try:
                 async with asyncio.timeout(timeout):
-                    text = await in_thread(readable, await download(url, guard, max_bytes), selector)
+                    text = await read(url, selector)
             except TimeoutError:
                 raise ToolError(f"Reading the page timed out after {timeout:g} s.") from None
             begun.put((url, selector), text)

@@ -13,9 +13,10 @@ import httpx
 from attrs import frozen
 
 from ...errors import ToolError
+from ..media_types import HEAD_BYTES, PDF, media_type_of
 from .guard import Guard
 
-_MAX_REDIRECTS = 10
+MAX_REDIRECTS = 10
 _CONNECT_SECONDS = 3.0
 _HEADERS = {
     "user-agent": "Mozilla/5.0 (compatible; agent-core)",
@@ -23,6 +24,7 @@ _HEADERS = {
     "accept-encoding": "gzip",
 }
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
+_MAY_BE_PDF = (PDF, "application/x-pdf", "application/octet-stream", "binary/octet-stream")
 
 
 @frozen
@@ -33,11 +35,15 @@ class Page:
     content: bytes
     cut: bool
 
+    @property
+    def is_html(self) -> bool:
+        return self.media_type in ("text/html", "application/xhtml+xml")
+
 
 async def download(address: str, guard: Guard, max_bytes: int) -> Page:
     try:
         url = httpx.URL(address.strip())
-        for _ in range(_MAX_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
                 raise ToolError(f"Refused: {str(url)[:200]!r} is not a valid http:// or https:// address.")
             async with _get(url, await guard.addresses(url)) as response:
@@ -46,7 +52,7 @@ async def download(address: str, guard: Guard, max_bytes: int) -> Page:
                 url = url.join(response.headers["location"])
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, zlib.error) as error:
         raise ToolError(f"Could not fetch the page: {str(error) or type(error).__name__}") from error
-    raise ToolError(f"The page redirects more than {_MAX_REDIRECTS} times.")
+    raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
 
 
 @asynccontextmanager
@@ -81,8 +87,10 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Pag
             f"The server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}."
         )
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower() or "text/plain"
-    if not media_type.startswith("text/") and not media_type.endswith(_TEXT_ENDINGS):
-        raise ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")
+    is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
+    not_text = ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")
+    if not is_text and media_type not in _MAY_BE_PDF:
+        raise not_text
     encoding = response.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise ToolError(f"The page is compressed with {encoding[:100]}, which was not asked for.")
@@ -91,9 +99,18 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Pag
     content = bytearray()
     async for piece in response.aiter_raw():
         content += inflater.decompress(piece, max_bytes + 1 - len(content)) if inflater else piece
-        if len(content) > max_bytes or (inflater and inflater.eof):
+        is_unwanted = not is_text and media_type != PDF and len(content) > HEAD_BYTES and not _is_pdf(content)
+        if len(content) > max_bytes or (inflater and inflater.eof) or is_unwanted:
             break
+    if _is_pdf(content):
+        media_type = PDF
+    elif not is_text and media_type != PDF:
+        raise not_text
     return Page(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), len(content) > max_bytes)
+
+
+def _is_pdf(content: bytearray) -> bool:
+    return media_type_of(bytes(content[:HEAD_BYTES])) == PDF
 
 
 @lru_cache(maxsize=1)

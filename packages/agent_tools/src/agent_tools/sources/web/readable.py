@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING
-from urllib.parse import urljoin
+from urllib.parse import urldefrag, urljoin
+
+from attrs import frozen
 
 from ...errors import ToolError
+from ..media_types import PDF
+from ..pdf import pdf_text
+from .charset import decoded
 from .download import Page
 
 if TYPE_CHECKING:
@@ -20,32 +26,76 @@ _SELF_ENDING = re.compile(
     rb"a|area|br|col|d[dt]|hr|img|input|li|link|meta|option|p|source|t[dhr]|wbr|path|circle|rect|line|use"
 )
 _NOT_TEXT = ["script", "style", "template", "svg", "iframe"]
+_REFRESH = re.compile(r"(?P<delay>\d{0,9}+)[\d.]*+[\s;,]++(?:url\s*=\s*)?(?P<target>.+)", re.IGNORECASE | re.DOTALL)
+_MAX_REFRESH_SECONDS = 30
+_REDIRECT_NOTICE_CHARS = 500
 
 
-def readable(page: Page, selector: str | None) -> str:
-    if page.media_type in ("text/html", "application/xhtml+xml"):
-        text = _markdown(page, (selector or "").strip())
-    elif "\0" in (text := _decoded(page)):
+@frozen
+class Redirect:
+    """The page only sends its reader on."""
+
+    url: str
+
+
+def readable(page: Page, selector: str | None, seconds: float) -> str | Redirect:
+    notices = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
+    if page.media_type == PDF:
+        return _pdf(page, seconds)
+    if page.is_html:
+        tree = _parsed(page)
+        base = urljoin(page.url, node.attributes["href"]) if (node := tree.css_first("base[href]")) else page.url
+        delay, target = _refresh(tree, base)
+        if target and urldefrag(target).url != urldefrag(page.url).url:
+            if delay <= _MAX_REFRESH_SECONDS and _has_little_text(tree):
+                return Redirect(target)
+            notices += f"[After {delay} s, a browser would go on to {target[:2000]}]\n"
+        text = _markdown(tree, base, (selector or "").strip())
+    elif "\0" in (text := decoded(page)):
         raise ToolError("This is binary data, which cannot be shown as text.")
-    notice = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
-    return notice + (text if text.strip() else "The page has no text. It may need JavaScript, which is not run.")
+    return notices + (text if text.strip() else "The page has no text. It may need JavaScript, which is not run.")
 
 
-def _decoded(page: Page) -> str:
+def _pdf(page: Page, seconds: float) -> str:
+    if page.cut:
+        raise ToolError(f"This file of the type {PDF} is larger than the limit, {len(page.content):,} bytes.")
     try:
-        return page.content.decode(page.charset or "utf-8", "replace").removeprefix("\ufeff")
-    except LookupError:
-        raise ToolError(f"The page is in an unknown character set, {page.charset!r:.100}.") from None
+        return pdf_text(page.content, seconds)
+    except ValueError as error:
+        raise ToolError(f"This file of the type {PDF} cannot be shown: {error}.") from None
 
 
-def _markdown(page: Page, selector: str) -> str:
+def _parsed(page: Page) -> LexborHTMLParser:
+    from selectolax.lexbor import LexborHTMLParser
+
+    html = decoded(page).encode()
+    _check_nesting(html)
+    return LexborHTMLParser(html)
+
+
+def _refresh(tree: LexborHTMLParser, base: str) -> tuple[int, str]:
+    """The delay and the target of the page's meta refresh. Without one, the target is empty."""
+    for meta in tree.css("meta[http-equiv='refresh' i][content]"):
+        if match := _REFRESH.fullmatch((meta.attributes["content"] or "").strip()):
+            target = match["target"]
+            if target.startswith(("'", '"')):
+                target = target[1:].partition(target[0])[0]
+            with suppress(ValueError):
+                return int(match["delay"] or 0), urljoin(base, target.strip())
+    return 0, ""
+
+
+def _has_little_text(tree: LexborHTMLParser) -> bool:
+    """A page with something to say is read, even if it sends browsers on, as those without JavaScript often are."""
+    tree.strip_tags(_NOT_TEXT)
+    return not tree.body or len(tree.body.text(strip=True)) < _REDIRECT_NOTICE_CHARS
+
+
+def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
     from selectolax.lexbor import LexborHTMLParser
 
-    _check_nesting(page.content)
-    tree = LexborHTMLParser(_decoded(page) if page.charset else page.content, encoding=True)
     title = node.text(strip=True) if (node := tree.css_first("head > title")) else ""
-    base = urljoin(page.url, node.attributes["href"]) if (node := tree.css_first("base[href]")) else page.url
     for image in tree.css("img[src^='data:']"):
         image.replace_with(image.attributes.get("alt") or "")
     if selector:

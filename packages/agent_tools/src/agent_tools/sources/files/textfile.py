@@ -10,7 +10,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .nearest import nearest
+
 MAX_BYTES = 100 * 2**20
+NOT_UTF8 = (
+    "it is not UTF-8 text. If it is text, it must first be saved as UTF-8, with an editor's Save As or with "
+    "iconv -f ITS_ENCODING -t UTF-8"
+)
 _MAX_LINE_CHARS = 20_000_000
 _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -18,7 +24,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 def lines(file: Path) -> Iterator[str]:
     """Each ends in a plain newline, whatever the file uses. Only one is in memory at a time."""
-    _regular(file)
+    regular(file)
     with file.open(encoding="utf-8-sig") as stream:
         while line := stream.readline(_MAX_LINE_CHARS):
             if len(line) == _MAX_LINE_CHARS:
@@ -26,25 +32,33 @@ def lines(file: Path) -> Iterator[str]:
             yield _checked(line)
 
 
+def decoded(content: bytes) -> str:
+    """The text that ``lines`` would give."""
+    return _plain_newlines(_checked(content.decode().removeprefix(_BOM)))
+
+
 def write(file: Path, content: str) -> None:
-    """A file that exists lends its line ends and its byte order mark to the new content."""
+    """A file that exists lends its line ends and its byte order mark to the new content. It must be UTF-8 already."""
     if file.exists():
-        _regular(file)
-        with file.open(encoding="utf-8", errors="replace", newline="") as stream:
-            first_line = stream.readline(_MAX_LINE_CHARS)
+        regular(file)
+        with file.open(encoding="utf-8", newline="") as stream:
+            first_line = _checked(stream.readline(_MAX_LINE_CHARS))
+            while more := stream.read(2**20):
+                _checked(more)
         content = _BOM * first_line.startswith(_BOM) + _ending_like(first_line, content.removeprefix(_BOM))
     _save(file, content.encode())
 
 
 def replace(file: Path, old: str, new: str) -> None:
-    if _regular(file).st_size > MAX_BYTES:
+    if regular(file).st_size > MAX_BYTES:
         raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
     text = _checked(file.read_bytes().decode())
     # The model has only seen plain newlines.
     wanted = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     match = wanted.search(text)
     if not match:
-        raise ValueError("the old text is not in it. Read the file and copy the text exactly")
+        hint = nearest(_plain_newlines(text.removeprefix(_BOM)), _plain_newlines(old))
+        raise ValueError(f"the old text is not in it.{hint and ' '}{hint}\nRead the file and copy the text exactly")
     if wanted.search(text, match.start() + 1):
         raise ValueError("the old text occurs more than once. Include more of the text around it")
     before, after = text[: match.start()], text[match.end() :]
@@ -54,8 +68,12 @@ def replace(file: Path, old: str, new: str) -> None:
 
 def _checked(text: str) -> str:
     if "\0" in text:
-        raise ValueError("it is binary or UTF-16, not UTF-8 text")
+        raise ValueError(NOT_UTF8)
     return text
+
+
+def _plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _ending_like(example: str, text: str) -> str:
@@ -63,7 +81,7 @@ def _ending_like(example: str, text: str) -> str:
     return _LINE_END.sub(ending[0], text) if ending else text
 
 
-def _regular(file: Path) -> os.stat_result:
+def regular(file: Path) -> os.stat_result:
     """Opening a pipe or a device could block for ever."""
     status = file.stat()
     if not stat.S_ISREG(status.st_mode):

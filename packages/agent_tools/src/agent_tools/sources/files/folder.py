@@ -1,0 +1,80 @@
+"""The folder that a model may use, and reading one of its files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from agent_core import Media
+
+from ...errors import ToolError
+from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ..pdf import pdf_text
+from ..store_files import is_store_file
+from . import textfile
+
+_PAGE_CHARS = 15_000
+_MAX_IMAGE_BYTES = 5 * 2**20  # More would be refused by Anthropic, in this and every later request.
+_PDF_SECONDS = 60
+
+
+class Folder:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(os.path.realpath(os.path.expanduser(root)))
+
+    @contextmanager
+    def at(self, path: str) -> Iterator[Path]:
+        """The real place of a path. Failures there are put in the model's words, without the root's own path."""
+        try:
+            place = Path(os.path.realpath(self.root / path))
+            if not place.is_relative_to(self.root):
+                raise ToolError(f"{path} is outside the folder that you may use. Give a path inside it.")
+            if is_store_file(place):
+                raise ToolError(f"{path} belongs to a database that is in use, so you may not open it.")
+            yield place
+        except FileNotFoundError:
+            raise ToolError(f"{path} does not exist. List the files to see what does.") from None
+        except UnicodeDecodeError:
+            raise ToolError(f"{path}: {textfile.NOT_UTF8}.") from None
+        except (OSError, ValueError) as error:
+            raise ToolError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+
+    def read(self, path: str, start_line: int = 1, end_line: int | None = None) -> str | Media:
+        with self.at(path) as file:
+            status = textfile.regular(file)
+            with file.open("rb") as stream:
+                kind = media_type_of(stream.read(HEAD_BYTES))
+            if kind is None:
+                return _page(textfile.lines(file), path, start_line, end_line)
+            limit = textfile.MAX_BYTES if kind == PDF else _MAX_IMAGE_BYTES
+            if status.st_size > limit:
+                raise ToolError(f"{path} is larger than the limit for {kind}, {limit:,} bytes.")
+            if kind == PDF:
+                return _page(_pdf_lines(file, status.st_mtime_ns, status.st_size), path, start_line, end_line)
+            return Media.from_bytes(file.read_bytes(), kind, name=file.name)
+
+
+@lru_cache(maxsize=2)
+def _pdf_lines(file: Path, *_version: int) -> list[str]:
+    return pdf_text(file.read_bytes(), _PDF_SECONDS).splitlines(keepends=True)
+
+
+def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:
+    if last is not None and last < max(first, 1):
+        raise ToolError(f"end_line, {last}, comes before start_line, {first}.")
+    page: list[str] = []
+    size = number = 0
+    for number, line in enumerate(lines, 1):
+        if page and size + len(line) > _PAGE_CHARS:
+            return f"{''.join(page)}[There is more. Read on with start_line={number}.]"
+        if number >= first:
+            page.append(line)
+            size += len(line)
+        if number == last:
+            break
+    if number and not page:
+        raise ToolError(f"{path} ends at line {number}.")
+    return "".join(page) or "(empty file)"

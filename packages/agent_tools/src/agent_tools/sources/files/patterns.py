@@ -1,0 +1,123 @@
+"""Globs, ignore files and regular expressions, none of which can be made to run for long."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+import bracex
+import regex
+from wcmatch import glob
+
+from ...errors import ToolError
+
+_MATCH_SECONDS = 2.0
+_MAX_ALTERNATIVES = 200
+_MAX_REPEATS = 100_000
+_AS_GIT = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.CASE
+
+
+class Pattern:
+    """Python's own engine cannot be interrupted, and holds up every thread while it backtracks."""
+
+    def __init__(self, expression: str, flags: int = 0) -> None:
+        self._compiled = regex.compile(expression, flags)
+
+    def find(self, text: str, seconds: float = _MATCH_SECONDS) -> int | None:
+        """Where it first matches."""
+        try:
+            match = self._compiled.search(text, timeout=seconds)
+        except TimeoutError:
+            raise TooSlowError("The pattern takes too long to match. Simplify it: avoid repeats of repeats.") from None
+        return match.start() if match else None
+
+
+class TooSlowError(ToolError):
+    """A pattern was given up."""
+
+
+def plain_text(query: str) -> Pattern:
+    return Pattern(regex.escape(query), regex.IGNORECASE)
+
+
+def regular_expression(query: str) -> Pattern:
+    """In any letter case, and with ``^`` and ``$`` at each line."""
+    # The engine writes counted repeats out in full, so nested ones could fill the memory.
+    counts = re.findall(r"([)}]?)\s*\{(\d+)(?=[,}])", query)
+    nested = math.prod(max(int(count), 1) for after, count in counts if after)
+    if nested * max([1, *(int(count) for after, count in counts if not after)]) > _MAX_REPEATS:
+        raise ToolError(f"The regular expression repeats something more than {_MAX_REPEATS:,} times. Use + or *.")
+    try:
+        return Pattern(query, regex.IGNORECASE | regex.MULTILINE)
+    except (regex.error, RecursionError) as error:
+        raise ToolError(f"That is not a regular expression: {error}. For a plain text, leave regex out.") from None
+
+
+def _any_of(globs: Iterable[str], flags: int = 0) -> Pattern | None:
+    expressions = [expression for each in globs for expression in glob.translate(each, flags=_AS_GIT)[0]]
+    return Pattern("|".join(expressions), flags) if expressions else None
+
+
+class _Globs:
+    """As in a ``.gitignore``, a glob without a slash fits a name at any depth, and one with a slash a whole path."""
+
+    def __init__(self, globs: list[str], flags: int = 0) -> None:
+        self._names = _any_of((each for each in globs if "/" not in each), flags)
+        self._paths = _any_of((each.lstrip("/") for each in globs if "/" in each), flags)
+
+    def fit(self, path: str) -> bool:
+        if self._names and self._names.find(path.rpartition("/")[2]) is not None:
+            return True
+        return bool(self._paths and self._paths.find(path) is not None)
+
+
+class Glob:
+    """A model's glob, in any letter case and with braces. Its paths begin at the root, or at the searched folder."""
+
+    def __init__(self, text: str, searched: str) -> None:
+        self.excludes = text.startswith("!")
+        try:
+            expanded = bracex.expand(text.removeprefix("!").strip(), keep_escapes=True, limit=_MAX_ALTERNATIVES)
+        except bracex.ExpansionLimitException:
+            raise ToolError(f"The braces of the glob give more than {_MAX_ALTERNATIVES} alternatives.") from None
+        self.alternatives = [re.sub(r"^\./", "/", each).rstrip("/") for each in expanded]
+        self._globs = _Globs(self.alternatives, regex.IGNORECASE)
+        self._searched = f"{searched}/"
+
+    def fits(self, path: str) -> bool:
+        forms = {path, path.removeprefix(self._searched)}
+        return any(map(self._globs.fit, forms)) != self.excludes
+
+
+class IgnoreFile:
+    """The rules of a ``.gitignore``. The last that fits decides, so they are kept in runs of one verdict."""
+
+    def __init__(self, text: str) -> None:
+        runs: list[tuple[bool, list[str]]] = []
+        for line in text.split("\n"):
+            rule = _trimmed(line.removesuffix("\r"))
+            if rule.strip("!/") and not rule.startswith("#"):
+                ignores = not rule.startswith("!")
+                if not runs or runs[-1][0] != ignores:
+                    runs.append((ignores, []))
+                runs[-1][1].append(rule.removeprefix("!"))
+        runs.reverse()
+        self._for_folders = [(ignores, _Globs([rule.removesuffix("/") for rule in run])) for ignores, run in runs]
+        self._for_files = [(ignores, _Globs([rule for rule in run if rule[-1] != "/"])) for ignores, run in runs]
+
+    def ignores(self, path: str, is_folder: bool) -> bool | None:
+        """None if no rule fits."""
+        for ignores, globs in self._for_folders if is_folder else self._for_files:
+            if globs.fit(path):
+                return ignores
+        return None
+
+
+def _trimmed(line: str) -> str:
+    """Spaces at the end count only after a backslash."""
+    rule = line.rstrip(" ")
+    backslashes = len(rule) - len(rule.rstrip("\\"))
+    if backslashes % 2 == 0:
+        return rule
+    return "" if rule == line else f"{rule} "

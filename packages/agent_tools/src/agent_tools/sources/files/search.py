@@ -1,0 +1,109 @@
+"""Finding lines. Ripgrep, where it is installed, only narrows down the files, so the lines are the same without it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from ..store_files import StoreFiles
+from . import textfile
+from .patterns import Glob, TooSlowError, plain_text, regular_expression
+from .tree import OutOfTimeError, Tree
+
+_MAX_MATCHES = 100
+_MATCH_CHARS = 200
+_NAMED_FILES = 5
+_FIRST_BYTES = 2**13
+_GLANCE_BYTES = 2**20
+_GLANCE_SECONDS = 0.1
+# What means one thing in a line and another in a whole file, or to ripgrep.
+_PARTICULAR = re.compile(r"\(\?(?!:)|\\[AZzGKmM<>]|\[\[|&&|--|~~|\{(?!\d)|[*+?}]\+")
+
+
+class Query:
+    def __init__(self, text: str, is_regex: bool) -> None:
+        self.text, self.is_regex = text, is_regex
+        self.is_portable = not (is_regex and _PARTICULAR.search(text))
+        self._pattern = regular_expression(text) if is_regex else plain_text(text)
+
+    def position_in(self, line: str) -> int | None:
+        return self._pattern.find(line.removesuffix("\n"))
+
+    def may_be_in(self, content: str) -> bool:
+        """One look at a whole file is much quicker than one at each line."""
+        if not self.is_regex and self.text.isascii() and content.isascii():
+            return self.text.lower() in content.lower()
+        try:
+            return not self.is_portable or self._pattern.find(content, _GLANCE_SECONDS) is not None
+        except TooSlowError:
+            return True
+
+
+def in_file(file: str, tree: Tree, query: Query) -> str:
+    return _report(_matches(file, tree.name(file), query, tree), query, [])
+
+
+def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] | None) -> str:
+    """``candidates`` are the only files that need a look, if that is known."""
+    files: Iterable[str]
+    if candidates is None:
+        files = (entry.path for entry in chain.from_iterable(tree.levels()) if entry.is_file(follow_symlinks=False))
+    else:
+        # In the order of the walk: the shallowest first.
+        candidates.sort(key=lambda path: (path.count(os.sep), path.replace(os.sep, "\0")))
+        files = filter(tree.shows, candidates)
+    unread: list[str] = []
+    return _report(_matches_in_all(files, tree, query, glob, unread), query, unread)
+
+
+def _matches_in_all(
+    files: Iterable[str], tree: Tree, query: Query, glob: Glob | None, unread: list[str]
+) -> Iterator[str]:
+    stores = StoreFiles()
+    for file in files:
+        tree.check_time()
+        name = tree.name(file)
+        try:
+            if (not glob or glob.fits(name)) and file not in stores and _may_match(file, query):
+                yield from _matches(file, name, query, tree)
+        except (OSError, ValueError):
+            unread.append(name)
+
+
+def _may_match(file: str, query: Query) -> bool:
+    with open(file, "rb", buffering=0) as stream:
+        start = stream.read(_FIRST_BYTES)
+        if b"\0" in start:
+            raise ValueError(textfile.NOT_UTF8)
+        rest = stream.read(_GLANCE_BYTES) if len(start) == _FIRST_BYTES else b""
+    return len(rest) == _GLANCE_BYTES or query.may_be_in(textfile.decoded(start + rest))
+
+
+def _matches(file: str, name: str, query: Query, tree: Tree) -> Iterator[str]:
+    for number, line in enumerate(textfile.lines(Path(file)), 1):
+        tree.check_time()
+        position = query.position_in(line)
+        if position is not None:
+            start = max(position - _MATCH_CHARS // 2, 0) if len(line) > _MATCH_CHARS else 0
+            yield f"{name}:{number}: {line[start : start + _MATCH_CHARS].strip()}"
+
+
+def _report(matches: Iterator[str], query: Query, unread: list[str]) -> str:
+    lines: list[str] = []
+    try:
+        for match in matches:
+            if len(lines) == _MAX_MATCHES:
+                lines.append(f"[Only the first {_MAX_MATCHES} are shown. Narrow the query or the path.]")
+                break
+            lines.append(match)
+    except OutOfTimeError as error:
+        lines.append(f"[The search is incomplete. {error}]")
+    if not lines:
+        lines.append(f"No line {'matches' if query.is_regex else 'contains'} {query.text!r}.")
+    if unread:
+        others = f" and {len(unread) - _NAMED_FILES:,} more" if len(unread) > _NAMED_FILES else ""
+        lines.append(f"[Not searched, as not readable as UTF-8 text: {', '.join(unread[:_NAMED_FILES])}{others}.]")
+    return "\n".join(lines)

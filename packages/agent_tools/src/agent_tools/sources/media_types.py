@@ -1,0 +1,19 @@
+"""What a file is, by its first bytes. A provider refuses an image of the wrong type, in every later request too."""
+
+from __future__ import annotations
+
+import re
+
+PDF = "application/pdf"
+HEAD_BYTES = 16
+_SIGNATURES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    PDF: rb"%PDF-",
+}
+
+
+def media_type_of(content: bytes) -> str | None:
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)
