@@ -2,6 +2,8 @@
 
 Two copies of each conversation advance together. One is plain and sequential. The other is streamed, cut into
 arbitrary chunks, parallel, and saved and loaded before every step. They must stay equal.
+
+The conversation passes between two agents, whose sub-agents and resumable tools pause inside. They are in world.py.
 """
 
 import asyncio
@@ -9,7 +11,7 @@ import json
 from collections import Counter
 from itertools import count
 
-from attrs import define, evolve, field
+from attrs import evolve
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -22,79 +24,55 @@ from hypothesis.stateful import (
 )
 
 from agent_core import (
-    Agent,
+    Budget,
+    BudgetError,
     Context,
-    Hook,
+    GuardrailError,
     IterationLimitError,
     Message,
     ModelFinished,
     ModelRestarted,
+    OutputError,
     ProviderError,
     RunFinished,
     SlidingWindow,
+    Text,
     TextDelta,
     TokenWindow,
-    Usage,
 )
-from agent_core.extend import run_sync
+from agent_core.extend import charges_in, run_sync
 from agent_tools import (
+    CallDelta,
     CallStarted,
-    Tool,
-    Toolbox,
+    CallWaiting,
     ToolCall,
-    ToolContext,
-    ToolGroup,
     ToolResult,
     approve,
     calls,
     deny,
     set_group,
     supply,
-    tool,
 )
+from agent_tools.records.parts import calls_in
 from agent_tools.testing import awkward_values, check_request, replies
 from tests.support.replies import Reply, WireCall, framed
 from tests.support.server import FORMATS, Raw, Server, error, stream_in
+from tests.tools.runtime.world import CALLABLE, GROUP, PLANS, SECRET, WORKERS, Checks, Meter, Observer, World, team
 
 MAX_ITERATIONS = 4
 PROVIDERS = [*FORMATS, "mistral", "bedrock"]
 SERVER = Server()
 
 
-@define
-class World:
-    """One copy of the conversation, and what really happened in it."""
-
-    context: Context
-    runs: Counter
-    outcomes: list
-    billed: Usage = field(factory=Usage)
-    hang: bool = False
-
-
-async def act(context: ToolContext, n: int = 0):
-    world = context.deps
-    world.runs[context.call_id] += 1
-    for _ in range(len(world.runs) * 3 % 5 + n % 3):  # So that parallel calls end out of order.
-        await asyncio.sleep(0)
-    if world.hang and n % 2 == 0:
-        await asyncio.Event().wait()
-    outcome = world.outcomes[n % len(world.outcomes)]
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
-TOOLS = [
-    tool(act, name="plain"),
-    tool(act, name="shed.open", alone=True),
-    tool(act, name="gated", needs_approval=True),
-    tool(act, name="gated_if_even", needs_approval=lambda arguments: arguments["n"] % 2 == 0),
-    Tool.from_schema("ask_caller", "", {"type": "object"}),
-    ToolGroup("group", [tool(act, name="grouped")]),
-]
 FAULTS = st.sampled_from([None] * 8 + ["overloaded", "cut stream", "broken arguments", "refused", "overflow"])
-SCRIPTS = st.lists(st.tuples(replies(TOOLS), FAULTS), min_size=1, max_size=2)
+REPLIES = replies(CALLABLE)
+STEPS = st.one_of(
+    REPLIES,
+    REPLIES,
+    replies(CALLABLE[-4:]),  # More of the calls that lead inside, or to another agent.
+    REPLIES.map(lambda reply: evolve(reply, parts=[Text(f"Card {SECRET}"), *calls_in(reply)])),
+)
+SCRIPTS = st.lists(st.tuples(STEPS, FAULTS), min_size=1, max_size=2)
 
 
 def on_the_wire(message, fault, piece):
@@ -126,19 +104,6 @@ def on_the_wire(message, fault, piece):
     return [failures[fault], whole] if fault in failures else [whole]
 
 
-class Observer(Hook):
-    def __init__(self):
-        self.saved = []
-        self.replies = 0
-
-    def after_model_call(self, run, reply):
-        run.deps.billed += reply.usage
-        self.replies += 1
-
-    def on_checkpoint(self, run):
-        self.saved.append((run.context, run.deps.runs.copy(), run.deps.billed))
-
-
 class Conversation(RuleBasedStateMachine):
     models = {}
 
@@ -146,23 +111,27 @@ class Conversation(RuleBasedStateMachine):
         outcomes=st.lists(awkward_values() | st.just(ValueError("boom")), min_size=1, max_size=3),
         provider=st.sampled_from(PROVIDERS),
         script=SCRIPTS,
+        plans=PLANS,
+        checked=st.booleans(),
     )
-    def begin(self, outcomes, provider, script):
-        self.plain, self.streamed = (World(Context(), Counter(), outcomes) for _ in range(2))
-        self.provider, self.compaction, self.tools = provider, None, TOOLS
+    def begin(self, outcomes, provider, script, plans, checked):
+        plans[1] = [[name.replace("helper", "plain") for name in step] for step in plans[1]]
+        self.plain, self.streamed = (World(Context(), Counter(), outcomes, plans) for _ in range(2))
+        self.provider, self.compaction, self.tools, self.checked = provider, None, WORKERS, checked
         self.log, self.approved, self.numbers = (), set(), count()
+        self.always_a_team = True
         self.turn(script, speaks=True, piece=3)
 
     def agent(self, width, observer):
-        if self.provider not in self.models:
-            self.models[self.provider] = SERVER.model(self.provider)
-        toolbox = (
-            Toolbox(self.tools, calling="native", max_parallel=width, max_result_chars=300) if self.tools else None
-        )
-        options = {"compaction": self.compaction, "max_iterations": MAX_ITERATIONS, "hooks": [observer]}
-        return Agent(self.models[self.provider], tools=toolbox, **options)
+        providers = (self.provider, "anthropic")  # So that most handoffs change the format too.
+        for provider in providers:
+            if provider not in self.models:
+                self.models[provider] = SERVER.model(provider)
+        hooks = [observer, Meter(), *[Checks()] * self.checked]
+        options = {"compaction": self.compaction, "max_iterations": MAX_ITERATIONS, "hooks": hooks}
+        return team([self.models[provider] for provider in providers], self.tools, width, **options)
 
-    def play(self, world, script, text, piece=4, stop=None):
+    def play(self, world, script, text, piece=4, stop=None, budget=None):
         """Runs one turn in one world, checks its requests, and returns its checkpoints."""
         SERVER.replies.clear()
         SERVER.requests.clear()
@@ -173,45 +142,59 @@ class Conversation(RuleBasedStateMachine):
         observer, before = Observer(), world.context
         grouped_before = {c.id for c in calls(before) if c.id in world.runs}
         try:
+            options = {"deps": world, "budget": budget}
             if world is self.plain:
-                result = self.agent(1, observer).run(text, context=world.context, deps=world)
+                result = self.agent(1, observer).run(text, context=world.context, **options)
             else:
                 loaded = Context.from_json(world.context.to_json())
                 assert loaded == world.context and loaded.to_json() == world.context.to_json()
-                result = run_sync(self.watch(self.agent(8, observer).astream(text, context=loaded, deps=world), stop))
+                result = run_sync(self.watch(self.agent(8, observer).astream(text, context=loaded, **options), stop))
             world.context = result.context
             assert result.usage + before.usage == world.context.usage
             assert result.status != "paused" or any(c.waiting_for for c in calls(result.context))
-        except (ProviderError, IterationLimitError) as failure:
-            assert isinstance(failure, IterationLimitError) or failure.status == 400, failure
+        except (ProviderError, IterationLimitError, OutputError, BudgetError, GuardrailError) as failure:
+            assert not isinstance(failure, ProviderError) or failure.status == 400, failure
+            assert not isinstance(failure, OutputError) or self.checked
+            assert not isinstance(failure, BudgetError) or budget
+            assert not isinstance(failure, GuardrailError) or world.trips or "forbidden" in text
             world.context = failure.context
         assert observer.replies <= MAX_ITERATIONS
         for request in SERVER.requests:
-            check_request(self.provider, request.raw)
-        if not self.tools or not TOOLS[-1].is_on(before):
+            check_request("anthropic" if request.format == "anthropic" else self.provider, request.raw)
+        if not self.tools or not GROUP.is_on(before):
             assert (
                 not {c.id for c in calls(world.context) if c.name == "grouped" and c.id in world.runs} - grouped_before
             )
         return observer.saved
 
     async def watch(self, stream, stop):
-        tasks, said = asyncio.all_tasks(), ""
+        tasks, said, written, asked, refused = asyncio.all_tasks(), "", set(), set(), False
         async for event in stream:
             if stop and stop(stream, event):
                 stream.cancel()
             if isinstance(event, TextDelta):
                 said += event.text
+                assert not self.checked or SECRET not in said
+            elif isinstance(event, CallDelta):
+                written.add(event.call_id)
+            elif isinstance(event, CallWaiting):
+                asked.add(event.call.id)
             elif isinstance(event, ModelFinished | ModelRestarted):
-                assert isinstance(event, ModelRestarted) or said == event.message.text
-                said = ""
+                if isinstance(event, ModelFinished):
+                    assert said == event.message.text or (refused and not said)
+                    assert written == {call.id for call in calls_in(event.message)}
+                said, written, refused = "", set(), self.checked and isinstance(event, ModelRestarted)
         assert isinstance(event, RunFinished)
         assert asyncio.all_tasks() <= tasks
+        if event.result.status == "paused":
+            assert {call.id for call in calls(event.result.context) if call.waiting_for} <= asked
         return event.result
 
     def follow(self, world):
         """After something that only one world can go through, both carry on from there."""
         other = self.plain if world is self.streamed else self.streamed
         other.context, other.runs, other.billed = world.context, world.runs.copy(), world.billed
+        other.gated_runs = world.gated_runs.copy()
 
     def text(self, speaks):
         return f"Message {next(self.numbers)}" if speaks or not self.plain.context.messages else None
@@ -252,6 +235,32 @@ class Conversation(RuleBasedStateMachine):
         if at % 3:
             self.turn([], speaks=False, piece=4)
 
+    @rule(script=SCRIPTS, speaks=st.booleans(), tokens=st.integers(1, 1100) | st.integers(1, 40), plain=st.booleans())
+    def spend_a_budget(self, script, speaks, tokens, plain):
+        """Parallel branches may each have a call under way when it runs out, so only one copy goes through it."""
+        world = self.plain if plain else self.streamed
+        known = len(charges_in(world.context))
+        self.play(world, script, self.text(speaks), budget=Budget(tokens))
+        spent = [charge.usage.total_tokens for charge in charges_in(world.context)[known:]]
+        assert sum(spent[: -1 if plain else -8]) < tokens
+        self.follow(world)
+
+    @rule(script=SCRIPTS, speaks=st.booleans(), plain=st.booleans())
+    def trip_a_guardrail(self, script, speaks, plain):
+        world = self.plain if plain else self.streamed
+        world.trips = True
+        self.play(world, script, self.text(speaks))
+        world.trips = False
+        assert "Tripped" not in world.context.to_json()
+        self.follow(world)
+
+    @precondition(lambda self: self.checked)
+    @rule(script=SCRIPTS, text=st.sampled_from([f"My card is {SECRET}", "Something forbidden"]))
+    def say_what_is_checked(self, script, text):
+        for world in (self.plain, self.streamed):
+            self.play(world, script, text)
+            assert not any(text.encode() in request.raw for request in SERVER.requests)
+
     @rule()
     def add_a_message_by_hand(self):
         """No loop is running to close the open calls, so only the repair at send time can."""
@@ -284,11 +293,12 @@ class Conversation(RuleBasedStateMachine):
     @rule(
         provider=st.sampled_from(PROVIDERS),
         compaction=st.sampled_from([None, SlidingWindow(1), SlidingWindow(2), TokenWindow(60)]),
-        tools=st.sampled_from([TOOLS, TOOLS, TOOLS, TOOLS[2:], []]),
+        tools=st.sampled_from([WORKERS, WORKERS, WORKERS, WORKERS[2:], []]),
         group_on=st.booleans(),
     )
     def reconfigure(self, provider, compaction, tools, group_on):
         self.provider, self.compaction, self.tools = provider, compaction, tools
+        self.always_a_team &= bool(tools)
         self.change(lambda context: set_group(context, "group", group_on))
 
     @invariant()
@@ -317,7 +327,8 @@ class Conversation(RuleBasedStateMachine):
         assert len({part.id for _, part in made}) == len(made)
         assert list(results) == [part.id for _, part in made if part.id in results]
         assert set(results.values()) <= {1} and set(runs.values()) <= {1}
-        for (message, part), record in zip(made, calls(context), strict=True):
+        records = [call for call in calls(context) if call.parent is None]
+        for (message, part), record in zip(made, records, strict=True):
             assert record.status != "pending" or message is context.messages[-1]
             if part.id in runs:
                 arguments = record.edited_arguments or part.arguments
@@ -325,6 +336,33 @@ class Conversation(RuleBasedStateMachine):
                 assert set(arguments) <= {"n"} and isinstance(arguments.get("n", 0), int)
                 gated = part.name == "gated" or (part.name == "gated_if_even" and part.arguments.get("n", 0) % 2 == 0)
                 assert part.id in self.approved or not gated
+
+    @invariant()
+    def inner_calls_wait_and_end_with_their_parents(self):
+        records = calls(self.plain.context)
+        by_id = {call.id: call for call in records}
+        assert len(by_id) == len(records) and self.plain.gated_runs <= self.approved
+        for call in records:
+            if call.parent and call.status == "pending":
+                assert by_id[call.parent].status == "pending"
+            assert call.status != "denied" or call.id not in self.plain.runs
+        assert [evolve(c, timing=None) for c in calls(Context.from_json(self.plain.context.to_json()))] == [
+            evolve(c, timing=None) for c in records
+        ]
+
+    @invariant()
+    def each_reply_is_by_the_agent_last_handed_to(self):
+        active = "first"
+        for message in self.plain.context.messages if self.always_a_team else ():
+            assert message.role != "assistant" or message.agent == active
+            for part in message.parts:
+                if isinstance(part, ToolResult) and part.name.startswith("transfer_to_") and part.status == "ok":
+                    active = part.name.removeprefix("transfer_to_")
+
+    @invariant()
+    def nothing_that_a_check_removes_is_stored(self):
+        stored = self.streamed.context.to_json()
+        assert not self.checked or (SECRET not in stored and "forbidden" not in stored)
 
 
 def test_a_conversation_never_breaks():

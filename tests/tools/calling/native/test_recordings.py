@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from agent_core import Agent, Context, ProviderError, TextDelta
-from agent_tools import Tool, calls, supply
+from agent_tools import CallDelta, Tool, calls, supply
 from tests.support.server import Raw
 from tests.support.shared import read_records
 
@@ -37,6 +37,9 @@ def replay(server, file, record):
         return agent, agent.run("Hello")
     events = list(agent.stream("Hello"))
     assert "".join(e.text for e in events if isinstance(e, TextDelta)) == events[-1].result.text, record["id"]
+    for call in calls(events[-1].result.context):
+        written = "".join(e.text for e in events if isinstance(e, CallDelta) and e.call_id == call.id)
+        assert json.loads(written) == call.arguments, record["id"]
     return agent, events[-1].result
 
 
