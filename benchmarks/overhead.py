@@ -23,7 +23,9 @@ SCENARIOS = {
     "stream": ("µs a chunk", 5, {"words": 2000, "rounds": 3, "streamed": True, "warm": True}),
     "typed": ("ms a call", 2, {"words": 0, "tools": 0, "output": "pydantic", "rounds": 100, "warm": True}),
     "fanout": ("wall s", 5, {"steps": 2, "delay": 200, "at_once": 300, "warm": True}),
+    "stored": ("ms a turn", 4, {"steps": 1, "rounds": 10, "warm": 20, "stored": True}),
 }
+WITHOUT_A_STORE = ("by_hand", "pydantic_ai")
 VARIANTS = {
     "OpenAI Responses": {"options": {"format": "openai"}},
     "Anthropic": {"options": {"format": "anthropic"}},
@@ -105,20 +107,21 @@ def compare(bench):
         bench.once(library, steps=1)  # Writes the bytecode, as an install does.
     heading("Scenario", *libraries, "Times faster", "Target")
     for name, (figure, target, job) in SCENARIOS.items():
-        measured = bench.best(libraries, figure, job)
+        able = [library for library in libraries if name != "stored" or library not in WITHOUT_A_STORE]
+        measured = bench.best(able, figure, job)
         table[name] = {library: figures[figure] for library, figures in measured.items()}
-        memory[name] = [round(figures["peak MB"]) for figures in measured.values()]
-        ratio = min(table[name][peer] for peer in PEERS) / table[name]["ours"]
+        memory[name] = {library: round(figures["peak MB"]) for library, figures in measured.items()}
+        ratio = min(table[name][peer] for peer in PEERS if peer in able) / table[name]["ours"]
         met = met and ratio >= target
         row(
             f"{name} ({figure})",
-            *table[name].values(),
+            *(table[name].get(library, "") for library in libraries),
             f"{ratio:.1f}",
             target if ratio >= target else f"{target} MISSED",
         )
     heading("Peak MB", *libraries)
     for name, peaks in memory.items():
-        row(name, *peaks)
+        row(name, *(peaks.get(library, "") for library in libraries))
     print("\n" + ", ".join(f"{name} {version(name)}" for name in (*PEERS.values(), "httpx")))
     return table, met
 

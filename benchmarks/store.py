@@ -3,7 +3,7 @@
     python benchmarks/store.py [--db URL] [--turns 100 1000]
 
 A turn is a 1 kB message, one tool call with a 1 kB result, and a 1 kB answer, from a model that takes no time.
-The last 50 turns before each mark are measured, beside the same turns with no store.
+The last 50 turns before each mark are timed, beside the same turns with no store. Then one more is counted.
 """
 
 from __future__ import annotations
@@ -46,7 +46,13 @@ class Traffic:
 
     def __init__(self) -> None:
         self.statements = self.sent = 0
+
+    def of(self, action: Callable[[], object]) -> str:
+        """Never while timing: on SQLite a listener makes each statement take SQLAlchemy's slower way."""
         sa.event.listen(sa.Engine, "before_cursor_execute", self._count)
+        action()
+        sa.event.remove(sa.Engine, "before_cursor_execute", self._count)
+        return f"{self.statements} | {self.sent / 1000:.1f}"
 
     def _count(self, connection: object, cursor: object, statement: str, values: object, *_: object) -> None:
         self.statements += 1
@@ -66,17 +72,16 @@ def medians(samples: list[tuple[float, float]]) -> str:
 
 
 def measure(url: str | Path, marks: list[int]) -> None:
-    agent, traffic = Agent(Instant(), tools=[look_up]), Traffic()
+    agent = Agent(Instant(), tools=[look_up])
     print("| Turns | Stored turn, ms (CPU) | No store, ms (CPU) | Statements | kB sent | First load, ms (CPU) |")
     print("|---|---|---|---|---|---|")
     with Conversations(agent, url) as store:
         chat, stored = store.create(owner="benchmark"), []
         try:
             for turn in range(1, max(marks) + 1):
-                traffic.statements = traffic.sent = 0
                 stored.append(timed(lambda: chat.send(KILOBYTE)))
                 if turn in marks:
-                    sent = f"{traffic.statements} | {traffic.sent / 1000:.1f}"
+                    sent = Traffic().of(lambda: chat.send(KILOBYTE))
                     plain, load = without_store(agent, chat.context), first_load(agent, url, chat.id)
                     print(f"| {turn:,} | {medians(stored)} | {plain} | {sent} | {load} |", flush=True)
         finally:

@@ -6,10 +6,11 @@ import json
 import os
 import resource
 import sys
+import tempfile
 import threading
 import time
 
-from . import agents, invoices
+from . import agents, invoices, stored
 
 
 def make_tools(count, made_calls):
@@ -45,8 +46,12 @@ async def measure(library, origin, steps=0, words=1, delay=0, argument_bytes=0, 
     streamed, rounds, at_once, made_calls = job.get("streamed", False), job.get("rounds", 1), job.get("at_once", 1), [0]
     url = f"{origin}/{steps}/{words}/{delay}/{argument_bytes}/v1"
     output = invoices.invoice_type(job["output"]) if "output" in job else None
-    ask = getattr(agents, library)(url, make_tools(tools, made_calls), output, **job.get("options", {}))
-    if job.get("warm"):
+    if job.get("stored"):
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        ask = getattr(stored, library)(url, make_tools(tools, made_calls), f"{folder.name}/chats.db")
+    else:
+        ask = getattr(agents, library)(url, make_tools(tools, made_calls), output, **job.get("options", {}))
+    for _ in range(job.get("warm", 0)):
         await ask(streamed)
         made_calls[0] = 0
     before = job.get("leaks") and holdings()
@@ -62,6 +67,7 @@ async def measure(library, origin, steps=0, words=1, delay=0, argument_bytes=0, 
     return {
         "process ms": 1e3 * time.process_time(),
         "ms a call": 1e3 * cpu / (rounds * at_once * (steps + 1)),
+        "ms a turn": 1e3 * cpu / rounds,
         "µs a chunk": 1e6 * cpu / (rounds * (words or 1)),
         "cpu s": cpu,
         "wall s": wall,
@@ -71,4 +77,5 @@ async def measure(library, origin, steps=0, words=1, delay=0, argument_bytes=0, 
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(measure(**json.loads(sys.argv[1])))))
+    print(json.dumps(asyncio.run(measure(**json.loads(sys.argv[1])))), flush=True)
+    os._exit(0)  # A peer's database thread would keep the process alive.

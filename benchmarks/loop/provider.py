@@ -57,6 +57,8 @@ async def answer(reader, writer):
             format, result_mark = next(found for ending, found in FORMATS.items() if ending in path)
             streamed = b"alt=sse" in path or b'"stream":true' in body or b'"stream": true' in body
             await asyncio.sleep(delay / 1000)
+            if format == "openai-chat":  # Each turn of a conversation goes through the script again.
+                steps += body.count(result_mark, 0, body.rfind(b'"user"'))
             writer.write(response(format, body.count(result_mark), steps, words, argument_bytes, streamed))
     writer.close()
 

@@ -25,7 +25,10 @@ class Mailbox:
 
     def post(self, ref: Ref, request: JSONObject) -> None:
         with self._database.writing() as connection:
-            self._store.require_idle(connection, locked_row(connection, ref))
+            conversation = locked_row(connection, ref)
+            self._store.require_idle(connection, conversation)
+            queued = conversations.update().values(revision=conversation.revision + 1)  # So that open tabs hear of it.
+            connection.execute(queued.where(conversations.c.key == ref.key))
             connection.execute(turns.insert(), {"id": self._id, "conversation": ref.key, "request": request})
 
     def receive(self) -> tuple[Ref, JSONObject] | None:

@@ -12,28 +12,26 @@ from agent_core.extend import charges_of
 
 from ...records.parts import results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
+from .prepared import Prepared
 from .schema import conversations, usage
 
 _STATUSES = ("ok", "error", "denied", "interrupted")
 _TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 _OTHER = "(tools and summaries)"
+_INSERT = Prepared(usage.insert().inline(), "conversation", "at", "name", "status", "duration", *_TOKEN_COLUMNS)
 
 
 def count(connection: sa.Connection, key: str, messages: Sequence[Message]) -> None:
-    rows = []
-
     def add(name: str, status: str | None, timing: Timing | None, tokens: Usage | None) -> None:
         about = {"conversation": key, "at": time.time(), "name": name, "status": status}
         counts = {column: getattr(tokens, column, None) for column in _TOKEN_COLUMNS}
-        rows.append(about | {"duration": timing and timing.duration} | counts)
+        _INSERT.run(connection, about | {"duration": timing and timing.duration} | counts)
 
     for message in messages:
         for charge in charges_of(message):
             add(charge.model if ":" in charge.model else _OTHER, None, message.timing, charge.usage)
         for result in results_in(message):
             add(result.name, result.status, result.timing, None)
-    if rows:
-        connection.execute(usage.insert(), rows)
 
 
 def report(connection: sa.Connection, owner: str | None, since: float | None) -> UsageReport:
