@@ -82,3 +82,23 @@ def test_a_summary_reads_only_the_start_of_it():
     for _ in range(4):
         context = agent.run("y" * 1000, context=context).context
     assert "The gist" in last_sent(model) and len(model.provider.requests) < 12
+
+
+def test_a_message_that_failed_for_another_reason_outlasts_old_history():
+    model, pasted = windowed(), "pasted " * 600
+    old = [m for _ in range(20) for m in (Message.user("x" * 1000), Message.assistant("Noted"))]
+    Agent(model).run("Try again", context=Context([*old, Message.user(pasted)]))
+    assert pasted in last_sent(model)
+
+
+def test_a_small_file_with_too_many_pages():
+    def answer(request):
+        if any(isinstance(part, Media) for message in request.messages for part in message.parts):
+            raise ContextOverflowError("Too large")
+        return "Fine"
+
+    model = Model(ScriptedModel(*[answer] * 10))
+    old = Context([m for n in range(20) for m in (Message.user(f"fact {n} " * 500), Message.assistant("Noted"))])
+    book = Message.user("Read this", Media.from_url("https://example.com/book.pdf"))
+    assert Agent(model).run("And now?", context=failed(Agent(model), book, old)).text == "Fine"
+    assert "fact 0" in last_sent(model)

@@ -64,18 +64,16 @@ class Window:
         log, cut = self._log(), self._cut()
         sent = {position: log[position] for position in _positions(log, cut)}
         turn_start = _latest_input(log)
-        if self._rounds_of_excerpts < _MOST_ROUNDS_OF_EXCERPTS and (blamed := oversized.blamed(log, sent, turn_start)):
-            self._rounds_of_excerpts += 1
-            self._mark_oversized(blamed)
+        if self._excerpt(oversized.too_large_earlier(sent, turn_start, last_resort=False)):
             return True
         if not self._halved:
             self._halved = True
             if await self._halve(log, cut, error):
                 return True
-        latest = log[turn_start]
+        if self._excerpt(oversized.too_large_earlier(sent, turn_start, last_resort=True)):
+            return True
         unanswered = not any(message.role == "assistant" for message in log[turn_start:])
-        dominates = oversized.weight(latest) > sum(map(oversized.weight, sent.values())) / 2
-        if unanswered and dominates and oversized.is_worth_cutting(latest):
+        if unanswered and oversized.is_too_large(log[turn_start], sent):
             self._mark_oversized([turn_start])
             error.args = (
                 f"{str(error).removesuffix('.')}. The latest message is too large for {self._run.model.name}. "
@@ -95,6 +93,14 @@ class Window:
             if position < turn_start:  # The message being answered is sent whole or not at all.
                 log[position] = oversized.excerpt(log[position])
         return log
+
+    def _excerpt(self, positions: Sequence[int]) -> bool:
+        if not positions or self._rounds_of_excerpts == _MOST_ROUNDS_OF_EXCERPTS:
+            return False
+        self._rounds_of_excerpts += 1
+        self._halved = False
+        self._mark_oversized(positions)
+        return True
 
     def _mark_oversized(self, positions: Sequence[int]) -> None:
         """What was dropped to make room for these messages comes back."""
