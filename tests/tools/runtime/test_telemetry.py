@@ -72,3 +72,39 @@ def test_content_is_recorded_when_asked_for():
     *_, asked, answered = json.loads(spans[3][2]["gen_ai.input.messages"])
     assert (asked["parts"], answered["role"]) == ([call], "tool")
     assert [(part["type"], part["id"]) for part in answered["parts"]] == [("tool_call_response", "c1")]
+    assert all(message["finish_reason"] == "stop" for message in json.loads(spans[3][2]["gen_ai.output.messages"]))
+
+
+CONVENTIONS = """
+from opentelemetry import metrics, trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.semconv._incubating.attributes.gen_ai_attributes import GenAiProviderNameValues
+from agent_core import Agent
+from agent_core.extend import ENDPOINTS
+from agent_core.testing import ScriptedModel
+
+exporter, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()
+provider.add_span_processor(SimpleSpanProcessor(exporter))
+trace.set_tracer_provider(provider)
+metrics.set_meter_provider(MeterProvider([reader]))
+for name in ENDPOINTS:
+    if name not in ("openrouter", "ollama", "llamacpp", "vllm", "lmstudio"):  # The conventions have no name for these.
+        model = ScriptedModel("Hi")
+        model.name = name
+        Agent(model).run("Hi")
+names = {span.attributes.get("gen_ai.provider.name") for span in exporter.get_finished_spans()} - {None}
+assert len(names) >= 9 and names <= {known.value for known in GenAiProviderNameValues}, names
+duration, tokens = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+assert {point.attributes["gen_ai.provider.name"] for point in duration.data.data_points} == names
+seconds, counts = (metric.data.data_points[0].explicit_bounds for metric in (duration, tokens))
+assert (seconds[:3], seconds[-1], counts[:3], counts[-1]) == ((0.01, 0.02, 0.04), 81.92, (1, 4, 16), 67108864)
+"""
+
+
+def test_provider_names_and_buckets_are_the_conventions():
+    child = subprocess.run([sys.executable, "-c", CONVENTIONS], capture_output=True, text=True)
+    assert (child.returncode, child.stderr) == (0, "")

@@ -131,7 +131,7 @@ class Agent(Generic[OutputT]):
     def __init__(self: Agent[Any], model: ModelLike, *, output: Any, **options: Unpack[AgentOptions]) -> None: ...
     def __init__(self, model: ModelLike, *, output: Any = str, **options: Unpack[AgentOptions]) -> None:
         check_option_names("Agent", options, AgentOptions.__annotations__)
-        self.__attrs_init__(model, output, **options)  # type: ignore[arg-type]
+        self.__attrs_init__(model, output, **options)
 
     @typed_output.default
     def _make_output(self) -> Output | None:
@@ -157,7 +157,7 @@ class Agent(Generic[OutputT]):
         clone = memo[id(self)] = object.__new__(type(self))  # First, since a hook may point back at the agent.
         options = {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
         # What the runtime was given may own processes and connections, which only the original would close.
-        shared = {"tools": list(self.tools) if isinstance(self.tools, list) else self.tools}
+        shared: dict[str, Any] = {"tools": list(self.tools) if isinstance(self.tools, list) else self.tools}
         copied = {name: copy_or_share(value, memo) for name, value in options.items() if name not in shared}
         Agent.__init__(clone, **copied, **shared)
         getattr(clone, "__dict__", {}).update(copy_or_share(getattr(self, "__dict__", {}), memo))

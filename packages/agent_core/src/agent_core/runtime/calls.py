@@ -51,10 +51,12 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
                 async for event in events:
                     if type(event) is TextDelta:
                         said.append(event.text)
+                        streamed = True
                     elif isinstance(event, ModelFinished):
                         reply = priced(model, event.message)
                         continue
-                    streamed = not isinstance(event, ModelRestarted)
+                    else:
+                        streamed = not isinstance(event, ModelRestarted)
                     yield event
             break
         except (asyncio.CancelledError, GeneratorExit):

@@ -30,8 +30,8 @@ async def checked_input(run: Run, message: Message) -> Message:
 async def check_inbox(run: Run) -> None:
     """Moves all queued messages to the log. One that a check refuses is dropped."""
     run.take_inbox()
-    while message := run.take_unchecked():
-        run.admit(await checked_input(run, message))
+    while message := run.inbox.take_unchecked():
+        run.inbox.admit(await checked_input(run, message))
         run.take_inbox()
 
 
@@ -50,12 +50,12 @@ async def checked_output(run: Run, output: Any, checks: Sequence[Hook]) -> Verdi
 
 async def checked_reply(run: Run, reply: Message) -> tuple[Message, Verdict | None]:
     """The reply to store, and the verdict on it if it is an answer."""
+    verdict = read_answer(run.agent.typed_output, reply) if _is_answer(reply) else None
     checks = output_checks(run)
-    if not _is_answer(reply):
-        return await _checked_aside(run, reply, [hook for hook in checks if hook.holds_text]), None
-    verdict = read_answer(run.agent.typed_output, reply)
     if not checks:
         return reply, verdict
+    if verdict is None:
+        return await _checked_aside(run, reply, [hook for hook in checks if hook.holds_text]), None
     if verdict.accepted:
         given = _as_text(run, verdict.output)  # Taken first, because a check may change the output in place.
         verdict = await checked_output(run, verdict.output, checks)

@@ -73,13 +73,21 @@ class Ledger:
 
     def post(self, message: Message) -> Message:
         """The message with the charges that have waited for one."""
+        if not self._waiting and not charges_of(message):
+            return message
         # One at a time, because a sub-run on another thread may be adding to them.
         charges = tuple([self._waiting.popleft() for _ in range(len(self._waiting))])
         self._saved = 0
-        return message if charges == charges_of(message) else evolve(message, charges=charges)
+        if charges == charges_of(message):
+            return message
+        if message.role == "runtime":  # It has no usage of its own, so that field can give the sum.
+            return evolve(message, charges=charges, usage=sum((charge.usage for charge in charges), Usage()))
+        return evolve(message, charges=charges)
 
     def saved_in(self, context: ContextProtocol) -> ContextProtocol:
         """The context with the charges that still wait, so that a pause or a crash forgets none."""
+        if not self._waiting and waiting_key(0) not in context.state:
+            return context
         if self._saved and waiting_key(self._saved - 1) not in context.state:  # A hook has replaced the context.
             self._saved = 0
         unsaved = [self._waiting[position] for position in range(self._saved, len(self._waiting))]

@@ -45,9 +45,10 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
                     yield event
                 else:
                     raise AgentError("The runtime's loop ended without RunFinished.")
-            result = await _checked(run, event.result)
+            result = await _checked(run, event.result) if run.hooks else event.result
         await _end(run)
-        result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
+        if result.context is not run.context:
+            result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
         for hook in run.hooks:
             await resolve(hook.after_run(run, result))
     except BaseException as error:
@@ -84,7 +85,7 @@ async def _begin(run: Run, loop: Loop | None) -> None:
         message = passed
     run.instructions = await render_instructions(run)
     if message:
-        run.admit(message)
+        run.inbox.admit(message)
 
 
 async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
@@ -96,13 +97,13 @@ async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
     if not verdict.accepted:
         run.ask_again(verdict)
         return None
-    if result.text == result.output and isinstance(verdict.output, str):
+    if isinstance(verdict.output, str) and result.text == result.output:
         result = evolve(result, text=verdict.output)
     return evolve(result, output=verdict.output)
 
 
 async def _end(run: Run) -> None:
-    run.end()
+    run.inbox.close()
     try:
         if run.inbox:  # A message that came too late for the model is still kept.
             await check_inbox(run)

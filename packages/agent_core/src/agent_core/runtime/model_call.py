@@ -51,14 +51,16 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
             try:
                 async with aclosing(ask(run, await _request(run, window, extension))) as events:
                     async for event in events:
-                        if isinstance(event, ModelFinished):
+                        if type(event) is TextDelta and not holding:
+                            said.append(event.text)
+                        elif isinstance(event, ModelFinished):
                             given = event.message
-                        elif not holding:
-                            if type(event) is TextDelta:
-                                said.append(event.text)
-                            elif isinstance(event, ModelRestarted):
-                                said.clear()
-                            yield event
+                            continue
+                        elif holding:
+                            continue
+                        elif isinstance(event, ModelRestarted):
+                            said.clear()
+                        yield event
                 break
             except ProviderError as error:
                 if holding:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import Factory, define, field
+from attrs import Factory, define, field, setters
 
 from .._internal.bridge import Job, current_job
 from .._internal.callbacks import resolve
@@ -20,6 +19,7 @@ from ..errors import IterationLimitError, OutputError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
 from ..providers.settings import Settings
+from .inbox import Inbox
 from .ledger import Ledger
 from .verdict import Verdict, read_answer
 
@@ -50,7 +50,7 @@ class Run:
     usage: Usage = field(factory=Usage)
     iteration: int = 0
     """How many replies the model has given in this run."""
-    inbox: deque[Message] = field(factory=deque)
+    inbox: Inbox = field(default=(), converter=Inbox, on_setattr=setters.NO_OP)
     """User messages that wait for the next model call."""
     tools: tuple[Any, ...] = ()
     """What this run has besides the agent's own. Only a runtime reads it."""
@@ -69,8 +69,6 @@ class Run:
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
     _job: Job[Any] | None = field(init=False, default=None)
     """What a sync caller waits for. Once that caller has gone, the run ends at its next checkpoint."""
-    _ended: bool = field(init=False, default=False)
-    _admitted: int = field(init=False, default=0)
     _verdict: tuple[int, Verdict] | None = field(init=False, default=None)
     _output_retries: int = field(init=False, default=0)
     _warned: set[str] = field(init=False, factory=set)
@@ -98,7 +96,7 @@ class Run:
     @property
     def holds_text(self) -> bool:
         """Whether a hook must pass the model's text before it is streamed or stored."""
-        return any(hook.holds_text for hook in self.hooks)
+        return bool(self.hooks) and any(hook.holds_text for hook in self.hooks)
 
     def append(self, *messages: Message) -> None:
         """Adds messages to the log, and any usage that they carry to the ledger."""
@@ -127,7 +125,7 @@ class Run:
         self.context = self.ledger.saved_in(self.context)
         for hook in self.hooks:
             await resolve(hook.on_checkpoint(self))
-        if self._job and not self._ended:
+        if self._job and not self.inbox.closed:
             await self._job.heed_stop()
 
     def charge(self, charge: Charge) -> None:
@@ -139,12 +137,16 @@ class Run:
 
     def check_budgets(self, *, more_needed: bool = True) -> None:
         """Raises BudgetError if the budget of this run, or of one above it, allows no further model call."""
+        if not (self.budget or self.agent.budget or self.parent):
+            return
         for run in self._lineage():
             for budget in run._budgets():
                 budget.check(run, more_needed=more_needed)
 
     def require_prices(self, agent: Agent[Any]) -> None:
         """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
+        if not (self.budget or self.agent.budget or self.parent):
+            return
         first = self.model if agent is self.agent else agent.model
         for run in self._lineage():
             for budget in run._budgets():
@@ -164,40 +166,11 @@ class Run:
             yield run
             run = run.parent
 
-    @property
-    def ended(self) -> bool:
-        """Whether the run takes no more messages."""
-        return self._ended
-
-    def end(self) -> None:
-        """Refuses messages from now on."""
-        with self._lock:
-            self._ended = True
-
-    def receive(self, message: Message) -> bool:
-        """Queues a user message for the next model call, from any thread. False if the run has ended."""
-        with self._lock:
-            if not self._ended:
-                self.inbox.append(message)
-            return not self._ended
-
-    def admit(self, message: Message) -> None:
-        """Queues a message that ``check_input`` has passed, ahead of those that it has not seen."""
-        self.inbox.insert(self._admitted, message)
-        self._admitted += 1
-
-    def take_unchecked(self) -> Message | None:
-        """Removes and gives the first queued message that has not been admitted."""
-        if len(self.inbox) <= self._admitted:
-            return None
-        message = self.inbox[self._admitted]
-        del self.inbox[self._admitted]
-        return message
-
     def take_inbox(self) -> None:
         """Moves queued messages to the log. One that a check has yet to see waits for the next model call."""
-        while self.inbox and (self._admitted or not any(hook.checks_input for hook in self.hooks)):
-            self._admitted = max(self._admitted - 1, 0)
+        while message := self.inbox.take_admitted():
+            self.append(message)
+        while self.inbox and not any(hook.checks_input for hook in self.hooks):
             self.append(self.inbox.popleft())
 
     @property

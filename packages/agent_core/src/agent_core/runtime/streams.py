@@ -32,7 +32,7 @@ class _Control:
 
     def steer(self, input: Any) -> bool:
         """Queues a user message for the next model call. False if the run has already ended without it."""
-        return self._run.receive(user_message(input, self._run.variables))
+        return self._run.inbox.receive(user_message(input, self._run.variables))
 
     def cancel(self) -> None:
         """Stops the run. The stream then ends with a result whose status is "cancelled"."""
@@ -41,7 +41,7 @@ class _Control:
             self._loop.call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
-        if self._waiter and not self._interrupted and not self._run.ended:
+        if self._waiter and not self._interrupted and not self._run.inbox.closed:
             self._interrupted = self._waiter.cancel()
 
     async def _controlled(self) -> Events:
@@ -49,7 +49,7 @@ class _Control:
             return
         self._loop, events = require_loop(), self._events
         try:
-            while not self._cancelled or self._run.ended:
+            while not self._cancelled or self._run.inbox.closed:
                 self._waiter = asyncio.current_task(self._loop)
                 event = await events.__anext__()
                 self._waiter = None
@@ -65,7 +65,7 @@ class _Control:
             try:
                 await events.aclose()
             finally:
-                self._run.end()
+                self._run.inbox.close()
                 self._stopped.set()
         yield self._run.finish("cancelled")
 
