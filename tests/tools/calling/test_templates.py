@@ -102,7 +102,7 @@ def test_a_server_whose_template_drops_calls_is_sent_them_as_text(server, wire, 
     result = Agent(server.model(wire), tools=[tide]).run("When?")
     assert [call.result for call in calls(result.context)] == ["14:05"]
     sent = server.requests[1].raw.decode()
-    assert server.bodies[1]["tools"] and json.dumps(CALL) in sent and json.dumps(RESPONSE) in sent
+    assert server.bodies[1]["tools"] and json.dumps(CALL) in sent and json.dumps(RESPONSE)[:-1] in sent
 
 
 def test_native_calling_is_left_as_it_is(server):

@@ -72,6 +72,13 @@ def test_without_a_key_the_report_names_its_variable(cli):
     assert (done.returncode, plain["status"]) == (1, "failed") and "ANTHROPIC_API_KEY" in plain["detail"]
 
 
+def test_a_mend_is_reported_with_its_trial_and_is_no_failure(check):
+    status, checks = check(able_but('"temperature"', error(400, "Unsupported parameter: 'temperature'.")))
+    assert (status, not_ok(checks)) == (0, {})
+    assert [name for name, each in checks.items() if each["mended"]] == ["settings"]
+    assert "temperature" in checks["settings"]["mended"][0]
+
+
 @pytest.mark.parametrize("reply", [error(400, "No."), error(500, "image input is not supported"), "I see nothing."])
 def test_a_model_that_reads_no_images_is_only_limited(check, reply):
     status, checks = check(able_but("colour", reply))

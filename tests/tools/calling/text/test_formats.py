@@ -234,6 +234,12 @@ def test_a_call_quoted_within_a_line(name, around):
     assert parsed(text) == Parsed(text)
 
 
+def test_a_call_without_arguments_may_lack_its_last_brace_but_not_be_cut_there():
+    text = '<tool_call>{"name": "beep", "arguments": {}'
+    assert parsed(f"{text}</tool_call>") == Parsed(calls=[("beep", {})])
+    assert not parsed(text).calls
+
+
 def test_gemmas_thought_channel_holds_no_calls():
     written = WRITERS["gemma"](TIDE)
     assert parsed(f"<|channel>thought\n{written}<channel|>No need.") == Parsed("No need.", thought=written)

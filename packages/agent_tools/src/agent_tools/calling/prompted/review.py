@@ -89,8 +89,6 @@ class Review:
         same = [result for made, result in self._made if self._is_same(call, made)]
         if not same or (len(same) == 1 and may_pass(same[0])):
             return None
-        if same[-1].status == "ok" and not self._only_looks_up(call):
-            return same[-1]
         for made, result in reversed(self._made):
             if result is same[-1]:
                 break

@@ -1,0 +1,117 @@
+"""Jobs of several steps on a server whose template drops calls, with a scripted model that slips as SmolLM3 does."""
+
+import json
+
+import pytest
+
+from agent_core import Agent, ModelRestarted, RunFinished, TextDelta
+from agent_tools import ToolError, calls, deny, tool
+from tests.tools.calling.test_templates import DROPS_CALLS
+
+
+def find_room(name: str) -> str:
+    """Find a room."""
+    return "R-27"
+
+
+def book_room(room_id: str) -> str:
+    """Book a room."""
+    if room_id != "R-27":
+        raise ToolError("There is no such room.")
+    return "Booked."
+
+
+def written(tool_name, **arguments):
+    return f"<tool_call>{json.dumps({'name': tool_name, 'arguments': arguments})}</tool_call>"
+
+
+FIND, BOOK = written("find_room", name="Juniper"), written("book_room", room_id="R-27")
+GUESS, BY_NAME = written("book_room", room_id="R-2"), written("book_room", room_id="Juniper")
+WELL_DONE = [("find_room", "ok"), ("book_room", "ok")]
+
+
+@pytest.fixture
+def agent_for(server):
+    def make(*replies, tools=(book_room, find_room)):
+        server.pages["/props"] = DROPS_CALLS
+        server.script(*replies)
+        return Agent(server.model("llamacpp"), tools=list(tools))
+
+    return make
+
+
+def outcomes(result):
+    return [(call.name, call.status) for call in calls(result.context)]
+
+
+def last_said(server, index):
+    return server.bodies[index]["messages"][-1]["content"]
+
+
+def test_a_sound_job_takes_one_request_a_step_and_keeps_its_prefix(server, agent_for):
+    result = agent_for(FIND, BOOK, "Done.").run("Book Juniper.")
+    assert (outcomes(result), result.text) == (WELL_DONE, "Done.")
+    _, second, third = (body["messages"] for body in server.bodies)
+    assert third[: len(second)] == second and "make the next call" in second[-1]["content"]
+    assert "next call" not in result.context.to_json()
+
+
+def test_a_guessed_id_is_sent_back_before_it_runs_and_is_paid_for(server, agent_for):
+    result = agent_for(GUESS, FIND, BOOK, "Done.").run("Book Juniper on floor R-25.")
+    assert (outcomes(result), result.usage.output_tokens) == (WELL_DONE, 20)
+    assert "guessed the room_id" in last_said(server, 1) and "find_room" in last_said(server, 1)
+
+
+def test_an_id_that_the_user_gave_or_that_no_tool_could_find_is_no_guess(agent_for):
+    assert outcomes(agent_for(BOOK, "Done.").run("Book r-27.")) == [("book_room", "ok")]
+    assert outcomes(agent_for(BOOK, "Done.", tools=[book_room]).run("Book Juniper.")) == [("book_room", "ok")]
+
+
+def test_a_model_that_insists_on_its_guess_has_it_run(server, agent_for):
+    result = agent_for(*[BOOK] * 4, "Done.").run("Book room twenty-seven.")
+    assert (outcomes(result), len(server.requests)) == ([("book_room", "ok")], 5)
+
+
+def test_placeholders_and_doubles_beside_a_sound_call_are_dropped(agent_for):
+    assert outcomes(agent_for(FIND + GUESS, BOOK + BOOK, "Done.").run("Book Juniper.")) == WELL_DONE
+
+
+def test_a_booking_is_made_once_however_often_it_is_written(server, agent_for):
+    server.default = lambda request: BOOK if "tools" in request.body else "Done."
+    result = agent_for(FIND).run("Book Juniper.")
+    assert (outcomes(result), result.text) == (WELL_DONE, "Done.")
+
+
+def test_a_call_may_be_repeated_after_a_change_or_in_a_later_turn(agent_for):
+    agent = agent_for(FIND, BOOK, FIND, "Done.", BOOK, "Done.")
+    result = agent.run("Again.", context=agent.run("Book Juniper.").context)
+    assert outcomes(result) == WELL_DONE * 2
+
+
+def test_an_error_that_may_pass_is_tried_once_more(server, agent_for):
+    def get_time() -> str:
+        raise ToolError("Busy. Try again.")
+
+    result = agent_for(*[written("get_time")] * 3, "It is busy.", tools=[get_time]).run("Time?")
+    assert outcomes(result) == [("get_time", "error")] * 2 and "once more" in last_said(server, 1)
+
+
+def test_giving_up_at_an_error_is_sent_back_and_the_failure_is_then_left_out(server, agent_for):
+    events = list(agent_for(BY_NAME, "Sorry.", FIND, BOOK, "Done.").stream("Book Juniper."))
+    result = next(event.result for event in events if isinstance(event, RunFinished))
+    assert outcomes(result) == [("book_room", "error"), *WELL_DONE]
+    assert [b"no such room" in request.raw for request in server.requests] == [False, True, True, False, False]
+    restart = next(at for at, event in enumerate(events) if isinstance(event, ModelRestarted))
+    assert "".join(event.text for event in events[restart:] if isinstance(event, TextDelta)) == "Done."
+
+
+def test_asking_the_user_for_an_id_is_sent_back_once(server, agent_for):
+    result = agent_for(*["Please provide the room ID."] * 2).run("Book a room.")
+    assert (result.text, len(server.requests)) == ("Please provide the room ID.", 2)
+
+
+def test_a_denied_call_is_not_worked_around(server, agent_for):
+    agent = agent_for(BOOK, "Then I need another ID.", tools=[tool(needs_approval=True)(book_room), find_room])
+    paused = agent.run("Book R-27.").context
+    assert agent.run(context=deny(paused, calls(paused)[0].id)).text == "Then I need another ID."
+    assert last_said(server, 1).endswith("</tool_response>")
