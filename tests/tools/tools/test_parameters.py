@@ -9,7 +9,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 
 from agent_core import Agent, ConfigurationError
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, calls, tool
+from agent_tools import Finish, ToolCall, calls, tool
 
 
 def outcome(function, arguments, **options):
@@ -66,6 +66,14 @@ def test_an_approval_rule_judges_the_value_that_would_run():
 
     records = [outcome(wipe, {"force": word}, needs_approval=lambda a: a["force"] is True) for word in ("yes", "no")]
     assert [record.status == "ok" for record in records] == [False, True]
+
+
+def test_a_model_that_ends_the_run_comes_back_unchanged():
+    class Receipt(BaseModel, strict=True):
+        content: bytes
+
+    end = tool(lambda: Finish(Receipt(content=b"paid")), name="end")
+    assert Agent(ScriptedModel(ToolCall("1", "end")), tools=[end], output=Receipt).run("Go").output.content == b"paid"
 
 
 def test_a_constraint_that_cannot_be_enforced_names_its_parameter():

@@ -43,6 +43,8 @@ def _follow(node: Any, loc: Sequence[Any], error: Any) -> list[_Step] | None:
     """The reading of ``loc`` that leads from the node to what the error is about, if there is one."""
     if error["type"] == "missing" and len(loc) == 1:
         return [_Step(loc[0], False)] if node == error["input"] else None
+    if tuple(loc) == ("[key]",):
+        return []
     if not loc:
         # A scalar may have been converted before it failed.
         is_scalar = not isinstance(node, dict | list)

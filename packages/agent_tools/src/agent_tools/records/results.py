@@ -40,6 +40,8 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
     try:
+        if final and hasattr(type(data), "model_dump"):  # The output is read back from this, by pydantic's rules.
+            data = data.model_dump(mode="json", by_alias=True, round_trip=True)
         result = ToolResult(call.id, call.name, "ok", to_json_value(data), media, final=final)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")

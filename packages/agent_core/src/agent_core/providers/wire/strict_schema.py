@@ -6,8 +6,10 @@ into the description: the reply is still validated against the whole type.
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 from attrs import define, field, frozen
@@ -24,7 +26,7 @@ _DEFINITION = re.compile(r"#/(\$defs|definitions)/([^/~%]+)")
 _ADVANCED_PATTERN = re.compile(r"\(\?[^:]|\\[pPbBkAZz1-9]")
 
 
-@frozen
+@frozen(eq=False)
 class StrictMode:
     """What one provider's strict mode takes."""
 
@@ -43,15 +45,23 @@ _MAX_OBJECT_DEPTH = 10
 
 def closed(schema: JSONObject, mode: StrictMode) -> JSONObject | None:
     """The schema as the mode takes it, or None if that would rule out answers that matter, such as a mapping's keys."""
+    result: JSONObject | None = json.loads(_closed_text(json_text(schema), mode))
+    return result
+
+
+@lru_cache(maxsize=256)
+def _closed_text(text: str, mode: StrictMode) -> str:
+    """Kept as text, since closing would be a third of each request's cost, and a dict could be changed."""
+    schema = json.loads(text)
     closing = _Closing(schema, mode)
     try:
         result, counts = closing.of(schema, 0)
     except _MustStayOpen:
-        return None
+        return "null"
     if "anyOf" in result or any(counts[what] > most for what, most in mode.limits.items()):
-        return None
+        return "null"
     definitions = {name: inner for name, (inner, _) in closing.definitions.items()}
-    return result | {"$defs": definitions} if definitions else result
+    return json_text(result | {"$defs": definitions} if definitions else result)
 
 
 def openai_format(schema: JSONObject) -> JSONObject:
