@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .sources.handoffs import handoff
     from .sources.mcp import MCPServer
     from .sources.plugins import plugins
+    from .sources.skills import skills
     from .sources.terminal import Launcher, Sandbox, terminal
     from .sources.web import web
 
@@ -41,6 +42,7 @@ _LAZY = {
     "cached": ".sources.cache",
     "handoff": ".sources.handoffs",
     "plugins": ".sources.plugins",
+    "skills": ".sources.skills",
     "files": ".sources.files",
     "terminal": ".sources.terminal",
     "Launcher": ".sources.terminal",
@@ -93,6 +95,7 @@ __all__ = [
     "register_text_format",
     "register_tool_adapter",
     "set_group",
+    "skills",
     "supply",
     "terminal",
     "tool",

@@ -43,6 +43,7 @@ _AGENT_OPTIONS = [
     ),
     click.option("--agent", metavar="MODULE:NAME", help="Use your own Agent. --tools and --mcp add to its tools."),
     click.option("--instructions", metavar="TEXT", help="The system prompt."),
+    click.option("--no-project", is_flag=True, help="Do not read the project's AGENTS.md and skills."),
     click.option("--max-iterations", metavar="N", type=click.IntRange(1), help="The most model calls in one turn."),
 ]
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -189,7 +190,14 @@ def _until_stopped() -> AbstractContextManager[None]:
 
 
 def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:
-    return _announced(*Options(**options).make_agent(switchable=switchable))
+    from .screen import Screen
+
+    chosen = Options(**options)
+    agent = _announced(*chosen.make_agent(switchable=switchable))
+    for lines, style in ((chosen.project.used, "dim"), (chosen.project.problems, "yellow")):
+        for line in lines:
+            Screen(stderr=True).say(line, style=style)
+    return agent
 
 
 def _announced(agent: Agent[Any], origin: str) -> Agent[Any]:

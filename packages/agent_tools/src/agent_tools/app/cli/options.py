@@ -7,6 +7,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from agent_core.extend import ENDPOINTS, require_extra
 
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
+from .project import Project
 
 BUILT_IN = ("files", "web", "terminal")
 
@@ -83,6 +85,14 @@ class Options(ModelOptions):
     max_command_time: float | None = None
     instructions: str | None
     max_iterations: int | None
+    no_project: bool = False
+
+    @cached_property
+    def project(self) -> Project:
+        """An agent of the user's own is taken as it is."""
+        if self.no_project or self.agent:
+            return Project()
+        return Project.here(with_skills="none" not in map(str.lower, _split(self.tools)))
 
     def make_agent(self, *, switchable: bool) -> tuple[Agent[Any], str]:
         """The agent, and where its model's name came from."""
@@ -91,6 +101,8 @@ class Options(ModelOptions):
             agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups))
         if self.instructions is not None:
             agent = agent.copy(instructions=self.instructions)
+        if self.project.instructions:
+            agent = agent.copy(instructions="\n\n".join([str(agent.instructions), *self.project.instructions]).strip())
         return agent.copy(max_iterations=self.max_iterations or agent.max_iterations), origin
 
     def groups(self, *, switchable: bool) -> list[ToolGroup]:
@@ -105,6 +117,7 @@ class Options(ModelOptions):
             groups = [] if self.mcp else [agent_tools.files(read_only=True)]
         if self._is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
+        groups += self.project.groups
         return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
 
     @property

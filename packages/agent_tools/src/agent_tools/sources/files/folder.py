@@ -42,6 +42,12 @@ class Folder:
         except (OSError, ValueError) as error:
             raise ToolError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
+    def whole_text(self, path: str, max_bytes: int) -> str:
+        with self.at(path) as file:
+            if textfile.regular(file).st_size > max_bytes:
+                raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
+            return textfile.decoded(file.read_bytes())
+
     def read(self, path: str, start_line: int = 1, end_line: int | None = None) -> str | Media:
         with self.at(path) as file:
             status = textfile.regular(file)
@@ -55,6 +61,17 @@ class Folder:
             if kind == PDF:
                 return _page(_pdf_lines(file, status.st_mtime_ns, status.st_size), path, start_line, end_line)
             return Media.from_bytes(file.read_bytes(), kind, name=file.name)
+
+
+def named(folder: Path, name: str) -> Path | None:
+    """The folder's file of that name, or else one of that name in other letter case."""
+    try:
+        found = sorted(each for each in os.listdir(folder) if each.casefold() == name.casefold())
+    except OSError:
+        return None
+    if not found:
+        return None
+    return folder / (name if name in found else found[0])
 
 
 @lru_cache(maxsize=2)
