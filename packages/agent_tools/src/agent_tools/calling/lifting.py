@@ -67,7 +67,8 @@ def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | Reas
 
 def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan) -> Message:
     """The text is parsed afresh, so that a streamed reply and a plain one are stored alike."""
-    if not (text := reply.text):
+    text = reply.text
+    if not text:
         return reply
     parser = _parser(toolset, scan)
     pieces = parser.feed(text) + parser.close()
@@ -82,13 +83,16 @@ def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan) -> Message:
         if not isinstance(part, Text):
             parts.append(part)
             continue
-        parts += [Reasoning(thought)] if thought.strip() else []
-        parts += [evolve(part, text=prose)] if prose or part.replay else []
+        if thought.strip():
+            parts.append(Reasoning(thought))
+        if prose or part.replay:
+            parts.append(evolve(part, text=prose))
         prose = thought = ""
     # Some servers report a call and also leave it in the text.
     reported = [(call.name, call.arguments) for call in calls_in(reply)]
     written = [piece for piece in pieces if isinstance(piece, TextCall)]
-    return evolve(reply, parts=(*parts, *(_part(c) for c in written if (c.name, c.arguments) not in reported)))
+    parts += [_part(call) for call in written if (call.name, call.arguments) not in reported]
+    return evolve(reply, parts=parts)
 
 
 def _part(call: TextCall) -> ToolCall:

@@ -43,34 +43,43 @@ class Exchange:
                 lines.append(f"{call.name}({given}) returned: {result.shown[:limit]}")
         return "\n".join(lines)
 
+    def add_results(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> None:
+        asked = {call.id: call for call in calls}
+        worked = [asked[result.call_id] for result in results if result.status == "ok"]
+        failed = [call for call, result in self.calls if result.status == "error"]
+        self.mended |= {old.id for old in failed for new in worked if _replaces(new, old)}
+        for result in results:
+            self.calls.append((asked[result.call_id], result))
+            self.media += result.media
+
+    def add_question(self, message: Message) -> None:
+        said = [part.text for part in message.parts if isinstance(part, Text)]
+        self.question = "\n\n".join(filter(None, [self.question, *said]))
+        self.media += [part for part in message.parts if isinstance(part, Media)]
+        self.from_user |= message.role == "user"
+
     def findings(self, limit: int | None = None) -> str:
         """What the calls that worked returned, with no sign of the calls."""
         return "\n".join(f"Known so far: {result.shown[:limit]}" for _, result in self.calls if result.status == "ok")
 
 
 def exchanges_of(messages: Sequence[Message]) -> list[Exchange]:
-    exchanges, asked = [Exchange()], dict[str, ToolCall]()
+    exchanges = [Exchange()]
+    asked: Sequence[ToolCall] = ()
     for message in messages:
         exchange = exchanges[-1]
-        if calls := calls_in(message):
-            asked = {call.id: call for call in calls}
+        if calls_in(message):
+            asked = calls_in(message)
             exchange.rounds += 1
             exchange.answer = ""
         elif message.role == "assistant":
             exchange.answer += message.text
-        elif results := results_in(message):
-            worked = [asked[result.call_id] for result in results if result.status == "ok"]
-            failed = [call for call, old in exchange.calls if old.status == "error"]
-            exchange.mended |= {old.id for old in failed for new in worked if _replaces(new, old)}
-            exchange.calls += [(asked[result.call_id], result) for result in results]
-            exchange.media += [media for result in results for media in result.media]
+        elif results_in(message):
+            exchange.add_results(asked, results_in(message))
         else:
             if exchange.answer or exchange.calls:
-                exchanges.append(exchange := Exchange())
-            said = [part.text for part in message.parts if isinstance(part, Text)]
-            exchange.question = "\n\n".join(filter(None, [exchange.question, *said]))
-            exchange.media += [part for part in message.parts if isinstance(part, Media)]
-            exchange.from_user |= message.role == "user"
+                exchanges.append(Exchange())
+            exchanges[-1].add_question(message)
     return exchanges
 
 
@@ -88,7 +97,8 @@ async def closing_turn(request: Request, provider: Provider, toolset: ToolSet, s
             text = _PROMPT.format(facts=exchange.facts(), question=text)
         unanswered = messages.pop().parts if messages and messages[-1].role == "user" else ()
         messages.append(Message.user(*unanswered, *exchange.media, text))
-        messages += [Message.assistant(exchange.answer)] if exchange.answer else []
+        if exchange.answer:
+            messages.append(Message.assistant(exchange.answer))
     async with aclosing(lifted(evolve(request, messages=messages), provider, toolset, "marked")) as events:
         async for event in events:
             yield finished(event.message, set_aside) if isinstance(event, ModelFinished) else event

@@ -51,7 +51,8 @@ def _is_empty(reply: Message) -> bool:
 
 
 def _lower(request: Request, provider: Provider, toolset: ToolSet, choice: str) -> Request:
-    if (prompt := toolset.memo.get("tools.prompt")) is None:
+    prompt = toolset.memo.get("tools.prompt")
+    if prompt is None:
         described = "\n".join(as_json(definition(tool)) for tool in toolset.tools.values())
         prompt = toolset.memo["tools.prompt"] = _PROMPT.format(tools=described)
     demand = {"auto": "", "required": "Your reply must call a tool."}.get(choice, f"Your reply must call {choice}.")

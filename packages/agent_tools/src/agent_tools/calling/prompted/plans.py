@@ -6,6 +6,8 @@ from typing import Any
 
 from attrs import evolve
 
+from agent_core.extend import JSONObject
+
 from ...records.parts import READ_RESULT, ToolCall
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
@@ -18,13 +20,15 @@ _FILLER = set(words("get find look up list check show give tell how many much wh
 _FILLER |= set(words("have a an the of in on at to for from by with and or it its this that me my you your i we do s"))
 
 
-def worth_running(plan: tuple[ToolCall, ...], toolset: ToolSet, exchange: Exchange, known: str) -> list[ToolCall]:
+def worth_running(plan: list[ToolCall], toolset: ToolSet, exchange: Exchange, known: str) -> list[ToolCall]:
+    if not plan:
+        return []
     answered = {call.name for call, result in exchange.calls if result.status == "ok"}
     planned = [_without_stray_type(call, toolset) for call in plan]
     invented = [call for call in planned if call.arguments and not any(found(call, known))]
     # Values from nowhere are placeholders for what another call of the plan will return, so the call waits for the
     # next round. For a tool that has already answered, they are only a variation on a repeat.
-    leading = next((call.name for call in planned if call not in invented), plan[0].name if plan else "")
+    leading = next((call.name for call in planned if call not in invented), plan[0].name)
     idle = [call for call in invented if call.name in answered or call.name != leading]
     return [call for call in planned if call not in idle and not _was_made(call, exchange)]
 
@@ -51,27 +55,42 @@ def only_looks_up(tool: Tool) -> bool:
 
 def _without_stray_type(call: ToolCall, toolset: ToolSet) -> ToolCall:
     """They mistake the schema's first key, "type", for a parameter: in place of a real one, or beside them."""
-    schema = toolset.tools[call.name].parameters if call.name in toolset.tools else {}
-    if "type" not in call.arguments or "type" in schema.get("properties", ("type",)):
+    if "type" not in call.arguments or call.name not in toolset.tools:
+        return call
+    schema = toolset.tools[call.name].parameters
+    if "properties" not in schema or "type" in schema["properties"]:
         return call
     arguments = dict(call.arguments)
     value = arguments.pop("type")
-    missing = [name for name in schema.get("required", ()) if name not in arguments]
     if value in _TYPE_NAMES:
-        inner = next(iter(arguments.values())) if list(arguments) in (["properties"], ["arguments"]) else None
-        if isinstance(inner, dict) and arguments.keys().isdisjoint(schema["properties"]):
-            arguments = inner
-        return evolve(call, arguments=arguments)
-    return evolve(call, arguments={missing[0]: value, **arguments}) if len(missing) == 1 else call
+        return evolve(call, arguments=_unwrapped(arguments, schema["properties"]))
+    missing = [name for name in schema.get("required", ()) if name not in arguments]
+    if len(missing) != 1:
+        return call
+    return evolve(call, arguments={missing[0]: value, **arguments})
+
+
+def _unwrapped(arguments: JSONObject, parameters: JSONObject) -> JSONObject:
+    """Having copied "type", they may go on to put the arguments under the schema's next key."""
+    for key in ("properties", "arguments"):
+        inner = arguments.get(key)
+        if len(arguments) == 1 and isinstance(inner, dict) and key not in parameters:
+            return inner
+    return arguments
 
 
 def _was_made(call: ToolCall, exchange: Exchange) -> bool:
     """The same call, give or take case, types and, once it has worked, arguments added or left out."""
     new = _plain(call)
-    return any(
-        new == old or (result.status == "ok" and new and old and (new < old or new > old))
-        for old, result in ((_plain(made), result) for made, result in exchange.calls if made.name == call.name)
-    )
+    for made, result in exchange.calls:
+        if made.name != call.name:
+            continue
+        old = _plain(made)
+        if new == old:
+            return True
+        if result.status == "ok" and new and old and (new < old or new > old):
+            return True
+    return False
 
 
 def _plain(call: ToolCall) -> set[tuple[str, str]]:
@@ -84,8 +103,10 @@ def found(call: ToolCall, known: str) -> list[bool]:
 
 
 def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        yield from _values(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
             yield from _values(item)
     else:
         yield str(value).casefold().removesuffix(".0")

@@ -8,7 +8,6 @@ that are new are run; when none is, the closing turn gets the answer.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from contextlib import aclosing
 from pathlib import PureWindowsPath
 
@@ -17,7 +16,7 @@ from attrs import evolve
 from agent_core import Message, ModelFinished, Profile, Reasoning, Request, Settings
 from agent_core.extend import Events, JSONObject, Provider
 
-from ...records.parts import READ_RESULT, calls_in
+from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..lifting import lifted
@@ -71,53 +70,107 @@ def is_small(profile: Profile, report: JSONObject) -> bool:
 
 async def generate(request: Request, provider: Provider, toolset: ToolSet, choice: str) -> Events:
     request = evolve(request, settings=Settings(temperature=0) | request.settings)
-    *earlier, exchange = exchanges_of(request.messages)
-    known = "\n".join(text for t in (*earlier, exchange) for text in (t.question, t.facts(), t.answer)).casefold()
-    set_aside: list[Message] = []
-    declined = False
-    for prompt, shown in _attempts(toolset, choice, exchange):
-        narrowed = shown is not toolset
-        # They repeat any call that they see, even of a tool that is no longer shown.
-        facts = exchange.findings(_RECALLED_CHARS) if narrowed else exchange.facts(_RECALLED_CHARS)
-        history = _history(earlier[-_RECALLED_EXCHANGES:], exchange, facts)
-        instructions = paragraphs(request.instructions, _with_tools(prompt, shown, "required" if narrowed else choice))
-        planning = evolve(request, messages=history, instructions=instructions, output_schema=None)
-        async with aclosing(lifted(planning, provider, toolset, "all")) as events:
-            plan = [event.message async for event in events if isinstance(event, ModelFinished)][-1]
-        if not narrowed and not calls_in(plan) and plan.text.strip() and not _DECLINES.search(plan.text):
-            yield finished(plan, set_aside)
-            return
-        planned = tuple(call for call in calls_in(plan) if call.name != _CHAT["name"] or call.name in toolset.tools)
-        calls = worth_running(planned, toolset, exchange, known)
-        if narrowed:
-            calls = [c for c in calls if c.name in shown.tools and not c.problem and all(found(c, known))]
-        elif prompt is _CAREFUL:
-            declined = not calls
-            # A plan with nothing from the conversation in it may be a reflex, so it needs the other prompt's support.
-            calls = calls if any(call.problem or any(found(call, known)) for call in calls) else []
-        elif declined:
-            # To overrule a refusal, a call must fit what was said. A lone value may be composed, as a command is.
-            calls = [call for call in calls if len(known_values := found(call, known)) == 1 or all(known_values)]
-        if calls:
-            thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
-            yield finished(evolve(plan, parts=(*thoughts, *calls)), set_aside)
-            return
-        set_aside.append(plan)
-    async with aclosing(closing_turn(request, provider, toolset, set_aside)) as events:
+    planner = _Planner(request, provider, toolset, choice)
+    reply = await planner.next_step()
+    if reply is not None:
+        yield finished(reply, planner.set_aside)
+        return
+    async with aclosing(closing_turn(request, provider, toolset, planner.set_aside)) as events:
         async for event in events:
             yield event
 
 
-def _attempts(toolset: ToolSet, choice: str, exchange: Exchange) -> Iterator[tuple[str, ToolSet]]:
-    """The prompts to try for a plan, in order, each with the tools that it shows."""
-    denied = any(result.status == "denied" for _, result in exchange.calls)
-    if not toolset.tools or choice == "none" or not exchange.from_user or exchange.rounds >= _MAX_ROUNDS or denied:
-        return
-    if not exchange.calls and choice == "auto":
-        yield _CAREFUL, toolset
-    yield _EAGER, toolset
-    if exchange.calls and (tools := overlooked(toolset, exchange)):
-        yield _EAGER, ToolSet(tools)
+class _Planner:
+    """Asks for a plan in one way after another, until one has a call that is worth running."""
+
+    def __init__(self, request: Request, provider: Provider, toolset: ToolSet, choice: str) -> None:
+        self.set_aside: list[Message] = []
+        self._request, self._provider, self._toolset, self._choice = request, provider, toolset, choice
+        exchanges = exchanges_of(request.messages)
+        *self._earlier, self._exchange = exchanges
+        said = [text for exchange in exchanges for text in (exchange.question, exchange.facts(), exchange.answer)]
+        self._known = "\n".join(said).casefold()
+        self._declined = False
+
+    async def next_step(self) -> Message | None:
+        """A reply with calls to run or with an answer, or None if only the closing turn is left."""
+        if not self._may_call():
+            return None
+        if not self._exchange.calls and self._choice == "auto":
+            reply = await self._ask_carefully()
+            if reply is not None:
+                return reply
+        reply = await self._ask_eagerly()
+        if reply is None and self._exchange.calls:
+            return await self._offer_overlooked()
+        return reply
+
+    def _may_call(self) -> bool:
+        exchange = self._exchange
+        if not self._toolset.tools or self._choice == "none":
+            return False
+        denied = any(result.status == "denied" for _, result in exchange.calls)
+        return exchange.from_user and exchange.rounds < _MAX_ROUNDS and not denied
+
+    async def _ask_carefully(self) -> Message | None:
+        plan = await self._plan(_with_tools(_CAREFUL, self._toolset, self._choice), facts="")
+        if _is_answer(plan):
+            return plan
+        calls = self._worth_running(plan)
+        self._declined = not calls
+        # A plan with nothing from the conversation in it may be a reflex, so it needs the other prompt's support.
+        if not any(call.problem or any(found(call, self._known)) for call in calls):
+            calls = []
+        return self._narrowed(plan, calls)
+
+    async def _ask_eagerly(self) -> Message | None:
+        facts = self._exchange.facts(_RECALLED_CHARS)
+        plan = await self._plan(_with_tools(_EAGER, self._toolset, self._choice), facts)
+        if _is_answer(plan):
+            return plan
+        calls = self._worth_running(plan)
+        if self._declined:
+            calls = [call for call in calls if self._may_overrule_refusal(call)]
+        return self._narrowed(plan, calls)
+
+    def _may_overrule_refusal(self, call: ToolCall) -> bool:
+        """The call must fit what was said. A lone value may be composed, as a command is."""
+        was_said = found(call, self._known)
+        return len(was_said) == 1 or all(was_said)
+
+    async def _offer_overlooked(self) -> Message | None:
+        offered = ToolSet(overlooked(self._toolset, self._exchange))
+        if not offered.tools:
+            return None
+        # They repeat any call that they see, even of a tool that is no longer shown.
+        facts = self._exchange.findings(_RECALLED_CHARS)
+        plan = await self._plan(_with_tools(_EAGER, offered, "required"), facts)
+        calls = [call for call in self._worth_running(plan) if call.name in offered.tools and not call.problem]
+        return self._narrowed(plan, [call for call in calls if all(found(call, self._known))])
+
+    async def _plan(self, prompt: str, facts: str) -> Message:
+        history = _history(self._earlier[-_RECALLED_EXCHANGES:], self._exchange, facts)
+        instructions = paragraphs(self._request.instructions, prompt)
+        planning = evolve(self._request, messages=history, instructions=instructions, output_schema=None)
+        async with aclosing(lifted(planning, self._provider, self._toolset, "all")) as events:
+            replies = [event.message async for event in events if isinstance(event, ModelFinished)]
+        return replies[-1]
+
+    def _worth_running(self, plan: Message) -> list[ToolCall]:
+        real = [call for call in calls_in(plan) if call.name != _CHAT["name"] or call.name in self._toolset.tools]
+        return worth_running(real, self._toolset, self._exchange, self._known)
+
+    def _narrowed(self, plan: Message, calls: list[ToolCall]) -> Message | None:
+        """The plan with only these calls. With none, it is set aside."""
+        if not calls:
+            self.set_aside.append(plan)
+            return None
+        thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
+        return evolve(plan, parts=(*thoughts, *calls))
+
+
+def _is_answer(plan: Message) -> bool:
+    return not calls_in(plan) and bool(plan.text.strip()) and not _DECLINES.search(plan.text)
 
 
 def _with_tools(prompt: str, toolset: ToolSet, choice: str) -> str:
@@ -126,8 +179,10 @@ def _with_tools(prompt: str, toolset: ToolSet, choice: str) -> str:
     tools = [toolset.tools[name] for name in names if name != READ_RESULT]
     if prompt is _CAREFUL:
         return prompt.format(tools=as_json([{"type": "function", "function": definition(tool)} for tool in tools]))
-    chat = [_CHAT] if choice == "auto" and _CHAT["name"] not in toolset.tools else []
-    return prompt.format(tools="".join(f"\n{as_json(tool)}" for tool in [*map(_outline, tools), *chat]) + "\n")
+    outlines = [_outline(tool) for tool in tools]
+    if choice == "auto" and _CHAT["name"] not in toolset.tools:
+        outlines.append(_CHAT)
+    return prompt.format(tools="".join(f"\n{as_json(outline)}" for outline in outlines) + "\n")
 
 
 def _outline(tool: Tool) -> JSONObject:
@@ -136,8 +191,12 @@ def _outline(tool: Tool) -> JSONObject:
     arguments = {}
     for name, schema in tool.parameters.get("properties", {}).items():
         rules = dict(schema) if isinstance(schema, dict) else {}
-        kind, meaning = rules.pop("type", "any"), rules.pop("description", "")
-        facts = [f"{kind}" if name in required else f"optional {kind}", meaning, as_json(rules) if rules else ""]
+        kind = str(rules.pop("type", "any"))
+        if name not in required:
+            kind = f"optional {kind}"
+        facts = [kind, rules.pop("description", "")]
+        if rules:
+            facts.append(as_json(rules))
         arguments[name] = ". ".join(filter(None, facts))
     return {"name": tool.name, "description": tool.description, "arguments": arguments}
 
