@@ -26,6 +26,7 @@ from .providers.profiles.profile import Profile
 from .providers.protocol import Request
 from .providers.settings import Settings
 from .runtime.budget import Budget
+from .runtime.cache.hook import ReplyCache
 from .runtime.compaction import SlidingWindow, Summary, TokenWindow
 from .runtime.hooks import Hook
 from .runtime.run import Run
@@ -62,6 +63,7 @@ __all__ = [
     "ProviderError",
     "Reasoning",
     "ReasoningDelta",
+    "ReplyCache",
     "Request",
     "Result",
     "Retry",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
@@ -15,7 +15,7 @@ from ._internal.extras import missing_runtime
 from ._internal.jsonio import JSONObject
 from ._internal.validators import accepted_by, at_least, check_option_names
 from .context.context import Context, ContextProtocol
-from .errors import ConfigurationError, OptionTypeError
+from .errors import AgentError, ConfigurationError, OptionTypeError
 from .events import OutputT, Result, RunFinished
 from .prompt.output import Output
 from .prompt.template import Prompt, as_variables
@@ -23,6 +23,7 @@ from .providers.model import Model, as_model
 from .providers.protocol import Provider, Request
 from .providers.settings import Settings, check_settings, merge_settings
 from .runtime.budget import Budget
+from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
 from .runtime.hooks import Hook
 from .runtime.lifecycle import drive
@@ -183,6 +184,32 @@ class Agent(Generic[OutputT]):
     def astream(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncStream:
         run = self._start(input, True, options)
         return AsyncStream(run, drive(run, self._loop_for(run)))
+
+    def map(
+        self, inputs: Iterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions]
+    ) -> Generator[Result[OutputT] | AgentError, None, None]:
+        """Runs each input on its own, and gives its result or its error, lazily and in order.
+
+        Args:
+            inputs: Any iterable. It is read only a little ahead of the results.
+            concurrency: How many runs go on at once.
+            options: Those of ``run``, for each of them.
+        """
+        return self._bulk(inputs, concurrency, options).outcomes()
+
+    def amap(
+        self, inputs: Iterable[Any] | AsyncIterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Result[OutputT] | AgentError, None]:
+        """Like ``map``, for async code. The inputs may be async too."""
+        return self._bulk(inputs, concurrency, options).async_outcomes()
+
+    def _bulk(self, inputs: object, concurrency: int, options: RunOptions) -> Bulk[Result[OutputT]]:
+        check_option_names("A run", options, RunOptions.__annotations__)
+        if model := options.get("model"):
+            options["model"] = as_model(model)  # Once, so that the runs share its limits.
+        if "tools" in options:
+            options["tools"] = _rereadable(options["tools"])
+        return Bulk(lambda input: self.arun(input, **options), inputs, concurrency)
 
     def preview(self, input: Any, **options: Unpack[RunOptions]) -> JSONObject:
         """The body of the request that ``run`` would make for its first reply. Nothing is sent, and no key is needed.

@@ -1,9 +1,11 @@
-"""A scripted model, for testing agents without a provider."""
+"""For testing agents without a provider: a scripted model, and ways to keep real ones out."""
 
 from __future__ import annotations
 
 import re
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from ._internal.jsonio import json_text
@@ -11,10 +13,12 @@ from .context.messages import CHARS_PER_TOKEN, Message, Usage
 from .context.parts import Part, Text
 from .errors import ProviderError
 from .events import Events, ModelFinished, TextDelta
+from .providers import overrides
+from .providers.model import Model, as_model
 from .providers.protocol import Provider, Request
 from .schema import to_json_value
 
-__all__ = ["ScriptedModel"]
+__all__ = ["ScriptedModel", "forbid_real_models", "override"]
 
 
 class ScriptedModel(Provider):
@@ -52,3 +56,34 @@ def _parts(reply: Any) -> tuple[Part, ...]:
     items = reply if isinstance(reply, list) and any(isinstance(item, Part) for item in reply) else [reply]
     texts = (item if isinstance(item, str | Part) else json_text(to_json_value(item)) for item in items)
     return tuple(Text(item) if isinstance(item, str) else item for item in texts)
+
+
+@contextmanager
+def override(model: Model | str | Provider | Callable[[Request], Any]) -> Iterator[None]:
+    """Within the block, every agent uses this model: for replies and summaries, as a sub-agent, and in any thread.
+
+    Example:
+        >>> with override(ScriptedModel("Hello")):
+        ...     reply = agent.run("Hi")
+    """
+    replacement = as_model(model)
+    outer = overrides.own_model.get()
+    overrides.own_model.set(replacement)
+    overrides.models.append(replacement)
+    try:
+        yield
+    finally:
+        overrides.models.remove(replacement)
+        overrides.own_model.set(outer)  # A fixture may end in another context than it began in, where reset fails.
+
+
+def forbid_real_models() -> AbstractContextManager[Any]:
+    """From now on, a call to any provider's model or to a local one raises ``ConfigurationError``.
+
+    Call it once in ``conftest.py``, or use it in a ``with`` statement to forbid them only there.
+    """
+    prohibition = object()
+    overrides.prohibitions.append(prohibition)
+    stack = ExitStack()
+    stack.callback(overrides.prohibitions.remove, prohibition)
+    return stack

@@ -18,14 +18,15 @@ from ..errors import ProviderError
 from ..events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from .failures import cut_short
 from .listing import add_offered_models
-from .model import Model, provider_for
+from .model import Model, provider_for, throttle_for
 from .profiles.mending import Mending
-from .protocol import Request
+from .protocol import Provider, Request
 from .settings import merge_settings
 
 logger = logging.getLogger("agent_core")
 
 _MAX_BACKOFF = 8.0
+_MAX_REQUEUES = 25
 
 
 def generate(model: Model, request: Request) -> Events:
@@ -34,62 +35,92 @@ def generate(model: Model, request: Request) -> Events:
     span = telemetry.start_span(
         "chat", provider.model, {"provider.name": provider.name, "request.model": provider.model}
     )
-    events = _attempts(model, request, span)
+    events = _Attempts(model, request, span).events()
     return telemetry.traced(span, events) if span else events
 
 
-async def _attempts(model: Model, request: Request, span: Any) -> Events:
-    retries, waited = 0, 0.0
-    if model.settings:
-        request = evolve(request, settings=merge_settings(model.settings, request.settings))
-    mending = Mending(model, request)
-    while True:
-        request = mending.request()
-        provider = provider_for(model, request.profile)
-        started_at, began, first_token = time.time(), time.monotonic(), None
-        said: list[str] = []
-        try:
+class _Attempts:
+    def __init__(self, model: Model, request: Request, span: Any) -> None:
+        if model.settings:
+            request = evolve(request, settings=merge_settings(model.settings, request.settings))
+        self._model, self._span = model, span
+        self._mending, self._throttle = Mending(model, request), throttle_for(model)
+        self._retries = self._requeues = 0
+        self._waited = 0.0
+
+    async def events(self) -> Events:
+        while True:
+            request = self._mending.request()
+            provider = provider_for(self._model, request.profile)
+            round = await self._throttle.enter()
+            started_at, began, first_token = time.time(), time.monotonic(), None
+            said: list[str] = []
             reply = None
-            events = request.extension.apply(request, provider) if request.extension else provider.generate(request)
-            async with aclosing(events):
-                async for event in events:
-                    if isinstance(event, ModelFinished):
-                        reply = event.message
-                    elif request.stream:
-                        if first_token is None:
-                            first_token = time.monotonic() - began
-                        if type(event) is TextDelta:
-                            said.append(event.text)
-                        yield event
-            if reply is None:
-                raise cut_short()
-            break
-        except ProviderError as error:
-            error.partial_text = "".join(said) or error.partial_text
-            if error is not mending.error:
-                telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
-            if first_token is None and mending.try_another(error, last_retry=retries == model.max_retries):
-                continue
-            delay = _delay(model, error, retries)
-            if not error.retryable or retries == model.max_retries or waited + delay > model.max_retry_wait:
-                await add_offered_models(error, provider)
-                raise
-            logger.info("%s; trying again in %.1f s.", error, delay)
+            try:
+                async with aclosing(_send(request, provider)) as events:
+                    async for event in events:
+                        if isinstance(event, ModelFinished):
+                            reply = event.message
+                        elif request.stream:
+                            if first_token is None:
+                                first_token = time.monotonic() - began
+                            if type(event) is TextDelta:
+                                said.append(event.text)
+                            yield event
+                if reply is None:
+                    raise cut_short()
+                break
+            except ProviderError as error:
+                failure = error
+                failure.partial_text = "".join(said) or error.partial_text
+                if error is not self._mending.error:
+                    telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
+                delay = self._delay_after(error, round, has_streamed=first_token is not None)
+            finally:
+                self._throttle.leave(answered=reply is not None)
+            if delay is None:
+                await add_offered_models(failure, provider)
+                raise failure
             if first_token is not None:
-                yield ModelRestarted(error)
-            retries, waited = retries + 1, waited + delay
-            await asyncio.sleep(delay)
-    mending.accepted(reply)
-    timing = Timing(started_at, time.monotonic() - began, first_token)
-    finish = reply.finish_reason or "stop"
-    reply = evolve(reply, provider=provider.name, model=provider.model, finish_reason=finish, timing=timing)
-    telemetry.record_call(provider.name, provider.model, timing.duration, reply)
-    if span:
-        telemetry.describe_reply(span, request.instructions, request.messages, reply)
-    if request.stream:
-        for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
-            yield delta
-    yield ModelFinished(reply)
+                yield ModelRestarted(failure)
+            if delay:
+                await asyncio.sleep(delay)
+        reply = self._completed(reply, request, Timing(started_at, time.monotonic() - began, first_token))
+        if request.stream:
+            for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
+                yield delta
+        yield ModelFinished(reply)
+
+    def _delay_after(self, error: ProviderError, round: int, *, has_streamed: bool) -> float | None:
+        """Seconds until the next attempt, or None if there is to be none."""
+        model, is_last = self._model, self._retries == self._model.max_retries
+        if not has_streamed and self._mending.try_another(error, last_retry=is_last):
+            return 0
+        if not error.retryable:
+            return None
+        # Where many runs share the limit, a refusal is not this one's failure, so it spends none of its retries.
+        if error.status == 429 and self._requeues < _MAX_REQUEUES and self._throttle.requeues(round, error.retry_after):
+            self._requeues += 1
+            return 0
+        delay = _delay(model, error, self._retries)
+        if is_last or self._waited + delay > model.max_retry_wait:
+            return None
+        logger.info("%s; trying again in %.1f s.", error, delay)
+        self._retries, self._waited = self._retries + 1, self._waited + delay
+        return delay
+
+    def _completed(self, reply: Message, request: Request, timing: Timing) -> Message:
+        name, model = self._model.provider.name, self._model.provider.model
+        self._mending.accepted(reply)
+        reply = evolve(reply, provider=name, model=model, finish_reason=reply.finish_reason or "stop", timing=timing)
+        telemetry.record_call(name, model, timing.duration, reply)
+        if self._span:
+            telemetry.describe_reply(self._span, request.instructions, request.messages, reply)
+        return reply
+
+
+def _send(request: Request, provider: Provider) -> Events:
+    return request.extension.apply(request, provider) if request.extension else provider.generate(request)
 
 
 def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:

@@ -18,6 +18,7 @@ from .access import Access, Authorized, HTTPOptions
 from .encoding import BodyEncoder
 from .endpoints import Endpoint
 from .listing import model_names
+from .overrides import check_allowed
 from .protocol import Provider, Request
 from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, limited_chunks, read_json
 from .sse import EventFramer
@@ -60,6 +61,7 @@ class HTTPProvider(Provider):
         body = self._encoder.encode(request)
         if request.on_body:
             request.on_body(body.content)
+        check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
         outgoing = self._request("POST", authorized, body.content)
         request_id = None

@@ -17,6 +17,7 @@ from ..context.parts import Media
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, relay
 from .endpoints import Endpoint
+from .overrides import check_allowed
 from .protocol import Provider, Request
 from .replay import sendable_parts
 from .thinking import ThinkingSplitter, split_thinking, template_variables
@@ -49,6 +50,7 @@ class LocalProvider(Provider):
         prompt = await self.render(request)
         if request.on_body:
             request.on_body(json_bytes({"model": self.model, "prompt": prompt}))
+        check_allowed(f"local:{self.model}")
         async with aclosing(relay(lambda emit: self._complete(prompt, request, emit))) as events:
             async for event in events:
                 yield event

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import evolve, field, frozen
+from attrs.validators import optional
 
 from .._internal.validators import accepted_by, at_least, positive
 from ..context.prices import Prices
@@ -16,6 +17,7 @@ from .profiles.memory import Memory, memory_of
 from .profiles.profile import Profile
 from .protocol import Provider, Request
 from .settings import Settings, check_settings
+from .throttle import Patience, Throttle
 
 if TYPE_CHECKING:
     import httpx
@@ -48,6 +50,7 @@ class Model:
     """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
 
     ``api_key`` may be a function, sync or async, which is asked on each attempt.
+    ``max_concurrent`` and ``per_minute`` limit the requests of all the runs that use this object.
     ``profile`` replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
     ``http_transport="httpx"`` sends through httpx's own transport, for libraries that patch it, such as respx.
     ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
@@ -65,10 +68,13 @@ class Model:
     max_retry_wait: float = field(default=120.0, kw_only=True)
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
     http_transport: Literal["leasing", "httpx"] | None = field(default=None, kw_only=True, repr=False)
+    max_concurrent: int | None = field(default=None, kw_only=True, validator=optional(at_least(1)))
+    per_minute: float | None = field(default=None, kw_only=True, validator=optional(positive))
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
     prices: Prices | None = field(default=None, kw_only=True, repr=False, validator=_is_prices)
     provider: Provider = field(init=False, repr=False)
     _memory: Memory = field(init=False, repr=False)
+    _throttle: Throttle = field(init=False, repr=False)
 
     @provider.default
     def _make_provider(self) -> Provider:
@@ -86,6 +92,10 @@ class Model:
     def _find_memory(self) -> Memory:
         address = getattr(self.provider, "address", None)
         return memory_of(f"{address} {self.name}") if isinstance(address, str) else Memory()
+
+    def __attrs_post_init__(self) -> None:
+        patience = Patience(self.max_retries, self.retry_delay, self.max_retry_wait)
+        object.__setattr__(self, "_throttle", Throttle(self.max_concurrent, self.per_minute, patience))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         if isinstance(self.source, str):
@@ -114,6 +124,10 @@ class Model:
 
 def memory_for(model: Model) -> Memory:
     return model._memory
+
+
+def throttle_for(model: Model) -> Throttle:
+    return model._throttle
 
 
 def provider_for(model: Model, profile: Profile) -> Provider:

@@ -51,6 +51,10 @@ class RequestExtension(Protocol):
         """Corrections of the profile that may mend a refusal of what the extension added. ``apply`` must heed them."""
         return ()
 
+    def describe(self) -> JSONObject:
+        """What it adds to the request, as JSON data, so that a cache can tell two requests apart."""
+        return {}
+
     def accept(self, reply: Message) -> Message:
         """Once for each model call, after the hooks: the reply to store."""
         return reply

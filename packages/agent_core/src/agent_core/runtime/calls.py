@@ -18,6 +18,7 @@ from ..errors import ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, relay
 from ..providers.attempts import generate, unsent_deltas
 from ..providers.model import Model
+from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
 from ..providers.trimming import trimming_warning
 from .hooks import Hook
@@ -41,9 +42,15 @@ def restart(reason: str) -> ModelRestarted:
     return ModelRestarted(ProviderError(reason))
 
 
+def models_for(run: Run, chosen: Model | None) -> Sequence[Model]:
+    """The models to try, in order."""
+    only: Model | None = overriding_model() or chosen
+    return [only] if only else [run.model, *run.agent.fallbacks]
+
+
 async def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
     run.check_budgets()
-    models: Sequence[Model] = [chosen] if chosen else [run.model, *run.agent.fallbacks]
+    models = models_for(run, chosen)
     for model in models:
         streamed, said = False, []
         try:

@@ -19,6 +19,8 @@ class Hook:
 
     holds_text: bool = False
     """If true, a reply is neither streamed nor stored until the hooks have passed it."""
+    inherited: bool = False
+    """If true, it also applies to the runs that work for this one, such as sub-agents'."""
 
     @property
     def checks_input(self) -> bool:

@@ -76,7 +76,10 @@ class Run:
     @property
     def hooks(self) -> tuple[Hook, ...]:
         """The hooks that apply, outermost first."""
-        return self._hooks_after_switch or self.agent.hooks
+        own = self._hooks_after_switch or self.agent.hooks
+        if self.parent is None:
+            return own
+        return (*_others([hook for hook in self.parent.hooks if hook.inherited], own), *own)
 
     def switch(self, agent: Agent[Any]) -> None:
         """Makes another agent the active one. The hooks and the limits of the agent that was run still apply."""

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve
 
 from agent_core import Message, Request, Run
-from agent_core.extend import Events, Memo, Provider, Refusal, Remedy, revised
+from agent_core.extend import Events, JSONObject, Memo, Provider, Refusal, Remedy, revised
 
 from ..calling.method import Calling
 from ..calling.native.registry import adapter_for
 from ..calling.refusals import tool_remedies
 from ..hooks import tool_hooks
-from ..records.parts import results_in
+from ..records.parts import READ_RESULT, results_in
 from ..tools.toolset import ToolSet
 from .catalog import Catalog
 from .fragments import CallDeltas
@@ -51,6 +51,14 @@ class ToolExtension:
 
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
         return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
+
+    def describe(self) -> JSONObject:
+        tools = [tool for tool in self._toolset.tools.values() if tool.name != READ_RESULT]
+        return {
+            "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
+            "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
+            "choice": self._choice() if tools else None,
+        }
 
     def accept(self, reply: Message) -> Message:
         return admit(reply, self._toolset, self._used_ids)

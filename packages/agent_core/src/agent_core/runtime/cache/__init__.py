@@ -1,0 +1,1 @@
+"""Replies that are kept in a file, and given again for the same request."""

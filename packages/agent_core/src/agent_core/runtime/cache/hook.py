@@ -1,0 +1,71 @@
+"""The hook that answers from the file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+from attrs import evolve
+
+from ..._internal.jsonio import JSONObject
+from ...context.messages import Message, Usage
+from ...context.stored_form import dump_message, load_message
+from ...errors import AgentError, ConfigurationError
+from ...providers.protocol import Request
+from ..calls import models_for
+from ..hooks import Hook
+from ..run import Run
+from .description import describe, difference, key_of
+from .file import ReplyFile
+
+
+class ReplyCache(Hook):
+    """Answers a request that was answered before from a file, at no cost. It also serves the agent's sub-agents.
+
+    Args:
+        path: A JSON Lines file, which is made if it is missing. Processes may share it.
+        replay_only: If true, any other request raises an ``AgentError``, and nothing is sent.
+
+    Example:
+        >>> agent = Agent("anthropic:claude-sonnet-5-5", hooks=[ReplyCache("replies.jsonl")])
+    """
+
+    inherited = True
+
+    def __init__(self, path: str | os.PathLike[str], *, replay_only: bool = False) -> None:
+        self._file = ReplyFile(Path(path).absolute())
+        self._replay_only = replay_only
+
+    async def wrap_model_call(
+        self, run: Run, request: Request, call_next: Callable[[Request], Awaitable[Message]]
+    ) -> Message:
+        """Gives the kept reply, or else calls the model and keeps its reply."""
+        summariser = getattr(run.agent.compaction, "model", None) if request.purpose == "summary" else None
+        description = describe(request, models_for(run, summariser)[0])
+        key = key_of(description)
+        try:
+            if record := self._file.find(key):
+                return evolve(load_message(record["reply"]), usage=Usage(0, 0), cost=Decimal(0), charges=None)
+            if self._replay_only:
+                raise self._miss(description)
+        except OSError as error:
+            raise ConfigurationError(f"The reply cache {self._file.path} cannot be read: {error.strerror}.") from error
+        reply = await call_next(request)
+        try:
+            self._file.add(key, description, dump_message(reply))
+        except OSError as error:  # The reply is paid for, so it is not thrown away.
+            run.warn_once("cache", f"The reply cache {self._file.path} cannot be written: {error.strerror}.")
+        return reply
+
+    def _miss(self, description: JSONObject) -> AgentError:
+        changes = difference(description, (record["request"] for record in self._file.records()))
+        nearest = f"It differs from the nearest one like this:\n{changes}" if changes else "The file holds none."
+        return AgentError(
+            f"{self._file.path} has no reply to this request. Record it by running once without replay_only. {nearest}"
+        )
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self

@@ -1,0 +1,91 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from agent_core import Agent, AgentError, ConfigurationError, Media, Prices, ReplyCache, TextDelta
+from agent_core.testing import ScriptedModel
+from tests.support.replies import Reply
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "replies" / "cache.jsonl"
+
+
+def test_a_second_pass_is_free_streamed_or_not(server, path):
+    model = server.script(Reply("High water", reasoning="Hmm"), "At noon").model(prices=Prices(input=1, output=1))
+    first = Agent(model, hooks=[ReplyCache(path)]).run("Tide?")
+    Agent(model, hooks=[ReplyCache(path)]).run("When?", context=first.context)
+    replaying = Agent(model, hooks=[ReplyCache(path, replay_only=True)])
+    events = list(replaying.stream("Tide?"))
+    again = events[-1].result
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == again.text == "High water"
+    assert (again.message.reasoning, again.cost, again.usage.total_tokens or 0) == ("Hmm", 0, 0) and first.cost > 0
+    assert replaying.run("When?", context=again.context).text == "At noon" and len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "change", [{"instructions": "Be brief."}, {"settings": {"temperature": 0}}, {"output": int}, {"name": "other"}]
+)
+def test_whatever_can_change_a_reply_is_another_request(server, path, change):
+    server.default = "1"
+    agent = Agent(server.model(), hooks=[ReplyCache(path)])
+    agent.run("Go")
+    agent.copy(**({"model": server.model(**change)} if "name" in change else change)).run("Go")
+    agent.run("Go")
+    assert len(server.requests) == 2
+
+
+def test_the_file_is_readable_and_holds_no_key_and_no_attachment(server, path):
+    model = server.script("Café").model(api_key="sk-secret-1", settings={"extra_body": {"token": "sk-secret-2"}})
+    Agent(model, hooks=[ReplyCache(path)]).run(["Look", Media.from_bytes(b"\x89PNG", "image/png")])
+    text = path.read_text(encoding="utf-8")
+    assert json.loads(text)["reply"]["parts"][0]["text"] == "Café" and "Café" in text and "Look" in text
+    assert "sk-secret" not in text and "iVBOR" not in text
+
+
+def test_a_miss_shows_how_it_differs_from_the_nearest(server, path):
+    server.default = "Hi"
+    recording = Agent(server.model(), hooks=[ReplyCache(path)])
+    for text in ("Something else entirely", "word " * 200 + "tide at Brest"):
+        recording.run(text)
+    with pytest.raises(AgentError, match=r"(?s)\n-.*tide at Brest.*\n\+.*tide at Oslo") as caught:
+        recording.copy(hooks=[ReplyCache(path, replay_only=True)]).run("word " * 200 + "tide at Oslo")
+    assert len(server.requests) == 2 and len(str(caught.value)) < 1200
+
+
+def test_a_line_cut_at_any_byte_loses_only_itself(path):
+    list(Agent(ScriptedModel("A", "é"), hooks=[ReplyCache(path)]).map(["a", "b"], concurrency=1))
+    whole = path.read_bytes()
+    for end in range(0, len(whole) - 1, 7):
+        path.write_bytes(whole[:end])
+        model = ScriptedModel(*[lambda request: request.messages[0].text.upper()] * 2)
+        list(Agent(model, hooks=[ReplyCache(path)]).map(["a", "b"]))
+        assert len(model.requests) == (2 if end < whole.index(b"\n") else 1)
+        assert Agent(model, hooks=[ReplyCache(path, replay_only=True)]).run("b").text == "B"
+
+
+def test_a_file_that_an_editor_has_saved(path):
+    agent = Agent(ScriptedModel("A", "B"), hooks=[ReplyCache(path)])
+    assert [agent.run(text).text for text in "aba"] == ["A", "B", "A"]
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n").replace(b'"B"', b'"Edited"'))
+    assert [agent.run(text).text for text in "ba"] == ["Edited", "A"]
+
+
+def test_another_file_is_left_alone(tmp_path):
+    (tmp_path / "inputs.jsonl").write_text('{"text": "a"}\n')
+    with pytest.raises(ConfigurationError, match="not a reply cache"):
+        Agent(ScriptedModel("A"), hooks=[ReplyCache(tmp_path / "inputs.jsonl")]).run("a")
+
+
+def test_two_processes_share_a_file(path):
+    code = (
+        "import sys; from agent_core import Agent, ReplyCache\n"
+        "def model(request): return request.messages[0].text * 3000\n"
+        "list(Agent(model, hooks=[ReplyCache(sys.argv[1])]).map(f'{sys.argv[2]}{n}' for n in range(100)))"
+    )
+    writers = [subprocess.Popen([sys.executable, "-c", code, path, name]) for name in "ab"]
+    assert [writer.wait() for writer in writers] == [0, 0]
+    assert len({json.loads(line)["key"] for line in path.read_text().split("\n") if line}) == 200
