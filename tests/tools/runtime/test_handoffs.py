@@ -18,7 +18,7 @@ from agent_core import (
     Prompt,
 )
 from agent_core.testing import ScriptedModel
-from agent_tools import Conversations, ToolContext, ToolGroup, agent_tool, approve, calls, deny, handoff, tool
+from agent_tools import Conversations, ToolContext, ToolGroup, agent_tool, approve, calls, deny, handoff
 from tests.tools.runtime.nested import Always, Saves, Shop, outline, playing, reloaded, task, waiting
 from tests.tools.sources.support import ask, offered
 
@@ -71,6 +71,14 @@ def test_a_stored_conversation_is_saved_and_approved_after_a_handoff(tmp_path):
         chat = store.open("a")
         chat.approve(waiting(chat.context)[0].id)
         assert chat.resume().text == chat.context.messages[-1].text == "Refunded" and shop.ran
+
+
+def test_a_fork_from_before_the_handoff_is_with_the_first_agent(tmp_path):
+    triage = desk("From billing")
+    with Conversations(triage, tmp_path / "chats.db") as store:
+        chat = store.open("a")
+        chat.send("My bill?")
+        assert chat.fork(messages=1).resume().text == "From triage"
 
 
 def cycle(triage_model, billing_model, **options):
@@ -181,7 +189,9 @@ def test_a_handoff_inside_a_sub_agent_stays_there_and_survives_every_crash():
 
 def test_the_entry_agent_answers_when_the_active_one_is_gone(caplog):
     context = desk("Hello").run("Go").context
-    result = Agent(ScriptedModel("Just me"), name="triage", tools=[tool(print, name="log")]).run("Hi", context=context)
+    result = Agent(
+        ScriptedModel("Just me"), name="triage", tools=[handoff(Agent(ScriptedModel(), name="sales"), "")]
+    ).run("Hi", context=context)
     assert result.agent == "triage" and "'billing'" in caplog.text
 
 

@@ -9,6 +9,7 @@ The conversation passes between two agents, whose sub-agents and resumable tools
 import asyncio
 import json
 from collections import Counter
+from functools import partial
 from itertools import count
 
 from attrs import evolve
@@ -285,6 +286,24 @@ class Conversation(RuleBasedStateMachine):
             self.change(lambda context: supply(context, call.id, self.plain.outcomes[0]))
         if data.draw(st.booleans()):
             self.turn([], speaks=False, piece=4)
+
+    @precondition(waiting)
+    @rule(crash_at=st.none() | st.integers(0, 40))
+    def approve_everything(self, crash_at):
+        """One decision at a time rarely gets far inside."""
+        for _ in range(3):
+            for call in self.waiting():
+                if call.waiting_for == "approval":
+                    self.approved.add(call.id)
+                    self.change(partial(approve, call_id=call.id))
+                else:
+                    self.change(partial(supply, call_id=call.id, value="Supplied"))
+            if crash_at is None:
+                self.turn([], speaks=False, piece=4)
+            else:
+                self.crash([], speaks=False, at=crash_at)
+            if not self.waiting():
+                break
 
     def change(self, function):
         for world in (self.plain, self.streamed):

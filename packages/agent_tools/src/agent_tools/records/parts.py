@@ -59,6 +59,8 @@ class ToolResult(Part):
     """The calls that were made inside this one, each followed by its result. The model is not sent them."""
     details: JSONObject | None = None
     """What the tool tells programs and pages. The model is not sent it."""
+    handed_to: str | None = None
+    """The name of the agent that has the conversation from here on."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""

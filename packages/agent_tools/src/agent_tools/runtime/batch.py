@@ -19,7 +19,6 @@ from .catalog import Catalog
 from .checks import Checked
 from .dispatch import Dispatcher
 from .progress import REPEATED, Progress
-from .team import ACTIVE_AGENT
 
 
 class Batch(Dispatcher):
@@ -109,6 +108,9 @@ class Batch(Dispatcher):
             super()._store(call, result)
 
     def _log_results(self) -> None:
+        if self._handoff and self._results[self._handoff.id].status == "ok":
+            name = self._catalog.handoffs[self._handoff.name].agent_name
+            self._results[self._handoff.id] = evolve(self._results[self._handoff.id], handed_to=name)
         results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]
         self._progress.observe(self._calls, results, all_refused=self._refused == len(results))
         if self._progress.repeating:
@@ -116,5 +118,3 @@ class Batch(Dispatcher):
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
         self._run.set_state(forgetting(self._run.context, self._calls))
-        if self._handoff and self._results[self._handoff.id].status == "ok":
-            self._run.set_state({ACTIVE_AGENT: self._catalog.handoffs[self._handoff.name].agent_name})

@@ -27,7 +27,7 @@ class ToolLoop:
         team = self._team.for_run(run)
         for agent in team.reachable:
             run.require_prices(agent)
-        return team.active(run)
+        return team.handed_to(run, run.context.messages) or run.agent
 
     def __call__(self, run: Run) -> Events:
         return tool_loop(self._team.for_run(run), run)
@@ -51,8 +51,9 @@ async def tool_loop(team: Team, run: Run) -> Events:
             progress.restart()
         elif finished := _ending(run, progress):
             break
-        if team.active(run) is not run.agent:
-            run.switch(team.active(run))
+        successor = team.handed_to(run, run.context.messages[-1:])
+        if successor and successor is not run.agent:
+            run.switch(successor)
             await brief_agent(run)
             catalog = team.catalog(run.agent)
         if finished := run.settle():

@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from agent_core import Agent, ConfigurationError, Run
+from agent_core import Agent, ConfigurationError, Message, Run
 
+from ..records.parts import results_in
 from ..tools.toolbox import Toolbox, extended
 from .catalog import Catalog
 
-ACTIVE_AGENT = "tools.agent"
-"""The state key of the name that the conversation was last handed to."""
-
 
 class Team:
-    """One for each agent that is run, shared by its runs. ``extra`` are tools that every member gets."""
+    """One for each agent that is run, shared by its runs. A run's own tools are ``extra`` for every member."""
 
-    def __init__(self, entry: Agent[Any], extra: tuple[Any, ...] = ()) -> None:
-        self._entry, self._extra = entry, extra
+    def __init__(self, entry: Agent[Any], base: Team | None = None, extra: tuple[Any, ...] = ()) -> None:
+        self._entry, self._base, self._extra = entry, base, extra
         self._catalogs: dict[Agent[Any], Catalog] = {}
         self.catalog(entry)  # So that a wrong tool is found when the agent is made.
 
     def for_run(self, run: Run) -> Team:
         if run.tools:
-            return Team(self._entry, run.tools)
+            return Team(self._entry, self, run.tools)
         return self
 
     def catalog(self, agent: Agent[Any]) -> Catalog:
         if agent not in self._catalogs:
-            self._catalogs[agent] = Catalog(extended(Toolbox.of(agent.tools), self._extra))
+            # The base has the agent's own tools ready, unless it is one that only this run can reach.
+            known = self._base._catalogs.get(agent) if self._base else None
+            toolbox = known.toolbox if known else Toolbox.of(agent.tools)
+            self._catalogs[agent] = Catalog(extended(toolbox, self._extra))
         return self._catalogs[agent]
 
-    def active(self, run: Run) -> Agent[Any]:
-        name = run.context.state.get(ACTIVE_AGENT)
+    def handed_to(self, run: Run, messages: Sequence[Message]) -> Agent[Any] | None:
+        """The agent of the last handoff in these messages. The log says so, so a fork or an edit rewinds it too."""
+        if len(self._members) == 1:
+            return None
+        names = (result.handed_to for message in reversed(messages) for result in results_in(message))
+        name = next(filter(None, names), None)
         if name is None:
-            return self._entry
+            return None
         if name not in self._members:
             run.warn_once("handoff", f"The conversation is with {name!r}, which {self._entry.name!r} cannot reach.")
         return self._members.get(name, self._entry)
