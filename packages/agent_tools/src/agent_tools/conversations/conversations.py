@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import in_thread, require_extra, run_sync
+from agent_core.extend import require_extra, run_sync
 
 from ..tools.toolbox import Toolbox
 from .conversation import Conversation, OutputT, create
@@ -125,7 +125,7 @@ class Conversations(Generic[OutputT]):
 
     async def aclose(self) -> None:
         await self._turns.close()
-        await in_thread(self._store.close)
+        await self._store.database.threads.run(self._store.close)
 
     def __enter__(self) -> Self:
         return self

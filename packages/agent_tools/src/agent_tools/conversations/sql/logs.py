@@ -50,7 +50,7 @@ class Logs(ForkAware):
         """Reads only what follows ``known``, unless the database no longer has that, as after a restore."""
         log = known.messages
         last = {"which": key, "last": len(log) - 1}
-        if len(log) > length or (log and _STAMP.run(connection, last).fetchall() != [(known.stamp,)]):
+        if len(log) > length or (log and _STAMP.rows(connection, last) != [(known.stamp,)]):
             log = ()
         if len(log) < length and (rows := connection.execute(_FROM, {"which": key, "start": len(log)}).all()):
             log += tuple(load_message(row.body) for row in rows)

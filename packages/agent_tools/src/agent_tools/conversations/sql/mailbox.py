@@ -10,8 +10,9 @@ from agent_core.extend import JSONObject
 
 from ..errors import ConversationBusyError
 from ..info import Ref
+from .rows import Head, locked_head, own_head, update
 from .schema import conversations, events, turns
-from .store import Row, Store, locked_row, own_row
+from .store import Row, Store
 
 # Long enough for any client that is still reading.
 _KEPT_SECONDS = 600
@@ -25,10 +26,9 @@ class Mailbox:
 
     def post(self, ref: Ref, request: JSONObject) -> None:
         with self._database.writing() as connection:
-            conversation = locked_row(connection, ref)
+            conversation = locked_head(connection, ref)
             self._store.require_idle(connection, conversation)
-            queued = conversations.update().values(revision=conversation.revision + 1)  # So that open tabs hear of it.
-            connection.execute(queued.where(conversations.c.key == ref.key))
+            update(connection, ref, revision=conversation.revision + 1)  # So that open tabs hear of it.
             connection.execute(turns.insert(), {"id": self._id, "conversation": ref.key, "request": request})
 
     def receive(self) -> tuple[Ref, JSONObject] | None:
@@ -38,7 +38,7 @@ class Mailbox:
             row = connection.execute(query.where(turns.c.id == self._id, turns.c.ended_at.is_(None))).first()
         return (Ref(row.key, row.id), row.request) if row else None
 
-    def admit(self, connection: sa.Connection, conversation: Row, token: int) -> Row:
+    def admit(self, connection: sa.Connection, conversation: Head, token: int) -> Row:
         """Part of a worker's claim. Returns the turn as it stood before."""
         turn = connection.execute(self._select).one()
         if turn.runner is None:
@@ -52,7 +52,7 @@ class Mailbox:
 
     def publish(self, ref: Ref, token: int, batch: list[JSONObject]) -> None:
         with self._database.writing() as connection:
-            own_row(connection, ref, token)
+            own_head(connection, ref, token)
             connection.execute(events.insert(), {"turn": self._id, "batch": batch})
 
     def events_after(self, number: int) -> tuple[int, list[JSONObject]]:
@@ -64,23 +64,23 @@ class Mailbox:
     def cancel(self, ref: Ref) -> bool:
         """Stops this turn, never a later one. True if it is still open and no live runner will end it."""
         with self._database.writing() as connection:
-            conversation = locked_row(connection, ref)
+            conversation = locked_head(connection, ref)
             turn = connection.execute(self._select.where(turns.c.ended_at.is_(None))).first()
             if turn is None:
                 return False
             connection.execute(self._update.values(cancelled=True))
             if turn.runner != conversation.runner:
                 return True
-            connection.execute(conversations.update().where(conversations.c.key == ref.key).values(cancelled=True))
+            update(connection, ref, cancelled=True)
             return not self._database.is_live(connection, turn.runner)
 
     def end(self, outcome: JSONObject | None, token: int | None = None) -> None:
         """With a token, only if that runner still has the turn."""
-        update = self._update.where(turns.c.ended_at.is_(None))
+        ending = self._update.where(turns.c.ended_at.is_(None))
         now = time.time()
         with self._database.writing() as connection:
-            update = update if token is None else update.where(turns.c.runner == token)
-            connection.execute(update.values(request=None, outcome=outcome, ended_at=now))
+            ending = ending if token is None else ending.where(turns.c.runner == token)
+            connection.execute(ending.values(request=None, outcome=outcome, ended_at=now))
             old = sa.select(turns.c.id).where(turns.c.ended_at < now - _KEPT_SECONDS)
             connection.execute(turns.delete().where(turns.c.id.in_(old.with_for_update(skip_locked=True))))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
@@ -26,6 +26,9 @@ class Prepared:
         if encoders:
             values = values | {name: encode(values[name]) for name, encode in encoders.items()}
         return execute(connection, text, tuple(map(values.get, order)) if order else values)
+
+    def rows(self, connection: sa.Connection, values: dict[str, Any]) -> Sequence[Any]:
+        return self.run(connection, values).fetchall()
 
     def _compile(self, dialect: sa.Dialect) -> _Form:
         compiled = dialect.statement_compiler(dialect, self._statement, column_keys=self._columns)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from agent_core import ConfigurationError, Context, ContextProtocol, Message, Text
 from agent_core.extend import CONVERSATION_ID
 
-from ..errors import ConversationBusyError, ConversationNotFoundError, busy
+from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
 from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher
@@ -22,23 +23,17 @@ from . import usage
 from .database import Database
 from .logs import Logs, append
 from .prepared import Prepared
-from .schema import conversations, decode, state
+from .rows import THIS_ONE, Head, change_state, deleted, locked_head, own_head, read_head, read_state, update
+from .schema import conversations
 
 Row: TypeAlias = Any
-Admit: TypeAlias = Callable[[sa.Connection, Row], None]
+Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
 _KEYS_AT_ONCE = 500
 _TITLE_CHARS = 60
 
-# Every turn uses these, and building a statement costs more than running it.
-_ONE = conversations.c.key == sa.bindparam("which")
-_READ = conversations.select().where(_ONE)
-_LOCK = _READ.with_for_update(key_share=True)
-_UPDATE = conversations.update().where(_ONE)
-_OWN_STATE = state.c.conversation == sa.bindparam("which")
-_STATE = Prepared(sa.select(state.c.name, state.c.value).where(_OWN_STATE))
-_UNSET = Prepared(state.delete().where(_OWN_STATE, state.c.name == sa.bindparam("unset")))
-_SET = Prepared(state.insert().inline(), "conversation", "name", "value")
+_UPDATE = conversations.update().where(THIS_ONE)
+_INFO = conversations.select().where(THIS_ONE)
 _CLAIM = Prepared(_UPDATE, "runner", "cancelled")
 _STANDINGS = sa.select(*conversations.c["key", "revision", "updated_at", "title", "runner", "cancelled"]).where(
     conversations.c.key.in_(sa.bindparam("keys", expanding=True))
@@ -94,7 +89,7 @@ class Store:
             if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
                 return None
             append(connection, ref.key, 0, log)
-            _set_state(connection, ref, {**context.state, CONVERSATION_ID: id})
+            change_state(connection, ref, {**context.state, CONVERSATION_ID: id})
         return ref
 
     def page(self, owner: str, limit: int, after: str | None) -> Page:
@@ -113,51 +108,54 @@ class Store:
 
     def info(self, ref: Ref) -> ConversationInfo:
         with self.database.reading() as connection:
-            return _info(_row(connection, ref, _READ))
+            row = connection.execute(_INFO, {"which": ref.key}).first()
+        if row is None:
+            raise deleted(ref)
+        return _info(row)
 
     def load(self, ref: Ref) -> Context:
         known = self._logs.known(ref.key)  # First, so that it is no newer than what the transaction sees.
         with self.database.reading() as connection:
-            log = self._logs.read(connection, ref.key, _row(connection, ref, _READ).length, known)
-            return Context(log, _state(connection, ref))
+            log = self._logs.read(connection, ref.key, read_head(connection, ref).length, known)
+            return Context(log, read_state(connection, ref))
 
     def rename(self, ref: Ref, title: str) -> None:
         with self.database.writing() as connection:
-            locked_row(connection, ref)
-            _update(connection, ref, title=title)
+            locked_head(connection, ref)
+            update(connection, ref, title=title)
 
     def delete(self, ref: Ref) -> None:
-        with self.database.writing() as connection:
-            if row := connection.execute(_LOCK, {"which": ref.key}).first():
-                self.database.is_live(connection, row.runner)  # This clears away the lock of a dead runner.
-                connection.execute(conversations.delete().where(_ONE), {"which": ref.key})
+        with suppress(ConversationNotFoundError), self.database.writing() as connection:
+            self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
+            connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
         self._logs.forget(ref.key)
 
     def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
         self.unsaved.save(ref.key)
         with self.database.writing() as connection:
-            row = locked_row(connection, ref)
+            head = locked_head(connection, ref)
             if only_idle:
-                self.require_idle(connection, row)
-            before = self._load(connection, ref, row)
-            _set_state(connection, ref, state_changes(before.state, change(before).state))
-            _update(connection, ref, revision=row.revision + 1)
+                self.require_idle(connection, head)
+            before = self._load(connection, ref, head)
+            change_state(connection, ref, state_changes(before.state, change(before).state))
+            update(connection, ref, revision=head.revision + 1)
 
     def is_running(self, ref: Ref) -> bool:
         with self.database.reading() as connection:
-            return self.database.is_live(connection, _row(connection, ref, _READ).runner)
+            return self.database.is_live(connection, read_head(connection, ref).runner)
 
     def ask_to_stop(self, ref: Ref) -> bool:
         """False if there is no runner to ask."""
-        with self.database.writing() as connection:
-            row = connection.execute(_LOCK, {"which": ref.key}).first()
-            _update(connection, ref, cancelled=True)
-            return row is not None and self.database.is_live(connection, row.runner)
+        with suppress(ConversationNotFoundError), self.database.writing() as connection:
+            head = locked_head(connection, ref)
+            update(connection, ref, cancelled=True)
+            return self.database.is_live(connection, head.runner)
+        return False
 
     def standing(self, ref: Ref) -> Standing:
         if standing := self._standings([ref.key]).get(ref.key):
             return standing
-        raise _deleted(ref)
+        raise deleted(ref)
 
     def _look(self, keys: Collection[str]) -> dict[str, Standing]:
         self.database.renew()
@@ -174,19 +172,19 @@ class Store:
             for key, revision, updated_at, title, runner, cancelled in rows
         }
 
-    def require_idle(self, connection: sa.Connection, row: Row) -> None:
-        if self.database.is_live(connection, row.runner):
-            raise busy(row.id)
+    def require_idle(self, connection: sa.Connection, head: Head) -> None:
+        if self.database.is_live(connection, head.runner):
+            raise busy(head.id)
 
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, int]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its revision."""
         self.unsaved.save(ref.key)
         self.database.hold(token)
         with self.database.writing() as connection:
-            row = locked_row(connection, ref)
-            admit(connection, row)
+            head = locked_head(connection, ref)
+            admit(connection, head)
             _CLAIM.run(connection, {"which": ref.key, "runner": token, "cancelled": False})
-            return self._load(connection, ref, row), row.revision
+            return self._load(connection, ref, head), head.revision
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
@@ -195,22 +193,22 @@ class Store:
         with self.database.writing() as connection:
             if not _advance(connection, step, revision, length):
                 # Someone else has written, or a commit that seemed to fail went through.
-                row = own_row(connection, ref, step.token)
-                revision, length = row.revision, row.length
+                head = own_head(connection, ref, step.token)
+                revision, length = head.revision, head.length
                 _advance(connection, step, revision, length)
             if new := step.log[length:]:
                 stamp = append(connection, ref.key, length, new)
                 usage.count(connection, ref.key, new)
-            _set_state(connection, ref, step.changes)
+            change_state(connection, ref, step.changes)
             if revision != step.revision:
-                edited = _state(connection, ref)
+                edited = read_state(connection, ref)
         if stamp is not None:
             self._logs.remember(ref.key, tuple(step.log), stamp)
         return revision + 1, edited
 
-    def _load(self, connection: sa.Connection, ref: Ref, row: Row) -> Context:
-        log = self._logs.read(connection, ref.key, row.length, self._logs.known(ref.key))
-        return Context(log, _state(connection, ref))
+    def _load(self, connection: sa.Connection, ref: Ref, head: Head) -> Context:
+        log = self._logs.read(connection, ref.key, head.length, self._logs.known(ref.key))
+        return Context(log, read_state(connection, ref))
 
 
 def _advance(connection: sa.Connection, step: Step, revision: int, length: int) -> bool:
@@ -226,46 +224,6 @@ def _advance(connection: sa.Connection, step: Step, revision: int, length: int) 
 def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
     """What ``with_state`` needs to make the one into the other."""
     return {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
-
-
-def locked_row(connection: sa.Connection, ref: Ref) -> Row:
-    return _row(connection, ref, _LOCK)
-
-
-def own_row(connection: sa.Connection, ref: Ref, token: int) -> Row:
-    """The fence: a runner passes it before each write."""
-    row = locked_row(connection, ref)
-    if row.runner != token:
-        raise ConversationBusyError(
-            f"Another runner has taken over the conversation {ref.id!r}, so this one has stopped without writing."
-        )
-    return row
-
-
-def _row(connection: sa.Connection, ref: Ref, query: sa.Executable) -> Row:
-    if (row := connection.execute(query, {"which": ref.key}).first()) is None:
-        raise _deleted(ref)
-    return row
-
-
-def _deleted(ref: Ref) -> ConversationNotFoundError:
-    return ConversationNotFoundError(f"The conversation {ref.id!r} has been deleted.")
-
-
-def _update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
-    connection.execute(_UPDATE, {"which": ref.key} | values)
-
-
-def _state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
-    rows: Sequence[Row] = _STATE.run(connection, {"which": ref.key}).fetchall()
-    return {decode(f'"{name}"'): decode(value) for name, value in rows}
-
-
-def _set_state(connection: sa.Connection, ref: Ref, changes: Mapping[str, Any]) -> None:
-    for name, value in changes.items():
-        _UNSET.run(connection, {"which": ref.key, "unset": name})
-        if value is not None:
-            _SET.run(connection, {"conversation": ref.key, "name": name, "value": value})
 
 
 def _info(row: Row) -> ConversationInfo:

@@ -20,7 +20,8 @@ from agent_core.extend import JSONObject, in_thread
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from ..info import Ref
 from ..sql.mailbox import Mailbox
-from ..sql.store import Row, Store
+from ..sql.rows import Head
+from ..sql.store import Store
 from ..turn_runner import TurnRunner, with_saving
 from . import codec
 from .client import TemporalTurns
@@ -114,7 +115,7 @@ class _Attempt:
         finally:
             await self._runner.release()
 
-    def _admit(self, connection: sa.Connection, conversation: Row) -> None:
+    def _admit(self, connection: sa.Connection, conversation: Head) -> None:
         turn = self._mailbox.admit(connection, conversation, self._runner.token)
         self._claimed, self._cancelled = True, turn.cancelled
         if turn.runner is not None:

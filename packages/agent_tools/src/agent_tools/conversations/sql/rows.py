@@ -1,0 +1,75 @@
+"""A conversation's own row, which is also its fence, and the rows of its state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from ..errors import ConversationBusyError, ConversationNotFoundError
+from ..info import Ref
+from .prepared import Prepared
+from .schema import conversations, decode, state
+
+THIS_ONE = conversations.c.key == sa.bindparam("which")
+_HEAD = sa.select(conversations.c.length, conversations.c.revision, conversations.c.runner).where(THIS_ONE)
+_READ = Prepared(_HEAD)
+_LOCK = Prepared(_HEAD.with_for_update(key_share=True))
+
+_OWN_STATE = state.c.conversation == sa.bindparam("which")
+_STATE = Prepared(sa.select(state.c.name, state.c.value).where(_OWN_STATE))
+_UNSET = Prepared(state.delete().where(_OWN_STATE, state.c.name == sa.bindparam("unset")))
+_SET = Prepared(state.insert().inline(), "conversation", "name", "value")
+
+
+class Head(NamedTuple):
+    """How far a conversation has got, and the token of the runner that may write to it."""
+
+    id: str
+    length: int
+    revision: int
+    runner: int | None
+
+
+def read_head(connection: sa.Connection, ref: Ref) -> Head:
+    return _head(connection, ref, _READ)
+
+
+def locked_head(connection: sa.Connection, ref: Ref) -> Head:
+    return _head(connection, ref, _LOCK)
+
+
+def own_head(connection: sa.Connection, ref: Ref, token: int) -> Head:
+    """The fence: a runner passes it before each write."""
+    head = locked_head(connection, ref)
+    if head.runner != token:
+        raise ConversationBusyError(
+            f"Another runner has taken over the conversation {ref.id!r}, so this one has stopped without writing."
+        )
+    return head
+
+
+def _head(connection: sa.Connection, ref: Ref, query: Prepared) -> Head:
+    if rows := query.rows(connection, {"which": ref.key}):
+        return Head(ref.id, *rows[0])
+    raise deleted(ref)
+
+
+def deleted(ref: Ref) -> ConversationNotFoundError:
+    return ConversationNotFoundError(f"The conversation {ref.id!r} has been deleted.")
+
+
+def update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
+    connection.execute(conversations.update().where(THIS_ONE), {"which": ref.key} | values)
+
+
+def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
+    return {decode(f'"{name}"'): decode(value) for name, value in _STATE.rows(connection, {"which": ref.key})}
+
+
+def change_state(connection: sa.Connection, ref: Ref, changes: Mapping[str, Any]) -> None:
+    for name, value in changes.items():
+        _UNSET.run(connection, {"which": ref.key, "unset": name})
+        if value is not None:
+            _SET.run(connection, {"conversation": ref.key, "name": name, "value": value})
