@@ -37,7 +37,7 @@ class Berth:
 
 class Row(TypedDict):
     size: Annotated[int, Field(ge=1)]
-    note: Annotated[NotRequired[str], at.MaxLen(2)]
+    note: NotRequired[Annotated[str, at.MaxLen(2)]]
 
 
 @dataclass

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from agent_core import ConfigurationError as _ConfigurationError
+
 from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
 from .events import CallDelta, CallFinished, CallProgress, CallStarted, CallWaiting
 from .hooks import ToolHook
@@ -54,7 +56,16 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name], __name__), name)
+    try:
+        return getattr(import_module(_LAZY[name], __name__), name)
+    except _ConfigurationError as error:
+        advice = str(error)
+
+    # `import *` asks for every name, so a missing extra is reported only when its name is used.
+    def needs_extra(*args: Any, **kwargs: Any) -> Any:
+        raise _ConfigurationError(advice)
+
+    return needs_extra
 
 
 __all__ = [
