@@ -27,14 +27,20 @@ from .run import Run
 
 logger = logging.getLogger("agent_core")
 
+_CALL_METHODS = ("after_render", "wrap_model_call", "before_send", "after_model_call")
 _CallNext: TypeAlias = Callable[[Request], Awaitable[Message]]
 
 
 def ask(run: Run, request: Request, model: Model | None = None) -> Events:
     """Asks the model, or else the run's model and its fallbacks. Ends with ``ModelFinished``, and stores nothing."""
-    if run.hooks:
+    if any(map(_touches_calls, run.hooks)):
         return relay(_HookedCall(run, model, request).perform)
     return _each_model(run, request, model)
+
+
+def _touches_calls(hook: Hook) -> bool:
+    """One that only saves or logs the run need not cost each call a task, and each streamed piece a queue."""
+    return any(getattr(getattr(hook, name), "__func__", None) is not getattr(Hook, name) for name in _CALL_METHODS)
 
 
 def restart(reason: str) -> ModelRestarted:
