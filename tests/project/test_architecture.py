@@ -100,5 +100,5 @@ def test_the_top_level_is_a_table_of_contents(root):
 def test_core_knows_nothing_about_tools():
     mention = re.compile(r"\w*(?:tool|function_?call)\w*", re.IGNORECASE)
     for file in CORE.rglob("*.py"):
-        words = set(mention.findall(file.read_text(encoding="utf-8"))) - {"functools", "itertools", "httptools"}
+        words = set(mention.findall(file.read_text(encoding="utf-8"))) - {"functools", "itertools"}
         assert words == TOOL_WORDS.get(file.relative_to(CORE).as_posix(), set()), file

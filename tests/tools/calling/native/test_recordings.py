@@ -118,7 +118,8 @@ def test_the_next_request_sends_back_what_the_recorded_one_did(server, file):
         agent, result = replay(server, file, record)
         context = Context.from_json(result.context.to_json())
         for call in calls(context):
-            context = supply(context, call.id, "result")
+            if call.status == "pending":  # A few replies ended abnormally, so their calls were refused.
+                context = supply(context, call.id, "result")
         server.script("Done")
         agent.run(None if calls(context) else "And then?", context=context)
         new = set(sent_back(history(following["request"]))) - set(sent_back(history(record["request"])))

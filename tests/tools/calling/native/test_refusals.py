@@ -211,3 +211,10 @@ WHOLE = '{"port": "Brest"}'
 def test_odd_fragments_make_one_call(server, pieces):
     server.script(stream(*pieces, chunk("tool_calls")), "Done")
     assert outcomes(Agent(server.model(), tools=[tide]).run("Go")) == [("ok", "High at Brest")]
+
+
+def test_gemini_can_correct_a_call_of_a_tool_that_is_not_there(server):
+    body = call("moon").body("gemini")
+    body["candidates"][0]["finishReason"] = "UNEXPECTED_TOOL_CALL"
+    result = Agent(server.script(Raw(body), call("tide"), "Done").model("gemini"), tools=[tide]).run("Go")
+    assert (result.status, [status for status, _ in outcomes(result)]) == ("done", ["error", "ok"])

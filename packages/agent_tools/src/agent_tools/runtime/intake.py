@@ -26,7 +26,10 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
         if isinstance(call, ToolCall):
             call_id = fresh_id(call.id, used_ids)
             name = toolset.real_name(call.name) or "unnamed"
-            parts[position] = changed(call, id=call_id, name=name, problem=stopped or call.problem)
+            # Gemini ends abnormally when it calls a tool that is not there, and that is a mistake it can correct.
+            is_mistake = reply.finish_reason == "other" and name not in toolset.tools
+            problem = stopped if stopped and not is_mistake else call.problem
+            parts[position] = changed(call, id=call_id, name=name, problem=problem)
     return changed(reply, parts=tuple(parts))
 
 

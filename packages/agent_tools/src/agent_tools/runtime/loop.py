@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import aclosing
 from typing import Any
 
-from agent_core import Agent, OutputError, Run, RunFinished
+from agent_core import Agent, Message, OutputError, Run, RunFinished
 from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
 
 from ..hooks import tool_hooks
@@ -84,7 +84,11 @@ def _ending(run: Run, progress: Progress) -> RunFinished | None:
             return run.finish("done", output.shape.load(final.value) if output else final.value)
         except ValidationError as error:
             raise OutputError(f"{final.name} ended the run with a value that is not the output: {error}.") from error
-    if results and run.iteration and run.context.messages[-2].finish_reason == "filter":
+    if results and run.iteration and _has_failed(run.context.messages[-2]):
         return run.finish("incomplete")
     progress.check(results)
     return None
+
+
+def _has_failed(reply: Message) -> bool:
+    return reply.finish_reason in ("filter", "other") and any(call.problem for call in calls_in(reply))
