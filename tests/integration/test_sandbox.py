@@ -22,7 +22,7 @@ from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, Sandbox, files, terminal
 from tests.support.replies import call
 from tests.tools.app.cli.command import Command
-from tests.tools.sources.support import eventually, use
+from tests.tools.sources.support import eventually, make_files, use
 
 ROOT = Path(__file__).parents[2]
 GIT = "git -c user.name=A -c user.email=a@example.com"
@@ -204,6 +204,30 @@ def test_file_tools_beside_it_cannot_change_what_git_runs(tmp_path):
     assert "sandbox" in use(group, "edit_file", path=".git/config", old="[core]", new="[x]").result
     assert "[core]" in use(group, "read_file", path=".git/config").result
     assert use(group, "write_file", path=".gitignore", content="x").status == "ok"
+    sandboxed.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("read_file", {}),
+        ("search_files", {"query": "made"}),
+        ("write_file", {"content": "x"}),
+        ("edit_file", {"old": "made", "new": "x"}),
+    ],
+)
+def test_a_folder_that_becomes_a_link_during_a_call_is_not_followed(tmp_path, monkeypatch, name, arguments):
+    make_files(tmp_path, {"project/inner/file": "plain", "other/file": "made-up"})
+    project = tmp_path / "project"
+    sandboxed = terminal(project, sandbox=Sandbox())
+
+    def swap_after_the_check(place):
+        (project / "inner").rename(project / "old")
+        (project / "inner").symlink_to(tmp_path / "other")
+
+    monkeypatch.setattr("agent_tools.sources.files.folder.is_store_file", swap_after_the_check)
+    assert "was moved" in use(files(project, False), name, path="inner/file", **arguments).result
+    assert (tmp_path / "other/file").read_text() == "made-up"
     sandboxed.close()
 
 

@@ -26,6 +26,7 @@ def test_only_names_and_descriptions_are_sent_until_a_skill_is_loaded(tmp_path):
     ("file", "text"),
     [
         ("SKILL.md", "\ufeff" + SKILL.replace("\n", "\r\n")),
+        ("SKILL.md", SKILL.replace(": ", ":\xa0")),
         ("skill.md", "\n\n" + SKILL.replace("---\n", "--- \n", 2)),
         ("SKILL.md", SKILL.replace("name: tides\n", "").replace("description", "Description")),
         ("SKILL.md", SKILL.replace("Use for tide tables.", '"Use for tide tables."')),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +22,34 @@ sandboxes: weakref.WeakSet[Protector] = weakref.WeakSet()
 
 def is_protected(path: Path) -> bool:
     return any(sandbox.protects(path) for sandbox in list(sandboxes))
+
+
+def open_exactly(real_path: str | Path, flags: int) -> int:
+    """An opener for ``open()``, for a path that was checked when its links had been resolved.
+
+    Since then, a sandboxed job could have swapped a part of it for a link that leads out, or for a pipe.
+    """
+    if not sandboxes:
+        return os.open(real_path, flags)
+    descriptor = os.open(real_path, flags | os.O_NONBLOCK)
+    opened = os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)")
+    if opened.casefold() != str(real_path).casefold() or stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError("it was moved while it was being opened")
+    return descriptor
+
+
+@contextmanager
+def held(real_folder: Path) -> Iterator[Path]:
+    """A way to the folder that a sandboxed job cannot lead elsewhere."""
+    if not sandboxes:
+        yield real_folder
+        return
+    descriptor = open_exactly(real_folder, os.O_RDONLY)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:

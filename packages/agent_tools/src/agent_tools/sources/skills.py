@@ -132,9 +132,10 @@ def _read(folder: Folder, file: str) -> tuple[dict[str, str], str]:
         raise ToolError(f"{file} must begin with its name and description between two lines of ---.")
     try:
         # This loader makes only texts, lists and dicts.
-        data = yaml.load(_PROSE.sub(r"\1: >-\n ", parts[1]), yaml.BaseLoader)
+        data = yaml.load(_PROSE.sub(r"\1: >-\n ", parts[1].replace("\xa0", " ")), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise ToolError(f"The front matter of {file} is not YAML: {getattr(error, 'problem', error)}.") from None
+        reason = str(getattr(error, "problem", error)).partition("\n")[0]
+        raise ToolError(f"The front matter of {file} is not YAML: {reason}.") from None
     items = data.items() if isinstance(data, dict) else ()
     fields = {key.lower(): " ".join(value.split()) for key, value in items if isinstance(value, str)}
     if not 0 < len(fields.get("description", "")) <= _MAX_DESCRIPTION_CHARS:

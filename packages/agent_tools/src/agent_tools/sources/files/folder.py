@@ -46,13 +46,12 @@ class Folder:
         with self.at(path) as file:
             if textfile.regular(file).st_size > max_bytes:
                 raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
-            return textfile.decoded(file.read_bytes())
+            return textfile.decoded(textfile.content_of(file))
 
     def read(self, path: str, start_line: int = 1, end_line: int | None = None) -> str | Media:
         with self.at(path) as file:
             status = textfile.regular(file)
-            with file.open("rb") as stream:
-                kind = media_type_of(stream.read(HEAD_BYTES))
+            kind = media_type_of(textfile.content_of(file, HEAD_BYTES))
             if kind is None:
                 return _page(textfile.lines(file), path, start_line, end_line)
             limit = textfile.MAX_BYTES if kind == PDF else _MAX_IMAGE_BYTES
@@ -60,7 +59,7 @@ class Folder:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {limit:,} bytes.")
             if kind == PDF:
                 return _page(_pdf_lines(file, status.st_mtime_ns, status.st_size), path, start_line, end_line)
-            return Media.from_bytes(file.read_bytes(), kind, name=file.name)
+            return Media.from_bytes(textfile.content_of(file), kind, name=file.name)
 
 
 def named(folder: Path, name: str) -> Path | None:
@@ -76,7 +75,7 @@ def named(folder: Path, name: str) -> Path | None:
 
 @lru_cache(maxsize=2)
 def _pdf_lines(file: Path, *_version: int) -> list[str]:
-    return pdf_text(file.read_bytes(), _PDF_SECONDS).splitlines(keepends=True)
+    return pdf_text(textfile.content_of(file), _PDF_SECONDS).splitlines(keepends=True)
 
 
 def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:

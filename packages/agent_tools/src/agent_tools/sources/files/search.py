@@ -30,10 +30,10 @@ class Query:
         self._pattern = regular_expression(text) if is_regex else plain_text(text)
 
     def position_in(self, line: str) -> int | None:
-        return self._pattern.find(line.removesuffix("\n"))
+        return self._pattern.find(line)
 
     def may_be_in(self, content: str) -> bool:
-        """One look at a whole file is much quicker than one at each line."""
+        """One look at many lines is much quicker than one at each."""
         if not self.is_regex and self.text.isascii() and content.isascii():
             return self.text.lower() in content.lower()
         try:
@@ -83,12 +83,17 @@ def _may_match(file: str, query: Query) -> bool:
 
 
 def _matches(file: str, name: str, query: Query, tree: Tree) -> Iterator[str]:
-    for number, line in enumerate(textfile.lines(Path(file)), 1):
+    first = 1
+    for block in textfile.blocks(Path(file)):
         tree.check_time()
-        position = query.position_in(line)
-        if position is not None:
-            start = max(position - _MATCH_CHARS // 2, 0) if len(line) > _MATCH_CHARS else 0
-            yield f"{name}:{number}: {line[start : start + _MATCH_CHARS].strip()}"
+        lines = block.removesuffix("\n").split("\n") if query.may_be_in(block) else []
+        for number, line in enumerate(lines, first):
+            tree.check_time()
+            position = query.position_in(line)
+            if position is not None:
+                start = max(position - _MATCH_CHARS // 2, 0) if len(line) > _MATCH_CHARS else 0
+                yield f"{name}:{number}: {line[start : start + _MATCH_CHARS].strip()}"
+        first += block.count("\n")
 
 
 def _report(matches: Iterator[str], query: Query, unread: list[str]) -> str:

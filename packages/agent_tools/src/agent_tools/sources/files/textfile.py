@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from ..protected import held, open_exactly
 from .nearest import nearest
 
 MAX_BYTES = 100 * 2**20
@@ -17,19 +21,31 @@ NOT_UTF8 = (
     "it is not UTF-8 text. If it is text, it must first be saved as UTF-8, with an editor's Save As or with "
     "iconv -f ITS_ENCODING -t UTF-8"
 )
+_BLOCK_CHARS = 2**14
 _MAX_LINE_CHARS = 20_000_000
 _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-def lines(file: Path) -> Iterator[str]:
-    """Each ends in a plain newline, whatever the file uses. Only one is in memory at a time."""
+def blocks(file: Path) -> Iterator[str]:
+    """The text in pieces of whole lines, with plain newlines whatever the file uses."""
     regular(file)
-    with file.open(encoding="utf-8-sig") as stream:
-        while line := stream.readline(_MAX_LINE_CHARS):
-            if len(line) == _MAX_LINE_CHARS:
+    with open(file, encoding="utf-8-sig", opener=open_exactly) as stream:
+        while block := stream.read(_BLOCK_CHARS):
+            rest_of_line = stream.readline(_MAX_LINE_CHARS)
+            if len(rest_of_line) == _MAX_LINE_CHARS:
                 raise ValueError(f"it has a line of over {_MAX_LINE_CHARS:,} characters")
-            yield _checked(line)
+            yield _checked(block + rest_of_line)
+
+
+def lines(file: Path) -> Iterator[str]:
+    for block in blocks(file):
+        yield from io.StringIO(block)
+
+
+def content_of(file: Path, size: int = -1) -> bytes:
+    with open(file, "rb", opener=open_exactly) as stream:
+        return stream.read(size)
 
 
 def decoded(content: bytes) -> str:
@@ -41,9 +57,9 @@ def write(file: Path, content: str) -> None:
     """A file that exists lends its line ends and its byte order mark to the new content. It must be UTF-8 already."""
     if file.exists():
         regular(file)
-        with file.open(encoding="utf-8", newline="") as stream:
+        with open(file, encoding="utf-8", newline="", opener=open_exactly) as stream:
             first_line = _checked(stream.readline(_MAX_LINE_CHARS))
-            while more := stream.read(2**20):
+            while more := stream.read(_BLOCK_CHARS):
                 _checked(more)
         content = _BOM * first_line.startswith(_BOM) + _ending_like(first_line, content.removeprefix(_BOM))
     _save(file, content.encode())
@@ -52,7 +68,7 @@ def write(file: Path, content: str) -> None:
 def replace(file: Path, old: str, new: str) -> None:
     if regular(file).st_size > MAX_BYTES:
         raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
-    text = _checked(file.read_bytes().decode())
+    text = _checked(content_of(file).decode())
     # The model has only seen plain newlines.
     wanted = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     match = wanted.search(text)
@@ -95,17 +111,17 @@ def _save(file: Path, content: bytes) -> None:
     if before and not (before.st_mode & 0o222 and os.access(file, os.W_OK)):  # A rename would ignore this.
         raise ValueError("it is read-only")
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(0o600 if before else 0o666, exist_ok=False)
-        with draft.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if before:
-            with suppress(PermissionError, AttributeError):  # Only root may give a file away; Windows has no chown.
-                os.chown(draft, before.st_uid, before.st_gid)
-            draft.chmod(stat.S_IMODE(before.st_mode))
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    with held(file.parent) as folder:
+        draft = folder / f".{secrets.token_hex(8)}.tmp"
+        try:
+            with open(draft, "xb", opener=partial(os.open, mode=0o600 if before else 0o666)) as stream:
+                stream.write(content)
+                stream.flush()
+                if before and sys.platform != "win32":
+                    with suppress(PermissionError):  # Only root may give a file away.
+                        os.fchown(stream.fileno(), before.st_uid, before.st_gid)
+                    os.fchmod(stream.fileno(), stat.S_IMODE(before.st_mode))
+                os.fsync(stream.fileno())
+            draft.replace(folder / file.name)
+        finally:
+            draft.unlink(missing_ok=True)

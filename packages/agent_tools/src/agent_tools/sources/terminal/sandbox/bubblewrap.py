@@ -76,7 +76,7 @@ class Bubblewrap:
         if not is_within(path, self._writable):
             return False
         read_only = [place for place, (option, _) in self._read_only.items() if option == "--ro-bind-try"]
-        return ".git" in path.parts or is_within(path, read_only)
+        return ".git" in map(str.lower, path.parts) or is_within(path, read_only)
 
     def _find_program(self) -> str:
         if sys.platform != "linux":
@@ -159,7 +159,7 @@ def _mount_options(places: Mounts) -> list[str]:
 
 def _git_identity(folder: Path, writable: list[Path]) -> dict[str, str]:
     """Commits need the user's name, which is in a file that the sandbox hides."""
-    identity = {}
+    identity: dict[str, str] = {}
     if git := trusted_program("git", writable):
         for key in ("name", "email"):
             asked = subprocess.run([git, "config", f"user.{key}"], cwd=folder, capture_output=True)

@@ -46,7 +46,7 @@ def pythons(folder: Path, writable: Sequence[Path]) -> Mounts:
     """Ours, and those behind the project's virtual environments. Both are often in the home folder."""
     prefixes = own_python()
     configs = [Path(folder, name) for name in glob.glob("*/pyvenv.cfg", root_dir=folder, include_hidden=True)]
-    if active := os.environ.get("VIRTUAL_ENV"):
+    for active in filter(None, map(os.environ.get, ["VIRTUAL_ENV", "CONDA_PREFIX"])):
         prefixes.append(Path(active))
         configs.append(Path(active, "pyvenv.cfg"))
     for config in filter(os.path.isfile, configs):
