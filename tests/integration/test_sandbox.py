@@ -248,7 +248,8 @@ def test_the_command_line_runs_sandboxed_commands_unasked(tmp_path, server):
     (tmp_path / "listed").write_text("shared")
     server.script(call("run_terminal_command", command="cat ../listed > inside; touch ../outside"), "Done.")
     with Command(tmp_path, server) as cli:
-        assert cli.run("Go", "--sandbox", "--sandbox-read", "../listed").returncode == 0
+        done = cli.run("Go", "--sandbox", "--sandbox-read", "../listed", env={"HOME": str(cli.folder)})
+    assert done.returncode == 0 and "whole home folder" in done.stderr
     assert (cli.folder / "inside").read_text() == "shared" and not (tmp_path / "outside").exists()
     assert "The sandbox may be the cause" in str(server.bodies[-1]["messages"][-1])
 

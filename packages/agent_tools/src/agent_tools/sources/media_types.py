@@ -6,7 +6,7 @@ import re
 
 PDF = "application/pdf"
 HEAD_BYTES = 16
-_SIGNATURES = {
+SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
@@ -16,4 +16,4 @@ _SIGNATURES = {
 
 
 def media_type_of(content: bytes) -> str | None:
-    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)
+    return next((kind for kind, start in SIGNATURES.items() if re.match(start, content, re.DOTALL)), None)

@@ -197,6 +197,9 @@ def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:
     for lines, style in ((chosen.project.used, "dim"), (chosen.project.problems, "yellow")):
         for line in lines:
             Screen(stderr=True).say(line, style=style)
+    if chosen.is_sandboxed and Path.home().is_relative_to(Path.cwd()):
+        warning = "The sandbox holds your whole home folder, with any keys in it. Start in a project's folder instead."
+        Screen(stderr=True).say(warning, style="yellow")
     return agent
 
 

@@ -115,13 +115,13 @@ class Options(ModelOptions):
             groups = [self._switch(name) for name in BUILT_IN]
         else:
             groups = [] if self.mcp else [agent_tools.files(read_only=True)]
-        if self._is_sandboxed and all(group.name != "terminal" for group in groups):
+        if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
         groups += self.project.groups
         return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
 
     @property
-    def _is_sandboxed(self) -> bool:
+    def is_sandboxed(self) -> bool:
         return bool(self.sandbox or self.sandbox_read or self.sandbox_write or self.sandbox_network)
 
     def _switch(self, name: str) -> ToolGroup:
@@ -131,7 +131,7 @@ class Options(ModelOptions):
             if name != "web" or self.allow_host:
                 raise
             return ToolGroup(name, enabled=False, unavailable=str(error))
-        group.enabled = name == "files" or (name == "terminal" and self._is_sandboxed)
+        group.enabled = name == "files" or (name == "terminal" and self.is_sandboxed)
         return group
 
     def _built_in(self, name: str) -> ToolGroup:
@@ -140,7 +140,7 @@ class Options(ModelOptions):
         if name == "files":
             return agent_tools.files(Path.cwd(), needs_approval=not self.yes)
         sandbox = None
-        if self._is_sandboxed:
+        if self.is_sandboxed:
             sandbox = agent_tools.Sandbox(self.sandbox_read, self.sandbox_write, self.sandbox_network)
         asks = not (self.yes or sandbox)
         return agent_tools.terminal(needs_approval=asks, max_timeout=self.max_command_time, sandbox=sandbox)

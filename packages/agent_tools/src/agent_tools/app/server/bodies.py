@@ -15,19 +15,13 @@ from starlette.requests import ClientDisconnect, Request
 from agent_core import Media, PromptError
 from agent_core.extend import Shape, ValidationError, parse_json
 
+from ...sources.media_types import media_type_of
+
 Body = TypeVar("Body")
 
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_TEXT_CHARS = 1_000_000
 ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
-# Known by their first bytes, because a browser goes by the name and a provider refuses a picture of the wrong type.
-SIGNATURES = {
-    "image/png": (0, b"\x89PNG"),
-    "image/jpeg": (0, b"\xff\xd8\xff"),
-    "image/gif": (0, b"GIF8"),
-    "image/webp": (8, b"WEBPVP8"),
-    "application/pdf": (0, b"%PDF-"),
-}
 
 
 @frozen
@@ -117,9 +111,8 @@ def _media_of(attachments: Sequence[Attachment]) -> list[Media]:
 
 
 def _type_of(content: bytes, name: str) -> str:
-    for media_type, (offset, signature) in SIGNATURES.items():
-        if content.startswith(signature, offset):
-            return media_type
+    if media_type := media_type_of(content):  # A browser goes by the name, which may be wrong.
+        return media_type
     try:
         if "\0" not in content.decode():
             return "text/plain"

@@ -18,6 +18,7 @@ from agent_core import Media
 
 from ...conversations import Conversation
 from ...records.calls import calls
+from ...sources.media_types import SIGNATURES
 from . import bodies, views
 from .following import follow, with_markdown
 from .responses import as_json, event_stream
@@ -99,7 +100,7 @@ async def attachment(request: Request) -> Response:
     if index >= len(media) or (data := media[index].data) is None:
         raise HTTPException(404, "The conversation holds no such attachment.")
     item, content = media[index], base64.b64decode(data)
-    if item.is_image and item.media_type in bodies.SIGNATURES:
+    if item.is_image and item.media_type in SIGNATURES:
         return Response(content, media_type=item.media_type)
     # Anything else, such as a tool's HTML or SVG, must never open as a page of this origin.
     return Response(content, media_type="application/octet-stream", headers=_download(item.name or "attachment"))
