@@ -19,6 +19,8 @@ from agent_core import (
 from agent_core.testing import ScriptedModel
 
 AGENT = Agent("openai:m")
+CIRCULAR = []
+CIRCULAR.append(CIRCULAR)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +41,9 @@ AGENT = Agent("openai:m")
         (lambda: Model("openai:m", prices=(2, 8)), TypeError, "prices"),
         (lambda: Agent("openai:m", max_iterations=0), ValueError, "max_iterations"),
         (lambda: Agent("openai:m", output_retries=-1), ValueError, "output_retries"),
+        (lambda: Agent("openai:m", settings=5), TypeError, "settings"),
+        (lambda: Model("openai:m", headers={"x-tenant": 7}), TypeError, "headers"),
+        (lambda: AGENT.run(CIRCULAR), ValueError, "holds itself"),
         (lambda: Agent("openai:m", hooks=5), TypeError, "hooks"),
         (lambda: Agent("openai:m", budget=1000), TypeError, "budget must be a Budget"),
         (lambda: Agent("openai:m", instruction="Hi"), TypeError, "no option instruction. Use name, instructions"),

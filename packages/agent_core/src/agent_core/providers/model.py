@@ -11,7 +11,7 @@ from attrs.validators import optional
 
 from .._internal.validators import accepted_by, at_least, positive
 from ..context.prices import Prices
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, OptionTypeError
 from .endpoints import ENDPOINTS, Endpoint
 from .profiles.memory import Memory, memory_of
 from .profiles.profile import Profile
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    if not hasattr(headers, "items") or not all(isinstance(text, str) for pair in headers.items() for text in pair):
+        raise OptionTypeError("headers must be a dict whose names and values are all str.")
     for name, value in headers.items():
         if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
             raise ConfigurationError(f"The header {name!r} holds a character that HTTP does not allow.")

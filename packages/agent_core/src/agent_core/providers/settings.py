@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from .._internal.jsonio import merge
-from ..errors import ConfigurationError
+from ..errors import ConfigurationError, OptionTypeError
 
 
 class Settings(TypedDict, total=False):
@@ -26,6 +26,8 @@ class Settings(TypedDict, total=False):
 
 
 def check_settings(settings: Settings | None) -> Settings:
+    if settings and not isinstance(settings, Mapping):
+        raise OptionTypeError(f'settings must be a dict, such as {{"temperature": 0}}, not {settings!r}.')
     if unknown := set(settings or ()) - set(Settings.__annotations__):
         raise ConfigurationError(
             f"Unknown setting {', '.join(sorted(unknown))}. Use {', '.join(Settings.__annotations__)}; "

@@ -50,7 +50,7 @@ class Run:
     usage: Usage = field(factory=Usage)
     iteration: int = 0
     """How many replies the model has given in this run."""
-    inbox: Inbox = field(default=(), converter=Inbox, on_setattr=setters.NO_OP)
+    inbox: Inbox = field(factory=Inbox, converter=Inbox, on_setattr=setters.NO_OP)
     """User messages that wait for the next model call."""
     tools: tuple[Any, ...] = ()
     """What this run has besides the agent's own. Only a runtime reads it."""

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 from .._internal.jsonio import MAX_DEPTH, JSONObject, well_formed
+from ..errors import ValidationError
 
 _NAMESPACES = ("SimpleNamespace", "Namespace")
 
@@ -34,7 +35,7 @@ class _Conversion:
 
     def of(self, value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise ValueError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep")
+            raise ValidationError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, enum.Enum):
             return self.of(value.value, depth)
         if isinstance(value, str):
