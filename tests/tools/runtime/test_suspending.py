@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -319,6 +322,30 @@ def test_a_stored_conversation_is_decided_after_a_restart_and_its_fork_repeats_n
         chat.approve(waiting(chat.context)[0].id)
         assert "denied" in chat.fork().resume().text
         assert chat.resume().text == "refunded 1" and set(shop.ran.values()) == {1}
+
+
+DYING = """
+import os, sys
+from agent_tools import Conversations, agent_tool, tool
+from tests.tools.runtime.nested import ask, playing, task
+
+def pay(order: int) -> str:
+    print("paid", order, flush=True)
+    return os._exit(9) if order == 2 else "paid"
+
+agent = playing(*(ask("pay", order=order) for order in (1, 2, 3)), tools=[pay])
+for _ in range(2):
+    agent = playing(task("agent"), tools=[agent_tool(agent, "Helps.")])
+chat = Conversations(agent, "sqlite:///" + sys.argv[1]).open("a")
+print((chat.resume() if chat.context.messages else chat.send("Go")).status)
+"""
+
+
+def test_a_process_that_dies_inside_a_sub_agent_is_followed_by_one_that_repeats_nothing(tmp_path):
+    command = [sys.executable, "-c", DYING, str(tmp_path / "chats.db")]
+    root = Path(__file__).parents[3]
+    printed = [subprocess.run(command, cwd=root, capture_output=True, text=True).stdout for _ in range(2)]
+    assert printed == ["paid 1\npaid 2\n", "paid 3\ndone\n"]
 
 
 def test_changing_a_record_does_not_change_the_log():
