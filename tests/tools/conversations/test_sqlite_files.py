@@ -80,6 +80,17 @@ def test_a_log_that_is_removed_is_a_loud_failure(opened, tmp_path):
         chat.send("Again")
 
 
+def test_sqlites_own_restore_works_under_a_live_store(opened, tmp_path):
+    chat = opened("Kept", "Lost").open("a")
+    chat.send("One")
+    with closing(sqlite3.connect(tmp_path / "chats.db")) as live, closing(sqlite3.connect(tmp_path / "copy")) as copy:
+        live.backup(copy)
+        chat.send("Two")
+        copy.backup(live)
+    opened("Other").open("a").send("Two")
+    assert texts(chat.context) == ["One", "Kept", "Two", "Other"]
+
+
 def test_a_backup_that_is_moved_into_place_is_reported_and_then_used(opened, url, tmp_path):
     chat = opened("Kept", "Lost", "Last").open("a")
     chat.send("One")
