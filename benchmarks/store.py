@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from itertools import count
@@ -42,7 +43,7 @@ async def look_up(number: int) -> str:
 
 
 class Traffic:
-    """Counts the statements, and the characters of their text and values, that go to the database."""
+    """Counts the statements, and the characters of their text and values, that a turn sends, but for its commits."""
 
     def __init__(self) -> None:
         self.statements = self.sent = 0
@@ -55,6 +56,8 @@ class Traffic:
         return f"{self.statements} | {self.sent / 1000:.1f}"
 
     def _count(self, connection: object, cursor: object, statement: str, values: object, *_: object) -> None:
+        if statement == "COMMIT" or "watcher" in threading.current_thread().name:
+            return
         self.statements += 1
         self.sent += len(statement) + len(str(values))
 

@@ -150,7 +150,8 @@ class TurnRunner:
 
     def _step_to(self, context: ContextProtocol) -> Step:
         known = len(self._saved.messages)
-        if tuple(context.messages[:known]) != tuple(self._saved.messages):
+        untouched = context.messages is self._saved.messages
+        if not untouched and tuple(context.messages[:known]) != tuple(self._saved.messages):
             raise ContextError(
                 "A hook has changed earlier messages, and a stored conversation only grows. "
                 "Change what is sent instead, in after_render."

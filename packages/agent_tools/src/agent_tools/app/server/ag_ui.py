@@ -16,7 +16,7 @@ from agent_core.extend import Events, JSONObject, Shape, ValidationError
 
 from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
-from ...records.calls import Call, calls
+from ...records.calls import Call
 from . import bodies, views
 from .events import Translator
 from .responses import batched, event_stream
@@ -48,7 +48,7 @@ async def run(request: Request) -> Response:
     visit = await Visit.of(request)
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
     chat, content = await to_thread(_open, visit, given)
-    waiting = {call.id: call for call in await to_thread(lambda: calls(chat.context)) if call.waiting_for}
+    waiting = {call.id: call for call in await to_thread(lambda: views.waiting_calls(chat.context))}
     decisions = [_decision(answer, waiting) for answer in given.get("resume") or ()]
     events = await visit.start(chat, content, decisions)
     translator = Translator(chat.id, given["runId"], given.get("messages", ()), waiting)

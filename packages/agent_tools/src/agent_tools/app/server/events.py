@@ -25,7 +25,7 @@ from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ...records.calls import Call, calls, record
 from ...records.parts import as_text, calls_in
 from .service import error_text
-from .views import call_view, message_view, usage_view
+from .views import call_view, message_view, usage_view, waiting_calls
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -174,7 +174,7 @@ def _ending(result: Result[Any]) -> JSONObject:
     if result.status == "cancelled":
         return {"outcome": {"type": "cancelled"}}
     if result.status == "paused":
-        interrupts = [_interrupt(call) for call in calls(result.context) if call.waiting_for]
+        interrupts = [_interrupt(call) for call in waiting_calls(result.context)]
         return {"outcome": {"type": "interrupt", "interrupts": interrupts}}
     return {"outcome": {"type": "success"}} | (
         {} if result.output is None else {"result": to_json_value(result.output)}

@@ -49,6 +49,11 @@ def status_of(context: ContextProtocol) -> str:
     return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
 
 
+def waiting_calls(context: ContextProtocol) -> list[Call]:
+    """Only the last message's can wait, so the rest of the log is not read."""
+    return [call for call in calls(Context(context.messages[-1:], context.state)) if call.waiting_for]
+
+
 def numbered(context: ContextProtocol, start: int = 0) -> Iterator[tuple[str, Message]]:
     """The messages that are shown. Each role counts its own, so the id of a reply is known before it is stored."""
     counts = Counter(message.role for message in context.messages[:start])
