@@ -108,7 +108,7 @@ def compile_pattern(source: str) -> Any:
     with suppress(re.error, OverflowError):
         return re.compile(translated)
     # It has \p{L} and (?<name>...).
-    import regex  # type: ignore[import-untyped]
+    import regex
 
     with suppress(regex.error):
         return regex.compile(translated)
