@@ -1,6 +1,6 @@
 """HTTP/1.1 messages, with no I/O.
 
-It accepts every response that httpx accepts. h11, which httpx uses, was a fifth of a model call, and httptools refuses
+It accepts every response that httpx accepts. h11, which httpx uses, was a fifth of a model call, and llhttp refuses
 headers that real proxies send.
 """
 
