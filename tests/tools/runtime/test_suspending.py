@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_core import Context, Hook, Message, Usage
+from agent_core import Hook, Message, Usage
 from agent_tools import (
     CallFinished,
     CallWaiting,
@@ -29,7 +29,6 @@ from agent_tools import (
     supply,
     tool,
 )
-from agent_tools.records.nesting import SHARED
 from tests.tools.runtime.nested import Saves, Shop, outline, playing, reloaded, task, waiting
 from tests.tools.sources.support import ask
 
@@ -286,16 +285,6 @@ def test_a_failure_to_save_inside_a_sub_agent_ends_the_run_with_the_callers_cont
         chain(shop, 2, hooks=[FullDisk()]).run("Go")
     assert failure.value.context.messages[0].text == "Go"
     assert to_the_end(chain(shop, 2), failure.value.context).text == "refunded 1" and shop.ran["look", 1] == 1
-
-
-def test_shared_state_passes_into_and_out_of_a_sub_agent():
-    def mark(context: ToolContext) -> str:
-        context.run.set_state({SHARED + "out": context.run.context.state[SHARED + "in"], "own": 1})
-
-    agent = playing(task("agent"), tools=[agent_tool(playing(ask("mark"), tools=[mark]), "Marks.")])
-    start = Context().with_state({SHARED + "in": 7})
-    state = agent.run("Go", context=start).context.state
-    assert state[SHARED + "out"] == 7 and "own" not in state
 
 
 def test_what_is_written_grows_no_faster_than_the_sub_agents_work():

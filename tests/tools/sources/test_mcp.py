@@ -13,7 +13,7 @@ import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
-from agent_tools import CallProgress, MCPServer, calls, set_group
+from agent_tools import CallProgress, MCPServer, Toolbox, calls, set_group
 from tests.support.replies import Reply, WireCall, sse
 from tests.support.server import Raw
 from tests.tools.sources import mcp_mock
@@ -254,6 +254,13 @@ def test_only_and_approval_for_writes(mock):
     group = mock("pid", only=["pid", "unlock"], needs_approval="writes")
     result = run([group], [ask("m__pid"), ask("m__unlock"), ask("m__echo")])
     assert [call.status for call in calls(result.context)] == ["ok", "pending", "error"]
+
+
+@pytest.mark.parametrize("trusted, second", [(False, "pending"), (True, "ok")])
+def test_the_guard_believes_annotations_only_when_told_to(mock, trusted, second):
+    toolbox = Toolbox([mock("pid", trust_annotations=trusted)], guard=True)
+    result = run(toolbox, ask("m__pid"), [ask("m__pid"), ask("m__unlock")])
+    assert [call.status for call in calls(result.context)] == ["ok", second, "pending"]
 
 
 def test_bad_options_are_refused_without_quoting_secrets():

@@ -12,6 +12,7 @@ from .records.calls import Call, calls
 from .records.decisions import approve, deny, supply
 from .records.parts import ToolCall, ToolResult
 from .records.results import Finish
+from .records.trust import clear_untrusted
 from .tools.groups import ToolGroup, set_group
 from .tools.hosted import citations, hosted
 from .tools.tool import Tool, ToolContext, tool
@@ -98,6 +99,7 @@ __all__ = [
     "calls",
     "chat_app",
     "citations",
+    "clear_untrusted",
     "deny",
     "files",
     "handoff",

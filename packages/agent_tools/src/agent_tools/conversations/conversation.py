@@ -14,6 +14,7 @@ from agent_core import ConfigurationError, Context, ContextProtocol, Event, Resu
 from agent_core.extend import Events, in_thread, run_sync
 
 from ..records.decisions import approve, deny, supply
+from ..records.trust import clear_untrusted
 from ..tools.groups import set_group
 from ..tools.toolbox import Toolbox
 from .copies import forked, transcript
@@ -139,6 +140,10 @@ class Conversation(Generic[OutputT]):
         if name not in (names := [group.name for group in self._toolbox.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
         self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
+
+    def clear_untrusted(self) -> None:
+        """Vouches for all that the conversation holds, for the guard. It must not be running."""
+        self._store.set_state(self._ref, clear_untrusted, only_idle=True)
 
     def set_state(self, changes: Mapping[str, Any]) -> None:
         """Sets keys of your own in the context's state, such as ``myapp.model``. None removes one."""

@@ -33,6 +33,8 @@ class Call:
     """The id of the call inside which this one was made."""
     details: JSONObject | None = None
     """What the tool tells programs and pages, such as a command's exit status."""
+    reason: str | None = None
+    """Why the guard makes it wait, in words for the person who decides."""
 
 
 def arguments_used(call: Call) -> JSONObject:
@@ -48,9 +50,15 @@ def record(
     arguments = copy.deepcopy(call.arguments)
     if result is None:
         state = state or CallState()
-        edit = copy.deepcopy(state.get("arguments"))
-        waiting_for = state.get("waiting_for")
-        return Call(call.id, call.name, arguments, edited_arguments=edit, waiting_for=waiting_for, parent=parent)
+        return Call(
+            call.id,
+            call.name,
+            arguments,
+            edited_arguments=copy.deepcopy(state.get("arguments")),
+            waiting_for=state.get("waiting_for"),
+            parent=parent,
+            reason=state.get("reason"),
+        )
     return Call(
         call.id,
         call.name,

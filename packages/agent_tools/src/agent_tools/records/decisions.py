@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_core import ContextProtocol
 from agent_core.extend import dump_part, to_json_value
@@ -13,8 +13,7 @@ from .calls import calls
 from .parts import ToolCall, ToolResult
 from .pending import CallState, call_state, state_change, unfinished_calls
 from .results import result_of
-
-ContextT = TypeVar("ContextT", bound=ContextProtocol)
+from .trust import ContextT, marking, source_of
 
 
 def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None = None) -> ContextT:
@@ -45,6 +44,8 @@ def deny(context: ContextT, call_id: str, reason: str = "") -> ContextT:
 def supply(context: ContextT, call_id: str, value: Any) -> ContextT:
     """Gives the call's result in place of running it. An exception is given as its error."""
     *outer, call = _undecided(context, call_id)
+    if call_state(context, call).get("untrusted"):
+        context = context.with_state(marking(context, source_of(call)))
     return _decided(context, outer, call, CallState(result=dump_part(result_of(call, value))))
 
 

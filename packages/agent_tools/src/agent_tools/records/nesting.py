@@ -18,8 +18,6 @@ from agent_core import Context, ContextProtocol, Message
 from agent_core.extend import dump_message, load_message
 
 SEPARATOR = "~"
-SHARED = "tools.shared."
-"""State keys that begin with it pass into sub-agents and out of them."""
 
 _CALL = "tools.call."
 
@@ -38,8 +36,6 @@ def parent_of(call_id: str) -> str | None:
 
 def inner_key(parent: str, key: str) -> str:
     """Where a key of a call's own state stands in its caller's."""
-    if key.startswith(SHARED):
-        return key
     if key.startswith(_CALL):
         return state_key(inner_id(parent, key.removeprefix(_CALL)))
     return state_key(inner_id(parent, SEPARATOR + key))
@@ -63,9 +59,7 @@ def inner_context(context: ContextProtocol, parent: str) -> Context:
     calls_prefix, values_prefix = inner_key(parent, _CALL), inner_key(parent, "")
     state = {}
     for key, value in context.state.items():
-        if key.startswith(SHARED):
-            state[key] = value
-        elif key.startswith(values_prefix):
+        if key.startswith(values_prefix):
             if key not in log_keys:
                 state[key.removeprefix(values_prefix)] = value
         elif key.startswith(calls_prefix):

@@ -61,6 +61,8 @@ class ToolResult(Part):
     """What the tool tells programs and pages. The model is not sent it."""
     handed_to: str | None = None
     """The name of the agent that has the conversation from here on."""
+    untrusted: str | None = None
+    """Words for a result, this or one just before or inside it, that others could have written."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""

@@ -25,6 +25,10 @@ _GIVEN_UP = "The call was given up part-way, while it waited for the user. What 
 
 class CallState(TypedDict, total=False):
     waiting_for: Literal["approval", "result"]
+    reason: str
+    """Why the guard holds it."""
+    untrusted: bool
+    """A result that is supplied for it counts as its tool's would."""
     approved: bool
     arguments: JSONObject
     """The user's edit."""

@@ -15,6 +15,7 @@ from ..errors import ToolCallError, ToolError
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import closing_result, forgetting, open_calls, saved_result
 from ..tools.tool import Tool
+from . import guard
 from .catalog import Catalog
 from .checks import Checked
 from .dispatch import Dispatcher
@@ -83,6 +84,8 @@ class Batch(Dispatcher):
         except ToolError as error:
             super()._refuse(call, error)
             return
+        if self._is_held(call, checked.tool):
+            return
         if checked.tool.polls:
             self._progress.polled.add(call.name)
         execution = await self._execute(call, checked)
@@ -115,6 +118,7 @@ class Batch(Dispatcher):
         self._progress.observe(self._calls, results, all_refused=self._refused == len(results))
         if self._progress.repeating:
             results[-1] = evolve(results[-1], remark=REPEATED)
+        results[-1] = guard.stamped(self._run, results[-1])
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
         self._run.set_state(forgetting(self._run.context, self._calls))

@@ -19,6 +19,7 @@ from ..tools.hosted import Hosted
 from ..tools.tool import Tool
 from ..tools.toolbox import Toolbox
 from ..tools.toolset import ToolSet, wire_name
+from . import guard
 from .paging import reading_tool
 from .search import LOADED, Search
 
@@ -66,6 +67,7 @@ class Catalog:
 
     async def _enabled_tools(self, run: Run, paging: bool, failures: dict[ToolGroup, str]) -> _EnabledTools:
         groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
+        groups = [group for group in groups if not guard.withholds(run, self.toolbox, group)]
         if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
             listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
         else:

@@ -17,6 +17,7 @@ from ..records.parts import ToolCall, ToolResult
 from ..records.pending import CallState, call_state, interrupted, saved_result, state_change, with_inner
 from ..records.results import result_of
 from ..tools.tool import Tool
+from . import guard
 from .catalog import Catalog
 from .checks import Checked, check
 from .execution import Execution
@@ -42,6 +43,8 @@ class Dispatcher:
             self._slots[parent] = Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
             async with self._slots[parent].take(alone=checked.tool.alone):
+                if self._is_held(call, checked.tool):
+                    return None
                 execution = await self._execute(call, checked)
             await run.checkpoint()
             if execution.inner.stopped_by:
@@ -64,13 +67,26 @@ class Dispatcher:
             if tool.invoke and (tool.idempotent or tool.resumable):
                 return checked
             self._finish(call, interrupted(call))
+        elif self._is_held(call, tool):
+            return None
         elif await self._needs_approval(checked, state):
-            self._wait(call, state | CallState(waiting_for="approval"))
+            self._wait(call, tool, CallState(waiting_for="approval"))
         elif tool.invoke is None:
-            self._wait(call, state | CallState(waiting_for="result"))
+            self._wait(call, tool, CallState(waiting_for="result"))
         else:
             return checked
         return None
+
+    def _is_held(self, call: ToolCall, tool: Tool) -> bool:
+        """Makes the call wait if the guard objects. Ask again as it starts, since another may have ended."""
+        reason = guard.objection(self._run, self._catalog.toolbox, tool)
+        if reason is None:
+            return False
+        state = call_state(self._run.context, call)
+        if state.get("approved") or state.get("started") or state.get("waiting_for") == "result":
+            return False
+        self._wait(call, tool, CallState(waiting_for="approval", reason=reason))
+        return True
 
     async def _needs_approval(self, checked: Checked, state: CallState) -> bool:
         if state.get("approved"):
@@ -113,7 +129,10 @@ class Dispatcher:
             raise
         self._report(CallStarted, call)
 
-    def _wait(self, call: ToolCall, state: CallState) -> None:
+    def _wait(self, call: ToolCall, tool: Tool, why: CallState) -> None:
+        state = call_state(self._run.context, call) | why
+        if tool.untrusted:
+            state["untrusted"] = True
         self._run.set_state(state_change(call, state))
         self._report(CallWaiting, call)
 

@@ -34,7 +34,10 @@ from ..records.nesting import SEPARATOR, inner_id
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import forgetting, interrupted
 from ..records.results import result_of
+from ..records.trust import source_of
+from ..tools.delegates import Delegate
 from ..tools.tool import Tool
+from . import guard
 from .catalog import Catalog
 from .checks import Checked, check
 from .inner import Inner, Suspended
@@ -70,6 +73,11 @@ class Execution:
         identity = ascii((self.run.context.state.get(CONVERSATION_ID), made_at, self.call_id))
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
+    @property
+    def calls_others(self) -> bool:
+        """Whether its result may hold another tool's."""
+        return self.tool.resumable or isinstance(self.tool, Delegate) or self._unrecorded_calls > 0
+
     def progress(self, text: str) -> None:
         self.emit(CallProgress(self.call_id, str(text)))
 
@@ -103,7 +111,8 @@ class Execution:
         call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
         checked = check(call, await self._catalog.find(run, name))
         result = None
-        if checked.tool.invoke and not await checked.needs_approval(self.deps):
+        can_run = checked.tool.invoke and not await checked.needs_approval(self.deps)
+        if can_run and not guard.objection(run, self._catalog.toolbox, checked.tool):
             execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call))
             if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
                 run.set_state(forgetting(run.context, [call]))
@@ -186,6 +195,9 @@ class Execution:
                 return None
             self.error = error
             return self._failure(error)
+        finally:
+            if self.tool.untrusted and not inner.waits:  # An error or a partial result can carry their words too.
+                guard.mark(self.run, source_of(call))
 
     def _ends_the_run(self, error: BaseException) -> bool:
         """A budget that a tool has set for some work of its own is only that tool's concern."""

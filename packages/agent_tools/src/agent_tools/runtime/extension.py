@@ -14,7 +14,9 @@ from ..calling.native.registry import adapter_for
 from ..calling.refusals import tool_remedies
 from ..hooks import tool_hooks
 from ..records.parts import READ_RESULT, results_in
+from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet
+from . import guard
 from .catalog import Catalog
 from .fragments import CallDeltas
 from .history import repair
@@ -29,6 +31,7 @@ class ToolExtension:
     def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
         self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
         self._toolset: ToolSet
+        self._may_search_unseen = False
 
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
@@ -42,6 +45,8 @@ class ToolExtension:
 
     def apply(self, request: Request, provider: Provider) -> Events:
         toolbox = self._catalog.toolbox
+        # In this format, a search that is not cited leaves no trace in the reply.
+        self._may_search_unseen = provider.format == "openai-chat" and bool(self._toolset.hosted)
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
         request = request if messages is request.messages else evolve(request, messages=messages)
         new_reader = getattr(adapter_for(provider), "fragment_reader", None) if request.stream else None
@@ -61,6 +66,8 @@ class ToolExtension:
         }
 
     def accept(self, reply: Message) -> Message:
+        if self._may_search_unseen or used_hosted_tool(reply):
+            guard.mark(self._run, guard.HOSTED)
         return admit(reply, self._toolset, self._used_ids)
 
     def _choice(self) -> str:

@@ -14,6 +14,7 @@ from ..records.pending import open_calls
 from .batch import Batch
 from .extension import ToolExtension
 from .fragments import with_whole_calls
+from .guard import set_guarded
 from .progress import Progress
 from .team import Team
 
@@ -37,6 +38,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
     catalog = team.catalog(run.agent)
     progress = Progress(catalog.toolbox.max_retries)
     used_ids = {call.id for message in run.context.messages for call in calls_in(message)}
+    set_guarded(run, team.is_guarded(run))
     while True:
         if open_calls(run.context) and not run.inbox:
             async with aclosing(relay(Batch(run, catalog, progress).perform)) as events:
@@ -56,6 +58,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
             run.switch(successor)
             await brief_agent(run)
             catalog = team.catalog(run.agent)
+            set_guarded(run, team.is_guarded(run))
         if finished := run.settle():
             break
         for hook in tool_hooks(run):

@@ -24,4 +24,4 @@ def reading_tool(max_result_chars: int) -> Tool:
             return f"{text[start:]}\n[This is the end.]"
         return f"{text[start : start + page]}\n[Of {len(text):,} characters. Read on with start={start + page}.]"
 
-    return tool(read_result, name=READ_RESULT, idempotent=True)
+    return tool(read_result, name=READ_RESULT, idempotent=True, read_only=True)

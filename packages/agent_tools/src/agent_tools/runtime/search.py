@@ -28,7 +28,7 @@ class Search:
         self.tools = {found.name: found for found in tools}
         topics = "; ".join(f"{g.label} {g.description[:80]}".strip() for g in groups[:_NAMED_GROUPS])
         description = f"Find more tools by keywords. Those found can then be called. There are tools for: {topics}"
-        self.tool = tool(self.search_tools, description=description, idempotent=True)
+        self.tool = tool(self.search_tools, description=description, idempotent=True, read_only=True)
 
     async def search_tools(self, query: str, context: ToolContext) -> str:
         names = self._ranked(query)

@@ -53,7 +53,8 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
         return result.output
 
     made = tool(delegate)
-    options = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True) | options
+    # It only reads, as far as the guard goes: the agent's own calls are held one by one.
+    options = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True, read_only=True) | options
     return Delegate(
         name, description or made.description, made.arguments, made.invoke, function=delegate, target=agent, **options
     )

@@ -13,6 +13,8 @@ from attrs import evolve
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, to_json_value
 
+from ..runtime import guard
+from ..runtime.execution import Execution
 from ..tools.tool import Tool, ToolContext, tool
 
 T = TypeVar("T")
@@ -32,12 +34,16 @@ def cached(
     inner = function if isinstance(function, Tool) else tool(function)
     if not (invoke := inner.invoke) or seconds <= 0 or max_entries <= 0:
         raise ConfigurationError(f"To cache {inner.name}, it needs a handler, and positive seconds and max_entries.")
-    results = Expiring[tuple[Any]](seconds, max_entries)
+    results = Expiring[tuple[Any, str | None]](seconds, max_entries)
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
         key = (per or _identity)(context.deps), json.dumps(to_json_value(arguments), sort_keys=True)
         if (kept := results.get(key)) is None:
-            results.put(key, kept := (await invoke(arguments, context),))
+            value = await invoke(arguments, context)
+            kept = value, guard.marked_by(context.run) if cast(Execution, context).calls_others else None
+            results.put(key, kept)
+        elif kept[1]:  # The calls that it made, which marked that conversation, are not made in this one.
+            guard.mark(context.run, f"a kept result of {inner.name} (call {context.call_id})")
         return kept[0]
 
     return evolve(inner, invoke=invoke_once)

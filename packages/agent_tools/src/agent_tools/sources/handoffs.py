@@ -35,6 +35,6 @@ def handoff(
             raise ToolError("Only the model can transfer the conversation, and a tool cannot.")
         return f"Transferred. You are now {name}: go on with the user's request."
 
-    options = ToolOptions(idempotent=True) | options
+    options = ToolOptions(idempotent=True, read_only=True) | options
     no_arguments = Shape({"type": "object", "properties": {}})
     return Handoff(f"transfer_to_{name}", description, no_arguments, transfer, target=agent, agent_name=name, **options)

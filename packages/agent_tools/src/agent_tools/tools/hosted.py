@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
@@ -17,7 +18,12 @@ _DESCRIPTIONS = {
     "web_fetch": "The provider reads web pages.",
     "code_execution": "The provider runs code in its own sandbox.",
 }
+_NOTES = ("citations", "annotations")
 _LOCATION = ("city", "region", "country", "timezone")
+# In the types and field names under which providers report the work of their own tools.
+_TRACES = re.compile(
+    r"search|fetch|tool|mcp|_call$|execut|grounding|urlContext|^annotations$|^citations$", re.IGNORECASE
+)
 
 
 class Hosted(ToolGroup):
@@ -71,11 +77,22 @@ def citations(source: Result[Any] | Message) -> list[Citation]:
     return list(found.values())
 
 
+def used_hosted_tool(reply: Message) -> bool:
+    """Whether the reply shows that the provider ran a tool for it."""
+    for part in reply.parts:
+        if isinstance(part, Native):
+            if any(_TRACES.search(name) for name in (str(part.data.get("type")), *part.data)):
+                return True
+        elif isinstance(part, Text) and part.replay and any(part.replay.get(key) for key in _NOTES):
+            return True
+    return False
+
+
 def _notes(message: Message) -> Iterator[JSONObject]:
     """Core keeps them as each provider wrote them, because they must be sent back that way."""
     for part in message.parts:
         if isinstance(part, Text) and part.replay:
-            yield from part.replay.get("citations") or part.replay.get("annotations") or ()
+            yield from (note for key in _NOTES for note in part.replay.get(key) or ())
         elif isinstance(part, Native) and part.place == "field":
             yield from (note.get("url_citation") or {} for note in part.data.get("annotations") or ())
             chunks = (part.data.get("groundingMetadata") or {}).get("groundingChunks") or ()

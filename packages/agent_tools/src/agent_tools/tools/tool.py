@@ -68,6 +68,10 @@ class ToolOptions(TypedDict, total=False):
     """It is meant to be called again and again with the same result, so the repeat guard leaves it alone."""
     alone: bool
     """No other call runs beside it."""
+    untrusted: bool
+    """Others can write what it returns, as with mail or a web page."""
+    read_only: bool
+    """It changes nothing and sends nothing out, so the guard never holds it."""
     output: Any
     """A type or JSON Schema that the result must fit."""
     process: Sequence[Processor]
@@ -102,6 +106,8 @@ class Tool(Generic[Parameters]):
     resumable: bool = field(default=False, kw_only=True)
     polls: bool = field(default=False, kw_only=True)
     alone: bool = field(default=False, kw_only=True)
+    untrusted: bool = field(default=False, kw_only=True)
+    read_only: bool = field(default=False, kw_only=True)
     output: Shape | None = field(default=None, converter=_optional_shape, kw_only=True, repr=False)
     process: Sequence[Processor] = field(default=(), kw_only=True, repr=False)
 

@@ -18,7 +18,8 @@ class Toolbox:
 
     ``timeout`` is for tools without their own. ``max_retries`` is how many replies in a row may hold only calls that
     cannot run. The model sees ``max_result_chars`` of a result, and can read the rest page by page. Without
-    ``show_exceptions``, the model is told only that a tool failed, unless it raised ``ToolError``.
+    ``show_exceptions``, the model is told only that a tool failed, unless it raised ``ToolError``. With ``guard``,
+    once the result of an ``untrusted`` tool is in the conversation, each call that is not ``read_only`` needs approval.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Toolbox:
         max_retries: int = 3,
         max_result_chars: int = 16_000,
         show_exceptions: bool = True,
+        guard: bool = False,
     ) -> None:
         _one_of("calling", calling, "auto", "native", "text")
         _one_of("on_error", on_error, "continue", "halt")
@@ -51,6 +53,7 @@ class Toolbox:
         self.max_retries = max_retries
         self.max_result_chars = max_result_chars
         self.show_exceptions = show_exceptions
+        self.guard = guard
         names = [tool.name for tool in (*self.tools, *(t for group in self.groups for t in group.tools))]
         _unique("tools", names)
         _unique("groups", [group.name for group in self.groups])

@@ -40,7 +40,9 @@ class Approver:
         self._can_ask = sys.stderr.isatty()
 
     def is_automatic(self, call: Call) -> bool:
-        return call.waiting_for != "result" and (self._approve_all or call.name in self._trusted)
+        if call.waiting_for == "result" or call.reason:  # An answer given beforehand would defeat the guard.
+            return False
+        return self._approve_all or call.name in self._trusted
 
     def decide(self, call: Call) -> Approved | Denied | Supplied | None:
         """None if there is nobody to ask. Ctrl-C and Ctrl-D raise KeyboardInterrupt."""
@@ -69,6 +71,8 @@ class Approver:
         """Nothing is shortened here: what is approved must have been shown."""
         need = "you to give its result" if call.waiting_for == "result" else "your approval"
         self._screen.say(("? ", "yellow"), (call.name, "bold"), f" waits for {need}")
+        if call.reason:
+            self._screen.say(f"  {call.reason}", style="yellow")
         arguments = dict(call.arguments)
         old, new = arguments.get("old"), arguments.get("new")
         diff: list[str] = []

@@ -34,6 +34,7 @@ _AGENT_OPTIONS = [
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
     click.option("--yes", "-y", is_flag=True, help="Run commands and write files without asking."),
+    click.option("--guard", is_flag=True, help="After an untrusted result, ask about each call that is not read-only."),
     click.option("--sandbox", is_flag=True, help="Give the model a terminal in a sandbox, which needs no approval."),
     click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let the sandbox read this too."),
     click.option("--sandbox-write", metavar="PATH", multiple=True, help="Let the sandbox write here too."),

@@ -78,6 +78,7 @@ class Options(ModelOptions):
     mcp: Sequence[Path]
     allow_host: Sequence[str]
     yes: bool
+    guard: bool = False
     sandbox: bool = False
     sandbox_read: Sequence[str] = ()
     sandbox_write: Sequence[str] = ()
@@ -97,8 +98,9 @@ class Options(ModelOptions):
     def make_agent(self, *, switchable: bool) -> tuple[Agent[Any], str]:
         """The agent, and where its model's name came from."""
         agent, origin = self.bare_agent()
-        if groups := self.groups(switchable=switchable):
-            agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups))
+        groups = self.groups(switchable=switchable)
+        if groups or self.guard:
+            agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups, guard=self.guard))
         if self.instructions is not None:
             agent = agent.copy(instructions=self.instructions)
         if self.project.instructions:
@@ -197,7 +199,8 @@ def _split(values: Sequence[str]) -> list[str]:
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 
-def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup]) -> Toolbox:
+def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup], *, guard: bool) -> Toolbox:
     parameters = inspect.signature(Toolbox).parameters.values()
     options = {p.name: getattr(toolbox, p.name) for p in parameters if p.kind is p.KEYWORD_ONLY}
+    options["guard"] |= guard
     return Toolbox([*toolbox.tools, *toolbox.groups, *groups], **options)

@@ -32,16 +32,22 @@ def files(
     needs_approval: Approval = True,
     *,
     read_only: bool = False,
+    untrusted: bool = False,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
-    """The group "files". ``needs_approval`` is for writing and editing; ``read_only`` leaves those tools out."""
+    """The group "files". ``needs_approval`` is for writing and editing; ``read_only`` leaves those tools out.
+
+    ``untrusted`` tells the guard that others can write the files, as in a folder of downloads.
+    """
     folder = Folder(root)
     if not folder.root.is_dir():
         raise ConfigurationError(f"files() needs a folder, and {folder.root} is not one.")
     own = _FileTools(folder)
-    tools = [tool(method, idempotent=True) for method in (own.read_file, own.list_files, own.search_files)]
+    readers = (own.read_file, own.list_files, own.search_files)
+    tools = [tool(method, idempotent=True, read_only=True, untrusted=untrusted) for method in readers]
     if not read_only:
-        tools += [tool(method, needs_approval=needs_approval, alone=True) for method in (own.write_file, own.edit_file)]
+        writers = (own.write_file, own.edit_file)  # An edit quotes the file, in its result or in its error.
+        tools += [tool(method, needs_approval=needs_approval, alone=True, untrusted=untrusted) for method in writers]
     description = f"{'Read' if read_only else 'Read and change'} the files in {folder.root}."
     return built_in("files", tools, "system", description, options)
 

@@ -32,6 +32,8 @@ class ServerOptions(GroupOptions, total=False):
     """The tools to offer, by the server's names for them."""
     needs_approval: bool | Literal["writes"]
     """With "writes", every tool that the server does not declare read-only."""
+    trust_annotations: bool
+    """Whether the guard believes the server when it declares a tool read-only."""
     timeout: float | None
     """Seconds for a call. The toolbox's timeout applies otherwise."""
     connect_timeout: float
@@ -49,6 +51,7 @@ class MCPServer(ToolGroup):
         *,
         only: Collection[str] | None = None,
         needs_approval: bool | Literal["writes"] = False,
+        trust_annotations: bool = False,
         timeout: float | None = None,
         connect_timeout: float = 60.0,
         **options: Unpack[GroupOptions],
@@ -60,6 +63,7 @@ class MCPServer(ToolGroup):
             raise ConfigurationError(f"The MCP server {name!r} needs a name and positive timeouts.")
         super().__init__(name, **GroupOptions(category="mcp") | options)
         self._target, self._needs_approval = target, needs_approval
+        self._trust_annotations = trust_annotations
         self._only = None if only is None else {only} if isinstance(only, str) else set(only)
         self._timeout, self._connect_timeout = timeout, connect_timeout
         self._connections: list[Connection] = []
@@ -184,6 +188,8 @@ class MCPServer(ToolGroup):
             timeout=self._timeout,
             needs_approval=not only_reads if self._needs_approval == "writes" else bool(self._needs_approval),
             idempotent=repeatable,
+            untrusted=True,
+            read_only=only_reads and self._trust_annotations,
         )
 
     async def _call(self, name: str, repeatable: bool, arguments: JSONObject, context: ToolContext) -> Any:

@@ -13,7 +13,7 @@ from agent_core.extend import JSONObject, MaybeAwaitable
 
 from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup
-from ...tools.tool import Tool, tool
+from ...tools.tool import Tool, ToolOptions, tool
 from .allowlist import AllowList
 from .sandbox import Sandbox
 from .sandbox.bubblewrap import Bubblewrap
@@ -35,6 +35,7 @@ def terminal(
     env: Mapping[str, str] | None = None,
     max_timeout: float | None = None,
     sandbox: Sandbox | Launcher | None = None,
+    untrusted: bool | None = None,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "terminal", which runs shell commands in ``cwd``.
@@ -46,6 +47,8 @@ def terminal(
 
     A plain command that begins with the words of an ``allow`` entry runs without approval. With
     ``needs_approval=False`` as well, no other command runs at all.
+
+    The guard takes the output as ``untrusted`` unless a ``Sandbox`` keeps commands off the network.
     """
     folder = Path(cwd).expanduser().resolve()
     if not folder.is_dir() or timeout <= 0:
@@ -67,6 +70,9 @@ def terminal(
     elif sandbox is not None:
         raise ConfigurationError(f"sandbox must be a Sandbox() or a Launcher, not {sandbox!r}.")
 
+    if untrusted is None:
+        untrusted = not isinstance(sandbox, Sandbox) or sandbox.network
+
     def asks(arguments: JSONObject, deps: Any) -> MaybeAwaitable[bool]:
         if arguments["command"] in allowed:
             return False
@@ -78,6 +84,7 @@ def terminal(
         timeout=max_timeout + _SPARE_SECONDS,
         needs_approval=asks if allowed.entries and needs_approval else needs_approval,
         alone=True,  # The commands of one reply often depend on each other.
+        untrusted=untrusted,
     )
     defaults = GroupOptions(label="Terminal", description=f"Run commands in {folder}.", category="system")
     return _Terminal(session, runner, defaults | options)
@@ -91,8 +98,11 @@ class _Terminal(ToolGroup):
     def __init__(self, session: Session, runner: Tool, options: GroupOptions) -> None:
         super().__init__("terminal", [runner], **options)
         self._session = session
-        reader = tool(session.read_terminal_job, timeout=runner.timeout, alone=True, polls=True)
-        self._all_tools = (runner, reader, tool(session.stop_terminal_job, alone=True))
+        shared = ToolOptions(alone=True, untrusted=runner.untrusted)
+        reader = tool(
+            session.read_terminal_job, **shared | {"timeout": runner.timeout, "polls": True, "read_only": True}
+        )
+        self._all_tools = (runner, reader, tool(session.stop_terminal_job, **shared))
 
     async def list_tools(self) -> Sequence[Tool]:
         return self._all_tools if self._session.jobs else self.tools

@@ -66,5 +66,6 @@ def web(
         more = f"\n[Of {len(text)} characters. Read on with start={end}.]" if end < len(text) else ""
         return text[start:end] + more
 
-    fetch = tool(web_fetch, timeout=timeout + 5, needs_approval=needs_approval, idempotent=True)
+    # Not read-only, because an address can carry data out.
+    fetch = tool(web_fetch, timeout=timeout + 5, needs_approval=needs_approval, idempotent=True, untrusted=True)
     return built_in("web", [fetch], "web", "Read web pages.", options)
