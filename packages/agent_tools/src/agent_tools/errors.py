@@ -7,6 +7,10 @@ class ToolError(Exception):
     """Raise it in a tool to give the model exactly this text as the call's error."""
 
 
+class Interrupted(ToolError):
+    """A resumable tool has found that a crash caught it at a step which must not be repeated."""
+
+
 class ToolCallError(AgentError):
     """A tool failed, and the toolbox says ``on_error="halt"``. The tool's exception is the cause."""
 

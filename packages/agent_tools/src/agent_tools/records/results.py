@@ -9,7 +9,7 @@ from attrs import frozen
 from agent_core import Media
 from agent_core.extend import to_json_value, well_formed
 
-from ..errors import ToolError
+from ..errors import Interrupted, ToolError
 from .parts import ToolCall, ToolResult
 
 MAX_STORED_CHARS = 50_000_000
@@ -35,6 +35,8 @@ def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
 
 
 def result_of(call: ToolCall, value: Any) -> ToolResult:
+    if isinstance(value, Interrupted):
+        return ToolResult(call.id, call.name, "interrupted", str(value))
     if isinstance(value, BaseException):
         return ToolResult(call.id, call.name, "error", well_formed(_error_text(value)))
     final = isinstance(value, Finish)

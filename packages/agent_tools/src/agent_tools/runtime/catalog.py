@@ -49,7 +49,7 @@ class Catalog:
     async def find(self, run: Run, name: str) -> Tool:
         """The tool, if it may run now. Otherwise a ToolError tells the model why not."""
         failures: dict[ToolGroup, str] = {}
-        toolset = (await self._enabled_tools(run, False, failures)).whole
+        toolset = (await self._enabled_tools(run, False, failures, name)).whole
         if tool := toolset.tools.get(name) or toolset.tools.get(toolset.real_name(name)):
             return tool
         if name == READ_RESULT:
@@ -65,13 +65,15 @@ class Catalog:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolError(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
 
-    async def _enabled_tools(self, run: Run, paging: bool, failures: dict[ToolGroup, str]) -> _EnabledTools:
+    async def _enabled_tools(
+        self, run: Run, paging: bool, failures: dict[ToolGroup, str], called: str = ""
+    ) -> _EnabledTools:
         groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
         groups = [group for group in groups if not guard.withholds(run, self.toolbox, group)]
         if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
             listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
         else:
-            listed = await asyncio.gather(*(_listed(run, group, failures) for group in groups))
+            listed = await asyncio.gather(*(_listed(run, group, failures, called) for group in groups))
         key = (paging, *map(id, groups), *map(id, listed))
         if (enabled := self._enabled.get(key)) is None:
             if len(self._enabled) >= _KEPT_TOOLSETS:
@@ -116,9 +118,9 @@ def _distinct(tools: Iterable[Tool]) -> list[Tool]:
     return list(by_name.values())
 
 
-async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str]) -> Sequence[Tool]:
+async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str], called: str) -> Sequence[Tool]:
     try:
-        return await group.list_tools()
+        return await group.tools_for(run.deps, needed=called.startswith(f"{group.name}__"))
     except Exception as error:  # One source's failure must not take the others' tools away.
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
         failures[group] = f"unavailable ({error})"

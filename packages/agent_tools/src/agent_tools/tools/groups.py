@@ -62,6 +62,13 @@ class ToolGroup:
         """Asked before each model call while the group is on. Return the same object until the tools change."""
         return self.tools
 
+    async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
+        """What a run with these ``deps`` is offered: by default, ``list_tools()``.
+
+        A slow source may give up early, unless its tools are ``needed`` because one has been called.
+        """
+        return await self.list_tools()
+
     async def aclose(self) -> None:
         """Releases what the group holds, such as a connection. It may be used again afterwards."""
 

@@ -12,11 +12,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, json_text
 
+from .auth import configured_auth
+from .selection import Selection
 from .targets import Command, Remote, Target
 
 _MAX_BYTES = 16 * 2**20
@@ -26,6 +28,10 @@ _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 _TYPES = ("", "stdio", "http", "streamablehttp", "sse")
+# Each client has its own words for these lists.
+_ALLOWED = ("includetools", "includedtools", "allowtools", "allowedtools", "enabledtools", "only", "tools")
+_EXCLUDED = ("excludetools", "excludedtools", "disabledtools", "disallowedtools", "blockedtools", "exclude")
+_OAUTH_FIELDS = ("clientid", "clientsecret", "issuer", "granttype", "redirecturi")
 
 
 @frozen
@@ -36,6 +42,7 @@ class Entry:
     enabled: bool
     target: Target | None = None
     problem: str | None = None
+    selection: Selection = field(factory=Selection)
 
 
 def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list[Entry]:
@@ -56,7 +63,8 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
         fields = _fields(raw)
         enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
         try:
-            entries.append(Entry(name, enabled, _Reader(fields, workspace, inputs).target()))
+            reader = _Reader(fields, workspace, inputs)
+            entries.append(Entry(name, enabled, reader.target(), selection=reader.selection()))
         except (ValueError, OSError) as error:
             entries.append(Entry(name, enabled, problem=str(error)))
     return entries
@@ -110,7 +118,7 @@ class _Reader:
             raise ValueError(f"its type {kind!r} is not stdio, http or sse")
         url = self._text("url") or self._text("serverurl") or self._text("httpurl")
         if url and kind != "stdio":
-            return Remote(url, self._mapping("headers"), sse=kind == "sse")
+            return self._with_auth(Remote(url, self._mapping("headers"), sse=kind == "sse"))
         if not (command := self._text("command")):
             raise ValueError('it needs a "command" or a "url"')
         if not isinstance(args := self.fields.get("args", []), list):
@@ -121,6 +129,36 @@ class _Reader:
             words = shlex.split(words[0], posix=os.name != "nt")
         cwd = str(self.workspace / os.path.expanduser(folder)) if (folder := self._text("cwd")) else None
         return Command(words[0], [*words[1:], *(self._expanded(arg, "args", env) for arg in args)], env, cwd)
+
+    def selection(self) -> Selection:
+        allowed = tuple(self._names(key) for key in _ALLOWED if self._has_list(key))
+        return Selection(allowed, tuple(name for key in _EXCLUDED if key in self.fields for name in self._names(key)))
+
+    def _has_list(self, key: str) -> bool:
+        if key == "tools":  # Some clients keep the tools' definitions or settings there.
+            listed = self.fields.get(key)
+            return isinstance(listed, list) and all(isinstance(name, str) for name in listed)
+        return key in self.fields
+
+    def _names(self, key: str) -> tuple[str, ...]:
+        names = self.fields[key]
+        if isinstance(names, str):
+            names = names.split(",")
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError(f'its "{key}" must be a list of names')
+        return tuple(self._expanded(name, key).strip() for name in names if name.strip())
+
+    def _with_auth(self, remote: Remote) -> Remote:
+        given = self.fields.get("oauth", self.fields.get("auth"))
+        is_wanted = isinstance(given, dict) or str(given).strip().lower() in ("true", "oauth")
+        settings = evolve(self, fields=_fields(given))
+        has_token = "authorization" in map(str.lower, remote.headers)
+        if not is_wanted or has_token or settings.fields.get("enabled") is False:
+            return remote
+        fields = {name: settings._text(name) for name in _OAUTH_FIELDS}
+        fields["granttype"] = _folded(fields["granttype"])
+        scopes = " ".join(settings._names("scopes")).split() if "scopes" in settings.fields else None
+        return evolve(remote, auth=configured_auth(remote.url, fields, scopes))
 
     def _text(self, name: str) -> str:
         return self._expanded(self.fields.get(name, ""), name).strip()

@@ -18,20 +18,21 @@ from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agent_core import AgentError
-from agent_core.extend import JSONObject
+from agent_core.extend import JSONObject, json_text
 
+from .session import Questioner, all_pages, new_client
+from .status import MCPServerError, ServerStatus
 from .targets import Clues, Remote, Target
 
 if TYPE_CHECKING:
     from mcp import Client, types
+    from mcp.client.oauth import AuthorizationRequiredError
 
 T = TypeVar("T")
 
 logger = logging.getLogger("agent_tools.mcp")
 
-_MAX_TOOLS = 50_000
-_MAX_PAGES = 10_000
+_SIGN_IN_POLL_SECONDS = 0.25
 _CLOSE_SECONDS = 15.0
 # A failed start is not tried again for this many times as long as it took, or it would hold up every step.
 _PAUSE_FACTOR = 5
@@ -41,10 +42,6 @@ _FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNOR
 _open: set[Connection] = set()
 
 
-class MCPServerError(AgentError):
-    """A server could not be reached, or refused a request."""
-
-
 class Lost(MCPServerError):
     """The connection ended. Another may work."""
 
@@ -52,10 +49,15 @@ class Lost(MCPServerError):
 
 
 class Connection:
-    def __init__(self, name: str, target: Target, timeout: float) -> None:
-        self._name, self._target, self._timeout = name, target, timeout
+    def __init__(self, name: str, target: Target, timeout: float, questioner: Questioner) -> None:
+        self.sign_in: AuthorizationRequiredError | None = None
+        """Set while the server refuses a user who has to sign in."""
+        self._name, self._target, self._timeout, self._questioner = name, target, timeout, questioner
+        self._trouble: str | None = None
+        self._is_retired = False
         self._clues = Clues()
         self._client: Client
+        self._version, self.has_resources = "", False
         self._definitions: list[types.Tool] = []
         self._changes, self._changes_listed = 1, 0
         self._changes_come_late = False
@@ -78,6 +80,36 @@ class Connection:
     def has_ended(self) -> bool:
         return self._ended.done()
 
+    @property
+    def status(self) -> ServerStatus:
+        if self._clues.is_signing_in and not self.has_ended:
+            return ServerStatus("signing_in")
+        if not self._started.done():
+            return ServerStatus("connecting")
+        reason = self._started.result() or self._trouble
+        if self._is_retired:
+            return ServerStatus("idle")
+        if self.sign_in:
+            return ServerStatus("needs_sign_in", reason)
+        if reason:
+            return ServerStatus("failed", reason)
+        if self.is_spent:
+            return ServerStatus("failed", f"The connection to the MCP server {self._name!r} was lost.{self._clues}")
+        return ServerStatus("connected")
+
+    @property
+    def asks_in_rounds(self) -> bool:
+        """Whether the server ends a request to ask a question, and so can wait for any time."""
+        return self._version >= "2026-07-28"
+
+    def time_left(self, seconds: float) -> float:
+        """How much longer to wait for the tools, if the server is allowed this long in all."""
+        if self._clues.is_signing_in and not self.has_ended:
+            return _SIGN_IN_POLL_SECONDS
+        if self._started.done() and not self._listing.locked():
+            return seconds
+        return min(seconds, self._clues.waiting_since + seconds - time.monotonic())
+
     async def ready(self) -> None:
         if not self._started.done():
             await asyncio.wrap_future(self._started)
@@ -87,17 +119,43 @@ class Connection:
     async def definitions(self) -> list[types.Tool]:
         """The same list until the server may have changed it."""
         if self._changes_listed != self._changes:
-            await self._submit(self._list)
+            try:  # It goes on if the caller gives up, and is then there for the next.
+                await self._submit(lambda: asyncio.shield(asyncio.wait_for(self._list(), self._timeout)))
+            except MCPServerError as error:
+                self._trouble = str(error)
+                raise
         return self._definitions
 
-    async def call(self, name: str, arguments: JSONObject, report: Callable[[str], None]) -> types.CallToolResult:
+    async def call(
+        self, name: str, arguments: JSONObject, report: Callable[[str], None], answers: JSONObject
+    ) -> types.CallToolResult | types.InputRequiredResult:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             report(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
+        async def send() -> Any:
+            session = self._client.session
+            return await session.call_tool(name, arguments, None, progress, allow_input_required=True, **answers)
+
         try:
-            return await self._submit(lambda: self._client.call_tool(name, arguments, progress_callback=progress))
+            result: types.CallToolResult | types.InputRequiredResult = await self._submit(send)
+            return result
         finally:
             self._changes += self._changes_come_late
+
+    async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        """For a request that only reads."""
+        return await self._submit(lambda: asyncio.wait_for(request(self._client), self._timeout))
+
+    def retire(self) -> None:
+        """Has it end once its requests have."""
+
+        def stop_if_idle() -> None:
+            if not self._requests and self._started.done():
+                self._stop.set()
+
+        self._retry_at, self._is_retired = 0, True
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(stop_if_idle)
 
     def stop(self) -> None:
         self._retry_at = 0
@@ -130,39 +188,41 @@ class Connection:
 
     async def _guarded(self, request: Callable[[], Awaitable[T]]) -> T:
         import httpx2
+        from mcp.client.oauth import OAuthError
         from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
         if self._stop.is_set():
             raise self._lost(may_have_run=False)
         self._requests += 1
         try:
-            return await request()
+            answer = await request()
+            self.sign_in = self._trouble = None
+            return answer
         except ConnectionClosedError as error:
             raise self._lost(may_have_run=not isinstance(error.__cause__, httpx2.ConnectError)) from None
-        except (MCPError, RuntimeError, ValueError, TimeoutError) as error:
+        except (MCPError, OAuthError, RuntimeError, ValueError, TimeoutError) as error:
             if isinstance(error, SessionNotFoundError) or (self._clues.status == 400 and _FORGOTTEN.search(str(error))):
                 raise self._lost(may_have_run=False) from None
             clues = self._clues if self._clues.status else ""
-            raise MCPServerError(f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}") from None
+            message = f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}"
+            if isinstance(error, OAuthError):
+                self._trouble, self._clues.status = message, None
+            raise MCPServerError(message) from None
         finally:
             self._requests -= 1
             if self.is_spent and not self._requests:
                 self._stop.set()
 
     async def _list(self) -> None:
-        async with asyncio.timeout(self._timeout), self._listing:
-            if (changes := self._changes) == self._changes_listed:
+        async with self._listing:
+            changes = self._changes
+            if changes == self._changes_listed:
                 return
-            tools: list[types.Tool] = []
-            cursor, cursors = None, set[str | None]()
-            while self._client.server_capabilities.tools is not None and cursor not in cursors:
-                if len(tools) > _MAX_TOOLS or len(cursors) > _MAX_PAGES:
-                    raise ValueError(f"it lists more than {_MAX_TOOLS:,} tools or {_MAX_PAGES:,} pages")
-                cursors.add(cursor)
-                page = await self._client.list_tools(cursor=cursor)
-                tools += page.tools
-                cursor = page.next_cursor or None
-            self._definitions, self._changes_listed = tools, changes
+            if self._started.done():
+                self._clues.waiting_since = time.monotonic()
+            if self._client.server_capabilities.tools is not None:
+                self._definitions = await all_pages(self._client.list_tools, "tools")
+            self._changes_listed = changes
 
     def _serve(self) -> None:
         began, reason = time.monotonic(), "it was closed"
@@ -182,23 +242,27 @@ class Connection:
 
     async def _own(self) -> None:
         import anyio
-        from mcp import Client
-        from mcp.types import Implementation
 
-        async def end_start_on_stop() -> None:
-            await self._stop.wait()
+        async def end_a_late_start() -> None:
+            while not self._stop.is_set() and self.time_left(self._timeout) > 0:
+                with anyio.move_on_after(self.time_left(self._timeout)):
+                    await self._stop.wait()
             if not self._started.done():
                 start.cancel()
 
-        identity = Implementation(name="agent-core", version="0.1.0")
+        client = new_client(self._name, self._transport(), self._questioner)
+        self._clues.waiting_since = time.monotonic()  # Only now, since importing the SDK takes a second.
         # anyio's cancellation, because asyncio's would also cut short the SDK's shutdown of the process.
-        with anyio.CancelScope(deadline=anyio.current_time() + self._timeout) as start:
-            watcher = asyncio.create_task(end_start_on_stop())
-            async with Client(self._transport(), client_info=identity, cache=None) as self._client:
-                start.deadline = float("inf")
+        with anyio.CancelScope() as start:
+            watcher = asyncio.create_task(end_a_late_start())
+            async with client as self._client:
+                self._version = client.protocol_version
+                self.has_resources = client.server_capabilities.resources is not None
                 listener = asyncio.create_task(self._listen())
+                await self._list()
                 self._started.set_result(None)
-                await watcher
+                watcher.cancel()
+                await self._stop.wait()
                 listener.cancel()
         if start.cancelled_caught and not self.is_spent:
             raise TimeoutError
@@ -248,11 +312,19 @@ class Connection:
         return lost
 
     def _reason(self, error: BaseException) -> str:
+        from mcp.client.oauth import AuthorizationRequiredError
+        from mcp.shared.exceptions import MCPError
+
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             return f"it gave no answer in {self._timeout:g} s"
-        return self._target.redact(str(error) or type(error).__name__)[:2000].rstrip(".")
+        text = str(error) or type(error).__name__
+        if isinstance(error, AuthorizationRequiredError):
+            self.sign_in, text = error, f"the user has to sign in ({text})"
+        elif isinstance(error, MCPError) and isinstance(error.data, dict) and "elicitations" in error.data:
+            text += f". The user must first do this: {json_text(error.data['elicitations'])}"
+        return self._clues.redact(self._target.redact(text))[:2000].rstrip(".")
 
 
 def _uncancellable() -> Future[Any]:

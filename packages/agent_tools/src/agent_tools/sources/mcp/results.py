@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 from typing import TYPE_CHECKING, Any
 
 from agent_core import Media
 from agent_core.extend import json_text, parse_json
 
 from ...errors import ToolError
+from ..media_types import media_type_of
 
 if TYPE_CHECKING:
     from mcp import types
@@ -18,37 +20,95 @@ _MAX_IMAGE_BYTES = 5 * 2**20
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    items = [_item(block) for block in result.content]
-    media = [item for item in items if isinstance(item, Media)]
+    items = [item_of(block) for block in result.content]
     texts = [item for item in items if isinstance(item, str)]
-    text, data = "\n".join(texts), result.structured_content
+    data = _new_data(result)
     if result.is_error:
-        raise ToolError(text or (json_text(data) if data else "The tool failed, and the server gave no reason."))
-    if any(block.type != "text" for block in result.content):  # The data would repeat these blocks, in base64.
-        return [text, *media] if text and media else media or text
+        reason = "\n".join(texts)
+        raise ToolError(reason or (json_text(data) if data else "The tool failed, and the server gave no reason."))
     if data is None:
-        return text
-    # Most servers say the same thing twice: as JSON in the text, or as the text wrapped in an object.
-    if not text or _says(texts, data):
-        return data
-    if isinstance(data, dict) and len(data) == 1 and _says(texts, inner := next(iter(data.values()))):
-        return inner
-    return {"text": text, "data": data}
+        return joined(items)
+    value = _said_once(texts, data)
+    media = [item for item in items if isinstance(item, Media)]
+    return [value, *media] if media else value
 
 
-def _item(block: types.ContentBlock) -> str | Media:
+def joined(items: list[str | Media]) -> Any:
+    """The items as a tool's value."""
+    text = "\n".join(item for item in items if isinstance(item, str))
+    media = [item for item in items if isinstance(item, Media)]
+    if text and media:
+        return [text, *media]
+    return media or text
+
+
+def item_of(block: types.ContentBlock) -> str | Media:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
         return f"{block.name}: {block.uri}"
-    source: Any = block.resource if block.type == "resource" else block
-    if hasattr(source, "text"):
-        return str(source.text)
-    media_type = (source.mime_type or "unknown").lower()
-    data = source.blob if block.type == "resource" else source.data
-    if media_type not in _IMAGES:
-        return f"[Content of the type {media_type}, which cannot be shown.]"
-    return Media(media_type, data=data) if len(data) * 3 // 4 <= _MAX_IMAGE_BYTES else "[An image too large to show.]"
+    item = resource_item(block.resource) if block.type == "resource" else _binary(block.data, block.mime_type)
+    return showable(item)
+
+
+def resource_item(resource: Any) -> str | Media:
+    if hasattr(resource, "text"):
+        return str(resource.text)
+    return _binary(resource.blob, resource.mime_type)
+
+
+def showable(item: str | Media) -> str | Media:
+    """The item, or a note in place of one that a model cannot be sent."""
+    if isinstance(item, str):
+        return item
+    if item.media_type not in _IMAGES:
+        return f"[Content of the type {item.media_type}, which cannot be shown.]"
+    return item if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES else "[An image too large to show.]"
+
+
+def _binary(data: str, label: str | None) -> str | Media:
+    try:
+        content = base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        return "[Content that is not valid base64, and cannot be shown.]"
+    media_type = media_type_of(content) or (label or "unknown").lower()
+    return Media(media_type, data=base64.b64encode(content).decode())
+
+
+def _new_data(result: types.CallToolResult) -> Any:
+    """The structured content, without what would repeat the other blocks in base64."""
+    data = result.structured_content
+    others = [block for block in result.content if block.type != "text"]
+    if data is None or not others:
+        return data
+    if isinstance(data, dict) and len(data) == 1 and _lists_blocks(next(iter(data.values())), result.content):
+        return None
+    sources = [getattr(block, "resource", block) for block in others]
+    return _without(data, {getattr(source, "data", "") or getattr(source, "blob", "") for source in sources} - {""})
+
+
+def _lists_blocks(value: Any, blocks: list[types.ContentBlock]) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return [isinstance(item, dict) and item.get("type") for item in items] == [block.type for block in blocks]
+
+
+def _without(data: Any, payloads: set[str]) -> Any:
+    if isinstance(data, dict):
+        return {key: _without(value, payloads) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_without(value, payloads) for value in data]
+    return "[Binary content.]" if data in payloads else data
+
+
+def _said_once(texts: list[str], data: Any) -> Any:
+    """Most servers say the same thing twice: as JSON in the text, or as the text wrapped in an object."""
+    if not any(texts) or _says(texts, data):
+        return data
+    if isinstance(data, dict) and len(data) == 1:
+        (inner,) = data.values()
+        if _says(texts, inner):
+            return inner
+    return {"text": "\n".join(texts), "data": data}
 
 
 def _says(texts: list[str], value: Any) -> bool:

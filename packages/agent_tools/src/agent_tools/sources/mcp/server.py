@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import asyncio
+import copy
 import logging
 import os
 import threading
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
-from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, Shape, require_extra
+from attrs import evolve
 
-from ...errors import ToolError
+from agent_core import ConfigurationError, Media, Message
+from agent_core.extend import JSONObject, require_extra
+
 from ...tools.groups import GroupOptions, ToolGroup
-from ...tools.tool import Tool, ToolContext
+from ...tools.tool import Tool
+from . import resources
+from .auth import Auth, OwnerOf, SignIn, checked_auth, is_for_each_owner
 from .config import read_config
-from .connection import Connection, Lost, MCPServerError
-from .results import value_of
+from .connection import Connection, Lost
+from .offering import Offering
+from .questions import OnQuestion
+from .selection import Selection
+from .session import Questioner
+from .status import MCPServerError, ServerStatus
 from .targets import Command, Remote, Target
 
 if TYPE_CHECKING:
@@ -26,10 +35,18 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("agent_tools")
 
+_MAX_OWNERS = 200  # Each has a thread and a connection.
+
 
 class ServerOptions(GroupOptions, total=False):
     only: Collection[str] | None
     """The tools to offer, by the server's names for them."""
+    exclude: Collection[str]
+    """The tools never to offer. Here and in ``only``, a name may hold ``*``."""
+    resources: bool
+    """Whether the model gets two more tools, which list and read the server's resources."""
+    on_question: OnQuestion | None
+    """Answers the questions that cannot wait as a call. It returns the answer, or None to decline."""
     needs_approval: bool | Literal["writes"]
     """With "writes", every tool that the server does not declare read-only."""
     trust_annotations: bool
@@ -37,6 +54,8 @@ class ServerOptions(GroupOptions, total=False):
     timeout: float | None
     """Seconds for a call. The toolbox's timeout applies otherwise."""
     connect_timeout: float
+    wait: float
+    """Seconds that a turn waits for the server's tools before it goes on without them."""
 
 
 class MCPServer(ToolGroup):
@@ -50,26 +69,39 @@ class MCPServer(ToolGroup):
         target: Target | None,
         *,
         only: Collection[str] | None = None,
+        exclude: Collection[str] = (),
+        resources: bool = False,
+        on_question: OnQuestion | None = None,
         needs_approval: bool | Literal["writes"] = False,
         trust_annotations: bool = False,
         timeout: float | None = None,
         connect_timeout: float = 60.0,
+        wait: float = 5.0,
         **options: Unpack[GroupOptions],
     ) -> None:
         _require_sdk()
         if needs_approval not in (True, False, "writes"):
             raise ConfigurationError(f'needs_approval must be True, False or "writes", not {needs_approval!r}.')
-        if not name or connect_timeout <= 0 or (timeout is not None and timeout <= 0):
+        if not name or min(connect_timeout, wait) <= 0 or (timeout is not None and timeout <= 0):
             raise ConfigurationError(f"The MCP server {name!r} needs a name and positive timeouts.")
         super().__init__(name, **GroupOptions(category="mcp") | options)
-        self._target, self._needs_approval = target, needs_approval
-        self._trust_annotations = trust_annotations
-        self._only = None if only is None else {only} if isinstance(only, str) else set(only)
-        self._timeout, self._connect_timeout = timeout, connect_timeout
+        self._target, self._connect_timeout, self._wait = target, connect_timeout, wait
+        self._offering = Offering(
+            name, Selection.of(only, exclude), needs_approval, trust_annotations, timeout, resources
+        )
+        self._questioner = Questioner(on_question)
+        self._sign_in: SignIn | None = None
+        """Set if each owner signs in, and so has a copy of this object."""
+        self._begin()
+
+    def _begin(self) -> None:
+        self.tools = ()
         self._connections: list[Connection] = []
         """The last is in use. Earlier ones are still closing."""
         weakref.finalize(self, _stop_all, self._connections)
-        self._definitions: list[types.Tool] | None = None
+        self._listed: tuple[list[types.Tool], bool] | None = None
+        self._offered: Sequence[Tool] | None = None
+        self._owners: dict[str, Self] = {}
         self._lock = threading.Lock()
 
     @classmethod
@@ -91,17 +123,38 @@ class MCPServer(ToolGroup):
 
     @classmethod
     def http(
-        cls, name: str, url: str, *, headers: Mapping[str, str] | None = None, **options: Unpack[ServerOptions]
+        cls,
+        name: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        auth: Auth | None = None,
+        owner: OwnerOf | None = None,
+        **options: Unpack[ServerOptions],
     ) -> Self:
-        """A server that speaks streamable HTTP, or the older SSE transport if the URL's path ends in /sse."""
-        return cls(name, Remote(url, dict(headers or {})), **options)
+        """A server that speaks streamable HTTP, or the older SSE transport if the URL's path ends in /sse.
+
+        With ``auth="oauth"`` the user signs in through this machine's browser. With the SDK's ``OAuthApp``, each owner
+        of a service signs in, and ``owner`` finds the owner's id in a run's ``deps``, unless they are that id.
+        Any other ``auth`` is one of the SDK's, such as ``ClientCredentialsAuth``.
+        """
+        server = cls(name, Remote(url, dict(headers or {})), **options)
+        server._authorize_with(auth, owner)
+        return server
 
     @classmethod
     def from_config(
-        cls, path: str | os.PathLike[str], *, inputs: Mapping[str, str] | None = None, **options: Unpack[ServerOptions]
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Mapping[str, str] | None = None,
+        auth: Auth | None = None,
+        owner: OwnerOf | None = None,
+        **options: Unpack[ServerOptions],
     ) -> list[Self]:
         """The servers in a file of Claude Desktop, Cursor or VS Code. ``inputs`` fill in ``${input:...}``.
 
+        ``auth`` is for the remote servers that have neither headers nor OAuth settings of their own.
         An entry that cannot be used gives a warning and an unavailable group, so that the others still work.
         """
         _require_sdk()
@@ -110,29 +163,105 @@ class MCPServer(ToolGroup):
             server = cls(entry.name, entry.target, **options)
             server.enabled = server.enabled and entry.enabled
             server.unavailable = server.unavailable or entry.problem
+            server._offering = evolve(server._offering, selection=server._offering.selection & entry.selection)
+            if isinstance(entry.target, Remote) and not entry.target.headers and not entry.target.auth:
+                server._authorize_with(auth, owner)
             if entry.problem and entry.enabled:
                 logger.warning("The MCP server %r in %s is left out: %s.", entry.name, path, entry.problem)
             servers.append(server)
         return servers
 
+    @property
+    def status(self) -> ServerStatus:
+        """Its ``state``, and the ``reason`` for a failure. Reading it starts nothing."""
+        if self.unavailable:
+            return ServerStatus("unavailable", self.unavailable)
+        for connection in self._connections[-1:]:
+            return connection.status
+        return ServerStatus("idle")
+
+    def for_user(self, deps: Any) -> Self:
+        """The server as a run with these ``deps`` uses it. That is this object, unless each owner signs in."""
+        if self._sign_in is None or self._questioner.owner:
+            return self
+        owner = self._sign_in.owner_in(self.name, deps)
+        with self._lock:
+            server = self._owners.pop(owner, None) or self._copy_for(owner, self._sign_in)
+            self._owners[owner] = server
+            if len(self._owners) > _MAX_OWNERS:
+                self._owners.pop(next(iter(self._owners)))._retire()
+        return server
+
+    async def start_sign_in(self, deps: Any, session_id: str) -> str:
+        """The address at which this owner signs in. ``session_id`` names the browser's session with your service."""
+        server = self.for_user(deps)
+        sign_in = server._required_sign_in()
+        with suppress(MCPServerError):  # The refusal says where to sign in, and with which scopes.
+            await server._connected()
+        refusal = next((connection.sign_in for connection in server._connections[-1:]), None)
+        return await sign_in.start(self.name, deps, session_id, refusal)
+
+    async def finish_sign_in(self, deps: Any, session_id: str, callback_url: str) -> None:
+        """Stores the owner's tokens. ``callback_url`` is the whole address that the browser was sent back to."""
+        await self._required_sign_in().finish(self.name, deps, session_id, callback_url)
+        self.for_user(deps)._retire()
+
     async def list_tools(self) -> Sequence[Tool]:
+        """Connects if need be, waiting up to ``connect_timeout``."""
         try:
             connection = await self._connected()
             definitions = await connection.definitions()
         except Lost:
             connection = await self._connected()
             definitions = await connection.definitions()
-        if definitions is not self._definitions:
-            if definitions != self._definitions:
-                self.tools = self._as_tools(definitions)
-            self._definitions = definitions
+        listed = (definitions, connection.asks_in_rounds)
+        if listed != self._listed:
+            self.tools = self._offering.tools(definitions, connection, self._connected)
+        self._listed = listed
         return self.tools
 
+    async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
+        """This user's tools. A server that is late counts with those that it last listed, if any."""
+        server = self.for_user(deps)
+        if needed:
+            return await server.list_tools()
+        connection = server._connection()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(connection.time_left(self._wait)):
+                    server._offered = await server.list_tools()
+                    return server._offered
+            connection = server._connections[-1] if server._connections else connection
+            if connection.time_left(self._wait) <= 0:
+                break
+        if server._offered is None:
+            raise MCPServerError(
+                f"The MCP server {self.name!r} has not answered in {self._wait:g} s. Its tools join once it has. "
+                "To have a turn wait longer, set wait, or --mcp-wait on the command line."
+            )
+        return server._offered
+
+    async def list_resources(self) -> list[JSONObject]:
+        """Each has a ``name``, and a ``uri`` or a ``uri_template``."""
+        return await resources.list_resources(self._connected)
+
+    async def read_resource(self, uri: str) -> list[str | Media]:
+        """The resource's contents, in a form that can be an agent's input."""
+        return await resources.read_resource(self._connected, uri)
+
+    async def list_prompts(self) -> list[JSONObject]:
+        """Each has a ``name``, and may have a ``description`` and ``arguments``."""
+        return await resources.list_prompts(self._connected)
+
+    async def get_prompt(self, name: str, arguments: Mapping[str, Any] | None = None) -> list[Message]:
+        """The prompt's messages. Use them with ``agent.run(context=Context(messages))``."""
+        return await resources.get_prompt(self._connected, name, arguments or {})
+
     async def aclose(self) -> None:
+        """Ends every connection. Using the server again starts a new one."""
         with self._lock:
-            connections = list(self._connections)
-        for connection in connections:
-            await connection.aclose()
+            parts: list[Connection | Self] = [*self._connections, *self._owners.values()]
+        await asyncio.gather(*(part.aclose() for part in parts))
         with self._lock:
             self._forget_ended()
 
@@ -148,65 +277,51 @@ class MCPServer(ToolGroup):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _connected(self) -> Connection:
+    def _authorize_with(self, auth: Auth | None, owner: OwnerOf | None) -> None:
+        assert isinstance(self._target, Remote)
+        checked: Any = checked_auth(auth)
+        if is_for_each_owner(checked):
+            self._sign_in = SignIn(checked, self._target, owner)
+        elif owner:
+            raise ConfigurationError(f"The MCP server {self.name!r} has an owner, so its auth must be an OAuthApp.")
+        else:
+            self._target = evolve(self._target, auth=checked)
+
+    def _required_sign_in(self) -> SignIn:
+        if self._sign_in is None:
+            raise ConfigurationError(f"Owners do not sign in to the MCP server {self.name!r}. Pass auth=OAuthApp(...).")
+        return self._sign_in
+
+    def _copy_for(self, owner: str, sign_in: SignIn) -> Self:
+        server = copy.copy(self)
+        server._target, server._questioner = sign_in.target(owner), evolve(self._questioner, owner=owner)
+        server._begin()
+        return server
+
+    def _retire(self) -> None:
+        with self._lock:
+            for connection in self._connections:
+                connection.retire()
+
+    def _connection(self) -> Connection:
         if self._target is None:
             raise MCPServerError(f"The MCP server {self.name!r} cannot be used: {self.unavailable}.")
+        if self._sign_in and not self._questioner.owner:
+            raise MCPServerError(f"Each owner signs in to the MCP server {self.name!r}. Use its for_user(deps).")
         with self._lock:
             if not self._connections or self._connections[-1].is_spent:
                 self._forget_ended()
-                self._connections.append(Connection(self.name, self._target, self._connect_timeout))
-            connection = self._connections[-1]
+                self._connections.append(Connection(self.name, self._target, self._connect_timeout, self._questioner))
+            return self._connections[-1]
+
+    async def _connected(self) -> Connection:
+        connection = self._connection()
         await connection.ready()
         return connection
 
     def _forget_ended(self) -> None:
         # In place, because the finalizer holds this list.
         self._connections[:] = [connection for connection in self._connections if not connection.has_ended]
-
-    def _as_tools(self, definitions: list[types.Tool]) -> tuple[Tool, ...]:
-        by_name = {definition.name: definition for definition in definitions}
-        if missing := (self._only or set()) - by_name.keys():
-            logger.warning("The MCP server %r has no tool named %s.", self.name, ", ".join(sorted(missing)))
-        tools = []
-        for name, definition in by_name.items():
-            if self._only is None or name in self._only:
-                try:
-                    tools.append(self._as_tool(definition))
-                except ConfigurationError as error:
-                    logger.warning("The tool %r of the MCP server %r is left out: %s", name, self.name, error)
-        return tuple(tools)
-
-    def _as_tool(self, definition: types.Tool) -> Tool:
-        hints = definition.annotations
-        only_reads = bool(hints and hints.read_only_hint)
-        repeatable = only_reads or bool(hints and hints.idempotent_hint)
-        return Tool(
-            f"{self.name}__{definition.name}",
-            (definition.description or definition.title or "").strip(),
-            Shape(definition.input_schema),
-            partial(self._call, definition.name, repeatable),
-            timeout=self._timeout,
-            needs_approval=not only_reads if self._needs_approval == "writes" else bool(self._needs_approval),
-            idempotent=repeatable,
-            untrusted=True,
-            read_only=only_reads and self._trust_annotations,
-        )
-
-    async def _call(self, name: str, repeatable: bool, arguments: JSONObject, context: ToolContext) -> Any:
-        async def attempt() -> Any:
-            return value_of(await (await self._connected()).call(name, arguments, context.progress))
-
-        try:
-            try:
-                return await attempt()
-            except Lost as lost:
-                if lost.may_have_run and not repeatable:
-                    raise
-                return await attempt()
-        except MCPServerError as error:
-            doubt = isinstance(error, Lost) and error.may_have_run
-            unknown = " The outcome is unknown: the call may or may not have taken effect." if doubt else ""
-            raise ToolError(f"{error}{unknown}") from error
 
 
 def _stop_all(connections: list[Connection]) -> None:

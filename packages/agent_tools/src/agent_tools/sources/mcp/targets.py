@@ -9,10 +9,11 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from attrs import define, field, frozen
@@ -22,12 +23,21 @@ from agent_core import ConfigurationError
 from ..pipes import open_pipe
 from ..processes import end_group
 
+if TYPE_CHECKING:
+    import httpx2
+
 logger = logging.getLogger("agent_tools.mcp")
 
 _MAX_MESSAGE_BYTES = 100 * 2**20  # The SDK's own limit, 1 MiB, is less than a screenshot.
 _STOP_SECONDS = 2.0
 _MIN_SECRET_CHARS = 8
-_ADVICE = {401: "; check its headers", 403: "; check its headers", 404: "; check its URL", 405: "; check its URL"}
+_REFUSALS = (401, 403)
+_ADVICE = {
+    401: '; check its headers, or sign in with auth="oauth"',
+    403: "; check its headers",
+    404: "; check its URL",
+    405: "; check its URL",
+}
 
 
 @define
@@ -37,10 +47,32 @@ class Clues:
     stderr: deque[str] = field(factory=lambda: deque(maxlen=5))
     status: int | None = None
     """Of the latest HTTP request, if it was refused."""
+    has_auth: bool = False
+    has_browser: bool = False
+    tokens: deque[str] = field(factory=lambda: deque(maxlen=4), repr=False)
+    """The latest that were sent, to be hidden if the server quotes one."""
+    waiting_since: float = float("inf")
+    """When the server was asked to start or to list its tools. A person's time in the browser is not counted."""
+
+    @property
+    def is_signing_in(self) -> bool:
+        return self.has_browser and self.status in _REFUSALS
+
+    def note(self, status: int | None, authorization: str) -> None:
+        if self.is_signing_in:
+            self.waiting_since = time.monotonic()
+        self.status = status
+        token = authorization.rpartition(" ")[2]
+        if token not in self.tokens:
+            self.tokens.append(token)
+
+    def redact(self, text: str) -> str:
+        return _redact(text, list(self.tokens.copy()))
 
     def __str__(self) -> str:
         if self.status:
-            return f" It answered HTTP {self.status}{_ADVICE.get(self.status, '')}."
+            advice = "" if self.has_auth and self.status in _REFUSALS else _ADVICE.get(self.status, "")
+            return f" It answered HTTP {self.status}{advice}."
         return f" Its last output: {' | '.join(self.stderr.copy())}" if self.stderr else ""
 
 
@@ -93,6 +125,7 @@ class Remote:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     sse: bool = False
+    auth: httpx2.Auth | None = field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         # Neither value is quoted, because either may hold a key.
@@ -108,22 +141,30 @@ class Remote:
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
         import httpx2
+        from mcp.client.oauth import BrowserAuth
         from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
+        is_sse = self.sse or urlsplit(self.url).path.rstrip("/").endswith("/sse")
+        clues.has_auth, clues.has_browser = self.auth is not None, isinstance(self.auth, BrowserAuth)
+
         async def note(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                clues.status = response.status_code if response.is_error else None
+            if is_sse or response.request.method == "POST":
+                status = response.status_code if response.is_error else None
+                clues.note(status, response.request.headers.get("authorization", ""))
 
         headers = {name: value.strip() for name, value in self.headers.items()}
-        if self.sse or urlsplit(self.url).path.rstrip("/").endswith("/sse"):
-            async with sse_client(self.url, headers, max_sse_event_size=_MAX_MESSAGE_BYTES) as streams:
-                yield streams
-            return
         # No limit on reading: a call has its own timeout, and the stream of notifications may be silent for hours.
         timeout = httpx2.Timeout(30, read=None)
+        client = httpx2.AsyncClient(headers=headers, auth=self.auth, timeout=timeout, event_hooks={"response": [note]})
+        if is_sse:
+            async with sse_client(
+                self.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_MAX_MESSAGE_BYTES
+            ) as streams:
+                yield streams
+            return
         async with (
-            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,
+            client,
             streamable_http_client(
                 self.url, http_client=client, max_sse_event_size=_MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             ) as streams,

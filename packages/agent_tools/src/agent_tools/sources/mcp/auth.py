@@ -1,0 +1,123 @@
+"""How a remote server's requests are authorized. The flows are the SDK's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from attrs import evolve, frozen
+
+from agent_core import ConfigurationError
+
+from .status import MCPServerError
+from .targets import Remote
+
+if TYPE_CHECKING:
+    import httpx2
+    from mcp.client.oauth import AuthorizationRequiredError, OAuthApp, ServerSettings
+
+Auth: TypeAlias = 'Literal["oauth"] | httpx2.Auth | OAuthApp'
+OwnerOf: TypeAlias = Callable[[Any], str | None]
+
+
+@frozen
+class SignIn:
+    """A server to which each owner of a service signs in."""
+
+    app: OAuthApp
+    remote: Remote
+    owner_of: OwnerOf | None
+
+    def owner_in(self, server: str, deps: Any) -> str:
+        owner = self.owner_of(deps) if self.owner_of else deps
+        if not isinstance(owner, str) or not owner:
+            raise MCPServerError(
+                f"Each owner signs in to the MCP server {server!r}, and this run has none. "
+                "Pass the owner's id as deps, or give the server an owner function that finds it in them."
+            )
+        return owner
+
+    def target(self, owner: str) -> Remote:
+        return evolve(self.remote, auth=self.app.auth(self.remote.url, user_id=owner))
+
+    async def start(self, server: str, deps: Any, session_id: str, refusal: AuthorizationRequiredError | None) -> str:
+        auth = self.app.auth(self.remote.url, user_id=self.owner_in(server, deps))
+        with self._explained(server):
+            request = await auth.start_authorization(refusal.challenge if refusal else None, session_id=session_id)
+        return request.url
+
+    async def finish(self, server: str, deps: Any, session_id: str, callback_url: str) -> None:
+        owner = self.owner_in(server, deps)
+        with self._explained(server):
+            await self.app.finish_authorization(callback_url, user_id=owner, session_id=session_id)
+
+    @contextmanager
+    def _explained(self, server: str) -> Iterator[None]:
+        from mcp.client.oauth import OAuthError
+
+        try:
+            yield
+        except (OAuthError, ValueError) as error:
+            reason = self.remote.redact(str(error))
+            raise MCPServerError(f"Signing in to the MCP server {server!r} failed: {reason}. Start again.") from None
+
+
+def is_for_each_owner(auth: object) -> bool:
+    if auth is None:  # Which spares importing the SDK.
+        return False
+    from mcp.client.oauth import OAuthApp
+
+    return isinstance(auth, OAuthApp)
+
+
+def checked_auth(auth: Auth | None) -> httpx2.Auth | OAuthApp | None:
+    if auth is None:
+        return None
+    if auth == "oauth":
+        return browser_auth()
+    import httpx2
+    from mcp.client.oauth import OAuthApp
+
+    if not isinstance(auth, httpx2.Auth | OAuthApp):  # It is not quoted, because it may be a token.
+        raise ConfigurationError(
+            'An MCP server\'s auth must be "oauth", or an OAuthApp or auth object from mcp.client.oauth. '
+            "A fixed token goes in headers"
+        )
+    return auth
+
+
+def browser_auth(settings: dict[str, ServerSettings] | None = None) -> httpx2.Auth:
+    """For the person at this machine. The tokens are in a file that only that user can read."""
+    import click
+    from mcp.client.oauth import BrowserAuth, FileOAuthStore
+
+    store = FileOAuthStore(Path(click.get_app_dir("agent-core"), "oauth"), encryption_key=None)
+    return BrowserAuth("agent-core", store=store, server_settings=settings)
+
+
+def configured_auth(url: str, fields: dict[str, str], scopes: list[str] | None) -> httpx2.Auth:
+    """From a configuration file's "oauth" object. Its errors quote no value."""
+    from mcp.client.oauth import ClientCredentialsAuth, RegisteredClient, ServerSettings
+
+    client_id, secret, issuer = fields["clientid"], fields["clientsecret"] or None, fields["issuer"]
+    if client_id and not issuer:
+        raise ValueError('its "clientId" needs an "issuer": the authorization server that the client belongs to')
+    if fields["granttype"] == "clientcredentials":
+        if not client_id or not secret:
+            raise ValueError('client credentials need a "clientId" and a "clientSecret"')
+        return ClientCredentialsAuth(url, issuer=issuer, client_id=client_id, client_secret=secret, scopes=scopes or [])
+    if fields["granttype"] not in ("", "authorizationcode"):
+        raise ValueError('its "grantType" is not authorization_code or client_credentials')
+    client = RegisteredClient(issuer=issuer, client_id=client_id, client_secret=secret) if client_id else None
+    redirect = fields["redirecturi"] or None
+    # One fixed address is safe where the issuer is fixed too.
+    settings = ServerSettings(
+        client=client,
+        issuer=issuer or None,
+        scopes=scopes,
+        redirect_uri=redirect,
+        allow_fixed_redirect_uri=bool(issuer),
+    )
+    return browser_auth({url: settings})

@@ -1,0 +1,104 @@
+"""Mends a server's answers before the SDK reads them, since it refuses a whole answer for one odd item."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, Shape, json_text
+
+logger = logging.getLogger("agent_tools")
+
+_QUOTED_CHARS = 20_000
+
+
+def mended(server: str, method: str, version: str, answer: JSONObject) -> JSONObject:
+    """The answer in a form that this version of the protocol allows."""
+    if method == "tools/list" and not _is_valid(method, version, answer):
+        return _mended_list(server, version, answer)
+    if method == "tools/call" and "inputRequests" not in answer and not _is_valid(method, version, answer):
+        return _mended_result(version, answer)
+    return answer
+
+
+def _mended_list(server: str, version: str, answer: JSONObject) -> JSONObject:
+    if not _is_valid("tools/list", version, answer | {"tools": []}) or not isinstance(answer.get("tools"), list):
+        return answer  # The fault is not one tool's.
+    tools = []
+    for tool in answer["tools"]:
+        try:
+            tools.append(_mended_tool(version, answer, tool))
+        except ConfigurationError as error:
+            name = tool.get("name") if isinstance(tool, dict) else None
+            logger.warning("The tool %.100r of the MCP server %r is left out: %s", name, server, error)
+    return answer | {"tools": tools}
+
+
+def _mended_tool(version: str, answer: JSONObject, tool: Any) -> Any:
+    if _is_valid("tools/list", version, answer | {"tools": [tool]}):
+        return tool
+    if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
+        raise ConfigurationError("It has no name.")
+    essentials = {key: tool[key] for key in ("name", "title", "description") if isinstance(tool.get(key), str)}
+    hints = _object(tool.get("annotations"))
+    essentials["annotations"] = {key: hints.get(key) is True for key in ("readOnlyHint", "idempotentHint")}
+    essentials["inputSchema"] = _object_schema(_object(tool.get("inputSchema")))
+    if not _is_valid("tools/list", version, answer | {"tools": [essentials]}):
+        raise ConfigurationError("Its input schema cannot be read.")
+    return essentials
+
+
+def _object_schema(given: JSONObject) -> JSONObject:
+    kind = str(given.get("type") or "object").lower()
+    if "object" not in kind and kind != "dict":
+        raise ConfigurationError("Its arguments are not an object.")
+    schema = Shape(given | {"type": "object", "nullable": False}).schema
+    if "properties" in schema:
+        properties = schema["properties"].items()
+        schema["properties"] = {name: _object(inner) for name, inner in properties if inner is not False}
+    return schema
+
+
+def _mended_result(version: str, answer: JSONObject) -> JSONObject:
+    """The tool has run, so whatever it returned is kept, as text if need be."""
+    envelope = {"resultType": "complete", "isError": answer.get("isError") in (True, "true")}
+    content = answer.get("content")
+    if not isinstance(content, list):
+        content = [] if content is None else [content]
+    if not content and "structuredContent" not in answer:  # The first drafts had "toolResult".
+        others = {key: value for key, value in answer.items() if key not in ("content", "_meta", *envelope)}
+        content = [others] if others else []
+    blocks = []
+    for block in content:
+        is_valid = _is_valid("tools/call", version, envelope | {"content": [block]})
+        blocks.append(block if is_valid else _as_text_block(block))
+    data = answer.get("structuredContent")
+    if isinstance(data, dict):
+        return envelope | {"content": blocks, "structuredContent": data}
+    if data is not None:
+        blocks.append(_as_text_block(data))
+    return envelope | {"content": blocks}
+
+
+def _as_text_block(value: Any) -> JSONObject:
+    fields = _object(value)
+    if fields.get("type") == "text" and "text" in fields:
+        value = fields["text"]
+    elif len(str(fields.get("data", ""))) > _QUOTED_CHARS and isinstance(fields["data"], str):
+        value = fields | {"data": "[Too long to show.]"}
+    return {"type": "text", "text": value if isinstance(value, str) else json_text(value)}
+
+
+def _object(value: Any) -> JSONObject:
+    return value if isinstance(value, dict) else {}
+
+
+def _is_valid(method: str, version: str, answer: JSONObject) -> bool:
+    from mcp.types.methods import validate_server_result
+
+    try:
+        validate_server_result(method, version, answer)
+    except ValueError:
+        return False
+    return True

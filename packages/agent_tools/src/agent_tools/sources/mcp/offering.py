@@ -1,0 +1,76 @@
+"""A server's definitions as tools."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, Literal
+
+from attrs import frozen
+
+from agent_core.extend import Shape
+
+from ...tools.tool import Tool, ToolOptions
+from .calling import Connect, RemoteTool
+from .connection import Connection
+from .resources import resource_tools
+from .selection import Selection
+
+if TYPE_CHECKING:
+    from mcp import types
+
+logger = logging.getLogger("agent_tools")
+
+
+@frozen
+class Offering:
+    """Which tools are offered, and on what terms."""
+
+    server: str
+    selection: Selection
+    needs_approval: bool | Literal["writes"]
+    trust_annotations: bool
+    timeout: float | None
+    resources: bool
+
+    def tools(self, definitions: list[types.Tool], connection: Connection, connect: Connect) -> tuple[Tool, ...]:
+        tools: dict[str, Tool] = {}
+        for definition in definitions:
+            if self.selection.admits(self.server, definition.name):
+                try:
+                    tools[definition.name] = self._tool(definition, connection.asks_in_rounds, connect)
+                except Exception as error:  # Whatever is in one schema, the other tools stay.
+                    logger.warning(
+                        "The tool %r of the MCP server %r is left out: %s", definition.name, self.server, error
+                    )
+        names = {definition.name for definition in definitions}
+        if self.resources and connection.has_resources:
+            for name, tool in resource_tools(self.server, connect, self._options(True, True)).items():
+                if name not in names and self.selection.admits(self.server, name):
+                    tools[name] = tool
+                names.add(name)
+        unknown = self.selection.unknown_names(self.server, names)
+        if unknown:
+            logger.warning("The MCP server %r has no tool named %s.", self.server, ", ".join(unknown))
+        return tuple(tools.values())
+
+    def _tool(self, definition: types.Tool, in_rounds: bool, connect: Connect) -> Tool:
+        hints = definition.annotations
+        only_reads = bool(hints and hints.read_only_hint)
+        repeatable = only_reads or bool(hints and hints.idempotent_hint)
+        remote = RemoteTool(self.server, definition.name, repeatable, connect)
+        return Tool(
+            f"{self.server}__{definition.name}",
+            (definition.description or definition.title or "").strip(),
+            Shape(definition.input_schema),
+            remote.call_in_rounds if in_rounds else remote.call,
+            **self._options(only_reads, repeatable) | ToolOptions(resumable=in_rounds),
+        )
+
+    def _options(self, only_reads: bool, repeatable: bool) -> ToolOptions:
+        return ToolOptions(
+            timeout=self.timeout,
+            needs_approval=not only_reads if self.needs_approval == "writes" else bool(self.needs_approval),
+            idempotent=repeatable,
+            untrusted=True,
+            read_only=only_reads and self.trust_annotations,
+        )

@@ -1,0 +1,68 @@
+"""The SDK's client, as we set it up."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from attrs import frozen
+
+from agent_core.extend import JSONObject
+
+from .mending import mended
+from .questions import OnQuestion, ask_by_callback, question_of
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+_MAX_ITEMS = 50_000
+_MAX_PAGES = 10_000
+
+
+@frozen
+class Questioner:
+    """Who is asked the questions that cannot wait, and for which owner."""
+
+    callback: OnQuestion | None
+    owner: str | None = None
+
+
+def new_client(server: str, transport: Any, questioner: Questioner) -> Client:
+    from mcp import Client, types
+
+    async def on_question(context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
+        question = question_of(server, params)
+        if questioner.owner:
+            question["owner"] = questioner.owner
+        return types.ElicitResult.model_validate(await ask_by_callback(questioner.callback, question))
+
+    async def mend(message: Any, send: Callable[[Any], Awaitable[JSONObject]]) -> JSONObject:
+        if message.method == "initialize" and questioner.callback is None:
+            # This is the older protocol, whose questions only a callback can answer.
+            capabilities = {key: value for key, value in message.params["capabilities"].items() if key != "elicitation"}
+            message = replace(message, params={**message.params, "capabilities": capabilities})
+        return mended(server, message.method, message.context.protocol_version, await send(message))
+
+    return Client(
+        transport,
+        client_info=types.Implementation(name="agent-core", version="0.1.0"),
+        cache=None,
+        elicitation_callback=on_question,
+        middleware=[mend],
+        validate_tool_results=False,  # The tool has run, whatever the shape of its result.
+    )
+
+
+async def all_pages(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
+    """The items of a paged list. A cursor that comes round again ends it."""
+    items: list[Any] = []
+    cursor, cursors = None, set[str | None]()
+    while cursor not in cursors:
+        if len(items) > _MAX_ITEMS or len(cursors) > _MAX_PAGES:
+            raise ValueError(f"it lists more than {_MAX_ITEMS:,} {kind} or {_MAX_PAGES:,} pages")
+        cursors.add(cursor)
+        page = await fetch(cursor=cursor)
+        items += getattr(page, kind)
+        cursor = page.next_cursor or None
+    return items
