@@ -74,6 +74,9 @@ class Catalog:
             listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
         else:
             listed = await asyncio.gather(*(_listed(run, group, failures, called) for group in groups))
+        # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
+        if not paging and run.model.profile.binds_reasoning:
+            paging = bool(self.toolbox.tools) or any(listed)
         key = (paging, *map(id, groups), *map(id, listed))
         if (enabled := self._enabled.get(key)) is None:
             if len(self._enabled) >= _KEPT_TOOLSETS:

@@ -36,11 +36,7 @@ class ToolExtension:
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
-        run, paging = self._run, any(_CUT.each(messages, _has_cut_result))
-        self._toolset = await self._catalog.toolset(run, paging=paging)
-        # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
-        if self._toolset.tools and not paging and run.model.profile.binds_reasoning:
-            self._toolset = await self._catalog.toolset(run, paging=True)
+        self._toolset = await self._catalog.toolset(self._run, paging=any(_CUT.each(messages, _has_cut_result)))
         return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
