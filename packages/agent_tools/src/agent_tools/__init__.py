@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .conversations import Conversations
     from .sources.agents import SubagentEvent, agent_tool
     from .sources.cache import cached
+    from .sources.code import code_mode
     from .sources.files import files
     from .sources.handoffs import handoff
     from .sources.mcp import MCPServer
@@ -43,6 +44,7 @@ _LAZY = {
     "SubagentEvent": ".sources.agents",
     "agent_tool": ".sources.agents",
     "cached": ".sources.cache",
+    "code_mode": ".sources.code",
     "handoff": ".sources.handoffs",
     "plugins": ".sources.plugins",
     "skills": ".sources.skills",
@@ -100,6 +102,7 @@ __all__ = [
     "chat_app",
     "citations",
     "clear_untrusted",
+    "code_mode",
     "deny",
     "files",
     "handoff",

@@ -1,0 +1,108 @@
+"""Code mode: the model writes Python that calls the tools."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack, cast
+
+from agent_core import ConfigurationError
+from agent_core.extend import require_extra
+
+from ...runtime.execution import Execution
+from ...tools.delegates import Handoff
+from ...tools.groups import GroupOptions, ToolGroup
+from ...tools.hosted import Hosted
+from ...tools.tool import Tool, ToolContext, tool
+from ...tools.toolbox import Toolbox
+from .functions import functions_for
+from .interpreter import Limits
+from .program import Program
+from .stubs import stubs
+
+logger = logging.getLogger("agent_tools")
+
+_DESCRIPTION = """\
+Run Python code that calls the functions below. You see only what it prints and the value of its last expression, \
+so do the whole job in one program, and print only what you need.
+Await each call; top-level await works, and asyncio.gather runs calls in parallel. Results are plain dicts and lists. \
+A call that fails raises RuntimeError, and one that the user denies raises PermissionError.
+It is a subset of Python, with modules such as json, re, math and datetime, and without yield, del, files or network. \
+Variables do not last from one program to the next.
+
+```python
+{stubs}
+```"""
+
+
+def code_mode(
+    tools: Iterable[Any],
+    *,
+    max_calls: int = 1000,
+    max_seconds: float = 5,
+    max_memory: int = 256 * 2**20,
+    max_output: int = 100_000,
+    timeout: float = 900,
+    **options: Unpack[GroupOptions],
+) -> ToolGroup:
+    """The group "code", whose one tool ``run_code`` runs the model's Python with ``tools`` as async functions.
+
+    ``tools`` takes what an agent's does, groups and MCP servers included. A program may make ``max_calls`` calls,
+    compute for ``max_seconds``, use ``max_memory`` bytes and give ``max_output`` characters. ``timeout`` is for all
+    of it, with its calls, but without the time that it waits for a decision.
+    """
+    require_extra("code_mode()", "code", "pydantic_monty")
+    if min(max_calls, max_seconds, max_memory, max_output, timeout) <= 0:
+        raise ConfigurationError("The limits and the timeout of code_mode() must be positive.")
+    if isinstance(tools, Toolbox):
+        raise ConfigurationError("code_mode() takes a list of tools. Put it in the Toolbox, whose options then apply.")
+    toolbox = Toolbox(tools)
+    for item in (*toolbox.tools, *toolbox.groups):
+        if isinstance(item, Hosted | Handoff):
+            raise ConfigurationError(f"Code cannot call {item.name}. Give it to the agent, beside code_mode().")
+    defaults = GroupOptions(label="Code", description="Write code that calls tools.", category="system")
+    return _CodeGroup(toolbox, Limits(max_calls, max_seconds, max_memory, max_output, timeout), defaults | options)
+
+
+class _CodeGroup(ToolGroup):
+    source = "built-in"
+
+    def __init__(self, toolbox: Toolbox, limits: Limits, options: GroupOptions) -> None:
+        super().__init__("code", **options)
+        self._toolbox, self._limits = toolbox, limits
+        self._listed = {group: group.tools for group in toolbox.groups if group.enabled and not group.unavailable}
+        self.tools = (self._runner(),)
+
+    async def list_tools(self) -> Sequence[Tool]:
+        listed = {group: await _tools_of(group) for group in self._listed}
+        if listed != self._listed:
+            self._listed = listed
+            self.tools = (self._runner(),)
+        return self.tools
+
+    async def aclose(self) -> None:
+        for group in self._toolbox.groups:
+            await group.aclose()
+
+    def _runner(self) -> Tool:
+        functions = functions_for(self._toolbox.tools, self._listed)
+
+        async def run_code(code: str, context: ToolContext) -> str:
+            return await Program(code, functions, self._limits, cast(Execution, context)).run()
+
+        return tool(
+            run_code,
+            description=_DESCRIPTION.format(stubs=stubs(functions)),
+            timeout=self._limits.timeout,
+            resumable=True,
+            alone=True,  # It may call tools that must run alone.
+            read_only=True,  # The code itself can reach nothing, and the guard holds its calls one by one.
+        )
+
+
+async def _tools_of(group: ToolGroup) -> Sequence[Tool]:
+    try:
+        return await group.list_tools()
+    except Exception as error:  # One source's failure must not take the others' tools away.
+        logger.warning("The tools of %r are left out of code mode: %s", group.name, error)
+        return ()

@@ -1,0 +1,120 @@
+"""Describes tools to the model as typed Python functions."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any, get_type_hints
+
+from agent_core.extend import JSONObject, Shape, json_text
+
+from ...tools.tool import Tool
+from .functions import Function, identifier
+
+_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_CONSTRAINTS = (
+    *("format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems"),
+)
+
+
+def stubs(functions: Mapping[str, Function]) -> str:
+    records: dict[str, str] = {}
+    definitions = [_stub(name, function, records) for name, function in functions.items()]
+    types = "\n".join(f'{name} = TypedDict("{name}", {fields})' for name, fields in records.items())
+    return "\n\n".join([types, *definitions]).strip()
+
+
+def _stub(name: str, function: Function, records: dict[str, str]) -> str:
+    schema = function.tool.parameters
+    types = _Types(schema, records)
+    parameters = []
+    for python_name, own_name in function.parameters.items():
+        inner = schema["properties"][own_name]
+        text = f"{python_name}: {types.annotated(inner, own_name)}"
+        if isinstance(inner, dict) and "default" in inner and own_name not in (schema.get("required") or ()):
+            text += f" = {inner['default']!r}"
+        elif own_name not in (schema.get("required") or ()):
+            text += " = ..."
+        parameters.append(text)
+    if schema.get("additionalProperties", "properties" not in schema):
+        parameters.append(f"**{identifier('others', function.parameters)}")
+    returned = _returned(function.tool)
+    result = _Types(returned, records).of(returned, f"{name}_result")
+    description = function.tool.description.replace("\\", "\\\\").replace('"', '\\"')
+    body = f'"""{description}"""' if description else "..."
+    return f"async def {name}({', '.join(parameters)}) -> {result}:\n{textwrap.indent(body, '    ')}"
+
+
+def _returned(tool: Tool) -> JSONObject:
+    """The schema of its results, as far as that is known."""
+    if tool.process:
+        return {}
+    if tool.output:
+        return tool.output.schema
+    try:
+        return Shape(get_type_hints(tool.function, include_extras=True)["return"]).schema
+    except Exception:  # There is no annotation, or it cannot be resolved, or it has no JSON form.
+        return {}
+
+
+class _Types:
+    """Writes the types of one JSON Schema. Each object with known keys is added to ``records``, under a name."""
+
+    def __init__(self, root: JSONObject, records: dict[str, str]) -> None:
+        self._root, self._records = root, records
+        self._referenced: dict[str, str] = {}
+
+    def annotated(self, schema: Any, name: str) -> str:
+        text = self.of(schema, name)
+        if not isinstance(schema, dict):
+            return text
+        notes = [schema.get("description"), *(f"{key}: {schema[key]}" for key in _CONSTRAINTS if key in schema)]
+        if any(notes):
+            return f"Annotated[{text}, {', '.join(json_text(note) for note in notes if note)}]"
+        return text
+
+    def of(self, schema: Any, name: str) -> str:
+        match schema:
+            case {"$ref": str(reference)}:
+                return self._resolved(reference)
+            case {"const": value}:
+                return f"Literal[{value!r}]"
+            case {"enum": [_, *_] as values}:
+                return f"Literal[{', '.join(map(repr, values))}]"
+            case {"properties": dict(properties)} if properties and schema.get("type", "object") == "object":
+                return self._record(schema, name)
+            case {"anyOf": [_, *_] as options} | {"oneOf": [_, *_] as options} | {"allOf": [_] as options}:
+                return " | ".join(dict.fromkeys(self.of(option, name) for option in options))
+            case {"type": [_, *_] as kinds}:
+                return " | ".join(self.of(schema | {"type": kind}, name) for kind in kinds)
+            case {"type": "array"}:
+                return f"list[{self.of(schema.get('items'), name)}]"
+            case {"type": "object"}:
+                return f"dict[str, {self.of(schema.get('additionalProperties'), name)}]"
+            case {"type": str(kind)}:
+                return _SCALARS.get(kind, "Any")
+        return "Any"
+
+    def _resolved(self, reference: str) -> str:
+        if reference not in self._referenced:
+            self._referenced[reference] = "Any"  # For a type that holds itself.
+            path = reference.split("/")
+            target: Any = self._root if path[0] == "#" else None
+            for key in path[1:]:
+                target = target.get(key) if isinstance(target, dict) else None
+            self._referenced[reference] = self.of(target, path[-1])
+        return self._referenced[reference]
+
+    def _record(self, schema: JSONObject, name: str) -> str:
+        entries = []
+        for key, inner in schema["properties"].items():
+            text = self.annotated(inner, key)
+            if key not in (schema.get("required") or ()):
+                text = f"NotRequired[{text}]"
+            entries.append(f"{json_text(key)}: {text}")
+        fields = f"{{{', '.join(entries)}}}"
+        wanted = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
+        name = identifier(wanted, {other for other, known in self._records.items() if known != fields})
+        self._records[name] = fields
+        return name
