@@ -13,13 +13,14 @@ from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 
-from agent_core import Agent, AgentError, ConfigurationError, Media
-from agent_core.extend import to_json_value
+from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media
+from agent_core.extend import charges_in, to_json_value, total_cost
 
 from ...records.calls import calls
 from ...records.parts import as_text, calls_in
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
+from ..showing import outermost
 from .approvals import Approver
 from .display import Display, signature
 from .options import sibling_model
@@ -42,7 +43,7 @@ class TerminalChat:
         self._chat: Conversation[Any] | Unsaved = Unsaved(agent)
         self._attachments: list[Media] = []
         self._screen = Screen()
-        self._display = Display(self._screen, self._screen)
+        self._display = Display(self._screen, self._screen, agent.name)
         self._approver = Approver(self._screen, approve_all=approve_all)
         self._history = InMemoryHistory()
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
@@ -53,7 +54,7 @@ class TerminalChat:
             "/history": (self._list, "", "List stored conversations."),
             "/open": (self.open, "ID", "Continue a stored conversation."),
             "/new": (self._new, "", "Start a new conversation."),
-            "/usage": (self._usage, "", "Show this conversation's tokens."),
+            "/usage": (self._usage, "", "Show this conversation's tokens and cost."),
             "/help": (self._help, "", "Show this list."),
             "/quit": (lambda _: sys.exit(0), "", "Leave. So does Ctrl-D."),
         }
@@ -109,6 +110,9 @@ class TerminalChat:
         except KeyboardInterrupt:
             self._screen.say("\nStopped. /retry carries on.", style="yellow")
             return
+        except (GuardrailError, BudgetError) as error:  # The same again would end the same way.
+            self._screen.error(error)
+            return
         except AgentError as error:
             self._screen.error(error)
             self._screen.say("/retry tries again.", style="dim")
@@ -130,7 +134,7 @@ class TerminalChat:
 
     def _replay(self) -> None:
         context = self._chat.context
-        known = {call.id: call for call in calls(context)}
+        known = calls(context)
         if (hidden := len(context.messages) - _REPLAYED_MESSAGES) > 0:
             self._screen.say(f"({hidden} earlier messages are not shown)", style="dim")
         for message in context.messages[-_REPLAYED_MESSAGES:]:
@@ -139,8 +143,11 @@ class TerminalChat:
                 self._screen.say(("\n> ", "bold cyan"), message.text)
             elif message.role == "assistant":
                 self._display.write_reply(message.text)
-                for call in (known[part.id] for part in calls_in(message)):
-                    self._display.outcome(call, signature(call))
+                self._display.credit(message)
+                made = {part.id for part in calls_in(message)}
+                for call in known:
+                    if outermost(call.id) in made:
+                        self._display.outcome(call, signature(call))
         if waiting_calls(context):
             self._screen.say("A call waits for your decision. /retry asks again.", style="yellow")
 
@@ -201,8 +208,10 @@ class TerminalChat:
         self._screen.say("This is a new conversation.", style="dim")
 
     def _usage(self, _: str) -> None:
-        usage = self._chat.context.usage
-        self._screen.say(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out")
+        context = self._chat.context
+        usage, cost = context.usage, total_cost(charges_in(context))
+        price = "" if cost is None else f", ${cost:,.4f}"
+        self._screen.say(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out{price}")
 
     def _help(self, _: str) -> None:
         for name, (_action, argument, meaning) in self._commands.items():

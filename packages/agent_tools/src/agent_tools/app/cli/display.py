@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 
-from agent_core import Event, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
+from agent_core import Event, Message, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
 from ...records.calls import Call, arguments_used
+from ...records.nesting import SEPARATOR
+from ...records.outcomes import verdict_on
 from ...records.parts import as_text, calls_in
-from ...sources.agents import SubagentEvent
 from ...tools.hosted import citations
+from ..showing import ending, unwrapped
 from .screen import Screen, one_line
 
 _PROGRESS_LINES = 40
@@ -20,10 +22,13 @@ _OUTCOMES = {"ok": ("✓", "green"), "error": ("✗", "red")}
 
 
 class Display:
-    """With a ``reply_screen``, replies are drawn there as they arrive. Without one the caller prints the answer."""
+    """With a ``reply_screen``, replies are drawn there as they arrive. Without one the caller prints the answer.
 
-    def __init__(self, screen: Screen, reply_screen: Screen | None) -> None:
-        self.screen = screen
+    A reply is signed if it is not from the agent named ``host``.
+    """
+
+    def __init__(self, screen: Screen, reply_screen: Screen | None, host: str | None = None) -> None:
+        self.screen, self._host = screen, host
         self._reply = None
         if reply_screen:
             from .markdown import LiveMarkdown
@@ -34,7 +39,7 @@ class Display:
         self._thinking = False
 
     def show(self, event: Event) -> None:
-        match event:
+        match unwrapped(event):
             case TextDelta(text) if self._reply:
                 self._reply.add(text)
             case ReasoningDelta() if not self._thinking:
@@ -47,15 +52,14 @@ class Display:
                 self.end_reply()
                 if not self._reply and calls_in(message) and message.text.strip():
                     self.screen.say(message.text.strip(), style="dim")
-                for cited in citations(message):
-                    self.screen.say(one_line(f"Source: {cited.url} {cited.title}", 2000), style="dim")
+                self.credit(message)
             case CallStarted(call):
                 self._started.add(call.id)
-                self.screen.say(("→ ", "cyan"), signature(call))
+                self.screen.say(_indent(call.id), ("→ ", "cyan"), signature(call))
+                if call.name == "run_code":
+                    self._progress(call.id, as_text(arguments_used(call).get("code", "")))
             case CallProgress(call_id, text):
                 self._progress(call_id, text)
-            case SubagentEvent(call_id, CallStarted(call)):
-                self._progress(call_id, f"→ {signature(call)}")
             case CallFinished(call):
                 self.outcome(call, call.name if call.id in self._started else signature(call))
 
@@ -68,21 +72,35 @@ class Display:
         self.show(TextDelta(text))
         self.end_reply()
 
+    def credit(self, reply: Message) -> None:
+        for cited in citations(reply):
+            self.screen.say(one_line(f"Source: {cited.url} {cited.title}", 2000), style="dim")
+        if self._host and reply.agent not in (None, self._host) and reply.text.strip():
+            self.screen.say(f"— {reply.agent}", style="dim")
+
     def outcome(self, call: Call, title: str) -> None:
-        mark, colour = _OUTCOMES.get(call.status, ("–", "yellow"))
+        mark, colour = _OUTCOMES.get(verdict_on(call.status, call.details), ("–", "yellow"))
         facts: list[str] = [] if call.status == "ok" else [call.status]
+        facts += filter(None, [ending(call)])
         facts += [f"{call.timing.duration:.1f} s"] if call.timing else []
         facts += [] if call.result is None else [one_line(as_text(call.result), _SUMMARY_CHARS)]
-        self.screen.say((f"{mark} ", colour), title, (" · ".join(["", *facts]), "dim"))
+        self.screen.say(_indent(call.id), (f"{mark} ", colour), title, (" · ".join(["", *facts]), "dim"))
+        if limit := (call.details or {}).get("sandbox"):
+            self.screen.say(_indent(call.id), f"  │ {one_line(as_text(limit), 500)}", style="yellow")
 
     def _progress(self, call_id: str, text: str) -> None:
         for line in text.splitlines():
             self._progress_lines[call_id] += 1
             if self._progress_lines[call_id] > _PROGRESS_LINES:
                 if self._progress_lines[call_id] == _PROGRESS_LINES + 1:
-                    self.screen.say("  │ …", style="dim")
+                    self.screen.say(_indent(call_id), "  │ …", style="dim")
                 return
-            self.screen.say(f"  │ {line[:500]}", style="dim")
+            self.screen.say(_indent(call_id), f"  │ {line[:500]}", style="dim")
+
+
+def _indent(call_id: str) -> tuple[str, str]:
+    """An inner call stands beneath the one that made it."""
+    return "  │ " * call_id.count(SEPARATOR), "dim"
 
 
 def signature(call: Call) -> str:

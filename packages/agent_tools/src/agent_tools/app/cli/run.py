@@ -17,6 +17,7 @@ from agent_core.extend import to_json_value
 
 from ...records.calls import calls
 from ...records.parts import as_text
+from ..showing import cost_as_json
 from .approvals import Approver
 from .display import Display, signature
 from .screen import Screen, inert
@@ -52,7 +53,7 @@ def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool
     screen = Screen(stderr=True)
     # In a pipe only the answer is written, and which reply that is shows only when the run has ended.
     live = sys.stdout.isatty() and not as_json and agent.typed_output is None
-    display = Display(screen, Screen() if live else None)
+    display = Display(screen, Screen() if live else None, agent.name)
     approver = Approver(screen, approve_all=approve_all)
     result = take_turn(Unsaved(agent), input[0] if len(input) == 1 else input, agent, display, approver)
     if as_json:
@@ -74,16 +75,21 @@ def why_unfinished(result: Result[Any]) -> str:
     call = waiting_calls(result.context)[0]
     if call.waiting_for == "result":
         return f"{signature(call)} has no handler, and there is no terminal at which to ask for its result."
+    if call.reason:
+        return f"{signature(call)} needs approval, and there is no terminal to ask at. {call.reason}"
     return f"{signature(call)} needs approval, and there is no terminal to ask at. Pass --yes to approve every call."
 
 
 def _report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
-    fields = ("id", "name", "arguments", "edited_arguments", "status", "result")
+    fields = ("id", "name", "arguments", "edited_arguments", "status", "result", "parent", "reason", "details")
     return {
         "status": result.status,
         "text": result.text,
         "output": to_json_value(result.output),
         "model": agent.model.name,
+        "agent": result.agent,
         "usage": asdict(result.usage),
+        "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
+        "cost": cost_as_json(result.cost),
         "calls": [{name: getattr(call, name) for name in fields} for call in calls(result.context)],
     }

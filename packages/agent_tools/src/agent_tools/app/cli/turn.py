@@ -20,6 +20,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
+from agent_core.extend import Charge
 
 from ...records.calls import Call, calls
 from ...records.decisions import approve, deny, supply
@@ -67,6 +68,7 @@ def take_turn(
 ) -> Result[Any]:
     """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask."""
     usage, unattended_replies = Usage(), 0
+    charges: tuple[Charge, ...] = ()
     while True:
         try:
             with closing(chat.stream(input, model=agent.model)) as events:
@@ -77,7 +79,7 @@ def take_turn(
                         result = event.result
         finally:
             display.end_reply()
-        input, usage = None, usage + result.usage
+        input, usage, charges = None, usage + result.usage, charges + result.charges
         waiting = waiting_calls(result.context) if result.status == "paused" else []
         if waiting and all(map(approver.is_automatic, waiting)):
             # Each resumed run counts from zero, so without this a model could go on for ever.
@@ -88,7 +90,7 @@ def take_turn(
         else:
             unattended_replies = 0
         if not waiting or not all(_decide(chat, call, display, approver) for call in waiting):
-            return evolve(result, usage=usage)
+            return evolve(result, usage=usage, charges=charges)
 
 
 def waiting_calls(context: ContextProtocol) -> list[Call]:

@@ -3,6 +3,9 @@ import { storedAttachments } from "./attachments.js";
 import { el, fill, formatSeconds, icon } from "./dom.js";
 
 const TERMINAL = "run_terminal_command";
+const CODE = "run_code";
+const ENDING_TONES = { failed: "failed", timed_out: "failed", stopped: "interrupted", running: "queued" };
+const UNFOLDED_INNER_CALLS = 8;
 const KEPT_OUTPUT = 200_000;
 const COLOUR_AND_CURSOR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 // Characters that hide or reorder text could make a command look like another.
@@ -21,30 +24,45 @@ export class CallView {
   #summary = el("summary");
   #body = el("div.body");
   #decision = el("fieldset.decision");
+  #inner = el("div.calls.inner");
+  #unfold = el("button.unfold", { hidden: true, onclick: () => this.#inner.classList.toggle("folded") });
   #openedItself = false;
 
   constructor(path, decide) {
     this.path = path;
     this.decide = decide;
-    this.node = el("details.call", {}, this.#summary, this.#body, this.#decision);
+    this.node = el("details.call", {}, this.#summary, this.#body, this.#unfold, this.#inner, this.#decision);
     this.#summary.addEventListener("click", () => (this.#openedItself = false));
   }
 
   update(call) {
     const shown = JSON.stringify(call);
     if (shown === this.#shown) return;
-    const changed = call.status !== this.#call?.status;
+    const changed = call.status !== this.#call?.status || call.waiting_for !== this.#call.waiting_for;
     [this.#call, this.#shown] = [call, shown];
     this.node.dataset.status = call.status;
     this.#drawSummary();
     this.#drawBody();
     if (!changed) return;
-    if (call.status === "waiting") this.#offerChoices();
+    if (call.waiting_for) this.#offerChoices();
     else fill(this.#decision);
-    if (call.status === "waiting" || (call.status === "running" && call.name === TERMINAL)) {
-      this.#openedItself ||= !this.node.open;
-      this.node.open = true;
-    } else if (this.#openedItself && call.result !== null && call.name !== TERMINAL) this.node.open = false;
+    if (call.status === "waiting" || (call.status === "running" && call.name === TERMINAL)) this.#reveal();
+    else if (this.#openedItself && call.result !== null && call.name !== TERMINAL) this.node.open = false;
+  }
+
+  /** Takes in a call that was made inside this one. Of many, only those that have not ended stay in sight. */
+  adopt(view) {
+    this.#inner.append(view.node);
+    const count = this.#inner.childElementCount;
+    if (count === UNFOLDED_INNER_CALLS + 1) this.#inner.classList.add("folded");
+    this.#unfold.hidden = count <= UNFOLDED_INNER_CALLS;
+    this.#unfold.textContent = `${count.toLocaleString()} calls`;
+    if (count === 1 && this.#call.status === "running") this.#reveal();
+  }
+
+  #reveal() {
+    this.#openedItself ||= !this.node.open;
+    this.node.open = true;
   }
 
   /** A conversation takes decisions only between runs. */
@@ -71,7 +89,7 @@ export class CallView {
   }
 
   #drawSummary() {
-    const { name, status, duration, started_at } = this.#call;
+    const { name, status, duration, started_at, ending, details } = this.#call;
     const gist = Object.values(this.#arguments).find((value) => typeof value !== "object");
     fill(
       this.#summary,
@@ -79,27 +97,31 @@ export class CallView {
       el("span.name", {}, name),
       el("span.gist", {}, visible(String(gist ?? "").slice(0, 200))),
       el("span.duration", { "data-since": status === "running" && started_at }, duration != null && formatSeconds(duration)),
-      el(`span.badge.${status}`, {}, status),
+      el(`span.badge.${ending ? ENDING_TONES[details.outcome] : status}`, {}, ending ?? status),
     );
   }
 
   #drawBody() {
-    const { name, result, diff, edited_arguments, attachments } = this.#call;
-    const { command, ...rest } = this.#arguments;
+    const { name, result, diff, edited_arguments, attachments, details } = this.#call;
+    const { command, code } = this.#arguments;
     const output = result === null ? this.#pane : result.replace(COLOUR_AND_CURSOR_CODES, "");
-    const isCommand = name === TERMINAL && typeof command === "string" && !Object.keys(rest).length;
-    const entries = Object.entries(this.#arguments).filter(([key]) => !diff?.covers.includes(key));
+    const isCommand = name === TERMINAL && typeof command === "string";
+    const isCode = name === CODE && typeof code === "string";
+    const drawnApart = [...(diff?.covers ?? []), isCommand && "command", isCode && "code"];
+    const entries = Object.entries(this.#arguments).filter(([key]) => !drawnApart.includes(key));
     const list = el("dl", {}, entries.flatMap(([key, value]) => [el("dt", {}, visible(key)), el("dd", {}, visible(asText(value)))]));
     fill(
       this.#body,
       edited_arguments && section("You edited the arguments. The model asked for", el("pre", {}, asText(this.#call.arguments))),
       isCommand
-        ? el("pre.terminal", { tabindex: 0 }, el("span.command", {}, `$ ${visible(command)}\n`), output)
+        ? [el("pre.terminal", { tabindex: 0 }, el("span.command", {}, `$ ${visible(command)}\n`), output), entries.length && list]
         : [
-            section("Arguments", entries.length ? list : el("p.muted", {}, "None")),
+            isCode && section("Code", el("pre", { tabindex: 0 }, visible(code))),
+            (entries.length || !isCode) && section("Arguments", entries.length ? list : el("p.muted", {}, "None")),
             diff && section(diff.label, drawDiff(diff)),
             (result !== null || this.#output) && section(result === null ? "Progress" : "Result", el("pre", { tabindex: 0 }, output)),
           ],
+      details?.sandbox && el("p.muted", {}, asText(details.sandbox)),
       attachments.length && storedAttachments(this.path, this.#call),
     );
   }
@@ -112,7 +134,7 @@ export class CallView {
     }
     const approve = el("button.primary", { onclick: () => this.#send({ action: "approve" }) }, "Approve");
     const edit = el("button", { onclick: () => this.#askForArguments() }, "Edit");
-    fill(this.#decision, el("p", {}, "This call needs your approval."), el("div.actions", {}, approve, edit, deny));
+    fill(this.#decision, el("p", {}, visible(this.#call.reason ?? "This call needs your approval.")), el("div.actions", {}, approve, edit, deny));
   }
 
   /** Text is edited as text, and any other value as JSON. */

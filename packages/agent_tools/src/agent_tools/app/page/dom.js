@@ -59,6 +59,12 @@ export function formatBytes(bytes) {
   return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${+(bytes / 2 ** 20).toFixed(1)} MB`;
 }
 
+/** Cents, and three significant digits of less than a dollar. */
+export function formatDollars(dollars) {
+  const digits = { minimumFractionDigits: 2, maximumFractionDigits: dollars && dollars < 1 ? Math.min(8, 2 - Math.floor(Math.log10(dollars))) : 2 };
+  return dollars.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
+}
+
 export function formatSeconds(seconds) {
   if (seconds < 1) return `${Math.max(1, Math.round(seconds * 1000))} ms`;
   return seconds < 60 ? `${seconds.toFixed(1)} s` : `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;

@@ -1,7 +1,7 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
 import { follow, pathOf, request } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, icon, showProblem } from "./dom.js";
+import { $, el, fill, formatDollars, icon, showProblem } from "./dom.js";
 import { linkTo, openId, refreshSidebar, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
 import { scrollToEnd, Thread } from "./thread.js";
@@ -57,7 +57,7 @@ function onRefused(error) {
 const countSent = ({ messages }) => messages.filter(({ role }) => role === "user").length;
 
 const CUSTOM_EVENTS = {
-  call: (call) => thread.call(call.id)?.update(call),
+  call: (call) => thread.putCall(call),
   call_progress: ({ call_id, text }) => thread.call(call_id)?.addOutput(text),
   markdown: ({ message_id, keep, blocks }) => thread.draft(message_id).redraft(keep, blocks),
   model_restarted: ({ message_id }) => thread.discard(message_id),
@@ -80,7 +80,7 @@ function showSnapshot(conversation) {
   $("main").classList.toggle("empty", !messages.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages);
   showSettings(conversation);
-  showUsage(conversation.usage);
+  showUsage(conversation.usage, conversation.cost);
   showStatus(unconfirmed ? { status: "running" } : conversation);
   refreshSidebar();
 }
@@ -92,10 +92,12 @@ function showSettings({ title, model, groups }) {
   document.title = title ? `${title} · ${config.title}` : config.title;
 }
 
-function showUsage({ input_tokens, output_tokens }) {
+/** The cost comes only with a snapshot, and is null where a price is unknown. */
+function showUsage({ input_tokens, output_tokens }, cost) {
   const [input, output] = [input_tokens, output_tokens].map((count) => count?.toLocaleString() ?? "?");
   const total = (input_tokens ?? 0) + (output_tokens ?? 0);
-  fill($("usage"), total && [`${total.toLocaleString()} tokens`, el("span", {}, ` · ${input} in, ${output} out`)]);
+  const price = cost == null ? "" : `${formatDollars(cost)} · `;
+  fill($("usage"), total && [`${price}${total.toLocaleString()} tokens`, el("span", {}, ` · ${input} in, ${output} out`)]);
 }
 
 function showStatus({ status: now, error }) {

@@ -1,23 +1,49 @@
-// The chart of each tool's calls.
+// The chart of each tool's calls, and what each model has cost.
 import { request } from "./api.js";
-import { $, el, fill } from "./dom.js";
+import { $, el, fill, formatDollars } from "./dom.js";
 
 const OUTCOMES = ["done", "failed", "denied", "interrupted"];
 
 export async function showStats() {
   fill($("chart"), el("p.muted", {}, "Counting…"));
-  $("stats").showModal();
-  const content = await request("GET", "api/stats").then(chart, (error) => el("p.invalid", {}, error.message));
-  fill($("chart"), content);
+  fill($("spending"));
+  if (!$("stats").open) $("stats").showModal();
+  const period = $("period").value;
+  const query = `?since=${startOf(period)}`;
+  try {
+    const [tools, usage] = await Promise.all([request("GET", `api/stats${query}`), request("GET", `api/usage${query}`)]);
+    if (period !== $("period").value) return;
+    fill($("chart"), chart(tools));
+    fill($("spending"), usage.models.length && spending(usage));
+  } catch (error) {
+    fill($("chart"), el("p.invalid", {}, error.message));
+  }
+}
+
+$("period").onchange = showStats;
+
+function startOf(period) {
+  if (period === "all") return 0;
+  const now = new Date();
+  return new Date(now.getFullYear(), now.getMonth(), period === "day" ? now.getDate() : 1) / 1000;
+}
+
+const headings = (...names) => el("thead", {}, el("tr", {}, names.map((name) => el("th", { scope: "col" }, name))));
+const price = (cost) => (cost === null ? "unknown" : formatDollars(cost));
+
+function spending({ models, cost }) {
+  const line = (name, ...cells) => el("tr", {}, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell.toLocaleString())));
+  const lines = models.map((model) => line(model.name, model.replies, model.input_tokens, model.output_tokens, price(model.cost)));
+  const total = models.length > 1 && el("tfoot", {}, line("Total", "", "", "", price(cost)));
+  return el("table", {}, headings("Model", "Calls", "Tokens in", "Tokens out", "Cost"), el("tbody", {}, lines), total);
 }
 
 function chart(tools) {
   if (!tools.length) return el("p.muted", {}, "No tool has been called yet. Switch one on and ask for something that needs it.");
   const most = Math.max(...tools.map(({ calls }) => calls));
-  const head = el("tr", {}, ["Tool", "Outcomes", "Calls", "Success"].map((name) => el("th", { scope: "col" }, name)));
   return [
     el("p.muted", {}, "Across your conversations. Denied calls do not count in the success rate."),
-    el("table", {}, el("thead", {}, head), el("tbody", {}, tools.map((tool) => row(tool, most)))),
+    el("table", {}, headings("Tool", "Outcomes", "Calls", "Success"), el("tbody", {}, tools.map((tool) => row(tool, most)))),
     el("p.legend", {}, OUTCOMES.map((outcome) => el("span", {}, el(`i.${outcome}`), outcome))),
   ];
 }

@@ -5,27 +5,30 @@ import { $, copyButton, el, fill, icon } from "./dom.js";
 import { build } from "./markdown.js";
 
 const ENDINGS = { length: "Cut off at the length limit", filter: "Cut off by a content filter", cancelled: "Stopped" };
+const REJECTED = "Not accepted, so the model was asked again";
 
 class ReplyView {
   #shown;
+  speaker = el("p.speaker");
   thoughts = el("div");
   reasoning = el("details.reasoning", { hidden: true }, el("summary", {}, icon("chevron"), "Reasoning"), this.thoughts);
   prose = el("div.prose");
   sources = el("div.sources");
   calls = el("div.calls");
   footer = el("footer");
-  node = el("article.reply", { "aria-label": "Reply" }, this.reasoning, this.prose, this.sources, this.calls, this.footer);
+  node = el("article.reply", { "aria-label": "Reply" }, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
 
-  update({ text, reasoning, blocks, sources, calls, model, finish_reason }) {
-    const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason]);
+  update({ text, reasoning, blocks, sources, calls, model, finish_reason, rejected }) {
+    const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason, rejected]);
     if (shown === this.#shown) return;
     this.#shown = shown;
     this.thoughts.textContent = reasoning;
     this.reasoning.hidden = !reasoning;
     fill(this.prose, blocks.map(build));
     fill(this.sources, sources.map(({ url, title }) => build(["a", { href: url, title: url }, title || url])));
-    const note = ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply");
-    const about = !calls.length && text ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
+    this.node.classList.toggle("rejected", rejected);
+    const note = rejected ? REJECTED : (ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply"));
+    const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
     fill(this.footer, about, note && el("span.ending", {}, note));
   }
 
@@ -46,6 +49,8 @@ export class Thread {
   #calls = new Map();
   #drafts = new Set();
   #busy = false;
+  /** The agent of the latest reply. */
+  #agent;
 
   constructor(path, decide) {
     this.path = path;
@@ -57,10 +62,15 @@ export class Thread {
   show(messages) {
     const ids = new Set(messages.map(({ id }) => id));
     for (const id of this.#messages.keys()) if (!ids.has(id) || this.#drafts.has(id)) this.discard(id);
+    const callIds = new Set(messages.flatMap(({ calls = [] }) => calls.map(({ id }) => id)));
     for (const [id, call] of this.#calls) {
-      if (call.node.isConnected) call.clearOutput();
-      else this.#calls.delete(id);
+      if (call.node.isConnected && callIds.has(id)) call.clearOutput();
+      else {
+        call.node.remove();
+        this.#calls.delete(id);
+      }
     }
+    this.#agent = undefined;
     for (const message of messages) this.put(message);
   }
 
@@ -69,15 +79,24 @@ export class Thread {
     const reply = this.#viewOf(message.id, () => new ReplyView());
     this.#drafts.delete(message.id);
     reply.update(message);
-    for (const call of message.calls) {
-      if (!this.#calls.has(call.id)) {
-        const view = new CallView(this.path, this.decide);
-        view.busy = this.#busy;
-        this.#calls.set(call.id, view);
-        reply.calls.append(view.node);
-      }
-      this.#calls.get(call.id).update(call);
+    const tookOver = this.#agent && message.agent && message.agent !== this.#agent;
+    reply.speaker.textContent = tookOver ? `${message.agent} took over` : "";
+    this.#agent = message.agent ?? this.#agent;
+    for (const call of message.calls) this.putCall(call, reply);
+  }
+
+  /** An inner call goes beneath its parent, and any other into its reply. */
+  putCall(call, reply) {
+    if (!this.#calls.has(call.id)) {
+      const parent = this.#calls.get(call.parent);
+      if (!parent && !reply) return;
+      const view = new CallView(this.path, this.decide);
+      view.busy = this.#busy;
+      this.#calls.set(call.id, view);
+      if (parent) parent.adopt(view);
+      else reply.calls.append(view.node);
     }
+    this.#calls.get(call.id).update(call);
   }
 
   draft(id) {

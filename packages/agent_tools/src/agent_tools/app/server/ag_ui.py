@@ -17,6 +17,7 @@ from agent_core.extend import Events, JSONObject, Shape, ValidationError
 from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
 from ...records.calls import Call
+from ..showing import outermost
 from . import bodies, views
 from .events import Translator
 from .responses import batched, event_stream
@@ -51,7 +52,7 @@ async def run(request: Request) -> Response:
     waiting = {call.id: call for call in await to_thread(lambda: views.waiting_calls(chat.context))}
     decisions = [_decision(answer, waiting) for answer in given.get("resume") or ()]
     events = await visit.start(chat, content, decisions)
-    translator = Translator(chat.id, given["runId"], given.get("messages", ()), waiting)
+    translator = Translator(chat.id, given["runId"], given.get("messages", ()), [*waiting, *map(outermost, waiting)])
     return event_stream(batched(_translated(visit, chat, events, translator), visit.service.tasks))
 
 

@@ -18,12 +18,13 @@ from agent_core import (
     TextDelta,
     Usage,
 )
-from agent_core.extend import JSONObject, json_text, to_json_value
+from agent_core.extend import JSONObject, charges_of, json_text, to_json_value
 
 from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ...records.calls import Call, calls, record
-from ...records.parts import as_text, calls_in
+from ...records.parts import ToolCall, as_text, calls_in
+from ..showing import unwrapped
 from .service import error_text
 from .views import call_view, message_view, usage_view, waiting_calls
 
@@ -52,6 +53,8 @@ class Translator:
         self._open: str | None = None
         """The kind of message that has started and not ended."""
         self._told = False
+        self._void = False
+        """Whether the reply's text was taken back, and no other has come."""
 
     def started(self) -> JSONObject:
         return {"type": "RUN_STARTED", **self._ids}
@@ -70,7 +73,7 @@ class Translator:
         yield from self._late_results(context)
 
     def translate(self, event: Event) -> Iterator[JSONObject]:
-        match event:
+        match unwrapped(event):
             case Snapshot(context):
                 yield from self._rebase(context)
             case TextDelta(text) if text:
@@ -80,6 +83,7 @@ class Translator:
                 yield from self._begin("reasoning")
                 yield {"type": "REASONING_MESSAGE_CONTENT", "messageId": self._reasoning_id, "delta": text}
             case ModelRestarted():
+                self._void = True
                 yield from self._drop_unfinished()
             case ModelFinished(message):
                 yield from self._reply(message)
@@ -94,6 +98,7 @@ class Translator:
             case RunFinished(result):
                 yield from self._close()
                 yield from self._late_results(result.context)
+                yield from self._waiting_inner_calls(result.context)
                 yield {"type": "RUN_FINISHED", **self._ids, **_ending(result)}
         self._told = self._told or not isinstance(event, Snapshot)
 
@@ -109,7 +114,7 @@ class Translator:
         if self._open == kind:
             return
         yield from self._close()
-        self._open = kind
+        self._open, self._void = kind, False
         if kind == "text":
             yield {"type": "TEXT_MESSAGE_START", "messageId": self._reply_id, "role": "assistant"}
         else:
@@ -127,23 +132,36 @@ class Translator:
     def _reply(self, message: Message) -> Iterator[JSONObject]:
         yield from self._close()
         for call in calls_in(message):
-            self._unanswered.add(call.id)
-            about = {"toolCallId": call.id}
-            yield {"type": "TOOL_CALL_START", **about, "toolCallName": call.name, "parentMessageId": self._reply_id}
-            yield {"type": "TOOL_CALL_ARGS", **about, "delta": json_text(call.arguments)}
-            yield {"type": "TOOL_CALL_END", **about}
-        view = message_view(self._reply_id, message, {c.id: call_view(record(c, None)) for c in calls_in(message)})
-        self._messages += _as_messages(self._reply_id, message)
+            yield from self._announce(call, self._reply_id)
+        made = [call_view(record(call, None)) for call in calls_in(message)]
+        rejected, self._void = self._void and not made, False
+        view = message_view(self._reply_id, message, made, rejected=rejected)
+        if not rejected:
+            self._messages += _as_messages(self._reply_id, message)
         self._replies += 1
-        self._usage += message.usage or Usage()
+        self._usage = sum((charge.usage for charge in charges_of(message)), self._usage)
         yield custom("reply", view)
         yield custom("usage", usage_view(self._usage))
 
+    def _announce(self, call: ToolCall | Call, reply_id: str) -> Iterator[JSONObject]:
+        self._unanswered.add(call.id)
+        about = {"toolCallId": call.id}
+        yield {"type": "TOOL_CALL_START", **about, "toolCallName": call.name, "parentMessageId": reply_id}
+        yield {"type": "TOOL_CALL_ARGS", **about, "delta": json_text(call.arguments)}
+        yield {"type": "TOOL_CALL_END", **about}
+
+    def _waiting_inner_calls(self, context: ContextProtocol) -> Iterator[JSONObject]:
+        """An interrupt names a tool call, so that a client can show what it asks about."""
+        for call in waiting_calls(context):
+            if call.parent and call.id not in self._unanswered:
+                yield from self._announce(call, f"assistant-{self._replies}")
+
     def _result(self, call: Call) -> Iterator[JSONObject]:
-        self._unanswered.discard(call.id)
-        id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": as_text(call.result)}
-        self._messages.append({"id": id, **fields})
-        yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+        if call.parent is None or call.id in self._unanswered:
+            self._unanswered.discard(call.id)
+            id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": as_text(call.result)}
+            self._messages.append({"id": id, **fields})
+            yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
         yield custom("call", call_view(call))
 
     def _late_results(self, context: ContextProtocol) -> Iterator[JSONObject]:
@@ -185,4 +203,5 @@ def _interrupt(call: Call) -> JSONObject:
     about = {"id": call.id, "toolCallId": call.id}
     if call.waiting_for == "result":
         return about | {"reason": "input_required", "message": f"Give the result of {call.name}."}
-    return about | {"reason": "tool_call", "message": f"Approve {call.name}?", "responseSchema": _APPROVAL_SCHEMA}
+    question = f"Approve {call.name}? {call.reason or ''}".rstrip()
+    return about | {"reason": "tool_call", "message": question, "responseSchema": _APPROVAL_SCHEMA}

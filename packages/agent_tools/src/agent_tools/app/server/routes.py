@@ -38,7 +38,7 @@ async def config(request: Request) -> Response:
 
 async def stats(request: Request) -> Response:
     visit = await Visit.of(request)
-    report = await to_thread(visit.store.usage, owner=visit.owner)
+    report = await to_thread(visit.store.usage, owner=visit.owner, **_period(request))
     return as_json(
         [
             {"name": tool.name, "calls": tool.calls, "done": tool.ok, "failed": tool.errors, "denied": tool.denied}
@@ -46,6 +46,11 @@ async def stats(request: Request) -> Response:
             for tool in sorted(report.tools, key=lambda tool: -tool.calls)
         ]
     )
+
+
+async def usage(request: Request) -> Response:
+    visit = await Visit.of(request)
+    return as_json(views.spending_view(await to_thread(visit.store.usage, owner=visit.owner, **_period(request))))
 
 
 async def list_conversations(request: Request) -> Response:
@@ -144,9 +149,13 @@ def _media_of(chat: Conversation[Any], holder: str) -> list[Media]:
     return of_message or [media for call in calls(context) if call.id == holder for media in call.media]
 
 
+def _period(request: Request) -> dict[str, Any]:
+    return {name: _number(request, name, 0) for name in ("since", "until") if name in request.query_params}
+
+
 def _number(request: Request, name: str, default: int) -> int:
     text = request.query_params.get(name, str(default))
-    if not re.fullmatch("[0-9]{1,9}", text):
+    if not re.fullmatch("[0-9]{1,10}", text):
         raise HTTPException(400, f"{name} must be a whole number, not {text[:20]!r}.")
     return int(text)
 
@@ -160,6 +169,7 @@ _ONE = "/conversations/{id:path}"
 ROUTES = [
     Route("/config", config),
     Route("/stats", stats),
+    Route("/usage", usage),
     Route("/conversations", list_conversations),
     Route("/conversations", create, methods=["POST"]),
     Route(f"{_ONE}/export", export),

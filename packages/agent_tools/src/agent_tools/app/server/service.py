@@ -13,12 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from agent_core import AgentError, ContextProtocol, Media, Model
-from agent_core.extend import Events, JSONObject
+from agent_core.extend import Events, JSONObject, charges_in, total_cost
 
 from ...conversations import Conversation, Conversations
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
+from ..showing import cost_as_json
 from . import views
 from .bodies import ATTACHMENT_LIMITS, Decision, Settings
 from .guard import OWNER, call
@@ -97,6 +98,7 @@ class Visit:
             "status": "running" if running else views.status_of(context),
             "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
             "usage": views.usage_view(context.usage),
+            "cost": cost_as_json(total_cost(charges_in(context))),
             "messages": messages,
         }
 

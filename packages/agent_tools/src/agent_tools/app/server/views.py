@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import difflib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from attrs import asdict
 
 from agent_core import Context, ContextProtocol, Media, Message, Usage
 from agent_core.extend import JSONObject
 
-from ...conversations import ConversationInfo
+from ...conversations import ConversationInfo, UsageReport
 from ...records.calls import Call, arguments_used, calls
 from ...records.parts import as_text, calls_in, results_in
-from ...records.pending import call_state, open_calls
+from ...records.pending import CallState, call_state, open_calls, unfinished_calls
 from ...tools.groups import ToolGroup
 from ...tools.hosted import citations
+from ..showing import cost_as_json, ending, outermost
 
 MAX_RESULT_CHARS = 100_000
 _MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
@@ -38,13 +40,19 @@ def usage_view(usage: Usage) -> JSONObject:
     return asdict(usage)
 
 
+def spending_view(report: UsageReport) -> JSONObject:
+    models = [asdict(model) | {"cost": cost_as_json(model.cost)} for model in report.models]
+    return {"cost": cost_as_json(report.cost), "models": models}
+
+
 def status_of(context: ContextProtocol) -> str:
     """What a conversation with no run needs: a decision, to be resumed, or a new message."""
     if not context.messages:
         return "idle"
     last = context.messages[-1]
-    if pending := open_calls(context):
-        return "waiting" if any("waiting_for" in call_state(context, call) for call in pending) else "unfinished"
+    if open_calls(context):
+        waits = any("waiting_for" in call_state(context, call) for *_, call in unfinished_calls(context))
+        return "waiting" if waits else "unfinished"
     answered = last.role == "assistant" and last.finish_reason in (None, "stop", "filter")
     return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
 
@@ -66,22 +74,45 @@ def numbered(context: ContextProtocol, start: int = 0) -> Iterator[tuple[str, Me
 def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:
     """Of the log from ``start`` on."""
     rest = Context(context.messages[start:], context.state)
-    started = {call.id for call in open_calls(context) if call_state(context, call).get("started")}
-    unended = "running" if running else "interrupted"
-    shown = {call.id: call_view(call, unended if call.id in started else "queued") for call in calls(rest)}
-    return [message_view(id, message, shown) for id, message in numbered(context, start)]
+    progress = {call.id: _progress(call_state(context, call), running) for *_, call in unfinished_calls(context)}
+    families: defaultdict[str, list[JSONObject]] = defaultdict(list)
+    for call in calls(rest):
+        families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued")))
+    followers = [after for message, after in pairwise([*rest.messages, None]) if message and message.role != "runtime"]
+    views = []
+    for (id, message), after in zip(numbered(context, start), followers, strict=True):
+        made = [view for call in calls_in(message) for view in families[call.id]]
+        views.append(message_view(id, message, made, rejected=_is_rejected(message, after)))
+    return views
 
 
-def message_view(id: str, message: Message, shown_calls: Mapping[str, JSONObject]) -> JSONObject:
+def _progress(state: CallState, running: bool) -> str:
+    if state.get("suspended"):
+        return "waiting"
+    if not state.get("started"):
+        return "queued"
+    return "running" if running else "interrupted"
+
+
+def _is_rejected(reply: Message, after: Message | None) -> bool:
+    """The library answers a whole reply with no calls only to ask for another."""
+    if after is None or after.role != "runtime" or calls_in(reply):
+        return False
+    return reply.finish_reason in (None, "stop", "filter")
+
+
+def message_view(id: str, message: Message, call_views: list[JSONObject], *, rejected: bool) -> JSONObject:
     view: JSONObject = {"id": id, "role": message.role, "text": message.text}
     if message.role == "user":
         return view | {"attachments": _attachment_views(media_in(message))}
     return view | {
         "reasoning": message.reasoning,
-        "calls": [shown_calls[call.id] for call in calls_in(message)],
+        "calls": call_views,
         "sources": [asdict(source) for source in citations(message) if source.url.startswith(("https://", "http://"))],
         "model": message.model and f"{message.provider}:{message.model}",
         "finish_reason": message.finish_reason,
+        "agent": message.agent,
+        "rejected": rejected,
     }
 
 
@@ -94,12 +125,16 @@ def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
             result = f"{result[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters. The export has it all.]"
     return {
         "id": call.id,
+        "parent": call.parent,
         "name": call.name,
         "arguments": call.arguments,
         "edited_arguments": call.edited_arguments,
         "status": status,
         "waiting_for": call.waiting_for,
+        "reason": call.reason,
         "result": result,
+        "details": call.details,
+        "ending": ending(call),
         "attachments": _attachment_views(call.media),
         "started_at": call.timing and call.timing.started_at,
         "duration": call.timing and call.timing.duration,
