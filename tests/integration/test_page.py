@@ -14,8 +14,8 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from agent_core import Agent, Hook, Media, Model, PromptError, ProviderError, Reasoning, Text
-from agent_tools import Conversations, ToolContext, ToolGroup, chat_app, files, terminal, tool
+from agent_core import Agent, Hook, Media, Model, Prices, PromptError, ProviderError, Reasoning, Text
+from agent_tools import Conversations, ToolContext, ToolGroup, agent_tool, chat_app, files, handoff, terminal, tool
 from tests.support.replies import call as wire_call
 from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
 
@@ -390,3 +390,20 @@ def test_a_phone_sized_page_works_by_keyboard(start):
     press(button(page.get_by_role("dialog"), "Delete"))
     expect(page.locator("nav")).to_have_text("Your chats will appear here.")
     expect(page.locator("#welcome")).to_be_visible()
+
+
+def test_a_call_is_approved_inside_its_parents_after_a_handoff(start):
+    clerk = Agent(PacedModel(call("add", a=1, b=2), call("order", item="tea", quantity=3), "Ok"), tools=[add, order])
+    model = Model(PacedModel(call("clerk", task="Order tea"), "Tea is coming.", model="two"), prices=Prices(2, 10))
+    shop = Agent(model, name="shop", tools=[agent_tool(clerk, "Orders.", name="clerk")])
+    page = start(PacedModel(call("transfer_to_shop")), [handoff(shop, "Orders.")])
+    say(page, "Tea, please")
+    expect(page.locator(".call .call .badge")).to_have_text(["done", "waiting"])
+    page.reload()
+    expect(page.locator(".speaker:not(:empty)")).to_have_text(["shop took over"])
+    expect(button(page, "Approve")).to_have_count(1)
+    button(page, "Approve").click()
+    expect_answers(page, "Tea is coming.")
+    expect(page.locator(".call .call .badge")).to_have_text(["done", "done"])
+    button(page, "Tool usage").click()
+    expect(page.locator("#spending td:last-child")).to_have_text(["unknown", "$0.0008", "unknown"])

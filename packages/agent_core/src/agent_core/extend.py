@@ -6,7 +6,7 @@ from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
-from .context.charges import charges_of, total_cost
+from .context.charges import added_charges, charges_of, likely_cost, total_cost
 from .context.context import charges_in
 from .context.memo import Memo
 from .context.messages import Charge
@@ -52,6 +52,7 @@ __all__ = [
     "StaticList",
     "ValidationError",
     "WireFormat",
+    "added_charges",
     "brief_agent",
     "call_model",
     "charges_in",
@@ -61,6 +62,7 @@ __all__ = [
     "in_thread",
     "is_closed",
     "json_text",
+    "likely_cost",
     "load_message",
     "load_part",
     "parse_json",

@@ -38,8 +38,8 @@ def waiting_keys(state: Mapping[str, Any], start: int = 0) -> list[str]:
     return list(takewhile(state.__contains__, map(waiting_key, count(start))))
 
 
-def waiting_charges(state: Mapping[str, Any]) -> tuple[Charge, ...]:
-    stored = [state[key] for key in waiting_keys(state)]
+def waiting_charges(state: Mapping[str, Any], start: int = 0) -> tuple[Charge, ...]:
+    stored = [state[key] for key in waiting_keys(state, start)]
     return load_charges(stored) if stored else ()
 
 
@@ -55,6 +55,13 @@ def all_charges(messages: Sequence[Message], state: Mapping[str, Any]) -> list[C
         else:
             charges += charges_of(message)
     return [*charges, *waiting_charges(state)]
+
+
+def added_charges(new_messages: Sequence[Message], before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Charge]:
+    """The model calls that a context has gained with these messages, while its state went from one to the other."""
+    known = len(waiting_keys(before))
+    posted = [charge for message in new_messages for charge in charges_of(message)]
+    return [*posted[known:], *waiting_charges(after, max(known - len(posted), 0))]
 
 
 def estimated_usage(reported: Usage, chars_sent: int, chars_received: int) -> Usage:

@@ -36,7 +36,9 @@ def outermost(call_id: str) -> str:
 
 def ending(call: Call) -> str | None:
     """How a command ended, in a word or two, unless it simply succeeded."""
-    details = call.details or {}
+    details = call.details
+    if not details or call.status != "ok":
+        return None
     if details.get("outcome") == "failed":
         return "failed" if details.get("exit_status") is None else f"exit {details['exit_status']}"
     return _ENDINGS.get(str(details.get("outcome")))

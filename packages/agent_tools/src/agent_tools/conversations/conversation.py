@@ -167,7 +167,7 @@ class Conversation(Generic[OutputT]):
         return self.context.to_json() if format == "json" else transcript(self.info.title, self.context)
 
     def delete(self) -> None:
-        """Removes it with its usage figures, and stops a live run."""
+        """Removes it, and stops a live run. What its model calls cost still counts against the owner."""
         self.cancel()
         self._store.delete(self._ref)
 

@@ -99,10 +99,16 @@ class Conversations(Generic[OutputT]):
             raise ConfigurationError(f"limit must be from 1 to {_MAX_PAGE:,}, not {limit!r}.")
         return self._store.page(check_owner(owner), limit, after)
 
-    def usage(self, *, owner: str = "", since: datetime | float | None = None, everyone: bool = False) -> UsageReport:
-        """Calls for each tool and tokens for each model, of one owner or of ``everyone``."""
-        start = since.timestamp() if isinstance(since, datetime) else since
-        return self._store.usage(None if everyone else check_owner(owner), start)
+    def usage(
+        self,
+        *,
+        owner: str = "",
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+        everyone: bool = False,
+    ) -> UsageReport:
+        """Calls for each tool, and tokens and cost for each model, of one owner or of ``everyone``."""
+        return self._store.usage(None if everyone else check_owner(owner), _unix_time(since), _unix_time(until))
 
     def work(self, **options: Unpack[WorkerOptions]) -> None:
         """Serves the task queue, ``max_turns`` at a time, until Ctrl-C or SIGTERM. Turns then get time to end."""
@@ -138,3 +144,11 @@ class Conversations(Generic[OutputT]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _unix_time(moment: datetime | float | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if moment is not None and not isinstance(moment, int | float):
+        raise ConfigurationError(f"since and until take a datetime or a Unix time, not {type(moment).__name__}.")
+    return moment

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 from attrs import field, frozen
 
 from agent_core import ContextProtocol, Event
@@ -53,12 +55,17 @@ class ToolUsage:
 
 @frozen
 class ModelUsage:
+    """A model's calls: replies, summaries, and those of hooks and sub-agents."""
+
     name: str
     replies: int
     input_tokens: int
     output_tokens: int
     cached_tokens: int
     reasoning_tokens: int
+    cache_write_tokens: int = 0
+    cost: Decimal | None = None
+    """In dollars, or None if that of any call is unknown."""
 
 
 @frozen
@@ -67,6 +74,17 @@ class UsageReport:
 
     tools: tuple[ToolUsage, ...]
     models: tuple[ModelUsage, ...]
+    deleted: tuple[ModelUsage, ...] = ()
+    """The model calls of conversations that have been deleted, which ``cost`` and ``spent`` include."""
+    spent: Decimal = Decimal(0)
+    """The dollars that a budget counts: each known cost, and an estimate where only a call's tokens are unknown."""
+
+    @property
+    def cost(self) -> Decimal | None:
+        """What all model calls cost in dollars, or None if that of any is unknown."""
+        if any(model.cost is None for model in (*self.models, *self.deleted)):
+            return None
+        return self.spent
 
 
 @frozen

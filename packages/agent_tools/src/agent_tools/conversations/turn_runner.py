@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from agent_core import Agent, ContextError, ContextProtocol, Hook, Result, Run, RunFinished
-from agent_core.extend import Emit
+from agent_core.extend import Emit, added_charges
 
-from .errors import ConversationBusyError, StoreError
+from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
 from .sql.store import Admit, Step, Store, state_changes
 from .turns import TurnRequest
@@ -51,6 +51,9 @@ class TurnRunner:
         self._run: Run | None = None
         self._saved: ContextProtocol
         self._revision: int
+        self._owner: str
+        self._charged_late = 0
+        """How many model calls were entered after the conversation had been deleted."""
         self._failed: Step | None = None
         """The latest step, if saving it failed. The database may have it all the same."""
         self._give_up_at = 0.0
@@ -61,7 +64,8 @@ class TurnRunner:
         while True:
             try:
                 claim = partial(self._store.claim, self._ref, self.token, admit)
-                self._saved, self._revision = await self._store.database.threads.run(claim)
+                self._saved, head = await self._store.database.threads.run(claim)
+                self._revision, self._owner = head.revision, head.owner
                 break
             except ConversationBusyError:
                 if time.monotonic() > deadline:
@@ -159,7 +163,8 @@ class TurnRunner:
         changes = state_changes(self._saved.state, context.state)
         if self._failed:
             changes |= {name: context.state.get(name) for name in self._failed.changes}
-        return Step(self._ref, self.token, self._revision, known, context.messages, changes)
+        charges = added_charges(context.messages[known:], self._saved.state, context.state)
+        return Step(self._ref, self.token, self._revision, known, context.messages, changes, context.state, charges)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:
@@ -168,6 +173,10 @@ class TurnRunner:
             return self._store.save(step)
         except StoreError:
             self._failed = step
+            raise
+        except ConversationNotFoundError:
+            self._store.charge_owner(self._owner, step.charges[self._charged_late :])
+            self._charged_late = len(step.charges)
             raise
 
     def _took(self, run: Run, context: ContextProtocol, outcome: tuple[int, dict[str, Any] | None]) -> None:

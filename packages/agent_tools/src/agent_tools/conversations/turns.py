@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from attrs import field, frozen
 
-from agent_core import Event, Model, Settings
+from agent_core import Budget, Event, Model, Settings
 from agent_core.extend import Events
 
 from .info import Ref, Snapshot
@@ -24,6 +24,8 @@ class TurnOptions(TypedDict, total=False):
     deps: Any
     variables: Any
     settings: Settings | None
+    budget: Budget | None
+    tools: Any
 
 
 def _check_options(options: TurnOptions) -> TurnOptions:

@@ -14,7 +14,7 @@ export async function showStats() {
     const [tools, usage] = await Promise.all([request("GET", `api/stats${query}`), request("GET", `api/usage${query}`)]);
     if (period !== $("period").value) return;
     fill($("chart"), chart(tools));
-    fill($("spending"), usage.models.length && spending(usage));
+    fill($("spending"), spending(usage));
   } catch (error) {
     fill($("chart"), el("p.invalid", {}, error.message));
   }
@@ -31,7 +31,9 @@ function startOf(period) {
 const headings = (...names) => el("thead", {}, el("tr", {}, names.map((name) => el("th", { scope: "col" }, name))));
 const price = (cost) => (cost === null ? "unknown" : formatDollars(cost));
 
-function spending({ models, cost }) {
+function spending({ models: kept, deleted, cost }) {
+  const models = [...kept, ...deleted.map((model) => ({ ...model, name: `${model.name} (deleted conversations)` }))];
+  if (!models.length) return null;
   const line = (name, ...cells) => el("tr", {}, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell.toLocaleString())));
   const lines = models.map((model) => line(model.name, model.replies, model.input_tokens, model.output_tokens, price(model.cost)));
   const total = models.length > 1 && el("tfoot", {}, line("Total", "", "", "", price(cost)));

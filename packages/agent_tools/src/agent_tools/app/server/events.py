@@ -18,7 +18,7 @@ from agent_core import (
     TextDelta,
     Usage,
 )
-from agent_core.extend import JSONObject, charges_of, json_text, to_json_value
+from agent_core.extend import JSONObject, json_text, to_json_value
 
 from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
@@ -99,6 +99,8 @@ class Translator:
                 yield from self._close()
                 yield from self._late_results(result.context)
                 yield from self._waiting_inner_calls(result.context)
+                if result.context.usage != self._usage:  # Sub-agents and summaries have added to it.
+                    yield custom("usage", usage_view(result.context.usage))
                 yield {"type": "RUN_FINISHED", **self._ids, **_ending(result)}
         self._told = self._told or not isinstance(event, Snapshot)
 
@@ -139,7 +141,7 @@ class Translator:
         if not rejected:
             self._messages += _as_messages(self._reply_id, message)
         self._replies += 1
-        self._usage = sum((charge.usage for charge in charges_of(message)), self._usage)
+        self._usage += message.usage or Usage()
         yield custom("reply", view)
         yield custom("usage", usage_view(self._usage))
 

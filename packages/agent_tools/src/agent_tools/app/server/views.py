@@ -41,8 +41,10 @@ def usage_view(usage: Usage) -> JSONObject:
 
 
 def spending_view(report: UsageReport) -> JSONObject:
-    models = [asdict(model) | {"cost": cost_as_json(model.cost)} for model in report.models]
-    return {"cost": cost_as_json(report.cost), "models": models}
+    view: JSONObject = {"cost": cost_as_json(report.cost), "spent": cost_as_json(report.spent)}
+    for name, models in (("models", report.models), ("deleted", report.deleted)):
+        view[name] = [asdict(model) | {"cost": cost_as_json(model.cost)} for model in models]
+    return view
 
 
 def status_of(context: ContextProtocol) -> str:

@@ -13,7 +13,7 @@ from .prepared import Prepared
 from .schema import conversations, decode, state
 
 THIS_ONE = conversations.c.key == sa.bindparam("which")
-_HEAD = sa.select(conversations.c.length, conversations.c.revision, conversations.c.runner).where(THIS_ONE)
+_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"]).where(THIS_ONE)
 _READ = Prepared(_HEAD)
 _LOCK = Prepared(_HEAD.with_for_update(key_share=True))
 
@@ -27,6 +27,7 @@ class Head(NamedTuple):
     """How far a conversation has got, and the token of the runner that may write to it."""
 
     id: str
+    owner: str
     length: int
     revision: int
     runner: int | None
@@ -52,7 +53,8 @@ def own_head(connection: sa.Connection, ref: Ref, token: int) -> Head:
 
 def _head(connection: sa.Connection, ref: Ref, query: Prepared) -> Head:
     if rows := query.rows(connection, {"which": ref.key}):
-        return Head(ref.id, *rows[0])
+        owner, *progress = rows[0]
+        return Head(ref.id, decode(f'"{owner}"'), *progress)
     raise deleted(ref)
 
 

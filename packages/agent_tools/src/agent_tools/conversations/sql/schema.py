@@ -63,6 +63,12 @@ def _conversation(**options: Any) -> sa.Column[str]:
     return sa.Column("conversation", sa.Text, parent, nullable=False, **options)
 
 
+def _charge_columns() -> list[sa.Column[int]]:
+    """Costs are in picodollars. Only a call whose cost is unknown may have an estimate."""
+    tokens = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
+    return [sa.Column(name, sa.BigInteger) for name in (*tokens, "cost", "estimated_cost")]
+
+
 metadata = sa.MetaData()
 
 version = sa.Table("agent_schema", metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False))
@@ -105,7 +111,7 @@ state = sa.Table(
     sa.Column("value", Json),
 )
 
-# One row for each reply (status is null) and each finished call.
+# One row for each model call (status is null) and each finished tool call.
 usage = sa.Table(
     "agent_usage",
     metadata,
@@ -115,10 +121,19 @@ usage = sa.Table(
     sa.Column("name", AnyText, nullable=False),
     sa.Column("status", sa.Text),
     sa.Column("duration", sa.Double),
-    sa.Column("input_tokens", sa.BigInteger),
-    sa.Column("output_tokens", sa.BigInteger),
-    sa.Column("cached_tokens", sa.BigInteger),
-    sa.Column("reasoning_tokens", sa.BigInteger),
+    *_charge_columns(),
+)
+
+# The model calls of conversations that have been deleted. They still count against their owner.
+deleted_usage = sa.Table(
+    "agent_deleted_usage",
+    metadata,
+    _serial(),
+    sa.Column("owner", AnyText, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("name", AnyText, nullable=False),
+    *_charge_columns(),
+    sa.Index("agent_deleted_usage_owner", "owner", "at"),
 )
 
 # These two carry what would otherwise go through Temporal, and are cleared soon after a turn.
@@ -157,6 +172,9 @@ def _add_column(connection: sa.Connection, column: sa.Column[Any], default: str 
 
 def _to_version_2(connection: sa.Connection) -> None:
     _add_column(connection, messages.c.stamp, str(new_stamp()))
+    for column in usage.c["cache_write_tokens", "cost", "estimated_cost"]:
+        _add_column(connection, column)
+    deleted_usage.create(connection)
 
 
 MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2]

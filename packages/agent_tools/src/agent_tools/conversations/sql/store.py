@@ -13,7 +13,7 @@ from attrs import frozen
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agent_core import ConfigurationError, Context, ContextProtocol, Message, Text
-from agent_core.extend import CONVERSATION_ID
+from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
 from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
@@ -59,6 +59,9 @@ class Step:
     length: int
     log: Sequence[Message]
     changes: Mapping[str, Any]
+    state: Mapping[str, Any]
+    charges: Sequence[Charge]
+    """The model calls since the last step."""
 
 
 class Store:
@@ -102,9 +105,15 @@ class Store:
         cursor = f"{rows[-2].updated_at!r}_{rows[-2].key}" if len(rows) > limit else None
         return Page(tuple(map(_info, rows[:limit])), cursor)
 
-    def usage(self, owner: str | None, since: float | None) -> UsageReport:
+    def usage(self, owner: str | None, since: float | None, until: float | None) -> UsageReport:
         with self.database.reading() as connection:
-            return usage.report(connection, owner, since)
+            return usage.report(connection, owner, since, until)
+
+    def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
+        """Enters model calls that ended after their conversation was deleted."""
+        rows = usage.priced(charges)
+        with self.database.writing() as connection:
+            usage.count_for_owner(connection, owner, rows)
 
     def info(self, ref: Ref) -> ConversationInfo:
         with self.database.reading() as connection:
@@ -127,6 +136,7 @@ class Store:
     def delete(self, ref: Ref) -> None:
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
             self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
+            usage.keep_for_owner(connection, ref.key)
             connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
         self._logs.forget(ref.key)
 
@@ -176,29 +186,31 @@ class Store:
         if self.database.is_live(connection, head.runner):
             raise busy(head.id)
 
-    def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, int]:
-        """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its revision."""
+    def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
+        """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
         self.unsaved.save(ref.key)
         self.database.hold(token)
         with self.database.writing() as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
             _CLAIM.run(connection, {"which": ref.key, "runner": token, "cancelled": False})
-            return self._load(connection, ref, head), head.revision
+            return self._load(connection, ref, head), head
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
         ref, revision, length = step.ref, step.revision, step.length
         edited = stamp = None
+        charges = usage.priced(step.charges)
         with self.database.writing() as connection:
             if not _advance(connection, step, revision, length):
                 # Someone else has written, or a commit that seemed to fail went through.
                 head = own_head(connection, ref, step.token)
                 revision, length = head.revision, head.length
                 _advance(connection, step, revision, length)
+                charges = usage.priced(added_charges(step.log[length:], read_state(connection, ref), step.state))
             if new := step.log[length:]:
                 stamp = append(connection, ref.key, length, new)
-                usage.count(connection, ref.key, new)
+            usage.count(connection, ref.key, new, charges)
             change_state(connection, ref, step.changes)
             if revision != step.revision:
                 edited = read_state(connection, ref)

@@ -1,51 +1,116 @@
-"""Usage: a row for each reply and call as it is stored, summed when asked for."""
+"""Usage: a row for each model call and tool call as it is stored, summed when asked for."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 
-from agent_core import Message, Timing, Usage
-from agent_core.extend import charges_of
+from agent_core import Message
+from agent_core.extend import Charge, likely_cost, total_cost
 
-from ...records.parts import results_in
+from ...records.outcomes import verdict_on
+from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
 from .prepared import Prepared
-from .schema import conversations, usage
+from .schema import conversations, deleted_usage, usage
 
 _STATUSES = ("ok", "error", "denied", "interrupted")
-_TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+_TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
+_CHARGE_COLUMNS = ("at", "name", *_TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
-_INSERT = Prepared(usage.insert().inline(), "conversation", "at", "name", "status", "duration", *_TOKEN_COLUMNS)
+_INSERT_CHARGE = Prepared(usage.insert().inline(), "conversation", *_CHARGE_COLUMNS)
+_INSERT_CALL = Prepared(usage.insert().inline(), "conversation", "at", "name", "status", "duration")
+
+# Money is stored in whole picodollars, since SQLite has no exact decimals.
+_DECIMALS = 12
+_LARGEST = 2**63 - 1
+_SPLIT = 1_000_000
 
 
-def count(connection: sa.Connection, key: str, messages: Sequence[Message]) -> None:
-    def add(name: str, status: str | None, timing: Timing | None, tokens: Usage | None) -> None:
-        about = {"conversation": key, "at": time.time(), "name": name, "status": status}
-        counts = {column: getattr(tokens, column, None) for column in _TOKEN_COLUMNS}
-        _INSERT.run(connection, about | {"duration": timing and timing.duration} | counts)
+def priced(charges: Iterable[Charge]) -> list[dict[str, Any]]:
+    """The charges as rows. Looking up a price can be slow, so call this before the transaction."""
+    rows = []
+    for charge in charges:
+        cost = total_cost([charge])
+        row: dict[str, Any] = {column: getattr(charge.usage, column) for column in _TOKEN_COLUMNS}
+        row |= {"at": time.time(), "name": charge.model if ":" in charge.model else _OTHER, "cost": _stored(cost)}
+        rows.append(row | {"estimated_cost": _stored(likely_cost(charge)) if cost is None else None})
+    return rows
 
+
+def _stored(dollars: Decimal | None) -> int | None:
+    return None if dollars is None else min(round(dollars.scaleb(_DECIMALS)), _LARGEST)
+
+
+def count(connection: sa.Connection, key: str, messages: Sequence[Message], charges: list[dict[str, Any]]) -> None:
+    for row in charges:
+        _INSERT_CHARGE.run(connection, row | {"conversation": key})
     for message in messages:
-        for charge in charges_of(message):
-            add(charge.model if ":" in charge.model else _OTHER, None, message.timing, charge.usage)
         for result in results_in(message):
-            add(result.name, result.status, result.timing, None)
+            _count_call(connection, key, result)
 
 
-def report(connection: sa.Connection, owner: str | None, since: float | None) -> UsageReport:
-    total = sa.func.count()
-    query = sa.select(usage.c.name, total).group_by(usage.c.name).order_by(total.desc(), usage.c.name)
+def _count_call(connection: sa.Connection, key: str, result: ToolResult) -> None:
+    status, duration = verdict_on(result.status, result.details), result.timing and result.timing.duration
+    row = {"conversation": key, "at": time.time(), "name": result.name, "status": status, "duration": duration}
+    _INSERT_CALL.run(connection, row)
+    for _, inner in result.inner_calls():
+        if inner:
+            _count_call(connection, key, inner)
+
+
+def keep_for_owner(connection: sa.Connection, key: str) -> None:
+    """Before a conversation is deleted, so that deleting frees no money."""
+    charges = sa.select(conversations.c.owner, *usage.c[_CHARGE_COLUMNS]).join_from(usage, conversations)
+    charges = charges.where(usage.c.conversation == key, usage.c.status.is_(None))
+    connection.execute(deleted_usage.insert().from_select(["owner", *_CHARGE_COLUMNS], charges))
+
+
+def count_for_owner(connection: sa.Connection, owner: str, charges: list[dict[str, Any]]) -> None:
+    for row in charges:
+        connection.execute(deleted_usage.insert(), row | {"owner": owner})
+
+
+def report(connection: sa.Connection, owner: str | None, since: float | None, until: float | None) -> UsageReport:
+    kept, gone = _by_name(usage, since, until), _by_name(deleted_usage, since, until)
     if owner is not None:
-        query = query.join(conversations).where(conversations.c.owner == owner)
-    if since is not None:
-        query = query.where(usage.c.at >= since)
+        kept = kept.join(conversations).where(conversations.c.owner == owner)
+        gone = gone.where(deleted_usage.c.owner == owner)
     by_status = (sa.func.count(sa.case((usage.c.status == status, 1))) for status in _STATUSES)
-    tools = query.add_columns(*by_status, sa.func.avg(usage.c.duration)).where(usage.c.status.is_not(None))
-    tokens = (sa.cast(sa.func.coalesce(sa.func.sum(usage.c[name]), 0), sa.BigInteger) for name in _TOKEN_COLUMNS)
-    models = query.add_columns(*tokens).where(usage.c.status.is_(None))
-    return UsageReport(
-        tuple(ToolUsage(*row) for row in connection.execute(tools)),
-        tuple(ModelUsage(*row) for row in connection.execute(models)),
-    )
+    tools = kept.add_columns(*by_status, sa.func.avg(usage.c.duration)).where(usage.c.status.is_not(None))
+    models, spent = _models(connection, usage, kept.where(usage.c.status.is_(None)))
+    deleted, spent_in_deleted = _models(connection, deleted_usage, gone)
+    used = tuple(ToolUsage(*row) for row in connection.execute(tools))
+    return UsageReport(used, models, deleted, spent + spent_in_deleted)
+
+
+def _by_name(table: sa.Table, since: float | None, until: float | None) -> sa.Select[Any]:
+    total = sa.func.count()
+    query: sa.Select[Any] = sa.select(table.c.name, total)
+    if since is not None:
+        query = query.where(table.c.at >= since)
+    if until is not None:
+        query = query.where(table.c.at < until)
+    return query.group_by(table.c.name).order_by(total.desc(), table.c.name)
+
+
+def _models(
+    connection: sa.Connection, table: sa.Table, query: sa.Select[Any]
+) -> tuple[tuple[ModelUsage, ...], Decimal]:
+    """Each model's usage, and what all have spent as far as that is known."""
+    money = sa.func.coalesce(table.c.cost, table.c.estimated_cost)
+    # In two parts, because 64 bits of picodollars are only nine million dollars.
+    sums = (money // _SPLIT, money % _SPLIT, *table.c[_TOKEN_COLUMNS])
+    totals = (sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger) for column in sums)
+    models, spent = [], Decimal(0)
+    for row in connection.execute(query.add_columns(sa.func.count(table.c.cost), *totals)):
+        name, calls, calls_with_cost, high, low, *tokens = row
+        dollars = Decimal(high * _SPLIT + low) / 10**_DECIMALS
+        counts = dict(zip(_TOKEN_COLUMNS, tokens, strict=True))
+        models.append(ModelUsage(name, calls, **counts, cost=dollars if calls_with_cost == calls else None))
+        spent += dollars
+    return tuple(models), spent
