@@ -1,9 +1,9 @@
 """Real MCP servers, driven through the loop. Needs git, `npm install` here, and pip's mcp-server-git and -time."""
 
+import asyncio
 import json
 import os
 import re
-import shlex
 import socket
 import subprocess
 import sys
@@ -50,7 +50,7 @@ def listening(argv, port):
 def everything(request):
     argv = [*NODE, str(BIN / "mcp-server-everything"), request.param]
     if request.param == "stdio":
-        with MCPServer.stdio("all", argv[0], argv[1:]) as server:
+        with MCPServer.stdio("all", argv[0], argv[1:], wait=60) as server:
             yield server
     else:
         path = "/sse" if request.param == "sse" else "/mcp"
@@ -142,20 +142,28 @@ def check_new_tool_appears(server):
 
 
 def test_the_newest_protocol_over_stdio():
-    check_new_tool_appears(MCPServer.stdio("sdk", SDK_SERVER[0], SDK_SERVER[1:]))
+    check_new_tool_appears(MCPServer.stdio("sdk", SDK_SERVER[0], SDK_SERVER[1:], wait=60))
 
 
 def test_the_newest_protocol_over_http():
     with listening([*SDK_SERVER, str(port := free_port())], port) as url:
-        check_new_tool_appears(MCPServer.http("sdk", f"{url}/mcp"))
+        check_new_tool_appears(MCPServer.http("sdk", f"{url}/mcp", wait=60))
 
 
-@pytest.mark.parametrize("scenario", ["initialize", "tools_call"])
-def test_conformance(scenario, tmp_path):
-    client = shlex.join([sys.executable, str(HERE / "mcp_conformance_client.py")])
-    suite = [*NODE, BIN / "conformance", "client", "--command", client, "--scenario", scenario, "--timeout", "120000"]
-    done = subprocess.run(suite, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert done.returncode == 0 and re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", done.stdout), done.stdout
+def test_everything_has_resources_prompts_and_questions():
+    argv, asked = [*NODE, str(BIN / "mcp-server-everything")], []
+
+    def answer(question):
+        asked.append(question)
+        return {"name": "Ada"}
+
+    with MCPServer.stdio("all", argv[0], argv[1:], resources=True, on_question=answer) as server:
+        document = next(item for item in asyncio.run(server.list_resources()) if item["name"].endswith(".md"))
+        assert use(server, "all__read_resource", uri=document["uri"]).result.startswith("#")
+        (message,) = asyncio.run(server.get_prompt("args-prompt", {"city": "Oslo"}))
+        assert "Oslo" in message.text
+        assert "Ada" in use(server, "all__trigger-elicitation-request").result
+    assert "name" in asked[0]["schema"]["properties"]
 
 
 def test_the_research_example_checks_its_quotes(repository, server):

@@ -19,6 +19,7 @@ from .tools.tool import Tool, ToolContext, tool
 from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from .app.mcp import mcp_server
     from .app.server import chat_app
     from .calling.native.registry import register_tool_adapter
     from .calling.text import register_text_format
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 # Imported on first use, because most need an extra and some take a second to load.
 _LAZY = {
     "chat_app": ".app.server",
+    "mcp_server": ".app.mcp",
     "register_text_format": ".calling.text",
     "register_tool_adapter": ".calling.native.registry",
     "Conversations": ".conversations",
@@ -107,6 +109,7 @@ __all__ = [
     "files",
     "handoff",
     "hosted",
+    "mcp_server",
     "plugins",
     "register_text_format",
     "register_tool_adapter",

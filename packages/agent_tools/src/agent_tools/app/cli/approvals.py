@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import difflib
 import sys
-from typing import Any
+import threading
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
@@ -14,6 +16,11 @@ from ...records.calls import Call
 from ...records.parts import as_text
 from .screen import Screen
 
+if TYPE_CHECKING:
+    from prompt_toolkit import PromptSession
+
+_ANSWER_SECONDS = 110  # The server's call is open meanwhile, and times out at 120.
+_keyboard = threading.Lock()
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -50,7 +57,7 @@ class Approver:
             return Approved()
         if not self._can_ask:
             return None
-        self._describe(call)
+        self.describe(call)
         if call.waiting_for == "result":
             return Supplied(_ask("Its result: "))
         while True:
@@ -67,7 +74,7 @@ class Approver:
                     return Approved(self._edit(call.arguments))
             self._screen.say("Type y, n, e or a. Words after n go to the model as the reason.", style="dim")
 
-    def _describe(self, call: Call) -> None:
+    def describe(self, call: Call) -> None:
         """Nothing is shortened here: what is approved must have been shown."""
         need = "you to give its result" if call.waiting_for == "result" else "your approval"
         self._screen.say(("? ", "yellow"), (call.name, "bold"), f" waits for {need}")
@@ -98,14 +105,32 @@ class Approver:
                 self._screen.error(f"That is not JSON: {error}.")
 
 
+async def answer_at_terminal(question: JSONObject) -> str | None:
+    """For an MCP server's question that cannot wait as a call. None, after Ctrl-C or a long silence, declines it."""
+    while not _keyboard.acquire(blocking=False):  # Each server asks from a thread of its own.
+        await asyncio.sleep(0.1)
+    try:
+        call = Call("", "mcp_question", question, waiting_for="result")
+        Approver(Screen(stderr=True), approve_all=False).describe(call)
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            return await _session().prompt_async("Its result: ")
+    except (EOFError, KeyboardInterrupt, TimeoutError):
+        return None
+    finally:
+        _keyboard.release()
+
+
 def _ask(question: str, default: str = "") -> str:
+    try:
+        return _session().prompt(question, default=default)
+    except EOFError:
+        raise KeyboardInterrupt from None
+
+
+def _session() -> PromptSession[str]:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.input import create_input
     from prompt_toolkit.output import create_output
 
     keyboard, output = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr), create_output(sys.stderr)
-    session: PromptSession[str] = PromptSession(input=keyboard, output=output)
-    try:
-        return session.prompt(question, default=default)
-    except EOFError:
-        raise KeyboardInterrupt from None
+    return PromptSession(input=keyboard, output=output)

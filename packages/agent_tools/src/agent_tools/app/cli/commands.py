@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import signal
+import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -32,6 +33,12 @@ _AGENT_OPTIONS = [
     _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
+    click.option(
+        "--mcp-approval",
+        type=click.Choice(["writes", "all"], case_sensitive=False),
+        help="Ask before MCP tools that are not declared read-only, or before all.",
+    ),
+    click.option("--mcp-wait", metavar="SECONDS", type=_POSITIVE, help="A turn's wait for MCP servers; 5 by default."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
     click.option("--yes", "-y", is_flag=True, help="Run commands and write files without asking."),
     click.option("--guard", is_flag=True, help="After an untrusted result, ask about each call that is not read-only."),
@@ -79,7 +86,7 @@ def run(prompt: tuple[str, ...], attach: tuple[Path, ...], as_json: bool, **opti
     from .run import answer, read_input
 
     input = read_input(prompt, attach)
-    return answer(_agent(options, switchable=False), input, approve_all=options["yes"], as_json=as_json)
+    return answer(_agent(options, switchable=False, attended=True), input, approve_all=options["yes"], as_json=as_json)
 
 
 @cli.command()
@@ -95,7 +102,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
     from .chat import TerminalChat
     from .screen import Screen
 
-    agent, store = _agent(options, switchable=True), None
+    agent, store = _agent(options, switchable=True, attended=True), None
     try:
         store = None if no_save else _store(agent, db)
     except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
@@ -159,6 +166,32 @@ def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queu
 
 @cli.command()
 @_agent_options
+@click.option("--tools-only", is_flag=True, help="Offer the tools themselves, which needs no model.")
+@click.option("--description", metavar="TEXT", default="", help="What the server is for, in words for the client.")
+@click.option("--http", is_flag=True, help="Serve streamable HTTP on 127.0.0.1, in place of stdio.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Implies --http. 8000 by default; 0 for any.")
+@click.option("--token", metavar="TEXT", envvar="AGENT_CORE_TOKEN", help="The token for HTTP. By default a new one.")
+@click.option("--no-token", is_flag=True, help="Let any program on this machine in.")
+def mcp(
+    tools_only: bool, description: str, http: bool, port: int | None, token: str | None, no_token: bool, **options: Any
+) -> None:
+    """Offer the agent, or its tools, as an MCP server."""
+    from ..mcp import mcp_server
+
+    with redirect_stdout(sys.stderr):  # The user's module may print, and standard output is the protocol's.
+        served = Options(**options).toolbox() if tools_only else _agent(options, switchable=False)
+    server = mcp_server(served, description=description, token=False if no_token else token)
+    if not http and port is None:
+        server.run()
+        return
+    if not token and not no_token:
+        click.echo(f"Clients must send the header Authorization: Bearer {server.token}", err=True)
+    with _until_stopped():
+        server.run("streamable-http", port=8000 if port is None else port)
+
+
+@cli.command()
+@_agent_options
 @_json
 def tools(as_json: bool, **options: Any) -> int:
     """List tools, with their sources and schemas."""
@@ -190,10 +223,10 @@ def _until_stopped() -> AbstractContextManager[None]:
     return suppress(KeyboardInterrupt)
 
 
-def _agent(options: dict[str, Any], *, switchable: bool) -> Agent[Any]:
+def _agent(options: dict[str, Any], *, switchable: bool, attended: bool = False) -> Agent[Any]:
     from .screen import Screen
 
-    chosen = Options(**options)
+    chosen = Options(**options, is_attended=attended)
     agent = _announced(*chosen.make_agent(switchable=switchable))
     for lines, style in ((chosen.project.used, "dim"), (chosen.project.problems, "yellow")):
         for line in lines:

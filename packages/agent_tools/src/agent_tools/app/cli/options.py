@@ -87,6 +87,10 @@ class Options(ModelOptions):
     instructions: str | None
     max_iterations: int | None
     no_project: bool = False
+    mcp_approval: str | None = None
+    mcp_wait: float | None = None
+    is_attended: bool = False
+    """Whether the turns are those of the person at this terminal, if there is one."""
 
     @cached_property
     def project(self) -> Project:
@@ -107,6 +111,11 @@ class Options(ModelOptions):
             agent = agent.copy(instructions="\n\n".join([str(agent.instructions), *self.project.instructions]).strip())
         return agent.copy(max_iterations=self.max_iterations or agent.max_iterations), origin
 
+    def toolbox(self) -> Toolbox:
+        """The tools that the agent would have, without a model."""
+        own = Toolbox.of(load_agent(self.agent).tools if self.agent else None)
+        return _with_groups(own, self.groups(switchable=False), guard=self.guard)
+
     def groups(self, *, switchable: bool) -> list[ToolGroup]:
         """Where the user can switch groups, the default is all the built-in ones, with only ``files`` on."""
         if self.tools or self.agent:
@@ -120,7 +129,19 @@ class Options(ModelOptions):
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
         groups += self.project.groups
-        return groups + [server for path in self.mcp for server in agent_tools.MCPServer.from_config(path)]
+        return groups + [server for path in self.mcp for server in self._servers_in(path)]
+
+    def _servers_in(self, path: Path) -> Sequence[ToolGroup]:
+        from .approvals import answer_at_terminal
+
+        options: dict[str, Any] = {"resources": True}
+        if self.mcp_approval:
+            options["needs_approval"] = self.mcp_approval == "all" or "writes"
+        if self.mcp_wait:
+            options["wait"] = self.mcp_wait
+        if sys.stderr.isatty():  # Otherwise nobody may be there to sign in.
+            options |= {"auth": "oauth", "on_question": answer_at_terminal if self.is_attended else None}
+        return agent_tools.MCPServer.from_config(path, **options)
 
     @property
     def is_sandboxed(self) -> bool:

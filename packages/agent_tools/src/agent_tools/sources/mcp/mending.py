@@ -43,13 +43,13 @@ def _mended_tool(version: str, answer: JSONObject, tool: Any) -> Any:
     essentials = {key: tool[key] for key in ("name", "title", "description") if isinstance(tool.get(key), str)}
     hints = _object(tool.get("annotations"))
     essentials["annotations"] = {key: hints.get(key) is True for key in ("readOnlyHint", "idempotentHint")}
-    essentials["inputSchema"] = _object_schema(_object(tool.get("inputSchema")))
+    essentials["inputSchema"] = object_schema(_object(tool.get("inputSchema")))
     if not _is_valid("tools/list", version, answer | {"tools": [essentials]}):
         raise ConfigurationError("Its input schema cannot be read.")
     return essentials
 
 
-def _object_schema(given: JSONObject) -> JSONObject:
+def object_schema(given: JSONObject) -> JSONObject:
     kind = str(given.get("type") or "object").lower()
     if "object" not in kind and kind != "dict":
         raise ConfigurationError("Its arguments are not an object.")
@@ -58,6 +58,34 @@ def _object_schema(given: JSONObject) -> JSONObject:
         properties = schema["properties"].items()
         schema["properties"] = {name: _object(inner) for name, inner in properties if inner is not False}
     return schema
+
+
+def without_dangling_references(schema: JSONObject) -> JSONObject:
+    """A schema cut out of an OpenAPI document may refer to the rest of it. The server checks such a value itself."""
+
+    def pruned(value: Any) -> Any:
+        if isinstance(value, list):
+            return [pruned(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        reference = value.get("$ref")
+        if isinstance(reference, str) and _dangles(reference, schema):
+            value = {key: inner for key, inner in value.items() if key != "$ref"}
+        return {key: pruned(inner) for key, inner in value.items()}
+
+    return _object(pruned(schema))
+
+
+def _dangles(reference: str, root: JSONObject) -> bool:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        Registry[Any]().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference)
+    except Unresolvable:
+        return True
+    return False
 
 
 def _mended_result(version: str, answer: JSONObject) -> JSONObject:

@@ -12,6 +12,7 @@ from agent_core.extend import Shape
 from ...tools.tool import Tool, ToolOptions
 from .calling import Connect, RemoteTool
 from .connection import Connection
+from .mending import without_dangling_references
 from .resources import resource_tools
 from .selection import Selection
 
@@ -61,7 +62,7 @@ class Offering:
         return Tool(
             f"{self.server}__{definition.name}",
             (definition.description or definition.title or "").strip(),
-            Shape(definition.input_schema),
+            Shape(without_dangling_references(definition.input_schema)),
             remote.call_in_rounds if in_rounds else remote.call,
             **self._options(only_reads, repeatable) | ToolOptions(resumable=in_rounds),
         )

@@ -164,7 +164,7 @@ class MCPServer(ToolGroup):
             server.enabled = server.enabled and entry.enabled
             server.unavailable = server.unavailable or entry.problem
             server._offering = evolve(server._offering, selection=server._offering.selection & entry.selection)
-            if isinstance(entry.target, Remote) and not entry.target.headers and not entry.target.auth:
+            if isinstance(entry.target, Remote) and entry.target.is_anonymous:
                 server._authorize_with(auth, owner)
             if entry.problem and entry.enabled:
                 logger.warning("The MCP server %r in %s is left out: %s.", entry.name, path, entry.problem)
@@ -223,7 +223,7 @@ class MCPServer(ToolGroup):
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
         """This user's tools. A server that is late counts with those that it last listed, if any."""
         server = self.for_user(deps)
-        if needed:
+        if needed and server._offered is None:
             return await server.list_tools()
         connection = server._connection()
         while True:

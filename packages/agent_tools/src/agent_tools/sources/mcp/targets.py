@@ -135,6 +135,10 @@ class Remote:
             if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
                 raise ConfigurationError(f"The header {name} must be one line of ASCII text")
 
+    @property
+    def is_anonymous(self) -> bool:
+        return not (self.headers or self.auth or "@" in urlsplit(self.url).netloc)
+
     def redact(self, text: str) -> str:
         return _redact(text, [self.url, *(word for value in self.headers.values() for word in value.split())])
 

@@ -1,0 +1,87 @@
+"""Runs a client's call through the tool loop, as if a model had made it."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Event, Hook, Message, RunFinished, Text
+from agent_core.extend import JSONObject
+
+from ...events import CallProgress, CallStarted
+from ...records.parts import ToolCall
+from ...records.trust import UNTRUSTED
+from ...sources.agents import SubagentEvent
+from ...tools.delegates import Handoff
+from ...tools.groups import ToolGroup
+from ...tools.tool import Tool
+from ...tools.toolbox import Toolbox
+
+logger = logging.getLogger("agent_tools")
+
+
+class _NoModel(Hook):
+    """The client reads the result, so the loop's one request is answered here, even under ``testing.override``."""
+
+    async def wrap_model_call(self, run: Any, request: Any, call: Any) -> Message:
+        return Message("assistant", (Text("Done."),))
+
+
+class CallRunner:
+    def __init__(self, name: str, toolbox: Toolbox, deps: Any) -> None:
+        for tool in (*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)):
+            if isinstance(tool, Handoff):
+                raise ConfigurationError(f"{tool.name} is a handoff, which only an agent can make. Serve the agent.")
+        self._toolbox, self._deps = copy.copy(toolbox), deps
+        self._toolbox.choice, self._toolbox.on_error, self._toolbox.max_retries = "auto", "continue", 1
+        self._agent = Agent(lambda request: "", name=name, tools=self._toolbox, hooks=[_NoModel()])
+        self._mark: JSONObject = {}
+        """The client's model remembers what it has read, so the guard's mark passes from each call to the next."""
+
+    async def tools(self) -> list[Tool]:
+        """Those that can be called. As in the loop, the first of a name counts."""
+        groups = [group for group in self._toolbox.groups if not group.why_off(Context(), self._deps)]
+        by_name: dict[str, Tool] = {}
+        for tools in (self._toolbox.tools, *await asyncio.gather(*map(self._tools_of, groups))):
+            for tool in tools:
+                by_name.setdefault(tool.name, tool)
+        return list(by_name.values())
+
+    async def _tools_of(self, group: ToolGroup) -> Sequence[Tool]:
+        try:
+            return await group.tools_for(self._deps, needed=True)  # Most clients ask for the list only once.
+        except Exception as error:
+            logger.warning("The tools of %r are left out: %s", group.name, error)
+            return ()
+
+    def begin(self, name: str, arguments: JSONObject) -> ContextProtocol:
+        call = ToolCall(uuid.uuid4().hex, name, arguments)
+        return Context([Message("user", (Text("Make the call."),)), Message("assistant", (call,))], dict(self._mark))
+
+    async def advance(self, context: ContextProtocol, report: Callable[[str], Awaitable[None]]) -> ContextProtocol:
+        """Runs until the call has its result, or waits for a decision."""
+        async with self._agent.astream(context=context, deps=self._deps) as events:
+            async for event in events:
+                progress = _progress_in(event)
+                if progress:
+                    await report(progress)
+        assert isinstance(event, RunFinished)
+        context = event.result.context
+        if self._toolbox.guard and context.state.get(UNTRUSTED):
+            self._mark = {UNTRUSTED: context.state[UNTRUSTED]}
+        return context
+
+
+def _progress_in(event: Event) -> str | None:
+    is_inner = isinstance(event, SubagentEvent)
+    while isinstance(event, SubagentEvent):
+        event = event.event
+    if isinstance(event, CallProgress):
+        return event.text
+    if isinstance(event, CallStarted) and (is_inner or event.call.parent):
+        return f"Calling {event.call.name}"
+    return None

@@ -1,0 +1,178 @@
+"""The SDK's server, with our tool loop behind it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import secrets
+import socket
+import sys
+import time
+from typing import Any, Literal
+
+import uvicorn
+from mcp import types
+from mcp.server import mcpserver
+from mcp.server.request_state import RequestStateSecurity
+from mcp.shared.exceptions import MCPError
+from starlette.applications import Starlette
+
+from agent_core import Agent, AgentError, ConfigurationError, ContextProtocol
+from agent_core.extend import JSONObject
+
+from ...records.calls import Call, calls
+from ...sources.agents import agent_tool
+from ...tools.toolbox import Toolbox
+from .access import RequireToken
+from .content import definition_of, failure, not_run, result_for
+from .forms import decided, form_for
+from .runner import CallRunner
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_MAX_PAUSED = 1000
+_PAUSE_SECONDS = 3600.0
+_DESCRIPTION = "Gives a task to the agent {}, and returns its answer. It does not remember earlier tasks."
+
+Request = mcpserver.Context[Any, Any]
+
+
+def mcp_server(
+    served: Any, *, name: str = "", description: str = "", deps: Any = None, token: str | Literal[False] | None = None
+) -> ToolServer:
+    """An MCP server that offers an agent as one tool, or offers a list or a ``Toolbox`` of tools.
+
+    Start it with ``run()`` for stdio, or ``run("streamable-http", port=8000)``. Over HTTP, a client needs ``token``,
+    which is a new one unless you give it; ``False`` lets any local program in. ``description`` tells the client what
+    the server is for, and ``deps`` are those of every call.
+    """
+    if isinstance(served, Agent):
+        name = name or served.name
+        served = [agent_tool(served, description or _DESCRIPTION.format(name), name=name)]
+    toolbox = served if isinstance(served, Toolbox) else Toolbox([served])
+    if token is None:
+        token = secrets.token_urlsafe(32)
+    if token is not False and not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+        raise ConfigurationError("The token must be ASCII text without spaces. To serve without one, pass token=False.")
+    name = name or "agent-core"
+    return ToolServer(name, description, CallRunner(name, toolbox, deps), token or None)
+
+
+class ToolServer(mcpserver.MCPServer[Any]):
+    """Make one with ``mcp_server``. It is one of the SDK's servers, so it can also be given resources and prompts."""
+
+    def __init__(self, name: str, description: str, runner: CallRunner, token: str | None) -> None:
+        security = RequestStateSecurity.ephemeral(ttl=_PAUSE_SECONDS)
+        super().__init__(
+            name, instructions=description or None, version="0.1.0", log_level=None, request_state_security=security
+        )
+        self.token = token
+        self._runner = runner
+        self._paused: dict[str, tuple[float, ContextProtocol]] = {}
+
+    async def list_tools(self) -> list[types.Tool]:
+        """The served tools, and any that were added with the SDK's decorator."""
+        return [*map(definition_of, await self._runner.tools()), *await super().list_tools()]
+
+    async def call_tool(
+        self, name: str, arguments: JSONObject, context: Request | None = None
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        """Runs the call. The client's user is asked about whatever waits for a decision."""
+        if any(tool.name == name for tool in await super().list_tools()):
+            return await super().call_tool(name, arguments, context)
+        try:
+            if context and context.request_state:
+                return await self._carry_on(self._resumed(context), context)
+            return await self._carry_on(self._runner.begin(name, arguments), context)
+        except AgentError as error:
+            return failure(str(error))
+
+    def streamable_http_app(self, **options: Any) -> Starlette:
+        """The ASGI app, at /mcp, behind the token."""
+        return self._guarded(super().streamable_http_app(**options), options)
+
+    def sse_app(self, **options: Any) -> Starlette:
+        """The ASGI app of the older SSE transport, behind the token."""
+        return self._guarded(super().sse_app(**options), options)
+
+    async def run_streamable_http_async(self, *, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
+        """Prints the address on standard error, and serves until a signal comes. Port 0 is any that is free."""
+        app = self.streamable_http_app(host=host, **options)
+        try:
+            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+            raise ConfigurationError(f"Cannot listen on port {port}: {reason}. Choose another, or 0.") from error
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        place = f"[{host}]" if ":" in host else host
+        path = options.get("streamable_http_path", "/mcp")
+        print(f"Serving MCP at http://{place}:{listener.getsockname()[1]}{path}", file=sys.stderr, flush=True)
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, ws="none")
+        with listener:
+            await uvicorn.Server(config).serve([listener])
+
+    def _guarded(self, app: Starlette, options: JSONObject) -> Starlette:
+        if self.token:
+            app.add_middleware(RequireToken, self.token)
+        elif options.get("host", "127.0.0.1") not in _LOOPBACK:
+            raise ConfigurationError("Without a token, the MCP server listens only on 127.0.0.1. Give it a token.")
+        return app
+
+    async def _carry_on(
+        self, context: ContextProtocol, request: Request | None
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        steps = itertools.count(1)
+
+        async def report(text: str) -> None:
+            if request:
+                await request.report_progress(next(steps), message=text)
+
+        while True:
+            context = await self._runner.advance(context, report)
+            waiting = _waiting(context)
+            if not waiting:
+                return result_for(calls(context)[0])
+            if request is None or not _shows_forms(request):
+                return not_run(waiting[0], "this client cannot ask its user (it lacks form elicitation)")
+            if request.session.protocol_version >= "2026-07-28":
+                return self._pause(context, waiting)
+            for call in waiting:
+                form = form_for(call)
+                try:
+                    answer = await request.session.elicit_form(
+                        form.message, form.requested_schema, request.request_context.request_id
+                    )
+                except MCPError as error:
+                    return not_run(call, f"the client did not ask its user ({error})")
+                context = decided(context, call, answer)
+
+    def _pause(self, context: ContextProtocol, waiting: list[Call]) -> types.InputRequiredResult:
+        """The conversation stays here, and the client gets a key that works once, so no approval can be replayed."""
+        now = time.monotonic()
+        for key, (expiry, _) in list(self._paused.items()):
+            if expiry > now and len(self._paused) < _MAX_PAUSED:
+                break
+            del self._paused[key]
+        key = secrets.token_urlsafe(16)
+        self._paused[key] = (now + _PAUSE_SECONDS, context)
+        forms: Any = {call.id: types.ElicitRequest(params=form_for(call)) for call in waiting}
+        return types.InputRequiredResult(input_requests=forms, request_state=key)
+
+    def _resumed(self, request: Request) -> ContextProtocol:
+        if request.request_state not in self._paused:
+            raise AgentError("This question has been answered already, or has expired. Make the call again.")
+        _, context = self._paused.pop(request.request_state)
+        for call in _waiting(context):
+            answer = (request.input_responses or {}).get(call.id)
+            if isinstance(answer, types.ElicitResult):
+                context = decided(context, call, answer)
+        return context
+
+
+def _waiting(context: ContextProtocol) -> list[Call]:
+    return [call for call in calls(context) if call.status == "pending" and call.waiting_for]
+
+
+def _shows_forms(request: Request) -> bool:
+    modes = request.client_capabilities and request.client_capabilities.elicitation
+    return modes is not None and (modes.form is not None or modes.url is None)

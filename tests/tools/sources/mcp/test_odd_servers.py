@@ -1,0 +1,107 @@
+"""What real servers send, against the protocol's rules."""
+
+import asyncio
+import base64
+import json
+
+import pytest
+
+from agent_core import Agent
+from agent_tools import MCPServer, calls
+from tests.tools.sources.mcp.support import ANY_OBJECT, legacy, named, text
+from tests.tools.sources.support import ask, run, use
+
+JPEG = base64.b64encode(b"\xff\xd8\xff" + bytes(30)).decode()
+IMAGE = {"type": "image", "data": JPEG, "mimeType": "image/png"}
+LINK = {"type": "resource_link", "name": "report", "uri": "file:///r.csv"}
+
+
+@pytest.fixture
+def remote(server):
+    with MCPServer.http("s", f"{server.url}/mcp", wait=60) as group:
+        yield group
+
+
+def taking(**properties):
+    return {"inputSchema": {"type": "object", "properties": properties}}
+
+
+ODD_TOOLS = {
+    "no_type": ({"inputSchema": {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}}, {"a": 1}),
+    "no_schema": ({}, {}),
+    "null_schema": ({"inputSchema": None, "description": ["a", "b"], "annotations": "none"}, {}),
+    "other_word_for_object": ({"inputSchema": {"type": "OBJECT", "required": True}}, {"a": 1}),
+    "odd_output_schema": ({"inputSchema": ANY_OBJECT, "outputSchema": {"type": "array"}, "icons": 3}, {"a": 1}),
+    "unmet_output_schema": ({"inputSchema": ANY_OBJECT, "outputSchema": {**ANY_OBJECT, "required": ["z"]}}, {"a": 1}),
+    "boolean_property": (taking(a=True), {"a": 1}),
+    "boolean_required": (taking(a={"type": "string", "required": False}), {"a": "x"}),
+    "unicode_pattern": (taking(a={"type": "string", "pattern": r"^[\p{L}\p{N} ]+$"}), {"a": "Quai 7"}),
+    "nullable": (taking(a={"type": "string", "nullable": True}), {"a": None}),
+    "made_up_type": (taking(a={"type": "enum", "values": ["play"]}), {"a": "play"}),
+    "dangling_reference": (taking(a={"$ref": "#/components/schemas/Gone"}), {"a": 1}),
+    "remote_reference": (taking(a={"$ref": "other.json#/a"}, b={"$ref": "#/properties/a"}), {"a": 1, "b": 2}),
+}
+
+
+def test_odd_tools_are_called_and_unusable_ones_take_no_others_away(server, remote, caplog):
+    unusable = [None, {"name": 7}, {"name": "list", "inputSchema": {"type": "array"}}]
+    server.default = legacy([*unusable, *({"name": name, **tool} for name, (tool, _) in ODD_TOOLS.items())])
+    asked = [ask(f"s__{name}", **arguments) for name, (_, arguments) in ODD_TOOLS.items()]
+    made = calls(run([remote], asked).context)
+    assert [(call.name, call.status, call.result) for call in made] == [(c.name, "ok", c.arguments) for c in asked]
+    assert "'list' of the MCP server 's' is left out" in caplog.text
+    sent = Agent("anthropic:claude-sonnet-4-5", tools=[remote]).preview("Go")["tools"]
+    assert len(sent) == len(ODD_TOOLS) and '"required": false' not in json.dumps(sent)
+
+
+def test_a_call_that_ran_keeps_its_result_whatever_its_shape(server, remote):
+    tools = [{"name": "t", "inputSchema": ANY_OBJECT, "outputSchema": {**ANY_OBJECT, "required": ["id"]}}]
+    for result, value in [
+        ({"content": [text("Page 81")]}, "Page 81"),
+        ({"structuredContent": {"a": 1}}, {"a": 1}),
+        ({"content": "Page 81"}, "Page 81"),
+        ({"content": None}, ""),
+        ({"toolResult": 81}, '{"toolResult":81}'),
+        ({"content": [text({"a": 1}), "b"], "isError": None}, '{"a":1}\nb'),
+        ({"content": [text("a"), {"type": "json", "json": 1}]}, 'a\n{"type":"json","json":1}'),
+        ({"content": [], "structuredContent": [1, 2]}, "[1,2]"),
+        ({"content": [{**IMAGE, "data": "not base64!"}]}, "[Content that is not valid base64, and cannot be shown.]"),
+        ({"content": [LINK], "structuredContent": {"n": 8}}, {"text": "report: file:///r.csv", "data": {"n": 8}}),
+        ({"content": [IMAGE], "structuredContent": {"w": 8, "png": JPEG}}, {"w": 8, "png": "[Binary content.]"}),
+        ({"content": [IMAGE], "structuredContent": {"content": [IMAGE]}}, "See the attachment."),
+    ]:
+        server.default = legacy(tools, result)
+        call = use(remote, "s__t")
+        assert (call.status, call.result) == ("ok", value), result
+    assert call.media[0].media_type == "image/jpeg"
+
+
+def test_an_error_of_an_odd_shape_is_still_an_error(server, remote):
+    server.default = legacy(named("t"), {"content": "No such row", "isError": True})
+    call = use(remote, "s__t")
+    assert (call.status, call.result) == ("error", "No such row")
+
+
+@pytest.mark.parametrize(
+    ("lists", "options", "offered"),
+    [
+        ({"excludeTools": ["delete_note"]}, {}, ["read_note", "read_tag"]),
+        ({"disabled_tools": " Delete_Note, s__read_tag"}, {}, ["read_note"]),
+        ({"includeTools": ["read_*"], "disabledTools": ["*_tag"]}, {}, ["read_note"]),
+        ({"enabled_tools": []}, {}, []),
+        ({"tools": ["*"], "alwaysAllow": ["read_tag"]}, {"exclude": "read_note"}, ["read_tag", "delete_note"]),
+        ({"allowedTools": ["read_note", "read_tag"]}, {"only": ["read_tag", "delete_note"]}, ["read_tag"]),
+    ],
+)
+def test_a_files_lists_of_tools_hold(server, tmp_path, lists, options, offered):
+    server.default = legacy(named("read_note", "read_tag", "delete_note"))
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": {"url": f"{server.url}/mcp", **lists}}}))
+    with MCPServer.from_config(tmp_path / "mcp.json", **options)[0] as group:
+        assert [tool.name for tool in asyncio.run(group.list_tools())] == [f"s__{name}" for name in offered]
+        assert (use(group, "s__delete_note").status == "ok") == ("delete_note" in offered)
+
+
+def test_a_list_that_cannot_be_read_lets_no_tool_through(tmp_path):
+    (tmp_path / "mcp.json").write_text('{"mcpServers": {"s": {"command": "x", "excludeTools": {"delete": true}}}}')
+    (group,) = MCPServer.from_config(tmp_path / "mcp.json")
+    assert group.status.state == "unavailable" and "list of names" in group.status.reason

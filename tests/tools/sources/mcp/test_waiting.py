@@ -1,0 +1,81 @@
+"""A server's state, and how long a turn waits for it."""
+
+import asyncio
+import threading
+
+from agent_core import Agent
+from agent_core.testing import ScriptedModel
+from agent_tools import MCPServer, calls
+from tests.support.server import Raw, Server
+from tests.tools.sources.mcp.support import legacy, named
+from tests.tools.sources.support import ask, eventually, offered, run, use
+
+
+def held(handler, method, gate):
+    def answer(request):
+        if request.body["method"] == method:
+            gate.wait(60)
+        return handler(request)
+
+    return answer
+
+
+def tools_offered(*groups):
+    model = ScriptedModel("Hello")
+    Agent(model, tools=groups).run("hi")
+    return offered(model.requests[0])
+
+
+def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(server, caplog):
+    for method in ("initialize", "tools/list"):
+        gate = threading.Event()
+        server.default = held(legacy(named("a")), method, gate)
+        with MCPServer.http("s", f"{server.url}/mcp", wait=0.1) as group:
+            assert group.status.state == "idle"
+            assert tools_offered(group) == [] and group.status.state == "connecting"
+            assert "has not answered in 0.1 s" in caplog.text
+            gate.set()
+            eventually(lambda: group.status.state == "connected")
+            assert tools_offered(group) == ["s__a"]
+        assert group.status.state == "idle"
+
+
+def test_a_call_waits_for_its_own_server(server):
+    gate = threading.Event()
+    server.default = held(legacy(named("a")), "initialize", gate)
+
+    def call_it(request):
+        threading.Timer(0.3, gate.set).start()
+        return ask("s__a")
+
+    with MCPServer.http("s", f"{server.url}/mcp", wait=0.05) as group:
+        assert calls(run([group], call_it).context)[0].status == "ok"
+
+
+def test_a_server_that_is_slow_to_list_again_keeps_its_tools(server):
+    about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "s", "version": "1"}}
+    start, gate = {"protocolVersion": "2025-11-25", **about}, threading.Event()
+    server.default = legacy(named("a"), initialize=start)
+    with MCPServer.http("s", f"{server.url}/mcp", wait=0.1) as group:
+        asyncio.run(group.list_tools())
+        assert tools_offered(group) == ["s__a"]
+        server.default = held(legacy(named("a", "b")), "tools/list", gate)
+        assert use(group, "s__a").status == "ok"
+        assert tools_offered(group) == ["s__a"]
+        gate.set()
+        eventually(lambda: tools_offered(group) == ["s__a", "s__b"])
+
+
+def test_servers_connect_side_by_side(server):
+    both = threading.Barrier(2)
+    with Server() as other:
+        server.default = other.default = held(legacy(named("a")), "initialize", both)
+        with MCPServer.http("p", server.url, wait=30) as p, MCPServer.http("q", other.url, wait=30) as q:
+            assert tools_offered(p, q) == ["p__a", "q__a"]
+
+
+def test_the_reason_for_a_failure_can_be_read(server):
+    server.default = Raw("", 404)
+    with MCPServer.http("s", f"{server.url}/mcp", wait=60) as group:
+        assert tools_offered(group) == []
+        assert group.status.state == "failed" and "HTTP 404; check its URL" in group.status.reason
