@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 
 from agent_core import Agent, Context, Hook, SlidingWindow, Summary, Text
 from agent_core.extend import Native
+from agent_core.testing import ScriptedModel
 from agent_tools import (
     Tool,
     Toolbox,
@@ -97,7 +98,8 @@ def plans(depth):
     if depth:
         call |= st.tuples(st.sampled_from(["helper", "run_code"]), plans(depth - 1))
         call |= st.tuples(st.sampled_from(["relay", "resumable_relay"]), plans(0))
-    return st.lists(st.lists(call, min_size=1, max_size=2), min_size=1, max_size=2)
+    race = st.tuples(st.sampled_from(UNTRUSTED), st.sampled_from(GUARDED))
+    return st.lists(st.lists(call, min_size=1, max_size=2) | race, min_size=1, max_size=2)
 
 
 def written_out(plan, numbers):
@@ -132,14 +134,16 @@ class Guarded(RuleBasedStateMachine):
         width=st.sampled_from([1, 8]),
         compaction=st.sampled_from([None, SlidingWindow(1), Summary(1, Always("They met."))]),
         plan=plans(2),
+        clears=st.booleans(),
     )
-    def begin(self, width, compaction, plan):
+    def begin(self, width, compaction, plan, clears):
         self.truth, self.context, self.numbers, self.replies = Truth(), Context(), count(), []
+        self.held_before_clearing = set()
         model = Always(self.reply)
         second = Agent(model, name="second", tools=TOOLS, compaction=compaction)  # It has no guard of its own.
         toolbox = Toolbox([*TOOLS, handoff(second, "")], guard=True, max_parallel=width, max_retries=9)
         self.agent = Agent(model, tools=toolbox, compaction=compaction, hooks=[self.truth])
-        self.turn(plan, None)
+        self.turn(plan, None, clears)
 
     def reply(self, request):
         parts = self.replies.pop(0) if self.replies else [Text("Done")]
@@ -150,8 +154,11 @@ class Guarded(RuleBasedStateMachine):
         self.truth.checkpoints = [(self.context, self.truth.has_read)]
         self.context = self.agent.run(text, context=reloaded(self.context), deps=self.truth).context
 
-    @rule(plan=plans(2), extra=EXTRAS)
-    def turn(self, plan, extra):
+    @rule(plan=plans(2), extra=EXTRAS, clears=st.booleans())
+    def turn(self, plan, extra, clears):
+        if clears:
+            self.held_before_clearing |= {call.arguments["n"] for call in waiting(self.context)}
+            self.context, self.truth.has_read = clear_untrusted(self.context), False
         self.replies = [[ask(name, **given) for name, given in step] for step in written_out(plan, self.numbers)]
         if extra == "handoff":
             self.replies.insert(0, [ask("transfer_to_second")])
@@ -179,23 +186,27 @@ class Guarded(RuleBasedStateMachine):
         self.context, self.truth.has_read = self.truth.checkpoints[at % len(self.truth.checkpoints)]
         self.go_on(None if self.context.messages else "Go")
 
-    @precondition(lambda self: not waiting(self.context))
-    @rule(keeps_state=st.booleans())
-    def clear_or_keep_only_the_messages(self, keeps_state):
-        if keeps_state:
-            self.context, self.truth.has_read = clear_untrusted(self.context), False
-        elif self.truth.has_read:
-            self.context = Context(self.context.messages)
+    @precondition(lambda self: self.truth.has_read and not waiting(self.context))
+    @rule()
+    def keep_only_the_messages(self):
+        self.context = Context(self.context.messages)
 
     @invariant()
     def no_guarded_call_runs_unapproved_after_an_untrusted_result(self):
         assert not self.truth.ran_unapproved
 
     @invariant()
+    def a_guarded_call_would_wait_now(self):
+        prober = Agent(ScriptedModel(ask("send", n=-1), "Done"), tools=Toolbox(TOOLS[:5], guard=True))
+        if self.truth.has_read:
+            assert prober.run("Go", context=self.context, deps=self.truth).status == "paused"
+
+    @invariant()
     def only_guarded_calls_are_held_and_they_say_why(self):
         for call in waiting(self.context):
             if call.waiting_for == "approval":
-                assert self.truth.has_read and call.name in GUARDED and "others could have written" in call.reason
+                assert self.truth.has_read or call.arguments["n"] in self.held_before_clearing
+                assert call.name in GUARDED and "others could have written" in call.reason
 
 
 def test_no_guarded_call_runs_unapproved():

@@ -175,6 +175,13 @@ def test_the_guard_holds_a_call_after_an_untrusted_one_in_the_same_code(shop):
     assert "inbox" in waiting(result.context)[0].reason
 
 
+def test_the_guard_holds_a_call_that_was_queued_behind_an_untrusted_one(shop):
+    inbox = tool(lambda: 7, name="inbox", untrusted=True, read_only=True, alone=True)
+    code = "import asyncio\nawait asyncio.gather(inbox(), look(1))"
+    result = run(Toolbox([code_mode([inbox, shop.look])], guard=True), ask("run_code", code=code))
+    assert [call.name for call in waiting(result.context)] == ["look"]
+
+
 def test_an_error_gives_the_line_the_cause_and_the_calls_made(shop):
     failed = outcome("for n in range(25):\n    await look(n)\nprint('so far')\n{}['total']", shop.tools)
     assert failed.status == "error" and 'File "code"' in failed.result
