@@ -1,6 +1,7 @@
 """Turns on a real Temporal server, with PostgreSQL as the store."""
 
 import asyncio
+import json
 import signal
 import subprocess
 import sys
@@ -16,13 +17,15 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 
-from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, ModelRestarted
+from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, ModelRestarted, OutputDelta, TextDelta
 from agent_core.testing import ScriptedModel
-from agent_tools import CallStarted, Conversations, ToolCall, ToolContext, calls, tool
+from agent_tools import CallDelta, CallStarted, Conversations, SubagentEvent, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
+from agent_tools.conversations.temporal import codec
 from tests.integration.store_servers import free_port, postgres_server, temporal_server
 from tests.tools.conversations.crashing import effects_in, make_agent
 from tests.tools.conversations.support import Gate, texts, until
+from tests.tools.conversations.test_several_agents import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403
 
@@ -268,3 +271,17 @@ def test_an_absent_temporal_is_a_clear_error(url):
             store.open("a").send("Hello")
         with pytest.raises(StoreError, match="does not answer"):
             store.work()
+
+
+def test_a_tool_that_the_worker_lacks_is_named(opened):
+    chat = opened("Hi").open("a")
+    with pytest.raises(ConfigurationError, match="no tool extra.*add it to the worker's tools"):
+        chat.send("Go", tools=[tool(lambda: "", name="extra")])
+    assert chat.context.messages == ()
+
+
+def test_deltas_cross_and_partial_output_is_thinned_out():
+    pieces = [CallDelta("1", "look", '{"a'), OutputDelta([1]), TextDelta(", 2"), OutputDelta([1, 2])]
+    events = [*pieces, *(SubagentEvent("c", piece) for piece in pieces)]
+    crossed = [codec.load_event(json.loads(json.dumps(data)), None) for data in codec.dump_events(events)]
+    assert crossed == [events[index] for index in (0, 2, 3, 4, 6, 7)]

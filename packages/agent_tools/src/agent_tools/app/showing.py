@@ -10,7 +10,7 @@ from agent_core import Event
 
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import Call
-from ..records.nesting import SEPARATOR, inner_id, parent_of
+from ..records.nesting import inner_id, parent_of
 from ..sources.agents import SubagentEvent
 
 _ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in background"}
@@ -27,11 +27,6 @@ def unwrapped(event: Event) -> Event:
         id = inner_id(event.call_id, inner.call.id)
         return type(inner)(evolve(inner.call, id=id, parent=parent_of(id)))
     return event
-
-
-def outermost(call_id: str) -> str:
-    """The id of the model's call that this one is part of, or its own."""
-    return call_id.partition(SEPARATOR)[0]
 
 
 def ending(call: Call) -> str | None:

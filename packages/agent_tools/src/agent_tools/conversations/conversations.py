@@ -32,6 +32,8 @@ _MAX_PAGE = 1000
 class WorkerOptions(TypedDict, total=False):
     models: Sequence[Model]
     """Those that clients may pass as a ``Model``, besides the agent's own."""
+    tools: Sequence[Any]
+    """The tools and groups that clients may pass as a turn's ``tools``."""
     deps: Callable[[Any], Any] | None
     """Makes a turn's deps from the JSON data that the client gave."""
     max_turns: int

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from textwrap import indent
 
 from agent_core import ConfigurationError, Context, Media, Message, Text
 from agent_core.extend import json_text, rewound
 
 from ..records.calls import Call, arguments_used, calls
 from ..records.decisions import deny
+from ..records.nesting import SEPARATOR, outermost
 from ..records.parts import ToolCall, as_text, calls_in
 from ..records.pending import call_state, forgetting, open_calls, unfinished_calls
 
@@ -30,28 +33,37 @@ def forked(context: Context, length: int | None) -> Context:
 
 
 def transcript(title: str, context: Context) -> str:
-    by_id = {call.id: call for call in calls(context)}
+    families: defaultdict[str, list[Call]] = defaultdict(list)
+    for call in calls(context):
+        families[outermost(call.id)].append(call)
+    several_agents = len({message.agent for message in context.messages} - {None}) > 1
     blocks = [f"# {' '.join(title.split()) or 'Conversation'}"]
     speaker = None
     for message in context.messages:
         if message.role != "runtime":
-            if message.role != speaker:
-                speaker = message.role
-                blocks.append(f"## {speaker.title()}")
-            blocks += _blocks(message, by_id)
+            heading = f"## {message.role.title()}"
+            if several_agents and message.agent:
+                heading += f" ({' '.join(message.agent.split())})"
+            if heading != speaker:
+                speaker = heading
+                blocks.append(heading)
+            blocks += _blocks(message, families)
     return "\n\n".join(blocks).encode("utf-8", "replace").decode() + "\n"
 
 
-def _blocks(message: Message, by_id: dict[str, Call]) -> Iterator[str]:
+def _blocks(message: Message, families: dict[str, list[Call]]) -> Iterator[str]:
     for part in message.parts:
         if isinstance(part, Text) and part.text.strip():
             yield part.text.strip("\n")
         elif isinstance(part, Media):
             yield _fenced(f"Attached: {part.name or part.url or part.media_type}")
         elif isinstance(part, ToolCall):
-            call = by_id[part.id]
-            outcome = call.status if call.status == "pending" else f"{call.status}: {as_text(call.result)}"
-            yield _fenced(f"{call.name}({json_text(arguments_used(call))})\n{outcome}")
+            yield _fenced("\n".join(map(_call_lines, families[part.id])))
+
+
+def _call_lines(call: Call) -> str:
+    outcome = call.status if call.status == "pending" else f"{call.status}: {as_text(call.result)}"
+    return indent(f"{call.name}({json_text(arguments_used(call))})\n{outcome}", "    " * call.id.count(SEPARATOR))
 
 
 def _fenced(text: str) -> str:

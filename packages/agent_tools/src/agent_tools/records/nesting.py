@@ -34,6 +34,11 @@ def parent_of(call_id: str) -> str | None:
     return call_id.rpartition(SEPARATOR)[0] or None
 
 
+def outermost(call_id: str) -> str:
+    """The id of the model's call that this one is part of, or its own."""
+    return call_id.partition(SEPARATOR)[0]
+
+
 def inner_key(parent: str, key: str) -> str:
     """Where a key of a call's own state stands in its caller's."""
     if key.startswith(_CALL):

@@ -34,6 +34,9 @@ class Team:
             self._catalogs[agent] = Catalog(extended(toolbox, self._extra))
         return self._catalogs[agent]
 
+    def member(self, name: str) -> Agent[Any] | None:
+        return self._members.get(name)
+
     def handed_to(self, run: Run, messages: Sequence[Message]) -> Agent[Any] | None:
         """The agent of the last handoff in these messages. The log says so, so a fork or an edit rewinds it too."""
         if len(self._members) == 1:

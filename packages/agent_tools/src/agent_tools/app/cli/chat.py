@@ -17,10 +17,10 @@ from agent_core import Agent, AgentError, BudgetError, ConfigurationError, Guard
 from agent_core.extend import charges_in, to_json_value, total_cost
 
 from ...records.calls import calls
+from ...records.nesting import outermost
 from ...records.parts import as_text, calls_in
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
-from ..showing import outermost
 from .approvals import Approver
 from .display import Display, signature
 from .options import sibling_model

@@ -17,7 +17,7 @@ from agent_core.extend import Events, JSONObject, Shape, ValidationError
 from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
 from ...records.calls import Call
-from ..showing import outermost
+from ...records.nesting import outermost
 from . import bodies, views
 from .events import Translator
 from .responses import batched, event_stream

@@ -15,11 +15,12 @@ from agent_core.extend import JSONObject
 
 from ...conversations import ConversationInfo, UsageReport
 from ...records.calls import Call, arguments_used, calls
+from ...records.nesting import outermost
 from ...records.parts import as_text, calls_in, results_in
 from ...records.pending import CallState, call_state, open_calls, unfinished_calls
 from ...tools.groups import ToolGroup
 from ...tools.hosted import citations
-from ..showing import cost_as_json, ending, outermost
+from ..showing import cost_as_json, ending
 
 MAX_RESULT_CHARS = 100_000
 _MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.

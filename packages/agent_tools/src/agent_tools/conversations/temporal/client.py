@@ -14,8 +14,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from agent_core import Agent, Event, Result, RunFinished, Usage
-from agent_core.extend import Events, in_thread
+from agent_core.extend import Events, Shape, in_thread
 
+from ...runtime.team import Team
 from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import Ref, Snapshot
 from ..sql.mailbox import Mailbox
@@ -136,7 +137,7 @@ class TemporalTurn:
         typed = self._agent.typed_output
         match outcome:
             case {"result": result}:
-                return codec.load_result(result, typed.shape if typed else None, context)
+                return codec.load_result(result, self._output_shape(result.get("agent")), context)
             case {"cancelled": True}:
                 return Result(None if typed else "", "", "cancelled", Usage(), context)
             case {"error": details}:
@@ -149,6 +150,13 @@ class TemporalTurn:
                 )
         error.context = context
         raise error
+
+    def _output_shape(self, name: str | None) -> Shape | None:
+        """That of the agent that answered. The output of one that this process does not know stays JSON data."""
+        agent: Agent[Any] | None = self._agent
+        if name and name != self._agent.name:
+            agent = Team(self._agent).member(name)
+        return agent.typed_output.shape if agent and agent.typed_output else None
 
     async def cancel(self) -> None:
         with suppress(ConversationNotFoundError), _explained():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from attrs import asdict
 
 from agent_core import (
     AgentError,
+    Budget,
     ConfigurationError,
     Context,
     ContextProtocol,
@@ -22,6 +23,7 @@ from agent_core import (
     Model,
     ModelFinished,
     ModelRestarted,
+    OutputDelta,
     Part,
     Prompt,
     PromptError,
@@ -33,10 +35,13 @@ from agent_core import (
 from agent_core.extend import Charge, JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
 
 from ...sources.agents import SubagentEvent
+from ...tools.groups import ToolGroup
+from ...tools.tool import Tool
+from ...tools.toolbox import Toolbox
 from ..info import Snapshot
 from ..turns import TurnOptions, TurnRequest
 
-_PROVIDER_FIELDS = ("status", "code", "retryable", "retry_after", "request_id", "partial_text")
+_PROVIDER_FIELDS = ("status", "code", "retryable", "retry_after", "request_id", "partial_text", "param")
 
 _shape: Callable[[Any], Shape] = cache(Shape)
 
@@ -45,6 +50,10 @@ def dump_request(request: TurnRequest) -> JSONObject:
     options = request.options
     data = {"input": _dump_input(request.input), "streaming": request.streaming}
     data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
+    budget = options.get("budget")
+    if budget is not None and not isinstance(budget, Budget):
+        raise ConfigurationError(f"budget must be a Budget, such as Budget(50_000), not {type(budget).__name__}.")
+    data |= {"budget": to_json_value(budget), "tools": list(by_name(options.get("tools")))}
     try:
         json.dumps(deps := options.get("deps"))
     except (TypeError, ValueError) as error:
@@ -57,7 +66,23 @@ def dump_request(request: TurnRequest) -> JSONObject:
     return data | {"deps": deps, "model": model}
 
 
-def load_request(data: JSONObject, models: Mapping[str, Model], make_deps: Callable[[Any], Any] | None) -> TurnRequest:
+def by_name(tools: Any) -> dict[str, Tool | ToolGroup]:
+    """Code cannot cross, so a client names its tools and the worker has its own of those names."""
+    toolbox = Toolbox([] if tools is None else [tools])
+    groups = {f"group {group.name}": group for group in toolbox.groups}
+    return {f"tool {tool.name}": tool for tool in toolbox.tools} | groups
+
+
+def load_request(
+    data: JSONObject,
+    models: Mapping[str, Model],
+    tools: Mapping[str, Tool | ToolGroup],
+    make_deps: Callable[[Any], Any] | None,
+) -> TurnRequest:
+    if missing := [name for name in data.get("tools", ()) if name not in tools]:
+        raise ConfigurationError(
+            f"The worker has no {missing[0]}. On Temporal a turn's tools go by name, so add it to the worker's tools."
+        )
     name = data.get("known_model") or data["model"]
     if "known_model" in data and name not in models:
         raise ConfigurationError(f"The worker has no model {name}. Add it to the worker's models.")
@@ -65,6 +90,9 @@ def load_request(data: JSONObject, models: Mapping[str, Model], make_deps: Calla
     options = TurnOptions(
         model=models.get(name, name), deps=deps, variables=data["variables"], settings=data["settings"]
     )
+    if data.get("budget"):
+        options["budget"] = Budget(**data["budget"])
+    options["tools"] = [tools[name] for name in data.get("tools", ())]
     return TurnRequest(_load_input(data["input"]), options, data["streaming"])
 
 
@@ -91,7 +119,26 @@ def _load_input(data: JSONObject) -> Any:
     return data["value"]
 
 
-def dump_event(event: Event) -> JSONObject:
+def dump_events(events: Sequence[Event]) -> list[JSONObject]:
+    """Each OutputDelta holds all the data so far, so one that a later one overtakes is left out."""
+    kept = []
+    overtaken: set[tuple[str, ...]] = set()
+    for event in reversed(events):
+        source: tuple[str, ...] = ()
+        inner = event
+        while isinstance(inner, SubagentEvent):
+            source, inner = (*source, inner.call_id), inner.event
+        if isinstance(inner, OutputDelta):
+            if source in overtaken:
+                continue
+            overtaken.add(source)
+        elif not inner.is_delta:
+            overtaken.discard(source)
+        kept.append(_dump_event(event))
+    return kept[::-1]
+
+
+def _dump_event(event: Event) -> JSONObject:
     match event:
         case Snapshot(context):
             return {"snapshot": _mark(context)}
@@ -102,7 +149,7 @@ def dump_event(event: Event) -> JSONObject:
         case RunFinished(result):  # A sub-agent's, whose messages are stored nowhere else.
             return {"result": dump_result(result), "context": result.context.to_json()}
         case SubagentEvent(call_id, inner):
-            return {"call_id": call_id, "inner": dump_event(inner)}
+            return {"call_id": call_id, "inner": _dump_event(inner)}
     return {"class": _name(type(event)), "fields": to_json_value(event)}
 
 
@@ -132,6 +179,7 @@ def dump_result(result: Result[Any]) -> JSONObject:
     data = {"output": to_json_value(result.output), "text": result.text, "status": result.status}
     data["charges"] = to_json_value(result.charges)
     message = result.message and dump_message(result.message)
+    data["agent"] = result.agent
     return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
 
 

@@ -40,6 +40,7 @@ async def serve(
     temporal: TemporalTurns,
     *,
     models: Sequence[Model] = (),
+    tools: Sequence[Any] = (),
     deps: Callable[[Any], Any] | None = None,
     max_turns: int = 100,
     until: asyncio.Event | None = None,
@@ -48,7 +49,7 @@ async def serve(
     if max_turns < 1:
         raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
     known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
-    setup = _Setup(with_saving(agent), store, known, deps)
+    setup = _Setup(with_saving(agent), store, known, codec.by_name(tools), deps)
 
     @activity.defn(name=ACTIVITY)
     async def run_turn(turn_id: str) -> None:
@@ -89,6 +90,7 @@ class _Setup:
     agent: Agent[Any]
     store: Store
     models: dict[str, Model]
+    tools: dict[str, Any]
     make_deps: Callable[[Any], Any] | None
 
 
@@ -124,7 +126,7 @@ class _Attempt:
 
     async def _run_publishing(self) -> JSONObject:
         setup, runner = self._setup, self._runner
-        request = await in_thread(codec.load_request, self._request, setup.models, setup.make_deps)
+        request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
         if self._cancelled:
             runner.stop()
         work = asyncio.create_task(
@@ -145,11 +147,12 @@ class _Attempt:
 
     async def _publish(self) -> None:
         self._news.clear()
-        if batch := [codec.dump_event(event) for event in self._unpublished]:
+        if count := len(self._unpublished):
+            batch = codec.dump_events(self._unpublished)
             # No reason to break off a call. If the trouble lasts, the runner meets it too.
             with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
                 await in_thread(self._mailbox.publish, self._ref, self._runner.token, batch)
-                del self._unpublished[: len(batch)]
+                del self._unpublished[:count]
 
     def _emit(self, event: Event) -> None:
         self._unpublished.append(event)
