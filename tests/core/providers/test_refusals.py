@@ -323,3 +323,116 @@ def test_a_server_that_will_not_take_its_own_reasoning_back(server):
     for _ in range(4):
         context = agent.run("Go", context=context).context
     assert len(server.requests) == 5
+
+
+MANY_SETTINGS = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"], "reasoning": "xhigh", "max_tokens": 9000}
+
+
+def test_refusals_in_the_same_words_do_not_cost_the_other_settings(server, caplog):
+    refusing(server, ("temperature", OPAQUE), ("top_p", OPAQUE), reply="1")
+    Agent(server.model(), output=int, settings={"temperature": 0, "top_p": 0.5, "stop": ["x"], "max_tokens": 9}).run(
+        "Go"
+    )
+    assert server.bodies[-1].keys() >= {"stop", "max_completion_tokens", "response_format"}
+    assert len(warnings(caplog)) == 2
+
+
+def test_a_guess_does_not_rename_a_field_that_the_server_needs(server):
+    refusing(server, ('"max_tokens"', "Use max_completion_tokens, not max_tokens."), ('"minimal"', OPAQUE))
+    Agent(server.model(), settings={"max_tokens": 9, "reasoning": "minimal"}).run("Go")
+    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["reasoning_effort"]) == (9, "low")
+
+
+def test_two_efforts_that_are_refused_in_the_same_words(server):
+    Agent(refusing(server, ('high"', OPAQUE)).model(), settings={"reasoning": "xhigh"}).run("Go")
+    assert server.bodies[-1]["reasoning_effort"] == "medium"
+
+
+@pytest.mark.parametrize(
+    ("words", "limit"), [(OPAQUE, 4096), ("This model's maximum context length is 6000 tokens. You asked 20003.", 3000)]
+)
+def test_max_tokens_that_is_too_high_in_other_words(server, words, limit):
+    refusing(server, (lambda body: body["max_tokens"] > 5000, words))
+    Agent(server.model("anthropic"), settings={"max_tokens": 20_000}).run("Go")
+    assert server.bodies[-1]["max_tokens"] == limit
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(404, "No endpoints found that support file input"),
+        Raw("<html>Blocked</html>", 403),
+        error(400, "The prompt triggered the content management policy."),
+        error(400, OPAQUE),
+    ],
+)
+def test_a_refused_attachment_is_survived_whatever_the_status_and_the_settings(server, refusal):
+    agent = Agent(refusing(server, ("JVBER", refusal), reply="1").model(), output=int, settings=MANY_SETTINGS)
+    with pytest.raises(ProviderError) as caught:
+        agent.run(["Read", PDF])
+    assert agent.run("Never mind", context=caught.value.context).output == 1
+    assert agent.model.profile == Profile()
+
+
+def test_an_attachment_that_is_taken_after_all_stays_in_the_conversation(server):
+    agent = Agent(refusing(server, ("JVBER", OPAQUE)).model())
+    with pytest.raises(ProviderError) as caught:
+        agent.run(["Read", PDF])
+    agent.run("Never mind", context=caught.value.context)
+    refusing(server)
+    agent.run("And page two?", context=agent.run(["Read", PDF]).context)
+    assert b"JVBER" in server.requests[-1].raw
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "long", ["word " * 9000, Media.from_bytes(b"word " * 9000, "text/plain")], ids=["typed", "file"]
+)
+def test_a_long_text_that_is_refused_in_unknown_words_fails_its_own_turn_alone(server, caplog, format, long):
+    agent = Agent(refusing(server, (lambda body: len(str(body)) > 20_000, "Too heavy.")).model(format))
+    with pytest.raises(ProviderError, match="Too heavy") as caught:
+        agent.run(["Read this", long], context=agent.run(["I am Ada", IMAGE]).context)
+    context = agent.run("Never mind", context=caught.value.context).context
+    server.requests.clear()
+    agent.run("And?", context=Context.from_json(context.to_json()))
+    assert len(server.requests) == 1 and all(
+        kept in server.requests[0].raw for kept in (b"Ada", b"iVBOR", b"Read this")
+    )
+    assert len(warnings(caplog)) == 1
+
+
+@pytest.mark.parametrize("words", ["seal mismatch at position 3", "封印与本次会话不符，请重新开始"])
+def test_reasoning_that_is_refused_in_few_words(server, words):
+    agent = Agent(refusing(server, ("Hmm", words), reply=Reply("Hi", reasoning="Hmm")).model())
+    assert agent.run("And?", context=agent.run("Go").context).text == "Hi"
+
+
+def test_images_that_take_few_tokens_are_not_taken_for_a_trimmed_conversation(server, caplog):
+    Agent(server.script(Reply("Hi", usage=(1100, 1))).model("ollama")).run(["Compare", *[IMAGE] * 4])
+    assert not warnings(caplog)
+
+
+def test_a_refusal_inside_a_200_that_has_no_code(server):
+    refusing(server, ("temperature", error(200, "temperature is not supported")))
+    assert Agent(server.model(), settings={"temperature": 0}).run("Go").text == "Hi"
+    assert len(server.requests) == 2
+
+
+def test_top_p_that_is_refused_beside_temperature_is_kept_alone(server):
+    refusing(server, (lambda body: body.keys() >= {"top_p", "temperature"}, "temperature and top_p cannot both be set"))
+    for settings in ({"temperature": 0, "top_p": 0.5}, {"top_p": 0.5}):
+        Agent(server.model(), settings=settings).run("Go")
+    assert ["top_p" in body for body in server.bodies] == [True, False, True]
+
+
+def test_what_the_model_has_read_is_left_out_for_good_only_after_it_was_refused_twice(server):
+    agent = Agent(server.script("Seen", error(400, OPAQUE), error(400, OPAQUE), "Hi", "Hi").model())
+    context = agent.run(["Look", IMAGE]).context
+    for _ in range(2):
+        agent.run("And?", context=context)
+    assert b"iVBOR" in server.requests[-1].raw
+    refusing(server, ("iVBOR", OPAQUE))
+    agent.run("And?", context=context)
+    server.requests.clear()
+    agent.run("And?", context=context)
+    assert len(server.requests) == 1

@@ -95,3 +95,16 @@ def test_thinking_from_before_checksums_is_left_out_once_it_is_refused(server):
     for _ in range(3):
         context = Context.from_json(agent.run("Go", context=context).context.to_json())
     assert (binding.refusals, thoughts_sent(server)) == (1, 2)
+
+
+def test_a_router_is_not_sent_stale_signatures_either(server):
+    body = Reply("Done").body("openai-chat")
+    details = [{"type": "reasoning.text", "text": "Hmm", "signature": "sealed"}]
+    body["choices"][0]["message"] |= {"reasoning": "Hmm", "reasoning_details": details}
+    server.default = Raw(body)
+    agent = Agent(server.model("openrouter", "anthropic/claude-sonnet-5.5"))
+    context = agent.run("Go").context
+    agent.run("Go on", context=context)
+    assert thoughts_sent(server) == 1
+    agent.copy(instructions="New").run("Go on", context=context)
+    assert thoughts_sent(server) == 0

@@ -218,3 +218,33 @@ def test_gemini_can_correct_a_call_of_a_tool_that_is_not_there(server):
     body["candidates"][0]["finishReason"] = "UNEXPECTED_TOOL_CALL"
     result = Agent(server.script(Raw(body), call("tide"), "Done").model("gemini"), tools=[tide]).run("Go")
     assert (result.status, [status for status, _ in outcomes(result)]) == ("done", ["error", "ok"])
+
+
+def test_a_rejected_reply_costs_no_setting(server):
+    server.script(error(400, "did not call a tool", code="tool_use_failed", failed_generation="maybe"), "Done")
+    Agent(server.model("groq"), tools=[tide], settings={"temperature": 0}).run("Go")
+    assert server.bodies[0] == server.bodies[1]
+
+
+def test_a_call_that_groq_rejects_behind_a_router_costs_no_tool(server):
+    words = "tool call validation failed: parameters for tool tide did not match schema"
+    cause = json.dumps(
+        {"error": {"message": words, "code": "tool_use_failed", "failed_generation": '{"name": "tide"}'}}
+    )
+    server.script(error(400, "Provider returned error", metadata={"raw": cause}), call("tide", "b"), "Done")
+    result = Agent(server.model("openrouter"), tools=[tide]).run("Go")
+    assert outcomes(result) == [("ok", "High at home")]
+    assert all("tools" in body for body in server.bodies)
+
+
+def test_a_tool_whose_name_sounds_like_an_account_is_left_out_as_any_other(server):
+    serve(server, lambda request: b"get_balance" in request.raw, "Invalid schema for function 'get_balance'")
+    assert Agent(server.model(), tools=[tide, foreign("get_balance")]).run("Go").text == "Done"
+
+
+@pytest.mark.parametrize("status", ["incomplete", "halted"])
+def test_a_stream_that_says_inside_its_last_event_how_it_ended(server, status):
+    response = call("tide", "a").body("openai") | {"status": status, "incomplete_details": {"reason": "odd"}}
+    server.script(stream({"type": "response.completed", "response": response}))
+    result = list(Agent(server.model("openai"), tools=[tide]).stream("Go"))[-1].result
+    assert (result.status, calls(result.context)[0].status) == ("incomplete", "error")

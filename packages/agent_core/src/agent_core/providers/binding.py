@@ -15,7 +15,7 @@ from attrs import evolve
 from .._internal.jsonio import StaticList, json_bytes
 from ..context.memo import Memo
 from ..context.messages import Message
-from ..context.parts import Reasoning
+from ..context.parts import Native, Part, Reasoning
 from .protocol import Request
 
 _WITHOUT_REASONING = Memo[Message]("core.without_reasoning")
@@ -45,7 +45,12 @@ def without_stale(messages: Sequence[Message], request: Request, encode: Callabl
 
 
 def _without_reasoning(message: Message) -> Message:
-    return evolve(message, parts=[part for part in message.parts if not isinstance(part, Reasoning)])
+    return evolve(message, parts=[part for part in message.parts if not _is_reasoning(part)])
+
+
+def _is_reasoning(part: Part) -> bool:
+    """A router puts the signatures in a field of its own."""
+    return isinstance(part, Reasoning) or (isinstance(part, Native) and "reasoning_details" in part.data)
 
 
 def _checksum_of_preamble(request: Request) -> int:

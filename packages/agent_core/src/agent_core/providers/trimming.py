@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from ..context.messages import CHARS_PER_TOKEN, Message
+from .model import Model, memory_for
+from .profiles.omissions import text_size, without_omitted
 from .protocol import Request
 
 _SMALLEST_WINDOW = 2048
@@ -16,10 +18,15 @@ _REMEDIES = {
 _ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 
 
-def trimming_warning(request: Request, reply: Message, estimate: int) -> str | None:
+def trimming_warning(model: Model, request: Request, reply: Message, estimate: int) -> str | None:
     """``estimate`` is how many tokens the request should have had."""
     counted = reply.usage.input_tokens if reply.usage else None
     if not counted or estimate <= max(counted, _SMALLEST_WINDOW):
+        return None
+    # An image takes anything from a few tokens to thousands, and what the model has refused was not sent.
+    sent = without_omitted(request.messages, memory_for(model).omitted)
+    estimate -= (sum(message.size for message in request.messages) - sum(map(text_size, sent))) // CHARS_PER_TOKEN
+    if estimate <= max(counted, _SMALLEST_WINDOW):
         return None
     shortfall = _SHORTFALL_WHERE_KNOWN if reply.provider in _REMEDIES else _SHORTFALL
     if counted * shortfall > estimate and not _stopped_growing(request, reply, counted):

@@ -84,7 +84,7 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
                 yield ModelRestarted(error)
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)
-    if warning := trimming_warning(request, reply, size_of(request) // CHARS_PER_TOKEN):
+    if warning := trimming_warning(model, request, reply, size_of(request) // CHARS_PER_TOKEN):
         run.warn_once("trimming", warning)
     yield ModelFinished(reply)
 

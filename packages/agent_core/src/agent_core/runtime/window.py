@@ -8,12 +8,12 @@ from typing import Any
 
 from attrs import asdict, evolve, frozen
 
+from ..context import oversized
 from ..context.charges import waiting_keys
 from ..context.context import Context, split_iterations
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..errors import ContextOverflowError, ProviderError
 from ..providers.protocol import RequestExtension
-from . import oversized
 from .compaction import Summary, drop_to_fit, summary_message, total_size
 from .run import Run
 

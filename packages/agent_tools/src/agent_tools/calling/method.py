@@ -46,7 +46,7 @@ class Calling:
                     async for event in events:
                         yield event
             except ProviderError as error:
-                if error.code != "tool_use_failed":
+                if "tool_use_failed" not in f"{error.code} {error}":  # A gateway quotes the code in its message.
                     raise
                 yield ModelFinished(rejected_call(error, self.toolset))
             return

@@ -56,6 +56,8 @@ def _fit_settings(settings: Settings, profile: Profile) -> Settings:
     for name, limit in (("max_tokens", profile.max_tokens), ("temperature", profile.max_temperature)):
         if limit is not None and fitted.get(name) is not None:
             fitted[name] = min(fitted[name], limit)
+    if fitted.get("temperature") is not None and not profile.takes("top_p_with_temperature"):
+        fitted.pop("top_p", None)
     if not profile.takes("cache"):
         fitted["cache"] = False
     return cast(Settings, fitted)

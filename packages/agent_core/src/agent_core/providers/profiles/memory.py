@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -44,6 +44,12 @@ class Memory:
             if lesson not in self._lessons:
                 self._lessons += (lesson,)
                 self._corrected = {}
+
+    def readmit(self, keys: Collection[int | None]) -> None:
+        """The model has taken these after all."""
+        if any(key in self.omitted for key in keys):
+            with _lock:
+                self.omitted = {key: None for key in self.omitted if key not in keys}
 
     def is_new(self, warning: str) -> bool:
         """True the first time that it is asked about this warning."""

@@ -14,8 +14,9 @@ from ..model import Model, memory_for
 from ..protocol import Request
 from .fitting import fit
 from .memory import with_remedies
+from .omissions import attachment_keys, current_message, long_text_key
 from .refusal import Refusal, Remedy
-from .remedies import for_attachments, remedies
+from .remedies import for_attachments, for_long_texts, for_small_window, remedies
 
 logger = logging.getLogger("agent_core")
 
@@ -23,7 +24,10 @@ MAX_MENDS = 10
 """How many further requests one model call may spend on refusals."""
 
 _UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only"
-_NOT_THE_REQUEST = r"credit|billing|balance|quota|spend|api.key|content.(policy|filter|management)|moderation"
+_ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
+_MODERATION = r"content.(policy|filter|management)|moderation"
+# A refusal of a schema quotes the user's own names, such as get_balance.
+_SCHEMA = r"schema|propert|declaration"
 # Request ids and times, which differ between two refusals of the same thing.
 _VARYING = re.compile(r"(?=[\w:.-]{12})[\w:.-]*\d[\w:.-]*")
 _UNCHANGED = Remedy("", named=False)
@@ -103,35 +107,52 @@ class Mending:
 
     def _trials(self, error: ProviderError, refusal: Refusal, last_retry: bool) -> Iterator[list[Remedy]]:
         request, provider = self._sent, self._model.provider
-        if error.param == "model" or refusal.mentions(_NOT_THE_REQUEST):
+        if error.param == "model" or (refusal.mentions(_ACCOUNT) and not refusal.mentions(_SCHEMA)):
             return
         # Left in, an attachment that no model has answered would fail every later turn.
-        unanswered = for_attachments(request, provider, refusal, "unanswered")
+        unanswered = ([remedy] for remedy in for_attachments(request, provider, refusal, "unanswered"))
         if isinstance(error, ContextOverflowError):
-            yield from ([remedy] for remedy in unanswered if error.status == 413)
+            yield from ([remedy] for remedy in for_small_window(refusal))
+            yield from unanswered if error.status == 413 else ()
             return
-        blames_request = error.status in (400, 415, 422) or (error.status == 200 and not error.retryable)
+        if refusal.mentions(_MODERATION) and not refusal.mentions(_SCHEMA):
+            yield from unanswered if not error.retryable else ()
+            return
+        blames_request = error.status in (200, 400, 415, 422) and not error.retryable
         # llama.cpp and Ollama refuse with 500, routers with 404, Bedrock with 403, and a local one with no status.
         may_blame = error.status in (403, 404, 500, 501) or (error.status is None and not error.retryable)
-        if not blames_request and not (may_blame and refusal.mentions(_UNSUPPORTED)):
-            yield from ([remedy] for remedy in unanswered if error.status == 500 and last_retry)
-            return
+        if blames_request or ((may_blame or error.status == 200) and refusal.mentions(_UNSUPPORTED)):
+            yield from self._remedies(refusal, guess=blames_request)
+        if may_blame and error.status is not None and (last_retry or not error.retryable):
+            yield from unanswered
+
+    def _remedies(self, refusal: Refusal, *, guess: bool) -> Iterator[list[Remedy]]:
+        request, provider = self._sent, self._model.provider
         extension_remedies = getattr(request.extension, "remedies", None)
         harmless = [*(extension_remedies(request, provider, refusal) if extension_remedies else ())]
         harmless += remedies(request, provider, refusal)
         lossy = list(for_attachments(request, provider, refusal, "unseen"))
         seen = list(for_attachments(request, provider, refusal, "all"))
         yield from ([remedy] for remedy in (*harmless, *lossy, *seen) if remedy.named)
-        if blames_request:
-            yield from _guesses(harmless, lossy, seen)
+        if not guess:
+            return
+        last_resorts = _last_resorts(harmless, [*lossy, *for_long_texts(request)], seen if seen != lossy else [])
+        for trial in _harmless_guesses(harmless):
+            # However many settings there are, what would break the conversation for good gets its turn.
+            if self._mends + len(last_resorts) < MAX_MENDS:
+                yield trial
+        yield from last_resorts
 
     def accepted(self, reply: Message) -> None:
         """Remembers what it took, and tells the user once."""
         model = self._model
         self._memory.served_model = reply.served_model or self._memory.served_model
         self._keep_trial()
+        if self._memory.omitted and (current := current_message(self._sent.messages)):
+            self._memory.readmit([*attachment_keys(current).values(), long_text_key(current)])
         for remedy, refusal in self._kept:
-            self._memory.learn(remedy)
+            if not remedy.needs_confirming or not self._memory.is_new(f"suspected {sorted(remedy.omits)}"):
+                self._memory.learn(remedy)
             if self._memory.is_new(remedy.summary):
                 logger.warning(
                     "%s refused a request, and took it after %s. It said: %s", model.name, remedy.summary, refusal.text
@@ -144,12 +165,29 @@ class Mending:
                 logger.warning("%s does not take %s=%r, so %s.", model.name, name, wanted, instead)
 
 
-def _guesses(harmless: list[Remedy], lossy: list[Remedy], seen: list[Remedy]) -> Iterator[list[Remedy]]:
+def _harmless_guesses(harmless: list[Remedy]) -> Iterator[list[Remedy]]:
     """For a refusal whose words led nowhere."""
-    yield from ([remedy] for remedy in (*harmless, *lossy) if not remedy.named)
-    if len(harmless) + len(lossy) > 1:  # It may refuse several things in the same words.
-        yield [evolve(remedy, changes={}) for remedy in (*harmless, *lossy[-1:]) if remedy.refuses or remedy.omits]
-    if seen and not seen[0].named and seen != lossy:
+    unnamed = [remedy for remedy in harmless if not remedy.named]
+    yield from ([remedy] for remedy in unnamed if not remedy.last_guess)
+    # It may refuse several things in the same words. All of a trial is remembered, so it grows by one at a time.
+    together = _combinable(harmless)
+    yield from (together[:count] for count in range(2, len(together) + 1))
+    yield from ([remedy] for remedy in unnamed if remedy.last_guess)
+
+
+def _last_resorts(harmless: list[Remedy], lossy: list[Remedy], seen: list[Remedy]) -> list[list[Remedy]]:
+    trials = [[remedy] for remedy in lossy if not remedy.named]
+    together = _combinable(harmless)
+    if together:
+        trials.insert(0, together)
+    if lossy and len(together) + len(lossy) > 1:
+        trials.append([*together, *lossy])
+    if seen and not seen[0].named:
         # The model has taken these before. Only a refusal that comes again, and ends when they go, is about them.
-        yield [_UNCHANGED]
-        yield from ([remedy] for remedy in seen)
+        trials += [[_UNCHANGED], *([evolve(remedy, needs_confirming=True)] for remedy in seen)]
+    return trials
+
+
+def _combinable(remedies: list[Remedy]) -> list[Remedy]:
+    leaving_out = [remedy for remedy in remedies if (remedy.refuses or remedy.omits) and not remedy.last_guess]
+    return [evolve(remedy, changes={}) for remedy in leaving_out]

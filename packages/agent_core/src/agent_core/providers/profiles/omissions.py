@@ -1,4 +1,4 @@
-"""The two things in a history that a provider may refuse and that it can do without: attachments and reasoning."""
+"""What a provider may refuse in a history, and can do without: attachments, very long messages and reasoning."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from attrs import evolve
 from ..._internal.jsonio import json_text
 from ...context.memo import Memo
 from ...context.messages import Message
+from ...context.oversized import excerpt
 from ...context.parts import Part
 from ...context.stored_form import dump_part
 from ..replay import is_replayed, without_replay
 
 _ATTACHMENTS = Memo[dict[int, int]]("core.attachments")
 _REPLAY = Memo[int | None]("core.replay")
+_LONG_TEXT = Memo[int | None]("core.long_text")
+_LONG_TEXT_CHARS = 10_000
 
 
 def attachment_keys(message: Message) -> dict[int, int]:
@@ -27,18 +30,30 @@ def replay_key(message: Message) -> int | None:
     return _REPLAY.get(message, _replay_key)
 
 
+def long_text_key(message: Message) -> int | None:
+    """A key for a user's message, if its text and text files are long enough to be refused for that."""
+    return _LONG_TEXT.get(message, _long_text_key)
+
+
+def text_size(message: Message) -> int:
+    """Its size without images and other binary files."""
+    return sum(part.without_media().size() for part in message.parts)
+
+
 def current_message(messages: Sequence[Message]) -> Message | None:
     """The user message that is being answered."""
     return next((message for message in reversed(messages) if message.role == "user"), None)
 
 
 def without_omitted(messages: Sequence[Message], omitted: Container[int]) -> list[Message]:
-    """The current message keeps its attachments, because the user must hear that one was refused."""
+    """The current message stays whole, because the user must hear that it was refused."""
     current = current_message(messages)
     kept = []
     for message in messages:
         if replay_key(message) in omitted:
             message = without_replay(message)
+        if message is not current and long_text_key(message) in omitted:
+            message = excerpt(message)
         refused = {position for position, key in attachment_keys(message).items() if key in omitted}
         if refused and message is not current:
             parts = [part.without_media() if at in refused else part for at, part in enumerate(message.parts)]
@@ -54,6 +69,12 @@ def _attachment_keys(message: Message) -> dict[int, int]:
 def _replay_key(message: Message) -> int | None:
     replayed = [part for part in message.parts if is_replayed(part)]
     return _key(replayed) if replayed and message.role == "assistant" else None
+
+
+def _long_text_key(message: Message) -> int | None:
+    if message.role != "user" or text_size(message) < _LONG_TEXT_CHARS:
+        return None
+    return _key(message.parts)
 
 
 def _key(parts: Sequence[Part]) -> int:

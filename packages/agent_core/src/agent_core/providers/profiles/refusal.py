@@ -38,7 +38,11 @@ class Remedy:
     changes: Mapping[str, Any] = field(factory=dict, kw_only=True)
     """Other fields of the profile."""
     omits: frozenset[int] = field(default=frozenset(), kw_only=True)
-    """The keys of attachments and of replies' reasoning to leave out."""
+    """The keys of attachments, of long messages and of replies' reasoning to leave out."""
+    last_guess: bool = field(default=False, kw_only=True)
+    """Unless it is named, it is tried after all other harmless ones, and never together with them."""
+    needs_confirming: bool = field(default=False, kw_only=True)
+    """It may have worked by chance, so it is remembered only when it has worked twice."""
 
 
 def schema_feature(schema: JSONObject) -> str:

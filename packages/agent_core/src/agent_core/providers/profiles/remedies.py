@@ -15,9 +15,9 @@ from ...context.messages import Message
 from ...context.parts import Media
 from ..protocol import Provider, Request
 from ..replay import wrote
-from .effort import BUDGETS, LEVELS
-from .fitting import OPTIONAL_SETTINGS
-from .omissions import attachment_keys, current_message, replay_key
+from .effort import BUDGETS, LEVELS, nearest_reasoning
+from .memory import with_remedies
+from .omissions import attachment_keys, current_message, long_text_key, replay_key
 from .refusal import Refusal, Remedy, schema_feature
 
 Attachments: TypeAlias = Literal["unanswered", "unseen", "all"]
@@ -43,12 +43,14 @@ _REPLAY = (
 )
 _HISTORY = r"think|reason|thought|earlier|previous|history|conversation|prefix|replay|stale|\bturn|argument"
 # Nearly every request has reasoning to leave out, so a refusal that says next to nothing is no cause to try.
-_FEWEST_WORDS = 6
+# It is measured in bytes, because some languages have no spaces.
+_SHORTEST_REASON = 24
 _UNKNOWN_FIELD = r"unknown|unrecogni[sz]ed|unexpected|extra (input|field)|not permitted|unsupported (param|prop|field)"
 _SCHEMA = r"response.?format|schema|output.?(config\.)?format|text\.format|response.?mime|grammar|structured.output"
 _THIS_SCHEMA = r"too (large|complex|many|deep)|grammar|invalid schema|propert|keyword|union|optional|limit|exceed"
-_MEDIA = r"\b(image|vision|multi.?modal|media|mime|audio|video|pdf|attachment|fetch content)"
+_MEDIA = r"\b(image|vision|multi.?modal|media|mime|audio|video|pdf|attachment|fetch content|file input)"
 _MAX_TOKENS_FIELD = re.compile(rb'"(max_?(?:output_?|completion_)?tokens)":(\d+)', re.IGNORECASE)
+_WINDOW = re.compile(r"context \w+ (?:is|of) (?:only )?(\d{3,9})\b", re.IGNORECASE)
 _USUAL_MAX_TOKENS = (8192, 4096)
 
 
@@ -58,16 +60,19 @@ def remedies(request: Request, provider: Provider, refusal: Refusal) -> Iterator
     for feature, words in _FIELD_WORDS.items():
         if request.profile.takes(feature) and refusal.mentions(words):
             yield Remedy(f"leaving out {feature}", named=True, refuses=(feature,))
-    yield from _for_settings(request, refusal)
-    yield from _for_max_tokens(request, refusal)
+    if all(map(refusal.mentions, (_SETTING_WORDS["top_p"], "temperature", r"\bboth\b|together|only one"))):
+        yield Remedy("leaving out top_p beside temperature", named=True, refuses=("top_p_with_temperature",))
+    yield from _for_settings(request, refusal, "top_p", "temperature")
+    yield from _for_max_tokens(request, provider, refusal)
     yield from _for_schema(request, refusal)
     yield from _for_reasoning(request, refusal)
+    yield from _for_settings(request, refusal, "seed", "stop")
     if refusal.mentions(r"\b(system|developer)\W* ?(role|message|prompt|instruction|with)"):
         yield Remedy("sending the instructions as a user message", named=True, refuses=("instructions",))
 
 
-def _for_settings(request: Request, refusal: Refusal) -> Iterator[Remedy]:
-    for name in OPTIONAL_SETTINGS:
+def _for_settings(request: Request, refusal: Refusal, *names: str) -> Iterator[Remedy]:
+    for name in names:
         if request.settings.get(name) is None:
             continue
         named = refusal.mentions(_SETTING_WORDS[name])
@@ -79,7 +84,7 @@ def _for_settings(request: Request, refusal: Refusal) -> Iterator[Remedy]:
                 yield Remedy(f"sending temperature={limit:g}", named=True, changes={"max_temperature": limit})
 
 
-def _for_max_tokens(request: Request, refusal: Refusal) -> Iterator[Remedy]:
+def _for_max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     sent = _MAX_TOKENS_FIELD.search(refusal.body)
     if not sent:
         return
@@ -88,11 +93,20 @@ def _for_max_tokens(request: Request, refusal: Refusal) -> Iterator[Remedy]:
     stated = int(_largest_number_below(count, refusal)) - refusal.mentions("exclusive")
     if named and stated >= 256:
         yield Remedy(f"sending max_tokens={stated}", named=True, changes={"max_tokens": stated})
-    if "max_tokens" in request.settings and request.profile.takes(field):
-        yield Remedy(f"sending {field} under its other name", named=named, refuses=(field,))
-    usual = next((limit for limit in _USUAL_MAX_TOKENS if limit < count), None)
-    if usual and (named or refusal.mentions(rf"\b{count}\b|tokens")):
-        yield Remedy(f"sending max_tokens={usual}", named=named, changes={"max_tokens": usual})
+    is_set = "max_tokens" in request.settings
+    if is_set and provider.format == "openai-chat" and request.profile.takes(field):
+        yield Remedy(f"sending {field} under its other name", named=named, refuses=(field,), last_guess=True)
+    if is_set or named or refusal.mentions(rf"\b{count}\b|tokens"):
+        for usual in (limit for limit in _USUAL_MAX_TOKENS if limit < count):
+            yield Remedy(f"sending max_tokens={usual}", named=named, changes={"max_tokens": usual}, last_guess=True)
+
+
+def for_small_window(refusal: Refusal) -> Iterator[Remedy]:
+    """For an overflow that no cut of the conversation can mend, because max_tokens alone fills the window."""
+    sent, window = _MAX_TOKENS_FIELD.search(refusal.body), _WINDOW.search(refusal.text)
+    if sent and window and int(sent[2]) >= int(window[1]):
+        half = int(window[1]) // 2
+        yield Remedy(f"sending max_tokens={half}", named=True, changes={"max_tokens": half})
 
 
 def _largest_number_below(limit: float, refusal: Refusal) -> float:
@@ -132,12 +146,14 @@ def _for_reasoning(request: Request, refusal: Refusal) -> Iterator[Remedy]:
         yield without(f"the nearest effort to {level!r} that it lists", *(f"effort:{other}" for other in unlisted))
     elif refusal.mentions(_UNKNOWN_FIELD) and not refusal.mentions(rf"\b{re.escape(level)}\b"):
         yield no_reasoning
-    as_budget = without("a reasoning budget in place of the effort", "effort", f"effort:{level}")
+    as_budget = without("no effort, but a reasoning budget if its API has one", "effort", f"effort:{level}")
     if refusal.mentions(r"adaptive|thinking.?level is not"):
         yield as_budget
-    yield without(f"the nearest effort to {level!r}", f"effort:{level}")
-    if level == "none":
-        yield without("the effort 'low'", "effort:none", "effort:minimal")
+    nearest = without(f"the nearest effort to {level!r}", f"effort:{level}")
+    yield nearest
+    neighbour = nearest_reasoning(level, with_remedies(request.profile, [nearest]))
+    if isinstance(neighbour, str):  # It may refuse that one in the same words.
+        yield without(f"the nearest effort to {level!r} but {neighbour!r}", f"effort:{level}", f"effort:{neighbour}")
     yield as_budget
     yield no_reasoning
 
@@ -148,7 +164,7 @@ def _for_replay(request: Request, provider: Provider, refusal: Refusal) -> Itera
     if not keys:
         return
     named = refusal.mentions(_REPLAY)
-    if not named and not refusal.mentions(_HISTORY) and len(refusal.text.split()) < _FEWEST_WORDS:
+    if not named and not refusal.mentions(_HISTORY) and len(refusal.text.encode(errors="replace")) < _SHORTEST_REASON:
         return
     if refusal.mentions(r"reasoning|thinking") and refusal.mentions(f"{_UNKNOWN_FIELD}|is unsupported") and named:
         yield Remedy("never sending its reasoning back", named=True, refuses=("replay",))
@@ -173,6 +189,14 @@ def for_attachments(request: Request, provider: Provider, refusal: Refusal, whic
         yield Remedy("sending notes in place of earlier files", named=named, omits=frozenset(others))
     if images or others:
         yield Remedy("sending notes in place of earlier attachments", named=named, omits=frozenset(images | others))
+
+
+def for_long_texts(request: Request) -> Iterator[Remedy]:
+    """Excerpts in place of earlier messages whose own turns failed."""
+    failed = (message for message, following in pairwise(request.messages) if following.role == "user")
+    keys = frozenset(key for key in map(long_text_key, failed) if key is not None)
+    if keys:
+        yield Remedy("sending only the start of a long message that was never answered", named=False, omits=keys)
 
 
 def _is_among(which: Attachments, message: Message, following: Message | None, provider: Provider) -> bool:

@@ -157,7 +157,11 @@ class StreamDecoder:
         elif kind == "response.output_item.done":
             self._items.append(item["item"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            self._response = item["response"] | {"status": kind.removeprefix("response.")}
+            status = item["response"].get("status")
+            # Gateways end every stream with response.completed, and say inside it how it ended.
+            if kind != "response.completed" or status in (None, "", "queued", "in_progress"):
+                status = kind.removeprefix("response.")
+            self._response = item["response"] | {"status": status}
         return self._response is not None
 
     def saw_terminator(self) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from attrs import evolve
 
-from ..context.memo import Memo
-from ..context.messages import Message
-from ..context.parts import Media, Part, Text
+from .memo import Memo
+from .messages import Message
+from .parts import Media, Part, Text
 
 _EXCERPT_CHARS = 1000
 
