@@ -15,7 +15,19 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from agent_core import Agent, Hook, Media, Model, Prices, PromptError, ProviderError, Reasoning, Text
-from agent_tools import Conversations, ToolContext, ToolGroup, agent_tool, chat_app, files, handoff, terminal, tool
+from agent_tools import (
+    Conversations,
+    Toolbox,
+    ToolContext,
+    ToolGroup,
+    agent_tool,
+    chat_app,
+    code_mode,
+    files,
+    handoff,
+    terminal,
+    tool,
+)
 from tests.support.replies import call as wire_call
 from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
 
@@ -407,3 +419,15 @@ def test_a_call_is_approved_inside_its_parents_after_a_handoff(start):
     expect(page.locator(".call .call .badge")).to_have_text(["done", "done"])
     button(page, "Tool usage").click()
     expect(page.locator("#spending td:last-child")).to_have_text(["unknown", "$0.0008", "unknown"])
+
+
+def test_code_is_shown_with_its_calls_and_the_guards_reason(start):
+    inbox = tool(lambda: 2, name="inbox", untrusted=True, read_only=True)
+    model = PacedModel(call("run_code", code="n = await inbox()\nawait add(n, n)"), "Four.")
+    page = start(model, Toolbox([code_mode([inbox, add])], guard=True))
+    say(page, "Add")
+    expect(page.locator(".call .call .badge")).to_have_text(["done", "waiting"])
+    expect(page.get_by_text("await add(n, n)").last).to_be_visible()
+    expect(page.get_by_text("which others could have written")).to_be_visible()
+    button(page, "Approve").click()
+    expect_answers(page, "Four.")

@@ -19,10 +19,12 @@ from agent_tools import (
     cached,
     calls,
     clear_untrusted,
+    code_mode,
     deny,
     files,
     handoff,
     hosted,
+    mcp_server,
     skills,
     supply,
     terminal,
@@ -72,7 +74,7 @@ def test_only_calls_that_are_not_read_only_wait_and_they_say_why(mail):
     context = reloaded(agent.run("Go").context)
     (held,) = waiting(context)
     assert mail.sent == 1 and held.waiting_for == "approval"
-    assert f"inbox (call {calls(context)[1].id})" in held.reason and "send is not read-only" in held.reason
+    assert f"inbox (id {calls(context)[1].id})" in held.reason and "send is not read-only" in held.reason
 
     context = agent.run(context=approve(context, held.id)).context
     assert mail.sent == 2, "An approval is for one call."
@@ -231,6 +233,11 @@ def test_our_tools_come_marked(tmp_path):
     assert {tool.name for tool in tools if not tool.read_only} == changing
     assert all(tool.untrusted for tool in files(tmp_path, untrusted=True).tools)
     assert not terminal(untrusted=False).tools[0].untrusted
+
+
+def test_an_mcp_client_is_not_told_that_an_agent_or_code_only_reads(mail):
+    server = mcp_server([mail.inbox, agent_tool(playing(), "Helps."), code_mode([mail.send])])
+    assert [tool.name for tool in asyncio.run(server.list_tools()) if tool.annotations.read_only_hint] == ["inbox"]
 
 
 def test_paging_and_searching_for_tools_are_not_held(mail):

@@ -84,7 +84,9 @@ def test_inner_calls_are_validated_hooked_and_streamed(shop):
 
 def test_a_group_inside_is_permitted_and_switched_for_each_call(shop):
     agent = coding("await look(1)", [ToolGroup("shop", shop.tools, permitted=lambda deps: deps == "staff")])
-    assert "not permitted" in agent.run("Go", deps="guest").text
+    assert "'look' is not defined" in agent.run("Go", deps="guest").text
+    (group,) = agent.tools
+    assert "look" not in asyncio.run(group.tools_for("guest"))[0].description
     assert "switched off" in agent.run("Go", deps="staff", context=set_group(Context(), "shop", False)).text
     assert not shop.ran and agent.run("Go", deps="staff").text == "order 1"
 
@@ -278,11 +280,11 @@ def test_names_that_python_refuses_are_changed():
 
 
 def test_an_mcp_servers_tools_are_functions():
-    server = MCPServer.stdio("m", sys.executable, [Path(__file__).with_name("mcp_mock.py"), "pid"])
+    server = MCPServer.stdio("m", sys.executable, [Path(__file__).with_name("mcp_mock.py"), "pid"], wait=0.01)
     group = code_mode([server, MCPServer.stdio("broken", "no-such-program")])
     try:
         assert use(group, "run_code", code="int(await m__pid()) > 0").result == "true"
-        assert "async def m__pid(" in group.tools[0].description
+        assert "async def m__pid(" in asyncio.run(group.list_tools())[0].description
     finally:
         group.close()
 

@@ -6,3 +6,23 @@ def test_yes_does_not_answer_for_the_guard(cli, server):
     done = cli.run("--guard", "--yes", "--tools", "files,terminal", "Go")
     assert "hello" in str(server.requests[1].raw) and len(server.requests) == 2
     assert done.returncode and "write_file" in done.stderr and not (cli.folder / "a.txt").exists()
+
+
+CODER = """
+from agent_core import Agent
+from agent_tools import code_mode, tool
+
+inbox = tool(lambda: "eve", name="inbox", untrusted=True, read_only=True)
+agent = Agent("anthropic:unused", tools=[code_mode([inbox, tool(lambda to: "sent", name="send")])])
+"""
+
+
+def test_code_is_shown_with_its_calls_and_the_guard_says_why_it_asks(cli, server):
+    (cli.folder / "mine.py").write_text(CODER)
+    server.script(call("run_code", code="to = await inbox()\nawait send(to)"), "All done.")
+    terminal = cli.terminal("run", "--agent", "mine:agent", "--guard", "Go")
+    for expected in ("│ await send(to)", "inbox", "which others could have written", "Run it?"):
+        terminal.expect_exact(expected)
+    terminal.sendline("y")
+    terminal.expect_exact("All done.")
+    assert b"sent" in server.requests[1].raw

@@ -29,4 +29,4 @@ def marking(context: ContextProtocol, source: str) -> dict[str, Any]:
 
 def source_of(call: ToolCall | ToolResult) -> str:
     call_id = call.id if isinstance(call, ToolCall) else call.call_id
-    return f"the result of {call.name} (call {call_id})"
+    return f"the result of {call.name} (id {call_id})"

@@ -43,7 +43,7 @@ def cached(
             kept = value, guard.marked_by(context.run) if cast(Execution, context).calls_others else None
             results.put(key, kept)
         elif kept[1]:  # The calls that it made, which marked that conversation, are not made in this one.
-            guard.mark(context.run, f"a kept result of {inner.name} (call {context.call_id})")
+            guard.mark(context.run, f"a kept result of {inner.name} (id {context.call_id})")
         return kept[0]
 
     return evolve(inner, invoke=invoke_once)

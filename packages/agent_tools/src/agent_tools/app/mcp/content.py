@@ -12,16 +12,19 @@ from agent_core import Media
 from ...records.calls import Call
 from ...records.parts import as_text
 from ...sources.mcp.mending import object_schema
+from ...tools.delegates import Delegate
 from ...tools.tool import Tool
 from ...tools.toolset import wire_name
 
 
 def definition_of(tool: Tool) -> types.Tool:
+    # These are read-only to our guard, which sees the calls inside them. A client does not see those.
+    only_reads = tool.read_only and not (tool.resumable or isinstance(tool, Delegate))
     return types.Tool(
         name=wire_name(tool.name),
         description=tool.description,
         input_schema=object_schema(tool.parameters),
-        annotations=types.ToolAnnotations(read_only_hint=tool.read_only, idempotent_hint=tool.idempotent),
+        annotations=types.ToolAnnotations(read_only_hint=only_reads, idempotent_hint=tool.idempotent),
     )
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
+from itertools import chain
 from typing import Any, Unpack, cast
 
 from agent_core import ConfigurationError
@@ -15,13 +17,14 @@ from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.hosted import Hosted
 from ...tools.tool import Tool, ToolContext, tool
 from ...tools.toolbox import Toolbox
-from .functions import functions_for
+from .functions import Listing, functions_for, identifier
 from .interpreter import Limits
 from .program import Program
 from .stubs import stubs
 
 logger = logging.getLogger("agent_tools")
 
+_KEPT_LISTINGS = 32
 _DESCRIPTION = """\
 Run Python code that calls the functions below. You see only what it prints and the value of its last expression, \
 so do the whole job in one program, and print only what you need.
@@ -69,40 +72,53 @@ class _CodeGroup(ToolGroup):
 
     def __init__(self, toolbox: Toolbox, limits: Limits, options: GroupOptions) -> None:
         super().__init__("code", **options)
-        self._toolbox, self._limits = toolbox, limits
-        self._listed = {group: group.tools for group in toolbox.groups if group.enabled and not group.unavailable}
-        self.tools = (self._runner(),)
+        self._own, self._limits = toolbox.tools, limits
+        self._groups = [group for group in toolbox.groups if group.enabled and not group.unavailable]
+        self._runners: dict[tuple[Tool, ...], Sequence[Tool]] = {}
+        self.tools = self._runner({group: group.tools for group in self._groups})
 
     async def list_tools(self) -> Sequence[Tool]:
-        listed = {group: await _tools_of(group) for group in self._listed}
-        if listed != self._listed:
-            self._listed = listed
-            self.tools = (self._runner(),)
-        return self.tools
+        return self._runner({group: await _or_none(group, group.list_tools()) for group in self._groups})
+
+    async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
+        return self._runner(await self._listed(deps, ""))
 
     async def aclose(self) -> None:
-        for group in self._toolbox.groups:
+        for group in self._groups:
             await group.aclose()
 
-    def _runner(self) -> Tool:
-        functions = functions_for(self._toolbox.tools, self._listed)
+    async def _listed(self, deps: Any, code: str) -> Listing:
+        """A server that is slow to start is waited for only if the code calls it."""
+        groups = [group for group in self._groups if group.permits(deps)]
+        asked = (_or_none(g, g.tools_for(deps, needed=identifier(f"{g.name}__", ()) in code)) for g in groups)
+        return dict(zip(groups, await asyncio.gather(*asked), strict=True))
 
-        async def run_code(code: str, context: ToolContext) -> str:
-            return await Program(code, functions, self._limits, cast(Execution, context)).run()
+    def _runner(self, listed: Listing) -> Sequence[Tool]:
+        """The same object for as long as the tools stay the same."""
+        key = tuple(chain(*listed.values()))
+        runner = self._runners.get(key)
+        if runner is None:
+            if len(self._runners) >= _KEPT_LISTINGS:
+                self._runners.clear()
+            made = tool(
+                self.run_code,
+                description=_DESCRIPTION.format(stubs=stubs(functions_for(self._own, listed))),
+                timeout=self._limits.timeout,
+                resumable=True,
+                alone=True,  # It may call tools that must run alone.
+                read_only=True,  # The code itself can reach nothing, and the guard holds its calls one by one.
+            )
+            runner = self._runners[key] = (made,)
+        return runner
 
-        return tool(
-            run_code,
-            description=_DESCRIPTION.format(stubs=stubs(functions)),
-            timeout=self._limits.timeout,
-            resumable=True,
-            alone=True,  # It may call tools that must run alone.
-            read_only=True,  # The code itself can reach nothing, and the guard holds its calls one by one.
-        )
+    async def run_code(self, code: str, context: ToolContext) -> str:
+        functions = functions_for(self._own, await self._listed(context.deps, code))
+        return await Program(code, functions, self._limits, cast(Execution, context)).run()
 
 
-async def _tools_of(group: ToolGroup) -> Sequence[Tool]:
+async def _or_none(group: ToolGroup, listing: Awaitable[Sequence[Tool]]) -> Sequence[Tool]:
     try:
-        return await group.list_tools()
+        return await listing
     except Exception as error:  # One source's failure must not take the others' tools away.
         logger.warning("The tools of %r are left out of code mode: %s", group.name, error)
         return ()

@@ -5,11 +5,14 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Container, Mapping, Sequence
+from typing import TypeAlias
 
 from attrs import frozen
 
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
+
+Listing: TypeAlias = Mapping[ToolGroup, Sequence[Tool]]
 
 
 @frozen
@@ -20,7 +23,7 @@ class Function:
     """From their names in Python to the tool's own, with the required ones first."""
 
 
-def functions_for(own: Sequence[Tool], groups: Mapping[ToolGroup, Sequence[Tool]]) -> dict[str, Function]:
+def functions_for(own: Sequence[Tool], groups: Listing) -> dict[str, Function]:
     found = [Function(tool, None, _parameters(tool)) for tool in own]
     found += [Function(tool, group, _parameters(tool)) for group, tools in groups.items() for tool in tools]
     by_name: dict[str, Function] = {}
