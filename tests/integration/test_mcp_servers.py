@@ -17,6 +17,7 @@ from agent_core.testing import ScriptedModel
 from agent_tools import CallProgress, MCPServer, calls
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS
+from tests.tools.app.cli.command import Command
 from tests.tools.sources.support import ask, eventually, run, use
 
 HERE = Path(__file__).parent
@@ -164,6 +165,18 @@ def test_everything_has_resources_prompts_and_questions():
         assert "Oslo" in message.text
         assert "Ada" in use(server, "all__trigger-elicitation-request").result
     assert "name" in asked[0]["schema"]["properties"]
+
+
+def test_an_older_servers_question_is_asked_at_the_terminal(tmp_path, server):
+    entry = {"command": "node", "args": [*NODE[1:], str(BIN / "mcp-server-everything")]}
+    server.script(call("all__trigger-elicitation-request"), "Thank you")
+    with Command(tmp_path, server) as cli:
+        (cli.folder / "mcp.json").write_text(json.dumps({"mcpServers": {"all": entry}}))
+        terminal = cli.terminal("run", "--mcp", "mcp.json", "Go")
+        terminal.expect("Its result:")
+        terminal.sendline('{"name": "Ada Byron"}')
+        terminal.expect("Thank you")
+    assert b"Ada Byron" in server.requests[1].raw
 
 
 def test_the_research_example_checks_its_quotes(repository, server):

@@ -119,3 +119,9 @@ def test_a_token_given_as_auth_is_refused_without_being_quoted(url):
     with pytest.raises(ConfigurationError, match="goes in headers") as raised:
         MCPServer.http("s", url, auth="made-up-token")
     assert "made-up-token" not in str(raised.value)
+
+
+def test_a_refusal_that_opens_no_browser_does_not_stop_the_clock(url, server):
+    server.script(Raw("", 403), lambda request: server.closing.wait(60) and Raw(""))
+    with MCPServer.http("s", url, auth="oauth", connect_timeout=0.5) as group, pytest.raises(AgentError, match="0.5 s"):
+        asyncio.run(group.list_tools())

@@ -13,6 +13,7 @@ from agent_core.extend import JSONObject
 from ...errors import Interrupted, ToolError
 from ...records.pending import INTERRUPTED
 from ...runtime.execution import Execution
+from ...runtime.inner import Inner
 from ...tools.tool import ToolContext
 from .connection import Connection, Lost
 from .questions import ask_by_suspending, question_of
@@ -39,20 +40,21 @@ class RemoteTool:
         """Before protocol 2026-07-28 a question comes while the request is open, so there is one round."""
         result = await self._send(arguments, context, {})
         if result.result_type == "input_required":
-            raise ToolError(f"The MCP server {self.server!r} has changed its protocol. Call the tool again.")
+            raise ToolError(f"The MCP server {self.server!r} has a question, and this call cannot wait for an answer.")
         return value_of(cast("types.CallToolResult", result))
 
     async def call_in_rounds(self, arguments: JSONObject, context: ToolContext) -> Any:
         """The server ends a round with questions, and is called again with the answers and its own state."""
-        execution = cast(Execution, context)
-        inner = execution.inner
+        if not isinstance(context, Execution) or not context.tool.resumable:  # Another tool has invoked this one.
+            return await self.call(arguments, context)
+        inner = context.inner
         saved = inner.saved("mcp") or {"round": 0}
-        if execution.attempts > 1:  # A hook tries again, from the start.
+        if context.attempts > 1:  # A hook tries again, from the start.
             saved = {"round": saved["round"]}
         if saved.get("sent") and not self.repeatable:
             raise Interrupted(INTERRUPTED)
         while saved["round"] < _MAX_ROUNDS:
-            answers = await self._answers(execution, saved)
+            answers = await self._answers(inner, saved)
             if not self.repeatable:  # A resumable tool is also run again after a crash.
                 inner.save("mcp", saved | {"sent": True})
                 await inner.checkpoint()
@@ -72,12 +74,12 @@ class RemoteTool:
             questions[key] = question_of(self.server, request.params) | {"round": number}
         return {"round": number, "questions": questions, "state": result.request_state}
 
-    async def _answers(self, execution: Execution, saved: JSONObject) -> JSONObject:
+    async def _answers(self, inner: Inner, saved: JSONObject) -> JSONObject:
         if "questions" not in saved:
             return {}
         if not saved["questions"]:  # The server is not ready yet.
             await asyncio.sleep(_POLL_SECONDS)
-        responses = {key: await ask_by_suspending(execution.inner, asked) for key, asked in saved["questions"].items()}
+        responses = {key: await ask_by_suspending(inner, asked) for key, asked in saved["questions"].items()}
         return {"input_responses": responses or None, "request_state": saved["state"]}
 
     async def _send(

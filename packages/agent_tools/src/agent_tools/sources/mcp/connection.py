@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import logging
+import math
 import os
 import re
 import threading
@@ -63,7 +64,7 @@ class Connection:
         self._changes_come_late = False
         self._listing, self._stop = asyncio.Lock(), asyncio.Event()
         self._requests = 0
-        self._retry_at = float("inf")
+        self._retry_at = math.inf
         self._started: Future[str | None] = _uncancellable()
         """Its result is the reason why the start failed, if it did."""
         self._ended: Future[None] = _uncancellable()
@@ -106,8 +107,6 @@ class Connection:
         """How much longer to wait for the tools, if the server is allowed this long in all."""
         if self._clues.is_signing_in and not self.has_ended:
             return _SIGN_IN_POLL_SECONDS
-        if self._started.done() and not self._listing.locked():
-            return seconds
         return min(seconds, self._clues.waiting_since + seconds - time.monotonic())
 
     async def ready(self) -> None:
@@ -206,10 +205,11 @@ class Connection:
             clues = self._clues if self._clues.status else ""
             message = f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}"
             if isinstance(error, OAuthError):
-                self._trouble, self._clues.status = message, None
+                self._trouble = message
             raise MCPServerError(message) from None
         finally:
             self._requests -= 1
+            self._clues.is_signing_in &= self._requests > 0
             if self.is_spent and not self._requests:
                 self._stop.set()
 
@@ -218,11 +218,10 @@ class Connection:
             changes = self._changes
             if changes == self._changes_listed:
                 return
-            if self._started.done():
-                self._clues.waiting_since = time.monotonic()
+            self._clues.waiting_since = min(self._clues.waiting_since, time.monotonic())
             if self._client.server_capabilities.tools is not None:
                 self._definitions = await all_pages(self._client.list_tools, "tools")
-            self._changes_listed = changes
+            self._changes_listed, self._clues.waiting_since = changes, math.inf
 
     def _serve(self) -> None:
         began, reason = time.monotonic(), "it was closed"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import io
 import logging
+import math
 import os
 import re
 import sys
@@ -48,20 +49,17 @@ class Clues:
     status: int | None = None
     """Of the latest HTTP request, if it was refused."""
     has_auth: bool = False
-    has_browser: bool = False
+    is_signing_in: bool = False
+    """From a refusal that opens the browser, until the next request."""
     tokens: deque[str] = field(factory=lambda: deque(maxlen=4), repr=False)
     """The latest that were sent, to be hidden if the server quotes one."""
-    waiting_since: float = float("inf")
-    """When the server was asked to start or to list its tools. A person's time in the browser is not counted."""
+    waiting_since: float = math.inf
+    """Since when the server has owed its list of tools. A person's time in the browser is not counted."""
 
-    @property
-    def is_signing_in(self) -> bool:
-        return self.has_browser and self.status in _REFUSALS
-
-    def note(self, status: int | None, authorization: str) -> None:
-        if self.is_signing_in:
+    def note_request(self, authorization: str) -> None:
+        if self.is_signing_in and self.waiting_since < math.inf:
             self.waiting_since = time.monotonic()
-        self.status = status
+        self.is_signing_in = False
         token = authorization.rpartition(" ")[2]
         if token not in self.tokens:
             self.tokens.append(token)
@@ -150,17 +148,22 @@ class Remote:
         from mcp.client.streamable_http import streamable_http_client
 
         is_sse = self.sse or urlsplit(self.url).path.rstrip("/").endswith("/sse")
-        clues.has_auth, clues.has_browser = self.auth is not None, isinstance(self.auth, BrowserAuth)
+        clues.has_auth = self.auth is not None
 
-        async def note(response: httpx2.Response) -> None:
+        async def sent(request: httpx2.Request) -> None:
+            if is_sse or request.method == "POST":
+                clues.note_request(request.headers.get("authorization", ""))
+
+        async def answered(response: httpx2.Response) -> None:
             if is_sse or response.request.method == "POST":
-                status = response.status_code if response.is_error else None
-                clues.note(status, response.request.headers.get("authorization", ""))
+                clues.status = response.status_code if response.is_error else None
+                clues.is_signing_in |= isinstance(self.auth, BrowserAuth) and clues.status in _REFUSALS
 
+        hooks: dict[str, list[Any]] = {"request": [sent], "response": [answered]}
         headers = {name: value.strip() for name, value in self.headers.items()}
         # No limit on reading: a call has its own timeout, and the stream of notifications may be silent for hours.
         timeout = httpx2.Timeout(30, read=None)
-        client = httpx2.AsyncClient(headers=headers, auth=self.auth, timeout=timeout, event_hooks={"response": [note]})
+        client = httpx2.AsyncClient(headers=headers, auth=self.auth, timeout=timeout, event_hooks=hooks)
         if is_sse:
             async with sse_client(
                 self.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_MAX_MESSAGE_BYTES
