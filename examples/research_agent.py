@@ -38,11 +38,12 @@ def servers(repository: Path) -> list[MCPServer]:
     """Only their reading tools are offered, so nothing needs approval."""
     installed = shutil.which("mcp-server-filesystem")
     program, *args = [installed] if installed else ["npx", "-y", "@modelcontextprotocol/server-filesystem"]
+    git = ["-m", "mcp_server_git", "--repository", repository]
+    reading = ["list_directory", "search_files", "read_text_file"]
+    # There is no answer without them, so the run waits even while npx downloads one.
     return [
-        MCPServer.stdio(
-            "git", sys.executable, ["-m", "mcp_server_git", "--repository", repository], only=["git_log", "git_show"]
-        ),
-        MCPServer.stdio("fs", program, [*args, repository], only=["list_directory", "search_files", "read_text_file"]),
+        MCPServer.stdio("git", sys.executable, git, only=["git_log", "git_show"], wait=60),
+        MCPServer.stdio("fs", program, [*args, repository], only=reading, wait=60),
     ]
 
 

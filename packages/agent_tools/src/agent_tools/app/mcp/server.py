@@ -174,5 +174,7 @@ def _waiting(context: ContextProtocol) -> list[Call]:
 
 
 def _shows_forms(request: Request) -> bool:
-    modes = request.client_capabilities and request.client_capabilities.elicitation
+    if request.client_capabilities is None:
+        return False
+    modes = request.client_capabilities.elicitation
     return modes is not None and (modes.form is not None or modes.url is None)
