@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_core import Agent, ModelRestarted, RunFinished, TextDelta
-from agent_tools import ToolError, calls, deny, tool
+from agent_tools import ToolError, calls, deny, files, tool
 from tests.tools.calling.test_templates import DROPS_CALLS
 
 
@@ -26,7 +26,7 @@ def written(tool_name, **arguments):
 
 
 FIND, BOOK = written("find_room", name="Juniper"), written("book_room", room_id="R-27")
-GUESS, BY_NAME = written("book_room", room_id="R-2"), written("book_room", room_id="Juniper")
+GUESS, BY_NAME = written("book_room", room_id="R-2"), written("book_room", room_id="Room 4")
 WELL_DONE = [("find_room", "ok"), ("book_room", "ok")]
 
 
@@ -92,12 +92,12 @@ def test_an_error_that_may_pass_is_tried_once_more(server, agent_for):
     def get_time() -> str:
         raise ToolError("Busy. Try again.")
 
-    result = agent_for(*[written("get_time")] * 3, "It is busy.", tools=[get_time]).run("Time?")
+    result = agent_for(*[written("get_time")] * 3, *["It is busy."] * 2, tools=[get_time]).run("Time?")
     assert outcomes(result) == [("get_time", "error")] * 2 and "once more" in last_said(server, 1)
 
 
 def test_giving_up_at_an_error_is_sent_back_and_the_failure_is_then_left_out(server, agent_for):
-    events = list(agent_for(BY_NAME, "Sorry.", FIND, BOOK, "Done.").stream("Book Juniper."))
+    events = list(agent_for(BY_NAME, "Sorry.", FIND, BOOK, "Done.").stream("Book Room 4."))
     result = next(event.result for event in events if isinstance(event, RunFinished))
     assert outcomes(result) == [("book_room", "error"), *WELL_DONE]
     assert [b"no such room" in request.raw for request in server.requests] == [False, True, True, False, False]
@@ -115,3 +115,31 @@ def test_a_denied_call_is_not_worked_around(server, agent_for):
     paused = agent.run("Book R-27.").context
     assert agent.run(context=deny(paused, calls(paused)[0].id)).text == "Then I need another ID."
     assert last_said(server, 1).endswith("</tool_response>")
+
+
+def test_a_name_from_the_question_is_no_id(agent_for):
+    result = agent_for(written("book_room", room_id="Juniper"), FIND, BOOK, "Done.").run("Book Juniper.")
+    assert outcomes(result) == WELL_DONE
+
+
+def test_an_answer_is_sent_back_while_a_lookup_that_the_question_names_is_untried(server, agent_for):
+    def get_weather() -> str:
+        return "Sleet."
+
+    agent = agent_for(FIND, "Sunny.", written("get_weather"), "Sleet.", tools=[find_room, get_weather])
+    assert agent.run("Find Juniper, and the weather there.").text == "Sleet."
+    assert "First call get_weather" in last_said(server, 2) and b"Sunny" not in server.requests[2].raw
+
+
+def test_a_file_is_read_before_it_is_edited_and_not_replaced_by_one_line(agent_for, tmp_path):
+    (tmp_path / "a.ini").write_text("host = localhost\nport = 81\n")
+    agent = agent_for(
+        written("edit_file", path="a.ini", old="80", new="90"),
+        written("read_file", path="a.ini"),
+        written("write_file", path="a.ini", content="port = 90"),
+        written("edit_file", path="a.ini", old="81", new="90"),
+        "Done.",
+        tools=[files(tmp_path, needs_approval=False)],
+    )
+    assert outcomes(agent.run("Set the port in a.ini to 90.")) == [("read_file", "ok"), ("edit_file", "ok")]
+    assert (tmp_path / "a.ini").read_text() == "host = localhost\nport = 90\n"

@@ -29,7 +29,10 @@ Use the tools to do what the user asks, one call at a time. Each result comes ba
 Never guess an id, a code or the text of a file: first call a tool that finds, lists or reads it.
 Do not ask the user for what a tool can find. When the whole job is done, answer briefly."""
 _AFTER_SUCCESS = "If my request is not finished, make the next call. Otherwise answer it."
-_AFTER_ERROR = "I do not know the right value. If the error gives it, use it. Otherwise call another tool to find it."
+_AFTER_ERROR = (
+    "If the error lists valid values, call again with the one that fits my request best. "
+    "Otherwise call another tool to find the right value."
+)
 _AFTER_PASSING_ERROR = "Make the same call once more."
 
 
@@ -51,7 +54,7 @@ async def generate(
 
 async def _reviewed(request: Request, provider: Provider, toolset: ToolSet, ask: Callable[[Request], Events]) -> Events:
     review = Review(request, toolset)
-    history = [_with_next_step(message) for message in _without_past_failures(request.messages)]
+    history = [_as_shown(message) for message in _without_past_failures(request.messages)]
     instructions = paragraphs(request.instructions, _ADVICE)
     correction: list[Message] = []
     set_aside: list[Message] = []
@@ -73,7 +76,9 @@ async def _reviewed(request: Request, provider: Provider, toolset: ToolSet, ask:
         set_aside.append(reply)
         if streamed:
             yield ModelRestarted(ProviderError(f"The reply was sent back: {objection}"))
-        correction = [Message("assistant", calls_in(reply) or (Text(reply.text),)), Message.user(objection)]
+        correction = [Message.user(objection)]
+        if calls_in(reply):  # An apology is not shown again, as it would only be copied.
+            correction.insert(0, Message("assistant", calls_in(reply)))
         if is_last:
             break
     async with aclosing(closing_turn(request, provider, toolset, set_aside)) as events:
@@ -96,7 +101,9 @@ def _wholly_failed(message: Message) -> bool:
     return {result.status for result in results_in(message)} == {"error"}
 
 
-def _with_next_step(message: Message) -> Message:
+def _as_shown(message: Message) -> Message:
+    if calls_in(message):  # After words beside a call, it writes ever more words and fewer calls.
+        return Message("assistant", calls_in(message))
     results = results_in(message)
     if not results or any(result.status not in ("ok", "error") for result in results):
         return message  # A call that the user denied must not be worked around.

@@ -1,4 +1,4 @@
-"""Finds the usual slips in a reply: a repeated call, a guessed id, and giving up while a lookup is untried."""
+"""Finds the usual slips in a reply: a repeated call, a guess, and an answer that comes too early."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from ...records.parts import ToolCall, ToolResult, calls_in
 from ...tools.arguments import excerpt
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
+from ...tools.words import words
 from .closing import exchanges_of
 from .history import as_json
-from .plans import only_looks_up
+from .plans import only_looks_up, overlooked
 
 _MOST_NAMED = 4
+_LEAST_KEPT = 0.6
 _ID_PARAMETER = re.compile(r"(^|[_-])(id|ID)$|[a-z](Id|ID)$")
 _ASKS_FOR_ID = re.compile(r"\b(provide|give|tell|need|share|have)\b[^.?!\n]{0,80}\bid\b", re.IGNORECASE)
 _PASSING = re.compile(r"\btry (it )?again\b|\bretry\b|\btemporar", re.IGNORECASE)
@@ -37,8 +39,10 @@ class Review:
             part.text for m in request.messages if m.role != "assistant" for part in m.parts if isinstance(part, Text)
         ]
         self._toolset = toolset
-        self._made = exchanges[-1].calls
-        self._known = "\n".join([request.instructions, *said, *(result.shown for result in results)])
+        self._exchange = exchanges[-1]
+        self._made = self._exchange.calls
+        self._said = "\n".join(said)
+        self._looked_up = "\n".join([request.instructions, *(result.shown for result in results)])
         self._may_know_ids = any(result.status == "ok" for result in results)
         self._tried = {call.name for call, _ in self._made}
         self._was_urged = False
@@ -69,16 +73,48 @@ class Review:
                 self._tried.add(self._toolset.real_name(call.name))
                 if lookups := self._untried_lookups():
                     return f"You guessed the {parameter}, and I do not know it. First call {lookups} to find it."
-        if self._gives_up(reply) and not self._was_urged and (lookups := self._untried_lookups()):
-            self._was_urged = True
-            return f"I do not know it. Call {lookups} to find it."
+            if slip := self._slip_with_file(call):
+                return slip
+        if calls_in(reply) or reply.finish_reason not in (None, "stop") or self._was_urged:
+            return ""
+        self._was_urged = True
+        return self._urging(reply.text)
+
+    def _urging(self, answer: str) -> str:
+        """For an answer that comes too early."""
+        statuses = [result.status for _, result in self._made]
+        if "denied" in statuses:
+            return ""
+        has_failed = statuses[-1:] == ["error"]
+        lookups = self._untried_lookups()
+        if lookups and (has_failed or _ASKS_FOR_ID.search(answer)):
+            return f"Do not ask me for anything. First call {lookups}."
+        if has_failed:
+            return f"Do not ask me. If you can correct the call, call {self._made[-1][0].name} again now."
+        if self._made:
+            asked_about = set(words(self._exchange.question))
+            for tool in overlooked(self._toolset, self._exchange):
+                if tool.name not in self._tried and not asked_about.isdisjoint(words(tool.name)[1:]):
+                    return f"Do not guess. First call {tool.name}."
         return ""
 
-    def _gives_up(self, reply: Message) -> bool:
-        if calls_in(reply) or reply.finish_reason not in (None, "stop"):
-            return False
-        statuses = [result.status for _, result in self._made]
-        return "denied" not in statuses and (statuses[-1:] == ["error"] or bool(_ASKS_FOR_ID.search(reply.text)))
+    def _slip_with_file(self, call: ToolCall) -> str:
+        """Asked to change one line, it guesses what the line says, or writes the new one as the whole file."""
+        if not self._toolset.tools.keys() >= {"read_file", "edit_file"}:
+            return ""
+        path = call.arguments.get("path")
+        reads = [
+            result for made, result in self._made if made.name == "read_file" and made.arguments.get("path") == path
+        ]
+        if call.name == "edit_file" and not reads:
+            old = str(call.arguments.get("old", ""))
+            if old not in self._said and old not in self._looked_up:
+                return "You guessed the old text, and I do not know it. First call read_file to find it."
+        if call.name == "write_file" and reads and reads[-1].status == "ok":
+            content = str(call.arguments.get("content", ""))
+            if len(content) < len(reads[-1].text) * _LEAST_KEPT:
+                return "That would delete the rest of the file. Call edit_file to change only that part."
+        return ""
 
     def _is_same(self, call: ToolCall, other: ToolCall) -> bool:
         names = {self._toolset.real_name(call.name), self._toolset.real_name(other.name)}
@@ -105,8 +141,11 @@ class Review:
         tool = self._toolset.tools.get(self._toolset.real_name(call.name))
         for name, value in call.arguments.items():
             if tool and _ID_PARAMETER.search(name) and isinstance(value, str | int):
-                whole_word = re.compile(rf"(?<!\w){re.escape(str(value))}(?!\w)", re.IGNORECASE)
-                if not any(map(whole_word.search, (self._known, tool.description, as_json(tool.parameters)))):
+                sources = [self._looked_up, tool.description, as_json(tool.parameters)]
+                # Mere words from the question are a name, unless the user speaks of an id.
+                if not str(value).replace(" ", "").isalpha() or _has_word(self._said, "id"):
+                    sources.append(self._said)
+                if not any(_has_word(source, str(value)) for source in sources):
                     return name
         return ""
 
@@ -115,6 +154,10 @@ class Review:
         names = [tool.name for tool in tools if self._may_know_ids or not _needs_id(tool)]
         names = names or [tool.name for tool in tools]
         return "another tool" if len(names) > _MOST_NAMED else " or ".join(names)
+
+
+def _has_word(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE))
 
 
 def _needs_id(tool: Tool) -> bool:
