@@ -11,6 +11,7 @@ import transformers
 
 from agent_core import Agent, ContextOverflowError, Media, Model, ProviderError, RunFinished, TextDelta
 from agent_core.providers import local, local_engine, local_weights
+from agent_core.testing import ScriptedModel
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITAL = "What is the capital of France?"
@@ -95,6 +96,20 @@ def test_a_template_without_a_system_role_gets_the_instructions_in_the_first_tur
     tokenizer.chat_template = refusal + tokenizer.chat_template
     monkeypatch.setattr(local, "_load_tokenizer", lambda model: tokenizer)
     assert "user\\nBe brief.\\n\\nHello" in str(agent(instructions="Be brief.").preview("Hello"))
+
+
+def test_smollm3s_own_template_shows_an_earlier_call_and_can_stop_thinking():
+    """Only the tokenizer is downloaded."""
+
+    def tide(port: str) -> str:
+        return "14:05"
+
+    earlier = Agent(ScriptedModel('<tool_call>tide(port="Brest")</tool_call>', "Soon."), tools=[tide]).run("When?")
+    smollm3 = Agent("local:HuggingFaceTB/SmolLM3-3B")
+    prompt = smollm3.copy(tools=[tide]).preview("Sure?", context=earlier.context)["prompt"]
+    assert all(part in prompt for part in ("### Tools", '"arguments": {"port": "Brest"}', "14:05"))
+    assert "Mode: /think" in smollm3.preview("Hi")["prompt"]
+    assert "Mode: /no_think" in smollm3.preview("Hi", settings={"reasoning": "none"})["prompt"]
 
 
 def test_a_control_token_in_a_message_stays_text():
