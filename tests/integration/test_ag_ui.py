@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_core import Agent, Model, ProviderError, Reasoning
-from agent_tools import Conversations, tool
+from agent_tools import Conversations, agent_tool, tool
 from tests.integration.store_servers import temporal_server
 from tests.integration.test_temporal import working
 from tests.tools.app.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
@@ -34,8 +34,8 @@ def order(quantity: int):
 APPROVAL = {"status": "resolved", "payload": {"approved": True}}
 
 
-def converse(folder, model, answer, **store_options):
-    with running_app(folder, Model(model, retry_delay=0), [order], store_options=store_options) as client:
+def converse(folder, model, answer, tools=(order,), **store_options):
+    with running_app(folder, Model(model, retry_delay=0), tools, store_options=store_options) as client:
         given = json.dumps({"url": f"{client.url}/api/ag-ui", "token": TOKEN, "answer": answer})
         command = ["node", "--input-type=module", "--eval", CLIENT, given]
         done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=DEADLINE)
@@ -65,6 +65,15 @@ def test_a_run_with_an_approval_completes(tmp_path, answer, result):
     (made,) = seen["messages"][2]["toolCalls"]
     assert made["id"] == seen["outcomes"][0]["interrupts"][0]["toolCallId"] == seen["messages"][3]["toolCallId"]
     assert made["function"] == {"name": "order", "arguments": '{"quantity":50}'}
+
+
+def test_a_call_inside_a_subagent_is_approved(tmp_path):
+    clerk = Agent(PacedModel(call("order", quantity=2), "Ordered."), name="clerk", tools=[order])
+    seen = converse(tmp_path, PacedModel(call("clerk", task="Pens"), "Done."), APPROVAL, [agent_tool(clerk, "Orders.")])
+    _, inner = seen["messages"][1]["toolCalls"]
+    assert inner["id"] == seen["outcomes"][0]["interrupts"][0]["toolCallId"]
+    assert inner["function"] == {"name": "order", "arguments": '{"quantity":2}'}
+    assert [message["content"] for message in seen["messages"][2:]] == ["ordered 2", "Ordered.", "Done."]
 
 
 def test_the_client_drops_the_text_of_a_restarted_model_call(tmp_path):

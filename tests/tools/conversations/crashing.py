@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
-from agent_tools import Conversations, ToolCall, ToolContext, calls, tool
+from agent_tools import Conversations, ToolCall, ToolContext, agent_tool, calls, tool
 from agent_tools.conversations.sql.database import Database
 
 
@@ -33,6 +33,15 @@ def make_agent(effects, pause=0.0):
     return Agent(ScriptedModel(*[answer] * 2000), tools=tools)
 
 
+def make_caller(effects):
+    """The same work, done by a sub-agent."""
+
+    def answer(request):
+        return "Done" if len(request.messages) > 1 else ToolCall("c", "clerk", {"task": request.messages[0].text})
+
+    return Agent(ScriptedModel(*[answer] * 2000), tools=[agent_tool(make_agent(effects), "Works.", name="clerk")])
+
+
 def effects_in(path):
     return [line.split() for line in Path(path).read_text().splitlines()] if Path(path).exists() else []
 
@@ -40,15 +49,16 @@ def effects_in(path):
 def finish(chat):
     result = chat.resume() if chat.context.messages else chat.send(chat.id)
     if result.status == "paused":
-        assert [call.id for call in calls(result.context) if call.waiting_for] == ["refund"]
-        chat.approve("refund")
+        (waiting,) = [call for call in calls(result.context) if call.waiting_for]
+        assert waiting.name == "refund"
+        chat.approve(waiting.id)
         result = chat.resume()
     return result
 
 
-def die_at_write(url, id, effects, boundary, last_words):
+def die_at_write(url, id, effects, boundary, last_words, make=make_agent):
     """Even boundaries are just before a commit, and odd ones just after."""
-    store = Conversations(make_agent(effects), url)
+    store = Conversations(make(effects), url)
     boundaries, writing = itertools.count(), Database.writing
 
     def pass_boundary():

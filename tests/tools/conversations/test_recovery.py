@@ -2,14 +2,16 @@
 
 import asyncio
 import itertools
+import time
 from collections import Counter
 
 import pytest
 
 from agent_core import Context, Hook
+from agent_core.extend import charges_in
 from agent_tools import ToolCall, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot
-from tests.tools.conversations.crashing import die_at_write, effects_in, finish, hang_in_a_call, make_agent
+from tests.tools.conversations.crashing import die_at_write, effects_in, finish, hang_in_a_call, make_agent, make_caller
 from tests.tools.conversations.support import Gate, processes, texts, until
 from tests.tools.conversations.test_store import sql
 
@@ -48,6 +50,25 @@ def test_fault_36_side_effects_repeated_on_resume(opened, url, tmp_path):
                 assert (call.status, len(keys)) in [("ok", 1), ("interrupted", 0)]
     print(f"{boundary} boundaries, {dict(outcomes)}, {reruns} idempotent reruns")
     assert boundary >= 24 and outcomes["interrupted"] and reruns
+
+
+def test_a_death_inside_a_subagent_repeats_no_call_and_counts_each_model_call_once(opened, url, tmp_path):
+    for boundary in itertools.count(5, 3):
+        id, effects = f"c{boundary}", tmp_path / f"effects{boundary}"
+        child = processes.Process(target=die_at_write, args=(url, id, effects, boundary, tmp_path / "w", make_caller))
+        began = time.time()
+        child.start()
+        child.join()
+        if child.exitcode == 0:
+            break
+        assert child.exitcode != 1, "The child failed before it was killed."
+        with opened(agent=make_caller(effects)) as store:
+            result = finish(store.open(id))
+            (model,) = store.usage(since=began).models
+        assert (result.output, model.replies, len(charges_in(result.context))) == ("Done", 5, 5)
+        done = Counter(what for what, _, _ in effects_in(effects) if not what.endswith("lookup"))
+        assert set(done.values()) == {1}
+    assert boundary >= 24
 
 
 def test_a_run_in_another_process_blocks_until_it_dies(opened, url, tmp_path):

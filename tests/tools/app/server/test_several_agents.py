@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agent_core import Agent, GuardrailError, Hook, Model, Prices, Retry
-from agent_tools import Toolbox, agent_tool, handoff, terminal, tool
+from agent_tools import Toolbox, ToolGroup, agent_tool, handoff, terminal, tool
 
 from .support import PacedModel, call, running_app, text_of
 
@@ -78,6 +78,14 @@ def test_each_reply_names_its_agent(tmp_path):
         client.say(path, "Is it paid?")
         replies = [message for message in client.say(path, "When?")["messages"] if message["role"] == "assistant"]
         assert [reply["agent"] for reply in replies] == [client.store.agent.name, "billing", "billing"]
+
+
+def test_a_group_of_an_agent_that_is_handed_to_has_a_switch(tmp_path):
+    model = PacedModel("Hello.")
+    billing = Agent(model, name="billing", tools=[ToolGroup("orders", [look], enabled=False)])
+    with running_app(tmp_path, PacedModel(call("transfer_to_billing")), [handoff(billing, "Bills.")]) as client:
+        assert client.say(client.new(groups={"orders": True}), "Hi")["groups"] == {"orders": True}
+        assert model.offered() == ["look"]
 
 
 class Policy(Hook):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
 from agent_core.extend import require_extra, run_sync
 
-from ..tools.toolbox import Toolbox
+from ..runtime.team import Team
 from .conversation import Conversation, OutputT, create
 from .errors import ConversationNotFoundError
 from .info import Page, Ref, UsageReport
@@ -65,7 +65,7 @@ class Conversations(Generic[OutputT]):
         from .sql.store import Store
 
         self.agent = agent
-        self._toolbox = Toolbox.of(agent.tools)
+        self._team = Team(agent)
         self._store = Store(Database(url))
         self._temporal: TemporalTurns | None = None
         if temporal:
@@ -93,7 +93,7 @@ class Conversations(Generic[OutputT]):
         return self._handle(owner, create(self._store, owner, id, title, Context() if context is None else context))
 
     def _handle(self, owner: str, ref: Ref) -> Conversation[OutputT]:
-        return Conversation(self._store, self._turns, self._toolbox, owner, ref)
+        return Conversation(self._store, self._turns, self._team, owner, ref)
 
     def list(self, *, owner: str = "", limit: int = 50, after: str | None = None) -> Page:
         """The owner's conversations, the one with the latest message first."""

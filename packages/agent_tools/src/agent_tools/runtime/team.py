@@ -9,6 +9,7 @@ from typing import Any
 from agent_core import Agent, ConfigurationError, Message, Run
 
 from ..records.parts import results_in
+from ..tools.groups import ToolGroup
 from ..tools.toolbox import Toolbox, extended
 from .catalog import Catalog
 
@@ -33,6 +34,15 @@ class Team:
             toolbox = known.toolbox if known else Toolbox.of(agent.tools)
             self._catalogs[agent] = Catalog(extended(toolbox, self._extra))
         return self._catalogs[agent]
+
+    @cached_property
+    def groups(self) -> tuple[ToolGroup, ...]:
+        """Those of all members. A conversation has one switch for each name."""
+        by_name: dict[str, ToolGroup] = {}
+        for agent in self._members.values():
+            for group in self.catalog(agent).toolbox.groups:
+                by_name.setdefault(group.name, group)
+        return tuple(by_name.values())
 
     def member(self, name: str) -> Agent[Any] | None:
         return self._members.get(name)

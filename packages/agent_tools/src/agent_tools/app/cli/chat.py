@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,8 @@ from agent_core.extend import charges_in, to_json_value, total_cost
 from ...records.calls import calls
 from ...records.nesting import outermost
 from ...records.parts import as_text, calls_in
+from ...runtime.team import Team
+from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from .approvals import Approver
@@ -152,23 +154,23 @@ class TerminalChat:
             self._screen.say("A call waits for your decision. /retry asks again.", style="yellow")
 
     def _tools(self, argument: str) -> None:
-        toolbox = Toolbox.of(self._agent.tools)
+        toolbox, groups = Toolbox.of(self._agent.tools), Team(self._agent).groups
         if argument:
-            self._switch(toolbox, argument)
+            self._switch(groups, argument)
         context = self._chat.context
-        for group in toolbox.groups:
+        for group in groups:
             reason = group.why_off(context, None)
             about = group.description if reason in (None, "switched off") else reason
             switch = ("off ", "dim") if reason else ("on  ", "green")
             self._screen.say(switch, (group.name, "bold"), (f"  {one_line(about or '', 300)}", "dim"))
-        if toolbox.tools or not toolbox.groups:
+        if toolbox.tools or not groups:
             self._screen.say(f"Always on: {', '.join(tool.name for tool in toolbox.tools) or 'no tools'}")
 
-    def _switch(self, toolbox: Toolbox, argument: str) -> None:
+    def _switch(self, groups: Sequence[ToolGroup], argument: str) -> None:
         words = argument.split()
         position = next((word for word in words if word.lower() in ("on", "off")), None)
         name = " ".join(word for word in words if word != position)
-        group = next((group for group in toolbox.groups if group.name.lower() == name.lower()), None)
+        group = next((group for group in groups if group.name.lower() == name.lower()), None)
         if group is None:
             raise ConfigurationError(f"There is no group {name!r}. /tools lists them.")
         enabled = position.lower() == "on" if position else not group.is_on(self._chat.context)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ from attrs import define, evolve, field
 
 from agent_core import (
     Agent,
+    Budget,
+    BudgetError,
     Context,
     ContextProtocol,
     Event,
@@ -20,7 +22,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Charge
+from agent_core.extend import Charge, likely_cost
 
 from ...records.calls import Call, calls
 from ...records.decisions import approve, deny, supply
@@ -39,8 +41,10 @@ class Unsaved:
     agent: Agent[Any]
     context: ContextProtocol = field(factory=Context)
 
-    def stream(self, input: Any = None, *, model: Model | None = None) -> Generator[Event, None, None]:
-        stream = self.agent.stream(input, context=self.context, model=model)
+    def stream(
+        self, input: Any = None, *, model: Model | None = None, budget: Budget | None = None
+    ) -> Generator[Event, None, None]:
+        stream = self.agent.stream(input, context=self.context, model=model, budget=budget)
         try:
             with stream:
                 yield from stream
@@ -71,7 +75,7 @@ def take_turn(
     charges: tuple[Charge, ...] = ()
     while True:
         try:
-            with closing(chat.stream(input, model=agent.model)) as events:
+            with closing(chat.stream(input, model=agent.model, budget=_left(agent.budget, charges))) as events:
                 for event in events:
                     display.show(event)
                     unattended_replies += isinstance(event, ModelFinished)
@@ -91,6 +95,20 @@ def take_turn(
             unattended_replies = 0
         if not waiting or not all(_decide(chat, call, display, approver) for call in waiting):
             return evolve(result, usage=usage, charges=charges)
+
+
+def _left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | None:
+    """The runs between a turn's approvals share one budget. None leaves the agent's as it is."""
+    if budget is None or not charges or budget.scope != "run" or budget.on_exceed != "halt":
+        return None
+    tokens, cost = budget.tokens, budget.cost
+    if tokens is not None:
+        tokens -= sum((charge.estimate or charge.usage).total_tokens or 0 for charge in charges)
+    if cost is not None:
+        cost -= sum(filter(None, map(likely_cost, charges)))
+    if any(left is not None and left <= 0 for left in (tokens, cost)):
+        raise BudgetError("The turn has spent the agent's budget, so it ends here. Raise the budget.")
+    return Budget(tokens, cost=cost)
 
 
 def waiting_calls(context: ContextProtocol) -> list[Call]:

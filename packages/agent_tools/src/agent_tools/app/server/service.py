@@ -16,8 +16,8 @@ from agent_core import AgentError, ContextProtocol, Media, Model
 from agent_core.extend import Events, JSONObject, charges_in, total_cost
 
 from ...conversations import Conversation, Conversations
+from ...runtime.team import Team
 from ...tools.groups import ToolGroup
-from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from ..showing import cost_as_json
 from . import views
@@ -37,7 +37,7 @@ class Service:
         self, store: Conversations[Any], models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
     ) -> None:
         self.store, self.deps, self.title = store, deps, title
-        self.groups = Toolbox.of(store.agent.tools).groups
+        self.team = Team(store.agent)
         self.models = {store.agent.model.name: store.agent.model}
         for given in models:
             model = given if isinstance(given, Model) else Model(given)
@@ -67,7 +67,7 @@ class Visit:
 
     @property
     def groups(self) -> list[ToolGroup]:
-        return [group for group in self.service.groups if group.permits(self._deps)]
+        return [group for group in self.service.team.groups if group.permits(self._deps)]
 
     def config(self) -> JSONObject:
         return {
