@@ -70,6 +70,7 @@ class Policy(Hook):
     """As a hook of the first agent, it also holds after a handoff."""
 
     holds_text = True
+    inherited = True  # By the clerk.
 
     def check_input(self, run, message):
         if CARD_NUMBER.search(message.text):
