@@ -17,6 +17,7 @@ from ..records.decisions import approve, deny, supply
 from ..records.trust import clear_untrusted
 from ..runtime.team import Team
 from ..tools.groups import set_group
+from ..tools.toolbox import Toolbox
 from .copies import forked, transcript
 from .info import ConversationInfo, Ref, Snapshot
 from .limits import check_id, check_owner, check_title
@@ -32,9 +33,9 @@ OutputT = TypeVar("OutputT")
 class Conversation(Generic[OutputT]):
     """Get one from ``Conversations``. Methods without an async twin are short; call them in a thread if need be."""
 
-    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
+    def __init__(self, store: Store, turns: Turns, toolbox: Toolbox | Team, owner: str, ref: Ref) -> None:
         self.id, self.owner = ref.id, owner
-        self._store, self._turns, self._team, self._ref = store, turns, team, ref
+        self._store, self._turns, self._toolbox, self._ref = store, turns, toolbox, ref
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
@@ -137,7 +138,7 @@ class Conversation(Generic[OutputT]):
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""
-        if name not in (names := [group.name for group in self._team.groups]):
+        if name not in (names := [group.name for group in self._toolbox.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
         self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
 
@@ -158,7 +159,7 @@ class Conversation(Generic[OutputT]):
         """A copy with the same owner, of all or of the first ``messages``."""
         title = self.info.title if title is None else title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))
-        return Conversation(self._store, self._turns, self._team, self.owner, ref)
+        return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
         """The JSON is lossless, and ``Context.from_json`` reads it."""

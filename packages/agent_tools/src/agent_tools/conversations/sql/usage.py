@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
@@ -17,6 +17,8 @@ from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
 from .prepared import Prepared
 from .schema import conversations, deleted_usage, usage
+
+_Query: TypeAlias = "sa.Select[Any, int]"
 
 _STATUSES = ("ok", "error", "denied", "interrupted")
 _TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
@@ -88,9 +90,9 @@ def report(connection: sa.Connection, owner: str | None, since: float | None, un
     return UsageReport(used, models, deleted, spent + spent_in_deleted)
 
 
-def _by_name(table: sa.Table, since: float | None, until: float | None) -> sa.Select[Any]:
+def _by_name(table: sa.Table, since: float | None, until: float | None) -> _Query:
     total = sa.func.count()
-    query: sa.Select[Any] = sa.select(table.c.name, total)
+    query = sa.select(table.c.name, total)
     if since is not None:
         query = query.where(table.c.at >= since)
     if until is not None:
@@ -98,9 +100,7 @@ def _by_name(table: sa.Table, since: float | None, until: float | None) -> sa.Se
     return query.group_by(table.c.name).order_by(total.desc(), table.c.name)
 
 
-def _models(
-    connection: sa.Connection, table: sa.Table, query: sa.Select[Any]
-) -> tuple[tuple[ModelUsage, ...], Decimal]:
+def _models(connection: sa.Connection, table: sa.Table, query: _Query) -> tuple[tuple[ModelUsage, ...], Decimal]:
     """Each model's usage, and what all have spent as far as that is known."""
     money = sa.func.coalesce(table.c.cost, table.c.estimated_cost)
     # In two parts, because 64 bits of picodollars are only nine million dollars.
