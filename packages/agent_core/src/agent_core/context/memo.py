@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter, itemgetter
 from typing import Generic, TypeVar
 
 from .messages import Message
 
 T = TypeVar("T")
+
+_values_of = attrgetter("memo")
 
 
 class Memo(Generic[T]):
@@ -19,6 +22,7 @@ class Memo(Generic[T]):
 
     def __init__(self, name: str) -> None:
         self._key = sys.intern(name)
+        self._read = itemgetter(self._key)
 
     def get(self, message: Message, derive: Callable[[Message], T]) -> T:
         """The message's value, from ``derive`` if it has none yet."""
@@ -30,5 +34,11 @@ class Memo(Generic[T]):
 
     def each(self, messages: Sequence[Message], derive: Callable[[Message], T]) -> list[T]:
         """The value of each message. A long history is read at every step, and this saves a call for each."""
-        key = self._key
-        return [m.memo[key] if key in m.memo else self.get(m, derive) for m in messages]
+        for message in reversed(messages):  # New messages come last.
+            if self._key in message.memo:
+                break
+            self.get(message, derive)
+        try:
+            return list(map(self._read, map(_values_of, messages)))
+        except KeyError:
+            return [self.get(message, derive) for message in messages]

@@ -97,30 +97,33 @@ class StreamReader:
 
     def _events_in(self, chunk: bytes | None) -> Iterator[Event]:
         with BlamingTheReply():
-            yield from self._decode(self._framer.close() if chunk is None else self._framer.feed(chunk))
+            for data in self._framer.close() if chunk is None else self._framer.feed(chunk):
+                item = self._item_in(data)
+                if item and item.get("type") not in ("ping", "keepalive"):
+                    events: list[Event] = []
+                    self._reply_ended = self._decoder.feed(item, events)
+                    self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
+                    if self._read_item:
+                        events += self._read_item(item)
+                    yield from events
 
-    def _decode(self, payloads: list[str]) -> Iterator[Event]:
-        for data in payloads:
-            if not data or self._reply_ended:
-                continue
-            if data == "[DONE]":
-                self._decoder.saw_terminator()
-                self._reply_ended, self._patience = True, _LINGER_SECONDS
-                continue
-            if not data.lstrip().startswith("{"):  # Gateways keep a stream alive with null, or with a word.
-                continue
-            try:
-                item = parse_json(data)
-            except ValueError:
-                if self._body_ended:
-                    raise failures.cut_short() from None
-                raise
-            if error := failures.error_within(item):
-                raise error
-            if item and item.get("type") not in ("ping", "keepalive"):
-                events: list[Event] = []
-                self._reply_ended = self._decoder.feed(item, events)
-                self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
-                yield from events
-                if self._read_item:
-                    yield from self._read_item(item)
+    def _item_in(self, data: str) -> JSONObject | None:
+        if self._reply_ended:
+            return None
+        if data == "[DONE]":
+            self._decoder.saw_terminator()
+            self._reply_ended, self._patience = True, _LINGER_SECONDS
+            return None
+        try:
+            item = parse_json(data)
+        except ValueError:
+            if not data.lstrip().startswith("{"):  # Gateways keep a stream alive with a word, or with null.
+                return None
+            if self._body_ended:
+                raise failures.cut_short() from None
+            raise
+        if not isinstance(item, dict):
+            return None
+        if error := failures.error_within(item):
+            raise error
+        return item

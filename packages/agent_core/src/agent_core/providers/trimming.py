@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ..context.memo import Memo
 from ..context.messages import CHARS_PER_TOKEN, Message
 from .model import Model, memory_for
 from .profiles.omissions import text_size, without_omitted
 from .protocol import Request
 
+_TEXT_SIZE = Memo[int]("core.text_size")
 _SMALLEST_WINDOW = 2048
+_SMALLEST_ELSEWHERE = 3000
 # The estimate is rough, so with nothing else to go by, the count must fall far short of it.
 _SHORTFALL = 3
 _SHORTFALL_WHERE_KNOWN = 1.5
@@ -18,15 +21,15 @@ _REMEDIES = {
 _ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 
 
-def trimming_warning(model: Model, request: Request, reply: Message, estimate: int) -> str | None:
-    """``estimate`` is how many tokens the request should have had."""
+def trimming_warning(model: Model, request: Request, reply: Message) -> str | None:
     counted = reply.usage.input_tokens if reply.usage else None
-    if not counted or estimate <= max(counted, _SMALLEST_WINDOW):
+    if not counted:
         return None
     # An image takes anything from a few tokens to thousands, and what the model has refused was not sent.
-    sent = without_omitted(request.messages, memory_for(model).omitted)
-    estimate -= (sum(message.size for message in request.messages) - sum(map(text_size, sent))) // CHARS_PER_TOKEN
-    if estimate <= max(counted, _SMALLEST_WINDOW):
+    omitted = memory_for(model).omitted
+    sent = without_omitted(request.messages, omitted) if omitted else request.messages
+    estimate = (len(request.instructions) + sum(_TEXT_SIZE.each(sent, text_size))) // CHARS_PER_TOKEN
+    if estimate <= max(counted, _SMALLEST_WINDOW if reply.provider in _REMEDIES else _SMALLEST_ELSEWHERE):
         return None
     shortfall = _SHORTFALL_WHERE_KNOWN if reply.provider in _REMEDIES else _SHORTFALL
     if counted * shortfall > estimate and not _stopped_growing(request, reply, counted):

@@ -13,7 +13,7 @@ from attrs import evolve
 
 from .._internal.callbacks import revised
 from ..context.charges import charges_of
-from ..context.messages import CHARS_PER_TOKEN, Message
+from ..context.messages import Message
 from ..errors import ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, relay
 from ..providers.attempts import generate, unsent_deltas
@@ -22,7 +22,7 @@ from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
 from ..providers.trimming import trimming_warning
 from .hooks import Hook
-from .ledger import charge_for, priced, size_of
+from .ledger import charge_for, priced
 from .run import Run
 
 logger = logging.getLogger("agent_core")
@@ -84,7 +84,7 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
                 yield ModelRestarted(error)
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)
-    if warning := trimming_warning(model, request, reply, size_of(request) // CHARS_PER_TOKEN):
+    if warning := trimming_warning(model, request, reply):
         run.warn_once("trimming", warning)
     yield ModelFinished(reply)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import aclosing
+from collections.abc import Hashable
 
 from agent_core import Event, ModelFinished, ModelRestarted
-from agent_core.extend import Events, JSONObject, json_text
+from agent_core.extend import JSONObject, json_text
 
 from ..calling.native.common import Fragment, FragmentReader
 from ..events import CallDelta
@@ -23,14 +22,16 @@ class CallDeltas:
         self._opened: dict[Hashable, Fragment] = {}
         self._ids: dict[Hashable, str] = {}
 
-    def read(self, item: JSONObject) -> Iterator[Event]:
+    def read(self, item: JSONObject) -> list[Event]:
         """The deltas in one item of the provider's stream."""
+        deltas: list[Event] = []
         for fragment in self._reader(item):
             if fragment.name:
                 self._opened[fragment.key] = fragment
             if fragment.text and fragment.key in self._opened:  # Otherwise the call is the provider's own.
                 name = self._toolset.real_name(self._opened[fragment.key].name)
-                yield CallDelta(self._id_of(fragment.key), name, fragment.text)
+                deltas.append(CallDelta(self._id_of(fragment.key), name, fragment.text))
+        return deltas
 
     def _id_of(self, key: Hashable) -> str:
         if key not in self._ids:  # In the order of the reply, in which they will be admitted.
@@ -40,17 +41,18 @@ class CallDeltas:
         return self._ids[key]
 
 
-async def with_whole_calls(events: Events) -> Events:
-    """Adds one delta for each call of the reply that the stream has not shown in pieces."""
-    shown: set[str] = set()
-    async with aclosing(events):
-        async for event in events:
-            if isinstance(event, CallDelta):
-                shown.add(event.call_id)
-            elif isinstance(event, ModelRestarted):
-                shown.clear()
-            elif isinstance(event, ModelFinished):
-                for call in calls_in(event.message):
-                    if call.id not in shown:
-                        yield CallDelta(call.id, call.name, json_text(call.arguments))
-            yield event
+class WholeCalls:
+    """Gives one delta for each call of a reply that the stream has not shown in pieces."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def due_before(self, event: Event) -> list[CallDelta]:
+        if isinstance(event, CallDelta):
+            self._shown.add(event.call_id)
+        elif isinstance(event, ModelRestarted):
+            self._shown.clear()
+        elif isinstance(event, ModelFinished):
+            unshown = [call for call in calls_in(event.message) if call.id not in self._shown]
+            return [CallDelta(call.id, call.name, json_text(call.arguments)) for call in unshown]
+        return []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import aclosing
 from typing import Any
 
-from agent_core import Agent, Message, OutputError, Run, RunFinished
+from agent_core import Agent, Message, OutputError, Run, RunFinished, TextDelta
 from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
 
 from ..hooks import tool_hooks
@@ -13,7 +13,7 @@ from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
 from .batch import Batch
 from .extension import ToolExtension
-from .fragments import with_whole_calls
+from .fragments import WholeCalls
 from .guard import set_guarded
 from .progress import Progress
 from .team import Team
@@ -63,17 +63,18 @@ async def tool_loop(team: Team, run: Run) -> Events:
             break
         for hook in tool_hooks(run):
             await resolve(hook.on_iteration_start(run))
-        async with aclosing(_reply(run, ToolExtension(run, catalog, progress.stalled, used_ids))) as events:
+        whole_calls = WholeCalls() if _streams_arguments(run) else None
+        async with aclosing(call_model(run, ToolExtension(run, catalog, progress.stalled, used_ids))) as events:
             async for event in events:
+                if whole_calls and type(event) is not TextDelta:
+                    for delta in whole_calls.due_before(event):
+                        yield delta
                 yield event
     yield finished
 
 
-def _reply(run: Run, extension: ToolExtension) -> Events:
-    events = call_model(run, extension)
-    if run.streaming and run.model.provider.format not in (None, "neutral"):  # Those have no arguments on a wire.
-        return with_whole_calls(events)
-    return events
+def _streams_arguments(run: Run) -> bool:
+    return run.streaming and run.model.provider.format not in (None, "neutral")  # Those have no wire.
 
 
 def _ending(run: Run, progress: Progress) -> RunFinished | None:

@@ -204,8 +204,10 @@ class StreamDecoder:
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         if not self._body.get("model"):
             self._body.update(id=item.get("id"), model=item.get("model"))
-        if usage := item.get("usage") or ("x_groq" in item and (item["x_groq"] or {}).get("usage")):
-            self._body["usage"] = usage
+        if "usage" in item or "x_groq" in item:
+            self._body["usage"] = (
+                item.get("usage") or (item.get("x_groq") or {}).get("usage") or self._body.get("usage")
+            )
         for choice in item.get("choices") or ():
             if not choice or choice.get("index"):
                 continue

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -114,15 +114,20 @@ class _Assembly:
         self._by_index: dict[Any, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
 
-    def read(self, item: JSONObject) -> Iterator[Fragment]:
-        match item:
-            case {"choices": [{"delta": {"tool_calls": list(fragments)}} as choice, *_]} if not choice.get("index"):
-                for fragment in filter(None, fragments):
-                    draft = self.add(fragment)
-                    piece = (fragment.get("function") or {}).get("arguments")
-                    if not isinstance(piece, str) or (len(draft.pieces) == 1 and _is_placeholder(piece)):
-                        piece = ""
-                    yield Fragment(draft, piece, str(draft.id), str(draft.name))
+    def read(self, item: JSONObject) -> list[Fragment]:
+        found = []
+        for choice in item.get("choices") or ():
+            delta = choice and choice.get("delta")
+            if delta and "tool_calls" in delta and not choice.get("index"):
+                found += [self._read_fragment(fragment) for fragment in delta["tool_calls"] or () if fragment]
+        return found
+
+    def _read_fragment(self, fragment: JSONObject) -> Fragment:
+        draft = self.add(fragment)
+        piece = (fragment.get("function") or {}).get("arguments")
+        if not isinstance(piece, str) or (len(draft.pieces) == 1 and _is_placeholder(piece)):
+            piece = ""
+        return Fragment(draft, piece, str(draft.id), str(draft.name))
 
     def add(self, fragment: JSONObject) -> _Draft:
         """Gives the call that the fragment belongs to."""
