@@ -6,13 +6,14 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from attrs import Attribute, field, frozen
+from attrs import Attribute, field, fields, frozen
 
 from ._internal.bridge import run_sync
 from ._internal.callbacks import MaybeAwaitable
 from ._internal.copying import copy_or_share
 from ._internal.extras import missing_runtime
 from ._internal.jsonio import JSONObject
+from ._internal.signatures import spell_out_options
 from ._internal.validators import accepted_by, at_least, check_option_names
 from .context.context import Context, ContextProtocol
 from .errors import AgentError, ConfigurationError, OptionTypeError
@@ -29,7 +30,7 @@ from .runtime.hooks import Hook
 from .runtime.lifecycle import drive
 from .runtime.preview import first_body
 from .runtime.registry import Loop, find_runtime
-from .runtime.run import Run
+from .runtime.run import DepsT, Run
 from .runtime.streams import AsyncStream, Stream
 
 if TYPE_CHECKING:
@@ -54,10 +55,10 @@ class AgentOptions(TypedDict, total=False):
     max_iterations: int
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(TypedDict, Generic[DepsT], total=False):
     context: ContextProtocol | None
     variables: Any
-    deps: Any
+    deps: DepsT
     model: ModelLike | None
     settings: Settings | None
     tools: Any
@@ -66,7 +67,9 @@ class RunOptions(TypedDict, total=False):
 
 
 def _as_models(models: Sequence[ModelLike]) -> tuple[Model, ...]:
-    return tuple(map(as_model, [models] if isinstance(models, str) else _listed("fallbacks", models)))
+    if isinstance(models, str):
+        models = [models]
+    return tuple(map(as_model, _listed("fallbacks", models)))
 
 
 def _as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
@@ -81,7 +84,9 @@ def _listed(option: str, items: Iterable[T]) -> tuple[T, ...]:
 
 def _rereadable(items: Any) -> Any:
     """A generator can be read only once, and a copy of the agent would find it empty."""
-    return [_rereadable(item) for item in items] if _holds_iterator(items) else items
+    if not _holds_iterator(items):
+        return items
+    return [_rereadable(item) for item in items]
 
 
 def _holds_iterator(item: Any) -> bool:
@@ -102,10 +107,30 @@ _RUN_OPTION_KINDS = (("budget", Budget, "Budget(50_000)"), ("parent", Run, "the 
 
 
 @frozen(eq=False, init=False)
-class Agent(Generic[OutputT]):
-    """``instructions`` is the system prompt; a plain ``str`` is never a template. ``prompt`` renders each input.
+class Agent(Generic[OutputT, DepsT]):
+    """A model with its instructions, output type and tools. It holds no conversation, so one serves many at once.
 
-    ``output`` is a type or a JSON Schema. ``max_iterations`` limits the model calls of one run.
+    For type checkers, ``Agent[Invoice, Shop]`` is one whose output is an ``Invoice`` and whose ``deps`` are a ``Shop``.
+
+    Args:
+        model: A name such as "openai:gpt-6.1-sol", a ``Model``, a ``Provider`` or a function.
+        output: The type, or the JSON Schema, of ``result.output``.
+        name: Its name in traces, in ``result.agent`` and to other agents.
+        instructions: The system prompt: text, which is never a template, a ``Prompt``, or a function of the run.
+        prompt: A template that turns each input into the user's message.
+        output_retries: How often the model is asked again for an output that was not accepted.
+        tools: What the model can call: a list or a ``Toolbox``. It needs the ``tools`` extra.
+        hooks: Your code at each stage of a run, outermost first.
+        settings: How the model writes, such as ``{"temperature": 0}``.
+        fallbacks: Models to try in order when ``model`` fails.
+        budget: A limit on tokens or money.
+        compaction: What to leave out of a long conversation: a ``SlidingWindow``, ``TokenWindow`` or ``Summary``.
+        max_iterations: The most replies that one run may ask for.
+
+    Example:
+        >>> agent = Agent("anthropic:claude-sonnet-5-5", instructions="Be brief.")
+        >>> agent.run("What is the capital of France?").text
+        'Paris.'
     """
 
     model: Model = field(converter=as_model)
@@ -125,11 +150,11 @@ class Agent(Generic[OutputT]):
     _loop: Loop | None = field(init=False, repr=False)
 
     @overload
-    def __init__(self: Agent[str], model: ModelLike, **options: Unpack[AgentOptions]) -> None: ...
+    def __init__(self, model: ModelLike, **options: Unpack[AgentOptions]) -> None: ...
     @overload
     def __init__(self, model: ModelLike, *, output: TypeForm[OutputT], **options: Unpack[AgentOptions]) -> None: ...
     @overload
-    def __init__(self: Agent[Any], model: ModelLike, *, output: Any, **options: Unpack[AgentOptions]) -> None: ...
+    def __init__(self: Agent[Any, Any], model: ModelLike, *, output: Any, **options: Unpack[AgentOptions]) -> None: ...
     def __init__(self, model: ModelLike, *, output: Any = str, **options: Unpack[AgentOptions]) -> None:
         check_option_names("Agent", options, AgentOptions.__annotations__)
         self.__attrs_init__(model, output, **options)
@@ -145,16 +170,16 @@ class Agent(Generic[OutputT]):
         object.__setattr__(self, "_loop", runtime.bind(self) if runtime else None)
 
     @overload
-    def copy(self, *, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[OutputT]: ...
+    def copy(self, *, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[OutputT, DepsT]: ...
     @overload
-    def copy(self, *, output: Any, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[Any]: ...
+    def copy(self, *, output: Any, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[Any, DepsT]: ...
     def copy(self, **changes: Any) -> Agent[Any]:
         """A new agent with the given options replaced."""
         return Agent(
             **{name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)} | changes
         )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Agent[OutputT]:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Agent[OutputT, DepsT]:
         clone = memo[id(self)] = object.__new__(type(self))  # First, since a hook may point back at the agent.
         options = {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
         # What the runtime was given may own processes and connections, which only the original would close.
@@ -164,11 +189,39 @@ class Agent(Generic[OutputT]):
         getattr(clone, "__dict__", {}).update(copy_or_share(getattr(self, "__dict__", {}), memo))
         return clone
 
-    def run(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
-        """Runs one turn. With no input, it carries on from where the context stands."""
+    def run(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Result[OutputT]:
+        """Runs one turn, and returns its result.
+
+        Args:
+            input: Text, a ``Path``, ``Media``, a list of those, or data. With None, the context is carried on from.
+            context: The conversation so far, such as an earlier ``result.context``.
+            variables: Values for the templates: a mapping, or an object with fields.
+            deps: Anything that your code needs, as ``run.deps``. It is not sent to the model.
+            model: Replaces the agent's model for this run.
+            settings: Merged into the agent's settings.
+            tools: Added to the agent's own.
+            budget: Replaces the agent's budget.
+            parent: The run that this one works for, whose ledger and budget it shares.
+
+        Raises:
+            AgentError: The run failed. The error's ``context`` can be carried on from.
+
+        Example:
+            >>> agent = Agent("anthropic:claude-sonnet-5-5")
+            >>> first = agent.run("I am going to France.")
+            >>> agent.run("What is its capital?", context=first.context).text
+            'Paris.'
+        """
         return run_sync(self.arun(input, **options))
 
-    async def arun(self, input: Any = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+    async def arun(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Result[OutputT]:
+        """Runs one turn from async code. It takes the arguments of ``run``.
+
+        Example:
+            >>> agent = Agent("anthropic:claude-sonnet-5-5")
+            >>> asyncio.run(agent.arun("What is the capital of France?")).text
+            'Paris.'
+        """
         run = self._start(input, False, options)
         async with aclosing(drive(run, self._loop_for(run))) as events:
             async for event in events:
@@ -176,17 +229,37 @@ class Agent(Generic[OutputT]):
                     result = event.result
         return result
 
-    def stream(self, input: Any = None, **options: Unpack[RunOptions]) -> Stream:
-        """Like ``run``, but gives events as they happen. The last is ``RunFinished``."""
+    # With `| Any`, a variable that holds the stream of one agent can take that of another.
+    def stream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Stream[OutputT | Any]:
+        """Runs one turn, and gives its events as they happen. It takes the arguments of ``run``.
+
+        The last event is ``RunFinished``, which has the result.
+
+        Example:
+            >>> for event in Agent("anthropic:claude-sonnet-5-5").stream("What is the capital of France?"):
+            ...     if isinstance(event, TextDelta):
+            ...         print(event.text, end="")
+            Paris.
+        """
         run = self._start(input, True, options)
         return Stream(run, drive(run, self._loop_for(run)))
 
-    def astream(self, input: Any = None, **options: Unpack[RunOptions]) -> AsyncStream:
+    def astream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> AsyncStream[OutputT | Any]:
+        """Like ``stream``, for ``async for``. It takes the arguments of ``run``.
+
+        Example:
+            >>> async def ask(agent):
+            ...     async for event in agent.astream("What is the capital of France?"):
+            ...         if isinstance(event, RunFinished):
+            ...             return event.result.text
+            >>> asyncio.run(ask(Agent("anthropic:claude-sonnet-5-5")))
+            'Paris.'
+        """
         run = self._start(input, True, options)
         return AsyncStream(run, drive(run, self._loop_for(run)))
 
     def map(
-        self, inputs: Iterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions]
+        self, inputs: Iterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions[DepsT]]
     ) -> Generator[Result[OutputT] | AgentError, None, None]:
         """Runs each input on its own, and gives its result or its error, lazily and in order.
 
@@ -198,7 +271,7 @@ class Agent(Generic[OutputT]):
         return self._bulk(inputs, concurrency, options).outcomes()
 
     def amap(
-        self, inputs: Iterable[Any] | AsyncIterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions]
+        self, inputs: Iterable[Any] | AsyncIterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions[DepsT]]
     ) -> AsyncGenerator[Result[OutputT] | AgentError, None]:
         """Like ``map``, for async code. The inputs may be async too."""
         return self._bulk(inputs, concurrency, options).async_outcomes()
@@ -211,7 +284,7 @@ class Agent(Generic[OutputT]):
             options["tools"] = _rereadable(options["tools"])
         return Bulk(lambda input: self.arun(input, **options), inputs, concurrency)
 
-    def preview(self, input: Any, **options: Unpack[RunOptions]) -> JSONObject:
+    def preview(self, input: Any, **options: Unpack[RunOptions[DepsT]]) -> JSONObject:
         """The body of the request that ``run`` would make for its first reply. Nothing is sent, and no key is needed.
 
         If a summary is due, a note stands in its place.
@@ -231,17 +304,21 @@ class Agent(Generic[OutputT]):
             raise ConfigurationError(
                 f"context must be a Context, such as result.context, not {type(context).__name__}."
             )
+        if context is None:
+            context = Context()
         tools = _rereadable(options.get("tools")) or ()
+        if not isinstance(tools, list | tuple):
+            tools = [tools]
         return Run(
             agent=self,
             model=as_model(model) if model else self.model,
             settings=merge_settings(self.settings, check_settings(settings)) if settings else self.settings,
-            context=Context() if context is None else context,
+            context=context,
             input=input,
             variables=as_variables(options.get("variables")),
             deps=options.get("deps"),
             streaming=streaming,
-            tools=tuple(tools) if isinstance(tools, list | tuple) else (tools,),
+            tools=tuple(tools),
             budget=options.get("budget") or self.budget,
             parent=options.get("parent"),
         )
@@ -252,3 +329,8 @@ class Agent(Generic[OutputT]):
         equipped = self.copy(tools=run.tools)  # It fails if no runtime is installed.
         runtime = find_runtime(lambda runtime: runtime.handles(equipped))
         return runtime.bind(self) if runtime else None
+
+
+spell_out_options(Agent.__init__, AgentOptions, {option.name: option.default for option in fields(Agent)})
+for _method in (Agent.run, Agent.arun, Agent.stream, Agent.astream, Agent.map, Agent.amap, Agent.preview):
+    spell_out_options(_method, RunOptions, {})

@@ -7,16 +7,23 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from decimal import Decimal
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
-from attrs import field, frozen
+from attrs import Factory, field, frozen
 from typing_extensions import TypeVar
 
 from .context.charges import UNKNOWN_MODEL, total_cost, usage_by_model
-from .context.context import ContextProtocol
+from .context.context import Context
 from .context.messages import Charge, Message, Usage
 from .errors import ProviderError
 
 OutputT = TypeVar("OutputT", default=str)
+AnyOutputT = TypeVar("AnyOutputT", default=Any)
 Status: TypeAlias = Literal["done", "paused", "incomplete", "cancelled"]
+
+
+def _usage_as_one_charge(result: Result[Any]) -> tuple[Charge, ...]:
+    if not result.usage.total_tokens:
+        return ()
+    return (Charge(UNKNOWN_MODEL, result.usage),)
 
 
 @frozen
@@ -27,14 +34,13 @@ class Result(Generic[OutputT]):
     text: str
     status: Status
     usage: Usage
-    context: ContextProtocol = field(repr=False)
+    context: Context | Any = field(repr=False)
+    """The conversation to carry on from: a ``Context``, or one of your own class if the run was given that."""
     message: Message | None = field(default=None, repr=False)
-    charges: tuple[Charge, ...] = field(kw_only=True, repr=False, eq=False)
+    charges: tuple[Charge, ...] = field(
+        default=Factory(_usage_as_one_charge, takes_self=True), kw_only=True, repr=False, eq=False
+    )
     """Each model call of the run: its replies, its summaries, and those of its hooks and sub-agents."""
-
-    @charges.default
-    def _usage_as_one_charge(self) -> tuple[Charge, ...]:
-        return (Charge(UNKNOWN_MODEL, self.usage),) if self.usage.total_tokens else ()
 
     @property
     def agent(self) -> str | None:
@@ -100,12 +106,23 @@ class ModelFinished(Event):
 
 
 @frozen
-class RunFinished(Event):
+class RunFinished(Event, Generic[AnyOutputT]):
     """The last event of a run."""
 
     result: Result[Any]
 
 
+class _TypedFinish(RunFinished[AnyOutputT]):
+    """How type checkers see the end of a stream whose output is known.
+
+    ``RunFinished.result`` cannot have that type itself: after ``isinstance`` on a plain event, strict pyright would
+    report it as unknown.
+    """
+
+    result: Result[AnyOutputT]
+
+
+StreamEvent: TypeAlias = _TypedFinish[AnyOutputT] | Event
 Events: TypeAlias = AsyncGenerator[Event, None]
 Emit: TypeAlias = Callable[[Event], None]
 

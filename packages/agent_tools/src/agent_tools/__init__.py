@@ -58,7 +58,7 @@ _LAZY = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _import_late(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
@@ -71,6 +71,10 @@ def __getattr__(name: str) -> Any:
         raise _ConfigurationError(advice)
 
     return needs_extra
+
+
+if not TYPE_CHECKING:  # A type checker that saw it would accept any name.
+    __getattr__ = _import_late
 
 
 __all__ = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from attrs import field, frozen
 
@@ -17,31 +17,55 @@ class ContextProtocol(Protocol):
     """What a run needs from a context. A change returns a new context and leaves the old one as it was."""
 
     @property
-    def messages(self) -> Sequence[Message]: ...
+    def messages(self) -> Sequence[Message]:
+        """The log, oldest first."""
 
     @property
-    def state(self) -> Mapping[str, Any]: ...
+    def state(self) -> Mapping[str, Any]:
+        """JSON values under namespaced keys."""
 
     @property
-    def usage(self) -> Usage: ...
+    def usage(self) -> Usage:
+        """The usage of the whole conversation."""
 
     @property
-    def iterations(self) -> Sequence[Sequence[Message]]: ...
+    def iterations(self) -> Sequence[Sequence[Message]]:
+        """The messages in groups of one reply each."""
 
-    def append(self, *messages: Message) -> Self: ...
+    def append(self, *messages: Message) -> Self:
+        """A context with these messages at the end of its log."""
 
-    def with_state(self, changes: Mapping[str, Any]) -> Self: ...
+    def with_state(self, changes: Mapping[str, Any]) -> Self:
+        """A context with these keys set. None removes one."""
 
-    def to_json(self) -> str: ...
+    def to_json(self) -> str:
+        """The context as JSON text."""
 
 
 def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
     return tuple(messages)
 
 
+if TYPE_CHECKING:  # pyright does not see that a field with a converter fits the protocol.
+    _Declared = ContextProtocol
+else:
+    _Declared = object
+
+
 @frozen
-class Context:
-    """The default context. ``state`` maps namespaced keys, such as ``myapp.plan``, to JSON values."""
+class Context(_Declared):
+    """A conversation: an immutable log of messages, with a little state. A change returns a new context.
+
+    Args:
+        messages: The log, oldest first.
+        state: JSON values under namespaced keys, such as ``myapp.plan``.
+
+    Example:
+        >>> agent = Agent("anthropic:claude-sonnet-5-5")
+        >>> saved = agent.run("I am going to France.").context.to_json()
+        >>> agent.run("What is its capital?", context=Context.from_json(saved)).text
+        'Paris.'
+    """
 
     messages: tuple[Message, ...] = field(default=(), converter=_as_messages)
     state: Mapping[str, Any] = field(factory=dict)
@@ -57,6 +81,7 @@ class Context:
         return split_iterations(self.messages)
 
     def append(self, *messages: Message) -> Self:
+        """A context with these messages at the end of its log."""
         return type(self)(self.messages + messages, self.state)
 
     def with_state(self, changes: Mapping[str, Any]) -> Self:
@@ -68,10 +93,12 @@ class Context:
         return type(self)(self.messages, state)
 
     def to_json(self) -> str:
+        """The whole context as JSON text, which ``from_json`` of this and every later release reads."""
         return dump_context(self.messages, self.state)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """The context that ``to_json`` saved. Raises ContextError if the text is anything else."""
         return cls(*load_context(text))
 
 

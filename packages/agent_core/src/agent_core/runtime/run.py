@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from attrs import Factory, define, field, setters
+from typing_extensions import TypeVar
 
 from .._internal.bridge import Job, current_job
 from .._internal.callbacks import resolve
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from .budget import Budget
     from .hooks import Hook
 
+DepsT = TypeVar("DepsT", default=Any)
 logger = logging.getLogger("agent_core")
 
 _CARRY_ON = "Your reply was cut off. Continue from where it stopped."
@@ -35,7 +37,7 @@ _GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 
 
 @define(eq=False, kw_only=True)
-class Run:
+class Run(Generic[DepsT]):
     """One turn as it runs. Core makes it, and gives it to hooks and to the runtime's loop."""
 
     agent: Agent[Any]
@@ -44,7 +46,7 @@ class Run:
     context: ContextProtocol
     input: Any = None
     variables: dict[str, Any] = field(factory=dict)
-    deps: Any = None
+    deps: DepsT = field(default=None)
     streaming: bool = False
     instructions: str = ""
     usage: Usage = field(factory=Usage)

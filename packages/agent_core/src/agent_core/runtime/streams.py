@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Generator
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Generator
+from typing import Any, Generic, Self
 
 from .._internal.bridge import iterate_sync
 from .._internal.loops import require_loop
-from ..context.context import ContextProtocol
-from ..events import Event, Events, RunFinished
+from ..context.context import Context
+from ..events import AnyOutputT, Event, Events, RunFinished, StreamEvent
 from ..prompt.rendering import user_message
 from .run import Run
 
@@ -26,7 +26,7 @@ class _Control:
         self._stopped = asyncio.Event()
 
     @property
-    def context(self) -> ContextProtocol:
+    def context(self) -> Context | Any:
         """The context as it stands. It can be carried on from, also after leaving the stream early."""
         return self._run.context
 
@@ -70,18 +70,21 @@ class _Control:
         yield self._run.finish("cancelled")
 
 
-class AsyncStream(_Control):
-    """Leaving the loop early stops the run. Use ``async with`` to wait until it has stopped."""
+class AsyncStream(_Control, Generic[AnyOutputT]):
+    """A run's events, for ``async for``. It can be steered and cancelled.
+
+    Leaving the loop early stops the run. Use ``async with`` to wait until it has stopped.
+    """
 
     _held: Events | None = None
     _lent: weakref.ref[Events] | None = None
 
-    def __aiter__(self) -> Events:
+    def __aiter__(self) -> AsyncGenerator[StreamEvent[AnyOutputT], None]:
         # Only the loop holds the generator, so that `break` closes it even while the stream is still referenced.
         events, self._held = self._generator(), None
         return events
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> StreamEvent[AnyOutputT]:
         self._held = self._generator()
         return await self._held.__anext__()
 
@@ -93,6 +96,7 @@ class AsyncStream(_Control):
         return events
 
     async def aclose(self) -> None:
+        """Stops the run, and waits until it has stopped."""
         events = self._lent() if self._lent else None
         if self._waiter:  # Another task is reading.
             self.cancel()
@@ -108,20 +112,21 @@ class AsyncStream(_Control):
         await self.aclose()
 
 
-class Stream(_Control):
-    """Leaving the loop early stops the run."""
+class Stream(_Control, Generic[AnyOutputT]):
+    """A run's events, to iterate over. It can be steered and cancelled, and leaving the loop early stops the run."""
 
     _iterator: Generator[Event, None, None] | None = None
 
-    def __iter__(self) -> Generator[Event, None, None]:
+    def __iter__(self) -> Generator[StreamEvent[AnyOutputT], None, None]:
         self._iterator = self._iterator or self._pull()
         yield from self._iterator
 
-    def __next__(self) -> Event:
+    def __next__(self) -> StreamEvent[AnyOutputT]:
         self._iterator = self._iterator or self._pull()
         return next(self._iterator)
 
     def close(self) -> None:
+        """Stops the run, if it has not ended."""
         if self._iterator:
             self._iterator.close()
 

@@ -1,0 +1,115 @@
+# pyright: strict
+"""It checked against the first release, which had fewer type parameters."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, assert_type
+
+from agent_core import (
+    Agent,
+    AgentError,
+    AsyncStream,
+    ContextProtocol,
+    Event,
+    Hook,
+    Message,
+    Result,
+    Run,
+    RunFinished,
+    Stream,
+    TextDelta,
+    Usage,
+)
+from agent_tools import CallStarted, Conversations, Tool, ToolContext, approve, calls, tool
+
+
+@dataclass
+class Invoice:
+    total: int
+
+
+class Shop:
+    def sell(self) -> None: ...
+
+
+class Mine:
+    messages: Sequence[Message] = ()
+    state: Mapping[str, Any]
+    usage = Usage()
+    iterations: Sequence[Sequence[Message]] = ()
+
+    def append(self, *messages: Message) -> Self:
+        return self
+
+    def with_state(self, changes: Mapping[str, Any]) -> Self:
+        return self
+
+    def to_json(self) -> str:
+        return ""
+
+
+class Watch(Hook):
+    def after_run(self, run: Run, result: Result[Any]) -> None:
+        run.context = Mine()
+        print(run.deps.anything, result.context.messages)
+
+
+@tool
+def stock(item: str, context: ToolContext[Shop]) -> int:
+    return 1
+
+
+def saved(result: Result[Invoice]) -> str:
+    return result.context.to_json()
+
+
+def context_of(result: Result[Any]) -> ContextProtocol:
+    return result.context
+
+
+def show(event: Event) -> None:
+    if isinstance(event, RunFinished):
+        print(event.result.output.anything)
+
+
+plain: Agent = Agent("openai:m", tools=Shop(), hooks=[Watch()])
+reader: Agent[Invoice] = Agent("openai:m", output=Invoice, tools=[stock, Shop()])
+assert_type(Agent("openai:m"), Agent[str])
+assert_type(reader.run("Hi", deps=42), Result[Invoice])
+assert_type(Conversations(Agent("openai:m")).open("a").send("Hi").output, str)
+assert_type(Agent("openai:m", output={"type": "object"}), Agent[Any])
+tools: list[Tool] = [stock]
+
+result = reader.run("Hi")
+result = reader.run("Hi", context=result.context)
+result = reader.run("Hi", context=Mine())
+result = reader.run(context=approve(result.context, calls(result.context)[0].id))
+result = Result(Invoice(1), "", "done", Usage(), Mine())
+context = result.context
+context = Mine()
+context = AgentError().context or context
+if isinstance(result.context, Mine):
+    mine: Mine = result.context
+
+bare: Stream = reader.stream("Hi")
+bare_async: AsyncStream = reader.astream("Hi")
+iterator: Iterator[Event] = reader.stream("Hi")
+async_iterator: AsyncIterator[Event] = reader.astream("Hi")
+stream = reader.stream("Hi")
+stream = plain.stream("Hi")
+for each in [reader.stream("Hi"), plain.stream("Hi")]:
+    each.cancel()
+collected = list(reader.stream("Hi"))
+collected.append(TextDelta("Hi"))
+events: list[Event] = collected
+for event in reader.stream("Hi"):
+    if isinstance(event, CallStarted):
+        print(event.call.name)
+    elif isinstance(event, RunFinished):
+        result = event.result
+        print(event.result.output.total)
+    else:
+        show(event)
+for event in Conversations(plain).open("a").stream("Hi"):
+    show(event)
+show(RunFinished(result))
