@@ -174,6 +174,13 @@ def test_http_needs_the_token_and_our_own_client_can_approve():
     assert refunds == [1, 2]
 
 
+def test_the_sdks_decorator_adds_tools_beside_ours():
+    server = mcp_server([look_up])
+    server.tool(name="ping")(lambda: "pong")
+    assert [tool.name for tool in asyncio.run(server.list_tools())] == ["look_up", "ping"]
+    assert call_all(server, ("ping", {}))[0] == [(False, "pong")]
+
+
 def test_what_cannot_be_served_is_refused():
     with pytest.raises(ConfigurationError, match="token=False"):
         mcp_server([refund], token="")

@@ -19,7 +19,7 @@ from mcp.shared.exceptions import MCPError
 from starlette.applications import Starlette
 
 from agent_core import Agent, AgentError, ConfigurationError, ContextProtocol
-from agent_core.extend import JSONObject
+from agent_core.extend import JSONObject, in_thread, run_sync
 
 from ...records.calls import Call, calls
 from ...sources.agents import agent_tool
@@ -69,6 +69,16 @@ class ToolServer(mcpserver.MCPServer[Any]):
         self.token = token
         self._runner = runner
         self._paused: dict[str, tuple[float, ContextProtocol]] = {}
+
+    def run(self, transport: Any = "stdio", **options: Any) -> None:
+        """Serves "stdio" until its input ends, or "streamable-http". A signal ends either."""
+        if transport == "stdio":
+            # The SDK's thread that reads the input cannot be stopped. Started from a daemon, it lets the program end.
+            run_sync(in_thread(super().run))
+        elif transport in ("streamable-http", "sse"):
+            super().run(transport, **options)
+        else:
+            raise ConfigurationError(f'An MCP server runs on "stdio" or "streamable-http", not on {transport!r}.')
 
     async def list_tools(self) -> list[types.Tool]:
         """The served tools, and any that were added with the SDK's decorator."""
