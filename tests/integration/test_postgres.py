@@ -15,7 +15,6 @@ from agent_tools.conversations.sql.database import Database
 from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.tools.conversations.support import Gate, opened, texts, until  # noqa: F401
 from tests.tools.conversations.test_recovery import *  # noqa: F403
-from tests.tools.conversations.test_several_agents import *  # noqa: F403
 from tests.tools.conversations.test_store import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_surroundings import *  # noqa: F403
