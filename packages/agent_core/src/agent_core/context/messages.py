@@ -78,7 +78,8 @@ def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
     return tuple(parts)
 
 
-@frozen
+# With slots, attrs puts cached properties behind __getattr__, which slows the reading of every field.
+@frozen(slots=False)
 class Message:
     """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
 
@@ -127,3 +128,6 @@ class Message:
     def memo(self) -> dict[Hashable, Any]:
         """Where each ``Memo`` keeps what it has derived from this message."""
         return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("size", "memo")}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from importlib import import_module
 
 import httpx
@@ -34,7 +34,7 @@ _WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
-_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+_ID_HEADERS = {b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid"}
 
 
 class HTTPProvider(Provider):
@@ -64,29 +64,32 @@ class HTTPProvider(Provider):
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
         outgoing = self._request("POST", authorized, body.content)
-        request_id = None
+        response = chunks = None
         try:
-            async with AsyncExitStack() as stack:
-                async with asyncio.timeout(self._options.timeout):
-                    response = await self._send(outgoing)
-                    stack.push_async_callback(response.aclose)
-                    request_id = next(filter(None, map(dict(response.headers.multi_items()).get, _ID_HEADERS)), None)
-                    chunks = limited_chunks(response)
-                    stack.push_async_callback(chunks.aclose)
-                    streamed = is_event_stream(response, request.stream, self._framer.media_type)
-                    whole = None if streamed else await read_json(response, chunks)
-                if whole is None:
-                    decoder = self._wire.StreamDecoder()
-                    reader = StreamReader(chunks, self._framer(), decoder, self._options.timeout, request.read_item)
-                    while events := await reader.read():
-                        for event in events:
-                            yield event
+            async with asyncio.timeout(self._options.timeout):
+                response = await self._send(outgoing)
+                chunks = limited_chunks(response)
+                streamed = is_event_stream(response, request.stream, self._framer.media_type)
+                whole = None if streamed else await read_json(response, chunks)
+            if whole is None:
+                decoder = self._wire.StreamDecoder()
+                reader = StreamReader(chunks, self._framer(), decoder, self._options.timeout, request.read_item)
+                while events := await reader.read():
+                    for event in events:
+                        yield event
             with BlamingTheReply():
                 reply = self._wire.decode(decoder.body() if whole is None else whole)
         except (ProviderError, httpx.RequestError, OSError, MalformedReply) as error:
             # Without its cause, whose request and text may hold the key.
-            raise self._explained(error, authorized.secrets, request_id) from None
-        yield ModelFinished(evolve(body.mark(reply), request_id=request_id or reply.request_id))
+            raise self._explained(error, authorized.secrets, _request_id(response)) from None
+        finally:
+            if chunks:
+                await chunks.aclose()
+            if response:
+                await response.aclose()
+        if request_id := _request_id(response):
+            reply = evolve(reply, request_id=request_id)
+        yield ModelFinished(body.mark(reply))
 
     def in_format(self, format: str) -> HTTPProvider:
         """The same model at the same address, in another wire format."""
@@ -162,3 +165,8 @@ class HTTPProvider(Provider):
                 text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
         error.args, error.request_id = (text,), request_id
         return error
+
+
+def _request_id(response: httpx.Response | None) -> str | None:
+    headers = response.headers.raw if response else ()
+    return next((value.decode("latin-1") for name, value in headers if name.lower() in _ID_HEADERS), None)

@@ -16,6 +16,8 @@ from ..context.stored_form import dump_charges
 from ..providers.model import Model
 from ..providers.protocol import Request
 
+_FIRST_WAITING = waiting_key(0)
+
 
 @define
 class Account:
@@ -86,7 +88,7 @@ class Ledger:
 
     def saved_in(self, context: ContextProtocol) -> ContextProtocol:
         """The context with the charges that still wait, so that a pause or a crash forgets none."""
-        if not self._waiting and waiting_key(0) not in context.state:
+        if not self._waiting and _FIRST_WAITING not in context.state:
             return context
         if self._saved and waiting_key(self._saved - 1) not in context.state:  # A hook has replaced the context.
             self._saved = 0

@@ -36,7 +36,7 @@ _CARRY_ON = "Your reply was cut off. Continue from where it stopped."
 _GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 
 
-@define(eq=False, kw_only=True)
+@define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
 class Run(Generic[DepsT]):
     """One turn as it runs. Core makes it, and gives it to hooks and to the runtime's loop."""
 
@@ -52,7 +52,7 @@ class Run(Generic[DepsT]):
     usage: Usage = field(factory=Usage)
     iteration: int = 0
     """How many replies the model has given in this run."""
-    inbox: Inbox = field(factory=Inbox, converter=Inbox, on_setattr=setters.NO_OP)
+    inbox: Inbox = field(factory=Inbox, converter=Inbox)
     """User messages that wait for the next model call."""
     tools: tuple[Any, ...] = ()
     """What this run has besides the agent's own. Only a runtime reads it."""
