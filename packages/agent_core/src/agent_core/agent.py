@@ -119,7 +119,7 @@ class Agent(Generic[OutputT, DepsT]):
         instructions: The system prompt: text, which is never a template, a ``Prompt``, or a function of the run.
         prompt: A template that turns each input into the user's message.
         output_retries: How often the model is asked again for an output that was not accepted.
-        tools: What the model can call: a list or a ``Toolbox``. It needs the ``tools`` extra.
+        tools: What the model can call, such as a list of functions. It needs the ``tools`` extra.
         hooks: Your code at each stage of a run, outermost first.
         settings: How the model writes, such as ``{"temperature": 0}``.
         fallbacks: Models to try in order when ``model`` fails.

@@ -1,6 +1,7 @@
 """What a provider, a runtime or a store needs, beyond the names in ``agent_core``."""
 
 from . import telemetry
+from ._internal.blame import explains_arguments
 from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
@@ -12,7 +13,7 @@ from .context.memo import Memo
 from .context.messages import Charge
 from .context.parts import Native
 from .context.stored_form import dump_message, dump_part, load_message, load_part
-from .errors import ValidationError
+from .errors import OptionTypeError, ValidationError
 from .events import Emit, Events, relay
 from .providers.endpoints import ENDPOINTS, Endpoint
 from .providers.model import register_provider
@@ -43,6 +44,7 @@ __all__ = [
     "MaybeAwaitable",
     "Memo",
     "Native",
+    "OptionTypeError",
     "Provider",
     "Refusal",
     "Remedy",
@@ -59,6 +61,7 @@ __all__ = [
     "charges_of",
     "dump_message",
     "dump_part",
+    "explains_arguments",
     "in_thread",
     "is_closed",
     "json_text",

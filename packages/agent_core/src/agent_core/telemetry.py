@@ -53,6 +53,7 @@ def start_span(operation: str, subject: str, attributes: Mapping[str, Any]) -> S
 
 
 def annotate(span: Span, attributes: Mapping[str, Any]) -> None:
+    """Sets attributes of a span."""
     span.set_attributes(_named(attributes))
 
 
@@ -94,6 +95,7 @@ async def traced(span: Span, events: Events) -> Events:
 
 
 def captures_content() -> bool:
+    """Whether the environment asks for the text of messages in spans."""
     setting = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
     return setting.lower() in ("true", "span_only", "span_and_event")
 

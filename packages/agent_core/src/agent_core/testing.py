@@ -36,6 +36,7 @@ class ScriptedModel(Provider):
         self.requests: list[Request] = []
 
     async def generate(self, request: Request) -> Events:
+        """Records the request, and streams the next reply word by word."""
         self.requests.append(request)
         if not self._replies:
             raise ProviderError(f"The scripted model has no reply for request {len(self.requests)}.")
@@ -64,7 +65,8 @@ def override(model: Model | str | Provider | Callable[[Request], Any]) -> Iterat
 
     Example:
         >>> with override(ScriptedModel("Hello")):
-        ...     reply = agent.run("Hi")
+        ...     Agent("anthropic:claude-sonnet-5-5").run("Hi").text
+        'Hello'
     """
     replacement = as_model(model)
     outer = overrides.own_model.get()

@@ -3,7 +3,7 @@
 from agent_core import AgentError, IterationLimitError
 
 
-class ToolError(Exception):
+class ToolError(AgentError):
     """Raise it in a tool to give the model exactly this text as the call's error."""
 
 

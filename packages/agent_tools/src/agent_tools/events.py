@@ -19,11 +19,15 @@ class CallDelta(Event):
 
 @frozen
 class CallStarted(Event):
+    """A call has passed its checks, and its tool begins to run."""
+
     call: Call
 
 
 @frozen
 class CallProgress(Event):
+    """What a running tool has reported with ``context.progress``."""
+
     call_id: str
     text: str
 

@@ -15,6 +15,7 @@ class ToolHook(Hook):
     """A ``Hook`` with more stages. An iteration is one model call and the calls that it asks for."""
 
     def on_iteration_start(self, run: Run) -> MaybeAwaitable[None]:
+        """Before each iteration."""
         return None
 
     def prepare_messages(self, run: Run, messages: Sequence[Message]) -> MaybeAwaitable[Sequence[Message] | None]:
@@ -30,6 +31,7 @@ class ToolHook(Hook):
         return None
 
     def on_iteration_end(self, run: Run) -> MaybeAwaitable[None]:
+        """After each iteration."""
         return None
 
 

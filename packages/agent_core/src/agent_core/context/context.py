@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from attrs import field, frozen
 
+from .._internal.blame import explains_arguments
+from ..errors import OptionTypeError
 from .charges import all_charges
 from .messages import Charge, Message, Usage
 from .stored_form import dump_context, load_context
@@ -43,7 +45,10 @@ class ContextProtocol(Protocol):
 
 
 def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
-    return tuple(messages)
+    try:
+        return tuple(messages)
+    except TypeError as error:
+        raise OptionTypeError(f"A context's messages must be a list of Message: {error}.") from error
 
 
 if TYPE_CHECKING:  # pyright does not see that a field with a converter fits the protocol.
@@ -84,6 +89,7 @@ class Context(_Declared):
         """A context with these messages at the end of its log."""
         return type(self)(self.messages + messages, self.state)
 
+    @explains_arguments
     def with_state(self, changes: Mapping[str, Any]) -> Self:
         """Sets the given keys. None removes one."""
         state = {**self.state, **changes}
@@ -97,6 +103,7 @@ class Context(_Declared):
         return dump_context(self.messages, self.state)
 
     @classmethod
+    @explains_arguments
     def from_json(cls, text: str | bytes) -> Self:
         """The context that ``to_json`` saved. Raises ContextError if the text is anything else."""
         return cls(*load_context(text))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from attrs import field, frozen
 
+from .._internal.blame import explains_arguments
 from .._internal.jsonio import JSONObject
 from ..errors import PromptError
 
@@ -52,10 +53,13 @@ class Part:
 
 @frozen
 class Text(Part):
+    """A piece of text."""
+
     kind = "core.text"
     text: str
 
     def size(self) -> int:
+        """The length of its text."""
         return len(self.text)
 
     def traced(self) -> JSONObject:
@@ -77,6 +81,7 @@ class Reasoning(Part):
         return {"type": "reasoning", "content": self.text}
 
 
+@explains_arguments
 @frozen
 class Media(Part):
     """An image or a file: base64 ``data``, or a ``url`` that the provider fetches."""
@@ -88,11 +93,14 @@ class Media(Part):
     name: str | None = None
 
     @classmethod
+    @explains_arguments
     def from_bytes(cls, content: bytes, media_type: str, name: str | None = None) -> Media:
+        """Content that is in memory, with its media type, such as "image/png"."""
         _check_size(len(content), name or "The attachment")
         return cls(media_type.lower(), data=base64.b64encode(content).decode(), name=name)
 
     @classmethod
+    @explains_arguments
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Media:
         """A local file. Without a known ending it is taken for text."""
         file = Path(path)
@@ -104,7 +112,9 @@ class Media(Part):
         return cls.from_bytes(content, media_type or _guess_type(file.name) or "text/plain", file.name)
 
     @classmethod
+    @explains_arguments
     def from_url(cls, url: str, media_type: str | None = None) -> Media:
+        """An address that the provider fetches. Without ``media_type``, the ending of its name gives the type."""
         media_type = media_type or _guess_type(url.partition("?")[0])
         if not media_type:
             raise PromptError(f"The type of {url} is not clear from its name. Pass media_type.")
@@ -118,15 +128,18 @@ class Media(Part):
 
     @property
     def is_image(self) -> bool:
+        """Whether it is sent as a picture. An SVG file is sent as text."""
         return self.media_type.startswith("image/") and not self.is_text
 
     @property
     def is_text(self) -> bool:
+        """Whether it is a text file, which every model can read."""
         textual = self.media_type.startswith("text/") or self.media_type.endswith(("json", "xml", "yaml", "toml"))
         return textual and self.data is not None
 
     @property
     def uri(self) -> str:
+        """Its address, or its content as a ``data:`` URI."""
         return self.url or f"data:{self.media_type};base64,{self.data}"
 
     def as_text(self) -> Text:
@@ -139,9 +152,11 @@ class Media(Part):
         return Text(f"Attached file {self.name or self.media_type}:\n" + content.replace("\r\n", "\n"))
 
     def size(self) -> int:
+        """The length of a text file, or a fixed estimate for other media."""
         return len(self.data or "") * 3 // 4 if self.is_text else _MEDIA_SIZE
 
     def without_media(self) -> Part:
+        """A text file as it is, or else a note that says what was attached."""
         return self if self.is_text else Text(f"[An attachment that you cannot read: {self.name or self.media_type}]")
 
 
@@ -154,6 +169,7 @@ class Native(Part):
     data: JSONObject
 
     def size(self) -> int:
+        """The length of its data as text."""
         return len(str(self.data))
 
 

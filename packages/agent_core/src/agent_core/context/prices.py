@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from attrs import field, frozen
 
+from .._internal.blame import explains_arguments
 from ..errors import ConfigurationError
 from .messages import Usage
 
@@ -33,6 +34,7 @@ def as_optional_dollars(amount: Dollars | None) -> Decimal | None:
     return None if amount is None else as_dollars(amount)
 
 
+@explains_arguments
 @frozen
 class Prices:
     """A model's prices, in dollars for a million tokens.

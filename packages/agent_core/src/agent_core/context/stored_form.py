@@ -75,12 +75,14 @@ def _load(data: Any, cls: type[T], what: str) -> T:
 
 
 def dump_part(part: Part) -> JSONObject:
+    """One part as it stands in a saved context."""
     if isinstance(part, UnknownPart):
         return part.stored
     return {"kind": part.kind, **_converter().unstructure(part)}
 
 
 def load_part(data: JSONObject) -> Part:
+    """The part that ``dump_part`` gave. One of an unknown kind is kept as it is."""
     if data["kind"] not in PART_TYPES:
         installed_runtimes()  # Importing a runtime defines its parts.
     if data["kind"] not in PART_TYPES:

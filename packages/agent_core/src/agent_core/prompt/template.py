@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._internal.blame import explains_arguments
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
 
@@ -17,11 +18,19 @@ if TYPE_CHECKING:
 _SUPPLIED = ("input", "output_format")
 
 
+@explains_arguments
 class Prompt:
     """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
 
-    Besides its variables it can use ``input``, the run's input, and ``output_format``, the output's schema.
-    The ``variables`` and ``input`` arguments are types, or JSON Schemas, that those values must fit.
+    Args:
+        source: The template. Besides its variables it can use ``input``, the run's input, and ``output_format``,
+            the output's schema.
+        variables: A type or JSON Schema that the variables must fit.
+        input: A type or JSON Schema that the input must fit.
+
+    Example:
+        >>> Prompt("You answer for {{ firm }}.").render({"firm": "Acme"})
+        'You answer for Acme.'
     """
 
     def __init__(self, source: str, *, variables: Any = None, input: Any = None) -> None:
@@ -38,14 +47,18 @@ class Prompt:
         self._input = None if input is None else Shape(input)
 
     @classmethod
+    @explains_arguments
     def from_path(cls, path: str | os.PathLike[str], *, variables: Any = None, input: Any = None) -> Prompt:
+        """A prompt whose template is in a UTF-8 file."""
         try:
             source = Path(path).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise PromptError(f"Cannot read the prompt {path} as UTF-8 text: {error}") from error
         return cls(source, variables=variables, input=input)
 
+    @explains_arguments
     def render(self, variables: Mapping[str, Any] | None = None) -> str:
+        """The text for these variables. Raises PromptError if one is missing or not valid."""
         values = dict(variables or {})
         if self._variables:
             # One set of variables serves all of an agent's prompts, so each checks only those that it declares.

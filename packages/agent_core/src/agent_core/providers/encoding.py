@@ -11,6 +11,7 @@ from attrs import evolve
 from .._internal.jsonio import encode_body, json_bytes, merge
 from ..context.memo import Memo
 from ..context.messages import Message
+from ..errors import OptionTypeError
 from . import address, binding
 from .access import Access
 from .protocol import Provider, Request
@@ -46,7 +47,11 @@ class BodyEncoder:
         messages, history = self._history(request)
         arranged = self._arrange(messages, request, self._provider.model) if self._arrange else messages
         sent = history if arranged is messages else self._memo.each(arranged, self._encode)
-        return Body(encode_body(fields, self._wire.HISTORY, [*leading, *filter(None, sent)]), request, history)
+        try:
+            content = encode_body(fields, self._wire.HISTORY, [*leading, *filter(None, sent)])
+        except (TypeError, ValueError) as error:
+            raise OptionTypeError(f"The settings, with their extra_body, must be JSON data: {error}.") from error
+        return Body(content, request, history)
 
     def _history(self, request: Request) -> tuple[Sequence[Message], list[bytes]]:
         messages = request.messages

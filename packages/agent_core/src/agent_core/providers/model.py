@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from attrs import evolve, field, frozen
 from attrs.validators import optional
 
+from .._internal.blame import explains_arguments
 from .._internal.validators import accepted_by, at_least, positive
 from ..context.prices import Prices
 from ..errors import ConfigurationError, OptionTypeError
@@ -47,16 +48,32 @@ def _as_profile(profile: Profile | str | None) -> Profile | None:
 _is_prices = accepted_by(lambda value: isinstance(value, Prices), "Prices, such as Prices(input=2, output=8)")
 
 
+@explains_arguments
 @frozen(eq=False)
 class Model:
-    """``source`` is "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
+    """A model, with where it is reached and how it is retried. An agent takes its name alone if the defaults do.
 
-    ``api_key`` may be a function, sync or async, which is asked on each attempt.
-    ``max_concurrent`` and ``per_minute`` limit the requests of all the runs that use this object.
-    ``profile`` replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
-    ``http_transport="httpx"`` sends through httpx's own transport, for libraries that patch it, such as respx.
-    ``timeout`` is the longest wait for a whole reply, or for a stream's next event. Retries wait ``retry_delay``
-    seconds, doubling with jitter, or as long as the provider asks, but never over ``max_retry_wait`` in all.
+    Args:
+        source: "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
+        base_url: Replaces the provider's address.
+        api_key: Replaces the key in the environment. A function, sync or async, is asked on each attempt.
+        headers: Added to each request.
+        settings: How it writes, unless the agent or the run says otherwise.
+        timeout: The longest wait in seconds for a whole reply, or for a stream's next event.
+        max_retries: How often a request is sent again after a failure that may pass.
+        retry_delay: Seconds before the first retry. It doubles with jitter, unless the provider names a wait.
+        max_retry_wait: The most seconds that the retries of one call wait in all.
+        http_client: Your own ``httpx.AsyncClient``.
+        http_transport: "httpx" sends through httpx's own transport, for libraries that patch it, such as respx.
+        max_concurrent: The most requests in flight, over all the runs that use this object.
+        per_minute: The most requests a minute, over the same runs.
+        profile: Replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
+        prices: What its tokens cost.
+
+    Example:
+        >>> model = Model("openai-chat:qwen3", base_url="http://localhost:8080/v1", timeout=60)
+        >>> model.name
+        'openai-chat:qwen3'
     """
 
     source: str | Provider | Callable[[Request], Any]

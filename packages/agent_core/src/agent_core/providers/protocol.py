@@ -62,6 +62,8 @@ class RequestExtension(Protocol):
 
 @frozen
 class Request:
+    """What a model is asked, in no provider's format. A hook changes it with ``attrs.evolve``."""
+
     messages: Sequence[Message]
     instructions: str = ""
     settings: Settings = field(factory=Settings)

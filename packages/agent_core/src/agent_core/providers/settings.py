@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from .._internal.jsonio import merge
-from ..errors import ConfigurationError, OptionTypeError
+from ..errors import OptionTypeError
 
 
 class Settings(TypedDict, total=False):
@@ -29,11 +30,20 @@ def check_settings(settings: Settings | None) -> Settings:
     if settings and not isinstance(settings, Mapping):
         raise OptionTypeError(f'settings must be a dict, such as {{"temperature": 0}}, not {settings!r}.')
     if unknown := set(settings or ()) - set(Settings.__annotations__):
-        raise ConfigurationError(
-            f"Unknown setting {', '.join(sorted(unknown))}. Use {', '.join(Settings.__annotations__)}; "
+        raise OptionTypeError(
+            f"Unknown setting {', '.join(sorted(map(str, unknown)))}. Use {', '.join(Settings.__annotations__)}; "
             "a provider's own fields go in extra_body."
         )
+    for name, value in (settings or {}).items():
+        _check_value(name, value)
     return Settings(**settings or {})
+
+
+def _check_value(name: str, value: Any) -> None:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise OptionTypeError(f"The setting {name} must be a finite number, not {value}.")
+    if name == "extra_body" and value and not isinstance(value, Mapping):
+        raise OptionTypeError(f"The setting extra_body must be a dict, not {type(value).__name__}.")
 
 
 def merge_settings(base: Settings, changes: Settings) -> Settings:

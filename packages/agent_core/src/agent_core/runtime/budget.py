@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from attrs import field, frozen
 from attrs.validators import optional
 
+from .._internal.blame import explains_arguments
 from .._internal.extras import install_hint
 from .._internal.validators import one_of, positive
 from ..context.charges import UNKNOWN_MODEL
@@ -20,14 +21,23 @@ if TYPE_CHECKING:
     from .run import Run
 
 
+@explains_arguments
 @frozen
 class Budget:
-    """A limit on ``tokens`` (input and output together), on ``cost`` in dollars, or on both.
+    """A limit on the tokens or the money that a run or a conversation may use.
 
-    It counts every model call: replies, summaries, and those of hooks and sub-agents. Once it is spent, the next call
-    halts the run, or with ``on_exceed="warn"`` logs a warning. With ``scope="conversation"`` earlier turns count too.
+    It counts every model call: replies, summaries, and those of hooks and sub-agents.
 
-        agent.run("Plan the trip", budget=Budget(cost=0.5))
+    Args:
+        tokens: Input and output together.
+        cost: Dollars. The price of each model must be known.
+        on_exceed: Once it is spent, "halt" raises ``BudgetError`` at the next call, and "warn" logs a warning.
+        scope: With "conversation", earlier turns count too.
+
+    Example:
+        >>> agent = Agent("anthropic:claude-sonnet-5-5", budget=Budget(50_000, scope="conversation"))
+        >>> agent.run("What is the capital of France?").status
+        'done'
     """
 
     tokens: int | None = field(default=None, validator=optional(positive))

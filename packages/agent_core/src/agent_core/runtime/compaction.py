@@ -9,6 +9,7 @@ from typing import Protocol
 from attrs import evolve, field, frozen
 from attrs.converters import optional
 
+from .._internal.blame import explains_arguments
 from .._internal.validators import positive
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
@@ -36,6 +37,7 @@ class Compaction(Protocol):
         return summary
 
 
+@explains_arguments
 @frozen
 class SlidingWindow(Compaction):
     """Sends the latest ``iterations``, and the user message that they answer."""
@@ -47,6 +49,7 @@ class SlidingWindow(Compaction):
         return len(iterations) - self.iterations
 
 
+@explains_arguments
 @frozen
 class TokenWindow(Compaction):
     """Past ``tokens`` (estimated), drops down to half, so that the provider's cache lasts until the next cut."""
@@ -59,6 +62,7 @@ class TokenWindow(Compaction):
         return drop_to_fit(iterations, room // 2) if sum(map(total_size, iterations)) > room else 0
 
 
+@explains_arguments
 @frozen(repr=False)
 class Summary(TokenWindow):
     """Like ``TokenWindow``, but a model summarises what is dropped. By default it is the run's model."""

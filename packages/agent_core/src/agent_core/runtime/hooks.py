@@ -15,7 +15,21 @@ if TYPE_CHECKING:
 
 
 class Hook:
-    """Override what you need. Unless it says otherwise a method may be sync or async. The first hook is outermost."""
+    """Your code at each stage of a run. Subclass it, and override what you need.
+
+    Unless it says otherwise, a method may be sync or async. An agent's first hook is outermost.
+
+    Attributes:
+        holds_text: If true, a reply is neither streamed nor stored until the hooks have passed it.
+        inherited: If true, it also applies to the runs that work for this one.
+
+    Example:
+        >>> class Shout(Hook):
+        ...     def check_output(self, run, output):
+        ...         return output.upper()
+        >>> Agent("anthropic:claude-sonnet-5-5", hooks=[Shout()]).run("What is the capital of France?").output
+        'PARIS.'
+    """
 
     holds_text: bool = False
     """If true, a reply is neither streamed nor stored until the hooks have passed it."""

@@ -23,7 +23,8 @@ class Runtime(Protocol):
     namespace: str
     """The prefix of its parts' kinds. It also continues any conversation that holds such parts."""
 
-    def handles(self, agent: Agent[Any]) -> bool: ...
+    def handles(self, agent: Agent[Any]) -> bool:
+        """Whether this runtime is the one to run the agent."""
 
     def bind(self, agent: Agent[Any]) -> Loop:
         """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._internal.jsonio import JSONObject
-from ..errors import ValidationError
+from ..errors import OptionAttributeError, ValidationError
 from .dialects import standard_schema
 from .forms import form_of
 from .json_schema import schema_load
@@ -29,6 +29,8 @@ class Shape:
             self.schema = standard_schema(source)
             self._load = schema_load(self.schema)
             return
+        if isinstance(source, list) and not all(hasattr(item, "default") for item in source):
+            raise OptionAttributeError(f"{source!r} is not a type. For a list of values, write list[Item].")
         if not isinstance(source, list) and belongs_to_pydantic(source):
             self._adapter = Adapter(source)
         self.schema, self._load = form_of(self._adapter or source)

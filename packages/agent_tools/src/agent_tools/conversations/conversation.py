@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from agent_core import ConfigurationError, Context, ContextProtocol, Event, Result, RunFinished
-from agent_core.extend import Events, in_thread, run_sync
+from agent_core.extend import Events, explains_arguments, in_thread, run_sync
 
 from ..records.decisions import approve, deny, supply
 from ..records.trust import clear_untrusted
@@ -42,6 +42,7 @@ class Conversation(Generic[OutputT]):
 
     @property
     def info(self) -> ConversationInfo:
+        """Its title, times and size, as they are stored now."""
         return self._store.info(self._ref)
 
     @property
@@ -54,6 +55,7 @@ class Conversation(Generic[OutputT]):
         return run_sync(self.asend(input, **options))
 
     async def asend(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Like ``send``, for async code."""
         async with aclosing(self._attend(TurnRequest(input, options, streaming=False))) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
@@ -65,6 +67,7 @@ class Conversation(Generic[OutputT]):
         return self.send(None, **options)
 
     async def aresume(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Like ``resume``, for async code."""
         return await self.asend(None, **options)
 
     def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
@@ -72,6 +75,7 @@ class Conversation(Generic[OutputT]):
         return _pulled(self.astream(input, **options))
 
     def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
+        """Like ``stream``, for async code."""
         return self._attend(TurnRequest(input, options, streaming=True))
 
     async def _attend(self, request: TurnRequest) -> Events:
@@ -91,6 +95,7 @@ class Conversation(Generic[OutputT]):
         return _pulled(run_sync(self.astart(input, **options)))
 
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
+        """Like ``start``, for async code."""
         turn = await self._turns.start(self._ref, TurnRequest(input, options, streaming=True))
         return turn.events(joining=True)
 
@@ -99,6 +104,7 @@ class Conversation(Generic[OutputT]):
         return _pulled(self.awatch())
 
     async def awatch(self) -> Events:
+        """Like ``watch``, for async code."""
         shown: Context | None = None
         while (turn := await self._turns.find(self._ref)) is None:
             # Of a run in another process, without Temporal, there is only what it saves.
@@ -128,9 +134,11 @@ class Conversation(Generic[OutputT]):
         self._decide(lambda context: approve(context, call_id, arguments))
 
     def deny(self, call_id: str, reason: str = "") -> None:
+        """Refuses a waiting call. On ``resume``, the model is told the reason."""
         self._decide(lambda context: deny(context, call_id, reason))
 
     def supply(self, call_id: str, value: Any) -> None:
+        """Gives a waiting call its result. On ``resume``, the model is sent it."""
         self._decide(lambda context: supply(context, call_id, value))
 
     def _decide(self, decision: Callable[[Context], Context]) -> None:
@@ -146,11 +154,13 @@ class Conversation(Generic[OutputT]):
         """Vouches for all that the conversation holds, for the guard. It must not be running."""
         self._store.set_state(self._ref, clear_untrusted, only_idle=True)
 
+    @explains_arguments
     def set_state(self, changes: Mapping[str, Any]) -> None:
         """Sets keys of your own in the context's state, such as ``myapp.model``. None removes one."""
         self._store.set_state(self._ref, lambda context: context.with_state(changes), only_idle=False)
 
     def rename(self, title: str) -> None:
+        """Sets its title."""
         self._store.rename(self._ref, check_title(title))
 
     def fork(

@@ -42,9 +42,18 @@ class WorkerOptions(TypedDict, total=False):
 
 
 class Conversations(Generic[OutputT]):
-    """``url`` names an SQLite file or a PostgreSQL database. One object serves all threads and event loops.
+    """An agent's conversations, saved at each step. One object serves all threads and event loops.
 
-    With ``temporal``, an address or a ``temporalio`` client, turns run on the workers of ``task_queue``.
+    Args:
+        agent: The agent that answers.
+        url: An SQLite file or a PostgreSQL database.
+        temporal: An address or a ``temporalio`` client. With it, turns run on Temporal's workers.
+        task_queue: The queue of those workers.
+
+    Example:
+        >>> with Conversations(Agent("anthropic:claude-sonnet-5-5"), "sqlite:///chats.db") as conversations:
+        ...     conversations.open("trip", owner="ada").send("What is the capital of France?").text
+        'Paris.'
     """
 
     def __init__(
@@ -80,6 +89,7 @@ class Conversations(Generic[OutputT]):
         return self._handle(owner, ref) if ref else self.get(id, owner=owner)
 
     def get(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
+        """One that exists. Raises ConversationNotFoundError otherwise."""
         if ref := self._store.find(check_owner(owner), check_id(id)):
             return self._handle(owner, ref)
         raise ConversationNotFoundError(f"There is no conversation {id!r}.")
@@ -132,6 +142,7 @@ class Conversations(Generic[OutputT]):
         run_sync(self.aclose())
 
     async def aclose(self) -> None:
+        """Like ``close``, for async code."""
         await self._turns.close()
         await self._store.database.threads.run(self._store.close)
 

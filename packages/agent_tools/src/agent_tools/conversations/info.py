@@ -37,6 +37,8 @@ class Snapshot(Event):
 
 @frozen
 class ToolUsage:
+    """A tool's calls, by how they ended."""
+
     name: str
     calls: int
     ok: int

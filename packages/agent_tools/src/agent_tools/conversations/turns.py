@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 from attrs import field, frozen
 
 from agent_core import Budget, Event, Model, Settings
-from agent_core.extend import Events
+from agent_core.extend import Events, OptionTypeError
 
 from .info import Ref, Snapshot
 
@@ -30,7 +30,9 @@ class TurnOptions(TypedDict, total=False):
 
 def _check_options(options: TurnOptions) -> TurnOptions:
     if unknown := options.keys() - TurnOptions.__annotations__.keys():
-        raise TypeError(f"A turn has no option {', '.join(unknown)}. Use {', '.join(TurnOptions.__annotations__)}.")
+        raise OptionTypeError(
+            f"A turn has no option {', '.join(unknown)}. Use {', '.join(TurnOptions.__annotations__)}."
+        )
     return options
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from attrs import evolve, frozen
 
 from agent_core import ContextProtocol, Media, Timing
-from agent_core.extend import JSONObject
+from agent_core.extend import JSONObject, explains_arguments
 
 from .nesting import inner_id
 from .parts import ResultStatus, ToolCall, ToolResult, calls_in, results_in
@@ -73,6 +73,7 @@ def record(
     )
 
 
+@explains_arguments
 def calls(context: ContextProtocol) -> list[Call]:
     """Every call so far, in order. Those that were made inside a call follow it, with ``parent`` set."""
     results = {result.call_id: result for message in context.messages for result in results_in(message)}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent_core import ContextProtocol
-from agent_core.extend import dump_part, to_json_value
+from agent_core.extend import dump_part, explains_arguments, to_json_value
 
 from ..errors import DecisionError
 from .calls import calls
@@ -16,6 +16,7 @@ from .results import result_of
 from .trust import ContextT, marking, source_of
 
 
+@explains_arguments
 def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None = None) -> ContextT:
     """Lets the call run, with other ``arguments`` if given. They are validated when it runs."""
     *outer, call = _undecided(context, call_id)
@@ -31,6 +32,7 @@ def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None
     return _decided(context, outer, call, decision)
 
 
+@explains_arguments
 def deny(context: ContextT, call_id: str, reason: str = "") -> ContextT:
     """Refuses the call. The model is told, with the reason."""
     *outer, call = _undecided(context, call_id)
@@ -41,6 +43,7 @@ def deny(context: ContextT, call_id: str, reason: str = "") -> ContextT:
     return _decided(context, outer, call, CallState(result=dump_part(denial)))
 
 
+@explains_arguments
 def supply(context: ContextT, call_id: str, value: Any) -> ContextT:
     """Gives the call's result in place of running it. An exception is given as its error."""
     *outer, call = _undecided(context, call_id)

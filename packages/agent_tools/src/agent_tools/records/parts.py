@@ -27,6 +27,7 @@ class ToolCall(Part):
     problem: str | None = None
 
     def size(self) -> int:
+        """About how many characters of the model's context window the call takes."""
         return len(self.name) + len(str(self.arguments))
 
     def traced(self) -> JSONObject:
@@ -74,6 +75,7 @@ class ToolResult(Part):
 
     @property
     def shown(self) -> str:
+        """The text that the model is sent. If it is cut, it says how to read on."""
         text = self.text
         if self.limit is not None:
             text = (
@@ -89,15 +91,18 @@ class ToolResult(Part):
         return text if text.strip() else "(no output)"  # Anthropic and some templates refuse an empty result.
 
     def size(self) -> int:
+        """About how many characters of the model's context window the result takes."""
         return len(self.shown) + sum(media.size() for media in self.media)
 
     def shortened(self, size: int) -> Self:
+        """The result with at most ``size`` characters shown. The rest can be read in pages."""
         shown = len(self.text) if self.limit is None else self.limit
         if size >= shown:
             return self
         return evolve(self, limit=size)
 
     def without_media(self) -> Self:
+        """The result with a remark in place of the attachments that are not text."""
         kept = tuple(media for media in self.media if media.is_text)
         if kept == self.media:
             return self

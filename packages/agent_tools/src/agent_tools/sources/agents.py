@@ -8,6 +8,7 @@ from typing import Any, Unpack, cast
 from attrs import evolve, frozen
 
 from agent_core import Agent, BudgetError, ContextProtocol, Event, Hook, Result, Run, RunFinished
+from agent_core.extend import explains_arguments
 
 from ..errors import ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
@@ -29,6 +30,7 @@ class SubagentEvent(Event):
     event: Event
 
 
+@explains_arguments
 def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options: Unpack[ToolOptions]) -> Tool:
     """A tool that gives the agent a task, and returns its output.
 

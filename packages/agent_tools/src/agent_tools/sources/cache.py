@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 from attrs import evolve
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend import JSONObject, explains_arguments, to_json_value
 
 from ..runtime import guard
 from ..runtime.execution import Execution
@@ -20,6 +20,7 @@ from ..tools.tool import Tool, ToolContext, tool
 T = TypeVar("T")
 
 
+@explains_arguments
 def cached(
     function: Tool | Callable[..., Any],
     seconds: float,

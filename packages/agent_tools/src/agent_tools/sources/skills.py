@@ -14,6 +14,7 @@ from typing import Annotated, Unpack
 from attrs import frozen
 
 from agent_core import ConfigurationError, Media
+from agent_core.extend import explains_arguments
 
 from ..errors import ToolError
 from ..tools.groups import GroupOptions, ToolGroup, built_in
@@ -40,6 +41,7 @@ class Skill:
     file: str
 
 
+@explains_arguments
 def skills(folder: str | os.PathLike[str], *more: str | os.PathLike[str], **options: Unpack[GroupOptions]) -> ToolGroup:
     """The group "skills": the folders with a ``SKILL.md`` under ``folder``.
 

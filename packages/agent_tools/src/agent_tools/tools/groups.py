@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
-from agent_core.extend import run_sync
+from agent_core.extend import explains_arguments, run_sync
 
 from .tool import Tool, as_tools
 
@@ -25,6 +25,7 @@ class GroupOptions(TypedDict, total=False):
     deferred: bool
 
 
+@explains_arguments
 class ToolGroup:
     """``enabled`` is the default of a new conversation, and ``unavailable`` the reason why it cannot be used at all.
 
@@ -73,9 +74,11 @@ class ToolGroup:
         """Releases what the group holds, such as a connection. It may be used again afterwards."""
 
     def close(self) -> None:
+        """Releases what the group holds, such as processes and connections."""
         run_sync(self.aclose())
 
     def permits(self, deps: Any) -> bool:
+        """Whether a run with these ``deps`` may use the group."""
         return self.permitted is None or bool(self.permitted(deps))
 
     def is_on(self, context: ContextProtocol) -> bool:
@@ -83,6 +86,7 @@ class ToolGroup:
         return bool(context.state.get(_key(self.name), self.enabled))
 
     def why_off(self, context: ContextProtocol, deps: Any) -> str | None:
+        """Why its tools are not offered in this conversation, or None if they are."""
         if not self.permits(deps):
             return "not permitted for this user"
         if self.unavailable:
@@ -100,6 +104,7 @@ def built_in(name: str, tools: Iterable[Tool], category: str, description: str, 
     return group
 
 
+@explains_arguments
 def set_group(context: ContextT, name: str, enabled: bool) -> ContextT:
     """Switches a group in this conversation, from the next model call on. Its waiting calls are checked again."""
     return context.with_state({_key(name): bool(enabled)})

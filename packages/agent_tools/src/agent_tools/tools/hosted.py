@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from attrs import frozen
 
 from agent_core import ConfigurationError, Message, Result, Text
-from agent_core.extend import JSONObject, Native
+from agent_core.extend import JSONObject, Native, explains_arguments
 
 from .groups import GroupOptions, ToolGroup
 
@@ -65,6 +65,7 @@ class Citation:
     title: str = ""
 
 
+@explains_arguments
 def citations(source: Result[Any] | Message) -> list[Citation]:
     """The pages cited in a reply, or in all the replies since a result's last user message: each once, in order."""
     messages = [source] if isinstance(source, Message) else list(source.context.messages)

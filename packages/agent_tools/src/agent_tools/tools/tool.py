@@ -5,14 +5,15 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
-from attrs import Attribute, evolve, field, frozen
-from attrs.validators import gt, optional
+from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, Shape, in_thread, resolve
+from agent_core.extend import JSONObject, OptionTypeError, Shape, in_thread, resolve
 
 from . import shorthand
 from .approval import Approval as Approval
@@ -83,6 +84,19 @@ def _check_approval(_: object, __: Attribute[Any], value: Any) -> None:
         raise ConfigurationError(f"needs_approval must be True, False or a predicate, not {value!r}.")
 
 
+def _check_timeout(_: object, __: Attribute[Any], value: Any) -> None:
+    if value is not None and not (isinstance(value, Real | Decimal) and float(value) > 0):
+        raise OptionTypeError(f"A tool's timeout must be a number of seconds above 0, not {value!r}.")
+
+
+def _check_option_names(options: Mapping[str, Any]) -> None:
+    known = fields_dict(Tool)
+    if unknown := sorted(name for name in options if name not in known):
+        raise OptionTypeError(
+            f"A tool has no option {', '.join(unknown)}. Use {', '.join(ToolOptions.__annotations__)}."
+        )
+
+
 def _optional_shape(source: Any) -> Shape | None:
     return source if source is None or isinstance(source, Shape) else Shape(source)
 
@@ -100,7 +114,7 @@ class Tool(Generic[Parameters]):
     invoke: Callable[[JSONObject, ToolContext], Awaitable[Any]] | None = field(repr=False)
     """Takes the validated and structured arguments. None if the caller supplies the result."""
     function: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
-    timeout: float | None = field(default=None, validator=optional(gt(0)), kw_only=True)
+    timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
     needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
     resumable: bool = field(default=False, kw_only=True)
@@ -126,6 +140,9 @@ class Tool(Generic[Parameters]):
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result."""
+        _check_option_names(options)
+        if not isinstance(json_schema, Mapping):
+            raise OptionTypeError(f"The json_schema of the tool {name!r} must be a dict, not {json_schema!r}.")
         defaults: JSONObject = {}
         if shorthand.is_shorthand(json_schema):
             defaults, json_schema = shorthand.defaults_of(json_schema), shorthand.as_json_schema(json_schema)
@@ -137,6 +154,7 @@ class Tool(Generic[Parameters]):
     @classmethod
     def from_object(cls, instance: object, **options: Unpack[ToolOptions]) -> list[Tool]:
         """An object's methods marked with ``@tool``, or all its public methods if none is marked."""
+        _check_option_names(options)
         members = {name: member for base in reversed(type(instance).__mro__) for name, member in vars(base).items()}
         marked = [name for name, member in members.items() if isinstance(member, Tool)]
         if marked:
@@ -148,7 +166,7 @@ class Tool(Generic[Parameters]):
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         """A decorated function can still be called directly."""
         if self.function is None:
-            raise TypeError(f"The tool {self.name} has no function to call.")
+            raise OptionTypeError(f"The tool {self.name} has no function to call.")
         return self.function(*args, **kwargs)
 
     @overload
@@ -183,14 +201,34 @@ def tool(
 ) -> Any:
     """Makes a tool from a sync or async function, its annotations and its docstring.
 
-    ``name`` and ``description`` replace the function's own, and ``ToolOptions`` has the other options::
+    Args:
+        function: Left out, the result is a decorator.
+        name: Replaces the function's name.
+        description: Replaces its docstring.
+        timeout: Seconds. The toolbox's timeout applies otherwise.
+        needs_approval: True, or a predicate of the arguments: the run pauses until someone decides.
+        idempotent: A call that a crash interrupted may run again.
+        resumable: It may be run again from its start, with its earlier ``context.call``s answered from the record.
+        polls: It may be called again and again with the same result.
+        alone: No other call runs beside it.
+        untrusted: Others can write what it returns.
+        read_only: It changes nothing and sends nothing out.
+        output: A type or JSON Schema that the result must fit.
+        process: Functions that are applied in order to the result's JSON data.
 
-        @tool(needs_approval=True)
-        def refund(order: str, cents: Annotated[int, {"minimum": 1}]) -> str:
-            "Refunds part of an order."
+    Example:
+        >>> @tool(needs_approval=True)
+        ... def refund(order: str, cents: int) -> str:
+        ...     "Refunds part of an order."
+        ...     return "Done"
+        >>> refund.parameters["required"]
+        ['order', 'cents']
     """
+    _check_option_names(options)
     if function is None:
         return lambda function: tool(function, name=name, description=description, **options)
+    if not callable(function):
+        raise OptionTypeError(f"tool takes a function, not {function!r}. Give a name as @tool(name=...).")
     signature = read_signature(function, ToolContext)
     try:
         shape = Shape(signature.fields)

@@ -8,18 +8,34 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from agent_core import ConfigurationError
+from agent_core.extend import explains_arguments
 
 from .groups import ToolGroup
 from .tool import Tool, as_tools
 
 
+@explains_arguments
 class Toolbox:
-    """``choice`` is "auto", "none", "required" or a tool's name; the last two hold for a turn's first model call.
+    """An agent's tools, with the options of the loop that runs them.
 
-    ``timeout`` is for tools without their own. ``max_retries`` is how many replies in a row may hold only calls that
-    cannot run. The model sees ``max_result_chars`` of a result, and can read the rest page by page. Without
-    ``show_exceptions``, the model is told only that a tool failed, unless it raised ``ToolError``. With ``guard``,
-    once the result of an ``untrusted`` tool is in the conversation, each call that is not ``read_only`` needs approval.
+    Args:
+        tools: Functions, tools, groups, and objects whose methods are tools.
+        calling: "native" uses the provider's tool API, "text" puts calls in the text, and "auto" chooses.
+        on_error: When a tool fails, "continue" tells the model, and "halt" raises ``ToolCallError``.
+        choice: "auto", "none", "required" or a tool's name. The last two hold for a turn's first model call.
+        max_parallel: The most calls that run at once.
+        timeout: Seconds, for tools without their own.
+        max_retries: How many replies in a row may hold only calls that cannot run.
+        max_result_chars: How much of a result the model sees. It can read the rest page by page.
+        show_exceptions: If false, the model is told only that a tool failed, unless it raised ``ToolError``.
+        guard: Once the result of an ``untrusted`` tool is in the conversation, each call that is not ``read_only``
+            needs approval.
+
+    Example:
+        >>> def stock(item: str) -> int:
+        ...     "How many of an item are in the shop."
+        ...     return 12
+        >>> agent = Agent("anthropic:claude-sonnet-5-5", tools=Toolbox([stock], timeout=10, on_error="halt"))
     """
 
     def __init__(

@@ -52,16 +52,20 @@ class WireFormat(Protocol):
     JOINED_ROLES: set[tuple[str, str]]
     """Neighbours with these roles are sent as one message."""
 
-    def StreamDecoder(self) -> StreamDecoder: ...
+    def StreamDecoder(self) -> StreamDecoder:
+        """A new decoder for one streamed reply."""
 
-    def path(self, model: str, stream: bool) -> tuple[str, dict[str, str]]: ...
+    def path(self, model: str, stream: bool) -> tuple[str, dict[str, str]]:
+        """The request's path under the base URL, and its query parameters."""
 
     def fields(self, request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         """The body without the conversation. Items under ``HISTORY`` go before it."""
 
-    def encode(self, role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]: ...
+    def encode(self, role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
+        """One message, as items of the list under ``HISTORY``."""
 
-    def decode(self, body: JSONObject) -> Message: ...
+    def decode(self, body: JSONObject) -> Message:
+        """The reply in a response's body."""
 
 
 # A string names a module here, which is imported on first use.

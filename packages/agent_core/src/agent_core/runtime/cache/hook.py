@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from attrs import evolve
 
+from ..._internal.blame import explains_arguments
 from ..._internal.jsonio import JSONObject
 from ...context.messages import Message, Usage
 from ...context.stored_form import dump_message, load_message
@@ -22,6 +23,7 @@ from .description import describe, difference, key_of
 from .file import ReplyFile
 
 
+@explains_arguments
 class ReplyCache(Hook):
     """Answers a request that was answered before from a file, at no cost. It also serves the agent's sub-agents.
 

@@ -15,7 +15,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 
 from agent_core import AgentError, ConfigurationError, Model
-from agent_core.extend import ValidationError
+from agent_core.extend import ValidationError, explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
@@ -33,6 +33,7 @@ _STATUSES = {ConversationNotFoundError: 404, ConversationBusyError: 409, Decisio
 _MIN_TOKEN_CHARS = 4
 
 
+@explains_arguments
 def chat_app(
     conversations: Conversations[Any],
     *,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Unpack
 
 from agent_core import ConfigurationError, Media
+from agent_core.extend import explains_arguments
 
 from ...errors import ToolError
 from ...tools.approval import Approval
@@ -27,6 +28,7 @@ _MAX_ENTRIES = 2_000
 _changing = threading.Lock()
 
 
+@explains_arguments
 def files(
     root: str | os.PathLike[str] = ".",
     needs_approval: Approval = True,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, MaybeAwaitable
+from agent_core.extend import JSONObject, MaybeAwaitable, explains_arguments
 
 from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup
@@ -26,6 +26,7 @@ __all__ = ["Launcher", "Sandbox", "terminal"]
 _SPARE_SECONDS = 30  # A command's own timeout comes before its tool's, and keeps the output.
 
 
+@explains_arguments
 def terminal(
     cwd: str | os.PathLike[str] = ".",
     timeout: float = 30,

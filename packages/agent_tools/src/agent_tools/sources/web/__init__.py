@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Annotated, Unpack
 
 from agent_core import ConfigurationError
-from agent_core.extend import in_thread, require_extra
+from agent_core.extend import explains_arguments, in_thread, require_extra
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in
@@ -22,6 +22,7 @@ _KEPT_SECONDS = 600
 _KEPT_PAGES = 8
 
 
+@explains_arguments
 def web(
     allow_hosts: Iterable[str] = (),
     *,

@@ -9,6 +9,7 @@ from pathlib import Path
 from attrs import field, frozen
 
 from agent_core import ConfigurationError
+from agent_core.extend import explains_arguments
 
 
 def _existing_paths(given: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> tuple[Path, ...]:
@@ -23,6 +24,7 @@ def _existing_paths(given: Iterable[str | os.PathLike[str]] | os.PathLike[str]) 
     return paths
 
 
+@explains_arguments
 @frozen
 class Sandbox:
     """The limits of ``terminal(cwd, sandbox=Sandbox())``, which bubblewrap enforces on Linux.
