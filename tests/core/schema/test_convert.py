@@ -9,6 +9,7 @@ from contextlib import closing
 import pydantic
 import pytest
 import sqlalchemy
+import sqlalchemy.orm
 
 from agent_core.extend import to_json_value
 
@@ -76,3 +77,39 @@ def test_a_table_keeps_every_row():
     both = pandas.concat([month, month * 2])
     assert to_json_value(both) == {"index": [0, 1, 0, 1], "columns": ["euros"], "data": [[11], [22], [22], [44]]}
     assert list(to_json_value(both["euros"]).values()) == [11, 22, 22, 44]
+
+
+def test_a_pydantic_dataclass_keeps_its_excluded_fields_back():
+    @pydantic.dataclasses.dataclass
+    class Account:
+        name: str = pydantic.Field(serialization_alias="userName")
+        token: str = pydantic.Field(exclude=True)
+
+    assert to_json_value(Account("Kim", "hidden")) == {"userName": "Kim"}
+
+
+def test_a_committed_orm_instance_gives_its_columns_or_says_that_it_cannot():
+    class User(sqlalchemy.orm.declarative_base()):
+        __tablename__ = "users"
+        id = sqlalchemy.Column(sqlalchemy.Integer, primary_key=True)
+        name = sqlalchemy.Column(sqlalchemy.String)
+
+    engine = sqlalchemy.create_engine("sqlite://")
+    User.metadata.create_all(engine)
+    with sqlalchemy.orm.Session(engine) as session:
+        session.add(user := User(name="Kim"))
+        session.commit()
+        assert to_json_value(user) == {"id": 1, "name": "Kim"}
+        session.commit()
+    assert to_json_value(user) == {"id": "<not loaded>", "name": "<not loaded>"}
+    engine.dispose()
+
+
+def test_a_databases_password_and_workings_stay_out_of_a_result():
+    holder = types.SimpleNamespace(url=sqlalchemy.make_url("postgresql://kim:hidden@127.0.0.1/shop"))
+    assert to_json_value(holder) == {"url": "postgresql://kim:***@127.0.0.1/shop"}
+    engine = sqlalchemy.create_engine("sqlite://")
+    with engine.connect() as connection:
+        result = connection.execute(sqlalchemy.text(JOINED))
+        assert to_json_value(result) == str(result)
+    engine.dispose()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from dataclasses import InitVar, dataclass, field
 from decimal import Decimal
-from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 
 import annotated_types as at
 import attrs
@@ -337,3 +337,20 @@ def test_a_foreign_schema_is_read_as_its_author_meant(schema, good, bad):
     Draft202012Validator.check_schema(shape.schema, format_checker=None)
     assert shape.problems({"value": good}) == []
     assert shape.problems({"value": bad})
+
+
+def test_a_named_tuple_is_an_object_whose_constraints_hold():
+    class Span(NamedTuple, Generic[T]):
+        start: Annotated[T, at.Ge(0)]
+        unit: str = "m"
+
+    assert repr(Shape(Span[Decimal]).load({"start": "1.5"})) == "Span(start=Decimal('1.5'), unit='m')"
+    assert Shape(Span[int]).schema["required"] == ["start"]
+    assert refusal(Span[int], {"start": -1}) == "start: -1 is less than the minimum of 0"
+
+
+def test_a_named_tuple_with_a_pydantic_type_is_read_by_pydantic():
+    class Link(NamedTuple):
+        url: pydantic.HttpUrl
+
+    assert Shape(Link).load(["https://example.com"]) == Link(pydantic.HttpUrl("https://example.com"))

@@ -18,6 +18,8 @@ from .._internal.jsonio import MAX_DEPTH, JSONObject, well_formed
 from ..errors import ValidationError
 
 _NAMESPACES = ("SimpleNamespace", "Namespace")
+# The attributes of their objects, such as a logger or an engine, are workings and not data.
+_MACHINERY = sys.stdlib_module_names | {"sqlalchemy"}
 
 
 def to_json_value(value: Any, _depth: int = 0) -> Any:
@@ -50,6 +52,8 @@ class _Conversion:
             return value.isoformat()
         if isinstance(value, datetime.timedelta):
             return value.total_seconds()
+        if hasattr(type(value), "render_as_string"):  # SQLAlchemy's URL is a named tuple that holds the password.
+            return well_formed(str(value))
         if (pairs := _named_items(value)) is not None:
             return self._of_pairs(pairs, depth)
         if (plain := _as_plain(value)) is not None:
@@ -111,6 +115,8 @@ def _as_plain(value: Any) -> Any:
     if attrs.has(cls):
         return attrs.asdict(value, recurse=False)
     if dataclasses.is_dataclass(cls):
+        if serializer := vars(cls).get("__pydantic_serializer__"):  # It knows the aliases and the excluded fields.
+            return serializer.to_python(value, by_alias=True)
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
     if hasattr(cls, "to_dict"):  # Such as a pandas table, whose iterator gives only the column names.
         return value.to_dict(orient="split") if _has_repeated_labels(value) else value.to_dict()
@@ -128,10 +134,25 @@ def _has_repeated_labels(table: Any) -> bool:
 def _public_fields(value: Any) -> JSONObject:
     """Nothing for an object that has a text of its own, such as a URL or a secret, or that is not data."""
     cls = type(value)
-    is_machinery = cls.__module__.partition(".")[0] in sys.stdlib_module_names and cls.__name__ not in _NAMESPACES
+    is_mapped = hasattr(cls, "__mapper__")
+    is_machinery = cls.__module__.partition(".")[0] in _MACHINERY and cls.__name__ not in _NAMESPACES and not is_mapped
     if is_machinery or isinstance(value, type) or any("__str__" in vars(base) for base in cls.__mro__[:-1]):
         return {}
     members = [item for base in reversed(cls.__mro__) for item in vars(base).items()]
     slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
     names = [*getattr(value, "__dict__", ()), *slots]
-    return {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
+    fields = {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
+    return _expired_columns(value) | fields if is_mapped else fields
+
+
+def _expired_columns(instance: Any) -> JSONObject:
+    """A commit empties SQLAlchemy's instances, which read their columns again when asked."""
+    expired = getattr(getattr(instance, "_sa_instance_state", None), "expired_attributes", ())
+    if not expired:
+        return {}
+    columns = [column.key for column in instance.__mapper__.column_attrs if not column.deferred]
+    names = [name for name in columns if name in expired and not name.startswith("_")]
+    try:
+        return {name: getattr(instance, name) for name in names}
+    except Exception:  # Its session is closed or async. The work was committed, so this must not become an error.
+        return dict.fromkeys(names, "<not loaded>")

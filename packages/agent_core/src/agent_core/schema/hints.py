@@ -64,8 +64,10 @@ def alias_value(hint: Any) -> Any:
 
 
 def fields_of(hint: Any) -> list[Field] | None:
-    """The fields of an attrs class, dataclass or TypedDict, and None for any other type."""
+    """The fields of an attrs class, dataclass, TypedDict or named tuple, and None for any other type."""
     cls = get_origin(hint) or hint
+    if isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
+        return _named_tuple_fields(cls, _field_hints(hint))
     if not isinstance(cls, type) or not (attrs.has(cls) or dataclasses.is_dataclass(cls) or is_typeddict(cls)):
         return None
     hints = _field_hints(hint)
@@ -79,6 +81,11 @@ def fields_of(hint: Any) -> list[Field] | None:
         description = declared.metadata.get("description")
         fields.append(Field(declared.name, inner, not (has_default or has_factory), declared.default, description))
     return fields
+
+
+def _named_tuple_fields(cls: Any, hints: dict[str, Any]) -> list[Field]:
+    defaults = cls._field_defaults
+    return [Field(name, hints.get(name, Any), name not in defaults, defaults.get(name)) for name in cls._fields]
 
 
 def _constructor_fields(cls: Any, hints: dict[str, Any]) -> list[Any]:
