@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import datetime
+import ipaddress
+import json
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
@@ -55,3 +57,26 @@ def test_every_generated_value_is_accepted(function):
 
     check()
     assert len(accepted) == 40
+
+
+@pytest.mark.parametrize(
+    "hint",
+    [
+        pydantic.IPvAnyAddress,
+        pydantic.IPvAnyNetwork,
+        ipaddress.IPv6Interface,
+        pydantic.Json[list[int]],
+        pydantic.condecimal(gt=0, le=100, decimal_places=2),
+        pydantic.condecimal(gt=0, le=100, decimal_places=2) | None,
+        pydantic.condecimal(gt=0, lt=Decimal("0.001")),
+    ],
+)
+def test_pydantic_takes_the_values_made_from_its_schema(hint):
+    adapter = pydantic.TypeAdapter(hint)
+
+    @settings(max_examples=15)
+    @given(arguments(adapter.json_schema()))
+    def check(value):
+        adapter.validate_json(json.dumps(value))
+
+    check()

@@ -24,6 +24,7 @@ _OPTIONAL_DEPTH = 4
 _MAX_DEPTH = 12
 _WORDS = st.from_regex(r"[a-z]{1,8}", fullmatch=True)
 _UUID_VERSIONS: dict[str, Any] = {"uuid": 4, "uuid1": 1, "uuid3": 3, "uuid4": 4, "uuid5": 5}
+_IP_VERSIONS: dict[str, Any] = {"4": 4, "6": 6, "any": None}
 _FORMATS: dict[str, SearchStrategy[str]] = {
     "date": st.dates().map(datetime.date.isoformat),
     "time": st.times().map(datetime.time.isoformat),
@@ -32,8 +33,15 @@ _FORMATS: dict[str, SearchStrategy[str]] = {
     "email": _WORDS.map("{}@example.com".format),
     "hostname": _WORDS.map("{}.example.com".format),
     "uri": _WORDS.map("https://example.com/{}".format),
-    "ipv4": st.ip_addresses(v=4).map(str),
-    "ipv6": st.ip_addresses(v=6).map(str),
+    "name-email": _WORDS.map("Kim <{}@example.com>".format),
+    "regex": _WORDS,
+    # A lone address is also a network and an interface.
+    **{
+        f"ipv{name}{kind}": st.ip_addresses(v=version).map(str)
+        for name, version in _IP_VERSIONS.items()
+        for kind in ("", "address", "network", "interface")
+    },
+    "base64url": st.binary().map(lambda data: base64.urlsafe_b64encode(data).decode()),
     "base64": st.binary().map(lambda data: base64.b64encode(data).decode()),
     **{name: st.uuids(version=version).map(str) for name, version in _UUID_VERSIONS.items()},
 }
@@ -62,8 +70,9 @@ def _values(schema: Any, root: JSONObject, depth: int) -> SearchStrategy[Any]:
     if "enum" in schema or "const" in schema:
         return st.sampled_from(schema.get("enum") or [schema.get("const")])
     if options := schema.pop("anyOf", None) or schema.pop("oneOf", None):
-        if {"type": "number"}.items() <= _merged(options[0], {}).items() and _is_decimal_text(options[-1]):
-            options = options[:1]
+        if {"type": "number"}.items() <= _merged(options[0], {}).items() and _is_decimal_text(options[1:]):
+            others = [_values(_merged(schema, option), root, depth) for option in options[2:]]
+            return st.one_of(_decimals(_merged(schema, options[0])), *others)
         return st.one_of([_values(_merged(schema, option), root, depth) for option in options])
     kind = schema.get("type", "object" if "properties" in schema else ["null", "integer", "string"])
     if kind == ["number", "string"] and "pattern" not in schema:  # A Decimal.
@@ -77,12 +86,13 @@ def _values(schema: Any, root: JSONObject, depth: int) -> SearchStrategy[Any]:
     if kind in ("integer", "number"):
         return _numbers(schema)
     if kind == "string":
-        return _strings(schema)
+        return _strings(schema, root, depth)
     return st.booleans() if kind == "boolean" else st.none()
 
 
-def _is_decimal_text(schema: Any) -> bool:
+def _is_decimal_text(options: list[Any]) -> bool:
     """pydantic gives a Decimal as a number with bounds or a string without, and applies the bounds to both."""
+    schema = next(iter(options), None)
     return isinstance(schema, dict) and schema.get("type") == "string" and schema.keys() <= {"type", "pattern"}
 
 
@@ -100,6 +110,8 @@ def _objects(schema: JSONObject, root: JSONObject, depth: int) -> SearchStrategy
     properties, others = schema.get("properties", {}), schema.get("additionalProperties")
     if not properties and isinstance(others, dict) and "required" not in schema:
         names = _values({"type": "string"} | schema.get("propertyNames", {}), root, depth)
+        if "propertyNames" not in schema:  # pydantic's schema does not say so when the keys must be numbers.
+            names = st.integers(1, 999).map(str) | names
         sizes = _sizes(schema, "Properties", depth)
         return st.dictionaries(names, _values(others, root, depth), min_size=sizes[0], max_size=sizes[1])
     required = {name: _values(properties.get(name, others), root, depth) for name in schema.get("required", ())}
@@ -144,9 +156,18 @@ def _numbers(schema: JSONObject) -> SearchStrategy[Any]:
     return numbers.filter(lambda number: number not in (above, below))
 
 
-def _strings(schema: JSONObject) -> SearchStrategy[str]:
+def _decimals(schema: JSONObject) -> SearchStrategy[Any]:
+    """pydantic's schema leaves out ``decimal_places``, so these have two wherever the bounds leave room."""
+    low: Any = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
+    high: Any = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+    return _numbers({"multipleOf": 0.01} | schema if high - low > 0.02 else schema)
+
+
+def _strings(schema: JSONObject, root: JSONObject, depth: int) -> SearchStrategy[str]:
     shortest, longest = schema.get("minLength", 0), schema.get("maxLength")
     format = schema.get("format", schema.get("contentEncoding"))
+    if "contentSchema" in schema:
+        return _values(schema["contentSchema"], root, depth + 1).map(json.dumps)
     if "pattern" in schema:
         texts = st.from_regex(_PATTERN_TOKEN.sub(_for_re, schema["pattern"]), fullmatch=True)
         return texts.filter(lambda text: shortest <= len(text) <= (len(text) if longest is None else longest))
