@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import pydantic
 import pytest
 
 from agent_core import Agent, Context, Media, Prompt, PromptError
@@ -73,3 +74,18 @@ def test_output_format_stands_once_where_the_template_puts_it():
 def test_a_template_saved_on_windows(tmp_path):
     (tmp_path / "p.j2").write_bytes(b"\xef\xbb\xbf{% if a %}\r\nOne\r\n{% endif %}\r\nTwo")
     assert Prompt.from_path(tmp_path / "p.j2").render({"a": True}) == "One\nTwo"
+
+
+def test_a_pydantic_dataclass_as_input_is_not_validated_again():
+    @pydantic.dataclasses.dataclass
+    class Parcel:
+        grams: int
+
+        @pydantic.field_validator("grams")
+        @classmethod
+        def from_kilograms(cls, value):
+            return value * 1000
+
+    model = ScriptedModel("Noted.")
+    Agent(model, prompt=Prompt("{{ input.grams }} g", input=Parcel)).run(Parcel(2))
+    assert model.requests[0].messages[-1].text == "2000 g"

@@ -90,7 +90,7 @@ def as_variables(value: Any) -> dict[str, Any]:
 
 
 def _load(shape: Shape, value: Any, what: str) -> Any:
-    if type(value) is shape.source and hasattr(value, "model_dump"):
+    if type(value) is shape.source and hasattr(value, "__pydantic_validator__"):
         return value  # pydantic has validated it, and a second time would run its validators on their own results.
     try:
         return shape.load(to_json_value(value))
