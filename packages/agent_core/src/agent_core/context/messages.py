@@ -105,18 +105,22 @@ class Message:
 
     @classmethod
     def user(cls, *content: str | Part) -> Message:
+        """A user's message, made of text and other parts."""
         return cls("user", tuple(Text(item) if isinstance(item, str) else item for item in content))
 
     @classmethod
     def assistant(cls, text: str) -> Message:
+        """A reply that holds only this text."""
         return cls("assistant", (Text(text),))
 
     @property
     def text(self) -> str:
+        """Its text parts, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
     def reasoning(self) -> str:
+        """The model's thinking, as far as the provider shows it."""
         return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
 
     @cached_property

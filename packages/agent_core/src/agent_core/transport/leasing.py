@@ -38,6 +38,7 @@ class LeasingTransport(httpx.AsyncBaseTransport):
         self._proxies: dict[tuple[str, bytes], str | None] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Sends the request on a connection that is its own until the response is closed."""
         origin = (request.url.scheme, request.url.netloc)
         if origin not in self._proxies:
             self._proxies[origin] = self._proxy or _proxy_for(request.url)
