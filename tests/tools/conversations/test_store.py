@@ -10,7 +10,7 @@ from agent_core import ConfigurationError, Context, ContextError, Hook, Media
 from agent_tools import ToolCall, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationNotFoundError, ModelUsage, StoreError
 from agent_tools.conversations.sql import schema
-from agent_tools.conversations.sql.address import parse_url
+from agent_tools.conversations.sql.url import parse_url
 from tests.tools.conversations.support import reply, texts
 
 ODD = "nul \0 lone \ud800 quote \" ' \\u0000 % _ 日本語 🙂 \r\n"

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from agent_tools import ToolCall, calls
 from agent_tools.conversations.sql import schema
-from agent_tools.conversations.sql.address import parse_url
+from agent_tools.conversations.sql.url import parse_url
 from tests.tools.conversations import surroundings
 from tests.tools.conversations.support import Gate, processes, texts, until
 

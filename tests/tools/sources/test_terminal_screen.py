@@ -1,6 +1,6 @@
 import pytest
 
-from agent_tools.sources.terminal.screen import Screen
+from agent_tools.sources.terminal.emulator import Emulator
 
 SHOWN = {
     "a\r\nb\r\r\n\r\nc": "a\nb\n\nc",
@@ -21,21 +21,21 @@ SHOWN = {
 @pytest.mark.parametrize("written", SHOWN)
 def test_output_reads_as_a_terminal_leaves_it_wherever_it_is_split(written):
     for size in range(1, len(written) + 1):
-        screen = Screen()
+        screen = Emulator()
         for start in range(0, len(written), size):
             screen.feed(written[start : start + size])
         assert screen.take() == SHOWN[written]
 
 
 def test_redraws_do_not_count_towards_the_limit():
-    screen, redraws = Screen(), "".join(f"\r\x1b[32m{n}\x1b[0m" for n in range(5000))
+    screen, redraws = Emulator(), "".join(f"\r\x1b[32m{n}\x1b[0m" for n in range(5000))
     screen.feed(f"{redraws}\nWARNING\n{redraws}")
     assert screen.take() == "4999\nWARNING\n4999"
 
 
 @pytest.mark.parametrize("piece", ["x" * 1000, "x\n" * 499 + "xx"])
 def test_what_is_left_out_is_counted(piece):
-    screen = Screen()
+    screen = Emulator()
     for _ in range(100):
         screen.feed(piece)
     assert screen.take() == f"{piece * 6}\n[88,000 characters left out]\n{piece * 6}"

@@ -17,8 +17,8 @@ from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
 from ..events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from .failures import cut_short
-from .listing import add_offered_models
 from .model import Model, provider_for, throttle_for
+from .model_list import add_offered_models
 from .profiles.mending import Mending
 from .protocol import Provider, Request
 from .settings import merge_settings

@@ -17,7 +17,7 @@ from ..transport.sender import Sender
 from .access import Access, Authorized, HTTPOptions
 from .encoding import BodyEncoder
 from .endpoints import Endpoint
-from .listing import model_names
+from .model_list import model_names
 from .overrides import check_allowed
 from .protocol import Provider, Request
 from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, limited_chunks, read_json

@@ -16,7 +16,7 @@ from ..context.parts import Media, Native, Part, Reasoning, Text
 from ..events import Events, ModelFinished
 from ..providers.model import Model, as_model
 from ..providers.protocol import Provider, Request, RequestExtension
-from .calls import ask
+from .gateway import ask
 from .run import Run
 
 _SMALLEST_BATCH = 4000

@@ -16,8 +16,8 @@ from ..prompt.output import Output
 from ..prompt.partial import PartialOutput
 from ..providers.attempts import unsent_deltas
 from ..providers.protocol import Request, RequestExtension
-from .calls import ask, restart
 from .checks import check_inbox, checked_reply
+from .gateway import ask, restart
 from .run import Run
 from .verdict import Verdict
 from .window import Window

@@ -16,8 +16,8 @@ from ..records.parts import ToolCall, ToolResult
 from ..records.pending import closing_result, forgetting, open_calls, saved_result
 from ..tools.tool import Tool
 from . import guard
+from .admission import Checked
 from .catalog import Catalog
-from .checks import Checked
 from .dispatch import Dispatcher
 from .progress import REPEATED, Progress
 

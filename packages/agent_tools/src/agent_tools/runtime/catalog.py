@@ -21,7 +21,7 @@ from ..tools.toolbox import Toolbox
 from ..tools.toolset import ToolSet, wire_name
 from . import guard
 from .paging import reading_tool
-from .search import LOADED, Search
+from .tool_search import LOADED, Search
 
 logger = logging.getLogger("agent_tools")
 

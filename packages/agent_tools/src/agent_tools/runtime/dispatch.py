@@ -18,8 +18,8 @@ from ..records.pending import CallState, call_state, interrupted, saved_result, 
 from ..records.results import result_of
 from ..tools.tool import Tool
 from . import guard
+from .admission import Checked, check
 from .catalog import Catalog
-from .checks import Checked, check
 from .execution import Execution
 from .inner import Inner
 from .slots import Slots

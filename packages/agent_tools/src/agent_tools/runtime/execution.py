@@ -38,8 +38,8 @@ from ..records.trust import source_of
 from ..tools.delegates import Delegate
 from ..tools.tool import Tool
 from . import guard
+from .admission import Checked, check
 from .catalog import Catalog
-from .checks import Checked, check
 from .inner import Inner, Suspended
 
 logger = logging.getLogger("agent_tools")

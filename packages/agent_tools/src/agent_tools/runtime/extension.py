@@ -19,8 +19,8 @@ from ..tools.toolset import ToolSet
 from . import guard
 from .catalog import Catalog
 from .fragments import CallDeltas
-from .history import repair
 from .intake import admit
+from .repair import repair
 
 _CUT = Memo[bool]("tools.cut")
 

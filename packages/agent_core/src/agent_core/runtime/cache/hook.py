@@ -16,7 +16,7 @@ from ...context.messages import Message, Usage
 from ...context.stored_form import dump_message, load_message
 from ...errors import AgentError, ConfigurationError
 from ...providers.protocol import Request
-from ..calls import models_for
+from ..gateway import models_for
 from ..hooks import Hook
 from ..run import Run
 from .description import describe, difference, key_of

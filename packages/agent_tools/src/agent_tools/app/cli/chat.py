@@ -28,7 +28,7 @@ from .display import Display, signature
 from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
-from .turn import Unsaved, take_turn, waiting_calls
+from .turn import UnsavedChat, take_turn, waiting_calls
 
 if TYPE_CHECKING:
     from ...conversations import Conversation, Conversations
@@ -42,7 +42,7 @@ class TerminalChat:
 
     def __init__(self, agent: Agent[Any], store: Conversations[Any] | None, *, approve_all: bool) -> None:
         self._agent, self._first_model, self._store = agent, agent.model, store
-        self._chat: Conversation[Any] | Unsaved = Unsaved(agent)
+        self._chat: Conversation[Any] | UnsavedChat = UnsavedChat(agent)
         self._attachments: list[Media] = []
         self._screen = Screen()
         self._display = Display(self._screen, self._screen, agent.name)
@@ -75,7 +75,7 @@ class TerminalChat:
                 except AgentError as error:
                     self._screen.error(error)
         finally:
-            if not isinstance(self._chat, Unsaved):
+            if not isinstance(self._chat, UnsavedChat):
                 self._screen.say(f"To continue: agent-core chat --conversation {self._chat.id}", style="dim")
 
     def open(self, id: str, *, keep_model: bool = False) -> None:
@@ -124,8 +124,8 @@ class TerminalChat:
         elif result.output != result.text and not self._agent.typed_output:  # A tool ended the run with a value.
             self._display.write_reply(as_text(to_json_value(result.output)))
 
-    def _saved(self) -> Conversation[Any] | Unsaved:
-        if self._store and isinstance(self._chat, Unsaved):
+    def _saved(self) -> Conversation[Any] | UnsavedChat:
+        if self._store and isinstance(self._chat, UnsavedChat):
             self._chat = self._store.create(context=self._chat.context)
         return self._chat
 
@@ -204,7 +204,7 @@ class TerminalChat:
         self._screen.say("/open ID continues one." if found else "No conversation is stored yet.", style="dim")
 
     def _new(self, _: str) -> None:
-        self._chat = Unsaved(self._agent)
+        self._chat = UnsavedChat(self._agent)
         if self._agent.model is not self._first_model:
             self._chat.set_state({CHOSEN_MODEL: self._agent.model.name})
         self._screen.say("This is a new conversation.", style="dim")

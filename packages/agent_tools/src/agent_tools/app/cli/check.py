@@ -13,7 +13,7 @@ from typing import NamedTuple
 from agent_core import Model
 
 from .screen import Screen, one_line
-from .trials import TRIALS, Verdict, attempt
+from .trials import TRIALS, TrialOutcome, attempt
 
 _LOGGERS = ("agent_core", "agent_tools")
 _COLOURS = {"ok": "green", "limited": "yellow", "failed": "bold red", "skipped": "dim"}
@@ -51,7 +51,7 @@ def _findings(model: Model) -> Iterator[Finding]:
     for name, trial in TRIALS.items():
         began = time.monotonic()
         with _warnings() as mended:
-            verdict = attempt(trial, model) if answers else Verdict("skipped")
+            verdict = attempt(trial, model) if answers else TrialOutcome("skipped")
         if name == "plain":
             answers = verdict.status == "ok"
         yield Finding(name, *verdict, mended, round(time.monotonic() - began, 1))

@@ -195,7 +195,7 @@ def mcp(
 @_json
 def tools(as_json: bool, **options: Any) -> int:
     """List tools, with their sources and schemas."""
-    from .listing import list_tools
+    from .tool_list import list_tools
 
     return list_tools(Options(**options), as_json=as_json)
 

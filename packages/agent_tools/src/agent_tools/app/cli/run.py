@@ -21,7 +21,7 @@ from ..showing import cost_as_json
 from .approvals import Approver
 from .display import Display, signature
 from .screen import Screen, inert
-from .turn import Unsaved, take_turn, waiting_calls
+from .turn import UnsavedChat, take_turn, waiting_calls
 
 MAX_PIPED_CHARS = 20_000_000
 UNFINISHED = 3
@@ -55,7 +55,7 @@ def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool
     live = sys.stdout.isatty() and not as_json and agent.typed_output is None
     display = Display(screen, Screen() if live else None, agent.name)
     approver = Approver(screen, approve_all=approve_all)
-    result = take_turn(Unsaved(agent), input[0] if len(input) == 1 else input, agent, display, approver)
+    result = take_turn(UnsavedChat(agent), input[0] if len(input) == 1 else input, agent, display, approver)
     if as_json:
         print(json.dumps(_report(agent, result), indent=2), flush=True)
     elif result.status != "paused" and not (live and result.output == result.text):

@@ -40,7 +40,7 @@ _RED_SQUARE = (
 _ABOUT_IMAGES = re.compile(r"image|vision|modal|media", re.IGNORECASE)
 
 
-class Verdict(NamedTuple):
+class TrialOutcome(NamedTuple):
     status: Literal["ok", "limited", "failed", "skipped"]
     """A model that is "limited" lacks something that an agent can do without."""
     detail: str = ""
@@ -63,30 +63,30 @@ def get_owner(building: str) -> str:
     return _OWNER
 
 
-def plain(model: Model) -> Verdict:
+def plain(model: Model) -> TrialOutcome:
     return _answered(Agent(model).run(_GREETING))
 
 
-def streamed(model: Model) -> Verdict:
+def streamed(model: Model) -> TrialOutcome:
     result, pieces = _stream(Agent(model), _GREETING)
     if "".join(pieces) != result.text:
-        return Verdict("failed", "The streamed text is not the final answer.", "Use run() with this model.")
+        return TrialOutcome("failed", "The streamed text is not the final answer.", "Use run() with this model.")
     return _answered(result)
 
 
-def settings(model: Model) -> Verdict:
+def settings(model: Model) -> TrialOutcome:
     common = Settings(temperature=0.5, max_tokens=4096, reasoning="low")
     return _answered(Agent(model).run(_GREETING, settings=common | model.settings))
 
 
-def call(model: Model) -> Verdict:
+def call(model: Model) -> TrialOutcome:
     verdict = attempt(_one_call, model)
     if verdict.status == "failed" and attempt(partial(_one_call, calling="text"), model).status == "ok":
         return verdict._replace(advice='It works with Toolbox(tools, calling="text"), so use that.')
     return verdict
 
 
-def parallel_calls(model: Model) -> Verdict:
+def parallel_calls(model: Model) -> TrialOutcome:
     """It is streamed, because servers go wrong in joining the pieces of several calls."""
     question = "What are the entry codes of the shed and of the garage? Get both at once."
     result, _ = _stream(_agent(model, get_code), question)
@@ -94,35 +94,35 @@ def parallel_calls(model: Model) -> Verdict:
         return _used(result, get_code, *(str(made.result) for made in calls(result.context) if made.status == "ok"))
     if not calls(result.context):
         return _used(result, get_code)
-    return Verdict("limited", "It made one call at a time.", "Allow for more steps with max_iterations.")
+    return TrialOutcome("limited", "It made one call at a time.", "Allow for more steps with max_iterations.")
 
 
-def typed_output(model: Model) -> Verdict:
+def typed_output(model: Model) -> TrialOutcome:
     return _answered(Agent(model, output=Capital).run("Name the capital of France."))
 
 
-def image(model: Model) -> Verdict:
+def image(model: Model) -> TrialOutcome:
     square = Media.from_bytes(base64.b64decode(_RED_SQUARE), "image/png")
     advice = "Send this model only text, or choose one that reads images."
     try:
         result = Agent(model).run([square, "What colour is this image? Answer in one word."])
     except ProviderError as error:
         if error.status in (400, 415, 422) or _ABOUT_IMAGES.search(str(error).replace(model.name, "")):
-            return Verdict("limited", str(error), advice)
+            return TrialOutcome("limited", str(error), advice)
         raise
     if result.status == "done" and not re.search(r"\bred\b", result.text, re.IGNORECASE):
-        return Verdict("limited", f"Shown a red square, it said {_quoted(result)}.", advice)
+        return TrialOutcome("limited", f"Shown a red square, it said {_quoted(result)}.", advice)
     return _answered(result)
 
 
-def changed_tools(model: Model) -> Verdict:
+def changed_tools(model: Model) -> TrialOutcome:
     """Some providers refuse their own earlier replies once the tools before them have changed."""
     first = _agent(model, get_code).run(_ONE_CALL)
     second = _agent(model, get_owner).run("Who is the owner of the shed?", context=first.context)
     return _used(second, get_owner, _OWNER)
 
 
-TRIALS: dict[str, Callable[[Model], Verdict]] = {
+TRIALS: dict[str, Callable[[Model], TrialOutcome]] = {
     "plain": plain,
     "streamed": streamed,
     "settings": settings,
@@ -134,11 +134,11 @@ TRIALS: dict[str, Callable[[Model], Verdict]] = {
 }
 
 
-def attempt(trial: Callable[[Model], Verdict], model: Model) -> Verdict:
+def attempt(trial: Callable[[Model], TrialOutcome], model: Model) -> TrialOutcome:
     try:
         return trial(model)
     except AgentError as error:
-        return Verdict("failed", str(error), _advice_for(error))
+        return TrialOutcome("failed", str(error), _advice_for(error))
 
 
 def _advice_for(error: AgentError) -> str:
@@ -177,27 +177,31 @@ def _stream(agent: Agent[Any], question: str) -> tuple[Result[Any], list[str]]:
     return result, pieces
 
 
-def _one_call(model: Model, calling: Literal["auto", "text"] = "auto") -> Verdict:
+def _one_call(model: Model, calling: Literal["auto", "text"] = "auto") -> TrialOutcome:
     return _used(_agent(model, get_code, calling).run(_ONE_CALL), get_code, _SHED)
 
 
-def _answered(result: Result[Any]) -> Verdict:
+def _answered(result: Result[Any]) -> TrialOutcome:
     if result.status != "done":
         reason = result.message.finish_reason if result.message else result.status
-        return Verdict("failed", f"The reply ended early ({reason}).", "Raise max_tokens, or lower reasoning.")
+        return TrialOutcome("failed", f"The reply ended early ({reason}).", "Raise max_tokens, or lower reasoning.")
     if not result.text.strip():
-        return Verdict("failed", "The reply was empty.", "See that this is a chat model, and read the server's log.")
-    return Verdict("ok")
+        return TrialOutcome(
+            "failed", "The reply was empty.", "See that this is a chat model, and read the server's log."
+        )
+    return TrialOutcome("ok")
 
 
-def _used(result: Result[Any], function: Callable[..., str], *facts: str) -> Verdict:
+def _used(result: Result[Any], function: Callable[..., str], *facts: str) -> TrialOutcome:
     """Whether the function ran, and the answer has what it returned."""
     advice = "Choose a model that was trained to call tools."
     if not any(made.name == function.__name__ and made.status == "ok" for made in calls(result.context)):
-        return Verdict("failed", f"It made no valid call of {function.__name__}, and said {_quoted(result)}.", advice)
+        return TrialOutcome(
+            "failed", f"It made no valid call of {function.__name__}, and said {_quoted(result)}.", advice
+        )
     for fact in facts:
         if fact not in result.text:
-            return Verdict("failed", f"The tool returned {fact}, but it said {_quoted(result)}.", advice)
+            return TrialOutcome("failed", f"The tool returned {fact}, but it said {_quoted(result)}.", advice)
     return _answered(result)
 
 

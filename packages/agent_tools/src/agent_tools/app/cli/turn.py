@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @define
-class Unsaved:
+class UnsavedChat:
     """Stands in for a stored conversation where there is no store."""
 
     agent: Agent[Any]
@@ -68,7 +68,7 @@ class Unsaved:
 
 
 def take_turn(
-    chat: Conversation[Any] | Unsaved, input: Any, agent: Agent[Any], display: Display, approver: Approver
+    chat: Conversation[Any] | UnsavedChat, input: Any, agent: Agent[Any], display: Display, approver: Approver
 ) -> Result[Any]:
     """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask."""
     usage, unattended_replies = Usage(), 0
@@ -115,7 +115,7 @@ def waiting_calls(context: ContextProtocol) -> list[Call]:
     return [call for call in calls(context) if call.status == "pending" and call.waiting_for]
 
 
-def _decide(chat: Conversation[Any] | Unsaved, call: Call, display: Display, approver: Approver) -> bool:
+def _decide(chat: Conversation[Any] | UnsavedChat, call: Call, display: Display, approver: Approver) -> bool:
     match approver.decide(call):
         case Approved(arguments):
             chat.approve(call.id, arguments)

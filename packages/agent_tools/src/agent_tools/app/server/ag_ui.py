@@ -20,7 +20,7 @@ from ...records.calls import Call
 from ...records.nesting import outermost
 from . import bodies, views
 from .events import Translator
-from .responses import batched, event_stream
+from .http_responses import batched, event_stream
 from .service import Visit
 
 

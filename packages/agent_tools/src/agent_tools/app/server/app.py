@@ -20,8 +20,8 @@ from agent_core.extend import ValidationError, explains_arguments
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
 from . import ag_ui, routes
-from .guard import Authenticate, Guard
-from .responses import refusal
+from .gate import Authenticate, Gate
+from .http_responses import refusal
 from .service import Service
 
 logger = logging.getLogger("agent_tools")
@@ -62,7 +62,7 @@ def chat_app(
             Route("/static/{name}", _page_file),
             Mount("/api", routes=[*routes.ROUTES, Route("/ag-ui", ag_ui.run, methods=["POST"])]),
         ],
-        middleware=[Middleware(Guard, token=token, authenticate=authenticate, hosts=_several(hosts))],
+        middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
     )
     app.state.service = Service(conversations, _several(models), deps, title)

@@ -25,7 +25,7 @@ ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes"
 
 
 @frozen
-class Settings:
+class ChatSettings:
     title: str | None = None
     model: str | None = None
     groups: dict[str, bool] = field(factory=dict)

@@ -15,8 +15,8 @@ from agent_core.extend import JSONObject
 from ...conversations import Conversation, Snapshot
 from ...conversations.conversation import next_change
 from .events import Translator, custom
+from .http_responses import Batches, batched
 from .markdown import Draft, blocks_of
-from .responses import Batches, batched
 from .service import Visit
 from .snapshots import Moment, Snapshots
 

@@ -21,7 +21,7 @@ from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
 from . import bodies, views
 from .following import follow, with_markdown
-from .responses import as_json, event_stream
+from .http_responses import as_json, event_stream
 from .service import Visit
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
@@ -61,7 +61,7 @@ async def list_conversations(request: Request) -> Response:
 
 
 async def create(request: Request) -> Response:
-    visit, settings = await Visit.of(request), await bodies.read(request, bodies.Settings)
+    visit, settings = await Visit.of(request), await bodies.read(request, bodies.ChatSettings)
     await to_thread(visit.check, settings)
     chat = await to_thread(visit.store.create, owner=visit.owner, title=settings.title or "")
     await to_thread(visit.configure, chat, evolve(settings, title=None))
@@ -75,7 +75,7 @@ async def show(request: Request) -> Response:
 
 async def change(request: Request) -> Response:
     visit, chat = await _open(request)
-    await to_thread(visit.configure, chat, await bodies.read(request, bodies.Settings))
+    await to_thread(visit.configure, chat, await bodies.read(request, bodies.ChatSettings))
     visit.service.announce_change(chat)
     return as_json(await to_thread(visit.view, chat))
 

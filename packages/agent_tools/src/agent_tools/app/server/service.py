@@ -21,8 +21,8 @@ from ...tools.groups import ToolGroup
 from .. import CHOSEN_MODEL
 from ..showing import cost_as_json
 from . import views
-from .bodies import ATTACHMENT_LIMITS, Decision, Settings
-from .guard import OWNER, call
+from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
+from .gate import OWNER, call
 
 logger = logging.getLogger("agent_tools")
 
@@ -102,7 +102,7 @@ class Visit:
             "messages": messages,
         }
 
-    def check(self, settings: Settings) -> None:
+    def check(self, settings: ChatSettings) -> None:
         if settings.model is not None and settings.model not in self.service.models:
             choices = ", ".join(self.service.models)
             raise HTTPException(400, f"The model {settings.model[:100]!r} is not offered here. Choose from: {choices}.")
@@ -113,7 +113,7 @@ class Visit:
             if enabled and groups[name].unavailable:
                 raise HTTPException(400, f"The group {name!r} is unavailable: {groups[name].unavailable}")
 
-    def configure(self, chat: Conversation[Any], settings: Settings) -> None:
+    def configure(self, chat: Conversation[Any], settings: ChatSettings) -> None:
         self.check(settings)
         if settings.title is not None:
             chat.rename(settings.title)

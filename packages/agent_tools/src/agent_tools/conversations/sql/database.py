@@ -15,10 +15,10 @@ from agent_core import AgentError
 from ..errors import StoreError
 from ..threads import Threads
 from . import schema
-from .address import parse_url
 from .backend import Backend
 from .postgres import PostgreSQL
 from .sqlite import SQLite
+from .url import parse_url
 
 
 class Database:

@@ -15,7 +15,7 @@ from ...records.pending import INTERRUPTED
 from ...runtime.execution import Execution
 from ...runtime.inner import Inner
 from ...tools.tool import ToolContext
-from .connection import Connection, Lost
+from .connection import Lost, ServerConnection
 from .questions import ask_by_suspending, question_of
 from .results import value_of
 from .status import MCPServerError
@@ -23,7 +23,7 @@ from .status import MCPServerError
 if TYPE_CHECKING:
     from mcp import types
 
-Connect: TypeAlias = Callable[[], Awaitable[Connection]]
+Connect: TypeAlias = Callable[[], Awaitable[ServerConnection]]
 
 _MAX_ROUNDS = 20
 _POLL_SECONDS = 0.25

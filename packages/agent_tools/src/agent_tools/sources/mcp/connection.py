@@ -40,7 +40,7 @@ _PAUSE_FACTOR = 5
 # The protocol says 404 for a forgotten session, but many servers say 400. The last words are the SDK's for a bare 400.
 _FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNORECASE)
 
-_open: set[Connection] = set()
+_open: set[ServerConnection] = set()
 
 
 class Lost(MCPServerError):
@@ -49,7 +49,7 @@ class Lost(MCPServerError):
     may_have_run = True
 
 
-class Connection:
+class ServerConnection:
     def __init__(self, name: str, target: Target, timeout: float, questioner: Questioner) -> None:
         self.sign_in: AuthorizationRequiredError | None = None
         """Set while the server refuses a user who has to sign in."""

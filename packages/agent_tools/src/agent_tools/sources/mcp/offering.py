@@ -11,7 +11,7 @@ from agent_core.extend import Shape
 
 from ...tools.tool import Tool, ToolOptions
 from .calling import Connect, RemoteTool
-from .connection import Connection
+from .connection import ServerConnection
 from .mending import without_dangling_references
 from .resources import resource_tools
 from .selection import Selection
@@ -33,7 +33,7 @@ class Offering:
     timeout: float | None
     resources: bool
 
-    def tools(self, definitions: list[types.Tool], connection: Connection, connect: Connect) -> tuple[Tool, ...]:
+    def tools(self, definitions: list[types.Tool], connection: ServerConnection, connect: Connect) -> tuple[Tool, ...]:
         tools: dict[str, Tool] = {}
         for definition in definitions:
             if self.selection.admits(self.server, definition.name):

@@ -22,7 +22,7 @@ from ...tools.tool import Tool
 from . import resources
 from .auth import Auth, OwnerOf, SignIn, checked_auth, is_for_each_owner
 from .config import read_config
-from .connection import Connection, Lost
+from .connection import Lost, ServerConnection
 from .offering import Offering
 from .questions import OnQuestion
 from .selection import Selection
@@ -96,7 +96,7 @@ class MCPServer(ToolGroup):
 
     def _begin(self) -> None:
         self.tools = ()
-        self._connections: list[Connection] = []
+        self._connections: list[ServerConnection] = []
         """The last is in use. Earlier ones are still closing."""
         weakref.finalize(self, _stop_all, self._connections)
         self._listed: tuple[list[types.Tool], bool] | None = None
@@ -260,7 +260,7 @@ class MCPServer(ToolGroup):
     async def aclose(self) -> None:
         """Ends every connection. Using the server again starts a new one."""
         with self._lock:
-            parts: list[Connection | Self] = [*self._connections, *self._owners.values()]
+            parts: list[ServerConnection | Self] = [*self._connections, *self._owners.values()]
         await asyncio.gather(*(part.aclose() for part in parts))
         with self._lock:
             self._forget_ended()
@@ -303,7 +303,7 @@ class MCPServer(ToolGroup):
             for connection in self._connections:
                 connection.retire()
 
-    def _connection(self) -> Connection:
+    def _connection(self) -> ServerConnection:
         if self._target is None:
             raise MCPServerError(f"The MCP server {self.name!r} cannot be used: {self.unavailable}.")
         if self._sign_in and not self._questioner.owner:
@@ -311,10 +311,12 @@ class MCPServer(ToolGroup):
         with self._lock:
             if not self._connections or self._connections[-1].is_spent:
                 self._forget_ended()
-                self._connections.append(Connection(self.name, self._target, self._connect_timeout, self._questioner))
+                self._connections.append(
+                    ServerConnection(self.name, self._target, self._connect_timeout, self._questioner)
+                )
             return self._connections[-1]
 
-    async def _connected(self) -> Connection:
+    async def _connected(self) -> ServerConnection:
         connection = self._connection()
         await connection.ready()
         return connection
@@ -324,7 +326,7 @@ class MCPServer(ToolGroup):
         self._connections[:] = [connection for connection in self._connections if not connection.has_ended]
 
 
-def _stop_all(connections: list[Connection]) -> None:
+def _stop_all(connections: list[ServerConnection]) -> None:
     for connection in connections:
         connection.stop()
 

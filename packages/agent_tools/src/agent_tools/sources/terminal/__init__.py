@@ -16,8 +16,8 @@ from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Tool, ToolOptions, tool
 from .allowlist import AllowList
 from .sandbox import Sandbox
+from .sandbox.advice import Hints
 from .sandbox.bubblewrap import Bubblewrap
-from .sandbox.hints import Hints
 from .session import Session
 from .shell import Launcher, on_this_machine
 

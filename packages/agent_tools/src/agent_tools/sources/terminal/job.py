@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from . import process
-from .screen import Screen
+from .emulator import Emulator
 
 Outcome: TypeAlias = Literal["running", "succeeded", "failed", "timed_out", "stopped"]
 
@@ -22,7 +22,7 @@ _DRAIN_SECONDS = 0.5
 _STOP_SECONDS = process.GRACE_SECONDS + 2
 
 
-class Job:
+class ShellJob:
     def __init__(
         self,
         launch: AbstractContextManager[Sequence[str]],
@@ -35,7 +35,7 @@ class Job:
         self._launch, self._cwd, self._env, self._report = launch, cwd, env, report
         self._process: process.Process | None = None
         self._stopped_as: Outcome | None = None
-        self._screen = Screen()
+        self._screen = Emulator()
         self._lock = threading.Lock()
         self._ended: Future[None] = Future()
         self._ended.set_running_or_notify_cancel()  # So that a waiter who gives up does not cancel it.

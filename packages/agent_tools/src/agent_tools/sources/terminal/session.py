@@ -14,7 +14,7 @@ from attrs import define, field
 from ...errors import ToolError
 from ...tools.tool import ToolContext
 from .allowlist import AllowList
-from .job import Job
+from .job import ShellJob
 from .shell import UNATTENDED, Launcher, environment_without_keys
 
 _MAX_RUNNING_JOBS = 16
@@ -32,7 +32,7 @@ class Session:
     only: AllowList | None
     explain: Callable[[str, bool], str] | None = None
     """Takes a command's output and whether it failed, and says which limit of the sandbox it may have met."""
-    jobs: dict[str, Job] = field(factory=dict)
+    jobs: dict[str, ShellJob] = field(factory=dict)
 
     async def run_terminal_command(
         self,
@@ -55,7 +55,9 @@ class Session:
         seconds = min(timeout or self.timeout, self.max_timeout)
         added = {**UNATTENDED, **self.env}
         launch = self.launcher(command, self.folder, added)
-        job = Job(launch, self.folder, environment_without_keys() | added, None if background else context.progress)
+        job = ShellJob(
+            launch, self.folder, environment_without_keys() | added, None if background else context.progress
+        )
         try:
             await job.wait(_FIRST_LOOK_SECONDS if background else seconds)
             if not job.has_ended and not background:
@@ -97,7 +99,7 @@ class Session:
     async def stop_all(self) -> None:
         await asyncio.gather(*(job.stop() for job in list(self.jobs.values())))
 
-    def _find(self, name: str) -> Job:
+    def _find(self, name: str) -> ShellJob:
         if name not in self.jobs:
             raise ToolError(f"There is no job {name!r}. Jobs end with the program that started them: start it again.")
         return self.jobs[name]
@@ -115,7 +117,7 @@ class Session:
             notice += f"You can give it a timeout of up to {self.max_timeout:g}. "
         return notice
 
-    def _report(self, job: Job, context: ToolContext, name: str | None = None) -> str:
+    def _report(self, job: ShellJob, context: ToolContext, name: str | None = None) -> str:
         """How the job stands: in words for the model, and in the call's details for programs."""
         outcome, output = job.outcome, job.new_output()
         context.details = {"outcome": outcome, "exit_status": job.exit_status}

@@ -13,8 +13,8 @@ from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, tool
 from ..cache import Expiring
+from .addresses import AddressPolicy
 from .download import MAX_REDIRECTS, download
-from .guard import Guard
 from .readable import readable
 
 _PAGE_CHARS = 5_000
@@ -35,7 +35,7 @@ def web(
     require_extra("web()", "web", "selectolax", "html_to_markdown", "webencodings")
     if timeout <= 0 or max_bytes <= 0:
         raise ConfigurationError("web() needs a positive timeout and max_bytes.")
-    guard = Guard([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
+    guard = AddressPolicy([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
     begun = Expiring[str](_KEPT_SECONDS, _KEPT_PAGES)
 
     async def read(url: str, selector: str | None) -> str:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .download import Page
+from .download import WebPage
 
 _HEAD_BYTES = 2**14
 _IN_CONTENT_TYPE = re.compile(r"charset\s*=\s*[\"']?([^\s\"';]+)", re.IGNORECASE)
 _IN_XML = re.compile(rb"<\?xml[^>]*?encoding\s*=\s*[\"']([\w.:-]+)")
 
 
-def decoded(page: Page) -> str:
+def decoded(page: WebPage) -> str:
     """A byte order mark comes before any label, and a label that is not known counts as none."""
     import webencodings
 
@@ -25,7 +25,7 @@ def decoded(page: Page) -> str:
     return text
 
 
-def _labels_inside(page: Page) -> Iterator[str]:
+def _labels_inside(page: WebPage) -> Iterator[str]:
     from selectolax.lexbor import LexborHTMLParser
 
     head = page.content[:_HEAD_BYTES]

@@ -14,7 +14,7 @@ from attrs import frozen
 
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
-from .guard import Guard
+from .addresses import AddressPolicy
 
 MAX_REDIRECTS = 10
 _CONNECT_SECONDS = 3.0
@@ -28,7 +28,7 @@ _MAY_BE_PDF = (PDF, "application/x-pdf", "application/octet-stream", "binary/oct
 
 
 @frozen
-class Page:
+class WebPage:
     url: str
     media_type: str
     charset: str | None
@@ -40,7 +40,7 @@ class Page:
         return self.media_type in ("text/html", "application/xhtml+xml")
 
 
-async def download(address: str, guard: Guard, max_bytes: int) -> Page:
+async def download(address: str, guard: AddressPolicy, max_bytes: int) -> WebPage:
     try:
         url = httpx.URL(address.strip())
         for _ in range(MAX_REDIRECTS + 1):
@@ -81,7 +81,7 @@ async def _get(url: httpx.URL, addresses: list[str]) -> AsyncIterator[httpx.Resp
             yield response
 
 
-async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Page:
+async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> WebPage:
     if not response.is_success:
         raise ToolError(
             f"The server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}."
@@ -106,7 +106,9 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Pag
         media_type = PDF
     elif not is_text and media_type != PDF:
         raise not_text
-    return Page(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), len(content) > max_bytes)
+    return WebPage(
+        str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), len(content) > max_bytes
+    )
 
 
 def _is_pdf(content: bytearray) -> bool:

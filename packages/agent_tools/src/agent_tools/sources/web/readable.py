@@ -15,7 +15,7 @@ from ...errors import ToolError
 from ..media_types import PDF
 from ..pdf import pdf_text
 from .charset import decoded
-from .download import Page
+from .download import WebPage
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
@@ -38,7 +38,7 @@ class Redirect:
     url: str
 
 
-def readable(page: Page, selector: str | None, seconds: float) -> str | Redirect:
+def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redirect:
     notices = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
     if page.media_type == PDF:
         return _pdf(page, seconds)
@@ -56,7 +56,7 @@ def readable(page: Page, selector: str | None, seconds: float) -> str | Redirect
     return notices + (text if text.strip() else "The page has no text. It may need JavaScript, which is not run.")
 
 
-def _pdf(page: Page, seconds: float) -> str:
+def _pdf(page: WebPage, seconds: float) -> str:
     if page.cut:
         raise ToolError(f"This file of the type {PDF} is larger than the limit, {len(page.content):,} bytes.")
     try:
@@ -65,7 +65,7 @@ def _pdf(page: Page, seconds: float) -> str:
         raise ToolError(f"This file of the type {PDF} cannot be shown: {error}.") from None
 
 
-def _parsed(page: Page) -> LexborHTMLParser:
+def _parsed(page: WebPage) -> LexborHTMLParser:
     from selectolax.lexbor import LexborHTMLParser
 
     html = decoded(page).encode()

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agent_core import ConfigurationError
 from agent_core.extend import resolve
 
-from .responses import refusal
+from .http_responses import refusal
 
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
@@ -45,7 +45,7 @@ _REFUSAL_PAGE = """<!doctype html><html lang="en"><meta name="color-scheme" cont
 <meta name="viewport" content="width=device-width"><title>No access</title><h1>No access</h1><p>{}</p></html>"""
 
 
-class Guard:
+class Gate:
     def __init__(
         self, app: ASGIApp, *, token: str | None, authenticate: Authenticate | None, hosts: Sequence[str]
     ) -> None:

@@ -16,7 +16,7 @@ _CONTROL = re.compile(
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[]P_^][^\x07\x1b\n]{0,4096}\x1b?|[ -/]{0,4})\Z")
 
 
-class Screen:
+class Emulator:
     """Keeps the start and the end of what it is fed, so that memory stays level however much there is."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from ...errors import ToolError
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
-class Guard:
+class AddressPolicy:
     def __init__(self, allowed: Iterable[str]) -> None:
         self._hosts: set[tuple[str, int | None]] = set()
         self._networks: list[IPv4Network | IPv6Network] = []
