@@ -132,7 +132,7 @@ def test_a_failed_summary_does_not_stop_the_conversation(caplog):
         ("openai-chat", Raw("Request Entity Too Large", 413)),
     ],
 )
-def test_fault_38_overflow_compacts_and_tries_once_more(server, format, refusal):
+def test_overflow_compacts_and_tries_once_more(server, format, refusal):
     agent = Agent(server.script(refusal, "Fits", refusal, refusal).model(format))
     assert agent.run("Now", context=chat(20, 1000)).text == "Fits"
     assert len(server.requests[1].raw) < len(server.requests[0].raw) / 2 and b"Now" in server.requests[1].raw
@@ -141,7 +141,7 @@ def test_fault_38_overflow_compacts_and_tries_once_more(server, format, refusal)
     assert len(server.requests) == 4
 
 
-def test_fault_38_silent_truncation_is_warned_of(server, caplog):
+def test_silent_truncation_is_warned_of(server, caplog):
     agent = Agent(server.script(Reply("a", usage=(19_000, 1)), Reply("b", usage=(2000, 1))).model())
     agent.run("word " * 16_000)
     assert not caplog.text

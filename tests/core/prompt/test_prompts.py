@@ -13,7 +13,7 @@ class Firm:
     staff: int = 3
 
 
-def test_fault_39_braces_break_prompt_rendering():
+def test_braces_do_not_break_prompt_rendering():
     model = ScriptedModel("{{ 1 + 1 }}", "Fine")
     agent = Agent(model, instructions=Prompt('Answer like {"ok": true}. {{ note }}'))
     first = agent.run("{% raw {{", variables={"note": "{city} {{ 2*3 }}"})

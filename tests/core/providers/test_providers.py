@@ -107,7 +107,7 @@ def test_keys_reach_no_error_log_or_context(server, caplog):
     assert key not in str(refused.value)
 
 
-def test_fault_06_usage_only_chunks(server):
+def test_a_chunk_with_only_usage_is_counted(server):
     usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 2}}
     server.script(stream(chunk(content="Hi"), chunk("stop"), usage, usage, {"choices": [], "usage": None}))
     server.script(stream(chunk(content="Hi"), chunk("stop"), "[DONE]"))
@@ -115,7 +115,7 @@ def test_fault_06_usage_only_chunks(server):
     assert streamed(server.model()).usage == Usage(None, None)
 
 
-def test_fault_28_every_429_treated_alike(server, waits):
+def test_a_rate_limit_is_told_from_a_spent_quota(server, waits):
     agent = Agent(server.model(retry_delay=0.5))
     server.script(error(429, headers={"retry-after": "1"}), error(429, headers={"retry-after-ms": "2500"}))
     server.script(error(429, "You exceeded your current quota", details=[{"retryDelay": "7s"}]), "Hi")
@@ -140,7 +140,7 @@ def test_backoff_doubles_with_jitter_and_ends(server, waits):
     assert all(0.75 * limit <= wait < limit for wait, limit in zip(waits, (1, 2, 4), strict=True))
 
 
-def test_fault_29_529_and_errors_inside_a_200_stream(server):
+def test_a_529_and_an_error_inside_a_200_stream_are_retried(server):
     overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     server.script(Raw(overloaded, 529), stream(*Reply("Hel").events("anthropic")[:3], overloaded), "Hello")
     events = list(Agent(server.model("anthropic")).stream("Hi"))
@@ -150,7 +150,7 @@ def test_fault_29_529_and_errors_inside_a_200_stream(server):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("ending", ["clean close", "dropped", "half an event", "keep-alives"])
-def test_fault_30_cut_stream_reported_as_success(server, format, ending):
+def test_a_cut_stream_is_not_reported_as_success(server, format, ending):
     def pieces():
         yield sse(Reply("The total is").events(format)[: -3 if format == "openai-chat" else -1])
         if ending == "half an event":
@@ -247,7 +247,7 @@ def test_leading_thinking_is_split_off_at_any_cut(text, thought, said):
         ]
 
 
-def test_fault_42_concurrent_runs_lease_connections_that_close_with_their_loop(server):
+def test_concurrent_runs_lease_connections_that_close_with_their_loop(server):
     server.default = "Hi"
     agent = Agent(server.model())
 

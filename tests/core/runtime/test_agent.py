@@ -257,7 +257,7 @@ def test_registries(server):
     assert Agent("ours:m").run("Hi").text == "Ours"
 
 
-def test_fault_31_sync_api_inside_a_running_or_closed_loop(server):
+def test_the_sync_api_works_inside_a_running_or_closed_loop(server):
     server.default = "Hi"
     agent = Agent(server.model())
 
@@ -319,7 +319,7 @@ def test_steering_is_answered_in_the_same_run():
     assert not events.steer("Too late")
 
 
-def test_fault_40_importing_uses_no_network_and_loads_little():
+def test_importing_uses_no_network_and_loads_little():
     code = (
         "import socket, sys; socket.socket.__init__ = None; import agent_core;"
         "print(*{'httpx', 'jinja2', 'jsonschema', 'cattrs', 'opentelemetry', 'agent_tools'} & set(sys.modules))"

@@ -16,7 +16,7 @@ from tests.tools.conversations.support import Gate, processes, texts, until
 from tests.tools.conversations.test_store import sql
 
 
-def test_fault_36_side_effects_repeated_on_resume(opened, url, tmp_path):
+def test_side_effects_are_not_repeated_on_resume(opened, url, tmp_path):
     outcomes, reruns = Counter(), 0
     for boundary in itertools.count():
         id, effects, last_words = f"c{boundary}", tmp_path / f"effects{boundary}", tmp_path / f"words{boundary}"

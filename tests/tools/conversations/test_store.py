@@ -149,7 +149,7 @@ def test_usage_counts_calls_and_tokens_once(opened):
     assert store.usage(since=time.time() + 60).tools == ()
 
 
-def test_fault_41_quadratic_history(opened):
+def test_storing_a_history_is_not_quadratic(opened):
     moved = []
 
     def note(connection, cursor, statement, parameters, *_):

@@ -151,7 +151,7 @@ def test_the_callers_own_tool():
     ]
 
 
-def test_fault_37_approval_that_is_not_a_plain_yes_or_no(order, orders):
+def test_an_approval_can_be_more_than_a_plain_yes_or_no(order, orders):
     model = ScriptedModel(ToolCall("1", "order", {"qty": 50}), "Fewer", "Five", "Invalid")
     agent = Agent(model, tools=[order])
     paused = agent.run("Go").context
@@ -211,7 +211,7 @@ def test_a_call_does_not_start_unless_its_checkpoint_is_saved(order, orders):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("how", ["cancel", "break", "sync break", "task"])
-def test_fault_07_call_left_unanswered_by_cancel_or_crash(server, format, how):
+def test_a_call_is_answered_after_a_cancel_or_crash(server, format, how):
     stopped = []
 
     async def slow():

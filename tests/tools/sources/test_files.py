@@ -159,7 +159,7 @@ def test_read_only_and_a_missing_root(root):
         files(root / "no")
 
 
-def test_fault_45_parallel_edits_to_one_file_lose_data(root, group):
+def test_parallel_edits_to_one_file_lose_nothing(root, group):
     (root / "a").write_text("red green")
     edits = [ask("edit_file", path="a", old=o, new=n) for o, n in [("red", "r1"), ("green", "G"), ("r1", "R")]]
     assert calls(run([group], [*edits, ask("read_file", path="./a")]).context)[-1].result == "R G"

@@ -135,7 +135,7 @@ def test_closing_fails_a_call_that_is_under_way(mock):
     assert "outcome is unknown" in calls(event.result.context)[0].result
 
 
-def test_fault_15_dotted_or_over_long_tool_names(mock, server):
+def test_dotted_or_over_long_tool_names_can_be_called(mock, server):
     names = ["shed.open", "shed_open", "3d/print", "x" * 69 + "a", "x" * 69 + "b"]
 
     def call_all(request):
@@ -148,7 +148,7 @@ def test_fault_15_dotted_or_over_long_tool_names(mock, server):
     assert [call.result for call in calls(result.context)] == [*names, names[0]]
 
 
-def test_fault_32_cancel_scope_errors_on_close(mock):
+def test_closing_raises_no_cancel_scope_error(mock):
     first, second = mock(name="p"), mock(name="q")
 
     async def main():
@@ -165,7 +165,7 @@ def test_fault_32_cancel_scope_errors_on_close(mock):
 
 @pytest.mark.skipif(os.name == "nt", reason="the launcher is written for sh")
 @pytest.mark.parametrize("launcher_dies_first", [False, True])
-def test_fault_33_leftover_server_processes(mock, tmp_path, launcher_dies_first):
+def test_no_server_process_is_left_over(mock, tmp_path, launcher_dies_first):
     script = f'echo $$ > "{tmp_path}/launcher"; "$@"; true'
     group = mock("stubborn", argv=["sh", "-c", script, "sh", *MOCK])
     server = pid(group)
@@ -190,7 +190,7 @@ def test_a_program_that_never_closes_leaves_no_server():
     eventually(lambda: not is_alive(done.stdout))
 
 
-def test_fault_34_dead_server_hangs_the_call(mock, log):
+def test_a_dead_server_does_not_hang_the_call(mock, log):
     lost, again = calls(run([mock()], ask("m__tally"), ask("m__tally", n=2)).context)
     assert lost.status == "error" and "outcome is unknown" in lost.result
     assert again.result == "tally" and log.read_text().count("tally") == 2
@@ -219,7 +219,7 @@ def test_a_forgotten_session_is_opened_again(remote, server, status):
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_fault_35_tool_list_paginated_or_changed(mock, remote, transport):
+def test_a_paginated_or_changed_tool_list_is_followed(mock, remote, transport):
     model = ScriptedModel(ask("m__unlock"), ask("m__sixth"), "Done")
     result = Agent(model, tools=[mock() if transport == "stdio" else remote]).run("Go")
     assert [len(offered(request)) for request in model.requests] == [5, 6, 6]

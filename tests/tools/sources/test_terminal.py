@@ -58,7 +58,7 @@ def test_cancelling_ends_the_process_group(tmp_path):
     eventually(lambda: not is_alive(child))
 
 
-def test_fault_44_shell_tool_waits_on_a_background_child(tmp_path):
+def test_a_command_does_not_wait_for_its_background_child(tmp_path):
     ending, child = sh(tmp_path, "sleep 100 & printf $!").result.split("\n")
     assert ending == "Exit status 0. Output:" and is_alive(child)
     os.kill(int(child), signal.SIGKILL)

@@ -93,7 +93,7 @@ def test_json_and_text_pass_through(site, kind):
     assert fetch(site.serve('\ufeff{"a":  "<b>é</b>"}', kind)) == '{"a":  "<b>é</b>"}'
 
 
-def test_fault_43_web_fetch_trusts_whatever_comes_back(site):
+def test_a_fetch_does_not_trust_whatever_comes_back(site):
     assert "type application/pdf" in fetch(site.serve(b"%PDF", "application/pdf"))
     endless = fetch(site.serve(itertools.repeat("x" * 65536), "text/plain"))
     assert endless.startswith("[Cut: only the first 10,485,760 bytes")

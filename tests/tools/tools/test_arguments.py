@@ -61,7 +61,7 @@ def test_the_doubtful_is_refused(raw):
     assert not caught.value.cut
 
 
-def test_fault_27_every_truncation_is_reported_as_cut():
+def test_every_truncation_is_reported_as_cut():
     whole = '{"file": "ode.txt", "body": "a \\"b\\" \\u00e9 }", "n": [-1.5e3, true, null, {"x": 10}]}'
     for end in range(1, len(whole)):
         with pytest.raises(BadArguments, match="cut off") as caught:
@@ -85,7 +85,7 @@ def holding(**properties):
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
 
-def test_fault_25_decoding_only_where_a_string_is_ruled_out():
+def test_decoding_only_where_a_string_is_ruled_out():
     schema = holding(sizes={"type": "array", "items": INTEGER}, memo=STRING)
     assert coerce({"sizes": "[4,9]", "memo": "[4,9]"}, schema) == {"sizes": [4, 9], "memo": "[4,9]"}
 

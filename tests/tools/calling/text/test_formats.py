@@ -10,7 +10,7 @@ UNMARKED = ["llama", "pythonic", "json", "json fenced"]
 WHOLE_REPLY_ONLY = ["llama", "json", "json fenced"]
 
 
-def test_fault_16_closing_tag_inside_a_string():
+def test_a_closing_tag_inside_a_string_does_not_end_the_call():
     text = '<tool_call>{"name":"jot","arguments":{"line":"blocks end in </tool_call>, ok?"}}</tool_call>'
     assert parsed(text) == Parsed(calls=[("jot", {"line": "blocks end in </tool_call>, ok?"})])
 
@@ -24,16 +24,16 @@ def test_fault_16_closing_tag_inside_a_string():
         '[TOOL_CALLS]tide{"port":"X"}',
     ],
 )
-def test_fault_17_mistral_dialects(text):
+def test_each_mistral_dialect_is_read(text):
     assert parsed(text) == Parsed(calls=TIDE)
 
 
 @pytest.mark.parametrize("around", ["{}", "<|python_start|>{}<|python_end|>", "\n{}<|eot_id|>"])
-def test_fault_18_llama_json_where_pythonic_was_expected(around):
+def test_llama_json_is_read_where_pythonic_was_expected(around):
     assert parsed(around.format('{"name":"tide","parameters":{"port":"X"}}')) == Parsed(calls=TIDE)
 
 
-def test_fault_19_qwen_xml_without_its_opener_keeps_white_space():
+def test_qwen_xml_without_its_opener_keeps_white_space():
     text = "<function=jot>\n<parameter=line>\n   007\n\n</parameter>\n</function>\n</tool_call>"
     assert parsed(text) == Parsed(calls=[("jot", {"line": "   007\n"})])
 
@@ -44,12 +44,12 @@ def test_qwen_xml_types_come_from_the_schema():
 
 
 @pytest.mark.parametrize("bar", ["｜", "|", "||", "｜｜"])
-def test_fault_20_dsml_without_its_section(bar):
+def test_dsml_is_read_without_its_section(bar):
     text = '<!DSML!invoke name="tide"><!DSML!parameter name="port" string="true">X</!DSML!parameter></!DSML!invoke>'
     assert parsed(text.replace("!", bar)) == Parsed(calls=TIDE)
 
 
-def test_fault_21_harmony_channels():
+def test_harmony_channels_are_told_apart():
     text = (
         "<|channel|>analysis<|message|>check first<|end|>"
         '<|start|>assistant<|channel|>commentary to=functions.tide<|message|>{"port":"X"}<|call|>'
@@ -62,7 +62,7 @@ def test_harmony_final_channel_is_the_answer():
     assert parsed(text) == Parsed("At noon.", thought="hm")
 
 
-def test_fault_22_pythonic_with_negative_numbers_and_leading_prose():
+def test_pythonic_is_read_with_negative_numbers_and_leading_prose():
     found = parsed("Adjusting now. [pan(dx=-3, path=[[0,1],[2,-4.5]]), beep()]")
     assert found == Parsed("Adjusting now. ", [("pan", {"dx": -3, "path": [[0, 1], [2, -4.5]]}), ("beep", {})])
 
@@ -73,14 +73,14 @@ def test_pythonic_never_evaluates(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_fault_23_syntax_in_reasoning_and_plain_json():
+def test_syntax_in_reasoning_and_plain_json_are_not_calls():
     found = parsed('<think>I could write <function=beep> here</think>Your record: {"name":"beep","legs":4}')
     assert found == Parsed('Your record: {"name":"beep","legs":4}', thought="I could write <function=beep> here")
 
 
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("around", ["Like this:\n```\n{}\n```\nSee?", "Like this:\n~~~xml\n{}\n~~~"])
-def test_fault_23_a_call_quoted_in_a_fence(name, around):
+def test_a_call_quoted_in_a_fence_is_text(name, around):
     written = WRITERS[name](TIDE)
     text = (around.replace("```", "````") if "```" in written else around).format(written)
     assert parsed(text) == Parsed(text)
