@@ -2,24 +2,10 @@
 
 import pytest
 
-from agent_core import Agent
 from agent_tools import calls
-from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call, chunk
-from tests.support.server import FORMATS, stream
-from tests.support.tides import run, tide
-
-
-def fragment(arguments, name=None, **identity):
-    return chunk(tool_calls=[{**identity, "function": {"name": name, "arguments": arguments}}])
-
-
-def made(server, *events):
-    """The calls that a Chat Completions stream gives, after checking the request that follows it."""
-    server.script(stream(*events, chunk("tool_calls"), "[DONE]"), "Done")
-    result = list(Agent(server.model(), tools=[tide]).stream("Go"))[-1].result
-    check_request("openai-chat", server.requests[-1].raw)
-    return [(record.id, record.result) for record in calls(result.context)]
+from tests.support.server import FORMATS
+from tests.support.tides import fragment, made, run
 
 
 @pytest.mark.parametrize("index", [{}, {"index": 0}])

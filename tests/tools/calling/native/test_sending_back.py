@@ -10,7 +10,7 @@ from agent_tools import calls
 from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS, Raw, stream
-from tests.support.tides import run, tide
+from tests.support.tides import fragment, made, run, tide
 
 
 @pytest.mark.parametrize("format", FORMATS)
