@@ -147,7 +147,13 @@ def test_trio_is_told_what_to_do_and_that_works(tmp_path):
 
     async def main():
         with Conversations(agent, f"sqlite:///{tmp_path}/chats.db") as store:
-            for begin in (agent.arun, lambda text: anext(agent.astream(text)), store.create().asend):
+            for begin in (
+                agent.arun,
+                lambda text: anext(agent.astream(text)),
+                lambda text: anext(agent.amap([text])),
+                store.create().asend,
+                lambda _: store.aclose(),
+            ):
                 with pytest.raises(ConfigurationError, match="trio.to_thread.run_sync"):
                     await begin("Hi")
         return await trio.to_thread.run_sync(agent.run, "Hi")

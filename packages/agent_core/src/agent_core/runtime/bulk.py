@@ -9,6 +9,7 @@ from contextlib import aclosing, closing
 from typing import Any, Generic, TypeVar
 
 from .._internal.bridge import iterate_sync
+from .._internal.loops import require_loop
 from ..errors import AgentError, ConfigurationError, OptionTypeError
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Bulk(Generic[T]):
                     self._next_input, self._input_error = _END, error
 
     async def async_outcomes(self) -> AsyncGenerator[T | AgentError, None]:
+        require_loop()
         inputs = aiter(self._inputs if isinstance(self._inputs, AsyncIterable) else _as_async(self._inputs))
         async with aclosing(self._steps()) as steps:
             async for outcome in steps:

@@ -21,6 +21,7 @@ from ..tools.toolbox import Toolbox
 from .copies import forked, transcript
 from .info import ConversationInfo, Ref, Snapshot
 from .limits import check_id, check_owner, check_title
+from .streams import AsyncTurnStream, TurnStream
 from .threads import StoreThread
 from .turns import TurnOptions, TurnRequest, Turns
 
@@ -72,11 +73,13 @@ class Conversation(Generic[OutputT]):
 
     def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
         """``send``, or with no input ``resume``, as events. Closing the generator stops the run."""
-        return _pulled(self.astream(input, **options))
+        request = TurnRequest(input, options, streaming=True)
+        return TurnStream(_pulled(self._attend(request)), request.reader)
 
     def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``stream``, for async code."""
-        return self._attend(TurnRequest(input, options, streaming=True))
+        request = TurnRequest(input, options, streaming=True)
+        return AsyncTurnStream(self._attend(request), request.reader)
 
     async def _attend(self, request: TurnRequest) -> Events:
         turn = await self._turns.start(self._ref, request)
@@ -84,7 +87,9 @@ class Conversation(Generic[OutputT]):
             async with aclosing(turn.events(joining=False)) as events:
                 async for event in events:
                     if not isinstance(event, Snapshot):
+                        request.reader.wants_event = False
                         yield event
+                        request.reader.wants_event = True
         except (asyncio.CancelledError, GeneratorExit):
             await turn.cancel()
             await turn.wait()
@@ -203,17 +208,18 @@ def _pulled(events: Events) -> Generator[Event, None, None]:
     async def close() -> None:
         await events.aclose()
 
-    while True:
-        event, loop = run_sync(pull())
-        if event is None:
-            return
-        try:
+    loop = None
+    try:
+        while True:
+            event, loop = run_sync(pull())
+            if event is None:
+                return
             yield event
-        except GeneratorExit:
-            # The garbage collector may get here after the loop has stopped, or on a thread that the turn needs.
-            if loop.is_running() and not _is_needed_by_turns(loop):
-                run_sync(close())
-            raise
+    except BaseException:  # A signal's exception too, which may come just before or after a pull.
+        # The garbage collector may get here after the loop has stopped, or on a thread that the turn needs.
+        if loop is None or (loop.is_running() and not _is_needed_by_turns(loop)):
+            run_sync(close())
+        raise
 
 
 def _is_needed_by_turns(loop: asyncio.AbstractEventLoop) -> bool:

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import require_extra, run_sync
+from agent_core.extend import require_extra, require_loop, run_sync
 
 from ..runtime.team import Team
 from .conversation import Conversation, OutputT, create
@@ -143,6 +143,7 @@ class Conversations(Generic[OutputT]):
 
     async def aclose(self) -> None:
         """Like ``close``, for async code."""
+        require_loop()
         await self._turns.close()
         await self._store.database.threads.run(self._store.close)
 

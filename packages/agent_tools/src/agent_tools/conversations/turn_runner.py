@@ -11,9 +11,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from agent_core import Agent, ContextError, ContextProtocol, Hook, Result, Run, RunFinished
+from agent_core import Agent, ContextError, ContextProtocol, Hook, ModelFinished, Result, Run, RunFinished
 from agent_core.extend import Emit, added_charges
 
+from ..records.parts import calls_in
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
 from .sql.store import Admit, Step, Store, state_changes
@@ -126,6 +127,8 @@ class TurnRunner:
                     result = event.result
                 else:
                     self._emit(event)
+                if isinstance(event, ModelFinished) and calls_in(event.message):
+                    await request.reader.wait_while_away()
         return result
 
     async def checkpoint(self, run: Run) -> None:

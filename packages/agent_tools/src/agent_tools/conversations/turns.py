@@ -11,6 +11,7 @@ from agent_core import Budget, Event, Model, Settings
 from agent_core.extend import Events, OptionTypeError
 
 from .info import Ref, Snapshot
+from .streams import Reader
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -41,6 +42,7 @@ class TurnRequest:
     input: Any
     options: TurnOptions = field(converter=_check_options)
     streaming: bool
+    reader: Reader = field(factory=Reader, eq=False)
 
 
 class Turn(Protocol):
