@@ -161,7 +161,9 @@ class Agent(Generic[OutputT, DepsT]):
 
     @typed_output.default
     def _make_output(self) -> Output | None:
-        return None if self.output is str else Output(self.output)
+        if self.output is str:
+            return None
+        return Output(self.output)
 
     def __attrs_post_init__(self) -> None:
         runtime = find_runtime(lambda runtime: runtime.handles(self))

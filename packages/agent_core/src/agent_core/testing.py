@@ -41,7 +41,8 @@ class ScriptedModel(Provider):
         if not self._replies:
             raise ProviderError(f"The scripted model has no reply for request {len(self.requests)}.")
         reply = self._replies.popleft()
-        reply = reply(request) if callable(reply) else reply
+        if callable(reply):
+            reply = reply(request)
         if isinstance(reply, BaseException):
             raise reply
         if not isinstance(reply, Message):

@@ -58,11 +58,15 @@ def summarise(*, depth: int = 3, items: int = 3, keys: int = 30, chars: int = 20
 
     def outline(value: Any, room: int) -> Any:
         if isinstance(value, str):
-            return value if len(value) <= chars else f"{value[:chars]}[of {len(value):,} characters]"
+            if len(value) <= chars:
+                return value
+            return f"{value[:chars]}[of {len(value):,} characters]"
         if not isinstance(value, list | dict) or not value:
             return value
         if not room:
-            return f"[a list of {len(value):,}]" if isinstance(value, list) else f"[an object of {len(value):,} keys]"
+            if isinstance(value, list):
+                return f"[a list of {len(value):,}]"
+            return f"[an object of {len(value):,} keys]"
         if isinstance(value, list):
             more = [f"[{items} of {len(value):,} shown]"] if len(value) > items else []
             return [outline(item, room - 1) for item in value[:items]] + more

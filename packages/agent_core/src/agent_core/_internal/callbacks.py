@@ -11,7 +11,9 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
 async def resolve(value: MaybeAwaitable[T]) -> T:
     """The result of a callback that may be sync or async."""
-    return await value if isinstance(value, Awaitable) else value
+    if isinstance(value, Awaitable):
+        return await value
+    return value
 
 
 async def revised(original: T, change: MaybeAwaitable[T | None]) -> T:

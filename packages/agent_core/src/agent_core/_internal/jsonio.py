@@ -52,7 +52,9 @@ def json_bytes(value: Any) -> bytes:
 
 def well_formed(text: str) -> str:
     """Joins surrogate pairs that a stream split, and replaces lone surrogates."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class StaticList(list[Any]):

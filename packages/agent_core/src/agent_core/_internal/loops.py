@@ -91,7 +91,9 @@ class LoopThread(threading.Thread):
 def own_thread() -> LoopThread | None:
     """The loop thread that the caller is on, if it is on one."""
     thread = threading.current_thread()
-    return thread if isinstance(thread, LoopThread) else None
+    if not isinstance(thread, LoopThread):
+        return None
+    return thread
 
 
 def choose(job: object, tried: Collection[LoopThread]) -> LoopThread:

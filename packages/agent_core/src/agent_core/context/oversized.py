@@ -42,7 +42,9 @@ def is_too_large(message: Message, sent: Mapping[int, Message]) -> bool:
 
 def excerpt(message: Message) -> Message:
     """What is sent in the message's place. One that is small already stays as it is."""
-    return _EXCERPTS.get(message, _cut) if _shrinks(message) else message
+    if _shrinks(message):
+        return _EXCERPTS.get(message, _cut)
+    return message
 
 
 def _files(message: Message) -> list[Media]:

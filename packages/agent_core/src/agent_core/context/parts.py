@@ -153,11 +153,15 @@ class Media(Part):
 
     def size(self) -> int:
         """The length of a text file, or a fixed estimate for other media."""
-        return len(self.data or "") * 3 // 4 if self.is_text else _MEDIA_SIZE
+        if self.is_text:
+            return len(self.data or "") * 3 // 4
+        return _MEDIA_SIZE
 
     def without_media(self) -> Part:
         """A text file as it is, or else a note that says what was attached."""
-        return self if self.is_text else Text(f"[An attachment that you cannot read: {self.name or self.media_type}]")
+        if self.is_text:
+            return self
+        return Text(f"[An attachment that you cannot read: {self.name or self.media_type}]")
 
 
 @frozen
@@ -181,7 +185,9 @@ class UnknownPart(Part):
 
 
 def kind_of(part: Part) -> str:
-    return str(part.stored["kind"]) if isinstance(part, UnknownPart) else part.kind
+    if isinstance(part, UnknownPart):
+        return str(part.stored["kind"])
+    return part.kind
 
 
 def _guess_type(name: str) -> str | None:
@@ -191,7 +197,9 @@ def _guess_type(name: str) -> str | None:
     table = mimetypes.MimeTypes()
     table.add_type("image/webp", ".webp")
     guess = table.guess_type(name)[0]
-    return None if guess in ("application/x-sh", "application/javascript") else guess
+    if guess in ("application/x-sh", "application/javascript"):
+        return None
+    return guess
 
 
 def _check_size(size: int, name: str) -> None:

@@ -105,7 +105,9 @@ def _parse(text: str) -> Any:
 def _keys(span: _Span) -> set[str]:
     if span.error:
         return set(_KEY.findall(span.text[:1000]))
-    return set(span.data) if isinstance(span.data, dict) else set()
+    if isinstance(span.data, dict):
+        return set(span.data)
+    return set()
 
 
 def _stands_alone(span: _Span) -> bool:

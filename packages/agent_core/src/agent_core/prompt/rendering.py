@@ -37,4 +37,6 @@ def _content(item: Any, variables: dict[str, Any]) -> str | Part:
         return item.render(variables)
     if isinstance(item, bytes):
         raise PromptError("Bytes need a type. Pass Media.from_bytes(content, media_type).")
-    return item if isinstance(item, str | Part) else json_text(to_json_value(item))
+    if isinstance(item, str | Part):
+        return item
+    return json_text(to_json_value(item))

@@ -113,7 +113,9 @@ class Access:
         """The key that was given as a string, or else the environment's."""
         given = self.options.api_key
         if given:
-            return Key(_checked(given, "api_key")) if isinstance(given, str) and given.strip() else None
+            if isinstance(given, str) and given.strip():
+                return Key(_checked(given, "api_key"))
+            return None
         for variable in self.endpoint.key_variables:
             if os.environ.get(variable, "").strip():
                 return Key(_checked(os.environ[variable], variable), variable.endswith("_AUTH_TOKEN"))

@@ -36,7 +36,9 @@ def generate(model: Model, request: Request) -> Events:
         "chat", provider.model, {"provider.name": provider.name, "request.model": provider.model}
     )
     events = _Attempts(model, request, span).events()
-    return telemetry.traced(span, events) if span else events
+    if span:
+        return telemetry.traced(span, events)
+    return events
 
 
 class _Attempts:
@@ -120,7 +122,9 @@ class _Attempts:
 
 
 def _send(request: Request, provider: Provider) -> Events:
-    return request.extension.apply(request, provider) if request.extension else provider.generate(request)
+    if request.extension:
+        return request.extension.apply(request, provider)
+    return provider.generate(request)
 
 
 def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:
@@ -129,7 +133,9 @@ def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | Reasonin
         parts = [part for part in reply.parts if isinstance(part, Text | Reasoning) and part.text]
         return [TextDelta(part.text) if isinstance(part, Text) else ReasoningDelta(part.text) for part in parts]
     text = reply.text
-    return [TextDelta(text[len(said) :])] if len(text) > len(said) and text.startswith(said) else []
+    if len(text) > len(said) and text.startswith(said):
+        return [TextDelta(text[len(said) :])]
+    return []
 
 
 def _delay(model: Model, error: ProviderError, retries: int) -> float:

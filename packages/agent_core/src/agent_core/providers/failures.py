@@ -65,7 +65,9 @@ def error_within(body: JSONObject) -> ProviderError | None:
         return from_body(status)
     has_words = body.get("errors") or any(isinstance(body.get(key), str) for key in _MESSAGE_KEYS)
     has_reply = any(body.get(key) for key in _REPLY_KEYS) or body.get("usage")
-    return from_body(body.get("errors") or body) if has_words and not has_reply else None
+    if has_words and not has_reply:
+        return from_body(body.get("errors") or body)
+    return None
 
 
 def from_body(body: Any, status: int = 200) -> ProviderError:
@@ -109,7 +111,9 @@ def _detail(body: Any) -> JSONObject:
         if inner and isinstance(inner, str):
             words = body.get("message")
             return body | {"message": f"{inner}: {words}" if isinstance(words, str) else inner}
-        return _detail(inner) if inner and isinstance(inner, list) else body
+        if inner and isinstance(inner, list):
+            return _detail(inner)
+        return body
     return {"message": body}
 
 

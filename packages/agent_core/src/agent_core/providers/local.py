@@ -154,7 +154,9 @@ def _defused(value: Any, controls: re.Pattern[str]) -> Any:
         return controls.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
     if isinstance(value, dict):
         return {_defused(key, controls): _defused(item, controls) for key, item in value.items()}
-    return [_defused(item, controls) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_defused(item, controls) for item in value]
+    return value
 
 
 @cache

@@ -50,7 +50,9 @@ def _multiply(linear: Any, rows: Any) -> Any:
     widened = torch.empty(blocks[0].shape, dtype=torch.float32)
     products = [torch.nn.functional.linear(rows, widened[: len(block)].copy_(block)) for block in blocks]
     product = torch.cat(products, dim=-1)
-    return product if linear.bias is None else product + linear.bias
+    if linear.bias is None:
+        return product
+    return product + linear.bias
 
 
 @contextmanager

@@ -110,7 +110,9 @@ class Model:
     @_memory.default
     def _find_memory(self) -> Memory:
         address = getattr(self.provider, "address", None)
-        return memory_of(f"{address} {self.name}") if isinstance(address, str) else Memory()
+        if isinstance(address, str):
+            return memory_of(f"{address} {self.name}")
+        return Memory()
 
     def __attrs_post_init__(self) -> None:
         patience = Patience(self.max_retries, self.retry_delay, self.max_retry_wait)
@@ -138,7 +140,9 @@ class Model:
         if self._memory.served_model:
             return Profile.of(self._memory.served_model)
         named = Profile.of(self.provider.model)
-        return named if named.family else Profile(schema_with_calls=True)
+        if named.family:
+            return named
+        return Profile(schema_with_calls=True)
 
 
 def memory_for(model: Model) -> Memory:
@@ -157,7 +161,9 @@ def provider_for(model: Model, profile: Profile) -> Provider:
 
 
 def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:
-    return model if isinstance(model, Model) else Model(model)
+    if isinstance(model, Model):
+        return model
+    return Model(model)
 
 
 ProviderFactory: TypeAlias = Callable[[str, Model], Provider]

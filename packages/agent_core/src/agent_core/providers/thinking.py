@@ -22,7 +22,9 @@ _SPANS: dict[str, tuple[type[TextDelta | ReasoningDelta], tuple[str, ...]]] = {
 
 def template_variables(settings: Settings) -> JSONObject:
     """What a chat template must be given for these settings. Most that can think do so unless they are told not to."""
-    return {"enable_thinking": False} if settings.get("reasoning") in ("none", 0) else {}
+    if settings.get("reasoning") in ("none", 0):
+        return {"enable_thinking": False}
+    return {}
 
 
 class ThinkingSplitter:
@@ -46,7 +48,9 @@ class ThinkingSplitter:
 
     def close(self) -> list[Event]:
         rest = "".join(self._blank) + self._held
-        return [(_SPANS[self._span][0] if self._span else TextDelta)(rest)] if rest else []
+        if rest:
+            return [(_SPANS[self._span][0] if self._span else TextDelta)(rest)]
+        return []
 
     def _read_opener(self, events: list[Event]) -> bool:
         text = self._held.lstrip()

@@ -59,7 +59,9 @@ class TokenWindow(Compaction):
     def drop(self, iterations: Sequence[Sequence[Message]], reserved_tokens: int) -> int:
         """None while all fit, and then as many as leave half of the window free."""
         room = (self.tokens - reserved_tokens) * CHARS_PER_TOKEN
-        return drop_to_fit(iterations, room // 2) if sum(map(total_size, iterations)) > room else 0
+        if sum(map(total_size, iterations)) > room:
+            return drop_to_fit(iterations, room // 2)
+        return 0
 
 
 @explains_arguments
@@ -141,7 +143,9 @@ def _split(part: Part, size: int) -> Iterator[Part]:
 
 
 def _readable(part: Part) -> Part:
-    return part.as_text() if isinstance(part, Media) and part.is_text else part
+    if isinstance(part, Media) and part.is_text:
+        return part.as_text()
+    return part
 
 
 def _lines(message: Message) -> list[str]:

@@ -51,7 +51,9 @@ def restart(reason: str) -> ModelRestarted:
 def models_for(run: Run, chosen: Model | None) -> Sequence[Model]:
     """The models to try, in order."""
     only: Model | None = overriding_model() or chosen
-    return [only] if only else [run.model, *run.agent.fallbacks]
+    if only:
+        return [only]
+    return [run.model, *run.agent.fallbacks]
 
 
 async def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:

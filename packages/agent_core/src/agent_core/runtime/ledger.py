@@ -98,7 +98,9 @@ class Ledger:
             changes[waiting_key(self._saved)] = stored
             self._saved += 1
         changes |= dict.fromkeys(waiting_keys(context.state, self._saved))
-        return context.with_state(changes) if changes else context
+        if changes:
+            return context.with_state(changes)
+        return context
 
 
 def priced(model: Model, reply: Message) -> Message:

@@ -29,7 +29,9 @@ CONVERSATION_ID = "core.conversation_id"
 def drive(run: Run, loop: Loop | None) -> Events:
     attributes = {"agent.name": run.agent.name, "conversation.id": run.context.state.get(CONVERSATION_ID)}
     span = telemetry.start_span("invoke_agent", run.agent.name, attributes)
-    return telemetry.traced(span, _drive(run, loop)) if span else _drive(run, loop)
+    if span:
+        return telemetry.traced(span, _drive(run, loop))
+    return _drive(run, loop)
 
 
 async def _drive(run: Run, loop: Loop | None) -> Events:
@@ -115,4 +117,6 @@ def _loop_for_context(run: Run) -> Loop:
     """An agent that needs no runtime still continues a conversation that one began."""
     namespaces = {kind_of(part).partition(".")[0] for m in run.context.messages for part in m.parts} - {"core"}
     runtime = find_runtime(lambda runtime: runtime.namespace in namespaces) if namespaces else None
-    return runtime.bind(run.agent) if runtime else plain_loop
+    if runtime:
+        return runtime.bind(run.agent)
+    return plain_loop

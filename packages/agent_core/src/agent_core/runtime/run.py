@@ -246,4 +246,6 @@ def _from_library(text: str) -> Message:
 
 def _last_reply(messages: Sequence[Message]) -> Message | None:
     latest = next((message for message in reversed(messages) if message.role != "runtime"), None)
-    return latest if latest and latest.role == "assistant" else None
+    if latest and latest.role == "assistant":
+        return latest
+    return None

@@ -151,7 +151,9 @@ class _Constraints:
             measured = built if isinstance(built, Sized) else _as_written(written, built)
             if not isinstance(measured, Sized) or _sized_type(written) not in kinds:
                 return True
-            return len(measured) >= limit if end == "min" else len(measured) <= limit
+            if end == "min":
+                return len(measured) >= limit
+            return len(measured) <= limit
 
         self.tests.append((test, f"is too {'short' if end == 'min' else 'long'}: the {end}imum length is {limit}"))
 
@@ -207,7 +209,9 @@ def _as_written(written: Any, built: Any) -> Any:
 def _sized_type(written: Any) -> str:
     if isinstance(written, list):
         return "array"
-    return "object" if isinstance(written, dict) else "string"
+    if isinstance(written, dict):
+        return "object"
+    return "string"
 
 
 def _is_unique(written: Any, built: Any) -> bool:

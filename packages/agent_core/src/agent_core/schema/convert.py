@@ -45,7 +45,9 @@ class _Conversion:
         if value is None or isinstance(value, int):
             return value
         if isinstance(value, float):
-            return float(value) if math.isfinite(value) else str(value)
+            if math.isfinite(value):
+                return float(value)
+            return str(value)
         if isinstance(value, bytes | bytearray | memoryview):
             return base64.b64encode(value).decode()
         if isinstance(value, datetime.date | datetime.time):
@@ -105,7 +107,9 @@ def _named_items(value: Any) -> abc.Iterable[tuple[Any, Any]] | None:
         return zip(value._fields, value, strict=True)
     if not callable(getattr(cls, "keys", None)) or (hasattr(cls, "to_dict") and not hasattr(cls, "index")):
         return None
-    return list(value.items()) if hasattr(cls, "items") else zip(value.keys(), value, strict=False)
+    if hasattr(cls, "items"):
+        return list(value.items())
+    return zip(value.keys(), value, strict=False)
 
 
 def _as_plain(value: Any) -> Any:
@@ -119,7 +123,9 @@ def _as_plain(value: Any) -> Any:
             return serializer.to_python(value, by_alias=True)
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(cls)}
     if hasattr(cls, "to_dict"):  # Such as a pandas table, whose iterator gives only the column names.
-        return value.to_dict(orient="split") if _has_repeated_labels(value) else value.to_dict()
+        if _has_repeated_labels(value):
+            return value.to_dict(orient="split")
+        return value.to_dict()
     return value.tolist() if hasattr(cls, "tolist") else None  # A NumPy array or number.
 
 
@@ -142,7 +148,9 @@ def _public_fields(value: Any) -> JSONObject:
     slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
     names = [*getattr(value, "__dict__", ()), *slots]
     fields = {name: getattr(value, name) for name in names if not name.startswith("_") and hasattr(value, name)}
-    return _expired_columns(value) | fields if is_mapped else fields
+    if is_mapped:
+        return _expired_columns(value) | fields
+    return fields
 
 
 def _expired_columns(instance: Any) -> JSONObject:

@@ -60,7 +60,9 @@ def _standard(given: Any, dialect: str, depth: int) -> Any:
             schema[keyword] = [_standard(inner, dialect, depth + 1) for inner in value]
         elif keyword in _SCHEMAS or keyword == "items":
             schema[keyword] = _standard(value, dialect, depth + 1)
-    return _with_null(schema) if schema.pop("nullable", None) is True else schema
+    if schema.pop("nullable", None) is True:
+        return _with_null(schema)
+    return schema
 
 
 def _gather_required(schema: JSONObject) -> None:

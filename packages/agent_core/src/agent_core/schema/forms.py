@@ -127,7 +127,9 @@ class _Walk:
         if not schema.get("$ref", "").startswith(_DEFS):
             return schema
         target: JSONObject = self.definitions[schema["$ref"].removeprefix(_DEFS)]
-        return target | {keyword: value for keyword, value in schema.items() if keyword != "$ref"} if target else schema
+        if target:
+            return target | {keyword: value for keyword, value in schema.items() if keyword != "$ref"}
+        return schema
 
     def _of_field(self, field: Field) -> Form:
         try:

@@ -39,7 +39,9 @@ class Problem(NamedTuple):
         if len(text) > _MAX_CHARS:  # The value comes first and the complaint last.
             text = f"{text[: _MAX_CHARS // 2]} ... {text[-_MAX_CHARS // 2 :]}"
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
-        return f"{place.removeprefix('.')}: {text}" if place else text
+        if place:
+            return f"{place.removeprefix('.')}: {text}"
+        return text
 
 
 class Misfit(Exception):

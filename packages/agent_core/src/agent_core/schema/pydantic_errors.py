@@ -42,13 +42,17 @@ def _worded(error: Any) -> list[Problem]:
 def _follow(node: Any, loc: Sequence[Any], error: Any) -> list[_Step] | None:
     """The reading of ``loc`` that leads from the node to what the error is about, if there is one."""
     if error["type"] == "missing" and len(loc) == 1:
-        return [_Step(loc[0], False)] if node == error["input"] else None
+        if node != error["input"]:
+            return None
+        return [_Step(loc[0], False)]
     if tuple(loc) == ("[key]",):
         return []
     if not loc:
         # A scalar may have been converted before it failed.
         is_scalar = not isinstance(node, dict | list)
-        return [] if is_scalar or isinstance(error["input"], type(node)) else None
+        if is_scalar or isinstance(error["input"], type(node)):
+            return []
+        return None
     name, rest = loc[0], loc[1:]
     is_key = isinstance(node, dict) and name in node
     is_index = isinstance(node, list) and isinstance(name, int) and name < len(node)
@@ -73,4 +77,6 @@ def _merged(located: list[tuple[list[_Step], Problem]]) -> list[Problem]:
             members.append(_merged(inner))
         else:
             problems += [problem.under(step.name) for problem in _merged(inner)]
-    return problems + closest(members) if members else problems
+    if members:
+        return problems + closest(members)
+    return problems

@@ -35,7 +35,9 @@ def ending(call: Call) -> str | None:
     if not details or call.status != "ok":
         return None
     if details.get("outcome") == "failed":
-        return "failed" if details.get("exit_status") is None else f"exit {details['exit_status']}"
+        if details.get("exit_status") is None:
+            return "failed"
+        return f"exit {details['exit_status']}"
     return _ENDINGS.get(str(details.get("outcome")))
 
 

@@ -25,7 +25,8 @@ Scan: TypeAlias = Literal["all", "marked"] | None
 
 
 async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: Scan) -> Events:
-    scan = scan if toolset.tools else None
+    if not toolset.tools:
+        scan = None
     parser = _parser(toolset, scan) if scan and request.stream else None
     async with aclosing(provider.generate(request)) as events:
         async for event in events:

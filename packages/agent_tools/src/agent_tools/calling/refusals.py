@@ -85,8 +85,10 @@ def rejected_call(error: ProviderError, toolset: ToolSet) -> Message:
         data = parse_json(written)
     except ValueError:
         data = None
-    data = data[0] if isinstance(data, list) and data else data
-    data = data if isinstance(data, dict) else {}
+    if isinstance(data, list) and data:
+        data = data[0]
+    if not isinstance(data, dict):
+        data = {}
     unknown = re.search(r"call tool '([^']+)'", reason)
     offered = (name for name in re.findall(r"[\w-]+", f"{data.get('name', '')} {written}") if toolset.has(name))
     name = unknown[1] if unknown else next(offered, None)

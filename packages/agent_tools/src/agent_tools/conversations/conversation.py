@@ -172,7 +172,8 @@ class Conversation(Generic[OutputT]):
         self, *, id: str | None = None, title: str | None = None, messages: int | None = None
     ) -> Conversation[OutputT]:
         """A copy with the same owner, of all or of the first ``messages``."""
-        title = self.info.title if title is None else title
+        if title is None:
+            title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))
         return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
 
@@ -180,7 +181,9 @@ class Conversation(Generic[OutputT]):
         """The JSON is lossless, and ``Context.from_json`` reads it."""
         if format not in ("json", "markdown"):
             raise ConfigurationError(f"format must be 'json' or 'markdown', not {format!r}.")
-        return self.context.to_json() if format == "json" else transcript(self.info.title, self.context)
+        if format == "json":
+            return self.context.to_json()
+        return transcript(self.info.title, self.context)
 
     def delete(self) -> None:
         """Removes it, and stops a live run. What its model calls cost still counts against the owner."""

@@ -86,7 +86,9 @@ class Conversations(Generic[OutputT]):
     def open(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
         """Makes it if it is new. Each owner has ids of their own."""
         ref = self._store.find(check_owner(owner), check_id(id)) or self._store.create(owner, id, "", Context())
-        return self._handle(owner, ref) if ref else self.get(id, owner=owner)
+        if ref:
+            return self._handle(owner, ref)
+        return self.get(id, owner=owner)
 
     def get(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
         """One that exists. Raises ConversationNotFoundError otherwise."""

@@ -119,7 +119,9 @@ class ToolResult(Part):
 
 def as_text(value: Any) -> str:
     """JSON data as it is shown: a string bare, and anything else as JSON."""
-    return value if isinstance(value, str) else json_text(value)
+    if isinstance(value, str):
+        return value
+    return json_text(value)
 
 
 def changed(value: ValueT, **fields: Any) -> ValueT:

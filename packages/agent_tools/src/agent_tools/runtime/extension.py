@@ -44,7 +44,8 @@ class ToolExtension:
         # In this format, a search that is not cited leaves no trace in the reply.
         self._may_search_unseen = provider.format == "openai-chat" and bool(self._toolset.hosted)
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
-        request = request if messages is request.messages else evolve(request, messages=messages)
+        if messages is not request.messages:
+            request = evolve(request, messages=messages)
         new_reader = getattr(adapter_for(provider), "fragment_reader", None) if request.stream else None
         if new_reader:
             request = evolve(request, read_item=CallDeltas(new_reader(), self._toolset, self._used_ids).read)

@@ -38,7 +38,9 @@ class Search:
         dropped = spare[: max(len(spare) + len(names) - _MAX_LOADED, 0)]
         context.run.set_state({LOADED: [name for name in dict.fromkeys([*loaded, *names]) if name not in dropped]})
         lines = [f"{wire_name(name)}: {' '.join(self.tools[name].description.split())[:150]}" for name in names]
-        return "\n".join(["You can now call:", *lines]) if names else "No tool fits. Try other words."
+        if not names:
+            return "No tool fits. Try other words."
+        return "\n".join(["You can now call:", *lines])
 
     def _ranked(self, query: str) -> list[str]:
         """A rare word counts for more than a common one, and a word of the name for more than one of the rest."""

@@ -69,7 +69,9 @@ class Expiring(Generic[T]):
 
     def get(self, key: Hashable) -> T | None:
         entry = self._entries.get(key)
-        return entry[1] if entry and time.monotonic() < entry[0] else None
+        if entry and time.monotonic() < entry[0]:
+            return entry[1]
+        return None
 
     def put(self, key: Hashable, value: T) -> None:
         with self._lock:

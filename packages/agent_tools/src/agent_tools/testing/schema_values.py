@@ -126,7 +126,9 @@ def _arrays(schema: JSONObject, root: JSONObject, depth: int) -> SearchStrategy[
     fewest, most = _sizes(schema, "Items", depth)
     unique_by = json.dumps if schema.get("uniqueItems") else None
     items = _values(schema.get("items"), root, depth)
-    return st.lists(items, min_size=fewest, max_size=most, unique_by=unique_by) if most else st.builds(list)
+    if most:
+        return st.lists(items, min_size=fewest, max_size=most, unique_by=unique_by)
+    return st.builds(list)
 
 
 def _sizes(schema: JSONObject, unit: str, depth: int) -> tuple[int, int]:
@@ -143,13 +145,16 @@ def _numbers(schema: JSONObject) -> SearchStrategy[Any]:
     numbers: SearchStrategy[Any]
     if is_integer or "multipleOf" in schema:
         step = Fraction(str(schema.get("multipleOf", 1)))
-        step = Fraction(step.numerator) if is_integer else step
+        if is_integer:
+            step = Fraction(step.numerator)
         first = None if low is None else math.ceil(Fraction(str(low)) / step)
         last = None if high is None else math.floor(Fraction(str(high)) / step)
         kind = int if step.denominator == 1 else float
         if kind is float:  # Further out, a float cannot hold the multiple exactly.
-            first = min(last or 0, 0) - 10**6 if first is None else first
-            last = max(first, 0) + 10**6 if last is None else last
+            if first is None:
+                first = min(last or 0, 0) - 10**6
+            if last is None:
+                last = max(first, 0) + 10**6
         numbers = st.integers(first, last).map(lambda count: kind(count * step))
     else:
         numbers = st.floats(low, high, allow_nan=False, allow_infinity=False)

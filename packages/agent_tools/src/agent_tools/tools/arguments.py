@@ -39,7 +39,9 @@ class BadArguments(ValueError):
 
 def excerpt(written: str) -> str:
     """Enough of a bad call for the model to know it again."""
-    return written if len(written) <= _QUOTED_CHARS else f"{written[:_QUOTED_CHARS]}..."
+    if len(written) <= _QUOTED_CHARS:
+        return written
+    return f"{written[:_QUOTED_CHARS]}..."
 
 
 def parse_arguments(raw: object) -> dict[str, Any]:
@@ -119,7 +121,9 @@ def _decode(text: str) -> Any:
 def _unfenced(text: str) -> str:
     text = text.strip()
     fence = _OPENING_FENCE.match(text)
-    return text[fence.end() :].removesuffix("```") if fence else text
+    if fence:
+        return text[fence.end() :].removesuffix("```")
+    return text
 
 
 def _mended_tokens(text: str) -> list[str]:

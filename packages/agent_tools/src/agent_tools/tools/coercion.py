@@ -58,7 +58,9 @@ def _decoded(text: str, types: set[str]) -> Any:
         return text
     if isinstance(value, float) and "number" not in types and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    return value if value is None or _TYPE_NAMES[type(value)] in types else text
+    if value is None or _TYPE_NAMES[type(value)] in types:
+        return value
+    return text
 
 
 def _branches(schemas: list[Any], root: _Schema) -> list[_Schema]:
@@ -99,7 +101,9 @@ def _types(branches: list[_Schema]) -> set[str]:
         values = [branch["const"]] if "const" in branch else _list(branch.get("enum"))
         declared = [branch["type"]] if isinstance(branch.get("type"), str) else _list(branch.get("type"))
         types.update(declared or [_TYPE_NAMES.get(type(value), "") for value in values] or _TYPE_NAMES.values())
-    return types | {"integer"} if "number" in types else types
+    if "number" in types:
+        return types | {"integer"}
+    return types
 
 
 def _may_describe(branch: _Schema, value: dict[str, Any]) -> bool:

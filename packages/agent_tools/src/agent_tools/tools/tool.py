@@ -98,7 +98,9 @@ def _check_option_names(options: Mapping[str, Any]) -> None:
 
 
 def _optional_shape(source: Any) -> Shape | None:
-    return source if source is None or isinstance(source, Shape) else Shape(source)
+    if source is None or isinstance(source, Shape):
+        return source
+    return Shape(source)
 
 
 @frozen(eq=False)
@@ -251,7 +253,9 @@ async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     value = await resolve(await in_thread(function, *args, **kwargs))
     if inspect.isasyncgen(value):
         return [item async for item in value]
-    return await in_thread(list, value) if inspect.isgenerator(value) else value
+    if inspect.isgenerator(value):
+        return await in_thread(list, value)
+    return value
 
 
 def as_tools(item: Any) -> list[Tool]:

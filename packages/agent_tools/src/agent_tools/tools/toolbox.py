@@ -79,7 +79,9 @@ class Toolbox:
     @classmethod
     def of(cls, tools: Any) -> Toolbox:
         """The toolbox that an agent's ``tools`` stands for."""
-        return tools if isinstance(tools, Toolbox) else cls(tools or ())
+        if isinstance(tools, Toolbox):
+            return tools
+        return cls(tools or ())
 
 
 def extended(toolbox: Toolbox, tools: Sequence[Any]) -> Toolbox:

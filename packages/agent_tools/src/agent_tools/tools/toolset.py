@@ -32,7 +32,9 @@ class ToolSet:
         if called in self._names or called in self.tools:
             return self._names.get(called, called)
         cleaned = _DEBRIS.match(called[:500])
-        return self._names.get(cleaned[1], called) if cleaned else called
+        if cleaned:
+            return self._names.get(cleaned[1], called)
+        return called
 
     def has(self, called: str) -> bool:
         return self.real_name(called) in self.tools
@@ -52,5 +54,6 @@ def wire_name(name: str) -> str:
     if _PORTABLE.fullmatch(name):
         return name
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    safe = safe if _PORTABLE.match(safe) else f"_{safe}"
+    if not _PORTABLE.match(safe):
+        safe = f"_{safe}"
     return f"{safe[:55]}_{hashlib.sha256(name.encode('utf-8', 'surrogatepass')).hexdigest()[:8]}"

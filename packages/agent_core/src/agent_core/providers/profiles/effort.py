@@ -40,4 +40,6 @@ def as_level(wanted: str | int) -> str:
 
 def is_reasoning(settings: Settings, profile: Profile) -> bool:
     wanted = settings.get("reasoning")
-    return profile.reasons_by_default if wanted is None else wanted not in ("none", 0)
+    if wanted is None:
+        return profile.reasons_by_default
+    return wanted not in ("none", 0)

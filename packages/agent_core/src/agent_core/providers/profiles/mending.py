@@ -103,7 +103,9 @@ class Mending:
         said = str(error).removeprefix(self._model.name).removeprefix(f" (HTTP {error.status})").removeprefix(": ")
         name = re.escape(self._model.provider.model)
         said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
-        return f"{said} ({error.param})" if error.param else said
+        if error.param:
+            return f"{said} ({error.param})"
+        return said
 
     def _trials(self, error: ProviderError, refusal: Refusal, last_retry: bool) -> Iterator[list[Remedy]]:
         request, provider = self._sent, self._model.provider

@@ -68,7 +68,9 @@ def _attachment_keys(message: Message) -> dict[int, int]:
 
 def _replay_key(message: Message) -> int | None:
     replayed = [part for part in message.parts if is_replayed(part)]
-    return _key(replayed) if replayed and message.role == "assistant" else None
+    if replayed and message.role == "assistant":
+        return _key(replayed)
+    return None
 
 
 def _long_text_key(message: Message) -> int | None:

@@ -91,4 +91,6 @@ def load(name: str) -> WireFormat:
         known = ", ".join(_formats)
         raise ConfigurationError(f"There is no wire format {name!r}. Use one of {known}, or register_wire_format.")
     found = _formats[name]
-    return cast(WireFormat, import_module(f".{found}", __name__)) if isinstance(found, str) else found
+    if isinstance(found, str):
+        return cast(WireFormat, import_module(f".{found}", __name__))
+    return found

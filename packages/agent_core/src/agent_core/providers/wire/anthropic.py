@@ -75,7 +75,8 @@ def reasoning_fields(request: Request) -> JSONObject:
         budget = max(wanted, _LEAST_BUDGET)
         if budget >= limit or "max_tokens" not in request.settings:
             limit = min(limit + budget, profile.max_tokens or limit + budget)
-        budget = min(budget, max(limit - _LEAST_BUDGET, _LEAST_BUDGET)) if budget >= limit else budget
+        if budget >= limit:
+            budget = min(budget, max(limit - _LEAST_BUDGET, _LEAST_BUDGET))
         return {"max_tokens": limit, "thinking": {"type": "enabled", "budget_tokens": budget}}
     body: JSONObject = {"max_tokens": limit}
     shown = {"display": "summarized"} if wants_summary(profile) else {}

@@ -172,7 +172,9 @@ def _decode_content(content: str | list[JSONObject]) -> list[Part]:
 
 def _thought(block: JSONObject) -> str:
     thinking = block.get("thinking") or ""
-    return thinking if isinstance(thinking, str) else "".join(piece.get("text", "") for piece in thinking)
+    if isinstance(thinking, str):
+        return thinking
+    return "".join(piece.get("text", "") for piece in thinking)
 
 
 def _is_blank(value: Any) -> bool:

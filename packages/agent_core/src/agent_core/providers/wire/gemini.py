@@ -30,7 +30,9 @@ _SOURCES = ("groundingMetadata", "citationMetadata", "urlContextMetadata")
 
 def path(model: str, stream: bool) -> tuple[str, dict[str, str]]:
     resource = quote(model if "/" in model else f"models/{model}")
-    return (f"/{resource}:streamGenerateContent", {"alt": "sse"}) if stream else (f"/{resource}:generateContent", {})
+    if stream:
+        return (f"/{resource}:streamGenerateContent", {"alt": "sse"})
+    return (f"/{resource}:generateContent", {})
 
 
 def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:

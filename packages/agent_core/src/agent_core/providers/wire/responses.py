@@ -113,7 +113,8 @@ def decode(body: JSONObject) -> Message:
             notes = [note for block in blocks for note in block.get("annotations") or ()]
             replay = without(item, "content") | ({"annotations": notes} if notes else {})
             parts.append(Text(well_formed(text), replay=replay))
-            finish = "filter" if any(block.get("type") == "refusal" for block in blocks) else finish
+            if any(block.get("type") == "refusal" for block in blocks):
+                finish = "filter"
         elif item.get("type") == "reasoning":
             thoughts = blocks or item.get("summary") or ()
             parts.append(Reasoning("\n\n".join(block.get("text", "") for block in thoughts), replay=item))

@@ -32,7 +32,9 @@ class ReplyFile:
                     return record
                 self._offsets, self._read_to = {}, 0  # The file has been edited or replaced.
             self._read_on()
-            return self._record_at(self._offsets[key]) if key in self._offsets else None
+            if key not in self._offsets:
+                return None
+            return self._record_at(self._offsets[key])
 
     def add(self, key: str, request: JSONObject, reply: JSONObject) -> None:
         line = json.dumps({"key": key, "request": request, "reply": reply}, ensure_ascii=False) + "\n"

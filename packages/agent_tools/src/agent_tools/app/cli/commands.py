@@ -249,7 +249,9 @@ def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, 
     if names:
         return [sibling_model(agent.model, name) for name in names]
     chosen = options["agent"] or options["base_url"]
-    return [] if chosen else [Model(name) for name in models_with_keys() if name != agent.model.name]
+    if chosen:
+        return []
+    return [Model(name) for name in models_with_keys() if name != agent.model.name]
 
 
 def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[Any]:

@@ -183,7 +183,9 @@ def sibling_model(model: Model, name: str) -> Model:
     """The named model. It shares ``model``'s address and key only if it has the same provider."""
     if name == model.name:
         return model
-    return evolve(model, source=name) if name.partition(":")[0].lower() == model.provider.name else Model(name)
+    if name.partition(":")[0].lower() == model.provider.name:
+        return evolve(model, source=name)
+    return Model(name)
 
 
 def load_agent(reference: str) -> Agent[Any]:

@@ -18,7 +18,9 @@ def inert(text: str) -> str:
 
 def one_line(text: str, limit: int) -> str:
     line = " ".join(inert(text[: limit * 4]).split())
-    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+    if len(line) <= limit and len(text) <= limit * 4:
+        return line
+    return line[: limit - 1] + "…"
 
 
 class Screen(Console):

@@ -38,7 +38,9 @@ def decided(context: ContextProtocol, call: Call, answer: types.ElicitResult) ->
     if call.waiting_for == "approval":
         # A client may put a checkbox of its own in a form that has no fields.
         is_refused = any(value is False for value in content.values())
-        return deny(context, call.id) if is_refused else approve(context, call.id)
+        if is_refused:
+            return deny(context, call.id)
+        return approve(context, call.id)
     return supply(context, call.id, content if _is_question(call) else content.get("result"))
 
 

@@ -77,7 +77,8 @@ class _Draft:
         return call
 
     def _call(self, arguments: Any) -> ToolCall:
-        arguments = well_formed(arguments) if isinstance(arguments, str) else arguments
+        if isinstance(arguments, str):
+            arguments = well_formed(arguments)
         return read_call(self.id, self.name, arguments, {"extra": self.extra})
 
     def is_whole(self) -> bool:

@@ -48,12 +48,16 @@ class Definitions:
             if names:
                 self._wire_names[tool.name] = names
                 schema = schemas.with_names(schema, names)
-        return tool if schema == tool.parameters else evolve(tool, arguments=Shape(schema))
+        if schema == tool.parameters:
+            return tool
+        return evolve(tool, arguments=Shape(schema))
 
     def as_sent(self, call: ToolCall) -> ToolCall:
         """The call with the property names that the model knows."""
         names = self._wire_names.get(call.name)
-        return changed(call, arguments=schemas.with_keys(call.arguments, names)) if names else call
+        if names:
+            return changed(call, arguments=schemas.with_keys(call.arguments, names))
+        return call
 
     def as_meant(self, call: ToolCall) -> ToolCall:
         """The call with the tool's own property names."""

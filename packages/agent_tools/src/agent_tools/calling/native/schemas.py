@@ -160,7 +160,9 @@ def with_keys(value: Any, names: Mapping[str, str]) -> Any:
 
 def _followed(root: JSONObject, node: JSONObject) -> JSONObject:
     reference = node.get("$ref")
-    return node | _target(root, reference) if isinstance(reference, str) else node
+    if isinstance(reference, str):
+        return node | _target(root, reference)
+    return node
 
 
 def _target(root: JSONObject, reference: str) -> JSONObject:
@@ -189,7 +191,9 @@ def _with_children(node: JSONObject, change: Callable[[JSONObject], JSONObject])
     def each(inner: Any) -> Any:
         if isinstance(inner, list):
             return [each(item) for item in inner]
-        return change(inner) if isinstance(inner, dict) else inner
+        if isinstance(inner, dict):
+            return change(inner)
+        return inner
 
     changed = dict(node)
     for key, inner in node.items():

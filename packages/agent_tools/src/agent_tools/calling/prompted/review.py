@@ -153,7 +153,9 @@ class Review:
         tools = [tool for tool in self._toolset.tools.values() if tool.name not in self._tried and only_looks_up(tool)]
         names = [tool.name for tool in tools if self._may_know_ids or not _needs_id(tool)]
         names = names or [tool.name for tool in tools]
-        return "another tool" if len(names) > _MOST_NAMED else " or ".join(names)
+        if len(names) > _MOST_NAMED:
+            return "another tool"
+        return " or ".join(names)
 
 
 def _has_word(text: str, word: str) -> bool:

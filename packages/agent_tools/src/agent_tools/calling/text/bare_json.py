@@ -39,7 +39,9 @@ def read_opening(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     yield from reader.take("```")
     yield from reader.skip(*CLOSERS)
     yield from reader.space()
-    return calls if not (yield from reader.peek()) and any(call.name in reader.tools for call in calls) else None
+    if not (yield from reader.peek()) and any(call.name in reader.tools for call in calls):
+        return calls
+    return None
 
 
 def _may_be_call(reader: Reader) -> Reading[bool]:

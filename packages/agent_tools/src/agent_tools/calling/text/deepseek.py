@@ -31,7 +31,9 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if not marker:
         if (yield from reader.take(*_SECTION_END)):
             return []
-        return [cut_off()] if (yield from reader.stops_in(*_CALL, *_INVOKE)) else None
+        if (yield from reader.stops_in(*_CALL, *_INVOKE)):
+            return [cut_off()]
+        return None
     call = yield from (read_invoke(reader, _DSML) if marker in _INVOKE else _read_call(reader))
     if call is None:
         return None
@@ -45,7 +47,9 @@ def _read_call(reader: Reader) -> Reading[TextCall | None]:
     if (yield from reader.skip(kimi.ARGUMENTS)):
         return (yield from kimi.read_call(reader, name))
     if not (yield from reader.take(*_SEPARATOR)):
-        return cut_off(name) if (yield from reader.stops_in(*_SEPARATOR, kimi.ARGUMENTS)) else None
+        if (yield from reader.stops_in(*_SEPARATOR, kimi.ARGUMENTS)):
+            return cut_off(name)
+        return None
     if name == "function":  # V3 and R1 put the call's type here, and its name next.
         name = (yield from reader.name()) or name
     call = yield from read_arguments(reader, name)

@@ -21,7 +21,9 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     closer = _CLOSERS[marker]
     mentioned = reader.before_marker == " "
     if not (yield from reader.skip("call:")):
-        return [cut_off()] if not mentioned and (yield from reader.stops_in("call:")) else None
+        if not mentioned and (yield from reader.stops_in("call:")):
+            return [cut_off()]
+        return None
     name = yield from reader.name()
     yield from reader.space()
     if (yield from reader.sees("{")):

@@ -35,7 +35,9 @@ def _read_arguments(reader: Reader, name: str) -> Reading[TextCall]:
         key = (yield from reader.before(_KEY_END, _VALUE, _END)).strip()
         yield from reader.take(_KEY_END)
         if not (yield from reader.skip(_VALUE)):
-            return cut_off(name) if (yield from reader.stops_in(_VALUE)) else broken(name, _SHAPE)
+            if (yield from reader.stops_in(_VALUE)):
+                return cut_off(name)
+            return broken(name, _SHAPE)
         text = yield from read_tagged_value(reader, (_VALUE_END,), (_KEY, _END))
         if text is None:
             return cut_off(name)

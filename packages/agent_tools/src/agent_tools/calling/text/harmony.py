@@ -40,7 +40,9 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
 def read_opening(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     """The prompt ends with `<|start|>assistant`, so a reply can begin in the middle of a header."""
     marker = yield from reader.take("to=functions.")
-    return (yield from read(reader, marker)) if marker else None
+    if not marker:
+        return None
+    return (yield from read(reader, marker))
 
 
 FORMAT = TextFormat(_STARTS + _ENDS, read)

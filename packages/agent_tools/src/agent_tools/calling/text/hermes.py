@@ -12,7 +12,9 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if (yield from reader.sees("<function=")):
         return []  # Qwen-coder's XML has the same outer tag.
     if (yield from reader.stops_in("<function=", "```json")):
-        return None if reader.before_marker == " " else [cut_off()]
+        if reader.before_marker == " ":
+            return None
+        return [cut_off()]
     calls = yield from pythonic.read_marked(reader)
     if calls is None and (yield from reader.sees("{", "[")):
         calls = yield from read_json_calls(reader, closer)

@@ -58,7 +58,9 @@ def _read_parameters(reader: Reader, name: str, tags: Tags) -> Reading[TextCall]
                 problem = f'The parameter {key!r} has string="false", but its value is not JSON.'
         else:
             arguments[key] = text if is_string else typed(reader, name, key, text)
-    return broken(name, problem) if problem else TextCall(name, arguments)
+    if problem:
+        return broken(name, problem)
+    return TextCall(name, arguments)
 
 
 def _attributes(reader: Reader) -> Reading[dict[str, str]]:

@@ -14,7 +14,9 @@ def read_between_tokens(reader: Reader, closer: str) -> Reading[list[TextCall] |
     elif (yield from reader.peek()):
         calls = yield from pythonic.read_marked(reader)
     else:
-        return None if reader.before_marker == " " else [cut_off()]
+        if reader.before_marker == " ":
+            return None
+        return [cut_off()]
     if calls is None:
         return None
     if any(call.problem for call in calls):
@@ -34,7 +36,9 @@ def read_items(reader: Reader) -> Reading[list[TextCall] | None]:
     if calls is None or (yield from reader.take("]")):
         return calls
     if not calls:
-        return None if reader.before_marker == " " or (yield from reader.peek()) else [cut_off()]
+        if reader.before_marker == " " or (yield from reader.peek()):
+            return None
+        return [cut_off()]
     *whole, last = calls
     if not (yield from reader.peek()):
         return [*whole, cut_off(last.name)]

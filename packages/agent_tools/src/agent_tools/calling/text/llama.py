@@ -10,7 +10,9 @@ CLOSERS = ("<|python_end|>", "<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>")
 def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     yield from reader.space()
     if not (yield from reader.peek()):
-        return None if reader.before_marker == " " else [cut_off()]
+        if reader.before_marker == " ":
+            return None
+        return [cut_off()]
     calls = yield from pythonic.read_marked(reader)
     if calls is None:
         if not (yield from reader.sees("{", "[")):

@@ -15,7 +15,9 @@ def read_functools(reader: Reader, marker: str) -> Reading[list[TextCall] | None
         return (yield from read_items(reader))
     if reader.before_marker == " " or (yield from reader.peek()) not in ("", "]"):
         return None
-    return [] if (yield from reader.take("]")) else [cut_off()]
+    if (yield from reader.take("]")):
+        return []
+    return [cut_off()]
 
 
 FORMAT = TextFormat(("<|tool_call|>", "<|tool_calls|>"), read)

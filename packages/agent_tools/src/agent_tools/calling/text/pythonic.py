@@ -38,7 +38,9 @@ def read_marked(reader: Reader) -> Reading[list[TextCall] | None]:
         reader.advance(1)
         yield from reader.space()
         calls = (yield from _read_calls(reader)) or []
-        return calls if (yield from reader.take("]")) else [*calls[:-1], cut_off(calls[-1].name if calls else "")]
+        if (yield from reader.take("]")):
+            return calls
+        return [*calls[:-1], cut_off(calls[-1].name if calls else "")]
     return (yield from _read_calls(reader))
 
 
@@ -53,7 +55,9 @@ def read_any_calls(reader: Reader) -> Reading[list[TextCall] | None]:
     calls: list[TextCall] = []
     while name := (yield from reader.name()):
         if not (yield from reader.take("(")):
-            return None if (yield from reader.peek()) else [*calls, cut_off(name)]
+            if (yield from reader.peek()):
+                return None
+            return [*calls, cut_off(name)]
         calls.append((yield from _read_call(reader, name)))
         yield from reader.skip(",")
     return calls
@@ -65,7 +69,9 @@ def _read_call(reader: Reader, name: str) -> Reading[TextCall]:
         text, closed = yield from reader.value()
         written[-1] += text
         if not closed:
-            return broken(name, "A bracket is never closed.") if (yield from reader.peek()) else cut_off(name)
+            if (yield from reader.peek()):
+                return broken(name, "A bracket is never closed.")
+            return cut_off(name)
         end = yield from reader.take(",", ")", "]", "}")
         if end == ",":
             written.append("")

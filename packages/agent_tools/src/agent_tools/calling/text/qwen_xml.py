@@ -15,7 +15,9 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     name = yield from _tag_name(reader)
     yield from reader.space()
     if (yield from reader.stops_in(_PARAMETER, _END)):
-        return None if reader.before_marker == " " else [cut_off(name)]
+        if reader.before_marker == " ":
+            return None
+        return [cut_off(name)]
     if (yield from reader.sees("{")):
         call = yield from read_arguments(reader, name)
     elif (yield from reader.sees(_PARAMETER, _END)):

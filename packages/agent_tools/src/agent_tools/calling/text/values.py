@@ -108,10 +108,14 @@ def typed(reader: Reader, tool: str, parameter: str, text: str) -> Any:
     types = property_types(reader.tools.get(tool, {}), parameter)
     untyped = {"string", "number", "boolean", "array", "object"} <= types
     if "string" in types and not untyped:
-        return None if "null" in types and text in ("null", "None") else text
+        if "null" in types and text in ("null", "None"):
+            return None
+        return text
     try:
         value = read_json(text)
         # With no type to go by, only exact JSON is taken as JSON.
-        return text if untyped and (isinstance(value, str) or value != json.loads(text)) else value
+        if untyped and (isinstance(value, str) or value != json.loads(text)):
+            return text
+        return value
     except ValueError:
         return text

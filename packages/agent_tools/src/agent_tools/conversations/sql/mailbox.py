@@ -36,7 +36,9 @@ class Mailbox:
         query = sa.select(conversations.c.key, conversations.c.id, turns.c.request).join_from(turns, conversations)
         with self._database.reading() as connection:
             row = connection.execute(query.where(turns.c.id == self._id, turns.c.ended_at.is_(None))).first()
-        return (Ref(row.key, row.id), row.request) if row else None
+        if not row:
+            return None
+        return (Ref(row.key, row.id), row.request)
 
     def admit(self, connection: sa.Connection, conversation: Head, token: int) -> Row:
         """Part of a worker's claim. Returns the turn as it stood before."""
@@ -79,7 +81,8 @@ class Mailbox:
         ending = self._update.where(turns.c.ended_at.is_(None))
         now = time.time()
         with self._database.writing() as connection:
-            ending = ending if token is None else ending.where(turns.c.runner == token)
+            if token is not None:
+                ending = ending.where(turns.c.runner == token)
             connection.execute(ending.values(request=None, outcome=outcome, ended_at=now))
             old = sa.select(turns.c.id).where(turns.c.ended_at < now - _KEPT_SECONDS)
             connection.execute(turns.delete().where(turns.c.id.in_(old.with_for_update(skip_locked=True))))
@@ -87,4 +90,6 @@ class Mailbox:
     def outcome(self) -> JSONObject | None:
         with self._database.reading() as connection:
             turn = connection.execute(self._select).first()
-        return (turn.outcome or {"cancelled": turn.cancelled}) if turn else None
+        if not turn:
+            return None
+        return turn.outcome or {"cancelled": turn.cancelled}

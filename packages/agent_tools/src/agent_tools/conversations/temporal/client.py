@@ -156,7 +156,9 @@ class TemporalTurn:
         agent: Agent[Any] | None = self._agent
         if name and name != self._agent.name:
             agent = Team(self._agent).member(name)
-        return agent.typed_output.shape if agent and agent.typed_output else None
+        if agent and agent.typed_output:
+            return agent.typed_output.shape
+        return None
 
     async def cancel(self) -> None:
         with suppress(ConversationNotFoundError), _explained():

@@ -200,7 +200,9 @@ class Interpreter:
         if isinstance(value, Collection) and not isinstance(value, str | bytes):
             items = [self._measured(item) for item in value]
             # A set's order differs from one process to the next.
-            return sorted(items, key=str) if isinstance(value, set | frozenset) else items
+            if isinstance(value, set | frozenset):
+                return sorted(items, key=str)
+            return items
         return value
 
 
@@ -231,4 +233,6 @@ def _clock(snapshot: FunctionSnapshot, now: float) -> Any:
     if snapshot.function_name == "date.today":
         return moment.date()
     zone = snapshot.args[0]
-    return moment.astimezone(zone) if zone else moment.replace(tzinfo=None)
+    if zone:
+        return moment.astimezone(zone)
+    return moment.replace(tzinfo=None)

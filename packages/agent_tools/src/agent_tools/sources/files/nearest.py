@@ -90,4 +90,6 @@ def _described(text: str) -> str:
     if text.isspace() and len(set(text)) == 1 and text[0] in _CHARACTER_NAMES:
         return f"{len(text)} {_CHARACTER_NAMES[text[0]]}{'s' if len(text) > 1 else ''}"
     odd = [unicodedata.name(character, "").lower() for character in dict.fromkeys(text) if not character.isascii()]
-    return f"{text!r} ({', '.join(odd[:3])})" if any(odd) else repr(text)
+    if any(odd):
+        return f"{text!r} ({', '.join(odd[:3])})"
+    return repr(text)

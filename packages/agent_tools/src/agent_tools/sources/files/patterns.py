@@ -56,7 +56,9 @@ def regular_expression(query: str) -> Pattern:
 
 def _any_of(globs: Iterable[str], flags: int = 0) -> Pattern | None:
     expressions = [expression for each in globs for expression in glob.translate(each, flags=_AS_GIT)[0]]
-    return Pattern("|".join(expressions), flags) if expressions else None
+    if not expressions:
+        return None
+    return Pattern("|".join(expressions), flags)
 
 
 class _Globs:

@@ -94,7 +94,9 @@ def _plain_newlines(text: str) -> str:
 
 def _ending_like(example: str, text: str) -> str:
     ending = _LINE_END.search(example)
-    return _LINE_END.sub(ending[0], text) if ending else text
+    if ending:
+        return _LINE_END.sub(ending[0], text)
+    return text
 
 
 def regular(file: Path) -> os.stat_result:

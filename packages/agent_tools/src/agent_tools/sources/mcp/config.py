@@ -195,9 +195,12 @@ class _Reader:
                 return match[0]
             variable = re.sub(r"\W", "_", name).upper() if scope == "input" else name
             found = self.inputs.get(name) if scope == "input" else None
-            found = os.environ.get(variable) if found is None else found
+            if found is None:
+                found = os.environ.get(variable)
             if found is None and default is None:
                 raise ValueError(f"{match[0]} has no value; set the environment variable {variable}")
             return found or default or ""
 
-        return _REFERENCE.sub(look_up, value) if isinstance(value, str) else json_text(value)
+        if isinstance(value, str):
+            return _REFERENCE.sub(look_up, value)
+        return json_text(value)

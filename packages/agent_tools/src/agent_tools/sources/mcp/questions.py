@@ -39,7 +39,9 @@ async def ask_by_suspending(inner: Inner, question: JSONObject) -> JSONObject:
     for _ in range(_MAX_TRIES):
         result = await inner.call(QUESTION.name, question, QUESTION)
         if result.status != "ok":
-            return _DECLINE if result.status == "denied" else _CANCEL
+            if result.status == "denied":
+                return _DECLINE
+            return _CANCEL
         try:
             return _response(question, result.value)
         except ValueError as error:
@@ -70,11 +72,15 @@ def _response(question: JSONObject, answer: Any) -> JSONObject:
         with suppress(ValueError):
             answer = parse_json(answer)
     if "url" in question:
-        return {"action": "accept"} if _is_yes(answer) else _DECLINE
+        if _is_yes(answer):
+            return {"action": "accept"}
+        return _DECLINE
     form = Shape(question["schema"])
     fields = form.schema.get("properties", {})
     if not fields:
-        return {"action": "accept", "content": {}} if _is_yes(answer) else _DECLINE
+        if _is_yes(answer):
+            return {"action": "accept", "content": {}}
+        return _DECLINE
     if not isinstance(answer, dict):
         if len(fields) > 1:
             raise ValueError(f"it must be a JSON object with the fields {', '.join(fields)}")

@@ -63,7 +63,9 @@ def showable(item: str | Media) -> str | Media:
         return item
     if item.media_type not in _IMAGES:
         return f"[Content of the type {item.media_type}, which cannot be shown.]"
-    return item if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES else "[An image too large to show.]"
+    if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES:
+        return item
+    return "[An image too large to show.]"
 
 
 def _binary(data: str, label: str | None) -> str | Media:

@@ -34,7 +34,9 @@ class Selection:
 
 
 def _names(names: Collection[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+    if isinstance(names, str):
+        return (names,)
+    return tuple(names)
 
 
 def _matches(pattern: str, server: str, tool: str) -> bool:

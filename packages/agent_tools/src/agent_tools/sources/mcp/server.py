@@ -231,7 +231,8 @@ class MCPServer(ToolGroup):
                 async with asyncio.timeout(connection.time_left(self._wait)):
                     server._offered = await server.list_tools()
                     return server._offered
-            connection = server._connections[-1] if server._connections else connection
+            if server._connections:
+                connection = server._connections[-1]
             if connection.time_left(self._wait) <= 0:
                 break
         if server._offered is None:

@@ -71,7 +71,9 @@ class Clues:
         if self.status:
             advice = "" if self.has_auth and self.status in _REFUSALS else _ADVICE.get(self.status, "")
             return f" It answered HTTP {self.status}{advice}."
-        return f" Its last output: {' | '.join(self.stderr.copy())}" if self.stderr else ""
+        if not self.stderr:
+            return ""
+        return f" Its last output: {' | '.join(self.stderr.copy())}"
 
 
 @frozen

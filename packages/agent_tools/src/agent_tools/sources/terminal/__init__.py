@@ -106,7 +106,9 @@ class _Terminal(ToolGroup):
         self._all_tools = (runner, reader, tool(session.stop_terminal_job, **shared))
 
     async def list_tools(self) -> Sequence[Tool]:
-        return self._all_tools if self._session.jobs else self.tools
+        if self._session.jobs:
+            return self._all_tools
+        return self.tools
 
     async def aclose(self) -> None:
         await self._session.stop_all()

@@ -29,6 +29,8 @@ class AllowList:
 def _plain_words(command: str) -> list[str]:
     """The words of a single command. None at all, if the shell might make more of it."""
     try:
-        return [] if _SHELL_SYNTAX.search(command) else shlex.split(command)
+        if _SHELL_SYNTAX.search(command):
+            return []
+        return shlex.split(command)
     except ValueError:
         return []

@@ -51,7 +51,9 @@ class ShellJob:
             return self._stopped_as
         if not self.has_ended:
             return "running"
-        return "succeeded" if self.exit_status == 0 else "failed"
+        if self.exit_status == 0:
+            return "succeeded"
+        return "failed"
 
     def new_output(self) -> str:
         with self._lock:
