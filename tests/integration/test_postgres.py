@@ -6,6 +6,7 @@ import threading
 import traceback
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 from agent_core import Agent
@@ -142,6 +143,23 @@ def test_a_version_1_schema_is_migrated(opened, url):
     sql(url, "DROP TABLE agent_deleted_usage")
     sql(url, "UPDATE agent_schema SET version = 1")
     assert texts(opened("Two").open("a").send("Again").context) == ["Hello", "Hi", "Again", "Two"]
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_table_that_another_program_keeps_locked_ends_the_turn_and_loses_nothing(opened, url, monkeypatch):
+    monkeypatch.setattr("agent_tools.conversations.sql.postgres.WAIT_SECONDS", 1)
+    with psycopg.connect(url) as other:
+
+        def pay():
+            other.execute("SET idle_in_transaction_session_timeout = '20s'")  # Rather than hang the test.
+            other.execute("LOCK TABLE agent_conversations")
+            return "paid"
+
+        chat = opened(ToolCall("", "pay"), "Done", tools=[pay]).open("a")
+        with pytest.raises(StoreError, match="lock timeout") as caught:
+            chat.send("Hello")
+    assert caught.value.retryable
+    assert (chat.resume().output, calls(chat.context)[0].result) == ("Done", "paid")
 
 
 def test_idle_connections_that_drop_cost_nothing(opened, url):

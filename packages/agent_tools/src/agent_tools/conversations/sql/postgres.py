@@ -24,8 +24,8 @@ _IS_FREE = sa.text("SELECT pg_try_advisory_xact_lock_shared(:token)")
 _LOCK = sa.text("SELECT pg_advisory_lock(:token)")
 _UNLOCK = sa.text("SELECT pg_advisory_unlock(:token)")
 _PING = sa.text("SELECT 1")
-# The SQLSTATEs of a lost connection, a rolled-back transaction, a shutdown, a full server and a standby.
-_PASSING = ("08", "40", "57P", "53300", "25006")
+# The SQLSTATEs of a lost connection, a rollback, a shutdown, a full server, a standby and a locked table.
+_PASSING = ("08", "40", "57P", "53300", "25006", "55P03")
 _CONNECTS_AMID_FORKS = 5
 
 # What a forked child got from its parent. Collecting it would try to say goodbye to the server.
@@ -95,6 +95,10 @@ class PostgreSQL(ForkAware):
             "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;"
             f"SET idle_in_transaction_session_timeout = '{WAIT_SECONDS}s'"
         )
+        # Nothing can interrupt a statement, so one that waits for a locked table must end by itself.
+        connection.cursor().execute(
+            f"SELECT set_config('lock_timeout', '{WAIT_SECONDS}s', false) WHERE current_setting('lock_timeout') = '0'"
+        )
         connection.commit()
 
     @contextmanager
@@ -108,6 +112,7 @@ class PostgreSQL(ForkAware):
     @contextmanager
     def migrating(self) -> Iterator[sa.Connection]:
         with self.writing() as connection:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another process's migration may take long.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
             yield connection
 
