@@ -79,7 +79,7 @@ def test_decisions_are_stored_and_resume_acts_on_them(opened):
         chat.approve("1")
 
 
-def test_fault_37_a_message_in_place_of_a_decision(opened):
+def test_a_message_can_take_the_place_of_a_decision(opened):
     chat = opened(WAIT, "Fine", tools=[tool(Gate().wait, needs_approval=True)]).open("a")
     chat.send("Hello")
     assert chat.send("Make it fewer").output == "Fine"
