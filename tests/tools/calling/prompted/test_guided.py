@@ -143,3 +143,32 @@ def test_a_file_is_read_before_it_is_edited_and_not_replaced_by_one_line(agent_f
     )
     assert outcomes(agent.run("Set the port in a.ini to 90.")) == [("read_file", "ok"), ("edit_file", "ok")]
     assert (tmp_path / "a.ini").read_text() == "host = localhost\nport = 90\n"
+
+
+def get_person(person_id: str) -> dict:
+    return {"P-1": {"phone": "11", "boss_id": "P-2"}, "P-2": {"phone": "22"}}[person_id]
+
+
+@pytest.mark.parametrize(("question", "requests"), [("The phone of P-1's boss?", 3), ("The phone of P-1?", 2)])
+def test_an_id_is_followed_if_the_question_names_its_field(server, agent_for, question, requests):
+    agent_for(written("get_person", person_id="P-1"), "11", "22", tools=[get_person]).run(question)
+    assert len(server.requests) == requests
+    assert ("get_person for P-2" in last_said(server, -1)) == (requests == 3)
+
+
+@pytest.mark.parametrize(("answer", "requests"), [("It is P-2.", 3), ("They are P-1 and P-2.", 2)])
+def test_an_answer_that_stops_at_one_id_is_sent_back(server, agent_for, answer, requests):
+    def list_staff() -> list:
+        return [{"person_id": "P-1"}, {"person_id": "P-2"}]
+
+    agent_for(written("list_staff"), answer, "22", tools=[list_staff, get_person]).run("Who can I ring?")
+    assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize(("name", "suggested"), [("get_status", True), ("wipe", False)])
+def test_a_like_name_in_an_error_is_suggested_only_for_a_lookup(server, agent_for, name, suggested):
+    def refuse(site: str) -> str:
+        raise ToolError("There is no site 'southern'. Use north-1 or south-2.")
+
+    agent_for(written(name, site="southern"), "Sorry.", "Sorry.", tools=[tool(refuse, name=name)]).run("Southern.")
+    assert ('I meant "south-2"' in last_said(server, 2)) == suggested

@@ -10,16 +10,15 @@ from agent_core import Message, Request, Text
 
 from ...records.parts import ToolCall, ToolResult, calls_in
 from ...tools.arguments import excerpt
-from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ...tools.words import words
 from .closing import exchanges_of
 from .history import as_json
+from .leads import ID_NAME, id_parameters, suggested_value, unfollowed_id
 from .plans import only_looks_up, overlooked
 
 _MOST_NAMED = 4
 _LEAST_KEPT = 0.6
-_ID_PARAMETER = re.compile(r"(^|[_-])(id|ID)$|[a-z](Id|ID)$")
 _ASKS_FOR_ID = re.compile(r"\b(provide|give|tell|need|share|have)\b[^.?!\n]{0,80}\bid\b", re.IGNORECASE)
 _PASSING = re.compile(r"\btry (it )?again\b|\bretry\b|\btemporar", re.IGNORECASE)
 
@@ -85,17 +84,31 @@ class Review:
         statuses = [result.status for _, result in self._made]
         if "denied" in statuses:
             return ""
-        has_failed = statuses[-1:] == ["error"]
-        lookups = self._untried_lookups()
-        if lookups and (has_failed or _ASKS_FOR_ID.search(answer)):
+        if statuses[-1:] == ["error"]:
+            return self._way_past_error()
+        if _ASKS_FOR_ID.search(answer) and (lookups := self._untried_lookups()):
             return f"Do not ask me for anything. First call {lookups}."
-        if has_failed:
-            return f"Do not ask me. If you can correct the call, call {self._made[-1][0].name} again now."
-        if self._made:
-            asked_about = set(words(self._exchange.question))
-            for tool in overlooked(self._toolset, self._exchange):
-                if tool.name not in self._tried and not asked_about.isdisjoint(words(tool.name)[1:]):
-                    return f"Do not guess. First call {tool.name}."
+        return self._missing_step(answer) if self._made else ""
+
+    def _way_past_error(self) -> str:
+        call, error = self._made[-1]
+        suggestion = suggested_value(call, error)
+        if suggestion and self._only_looks_up(call):  # A change must not be made to something that is merely alike.
+            parameter, value = suggestion
+            return f"I meant {as_json(value)}. Call {call.name} with that as the {parameter}."
+        if lookups := self._untried_lookups():
+            return f"Do not ask me for anything. First call {lookups}."
+        return f"Do not ask me. If you can correct the call, call {call.name} again now."
+
+    def _missing_step(self, answer: str) -> str:
+        lookups = [tool for tool in self._toolset.tools.values() if only_looks_up(tool)]
+        if lead := unfollowed_id(self._exchange, answer, lookups):
+            name, value = lead
+            return f"Do not answer yet. First call {name} for {value}."
+        asked_about = set(words(self._exchange.question))
+        for tool in overlooked(self._toolset, self._exchange):
+            if tool.name not in self._tried and not asked_about.isdisjoint(words(tool.name)[1:]):
+                return f"Do not guess. First call {tool.name}."
         return ""
 
     def _slip_with_file(self, call: ToolCall) -> str:
@@ -140,7 +153,7 @@ class Review:
         """The name of an id parameter whose value is neither in the conversation nor in the tool's definition."""
         tool = self._toolset.tools.get(self._toolset.real_name(call.name))
         for name, value in call.arguments.items():
-            if tool and _ID_PARAMETER.search(name) and isinstance(value, str | int):
+            if tool and ID_NAME.search(name) and isinstance(value, str | int):
                 sources = [self._looked_up, tool.description, as_json(tool.parameters)]
                 # Mere words from the question are a name, unless the user speaks of an id.
                 if not str(value).replace(" ", "").isalpha() or _has_word(self._said, "id"):
@@ -151,7 +164,7 @@ class Review:
 
     def _untried_lookups(self) -> str:
         tools = [tool for tool in self._toolset.tools.values() if tool.name not in self._tried and only_looks_up(tool)]
-        names = [tool.name for tool in tools if self._may_know_ids or not _needs_id(tool)]
+        names = [tool.name for tool in tools if self._may_know_ids or not id_parameters(tool)]
         names = names or [tool.name for tool in tools]
         if len(names) > _MOST_NAMED:
             return "another tool"
@@ -160,7 +173,3 @@ class Review:
 
 def _has_word(text: str, word: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE))
-
-
-def _needs_id(tool: Tool) -> bool:
-    return any(_ID_PARAMETER.search(name) for name in tool.parameters.get("required", ()))
