@@ -29,10 +29,15 @@ class CallState(TypedDict, total=False):
     """Why the guard holds it."""
     untrusted: bool
     """A result that is supplied for it counts as its tool's would."""
+    parameters: JSONObject
+    """The schema that an edit must fit, so that it can be checked where the tool is not at hand."""
+    queued: bool
+    """It has not begun, because an earlier call that must come first waits for a decision."""
     approved: bool
     arguments: JSONObject
     """The user's edit."""
     started: bool
+    started_at: float
     suspended: bool
     """It can do nothing until one of its inner calls is decided."""
     keeps_inner: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from attrs import evolve
@@ -121,7 +122,7 @@ class Dispatcher:
     async def _mark_started(self, call: ToolCall) -> None:
         run = self._run
         state = call_state(run.context, call)
-        run.set_state(state_change(call, state | CallState(started=True)))
+        run.set_state(state_change(call, state | CallState(started=True, started_at=time.time())))
         try:
             await run.checkpoint()
         except BaseException:
@@ -133,6 +134,8 @@ class Dispatcher:
         state = call_state(self._run.context, call) | why
         if tool.untrusted:
             state["untrusted"] = True
+        if state["waiting_for"] == "approval":
+            state["parameters"] = tool.parameters
         self._run.set_state(state_change(call, state))
         self._report(CallWaiting, call)
 

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from attrs import evolve
 
-from agent_core import BudgetError, Event, GuardrailError, Run, Timing, Usage
+from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
 from agent_core.extend import (
     CONVERSATION_ID,
     Emit,
@@ -31,6 +31,7 @@ from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
 from ..records.nesting import SEPARATOR, inner_id
+from ..records.outcomes import EXCEPTION
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import forgetting, interrupted
 from ..records.results import result_of
@@ -209,6 +210,8 @@ class Execution:
         call = self._checked.call
         if isinstance(error, ToolError) or self._catalog.toolbox.show_exceptions:
             logger.debug("The call %s raised.", call.id, exc_info=error)
+            if not isinstance(error, AgentError | ToolError):
+                self.details = (self._details() or {}) | {EXCEPTION: type(error).__name__}
             return result_of(call, error)
         logger.error("The call %s of %s raised.", call.id, call.name, exc_info=error)
         return result_of(call, ToolError(f"{call.name} failed with an internal error."))
