@@ -46,6 +46,7 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
     await run.checkpoint()
     window, holding = Window(run, extension), run.holds_text
     said: list[str] = []
+    charged = len(run.ledger.spent.charges)
     try:
         while True:
             try:
@@ -74,7 +75,7 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
         reply, verdict = await checked_reply(run, given)
     except (asyncio.CancelledError, GeneratorExit):
         if text := "".join(said):
-            run.append(Message("assistant", (Text(text),), finish_reason="cancelled", agent=run.agent.name))
+            run.append(_stopped_reply(run, text, charged))
         raise
     reply = evolve(reply, agent=run.agent.name)
     run.add_reply(reply, verdict)
@@ -83,6 +84,15 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
         for event in _corrections(given, reply, verdict, holding):
             yield event
     yield ModelFinished(reply)
+
+
+def _stopped_reply(run: Run, text: str, charged_before: int) -> Message:
+    """The cut call has just been charged, and that tells which model wrote it: it may have been a fallback."""
+    reply = Message("assistant", (Text(text),), finish_reason="cancelled", agent=run.agent.name)
+    for charge in run.ledger.spent.charges[charged_before:][-1:]:
+        provider, _, model = charge.model.partition(":")
+        return evolve(reply, provider=provider, model=model, charges=())
+    return reply
 
 
 async def _request(run: Run, window: Window, extension: RequestExtension | None) -> Request:
