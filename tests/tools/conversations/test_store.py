@@ -113,7 +113,8 @@ def test_an_export_can_be_read_and_imported(opened):
     chat.send("Hello")
     assert store.create(context=Context.from_json(chat.export())).context.messages == chat.context.messages
     assert chat.export("markdown") == (
-        '# Hello\n\n## User\n\nHello\n\n## Assistant\n\n````\necho({"text":"```"})\nok: ```\n````\n\nDone\n'
+        "# Hello\n\n## User\n\nHello\n\n## Assistant\n\n*Model: scripted:scripted*\n\n"
+        '````\necho({"text":"```"})\nok: ```\n````\n\nDone\n'
     )
 
 

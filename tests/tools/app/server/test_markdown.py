@@ -50,3 +50,25 @@ def test_code_is_coloured_without_changing_its_text():
 )
 def test_extreme_text_is_still_shown(text):
     assert "core" in json.dumps(blocks_of(text))
+
+
+@pytest.mark.parametrize("text", ["$5 and $10", "$5-$10", "$HOME/$USER", "${A}/${B}", r"see \[1\]", "`$x$`", r"\$x\$"])
+def test_prices_variables_and_brackets_are_not_maths(text):
+    assert "math" not in {element[0] for element in elements(blocks_of(text))}
+
+
+@pytest.mark.parametrize(
+    "text", ["$x$", r"a \(x\).", "$$x$$", "a\n$$\nx\n=\ny\n$$\nb", "- a\n  \\[\n  x\n  \\]", "> $$\n> x\n> $$"]
+)
+def test_each_way_to_write_maths_gives_one_formula(text):
+    found = list(elements(blocks_of(text)))
+    assert [element[0] for element in found].count("math") == 1
+    assert ["mi", {}, "x"] in found
+    assert ">" not in json.dumps(found)
+
+
+def test_a_formula_brings_no_link_or_style_and_a_broken_one_is_shown_as_written():
+    found = elements(blocks_of(r"\(\href{javascript:1}{a} \style{color:red}{b}\)"))
+    assert {name for element in found for name in element[1]} <= {"display"}
+    for text in (r"\(x^\)", r"\(\def\a{\a\a}\a\)", r"\(" + "{" * 2000 + "x" + "}" * 2000 + r"\)"):
+        assert blocks_of(text) == [["p", {}, ["code", {}, text]]]

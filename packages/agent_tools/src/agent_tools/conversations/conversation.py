@@ -18,11 +18,12 @@ from ..records.trust import clear_untrusted
 from ..runtime.team import Team
 from ..tools.groups import set_group
 from ..tools.toolbox import Toolbox
-from .copies import forked, transcript
+from .copies import forked
 from .info import ConversationInfo, Ref, Snapshot
 from .limits import check_id, check_owner, check_title
 from .streams import AsyncTurnStream, TurnStream
 from .threads import StoreThread
+from .transcript import transcript
 from .turns import TurnOptions, TurnRequest, Turns
 
 if TYPE_CHECKING:
@@ -189,6 +190,11 @@ class Conversation(Generic[OutputT]):
         """Removes it, and stops a live run. What its model calls cost still counts against the owner."""
         self.cancel()
         self._store.delete(self._ref)
+
+
+def decide(chat: Conversation[Any], decision: Callable[[Context], Context]) -> None:
+    """Records the decisions that the function makes, in one transaction with what it reads."""
+    chat._decide(decision)
 
 
 async def next_change(chat: Conversation[Any]) -> Callable[[], Coroutine[Any, Any, None]]:

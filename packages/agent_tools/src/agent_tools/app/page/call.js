@@ -1,26 +1,28 @@
 // One tool call: its line in the reply, what opens under it, and the decision that it may wait for.
 import { storedAttachments } from "./attachments.js";
-import { el, fill, formatSeconds, icon } from "./dom.js";
+import { el, fill, formatSeconds, icon, showProblem } from "./dom.js";
+import { KEPT_CHARS, readable } from "./output.js";
 
 const TERMINAL = "run_terminal_command";
 const CODE = "run_code";
 const ENDING_TONES = { failed: "failed", timed_out: "failed", stopped: "interrupted", running: "queued" };
 const UNFOLDED_INNER_CALLS = 8;
-const KEPT_OUTPUT = 200_000;
-const COLOUR_AND_CURSOR_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+const AT_LIMIT = `Only the first ${KEPT_CHARS.toLocaleString()} characters are shown live. The command goes on, and its last lines come when it ends.`;
+const QUEUED = "It runs after the earlier calls of this reply.";
 // Characters that hide or reorder text could make a command look like another.
 const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]/g;
 const DIFF_CLASSES = { "+": "added", "-": "removed", " ": "same", "@": "gap" };
 
 const visible = (text) => text.replace(INVISIBLE, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-const section = (label, content) => el("section", {}, el("h4", {}, label), content);
+const section = (label, content) => el("section", {}, el("p.label", {}, label), content);
 
 export class CallView {
   #call;
   #shown;
   #output = "";
   #pane = el("span");
+  #atLimit = el("p.muted", { hidden: true, role: "status" }, AT_LIMIT);
   #summary = el("summary");
   #body = el("div.body");
   #decision = el("fieldset.decision");
@@ -42,7 +44,7 @@ export class CallView {
     [this.#call, this.#shown] = [call, shown];
     this.node.dataset.status = call.status;
     this.#drawSummary();
-    this.#drawBody();
+    this.#keepingPlace(() => this.#drawBody());
     if (!changed) return;
     if (call.waiting_for) this.#offerChoices();
     else fill(this.#decision);
@@ -72,16 +74,24 @@ export class CallView {
 
   clearOutput() {
     this.#output = this.#pane.textContent = "";
+    this.#atLimit.hidden = true;
   }
 
   addOutput(text) {
     const first = !this.#output;
-    this.#output = (this.#output + text + (this.#call.name === TERMINAL || text.endsWith("\n") ? "" : "\n")).slice(-KEPT_OUTPUT);
+    const isCommand = this.#call.name === TERMINAL;
+    this.#output = (this.#output + text + (isCommand || text.endsWith("\n") ? "" : "\n")).slice(-KEPT_CHARS);
+    this.#atLimit.hidden = !isCommand || this.#output.length < KEPT_CHARS;
     if (first) this.#drawBody();
-    const box = this.#pane.parentElement;
-    const atEnd = box && box.scrollHeight - box.scrollTop - box.clientHeight < 30;
-    this.#pane.textContent = this.#output.replace(COLOUR_AND_CURSOR_CODES, "");
-    if (atEnd) box.scrollTop = box.scrollHeight;
+    this.#keepingPlace(() => (this.#pane.textContent = readable(this.#output)));
+  }
+
+  /** The output stays at its end, or where the reader has scrolled to. */
+  #keepingPlace(redraw) {
+    const { scrollTop, scrollHeight, clientHeight } = this.#body.querySelector(".output") ?? {};
+    redraw();
+    const box = this.#body.querySelector(".output");
+    if (box && scrollHeight) box.scrollTop = scrollHeight - scrollTop - clientHeight < 30 ? box.scrollHeight : scrollTop;
   }
 
   get #arguments() {
@@ -90,37 +100,41 @@ export class CallView {
 
   #drawSummary() {
     const { name, status, duration, started_at, ending, details } = this.#call;
+    const stopped = status === "interrupted" && details?.outcome === "stopped";
     const gist = Object.values(this.#arguments).find((value) => typeof value !== "object");
     fill(
       this.#summary,
       icon("chevron"),
       el("span.name", {}, name),
       el("span.gist", {}, visible(String(gist ?? "").slice(0, 200))),
+      stopped && el("span.duration", {}, "stopped"),
       el("span.duration", { "data-since": status === "running" && started_at }, duration != null && formatSeconds(duration)),
       el(`span.badge.${ending ? ENDING_TONES[details.outcome] : status}`, {}, ending ?? status),
     );
   }
 
   #drawBody() {
-    const { name, result, diff, edited_arguments, attachments, details } = this.#call;
+    const { name, status, result, diff, edited_arguments, attachments, details } = this.#call;
     const { command, code } = this.#arguments;
-    const output = result === null ? this.#pane : result.replace(COLOUR_AND_CURSOR_CODES, "");
+    const output = result === null ? this.#pane : readable(result);
     const isCommand = name === TERMINAL && typeof command === "string";
     const isCode = name === CODE && typeof code === "string";
     const drawnApart = [...(diff?.covers ?? []), isCommand && "command", isCode && "code"];
     const entries = Object.entries(this.#arguments).filter(([key]) => !drawnApart.includes(key));
-    const list = el("dl", {}, entries.flatMap(([key, value]) => [el("dt", {}, visible(key)), el("dd", {}, visible(asText(value)))]));
+    const list = el("dl", { tabindex: 0 }, entries.flatMap(([key, value]) => [el("dt", {}, visible(key)), el("dd", {}, visible(asText(value)))]));
     fill(
       this.#body,
-      edited_arguments && section("You edited the arguments. The model asked for", el("pre", {}, asText(this.#call.arguments))),
+      edited_arguments && section("You edited the arguments. The model asked for", el("pre", { tabindex: 0 }, asText(this.#call.arguments))),
       isCommand
-        ? [el("pre.terminal", { tabindex: 0 }, el("span.command", {}, `$ ${visible(command)}\n`), output), entries.length && list]
+        ? [el("pre.terminal.output", { tabindex: 0 }, el("span.command", {}, `$ ${visible(command)}\n`), output), entries.length && list]
         : [
             isCode && section("Code", el("pre", { tabindex: 0 }, visible(code))),
             (entries.length || !isCode) && section("Arguments", entries.length ? list : el("p.muted", {}, "None")),
             diff && section(diff.label, drawDiff(diff)),
-            (result !== null || this.#output) && section(result === null ? "Progress" : "Result", el("pre", { tabindex: 0 }, output)),
+            (result !== null || this.#output) && section(result === null ? "Progress" : "Result", el("pre.output", { tabindex: 0 }, output)),
           ],
+      result === null && isCommand && this.#atLimit,
+      status === "queued" && el("p.muted", {}, QUEUED),
       details?.sandbox && el("p.muted", {}, asText(details.sandbox)),
       attachments.length && storedAttachments(this.path, this.#call),
     );
@@ -173,12 +187,13 @@ export class CallView {
     };
     const buttons = [el("button.primary", {}, label), el("button", { type: "button", onclick: back }, "Back")];
     const form = el("form", {}, fields, problem, el("div.actions", {}, buttons));
-    form.onsubmit = (event) => {
+    form.onsubmit = async (event) => {
       event.preventDefault();
       try {
-        this.#send(read());
+        await this.#send(read());
       } catch (error) {
         problem.textContent = error.message;
+        form.elements[0].focus();
       }
     };
     fill(this.#decision, form);
@@ -188,7 +203,13 @@ export class CallView {
   async #send(decision) {
     this.#summary.focus();
     this.busy = true;
-    if (!(await this.decide({ call_id: this.#call.id, ...decision }))) this.busy = false;
+    try {
+      await this.decide({ call_id: this.#call.id, ...decision });
+    } catch (error) {
+      this.busy = false;
+      if (error.status === 400 && decision.arguments) throw error; // For the form to show.
+      if (this.node.isConnected) showProblem(error.message);
+    }
   }
 }
 

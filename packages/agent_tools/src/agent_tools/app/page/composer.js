@@ -1,124 +1,120 @@
-// The message box, with its attachments, the tool switches and the model picker.
+// The message box, with its attachments.
 import { attachment, describeLimits, readFile } from "./attachments.js";
-import { $, el, fill, place, showProblem } from "./dom.js";
+import { $, fill, showProblem, TOUCH } from "./dom.js";
+import { Drafts } from "./drafts.js";
 
 const text = $("text");
 
 export class Composer {
-  #files = [];
+  #id;
+  #drafts;
+  #shownFiles;
   #busy = false;
-  #draftKey;
-  #switches = new Map();
 
-  constructor(config, { onSend, onStop, onChange }) {
-    this.config = config;
-    fill($("model"), config.models.map((name) => el("option", { value: name }, name)));
-    $("model").onchange = () => onChange({ model: $("model").value });
-    $("attach-limits").textContent = $("attach").title = describeLimits(config.attachments);
+  constructor(config, { onSend, onStop }) {
+    this.limits = config.attachments;
+    this.#drafts = new Drafts(config.user);
+    $("attach-limits").textContent = $("attach").title = describeLimits(this.limits);
     $("stop").onclick = onStop;
     $("composer").onsubmit = (event) => {
       event.preventDefault();
-      if (!$("send").disabled) onSend(this.#take());
+      if (!$("send").disabled) onSend(this.take(this.#id));
     };
-    text.oninput = () => this.#refresh();
+    text.oninput = () => this.#change(this.#id, { text: text.value });
     text.onkeydown = (event) => {
       // On a touch screen, Enter is the only way to a new line.
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing || TOUCH.matches) return;
       event.preventDefault();
       $("composer").requestSubmit();
     };
-    this.#drawSwitches(onChange);
+    // In the capturing phase, before the same key has closed whatever is open.
+    addEventListener("keydown", (event) => {
+      const isForOther = $("main").inert || document.querySelector("dialog[open], :popover-open") || event.target.matches("input, select");
+      if (event.key === "Escape" && !event.isComposing && !isForOther && this.#busy) $("stop").click();
+    }, true);
     this.#acceptFiles();
   }
 
-  /** Each conversation keeps its unsent text, also over a reload. */
   open(id) {
-    this.#draftKey = `agent-core.draft.${id ?? ""}`;
-    text.value = sessionStorage.getItem(this.#draftKey) ?? "";
-    this.#refresh();
-    if (!matchMedia("(pointer: coarse)").matches) text.focus();
+    this.#id = id;
+    this.#draw();
+    this.focus();
   }
 
-  showSettings({ model, groups }) {
-    $("model").value = model;
-    for (const [name, input] of this.#switches) input.checked = groups[name];
-    const on = this.config.groups.filter(({ name }) => groups[name]).map(({ label }) => label);
-    $("tools-on").textContent = on.length || "";
-    const choose = this.config.groups.length ? "No tool group is on. Choose some under Tools." : "";
-    $("welcome-tools").textContent = on.length ? `Tools that are on: ${on.join(", ")}` : choose;
+  /** Not on a touch screen, where it would bring up the keyboard. */
+  focus() {
+    if (!TOUCH.matches) text.focus();
   }
 
   set busy(busy) {
     this.#busy = busy;
-    if (document.activeElement === $(busy ? "send" : "stop") && !matchMedia("(pointer: coarse)").matches) text.focus();
+    if (document.activeElement === $(busy ? "send" : "stop")) this.focus();
     $("stop").hidden = !busy;
     $("send").hidden = busy;
-    this.#refresh();
+    this.#draw();
   }
 
-  /** Puts back a message that could not be sent. */
-  restore(message) {
-    text.value = [message.text, text.value].filter(Boolean).join("\n");
-    this.#setFiles([...message.files, ...this.#files]);
-  }
-
-  #take() {
-    const message = { text: text.value, files: this.#files };
-    text.value = "";
-    this.#setFiles([]);
+  take(id) {
+    const message = this.#drafts.take(id);
+    this.#draw();
     return message;
   }
 
-  #refresh() {
-    $("send").disabled = this.#busy || !(text.value.trim() || this.#files.length);
-    text.style.height = "auto";
-    text.style.height = `${text.scrollHeight}px`;
-    if (this.#draftKey) sessionStorage.setItem(this.#draftKey, text.value.slice(0, 100_000));
+  /** Puts back a message that could not be sent, in the conversation that it was for. */
+  restore(id, message) {
+    this.#drafts.restore(id, message);
+    this.#draw();
   }
 
-  #setFiles(files) {
-    this.#files = files;
-    const remove = (file) => () => this.#setFiles(this.#files.filter((other) => other !== file));
+  #change(id, changes) {
+    this.#drafts.change(id, changes);
+    this.#draw();
+  }
+
+  #draw() {
+    const { text: typed, files } = this.#drafts.get(this.#id);
+    if (text.value !== typed) text.value = typed;
+    text.style.height = "auto";
+    text.style.height = `${text.scrollHeight}px`;
+    $("send").disabled = this.#busy || !(typed.trim() || files.length);
+    if (files === this.#shownFiles) return;
+    this.#shownFiles = files;
+    const remove = (file) => () => {
+      if (file.problem) showProblem("");
+      this.#change(this.#id, { files: files.filter((other) => other !== file) });
+      this.focus();
+    };
     fill($("attachments"), files.map((file) => attachment(file, file.url, remove(file))));
-    this.#refresh();
+  }
+
+  /** Reading takes time, in which another conversation may be opened. */
+  async #attach(files, id) {
+    showProblem("");
+    for (const file of files) {
+      try {
+        const read = await readFile(file, this.#drafts.get(id).files, this.limits);
+        this.#change(id, { files: [...this.#drafts.get(id).files, read] });
+        if (read.problem && id === this.#id) showProblem(read.problem);
+      } catch (error) {
+        if (id === this.#id) showProblem(error.message);
+      }
+    }
   }
 
   #acceptFiles() {
-    const add = async (files) => {
-      showProblem("");
-      for (const file of files) {
-        await readFile(file, this.#files, this.config.attachments).then(
-          (read) => this.#setFiles([...this.#files, read]),
-          (error) => showProblem(error.message),
-        );
-      }
-    };
     const addFrom = (event, { files }) => {
       if (!files.length) return;
       event.preventDefault();
-      add([...files]);
+      this.#attach([...files], this.#id);
     };
     $("attach").onclick = () => $("files").click();
     $("files").onchange = () => {
-      add([...$("files").files]);
+      this.#attach([...$("files").files], this.#id);
       $("files").value = "";
     };
     // Office programs put a picture of the copied text beside the text.
     text.onpaste = (event) => void (event.clipboardData.types.includes("text/plain") || addFrom(event, event.clipboardData));
     $("main").ondragover = (event) => event.preventDefault();
     $("main").ondrop = (event) => addFrom(event, event.dataTransfer);
-  }
-
-  #drawSwitches(onChange) {
-    const rows = this.config.groups.map(({ name, label, description, unavailable }) => {
-      const input = el("input", { type: "checkbox", role: "switch", "aria-label": label, disabled: Boolean(unavailable) });
-      input.onchange = () => onChange({ groups: { [name]: input.checked } });
-      this.#switches.set(name, input);
-      const about = unavailable ? `Unavailable: ${unavailable}` : description;
-      return el("label", {}, el("span", {}, el("strong", {}, label), el("small", {}, about)), input);
-    });
-    const note = rows.length ? "Saved with this conversation, from the next message on." : "This agent has no tool groups.";
-    fill($("tools"), rows, el("p", {}, note));
-    $("tools").onbeforetoggle = () => requestAnimationFrame(() => place($("tools"), $("open-tools")));
   }
 }

@@ -1,6 +1,8 @@
 // Every node is built here, from values. No string is ever parsed as HTML, and the page's policy forbids it.
 
 export const $ = (id) => document.getElementById(id);
+export const NARROW = matchMedia("(max-width: 760px)");
+export const TOUCH = matchMedia("(pointer: coarse)");
 
 /** el("p.note", {title: "…", onclick}, ...children). Empty children and attributes are left out. */
 export function el(selector, attributes = {}, ...children) {

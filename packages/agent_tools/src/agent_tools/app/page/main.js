@@ -1,12 +1,16 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
 import { follow, pathOf, request } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, formatDollars, icon, showProblem } from "./dom.js";
-import { linkTo, openId, refreshSidebar, titleOf } from "./sidebar.js";
+import { $, el, fill, formatDollars, icon, showProblem, TOUCH } from "./dom.js";
+import { SettingsView } from "./settings.js";
+import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
 import { scrollToEnd, Thread } from "./thread.js";
 
 const ANNOUNCEMENTS = { idle: "The reply is complete.", waiting: "A call waits for your decision." };
+/** The reason for a failure is stored a moment after its run has ended. */
+const PATIENT_CHECKS = 6;
+const CHECK_MS = 500;
 
 // The token has become a cookie, and has no place in the address bar or the history.
 const address = new URL(location);
@@ -17,23 +21,27 @@ const config = await request("GET", "api/config").catch((error) => {
   showProblem(error.message);
   throw error;
 });
-const composer = new Composer(config, { onSend: send, onStop: () => post("stop"), onChange: change });
-let id, settings, thread, unfollow, status, sent;
+const composer = new Composer(config, { onSend: (message) => (sending = send(message)), onStop: stop });
+const settingsView = new SettingsView(config, change);
+const modelKey = `agent-core.model.${config.user}`;
+const lateProblems = new Map();
+let id, settings, thread, unfollow, status, sent, lastProgress, configTimer;
+let sending = Promise.resolve();
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
 /** Changes of settings, in order. A message waits for them. */
 let saving = Promise.resolve();
 
-function open() {
+function open(choices = defaultChoices()) {
   id = openId();
   sent = 0;
-  unconfirmed = status = undefined;
+  unconfirmed = status = lastProgress = undefined;
   thread = new Thread(pathOf(id), (decision) => post("decisions", decision));
-  const groups = Object.fromEntries(config.groups.map(({ name, enabled }) => [name, enabled]));
-  showSettings({ title: "", model: config.models[0], groups });
+  showSettings({ ...choices, title: "" });
   showStatus({ status: "idle" });
   showUsage({});
-  showProblem("");
+  showProblem(lateProblems.get(id) ?? "");
+  lateProblems.delete(id);
   showConnection("");
   $("main").classList.toggle("empty", !id);
   composer.open(id);
@@ -42,15 +50,22 @@ function open() {
   listen();
 }
 
+/** A new chat has the model that was last chosen. */
+function defaultChoices() {
+  const model = config.models.find((name) => name === localStorage.getItem(modelKey)) ?? config.models[0];
+  return { model, groups: Object.fromEntries(config.groups.map(({ name, enabled }) => [name, enabled])) };
+}
+
 function listen() {
   unfollow?.();
   if (id) unfollow = follow(id, { onEvent, onLost: () => showConnection("The connection is lost. Trying again…"), onRefused });
 }
 
-function onRefused(error) {
+async function onRefused(error) {
   if (error.status !== 404) return showConnection(error.message);
-  history.replaceState(null, "", "#");
-  open();
+  const gone = id;
+  if (!(await refreshConfig())) return;
+  leave(gone);
   showProblem(error.message);
 }
 
@@ -59,9 +74,10 @@ const countSent = ({ messages }) => messages.filter(({ role }) => role === "user
 const CUSTOM_EVENTS = {
   call: (call) => thread.putCall(call),
   call_progress: ({ call_id, text }) => thread.call(call_id)?.addOutput(text),
-  markdown: ({ message_id, keep, blocks }) => thread.draft(message_id).redraft(keep, blocks),
+  markdown: (change) => thread.redraft(change),
   model_restarted: ({ message_id }) => thread.discard(message_id),
   reply: (message) => thread.put(message),
+  settings: showSettings,
   usage: showUsage,
 };
 
@@ -73,9 +89,15 @@ function onEvent(event) {
 
 function showSnapshot(conversation) {
   const { messages, error } = conversation;
+  // A turn that another tab has begun or ended outdates what went wrong here.
+  const progress = `${conversation.status} ${messages.length}`;
+  if (lastProgress && progress !== lastProgress) showProblem("");
+  lastProgress = progress;
   sent = countSent(conversation);
-  if (unconfirmed && sent > unconfirmed.after) unconfirmed = undefined;
-  if (unconfirmed?.accepted && conversation.status !== "running") checkArrival(unconfirmed);
+  if (unconfirmed && sent > unconfirmed.after) {
+    unconfirmed.hasArrived = true;
+    unconfirmed = undefined;
+  }
   showConnection("");
   $("main").classList.toggle("empty", !messages.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages);
@@ -87,7 +109,7 @@ function showSnapshot(conversation) {
 
 function showSettings({ title, model, groups }) {
   settings = { title, model, groups };
-  composer.showSettings(settings);
+  settingsView.show(settings);
   $("title").textContent = id ? titleOf(settings) : "";
   document.title = title ? `${title} · ${config.title}` : config.title;
 }
@@ -101,11 +123,15 @@ function showUsage({ input_tokens, output_tokens }, cost) {
 }
 
 function showStatus({ status: now, error }) {
-  if (status === "running" && now !== "running") $("announcer").textContent = error ?? ANNOUNCEMENTS[now] ?? "";
+  if (status === "running" && now !== "running") {
+    $("announcer").textContent = error ?? ANNOUNCEMENTS[now] ?? "";
+    if (config.groups.some(({ server }) => server)) refreshConfig();
+  }
+  if ($("status").contains(document.activeElement)) (TOUCH.matches ? $("scroller") : $("text")).focus();
   status = now;
   const running = (composer.busy = thread.busy = status === "running");
   $("main").classList.toggle("running", running);
-  const resume = (label) => status === "unfinished" && el("button", { onclick: () => post("resume") }, label);
+  const resume = (label) => status === "unfinished" && el("button", { onclick: () => attempt("resume") }, label);
   if (running) fill($("status"), el("div.working", { role: "img", "aria-label": "Working" }, el("i"), el("i"), el("i")));
   else if (error) fill($("status"), el("div.notice.error", {}, icon("alert"), el("p", {}, error), resume("Retry")));
   else if (status !== "unfinished") fill($("status"));
@@ -116,67 +142,141 @@ function showConnection(problem) {
   fill($("connection"), problem).hidden = !problem;
 }
 
-/** Resolves to the server's answer, or to nothing once the problem is shown. */
 async function post(route, body) {
   const path = `${pathOf(id)}/${route}`;
   showProblem("");
   await saving;
-  return request("POST", path, body).catch((error) => showProblem(error.message));
+  return request("POST", path, body);
+}
+
+function attempt(route) {
+  const of = id;
+  post(route).catch((error) => report(of, error.message));
+}
+
+/** A problem that comes after its conversation was left waits for the user to return. */
+function report(of, message) {
+  if (of === id) showProblem(message);
+  else lateProblems.set(of, message);
+}
+
+function stop() {
+  const of = id;
+  // A run cannot be stopped before the server has it.
+  sending.then(() => id && (id === of || !of) && status === "running" && attempt("stop"));
 }
 
 async function send(message) {
+  const mine = { message, id, after: sent, isFirst: !id, settings, checks: 0 };
+  mine.preview = { id: "unconfirmed", role: "user", text: message.text, attachments: [] };
   composer.busy = true;
   showProblem("");
   try {
-    if (!id) {
-      const made = await request("POST", "api/conversations", { model: settings.model, groups: settings.groups });
-      history.pushState(null, "", linkTo(made.id));
-      open();
-    }
+    if (mine.isFirst) mine.id = await create();
+    if (mine.id === id) showUnconfirmed(mine);
+    await saving;
+    const attachments = message.files.map(({ name, data }) => ({ name, data }));
+    await request("POST", `${pathOf(mine.id)}/messages`, { text: message.text, attachments });
+    setTimeout(checkArrival, CHECK_MS, mine);
   } catch (error) {
-    composer.restore(message);
-    composer.busy = false;
-    return showProblem(error.message);
+    report(await takeBack(mine), error.message);
   }
-  const preview = { id: "unconfirmed", role: "user", text: message.text, attachments: [] };
-  const mine = (unconfirmed = { message, preview, after: sent, id });
-  thread.put(preview);
+}
+
+async function create() {
+  const made = await request("POST", "api/conversations", { model: settings.model, groups: settings.groups });
+  if (id) return made.id; // The user has gone to another conversation.
+  composer.restore(made.id, composer.take(null));
+  history.pushState(null, "", linkTo(made.id));
+  open(settings);
+  return made.id;
+}
+
+function showUnconfirmed(mine) {
+  unconfirmed = mine;
+  thread.put(mine.preview);
   showStatus({ status: "running" });
   scrollToEnd();
-  const attachments = message.files.map(({ name, data }) => ({ name, data }));
-  mine.accepted = await post("messages", { text: message.text, attachments });
-  if (!mine.accepted && mine.id !== id) composer.restore(message);
-  if (mine !== unconfirmed) return;
-  if (mine.accepted) checkArrival(mine);
-  else takeBack();
 }
 
 /** A run can fail before it stores its message. A snapshot cannot tell, for it may be older than the run. */
 async function checkArrival(mine) {
-  const now = await request("GET", pathOf(id)).catch(() => null);
-  if (mine === unconfirmed && now && now.status !== "running" && countSent(now) <= mine.after) takeBack();
+  if (mine.hasArrived) return;
+  const now = await request("GET", pathOf(mine.id)).catch(() => null);
+  if (!now || countSent(now) > mine.after) return;
+  if (now.status === "running" || (!now.error && ++mine.checks < PATIENT_CHECKS)) return void setTimeout(checkArrival, CHECK_MS, mine);
+  const home = await takeBack(mine);
+  if (mine.isFirst && now.error && home === id) showStatus({ status: "idle", error: now.error });
+  else if (mine.isFirst && now.error) report(home, now.error);
 }
 
-function takeBack() {
-  composer.restore(unconfirmed.message);
-  thread.discard(unconfirmed.preview.id);
-  unconfirmed = undefined;
-  showStatus({ status: "idle" });
-  listen();
+/** Returns the message to its box, and gives the id of that. A conversation that was made for it is removed. */
+async function takeBack(mine) {
+  const stored = mine.isFirst && mine.id && (await request("GET", pathOf(mine.id)).catch(() => null));
+  const isUnused = stored && !stored.messages.length && stored.status !== "running";
+  const home = isUnused ? null : mine.id;
+  if (isUnused) {
+    leave(mine.id, mine.settings);
+    await request("DELETE", pathOf(mine.id)).then(refreshSidebar, () => {});
+  } else if (home === id) {
+    thread.discard(mine.preview.id);
+    unconfirmed = lastProgress = undefined;
+    showStatus({ status: "idle" });
+    listen();
+  }
+  composer.restore(home, mine.message);
+  return home;
+}
+
+/** For a conversation that is gone. Its draft moves to a new chat. */
+function leave(gone, choices) {
+  composer.restore(null, composer.take(gone));
+  if (gone !== id) return;
+  history.replaceState(null, "", "#");
+  open(choices);
+}
+
+/** Repeats while an MCP server is starting. False if another user has signed in, for whom the page loads afresh. */
+async function refreshConfig() {
+  clearTimeout(configTimer);
+  const now = await request("GET", "api/config").catch(() => null);
+  if (!now) return true;
+  if (now.user !== config.user) {
+    history.replaceState(null, "", "#");
+    location.reload();
+    return false;
+  }
+  settingsView.describe(now.groups);
+  if (now.groups.some(({ server }) => ["connecting", "signing_in"].includes(server?.state))) configTimer = setTimeout(refreshConfig, 1000);
+  return true;
 }
 
 function change(changes) {
   const [before, changed] = [settings, id];
   showSettings({ ...settings, ...changes, groups: { ...settings.groups, ...changes.groups } });
+  if (changes.model) localStorage.setItem(modelKey, changes.model);
   if (!id) return;
   saving = saving.then(() => request("PATCH", pathOf(changed), changes)).catch((error) => {
-    showProblem(error.message);
+    report(changed, error.message);
     if (id === changed) showSettings(before);
   });
 }
 
 $("app-title").textContent = config.title;
 $("open-stats").onclick = showStats;
-addEventListener("hashchange", open);
+$("skip").onclick = () => {
+  showSidebar(false);
+  $("text").focus();
+};
+$("open-tools").onclick = refreshConfig;
+addEventListener("focus", refreshConfig);
+addEventListener("hashchange", () => open());
+// These buttons take each other's places, so the second click of a double click would press another.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("#send, #stop, #status button, .decision button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 addEventListener("renamed", ({ detail }) => detail.id === id && showSettings(detail));
 open();
+refreshConfig();

@@ -1,6 +1,6 @@
 // The list of conversations, and what can be done to one.
 import { listConversations, pathOf, request } from "./api.js";
-import { $, el, fill, icon, place, showProblem } from "./dom.js";
+import { $, el, fill, icon, NARROW, place, showProblem } from "./dom.js";
 
 const PERIODS = [["Today", 0], ["Yesterday", 1], ["Previous 7 days", 7], ["Earlier", Infinity]];
 let conversations = { items: [], more: false };
@@ -8,7 +8,7 @@ let pages = 1;
 let drawn;
 let requests = 0;
 
-export const titleOf = ({ title }) => title || "New chat";
+export const titleOf = ({ title }) => title.trim() || "New chat";
 export const openId = () => new URLSearchParams(location.hash.slice(1)).get("c");
 export const linkTo = (id) => `#${new URLSearchParams({ c: id })}`;
 
@@ -30,13 +30,34 @@ function draw() {
   const query = $("search").value.trim().toLowerCase();
   const found = conversations.items.filter((item) => titleOf(item).toLowerCase().includes(query));
   const state = JSON.stringify([found.map((item) => [item.id, item.title, periodOf(item)]), query, openId(), conversations.more]);
-  if (state === drawn) return; // Drawing again would take the keyboard's focus away.
+  if (state === drawn) return; // Drawing again would cancel a click in progress.
   drawn = state;
   const periods = [...Map.groupBy(found, periodOf)];
   const lists = periods.flatMap(([name, items]) => [el("h2", {}, name), el("ul", {}, items.map(row))]);
   const nothing = el("p", {}, query ? "No title matches." : "Your chats will appear here.");
   const more = conversations.more && el("button.row", { onclick: showMore }, "Show more");
+  const focused = document.activeElement.closest("#conversations li") && document.activeElement;
   fill($("conversations"), found.length ? lists : nothing, more);
+  const again = focused && rows().find((row) => row.dataset.id === focused.parentElement.dataset.id);
+  makeTabStop(again || $("conversations").querySelector("li:has([aria-current])") || rows()[0]);
+  if (focused) (again?.querySelector(focused.localName) ?? $("new-chat")).focus();
+}
+
+const rows = () => [...$("conversations").querySelectorAll("li")];
+
+/** Tab visits one row of the list, and the arrow keys move among them. */
+function makeTabStop(stop) {
+  for (const row of rows()) for (const control of row.children) control.tabIndex = row === stop ? 0 : -1;
+}
+
+function moveAmongRows(event) {
+  const [all, row] = [rows(), event.target.closest("li")];
+  const index = all.indexOf(row);
+  const next = row && all[{ ArrowDown: index + 1, ArrowUp: index - 1, Home: 0, End: all.length - 1 }[event.key]];
+  if (!next) return;
+  event.preventDefault();
+  makeTabStop(next);
+  next.querySelector(event.target.localName).focus();
 }
 
 function showMore() {
@@ -54,7 +75,7 @@ function row(item) {
   const link = el("a", { href: linkTo(item.id), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
   const more = el("button.icon.small", { "aria-label": `Options for ${titleOf(item)}` }, icon("more"));
   more.onclick = () => openMenu(item, more);
-  return el("li", {}, link, more);
+  return el("li", { "data-id": item.id }, link, more);
 }
 
 function openMenu(item, button) {
@@ -67,6 +88,7 @@ function openMenu(item, button) {
     exported("json", "Export as JSON"),
     el("button.row.destructive", { onclick: attempt(remove) }, "Delete"),
   );
+  button.focus(); // A popover, and a dialog after it, give the focus back to where it was.
   menu.showPopover();
   place(menu, button);
   menu.firstChild.focus();
@@ -94,6 +116,7 @@ async function remove(item) {
   await request("DELETE", pathOf(item.id));
 }
 
+$("conversations").onkeydown = moveAmongRows;
 $("search").oninput = () => (conversations.more ? refreshSidebar() : draw());
 $("menu").onclick = () => $("menu").hidePopover();
 $("open-sidebar").onclick = () => showSidebar(true);
@@ -108,5 +131,5 @@ $("sidebar").onkeydown = (event) => {
   showSidebar(false);
   $("open-sidebar").focus();
 };
-matchMedia("(max-width: 760px)").onchange = () => showSidebar(false);
+NARROW.addEventListener("change", () => showSidebar(false));
 addEventListener("focus", refreshSidebar);

@@ -7,6 +7,9 @@ import { build } from "./markdown.js";
 const ENDINGS = { length: "Cut off at the length limit", filter: "Cut off by a content filter", cancelled: "Stopped" };
 const REJECTED = "Not accepted, so the model was asked again";
 
+/** Whether it may have to be scrolled, which must work by keyboard too. */
+const isLong = (text) => text.length > 300 || text.split("\n").length > 10;
+
 class ReplyView {
   #shown;
   speaker = el("p.speaker");
@@ -30,6 +33,13 @@ class ReplyView {
     const note = rejected ? REJECTED : (ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply"));
     const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
     fill(this.footer, about, note && el("span.ending", {}, note));
+  }
+
+  /** The reply that carries this one on shows its text too. */
+  giveWay() {
+    this.#shown = undefined;
+    fill(this.prose);
+    fill(this.footer);
   }
 
   addReasoning(text) {
@@ -79,6 +89,7 @@ export class Thread {
     const reply = this.#viewOf(message.id, () => new ReplyView());
     this.#drafts.delete(message.id);
     reply.update(message);
+    if (message.continues) this.#before(message.id)?.giveWay();
     const tookOver = this.#agent && message.agent && message.agent !== this.#agent;
     reply.speaker.textContent = tookOver ? `${message.agent} took over` : "";
     this.#agent = message.agent ?? this.#agent;
@@ -104,6 +115,11 @@ export class Thread {
     return this.#viewOf(id, () => new ReplyView());
   }
 
+  redraft({ message_id, keep, blocks, continues }) {
+    this.draft(message_id).redraft(keep, blocks);
+    if (continues) this.#before(message_id)?.giveWay();
+  }
+
   discard(id) {
     this.#messages.get(id)?.node.remove();
     this.#messages.delete(id);
@@ -119,6 +135,12 @@ export class Thread {
     for (const call of this.#calls.values()) call.busy = busy;
   }
 
+  #before(id) {
+    const ids = [...this.#messages.keys()];
+    const view = this.#messages.get(ids[ids.indexOf(id) - 1]);
+    return view instanceof ReplyView ? view : null;
+  }
+
   #viewOf(id, make) {
     if (!this.#messages.has(id)) {
       this.#messages.set(id, make());
@@ -128,7 +150,7 @@ export class Thread {
   }
 
   #userView(message) {
-    const bubble = message.text && el("div.bubble", { dir: "auto" }, message.text);
+    const bubble = message.text && el("div.bubble", { dir: "auto", tabindex: isLong(message.text) && 0 }, message.text);
     return { node: el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble) };
   }
 }

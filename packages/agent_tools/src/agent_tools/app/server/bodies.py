@@ -22,6 +22,7 @@ Body = TypeVar("Body")
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_TEXT_CHARS = 1_000_000
 ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
+_HOW_TO_SAVE = 'If it is text, save it again as UTF-8: in Excel, Save As "CSV UTF-8".'
 
 
 @frozen
@@ -118,4 +119,6 @@ def _type_of(content: bytes, name: str) -> str:
             return "text/plain"
     except UnicodeDecodeError:
         pass
-    raise HTTPException(415, f"{name} is not a PNG, JPEG, GIF, WebP or PDF file, nor text saved as UTF-8.")
+    raise HTTPException(
+        415, f"{name} is not a PNG, JPEG, GIF, WebP or PDF file, nor text saved as UTF-8. {_HOW_TO_SAVE}"
+    )

@@ -23,9 +23,9 @@ from agent_core.extend import JSONObject, json_text, to_json_value
 from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ...records.calls import Call, calls, record
-from ...records.parts import ToolCall, as_text, calls_in
+from ...records.parts import ToolCall, calls_in
 from ..showing import unwrapped
-from .service import error_text
+from .secrecy import error_text, result_text
 from .views import call_view, message_view, usage_view, waiting_calls
 
 _APPROVAL_SCHEMA = {
@@ -48,6 +48,8 @@ class Translator:
         self._ids = {"threadId": thread_id, "runId": run_id}
         self._unanswered = set(unanswered)
         self._messages, self._from_client = list(messages or ()), messages is not None
+        self.start_times: dict[str, float] = {}
+        """Of the calls that were running when this reader joined, whose events come late."""
         self._replies = 0
         self._usage = Usage()
         self._open: str | None = None
@@ -88,7 +90,7 @@ class Translator:
             case ModelFinished(message):
                 yield from self._reply(message)
             case CallStarted(call):
-                yield custom("call", call_view(call, "running") | {"started_at": time.time()})
+                yield custom("call", call_view(call, "running", self.start_times.get(call.id, time.time())))
             case CallProgress(call_id, text):
                 yield custom("call_progress", {"call_id": call_id, "text": text})
             case CallWaiting(call):
@@ -161,7 +163,7 @@ class Translator:
     def _result(self, call: Call) -> Iterator[JSONObject]:
         if call.parent is None or call.id in self._unanswered:
             self._unanswered.discard(call.id)
-            id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": as_text(call.result)}
+            id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": result_text(call)}
             self._messages.append({"id": id, **fields})
             yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
         yield custom("call", call_view(call))

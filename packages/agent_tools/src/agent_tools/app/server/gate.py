@@ -7,6 +7,7 @@ import inspect
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote
 
@@ -45,6 +46,10 @@ _REFUSAL_PAGE = """<!doctype html><html lang="en"><meta name="color-scheme" cont
 <meta name="viewport" content="width=device-width"><title>No access</title><h1>No access</h1><p>{}</p></html>"""
 
 
+class _SignedOut(Exception):
+    """Ends the route whose stream has been cut off."""
+
+
 class Gate:
     def __init__(
         self, app: ASGIApp, *, token: str | None, authenticate: Authenticate | None, hosts: Sequence[str]
@@ -56,7 +61,7 @@ class Gate:
         if scope["type"] != "http":  # Lifespan events. No route takes a WebSocket.
             await self._app(scope, receive, send)
             return
-        request, added = Request(scope), Response(headers=_HEADERS)
+        request, added = Request(dict(scope)), Response(headers=_HEADERS)
         del added.headers["content-length"]
 
         async def send_with_headers(message: Message) -> None:
@@ -67,12 +72,31 @@ class Gate:
         app = self._app
         try:
             self._check_source(request)
-            scope[OWNER] = await self._owner(request, added)
+            scope[OWNER] = await self._owner(Request(scope), added)
+            send = self._while_signed_in(request, scope[OWNER], send)
         except HTTPException as error:
             app = refusal(error.status_code, error.detail, error.headers)
             if error.detail in (_NO_TOKEN, _NO_OWNER) and "text/html" in request.headers.get("accept", ""):
                 app = HTMLResponse(_REFUSAL_PAGE.format(error.detail), error.status_code, error.headers)
-        await app(scope, receive, send_with_headers)
+        with suppress(_SignedOut):
+            await app(scope, receive, send_with_headers)
+
+    def _while_signed_in(self, request: Request, owner: str, send: Send) -> Send:
+        """An event stream can outlast its session, so the owner is asked for again before each piece of one."""
+        authenticate, is_stream = self._authenticate, False
+        if authenticate is None:
+            return send
+
+        async def checked(message: Message) -> None:
+            nonlocal is_stream
+            if message["type"] == "http.response.start":
+                is_stream = MutableHeaders(scope=message).get("content-type", "").startswith("text/event-stream")
+            elif is_stream and message.get("more_body") and not await _is_still(owner, authenticate, request):
+                await send({"type": "http.response.body"})
+                raise _SignedOut
+            await send(message)
+
+        return checked
 
     def _check_source(self, request: Request) -> None:
         """Host stops a site that points its own name at this address. Origin stops one that borrows the cookie."""
@@ -114,6 +138,13 @@ class Gate:
 
     def _is_token(self, given: str) -> bool:
         return self._token is not None and given.isascii() and secrets.compare_digest(given, self._token)
+
+
+async def _is_still(owner: str, authenticate: Authenticate, request: Request) -> bool:
+    try:
+        return bool(await call(authenticate, request) == owner)
+    except HTTPException:
+        return False
 
 
 async def call(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -13,6 +13,7 @@ from agent_core.extend import JSONObject, json_text, well_formed
 
 T = TypeVar("T")
 
+FRAME_SECONDS = 0.05
 _KEEP_ALIVE_SECONDS = 15
 _BACKLOG = 1000
 
@@ -37,21 +38,24 @@ def event_stream(batches: Batches) -> Response:
     return StreamingResponse(frames(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
 
 
-async def batched(events: AsyncGenerator[T, None], readers: set[asyncio.Task[None]]) -> AsyncGenerator[list[T], None]:
+async def batched(
+    events: AsyncGenerator[T, None], readers: set[asyncio.Task[None]], *beside: AsyncGenerator[T, None]
+) -> AsyncGenerator[list[T], None]:
     """All the events that have come since the last batch, or none after a long silence.
 
-    The task that reads them is in ``readers`` meanwhile. Cancelling it ends the batches.
+    The task that reads them is in ``readers`` meanwhile. Cancelling it ends the batches. What comes from the
+    generators ``beside`` is mixed in for as long as the events last.
     """
     queue: asyncio.Queue[T] = asyncio.Queue(_BACKLOG)
     stirred = asyncio.Event()
 
-    async def read() -> None:
-        async with aclosing(events):
-            async for event in events:
+    async def read(source: AsyncGenerator[T, None]) -> None:
+        async with aclosing(source):
+            async for event in source:
                 await queue.put(event)
                 stirred.set()
 
-    reader = asyncio.create_task(read())
+    reader, *others = (asyncio.create_task(read(source)) for source in (events, *beside))
     readers.add(reader)
     reader.add_done_callback(readers.discard)
     reader.add_done_callback(lambda _: stirred.set())
@@ -64,7 +68,8 @@ async def batched(events: AsyncGenerator[T, None], readers: set[asyncio.Task[Non
         if not reader.cancelled():
             reader.result()
     finally:
-        reader.cancel()
+        for task in (reader, *others):
+            task.cancel()
 
 
 async def _wait_for(event: asyncio.Event, seconds: float) -> bool:

@@ -16,11 +16,15 @@ from pygments.util import ClassNotFound
 
 from agent_core.extend import JSONObject
 
+from ...conversations.transcript import continued
+from .maths import find_maths, formula
+
 Tree: TypeAlias = list[Any]
 
 MAX_MARKDOWN_CHARS = 500_000
 _MAX_COLOURED_CHARS = 30_000
 _MAX_DEPTH = 30
+_LINE_BREAK = re.compile(r"<br\s*/?>", re.IGNORECASE)
 _LINKED = ("http://", "https://", "mailto:")
 _COLOURS = {
     Comment: "comment",
@@ -41,7 +45,7 @@ def _parse(text: str) -> list[Token] | None:
     if len(text) > MAX_MARKDOWN_CHARS:
         return None
     # A parser for each text, because its link finder keeps state and this runs in many threads.
-    parser = MarkdownIt("gfm-like", {"html": False, "maxNesting": _MAX_DEPTH})
+    parser = MarkdownIt("gfm-like", {"html": False, "maxNesting": _MAX_DEPTH, "tasklists": True}).use(find_maths)
     parser.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]  # Or "setup.py" would be a link.
     tokens = parser.parse(text)
     return None if any(token.level >= _MAX_DEPTH - 1 for token in tokens) else tokens
@@ -55,8 +59,9 @@ def blocks_of(text: str) -> list[Tree]:
 class Draft:
     """A reply that is still coming. Blocks that can no longer change are not parsed or sent again."""
 
-    def __init__(self) -> None:
+    def __init__(self, beginning: str = "") -> None:
         self.changed = False
+        self._beginning = beginning
         self._settled = 0
         self._tail: list[str] = []
 
@@ -66,12 +71,14 @@ class Draft:
 
     def redraw(self) -> JSONObject:
         """How many of the earlier blocks to keep, and the blocks that follow them."""
-        text, keep, self.changed = "".join(self._tail), self._settled, False
+        text, keep, self.changed = continued(self._beginning, "".join(self._tail)), self._settled, False
         if (tokens := _parse(text)) is None:
             return {"keep": keep, "blocks": _plain(text)}
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         # Two stay open: the last may yet join the one before it, as "2" becomes the list item "2.".
-        if len(starts) > 2:
+        # How a continuation joins its beginning is known only once its first line is whole.
+        if len(starts) > 2 and (not self._beginning or "\n" in "".join(self._tail).lstrip()):
+            self._beginning = ""
             self._settled += len(starts) - 2
             self._tail = [re.split(r"\r\n|\r|\n", text, maxsplit=starts[-2])[-1]]
         return {"keep": keep, "blocks": _trees(tokens)}
@@ -98,13 +105,34 @@ def _trees(tokens: Sequence[Token]) -> list[Tree]:
 
 
 def _flattened(tokens: Sequence[Token]) -> Iterator[Token]:
+    in_cell = False
     for token in tokens:
-        yield from (token.children or ()) if token.type == "inline" else (token,)
+        if token.type != "inline":
+            in_cell = token.type in ("th_open", "td_open")
+            yield token
+        elif in_cell:
+            yield from _with_line_breaks(token.children or ())
+        else:
+            yield from token.children or ()
+
+
+def _with_line_breaks(tokens: Sequence[Token]) -> Iterator[Token]:
+    """A table's cell has no other way to a new line than <br>."""
+    for token in tokens:
+        if token.type != "text":
+            yield token
+            continue
+        for index, line in enumerate(_LINE_BREAK.split(token.content)):
+            if index:
+                yield Token("hardbreak", "br", 0)
+            yield token.copy(content=line)
 
 
 def _element(token: Token) -> Tree:
     if token.tag == "a":
         return _link(str(token.attrs["href"]))
+    if "checked" in token.meta:
+        return ["li", {"class": "task"}, ["checkbox", {"checked": token.meta["checked"]}]]
     if style := token.attrs.get("style"):  # A column's alignment. The page's policy allows no style attribute.
         return [token.tag, {"class": str(style).removeprefix("text-align:")}]
     return [token.tag, dict(token.attrs)]
@@ -119,6 +147,8 @@ def _leaf(token: Token) -> Tree | str:
         case "fence" | "code_block":
             language = "".join(token.info.split()[:1])[:30]
             return ["pre", {"language": language}, *_coloured(token.content.removesuffix("\n"), language)]
+        case "maths":
+            return formula(token.content, token.markup)
         case "code_inline":
             return ["code", {}, token.content]
         case "softbreak" | "hardbreak" | "hr":

@@ -17,11 +17,14 @@ from starlette.routing import Route
 from agent_core import Media
 
 from ...conversations import Conversation
+from ...conversations.transcript import transcript
 from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
 from . import bodies, views
-from .following import follow, with_markdown
+from .following import follow
 from .http_responses import as_json, event_stream
+from .prose import with_markdown
+from .secrecy import without_exceptions
 from .service import Visit
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
@@ -33,7 +36,9 @@ async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
 
 
 async def config(request: Request) -> Response:
-    return as_json(await to_thread((await Visit.of(request)).config))
+    visit = await Visit.of(request)
+    await visit.connect_servers()
+    return as_json(await to_thread(visit.config))
 
 
 async def stats(request: Request) -> Response:
@@ -63,7 +68,7 @@ async def list_conversations(request: Request) -> Response:
 async def create(request: Request) -> Response:
     visit, settings = await Visit.of(request), await bodies.read(request, bodies.ChatSettings)
     await to_thread(visit.check, settings)
-    chat = await to_thread(visit.store.create, owner=visit.owner, title=settings.title or "")
+    chat = await to_thread(visit.store.create, owner=visit.owner, title=(settings.title or "").strip())
     await to_thread(visit.configure, chat, evolve(settings, title=None))
     return as_json(await to_thread(visit.view, chat), 201)
 
@@ -93,7 +98,8 @@ async def export(request: Request) -> Response:
     if format not in _EXPORTS:
         raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
     ending, media_type = _EXPORTS[format]
-    text, title = await to_thread(lambda: (chat.export("json" if format == "json" else "markdown"), chat.info.title))
+    context, title = await to_thread(lambda: (without_exceptions(chat.context), chat.info.title))
+    text = await to_thread(context.to_json) if format == "json" else await to_thread(transcript, title, context)
     name = "-".join(re.findall(r"\w+", title))[:60] or "conversation"
     return Response(text.encode("utf-8", "replace"), media_type=media_type, headers=_download(f"{name}.{ending}"))
 
@@ -114,7 +120,10 @@ async def attachment(request: Request) -> Response:
 async def events(request: Request) -> Response:
     visit, chat = await _open(request)
     batches = follow(visit, chat, deltas=request.query_params.get("deltas") == "1")
-    return event_stream(with_markdown(batches) if request.query_params.get("markdown") == "1" else batches)
+    if request.query_params.get("markdown") == "1":
+        # A typed output that was cut off is asked for again whole, so it has no continuation.
+        batches = with_markdown(batches, joining=not visit.store.agent.typed_output)
+    return event_stream(batches)
 
 
 async def send(request: Request) -> Response:

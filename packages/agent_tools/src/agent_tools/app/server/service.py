@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,18 +18,22 @@ from agent_core import AgentError, ContextProtocol, Media, Model
 from agent_core.extend import Events, JSONObject, charges_in, total_cost
 
 from ...conversations import Conversation, Conversations
+from ...conversations.conversation import decide
 from ...runtime.team import Team
 from ...tools.groups import ToolGroup
 from .. import CHOSEN_MODEL
 from ..showing import cost_as_json
 from . import views
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
+from .deciding import decided
+from .diffs import diff_with_file
 from .gate import OWNER, call
+from .groups import connect, group_view
+from .secrecy import error_text, log_exception
 
 logger = logging.getLogger("agent_tools")
 
 _ERROR = "app.error"
-_MAX_ERROR_CHARS = 2000
 
 
 class Service:
@@ -45,6 +51,11 @@ class Service:
         self.tasks: set[asyncio.Task[None]] = set()
         """All that follows a run. Cancelling them stops no run."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
 
     def next_change(self, chat: Conversation[Any]) -> asyncio.Event:
         return self._changes.setdefault((chat.owner, chat.id), asyncio.Event())
@@ -69,11 +80,16 @@ class Visit:
     def groups(self) -> list[ToolGroup]:
         return [group for group in self.service.team.groups if group.permits(self._deps)]
 
+    async def connect_servers(self) -> None:
+        for group in await asyncio.to_thread(lambda: self.groups):
+            self.service.in_background(connect(group, self._deps))
+
     def config(self) -> JSONObject:
         return {
+            "user": hashlib.sha256(self.owner.encode(errors="replace")).hexdigest()[:16],
             "title": self.service.title,
             "models": list(self.service.models),
-            "groups": [views.group_view(group) for group in self.groups],
+            "groups": [group_view(group, self._deps) for group in self.groups],
             "attachments": ATTACHMENT_LIMITS,
         }
 
@@ -92,15 +108,31 @@ class Visit:
         context = context or latest
         messages = views.message_views(context, running, start)
         error = latest.state.get(_ERROR, {})
-        return views.info_view(chat.info) | {
-            "model": self._model(latest).name,
-            "groups": {group.name: not group.why_off(latest, self._deps) for group in self.groups},
+        for message in messages[-1:]:
+            self._compare_with_files(message)
+        return self.settings(chat, latest) | {
             "status": "running" if running else views.status_of(context),
             "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
             "usage": views.usage_view(context.usage),
             "cost": cost_as_json(total_cost(charges_in(context))),
             "messages": messages,
         }
+
+    def settings(self, chat: Conversation[Any], latest: ContextProtocol) -> JSONObject:
+        groups = {group.name: not group.why_off(latest, self._deps) for group in self.groups}
+        return views.info_view(chat.info) | {"model": self._model(latest).name, "groups": groups}
+
+    def _compare_with_files(self, message: JSONObject) -> None:
+        """A sub-agent's tools are not known here, so an inner call keeps the diff of its arguments."""
+        waiting = [call for call in message.get("calls", ()) if call["waiting_for"] and not call["parent"]]
+        if not waiting:
+            return
+        team = self.service.team
+        toolbox = team.catalog(team.member(message["agent"]) or self.store.agent).toolbox
+        groups = [group for group in toolbox.groups if group.permits(self._deps)]
+        tools = [*toolbox.tools, *(tool for group in groups for tool in group.tools)]
+        for view in waiting:
+            view["diff"] = diff_with_file(view, tools)
 
     def check(self, settings: ChatSettings) -> None:
         if settings.model is not None and settings.model not in self.service.models:
@@ -116,7 +148,9 @@ class Visit:
     def configure(self, chat: Conversation[Any], settings: ChatSettings) -> None:
         self.check(settings)
         if settings.title is not None:
-            chat.rename(settings.title)
+            if not any(character.isprintable() and not character.isspace() for character in settings.title):
+                raise HTTPException(400, "A title must not be blank.")
+            chat.rename(settings.title.strip())
         if settings.model is not None:
             chat.set_state({CHOSEN_MODEL: settings.model})
         for name, enabled in settings.groups.items():
@@ -134,9 +168,7 @@ class Visit:
 
     def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
-        task = asyncio.create_task(self._follow(chat, events))
-        self.service.tasks.add(task)
-        task.add_done_callback(self.service.tasks.discard)
+        self.service.in_background(self._follow(chat, events))
 
     async def keep_error(self, chat: Conversation[Any], error: Exception) -> None:
         logger.warning("A turn failed: %s", error, exc_info=None if isinstance(error, AgentError) else error)
@@ -153,19 +185,14 @@ class Visit:
     async def _follow(self, chat: Conversation[Any], events: Events) -> None:
         try:
             async with aclosing(events):
-                async for _ in events:
-                    pass
+                async for event in events:
+                    log_exception(event)
         except Exception as error:
             await self.keep_error(chat, error)
 
     def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision]) -> Model:
-        for decision in decisions:
-            if decision.action == "approve":
-                chat.approve(decision.call_id, decision.arguments)
-            elif decision.action == "deny":
-                chat.deny(decision.call_id, decision.reason)
-            else:
-                chat.supply(decision.call_id, decision.value)
+        if decisions:
+            decide(chat, partial(decided, decisions))
         context = chat.context
         if _ERROR in context.state:
             chat.set_state({_ERROR: None})
@@ -173,10 +200,3 @@ class Visit:
 
     def _model(self, context: ContextProtocol) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
-
-
-def error_text(error: Exception) -> str:
-    """Our own errors are written for users. Any other may hold what only the server's log should."""
-    if isinstance(error, AgentError):
-        return str(error)[:_MAX_ERROR_CHARS]
-    return f"The turn failed with {type(error).__name__}. The server's log has the details."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -16,25 +15,20 @@ from agent_core.extend import JSONObject
 from ...conversations import ConversationInfo, UsageReport
 from ...records.calls import Call, arguments_used, calls
 from ...records.nesting import outermost
-from ...records.parts import as_text, calls_in, results_in
+from ...records.parts import calls_in, results_in
 from ...records.pending import CallState, call_state, open_calls, unfinished_calls
-from ...tools.groups import ToolGroup
 from ...tools.hosted import citations
 from ..showing import cost_as_json, ending
+from .diffs import diff_of
+from .secrecy import result_text
 
 MAX_RESULT_CHARS = 100_000
-_MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
 _STATUSES = {"ok": "done", "error": "failed"}
 
 
 def info_view(info: ConversationInfo) -> JSONObject:
     created, updated = (datetime.fromtimestamp(at, UTC).isoformat() for at in (info.created_at, info.updated_at))
     return {"id": info.id, "title": info.title, "created": created, "updated": updated}
-
-
-def group_view(group: ToolGroup) -> JSONObject:
-    about = {name: getattr(group, name) for name in ("name", "label", "description", "unavailable")}
-    return about | {"enabled": group.enabled and not group.unavailable}
 
 
 def usage_view(usage: Usage) -> JSONObject:
@@ -79,14 +73,21 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
     rest = Context(context.messages[start:], context.state)
     progress = {call.id: _progress(call_state(context, call), running) for *_, call in unfinished_calls(context)}
     families: defaultdict[str, list[JSONObject]] = defaultdict(list)
+    started = start_times(context)
     for call in calls(rest):
-        families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued")))
+        families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued"), started.get(call.id)))
     followers = [after for message, after in pairwise([*rest.messages, None]) if message and message.role != "runtime"]
     views = []
     for (id, message), after in zip(numbered(context, start), followers, strict=True):
         made = [view for call in calls_in(message) for view in families[call.id]]
         views.append(message_view(id, message, made, rejected=_is_rejected(message, after)))
     return views
+
+
+def start_times(context: ContextProtocol) -> dict[str, float]:
+    """Of the calls that have begun and not ended."""
+    states = ((call.id, call_state(context, call)) for *_, call in unfinished_calls(context))
+    return {id: state["started_at"] for id, state in states if "started_at" in state}
 
 
 def _progress(state: CallState, running: bool) -> str:
@@ -119,11 +120,11 @@ def message_view(id: str, message: Message, call_views: list[JSONObject], *, rej
     }
 
 
-def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
+def call_view(call: Call, if_pending: str = "queued", started_at: float | None = None) -> JSONObject:
     if call.status == "pending":
         status, result = "waiting" if call.waiting_for else if_pending, None
     else:
-        status, result = _STATUSES.get(call.status, call.status), as_text(call.result)
+        status, result = _STATUSES.get(call.status, call.status), result_text(call)
         if len(result) > MAX_RESULT_CHARS:
             result = f"{result[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters. The export has it all.]"
     return {
@@ -139,9 +140,9 @@ def call_view(call: Call, if_pending: str = "queued") -> JSONObject:
         "details": call.details,
         "ending": ending(call),
         "attachments": _attachment_views(call.media),
-        "started_at": call.timing and call.timing.started_at,
+        "started_at": call.timing.started_at if call.timing else started_at,
         "duration": call.timing and call.timing.duration,
-        "diff": _diff(call.name, arguments_used(call)),
+        "diff": diff_of(call.name, arguments_used(call)),
     }
 
 
@@ -152,25 +153,3 @@ def media_in(message: Message) -> list[Media]:
 def _attachment_views(media: Sequence[Media]) -> list[JSONObject]:
     sizes = (len((item.data or "").rstrip("=")) * 3 // 4 for item in media)
     return [{"name": m.name, "media_type": m.media_type, "size": size} for m, size in zip(media, sizes, strict=True)]
-
-
-def _diff(name: str, arguments: JSONObject) -> JSONObject | None:
-    """``covers`` names the arguments that the lines stand for."""
-    old, new, content = (arguments.get(key) for key in ("old", "new", "content"))
-    if name == "write_file" and isinstance(content, str):
-        lines = [f"+{line}" for line in _lines(content.removesuffix("\n"))]
-        return {"label": "New content, in place of any that the file has", "covers": ["content"], "lines": lines}
-    if name != "edit_file" or not isinstance(old, str) or not isinstance(new, str):
-        return None
-    if old.endswith("\n") and new.endswith("\n"):
-        old, new = old[:-1], new[:-1]
-    before, after = _lines(old), _lines(new)
-    if max(len(before), len(after)) > _MAX_COMPARED_LINES:
-        lines = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
-    else:
-        lines = list(difflib.unified_diff(before, after, lineterm=""))[3:]  # Without the file names and first range.
-    return {"label": "Changes", "covers": ["old", "new"], "lines": lines} if lines else None
-
-
-def _lines(text: str) -> list[str]:
-    return [line.removesuffix("\r") for line in text.split("\n")] if text else []

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import sqlalchemy as sa
 
 from agent_core import Message
-from agent_core.extend import Charge, likely_cost, total_cost
+from agent_core.extend import Charge, likely_cost, load_part, total_cost
 
+from ...records.nesting import state_key
 from ...records.outcomes import verdict_on
 from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
 from .prepared import Prepared
-from .schema import conversations, deleted_usage, usage
+from .schema import conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
 
@@ -53,16 +54,16 @@ def count(connection: sa.Connection, key: str, messages: Sequence[Message], char
         _INSERT_CHARGE.run(connection, row | {"conversation": key})
     for message in messages:
         for result in results_in(message):
-            _count_call(connection, key, result)
+            for row in _call_rows(result):
+                _INSERT_CALL.run(connection, row | {"conversation": key, "at": time.time()})
 
 
-def _count_call(connection: sa.Connection, key: str, result: ToolResult) -> None:
+def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
     status, duration = verdict_on(result.status, result.details), result.timing and result.timing.duration
-    row = {"conversation": key, "at": time.time(), "name": result.name, "status": status, "duration": duration}
-    _INSERT_CALL.run(connection, row)
+    yield {"name": result.name, "status": status, "duration": duration}
     for _, inner in result.inner_calls():
         if inner:
-            _count_call(connection, key, inner)
+            yield from _call_rows(inner)
 
 
 def keep_for_owner(connection: sa.Connection, key: str) -> None:
@@ -83,11 +84,43 @@ def report(connection: sa.Connection, owner: str | None, since: float | None, un
         kept = kept.join(conversations).where(conversations.c.owner == owner)
         gone = gone.where(deleted_usage.c.owner == owner)
     by_status = (sa.func.count(sa.case((usage.c.status == status, 1))) for status in _STATUSES)
-    tools = kept.add_columns(*by_status, sa.func.avg(usage.c.duration)).where(usage.c.status.is_not(None))
+    timed = (sa.func.count(usage.c.duration), sa.func.coalesce(sa.func.sum(usage.c.duration), 0.0))
+    tools = kept.add_columns(*by_status, *timed).where(usage.c.status.is_not(None))
     models, spent = _models(connection, usage, kept.where(usage.c.status.is_(None)))
     deleted, spent_in_deleted = _models(connection, deleted_usage, gone)
-    used = tuple(ToolUsage(*row) for row in connection.execute(tools))
+    used = _tools(connection.execute(tools), _not_yet_logged(connection, owner, since, until))
     return UsageReport(used, models, deleted, spent + spent_in_deleted)
+
+
+def _not_yet_logged(
+    connection: sa.Connection, owner: str | None, since: float | None, until: float | None
+) -> Iterator[dict[str, Any]]:
+    """Calls that have ended while others of their reply have not. Their results wait in the state."""
+    is_call = sa.type_coerce(state.c.name, sa.Text).startswith(state_key(""))
+    query = sa.select(state.c.value, conversations.c.updated_at).join_from(state, conversations).where(is_call)
+    if owner is not None:
+        query = query.where(conversations.c.owner == owner)
+    for call_state, updated_at in connection.execute(query).all():
+        if "result" in call_state:
+            result = cast(ToolResult, load_part(call_state["result"]))
+            at = result.timing.started_at if result.timing else updated_at
+            if (since is None or at >= since) and (until is None or at < until):
+                yield from _call_rows(result)
+
+
+def _tools(sums: Iterable[Sequence[Any]], more_calls: Iterable[dict[str, Any]]) -> tuple[ToolUsage, ...]:
+    """A sum is a tool's name, its calls in all and by status, how many of them were timed, and their seconds."""
+    totals = {name: figures for name, *figures in sums}
+    for call in more_calls:
+        by_status = (call["status"] == status for status in _STATUSES)
+        added = [1, *by_status, call["duration"] is not None, call["duration"] or 0]
+        before = totals.get(call["name"], [0] * len(added))
+        totals[call["name"]] = [old + new for old, new in zip(before, added, strict=True)]
+    tools = [
+        ToolUsage(name, calls, ok, errors, denied, interrupted, seconds / timed if timed else None)
+        for name, (calls, ok, errors, denied, interrupted, timed, seconds) in totals.items()
+    ]
+    return tuple(sorted(tools, key=lambda tool: -tool.calls))
 
 
 def _by_name(table: sa.Table, since: float | None, until: float | None) -> _Query:

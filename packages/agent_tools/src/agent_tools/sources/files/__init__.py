@@ -16,7 +16,7 @@ from agent_core.extend import explains_arguments
 from ...errors import ToolError
 from ...tools.approval import Approval
 from ...tools.groups import GroupOptions, ToolGroup, built_in
-from ...tools.tool import tool
+from ...tools.tool import Tool, tool
 from ..protected import is_protected, trusted_program
 from . import textfile
 from .folder import Folder
@@ -52,6 +52,16 @@ def files(
         tools += [tool(method, needs_approval=needs_approval, alone=True, untrusted=untrusted) for method in writers]
     description = f"{'Read' if read_only else 'Read and change'} the files in {folder.root}."
     return built_in("files", tools, "system", description, options)
+
+
+def text_to_be_replaced(writer: Tool, path: str, max_bytes: int) -> str | None:
+    """What the file holds that ``write_file`` would write. None if it is new, or the tool is not one of ours."""
+    own = getattr(writer.function, "__self__", None)
+    if not isinstance(own, _FileTools):
+        return None
+    with own._folder.at(path) as file:
+        exists = file.exists()
+    return own._folder.whole_text(path, max_bytes) if exists else None
 
 
 class _FileTools:

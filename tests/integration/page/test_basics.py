@@ -1,16 +1,15 @@
-"""The chat page in real Chromium."""
+"""The chat page's main flows, in real Chromium."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -28,83 +27,9 @@ from agent_tools import (
     terminal,
     tool,
 )
+from tests.integration.page.support import add, attach, broken, button, expect_answers, expect_replies, order, say
 from tests.support.replies import call as wire_call
-from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, listening, running_app
-
-expect.set_options(timeout=DEADLINE * 1000)
-
-
-def add(a: int, b: int):
-    return a + b
-
-
-def broken():
-    raise RuntimeError("no luck")
-
-
-@tool(needs_approval=True)
-def order(item: str, quantity: int):
-    return f"ordered {quantity} {item}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        assert path, "These tests need chromium on PATH."
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def visit(browser, stack):
-    """Opens an address as a new user. A script error or a breach of the content policy fails the test."""
-    problems = []
-
-    def visit(url, **options):
-        context = stack.enter_context(browser.new_context(**options))
-        context.set_default_timeout(DEADLINE * 1000)
-        context.on("weberror", lambda error: problems.append(error.error))
-        context.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        page = context.new_page()
-        page.goto(url)
-        expect(page.locator("#model option").first).to_be_attached()
-        return page
-
-    yield visit
-    assert problems == []
-
-
-@pytest.fixture
-def start(tmp_path, stack, visit):
-    def start(model, tools=(), browser_options=None, **options):
-        client = stack.enter_context(running_app(tmp_path, model, tools, **options))
-        return visit(f"{client.url}/?token={TOKEN}", **(browser_options or {}))
-
-    return start
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def say(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    button(page, "Send").click()
-
-
-def expect_replies(page, *texts):
-    expect(page.locator(".prose:not(:empty)")).to_have_text(list(texts))
-
-
-def expect_answers(page, *texts):
-    expect_replies(page, *texts)
-    expect(button(page, "Send")).to_be_visible()
+from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, call, listening
 
 
 def test_a_group_and_the_model_are_switched_in_mid_conversation(start):
@@ -350,12 +275,9 @@ def test_attachments_are_sent_and_a_refused_one_loses_nothing(start):
     model = PacedModel("Seen")
     page = start(model)
 
-    def attach(name, content, media_type="application/octet-stream"):
-        page.set_input_files("#files", {"name": name, "mimeType": media_type, "buffer": content})
-
-    attach("dot.png", PNG, "image/png")
+    attach(page, "dot.png", PNG, "image/png")
     expect(button(page, "Remove dot.png")).to_be_visible()
-    attach("a.zip", b"PK\x03\x04\x00")
+    attach(page, "a.zip", b"PK\x03\x04\x00")
     expect(button(page, "Remove a.zip")).to_be_visible()
     say(page, "Look")
     expect(page.locator("#problem")).to_contain_text("a.zip is not")

@@ -1,0 +1,99 @@
+"""Finds LaTeX in Markdown, and turns it into trees of MathML, which browsers draw by themselves."""
+
+from __future__ import annotations
+
+import html
+import re
+from functools import lru_cache
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+
+_MAX_CHARS = 5000
+_MAX_DEPTH = 40
+_CLOSERS = {"$$": "$$", "\\[": "\\]", "\\(": "\\)", "$": "$"}
+_DISPLAYED = ("$$", "\\[")
+_DEFINITION = re.compile(r"\\(def|(re)?new(command|environment)|Declare)")  # A macro can expand without end.
+_TAGS = re.compile(
+    r"math|m(i|n|o|text|space|row|frac|sqrt|root|style|padded|phantom|sub|sup|subsup|under|over|underover|table|tr|td)"
+)
+_ATTRIBUTES = re.compile(
+    r"accent(under)?|columnalign|display(style)?|fence|form|largeop|linethickness|[lr]space|mathvariant|(max|min)size"
+    r"|movablelimits|scriptlevel|stretchy|width"
+)
+
+
+def find_maths(parser: MarkdownIt) -> None:
+    parser.block.ruler.before("fence", "maths", _on_own_lines, {"alt": ["paragraph", "blockquote", "list"]})
+    parser.inline.ruler.before("escape", "maths", _in_a_line)
+
+
+def _on_own_lines(state: StateBlock, first: int, end: int, only_asking: bool) -> bool:
+    """Before other rules see them, since a line of a formula may look like a list item or a heading's underline."""
+    start = state.bMarks[first] + state.tShift[first]
+    opener = state.src[start : start + 2]
+    if opener not in _DISPLAYED or state.is_code_block(first):
+        return False
+    close = state.src.find(_CLOSERS[opener], start + 2, start + _MAX_CHARS)
+    last = first + state.src.count("\n", start, max(start, close))
+    if close < 0 or last >= end or state.src[close + 2 : state.eMarks[last]].strip():
+        return False
+    if any(state.isEmpty(line) for line in range(first, last)):
+        return False
+    if not only_asking:
+        token = state.push("maths", "math", 0)
+        token.content = state.getLines(first, last + 1, state.blkIndent, False).strip()[2:-2]
+        token.markup, token.map, state.line = opener, [first, last + 1], last + 1
+    return True
+
+
+def _in_a_line(state: StateInline, only_asking: bool) -> bool:
+    opener = next((opener for opener in _CLOSERS if state.src.startswith(opener, state.pos)), None)
+    if opener is None:
+        return False
+    start = state.pos + len(opener)
+    close = state.src.find(_CLOSERS[opener], start, min(state.posMax, start + _MAX_CHARS))
+    after = close + len(opener)
+    if close <= start or not _is_formula(opener, state.src[start:close], state.src[after : after + 1]):
+        return False
+    if not only_asking:
+        token = state.push("maths", "math", 0)
+        token.content, token.markup = state.src[start:close], opener
+    state.pos = after
+    return True
+
+
+def _is_formula(opener: str, content: str, following: str) -> bool:
+    """Prices, a shell's variables and escaped brackets are not."""
+    if "`" in content:
+        return False
+    if opener == "$":
+        return content == content.strip() and not re.match(r"[\w{(]", following, re.ASCII)
+    return opener != "\\[" or re.search(r"[\\^_=+]", content) is not None
+
+
+@lru_cache(maxsize=1024)
+def formula(latex: str, opener: str) -> list[Any]:
+    """What cannot be drawn is shown as it was written."""
+    from latex2mathml.converter import convert_to_element
+
+    as_written = ["code", {}, f"{opener}{latex}{_CLOSERS[opener]}"]
+    if _DEFINITION.search(latex):
+        return as_written
+    try:
+        return _tree(convert_to_element(latex, display="block" if opener in _DISPLAYED else "inline"), 0)
+    except Exception:  # The library's errors have no common base.
+        return as_written
+
+
+def _tree(element: Element, depth: int) -> list[Any]:
+    """LaTeX can ask for links and styles, so only what draws a formula is let through."""
+    if depth > _MAX_DEPTH:
+        raise RecursionError
+    attributes = {name: value for name, value in element.attrib.items() if _ATTRIBUTES.fullmatch(name)}
+    text = [html.unescape(element.text)] if element.text else []
+    tag = element.tag if _TAGS.fullmatch(element.tag) else "mrow"
+    return [tag, attributes, *text, *(_tree(child, depth + 1) for child in element)]

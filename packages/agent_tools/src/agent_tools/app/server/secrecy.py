@@ -1,0 +1,65 @@
+"""What the app's users are told of errors. Ours are written for them; any other may hold what only the log should."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from typing import Any
+
+from agent_core import AgentError, Context, Event, ProviderError
+from agent_core.extend import JSONObject
+
+from ...events import CallFinished
+from ...records.calls import Call, calls
+from ...records.outcomes import EXCEPTION
+from ...records.parts import as_text
+from ..showing import unwrapped
+
+logger = logging.getLogger("agent_tools")
+
+_MAX_ERROR_CHARS = 2000
+_ADVICE_TO_PROGRAMMERS = re.compile(r", (or )?pass api_key to Model")
+
+
+def error_text(error: Exception) -> str:
+    if not isinstance(error, AgentError):
+        return _only_type("turn", type(error).__name__)
+    text, lacks_key = _ADVICE_TO_PROGRAMMERS.subn("", str(error)[:_MAX_ERROR_CHARS])
+    if lacks_key or (isinstance(error, ProviderError) and error.status == 401):
+        return f"Whoever runs this app must give it a working key for this model.\n{text}"
+    return text
+
+
+def result_text(call: Call) -> str:
+    kind = _exception_of(call.status, call.details)
+    return _only_type("tool", kind) if kind else as_text(call.result)
+
+
+def log_exception(event: Event) -> None:
+    match unwrapped(event):
+        case CallFinished(call) if _exception_of(call.status, call.details):
+            logger.warning("The call %s of %s failed: %s", call.id, call.name, call.result)
+
+
+def _exception_of(status: object, details: object) -> str | None:
+    """The type of the exception whose message a result holds, if that is not for users."""
+    if status == "error" and isinstance(details, dict):
+        return details.get(EXCEPTION)
+    return None
+
+
+def without_exceptions(context: Context) -> Context:
+    """For an export. Results stand in the log, inside other results and in the state, all in one stored form."""
+
+    def censored(data: JSONObject) -> Any:
+        kind = _exception_of(data.get("status"), data.get("details"))
+        return data | {"value": _only_type("tool", kind)} if kind else data
+
+    if not any(_exception_of(call.status, call.details) for call in calls(context)):
+        return context
+    return Context.from_json(json.dumps(json.loads(context.to_json(), object_hook=censored)))
+
+
+def _only_type(what: str, kind: str) -> str:
+    return f"The {what} failed with {kind}. The server's log has the details."

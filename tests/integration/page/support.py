@@ -1,0 +1,57 @@
+"""Tools for the page's tests, and what a user does on it."""
+
+import os
+
+from playwright.sync_api import expect
+
+from agent_tools import tool
+from tests.tools.app.server.support import DEADLINE
+
+PHONE = {"viewport": {"width": 360, "height": 700}}
+
+expect.set_options(timeout=int(os.environ.get("PAGE_TEST_SECONDS", DEADLINE)) * 1000)
+
+
+def add(a: int, b: int):
+    return a + b
+
+
+def broken():
+    raise RuntimeError("no luck")
+
+
+@tool(needs_approval=True)
+def order(item: str, quantity: int):
+    return f"ordered {quantity} {item}"
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def say(page, text):
+    page.get_by_label("Message", exact=True).fill(text)
+    button(page, "Send").click()
+
+
+def expect_replies(page, *texts):
+    expect(page.locator(".prose:not(:empty)")).to_have_text(list(texts))
+
+
+def expect_answers(page, *texts):
+    expect_replies(page, *texts)
+    expect(button(page, "Send")).to_be_visible()
+
+
+def attach(page, name, content, media_type="application/octet-stream"):
+    page.set_input_files("#files", {"name": name, "mimeType": media_type, "buffer": content})
+
+
+def second_tab(page):
+    other = page.context.new_page()
+    other.goto(page.url)
+    return other
+
+
+def path_of(page):
+    return "/api/conversations/" + page.url.partition("#c=")[2]
