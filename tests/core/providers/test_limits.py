@@ -1,9 +1,6 @@
 import asyncio
 import heapq
 import math
-import threading
-import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -11,32 +8,8 @@ import pytest
 
 from agent_core import Agent, ConfigurationError, Model, ProviderError
 from agent_core.providers.pace import Pace
+from tests.support.limits import bucket, limited, windows
 from tests.support.server import error
-
-
-def bucket(rate, size):
-    level, last = size, 0
-
-    def seconds_to_wait(now):
-        nonlocal level, last
-        level, last = min(size, level + (now - last) * rate), now
-        if level < 1:
-            return (1 - level) / rate
-        level -= 1
-        return 0
-
-    return seconds_to_wait
-
-
-def windows(count, seconds):
-    taken = Counter()
-
-    def seconds_to_wait(now):
-        window = now // seconds
-        taken[window] += 1
-        return (window + 1) * seconds - now if taken[window] > count else 0
-
-    return seconds_to_wait
 
 
 @pytest.mark.parametrize("hint", [lambda wait: wait, math.ceil], ids=["exact", "whole seconds"])
@@ -61,13 +34,7 @@ def test_the_learnt_pace_stays_near_what_the_provider_allows(make, arguments, ra
 
 
 def test_a_burst_against_a_limit_loses_nothing(server):
-    provider, lock, began = bucket(100, 10), threading.Lock(), time.monotonic()
-
-    def limited(_):
-        with lock:
-            return error(429) if provider(time.monotonic() - began) else "Hi"
-
-    server.default = limited
+    server.default = limited(bucket(100, 10), lambda _: "Hi")
     agent = Agent(server.model(retry_delay=0.05, max_retries=1))
 
     async def burst():

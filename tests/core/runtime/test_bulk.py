@@ -88,6 +88,31 @@ def test_an_error_in_the_inputs_comes_after_the_results_before_it():
         next(outcomes)
 
 
+def time_is_up(number, frame):
+    raise TimeoutError("up")
+
+
+@pytest.mark.parametrize("handler", [time_is_up, lambda *_: time_is_up(0, None)])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_signal_while_an_input_is_read_does_not_wait_for_the_runs(handler, is_async):
+    async def never(request):
+        await asyncio.Event().wait()
+
+    def interrupted():
+        yield from "abc"
+        signal.raise_signal(signal.SIGTERM)
+
+    async def main():
+        return [outcome async for outcome in Agent(never).amap(interrupted())]
+
+    before = signal.signal(signal.SIGTERM, handler)
+    try:
+        with pytest.raises(TimeoutError, match="up"):
+            asyncio.run(main()) if is_async else list(Agent(never).map(interrupted()))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 @pytest.mark.parametrize(
     ("inputs", "options", "words"),
     [("one text", {}, "many inputs"), (["a"], {"concurrency": 0}, "concurrency"), (["a"], {"dep": 1}, "dep")],

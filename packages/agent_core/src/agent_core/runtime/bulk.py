@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+import traceback
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping
-from contextlib import aclosing, closing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from contextlib import closing
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from .._internal.bridge import iterate_sync
+from .._internal.bridge import Job, current_job, iterate_sync
 from .._internal.loops import require_loop
 from ..errors import AgentError, ConfigurationError, OptionTypeError
 
@@ -28,58 +41,48 @@ class Bulk(Generic[T]):
         if not isinstance(concurrency, int) or concurrency < 1:
             raise ConfigurationError(f"concurrency must be a whole number of 1 or more, not {concurrency!r}.")
         self._run, self._inputs, self._concurrency = run, inputs, concurrency
-        self._next_input: Any = _END
-        self._input_error: Exception | None = None
 
     def outcomes(self) -> Generator[T | AgentError, None, None]:
         if not isinstance(self._inputs, Iterable):
             raise OptionTypeError("These inputs are async, so use amap.")
         inputs = iter(self._inputs)
-        with closing(iterate_sync(self._steps(), lambda _: False)) as steps:
-            for outcome in steps:
-                if outcome is not None:
-                    yield outcome
-                    continue
-                try:
-                    self._next_input = next(inputs, _END)
-                except Exception as error:
-                    self._next_input, self._input_error = _END, error
+        outcomes = self._in_order(_from_caller())
+        with closing(iterate_sync(outcomes, lambda item: isinstance(item, _InputRequest))) as items:
+            for item in items:
+                if isinstance(item, _InputRequest):
+                    item.answer_from(inputs)
+                else:
+                    yield item
 
-    async def async_outcomes(self) -> AsyncGenerator[T | AgentError, None]:
+    def async_outcomes(self) -> AsyncGenerator[T | AgentError, None]:
+        if isinstance(self._inputs, AsyncIterable):
+            return self._in_order(aiter(self._inputs))
+        return self._in_order(_as_async(self._inputs))
+
+    async def _in_order(self, inputs: AsyncIterator[Any]) -> AsyncGenerator[T | AgentError, None]:
         require_loop()
-        inputs = aiter(self._inputs if isinstance(self._inputs, AsyncIterable) else _as_async(self._inputs))
-        async with aclosing(self._steps()) as steps:
-            async for outcome in steps:
-                if outcome is not None:
-                    yield outcome
-                    continue
-                try:
-                    self._next_input = await anext(inputs, _END)
-                except Exception as error:
-                    self._next_input, self._input_error = _END, error
-
-    async def _steps(self) -> AsyncGenerator[T | AgentError | None, None]:
-        """Yields each outcome in order, and None to ask for the next input."""
         places = asyncio.Semaphore(self._concurrency)
         begun: deque[asyncio.Task[T | AgentError]] = deque()
-        has_inputs = True
+        ending: Exception | None = None
         try:
-            while has_inputs or begun:
-                has_room = has_inputs and len(begun) < _AHEAD * self._concurrency
-                if has_room and not (begun and begun[0].done()):
-                    yield None
-                    has_inputs = self._next_input is not _END
-                    if has_inputs:
-                        begun.append(asyncio.create_task(self._outcome(self._next_input, places)))
-                else:
+            while ending is None or begun:
+                has_room = ending is None and len(begun) < _AHEAD * self._concurrency
+                if not has_room or (begun and begun[0].done()):
                     await asyncio.wait([begun[0]])
                     yield begun.popleft().result()
+                    continue
+                try:
+                    begun.append(asyncio.create_task(self._outcome(await anext(inputs), places)))
+                except Exception as error:
+                    if _is_from_signal_handler(error):
+                        raise
+                    ending = error
         finally:
             for task in begun:
                 task.cancel()
             await asyncio.gather(*begun, return_exceptions=True)
-        if self._input_error:  # Only now, so that the runs which were paid for are not lost with it.
-            raise self._input_error
+        if not isinstance(ending, StopAsyncIteration):
+            raise ending  # Only now, so that the runs which were paid for are not lost with it.
 
     async def _outcome(self, input: Any, places: asyncio.Semaphore) -> T | AgentError:
         async with places:
@@ -89,6 +92,48 @@ class Bulk(Generic[T]):
                 return error
 
 
+class _InputRequest:
+    """Made on the background loop, and answered in the thread that called ``map``."""
+
+    def __init__(self, job: Job[Any]) -> None:
+        self._job = job
+        self.answered = asyncio.Event()
+        self.input: Any = _END
+        self.error: Exception | None = None
+
+    def answer_from(self, inputs: Iterator[Any]) -> None:
+        try:
+            self.input = next(inputs, _END)
+        except Exception as error:
+            self.error = error
+        self._job.call_soon(self.answered.set)
+
+
+async def _from_caller() -> AsyncGenerator[Any, None]:
+    job = current_job()
+    assert job is not None
+    while True:
+        request = _InputRequest(job)
+        job.messages.put(request)
+        await request.answered.wait()
+        if request.error is not None:
+            raise request.error
+        if request.input is _END:
+            return
+        yield request.input
+
+
 async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
     for item in items:
         yield item
+
+
+def _is_from_signal_handler(error: Exception) -> bool:
+    """Such an error means "stop now". A handler is known by being given the frame that it interrupted."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(frame)
+        arguments = [*map(values.get, names), *values.get(rest or "", ())]
+        if any(argument is interrupted for argument in arguments):
+            return True
+    return False
