@@ -140,7 +140,7 @@ def test_a_version_1_schema_is_migrated(opened, url):
     opened("Hi").open("a").send("Hello")
     sql(url, "ALTER TABLE agent_messages DROP COLUMN stamp")
     sql(url, "ALTER TABLE agent_usage DROP cache_write_tokens, DROP cost, DROP estimated_cost")
-    sql(url, "DROP TABLE agent_deleted_usage")
+    sql(url, "DROP TABLE agent_deleted_usage, agent_state_history, agent_versions")
     sql(url, "UPDATE agent_schema SET version = 1")
     assert texts(opened("Two").open("a").send("Again").context) == ["Hello", "Hi", "Again", "Two"]
 

@@ -7,8 +7,8 @@ from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
-from .context.charges import added_charges, charges_of, likely_cost, total_cost
-from .context.context import charges_in
+from .context.charges import WAITING_CHARGE, added_charges, charges_of, likely_cost, total_cost
+from .context.context import charges_in, with_charges_of
 from .context.memo import Memo
 from .context.messages import Charge
 from .context.parts import Native
@@ -33,6 +33,7 @@ from .schema import Field, Shape, to_json_value
 __all__ = [
     "CONVERSATION_ID",
     "ENDPOINTS",
+    "WAITING_CHARGE",
     "Charge",
     "Compaction",
     "Emit",
@@ -85,4 +86,5 @@ __all__ = [
     "to_json_value",
     "total_cost",
     "well_formed",
+    "with_charges_of",
 ]

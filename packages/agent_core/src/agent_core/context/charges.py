@@ -16,6 +16,8 @@ from .prices import listed_cost
 from .stored_form import load_charges
 
 UNKNOWN_MODEL = "unknown"
+WAITING_CHARGE = "core.charges."
+"""How the state keys of the charges that wait for a message begin."""
 
 
 def charges_of(message: Message) -> tuple[Charge, ...]:
@@ -31,7 +33,7 @@ def charges_of(message: Message) -> tuple[Charge, ...]:
 
 def waiting_key(position: int) -> str:
     """A charge with no message yet has a state key of its own, so that a long sub-run writes each only once."""
-    return f"core.charges.{position}"
+    return f"{WAITING_CHARGE}{position}"
 
 
 def waiting_keys(state: Mapping[str, Any], start: int = 0) -> list[str]:

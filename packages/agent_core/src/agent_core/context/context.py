@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
@@ -9,9 +10,9 @@ from attrs import field, frozen
 
 from .._internal.blame import explains_arguments
 from ..errors import OptionTypeError
-from .charges import all_charges
+from .charges import all_charges, waiting_key, waiting_keys
 from .messages import Charge, Message, Usage
-from .stored_form import dump_context, load_context
+from .stored_form import dump_charges, dump_context, load_context
 
 
 @runtime_checkable
@@ -112,6 +113,13 @@ class Context(_Declared):
 def charges_in(context: ContextProtocol) -> list[Charge]:
     """Every model call of a conversation, in an order that later turns only add to."""
     return all_charges(context.messages, context.state)
+
+
+def with_charges_of(source: ContextProtocol, context: Context) -> Context:
+    """The context with each model call of ``source`` that it lacks, so that a budget goes on counting them."""
+    missing = Counter(charges_in(source)) - Counter(charges_in(context))
+    numbered = enumerate(dump_charges(list(missing.elements())), len(waiting_keys(context.state)))
+    return context.with_state({waiting_key(position): stored for position, stored in numbered})
 
 
 def split_iterations(messages: Sequence[Message]) -> list[list[Message]]:

@@ -3,7 +3,7 @@
 from .conversation import Conversation
 from .conversations import Conversations
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport
+from .info import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport, Versions
 
 __all__ = [
     "Conversation",
@@ -17,4 +17,5 @@ __all__ = [
     "StoreError",
     "ToolUsage",
     "UsageReport",
+    "Versions",
 ]

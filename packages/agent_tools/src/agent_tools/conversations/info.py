@@ -29,6 +29,19 @@ class Page:
 
 
 @frozen
+class Versions:
+    """A place where a conversation goes on in several ways."""
+
+    index: int
+    """Where they part in ``context.messages``. It is the log's length if the current one has no message yet."""
+    count: int
+    current: int
+    """They are numbered from 0, oldest first."""
+    made_calls: bool
+    """Whether tools have run in one of the others. What they did is not undone."""
+
+
+@frozen
 class Snapshot(Event):
     """The whole conversation. It replaces all that a watcher has seen, and later events build on it."""
 

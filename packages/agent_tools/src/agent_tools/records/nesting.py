@@ -19,11 +19,11 @@ from agent_core.extend import dump_message, load_message
 
 SEPARATOR = "~"
 
-_CALL = "tools.call."
+CALL_STATE = "tools.call."
 
 
 def state_key(call_id: str) -> str:
-    return _CALL + call_id
+    return CALL_STATE + call_id
 
 
 def inner_id(parent: str | None, call_id: str) -> str:
@@ -41,8 +41,8 @@ def outermost(call_id: str) -> str:
 
 def inner_key(parent: str, key: str) -> str:
     """Where a key of a call's own state stands in its caller's."""
-    if key.startswith(_CALL):
-        return state_key(inner_id(parent, key.removeprefix(_CALL)))
+    if key.startswith(CALL_STATE):
+        return state_key(inner_id(parent, key.removeprefix(CALL_STATE)))
     return state_key(inner_id(parent, SEPARATOR + key))
 
 
@@ -61,7 +61,7 @@ def inner_context(context: ContextProtocol, parent: str) -> Context:
     """The context that ``inner_changes`` has saved."""
     log = inner_log(context, parent)
     log_keys = {log_key(parent, position) for position in range(len(log))}
-    calls_prefix, values_prefix = inner_key(parent, _CALL), inner_key(parent, "")
+    calls_prefix, values_prefix = inner_key(parent, CALL_STATE), inner_key(parent, "")
     state = {}
     for key, value in context.state.items():
         if key.startswith(values_prefix):
@@ -87,5 +87,5 @@ def inner_changes(parent: str, before: ContextProtocol, after: ContextProtocol) 
 
 def without_inner(state: Mapping[str, Any], parents: Iterable[str]) -> dict[str, None]:
     """The state change that removes all that these calls have saved."""
-    prefixes = tuple(inner_key(parent, _CALL) for parent in parents)
+    prefixes = tuple(inner_key(parent, CALL_STATE) for parent in parents)
     return {key: None for key in state if key.startswith(prefixes)}

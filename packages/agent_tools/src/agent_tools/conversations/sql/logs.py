@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from agent_core import Message
+from agent_core import Message, Text
 from agent_core.extend import dump_message, load_message
 
 from ..forks import ForkAware
@@ -17,6 +17,7 @@ from .prepared import Prepared
 from .schema import messages, new_stamp
 
 _CACHED_CONVERSATIONS = 128
+_TITLE_CHARS = 60
 
 _OF_ONE = messages.c.conversation == sa.bindparam("which")
 _STAMP = Prepared(sa.select(messages.c.stamp).where(_OF_ONE, messages.c.position == sa.bindparam("last")))
@@ -77,3 +78,14 @@ def append(connection: sa.Connection, key: str, start: int, new: Sequence[Messag
             connection, {"conversation": key, "position": position, "body": dump_message(message), "stamp": stamp}
         )
     return stamp
+
+
+def cut_off(connection: sa.Connection, key: str, start: int) -> None:
+    connection.execute(messages.delete().where(_OF_ONE, messages.c.position >= start), {"which": key})
+
+
+def title_of(log: Sequence[Message]) -> str:
+    parts = (part for message in log if message.role == "user" for part in message.parts)
+    text = next((part.text.strip() for part in parts if isinstance(part, Text)), "")
+    title = " ".join(text[: 10 * _TITLE_CHARS].split())
+    return title if len(title) <= _TITLE_CHARS else title[: _TITLE_CHARS - 1].rstrip() + "…"

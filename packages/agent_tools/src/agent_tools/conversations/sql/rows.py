@@ -9,8 +9,9 @@ import sqlalchemy as sa
 
 from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import Ref
+from ..rewinding import is_lasting
 from .prepared import Prepared
-from .schema import conversations, decode, state
+from .schema import conversations, decode, state, state_history
 
 THIS_ONE = conversations.c.key == sa.bindparam("which")
 _HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"]).where(THIS_ONE)
@@ -21,6 +22,17 @@ _OWN_STATE = state.c.conversation == sa.bindparam("which")
 _STATE = Prepared(sa.select(state.c.name, state.c.value).where(_OWN_STATE))
 _UNSET = Prepared(state.delete().where(_OWN_STATE, state.c.name == sa.bindparam("unset")))
 _SET = Prepared(state.insert().inline(), "conversation", "name", "value")
+_NAME = sa.bindparam("changed", type_=state.c.name.type)
+_REMEMBER = Prepared(
+    state_history.insert()
+    .inline()
+    .values(
+        conversation=sa.bindparam("which"),
+        length=sa.bindparam("now"),
+        name=_NAME,
+        before=sa.select(state.c.value).where(_OWN_STATE, state.c.name == _NAME).scalar_subquery(),
+    )
+)
 
 
 class Head(NamedTuple):
@@ -70,8 +82,19 @@ def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
     return {decode(f'"{name}"'): decode(value) for name, value in _STATE.rows(connection, {"which": ref.key})}
 
 
-def change_state(connection: sa.Connection, ref: Ref, changes: Mapping[str, Any]) -> None:
+def change_state(connection: sa.Connection, ref: Ref, changes: Mapping[str, Any], length: int) -> None:
+    """``length`` is that of the log, with any messages that are saved together with the changes."""
     for name, value in changes.items():
+        if is_lasting(name):
+            _REMEMBER.run(connection, {"which": ref.key, "now": length, "changed": name})
         _UNSET.run(connection, {"which": ref.key, "unset": name})
+        if value is not None:
+            _SET.run(connection, {"conversation": ref.key, "name": name, "value": value})
+
+
+def replace_state(connection: sa.Connection, ref: Ref, values: Mapping[str, Any]) -> None:
+    """Unlike a change, it leaves no history."""
+    connection.execute(state.delete().where(_OWN_STATE), {"which": ref.key})
+    for name, value in values.items():
         if value is not None:
             _SET.run(connection, {"conversation": ref.key, "name": name, "value": value})

@@ -97,7 +97,7 @@ messages = sa.Table(
     _conversation(primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("body", Json, nullable=False),
-    # Random for each write. A log only grows, so a message with a known stamp follows the known messages.
+    # Random for each write. A log changes only at its end, so a message with a known stamp follows the known messages.
     sa.Column("stamp", sa.BigInteger),
 )
 
@@ -109,6 +109,31 @@ state = sa.Table(
     # Not indexed: a name holds a call's id, which may be longer than PostgreSQL's index entries.
     sa.Column("name", AnyText, nullable=False),
     sa.Column("value", Json),
+)
+
+# What each lasting key of the state was before a change, and the length of the log with that change.
+state_history = sa.Table(
+    "agent_state_history",
+    metadata,
+    _serial(),
+    _conversation(index=True),
+    sa.Column("length", sa.Integer, nullable=False),
+    sa.Column("name", AnyText, nullable=False),
+    sa.Column("before", Json),
+)
+
+# One row for each way in which a conversation goes on from a position.
+versions = sa.Table(
+    "agent_versions",
+    metadata,
+    _serial(),
+    _conversation(index=True),
+    sa.Column("position", sa.Integer, nullable=False),
+    # The version, itself set aside, that has the messages before the position. Null if the current log has them.
+    sa.Column("inside", sa.BigInteger),
+    # Its messages, state and history of state. Null for the current one.
+    sa.Column("ending", Json),
+    sa.Column("made_calls", sa.Boolean, nullable=False, default=False),
 )
 
 # One row for each model call (status is null) and each finished tool call.
@@ -174,7 +199,8 @@ def _to_version_2(connection: sa.Connection) -> None:
     _add_column(connection, messages.c.stamp, str(new_stamp()))
     for column in usage.c["cache_write_tokens", "cost", "estimated_cost"]:
         _add_column(connection, column)
-    deleted_usage.create(connection)
+    for table in (deleted_usage, state_history, versions):
+        table.create(connection)
 
 
 MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2]

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from attrs import frozen
 from sqlalchemy.dialects import postgresql, sqlite
 
-from agent_core import ConfigurationError, Context, ContextProtocol, Message, Text
+from agent_core import ConfigurationError, Context, ContextProtocol, Message
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
 from ..errors import ConversationNotFoundError, busy
@@ -21,16 +21,27 @@ from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher
 from . import usage
 from .database import Database
-from .logs import Logs, append
+from .logs import Logs, append, title_of
 from .prepared import Prepared
-from .rows import THIS_ONE, Head, change_state, deleted, locked_head, own_head, read_head, read_state, update
+from .rows import (
+    THIS_ONE,
+    Head,
+    change_state,
+    deleted,
+    locked_head,
+    own_head,
+    read_head,
+    read_state,
+    replace_state,
+    update,
+)
 from .schema import conversations
+from .versions import VersionStore
 
 Row: TypeAlias = Any
 Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
 _KEYS_AT_ONCE = 500
-_TITLE_CHARS = 60
 
 _UPDATE = conversations.update().where(THIS_ONE)
 _INFO = conversations.select().where(THIS_ONE)
@@ -70,6 +81,7 @@ class Store:
         self._logs = Logs()
         self.watcher = Watcher(self._look)
         self.unsaved = Unsaved(self.watcher)
+        self.versions = VersionStore(database, self.unsaved, self._load)
 
     def close(self) -> None:
         self.unsaved.close()
@@ -85,14 +97,14 @@ class Store:
     def create(self, owner: str, id: str, title: str, context: ContextProtocol) -> Ref | None:
         """None if the owner has that id already."""
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
-        row = {"key": ref.key, "owner": owner, "id": id, "title": title or _title_of(log), "length": len(log)}
+        row = {"key": ref.key, "owner": owner, "id": id, "title": title or title_of(log), "length": len(log)}
         with self.database.writing() as connection:
             insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
             insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
             if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
                 return None
             append(connection, ref.key, 0, log)
-            change_state(connection, ref, {**context.state, CONVERSATION_ID: id})
+            replace_state(connection, ref, {**context.state, CONVERSATION_ID: id})
         return ref
 
     def page(self, owner: str, limit: int, after: str | None) -> Page:
@@ -147,7 +159,7 @@ class Store:
             if only_idle:
                 self.require_idle(connection, head)
             before = self._load(connection, ref, head)
-            change_state(connection, ref, state_changes(before.state, change(before).state))
+            change_state(connection, ref, state_changes(before.state, change(before).state), head.length)
             update(connection, ref, revision=head.revision + 1)
 
     def is_running(self, ref: Ref) -> bool:
@@ -211,7 +223,7 @@ class Store:
             if new := step.log[length:]:
                 stamp = append(connection, ref.key, length, new)
             usage.count(connection, ref.key, new, charges)
-            change_state(connection, ref, step.changes)
+            change_state(connection, ref, step.changes, len(step.log))
             if revision != step.revision:
                 edited = read_state(connection, ref)
         if stamp is not None:
@@ -229,7 +241,7 @@ def _advance(connection: sa.Connection, step: Step, revision: int, length: int) 
     values = known | {"revision": revision + 1}
     if len(step.log) <= length:
         return _ADVANCE.run(connection, values).rowcount > 0
-    values |= {"length": len(step.log), "updated_at": time.time(), "first_words": _title_of(step.log[length:])}
+    values |= {"length": len(step.log), "updated_at": time.time(), "first_words": title_of(step.log[length:])}
     return _ADVANCE_LOG.run(connection, values).rowcount > 0
 
 
@@ -240,13 +252,6 @@ def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[s
 
 def _info(row: Row) -> ConversationInfo:
     return ConversationInfo(row.id, row.owner, row.title, row.created_at, row.updated_at)
-
-
-def _title_of(log: Sequence[Message]) -> str:
-    parts = (part for message in log if message.role == "user" for part in message.parts)
-    text = next((part.text.strip() for part in parts if isinstance(part, Text)), "")
-    title = " ".join(text[: 10 * _TITLE_CHARS].split())
-    return title if len(title) <= _TITLE_CHARS else title[: _TITLE_CHARS - 1].rstrip() + "…"
 
 
 def _read_cursor(cursor: str) -> tuple[float, str]:

@@ -1,0 +1,71 @@
+"""A context as it stood before one of its messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from agent_core import ConfigurationError, Context, Message
+from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
+
+from ..records.nesting import CALL_STATE
+from ..records.trust import UNTRUSTED
+
+
+class Change(NamedTuple):
+    """A key of the state had the value ``before`` until it was changed, at this length of the log."""
+
+    length: int
+    name: str
+    before: Any
+
+
+def is_lasting(name: str) -> bool:
+    """The other keys stand for work that is under way. It is over by the next user message, so they need no history."""
+    return not name.startswith((CALL_STATE, WAITING_CHARGE))
+
+
+def rewind(context: Context, length: int, history: Sequence[Change]) -> Context:
+    """The first messages with the state that they had, but with all that has been spent since."""
+    state = {name: value for name, value in context.state.items() if is_lasting(name)}
+    undone = {change.name: change.before for change in reversed(history) if change.length > length}
+    earlier = Context(context.messages[:length], state).with_state(undone)
+    # A fork, an import or an older database has no history of these keys, so they may describe later messages.
+    about_messages = {UNTRUSTED, *(earlier.state.keys() - rewound(earlier, length).state.keys())}
+    undated = about_messages - {change.name for change in history if change.length <= length}
+    return with_charges_of(context, earlier.with_state(dict.fromkeys(undated)))
+
+
+def position_of(index: int, log: Sequence[Message]) -> int:
+    if type(index) is not int or not -len(log) <= index < len(log):
+        raise ConfigurationError(f"There is no message at the index {index!r}: the conversation has {len(log)}.")
+    return index % len(log)
+
+
+def input_position(index: int, log: Sequence[Message]) -> int:
+    position = position_of(index, log)
+    if log[position].role != "user":
+        raise ConfigurationError(
+            f"Only a user message can be edited, and the one at the index {index} has the role {log[position].role!r}. "
+            "For another answer, use regenerate."
+        )
+    return position
+
+
+def branch_position(index: int, log: Sequence[Message]) -> int:
+    """Versions part only next to a user message, where no call is without its result."""
+    position = position_of(index, log)
+    if not any(message.role == "user" for message in log[max(position - 1, 0) : position + 1]):
+        raise ConfigurationError(
+            f"The message at the index {index} is in the middle of an answer. "
+            "Name a user message, or the first reply to one."
+        )
+    return position
+
+
+def answer_position(log: Sequence[Message]) -> int:
+    """Where the answer to the latest user message begins, or will."""
+    for position in reversed(range(len(log))):
+        if log[position].role == "user":
+            return position + 1
+    raise ConfigurationError("The conversation has no user message to answer again. Send one.")
