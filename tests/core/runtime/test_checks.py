@@ -6,6 +6,7 @@ from attrs import evolve
 
 from agent_core import (
     Agent,
+    ConfigurationError,
     Context,
     GuardrailError,
     Hook,
@@ -195,3 +196,23 @@ def test_held_text_is_not_in_a_refusal_or_a_failure(server):
         with pytest.raises(error) as caught:
             next(agent.stream("Hi"))
         assert CARD not in f"{vars(caught.value)}"
+
+
+@pytest.mark.parametrize("answer", [True, False])
+@pytest.mark.parametrize(
+    ("method", "output", "reply"),
+    [("check_input", str, "Hi"), ("check_output", str, "Hi"), ("check_output", Refund, {"amount": 1})],
+)
+def test_a_check_that_is_written_as_a_predicate_is_refused(method, output, reply, answer):
+    hook = type("Allowed", (Hook,), {method: lambda self, run, value: answer})()
+    with pytest.raises(ConfigurationError, match=f"Allowed.{method} returned {answer}.*Return None"):
+        Agent(ScriptedModel(reply), output=output, hooks=[hook]).run("Hi")
+
+
+@pytest.mark.parametrize(("output", "reply"), [(bool, "true"), (bool | Refund, {"amount": 1})])
+def test_a_bool_replaces_an_output_that_may_be_one(output, reply):
+    class Never(Hook):
+        def check_output(self, run, output):
+            return False
+
+    assert Agent(ScriptedModel(reply), output=output, hooks=[Never()]).run("Hi").output is False

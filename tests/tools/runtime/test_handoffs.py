@@ -207,3 +207,40 @@ def test_wrong_handoffs_are_named():
         playing(tools=[handoff(lambda: None, "", name="billing")]).run("Go")
     with pytest.raises(ConfigurationError, match="Two agents are named 'agent'"):
         playing(tools=[handoff(playing(), "")]).run("Go")
+
+
+@pytest.mark.parametrize("instructions", [Prompt("For {{ firm }}."), lambda run: f"For {run.variables['firm']}."])
+@pytest.mark.parametrize(("offer", "call"), [(handoff, TO_BILLING), (agent_tool, task("billing"))])
+def test_variables_are_kept_for_an_agent_that_first_works_in_a_later_turn(instructions, offer, call):
+    model = ScriptedModel("Paid")
+    billing = Agent(model, name="billing", instructions=instructions)
+    triage = Agent(ScriptedModel("Hello", call, "Done"), name="triage", tools=[offer(billing, "Invoices.")])
+    triage.run("My invoice?", context=reloaded(triage.run("Hi", variables={"firm": "Acme"}).context))
+    assert [request.instructions for request in model.requests] == ["For Acme."]
+
+
+def test_variables_are_kept_for_the_first_agent_while_another_is_active_and_unread_ones_are_not():
+    model = ScriptedModel(TO_BILLING, "Back")
+    billing_model = ScriptedModel("Paid", "Still paid", ask("transfer_to_triage"))
+    triage = cycle(model, billing_model, instructions=Prompt("{{ tone | default('Plain') }}"))
+    context = triage.run("Hi").context
+    context = triage.run("Sure?", context=context, variables={"tone": "Brisk", "key": "made-up-secret"}).context
+    triage.run("Something else", context=reloaded(context))
+    assert model.requests[-1].instructions == "Brisk" and "made-up-secret" not in context.to_json()
+
+
+def test_instructions_are_made_once_a_turn_for_an_agent_that_gets_the_conversation_back():
+    numbers = iter("123")
+    model = ScriptedModel(TO_BILLING, "Back", "Again")
+    triage = cycle(model, ScriptedModel(ask("transfer_to_triage")), instructions=lambda run: next(numbers))
+    triage.run("More", context=triage.run("Go").context)
+    assert [request.instructions for request in model.requests] == ["1", "1", "2"]
+
+
+@pytest.mark.parametrize("offer", [handoff, agent_tool])
+def test_another_agents_own_money_budget_needs_its_price_at_the_start(offer):
+    model = ScriptedModel()
+    billing = Agent(ScriptedModel(), name="billing", budget=Budget(cost=1))
+    with pytest.raises(ConfigurationError, match="price of scripted:scripted is not known"):
+        Agent(model, tools=[offer(billing, "Invoices.")]).run("Go")
+    assert not model.requests

@@ -341,3 +341,10 @@ def test_changing_a_record_does_not_change_the_log():
     context = playing(ask("rows"), tools=[tool(lambda: [[1]], name="rows")]).run("Go").context
     calls(context)[0].result[0].clear()
     assert calls(context)[0].result == [[1]]
+
+
+def test_a_decision_on_an_outer_call_names_the_one_that_waits():
+    context = chain(Shop(), 2).run("Go").context
+    outer, *_, refund = calls(context)
+    with pytest.raises(DecisionError, match=f"Decide what waits in it: '{refund.id}'"):
+        approve(context, outer.id)

@@ -69,6 +69,8 @@ def test_content_is_recorded_when_asked_for():
     assert "private" in spans[0][2]["gen_ai.input.messages"] and "private" in spans[2][2]["gen_ai.tool.call.arguments"]
     [call] = json.loads(spans[0][2]["gen_ai.output.messages"])[0]["parts"]
     assert (call["type"], call["id"], call["name"]) == ("tool_call", "c1", "lookup") and call["arguments"]
+    assert json.loads(spans[0][2]["gen_ai.output.messages"])[0]["finish_reason"] == "tool_call"
+    assert "gen_ai.system_instructions" not in spans[0][2]
     *_, asked, answered = json.loads(spans[3][2]["gen_ai.input.messages"])
     assert (asked["parts"], answered["role"]) == ([call], "tool")
     assert [(part["type"], part["id"]) for part in answered["parts"]] == [("tool_call_response", "c1")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -99,7 +100,20 @@ def _check_hooks(_: object, __: Attribute[Any], hooks: Sequence[Any]) -> None:
             raise ConfigurationError(f"{hook!r} is not a hook. Subclass agent_core.Hook and pass an instance.")
 
 
-_is_instructions = accepted_by(lambda v: isinstance(v, str | Prompt) or callable(v), "a str, a Prompt or a function")
+def _takes_a_run(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
+
+
+_is_instructions = accepted_by(
+    lambda value: isinstance(value, str | Prompt) or _takes_a_run(value),
+    "a str, a Prompt or a function with one parameter, the run",
+)
 _is_prompt = accepted_by(lambda value: isinstance(value, Prompt), 'a Prompt, such as Prompt("Answer {{ input }}")')
 _is_budget = accepted_by(lambda value: isinstance(value, Budget), "a Budget, such as Budget(50_000)")
 _is_compaction = accepted_by(lambda value: hasattr(value, "drop"), "a strategy, such as Summary(100_000)")

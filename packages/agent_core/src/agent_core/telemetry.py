@@ -111,9 +111,10 @@ def describe_reply(span: Span, instructions: str, messages: Sequence[Message], r
         "usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
     }
     if captures_content():
-        attributes["system_instructions"] = json_text([{"type": "text", "content": instructions}])
+        if instructions:
+            attributes["system_instructions"] = json_text([{"type": "text", "content": instructions}])
         attributes["input.messages"] = json_text([_captured(message) for message in messages if message.parts])
-        attributes["output.messages"] = json_text([_captured(reply) | {"finish_reason": reply.finish_reason}])
+        attributes["output.messages"] = json_text([_captured_reply(reply)])
     annotate(span, attributes)
 
 
@@ -170,3 +171,14 @@ def _captured(message: Message) -> JSONObject:
     if role == "runtime":
         role = "user" if all(isinstance(part, Text) for part in message.parts) else "tool"
     return {"role": role, "parts": [traced for part in message.parts if (traced := part.traced())]}
+
+
+def _captured_reply(reply: Message) -> JSONObject:
+    """With its ending under the conventions' name, where they have one."""
+    captured = _captured(reply)
+    ending: str = reply.finish_reason or "stop"
+    if ending == "filter":
+        ending = "content_filter"
+    elif ending == "stop" and any(part["type"] == "tool_call" for part in captured["parts"]):
+        ending = "tool_call"
+    return captured | {"finish_reason": ending}

@@ -173,3 +173,11 @@ def test_help_loads_no_heavy_library(cli):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in loaded
     assert not loaded & {"rich", "prompt_toolkit", "httpx", "sqlalchemy", "starlette", "mcp", "torch"}
+
+
+def test_a_run_with_yes_names_the_call_that_yes_cannot_settle(cli, server):
+    extra = "from agent_tools import Tool\nseat = Tool.from_schema('seat', 'Picks.', {'type': 'object'})\n"
+    (cli.folder / "mine.py").write_text(f"{OWN_AGENT}{extra}agent = agent.copy(tools=[add, seat])")
+    server.script(Reply("", [WireCall("add", {"a": 1, "b": 2}), WireCall("seat", {})]))
+    done = cli.run("Add", "--agent", "mine:agent", "--yes")
+    assert done.returncode == 3 and "seat() has no handler" in done.stderr and "--yes" not in done.stderr

@@ -11,7 +11,7 @@ from .._internal.callbacks import revised
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media, Native, Reasoning, Text
-from ..errors import Retry
+from ..errors import ConfigurationError, Retry
 from ..prompt.rendering import user_message
 from ..schema import to_json_value
 from .hooks import Hook
@@ -23,7 +23,10 @@ _WITHHELD = "[This reply was withheld.]"
 
 async def checked_input(run: Run, message: Message) -> Message:
     for hook in run.hooks:
-        message = user_message(await revised(message, hook.check_input(run, message)), run.variables)
+        passed = await revised(message, hook.check_input(run, message))
+        if isinstance(passed, bool):
+            raise _not_a_predicate(hook, "check_input", passed)
+        message = user_message(passed, run.variables)
     return message
 
 
@@ -42,7 +45,10 @@ def output_checks(run: Run) -> list[Hook]:
 async def checked_output(run: Run, output: Any, checks: Sequence[Hook]) -> Verdict:
     try:
         for hook in checks:
-            output = await revised(output, hook.check_output(run, output))
+            passed = await revised(output, hook.check_output(run, output))
+            if isinstance(passed, bool) and not isinstance(output, bool) and not _is_an_output(run, passed):
+                raise _not_a_predicate(hook, "check_output", passed)
+            output = passed
     except Retry as retry:
         return Verdict(objection=retry)
     return Verdict(output)
@@ -82,6 +88,18 @@ async def _checked_aside(run: Run, reply: Message, checks: Sequence[Hook]) -> Me
     if passed:
         parts.insert(sum(isinstance(part, Reasoning) for part in parts), Text(passed))
     return evolve(reply, parts=parts)
+
+
+def _is_an_output(run: Run, value: bool) -> bool:
+    return read_answer(run.agent.typed_output, Message.assistant(json_text(value))).output is value
+
+
+def _not_a_predicate(hook: Hook, method: str, value: bool) -> ConfigurationError:
+    """Taken as a replacement, a False that was meant to refuse would let the run go on."""
+    return ConfigurationError(
+        f"{type(hook).__name__}.{method} returned {value}, which would replace what it checks. "
+        "Return None to accept, and raise GuardrailError to refuse."
+    )
 
 
 def _is_answer(reply: Message) -> bool:

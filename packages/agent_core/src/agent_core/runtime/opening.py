@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._internal.callbacks import resolve
+from .._internal.callbacks import MaybeAwaitable, resolve
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
@@ -29,12 +30,13 @@ async def brief_agent(run: Run) -> None:
 
 
 def recall_variables(run: Run) -> None:
-    """Adds those of earlier turns to the run's variables, and keeps for later turns those that its prompts read."""
+    """Adds those of earlier turns to the run's variables, and keeps for later turns those that any agent reads."""
     earlier = run.context.state.get(_VARIABLES, {})
     if not run.variables and (not earlier or _template_was_edited(run)):
         return
-    prompts = [prompt for prompt in (run.agent.instructions, run.agent.prompt) if isinstance(prompt, Prompt)]
-    by_function = callable(run.agent.instructions)
+    sources = [source for agent in (run.agent, *run.reachable) for source in (agent.instructions, agent.prompt)]
+    prompts = [source for source in sources if isinstance(source, Prompt)]
+    by_function = any(map(callable, sources))
     kept = dict(earlier)
     for name, value in run.variables.items():
         if name in earlier and value is earlier[name]:
@@ -55,9 +57,7 @@ async def render_instructions(run: Run) -> str:
     if isinstance(source, Prompt):
         text = _from_template(run, source)
     elif callable(source):
-        text = await resolve(source(run))
-        if not isinstance(text, str):
-            raise PromptError(f"The instructions function must return a str, not {type(text).__name__}.")
+        text = await _from_function(run, source)
     else:
         text = source
     prompts = (source, run.agent.prompt, run.input)
@@ -80,6 +80,15 @@ def render_input(run: Run) -> Message | None:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")
         return None
     return user_message(given, _variables(run))
+
+
+async def _from_function(run: Run, function: Callable[[Run], MaybeAwaitable[str]]) -> str:
+    if run.agent not in run.instructions_made:
+        text = await resolve(function(run))
+        if not isinstance(text, str):
+            raise PromptError(f"The instructions function must return a str, not {type(text).__name__}.")
+        run.instructions_made[run.agent] = text
+    return run.instructions_made[run.agent]
 
 
 def _from_template(run: Run, prompt: Prompt) -> str:

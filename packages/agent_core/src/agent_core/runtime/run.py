@@ -60,9 +60,13 @@ class Run(Generic[DepsT]):
     """It stands in place of that of the agent that was run."""
     parent: Run | None = None
     """The run on whose behalf this one works, and whose ledger and budget it shares."""
+    reachable: Sequence[Agent[Any]] = field(init=False, default=())
+    """The agents that may work on this conversation. A runtime lists them, so that their variables are kept."""
     ledger: Ledger = field(init=False, default=Factory(lambda run: Ledger(run.context), takes_self=True))
     withheld: dict[int, Message] = field(init=False, factory=dict)
     """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
+    instructions_made: dict[Agent[Any], str] = field(init=False, factory=dict)
+    """What each agent's function gave, since an agent may become active more than once."""
     _entry: tuple[Agent[Any], Model, Settings] = field(
         init=False, default=Factory(lambda run: (run.agent, run.model, run.settings), takes_self=True)
     )
@@ -150,14 +154,18 @@ class Run(Generic[DepsT]):
 
     def require_prices(self, agent: Agent[Any]) -> None:
         """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
-        if not (self.budget or self.agent.budget or self.parent):
+        if not (self.budget or self.agent.budget or self.parent or agent.budget):
             return
-        first = self.model if agent is self.agent else agent.model
-        for run in self._lineage():
-            for budget in run._budgets():
-                for model in (first, *agent.fallbacks, getattr(agent.compaction, "model", None)):
-                    if isinstance(model, Model):
-                        budget.require_price(model)
+        budgets = [budget for run in self._lineage() for budget in run._budgets()]
+        first = self.model
+        if agent is not self.agent:
+            first = agent.model
+            if agent.budget:
+                budgets.append(agent.budget)
+        for budget in budgets:
+            for model in (first, *agent.fallbacks, getattr(agent.compaction, "model", None)):
+                if isinstance(model, Model):
+                    budget.require_price(model)
 
     def _budgets(self) -> Iterator[Budget]:
         if self.budget:

@@ -10,6 +10,7 @@ from agent_core.extend import dump_part, explains_arguments, to_json_value
 
 from ..errors import DecisionError
 from .calls import calls
+from .nesting import SEPARATOR
 from .parts import ToolCall, ToolResult
 from .pending import CallState, call_state, state_change, unfinished_calls
 from .results import result_of
@@ -64,7 +65,11 @@ def _undecided(context: ContextProtocol, call_id: str) -> list[ToolCall]:
     for path in unfinished_calls(context):
         if path[-1].id == call_id and not call_state(context, path[-1]).get("started"):
             return path
-    known = next((call for call in calls(context) if call.id == call_id), None)
+    every = calls(context)
+    inside = [repr(call.id) for call in every if call.waiting_for and call.id.startswith(call_id + SEPARATOR)]
+    if inside:
+        raise DecisionError(f"The call {call_id!r} has already started. Decide what waits in it: {', '.join(inside)}.")
+    known = next((call for call in every if call.id == call_id), None)
     if known is None:
         reason = "is not in this context"
     elif known.status == "pending":

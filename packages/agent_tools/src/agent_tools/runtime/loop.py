@@ -28,6 +28,7 @@ class ToolLoop:
         team = self._team.for_run(run)
         for agent in team.reachable:
             run.require_prices(agent)
+        run.reachable = (run.agent, *team.reachable)
         return team.handed_to(run, run.context.messages) or run.agent
 
     def __call__(self, run: Run) -> Events:

@@ -72,7 +72,8 @@ def why_unfinished(result: Result[Any]) -> str:
     if result.status == "incomplete":
         filtered = result.message and result.message.finish_reason == "filter"
         return "The answer was cut short by " + ("the provider's filter." if filtered else "the model's length limit.")
-    call = waiting_calls(result.context)[0]
+    # One that --yes cannot settle comes first, since that option may have been given.
+    call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or bool(call.reason))
     if call.waiting_for == "result":
         return f"{signature(call)} has no handler, and there is no terminal at which to ask for its result."
     if call.reason:
