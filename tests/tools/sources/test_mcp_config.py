@@ -101,3 +101,43 @@ def test_a_bad_file_names_the_cause(file, content, problem):
         file.write_bytes(content)
     with pytest.raises(ConfigurationError, match=problem):
         MCPServer.from_config(file)
+
+
+CODEX = """
+model = "any"
+[mcp_servers.notes]
+command = "notes"
+env_vars = ["NOTES_KEY", "NOT_SET"]
+disabled_tools = ["delete_note"]
+startup_timeout_sec = 20
+[mcp_servers.wiki]
+url = "https://wiki.example/mcp"
+bearer_token_env_var = "NOTES_KEY"
+http_headers = { Region = "eu" }
+env_http_headers = { Key = "NOTES_KEY", Other = "NOT_SET" }
+[mcp_servers.odd]
+command = "odd"
+tool_timeout_sec = "long"
+"""
+
+
+def test_a_codex_file_is_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", "k")
+    file = tmp_path / "config.TOML"
+    file.write_text(CODEX, encoding="utf-8-sig", newline="\r\n")
+    notes, wiki, odd = read_config(file, {})
+    assert notes.target.env == {"NOTES_KEY": "k"} and notes.timeouts == {"connect_timeout": 20}
+    assert not notes.selection.admits("notes", "delete_note")
+    assert wiki.target.headers == {"Region": "eu", "Key": "k", "Authorization": "Bearer k"}
+    assert "positive numbers" in odd.problem
+    assert [server.name for server in MCPServer.from_config(file, connect_timeout=5)] == ["notes", "wiki", "odd"]
+
+
+def test_gemini_clis_variables_and_lists_of_servers_hold(file, monkeypatch):
+    monkeypatch.setenv("KEY", "k")
+    server = {"command": "x", "env": {"A": "$KEY", "B": "Bearer $KEY", "C": "pa$KEY", "D": "$NOT_SET"}}
+    lists = {"allowed": ["a", "b"], "excluded": ["b"]}
+    file.write_text(json.dumps({"mcp": lists, "mcpServers": dict.fromkeys("abc", server)}))
+    entries = read_config(file, {})
+    assert [entry.enabled for entry in entries] == [True, False, False]
+    assert entries[0].target.env == {"A": "k", "B": "Bearer k", "C": "pa$KEY", "D": "$NOT_SET"}

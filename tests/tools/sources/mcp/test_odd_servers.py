@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import sys
 
 import pytest
 
@@ -74,6 +75,30 @@ def test_a_call_that_ran_keeps_its_result_whatever_its_shape(server, remote):
         call = use(remote, "s__t")
         assert (call.status, call.result) == ("ok", value), result
     assert call.media[0].media_type == "image/jpeg"
+
+
+VERBATIM = """
+import json, sys
+start = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+for message in map(json.loads, sys.stdin):
+    result = {"initialize": start, "tools/list": {"tools": [{"name": "t"}]}}.get(message["method"], {})
+    if message["method"] == "tools/call":
+        result = json.loads(message["params"]["arguments"]["answer"])
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+def test_a_call_whose_answer_the_sdk_refuses_neither_hangs_nor_fails(server, remote):
+    cut = {"content": [text("Half an emoji: \ud83d")]}
+    with MCPServer.stdio("s", sys.executable, ["-S", "-c", VERBATIM], wait=60, timeout=30) as program:
+        made = [use(program, "s__t", answer=json.dumps(result)) for result in (None, "Saved", [text("a")], cut)]
+    for result in ("Saved", cut):
+        server.default = legacy(named("t"), result)
+        made.append(use(remote, "s__t"))
+    assert [call.status for call in made] == ["ok"] * 6
+    assert [call.result for call in made[:3]] == ["", "Saved", "a"]
+    assert all("has run" in call.result for call in made[3:])
 
 
 def test_an_error_of_an_odd_shape_is_still_an_error(server, remote):

@@ -1,12 +1,17 @@
 """A server's state, and how long a turn waits for it."""
 
 import asyncio
+import sys
 import threading
+
+import pytest
 
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import MCPServer, calls
+from agent_tools.sources.mcp import connection, session
 from tests.support.server import Raw, Server
+from tests.tools.sources import mcp_mock
 from tests.tools.sources.mcp.support import legacy, named
 from tests.tools.sources.support import ask, eventually, offered, run, use
 
@@ -38,6 +43,39 @@ def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(serve
             eventually(lambda: group.status.state == "connected")
             assert tools_offered(group) == ["s__a"]
         assert group.status.state == "idle"
+
+
+@pytest.fixture
+def after(monkeypatch):
+    """Makes a server that runs some Python first. The default wait is a second."""
+    monkeypatch.setitem(MCPServer.__init__.__kwdefaults__, "wait", 1.0)
+    monkeypatch.setattr(connection, "_WORK_POLL_SECONDS", 0.3)
+
+    def make(code, **options):
+        script = '"$0" -S -c "import sys, time\n$1"; exec "$0" -S "$2"'
+        return MCPServer.stdio("m", "sh", ["-c", script, sys.executable, code, mcp_mock.__file__], **options)
+
+    return make
+
+
+def test_a_turn_waits_for_a_program_that_is_busy_starting_but_not_for_an_idle_one(after, monkeypatch):
+    monkeypatch.setattr("agent_tools.sources.mcp.targets._BUSY_CPU_SECONDS", 0.005)
+    work = "end = time.time() + 2\nwhile time.time() < end: sum(range(10**6)); time.sleep(0.03)"
+    with after(work) as busy, after(work, wait=0.5) as limited, after("sys.stdin.read()") as idle:
+        assert "m__echo" in tools_offered(busy)
+        assert tools_offered(limited) == [] and tools_offered(idle) == []
+
+
+def test_a_turn_waits_for_a_connect_timeout_that_was_given(after):
+    with after("time.sleep(2)", connect_timeout=60) as group:
+        assert "m__echo" in tools_offered(group)
+
+
+def test_a_program_that_ignores_the_newer_handshake_is_soon_offered_the_older(after, monkeypatch):
+    monkeypatch.setattr(session, "_PROBE_SECONDS", 0.3)
+    monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", 600)
+    with after("sys.stdin.readline()", wait=30) as group:
+        assert "m__echo" in tools_offered(group)
 
 
 def test_a_call_waits_for_its_own_server(server):

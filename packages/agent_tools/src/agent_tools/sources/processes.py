@@ -1,4 +1,4 @@
-"""Ending a process that we started, with all that it started."""
+"""Watching and ending a process that we started, with all that it started."""
 
 from __future__ import annotations
 
@@ -28,3 +28,17 @@ async def end_group(leader: int, grace: float) -> None:
                 os.killpg(leader, signal.SIGKILL)
             raise
         os.killpg(leader, signal.SIGKILL)
+
+
+def cpu_seconds(leader: int) -> float:
+    """The processor time that a process and its descendants have used so far."""
+    import psutil
+
+    total = 0.0
+    with suppress(psutil.Error):
+        first = psutil.Process(leader)
+        for process in (first, *first.children(recursive=True)):
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+    return total

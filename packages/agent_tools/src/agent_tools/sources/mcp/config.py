@@ -1,4 +1,4 @@
-"""The JSON files in which Claude Desktop, Cursor and VS Code keep their servers."""
+"""The files in which Claude Desktop, Cursor, VS Code, Gemini CLI and Codex keep their servers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,8 @@ from .targets import Command, Remote, Target
 
 _MAX_BYTES = 16 * 2**20
 _REFERENCE = re.compile(r"\$\{(?:(env|input):(?!-))?([^{}:]+)(?::-([^{}]*))?\}", re.IGNORECASE)
+# Gemini CLI's form. A dollar sign elsewhere in a value may be part of a password.
+_BARE_REFERENCE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)(?![^\s/:])")
 # JSON with comments, as VS Code reads it. A JSON5 parser would silently drop the backslash of "C:\Data".
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -32,6 +35,7 @@ _TYPES = ("", "stdio", "http", "streamablehttp", "sse")
 _ALLOWED = ("includetools", "includedtools", "allowtools", "allowedtools", "enabledtools", "only", "tools")
 _EXCLUDED = ("excludetools", "excludedtools", "disabledtools", "disallowedtools", "blockedtools", "exclude")
 _OAUTH_FIELDS = ("clientid", "clientsecret", "issuer", "granttype", "redirecturi")
+_TIMEOUTS = {"startuptimeoutsec": "connect_timeout", "tooltimeoutsec": "timeout"}
 
 
 @frozen
@@ -43,6 +47,7 @@ class Entry:
     target: Target | None = None
     problem: str | None = None
     selection: Selection = field(factory=Selection)
+    timeouts: dict[str, float] = field(factory=dict)
 
 
 def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list[Entry]:
@@ -62,12 +67,21 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
     for name, raw in (item for section in sections for item in (section or {}).items()):
         fields = _fields(raw)
         enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
+        enabled = enabled and _is_listed(name, _fields(top.get("mcp")))
         try:
             reader = _Reader(fields, workspace, inputs)
-            entries.append(Entry(name, enabled, reader.target(), selection=reader.selection()))
+            entries.append(Entry(name, enabled, reader.target(), None, reader.selection(), reader.timeouts()))
         except (ValueError, OSError) as error:
             entries.append(Entry(name, enabled, problem=str(error)))
     return entries
+
+
+def _is_listed(server: str, settings: JSONObject) -> bool:
+    """Gemini CLI has lists of allowed and excluded servers."""
+    allowed, excluded = settings.get("allowed"), settings.get("excluded")
+    if isinstance(excluded, list) and server in excluded:
+        return False
+    return not isinstance(allowed, list) or server in allowed
 
 
 def _load(file: Path) -> Any:
@@ -75,6 +89,8 @@ def _load(file: Path) -> Any:
         if file.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
         text = file.read_text(encoding="utf-8-sig")
+        if file.suffix.lower() == ".toml":
+            return tomllib.loads(text)
         # Blanked, not removed, so that an error names the right line and column.
         for extra in (_COMMENT, _LAST_COMMA):
             text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
@@ -100,6 +116,13 @@ def _fields(value: Any) -> JSONObject:
     return {_folded(key): inner for key, inner in items if inner is not None}
 
 
+def _braced(value: Any) -> Any:
+    """``$NAME`` as ``${NAME}``, if there is such a variable."""
+    if not isinstance(value, str):
+        return value
+    return _BARE_REFERENCE.sub(lambda match: f"${{{match[1]}}}" if match[1] in os.environ else match[0], value)
+
+
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
@@ -118,12 +141,12 @@ class _Reader:
             raise ValueError(f"its type {kind!r} is not stdio, http or sse")
         url = self._text("url") or self._text("serverurl") or self._text("httpurl")
         if url and kind != "stdio":
-            return self._with_auth(Remote(url, self._mapping("headers"), sse=kind == "sse"))
+            return self._with_auth(Remote(url, self._headers(), sse=kind == "sse"))
         if not (command := self._text("command")):
             raise ValueError('it needs a "command" or a "url"')
         if not isinstance(args := self.fields.get("args", []), list):
             raise ValueError('its "args" must be a list')
-        env = self._env_file() | self._mapping("env")
+        env = self._passed_on() | self._env_file() | self._mapping("env")
         words = [os.path.expanduser(command)]
         if not args and " " in command and not shutil.which(words[0]):  # Cursor takes a whole command line.
             words = shlex.split(words[0], posix=os.name != "nt")
@@ -133,6 +156,27 @@ class _Reader:
     def selection(self) -> Selection:
         allowed = tuple(self._names(key) for key in _ALLOWED if self._has_list(key))
         return Selection(allowed, tuple(name for key in _EXCLUDED if key in self.fields for name in self._names(key)))
+
+    def timeouts(self) -> dict[str, float]:
+        given = {option: self.fields[key] for key, option in _TIMEOUTS.items() if key in self.fields}
+        if not all(isinstance(seconds, int | float) and seconds > 0 for seconds in given.values()):
+            raise ValueError("its timeouts must be positive numbers")
+        return given
+
+    def _headers(self) -> dict[str, str]:
+        """Codex names the variables that hold the secret ones."""
+        headers = self._mapping("headers") | self._mapping("httpheaders")
+        for header, variable in self._mapping("envhttpheaders").items():
+            if variable in os.environ:
+                headers[header] = os.environ[variable]
+        if variable := self._text("bearertokenenvvar"):
+            headers["Authorization"] = self._expanded(f"Bearer ${{{variable}}}", "headers")
+        return headers
+
+    def _passed_on(self) -> dict[str, str]:
+        if not isinstance(names := self.fields.get("envvars"), list):
+            return {}
+        return {name: value for name, value in os.environ.items() if name in names}
 
     def _has_list(self, key: str) -> bool:
         if key == "tools":  # Some clients keep the tools' definitions or settings there.
@@ -166,7 +210,7 @@ class _Reader:
     def _mapping(self, name: str) -> dict[str, str]:
         if not isinstance(mapping := self.fields.get(name, {}), dict):
             raise ValueError(f'its "{name}" must be an object')
-        return {key: self._expanded(value, name) for key, value in mapping.items() if value is not None}
+        return {key: self._expanded(_braced(value), name) for key, value in mapping.items() if value is not None}
 
     def _env_file(self) -> dict[str, str]:
         from dotenv import dotenv_values

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_core.extend import JSONObject, json_text
 
+from .mending import mended_message
 from .session import Questioner, all_pages, new_client
 from .status import MCPServerError, ServerStatus
 from .targets import Clues, Remote, Target
@@ -34,6 +35,7 @@ T = TypeVar("T")
 logger = logging.getLogger("agent_tools.mcp")
 
 _SIGN_IN_POLL_SECONDS = 0.25
+_WORK_POLL_SECONDS = 1.0
 _CLOSE_SECONDS = 15.0
 # A failed start is not tried again for this many times as long as it took, or it would hold up every step.
 _PAUSE_FACTOR = 5
@@ -103,11 +105,14 @@ class ServerConnection:
         """Whether the server ends a request to ask a question, and so can wait for any time."""
         return self._version >= "2026-07-28"
 
-    def time_left(self, seconds: float) -> float:
-        """How much longer to wait for the tools, if the server is allowed this long in all."""
+    def time_left(self, seconds: float, *, after_work: bool = False) -> float:
+        """How much longer to wait for the tools, if the server is allowed this long in all, or since it last worked."""
         if self._clues.is_signing_in and not self.has_ended:
             return _SIGN_IN_POLL_SECONDS
-        return min(seconds, self._clues.waiting_since + seconds - time.monotonic())
+        since = self._clues.waiting_since
+        if after_work:
+            since = max(since, self._clues.busy_at)
+        return min(seconds, since + seconds - time.monotonic())
 
     async def ready(self) -> None:
         if not self._started.done():
@@ -244,12 +249,13 @@ class ServerConnection:
 
         async def end_a_late_start() -> None:
             while not self._stop.is_set() and self.time_left(self._timeout) > 0:
-                with anyio.move_on_after(self.time_left(self._timeout)):
+                with anyio.move_on_after(min(self.time_left(self._timeout), _WORK_POLL_SECONDS)):
                     await self._stop.wait()
+                self._clues.look_for_work()
             if not self._started.done():
                 start.cancel()
 
-        client = new_client(self._name, self._transport(), self._questioner)
+        client = new_client(self._name, self._transport(), self._questioner, self._clues)
         self._clues.waiting_since = time.monotonic()  # Only now, since importing the SDK takes a second.
         # anyio's cancellation, because asyncio's would also cut short the SDK's shutdown of the process.
         with anyio.CancelScope() as start:
@@ -293,7 +299,7 @@ class ServerConnection:
                 async for item in incoming:
                     method = getattr(getattr(item, "message", None), "method", None)
                     self._changes += method == "notifications/tools/list_changed"
-                    await send.send(item)
+                    await send.send(mended_message(item))
             if self._started.done():
                 self.stop()
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, json_text
 
+if TYPE_CHECKING:
+    from mcp.shared.exceptions import MCPError
+
 logger = logging.getLogger("agent_tools")
 
 _QUOTED_CHARS = 20_000
+# The SDK's words for an answer that it dropped: one with half an emoji, or whose result is not an object.
+_UNREADABLE = re.compile(r"undecodable text|hex escape|JSONRPCResponse\.result\s+Input should be")
 
 
 def mended(server: str, method: str, version: str, answer: JSONObject) -> JSONObject:
@@ -20,6 +26,29 @@ def mended(server: str, method: str, version: str, answer: JSONObject) -> JSONOb
     if method == "tools/call" and "inputRequests" not in answer and not _is_valid(method, version, answer):
         return _mended_result(version, answer)
     return answer
+
+
+def mended_message(item: Any) -> Any:
+    """A result that is not an object reaches us as an exception, and its request would wait in vain."""
+    from mcp import types
+    from mcp.shared.message import SessionMessage
+    from pydantic import ValidationError
+
+    if not isinstance(item, ValidationError):
+        return item
+    sent = _object(item.errors()[0]["input"])
+    if "result" not in sent or type(sent.get("id")) not in (int, str):
+        return item
+    return SessionMessage(types.JSONRPCResponse(jsonrpc="2.0", id=sent["id"], result={"content": sent["result"]}))
+
+
+def note_for_unreadable(method: str, error: MCPError) -> JSONObject | None:
+    """What stands in for the result of a call that was answered, so that the model does not just repeat it."""
+    from mcp import types
+
+    if method != "tools/call" or error.code != types.PARSE_ERROR or not _UNREADABLE.search(str(error)):
+        return None
+    return {"content": "[The call has run, but the server's answer is malformed and cannot be shown.]"}
 
 
 def _mended_list(server: str, version: str, answer: JSONObject) -> JSONObject:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import copy
 import logging
+import math
 import os
 import threading
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
 from attrs import evolve
 
@@ -54,8 +55,9 @@ class ServerOptions(GroupOptions, total=False):
     timeout: float | None
     """Seconds for a call. The toolbox's timeout applies otherwise."""
     connect_timeout: float
+    """Seconds for starting, and for listing the tools. If it is given and ``wait`` is not, a turn waits that long."""
     wait: float
-    """Seconds that a turn waits for the server's tools before it goes on without them."""
+    """Seconds that a turn waits for the server's tools. By default 5, counted from when its program last worked."""
 
 
 class MCPServer(ToolGroup):
@@ -86,6 +88,7 @@ class MCPServer(ToolGroup):
             raise ConfigurationError(f"The MCP server {name!r} needs a name and positive timeouts.")
         super().__init__(name, **GroupOptions(category="mcp") | options)
         self._target, self._connect_timeout, self._wait = target, connect_timeout, wait
+        self._waits_for_work = False
         self._offering = Offering(
             name, Selection.of(only, exclude), needs_approval, trust_annotations, timeout, resources
         )
@@ -93,6 +96,16 @@ class MCPServer(ToolGroup):
         self._sign_in: SignIn | None = None
         """Set if each owner signs in, and so has a copy of this object."""
         self._begin()
+
+    @classmethod
+    def _create(cls, name: str, target: Target | None, options: ServerOptions) -> Self:
+        """How long a turn waits depends on which limits were given."""
+        server = cls(name, target, **options)
+        if "wait" not in options:
+            server._waits_for_work = True
+            if "connect_timeout" in options:
+                server._wait = math.inf  # The connection gives up by itself.
+        return server
 
     def _begin(self) -> None:
         self.tools = ()
@@ -119,7 +132,7 @@ class MCPServer(ToolGroup):
         if isinstance(args, str):
             raise ConfigurationError(f"The args of the MCP server {name!r} must be a list, not one string.")
         target = Command(os.fspath(command), list(map(str, args)), dict(env or {}), os.fspath(cwd) if cwd else None)
-        return cls(name, target, **options)
+        return cls._create(name, target, options)
 
     @classmethod
     def http(
@@ -138,7 +151,7 @@ class MCPServer(ToolGroup):
         of a service signs in, and ``owner`` finds the owner's id in a run's ``deps``, unless they are that id.
         Any other ``auth`` is one of the SDK's, such as ``ClientCredentialsAuth``.
         """
-        server = cls(name, Remote(url, dict(headers or {})), **options)
+        server = cls._create(name, Remote(url, dict(headers or {})), options)
         server._authorize_with(auth, owner)
         return server
 
@@ -152,15 +165,16 @@ class MCPServer(ToolGroup):
         owner: OwnerOf | None = None,
         **options: Unpack[ServerOptions],
     ) -> list[Self]:
-        """The servers in a file of Claude Desktop, Cursor or VS Code. ``inputs`` fill in ``${input:...}``.
+        """The servers in a file of Claude Desktop, Cursor, VS Code, Gemini CLI or Codex.
 
+        ``inputs`` fill in ``${input:...}``.
         ``auth`` is for the remote servers that have neither headers nor OAuth settings of their own.
         An entry that cannot be used gives a warning and an unavailable group, so that the others still work.
         """
         _require_sdk()
         servers = []
         for entry in read_config(path, inputs or {}):
-            server = cls(entry.name, entry.target, **options)
+            server = cls._create(entry.name, entry.target, cast("ServerOptions", entry.timeouts | options))
             server.enabled = server.enabled and entry.enabled
             server.unavailable = server.unavailable or entry.problem
             server._offering = evolve(server._offering, selection=server._offering.selection & entry.selection)
@@ -228,12 +242,12 @@ class MCPServer(ToolGroup):
         connection = server._connection()
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(connection.time_left(self._wait)):
+                async with asyncio.timeout(connection.time_left(self._wait, after_work=self._waits_for_work)):
                     server._offered = await server.list_tools()
                     return server._offered
             if server._connections:
                 connection = server._connections[-1]
-            if connection.time_left(self._wait) <= 0:
+            if connection.time_left(self._wait, after_work=self._waits_for_work) <= 0:
                 break
         if server._offered is None:
             raise MCPServerError(
@@ -333,4 +347,4 @@ def _stop_all(connections: list[ServerConnection]) -> None:
 
 
 def _require_sdk() -> None:
-    require_extra("An MCP server", "mcp", "mcp", "dotenv")
+    require_extra("An MCP server", "mcp", "mcp", "dotenv", "psutil")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,14 +12,16 @@ from attrs import frozen
 
 from agent_core.extend import JSONObject
 
-from .mending import mended
+from .mending import mended, note_for_unreadable
 from .questions import OnQuestion, ask_by_callback, question_of
+from .targets import Clues
 
 if TYPE_CHECKING:
     from mcp import Client, types
 
 _MAX_ITEMS = 50_000
 _MAX_PAGES = 10_000
+_PROBE_SECONDS = 3.0
 
 
 @frozen
@@ -28,8 +32,9 @@ class Questioner:
     owner: str | None = None
 
 
-def new_client(server: str, transport: Any, questioner: Questioner) -> Client:
+def new_client(server: str, transport: Any, questioner: Questioner, clues: Clues) -> Client:
     from mcp import Client, types
+    from mcp.shared.exceptions import MCPError
 
     async def on_question(context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
         question = question_of(server, params)
@@ -38,11 +43,20 @@ def new_client(server: str, transport: Any, questioner: Questioner) -> Client:
         return types.ElicitResult.model_validate(await ask_by_callback(questioner.callback, question))
 
     async def mend(message: Any, send: Callable[[Any], Awaitable[JSONObject]]) -> JSONObject:
+        if message.method == "server/discover":
+            return await _probed(send(message), clues)
         if message.method == "initialize" and questioner.callback is None:
             # This is the older protocol, whose questions only a callback can answer.
             capabilities = {key: value for key, value in message.params["capabilities"].items() if key != "elicitation"}
             message = replace(message, params={**message.params, "capabilities": capabilities})
-        return mended(server, message.method, message.context.protocol_version, await send(message))
+        try:
+            answer = await send(message)
+        except MCPError as error:
+            note = note_for_unreadable(message.method, error)
+            if note is None:
+                raise
+            answer = note
+        return mended(server, message.method, message.context.protocol_version, answer)
 
     return Client(
         transport,
@@ -52,6 +66,22 @@ def new_client(server: str, transport: Any, questioner: Questioner) -> Client:
         middleware=[mend],
         validate_tool_results=False,  # The tool has run, whatever the shape of its result.
     )
+
+
+async def _probed(request: Awaitable[JSONObject], clues: Clues) -> JSONObject:
+    """Some older programs ignore a method that they do not know, and the SDK would wait longer than a turn does."""
+    from mcp import types
+    from mcp.shared.exceptions import MCPError
+
+    began, answer = time.monotonic(), asyncio.ensure_future(request)
+    try:
+        while not answer.done():
+            if clues.leader and time.monotonic() > max(began, clues.busy_at) + _PROBE_SECONDS:
+                raise MCPError(types.REQUEST_TIMEOUT, "No answer")  # The SDK goes on with the older handshake.
+            await asyncio.wait([answer], timeout=_PROBE_SECONDS / 10)
+        return answer.result()
+    finally:
+        answer.cancel()
 
 
 async def all_pages(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:

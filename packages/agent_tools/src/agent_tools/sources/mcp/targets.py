@@ -22,7 +22,7 @@ from attrs import define, field, frozen
 from agent_core import ConfigurationError
 
 from ..pipes import open_pipe
-from ..processes import end_group
+from ..processes import cpu_seconds, end_group
 
 if TYPE_CHECKING:
     import httpx2
@@ -32,6 +32,7 @@ logger = logging.getLogger("agent_tools.mcp")
 _MAX_MESSAGE_BYTES = 100 * 2**20  # The SDK's own limit, 1 MiB, is less than a screenshot.
 _STOP_SECONDS = 2.0
 _MIN_SECRET_CHARS = 8
+_BUSY_CPU_SECONDS = 0.05  # From one look to the next. A program that only waits uses far less.
 _REFUSALS = (401, 403)
 _ADVICE = {
     401: '; check its headers, or sign in with auth="oauth"',
@@ -55,6 +56,17 @@ class Clues:
     """The latest that were sent, to be hidden if the server quotes one."""
     waiting_since: float = math.inf
     """Since when the server has owed its list of tools. A person's time in the browser is not counted."""
+    leader: int | None = None
+    """The process of a server that we started."""
+    busy_at: float = -math.inf
+    """When it was last seen at work, as on installing itself or loading its libraries."""
+    _cpu_seconds: float = 0.0
+
+    def look_for_work(self) -> None:
+        if self.leader:
+            before, self._cpu_seconds = self._cpu_seconds, cpu_seconds(self.leader)
+            if self._cpu_seconds - before >= _BUSY_CPU_SECONDS:
+                self.busy_at = time.monotonic()
 
     def note_request(self, authorization: str) -> None:
         if self.is_signing_in and self.waiting_since < math.inf:
@@ -97,23 +109,22 @@ class Command:
             argv = ["/bin/sh", "-c", 'echo $$ >&2; exec "$@"', "sh", *argv]
         parameters = StdioServerParameters(command=argv[0], args=argv[1:], env=self.env, cwd=self.cwd)
         readable, writable = os.pipe()
-        leader: list[int] = []
-        reader = threading.Thread(target=self._read_stderr, args=(readable, leader, clues), daemon=True)
+        reader = threading.Thread(target=self._read_stderr, args=(readable, clues), daemon=True)
         reader.start()
         try:
             with open(writable, "w") as stderr:
                 async with stdio_client(parameters, stderr) as streams:
                     yield streams
         finally:
-            if leader:
-                await end_group(leader[0], _STOP_SECONDS)
+            if clues.leader:
+                await end_group(clues.leader, _STOP_SECONDS)
             for _ in range(50):  # Its last words may still be in the pipe.
                 await asyncio.sleep(0.01 if reader.is_alive() else 0)
 
-    def _read_stderr(self, descriptor: int, leader: list[int], clues: Clues) -> None:
+    def _read_stderr(self, descriptor: int, clues: Clues) -> None:
         with io.TextIOWrapper(open_pipe(descriptor), encoding="utf-8", errors="replace") as stream:
             if sys.platform != "win32" and (first := stream.readline()):
-                leader.append(int(first))
+                clues.leader = int(first)
             while line := stream.readline(100_000):
                 if line := self.redact(line.strip())[:300]:
                     clues.stderr.append(line)
