@@ -155,6 +155,21 @@ def test_a_background_job_is_stopped_by_the_model_or_by_closing_the_group(tmp_pa
     assert not is_alive(second)
 
 
+def test_a_background_job_includes_what_it_started_with_an_ampersand(tmp_path):
+    group = terminal(tmp_path, needs_approval=False)
+    job, _ = start_job(group, "(until [ -e go ]; do sleep 0.02; done; echo late; touch said; sleep 100) &")
+    assert use(group, "read_terminal_job", job=job, wait=1).details["outcome"] == "running"
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "said").exists)
+    assert use(group, "stop_terminal_job", job=job).result == "The command was stopped. Output:\nlate"
+
+
+@pytest.mark.skipif(not shutil.which("vim"), reason="Vim is not installed.")
+def test_vim_does_not_wait_for_keys_but_takes_those_that_are_piped(tmp_path):
+    call = sh(tmp_path, r"printf 'ihi\033:wq\n' | vim a; vim --not-a-term a")
+    assert call.details["outcome"] == "failed" and (tmp_path / "a").read_text() == "hi\n"
+
+
 def test_a_command_gets_default_signals_and_no_descriptors_of_ours(tmp_path):
     assert sh(tmp_path, "yes | head -1").result == "Exit status 0. Output:\ny"
     assert sh(tmp_path, "kill 0").result == "Exit status -15. No output."

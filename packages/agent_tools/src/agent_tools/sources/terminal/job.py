@@ -29,10 +29,13 @@ class ShellJob:
         cwd: Path,
         env: Mapping[str, str],
         report: Callable[[str], None] | None,
+        *,
+        is_background: bool,
     ) -> None:
         self.began = time.monotonic()
         self.exit_status: int | None = None
         self._launch, self._cwd, self._env, self._report = launch, cwd, env, report
+        self._is_background = is_background
         self._process: process.Process | None = None
         self._stopped_as: Outcome | None = None
         self._screen = Emulator()
@@ -72,7 +75,7 @@ class ShellJob:
     async def stop(self, outcome: Outcome = "stopped") -> None:
         """Ends the command and all that it started. That goes ahead even if this is cancelled."""
         with self._lock:
-            if self.exit_status is None:
+            if self.exit_status is None or (self._is_background and not self.has_ended):
                 self._stopped_as = self._stopped_as or outcome
             if self._process:
                 self._process.stop()
@@ -99,6 +102,8 @@ class ShellJob:
         reader = threading.Thread(target=self._read, args=[running], name="terminal output", daemon=True)
         reader.start()
         self.exit_status = running.exit_status()
+        while self._is_background and reader.is_alive() and not self._stopped_as:
+            reader.join(_DRAIN_SECONDS)  # Models add & to a background command, and mean the job to go on.
         if self._stopped_as:
             running.wait_for_all()
         reader.join(_DRAIN_SECONDS)  # What was started with & may hold the pipe open for ever.

@@ -55,9 +55,8 @@ class Session:
         seconds = min(timeout or self.timeout, self.max_timeout)
         added = {**UNATTENDED, **self.env}
         launch = self.launcher(command, self.folder, added)
-        job = ShellJob(
-            launch, self.folder, environment_without_keys() | added, None if background else context.progress
-        )
+        report = None if background else context.progress
+        job = ShellJob(launch, self.folder, environment_without_keys() | added, report, is_background=background)
         try:
             await job.wait(_FIRST_LOOK_SECONDS if background else seconds)
             if not job.has_ended and not background:
@@ -120,7 +119,7 @@ class Session:
     def _report(self, job: ShellJob, context: ToolContext, name: str | None = None) -> str:
         """How the job stands: in words for the model, and in the call's details for programs."""
         outcome, output = job.outcome, job.new_output()
-        context.details = {"outcome": outcome, "exit_status": job.exit_status}
+        context.details = {"outcome": outcome, "exit_status": None if outcome == "running" else job.exit_status}
         if name:
             context.details["job"] = name
         sentences = []

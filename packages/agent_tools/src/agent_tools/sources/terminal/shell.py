@@ -21,6 +21,8 @@ UNATTENDED = {
     **dict.fromkeys(["GH_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"], "true"),
     **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"], "cat"),
     **dict.fromkeys(["SSH_ASKPASS", "SUDO_ASKPASS"], "false"),
+    # Called by name, Vim waits for keys even without any input. Timers fire only while it waits.
+    "VIMINIT": "set shortmess+=A | silent! call timer_start(1000, {-> execute('cquit')})",
     "GIT_ASKPASS": "",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
