@@ -8,7 +8,7 @@ from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, files
 from agent_tools.sources.files import patterns, tree
-from tests.tools.sources.support import make_files, use
+from tests.tools.sources.support import make_files, pdf_of, use
 
 
 @pytest.fixture(params=["alone", "ripgrep"])
@@ -41,6 +41,33 @@ def test_globs_choose_the_files(tmp_path, search, glob):
     make_files(tmp_path, dict.fromkeys(["src/a.py", "src/x/y/B.PY", *others], "hit"))
     assert use(files(tmp_path), "list_files", pattern=glob).result.split() == GLOBS[glob].split()
     assert sorted(names(search("hit", glob=glob))) == GLOBS[glob].split()
+
+
+def test_globs_as_models_write_them(tmp_path, search):
+    make_files(tmp_path, dict.fromkeys(["app/[id]/a.tsx", "app/b.ts", "lib/tests/c.py", "Smith, J.md"], "hit"))
+    for glob, found in {
+        "app/[id]/*.tsx": "a.tsx",
+        "[bc].*": "b.ts c.py",
+        "*.ts, *.tsx": "a.tsx b.ts",
+        "Smith, J*": "Smith, J.md",
+        "app/": "a.tsx b.ts",
+        "tests": "c.py",
+        "app/*": "b.ts",
+        "!{app,tests/}": "Smith, J.md",
+    }.items():
+        assert " ".join(sorted(name.rpartition("/")[2] for name in names(search("hit", glob=glob)))) == found, glob
+
+
+def test_an_empty_result_says_what_could_not_have_been_found(tmp_path, search):
+    make_files(tmp_path, {"a.py": "one\ntwo"})
+    assert "cannot span lines" in search("one\ntwo") and "cannot span lines" in search(r"e\nt", regex=True)
+    assert "fit the glob" in search("one", glob="*.js")
+    assert search("three") == "No line contains 'three'."
+
+
+def test_a_pdf_that_is_named_is_searched_in_its_text(tmp_path):
+    make_files(tmp_path, {"a.pdf": pdf_of("Tides", "Café")})
+    assert use(files(tmp_path), "search_files", query="café", path="a.pdf").result == "a.pdf:4: Café"
 
 
 def test_a_glob_can_begin_at_the_searched_folder_or_exclude(tmp_path, search):

@@ -174,7 +174,7 @@ def test_edits_from_different_runs_all_survive(root, group):
 
 def test_a_range_of_lines_is_read(root, group):
     (root / "a").write_text("1\n2\n3\n4\n")
-    ranges = {(2, 3): "2\n3\n", (0, 1): "1\n", (4, 99): "4\n", (5, 9): "a ends at line 4."}
+    ranges = {(2, 3): "2\n3\n", (0, 1): "1\n", (4, 99): "4\n", (3, -1): "3\n4\n", (5, 9): "a ends at line 4."}
     for (start, end), text in ranges.items():
         assert use(group, "read_file", path="a", start_line=start, end_line=end).result == text
     assert "comes before" in use(group, "read_file", path="a", start_line=3, end_line=2).result
@@ -185,6 +185,19 @@ def test_an_images_type_comes_from_its_bytes(root, group):
     page, photo, blob = (use(group, "read_file", path=path) for path in ["page.png", "photo.png", "blob"])
     assert (page.result, page.media) == ("<p>404", ())
     assert (photo.media[0].media_type, blob.media[0].media_type) == ("image/jpeg", "image/webp")
+
+
+def test_a_text_is_not_taken_for_a_gif_nor_a_padded_pdf_for_text(root, group):
+    make_files(root, {"a": "GIF89a is a format", "b": b"GIF89a  ! \x80\0\0", "c": b"\r\n" + pdf_of("Tides")})
+    text, image, pdf = (use(group, "read_file", path=path) for path in "abc")
+    assert (text.result, image.media[0].media_type) == ("GIF89a is a format", "image/gif")
+    assert pdf.result == "[Page 1 of 1]\nTides\n"
+
+
+def test_a_refused_change_says_where_the_trouble_is(root, group):
+    make_files(root, {"a": "y\r\nx\r\ny\r\nx"})
+    assert "at lines 2 and 4" in use(group, "edit_file", path="a", old="x", new="z").result
+    assert "is a file, not a folder" in use(group, "write_file", path="a/b", content="").result
 
 
 def test_a_pdf_is_read_as_lines_of_text(root, group):

@@ -222,9 +222,15 @@ def test_a_meta_refresh_is_not_followed_away_from_content_in_circles_or_past_the
         assert fetch(url, web([f"127.0.0.1:{site.server_port}"])).startswith("Refused") and not excluded.requests
 
 
+def test_a_refresh_header_is_followed_and_a_refresh_into_an_app_is_not(site):
+    site.serve("The manual.", path="/manual")
+    assert fetch(site.serve("Moved.", refresh="0; url=/manual")) == "The manual."
+    assert fetch(site.serve(refresh("0; url=notes://open", "Open the app"))).endswith("notes://open]\nOpen the app")
+
+
 def test_a_pdf_is_read_even_if_it_is_served_as_bytes(site):
     patient = web(["127.0.0.1"], timeout=60)
-    for kind in ["application/pdf", "application/octet-stream"]:
+    for kind in ["application/pdf", "application/octet-stream", "application/force-download"]:
         assert fetch(site.serve(pdf_of("Tides"), kind), patient) == "[Page 1 of 1]\nTides\n"
     assert "larger than the limit" in fetch(site.url + "/a/page", web(["127.0.0.1"], max_bytes=100))
     assert "cannot be shown" in fetch(site.serve(itertools.repeat("x" * 999), "application/octet-stream"))

@@ -9,9 +9,9 @@ HEAD_BYTES = 16
 SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
+    "image/gif": rb"GIF8[79]a(?![ -~\t\r\n]{7})",  # A text may begin so too.
     "image/webp": rb"RIFF....WEBP",
-    PDF: rb"%PDF-",
+    PDF: rb"(?:\s|\xef\xbb\xbf)*%PDF-",  # Scripts that serve one often print a blank line first.
 }
 
 

@@ -37,6 +37,8 @@ class Folder:
             yield place
         except FileNotFoundError:
             raise ToolError(f"{path} does not exist. List the files to see what does.") from None
+        except (FileExistsError, NotADirectoryError):
+            raise ToolError(f"{path}: a part of the path is a file, not a folder.") from None
         except UnicodeDecodeError:
             raise ToolError(f"{path}: {textfile.NOT_UTF8}.") from None
         except (OSError, ValueError) as error:
@@ -54,11 +56,10 @@ class Folder:
             kind = media_type_of(textfile.content_of(file, HEAD_BYTES))
             if kind is None:
                 return _page(textfile.lines(file), path, start_line, end_line)
-            limit = textfile.MAX_BYTES if kind == PDF else _MAX_IMAGE_BYTES
-            if status.st_size > limit:
-                raise ToolError(f"{path} is larger than the limit for {kind}, {limit:,} bytes.")
             if kind == PDF:
-                return _page(_pdf_lines(file, status.st_mtime_ns, status.st_size), path, start_line, end_line)
+                return _page(pdf_lines(file), path, start_line, end_line)
+            if status.st_size > _MAX_IMAGE_BYTES:
+                raise ToolError(f"{path} is larger than the limit for {kind}, {_MAX_IMAGE_BYTES:,} bytes.")
             return Media.from_bytes(textfile.content_of(file), kind, name=file.name)
 
 
@@ -73,12 +74,21 @@ def named(folder: Path, name: str) -> Path | None:
     return folder / (name if name in found else found[0])
 
 
+def pdf_lines(file: Path) -> list[str]:
+    status = file.stat()
+    if status.st_size > textfile.MAX_BYTES:
+        raise ValueError(f"it is larger than the limit for {PDF}, {textfile.MAX_BYTES:,} bytes")
+    return _pdf_lines(file, status.st_mtime_ns, status.st_size)
+
+
 @lru_cache(maxsize=2)
 def _pdf_lines(file: Path, *_version: int) -> list[str]:
     return pdf_text(textfile.content_of(file), _PDF_SECONDS).splitlines(keepends=True)
 
 
 def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:
+    if last == -1:  # As other agents' tools write the last line.
+        last = None
     if last is not None and last < max(first, 1):
         raise ToolError(f"end_line, {last}, comes before start_line, {first}.")
     page: list[str] = []

@@ -15,6 +15,7 @@ from ...errors import ToolError
 _MATCH_SECONDS = 2.0
 _MAX_ALTERNATIVES = 200
 _MAX_REPEATS = 100_000
+_LIKE_A_FOLDER = re.compile(r"/$|(?:^|/)\.?[^/*?.]+$")
 _AS_GIT = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.CASE
 
 
@@ -83,13 +84,31 @@ class Glob:
             expanded = bracex.expand(text.removeprefix("!").strip(), keep_escapes=True, limit=_MAX_ALTERNATIVES)
         except bracex.ExpansionLimitException:
             raise ToolError(f"The braces of the glob give more than {_MAX_ALTERNATIVES} alternatives.") from None
-        self.alternatives = [re.sub(r"^\./", "/", each).rstrip("/") for each in expanded]
+        globs = [re.sub(r"^\./", "/", each) for listed in expanded for each in _split_at_commas(listed)]
+        # Web frameworks have folders such as [id], so brackets also stand for themselves.
+        globs += [re.sub(r"(?<!\\)\[", r"\\[", each) for each in globs if "[" in each]
+        self.alternatives = [each.rstrip("/") for each in globs]
+        self.folders = [each.rstrip("/") for each in globs if _LIKE_A_FOLDER.search(each)]
         self._globs = _Globs(self.alternatives, regex.IGNORECASE)
+        self._folders = _Globs(self.folders, regex.IGNORECASE)
         self._searched = f"{searched}/"
 
     def fits(self, path: str) -> bool:
+        """Whether it names the path, or a folder that holds it."""
         forms = {path, path.removeprefix(self._searched)}
-        return any(map(self._globs.fit, forms)) != self.excludes
+        is_named = any(map(self._globs.fit, forms))
+        if self.folders and not is_named:
+            parents = (form[: slash.start()] for form in forms for slash in re.finditer("/", form))
+            is_named = any(map(self._folders.fit, parents))
+        return is_named != self.excludes
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """``*.ts, *.tsx`` is two globs, but a comma may also be part of a name."""
+    pieces = [piece.strip() for piece in text.split(",")]
+    if all("*" in piece for piece in pieces):
+        return pieces
+    return [text]
 
 
 class IgnoreFile:

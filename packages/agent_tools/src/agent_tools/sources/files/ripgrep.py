@@ -55,7 +55,7 @@ def _ignoring(tree: Tree) -> list[str]:
 
 def _only_names(glob: Glob | None) -> list[str]:
     """As a file type, because ripgrep's own globs would bring back ignored files."""
-    if not glob or glob.excludes:
+    if not glob or glob.excludes or glob.folders:
         return []
     names = [each.rpartition("/")[2] for each in glob.alternatives]
     if not all(re.fullmatch(r"[\w*.-]+", name, re.ASCII) for name in names):

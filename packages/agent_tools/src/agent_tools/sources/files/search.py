@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from ..media_types import HEAD_BYTES, PDF, media_type_of
 from ..store_files import StoreFiles
 from . import textfile
+from .folder import pdf_lines
 from .patterns import Glob, TooSlowError, plain_text, regular_expression
 from .tree import OutOfTimeError, Tree
 
@@ -43,7 +45,12 @@ class Query:
 
 
 def in_file(file: str, tree: Tree, query: Query) -> str:
-    return _report(_matches(file, tree.name(file), query, tree), query, [])
+    """A PDF takes long to read, so it is searched only when it is asked for by name."""
+    path = Path(file)
+    textfile.regular(path)
+    is_pdf = media_type_of(textfile.content_of(path, HEAD_BYTES)) == PDF
+    blocks = pdf_lines(path) if is_pdf else textfile.blocks(path)
+    return _report(_matches(blocks, tree.name(file), query, tree), query, None, [])
 
 
 def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] | None) -> str:
@@ -56,7 +63,7 @@ def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] |
         candidates.sort(key=lambda path: (path.count(os.sep), path.replace(os.sep, "\0")))
         files = filter(tree.shows, candidates)
     unread: list[str] = []
-    return _report(_matches_in_all(files, tree, query, glob, unread), query, unread)
+    return _report(_matches_in_all(files, tree, query, glob, unread), query, glob, unread)
 
 
 def _matches_in_all(
@@ -68,7 +75,7 @@ def _matches_in_all(
         name = tree.name(file)
         try:
             if (not glob or glob.fits(name)) and file not in stores and _may_match(file, query):
-                yield from _matches(file, name, query, tree)
+                yield from _matches(textfile.blocks(Path(file)), name, query, tree)
         except (OSError, ValueError):
             unread.append(name)
 
@@ -82,9 +89,9 @@ def _may_match(file: str, query: Query) -> bool:
     return len(rest) == _GLANCE_BYTES or query.may_be_in(textfile.decoded(start + rest))
 
 
-def _matches(file: str, name: str, query: Query, tree: Tree) -> Iterator[str]:
+def _matches(blocks: Iterable[str], name: str, query: Query, tree: Tree) -> Iterator[str]:
     first = 1
-    for block in textfile.blocks(Path(file)):
+    for block in blocks:
         tree.check_time()
         lines = block.removesuffix("\n").split("\n") if query.may_be_in(block) else []
         for number, line in enumerate(lines, first):
@@ -96,7 +103,7 @@ def _matches(file: str, name: str, query: Query, tree: Tree) -> Iterator[str]:
         first += block.count("\n")
 
 
-def _report(matches: Iterator[str], query: Query, unread: list[str]) -> str:
+def _report(matches: Iterator[str], query: Query, glob: Glob | None, unread: list[str]) -> str:
     lines: list[str] = []
     try:
         for match in matches:
@@ -108,6 +115,10 @@ def _report(matches: Iterator[str], query: Query, unread: list[str]) -> str:
         lines.append(f"[The search is incomplete. {error}]")
     if not lines:
         lines.append(f"No line {'matches' if query.is_regex else 'contains'} {query.text!r}.")
+        if "\n" in query.text or (query.is_regex and "\\n" in query.text):
+            lines.append("[A match cannot span lines. Search for one of them.]")
+        if glob:
+            lines.append("[Only files that fit the glob, and are not ignored, were searched. list_files shows them.]")
     if unread:
         others = f" and {len(unread) - _NAMED_FILES:,} more" if len(unread) > _NAMED_FILES else ""
         lines.append(f"[Not searched, as not readable as UTF-8 text: {', '.join(unread[:_NAMED_FILES])}{others}.]")

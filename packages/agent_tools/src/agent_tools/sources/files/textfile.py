@@ -75,8 +75,12 @@ def replace(file: Path, old: str, new: str) -> None:
     if not match:
         hint = nearest(_plain_newlines(text.removeprefix(_BOM)), _plain_newlines(old))
         raise ValueError(f"the old text is not in it.{hint and ' '}{hint}\nRead the file and copy the text exactly")
-    if wanted.search(text, match.start() + 1):
-        raise ValueError("the old text occurs more than once. Include more of the text around it")
+    if again := wanted.search(text, match.start() + 1):
+        first, second = (len(_LINE_END.findall(text, 0, each.start())) + 1 for each in (match, again))
+        raise ValueError(
+            f"the old text occurs more than once, first at lines {first} and {second}. "
+            "Include more of the text around it"
+        )
     before, after = text[: match.start()], text[match.end() :]
     nearby = match[0] + after if _LINE_END.search(text, match.start()) else before
     _save(file, (before + _ending_like(nearby, new) + after).encode())

@@ -24,7 +24,7 @@ _HEADERS = {
     "accept-encoding": "gzip",
 }
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
-_MAY_BE_PDF = (PDF, "application/x-pdf", "application/octet-stream", "binary/octet-stream")
+_MAYBE_PDF_ENDINGS = ("pdf", "octet-stream", "download", "binary", "unknown")
 
 
 @frozen
@@ -34,6 +34,8 @@ class WebPage:
     charset: str | None
     content: bytes
     cut: bool
+    refresh: str
+    """The header that means the same as a meta refresh."""
 
     @property
     def is_html(self) -> bool:
@@ -89,7 +91,7 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower() or "text/plain"
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     not_text = ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")
-    if not is_text and media_type not in _MAY_BE_PDF:
+    if not is_text and not media_type.endswith(_MAYBE_PDF_ENDINGS):
         raise not_text
     encoding = response.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
@@ -106,9 +108,8 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
         media_type = PDF
     elif not is_text and media_type != PDF:
         raise not_text
-    return WebPage(
-        str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), len(content) > max_bytes
-    )
+    is_cut, refresh = len(content) > max_bytes, response.headers.get("refresh", "")
+    return WebPage(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), is_cut, refresh)
 
 
 def _is_pdf(content: bytearray) -> bool:

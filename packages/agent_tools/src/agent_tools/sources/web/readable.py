@@ -45,9 +45,10 @@ def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redir
     if page.is_html:
         tree = _parsed(page)
         base = urljoin(page.url, node.attributes["href"]) if (node := tree.css_first("base[href]")) else page.url
-        delay, target = _refresh(tree, base)
+        delay, target = _refresh(page, tree, base)
         if target and urldefrag(target).url != urldefrag(page.url).url:
-            if delay <= _MAX_REFRESH_SECONDS and _has_little_text(tree):
+            is_web = target.lower().startswith(("http:", "https:"))
+            if is_web and delay <= _MAX_REFRESH_SECONDS and _has_little_text(tree):
                 return Redirect(target)
             notices += f"[After {delay} s, a browser would go on to {target[:2000]}]\n"
         text = _markdown(tree, base, (selector or "").strip())
@@ -73,10 +74,11 @@ def _parsed(page: WebPage) -> LexborHTMLParser:
     return LexborHTMLParser(html)
 
 
-def _refresh(tree: LexborHTMLParser, base: str) -> tuple[int, str]:
-    """The delay and the target of the page's meta refresh. Without one, the target is empty."""
-    for meta in tree.css("meta[http-equiv='refresh' i][content]"):
-        if match := _REFRESH.fullmatch((meta.attributes["content"] or "").strip()):
+def _refresh(page: WebPage, tree: LexborHTMLParser, base: str) -> tuple[int, str]:
+    """The delay and the target of the page's refresh. Without one, the target is empty."""
+    metas = tree.css("meta[http-equiv='refresh' i][content]")
+    for content in (page.refresh, *(meta.attributes["content"] or "" for meta in metas)):
+        if match := _REFRESH.fullmatch(content.strip()):
             target = match["target"]
             if target.startswith(("'", '"')):
                 target = target[1:].partition(target[0])[0]
