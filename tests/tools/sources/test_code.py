@@ -293,3 +293,38 @@ def test_an_mcp_servers_tools_are_functions():
 def test_bad_options_are_refused(tools, limits):
     with pytest.raises(ConfigurationError):
         code_mode(tools, **limits)
+
+
+def test_gather_needs_no_import_and_can_return_exceptions():
+    def half(n: int) -> float:
+        return 1 / n
+
+    code = (
+        "got = await asyncio.gather(half(2), half(0), return_exceptions=True)\n"
+        "got[0], isinstance(got[1], RuntimeError), 'asyncio.gather'"
+    )
+    assert outcome(code, [half]).result == '[0.5,true,"asyncio.gather"]'
+    failed = outcome("await asyncio.gather(half(0), return_exceptions=False)", [half])
+    assert failed.status == "error"
+    assert "await asyncio.gather(half(0)" in failed.result
+
+
+def test_returning_exceptions_still_waits_for_approval_and_gives_a_denial():
+    pay = tool(lambda: "paid", name="pay", needs_approval=True)
+    agent = coding("[type(e).__name__ for e in await asyncio.gather(pay(), return_exceptions=True)]", [pay])
+    context = reloaded(agent.run("Go").context)
+    assert agent.run(context=deny(context, calls(context)[-1].id)).text == '["PermissionError"]'
+
+
+@pytest.mark.parametrize("code", ["look(1)['id']", "for item in look(1): pass", "len(look(1))", "look(1).upper()"])
+def test_using_a_call_as_its_result_says_to_await_it(shop, code):
+    assert "Add await" in outcome(code, shop.tools).result
+
+
+def test_running_out_of_time_says_what_to_do():
+    assert "may compute for 0.05 s" in outcome("while True: pass", max_seconds=0.05).result
+
+
+def test_a_tool_does_not_hide_print_or_asyncio():
+    tools = [tool(lambda: 1, name="print"), tool(lambda: 2, name="asyncio")]
+    assert outcome("print(await asyncio.gather(print_(), asyncio_()))", tools).result == "[1, 2]"

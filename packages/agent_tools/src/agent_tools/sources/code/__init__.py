@@ -28,8 +28,8 @@ _KEPT_LISTINGS = 32
 _DESCRIPTION = """\
 Run Python code that calls the functions below. You see only what it prints and the value of its last expression, \
 so do the whole job in one program, and print only what you need.
-Await each call; top-level await works, and asyncio.gather runs calls in parallel. Results are plain dicts and lists. \
-A call that fails raises RuntimeError, and one that the user denies raises PermissionError.
+Await each call; top-level await works, and asyncio.gather runs calls in parallel. Arguments and results are plain \
+dicts and lists. A call that fails raises RuntimeError, and one that the user denies raises PermissionError.
 It is a subset of Python, with modules such as json, re, math and datetime, and without yield, del, files or network. \
 Variables do not last from one program to the next.
 

@@ -14,6 +14,9 @@ from ...tools.tool import Tool
 
 Listing: TypeAlias = Mapping[ToolGroup, Sequence[Tool]]
 
+# The model is told to use these, so a tool must not hide them.
+_RESERVED = ("print", "asyncio")
+
 
 @frozen
 class Function:
@@ -29,7 +32,7 @@ def functions_for(own: Sequence[Tool], groups: Listing) -> dict[str, Function]:
     by_name: dict[str, Function] = {}
     for function in found:
         by_name.setdefault(function.tool.name, function)
-    return {python_name: by_name[name] for python_name, name in _python_names(list(by_name)).items()}
+    return {python_name: by_name[name] for python_name, name in _python_names(list(by_name), _RESERVED).items()}
 
 
 def identifier(name: str, taken: Container[str]) -> str:
@@ -44,12 +47,13 @@ def _parameters(tool: Tool) -> dict[str, str]:
     return _python_names(sorted(tool.parameters.get("properties") or (), key=lambda name: name not in required))
 
 
-def _python_names(names: Sequence[str]) -> dict[str, str]:
+def _python_names(names: Sequence[str], reserved: Sequence[str] = ()) -> dict[str, str]:
     """A name that will do as it is never goes to another."""
-    taken = {name for name in names if identifier(name, ()) == name}
+    usable = {name for name in names if identifier(name, reserved) == name}
+    taken = {*usable, *reserved}
     found = {}
     for name in names:
-        made = name if name in taken else identifier(name, taken)
+        made = name if name in usable else identifier(name, taken)
         taken.add(made)
         found[made] = name
     return found

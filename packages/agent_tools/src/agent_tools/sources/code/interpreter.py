@@ -6,9 +6,7 @@ the same again. Monty's async interface is not used, because its threads can abo
 
 from __future__ import annotations
 
-import builtins
 import os
-import re
 import signal
 import sys
 import threading
@@ -23,6 +21,7 @@ from agent_core.extend import JSONObject, json_text, to_json_value
 
 from ...errors import ToolError
 from ...records.parts import as_text
+from . import dialect
 
 if TYPE_CHECKING:
     from pydantic_monty import FunctionSnapshot, SyncSnapshot
@@ -81,7 +80,7 @@ class Interpreter:
             try:
                 return self._run(self._resume(answers), now)
             except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-                raise ToolError(re.sub(r"<python-input-\d>", "code", error.display())) from None
+                raise ToolError(self._explained(dialect.as_written(error.display()))) from None
             except monty.MontyError as error:
                 raise ToolError(f"The interpreter stopped: {error}") from None
 
@@ -92,6 +91,18 @@ class Interpreter:
                 os.kill(self._pid, signal.SIGTERM)
         with self._lock:
             self._stack.close()
+
+    def _explained(self, traceback: str) -> str:
+        """Adds what to do, where the interpreter's own words do not say."""
+        cause = traceback.rpartition("\n")[2]
+        if "feed time limit" in cause:
+            return (
+                f"TimeoutError: The code may compute for {self._limits.seconds:g} s, and reached that time limit. "
+                "Look for an endless loop, or do the job in smaller parts."
+            )
+        if "coroutine" in cause:
+            return f"{traceback}\nA call gives its result only when it is awaited. Add await."
+        return traceback
 
     def _resume(self, answers: Mapping[int, Any]) -> SyncSnapshot:
         from pydantic_monty import FunctionSnapshot, FutureSnapshot
@@ -123,9 +134,9 @@ class Interpreter:
         session = self._stack.enter_context(checkout)
         self._pid = session.worker_pid
         self._require_open()
-        session.feed_run(_prelude(self._code))
+        session.feed_run(dialect.prelude(self._code))
         functions = {name: _placeholder(name) for name in self._functions}
-        return session.feed_start(self._code, inputs=functions, print_callback=self._print)
+        return session.feed_start(dialect.adapted(self._code), inputs=functions, print_callback=self._print)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -204,13 +215,6 @@ class Interpreter:
                 return sorted(items, key=str)
             return items
         return value
-
-
-def _prelude(code: str) -> str:
-    """In Monty 1.7, ``[id for id in ids]`` at the top level reads the built-in ``id``, unless that is also a global."""
-    targets = " ".join(re.findall(r"\bfor\b([\w\s,*()\[\]]{1,200}?)\bin\b", code))
-    shadowed = sorted(name for name in set(re.findall(r"\w+", targets)) if callable(vars(builtins).get(name)))
-    return "".join(f"try:\n    {name} = {name}\nexcept NameError:\n    pass\n" for name in shadowed)
 
 
 def _placeholder(name: str) -> Callable[[], None]:
