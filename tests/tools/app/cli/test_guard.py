@@ -26,3 +26,10 @@ def test_code_is_shown_with_its_calls_and_the_guard_says_why_it_asks(cli, server
     terminal.sendline("y")
     terminal.expect_exact("All done.")
     assert b"sent" in server.requests[1].raw
+
+
+def test_an_agent_with_its_own_terminal_is_told_how_to_confine_it(cli):
+    source = "import agent_core, agent_tools\nagent = agent_core.Agent('anthropic:x', tools=[agent_tools.terminal()])"
+    (cli.folder / "mine.py").write_text(source)
+    done = cli.run("--agent", "mine:agent", "--tools", "terminal", "Go")
+    assert done.returncode == 1 and "sandbox=Sandbox()" in done.stderr

@@ -226,4 +226,9 @@ def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup], *, guard: bool) 
     parameters = inspect.signature(Toolbox).parameters.values()
     options = {p.name: getattr(toolbox, p.name) for p in parameters if p.kind is p.KEYWORD_ONLY}
     options["guard"] |= guard
+    if any(own.name == added.name == "terminal" for own in toolbox.groups for added in groups):
+        raise ConfigurationError(
+            "The agent has a terminal of its own, so --sandbox and --tools cannot add one. "
+            "Leave that option out; to confine the agent's, pass sandbox=Sandbox() to its terminal()."
+        )
     return Toolbox([*toolbox.tools, *toolbox.groups, *groups], **options)

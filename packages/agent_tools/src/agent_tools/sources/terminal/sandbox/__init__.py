@@ -37,3 +37,7 @@ class Sandbox:
     readable: tuple[Path, ...] = field(default=(), converter=_existing_paths)
     writable: tuple[Path, ...] = field(default=(), converter=_existing_paths)
     network: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.network not in (True, False):  # "no", or a list of hosts, would open all of it.
+            raise ConfigurationError(f"A sandbox's network must be True or False, not {self.network!r}.")

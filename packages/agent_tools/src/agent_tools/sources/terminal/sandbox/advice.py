@@ -10,11 +10,12 @@ from . import Sandbox
 _WRITE_REFUSED = re.compile(r"read-only file system|device or resource busy|\bEROFS\b|\bEBUSY\b", re.IGNORECASE)
 _NO_CONNECTION = re.compile(
     r"network is unreachable|name resolution|not resolve|service not known|connection refused|"
-    r"(failed to|couldn't|cannot|could not) connect|ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNREFUSED",
+    r"(failed to|couldn't|cannot|could not) connect|\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNREFUSED)\b",
     re.IGNORECASE,
 )
 _NOT_FOUND = re.compile(r"no such file|command not found|permission denied|\bENOENT\b|not a git repo", re.IGNORECASE)
-_NOT_PERMITTED = re.compile(r"no such process|operation not permitted|\bEPERM\b", re.IGNORECASE)
+_NO_PROCESS = re.compile(r"no such process", re.IGNORECASE)
+_NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.IGNORECASE)
 
 
 class Hints:
@@ -35,7 +36,7 @@ class Hints:
             limits.append(self._reads)
         if failed and (not output or _NO_CONNECTION.search(output) or _NOT_PERMITTED.search(output)):
             limits.append(self._network)
-        if failed and _NOT_PERMITTED.search(output):
+        if failed and (_NO_PROCESS.search(output) or _NOT_PERMITTED.search(output)):
             limits.append(self._others)
         if not limits:
             return ""
