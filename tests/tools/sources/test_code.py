@@ -328,3 +328,40 @@ def test_running_out_of_time_says_what_to_do():
 def test_a_tool_does_not_hide_print_or_asyncio():
     tools = [tool(lambda: 1, name="print"), tool(lambda: 2, name="asyncio")]
     assert outcome("print(await asyncio.gather(print_(), asyncio_()))", tools).result == "[1, 2]"
+
+
+TYPED_SERVER = """
+from typing import Annotated
+from mcp.server.mcpserver import MCPServer
+from mcp.types import CallToolResult, TextContent
+from pydantic import BaseModel
+
+server = MCPServer("typed")
+
+class City(BaseModel):
+    name: str
+    size: int
+
+@server.tool()
+def cities(count: int) -> list[City]:
+    return [City(name="Oslo", size=size) for size in range(count)]
+
+@server.tool()
+def capital() -> Annotated[CallToolResult, City]:
+    prose = TextContent(type="text", text="It is Oslo.")
+    return CallToolResult(content=[prose], structured_content={"name": "Oslo", "size": 7})
+
+server.run()
+"""
+
+
+def test_an_mcp_tools_stub_has_the_type_of_what_the_code_gets():
+    group = code_mode([MCPServer.stdio("m", sys.executable, ["-c", TYPED_SERVER], wait=60)])
+    try:
+        result = use(group, "run_code", code="await m__cities(0), await m__cities(1), await m__capital()").result
+        description = asyncio.run(group.list_tools())[0].description
+    finally:
+        group.close()
+    assert result == '[[],[{"name":"Oslo","size":0}],{"name":"Oslo","size":7}]'
+    assert "m__cities(count: int) -> list[City]:" in description
+    assert 'MCapitalResult = TypedDict("MCapitalResult", {"name": str, "size": int})' in description

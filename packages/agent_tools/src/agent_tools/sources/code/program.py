@@ -20,6 +20,7 @@ from ...errors import ToolError
 from ...records.parts import ToolCall, as_text
 from ...records.pending import call_state, inner_calls
 from ...runtime.execution import Execution
+from ...tools.described import DescribedTool
 from ...tools.tool import Tool
 from .functions import Function
 from .interpreter import Asked, Interpreter, Limits, Round
@@ -88,11 +89,14 @@ class Program:
     async def _call(self, asked: Asked) -> Any:
         """What it raises is raised in the code."""
         name, *parameters = self._signatures[asked.name]
-        result = await self._inner.call(name, _arguments(asked, dict(parameters)), self._tool(name))
+        tool = self._tool(name)
+        result = await self._inner.call(name, _arguments(asked, dict(parameters)), tool)
         if result.status == "denied":
             raise PermissionError(f"{asked.name}: {result.text}")
         if result.status != "ok":
             raise RuntimeError(f"{asked.name}: {result.text}")
+        if isinstance(tool, DescribedTool):
+            return tool.data_of(result.value)
         return result.value
 
     def _tool(self, name: str) -> Tool:

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 
 from agent_core.extend import JSONObject, Shape, json_text
 
+from ...tools.described import DescribedTool
 from ...tools.tool import Tool
 from .functions import Function, identifier
 
@@ -52,6 +53,8 @@ def _returned(tool: Tool) -> JSONObject:
         return {}
     if tool.output:
         return tool.output.schema
+    if isinstance(tool, DescribedTool):
+        return tool.result_schema
     try:
         return Shape(get_type_hints(tool.function, include_extras=True)["return"]).schema
     except Exception:  # There is no annotation, or it cannot be resolved, or it has no JSON form.
@@ -107,10 +110,10 @@ class _Types:
         return self._referenced[reference]
 
     def _record(self, schema: JSONObject, name: str) -> str:
-        entries = []
+        entries, required = [], schema.get("required")
         for key, inner in schema["properties"].items():
             text = self.annotated(inner, key)
-            if key not in (schema.get("required") or ()):
+            if not isinstance(required, list | tuple) or key not in required:  # A server's output schema is unchecked.
                 text = f"NotRequired[{text}]"
             entries.append(f"{json_text(key)}: {text}")
         fields = f"{{{', '.join(entries)}}}"

@@ -9,11 +9,13 @@ from attrs import frozen
 
 from agent_core.extend import Shape
 
+from ...tools.described import DescribedTool
 from ...tools.tool import Tool, ToolOptions
 from .calling import Connect, RemoteTool
 from .connection import ServerConnection
 from .mending import without_dangling_references
 from .resources import resource_tools
+from .results import schema_of_values
 from .selection import Selection
 
 if TYPE_CHECKING:
@@ -59,11 +61,12 @@ class Offering:
         only_reads = bool(hints and hints.read_only_hint)
         repeatable = only_reads or bool(hints and hints.idempotent_hint)
         remote = RemoteTool(self.server, definition.name, repeatable, connect)
-        return Tool(
+        return DescribedTool(
             f"{self.server}__{definition.name}",
             (definition.description or definition.title or "").strip(),
             Shape(without_dangling_references(definition.input_schema)),
             remote.call_in_rounds if in_rounds else remote.call,
+            result_schema=schema_of_values(definition.output_schema or {}),
             **self._options(only_reads, repeatable) | ToolOptions(resumable=in_rounds),
         )
 

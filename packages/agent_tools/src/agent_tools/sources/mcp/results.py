@@ -6,7 +6,7 @@ import base64
 from typing import TYPE_CHECKING, Any
 
 from agent_core import Media
-from agent_core.extend import json_text, parse_json
+from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...errors import ToolError
 from ..media_types import media_type_of
@@ -31,6 +31,19 @@ def value_of(result: types.CallToolResult) -> Any:
     value = _said_once(texts, data)
     media = [item for item in items if isinstance(item, Media)]
     return [value, *media] if media else value
+
+
+def schema_of_values(declared: JSONObject) -> JSONObject:
+    """What ``value_of`` gives for a tool with this output schema. It is empty where that depends on the answer."""
+    properties = declared.get("properties")
+    if not isinstance(properties, dict):
+        return {}
+    if len(properties) != 1:
+        return declared
+    match properties:  # The Python SDKs wrap all that is not an object.
+        case {"result": {"type": "array" | "string" | "integer" | "number" | "boolean"} as wrapped}:
+            return {"$defs": declared.get("$defs"), **wrapped}
+    return {}
 
 
 def joined(items: list[str | Media]) -> Any:
@@ -104,6 +117,8 @@ def _without(data: Any, payloads: set[str]) -> Any:
 
 def _said_once(texts: list[str], data: Any) -> Any:
     """Most servers say the same thing twice: as JSON in the text, or as the text wrapped in an object."""
+    if not any(texts) and data in ({"result": []}, {"result": ""}, {"result": None}):
+        return data["result"]  # As it would be if it were not empty.
     if not any(texts) or _says(texts, data):
         return data
     if isinstance(data, dict) and len(data) == 1:
