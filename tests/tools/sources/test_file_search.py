@@ -53,9 +53,11 @@ def test_globs_as_models_write_them(tmp_path, search):
         "app/": "a.tsx b.ts",
         "tests": "c.py",
         "app/*": "b.ts",
+        f"{tmp_path.resolve()}/app/*.ts": "b.ts",
         "!{app,tests/}": "Smith, J.md",
     }.items():
         assert " ".join(sorted(name.rpartition("/")[2] for name in names(search("hit", glob=glob)))) == found, glob
+    assert use(files(tmp_path), "list_files", pattern="tests").result == "lib/tests/"
 
 
 def test_an_empty_result_says_what_could_not_have_been_found(tmp_path, search):

@@ -198,6 +198,7 @@ def test_a_refused_change_says_where_the_trouble_is(root, group):
     make_files(root, {"a": "y\r\nx\r\ny\r\nx"})
     assert "at lines 2 and 4" in use(group, "edit_file", path="a", old="x", new="z").result
     assert "is a file, not a folder" in use(group, "write_file", path="a/b", content="").result
+    assert "names a folder" in use(group, "write_file", path="new/", content="").result
 
 
 def test_a_pdf_is_read_as_lines_of_text(root, group):

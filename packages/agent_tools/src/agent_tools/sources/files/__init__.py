@@ -92,7 +92,7 @@ class _FileTools:
             tree = Tree(self._folder.root, start)
             levels = tree.levels()
             if pattern:
-                glob = Glob(pattern, tree.name(tree.start))
+                glob = Glob(pattern, self._folder.root.as_posix(), tree.name(tree.start), with_contents=False)
                 fitting = (entry for entry in chain.from_iterable(levels) if glob.fits(tree.name(entry.path)))
                 entries = list(islice(fitting, _MAX_ENTRIES + 1))
             else:
@@ -125,13 +125,15 @@ class _FileTools:
             if not start.is_dir():
                 return search.in_file(str(start), Tree(root, start.parent), wanted)
             tree = Tree(root, start)
-            only = Glob(glob, tree.name(tree.start)) if glob else None
+            only = Glob(glob, root.as_posix(), tree.name(tree.start), with_contents=True) if glob else None
             program = trusted_program("rg", [root])
             candidates = ripgrep.candidates(program, tree, wanted, only) if program else None
             return search.in_tree(tree, wanted, only, candidates)
 
     def write_file(self, path: str, content: str) -> str:
         """Create a file, or replace all that it holds."""
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder. Write a file in it, which makes the folder too.")
         with self._to_change(path) as file:
             textfile.write(file, content)
         return f"Wrote {path}."

@@ -78,17 +78,23 @@ class _Globs:
 class Glob:
     """A model's glob, in any letter case and with braces. Its paths begin at the root, or at the searched folder."""
 
-    def __init__(self, text: str, searched: str) -> None:
+    def __init__(self, text: str, root: str, searched: str, *, with_contents: bool) -> None:
+        """``with_contents`` makes a folder stand for all that it holds, as it always does in an exclusion."""
         self.excludes = text.startswith("!")
+        text = text.removeprefix("!").strip()
+        if text.startswith(f"{root}/"):
+            text = text.removeprefix(root)
         try:
-            expanded = bracex.expand(text.removeprefix("!").strip(), keep_escapes=True, limit=_MAX_ALTERNATIVES)
+            expanded = bracex.expand(text, keep_escapes=True, limit=_MAX_ALTERNATIVES)
         except bracex.ExpansionLimitException:
             raise ToolError(f"The braces of the glob give more than {_MAX_ALTERNATIVES} alternatives.") from None
         globs = [re.sub(r"^\./", "/", each) for listed in expanded for each in _split_at_commas(listed)]
         # Web frameworks have folders such as [id], so brackets also stand for themselves.
         globs += [re.sub(r"(?<!\\)\[", r"\\[", each) for each in globs if "[" in each]
         self.alternatives = [each.rstrip("/") for each in globs]
-        self.folders = [each.rstrip("/") for each in globs if _LIKE_A_FOLDER.search(each)]
+        self.folders: list[str] = []
+        if with_contents or self.excludes:
+            self.folders = [each.rstrip("/") for each in globs if _LIKE_A_FOLDER.search(each)]
         self._globs = _Globs(self.alternatives, regex.IGNORECASE)
         self._folders = _Globs(self.folders, regex.IGNORECASE)
         self._searched = f"{searched}/"

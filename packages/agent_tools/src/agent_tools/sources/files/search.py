@@ -118,7 +118,7 @@ def _report(matches: Iterator[str], query: Query, glob: Glob | None, unread: lis
         if "\n" in query.text or (query.is_regex and "\\n" in query.text):
             lines.append("[A match cannot span lines. Search for one of them.]")
         if glob:
-            lines.append("[Only files that fit the glob, and are not ignored, were searched. list_files shows them.]")
+            lines.append("[Only files that fit the glob, and are not ignored, were searched.]")
     if unread:
         others = f" and {len(unread) - _NAMED_FILES:,} more" if len(unread) > _NAMED_FILES else ""
         lines.append(f"[Not searched, as not readable as UTF-8 text: {', '.join(unread[:_NAMED_FILES])}{others}.]")
