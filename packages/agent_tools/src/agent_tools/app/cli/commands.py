@@ -38,7 +38,7 @@ _AGENT_OPTIONS = [
         type=click.Choice(["writes", "all"], case_sensitive=False),
         help="Ask before MCP tools that are not declared read-only, or before all.",
     ),
-    click.option("--mcp-wait", metavar="SECONDS", type=_POSITIVE, help="A turn's wait for MCP servers; 5 by default."),
+    click.option("--mcp-wait", metavar="SECONDS", type=_POSITIVE, help="A turn's longest wait for MCP servers."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
     click.option("--yes", "-y", is_flag=True, help="Run commands and write files without asking."),
     click.option("--guard", is_flag=True, help="After an untrusted result, ask about each call that is not read-only."),
