@@ -5,7 +5,7 @@ from __future__ import annotations
 from agent_core.extend import JSONObject
 
 EXCEPTION = "exception"
-"""In a result's details, the type of the exception whose message it holds, if that was not written for users."""
+"""The key of a result's details that ``exception_in`` reads."""
 
 
 def verdict_on(status: str, details: JSONObject | None) -> str:
@@ -13,3 +13,10 @@ def verdict_on(status: str, details: JSONObject | None) -> str:
     if status == "ok" and details and details.get("outcome") in ("failed", "timed_out"):
         return "error"
     return status
+
+
+def exception_in(status: object, details: object) -> str | None:
+    """The type of the exception whose message a result holds, if that is not for users."""
+    if status == "error" and isinstance(details, dict):
+        return details.get(EXCEPTION)
+    return None

@@ -13,7 +13,7 @@ from agent_core.extend import Emit
 
 from ..errors import ToolCallError, ToolError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, call_state, closing_result, forgetting, open_calls, saved_result, state_change
+from ..records.pending import closing_result, forgetting, open_calls, saved_result
 from ..tools.tool import Tool
 from . import guard
 from .admission import Checked
@@ -33,8 +33,6 @@ class Batch(Dispatcher):
         self._handoff = next((call for call in self._calls if call.name in catalog.handoffs), None)
         self._refused = 0
         self._halt: Exception | None = None
-        self._positions = {call.id: position for position, call in enumerate(self._calls)}
-        self._first_waiting = self._first_waiting_alone = len(self._calls)
 
     def abandon(self) -> None:
         """Closes the calls without running any, because the user has sent a new message."""
@@ -46,12 +44,9 @@ class Batch(Dispatcher):
         self._emit = emit
         if len(self._results) == len(self._calls):
             self._log_results()
-        ready = []
-        for call in self._calls:
-            if call.id not in self._results and (checked := await self._admit(call)):
-                ready.append(checked)
-            elif call.id not in self._results:
-                self._note_waiting(call, alone=False)
+        ready = [
+            checked for call in self._calls if call.id not in self._results if (checked := await self._admit(call))
+        ]
         for alone, stretch in groupby(ready, lambda checked: checked.tool.alone):
             waiting = list(stretch)
             await self._run_all(iter(waiting), 1 if alone else min(len(waiting), self._catalog.toolbox.max_parallel))
@@ -94,8 +89,6 @@ class Batch(Dispatcher):
         if checked.tool.polls:
             self._progress.polled.add(call.name)
         execution = await self._execute(call, checked)
-        if call.id not in self._results:
-            self._note_waiting(call, alone=checked.tool.alone)
         stopped_by = execution.inner.stopped_by
         if isinstance(stopped_by, GuardrailError):
             raise stopped_by
@@ -105,25 +98,6 @@ class Batch(Dispatcher):
             self._halt = ToolCallError(f"The tool {call.name} failed: {self._results[call.id].text[:500]}")
             self._halt.__cause__ = execution.error
         await self._run.checkpoint()
-
-    def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
-        """No call crosses one that runs alone, in whatever order they are decided."""
-        barrier = self._first_waiting if tool.alone else self._first_waiting_alone
-        if self._positions[call.id] <= barrier:
-            return False
-        self._run.set_state(state_change(call, call_state(self._run.context, call) | CallState(queued=True)))
-        self._note_waiting(call, alone=tool.alone)
-        return True
-
-    def _note_waiting(self, call: ToolCall, *, alone: bool) -> None:
-        position = self._positions[call.id]
-        self._first_waiting = min(self._first_waiting, position)
-        if alone:
-            self._first_waiting_alone = min(self._first_waiting_alone, position)
-
-    def _wait(self, call: ToolCall, tool: Tool, why: CallState) -> None:
-        self._note_waiting(call, alone=tool.alone)
-        super()._wait(call, tool, why)
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:
         self._refused += 1

@@ -23,7 +23,7 @@ from .admission import Checked, check
 from .catalog import Catalog
 from .execution import Execution
 from .inner import Inner
-from .slots import Slots
+from .slots import Order, Slots
 
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
@@ -33,6 +33,7 @@ class Dispatcher:
     def __init__(self, run: Run, catalog: Catalog, emit: Emit) -> None:
         self._run, self._catalog, self._emit = run, catalog, emit
         self._slots: dict[str | None, Slots] = {}
+        self._order = Order()
 
     async def advance(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
         """Does all that can be done for a call that a tool has made. None if it waits."""
@@ -44,7 +45,7 @@ class Dispatcher:
             self._slots[parent] = Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
             async with self._slots[parent].take(alone=checked.tool.alone):
-                if self._is_held(call, checked.tool):
+                if self._is_held(call, checked.tool) or self._is_queued(call, checked.tool):
                     return None
                 execution = await self._execute(call, checked)
             await run.checkpoint()
@@ -54,8 +55,10 @@ class Dispatcher:
 
     async def _admit(self, call: ToolCall, tool: Tool | None = None) -> Checked | None:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
+        self._order.enter(call.id)
         state = call_state(self._run.context, call)
         if state.get("suspended"):
+            self._order.note_waiting(call.id, alone=False)
             self._report_waiting_inside(call)
             return None
         try:
@@ -89,6 +92,14 @@ class Dispatcher:
         self._wait(call, tool, CallState(waiting_for="approval", reason=reason))
         return True
 
+    def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
+        """Leaves the call for later if one that must come first waits."""
+        if not self._order.holds_back(call.id, alone=tool.alone):
+            return False
+        self._run.set_state(state_change(call, call_state(self._run.context, call) | CallState(queued=True)))
+        self._order.note_waiting(call.id, alone=tool.alone)
+        return True
+
     async def _needs_approval(self, checked: Checked, state: CallState) -> bool:
         if state.get("approved"):
             return False
@@ -112,6 +123,7 @@ class Dispatcher:
         elif inner.stopped_by is None:
             state = call_state(self._run.context, call) | CallState(suspended=True, keeps_inner=True)
             self._run.set_state(state_change(call, state))
+            self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             self._finish(call, _stopped(call, execution))
         if execution.usage and (result is None or parent_of(call.id)):  # No result in the log will carry it.
@@ -137,6 +149,7 @@ class Dispatcher:
         if state["waiting_for"] == "approval":
             state["parameters"] = tool.parameters
         self._run.set_state(state_change(call, state))
+        self._order.note_waiting(call.id, alone=tool.alone)
         self._report(CallWaiting, call)
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:

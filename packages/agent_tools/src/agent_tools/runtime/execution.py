@@ -31,9 +31,9 @@ from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
 from ..records.nesting import SEPARATOR, inner_id
-from ..records.outcomes import EXCEPTION
+from ..records.outcomes import EXCEPTION, exception_in
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import forgetting, interrupted
+from ..records.pending import forgetting, inner_calls, interrupted
 from ..records.results import result_of
 from ..records.trust import source_of
 from ..tools.delegates import Delegate
@@ -66,6 +66,7 @@ class Execution:
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._reply = run.context.messages[-1]
         self._unrecorded_calls = 0
+        self._unrecorded_failures: list[ToolResult] = []
         self._raised_by_tool: Exception | None = None
 
     @property
@@ -101,6 +102,8 @@ class Execution:
             result = await self._call_unrecorded(name, arguments)
             if result.usage:
                 self.add_usage(result.usage)
+            if result.status != "ok":
+                self._unrecorded_failures.append(result)
         if result.status != "ok":
             raise ToolError(result.text)
         return copy.deepcopy(result.value)
@@ -210,11 +213,22 @@ class Execution:
         call = self._checked.call
         if isinstance(error, ToolError) or self._catalog.toolbox.show_exceptions:
             logger.debug("The call %s raised.", call.id, exc_info=error)
-            if not isinstance(error, AgentError | ToolError):
-                self.details = (self._details() or {}) | {EXCEPTION: type(error).__name__}
+            if kind := self._unexpected(error):
+                self.details = (self._details() or {}) | {EXCEPTION: kind}
             return result_of(call, error)
         logger.error("The call %s of %s raised.", call.id, call.name, exc_info=error)
         return result_of(call, ToolError(f"{call.name} failed with an internal error."))
+
+    def _unexpected(self, error: BaseException) -> str | None:
+        """The type of an exception that was not written for users: this error, or an inner call's that it quotes."""
+        if not isinstance(error, AgentError | ToolError):
+            return type(error).__name__
+        recorded = (result for _, result in inner_calls(self.run.context, self._checked.call) if result)
+        for result in (*recorded, *self._unrecorded_failures):
+            kind = exception_in(result.status, result.details)
+            if kind and result.text in str(error):
+                return kind
+        return None
 
     async def _prepared(self, result: ToolResult) -> ToolResult | None:
         try:

@@ -1,8 +1,9 @@
-"""The order in which a tool's calls run, when they come one by one."""
+"""The order in which calls run."""
 
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -28,3 +29,23 @@ class Slots:
         finally:
             self._free += places
             self._freed.set()
+
+
+class Order:
+    """No call crosses one that runs alone, even while one of them waits for a decision."""
+
+    def __init__(self) -> None:
+        self._positions: dict[str, int] = {}
+        self._first_waiting = self._first_waiting_alone = math.inf
+
+    def enter(self, call_id: str) -> None:
+        self._positions.setdefault(call_id, len(self._positions))
+
+    def note_waiting(self, call_id: str, *, alone: bool) -> None:
+        position = self._positions[call_id]
+        self._first_waiting = min(self._first_waiting, position)
+        if alone:
+            self._first_waiting_alone = min(self._first_waiting_alone, position)
+
+    def holds_back(self, call_id: str, *, alone: bool) -> bool:
+        return self._positions[call_id] > (self._first_waiting if alone else self._first_waiting_alone)

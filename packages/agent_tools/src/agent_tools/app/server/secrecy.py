@@ -12,7 +12,7 @@ from agent_core.extend import JSONObject
 
 from ...events import CallFinished
 from ...records.calls import Call, calls
-from ...records.outcomes import EXCEPTION
+from ...records.outcomes import exception_in
 from ...records.parts import as_text
 from ..showing import unwrapped
 
@@ -25,6 +25,8 @@ _ADVICE_TO_PROGRAMMERS = re.compile(r", (or )?pass api_key to Model")
 def error_text(error: Exception) -> str:
     if not isinstance(error, AgentError):
         return _only_type("turn", type(error).__name__)
+    if kind := getattr(error, "stands_for", None):  # It was raised on a Temporal worker.
+        return _only_type("turn", kind)
     text, lacks_key = _ADVICE_TO_PROGRAMMERS.subn("", str(error)[:_MAX_ERROR_CHARS])
     if lacks_key or (isinstance(error, ProviderError) and error.status == 401):
         return f"Whoever runs this app must give it a working key for this model.\n{text}"
@@ -32,31 +34,24 @@ def error_text(error: Exception) -> str:
 
 
 def result_text(call: Call) -> str:
-    kind = _exception_of(call.status, call.details)
+    kind = exception_in(call.status, call.details)
     return _only_type("tool", kind) if kind else as_text(call.result)
 
 
 def log_exception(event: Event) -> None:
     match unwrapped(event):
-        case CallFinished(call) if _exception_of(call.status, call.details):
+        case CallFinished(call) if exception_in(call.status, call.details):
             logger.warning("The call %s of %s failed: %s", call.id, call.name, call.result)
-
-
-def _exception_of(status: object, details: object) -> str | None:
-    """The type of the exception whose message a result holds, if that is not for users."""
-    if status == "error" and isinstance(details, dict):
-        return details.get(EXCEPTION)
-    return None
 
 
 def without_exceptions(context: Context) -> Context:
     """For an export. Results stand in the log, inside other results and in the state, all in one stored form."""
 
     def censored(data: JSONObject) -> Any:
-        kind = _exception_of(data.get("status"), data.get("details"))
+        kind = exception_in(data.get("status"), data.get("details"))
         return data | {"value": _only_type("tool", kind)} if kind else data
 
-    if not any(_exception_of(call.status, call.details) for call in calls(context)):
+    if not any(exception_in(call.status, call.details) for call in calls(context)):
         return context
     return Context.from_json(json.dumps(json.loads(context.to_json(), object_hook=censored)))
 

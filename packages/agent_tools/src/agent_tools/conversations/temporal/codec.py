@@ -193,8 +193,10 @@ def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Resul
 
 
 def dump_error(error: Exception) -> JSONObject:
-    text = str(error) if isinstance(error, AgentError) else f"The turn failed on the worker: {error!r}"
+    text = str(error)
     details = {name: getattr(error, name) for name in _PROVIDER_FIELDS} if isinstance(error, ProviderError) else {}
+    if not isinstance(error, AgentError):
+        text, details = f"The turn failed on the worker: {error!r}", {"stands_for": type(error).__name__}
     return {"classes": [_name(cls) for cls in type(error).__mro__], "text": text, "details": details}
 
 
