@@ -1,0 +1,29 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent_core.testing import override
+from benchmarks.bulk import killed
+
+
+def test_a_job_that_is_killed_halfway_loses_nothing_and_pays_again_only_for_what_was_in_flight():
+    (figures,) = killed(documents=100, rate=50, concurrency=8)
+    assert figures["right"] == 100
+    assert 50 <= figures["paid_at_kill"] < 100
+    assert figures["paid_twice"] <= 8
+
+
+def test_pydantic_evals_scores_an_agent(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("pydantic_evals")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example"])
+
+    def route(request):
+        return json.dumps({"value": "billing" if "card" in request.messages[-1].text else "delivery"})
+
+    with override(route), pytest.raises(SystemExit, match="Only 2 of 3 cases passed"):
+        runpy.run_path(str(Path(__file__).parents[2] / "examples" / "evaluate.py"), run_name="__main__")
+    assert "66.7%" in capsys.readouterr().out
