@@ -4,20 +4,22 @@ python -m benchmarks.bulk burst|memory|killed
 """
 
 import argparse
+import asyncio
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import closing, suppress
 from pathlib import Path
 
-from agent_core import Agent, AgentError
+from agent_core import Agent, Model
 from tests.support.limits import bucket, limited
+from tests.support.replies import Reply
 from tests.support.server import Server
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extract_many.py"
@@ -25,21 +27,42 @@ RATE = 50
 REPLY_SECONDS = 0.05
 
 
-def burst(runs=1000):
-    def answer(_):
-        time.sleep(REPLY_SECONDS)
-        return "Hi"
-
+def burst():
     for told in ("nothing", "retry-after", "per_minute"):
-        with Server(limited(bucket(RATE, RATE), answer, retry_after=told == "retry-after")) as server:
-            model = server.model(retry_delay=0.5, per_minute=RATE * 60 if told == "per_minute" else None)
-            began = time.monotonic()
-            lost = sum(isinstance(outcome, AgentError) for outcome in Agent(model).map(["Go"] * runs, concurrency=runs))
-            seconds = time.monotonic() - began
-            yield {"told": told, "lost": lost, "seconds": seconds, "refused": len(server.requests) - runs + lost}
+        yield {"told": told, **asyncio.run(_burst(1000, told))}
+
+
+async def _burst(runs, told):
+    """The server shares the runs' event loop. One with a thread for each connection could not take them at once."""
+    seconds_to_wait, began, refused = bucket(RATE, RATE), time.monotonic(), 0
+
+    async def serve(reader, writer):
+        nonlocal refused
+        with closing(writer), suppress(asyncio.IncompleteReadError, asyncio.CancelledError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                if seconds_to_wait(time.monotonic() - began):
+                    refused += 1
+                    status, body = "429 Too Many Requests", '{"error": {"message": "Slow down"}}'
+                    status += "\r\nretry-after: 1" if told == "retry-after" else ""
+                else:
+                    await asyncio.sleep(REPLY_SECONDS)
+                    status, body = "200 OK", json.dumps(Reply("Hi").body("openai-chat"))
+                headers = f"content-type: application/json\r\ncontent-length: {len(body)}"
+                writer.write(f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}".encode())
+
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0, backlog=runs)) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        per_minute = RATE * 60 if told == "per_minute" else None
+        agent = Agent(Model("openai-chat:m", base_url=url, api_key="test-key", per_minute=per_minute))
+        outcomes = await asyncio.gather(*(agent.arun("Go") for _ in range(runs)), return_exceptions=True)
+        lost = sum(isinstance(outcome, Exception) for outcome in outcomes)
+        return {"lost": lost, "refused": refused, "seconds": time.monotonic() - began}
 
 
 def memory(inputs=100_000):
+    import resource  # Windows lacks it, and the tests import this module.
+
     async def echo(request):
         return request.messages[-1].text
 

@@ -89,3 +89,17 @@ def test_two_processes_share_a_file(path):
     writers = [subprocess.Popen([sys.executable, "-c", code, path, name]) for name in "ab"]
     assert [writer.wait() for writer in writers] == [0, 0]
     assert len({json.loads(line)["key"] for line in path.read_text().split("\n") if line}) == 200
+
+
+def test_equal_requests_at_once_are_paid_for_once(server, path):
+    server.script("One", "Two", "Three")
+    cache = ReplyCache(path)
+    outcomes = Agent(server.model(), hooks=[cache, cache]).map(["Hi"] * 3)
+    assert [outcome.text for outcome in outcomes] == ["One"] * 3 and len(server.requests) == 1
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    Agent(lambda _: "Hi", hooks=[ReplyCache("~/replies.jsonl")]).run("Hi")
+    assert (tmp_path / "replies.jsonl").exists()
