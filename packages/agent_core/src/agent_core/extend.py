@@ -22,6 +22,7 @@ from .providers.protocol import Provider, RequestExtension
 from .providers.replay import readable_by
 from .providers.wire import WireFormat, register_wire_format
 from .providers.wire.common import is_closed
+from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
@@ -34,6 +35,7 @@ __all__ = [
     "CONVERSATION_ID",
     "ENDPOINTS",
     "WAITING_CHARGE",
+    "Bulk",
     "Charge",
     "Compaction",
     "Emit",

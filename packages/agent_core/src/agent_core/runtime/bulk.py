@@ -33,7 +33,15 @@ _END: Any = object()
 
 
 class Bulk(Generic[T]):
-    """Inputs are read by the caller's own thread or task, because a cursor or a file may belong to it, or block."""
+    """What ``Agent.map`` does, for any async function of an input.
+
+    Inputs are read by the caller's own thread or task, because a cursor or a file may belong to it, or block.
+
+    Args:
+        run: Gives an input's result.
+        inputs: Any iterable. It is read only a little ahead of the results.
+        concurrency: How many calls of ``run`` go on at once.
+    """
 
     def __init__(self, run: Callable[[Any], Awaitable[T]], inputs: object, concurrency: int) -> None:
         if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | AsyncIterable):
@@ -43,6 +51,7 @@ class Bulk(Generic[T]):
         self._run, self._inputs, self._concurrency = run, inputs, concurrency
 
     def outcomes(self) -> Generator[T | AgentError, None, None]:
+        """Each input's result or ``AgentError``, in order."""
         if not isinstance(self._inputs, Iterable):
             raise OptionTypeError("These inputs are async, so use amap.")
         inputs = iter(self._inputs)
@@ -55,6 +64,7 @@ class Bulk(Generic[T]):
                     yield item
 
     def async_outcomes(self) -> AsyncGenerator[T | AgentError, None]:
+        """Like ``outcomes``, for async code."""
         if isinstance(self._inputs, AsyncIterable):
             return self._in_order(aiter(self._inputs))
         return self._in_order(_as_async(self._inputs))

@@ -57,7 +57,7 @@ def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool
     approver = Approver(screen, approve_all=approve_all)
     result = take_turn(UnsavedChat(agent), input[0] if len(input) == 1 else input, agent, display, approver)
     if as_json:
-        print(json.dumps(_report(agent, result), indent=2), flush=True)
+        print(json.dumps(report(agent, result), indent=2), flush=True)
     elif result.status != "paused" and not (live and result.output == result.text):
         print(inert(as_text(to_json_value(result.output))).removesuffix("\n"), flush=True)
     if result.status == "done":
@@ -66,7 +66,7 @@ def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool
     return UNFINISHED
 
 
-def why_unfinished(result: Result[Any]) -> str:
+def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to ask at") -> str:
     if result.status == "cancelled":
         return "The turn was stopped."
     if result.status == "incomplete":
@@ -75,13 +75,13 @@ def why_unfinished(result: Result[Any]) -> str:
     # One that --yes cannot settle comes first, since that option may have been given.
     call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or bool(call.reason))
     if call.waiting_for == "result":
-        return f"{signature(call)} has no handler, and there is no terminal at which to ask for its result."
+        return f"{signature(call)} has no handler, so it needs a result, and {unasked}."
     if call.reason:
-        return f"{signature(call)} needs approval, and there is no terminal to ask at. {call.reason}"
-    return f"{signature(call)} needs approval, and there is no terminal to ask at. Pass --yes to approve every call."
+        return f"{signature(call)} needs approval, and {unasked}. {call.reason}"
+    return f"{signature(call)} needs approval, and {unasked}. Pass --yes to approve every call."
 
 
-def _report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
+def report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
     fields = ("id", "name", "arguments", "edited_arguments", "status", "result", "parent", "reason", "details")
     return {
         "status": result.status,

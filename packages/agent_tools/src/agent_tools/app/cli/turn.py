@@ -75,7 +75,7 @@ def take_turn(
     charges: tuple[Charge, ...] = ()
     while True:
         try:
-            with closing(chat.stream(input, model=agent.model, budget=_left(agent.budget, charges))) as events:
+            with closing(chat.stream(input, model=agent.model, budget=budget_left(agent.budget, charges))) as events:
                 for event in events:
                     display.show(event)
                     unattended_replies += isinstance(event, ModelFinished)
@@ -97,7 +97,7 @@ def take_turn(
             return evolve(result, usage=usage, charges=charges)
 
 
-def _left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | None:
+def budget_left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | None:
     """The runs between a turn's approvals share one budget. None leaves the agent's as it is."""
     if budget is None or not charges or budget.scope != "run" or budget.on_exceed != "halt":
         return None
