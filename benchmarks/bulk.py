@@ -60,16 +60,23 @@ async def _burst(runs, told):
         return {"lost": lost, "refused": refused, "seconds": time.monotonic() - began}
 
 
-def memory(inputs=100_000):
+def memory():
+    return asyncio.run(_memory(100_000))
+
+
+async def _memory(inputs):
     import resource  # Windows lacks it, and the tests import this module.
 
     async def echo(request):
         return request.messages[-1].text
 
-    for count, _ in enumerate(Agent(echo).map(f"{number} {'x' * 1000}" for number in range(inputs)), 1):
+    count, figures = 0, []
+    async for _ in Agent(echo).amap(f"{number} {'x' * 1000}" for number in range(inputs)):
+        count += 1
         if count in (inputs // 100, inputs // 10, inputs):
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-            yield {"inputs": count, "peak_mb": peak, "cpu_seconds": time.process_time()}
+            figures.append({"inputs": count, "peak_mb": peak, "cpu_seconds": time.process_time()})
+    return figures
 
 
 def order(number):

@@ -55,8 +55,8 @@ class Bulk(Generic[T]):
         if not isinstance(self._inputs, Iterable):
             raise OptionTypeError("These inputs are async, so use amap.")
         inputs = iter(self._inputs)
-        outcomes = self._in_order(_from_caller())
-        with closing(iterate_sync(outcomes, lambda item: isinstance(item, _InputRequest))) as items:
+        # The request for an input queues behind the outcomes, so that alone keeps the runs in step with the reader.
+        with closing(iterate_sync(self._in_order(_from_caller()), runs_ahead=lambda _: True)) as items:
             for item in items:
                 if isinstance(item, _InputRequest):
                     item.answer_from(inputs)
