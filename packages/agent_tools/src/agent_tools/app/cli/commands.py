@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from attrs import evolve
 
-from agent_core import Agent, ConfigurationError, Model
+from agent_core import Agent, ConfigurationError, Model, ReplyCache
 
 from .options import ModelOptions, Options, models_with_keys, sibling_model
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+_NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _TOOLS_HELP = "Comma-separated: files, web, terminal, a plugin or its category, or none."
 _model = click.option(
@@ -78,15 +80,42 @@ def cli() -> None:
 @_agent_options
 @click.option("--attach", "-a", metavar="FILE", type=_FILE, multiple=True, help="Send an image or a file too.")
 @_json
-def run(prompt: tuple[str, ...], attach: tuple[Path, ...], as_json: bool, **options: Any) -> int:
-    """Answer one prompt.
+@click.option("--each", metavar="FILE", type=_FILE_OR_PIPE, help="Run once for each row of JSON Lines or CSV.")
+@click.option("--concurrency", metavar="N", type=click.IntRange(1), default=32, help="Rows at once; 32 by default.")
+@click.option("--per-minute", metavar="N", type=_POSITIVE, help="The most requests a minute to the model.")
+@click.option("--cache", metavar="FILE", type=_NEW_FILE, help="Keep replies here, and pay for none twice.")
+def run(
+    prompt: tuple[str, ...],
+    attach: tuple[Path, ...],
+    as_json: bool,
+    each: Path | None,
+    concurrency: int,
+    per_minute: float | None,
+    cache: Path | None,
+    **options: Any,
+) -> int:
+    """Answer one prompt, or one for each row of a file.
 
-    Piped input goes before PROMPT. Without --tools, --mcp or --agent, the model can read the current folder.
+    Piped input goes before PROMPT, and so does a row of --each, unless PROMPT names its fields, as in {{ title }}.
+    Without --tools, --mcp or --agent, the model can read the current folder.
     """
     from .run import answer, read_input
 
+    def make_agent() -> Agent[Any]:
+        agent = _agent(options, switchable=False, attended=not each)
+        if per_minute:
+            agent = agent.copy(model=evolve(agent.model, per_minute=per_minute))
+        if cache:
+            agent = agent.copy(hooks=[*agent.hooks, ReplyCache(cache)])
+        return agent
+
+    if each:
+        from .each import Question, answer_each
+
+        question = Question.of(prompt, attach)
+        return answer_each(make_agent(), each, question, concurrency=concurrency, approve_all=options["yes"])
     input = read_input(prompt, attach)
-    return answer(_agent(options, switchable=False, attended=True), input, approve_all=options["yes"], as_json=as_json)
+    return answer(make_agent(), input, approve_all=options["yes"], as_json=as_json)
 
 
 @cli.command()

@@ -1,0 +1,133 @@
+import json
+import signal
+
+import pytest
+
+from agent_core import PromptError
+from agent_tools.app.cli.input_file import read_rows
+from tests.support.replies import Reply, call
+from tests.support.server import error
+
+SHOP = """
+from agent_core import Agent, Model, Prices
+from agent_tools import tool
+
+@tool(needs_approval=True)
+def refund(order: int) -> str:
+    "Refunds an order."
+    return "Refunded."
+
+agent = Agent(Model("openai-chat:m", prices=Prices(input=1000, output=0)), tools=[refund])
+"""
+
+
+def echo(request):
+    text = request.body["messages"][-1]["content"]
+    if "refuse" in text:
+        return error(400, "Refused")
+    if "refund" in text:
+        return call("refund", order=7)
+    return Reply(text, finish="length" if "long" in text else "stop")
+
+
+def lines(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+@pytest.fixture
+def shop(cli, server):
+    server.default = echo
+    (cli.folder / "shop.py").write_text(SHOP)
+    return ["run", "--agent", "shop:agent", "--base-url", f"{server.url}/v1", "--each"]
+
+
+def test_each_row_has_its_line_in_order_and_a_failure_spoils_no_other(cli, shop):
+    done = cli(*shop, "-", "Translate", stdin=b'"Hej"\n\n"refuse"\n{broken\n{"a": "{{ 1 }}"}\n')
+    first, refused, broken, last = rows = lines(done.stdout)
+    assert [row["line"] for row in rows] == [1, 3, 4, 5]
+    assert (first["input"], first["output"], first["cost"], first["error"]) == ("Hej", "Hej\n\nTranslate", 0.01, None)
+    assert "Refused" in refused["error"] and "Line 4 is not JSON" in broken["error"]
+    assert last["text"] == '{"a":"{{ 1 }}"}\n\nTranslate'
+    assert done.returncode == 1 and done.stderr.endswith("2 of 4 done, 2 failed, $0.0200\n")
+
+
+def test_yes_approves_calls_and_without_it_a_row_is_unfinished(cli, shop):
+    (cli.folder / "in.csv").write_text("wish,order\nrefund,7\n")
+    waiting, approved = (cli(*shop, "in.csv", "{{ wish }} {{ order }}", *more) for more in ([], ["--yes"]))
+    assert waiting.returncode == 3 and "Pass --yes" in lines(waiting.stdout)[0]["error"]
+    (row,) = lines(approved.stdout)
+    assert (approved.returncode, row["text"], row["cost"]) == (0, "Refunded.", 0.02)
+
+
+def test_a_wrong_key_ends_the_job(cli, shop, server):
+    server.default = error(401, "Wrong key")
+    done = cli(*shop, "-", "--concurrency", "2", stdin=b'"Hi"\n' * 100)
+    assert (done.returncode, done.stdout) == (1, "") and "Wrong key" in done.stderr
+    assert len(server.requests) <= 6
+
+
+def test_after_ctrl_c_the_cache_lets_the_job_go_on(cli, shop, server):
+    server.script(echo, echo, lambda _: server.closing.wait() and "Late")
+    (cli.folder / "in.jsonl").write_text('"a"\n"b"\n"c"\n"d"\n')
+    arguments = [*shop, "in.jsonl", "--concurrency", "1", "--per-minute", "6000", "--cache", "replies.jsonl"]
+    process = cli.start(*arguments)
+    assert [json.loads(process.stdout.readline())["text"] for _ in "ab"] == ["a", "b"]
+    cli.wait_for(lambda: len(server.requests) == 3)
+    process.send_signal(signal.SIGINT)
+    out, err = process.communicate()
+    assert (process.returncode, out) == (130, b"")
+    assert err.decode().split()[-9:] == ["2", "of", "4", "done,", "0", "failed,", "$0.0200", "Error:", "Interrupted."]
+    again = lines(cli(*arguments).stdout)
+    assert [(row["text"], row["cost"]) for row in again] == [("a", 0), ("b", 0), ("c", 0.01), ("d", 0.01)]
+    assert len(server.requests) == 5
+
+
+def test_the_bar_shows_failures_while_the_lines_go_to_a_file(cli, server):
+    server.script("Hi", error(400), lambda _: server.closing.wait() and "Late")
+    (cli.folder / "in.jsonl").write_text('"a"\n"b"\n"c"\n')
+    terminal = cli.terminal("run", "--each", "in.jsonl", "--concurrency", "1", shell='exec "$@" > out.jsonl')
+    terminal.expect_exact("1 of 3 done, 1 failed, cost unknown")
+    cli.wait_for(lambda: (cli.folder / "out.jsonl").read_text().count("\n") == 2)
+    terminal.sendintr()
+    terminal.expect_exact("Interrupted.")
+    assert [row["status"] for row in lines((cli.folder / "out.jsonl").read_text())] == ["done", "error"]
+
+
+def rows_of(path, content):
+    path.write_bytes(content)
+    with read_rows(path) as (total, rows):
+        found = list(rows)
+    assert total == len(found)
+    return found
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'id,text\n1,"a, b\nc"\n2,\n',
+        b'\xef\xbb\xbfid,text\r\n1,"a, b\r\nc"\r\n2',
+        b'\nsep=;\nid;text;\n1;"a, b\nc";\n;;\n2;;\n',
+        b'id\ttext\n1\t"a, b\nc"\n\n2\t\n',
+        b' id , text\n1, "a, b\nc"\n2, \n',
+    ],
+)
+def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
+    rows = rows_of(tmp_path / "IN.CSV", content)
+    assert [row.value for row in rows] == [{"id": "1", "text": "a, b\nc"}, {"id": "2", "text": ""}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("in.csv", b"Orders,\nid,text\n1,a\n", "header on line 1 does not name"),
+        ("in.csv", b"id,id\n1,2\n", "'id' twice"),
+        ("in.csv", b'id,text\n1,a\n2,"b\n3,c\n', "row on line 3"),
+        ("in.csv", "id\né\n".encode("cp1252"), "not UTF-8"),
+        ("in.json", b'[\n"a"\n]\n', "Line 1 is not JSON"),
+        ("in.json", b'["a", "b"]', "one JSON object or string"),
+        ("in.jsonl", b'{"a": NaN}', "Line 1 is not JSON"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(tmp_path, name, content, words):
+    with pytest.raises(PromptError, match=words):
+        rows_of(tmp_path / name, content)
