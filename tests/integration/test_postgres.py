@@ -16,10 +16,12 @@ from agent_tools.conversations.sql.database import Database
 from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.tools.conversations.support import Gate, opened, texts, until  # noqa: F401
 from tests.tools.conversations.test_recovery import *  # noqa: F403
+from tests.tools.conversations.test_search import *  # noqa: F403
 from tests.tools.conversations.test_store import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_surroundings import *  # noqa: F403
 from tests.tools.conversations.test_turns import *  # noqa: F403
+from tests.tools.conversations.test_versions import *  # noqa: F403
 
 # ruff: noqa: F811
 
@@ -140,8 +142,9 @@ def test_a_version_1_schema_is_migrated(opened, url):
     opened("Hi").open("a").send("Hello")
     sql(url, "ALTER TABLE agent_messages DROP COLUMN stamp")
     sql(url, "ALTER TABLE agent_usage DROP cache_write_tokens, DROP cost, DROP estimated_cost")
-    sql(url, "DROP TABLE agent_deleted_usage, agent_state_history, agent_versions")
+    sql(url, "DROP TABLE agent_deleted_usage, agent_state_history, agent_versions, agent_indexed, agent_words")
     sql(url, "UPDATE agent_schema SET version = 1")
+    assert [info.snippet for info in opened().search("hi").items] == ["Hi"]
     assert texts(opened("Two").open("a").send("Again").context) == ["Hello", "Hi", "Again", "Two"]
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import threading
 import uuid
-from collections.abc import Callable, Coroutine, Generator, Mapping
-from contextlib import aclosing
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
-from agent_core import ConfigurationError, Context, ContextProtocol, Event, Result, RunFinished
+from agent_core import ConfigurationError, Context, ContextProtocol, Event, Message, Result, RunFinished
 from agent_core.extend import Events, explains_arguments, in_thread, run_sync
 
 from ..records.decisions import approve, deny, supply
@@ -19,8 +19,10 @@ from ..runtime.team import Team
 from ..tools.groups import set_group
 from ..tools.toolbox import Toolbox
 from .copies import forked
-from .info import ConversationInfo, Ref, Snapshot
+from .errors import ConversationBusyError, ConversationNotFoundError, busy
+from .info import ConversationInfo, Ref, Snapshot, Versions
 from .limits import check_id, check_owner, check_title
+from .rewinding import answer_position, input_position
 from .streams import AsyncTurnStream, TurnStream
 from .threads import StoreThread
 from .transcript import transcript
@@ -71,6 +73,60 @@ class Conversation(Generic[OutputT]):
     async def aresume(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``resume``, for async code."""
         return await self.asend(None, **options)
+
+    def edit(self, index: int, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Runs a turn with this input in place of the user message ``context.messages[index]``.
+
+        That message and all after it stay stored as another version. Calls that were made are not undone.
+        """
+        return run_sync(self.aedit(index, input, **options))
+
+    async def aedit(self, index: int, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Like ``edit``, for async code."""
+        if input is None:
+            raise ConfigurationError("edit needs an input. To take the message back, use withdraw.")
+        return await self._send_from(partial(input_position, index), input, options)
+
+    def regenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Answers the latest user message again. The earlier answer stays stored as another version."""
+        return run_sync(self.aregenerate(**options))
+
+    async def aregenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
+        """Like ``regenerate``, for async code."""
+        return await self._send_from(answer_position, None, options)
+
+    async def _send_from(
+        self, place: Callable[[Sequence[Message]], int], input: Any, options: TurnOptions
+    ) -> Result[OutputT]:
+        go_back = await in_thread(lambda: set_aside(self, place(self.context.messages)))
+        try:
+            return await self.asend(input, **options)
+        except BaseException:
+            await in_thread(go_back)
+            raise
+
+    def withdraw(self, index: int) -> None:
+        """Sets a user message, or the first reply to one, aside with all that follows, and rewinds the state.
+
+        The next turn begins another version there.
+        """
+        self._require_no_turn()
+        self._store.versions.withdraw(self._ref, index)
+
+    @property
+    def versions(self) -> tuple[Versions, ...]:
+        """The places in the current version at which there are others, in order."""
+        return self._store.versions.listed(self._ref)
+
+    def switch_version(self, index: int, version: int) -> None:
+        """Goes on in another of the ``versions`` at this index, with its messages and its state."""
+        self._require_no_turn()
+        self._store.versions.switch(self._ref, index, version)
+
+    def _require_no_turn(self) -> None:
+        """The database does not know of a turn that waits for a worker."""
+        if run_sync(self._turns.find(self._ref)):
+            raise busy(self.id)
 
     def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
         """``send``, or with no input ``resume``, as events. Closing the generator stops the run."""
@@ -201,6 +257,22 @@ async def next_change(chat: Conversation[Any]) -> Callable[[], Coroutine[Any, An
     """Gives a function that waits until any process has changed the conversation from how it stands now."""
     standing = await in_thread(chat._store.standing, chat._ref)
     return partial(chat._store.watcher.change_from, chat._ref.key, standing)
+
+
+def set_aside(chat: Conversation[Any], position: int) -> Callable[[], None]:
+    """Withdraws all from a position on. Gives a function that brings it back, unless something has taken its place."""
+    chat._require_no_turn()
+    if position == len(chat.context.messages):
+        return lambda: None
+    replaced = chat._store.versions.withdraw(chat._ref, position)
+
+    def go_back() -> None:
+        # It may be that someone else has taken the conversation on, or to another version.
+        with suppress(ConversationBusyError, ConversationNotFoundError, ConfigurationError):
+            chat._require_no_turn()
+            chat._store.versions.switch(chat._ref, position, replaced, only_if_empty=True)
+
+    return go_back
 
 
 def create(store: Store, owner: str, id: str | None, title: str, context: ContextProtocol) -> Ref:

@@ -20,6 +20,7 @@ from .errors import ConversationNotFoundError
 from .info import Page, Ref, UsageReport
 from .limits import check_id, check_owner
 from .turns import Turns
+from .words import terms_of
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -109,9 +110,17 @@ class Conversations(Generic[OutputT]):
 
     def list(self, *, owner: str = "", limit: int = 50, after: str | None = None) -> Page:
         """The owner's conversations, the one with the latest message first."""
-        if not isinstance(limit, int) or not 1 <= limit <= _MAX_PAGE:
-            raise ConfigurationError(f"limit must be from 1 to {_MAX_PAGE:,}, not {limit!r}.")
-        return self._store.page(check_owner(owner), limit, after)
+        return self._store.page(check_owner(owner), _check_limit(limit), after)
+
+    def search(
+        self, words: str, *, owner: str = "", limit: int = 50, after: str | None = None, partial: bool = False
+    ) -> Page:
+        """Like ``list``, of those whose title and messages hold all the words, whatever their case and accents.
+
+        With ``partial`` the last may be only the start of a word, as while someone types.
+        """
+        owner, limit, terms = check_owner(owner), _check_limit(limit), terms_of(words, partial=partial)
+        return self._store.page(owner, limit, after, terms) if terms else Page((), None)
 
     def usage(
         self,
@@ -160,6 +169,12 @@ class Conversations(Generic[OutputT]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _check_limit(limit: int) -> int:
+    if not isinstance(limit, int) or not 1 <= limit <= _MAX_PAGE:
+        raise ConfigurationError(f"limit must be from 1 to {_MAX_PAGE:,}, not {limit!r}.")
+    return limit
 
 
 def _unix_time(moment: datetime | float | None) -> float | None:

@@ -18,6 +18,8 @@ class ConversationInfo:
     title: str
     created_at: float
     updated_at: float
+    snippet: str | None = field(default=None, eq=False)
+    """In the result of a search, a line of plain text from a message that has one of the words."""
 
 
 @frozen

@@ -29,6 +29,7 @@ from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
 from .turn import UnsavedChat, take_turn, waiting_calls
+from .versions import VersionCommands
 
 if TYPE_CHECKING:
     from ...conversations import Conversation, Conversations
@@ -48,11 +49,16 @@ class TerminalChat:
         self._display = Display(self._screen, self._screen, agent.name)
         self._approver = Approver(self._screen, approve_all=approve_all)
         self._history = InMemoryHistory()
+        versions = VersionCommands(self._screen, lambda: self._chat, self._turn, self._replay)
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
             "/tools": (self._tools, "[NAME [on|off]]", "List the groups of tools, or switch one."),
             "/model": (self._model, "[PROVIDER:NAME]", "Show the model, or go on with another."),
             "/attach": (self._attach, "FILE", "Send an image or a file with the next message."),
             "/retry": (self._retry, "", "Carry on after an error, a stop or an open question."),
+            "/edit": (versions.edit, "[NUMBER TEXT]", "List your messages, or replace one and ask again."),
+            "/regenerate": (versions.regenerate, "", "Ask for another answer to your last message."),
+            "/withdraw": (versions.withdraw, "[NUMBER]", "Take back your last message, or all from that one on."),
+            "/versions": (versions.versions, "[PLACE NUMBER]", "List the versions that those made, or go to one."),
             "/history": (self._list, "", "List stored conversations."),
             "/open": (self.open, "ID", "Continue a stored conversation."),
             "/new": (self._new, "", "Start a new conversation."),
@@ -217,5 +223,5 @@ class TerminalChat:
 
     def _help(self, _: str) -> None:
         for name, (_action, argument, meaning) in self._commands.items():
-            self._screen.say((f"{name} {argument}".ljust(24), "cyan"), meaning)
+            self._screen.say((f"{name} {argument}".ljust(26), "cyan"), meaning)
         self._screen.say("Alt-Enter starts a new line, and the up arrow recalls a message.", style="dim")

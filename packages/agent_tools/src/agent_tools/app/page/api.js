@@ -4,16 +4,16 @@ export const pathOf = (id) => `api/conversations/${encodeURIComponent(id)}`;
 
 export const request = async (method, path, body) => (await exchange(method, path, body)).answer;
 
-/** The first pages of the list of conversations, and whether there are more. */
-export async function listConversations(pages) {
+/** The first pages of the conversations, or of those that hold some words, and whether there are more. */
+export async function listConversations(pages, words) {
   const items = [];
-  let query = "";
+  let query = words ? `?${new URLSearchParams({ q: words, limit: 30 })}` : "";
   for (let page = 0; page < pages && query !== undefined; page++) {
     const { answer, headers } = await exchange("GET", `api/conversations${query}`);
     items.push(...answer);
     query = headers.get("link")?.match(/<(\?.*?)>/)?.[1];
   }
-  return { items, more: query !== undefined };
+  return { items, words, more: query !== undefined };
 }
 
 async function exchange(method, path, body) {

@@ -6,6 +6,7 @@ import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
 import { scrollToEnd, Thread } from "./thread.js";
+import { Versions } from "./versions.js";
 
 const ANNOUNCEMENTS = { idle: "The reply is complete.", waiting: "A call waits for your decision." };
 /** The reason for a failure is stored a moment after its run has ended. */
@@ -25,7 +26,7 @@ const composer = new Composer(config, { onSend: (message) => (sending = send(mes
 const settingsView = new SettingsView(config, change);
 const modelKey = `agent-core.model.${config.user}`;
 const lateProblems = new Map();
-let id, settings, thread, unfollow, status, sent, lastProgress, configTimer;
+let id, settings, thread, versions, unfollow, status, sent, lastProgress, configTimer;
 let sending = Promise.resolve();
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
@@ -37,6 +38,7 @@ function open(choices = defaultChoices()) {
   sent = 0;
   unconfirmed = status = lastProgress = undefined;
   thread = new Thread(pathOf(id), (decision) => post("decisions", decision));
+  versions = new Versions(thread, attempt);
   showSettings({ ...choices, title: "" });
   showStatus({ status: "idle" });
   showUsage({});
@@ -99,8 +101,9 @@ function showSnapshot(conversation) {
     unconfirmed = undefined;
   }
   showConnection("");
-  $("main").classList.toggle("empty", !messages.length && !error && !unconfirmed);
+  $("main").classList.toggle("empty", !messages.length && !conversation.versions.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages);
+  versions.show(conversation);
   showSettings(conversation);
   showUsage(conversation.usage, conversation.cost);
   showStatus(unconfirmed ? { status: "running" } : conversation);
@@ -149,9 +152,10 @@ async function post(route, body) {
   return request("POST", path, body);
 }
 
-function attempt(route) {
+/** Resolves to the server's answer, or to nothing once the problem is reported. */
+function attempt(route, body) {
   const of = id;
-  post(route).catch((error) => report(of, error.message));
+  return post(route, body).catch((error) => report(of, error.message));
 }
 
 /** A problem that comes after its conversation was left waits for the user to return. */
@@ -273,7 +277,7 @@ addEventListener("focus", refreshConfig);
 addEventListener("hashchange", () => open());
 // These buttons take each other's places, so the second click of a double click would press another.
 addEventListener("click", (event) => {
-  if (event.detail < 2 || !event.target.closest("#send, #stop, #status button, .decision button")) return;
+  if (event.detail < 2 || !event.target.closest("#send, #stop, #status button, .decision button, .rewind button")) return;
   event.preventDefault();
   event.stopPropagation();
 }, true);

@@ -3,9 +3,10 @@ import { listConversations, pathOf, request } from "./api.js";
 import { $, el, fill, icon, NARROW, place, showProblem } from "./dom.js";
 
 const PERIODS = [["Today", 0], ["Yesterday", 1], ["Previous 7 days", 7], ["Earlier", Infinity]];
+const TYPING_PAUSE_MS = 150;
 let conversations = { items: [], more: false };
 let pages = 1;
-let drawn;
+let drawn, typing;
 let requests = 0;
 
 export const titleOf = ({ title }) => title.trim() || "New chat";
@@ -14,7 +15,9 @@ export const linkTo = (id) => `#${new URLSearchParams({ c: id })}`;
 
 export async function refreshSidebar() {
   const mine = ++requests;
-  const answer = await listConversations($("search").value ? Infinity : pages).catch(() => conversations);
+  const words = $("search").value.trim();
+  const failed = (error) => (words ? { items: [], problem: error.message } : conversations);
+  const answer = await listConversations(pages, words).catch(failed);
   if (mine === requests) conversations = answer;
   draw();
 }
@@ -27,14 +30,13 @@ export function showSidebar(shown) {
 }
 
 function draw() {
-  const query = $("search").value.trim().toLowerCase();
-  const found = conversations.items.filter((item) => titleOf(item).toLowerCase().includes(query));
-  const state = JSON.stringify([found.map((item) => [item.id, item.title, periodOf(item)]), query, openId(), conversations.more]);
+  const { items: found, words, problem } = conversations;
+  const state = JSON.stringify([found.map((item) => [item.id, item.title, item.snippet, periodOf(item)]), words, problem, openId(), conversations.more]);
   if (state === drawn) return; // Drawing again would cancel a click in progress.
   drawn = state;
   const periods = [...Map.groupBy(found, periodOf)];
   const lists = periods.flatMap(([name, items]) => [el("h2", {}, name), el("ul", {}, items.map(row))]);
-  const nothing = el("p", {}, query ? "No title matches." : "Your chats will appear here.");
+  const nothing = el("p", {}, problem ?? (words ? "No chat has those words." : "Your chats will appear here."));
   const more = conversations.more && el("button.row", { onclick: showMore }, "Show more");
   const focused = document.activeElement.closest("#conversations li") && document.activeElement;
   fill($("conversations"), found.length ? lists : nothing, more);
@@ -73,6 +75,7 @@ function periodOf({ updated }) {
 function row(item) {
   const current = item.id === openId() && "page";
   const link = el("a", { href: linkTo(item.id), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
+  if (item.snippet) link.append(el("small.snippet", { dir: "auto" }, item.snippet));
   const more = el("button.icon.small", { "aria-label": `Options for ${titleOf(item)}` }, icon("more"));
   more.onclick = () => openMenu(item, more);
   return el("li", { "data-id": item.id }, link, more);
@@ -117,7 +120,11 @@ async function remove(item) {
 }
 
 $("conversations").onkeydown = moveAmongRows;
-$("search").oninput = () => (conversations.more ? refreshSidebar() : draw());
+$("search").oninput = () => {
+  pages = 1;
+  clearTimeout(typing);
+  typing = setTimeout(refreshSidebar, TYPING_PAUSE_MS);
+};
 $("menu").onclick = () => $("menu").hidePopover();
 $("open-sidebar").onclick = () => showSidebar(true);
 $("scrim").onclick = () => showSidebar(false);

@@ -70,8 +70,12 @@ export class Thread {
 
   /** Makes the thread match a snapshot. A run that is going on is replayed after it. */
   show(messages) {
-    const ids = new Set(messages.map(({ id }) => id));
-    for (const id of this.#messages.keys()) if (!ids.has(id) || this.#drafts.has(id)) this.discard(id);
+    // Another version has the same ids for other messages, so all goes from the first that differs.
+    let differs = false;
+    for (const [index, [id, { input }]] of [...this.#messages].entries()) {
+      differs ||= id !== messages[index]?.id || this.#drafts.has(id) || (input && input !== JSON.stringify(messages[index]));
+      if (differs) this.discard(id);
+    }
     const callIds = new Set(messages.flatMap(({ calls = [] }) => calls.map(({ id }) => id)));
     for (const [id, call] of this.#calls) {
       if (call.node.isConnected && callIds.has(id)) call.clearOutput();
@@ -126,6 +130,10 @@ export class Thread {
     this.#drafts.delete(id);
   }
 
+  nodeOf(id) {
+    return this.#messages.get(id).node;
+  }
+
   call(id) {
     return this.#calls.get(id);
   }
@@ -151,7 +159,7 @@ export class Thread {
 
   #userView(message) {
     const bubble = message.text && el("div.bubble", { dir: "auto", tabindex: isLong(message.text) && 0 }, message.text);
-    return { node: el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble) };
+    return { input: JSON.stringify(message), node: el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble) };
   }
 }
 

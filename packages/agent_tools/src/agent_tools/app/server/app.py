@@ -19,7 +19,7 @@ from agent_core.extend import ValidationError, explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
-from . import ag_ui, routes
+from . import ag_ui, routes, versions
 from .gate import Authenticate, Gate
 from .http_responses import refusal
 from .service import Service
@@ -60,7 +60,7 @@ def chat_app(
         routes=[
             Route("/", _page_file),
             Route("/static/{name}", _page_file),
-            Mount("/api", routes=[*routes.ROUTES, Route("/ag-ui", ag_ui.run, methods=["POST"])]),
+            Mount("/api", routes=[*versions.ROUTES, *routes.ROUTES, Route("/ag-ui", ag_ui.run, methods=["POST"])]),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},

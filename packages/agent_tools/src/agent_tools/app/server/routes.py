@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import re
 from asyncio import to_thread
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -16,7 +18,7 @@ from starlette.routing import Route
 
 from agent_core import Media
 
-from ...conversations import Conversation
+from ...conversations import Conversation, Page
 from ...conversations.transcript import transcript
 from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
@@ -30,7 +32,7 @@ from .service import Visit
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
 
 
-async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
+async def open_chat(request: Request) -> tuple[Visit, Conversation[Any]]:
     visit = await Visit.of(request)
     return visit, await to_thread(visit.store.get, request.path_params["id"], owner=visit.owner)
 
@@ -60,9 +62,13 @@ async def usage(request: Request) -> Response:
 
 async def list_conversations(request: Request) -> Response:
     visit, limit = await Visit.of(request), _number(request, "limit", 100)
-    page = await to_thread(visit.store.list, owner=visit.owner, limit=limit, after=request.query_params.get("after"))
-    more = {"link": f'<?{urlencode({"limit": limit, "after": page.next})}>; rel="next"'} if page.next else None
-    return as_json([views.info_view(info) for info in page.items], headers=more)
+    words, query = request.query_params.get("q", ""), {"limit": str(limit)}
+    find: Callable[..., Page] = visit.store.list
+    if words.strip():
+        find, query["q"] = partial(visit.store.search, words, partial=True), words
+    page = await to_thread(find, owner=visit.owner, limit=limit, after=request.query_params.get("after"))
+    more = {"link": f'<?{urlencode(query | {"after": page.next})}>; rel="next"'} if page.next else None
+    return as_json([views.listed_view(info) for info in page.items], headers=more)
 
 
 async def create(request: Request) -> Response:
@@ -74,26 +80,26 @@ async def create(request: Request) -> Response:
 
 
 async def show(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     return as_json(await to_thread(visit.view, chat))
 
 
 async def change(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     await to_thread(visit.configure, chat, await bodies.read(request, bodies.ChatSettings))
     visit.service.announce_change(chat)
     return as_json(await to_thread(visit.view, chat))
 
 
 async def delete(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     await to_thread(chat.delete)
     visit.service.announce_change(chat)
     return Response(status_code=204)
 
 
 async def export(request: Request) -> Response:
-    _, chat = await _open(request)
+    _, chat = await open_chat(request)
     format = request.query_params.get("format", "json")
     if format not in _EXPORTS:
         raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
@@ -105,7 +111,7 @@ async def export(request: Request) -> Response:
 
 
 async def attachment(request: Request) -> Response:
-    _, chat = await _open(request)
+    _, chat = await open_chat(request)
     media = await to_thread(_media_of, chat, request.query_params.get("of", ""))
     index = _number(request, "index", 0)
     if index >= len(media) or (data := media[index].data) is None:
@@ -118,7 +124,7 @@ async def attachment(request: Request) -> Response:
 
 
 async def events(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     batches = follow(visit, chat, deltas=request.query_params.get("deltas") == "1")
     if request.query_params.get("markdown") == "1":
         # A typed output that was cut off is asked for again whole, so it has no continuation.
@@ -127,20 +133,20 @@ async def events(request: Request) -> Response:
 
 
 async def send(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     content = await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage))
     visit.leave(chat, await visit.start(chat, content))
     return as_json({}, 202)
 
 
 async def decide(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     visit.leave(chat, await visit.start(chat, decisions=[await bodies.read(request, bodies.Decision)]))
     return as_json({}, 202)
 
 
 async def resume(request: Request) -> Response:
-    visit, chat = await _open(request)
+    visit, chat = await open_chat(request)
     if not await to_thread(lambda: chat.context.messages):
         raise HTTPException(409, "The conversation has nothing to resume. Send a message.")
     visit.leave(chat, await visit.start(chat))
@@ -148,7 +154,7 @@ async def resume(request: Request) -> Response:
 
 
 async def stop(request: Request) -> Response:
-    _, chat = await _open(request)
+    _, chat = await open_chat(request)
     return as_json({"stopped": await to_thread(chat.cancel)})
 
 
@@ -174,21 +180,21 @@ def _download(name: str) -> dict[str, str]:
 
 
 # An id may hold a slash, so the routes that end in one come last.
-_ONE = "/conversations/{id:path}"
+ONE = "/conversations/{id:path}"
 ROUTES = [
     Route("/config", config),
     Route("/stats", stats),
     Route("/usage", usage),
     Route("/conversations", list_conversations),
     Route("/conversations", create, methods=["POST"]),
-    Route(f"{_ONE}/export", export),
-    Route(f"{_ONE}/attachment", attachment),
-    Route(f"{_ONE}/events", events),
-    Route(f"{_ONE}/messages", send, methods=["POST"]),
-    Route(f"{_ONE}/decisions", decide, methods=["POST"]),
-    Route(f"{_ONE}/resume", resume, methods=["POST"]),
-    Route(f"{_ONE}/stop", stop, methods=["POST"]),
-    Route(_ONE, show),
-    Route(_ONE, change, methods=["PATCH"]),
-    Route(_ONE, delete, methods=["DELETE"]),
+    Route(f"{ONE}/export", export),
+    Route(f"{ONE}/attachment", attachment),
+    Route(f"{ONE}/events", events),
+    Route(f"{ONE}/messages", send, methods=["POST"]),
+    Route(f"{ONE}/decisions", decide, methods=["POST"]),
+    Route(f"{ONE}/resume", resume, methods=["POST"]),
+    Route(f"{ONE}/stop", stop, methods=["POST"]),
+    Route(ONE, show),
+    Route(ONE, change, methods=["PATCH"]),
+    Route(ONE, delete, methods=["DELETE"]),
 ]

@@ -115,6 +115,7 @@ class Visit:
             "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
             "usage": views.usage_view(context.usage),
             "cost": cost_as_json(total_cost(charges_in(context))),
+            "versions": views.versions_view(chat.versions, context),
             "messages": messages,
         }
 

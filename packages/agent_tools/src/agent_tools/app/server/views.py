@@ -12,7 +12,7 @@ from attrs import asdict
 from agent_core import Context, ContextProtocol, Media, Message, Usage
 from agent_core.extend import JSONObject
 
-from ...conversations import ConversationInfo, UsageReport
+from ...conversations import ConversationInfo, UsageReport, Versions
 from ...records.calls import Call, arguments_used, calls
 from ...records.nesting import outermost
 from ...records.parts import calls_in, results_in
@@ -29,6 +29,10 @@ _STATUSES = {"ok": "done", "error": "failed"}
 def info_view(info: ConversationInfo) -> JSONObject:
     created, updated = (datetime.fromtimestamp(at, UTC).isoformat() for at in (info.created_at, info.updated_at))
     return {"id": info.id, "title": info.title, "created": created, "updated": updated}
+
+
+def listed_view(info: ConversationInfo) -> JSONObject:
+    return info_view(info) | ({"snippet": info.snippet} if info.snippet else {})
 
 
 def usage_view(usage: Usage) -> JSONObject:
@@ -66,6 +70,18 @@ def numbered(context: ContextProtocol, start: int = 0) -> Iterator[tuple[str, Me
         if message.role != "runtime":
             counts[message.role] += 1
             yield f"{message.role}-{counts[message.role]}", message
+
+
+def indexes(context: ContextProtocol) -> dict[str, int]:
+    """Where each message that is shown stands in the log."""
+    shown = (index for index, message in enumerate(context.messages) if message.role != "runtime")
+    return {id: index for (id, _), index in zip(numbered(context), shown, strict=True)}
+
+
+def versions_view(places: Sequence[Versions], context: ContextProtocol) -> list[JSONObject]:
+    """Each place has the id of the current version's first message, or None if it has none."""
+    ids = {index: id for id, index in indexes(context).items()} if places else {}
+    return [asdict(place) | {"message": ids.get(place.index)} for place in places]
 
 
 def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:

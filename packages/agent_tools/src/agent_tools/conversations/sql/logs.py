@@ -13,6 +13,8 @@ from agent_core import Message, Text
 from agent_core.extend import dump_message, load_message
 
 from ..forks import ForkAware
+from ..words import searchable_text
+from . import word_index
 from .prepared import Prepared
 from .schema import messages, new_stamp
 
@@ -77,11 +79,13 @@ def append(connection: sa.Connection, key: str, start: int, new: Sequence[Messag
         _INSERT.run(
             connection, {"conversation": key, "position": position, "body": dump_message(message), "stamp": stamp}
         )
+    word_index.add(connection, key, enumerate(map(searchable_text, new), start))
     return stamp
 
 
 def cut_off(connection: sa.Connection, key: str, start: int) -> None:
     connection.execute(messages.delete().where(_OF_ONE, messages.c.position >= start), {"which": key})
+    word_index.remove(connection, key, start)
 
 
 def title_of(log: Sequence[Message]) -> str:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import Ref
 from ..rewinding import is_lasting
+from . import word_index
 from .prepared import Prepared
 from .schema import conversations, decode, state, state_history
 
@@ -76,6 +77,11 @@ def deleted(ref: Ref) -> ConversationNotFoundError:
 
 def update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
     connection.execute(conversations.update().where(THIS_ONE), {"which": ref.key} | values)
+
+
+def set_title(connection: sa.Connection, ref: Ref, title: str) -> None:
+    update(connection, ref, title=title)
+    word_index.set_title(connection, ref.key, title)
 
 
 def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:

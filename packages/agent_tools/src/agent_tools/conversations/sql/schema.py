@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from agent_core import ContextError
+from agent_core.extend import load_message
+
+from ..words import searchable_text
+from . import word_index
 
 _as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -111,6 +116,9 @@ state = sa.Table(
     sa.Column("value", Json),
 )
 
+# The number by which the index of words knows a conversation. None is used twice.
+indexed = sa.Table("agent_indexed", metadata, _serial(), _conversation(unique=True), sqlite_autoincrement=True)
+
 # What each lasting key of the state was before a change, and the length of the log with that change.
 state_history = sa.Table(
     "agent_state_history",
@@ -199,8 +207,20 @@ def _to_version_2(connection: sa.Connection) -> None:
     _add_column(connection, messages.c.stamp, str(new_stamp()))
     for column in usage.c["cache_write_tokens", "cost", "estimated_cost"]:
         _add_column(connection, column)
-    for table in (deleted_usage, state_history, versions):
+    for table in (deleted_usage, state_history, versions, indexed):
         table.create(connection)
+    word_index.create(connection)
+    for key, title in connection.execute(sa.select(conversations.c.key, conversations.c.title)).all():
+        connection.execute(indexed.insert(), {"conversation": key})
+        word_index.set_title(connection, key, title)
+        word_index.add(connection, key, _stored_texts(connection, key))
+
+
+def _stored_texts(connection: sa.Connection, key: str) -> Iterator[tuple[int, str]]:
+    query = sa.select(messages.c.position, sa.type_coerce(messages.c.body, sa.Text))
+    for position, body in connection.execute(query.where(messages.c.conversation == key)).all():
+        with suppress(ContextError):  # One damaged message must not lock every conversation away.
+            yield position, searchable_text(load_message(decode(body)))
 
 
 MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2]
@@ -222,5 +242,6 @@ def migrate(connection: sa.Connection, found: int) -> None:
             migration(connection)
     else:
         metadata.create_all(connection)
+        word_index.create(connection)
     connection.execute(version.delete())
     connection.execute(version.insert().values(version=latest_version()))

@@ -19,7 +19,8 @@ from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
 from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher
-from . import usage
+from ..words import Term
+from . import search, usage, word_index
 from .database import Database
 from .logs import Logs, append, title_of
 from .prepared import Prepared
@@ -33,9 +34,10 @@ from .rows import (
     read_head,
     read_state,
     replace_state,
+    set_title,
     update,
 )
-from .schema import conversations
+from .schema import conversations, indexed
 from .versions import VersionStore
 
 Row: TypeAlias = Any
@@ -97,25 +99,32 @@ class Store:
     def create(self, owner: str, id: str, title: str, context: ContextProtocol) -> Ref | None:
         """None if the owner has that id already."""
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
-        row = {"key": ref.key, "owner": owner, "id": id, "title": title or title_of(log), "length": len(log)}
+        title = title or title_of(log)
+        row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log)}
         with self.database.writing() as connection:
             insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
             insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
             if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
                 return None
+            connection.execute(indexed.insert(), {"conversation": ref.key})
+            word_index.set_title(connection, ref.key, title)
             append(connection, ref.key, 0, log)
             replace_state(connection, ref, {**context.state, CONVERSATION_ID: id})
         return ref
 
-    def page(self, owner: str, limit: int, after: str | None) -> Page:
+    def page(self, owner: str, limit: int, after: str | None, terms: Sequence[Term] = ()) -> Page:
+        """With ``terms``, only of the conversations that hold them all."""
         order = (conversations.c.updated_at, conversations.c.key)
         query = conversations.select().where(conversations.c.owner == owner).order_by(*map(sa.desc, order))
         if after:
             query = query.where(sa.tuple_(*order) < _read_cursor(after))
         with self.database.reading() as connection:
+            if terms:
+                query = query.where(search.holds_all(connection, terms))
             rows = connection.execute(query.limit(limit + 1)).all()
+            snippets = search.snippets(connection, [row.key for row in rows[:limit]], terms) if terms else {}
         cursor = f"{rows[-2].updated_at!r}_{rows[-2].key}" if len(rows) > limit else None
-        return Page(tuple(map(_info, rows[:limit])), cursor)
+        return Page(tuple(_info(row, snippets.get(row.key)) for row in rows[:limit]), cursor)
 
     def usage(self, owner: str | None, since: float | None, until: float | None) -> UsageReport:
         with self.database.reading() as connection:
@@ -143,12 +152,13 @@ class Store:
     def rename(self, ref: Ref, title: str) -> None:
         with self.database.writing() as connection:
             locked_head(connection, ref)
-            update(connection, ref, title=title)
+            set_title(connection, ref, title)
 
     def delete(self, ref: Ref) -> None:
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
             self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
             usage.keep_for_owner(connection, ref.key)
+            word_index.remove(connection, ref.key)
             connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
         self._logs.forget(ref.key)
 
@@ -250,8 +260,8 @@ def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[s
     return {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
 
 
-def _info(row: Row) -> ConversationInfo:
-    return ConversationInfo(row.id, row.owner, row.title, row.created_at, row.updated_at)
+def _info(row: Row, snippet: str | None = None) -> ConversationInfo:
+    return ConversationInfo(row.id, row.owner, row.title, row.created_at, row.updated_at, snippet)
 
 
 def _read_cursor(cursor: str) -> tuple[float, str]:

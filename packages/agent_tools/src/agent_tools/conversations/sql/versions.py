@@ -23,7 +23,7 @@ from ..rewinding import Change, branch_position, rewind
 from ..unsaved import Unsaved
 from .database import Database
 from .logs import append, cut_off, title_of
-from .rows import Head, locked_head, read_head, replace_state, update
+from .rows import Head, locked_head, read_head, replace_state, set_title, update
 from .schema import conversations, state_history, versions
 
 
@@ -147,7 +147,7 @@ class _Transaction:
         update(connection, ref, length=len(context.messages))
         title = connection.scalar(sa.select(conversations.c.title).where(conversations.c.key == ref.key))
         if title == title_of(self.context.messages):  # Nobody chose it, so it follows the first message.
-            update(connection, ref, title=title_of(context.messages))
+            set_title(connection, ref, title_of(context.messages))
 
 
 def _has_run_calls(context: Context) -> bool:

@@ -1,0 +1,75 @@
+"""The full-text index: FTS5 in SQLite, and a GIN index of tsvectors in PostgreSQL.
+
+It has a row for each title and each message with text. A row's id is its conversation's number followed by a slot:
+0 for the title and otherwise the message's position plus one. So the index alone tells which conversations match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from ..words import Term, indexed
+from .prepared import Prepared
+
+_SLOTS = 2**24
+_TITLE = -1
+
+_DEFINITIONS = {
+    # Its words come folded and spaced, so the tokenizer has only to split them.
+    "sqlite": ["CREATE VIRTUAL TABLE agent_words USING fts5(words, tokenize=ascii, detail=none, columnsize=0)"],
+    "postgresql": [
+        "CREATE TABLE agent_words (rowid bigint PRIMARY KEY, words tsvector NOT NULL)",
+        "CREATE INDEX agent_words_words ON agent_words USING gin (words)",
+    ],
+}
+_FIRST_ID = f"(SELECT number * {_SLOTS} FROM agent_indexed WHERE conversation = :which)"
+_INSERT = "INSERT INTO agent_words (rowid, words) VALUES ({} + :slot, {})"
+_INSERTS = {
+    "sqlite": Prepared(sa.text(_INSERT.format(_FIRST_ID, ":words"))),
+    "postgresql": Prepared(sa.text(_INSERT.format(_FIRST_ID, "array_to_tsvector(string_to_array(:words, ' '))"))),
+}
+_DELETE = Prepared(
+    sa.text(f"DELETE FROM agent_words WHERE rowid >= {_FIRST_ID} + :first AND rowid <= {_FIRST_ID} + :last")
+)
+
+_rows = sa.table("agent_words", sa.column("rowid", sa.BigInteger), sa.column("words"), sa.column("agent_words"))
+NUMBER = _rows.c.rowid.op("/")(sa.literal_column(str(_SLOTS)))
+"""That of a row's conversation."""
+POSITION = _rows.c.rowid % _SLOTS - 1
+"""That of a row's message. A title's is below 0."""
+
+
+def create(connection: sa.Connection) -> None:
+    for statement in _DEFINITIONS[connection.dialect.name]:
+        connection.exec_driver_sql(statement)
+
+
+def add(connection: sa.Connection, key: str, texts: Iterable[tuple[int, str]]) -> None:
+    """Each text comes with its message's position."""
+    for position, text in texts:
+        if words := indexed(text):
+            _INSERTS[connection.dialect.name].run(connection, {"which": key, "slot": position + 1, "words": words})
+
+
+def set_title(connection: sa.Connection, key: str, title: str) -> None:
+    _DELETE.run(connection, {"which": key, "first": 0, "last": 0})
+    add(connection, key, [(_TITLE, title)])
+
+
+def remove(connection: sa.Connection, key: str, start: int = _TITLE) -> None:
+    """The messages from a position on, or by default all and the title."""
+    _DELETE.run(connection, {"which": key, "first": start + 1, "last": _SLOTS - 1})
+
+
+def matching(connection: sa.Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
+    """A term holds only letters and digits, so in quotes it is never syntax."""
+    if connection.dialect.name == "sqlite":
+        condition = _rows.c.agent_words.op("MATCH")(f'"{term.word}"' + "*" * term.is_prefix)
+    else:
+        query = sa.cast(sa.literal(f"'{term.word}'" + ":*" * term.is_prefix), postgresql.TSQUERY)
+        condition = _rows.c.words.op("@@")(query)
+    return sa.select(*columns).where(condition)

@@ -1,0 +1,75 @@
+"""Editing, asking again and moving between versions, in real Chromium."""
+
+from playwright.sync_api import expect
+
+from agent_core import ProviderError
+from tests.integration.page.support import add, button, expect_answers, say, second_tab
+from tests.tools.app.server.support import PacedModel, call
+
+
+def expect_thread(page, *texts):
+    expect(page.locator(".bubble, .prose:not(:empty)")).to_have_text(list(texts))
+    expect(button(page, "Send")).to_be_visible()
+
+
+def test_a_message_is_edited_and_both_tabs_move_between_versions(start):
+    page = start(PacedModel([call("add", a=1, b=2)], "Three", "Welcome", "Bonjour", "Salut"), [add])
+    say(page, "Add")
+    expect_answers(page, "Three")
+    say(page, "Thanks")
+    expect_answers(page, "Three", "Welcome")
+    other = second_tab(page)
+
+    button(page, "Edit message").first.click()
+    expect(page.locator(".rewind")).to_contain_text("already made are not undone")
+    page.get_by_label("Edited message").fill("")
+    button(page, "Save and send").click()
+    expect(page.locator("#problem")).to_contain_text("empty")
+    page.get_by_label("Edited message").fill("<b>French</b>")
+    page.keyboard.press("Enter")
+    expect_thread(page, "<b>French</b>", "Bonjour")
+    expect(page.locator(".call")).to_have_count(0)
+    expect(page.locator(".not-undone")).to_be_visible()
+    button(page, "Another answer").click()
+    expect_thread(other, "<b>French</b>", "Salut")
+
+    button(page, "Previous version").last.click()
+    expect_thread(page, "<b>French</b>", "Bonjour")
+    expect(button(page, "Next version").last).to_be_focused()
+    button(page, "Previous version").first.click()
+    for tab in (page, other):
+        expect_thread(tab, "Add", "Three", "Thanks", "Welcome")
+        expect(tab.locator(".call")).to_have_count(1)
+    page.reload()
+    expect(page.get_by_role("group", name="Version 1 of 2")).to_be_visible()
+
+
+def test_answering_again_after_calls_asks_first(start):
+    page = start(PacedModel([call("add", a=1, b=2)], "Three", "It is 3"), [add])
+    say(page, "Add")
+    expect_answers(page, "Three")
+    button(page, "Another answer").click()
+    expect(page.locator(".rewind")).to_contain_text("not undone")
+    page.keyboard.press("Escape")
+    expect(button(page, "Another answer")).to_be_focused()
+    page.keyboard.press("Enter")
+    button(page, "Answer again").click()
+    expect_thread(page, "Add", "It is 3")
+    button(page, "Previous version").click()
+    expect_thread(page, "Add", "Three")
+
+
+def test_a_message_that_the_model_cannot_take_is_withdrawn(start):
+    model = PacedModel(ProviderError("Cannot read that."), "Fine")
+    page = start(model)
+    say(page, "Odd")
+    expect(page.locator("#status")).to_contain_text("Cannot read that.")
+    button(page, "Withdraw message").click()
+    button(page, "Withdraw").click()
+    expect(page.get_by_text("This version ends here.")).to_be_visible()
+    expect(page.locator("#status")).to_be_empty()
+    say(page, "Plain")
+    expect_thread(page, "Plain", "Fine")
+    assert [message.text for message in model.requests[-1].messages] == ["Plain"]
+    button(page, "Previous version").click()
+    expect_thread(page, "Odd")

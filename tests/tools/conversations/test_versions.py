@@ -1,0 +1,201 @@
+"""Editing, asking again, withdrawing and moving between versions. PostgreSQL and Temporal run these too."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+
+from agent_core import (
+    Agent,
+    Budget,
+    BudgetError,
+    ConfigurationError,
+    Context,
+    GuardrailError,
+    Hook,
+    Model,
+    Prices,
+    Prompt,
+)
+from agent_core.testing import ScriptedModel
+from agent_tools import Toolbox, ToolCall, ToolGroup, calls, handoff, tool
+from agent_tools.conversations import ConversationBusyError, Versions
+from tests.tools.conversations.support import Gate, reply, texts, until
+
+
+def test_each_version_can_be_gone_back_to_with_those_inside_it(opened):
+    chat = opened("A1", "B1", "B2", "C1", "More").open("a")
+    elsewhere = opened().open("a")
+    chat.send("a")
+    chat.send("b")
+    assert texts(elsewhere.context) == ["a", "A1", "b", "B1"]
+    assert chat.regenerate().text == "B2"
+    assert chat.versions == (Versions(3, 2, 1, False),)
+    assert texts(chat.edit(0, "c").context) == texts(elsewhere.context) == ["c", "C1"]
+    assert (chat.versions, chat.info.title) == ((Versions(0, 2, 1, False),), "c")
+
+    elsewhere.switch_version(0, 0)
+    assert texts(chat.context) == ["a", "A1", "b", "B2"]
+    assert chat.versions == (Versions(0, 2, 0, False), Versions(3, 2, 1, False))
+    chat.switch_version(3, 0)
+    assert texts(chat.send("more").context) == ["a", "A1", "b", "B1", "more", "More"]
+    chat.switch_version(0, 1)
+    assert texts(elsewhere.context) == ["c", "C1"]
+
+
+def test_the_async_twins_make_versions_too(opened):
+    chat = opened("One", "Two", "Three").open("a")
+
+    async def converse():
+        await chat.asend("a")
+        await chat.aregenerate()
+        return await chat.aedit(-2, "b")
+
+    assert texts(asyncio.run(converse()).context) == ["b", "Three"]
+
+
+def test_switches_variables_and_own_keys_are_rewound_and_come_back(opened):
+    model = ScriptedModel(*"123456")
+    groups = [ToolGroup("maths", [tool(lambda: 1, name="one")])]
+    chat = opened(agent=Agent(model, instructions=Prompt("Talk to {{ name }}."), tools=groups)).open("a")
+    chat.send("a", variables={"name": "Ann"})
+    chat.set_state({"my.step": 1})
+    before = chat.context.state
+    chat.send("b", variables={"name": "Bob"})
+    chat.set_state({"my.step": 2, "my.late": True})
+    chat.set_group("maths", False)
+    chat.send("c", variables={"name": "Cy"})
+    latest = chat.context.state
+
+    assert chat.edit(2, "B").context.state == before
+    assert model.requests[-1].instructions == "Talk to Ann."
+    chat.switch_version(2, 0)
+    assert {name: chat.context.state[name] for name in latest} == latest
+    chat.withdraw(3)
+    assert chat.resume().context.state["my.step"] == 1
+    assert model.requests[-1].instructions == "Talk to Bob."
+
+
+def test_the_active_agent_is_that_of_the_version(opened):
+    billing = Agent(ScriptedModel("Paid."), name="billing")
+    model = ScriptedModel(ToolCall("", "transfer_to_billing"), "Hello.")
+    chat = opened(agent=Agent(model, name="triage", tools=[handoff(billing, "Invoices.")])).open("a")
+    assert chat.send("Invoice").agent == "billing"
+    assert chat.edit(0, "Hi").agent == "triage"
+
+
+def test_a_waiting_call_stays_with_its_version(opened):
+    refund = tool(lambda: "refunded", name="refund", needs_approval=True)
+    chat = opened(ToolCall("r", "refund"), "No refund.", "Done.", tools=[refund]).open("a")
+    (waiting,) = calls(chat.send("Refund").context)
+    assert not [name for name in chat.regenerate().context.state if name.startswith("tools.call")]
+    assert chat.versions == (Versions(1, 2, 1, False),)
+    chat.switch_version(1, 0)
+    chat.approve(waiting.id)
+    assert calls(chat.resume().context)[0].result == "refunded"
+    chat.switch_version(1, 1)
+    assert chat.versions == (Versions(1, 2, 1, True),)
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_the_guards_mark_follows_the_version(opened, imported):
+    inbox, send = tool(lambda: "mail", name="inbox", untrusted=True, read_only=True), tool(lambda: "sent", name="send")
+    replies = [ToolCall("", "inbox"), "Read.", "Yes.", ToolCall("", "send"), ToolCall("", "send"), "Sent."]
+    store = opened(*replies, ToolCall("", "send"), tools=Toolbox([inbox, send], guard=True))
+    chat = store.open("a")
+    chat.send("Read")
+    chat.send("Sure?")
+    if imported:
+        chat = store.create(context=chat.context)
+    chat.clear_untrusted()
+    assert chat.regenerate().status == "paused"
+    assert chat.edit(0, "Send").status == "done"
+    chat.switch_version(0, 0)
+    assert chat.send("Send").status == "paused"
+
+
+def test_money_is_counted_once_whichever_version_is_current(opened):
+    model = Model(ScriptedModel(*(reply(text, 1_000_000, 0) for text in "1234")), prices=Prices(input=1, output=1))
+    store = opened(agent=Agent(model))
+    chat = store.open("a")
+    chat.send("a")
+    assert chat.regenerate().cost == 1
+    chat.edit(0, "b")
+    for index, version in [(0, 0), (1, 0), (0, 1), (0, 0)]:
+        chat.switch_version(index, version)
+        assert chat.context.usage.input_tokens == 3_000_000
+    with pytest.raises(BudgetError):
+        chat.regenerate(budget=Budget(cost=2.5, scope="conversation"))
+    assert chat.send("c").context.usage.input_tokens == 4_000_000
+    assert store.usage().cost == Decimal(4)
+
+
+def test_a_summary_of_later_messages_is_dropped_and_an_earlier_one_kept(opened):
+    store = opened("1", "2", "3")
+    chat = store.open("a")
+    for text in "abc":
+        chat.send(text)
+        chat.set_state({"core.compaction": {"made_for": "other", "summary": f"Up to {text}"}})
+    imported = store.create(context=chat.context)
+    chat.withdraw(2)
+    imported.withdraw(2)
+    assert chat.context.state["core.compaction"]["summary"] == "Up to a"
+    assert "core.compaction" not in imported.context.state
+
+
+def test_the_next_message_takes_the_place_of_a_withdrawn_one(opened):
+    chat = opened("One", "Two", "Three").open("a")
+    chat.rename("Mine")
+    chat.send("a")
+    chat.send("too large")
+    chat.withdraw(2)
+    assert (texts(chat.context), chat.versions) == (["a", "One"], (Versions(2, 2, 1, False),))
+    assert texts(chat.send("small").context) == ["a", "One", "small", "Three"]
+    assert chat.versions == (Versions(2, 2, 1, False),)
+    chat.withdraw(0)
+    chat.switch_version(0, 0)
+    assert (len(chat.context.messages), len(chat.versions), chat.info.title) == (4, 1, "Mine")
+
+
+class Polite(Hook):
+    def check_input(self, run, message):
+        if "rude" in message.text:
+            raise GuardrailError("Be polite.")
+
+
+def test_an_edit_that_stores_nothing_changes_nothing(opened):
+    chat = opened("One", hooks=[Polite()]).open("a")
+    before = chat.send("a").context
+    with pytest.raises(GuardrailError):
+        chat.edit(0, "rude")
+    assert (chat.context, chat.versions) == (before, ())
+
+
+def test_a_place_that_is_not_one_is_refused(opened):
+    store = opened(ToolCall("", "one"), "Done", tools=[tool(lambda: 1, name="one")])
+    chat = store.open("a")
+    before = chat.send("a").context
+    for attempt, complaint in [
+        (lambda: chat.edit(1, "b"), "Only a user message"),
+        (lambda: chat.edit(4, "b"), "no message at the index 4"),
+        (lambda: chat.edit("0", "b"), "no message at the index '0'"),
+        (lambda: chat.edit(0, None), "needs an input"),
+        (lambda: chat.withdraw(2), "middle of an answer"),
+        (lambda: chat.switch_version(0, 1), "no version 1"),
+        (lambda: chat.switch_version(2**70, 0), "no version 0"),
+        (store.create(context=Context()).regenerate, "no user message"),
+    ]:
+        with pytest.raises(ConfigurationError, match=complaint):
+            attempt()
+    assert (chat.context, chat.versions) == (before, ())
+
+
+def test_a_running_conversation_is_not_rewound(opened):
+    gate = Gate()
+    chat = opened(ToolCall("", "wait"), "Done", tools=[gate.wait]).open("a")
+    events = chat.start("a")
+    until(gate.entered.is_set)
+    with pytest.raises(ConversationBusyError):
+        chat.regenerate()
+    gate.open.set()
+    assert (list(events)[-1].result.text, chat.versions) == ("Done", ())
