@@ -83,7 +83,7 @@ def order(number):
     return {"number": number, "placed": f"2026-03-{number % 28 + 1:02}", "total": f"{number}.50"}
 
 
-def killed(documents=5000, rate=RATE, concurrency=32):
+def killed(documents=5000, rate=10, concurrency=32):
     """Runs the example, kills it once half of the documents are paid for, and runs it again."""
     paid, halfway = [], threading.Event()
 
