@@ -4,7 +4,8 @@ import signal
 import pytest
 
 from agent_core import PromptError
-from agent_tools.app.cli.input_file import read_rows
+from agent_tools.app.cli.each import Question
+from agent_tools.app.cli.input_file import Row, read_rows
 from tests.support.replies import Reply, call
 from tests.support.server import error
 
@@ -93,6 +94,13 @@ def test_the_bar_shows_failures_while_the_lines_go_to_a_file(cli, server):
     assert [row["status"] for row in lines((cli.folder / "out.jsonl").read_text())] == ["done", "error"]
 
 
+def test_a_template_finds_fields_in_any_case_and_names_those_there_are():
+    row = Row(2, {"ID": 7, "note": None, "Order date": "May"})
+    assert Question.of(['{{ id }}:{{ note }}:{{ input["Order date"] }}'], []).input_for(row) == "7::May"
+    with pytest.raises(PromptError, match="'title' is undefined. Line 2 has: ID, note, Order date"):
+        Question.of(["{{ title }}"], []).input_for(row)
+
+
 def rows_of(path, content):
     path.write_bytes(content)
     with read_rows(path) as (total, rows):
@@ -120,6 +128,7 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
     ("name", "content", "words"),
     [
         ("in.csv", b"Orders,\nid,text\n1,a\n", "header on line 1 does not name"),
+        ("in.csv", b"Orders\nMarch\nid,text\n1,a\n", "Line 3 has a value in column 2"),
         ("in.csv", b"id,id\n1,2\n", "'id' twice"),
         ("in.csv", b'id,text\n1,a\n2,"b\n3,c\n', "row on line 3"),
         ("in.csv", "id\né\n".encode("cp1252"), "not UTF-8"),

@@ -67,11 +67,14 @@ class Question:
 
     def _filled(self, template: Prompt, row: Row) -> str:
         fields = row.value if isinstance(row.value, dict) else {}
-        variables = {"input": row.value, **fields}
+        fields = {name: "" if value is None else value for name, value in fields.items()}
+        in_any_case = {name.lower(): value for name, value in fields.items()}
+        named = {name: in_any_case[name.lower()] for name in template.names if name.lower() in in_any_case}
+        variables = {"input": row.value, **named, **fields}
         try:
             return template.render(variables)
         except PromptError as error:
-            raise PromptError(f"{error} Line {row.line} has: {', '.join(variables)}.") from error
+            raise PromptError(f"{error} Line {row.line} has: {', '.join(fields) or 'input'}.") from error
 
 
 class Tally:

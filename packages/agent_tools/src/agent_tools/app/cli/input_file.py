@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import json
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -75,20 +76,20 @@ def _csv_rows(file: IO[str]) -> Iterator[Row]:
     rows = _cells(file)
     line, header = next(rows, (0, []))
     names = [name.strip() for name in header]
-    named = list(filter(None, names))
-    if repeated := [name for name in named if named.count(name) > 1]:
-        raise csv.Error(f"The header on line {line} has {repeated[0]!r} twice. Give each column a name of its own.")
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise csv.Error(f"The header on line {line} has {name!r} twice. Give each column a name of its own.")
     for number, cells in rows:
-        fields = {name: cell for name, cell in zip(names, chain(cells, [""] * len(names)), strict=False) if name}
-        unnamed = [at for at, cell in enumerate(cells) if cell.strip() and (at >= len(names) or not names[at])]
-        if unnamed:
-            problem = (
-                f"Line {number} has a value in column {unnamed[0] + 1}, which the header on line {line} does not name. "
-                "Put the header first, name every column, and quote values that hold the delimiter."
-            )
-            yield Row(number, cells, problem)
-        else:
-            yield Row(number, fields)
+        fields = {}
+        for column, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1):
+            if name:
+                fields[name] = cell
+            elif cell.strip():  # The header may be a title, and then every row would be misread.
+                raise csv.Error(
+                    f"Line {number} has a value in column {column}, which the header on line {line} does not name. "
+                    "Put the header first, name every column, and quote values that hold the delimiter."
+                )
+        yield Row(number, fields)
 
 
 def _cells(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
