@@ -15,9 +15,10 @@ from agent_core import Agent, ContextError, ContextProtocol, Hook, ModelFinished
 from agent_core.extend import Emit, added_charges
 
 from ..records.parts import calls_in
+from .changes import state_changes
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
-from .sql.store import Admit, Step, Store, state_changes
+from .sql.store import Admit, Step, Store
 from .turns import TurnRequest
 from .watcher import Standing
 

@@ -15,6 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from agent_core import ConfigurationError, Context, ContextProtocol, Message
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
+from ..changes import state_changes
 from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
 from ..unsaved import Unsaved
@@ -253,11 +254,6 @@ def _advance(connection: sa.Connection, step: Step, revision: int, length: int) 
         return _ADVANCE.run(connection, values).rowcount > 0
     values |= {"length": len(step.log), "updated_at": time.time(), "first_words": title_of(step.log[length:])}
     return _ADVANCE_LOG.run(connection, values).rowcount > 0
-
-
-def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    """What ``with_state`` needs to make the one into the other."""
-    return {name: after.get(name) for name in {**before, **after} if before.get(name) != after.get(name)}
 
 
 def _info(row: Row, snippet: str | None = None) -> ConversationInfo:
