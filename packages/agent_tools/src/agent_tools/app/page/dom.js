@@ -51,6 +51,15 @@ export function place(popover, button) {
   popover.style.bottom = above ? `${innerHeight - box.top + 6}px` : "auto";
 }
 
+export function ignoreSecondClicks(selector) {
+  const ignore = (event) => {
+    if (event.detail < 2 || !event.target.closest(selector)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", ignore, true);
+}
+
 export function showProblem(message) {
   const dismiss = el("button.icon.small", { "aria-label": "Dismiss", onclick: () => showProblem("") }, icon("close"));
   fill($("problem"), icon("alert"), el("p", {}, message), dismiss).hidden = !message;

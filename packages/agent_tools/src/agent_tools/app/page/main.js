@@ -1,7 +1,7 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
 import { follow, pathOf, request } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, formatDollars, icon, showProblem, TOUCH } from "./dom.js";
+import { $, el, fill, formatDollars, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
@@ -206,9 +206,10 @@ function showUnconfirmed(mine) {
 /** A run can fail before it stores its message. A snapshot cannot tell, for it may be older than the run. */
 async function checkArrival(mine) {
   if (mine.hasArrived) return;
-  const now = await request("GET", pathOf(mine.id)).catch(() => null);
+  const again = () => void setTimeout(checkArrival, CHECK_MS, mine);
+  const now = await request("GET", pathOf(mine.id)).catch((error) => (error.status < 500 ? null : again()));
   if (!now || countSent(now) > mine.after) return;
-  if (now.status === "running" || (!now.error && ++mine.checks < PATIENT_CHECKS)) return void setTimeout(checkArrival, CHECK_MS, mine);
+  if (now.status === "running" || (!now.error && ++mine.checks < PATIENT_CHECKS)) return again();
   const home = await takeBack(mine);
   if (mine.isFirst && now.error && home === id) showStatus({ status: "idle", error: now.error });
   else if (mine.isFirst && now.error) report(home, now.error);
@@ -276,11 +277,7 @@ $("open-tools").onclick = refreshConfig;
 addEventListener("focus", refreshConfig);
 addEventListener("hashchange", () => open());
 // These buttons take each other's places, so the second click of a double click would press another.
-addEventListener("click", (event) => {
-  if (event.detail < 2 || !event.target.closest("#send, #stop, #status button, .decision button, .rewind button")) return;
-  event.preventDefault();
-  event.stopPropagation();
-}, true);
+ignoreSecondClicks("#send, #stop, #status button, .decision button, .rewind button");
 addEventListener("renamed", ({ detail }) => detail.id === id && showSettings(detail));
 open();
 refreshConfig();
