@@ -2,12 +2,13 @@
 
 import json
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from agent_core import Agent, Model, ProviderError, Reasoning
-from agent_tools import Conversations, agent_tool, tool
+from agent_tools import Conversations, ToolContext, agent_tool, tool
 from tests.integration.store_servers import temporal_server
 from tests.integration.test_temporal import working
 from tests.tools.app.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
@@ -34,10 +35,10 @@ def order(quantity: int):
 APPROVAL = {"status": "resolved", "payload": {"approved": True}}
 
 
-def converse(folder, model, answer, tools=(order,), **store_options):
+def converse(folder, model, answer, tools=(order,), script=CLIENT, **store_options):
     with running_app(folder, Model(model, retry_delay=0), tools, store_options=store_options) as client:
         given = json.dumps({"url": f"{client.url}/api/ag-ui", "token": TOKEN, "answer": answer})
-        command = ["node", "--input-type=module", "--eval", CLIENT, given]
+        command = ["node", "--input-type=module", "--eval", script, given]
         done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=DEADLINE)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)
@@ -93,3 +94,49 @@ def test_the_same_run_completes_on_a_temporal_worker(tmp_path):
         seen = converse(tmp_path, on_server, APPROVAL, temporal=address)
     assert [message.get("content") for message in seen["messages"]] == ["Order pens", None, "ordered 2", "All done."]
     assert (len(on_worker.requests), on_server.requests) == (2, [])
+
+
+CLIENT_WITH_TOOLS = """
+import { HttpAgent } from "@ag-ui/client";
+
+const { url, token } = JSON.parse(process.argv[1]);
+const headers = { Authorization: `Bearer ${token}` };
+const agent = new HttpAgent({ url, headers, threadId: "thread", initialState: { basket: ["ink"] } });
+const parameters = { type: "object", properties: { colour: { type: "string" } } };
+const tools = [{ name: "paint", description: "Paints the page.", parameters }];
+const own = { tools, context: [{ description: "Page", value: "/pens" }] };
+agent.addMessage({ id: "mine", role: "user", content: "Pens, in red" });
+await agent.runAgent(own);
+const { id } = agent.messages.flatMap(({ toolCalls = [] }) => toolCalls).find((made) => made.function.name === "paint");
+agent.addMessage({ id: "result", role: "tool", toolCallId: id, content: "painted" });
+await agent.runAgent(own);
+console.log(JSON.stringify({ state: agent.state, messages: agent.messages }));
+"""
+
+
+def add_to_basket(item: str, context: ToolContext):
+    basket = context.run.context.state["ag_ui.state"]["basket"]
+    context.run.set_state({"ag_ui.state": {"basket": [*basket, item]}})
+    return "added"
+
+
+@pytest.mark.parametrize("on_temporal", [False, True])
+def test_the_client_brings_its_tools_context_and_state(tmp_path, on_temporal):
+    model = PacedModel([call("add_to_basket", item="pens"), call("paint", colour="red")], "Done.")
+    with ExitStack() as stack:
+        options = {"temporal": stack.enter_context(temporal_server())} if on_temporal else {}
+        if on_temporal:
+            store = Conversations(Agent(model, tools=[add_to_basket]), tmp_path / "chats.db", **options)
+            stack.enter_context(working(stack.enter_context(store)))
+        seen = converse(tmp_path, model, None, [add_to_basket], CLIENT_WITH_TOOLS, **options)
+    assert seen["state"] == {"basket": ["ink", "pens"]}
+    assert [message.get("content") for message in seen["messages"]] == [
+        "Pens, in red",
+        None,
+        "added",
+        "painted",
+        "Done.",
+    ]
+    assert sorted(model.offered(0)) == ["add_to_basket", "paint"]
+    assert "/pens" in model.requests[0].instructions and "ink" in model.requests[0].instructions
+    assert "painted" in repr(model.requests[1].messages)

@@ -20,7 +20,7 @@ from .tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from .app.mcp import mcp_server
-    from .app.server import chat_app
+    from .app.server import ag_ui_response, ai_sdk_response, chat_app
     from .calling.native.registry import register_tool_adapter
     from .calling.text import register_text_format
     from .conversations import Conversations
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, because most need an extra and some take a second to load.
 _LAZY = {
+    "ag_ui_response": ".app.server",
+    "ai_sdk_response": ".app.server",
     "chat_app": ".app.server",
     "mcp_server": ".app.mcp",
     "register_text_format": ".calling.text",
@@ -101,7 +103,9 @@ __all__ = [
     "ToolHook",
     "ToolResult",
     "Toolbox",
+    "ag_ui_response",
     "agent_tool",
+    "ai_sdk_response",
     "approve",
     "cached",
     "calls",

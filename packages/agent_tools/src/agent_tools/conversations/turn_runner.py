@@ -15,6 +15,7 @@ from agent_core import Agent, ContextError, ContextProtocol, Hook, ModelFinished
 from agent_core.extend import Emit, added_charges
 
 from ..records.parts import calls_in
+from .briefing import Briefing
 from .changes import state_changes
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
@@ -39,8 +40,8 @@ class _Saving(Hook):
 
 
 def with_saving(agent: Agent[Any]) -> Agent[Any]:
-    """The agent that a runner needs. The hook is last, so that it saves what the others have changed."""
-    return agent.copy(hooks=[*agent.hooks, _Saving()])
+    """The agent that a runner needs. Saving is last, so that it saves what the others have changed."""
+    return agent.copy(hooks=[Briefing(), *agent.hooks, _Saving()])
 
 
 class TurnRunner:

@@ -18,51 +18,70 @@ from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError
 from ...records.calls import Call
 from ...records.nesting import outermost
+from . import ag_ui_client as client
 from . import bodies, views
+from .bodies import object_schema
 from .events import Translator
 from .http_responses import batched, event_stream
 from .service import Visit
 
-
-def _object(required: list[str], **properties: Any) -> JSONObject:
-    return {"type": "object", "required": required, "properties": properties}
-
-
 # Only what is read here. The protocol grows, so other fields are let through.
 _TEXT = {"type": "string"}
-_PART = _object(["type"], type=_TEXT, text=_TEXT, source=_object(["type", "value"], type=_TEXT, value=_TEXT))
-_MESSAGE = _object(["role"], role=_TEXT, content={"items": _PART})
-_ANSWER = _object(["interruptId", "status"], interruptId=_TEXT, status={"enum": ["resolved", "cancelled"]})
+_PART = object_schema(
+    ["type"], type=_TEXT, text=_TEXT, source=object_schema(["type", "value"], type=_TEXT, value=_TEXT)
+)
+_MESSAGE = object_schema(["role"], role=_TEXT, content={"items": _PART}, toolCallId=_TEXT)
+_TOOL = object_schema(["name"], name=_TEXT, description=_TEXT, parameters={"type": ["object", "null"]})
+_FACT = object_schema(["description", "value"], description=_TEXT)
+_ANSWER = object_schema(["interruptId", "status"], interruptId=_TEXT, status={"enum": ["resolved", "cancelled"]})
 _INPUT = Shape(
-    _object(
+    object_schema(
         ["threadId", "runId"],
         threadId=_TEXT,
         runId=_TEXT,
         messages={"type": "array", "items": _MESSAGE},
+        tools={"type": ["array", "null"], "items": _TOOL},
+        context={"type": ["array", "null"], "items": _FACT},
         resume={"type": ["array", "null"], "items": _ANSWER},
     )
 )
-_APPROVAL = Shape(_object(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=_TEXT))
+_APPROVAL = Shape(
+    object_schema(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=_TEXT)
+)
 
 
 async def run(request: Request) -> Response:
-    visit = await Visit.of(request)
+    return await respond(await Visit.of(request), request)
+
+
+async def respond(visit: Visit, request: Request) -> Response:
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
+    tools, shared = await to_thread(lambda: (client.tools_of(given), client.shared_values(given)))
     chat, content = await to_thread(_open, visit, given)
     waiting = {call.id: call for call in await to_thread(lambda: views.waiting_calls(chat.context))}
-    decisions = [_decision(answer, waiting) for answer in given.get("resume") or ()]
-    events = await visit.start(chat, content, decisions)
-    translator = Translator(chat.id, given["runId"], given.get("messages", ()), [*waiting, *map(outermost, waiting)])
-    return event_stream(batched(_translated(visit, chat, events, translator), visit.service.tasks))
+    decisions = {decision.call_id: decision for decision in client.results_of(given, waiting)}
+    resumed = [_decision(answer, waiting) for answer in given.get("resume") or ()]
+    for decision in resumed:
+        decisions.pop(decision.call_id, None)
+    await to_thread(client.share, chat, shared)
+    events = await visit.start(chat, content, [*decisions.values(), *resumed], tools)
+    # The client has the results that it sent, and would list them twice.
+    unanswered = {*waiting, *map(outermost, waiting)} - decisions.keys()
+    translator = Translator(chat.id, given["runId"], given.get("messages", ()), unanswered)
+    translator.client_tools, translator.client_results = {tool.name for tool in tools}, set(decisions)
+    items = _translated(visit, chat, events, translator, shared[client.STATE])
+    return event_stream(batched(items, visit.service.tasks))
 
 
 async def _translated(
-    visit: Visit, chat: Conversation[Any], events: Events, translator: Translator
+    visit: Visit, chat: Conversation[Any], events: Events, translator: Translator, state: Any
 ) -> AsyncGenerator[JSONObject, None]:
     yield translator.started()
     try:
         async with aclosing(events):
             async for event in events:
+                if isinstance(event, RunFinished) and event.result.context.state.get(client.STATE) != state:
+                    yield {"type": "STATE_SNAPSHOT", "snapshot": event.result.context.state.get(client.STATE, {})}
                 for item in translator.translate(event):
                     yield item
                 if isinstance(event, RunFinished):

@@ -19,7 +19,7 @@ from agent_core.extend import ValidationError, explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
-from . import ag_ui, routes, versions
+from . import ag_ui, ai_sdk, routes, versions
 from .gate import Authenticate, Gate
 from .http_responses import refusal
 from .service import Service
@@ -31,6 +31,7 @@ _PAGE = Path(__file__).parent.parent / "page"
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 _STATUSES = {ConversationNotFoundError: 404, ConversationBusyError: 409, DecisionError: 409, StoreError: 503}
 _MIN_TOKEN_CHARS = 4
+_PROTOCOLS = [Route("/ag-ui", ag_ui.run, methods=["POST"]), Route("/ai-sdk", ai_sdk.run, methods=["POST"])]
 
 
 @explains_arguments
@@ -60,10 +61,10 @@ def chat_app(
         routes=[
             Route("/", _page_file),
             Route("/static/{name}", _page_file),
-            Mount("/api", routes=[*versions.ROUTES, *routes.ROUTES, Route("/ag-ui", ag_ui.run, methods=["POST"])]),
+            Mount("/api", routes=[*versions.ROUTES, *routes.ROUTES, *_PROTOCOLS]),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
-        exception_handlers={AgentError: _refuse, HTTPException: _refuse},
+        exception_handlers={AgentError: refuse, HTTPException: refuse},
     )
     app.state.service = Service(conversations, _several(models), deps, title)
     return app
@@ -81,7 +82,7 @@ async def _page_file(request: Request) -> Response:
     raise HTTPException(404)
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from agent_core import Media, PromptError
-from agent_core.extend import Shape, ValidationError, parse_json
+from agent_core.extend import JSONObject, Shape, ValidationError, parse_json
 
 from ...sources.media_types import media_type_of
 
@@ -54,6 +54,10 @@ class Decision:
 
 
 _shape = cache(Shape)
+
+
+def object_schema(required: list[str], **properties: Any) -> JSONObject:
+    return {"type": "object", "required": required, "properties": properties}
 
 
 async def read(request: Request, kind: type[Body]) -> Body:

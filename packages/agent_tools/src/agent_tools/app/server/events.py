@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from agent_core import (
@@ -50,6 +50,10 @@ class Translator:
         self._messages, self._from_client = list(messages or ()), messages is not None
         self.start_times: dict[str, float] = {}
         """Of the calls that were running when this reader joined, whose events come late."""
+        self.client_tools: Collection[str] = ()
+        """The names of those that the client runs. A call of one is left open for it, and is no interrupt."""
+        self.client_results: Collection[str] = ()
+        """The ids of the calls whose results the client has sent."""
         self._replies = 0
         self._usage = Usage()
         self._open: str | None = None
@@ -103,7 +107,7 @@ class Translator:
                 yield from self._waiting_inner_calls(result.context)
                 if result.context.usage != self._usage:  # Sub-agents and summaries have added to it.
                     yield custom("usage", usage_view(result.context.usage))
-                yield {"type": "RUN_FINISHED", **self._ids, **_ending(result)}
+                yield {"type": "RUN_FINISHED", **self._ids, **_ending(result, self.client_tools)}
         self._told = self._told or not isinstance(event, Snapshot)
 
     @property
@@ -161,7 +165,7 @@ class Translator:
                 yield from self._announce(call, f"assistant-{self._replies}")
 
     def _result(self, call: Call) -> Iterator[JSONObject]:
-        if call.parent is None or call.id in self._unanswered:
+        if call.id in self._unanswered or (call.parent is None and call.id not in self.client_results):
             self._unanswered.discard(call.id)
             id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": result_text(call)}
             self._messages.append({"id": id, **fields})
@@ -192,11 +196,16 @@ def _as_messages(id: str, reply: Message) -> Iterator[JSONObject]:
     yield {"id": id, "role": "assistant", "content": reply.text} | ({"toolCalls": made} if made else {})
 
 
-def _ending(result: Result[Any]) -> JSONObject:
+def _ending(result: Result[Any], client_tools: Collection[str]) -> JSONObject:
     if result.status == "cancelled":
         return {"outcome": {"type": "cancelled"}}
     if result.status == "paused":
-        interrupts = [_interrupt(call) for call in waiting_calls(result.context)]
+        waiting = waiting_calls(result.context)
+        interrupts = [
+            _interrupt(call) for call in waiting if call.waiting_for != "result" or call.name not in client_tools
+        ]
+        if not interrupts:
+            return {"outcome": {"type": "success"}}
         return {"outcome": {"type": "interrupt", "interrupts": interrupts}}
     return {"outcome": {"type": "success"}} | (
         {} if result.output is None else {"result": to_json_value(result.output)}

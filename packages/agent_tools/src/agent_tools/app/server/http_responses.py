@@ -28,12 +28,14 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None)
     return as_json({"error": message}, status, headers)
 
 
-def event_stream(batches: Batches) -> Response:
+def event_stream(batches: Batches, last: str = "") -> Response:
     async def frames() -> AsyncIterator[str]:
         async with aclosing(batches):
             async for batch in batches:
                 # A comment keeps proxies from closing a quiet connection.
                 yield "".join(f"data: {well_formed(json_text(event))}\n\n" for event in batch) or ":\n\n"
+        if last:
+            yield f"data: {last}\n\n"
 
     return StreamingResponse(frames(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
 

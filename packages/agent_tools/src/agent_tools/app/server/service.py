@@ -21,6 +21,7 @@ from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide
 from ...runtime.team import Team
 from ...tools.groups import ToolGroup
+from ...tools.tool import Tool
 from .. import CHOSEN_MODEL
 from ..showing import cost_as_json
 from . import views
@@ -158,12 +159,16 @@ class Visit:
             chat.set_group(name, enabled)
 
     async def start(
-        self, chat: Conversation[Any], content: list[str | Media] | None = None, decisions: Sequence[Decision] = ()
+        self,
+        chat: Conversation[Any],
+        content: list[str | Media] | None = None,
+        decisions: Sequence[Decision] = (),
+        tools: Sequence[Tool] = (),
     ) -> Events:
         """Starts a turn, which goes on whatever becomes of the request."""
         model = await asyncio.to_thread(self._prepare, chat, decisions)
         own = model is self.store.agent.model
-        events = await chat.astart(content, deps=self._deps, model=None if own else model)
+        events = await chat.astart(content, deps=self._deps, model=None if own else model, tools=tools)
         self.service.announce_change(chat)
         return events
 

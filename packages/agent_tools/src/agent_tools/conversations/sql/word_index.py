@@ -65,7 +65,7 @@ def remove(connection: sa.Connection, key: str, start: int = _TITLE) -> None:
     _DELETE.run(connection, {"which": key, "first": start + 1, "last": _SLOTS - 1})
 
 
-def matching(connection: sa.Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[Any]:
+def matching(connection: sa.Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """A term holds only letters and digits, so in quotes it is never syntax."""
     if connection.dialect.name == "sqlite":
         condition = _rows.c.agent_words.op("MATCH")(f'"{term.word}"' + "*" * term.is_prefix)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 from attrs import asdict
 
@@ -53,7 +53,9 @@ def dump_request(request: TurnRequest) -> JSONObject:
     budget = options.get("budget")
     if budget is not None and not isinstance(budget, Budget):
         raise ConfigurationError(f"budget must be a Budget, such as Budget(50_000), not {type(budget).__name__}.")
-    data |= {"budget": to_json_value(budget), "tools": list(by_name(options.get("tools")))}
+    tools = by_name(options.get("tools"))
+    data |= {"budget": to_json_value(budget), "tools": list(tools)}
+    data["declared"] = {name: _declaration(tool) for name, tool in tools.items() if _is_only_declared(tool)}
     try:
         json.dumps(deps := options.get("deps"))
     except (TypeError, ValueError) as error:
@@ -73,12 +75,24 @@ def by_name(tools: Any) -> dict[str, Tool | ToolGroup]:
     return {f"tool {tool.name}": tool for tool in toolbox.tools} | groups
 
 
+def _is_only_declared(tool: Tool | ToolGroup) -> TypeGuard[Tool]:
+    """Such a tool has no code, since its caller supplies the result. So it can cross whole."""
+    return isinstance(tool, Tool) and tool.invoke is None and not tool.needs_approval and not tool.process
+
+
+def _declaration(tool: Tool) -> JSONObject:
+    about = {name: getattr(tool, name) for name in ("name", "description", "untrusted", "read_only", "alone")}
+    return about | {"json_schema": tool.arguments.schema}
+
+
 def load_request(
     data: JSONObject,
     models: Mapping[str, Model],
     tools: Mapping[str, Tool | ToolGroup],
     make_deps: Callable[[Any], Any] | None,
 ) -> TurnRequest:
+    declared = {name: Tool.from_schema(**about) for name, about in data.get("declared", {}).items()}
+    tools = {**declared, **tools}
     if missing := [name for name in data.get("tools", ()) if name not in tools]:
         raise ConfigurationError(
             f"The worker has no {missing[0]}. On Temporal a turn's tools go by name, so add it to the worker's tools."

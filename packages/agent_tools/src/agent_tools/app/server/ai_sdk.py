@@ -1,0 +1,153 @@
+"""The route for the Vercel AI SDK's ``useChat``: its request in, a UI message stream out."""
+
+from __future__ import annotations
+
+import asyncio
+from asyncio import to_thread
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from agent_core import Context, Media, Message
+from agent_core.extend import Events, JSONObject, Shape, ValidationError
+
+from ...conversations import Conversation, ConversationNotFoundError
+from ...errors import DecisionError, ToolError
+from . import bodies, views
+from .ai_sdk_chunks import Chunks
+from .bodies import Decision, object_schema
+from .http_responses import batched, event_stream
+from .secrecy import error_text, log_exception
+from .service import Visit
+from .versions import start_again
+
+_SENT_AT = "ai_sdk.sent_at."
+"""With the client's id of a user message, the state key for the length of the log when it came."""
+
+# Only what is read here. The protocol grows, so other fields are let through.
+_TEXT = {"type": "string"}
+_ID = _TEXT | {"maxLength": 200}
+_APPROVAL = object_schema(["id"], id=_TEXT, approved={"type": "boolean"}, reason=_TEXT)
+_PART_TEXTS = dict.fromkeys(["type", "text", "url", "filename", "toolCallId", "state", "errorText"], _TEXT)
+_PART = object_schema(["type"], approval=_APPROVAL, **_PART_TEXTS)
+_MESSAGE = object_schema(["id", "role", "parts"], id=_ID, role=_TEXT, parts={"type": "array", "items": _PART})
+_INPUT = Shape(
+    object_schema(["id", "messages"], id=_TEXT, messages={"type": "array", "items": _MESSAGE, "minItems": 1})
+)
+
+
+async def run(request: Request) -> Response:
+    return await respond(await Visit.of(request), request)
+
+
+async def respond(visit: Visit, request: Request) -> Response:
+    given = await to_thread(_INPUT.load, await bodies.read_json(request))
+    last = given["messages"][-1]
+    if last["role"] == "user":
+        content = await to_thread(_content, last)
+        chat = await to_thread(_open, visit, given)
+        events, chunks = await _answer(visit, chat, given, content), Chunks([])
+    else:
+        chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
+        decisions = await to_thread(lambda: _decisions(last, chat.context))
+        events, chunks = await visit.start(chat, decisions=decisions), Chunks(last["parts"])
+    response = event_stream(batched(_translated(visit, chat, events, chunks), visit.service.tasks), last="[DONE]")
+    response.headers["x-vercel-ai-ui-message-stream"] = "v1"
+    return response
+
+
+async def _translated(
+    visit: Visit, chat: Conversation[Any], events: Events, chunks: Chunks
+) -> AsyncGenerator[JSONObject, None]:
+    try:
+        async with aclosing(events):
+            yield {"type": "start"}
+            async for event in events:
+                log_exception(event)
+                for chunk in chunks.translate(event):
+                    yield chunk
+    except (asyncio.CancelledError, GeneratorExit):
+        if not chunks.finished:  # Closing the connection is this client's only way to say "stop".
+            await to_thread(chat.cancel)
+        raise
+    except Exception as error:
+        await visit.keep_error(chat, error)
+        yield {"type": "error", "errorText": error_text(error)}
+
+
+def _open(visit: Visit, given: JSONObject) -> Conversation[Any]:
+    """A chat that began elsewhere brings its text. Its calls are left out: the server did not make them."""
+    try:
+        return visit.store.get(given["id"], owner=visit.owner)
+    except ConversationNotFoundError:
+        pass
+    log: list[Message] = []
+    state = {}
+    for message in given["messages"][:-1]:
+        if message["role"] == "user":
+            state[_SENT_AT + message["id"]] = len(log)
+            log.append(Message.user(*_content(message)))
+        elif message["role"] == "assistant" and _text(message):
+            log.append(Message.assistant(_text(message)))
+    return visit.store.create(id=given["id"], owner=visit.owner, context=Context(log, state))
+
+
+async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, content: list[str | Media]) -> Events:
+    """A message that has come before is being edited, or wants another answer. Either makes a version."""
+    key, context = _SENT_AT + given["messages"][-1]["id"], await to_thread(lambda: chat.context)
+    log, sent_at = context.messages, context.state.get(key)
+    inputs = [position for position, message in enumerate(log) if message.role == "user"]
+    if sent_at is not None:
+        position = next((position for position in inputs if position >= sent_at), None)
+    elif inputs and given.get("trigger") == "regenerate-message" and log[inputs[-1]] == Message.user(*content):
+        position = inputs[-1]
+    elif inputs and given.get("messageId"):
+        raise HTTPException(409, "That message did not come through this route, so it cannot be replaced from here.")
+    else:
+        position = None
+    if position is None:
+        await to_thread(chat.set_state, {key: len(log)})
+        return await visit.start(chat, content)
+    if log[position] == Message.user(*content):
+        return await start_again(visit, chat, position + 1, None)
+    return await start_again(visit, chat, position, content)
+
+
+def _text(message: JSONObject) -> str:
+    return "\n".join(part.get("text", "") for part in message["parts"] if part["type"] == "text")
+
+
+def _content(message: JSONObject) -> list[str | Media]:
+    return bodies.content_of(bodies.NewMessage(_text(message), list(_attachments(message))))
+
+
+def _attachments(message: JSONObject) -> Iterator[bodies.Attachment]:
+    for part in message["parts"]:
+        if part["type"] == "file":
+            head, _, data = part.get("url", "").partition(",")
+            if not (head.startswith("data:") and head.endswith(";base64")):
+                raise ValidationError("a file needs a data URL in base64.")
+            yield bodies.Attachment(data, part.get("filename"))
+
+
+def _decisions(message: JSONObject, context: Context) -> list[Decision]:
+    """The store says which calls wait, and with what arguments. The client only answers."""
+    waiting = {call.id: call.waiting_for for call in views.waiting_calls(context)}
+    decisions = []
+    for part in message["parts"]:
+        id, state, approval = part.get("toolCallId", ""), part.get("state"), part.get("approval", {})
+        if waiting.get(id) == "approval" and state == "approval-responded":
+            decisions.append(
+                Decision(id, "approve" if approval.get("approved") else "deny", reason=approval.get("reason", ""))
+            )
+        elif waiting.get(id) == "result" and state == "output-available":
+            decisions.append(Decision(id, "supply", value=part.get("output")))
+        elif waiting.get(id) == "result" and state == "output-error":
+            decisions.append(Decision(id, "supply", value=ToolError(part.get("errorText", "The tool failed."))))
+    if not decisions and views.status_of(context) != "unfinished":
+        raise DecisionError("The request answers no call that waits, and has no new message.")
+    return decisions
