@@ -23,6 +23,7 @@ from . import bodies, views
 from .bodies import object_schema
 from .events import Translator
 from .http_responses import batched, event_stream
+from .secrecy import log_exception
 from .service import Visit
 
 # Only what is read here. The protocol grows, so other fields are let through.
@@ -80,6 +81,7 @@ async def _translated(
     try:
         async with aclosing(events):
             async for event in events:
+                log_exception(event)
                 if isinstance(event, RunFinished) and event.result.context.state.get(client.STATE) != state:
                     yield {"type": "STATE_SNAPSHOT", "snapshot": event.result.context.state.get(client.STATE, {})}
                 for item in translator.translate(event):
