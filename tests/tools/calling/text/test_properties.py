@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import sys
 
@@ -105,7 +104,7 @@ def nth_choice(accepted, n):
 
 @pytest.fixture(scope="module")
 def bfcl_answers():
-    if not bfcl_data.FOLDER.is_dir() and not os.environ.get("CI"):
+    if not bfcl_data.FOLDER.is_dir():
         pytest.skip("The BFCL data is not at ../shared/bfcl.")
     answers = []
     for question in (question for name in bfcl_data.SETS[:4] for question in bfcl_data.load(name)):
