@@ -32,7 +32,7 @@ class PartialOutput:
     def __init__(self, output: Output) -> None:
         self.data: Any = None
         self._wrapped = output.shape.schema.get("type") != "object"
-        self._reader = _Reader()
+        self._reader = _PartialJSONReader()
         self._length = self._next_snapshot = 0
 
     def feed(self, text: str) -> bool:
@@ -56,7 +56,7 @@ class PartialOutput:
         return True
 
 
-class _Reader:
+class _PartialJSONReader:
     """Builds the first JSON object in a text as it arrives. Prose and fences around it are passed over."""
 
     def __init__(self) -> None:

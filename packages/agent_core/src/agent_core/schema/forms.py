@@ -20,7 +20,7 @@ from .containers import list_form, mapping_form, record_load, tuple_form
 from .hints import Field, alias_value, fields_of, is_alias, is_union, split_notes, stands_for, with_notes
 from .problems import Form, Load
 from .pydantic_types import (
-    Adapter,
+    PydanticType,
     adapted,
     belongs_to_pydantic,
     field_group,
@@ -43,9 +43,9 @@ _LIST_LIKE: dict[Any, type] = {
 
 
 def form_of(source: Any) -> Form:
-    """The form of a type, of an ``Adapter``, or of an object with the given list of ``Field``."""
+    """The form of a type, of a ``PydanticType``, or of an object with the given list of ``Field``."""
     walk = _Walk()
-    if isinstance(source, Adapter):
+    if isinstance(source, PydanticType):
         schema, load = walk.of_adapter(source)
     elif isinstance(source, list):
         schema, load = walk.of_fields(source, dict)
@@ -80,10 +80,10 @@ class _Walk:
         if not is_pydantic(hint) and (scalar := scalar_form(hint)):
             return scalar
         if belongs_to_pydantic(hint):
-            return self.of_adapter(Adapter(hint))
+            return self.of_adapter(PydanticType(hint))
         if has_pydantic_notes(hint):
             taken, lacking = adapted(hint, self.of)
-            schema, load = self.of_adapter(Adapter(taken))
+            schema, load = self.of_adapter(PydanticType(taken))
             return Form(schema | lacking, load)
         if origin is Annotated:
             return constrained(self.of(args[0]), args[1:])
@@ -99,7 +99,7 @@ class _Walk:
             return self._named(hint, lambda: self._of_class(origin or hint, fields))
         return self._of_collection(origin or hint, args)
 
-    def of_adapter(self, adapter: Adapter) -> Form:
+    def of_adapter(self, adapter: PydanticType) -> Form:
         # Two of pydantic's types may each hold a different class of one name.
         prefix = f"{len(self.definitions)}." if self.definitions else ""
         schema = adapter.schema(prefix)
@@ -145,7 +145,7 @@ class _Walk:
         for field in fields:
             hint, lacking[keys_of(field)[0]] = adapted(field.type, self.of)
             taken.append(field._replace(type=hint))
-        schema, load = self.of_adapter(Adapter(field_group(taken)))
+        schema, load = self.of_adapter(PydanticType(field_group(taken)))
         schemas = {}
         for key, inner in schema["properties"].items():
             inner.pop("title", None)  # It only repeats the name.

@@ -80,7 +80,7 @@ def _is_ours(hint: Any) -> bool:
     return is_refused_typeddict or has_our_notes or (isinstance(cls, type) and attrs.has(cls))
 
 
-class Adapter:
+class PydanticType:
     """One type in pydantic's hands."""
 
     def __init__(self, hint: Any) -> None:

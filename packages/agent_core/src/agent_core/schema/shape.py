@@ -11,7 +11,7 @@ from .dialects import standard_schema
 from .forms import form_of
 from .json_schema import schema_load
 from .problems import MAX_PROBLEMS, Load, Misfit, Problem
-from .pydantic_types import Adapter, UnreadableText, belongs_to_pydantic
+from .pydantic_types import PydanticType, UnreadableText, belongs_to_pydantic
 
 
 class Shape:
@@ -24,7 +24,7 @@ class Shape:
     def __init__(self, source: Any) -> None:
         self.source = source
         self.schema: JSONObject
-        self._adapter: Adapter | None = None
+        self._adapter: PydanticType | None = None
         if isinstance(source, Mapping):
             self.schema = standard_schema(source)
             self._load = schema_load(self.schema)
@@ -32,7 +32,7 @@ class Shape:
         if isinstance(source, list) and not all(hasattr(item, "default") for item in source):
             raise OptionAttributeError(f"{source!r} is not a type. For a list of values, write list[Item].")
         if not isinstance(source, list) and belongs_to_pydantic(source):
-            self._adapter = Adapter(source)
+            self._adapter = PydanticType(source)
         self.schema, self._load = form_of(self._adapter or source)
 
     def load(self, value: Any) -> Any:

@@ -43,7 +43,7 @@ class LeasingTransport(httpx.AsyncBaseTransport):
         if origin not in self._proxies:
             self._proxies[origin] = self._proxy or _proxy_for(request.url)
         route = (origin, self._proxies[origin], self._verify, self._uses_httpx)
-        pool = await _Pool.of_running_loop()
+        pool = await _TransportPool.of_running_loop()
         transport = pool.take(route) or self._open(request.url.scheme, self._proxies[origin])
         try:
             response = await transport.handle_async_request(request)
@@ -86,7 +86,7 @@ class _Lease(httpx.AsyncByteStream):
     """A response's body. Closing it frees the connection."""
 
     def __init__(
-        self, body: httpx.AsyncByteStream, pool: _Pool, route: Hashable, transport: httpx.AsyncBaseTransport
+        self, body: httpx.AsyncByteStream, pool: _TransportPool, route: Hashable, transport: httpx.AsyncBaseTransport
     ) -> None:
         self._body, self._pool, self._route, self._transport = body, pool, route, transport
 
@@ -100,7 +100,7 @@ class _Lease(httpx.AsyncByteStream):
             self._pool.give_back(self._route, self._transport)
 
 
-class _Pool:
+class _TransportPool:
     """The idle connections of one event loop. They cannot be used from another."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -111,12 +111,12 @@ class _Pool:
         self._lifetime = self._close_with(loop)
 
     @staticmethod
-    async def of_running_loop() -> _Pool:
+    async def of_running_loop() -> _TransportPool:
         loop = asyncio.get_running_loop()
         if loop not in _pools:
             for closed in [other for other in list(_pools) if other.is_closed()]:
                 _pools.pop(closed, None)
-            _pools[loop] = _Pool(loop)
+            _pools[loop] = _TransportPool(loop)
             await anext(_pools[loop]._lifetime)
         return _pools[loop]
 
@@ -154,4 +154,4 @@ class _Pool:
                 await transport.aclose()
 
 
-_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+_pools: dict[asyncio.AbstractEventLoop, _TransportPool] = {}

@@ -16,7 +16,7 @@ from agent_core.extend import Events
 _POLL_SECONDS = 0.05
 
 
-class Reader:
+class EventReader:
     """Who reads a turn's events. It has only flags, because the garbage collector sets them, on any thread."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Reader:
 
 
 class TurnStream(Generator[Event, None, None]):
-    def __init__(self, events: Generator[Event, None, None], reader: Reader) -> None:
+    def __init__(self, events: Generator[Event, None, None], reader: EventReader) -> None:
         self._events, self._reader = events, reader
 
     def __iter__(self) -> Generator[Event, None, None]:
@@ -47,7 +47,7 @@ class TurnStream(Generator[Event, None, None]):
 
 
 class AsyncTurnStream(AsyncGenerator[Event, None]):
-    def __init__(self, events: Events, reader: Reader) -> None:
+    def __init__(self, events: Events, reader: EventReader) -> None:
         self._events, self._reader = events, reader
 
     async def __aiter__(self) -> Events:

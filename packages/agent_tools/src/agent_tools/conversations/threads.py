@@ -20,7 +20,7 @@ from .forks import ForkAware
 T = TypeVar("T")
 
 
-class _Job(Generic[T]):
+class _ThreadJob(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._work, self._context, self._loop = work, contextvars.copy_context(), asyncio.get_running_loop()
         self.done = asyncio.Event()
@@ -78,7 +78,7 @@ class Threads(ForkAware):
 
     async def run(self, work: Callable[[], T], then: Callable[[T], object] | None = None) -> T:
         """A thread cannot be cancelled, so a cancellation waits for it, and for ``then`` to take its result."""
-        job, cancellation = _Job(work), None
+        job, cancellation = _ThreadJob(work), None
         self._submit(job)
         while not job.done.is_set():
             try:

@@ -11,7 +11,7 @@ from agent_core import Budget, Event, Model, Settings
 from agent_core.extend import Events, OptionTypeError
 
 from .info import Ref, Snapshot
-from .streams import Reader
+from .streams import EventReader
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -42,7 +42,7 @@ class TurnRequest:
     input: Any
     options: TurnOptions = field(converter=_check_options)
     streaming: bool
-    reader: Reader = field(factory=Reader, eq=False)
+    reader: EventReader = field(factory=EventReader, eq=False)
 
 
 class Turn(Protocol):

@@ -29,7 +29,7 @@ class _FilesReplacedError(OSError):
     pass
 
 
-class _Pool:
+class _ConnectionPool:
     """Unlike SQLAlchemy's, it can be emptied and kept empty, and it keeps whole ``Connection`` objects."""
 
     def __init__(self, size: int) -> None:
@@ -78,7 +78,7 @@ class SQLite(ForkAware):
 
     def _start_afresh(self) -> None:
         # SQLite makes waiting writers sleep and try again, which is slow and unfair among many threads.
-        self._writer, self._readers = _Pool(1), _Pool(_READERS)
+        self._writer, self._readers = _ConnectionPool(1), _ConnectionPool(_READERS)
         self._guarding = threading.Lock()
 
     @staticmethod
@@ -95,7 +95,7 @@ class SQLite(ForkAware):
     migrating = writing
 
     @contextmanager
-    def _transaction(self, pool: _Pool) -> Iterator[sa.Connection]:
+    def _transaction(self, pool: _ConnectionPool) -> Iterator[sa.Connection]:
         writes = pool is self._writer
         try:
             with self._connection(pool) as connection:
@@ -117,7 +117,7 @@ class SQLite(ForkAware):
             raise
 
     @contextmanager
-    def _connection(self, pool: _Pool) -> Iterator[sa.Connection]:
+    def _connection(self, pool: _ConnectionPool) -> Iterator[sa.Connection]:
         connection = pool.free.get()
         try:
             if connection is None:

@@ -69,7 +69,7 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
         enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
         enabled = enabled and _is_listed(name, _fields(top.get("mcp")))
         try:
-            reader = _Reader(fields, workspace, inputs)
+            reader = _EntryReader(fields, workspace, inputs)
             entries.append(Entry(name, enabled, reader.target(), None, reader.selection(), reader.timeouts()))
         except (ValueError, OSError) as error:
             entries.append(Entry(name, enabled, problem=str(error)))
@@ -128,7 +128,7 @@ def _folded(name: str) -> str:
 
 
 @frozen
-class _Reader:
+class _EntryReader:
     """Reads one server's fields. Its errors quote no value, because any may be a key."""
 
     fields: JSONObject
