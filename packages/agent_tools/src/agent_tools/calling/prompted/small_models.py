@@ -14,7 +14,7 @@ from pathlib import PureWindowsPath
 from attrs import evolve
 
 from agent_core import Message, ModelFinished, Profile, Reasoning, Request, Settings
-from agent_core.extend import Events, JSONObject, Provider
+from agent_core.extend import Events, JSONObject, Provider, Shape
 
 from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
@@ -29,6 +29,8 @@ _MAX_ROUNDS = 4
 _RECALLED_EXCHANGES = 3
 # Enough of a result or an answer to hold a value for the next call. The closing turn sees all of it.
 _RECALLED_CHARS = 600
+# Options of the file tools. With them in its prompt, SmolLM2 made no call when asked what a file says.
+_DISTRACTIONS = {"read_file": ("end_line",), "search_files": ("regex", "glob")}
 
 # This prompt closely follows the one in SmolLM2's model card (Apache-2.0), as the model was trained on that wording.
 # It declines what no tool fits, but also most indirect questions.
@@ -176,13 +178,22 @@ def _is_answer(plan: Message) -> bool:
 def _with_tools(prompt: str, toolset: ToolSet, choice: str) -> str:
     names = [choice] if choice in toolset.tools else toolset.tools
     # One page of a result is already as much as they can use.
-    tools = [toolset.tools[name] for name in names if name != READ_RESULT]
+    tools = [_simplified(toolset.tools[name]) for name in names if name != READ_RESULT]
     if prompt is _CAREFUL:
         return prompt.format(tools=as_json([{"type": "function", "function": definition(tool)} for tool in tools]))
     outlines = [_outline(tool) for tool in tools]
     if choice == "auto" and _CHAT["name"] not in toolset.tools:
         outlines.append(_CHAT)
     return prompt.format(tools="".join(f"\n{as_json(outline)}" for outline in outlines) + "\n")
+
+
+def _simplified(tool: Tool) -> Tool:
+    hidden = set(_DISTRACTIONS.get(tool.name, ())).difference(tool.parameters.get("required", ()))
+    properties = tool.parameters.get("properties", {})
+    if hidden.isdisjoint(properties):
+        return tool
+    shown = {name: schema for name, schema in properties.items() if name not in hidden}
+    return evolve(tool, arguments=Shape(tool.parameters | {"properties": shown}))
 
 
 def _outline(tool: Tool) -> JSONObject:

@@ -109,7 +109,7 @@ class _FileTools:
     def search_files(
         self, query: Annotated[str, {"minLength": 1}], path: str = ".", regex: bool = False, glob: str = ""
     ) -> str:
-        """Find the lines that contain a text, in all files that git does not ignore.
+        """Find the lines that contain a text, in all files.
 
         Args:
             regex: The query is a regular expression
