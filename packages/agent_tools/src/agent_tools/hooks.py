@@ -35,5 +35,21 @@ class ToolHook(Hook):
         return None
 
 
+_LOOP_STAGES = [name for name in vars(ToolHook) if not name.startswith("_")]
+
+
 def tool_hooks(run: Run) -> list[ToolHook]:
     return [hook for hook in run.hooks if isinstance(hook, ToolHook)]
+
+
+def warn_of_unused_stages(run: Run) -> None:
+    """A check on tool calls that has the wrong base class would otherwise be skipped in silence."""
+    for hook in run.hooks:
+        if isinstance(hook, ToolHook):
+            continue
+        name = type(hook).__name__
+        unused = ", ".join(stage for stage in _LOOP_STAGES if hasattr(hook, stage))
+        if unused:
+            run.warn_once(
+                f"hook {name}", f"{name} has {unused}, which will not be called. Subclass ToolHook, not Hook."
+            )

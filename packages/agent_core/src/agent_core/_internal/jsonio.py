@@ -62,6 +62,7 @@ class StaticList(list[Any]):
 
     @cached_property
     def encoded(self) -> bytes:
+        """The list as JSON."""
         return json_bytes(self)
 
 

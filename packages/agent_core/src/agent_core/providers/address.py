@@ -16,7 +16,10 @@ _VERSIONED = re.compile(r"/v\d+\w*$")
 def base_url(name: str, endpoint: Endpoint, given: str | None) -> httpx.URL:
     text = (given or os.environ.get(endpoint.base_url_variable or "") or endpoint.base_url or "").strip()
     if not text:
-        raise ConfigurationError(f"{name} needs an address. Set {endpoint.base_url_variable}, or pass base_url.")
+        advice = "Pass base_url to its Model or its Endpoint"
+        if endpoint.base_url_variable:
+            advice = f"Set {endpoint.base_url_variable}, or pass base_url"
+        raise ConfigurationError(f"{name} needs an address. {advice}.")
     try:
         url = httpx.URL(text if "://" in text or name != "ollama" else f"http://{text}")
     except httpx.InvalidURL as error:

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from attrs import frozen
 
+from .._internal.blame import explains_arguments
 
+
+@explains_arguments
 @frozen(kw_only=True)
 class Endpoint:
-    """A server that speaks one of the wire formats. The variables are those of the vendor's own SDK."""
+    """A server that speaks one of the wire formats.
+
+    Args:
+        format: The wire format's name: a built-in one, or one given to ``register_wire_format``.
+        base_url: The address that the format's paths are added to.
+        base_url_variable: An environment variable that gives another address.
+        key_variables: The environment variables that may hold the key.
+        key_header: The header that carries the key.
+
+    The other fields describe how the server differs from the format's owner.
+    """
 
     format: str = "openai-chat"
     base_url: str | None = None

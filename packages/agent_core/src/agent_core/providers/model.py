@@ -173,6 +173,11 @@ _registry: dict[str, ProviderFactory | Endpoint] = dict(ENDPOINTS)
 
 def register_provider(name: str, source: ProviderFactory | Endpoint) -> None:
     """Makes ``name:MODEL`` work. A factory gets the model's name and the ``Model``, which holds the options."""
+    if not isinstance(source, Endpoint) and not callable(source):
+        raise OptionTypeError(
+            f"The provider {name!r} must be an Endpoint or a factory, not this {type(source).__name__}. "
+            "Give an address as Endpoint(base_url=...)."
+        )
     _registry[name.lower()] = source
 
 

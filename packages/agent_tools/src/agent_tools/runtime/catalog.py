@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import difflib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
-from agent_core import Run
+from agent_core import ConfigurationError, Run
 
 from ..errors import ToolError
 from ..records.parts import READ_RESULT
@@ -82,6 +82,7 @@ class Catalog:
             if len(self._enabled) >= _KEPT_TOOLSETS:
                 self._enabled.clear()
             sources = dict(zip(groups, listed, strict=True))
+            _check_listings(sources)
             enabled = self._enabled[key] = _EnabledTools(self.toolbox.tools, sources, self._reading if paging else ())
         return enabled
 
@@ -111,6 +112,16 @@ class _EnabledTools:
             found = [self.whole.tools[name] for name in key if name in self.whole.tools]
             toolset = self._narrowed[key] = ToolSet([*self._shown, *found], self.whole.hosted)
         return toolset
+
+
+def _check_listings(listings: Mapping[ToolGroup, object]) -> None:
+    for group, listed in listings.items():
+        if isinstance(listed, Iterator):  # Looking at its items would use them up.
+            continue
+        if not isinstance(listed, Iterable) or not all(isinstance(item, Tool) for item in listed):
+            raise ConfigurationError(
+                f"The group {group.name!r} must list Tool objects. Return a list, and wrap each function with tool()."
+            )
 
 
 def _distinct(tools: Iterable[Tool]) -> list[Tool]:

@@ -8,7 +8,7 @@ from typing import Any
 from agent_core import Agent, Message, OutputError, Run, RunFinished, TextDelta
 from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
 
-from ..hooks import tool_hooks
+from ..hooks import tool_hooks, warn_of_unused_stages
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
 from .batch import Batch
@@ -40,6 +40,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
     progress = Progress(catalog.toolbox.max_retries)
     used_ids = {call.id for message in run.context.messages for call in calls_in(message)}
     set_guarded(run, team.is_guarded(run))
+    warn_of_unused_stages(run)
     while True:
         if open_calls(run.context) and not run.inbox:
             async with aclosing(relay(Batch(run, catalog, progress).perform)) as events:
@@ -58,6 +59,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
         if successor and successor is not run.agent:
             run.switch(successor)
             await brief_agent(run)
+            warn_of_unused_stages(run)
             catalog = team.catalog(run.agent)
             set_guarded(run, team.is_guarded(run))
         if finished := run.settle():

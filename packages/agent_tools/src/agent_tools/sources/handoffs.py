@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from agent_core import Agent, ConfigurationError
-from agent_core.extend import JSONObject, Shape
+from agent_core.extend import JSONObject, Shape, explains_arguments
 
 from ..errors import ToolError
 from ..records.nesting import parent_of
@@ -14,6 +14,7 @@ from ..tools.delegates import Handoff
 from ..tools.tool import Tool, ToolContext, ToolOptions
 
 
+@explains_arguments
 def handoff(
     agent: Agent[Any] | Callable[[], Agent[Any]], description: str, *, name: str = "", **options: Unpack[ToolOptions]
 ) -> Tool:

@@ -27,10 +27,18 @@ class GroupOptions(TypedDict, total=False):
 
 @explains_arguments
 class ToolGroup:
-    """``enabled`` is the default of a new conversation, and ``unavailable`` the reason why it cannot be used at all.
+    """Tools under one name, which each conversation can switch on and off. Every tool source is one.
 
-    ``permitted`` takes a run's ``deps`` and says whether that user may use the group. The tools of a
-    ``deferred`` group are described to the model only once it has searched for them.
+    For tools that change, subclass it and override ``list_tools``.
+
+    Args:
+        name: What ``set_group`` knows it by.
+        tools: Functions, ``Tool`` objects, or objects with methods.
+        label: Its name in lists and menus, which also show ``description`` and ``category``.
+        enabled: Whether it is on in a new conversation.
+        unavailable: The reason why it cannot be used at all.
+        permitted: Takes a run's ``deps``, and says whether that user may use the group.
+        deferred: If true, its tools are described to the model only once it has searched for them.
     """
 
     source = ""
@@ -60,7 +68,10 @@ class ToolGroup:
         self.deferred = deferred
 
     async def list_tools(self) -> Sequence[Tool]:
-        """Asked before each model call while the group is on. Return the same object until the tools change."""
+        """The group's tools just now, as ``Tool`` objects: wrap a function with ``tool()``.
+
+        It is asked before each model call while the group is on. Return the same object until the tools change.
+        """
         return self.tools
 
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:

@@ -45,12 +45,16 @@ class WireFormat(Protocol):
 
     Two more members are optional. ``Framer`` is a class that replaces server-sent events.
     ``arrange(messages, request, model)`` returns the messages to send, for rules that span the conversation.
+
+    Attributes:
+        HISTORY: The body's field for the conversation.
+        HEADERS: Sent with every request.
+        JOINED_ROLES: Neighbours with these roles are sent as one message.
     """
 
     HISTORY: str
     HEADERS: dict[str, str]
     JOINED_ROLES: set[tuple[str, str]]
-    """Neighbours with these roles are sent as one message."""
 
     def StreamDecoder(self) -> StreamDecoder:
         """A new decoder for one streamed reply."""
@@ -80,7 +84,7 @@ _MEMBERS = ("HISTORY", "HEADERS", "JOINED_ROLES", "StreamDecoder", "path", "fiel
 
 
 def register_wire_format(name: str, format: WireFormat) -> None:
-    """Makes ``Endpoint(format=name)`` work."""
+    """Makes ``Endpoint(format=name)`` work. The format is a module or an instance: see ``WireFormat``."""
     if missing := [member for member in _MEMBERS if not hasattr(format, member)]:
         raise ConfigurationError(f"The wire format {name!r} lacks {', '.join(missing)}. See WireFormat.")
     _formats[name] = format

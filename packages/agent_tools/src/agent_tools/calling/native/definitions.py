@@ -13,7 +13,7 @@ from ...records.parts import ToolCall, changed
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from . import schemas
-from .registry import Adapter
+from .registry import ToolAdapter
 
 logger = logging.getLogger("agent_tools")
 
@@ -21,7 +21,7 @@ logger = logging.getLogger("agent_tools")
 class Definitions:
     """A tool whose schema cannot be sent is left out, so that it does not take the others with it."""
 
-    def __init__(self, toolset: ToolSet, provider: Provider, adapter: Adapter, profile: Profile) -> None:
+    def __init__(self, toolset: ToolSet, provider: Provider, adapter: ToolAdapter, profile: Profile) -> None:
         self.tools: list[Tool] = []
         """In the order in which they are sent, with their schemas as sent."""
         self._toolset = toolset
@@ -68,7 +68,7 @@ class Definitions:
         return changed(call, arguments=schemas.with_keys(call.arguments, own_names))
 
 
-def definitions_for(toolset: ToolSet, provider: Provider, adapter: Adapter, profile: Profile) -> Definitions:
+def definitions_for(toolset: ToolSet, provider: Provider, adapter: ToolAdapter, profile: Profile) -> Definitions:
     key = (Definitions, provider.format, is_ollama(provider), profile)
     if key not in toolset.memo:
         toolset.memo[key] = Definitions(toolset, provider, adapter, profile)

@@ -15,12 +15,12 @@ from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
 from .definitions import Definitions, definitions_for, is_ollama
 from .hosted import with_hosted
-from .registry import Adapter
+from .registry import ToolAdapter
 
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 
 
-def lower(request: Request, provider: Provider, adapter: Adapter, toolset: ToolSet, choice: str) -> Request:
+def lower(request: Request, provider: Provider, adapter: ToolAdapter, toolset: ToolSet, choice: str) -> Request:
     """The request with its tools, calls and results in the provider's own form."""
     definitions = definitions_for(toolset, provider, adapter, request.profile)
     messages = _History(request, provider, adapter, definitions).lowered()
@@ -42,7 +42,7 @@ def lower(request: Request, provider: Provider, adapter: Adapter, toolset: ToolS
 
 
 class _History:
-    def __init__(self, request: Request, provider: Provider, adapter: Adapter, definitions: Definitions) -> None:
+    def __init__(self, request: Request, provider: Provider, adapter: ToolAdapter, definitions: Definitions) -> None:
         self._messages, self._profile = request.messages, request.profile
         self._provider, self._adapter, self._definitions = provider, adapter, definitions
         self._positions: dict[int, int] = {}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from agent_core import ConfigurationError
+
 from . import (
     bare_json,
     deepseek,
@@ -57,7 +59,9 @@ def register_text_format(
     text. If it raises, nothing is run and the model is shown the error. A later format replaces one with its `start`.
     """
     if not start or start[0].isspace() or not end:
-        raise ValueError("A text format needs a start marker that does not begin with white space, and an end marker.")
+        raise ConfigurationError(
+            "A text format needs a start marker that does not begin with white space, and an end marker."
+        )
 
     def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
         body = yield from reader.before(end)
