@@ -1,9 +1,11 @@
 """Editing, asking again and moving between versions, in real Chromium."""
 
+import pytest
 from playwright.sync_api import expect
 
 from agent_core import ProviderError
 from tests.integration.page.support import add, button, expect_answers, say, second_tab
+from tests.integration.page.test_accessibility import AXE
 from tests.tools.app.server.support import PacedModel, call
 
 
@@ -73,3 +75,18 @@ def test_a_message_that_the_model_cannot_take_is_withdrawn(start):
     assert [message.text for message in model.requests[-1].messages] == ["Plain"]
     button(page, "Previous version").click()
     expect_thread(page, "Odd")
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_axe_finds_nothing_serious_in_versions_and_search(start, theme):
+    options = {"color_scheme": theme, "reduced_motion": "reduce"}
+    page = start(PacedModel([call("add", a=1, b=2)], "Three", "It is 3"), [add], options)
+    chat = page.client.store.open("a")
+    chat.send("Add")
+    chat.regenerate()
+    page.get_by_label("Search chats").fill("add")
+    page.locator(".snippet").click()
+    button(page, "Edit message").click()
+    page.evaluate(AXE.read_text())
+    report = page.evaluate("axe.run({preload: false})")
+    assert [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")] == []
