@@ -59,6 +59,20 @@ def test_case_accents_and_scripts_without_spaces(opened):
     assert found(store, "京北") == []
 
 
+def test_vowel_signs_tell_words_apart(opened):
+    store = opened()
+    saying(store, "work", "आज काम है")
+    saying(store, "less", "पानी कम है")
+    assert [(info.id, info.snippet) for info in store.search("काम").items] == [("work", "आज काम है")]
+    assert found(store, "कम") == found(store, "पान", partial=True) == ["less"]
+
+
+def test_a_trade_mark_sign_is_no_part_of_its_word(opened):
+    store = opened()
+    saying(store, "a", "Acme™ and Swift℠")
+    assert found(store, "acme swift") == found(store, "Acme™") == ["a"]
+
+
 def test_any_typed_text_is_only_text(opened):
     store = opened()
     saying(store, "a", "cats AND dogs, not NEAR o'clock \0 \ud800 " + "x" * 5000)

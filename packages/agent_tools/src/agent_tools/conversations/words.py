@@ -22,17 +22,26 @@ _RUN = re.compile(rf"([{_UNSPACED}]+)|[^ {_UNSPACED}]+")
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
 
 
+def _is_mark(letter: str) -> bool:
+    return unicodedata.category(letter).startswith("M")
+
+
+def _is_vowel_sign(letter: str) -> bool:
+    """The scripts of India and Sri Lanka write vowels as marks. They tell words apart, and nobody leaves them out."""
+    return "\u0900" <= letter <= "\u0dff" and "VOWEL SIGN" in unicodedata.name(letter, "")
+
+
 class _Folding(dict[int, str]):
     """A table for ``str.translate`` that drops case and accents, and makes a space of all that is in no word."""
 
     def __missing__(self, code: int) -> str:
         letters = unicodedata.normalize("NFKD", chr(code)).casefold().translate(_PLAIN)
-        kept = [letter for letter in letters if not unicodedata.category(letter).startswith("M")]
-        folded = self[code] = "".join(letter if letter.isalnum() else " " for letter in kept)
+        kept = [letter for letter in letters if _is_vowel_sign(letter) or not _is_mark(letter)]
+        folded = self[code] = "".join(letter if letter.isalnum() or _is_mark(letter) else " " for letter in kept)
         return folded
 
 
-_FOLDING = _Folding({ord("\N{SOFT HYPHEN}"): ""})
+_FOLDING = _Folding({ord("\N{SOFT HYPHEN}"): "", ord("™"): " ", ord("℠"): " "})
 
 
 class Term(NamedTuple):
