@@ -85,3 +85,16 @@ def test_a_refused_key_is_put_in_words_for_the_pages_user(start, server):
     assert "api_key to Model" not in page.inner_text("#status")
     button(page, "Retry").click()
     expect_answers(page, "Hi")
+
+
+def test_a_derivation_lines_up_and_its_result_is_boxed(start):
+    page = start(PacedModel([r"$$\begin{aligned} a+b+c &= \cancel{2}+1000 \\ x &= \boxed{4} \end{aligned}$$"]))
+    say(page, "Solve")
+    signs = page.locator("mtr mo", has_text="=")
+    expect(signs).to_have_count(2)
+    expect(button(page, "Send")).to_be_visible()
+    upper, lower = (sign.bounding_box() for sign in signs.all())
+    assert abs(upper["x"] - lower["x"]) < 1
+    assert upper["y"] < lower["y"]
+    expect(page.locator("[notation=box]")).to_have_css("border-top-width", "1px")
+    expect(page.locator("[notation$=strike]")).not_to_have_css("background-image", "none")

@@ -17,12 +17,16 @@ _MAX_DEPTH = 40
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\(": "\\)", "$": "$"}
 _DISPLAYED = ("$$", "\\[")
 _DEFINITION = re.compile(r"\\(def|(re)?new(command|environment)|Declare)")  # A macro can expand without end.
+# The converter knows none of these environments, and would show their rows as one line with each "&" in it.
+_ROWS = re.compile(r"\\(begin|end)\{(?:aligned|gathered|(?:gather|multline|eqnarray)\*?)\}")
+_ROW_GAP = re.compile(r"(?<=\\\\)\[-?[\d.]+(?:pt|em|ex|mm|cm)\]")
+_ESCAPED = re.compile(r"\\([%&$#_{}])")
 _TAGS = re.compile(
     r"math|m(i|n|o|text|space|row|frac|sqrt|root|style|padded|phantom|sub|sup|subsup|under|over|underover|table|tr|td)"
 )
 _ATTRIBUTES = re.compile(
     r"accent(under)?|columnalign|display(style)?|fence|form|largeop|linethickness|[lr]space|mathvariant|(max|min)size"
-    r"|movablelimits|scriptlevel|stretchy|width"
+    r"|movablelimits|notation|scriptlevel|stretchy|width"
 )
 
 
@@ -78,15 +82,23 @@ def _is_formula(opener: str, content: str, following: str) -> bool:
 @lru_cache(maxsize=1024)
 def formula(latex: str, opener: str) -> list[Any]:
     """What cannot be drawn is shown as it was written."""
-    from latex2mathml.converter import convert_to_element
-
     as_written = ["code", {}, f"{opener}{latex}{_CLOSERS[opener]}"]
     if _DEFINITION.search(latex):
         return as_written
     try:
-        return _tree(convert_to_element(latex, display="block" if opener in _DISPLAYED else "inline"), 0)
+        return _tree(_converted(latex, "block" if opener in _DISPLAYED else "inline"), 0)
     except Exception:  # The library's errors have no common base.
         return as_written
+
+
+def _converted(latex: str, display: str) -> Element:
+    from latex2mathml.converter import convert_to_element
+
+    latex = _ROW_GAP.sub("", _ROWS.sub(r"\\\1{align*}", latex))
+    element = convert_to_element(latex, display=display)
+    if element.find("mrow/mspace[@linebreak='newline']") is not None:  # Browsers break lines only in a table.
+        return convert_to_element(rf"\begin{{align*}}{latex}\end{{align*}}", display=display)
+    return element
 
 
 def _tree(element: Element, depth: int) -> list[Any]:
@@ -94,6 +106,6 @@ def _tree(element: Element, depth: int) -> list[Any]:
     if depth > _MAX_DEPTH:
         raise RecursionError
     attributes = {name: value for name, value in element.attrib.items() if _ATTRIBUTES.fullmatch(name)}
-    text = [html.unescape(element.text)] if element.text else []
+    text = [_ESCAPED.sub(r"\1", html.unescape(element.text))] if element.text else []
     tag = element.tag if _TAGS.fullmatch(element.tag) else "mrow"
     return [tag, attributes, *text, *(_tree(child, depth + 1) for child in element)]
