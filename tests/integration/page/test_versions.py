@@ -1,12 +1,14 @@
 """Editing, asking again and moving between versions, in real Chromium."""
 
+import threading
+
 import pytest
 from playwright.sync_api import expect
 
 from agent_core import ProviderError
 from tests.integration.page.support import add, button, expect_answers, say, second_tab
 from tests.integration.page.test_accessibility import AXE
-from tests.tools.app.server.support import PacedModel, call
+from tests.tools.app.server.support import DEADLINE, PacedModel, call
 
 
 def expect_thread(page, *texts):
@@ -75,6 +77,38 @@ def test_a_message_that_the_model_cannot_take_is_withdrawn(start):
     assert [message.text for message in model.requests[-1].messages] == ["Plain"]
     button(page, "Previous version").click()
     expect_thread(page, "Odd")
+
+
+def test_the_focus_is_kept_when_a_withdrawal_is_undone(start):
+    page = start(PacedModel("Fine"))
+    say(page, "Odd")
+    expect_answers(page, "Fine")
+    button(page, "Withdraw message").click()
+    button(page, "Withdraw").click()
+    expect(page.locator("#text")).to_be_focused()
+    button(page, "Previous version").click()
+    expect_thread(page, "Odd", "Fine")
+    expect(page.locator("#text")).to_be_focused()
+
+
+def test_escape_closes_an_edit_and_leaves_the_answer_running(start):
+    released = threading.Event()
+
+    def wait():
+        return released.wait(DEADLINE)
+
+    page = start(PacedModel("One", [call("wait")], "Two"), [wait])
+    say(page, "First")
+    expect_answers(page, "One")
+    button(page, "Edit message").click()
+    say(page, "Second")
+    expect(page.locator(".call")).to_contain_text("running")
+    page.evaluate("document.querySelector('#stop').addEventListener('click', () => (window.stopped = true))")
+    page.get_by_label("Edited message").press("Escape")
+    released.set()
+    expect(page.locator(".rewind")).to_have_count(0)
+    assert not page.evaluate("window.stopped")
+    expect_answers(page, "One", "Two")
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

@@ -29,7 +29,7 @@ export class Composer {
     };
     // In the capturing phase, before the same key has closed whatever is open.
     addEventListener("keydown", (event) => {
-      const isForOther = $("main").inert || document.querySelector("dialog[open], :popover-open") || event.target.matches("input, select");
+      const isForOther = $("main").inert || document.querySelector("dialog[open], :popover-open") || event.target.matches("input, select, .rewind *");
       if (event.key === "Escape" && !event.isComposing && !isForOther && this.#busy) $("stop").click();
     }, true);
     this.#acceptFiles();

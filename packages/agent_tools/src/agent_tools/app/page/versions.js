@@ -59,9 +59,11 @@ export class Versions {
 
   #arrows({ index, count, current, made_calls }) {
     const arrow = (label, step) => {
-      const move = () => {
+      const move = async () => {
         this.#moved = { index, step, version: current + step };
-        this.post("version", { index, version: current + step });
+        const after = await this.post("version", { index, version: current + step });
+        // An empty version is not kept, so leaving it may leave no arrows.
+        if (after && !after.versions.some((place) => place.index === index)) $("text").focus();
       };
       return iconButton("chevron", label, move, current + step < 0 || current + step >= count);
     };
