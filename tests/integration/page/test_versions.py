@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from agent_core import ProviderError
-from tests.integration.page.support import add, button, expect_answers, say, second_tab
+from tests.integration.page.support import add, button, expect_answers, order, say, second_tab
 from tests.integration.page.test_accessibility import AXE
 from tests.tools.app.server.support import DEADLINE, PacedModel, call
 
@@ -124,3 +124,17 @@ def test_axe_finds_nothing_serious_in_versions_and_search(start, theme):
     page.evaluate(AXE.read_text())
     report = page.evaluate("axe.run({preload: false})")
     assert [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")] == []
+
+
+def test_a_form_for_one_version_s_call_is_not_offered_for_another_s(start):
+    page = start(PacedModel([call("order", item="tea", quantity=1)], [call("order", item="gin", quantity=9)]), [order])
+    chat = page.client.store.open("a")
+    chat.send("Order")
+    chat.regenerate()
+    page.goto(page.url + "#c=a")
+    button(page, "Edit").click()
+    button(page, "Previous version").click()
+    expect(page.locator(".gist")).to_have_text("tea")
+    expect(button(page, "Approve edited call")).to_have_count(0)
+    button(page, "Edit").click()
+    expect(page.locator(".decision textarea").first).to_have_value("tea")

@@ -16,6 +16,8 @@ const DIFF_CLASSES = { "+": "added", "-": "removed", " ": "same", "@": "gap" };
 const visible = (text) => text.replace(INVISIBLE, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 const section = (label, content) => el("section", {}, el("p.label", {}, label), content);
+/** What a decision is about. Another version of the conversation can have another call under the same id. */
+const askedBy = (call) => JSON.stringify([call.name, call.arguments, call.status, call.waiting_for]);
 
 export class CallView {
   #call;
@@ -40,7 +42,7 @@ export class CallView {
   update(call) {
     const shown = JSON.stringify(call);
     if (shown === this.#shown) return;
-    const changed = call.status !== this.#call?.status || call.waiting_for !== this.#call.waiting_for;
+    const changed = !this.#call || askedBy(call) !== askedBy(this.#call);
     [this.#call, this.#shown] = [call, shown];
     this.node.dataset.status = call.status;
     this.#drawSummary();
