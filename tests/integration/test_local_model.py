@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from agent_core import Agent, ContextOverflowError, Media, Model, ProviderError, RunFinished, TextDelta
-from agent_core.providers import local, local_engine, local_weights
+from agent_core.providers import local, local_engine
 from agent_core.testing import ScriptedModel
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,15 +40,6 @@ def test_the_cache_and_guessed_tokens_leave_the_reply_as_transformers_writes_it(
     inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
     tokens = plain.generate(**inputs, max_new_tokens=24, do_sample=False)[0, inputs["input_ids"].shape[1] :]
     assert second.text == tokenizer.decode(tokens, skip_special_tokens=True)
-
-
-def test_weights_stay_in_16_bits_and_give_the_scores_of_32():
-    ours = local_weights.load_model(NAME)
-    plain = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
-    tokens = local._load_tokenizer(NAME)(CAPITAL, return_tensors="pt").input_ids
-    with torch.inference_mode():
-        torch.testing.assert_close(ours(tokens).logits, plain(tokens).logits, atol=1e-3, rtol=0)
-    assert ours.get_memory_footprint() < 0.51 * plain.get_memory_footprint()
 
 
 def test_a_model_whose_cache_cannot_be_wound_back_gives_the_same_reply(monkeypatch):

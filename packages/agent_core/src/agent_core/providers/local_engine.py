@@ -6,6 +6,7 @@ import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ import torch
 import transformers
 
 from ..errors import ContextOverflowError
-from .local_weights import load_model
 from .settings import Settings
 
 DEFAULT_MAX_TOKENS = 1024
@@ -21,6 +21,8 @@ DEFAULT_MAX_TOKENS = 1024
 _KEPT_CACHES, _KEPT_TOKENS = 3, 4096
 # The latest replies are kept to guess from. A wrong guess costs time and never changes a reply.
 _RECALLED_TOKENS = 512
+# These call their linear layers and never read the weights, which packing makes opaque.
+_PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "phi3", "smollm3", "gemma", "gemma2", "gemma3_text", "granite"}
 
 
 class Cancelled(Exception):
@@ -38,7 +40,11 @@ class Engine:
     """One loaded model. It is not safe for two threads at once."""
 
     def __init__(self, name: str, tokenizer: Any) -> None:
-        self._model = load_model(name)
+        on_cpu = not torch.cuda.is_available() and not torch.backends.mps.is_available()
+        # Most CPUs only emulate 16-bit floats, which reads a prompt several times slower.
+        placement = {"dtype": torch.float32} if on_cpu else {"dtype": "auto", "device_map": "auto"}
+        with _loading_bar_only_on_a_terminal():
+            self._model = transformers.AutoModelForCausalLM.from_pretrained(name, trust_remote_code=False, **placement)
         self._tokenizer = tokenizer
         self._caches: list[tuple[list[int], Any]] = []
         self._written: list[int] = []
@@ -49,8 +55,8 @@ class Engine:
         # Sliding windows and recurrent layers forget the past, so their caches cannot be wound back.
         self._rewinds = {type(layer) for layer in self._new_cache().layers} <= {transformers.DynamicLayer}
         linears = [module for module in self._model.modules() if type(module) is torch.nn.Linear]
-        # Plain 32-bit layers on a CPU take much longer over a dozen tokens than over one.
-        self._guesses = self._rewinds and (self._model.device.type != "cpu" or self._model.dtype != torch.float32)
+        packed = on_cpu and self._model.config.model_type in _PACKABLE and _pack(linears)
+        self._guesses = self._rewinds and (packed or not on_cpu)
         self._parameters = inspect.signature(self._model.forward).parameters
         self._cache_name = "cache" if "cache" in self._parameters else "past_key_values"  # transformers renamed it.
         for linear in linears:  # Reading a long prompt is one step of a minute or more, so check within the step.
@@ -73,8 +79,7 @@ class Engine:
         with torch.inference_mode():
             for token in islice(self._generate(tokens, cache, reused, _sampler(settings)), limit):
                 count += 1
-                stopped = token in self._ends or reply.add(token)
-                if stopped:
+                if stopped := token in self._ends or reply.add(token):
                     break
         reply.finish()
         self._written = (self._written + tokens[-4:] + reply.tokens)[-_RECALLED_TOKENS:]
@@ -128,6 +133,35 @@ class Engine:
     def _check_cancelled(self, module: object, inputs: object) -> None:
         if self._cancelled.is_set():
             raise Cancelled
+
+
+@contextmanager
+def _loading_bar_only_on_a_terminal() -> Iterator[None]:
+    """In a log it is hundreds of lines at every start. A download's bar is the Hub's own, and stays."""
+    set_hook = getattr(transformers.logging, "set_tqdm_hook", lambda hook: None)  # Early 5.x releases lack it.
+    previous = set_hook(lambda bar, args, options: bar(*args, **{**options, "disable": None, "leave": False}))
+    try:
+        yield
+    finally:
+        set_hook(previous)
+
+
+def _pack(linears: list[Any]) -> bool:
+    """Lay the weights out for oneDNN, which then multiplies a dozen rows almost as fast as one.
+
+    These are the operators that `torch.compile` uses. They are not public, so any build may lack them.
+    """
+    try:
+        reorder, multiply = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
+        multiply(torch.ones(1, 16), reorder(torch.ones(16, 16), 16), None, "none", [], "")
+    except (AttributeError, RuntimeError):
+        return False
+    for linear in linears:
+        weight, bias = reorder(linear.weight.detach(), 16), linear.bias
+        del linear.weight
+        linear.weight = weight
+        linear.forward = lambda rows, weight=weight, bias=bias: multiply(rows, weight, bias, "none", [], "")
+    return True
 
 
 def _shared(first: list[int], second: list[int]) -> int:
