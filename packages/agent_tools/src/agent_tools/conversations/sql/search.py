@@ -34,6 +34,7 @@ def snippets(connection: sa.Connection, keys: Collection[str], terms: Sequence[T
         first = matching(connection, term, NUMBER, sa.func.min(POSITION)).where(NUMBER.in_(missing), POSITION >= 0)
         for number, position in connection.execute(first.group_by(NUMBER)).all():
             key = missing.pop(number)
-            body = connection.execute(_BODY, {"which": key, "at": position}).scalar_one()
-            found[key] = snippet(load_message(body).text, term)
+            body = connection.execute(_BODY, {"which": key, "at": position}).scalar()
+            if body is not None:
+                found[key] = snippet(load_message(body).text, term)
     return found

@@ -27,10 +27,17 @@ _DEFINITIONS = {
     ],
 }
 _FIRST_ID = f"(SELECT number * {_SLOTS} FROM agent_indexed WHERE conversation = :which)"
-_INSERT = "INSERT INTO agent_words (rowid, words) VALUES ({} + :slot, {})"
+_ROW = f"INTO agent_words (rowid, words) VALUES ({_FIRST_ID} + :slot, {{}})"
+# A restore may have left the index ahead of the messages, and that must not stop a save.
 _INSERTS = {
-    "sqlite": Prepared(sa.text(_INSERT.format(_FIRST_ID, ":words"))),
-    "postgresql": Prepared(sa.text(_INSERT.format(_FIRST_ID, "array_to_tsvector(string_to_array(:words, ' '))"))),
+    "sqlite": Prepared(sa.text("INSERT OR REPLACE " + _ROW.format(":words"))),
+    "postgresql": Prepared(
+        sa.text(
+            "INSERT "
+            + _ROW.format("array_to_tsvector(string_to_array(:words, ' '))")
+            + " ON CONFLICT (rowid) DO UPDATE SET words = excluded.words"
+        )
+    ),
 }
 _DELETE = Prepared(
     sa.text(f"DELETE FROM agent_words WHERE rowid >= {_FIRST_ID} + :first AND rowid <= {_FIRST_ID} + :last")
