@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -136,7 +137,7 @@ def test_core_alone_passes_its_tests_and_says_how_to_add_tools(env, clone, serve
     env.python(
         "import agent_core as a, agent_core.testing as t; assert a.Agent(t.ScriptedModel('a')).run('b').text == 'a'"
     )
-    env.uv("hypothesis", "opentelemetry-sdk", "pydantic", "pytest", "pytest-timeout", "trustme")
+    env.uv(*tomllib.loads((clone / "hatch.toml").read_text(encoding="utf-8"))["envs"]["core"]["dependencies"])
     env.run("pytest", "-q", "-p", "no:cacheprovider", "tests/core", cwd=clone)
     env.follow(env.python(NEEDS_TOOLS))
     assert env.python(NEEDS_TOOLS) == "it runs"
