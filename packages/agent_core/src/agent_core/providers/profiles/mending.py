@@ -165,6 +165,7 @@ class Mending:
             if sent != wanted and self._memory.is_new(f"{name}={sent!r}") and not self._kept:
                 instead = "it is left out" if sent is None else f"{sent!r} is sent"
                 logger.warning("%s does not take %s=%r, so %s.", model.name, name, wanted, instead)
+        del self._sent  # It refers back to this object, which would keep each body until the collector ran.
 
 
 def _harmless_guesses(harmless: list[Remedy]) -> Iterator[list[Remedy]]:
