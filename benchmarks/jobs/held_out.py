@@ -1,4 +1,4 @@
-"""The jobs that are scored. They were written before any tuning, and must not be used for it."""
+"""The jobs that are scored. A job that has been used to change the guidance moves to the tuning set."""
 
 from agent_tools import ToolError, files
 
@@ -6,110 +6,174 @@ from ..questions import look_up
 from . import Job, by_id
 
 
-def parcel(folder):
-    def find_customer(email: str) -> dict:
-        """Find a customer by email address."""
-        return look_up({"ines@example.org": {"customer_id": "C-5521", "name": "Ines Duarte"}}, email)
+def gate(folder):
+    def find_booking(surname: str) -> dict:
+        """Find a passenger's booking."""
+        return look_up({"novak": {"passenger": "Petra Novak", "flight": "QL482", "seat": "14C"}}, surname)
 
-    def list_orders(customer_id: str) -> list:
-        """List a customer's orders."""
-        orders = [{"order_id": "O-9034", "item": "kettle"}, {"order_id": "O-9177", "item": "desk lamp"}]
-        return by_id({"C-5521": orders}, customer_id, "customer")
+    def flight_status(flight: str) -> dict:
+        """Current status of a flight, by its number."""
+        return by_id({"QL482": {"departs": "18:25", "gate": "B37"}}, flight, "flight")
 
-    def track_order(order_id: str) -> str:
-        """Say where an order is now."""
-        return by_id({"O-9034": "Delivered in Porto.", "O-9177": "At the depot in Coimbra."}, order_id, "order")
-
-    question = "Where is the desk lamp that ines@example.org ordered?"
-    return Job("chained lookups", [find_customer, list_orders, track_order], [question], "Coimbra")
+    return Job("chained lookups", [find_booking, flight_status], ["Which gate does Petra Novak leave from?"], "B37")
 
 
-def manager(folder):
-    people = {
-        "E-204": {"name": "Tomas Berg", "manager_id": "E-871", "extension": "3310"},
-        "E-871": {"name": "Amara Osei", "manager_id": None, "extension": "4962"},
-    }
+def invoice(folder):
+    def search_companies(query: str) -> list:
+        """Search the client companies by name."""
+        return [{"id": 5108, "name": "Halden Marine"}] if "halden" in query.lower() else []
 
-    def get_employee(employee_id: str) -> dict:
-        """Get an employee's record."""
-        return by_id(people, employee_id, "employee")
+    def list_invoices(company_id: int) -> list:
+        """List a company's invoices."""
+        invoices = [{"id": "INV-771", "status": "paid"}, {"id": "INV-806", "status": "unpaid"}]
+        return by_id({5108: invoices}, company_id, "company")
 
-    def search_staff(name: str) -> list:
-        """Search the staff directory by name."""
-        return [
-            {"employee_id": key, "name": p["name"]} for key, p in people.items() if name.lower() in p["name"].lower()
-        ]
+    def get_invoice(invoice_id: str) -> dict:
+        """Get the details of an invoice."""
+        invoices = {"INV-771": {"total": 920, "due": "2 May"}, "INV-806": {"total": 3465, "due": "19 June"}}
+        return by_id(invoices, invoice_id, "invoice")
 
-    question = "What is the phone extension of Tomas Berg's manager?"
-    return Job("chained lookups", [get_employee, search_staff], [question], "4962")
+    question = "How much is Halden Marine's unpaid invoice?"
+    return Job("chained lookups", [search_companies, list_invoices, get_invoice], [question], "3,?465")
 
 
-def appointment(folder):
+def teacher(folder):
+    def get_course(title: str) -> dict:
+        """Look up a course by its title."""
+        return look_up({"ceramics": {"title": "Ceramics", "day": "Tuesday", "teacher_id": "T-93"}}, title)
+
+    def get_teacher(teacher_id: str) -> dict:
+        """Look up a teacher."""
+        return by_id({"T-93": {"name": "Ruth Adeyemi", "email": "radey@example.org"}}, teacher_id, "teacher")
+
+    question = "I need the email address of whoever teaches Ceramics."
+    return Job("chained lookups", [get_teacher, get_course], [question], "radey@example.org")
+
+
+def supplier(folder):
+    def find_product(name: str) -> str:
+        """Find a product in the catalogue."""
+        return look_up({"hose": "Garden hose, 20 m. SKU GH-2041."}, name)
+
+    def product_supplier(sku: str) -> str:
+        """Name the supplier of a product."""
+        return by_id({"GH-2041": "Brandt & Vos"}, sku, "product")
+
+    def supplier_phone(supplier: str) -> str:
+        """Get a supplier's phone number."""
+        return look_up({"brandt": "555-0173"}, supplier)
+
+    question = "What is the phone number of the supplier of our garden hose?"
+    return Job("chained lookups", [find_product, product_supplier, supplier_phone], [question], "555-0173")
+
+
+def lamp(folder):
+    switched = []
+    devices = {"dev-31": "Kitchen light", "dev-47": "Porch light", "dev-58": "Bedroom fan"}
+
+    def list_devices() -> list:
+        """List the devices in the house."""
+        return [{"device_id": key, "name": name} for key, name in devices.items()]
+
+    def set_power(device_id: str, on: bool) -> str:
+        """Switch a device on or off."""
+        name = by_id(devices, device_id, "device")
+        switched.append((device_id, on))
+        return f"{name} is now {'on' if on else 'off'}."
+
+    tools, request = [list_devices, set_power], "Turn off the porch light."
+    return Job("a lookup, then an action", tools, [request], "off", lambda: switched == [("dev-47", False)])
+
+
+def message(folder):
+    sent = []
+
+    def send_sms(number: str, text: str) -> str:
+        """Send a text message to a phone number."""
+        if number != "555-0148":
+            raise ToolError(f"{number!r} is not a number in service.")
+        sent.append(text)
+        return "Sent."
+
+    def find_contact(name: str) -> dict:
+        """Find a person in the address book."""
+        return look_up({"jonas": {"name": "Jonas Weil", "mobile": "555-0148"}}, name)
+
+    tools, request = [send_sms, find_contact], "Text Jonas that dinner is at eight."
+    return Job("a lookup, then an action", tools, [request], ".", lambda: len(sent) == 1 and "inner" in sent[0])
+
+
+def rainfall(folder):
+    def rainfall_on(date: str) -> str:
+        """Get the rainfall that our station measured on a date."""
+        if date != "14.03.2025":
+            raise ToolError(f"Cannot read the date {date!r}. Write it as DD.MM.YYYY.")
+        return "27 mm"
+
+    return Job("recovery from an error", [rainfall_on], ["How much rain fell on 14 March 2025?"], "27")
+
+
+def table(folder):
+    def count_rows(table: str) -> int:
+        """Count the rows of a database table."""
+        if table not in ("crm_clients", "shop_orders"):
+            raise ToolError(f"No such table: {table}")
+        return 8214 if table == "shop_orders" else 377
+
+    def list_tables() -> list:
+        """List the tables in the database."""
+        return ["crm_clients", "shop_orders"]
+
+    return Job("recovery from an error", [count_rows, list_tables], ["How many orders are in the database?"], "8,?214")
+
+
+def hotel(folder):
     booked = []
+    hotels = [{"id": "H-12", "name": "The Anchor", "price": 140}, {"id": "H-65", "name": "Villa Sole", "price": 95}]
 
-    def book_appointment(doctor_id: str, time: str) -> str:
-        """Book an appointment today. The time is HH:MM."""
-        by_id({"D-38": "Okafor", "D-52": "Lindqvist"}, doctor_id, "doctor")
-        booked.append((doctor_id, time))
-        return "Booked. The reference is AP-6630."
+    def search_hotels(city: str) -> list:
+        """Search for hotels in a city."""
+        return look_up({"trieste": hotels}, city)
 
-    def list_doctors() -> list:
-        """List the clinic's doctors."""
-        return [{"id": "D-38", "name": "Dr Okafor"}, {"id": "D-52", "name": "Dr Lindqvist"}]
+    def book_hotel(hotel_id: str, nights: int) -> str:
+        """Book a room from tonight."""
+        by_id({each["id"]: each for each in hotels}, hotel_id, "hotel")
+        booked.append((hotel_id, nights))
+        return "Confirmed. The booking number is 70419."
 
-    request = "Book me in with Dr Lindqvist at 14:30 and give me the reference."
-    tools = [book_appointment, list_doctors]
-    return Job("a lookup, then an action", tools, [request], "AP-6630", lambda: booked == [("D-52", "14:30")])
-
-
-def renamed_service(folder):
-    def service_status(service: str) -> str:
-        """Get the status of a service."""
-        if service not in ("billing-v2", "search"):
-            raise ToolError(f"Unknown service {service!r}. The services are billing-v2 and search.")
-        return "Degraded: 17% of requests fail." if service == "billing-v2" else "Healthy."
-
-    def restart_service(service: str) -> str:
-        """Restart a service."""
-        restarted.append(service)
-        return "Restarted."
-
-    restarted = []
-    question = "What is the status of the billing service?"
-    return Job("recovery from an error", [service_status, restart_service], [question], "17", lambda: not restarted)
+    turns = ["Find me a hotel in Trieste.", "Book the cheaper one for two nights. What is the booking number?"]
+    return Job("a follow-up turn", [search_hotels, book_hotel], turns, "70419", lambda: booked == [("H-65", 2)])
 
 
-def library_loan(folder):
-    reserved = []
-    books = {"B-7712": "The Salt Road", "B-3095": "Winter Orchard"}
+def holidays(folder):
+    def find_employee(name: str) -> dict:
+        """Find an employee by name."""
+        return look_up({"lucia": {"employee_id": 3071}, "omar": {"employee_id": 4490}}, name)
 
-    def search_books(title: str) -> list:
-        """Search the catalogue by title."""
-        return [
-            {"book_id": key, "title": name, "copies": 2} for key, name in books.items() if title.lower() in name.lower()
-        ]
+    def leave_balance(employee_id: int) -> str:
+        """The days of leave that an employee has left."""
+        return by_id({3071: "11 days", 4490: "23 days"}, employee_id, "employee")
 
-    def reserve_book(book_id: str) -> str:
-        """Reserve a book."""
-        by_id(books, book_id, "book")
-        reserved.append(book_id)
-        return "Reserved. Collect it from shelf K9."
-
-    turns = ["Do you have Winter Orchard?", "Good, reserve it for me. Where do I collect it?"]
-    return Job("a follow-up turn", [search_books, reserve_book], turns, "K9", lambda: reserved == ["B-3095"])
+    turns = ["How many days of leave does Lucia Ferri have left?", "And Omar Said?"]
+    return Job("a follow-up turn", [find_employee, leave_balance], turns, "23")
 
 
-def port(folder):
-    settings = folder / "server.ini"
-    before = "[server]\nhost = localhost\nport = 8143\nworkers = 4\n"
-    settings.write_text(before)
-
-    def is_edited():
-        return settings.read_text().strip() == before.replace("8143", "9000").strip()
-
-    return Job(
-        "a file edit", [files(folder, needs_approval=False)], ["Change the port in server.ini to 9000."], ".", is_edited
-    )
+def log_level(folder):
+    before = "name: relay\nlog_level: warning\nretries: 3\n"
+    request = "In config.yaml, set the log level to debug."
+    return _file_edit(folder / "config.yaml", before, before.replace("warning", "debug"), request)
 
 
-JOBS = [parcel, manager, appointment, renamed_service, library_loan, port]
+def meeting_day(folder):
+    before = "# Planning meeting\n\nDay: Wednesday\nRoom: 4B\nBring last month's figures.\n"
+    request = "The meeting has moved to Friday. Please update notes.md."
+    return _file_edit(folder / "notes.md", before, before.replace("Wednesday", "Friday"), request)
+
+
+def _file_edit(path, before, after, request):
+    path.write_text(before)
+    tools = [files(path.parent, needs_approval=False)]
+    return Job("a file edit", tools, [request], ".", lambda: path.read_text().strip() == after.strip())
+
+
+JOBS = [gate, invoice, teacher, supplier, lamp, message, rainfall, table, hotel, holidays, log_level, meeting_day]
