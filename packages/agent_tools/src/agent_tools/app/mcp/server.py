@@ -9,6 +9,7 @@ import secrets
 import socket
 import sys
 import time
+from importlib.metadata import version
 from typing import Any, Literal
 
 import uvicorn
@@ -63,8 +64,9 @@ class ToolServer(mcpserver.MCPServer[Any]):
 
     def __init__(self, name: str, description: str, runner: CallRunner, token: str | None) -> None:
         security = RequestStateSecurity.ephemeral(ttl=_PAUSE_SECONDS)
+        release = version("agent-core-tools")
         super().__init__(
-            name, instructions=description or None, version="0.1.0", log_level=None, request_state_security=security
+            name, instructions=description or None, version=release, log_level=None, request_state_security=security
         )
         self.token = token
         self._runner = runner

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
@@ -60,7 +61,7 @@ def new_client(server: str, transport: Any, questioner: Questioner, clues: Clues
 
     return Client(
         transport,
-        client_info=types.Implementation(name="agent-core", version="0.1.0"),
+        client_info=types.Implementation(name="agent-core", version=version("agent-core-tools")),
         cache=None,
         elicitation_callback=on_question,
         middleware=[mend],
