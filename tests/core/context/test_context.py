@@ -22,7 +22,7 @@ from agent_core.testing import ScriptedModel
 from tests.support.replies import Reply
 from tests.support.server import Raw, error
 
-VERSION_1 = Path(__file__).parents[2] / "fixtures" / "context_v1.json"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def chat(turns, size=10):
@@ -30,9 +30,10 @@ def chat(turns, size=10):
     return Context([message for pair in pairs for message in pair])
 
 
-def test_a_version_1_context_opens_whole_and_saves_unchanged():
-    """It holds every kind of part, tool calls too, and must also pass where only core is installed."""
-    saved = VERSION_1.read_text(encoding="utf-8")
+@pytest.mark.parametrize("fixture", ["context_v1.json", "context_v1_0.2.0.json"])
+def test_a_version_1_context_opens_whole_and_saves_unchanged(fixture):
+    """They hold every kind of part, tool calls too, and must also pass where only core is installed."""
+    saved = (FIXTURES / fixture).read_text(encoding="utf-8")
     for form in (saved, b"\xef\xbb\xbf" + saved.replace("\n", "\r\n").encode()):
         assert json.loads(Context.from_json(form).to_json()) == json.loads(saved)
 

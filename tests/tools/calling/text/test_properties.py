@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import bfcl_data
+from tests.support.shared import require_shared
 from tests.tools.calling.text.writers import WRITERS, Parsed, parse
 
 CALLS = [("jot", {"line": "a", "copies": 2}), ("beep", {})]
@@ -104,8 +105,7 @@ def nth_choice(accepted, n):
 
 @pytest.fixture(scope="module")
 def bfcl_answers():
-    if not bfcl_data.FOLDER.is_dir():
-        pytest.skip("The BFCL data is not at ../shared/bfcl.")
+    require_shared()
     answers = []
     for question in (question for name in bfcl_data.SETS[:4] for question in bfcl_data.load(name)):
         choices = max((len(each) for _, accepted in question.answer for each in accepted.values()), default=1)

@@ -1,0 +1,44 @@
+"""A context that an earlier release saved in mid-turn goes on here. The fixtures never change."""
+
+from decimal import Decimal
+from pathlib import Path
+
+from agent_core import Agent, Context, Model, Prices
+from agent_core.testing import ScriptedModel
+from agent_tools import Toolbox, ToolCall, agent_tool, approve, calls, code_mode, deny, handoff, tool
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def priced(*replies):
+    return Model(ScriptedModel(*replies), prices=Prices(input=0, output=0))
+
+
+def test_a_context_of_0_2_goes_on_inside_a_subagents_code_after_a_handoff():
+    ran = []
+
+    @tool(read_only=True)
+    def total(order: int) -> int:
+        ran.append(f"total {order}")
+        return 0
+
+    def refund(order: int) -> str:
+        ran.append(f"refund {order}")
+        return f"refunded {order}"
+
+    clerk = Agent(priced("Order 7 is done."), name="clerk", tools=[code_mode([total, refund])])
+    tools = [refund, agent_tool(clerk, "Refunds."), code_mode([total, refund])]
+    billing = Agent(priced(ToolCall("e", "refund", {"order": 9})), name="billing", tools=tools)
+    triage = Agent(priced(), name="triage", tools=Toolbox([handoff(billing, "Invoices.")], guard=True))
+
+    context = Context.from_json((FIXTURES / "context_v1_0.2.0.json").read_bytes())
+    assert [call.id for call in calls(context) if call.waiting_for] == ["s~p~2", "d"]
+    result = triage.run(context=deny(approve(context, "s~p~2"), "d"))
+
+    made = {call.id: call for call in calls(result.context)}
+    assert ran == ["refund 7", "total 8"]  # The code's first call had finished, and gave 70.
+    assert (made["s~p"].result, made["s"].result, made["k~1"].result) == ("refunded 7 for 70", "Order 7 is done.", 10)
+    assert (result.agent, made["d"].status, made["e"].waiting_for) == ("billing", "denied", "approval")
+    assert "inbox" in made["e"].reason
+    charges = [charge for message in result.context.messages for charge in message.charges or ()]
+    assert Decimal("0.000168") in [charge.cost for charge in charges]  # It was waiting for a message.
