@@ -22,8 +22,9 @@ def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
-# The integration tests run the pages that need a server or a model.
+# The integration tests run the pages that need a server or a model, and the tutorial has a test of its own.
 RUNNABLE = [page for page in PAGES if examples(page) and "<!-- needs: integration -->" not in page.read_text("utf-8")]
+RUNNABLE.remove(ROOT / "docs" / "tutorial.md")
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=name)
