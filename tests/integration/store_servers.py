@@ -23,10 +23,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def program(name):
-    found = shutil.which(name)
-    assert found, f"{name} must be on PATH."
-    return found
+def program(*names):
+    """The path of a program, under the first of its names that is installed."""
+    for name in names:
+        if found := shutil.which(name):
+            return found
+    raise AssertionError(f"{' or '.join(names)} must be on PATH.")
 
 
 class Postgres:

@@ -1,18 +1,16 @@
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.integration.store_servers import program
 from tests.tools.app.server.support import DEADLINE, TOKEN, running_app
 
 
 @pytest.fixture(scope="package")
 def browser():
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        assert path, "These tests need chromium on PATH."
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=program("chromium", "chromium-browser", "google-chrome"))
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def firefox(monkeypatch):
     monkeypatch.setenv("SE_AVOID_STATS", "true")
     monkeypatch.setenv("SE_OFFLINE", "true")
     options = webdriver.FirefoxOptions()
-    options.binary_location = program("firefox-esr")
+    options.binary_location = program("firefox-esr", "firefox")
     options.add_argument("--headless")
     # Loopback is never proxied, so this ends only Firefox's own requests to the outside.
     nowhere = f"127.0.0.1:{free_port()}"
