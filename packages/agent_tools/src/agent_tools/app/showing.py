@@ -1,32 +1,19 @@
-"""What the page and the terminal both show: calls at any depth, how a command ended, and cost."""
+"""What the page and the terminal both show: the calls that wait, how a command ended, and cost."""
 
 from __future__ import annotations
 
 from decimal import Decimal
 
-from attrs import evolve
+from agent_core import Context, ContextProtocol
 
-from agent_core import Event
-
-from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
-from ..records.calls import Call
-from ..records.nesting import inner_id, parent_of
-from ..sources.agents import SubagentEvent
+from ..records.calls import Call, calls
 
 _ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in background"}
 
 
-def unwrapped(event: Event) -> Event:
-    """A sub-agent's event about a call as if it were the run's own, under the id that ``calls()`` gives."""
-    if not isinstance(event, SubagentEvent):
-        return event
-    inner = unwrapped(event.event)
-    if isinstance(inner, CallProgress):
-        return evolve(inner, call_id=inner_id(event.call_id, inner.call_id))
-    if isinstance(inner, CallStarted | CallWaiting | CallFinished):
-        id = inner_id(event.call_id, inner.call.id)
-        return type(inner)(evolve(inner.call, id=id, parent=parent_of(id)))
-    return event
+def waiting_calls(context: ContextProtocol) -> list[Call]:
+    """Only the last message's can wait, so the rest of the log is not read."""
+    return [call for call in calls(Context(context.messages[-1:], context.state)) if call.waiting_for]
 
 
 def ending(call: Call) -> str | None:

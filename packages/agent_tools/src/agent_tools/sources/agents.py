@@ -20,6 +20,7 @@ from ..tools.tool import Tool, ToolContext, ToolOptions, tool
 
 _MAX_DEPTH = 16
 _TIMEOUT_SECONDS = 900.0
+_CALL_EVENTS = (CallStarted, CallProgress, CallWaiting, CallFinished)
 
 
 @frozen
@@ -28,6 +29,19 @@ class SubagentEvent(Event):
 
     call_id: str
     event: Event
+
+
+def unwrapped(event: Event) -> Event:
+    """A sub-agent's event about a call as if it were the run's own, under the id that ``calls()`` gives."""
+    if not isinstance(event, SubagentEvent):
+        return event
+    inner = unwrapped(event.event)
+    if isinstance(inner, CallProgress):
+        return evolve(inner, call_id=inner_id(event.call_id, inner.call_id))
+    if isinstance(inner, CallStarted | CallWaiting | CallFinished):
+        id = inner_id(event.call_id, inner.call.id)
+        return type(inner)(evolve(inner.call, id=id, parent=parent_of(id)))
+    return event
 
 
 @explains_arguments
@@ -98,7 +112,9 @@ class _Delegation:
         finally:
             _current.reset(token)
         if result.status == "paused" and call.tool.resumable:
-            self._report_waiting(result.context)
+            for inner in calls(result.context):
+                if inner.waiting_for:  # It is reported under the id by which it is decided.
+                    call.emit(unwrapped(SubagentEvent(call.call_id, CallWaiting(inner))))
             call.inner.suspend()
         return result
 
@@ -110,7 +126,8 @@ class _Delegation:
             task, context=self._saved, deps=run.deps, variables=run.variables, parent=run
         ) as events:
             async for event in events:
-                if not run.holds_text or _is_about_a_call(event):
+                # Other events may carry the sub-agent's text, which the caller's hooks have not seen.
+                if not run.holds_text or isinstance(unwrapped(event), _CALL_EVENTS):
                     call.emit(SubagentEvent(call.call_id, event))
         assert isinstance(event, RunFinished)
         return event.result
@@ -124,17 +141,3 @@ class _Delegation:
             await call.inner.checkpoint()
         elif self._outer:  # The caller's checkpoint, just above, is made from within this delegation.
             await self._outer.save(run)
-
-    def _report_waiting(self, context: ContextProtocol) -> None:
-        """Under the ids by which they are decided."""
-        for call in calls(context):
-            if call.waiting_for:
-                full_id = inner_id(self._call.call_id, call.id)
-                self._call.emit(CallWaiting(evolve(call, id=full_id, parent=parent_of(full_id))))
-
-
-def _is_about_a_call(event: Event) -> bool:
-    """The others may carry the sub-agent's text, which the caller's hooks have not seen."""
-    while isinstance(event, SubagentEvent):
-        event = event.event
-    return isinstance(event, CallStarted | CallProgress | CallWaiting | CallFinished)

@@ -60,7 +60,7 @@ def _identity(deps: Any) -> Hashable:
 
 
 class Expiring(Generic[T]):
-    """Runs on different threads may share it. When it is full, the oldest entry goes."""
+    """Threads may share it. A new entry clears out those that have expired, and the oldest if it is full."""
 
     def __init__(self, seconds: float, max_entries: int) -> None:
         self._seconds, self._max_entries = seconds, max_entries
@@ -73,9 +73,20 @@ class Expiring(Generic[T]):
             return entry[1]
         return None
 
+    def take(self, key: Hashable) -> T | None:
+        """Like ``get``, but only once."""
+        with self._lock:
+            value = self.get(key)
+            self._entries.pop(key, None)
+        return value
+
     def put(self, key: Hashable, value: T) -> None:
         with self._lock:
+            now = time.monotonic()
             self._entries.pop(key, None)
-            self._entries[key] = time.monotonic() + self._seconds, value
-            if len(self._entries) > self._max_entries:
-                del self._entries[next(iter(self._entries))]
+            while self._entries:
+                oldest, (expiry, _) = next(iter(self._entries.items()))
+                if expiry > now and len(self._entries) < self._max_entries:
+                    break
+                del self._entries[oldest]
+            self._entries[key] = now + self._seconds, value

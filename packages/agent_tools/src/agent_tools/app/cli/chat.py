@@ -23,12 +23,13 @@ from ...runtime.team import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
+from ..showing import waiting_calls
 from .approvals import Approver
 from .display import Display, signature
 from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
-from .turn import UnsavedChat, take_turn, waiting_calls
+from .turn import UnsavedChat, take_turn
 from .versions import VersionCommands
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from ...records.calls import Call, arguments_used
 from ...records.nesting import SEPARATOR
 from ...records.outcomes import verdict_on
 from ...records.parts import as_text, calls_in
+from ...sources.agents import unwrapped
 from ...tools.hosted import citations
-from ..showing import ending, unwrapped
+from ..showing import ending
 from .screen import Screen, one_line
 
 _PROGRESS_LINES = 40

@@ -17,11 +17,11 @@ from agent_core.extend import to_json_value
 
 from ...records.calls import calls
 from ...records.parts import as_text
-from ..showing import cost_as_json
+from ..showing import cost_as_json, waiting_calls
 from .approvals import Approver
 from .display import Display, signature
 from .screen import Screen, inert
-from .turn import UnsavedChat, take_turn, waiting_calls
+from .turn import UnsavedChat, take_turn
 
 MAX_PIPED_CHARS = 20_000_000
 UNFINISHED = 3

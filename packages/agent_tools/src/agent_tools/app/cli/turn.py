@@ -24,9 +24,10 @@ from agent_core import (
 )
 from agent_core.extend import Charge, likely_cost
 
-from ...records.calls import Call, calls
+from ...records.calls import Call
 from ...records.decisions import approve, deny, supply
 from ...tools.groups import set_group
+from ..showing import waiting_calls
 from .approvals import Approved, Approver, Denied, Supplied
 from .display import Display
 
@@ -109,10 +110,6 @@ def budget_left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | No
     if any(left is not None and left <= 0 for left in (tokens, cost)):
         raise BudgetError("The turn has spent the agent's budget, so it ends here. Raise the budget.")
     return Budget(tokens, cost=cost)
-
-
-def waiting_calls(context: ContextProtocol) -> list[Call]:
-    return [call for call in calls(context) if call.status == "pending" and call.waiting_for]
 
 
 def _decide(chat: Conversation[Any] | UnsavedChat, call: Call, display: Display, approver: Approver) -> bool:

@@ -1,20 +1,27 @@
-"""Our tools and results in the protocol's terms."""
+"""Our tools, results and waiting calls in the protocol's terms, and the answer to a form as a decision."""
 
 from __future__ import annotations
 
+import json
 from typing import Any
 from urllib.parse import quote
 
 from mcp import types
 
-from agent_core import Media
+from agent_core import ContextProtocol, Media
+from agent_core.extend import JSONObject
 
-from ...records.calls import Call
+from ...records.calls import Call, arguments_used
+from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
 from ...sources.mcp.mending import object_schema
+from ...sources.mcp.questions import QUESTION
 from ...tools.delegates import Delegate
 from ...tools.tool import Tool
 from ...tools.toolset import wire_name
+
+_NO_FIELDS: JSONObject = {"type": "object", "properties": {}}
+_RESULT: JSONObject = {"type": "object", "properties": {"result": {"type": "string"}}, "required": ["result"]}
 
 
 def definition_of(tool: Tool) -> types.Tool:
@@ -53,3 +60,39 @@ def not_run(call: Call, cause: str) -> types.CallToolResult:
 
 def failure(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=True)
+
+
+def form_for(call: Call) -> types.ElicitRequestFormParams:
+    """Nothing is shortened: what is approved must have been shown."""
+    arguments = arguments_used(call)
+    shown = _visible(json.dumps(arguments, indent=2, ensure_ascii=False))
+    if call.waiting_for == "approval":
+        lines, schema = [f"Allow this call of {call.name}?", call.reason, shown], _NO_FIELDS
+    elif _is_question(call):
+        lines = [f"{arguments['server']} asks: {arguments['message']}", arguments.get("url"), arguments.get("problem")]
+        schema = arguments.get("schema", _NO_FIELDS)
+    else:
+        lines, schema = [f"Give the result of this call of {call.name}.", shown], _RESULT
+    return types.ElicitRequestFormParams(message="\n".join(filter(None, lines)), requested_schema=schema)
+
+
+def decided(context: ContextProtocol, call: Call, answer: types.ElicitResult) -> ContextProtocol:
+    content = answer.content or {}
+    if answer.action != "accept":
+        return deny(context, call.id)
+    if call.waiting_for == "approval":
+        # A client may put a checkbox of its own in a form that has no fields.
+        is_refused = any(value is False for value in content.values())
+        if is_refused:
+            return deny(context, call.id)
+        return approve(context, call.id)
+    return supply(context, call.id, content if _is_question(call) else content.get("result"))
+
+
+def _is_question(call: Call) -> bool:
+    return call.name == QUESTION.name and call.parent is not None
+
+
+def _visible(text: str) -> str:
+    """Escapes the characters that could hide or reorder what the user reads."""
+    return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)

@@ -9,13 +9,13 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Event, Hook, Message, RunFinished, Text
+from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Hook, Message, RunFinished, Text
 from agent_core.extend import JSONObject
 
 from ...events import CallProgress, CallStarted
 from ...records.parts import ToolCall
 from ...records.trust import UNTRUSTED
-from ...sources.agents import SubagentEvent
+from ...sources.agents import unwrapped
 from ...tools.delegates import Handoff
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
@@ -66,22 +66,13 @@ class CallRunner:
         """Runs until the call has its result, or waits for a decision."""
         async with self._agent.astream(context=context, deps=self._deps) as events:
             async for event in events:
-                progress = _progress_in(event)
-                if progress:
-                    await report(progress)
+                match unwrapped(event):
+                    case CallProgress(_, text) if text:
+                        await report(text)
+                    case CallStarted(call) if call.parent:
+                        await report(f"Calling {call.name}")
         assert isinstance(event, RunFinished)
         context = event.result.context
         if self._toolbox.guard and context.state.get(UNTRUSTED):
             self._mark = {UNTRUSTED: context.state[UNTRUSTED]}
         return context
-
-
-def _progress_in(event: Event) -> str | None:
-    is_inner = isinstance(event, SubagentEvent)
-    while isinstance(event, SubagentEvent):
-        event = event.event
-    if isinstance(event, CallProgress):
-        return event.text
-    if isinstance(event, CallStarted) and (is_inner or event.call.parent):
-        return f"Calling {event.call.name}"
-    return None

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import secrets
-import socket
 import sys
-import time
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -18,21 +15,26 @@ from mcp.server import mcpserver
 from mcp.server.request_state import RequestStateSecurity
 from mcp.shared.exceptions import MCPError
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_core import Agent, AgentError, ConfigurationError, ContextProtocol
 from agent_core.extend import JSONObject, in_thread, run_sync
 
 from ...records.calls import Call, calls
 from ...sources.agents import agent_tool
+from ...sources.cache import Expiring
 from ...tools.toolbox import Toolbox
-from .access import RequireToken
-from .content import definition_of, failure, not_run, result_for
-from .forms import decided, form_for
+from ..listening import config_for, listen
+from ..showing import waiting_calls
+from .content import decided, definition_of, failure, form_for, not_run, result_for
 from .runner import CallRunner
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _MAX_PAUSED = 1000
 _PAUSE_SECONDS = 3600.0
+_REFUSAL = "The token is missing or wrong. Send the header Authorization: Bearer TOKEN."
 _DESCRIPTION = "Gives a task to the agent {}, and returns its answer. It does not remember earlier tasks."
 
 Request = mcpserver.Context[Any, Any]
@@ -70,7 +72,7 @@ class ToolServer(mcpserver.MCPServer[Any]):
         )
         self.token = token
         self._runner = runner
-        self._paused: dict[str, tuple[float, ContextProtocol]] = {}
+        self._paused = Expiring[ContextProtocol](_PAUSE_SECONDS, _MAX_PAUSED)
 
     def run(self, transport: Any = "stdio", **options: Any) -> None:
         """Serves "stdio" until its input ends, or "streamable-http". A signal ends either."""
@@ -110,22 +112,16 @@ class ToolServer(mcpserver.MCPServer[Any]):
     async def run_streamable_http_async(self, *, host: str = "127.0.0.1", port: int = 8000, **options: Any) -> None:
         """Prints the address on standard error, and serves until a signal comes. Port 0 is any that is free."""
         app = self.streamable_http_app(host=host, **options)
-        try:
-            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-            raise ConfigurationError(f"Cannot listen on port {port}: {reason}. Choose another, or 0.") from error
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener = listen(host, port)
         place = f"[{host}]" if ":" in host else host
         path = options.get("streamable_http_path", "/mcp")
         print(f"Serving MCP at http://{place}:{listener.getsockname()[1]}{path}", file=sys.stderr, flush=True)
-        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, ws="none")
         with listener:
-            await uvicorn.Server(config).serve([listener])
+            await uvicorn.Server(config_for(app)).serve([listener])
 
     def _guarded(self, app: Starlette, options: JSONObject) -> Starlette:
         if self.token:
-            app.add_middleware(RequireToken, self.token)
+            app.add_middleware(_RequireToken, self.token)
         elif options.get("host", "127.0.0.1") not in _LOOPBACK:
             raise ConfigurationError("Without a token, the MCP server listens only on 127.0.0.1. Give it a token.")
         return app
@@ -141,7 +137,7 @@ class ToolServer(mcpserver.MCPServer[Any]):
 
         while True:
             context = await self._runner.advance(context, report)
-            waiting = _waiting(context)
+            waiting = waiting_calls(context)
             if not waiting:
                 return result_for(calls(context)[0])
             if request is None or not _shows_forms(request):
@@ -160,29 +156,20 @@ class ToolServer(mcpserver.MCPServer[Any]):
 
     def _pause(self, context: ContextProtocol, waiting: list[Call]) -> types.InputRequiredResult:
         """The conversation stays here, and the client gets a key that works once, so no approval can be replayed."""
-        now = time.monotonic()
-        for key, (expiry, _) in list(self._paused.items()):
-            if expiry > now and len(self._paused) < _MAX_PAUSED:
-                break
-            del self._paused[key]
         key = secrets.token_urlsafe(16)
-        self._paused[key] = (now + _PAUSE_SECONDS, context)
+        self._paused.put(key, context)
         forms: Any = {call.id: types.ElicitRequest(params=form_for(call)) for call in waiting}
         return types.InputRequiredResult(input_requests=forms, request_state=key)
 
     def _resumed(self, request: Request) -> ContextProtocol:
-        if request.request_state not in self._paused:
+        context = self._paused.take(request.request_state)
+        if context is None:
             raise AgentError("This question has been answered already, or has expired. Make the call again.")
-        _, context = self._paused.pop(request.request_state)
-        for call in _waiting(context):
+        for call in waiting_calls(context):
             answer = (request.input_responses or {}).get(call.id)
             if isinstance(answer, types.ElicitResult):
                 context = decided(context, call, answer)
         return context
-
-
-def _waiting(context: ContextProtocol) -> list[Call]:
-    return [call for call in calls(context) if call.status == "pending" and call.waiting_for]
 
 
 def _shows_forms(request: Request) -> bool:
@@ -190,3 +177,19 @@ def _shows_forms(request: Request) -> bool:
         return False
     modes = request.client_capabilities.elicitation
     return modes is not None and (modes.form is not None or modes.url is None)
+
+
+class _RequireToken:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] != "lifespan" and not self._admits(Headers(scope=scope)):
+            body = {"error": "invalid_token", "error_description": _REFUSAL}
+            app = JSONResponse(body, 401, {"www-authenticate": 'Bearer error="invalid_token"'})
+        await app(scope, receive, send)
+
+    def _admits(self, headers: Headers) -> bool:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and secrets.compare_digest(token.strip().encode(), self._token)

@@ -4,8 +4,7 @@ from agent_core.extend import require_extra
 
 require_extra("The chat app", "chat", "starlette", "uvicorn", "sqlalchemy", "linkify_it")
 
-from .app import chat_app  # noqa: E402
-from .own_routes import ag_ui_response, ai_sdk_response  # noqa: E402
+from .app import ag_ui_response, ai_sdk_response, chat_app  # noqa: E402
 from .serving import serve  # noqa: E402
 
 __all__ = ["ag_ui_response", "ai_sdk_response", "chat_app", "serve"]

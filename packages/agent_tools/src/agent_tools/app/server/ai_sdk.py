@@ -17,31 +17,24 @@ from agent_core.extend import Events, JSONObject, Shape, ValidationError
 
 from ...conversations import Conversation, ConversationNotFoundError
 from ...errors import DecisionError, ToolError
+from ..showing import waiting_calls
 from . import bodies, views
 from .ai_sdk_chunks import Chunks
-from .bodies import Decision, object_schema
+from .bodies import TEXT, Decision, object_schema
 from .http_responses import batched, event_stream
 from .secrecy import error_text, log_exception
 from .service import Visit
-from .versions import start_again
 
 _SENT_AT = "ai_sdk.sent_at."
 """With the client's id of a user message, the state key for the length of the log when it came."""
 
 # Only what is read here. The protocol grows, so other fields are let through.
-_TEXT = {"type": "string"}
-_ID = _TEXT | {"maxLength": 200}
-_APPROVAL = object_schema(["id"], id=_TEXT, approved={"type": "boolean"}, reason=_TEXT)
-_PART_TEXTS = dict.fromkeys(["type", "text", "url", "filename", "toolCallId", "state", "errorText"], _TEXT)
+_ID = TEXT | {"maxLength": 200}
+_APPROVAL = object_schema(["id"], id=TEXT, approved={"type": "boolean"}, reason=TEXT)
+_PART_TEXTS = dict.fromkeys(["type", "text", "url", "filename", "toolCallId", "state", "errorText"], TEXT)
 _PART = object_schema(["type"], approval=_APPROVAL, **_PART_TEXTS)
-_MESSAGE = object_schema(["id", "role", "parts"], id=_ID, role=_TEXT, parts={"type": "array", "items": _PART})
-_INPUT = Shape(
-    object_schema(["id", "messages"], id=_TEXT, messages={"type": "array", "items": _MESSAGE, "minItems": 1})
-)
-
-
-async def run(request: Request) -> Response:
-    return await respond(await Visit.of(request), request)
+_MESSAGE = object_schema(["id", "role", "parts"], id=_ID, role=TEXT, parts={"type": "array", "items": _PART})
+_INPUT = Shape(object_schema(["id", "messages"], id=TEXT, messages={"type": "array", "items": _MESSAGE, "minItems": 1}))
 
 
 async def respond(visit: Visit, request: Request) -> Response:
@@ -113,8 +106,8 @@ async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, cont
         await to_thread(chat.set_state, {key: len(log)})
         return await visit.start(chat, content)
     if log[position] == Message.user(*content):
-        return await start_again(visit, chat, position + 1, None)
-    return await start_again(visit, chat, position, content)
+        return await visit.start_again(chat, position + 1, None)
+    return await visit.start_again(chat, position, content)
 
 
 def _text(message: JSONObject) -> str:
@@ -136,7 +129,7 @@ def _attachments(message: JSONObject) -> Iterator[bodies.Attachment]:
 
 def _decisions(message: JSONObject, context: Context) -> list[Decision]:
     """The store says which calls wait, and with what arguments. The client only answers."""
-    waiting = {call.id: call.waiting_for for call in views.waiting_calls(context)}
+    waiting = {call.id: call.waiting_for for call in waiting_calls(context)}
     decisions = []
     for part in message["parts"]:
         id, state, approval = part.get("toolCallId", ""), part.get("state"), part.get("approval", {})

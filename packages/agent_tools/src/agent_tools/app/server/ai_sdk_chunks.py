@@ -11,9 +11,10 @@ from agent_core.extend import JSONObject, to_json_value
 from ...events import CallFinished, CallStarted
 from ...records.calls import Call, calls
 from ...records.parts import calls_in
-from ..showing import unwrapped
+from ...sources.agents import unwrapped
+from ..showing import waiting_calls
 from .secrecy import result_text
-from .views import message_view, waiting_calls
+from .views import source_views
 
 _FINISH_REASONS = {None: "stop", "stop": "stop", "length": "length", "filter": "content-filter"}
 _ENDED = ("output-available", "output-error", "output-denied")
@@ -83,7 +84,7 @@ class Chunks:
         self._in_reply = False
         self._finish_reason = _FINISH_REASONS.get(message.finish_reason, "other")
         self._made.update(call.id for call in calls_in(message))
-        for source in message_view("", message, [], rejected=False)["sources"]:
+        for source in source_views(message):
             yield {
                 "type": "source-url",
                 "sourceId": source["url"],

@@ -1,11 +1,11 @@
-"""Puts the ASGI app together."""
+"""The ASGI app, and its two streaming protocols for a route of the user's own."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -19,10 +19,10 @@ from agent_core.extend import ValidationError, explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
-from . import ag_ui, ai_sdk, routes, versions
+from . import ag_ui, ai_sdk, routes
 from .gate import Authenticate, Gate
 from .http_responses import refusal
-from .service import Service
+from .service import Service, Visit
 
 logger = logging.getLogger("agent_tools")
 
@@ -31,7 +31,8 @@ _PAGE = Path(__file__).parent.parent / "page"
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 _STATUSES = {ConversationNotFoundError: 404, ConversationBusyError: 409, DecisionError: 409, StoreError: 503}
 _MIN_TOKEN_CHARS = 4
-_PROTOCOLS = [Route("/ag-ui", ag_ui.run, methods=["POST"]), Route("/ai-sdk", ai_sdk.run, methods=["POST"])]
+
+_Protocol: TypeAlias = Callable[[Visit, Request], Awaitable[Response]]
 
 
 @explains_arguments
@@ -57,17 +58,56 @@ def chat_app(
         raise ConfigurationError("chat_app needs either token= or authenticate=, because its users can run tools.")
     if token is not None and (len(token) < _MIN_TOKEN_CHARS or not all("!" <= character <= "~" for character in token)):
         raise ConfigurationError(f"The token must have at least {_MIN_TOKEN_CHARS} ASCII characters, and no spaces.")
+    protocols = [_protocol_route("/ag-ui", ag_ui.respond), _protocol_route("/ai-sdk", ai_sdk.respond)]
     app = Starlette(
         routes=[
             Route("/", _page_file),
             Route("/static/{name}", _page_file),
-            Mount("/api", routes=[*versions.ROUTES, *routes.ROUTES, *_PROTOCOLS]),
+            Mount("/api", routes=[*routes.ROUTES, *protocols]),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
-        exception_handlers={AgentError: refuse, HTTPException: refuse},
+        exception_handlers={AgentError: _refuse, HTTPException: _refuse},
     )
     app.state.service = Service(conversations, _several(models), deps, title)
     return app
+
+
+async def ag_ui_response(
+    request: Request, conversations: Conversations[Any], *, owner: str = "", deps: Any = None
+) -> Response:
+    """Answers an AG-UI client's request with the events of its run, or with a refusal as JSON.
+
+    It checks no identity or origin: your route does, and passes the user's id as ``owner``.
+    """
+    return await _on_own_route(ag_ui.respond, request, conversations, owner, deps)
+
+
+async def ai_sdk_response(
+    request: Request, conversations: Conversations[Any], *, owner: str = "", deps: Any = None
+) -> Response:
+    """Answers a request of the Vercel AI SDK's ``useChat`` with a UI message stream, or with a refusal as JSON.
+
+    It checks no identity or origin: your route does, and passes the user's id as ``owner``.
+    """
+    return await _on_own_route(ai_sdk.respond, request, conversations, owner, deps)
+
+
+async def _on_own_route(
+    respond: _Protocol, request: Request, conversations: Conversations[Any], owner: str, deps: Any
+) -> Response:
+    if not isinstance(conversations, Conversations):
+        raise ConfigurationError('Pass a store, such as Conversations(agent, "sqlite:///chats.db"), after the request.')
+    try:
+        return await respond(Visit(Service(conversations, (), None, ""), owner, deps), request)
+    except (AgentError, HTTPException) as error:
+        return await _refuse(request, error)
+
+
+def _protocol_route(path: str, respond: _Protocol) -> Route:
+    async def endpoint(request: Request) -> Response:
+        return await respond(await Visit.of(request), request)
+
+    return Route(path, endpoint, methods=["POST"])
 
 
 def _several(items: Sequence[Any]) -> Sequence[Any]:
@@ -82,7 +122,7 @@ async def _page_file(request: Request) -> Response:
     raise HTTPException(404)
 
 
-async def refuse(request: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):

@@ -19,6 +19,7 @@ from ...sources.media_types import media_type_of
 
 Body = TypeVar("Body")
 
+TEXT = {"type": "string"}
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_TEXT_CHARS = 1_000_000
 ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
@@ -53,6 +54,23 @@ class Decision:
     value: Any = None
 
 
+@frozen
+class Withdrawal:
+    message: str
+
+
+@frozen
+class Edit:
+    message: str
+    text: str
+
+
+@frozen
+class VersionChoice:
+    index: int
+    version: int
+
+
 _shape = cache(Shape)
 
 
@@ -61,11 +79,8 @@ def object_schema(required: list[str], **properties: Any) -> JSONObject:
 
 
 async def read(request: Request, kind: type[Body]) -> Body:
-    return cast(Body, await asyncio.to_thread(load, await read_json(request), kind))
-
-
-def load(data: Any, kind: Any) -> Any:
-    return _shape(kind).load(data)
+    data = await read_json(request)
+    return cast(Body, await asyncio.to_thread(lambda: _shape(kind).load(data)))
 
 
 async def read_json(request: Request) -> Any:

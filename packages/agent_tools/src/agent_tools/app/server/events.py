@@ -6,6 +6,8 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from attrs import asdict
+
 from agent_core import (
     ContextProtocol,
     Event,
@@ -24,15 +26,14 @@ from ...conversations import Snapshot
 from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ...records.calls import Call, calls, record
 from ...records.parts import ToolCall, calls_in
-from ..showing import unwrapped
+from ...sources.agents import unwrapped
+from ..showing import waiting_calls
+from .bodies import TEXT, object_schema
 from .secrecy import error_text, result_text
-from .views import call_view, message_view, usage_view, waiting_calls
+from .views import call_view, message_view
 
-_APPROVAL_SCHEMA = {
-    "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}, "reason": {"type": "string"}},
-    "required": ["approved"],
-}
+APPROVAL = object_schema(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=TEXT)
+"""The answer to an interrupt that asks for approval."""
 
 
 def custom(name: str, value: Any) -> JSONObject:
@@ -106,7 +107,7 @@ class Translator:
                 yield from self._late_results(result.context)
                 yield from self._waiting_inner_calls(result.context)
                 if result.context.usage != self._usage:  # Sub-agents and summaries have added to it.
-                    yield custom("usage", usage_view(result.context.usage))
+                    yield custom("usage", asdict(result.context.usage))
                 yield {"type": "RUN_FINISHED", **self._ids, **_ending(result, self.client_tools)}
         self._told = self._told or not isinstance(event, Snapshot)
 
@@ -149,7 +150,7 @@ class Translator:
         self._replies += 1
         self._usage += message.usage or Usage()
         yield custom("reply", view)
-        yield custom("usage", usage_view(self._usage))
+        yield custom("usage", asdict(self._usage))
 
     def _announce(self, call: ToolCall | Call, reply_id: str) -> Iterator[JSONObject]:
         self._unanswered.add(call.id)
@@ -199,17 +200,15 @@ def _as_messages(id: str, reply: Message) -> Iterator[JSONObject]:
 def _ending(result: Result[Any], client_tools: Collection[str]) -> JSONObject:
     if result.status == "cancelled":
         return {"outcome": {"type": "cancelled"}}
+    ending: JSONObject = {"outcome": {"type": "success"}}
     if result.status == "paused":
         waiting = waiting_calls(result.context)
-        interrupts = [
-            _interrupt(call) for call in waiting if call.waiting_for != "result" or call.name not in client_tools
-        ]
-        if not interrupts:
-            return {"outcome": {"type": "success"}}
-        return {"outcome": {"type": "interrupt", "interrupts": interrupts}}
-    return {"outcome": {"type": "success"}} | (
-        {} if result.output is None else {"result": to_json_value(result.output)}
-    )
+        asked = [call for call in waiting if call.waiting_for != "result" or call.name not in client_tools]
+        if asked:
+            ending["outcome"] = {"type": "interrupt", "interrupts": [_interrupt(call) for call in asked]}
+    elif result.output is not None:
+        ending["result"] = to_json_value(result.output)
+    return ending
 
 
 def _interrupt(call: Call) -> JSONObject:
@@ -217,4 +216,4 @@ def _interrupt(call: Call) -> JSONObject:
     if call.waiting_for == "result":
         return about | {"reason": "input_required", "message": f"Give the result of {call.name}."}
     question = f"Approve {call.name}? {call.reason or ''}".rstrip()
-    return about | {"reason": "tool_call", "message": question, "responseSchema": _APPROVAL_SCHEMA}
+    return about | {"reason": "tool_call", "message": question, "responseSchema": APPROVAL}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from starlette.responses import Response, StreamingResponse
@@ -63,7 +63,9 @@ async def batched(
     reader.add_done_callback(lambda _: stirred.set())
     try:
         while not (reader.done() and queue.empty()):
-            await _wait_for(stirred, _KEEP_ALIVE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
+                    await stirred.wait()
             if not reader.done():
                 stirred.clear()
             yield [queue.get_nowait() for _ in range(queue.qsize())]
@@ -72,12 +74,3 @@ async def batched(
     finally:
         for task in (reader, *others):
             task.cancel()
-
-
-async def _wait_for(event: asyncio.Event, seconds: float) -> bool:
-    """Whether the event was set in time."""
-    try:
-        async with asyncio.timeout(seconds):
-            return await event.wait()
-    except TimeoutError:
-        return False

@@ -16,12 +16,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agent_core import Media
+from agent_core import Context, Media
+from agent_core.extend import Events
 
 from ...conversations import Conversation, Page
+from ...conversations.rewinding import answer_position, input_position
 from ...conversations.transcript import transcript
 from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
+from ..branching import branch_at
 from . import bodies, views
 from .following import follow
 from .http_responses import as_json, event_stream
@@ -32,7 +35,7 @@ from .service import Visit
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
 
 
-async def open_chat(request: Request) -> tuple[Visit, Conversation[Any]]:
+async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
     visit = await Visit.of(request)
     return visit, await to_thread(visit.store.get, request.path_params["id"], owner=visit.owner)
 
@@ -68,7 +71,7 @@ async def list_conversations(request: Request) -> Response:
         find, query["q"] = partial(visit.store.search, words, partial=True), words
     page = await to_thread(find, owner=visit.owner, limit=limit, after=request.query_params.get("after"))
     more = {"link": f'<?{urlencode(query | {"after": page.next})}>; rel="next"'} if page.next else None
-    return as_json([views.listed_view(info) for info in page.items], headers=more)
+    return as_json([views.info_view(info) for info in page.items], headers=more)
 
 
 async def create(request: Request) -> Response:
@@ -80,26 +83,25 @@ async def create(request: Request) -> Response:
 
 
 async def show(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     return as_json(await to_thread(visit.view, chat))
 
 
 async def change(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     await to_thread(visit.configure, chat, await bodies.read(request, bodies.ChatSettings))
-    visit.service.announce_change(chat)
-    return as_json(await to_thread(visit.view, chat))
+    return await _changed(visit, chat)
 
 
 async def delete(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     await to_thread(chat.delete)
     visit.service.announce_change(chat)
     return Response(status_code=204)
 
 
 async def export(request: Request) -> Response:
-    _, chat = await open_chat(request)
+    _, chat = await _open(request)
     format = request.query_params.get("format", "json")
     if format not in _EXPORTS:
         raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
@@ -111,8 +113,8 @@ async def export(request: Request) -> Response:
 
 
 async def attachment(request: Request) -> Response:
-    _, chat = await open_chat(request)
-    media = await to_thread(_media_of, chat, request.query_params.get("of", ""))
+    _, chat = await _open(request)
+    media = await to_thread(lambda: _media_of(chat.context, request.query_params.get("of", "")))
     index = _number(request, "index", 0)
     if index >= len(media) or (data := media[index].data) is None:
         raise HTTPException(404, "The conversation holds no such attachment.")
@@ -124,7 +126,7 @@ async def attachment(request: Request) -> Response:
 
 
 async def events(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     batches = follow(visit, chat, deltas=request.query_params.get("deltas") == "1")
     if request.query_params.get("markdown") == "1":
         # A typed output that was cut off is asked for again whole, so it has no continuation.
@@ -133,34 +135,80 @@ async def events(request: Request) -> Response:
 
 
 async def send(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     content = await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage))
-    visit.leave(chat, await visit.start(chat, content))
-    return as_json({}, 202)
+    return _accepted(visit, chat, await visit.start(chat, content))
 
 
 async def decide(request: Request) -> Response:
-    visit, chat = await open_chat(request)
-    visit.leave(chat, await visit.start(chat, decisions=[await bodies.read(request, bodies.Decision)]))
-    return as_json({}, 202)
+    visit, chat = await _open(request)
+    decision = await bodies.read(request, bodies.Decision)
+    return _accepted(visit, chat, await visit.start(chat, decisions=[decision]))
 
 
 async def resume(request: Request) -> Response:
-    visit, chat = await open_chat(request)
+    visit, chat = await _open(request)
     if not await to_thread(lambda: chat.context.messages):
         raise HTTPException(409, "The conversation has nothing to resume. Send a message.")
-    visit.leave(chat, await visit.start(chat))
-    return as_json({}, 202)
+    return _accepted(visit, chat, await visit.start(chat))
 
 
 async def stop(request: Request) -> Response:
-    _, chat = await open_chat(request)
+    _, chat = await _open(request)
     return as_json({"stopped": await to_thread(chat.cancel)})
 
 
-def _media_of(chat: Conversation[Any], holder: str) -> list[Media]:
-    context = chat.context
-    of_message = [media for id, message in views.numbered(context) if id == holder for media in views.media_in(message)]
+async def edit(request: Request) -> Response:
+    visit, chat = await _open(request)
+    given, context = await bodies.read(request, bodies.Edit), await to_thread(lambda: chat.context)
+    position = input_position(_position_of(given.message, context), context.messages)
+    content: list[str | Media] = [*views.media_in(context.messages[position])]
+    if given.text.strip() or not content:
+        content[:0] = bodies.content_of(bodies.NewMessage(given.text))
+    return _accepted(visit, chat, await visit.start_again(chat, position, content))
+
+
+async def regenerate(request: Request) -> Response:
+    visit, chat = await _open(request)
+    position = await to_thread(lambda: answer_position(chat.context.messages))
+    return _accepted(visit, chat, await visit.start_again(chat, position, None))
+
+
+async def withdraw(request: Request) -> Response:
+    visit, chat = await _open(request)
+    given = await bodies.read(request, bodies.Withdrawal)
+    await to_thread(lambda: branch_at(chat, _position_of(given.message, chat.context)))
+    return await _changed(visit, chat)
+
+
+async def switch_version(request: Request) -> Response:
+    visit, chat = await _open(request)
+    given = await bodies.read(request, bodies.VersionChoice)
+    await to_thread(chat.switch_version, given.index, given.version)
+    return await _changed(visit, chat)
+
+
+def _accepted(visit: Visit, chat: Conversation[Any], turn: Events) -> Response:
+    visit.leave(chat, turn)
+    return as_json({}, 202)
+
+
+async def _changed(visit: Visit, chat: Conversation[Any]) -> Response:
+    visit.service.announce_change(chat)
+    return as_json(await to_thread(visit.view, chat))
+
+
+def _position_of(id: str, context: Context) -> int:
+    positions = views.positions(context)
+    if id not in positions:
+        raise HTTPException(404, f"The conversation has no message {id[:100]!r}. It may have changed in another tab.")
+    return positions[id]
+
+
+def _media_of(context: Context, holder: str) -> list[Media]:
+    """The attachments of the message or the call that has this id."""
+    position = views.positions(context).get(holder)
+    of_message = [] if position is None else views.media_in(context.messages[position])
     return of_message or [media for call in calls(context) if call.id == holder for media in call.media]
 
 
@@ -180,21 +228,25 @@ def _download(name: str) -> dict[str, str]:
 
 
 # An id may hold a slash, so the routes that end in one come last.
-ONE = "/conversations/{id:path}"
+_ONE = "/conversations/{id:path}"
 ROUTES = [
     Route("/config", config),
     Route("/stats", stats),
     Route("/usage", usage),
     Route("/conversations", list_conversations),
     Route("/conversations", create, methods=["POST"]),
-    Route(f"{ONE}/export", export),
-    Route(f"{ONE}/attachment", attachment),
-    Route(f"{ONE}/events", events),
-    Route(f"{ONE}/messages", send, methods=["POST"]),
-    Route(f"{ONE}/decisions", decide, methods=["POST"]),
-    Route(f"{ONE}/resume", resume, methods=["POST"]),
-    Route(f"{ONE}/stop", stop, methods=["POST"]),
-    Route(ONE, show),
-    Route(ONE, change, methods=["PATCH"]),
-    Route(ONE, delete, methods=["DELETE"]),
+    Route(f"{_ONE}/export", export),
+    Route(f"{_ONE}/attachment", attachment),
+    Route(f"{_ONE}/events", events),
+    Route(f"{_ONE}/messages", send, methods=["POST"]),
+    Route(f"{_ONE}/decisions", decide, methods=["POST"]),
+    Route(f"{_ONE}/resume", resume, methods=["POST"]),
+    Route(f"{_ONE}/stop", stop, methods=["POST"]),
+    Route(f"{_ONE}/edit", edit, methods=["POST"]),
+    Route(f"{_ONE}/regenerate", regenerate, methods=["POST"]),
+    Route(f"{_ONE}/withdraw", withdraw, methods=["POST"]),
+    Route(f"{_ONE}/version", switch_version, methods=["POST"]),
+    Route(_ONE, show),
+    Route(_ONE, change, methods=["PATCH"]),
+    Route(_ONE, delete, methods=["DELETE"]),
 ]

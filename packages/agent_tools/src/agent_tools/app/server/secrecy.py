@@ -14,7 +14,7 @@ from ...events import CallFinished
 from ...records.calls import Call, calls
 from ...records.outcomes import exception_in
 from ...records.parts import as_text
-from ..showing import unwrapped
+from ...sources.agents import unwrapped
 
 logger = logging.getLogger("agent_tools")
 

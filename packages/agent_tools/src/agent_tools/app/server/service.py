@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from attrs import asdict
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -20,16 +21,17 @@ from agent_core.extend import Events, JSONObject, charges_in, total_cost
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide
 from ...runtime.team import Team
+from ...sources.mcp.server import MCPServer
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
 from .. import CHOSEN_MODEL
+from ..branching import branch_at
 from ..showing import cost_as_json
 from . import views
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
 from .deciding import decided
 from .diffs import diff_with_file
 from .gate import OWNER, call
-from .groups import connect, group_view
 from .secrecy import error_text, log_exception
 
 logger = logging.getLogger("agent_tools")
@@ -82,15 +84,25 @@ class Visit:
         return [group for group in self.service.team.groups if group.permits(self._deps)]
 
     async def connect_servers(self) -> None:
+        """Starts the MCP servers that new conversations use, so that a fault shows before the first message."""
         for group in await asyncio.to_thread(lambda: self.groups):
-            self.service.in_background(connect(group, self._deps))
+            if isinstance(group, MCPServer) and group.enabled:
+                self.service.in_background(self._connect(group))
+
+    async def _connect(self, group: MCPServer) -> None:
+        try:
+            server = group.for_user(self._deps)
+            if server.status.state == "idle":
+                await server.list_tools()
+        except Exception:
+            logger.debug("The MCP server %r cannot be used. Its status says why.", group.name, exc_info=True)
 
     def config(self) -> JSONObject:
         return {
             "user": hashlib.sha256(self.owner.encode(errors="replace")).hexdigest()[:16],
             "title": self.service.title,
             "models": list(self.service.models),
-            "groups": [group_view(group, self._deps) for group in self.groups],
+            "groups": [views.group_view(group, self._deps) for group in self.groups],
             "attachments": ATTACHMENT_LIMITS,
         }
 
@@ -114,7 +126,7 @@ class Visit:
         return self.settings(chat, latest) | {
             "status": "running" if running else views.status_of(context),
             "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
-            "usage": views.usage_view(context.usage),
+            "usage": asdict(context.usage),
             "cost": cost_as_json(total_cost(charges_in(context))),
             "versions": views.versions_view(chat.versions, context),
             "messages": messages,
@@ -172,6 +184,16 @@ class Visit:
         self.service.announce_change(chat)
         return events
 
+    async def start_again(self, chat: Conversation[Any], position: int, content: list[str | Media] | None) -> Events:
+        """Starts a turn in a new version. If it stores nothing, the old one is current again once the events end."""
+        go_back = await asyncio.to_thread(branch_at, chat, position)
+        try:
+            events = await self.start(chat, content)
+        except Exception:
+            await asyncio.to_thread(go_back)
+            raise
+        return _followed_by(events, go_back)
+
     def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
         self.service.in_background(self._follow(chat, events))
@@ -206,3 +228,12 @@ class Visit:
 
     def _model(self, context: ContextProtocol) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
+
+
+async def _followed_by(events: Events, action: Callable[[], None]) -> Events:
+    try:
+        async with aclosing(events):
+            async for event in events:
+                yield event
+    finally:
+        await asyncio.to_thread(action)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import socket
 from collections.abc import Sequence
@@ -12,9 +11,10 @@ from urllib.parse import quote
 
 import uvicorn
 
-from agent_core import ConfigurationError, Model
+from agent_core import Model
 
 from ...conversations import Conversations
+from ..listening import config_for, listen
 from .app import chat_app
 
 _HOST = "127.0.0.1"
@@ -30,12 +30,7 @@ def serve(
     """Prints the page's address and serves it until a signal comes. Then it closes ``conversations``."""
     token = token or secrets.token_urlsafe(32)
     app = chat_app(conversations, token=token, models=models)
-    try:
-        listener = socket.create_server((_HOST, port), backlog=2048)
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise ConfigurationError(f"Cannot listen on port {port}: {reason}. Choose another, or 0 for any.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = listen(_HOST, port)
     address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={quote(token, safe='')}"
 
     class Server(uvicorn.Server):
@@ -49,7 +44,5 @@ def serve(
             await super().shutdown(sockets)
             await conversations.aclose()
 
-    # No access log, because the first request has the token in its address.
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, ws="none")
     with listener, suppress(KeyboardInterrupt):
-        Server(config).run([listener])
+        Server(config_for(app)).run([listener])

@@ -1,15 +1,15 @@
-"""Conversations, messages and calls as the JSON that the routes give."""
+"""Conversations, messages, calls and groups as the JSON that the routes give."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import pairwise
+from typing import Any
 
 from attrs import asdict
 
-from agent_core import Context, ContextProtocol, Media, Message, Usage
+from agent_core import AgentError, Context, ContextProtocol, Media, Message
 from agent_core.extend import JSONObject
 
 from ...conversations import ConversationInfo, UsageReport, Versions
@@ -17,6 +17,8 @@ from ...records.calls import Call, arguments_used, calls
 from ...records.nesting import outermost
 from ...records.parts import calls_in, results_in
 from ...records.pending import CallState, call_state, open_calls, unfinished_calls
+from ...sources.mcp.server import MCPServer
+from ...tools.groups import ToolGroup
 from ...tools.hosted import citations
 from ..showing import cost_as_json, ending
 from .diffs import diff_of
@@ -24,19 +26,31 @@ from .secrecy import result_text
 
 MAX_RESULT_CHARS = 100_000
 _STATUSES = {"ok": "done", "error": "failed"}
+_WHOLE = (None, "stop", "filter")
+"""The endings of a reply that cannot be carried on."""
 
 
 def info_view(info: ConversationInfo) -> JSONObject:
     created, updated = (datetime.fromtimestamp(at, UTC).isoformat() for at in (info.created_at, info.updated_at))
-    return {"id": info.id, "title": info.title, "created": created, "updated": updated}
+    view = {"id": info.id, "title": info.title, "created": created, "updated": updated}
+    if info.snippet:
+        view["snippet"] = info.snippet
+    return view
 
 
-def listed_view(info: ConversationInfo) -> JSONObject:
-    return info_view(info) | ({"snippet": info.snippet} if info.snippet else {})
-
-
-def usage_view(usage: Usage) -> JSONObject:
-    return asdict(usage)
+def group_view(group: ToolGroup, deps: Any) -> JSONObject:
+    view = {name: getattr(group, name) for name in ("name", "label", "description", "unavailable")}
+    view["enabled"] = group.enabled and not group.unavailable
+    if not isinstance(group, MCPServer):
+        return view
+    try:
+        server = group.for_user(deps)
+    except AgentError as error:
+        return view | {"server": {"state": "failed", "reason": str(error), "tools": []}}
+    status = server.status
+    tools = [tool.name.removeprefix(f"{group.name}__") for tool in server.tools]
+    state = "connecting" if status.state == "idle" and view["enabled"] else status.state
+    return view | {"server": {"state": state, "reason": status.reason, "tools": tools}}
 
 
 def spending_view(report: UsageReport) -> JSONObject:
@@ -54,33 +68,27 @@ def status_of(context: ContextProtocol) -> str:
     if open_calls(context):
         waits = any("waiting_for" in call_state(context, call) for *_, call in unfinished_calls(context))
         return "waiting" if waits else "unfinished"
-    answered = last.role == "assistant" and last.finish_reason in (None, "stop", "filter")
+    answered = last.role == "assistant" and last.finish_reason in _WHOLE
     return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
 
 
-def waiting_calls(context: ContextProtocol) -> list[Call]:
-    """Only the last message's can wait, so the rest of the log is not read."""
-    return [call for call in calls(Context(context.messages[-1:], context.state)) if call.waiting_for]
+def positions(context: ContextProtocol, start: int = 0) -> dict[str, int]:
+    """Where each message that is shown stands in the log, by its id.
 
-
-def numbered(context: ContextProtocol, start: int = 0) -> Iterator[tuple[str, Message]]:
-    """The messages that are shown. Each role counts its own, so the id of a reply is known before it is stored."""
+    Each role counts its own, so the id of a reply is known before it is stored.
+    """
     counts = Counter(message.role for message in context.messages[:start])
-    for message in context.messages[start:]:
+    found = {}
+    for position, message in enumerate(context.messages[start:], start):
         if message.role != "runtime":
             counts[message.role] += 1
-            yield f"{message.role}-{counts[message.role]}", message
-
-
-def indexes(context: ContextProtocol) -> dict[str, int]:
-    """Where each message that is shown stands in the log."""
-    shown = (index for index, message in enumerate(context.messages) if message.role != "runtime")
-    return {id: index for (id, _), index in zip(numbered(context), shown, strict=True)}
+            found[f"{message.role}-{counts[message.role]}"] = position
+    return found
 
 
 def versions_view(places: Sequence[Versions], context: ContextProtocol) -> list[JSONObject]:
     """Each place has the id of the current version's first message, or None if it has none."""
-    ids = {index: id for id, index in indexes(context).items()} if places else {}
+    ids = {position: id for id, position in positions(context).items()} if places else {}
     return [asdict(place) | {"message": ids.get(place.index)} for place in places]
 
 
@@ -92,11 +100,10 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
     started = start_times(context)
     for call in calls(rest):
         families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued"), started.get(call.id)))
-    followers = [after for message, after in pairwise([*rest.messages, None]) if message and message.role != "runtime"]
-    views = []
-    for (id, message), after in zip(numbered(context, start), followers, strict=True):
-        made = [view for call in calls_in(message) for view in families[call.id]]
-        views.append(message_view(id, message, made, rejected=_is_rejected(message, after)))
+    log, views = context.messages, []
+    for id, position in positions(context, start).items():
+        made = [view for call in calls_in(log[position]) for view in families[call.id]]
+        views.append(message_view(id, log[position], made, rejected=_is_rejected(log, position)))
     return views
 
 
@@ -114,11 +121,10 @@ def _progress(state: CallState, running: bool) -> str:
     return "running" if running else "interrupted"
 
 
-def _is_rejected(reply: Message, after: Message | None) -> bool:
+def _is_rejected(log: Sequence[Message], position: int) -> bool:
     """The library answers a whole reply with no calls only to ask for another."""
-    if after is None or after.role != "runtime" or calls_in(reply):
-        return False
-    return reply.finish_reason in (None, "stop", "filter")
+    is_answered = position + 1 < len(log) and log[position + 1].role == "runtime"
+    return is_answered and not calls_in(log[position]) and log[position].finish_reason in _WHOLE
 
 
 def message_view(id: str, message: Message, call_views: list[JSONObject], *, rejected: bool) -> JSONObject:
@@ -128,12 +134,16 @@ def message_view(id: str, message: Message, call_views: list[JSONObject], *, rej
     return view | {
         "reasoning": message.reasoning,
         "calls": call_views,
-        "sources": [asdict(source) for source in citations(message) if source.url.startswith(("https://", "http://"))],
+        "sources": source_views(message),
         "model": message.model and f"{message.provider}:{message.model}",
         "finish_reason": message.finish_reason,
         "agent": message.agent,
         "rejected": rejected,
     }
+
+
+def source_views(reply: Message) -> list[JSONObject]:
+    return [asdict(source) for source in citations(reply) if source.url.startswith(("https://", "http://"))]
 
 
 def call_view(call: Call, if_pending: str = "queued", started_at: float | None = None) -> JSONObject:
