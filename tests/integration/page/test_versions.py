@@ -5,10 +5,10 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from agent_core import ProviderError
+from agent_core import Media, ProviderError
 from tests.integration.page.support import add, button, expect_answers, order, say, second_tab
 from tests.integration.page.test_accessibility import AXE
-from tests.tools.app.server.support import DEADLINE, PacedModel, call
+from tests.tools.app.server.support import DEADLINE, PNG, PacedModel, call
 
 
 def expect_thread(page, *texts):
@@ -138,3 +138,17 @@ def test_a_form_for_one_version_s_call_is_not_offered_for_another_s(start):
     expect(button(page, "Approve edited call")).to_have_count(0)
     button(page, "Edit").click()
     expect(page.locator(".decision textarea").first).to_have_value("tea")
+
+
+def test_images_of_one_size_in_two_versions_are_not_taken_for_each_other(start):
+    page = start(PacedModel("Seen", "Seen"))
+    first, second = (PNG + ending for ending in (b"1", b"2"))
+    chat = page.client.store.open("a")
+    chat.send(["Look", Media.from_bytes(first, "image/png")])
+    chat.edit(0, ["Look", Media.from_bytes(second, "image/png")])
+    page.goto(page.url + "#c=a")
+    image = page.locator(".attachment img")
+    address = image.get_attribute("src")
+    button(page, "Previous version").click()
+    expect(image).not_to_have_attribute("src", address)
+    assert page.request.get(image.evaluate("image => image.src")).body() == first

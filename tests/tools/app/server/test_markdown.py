@@ -72,3 +72,24 @@ def test_a_formula_brings_no_link_or_style_and_a_broken_one_is_shown_as_written(
     assert {name for element in found for name in element[1]} <= {"display"}
     for text in (r"\(x^\)", r"\(\def\a{\a\a}\a\)", r"\(" + "{" * 2000 + "x" + "}" * 2000 + r"\)"):
         assert blocks_of(text) == [["p", {}, ["code", {}, text]]]
+
+
+def cells_of(text):
+    return [element[2:] for element in elements(blocks_of(text)) if element[0] in ("th", "td")]
+
+
+@pytest.mark.parametrize("maths", ["$|x|$", r"\(P(A | B)\)", "$$|a| + |b|$$", r"$\left|x\right|$"])
+@pytest.mark.parametrize(
+    "table",
+    ["| {0} | b |\n|---|---|\n| $5 | {0} |", "Look:\r\n{0}|b\r\n:-|-:\r\n$5 | {0}", "> |{0}|b|\n> |-|-|\n> |$5| {0}|"],
+)
+def test_a_bar_in_a_formula_does_not_split_a_cell(table, maths):
+    drawn = blocks_of(f"{maths}.")[0][2]
+    assert drawn[0] == "math"
+    assert cells_of(table.format(maths)) == [[drawn], ["b"], ["$5"], [drawn]]
+
+
+def test_bars_between_prices_and_in_code_stay_as_they_are():
+    assert cells_of("|a|b|\n|-|-|\n|5$|6$|") == [["a"], ["b"], ["5$"], ["6$"]]
+    code = "| a |\n|---|\n| $|x|$ |"
+    assert blocks_of(f"```\n{code}\n```") == [["pre", {"language": ""}, code]]

@@ -15,8 +15,8 @@ export function attachment({ name, media_type, size, problem }, url, onRemove) {
 
 /** The stored attachments of a message or a call. */
 export function storedAttachments(path, { id, attachments }) {
-  // The size tells apart the images that two versions have in one place, since a browser reuses one by its address.
-  const urlOf = (index) => `${path}/attachment?${new URLSearchParams({ of: id, index, size: attachments[index].size })}`;
+  // The checksum tells apart the images that two versions have in one place, since a browser reuses one by its address.
+  const urlOf = (index) => `${path}/attachment?${new URLSearchParams({ of: id, index, checksum: attachments[index].checksum })}`;
   return el("div.attachments", {}, attachments.map((item, index) => attachment(item, urlOf(index))));
 }
 

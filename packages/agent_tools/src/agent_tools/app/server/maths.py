@@ -5,17 +5,21 @@ from __future__ import annotations
 import html
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline
 
 _MAX_CHARS = 5000
 _MAX_DEPTH = 40
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\(": "\\)", "$": "$"}
 _DISPLAYED = ("$$", "\\[")
+_BAR = re.compile(r"(?<!\\)\|")
+_HIDDEN_BAR = "\0"  # The parser has replaced any that the text had.
 _DEFINITION = re.compile(r"\\(def|(re)?new(command|environment)|Declare)")  # A macro can expand without end.
 # The converter knows none of these environments, and would show their rows as one line with each "&" in it.
 _ROWS = re.compile(r"\\(begin|end)\{(?:aligned|gathered|(?:gather|multline|eqnarray)\*?)\}")
@@ -33,6 +37,8 @@ _ATTRIBUTES = re.compile(
 def find_maths(parser: MarkdownIt) -> None:
     parser.block.ruler.before("fence", "maths", _on_own_lines, {"alt": ["paragraph", "blockquote", "list"]})
     parser.inline.ruler.before("escape", "maths", _in_a_line)
+    parser.core.ruler.before("block", "hide_bars", _hide_bars_from_tables)
+    parser.core.ruler.after("block", "restore_bars", _restore_bars)
 
 
 def _on_own_lines(state: StateBlock, first: int, end: int, only_asking: bool) -> bool:
@@ -55,19 +61,28 @@ def _on_own_lines(state: StateBlock, first: int, end: int, only_asking: bool) ->
 
 
 def _in_a_line(state: StateInline, only_asking: bool) -> bool:
-    opener = next((opener for opener in _CLOSERS if state.src.startswith(opener, state.pos)), None)
-    if opener is None:
+    found = _formula_at(state.src, state.pos, state.posMax)
+    if found is None:
         return False
-    start = state.pos + len(opener)
-    close = state.src.find(_CLOSERS[opener], start, min(state.posMax, start + _MAX_CHARS))
-    after = close + len(opener)
-    if close <= start or not _is_formula(opener, state.src[start:close], state.src[after : after + 1]):
-        return False
+    opener, content = found
     if not only_asking:
         token = state.push("maths", "math", 0)
-        token.content, token.markup = state.src[start:close], opener
-    state.pos = after
+        token.content, token.markup = content, opener
+    state.pos += len(content) + 2 * len(opener)
     return True
+
+
+def _formula_at(text: str, position: int, end: int) -> tuple[str, str] | None:
+    """The opener and the content of the formula that begins there."""
+    opener = next((opener for opener in _CLOSERS if text.startswith(opener, position)), None)
+    if opener is None:
+        return None
+    start = position + len(opener)
+    close = text.find(_CLOSERS[opener], start, min(end, start + _MAX_CHARS))
+    after = close + len(opener)
+    if close <= start or not _is_formula(opener, text[start:close], text[after : after + 1]):
+        return None
+    return opener, text[start:close]
 
 
 def _is_formula(opener: str, content: str, following: str) -> bool:
@@ -77,6 +92,38 @@ def _is_formula(opener: str, content: str, following: str) -> bool:
     if opener == "$":
         return content == content.strip() and not re.match(r"[\w{(]", following, re.ASCII)
     return opener != "\\[" or re.search(r"[\\^_=+]", content) is not None
+
+
+def _hide_bars_from_tables(state: StateCore) -> None:
+    """A table would split ``$|x|$`` into cells. Only a row with too many is changed, since ``|5$|6$|`` is two."""
+    lines, columns = state.src.split("\n"), 0
+    for number, (line, following) in enumerate(pairwise([*lines, ""])):
+        if not line.strip("> \t"):
+            columns = 0
+        elif not columns and "-" in following and "|" in following and not following.strip(">|:- \t"):
+            columns = _count_cells(following)
+        if columns and _count_cells(line) > columns:
+            lines[number] = _with_hidden_bars(line)
+    state.src = "\n".join(lines)
+
+
+def _count_cells(row: str) -> int:
+    return len(_BAR.split(row.lstrip("> \t").rstrip().removeprefix("|").removesuffix("|")))
+
+
+def _with_hidden_bars(row: str) -> str:
+    pieces, done = [], 0
+    for sign in re.finditer(r"\\.|\$", row):
+        if sign.start() >= done and (found := _formula_at(row, sign.start(), len(row))):
+            opener, content = found
+            pieces += [row[done : sign.start()], opener, _BAR.sub(_HIDDEN_BAR, content), _CLOSERS[opener]]
+            done = sign.start() + len(content) + 2 * len(opener)
+    return "".join(pieces) + row[done:]
+
+
+def _restore_bars(state: StateCore) -> None:
+    for token in state.tokens:
+        token.content = token.content.replace(_HIDDEN_BAR, "|")
 
 
 @lru_cache(maxsize=1024)

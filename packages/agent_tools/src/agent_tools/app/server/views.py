@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -130,7 +131,7 @@ def _is_rejected(log: Sequence[Message], position: int) -> bool:
 def message_view(id: str, message: Message, call_views: list[JSONObject], *, rejected: bool) -> JSONObject:
     view: JSONObject = {"id": id, "role": message.role, "text": message.text}
     if message.role == "user":
-        return view | {"attachments": _attachment_views(media_in(message))}
+        return view | {"attachments": [_attachment_view(item) for item in media_in(message)]}
     return view | {
         "reasoning": message.reasoning,
         "calls": call_views,
@@ -165,7 +166,7 @@ def call_view(call: Call, if_pending: str = "queued", started_at: float | None =
         "result": result,
         "details": call.details,
         "ending": ending(call),
-        "attachments": _attachment_views(call.media),
+        "attachments": [_attachment_view(item) for item in call.media],
         "started_at": call.timing.started_at if call.timing else started_at,
         "duration": call.timing and call.timing.duration,
         "diff": diff_of(call.name, arguments_used(call)),
@@ -176,6 +177,7 @@ def media_in(message: Message) -> list[Media]:
     return [part for part in message.parts if isinstance(part, Media)]
 
 
-def _attachment_views(media: Sequence[Media]) -> list[JSONObject]:
-    sizes = (len((item.data or "").rstrip("=")) * 3 // 4 for item in media)
-    return [{"name": m.name, "media_type": m.media_type, "size": size} for m, size in zip(media, sizes, strict=True)]
+def _attachment_view(media: Media) -> JSONObject:
+    data = media.data or ""
+    size = len(data.rstrip("=")) * 3 // 4
+    return {"name": media.name, "media_type": media.media_type, "size": size, "checksum": zlib.crc32(data.encode())}
