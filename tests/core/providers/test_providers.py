@@ -258,7 +258,7 @@ def test_concurrent_runs_lease_connections_that_close_with_their_loop(server):
 
     asyncio.run(waves())
     assert len({request.port for request in server.requests}) <= 20
-    assert not any(loop.is_closed() for loop in transport.leasing._pools)
+    assert not any(loop.is_closed() for loop in transport.pool._pools)
 
 
 def test_tls_is_verified(monkeypatch, tmp_path):

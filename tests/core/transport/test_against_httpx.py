@@ -9,6 +9,7 @@ import pytest
 
 from agent_core.transport import LeasingTransport
 from agent_core.transport.http1 import ResponseParser
+from agent_core.transport.messages import TransportError
 
 VALUES = [b"", b"a", b"a  b\t", b"\t a", b"id=\x01\x7f\x1b", b"caf\xc3\xa9\xff", b"a: b, c", b"x" * 9000]
 FOLDS = [b"a\r\n b", b"a\r\n\t \tb\n c", b"\r\n b", b"a \r\n "]
@@ -95,7 +96,7 @@ def test_we_read_what_httpx_reads_and_refuse_what_is_cut_short(seed):
 
 def parsed(pieces):
     parser = ResponseParser()
-    with suppress(httpx.RemoteProtocolError):
+    with suppress(TransportError):
         for piece in pieces:
             parser.feed(piece)
         parser.hang_up()

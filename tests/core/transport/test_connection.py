@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_core.transport import LeasingTransport
-from agent_core.transport.http1 import ResponseParser, encode_request
+from agent_core.transport.http1 import ResponseParser, encode_head
+from agent_core.transport.messages import URL, HTTPRequest, TransportError
 
 BIG = b"x" * 5_000_000
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi"
@@ -87,7 +88,7 @@ def test_a_broken_answer_is_an_httpx_error(serve, answer):
 
 
 def test_endless_headers_are_refused():
-    with pytest.raises(httpx.RemoteProtocolError, match="over the limit"):
+    with pytest.raises(TransportError, match="over the limit"):
         ResponseParser().feed(b"HTTP/1.1 200 OK\r\nx: " + b"x" * 200_000)
 
 
@@ -103,16 +104,17 @@ def test_h11_reads_a_request_as_it_was_meant(body, word, streamed):
     content = iter([body]) if streamed else body
     request = httpx.Request("POST", "http://example.test/a b", params={"q": word}, content=content)
     server = h11.Connection(h11.SERVER)
-    server.receive_data(encode_request(request, body))
+    url = URL("http", "example.test", None, request.url.raw_path.decode())
+    server.receive_data(encode_head(HTTPRequest("POST", url, request.headers.items(), body)) + body)
     head, *data, end = iter(server.next_event, h11.NEED_DATA)
     assert (head.method, httpx.URL(head.target.decode()).params["q"]) == (b"POST", word)
     assert (b"".join(event.data for event in data), type(end)) == (body, h11.EndOfMessage)
 
 
 @pytest.mark.parametrize("header", [("x-key", "secret\r\nx-other: 1"), ("x-key", "secret\0"), ("x key", "secret")])
-def test_a_header_cannot_start_another(header):
+def test_a_header_cannot_start_another(server, header):
     with pytest.raises(httpx.LocalProtocolError) as caught:
-        encode_request(httpx.Request("GET", "http://example.test", headers=[header]), b"")
+        asyncio.run(LeasingTransport().handle_async_request(httpx.Request("GET", server.url, headers=[header])))
     assert "secret" not in str(caught.value)
 
 
@@ -127,11 +129,11 @@ def test_a_timeout_hangs_up(serve):
 
 
 def test_an_idle_connection_is_closed(server, monkeypatch):
-    monkeypatch.setattr("agent_core.transport.leasing._IDLE_SECONDS", 0.02)
+    monkeypatch.setattr("agent_core.transport.pool.IDLE_SECONDS", 0.02)
 
     async def main():
         client = httpx.AsyncClient(transport=LeasingTransport())
-        connection = (await client.get(server.url)).stream._stream._body.socket
+        connection = (await client.get(server.url)).stream._stream.exchange.connection.socket
         async with asyncio.timeout(30):
             while not connection.is_closing():
                 await asyncio.sleep(0.01)

@@ -6,16 +6,19 @@ import asyncio
 import base64
 import os
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
-
-import httpx
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
+from urllib.parse import parse_qsl, urlencode
 
 from .._internal.bridge import in_thread
 from .._internal.callbacks import MaybeAwaitable, resolve
 from .._internal.jsonio import JSONObject
 from ..errors import ConfigurationError, ProviderError
+from ..transport.messages import URL
 from . import address, wire
 from .endpoints import Endpoint
+
+if TYPE_CHECKING:
+    import httpx
 
 T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[], MaybeAwaitable[str]]
@@ -47,7 +50,7 @@ class Key(NamedTuple):
 class Authorized(NamedTuple):
     """One attempt's address and credentials, with the secrets that no error may show."""
 
-    url: httpx.URL
+    url: URL
     headers: dict[str, str]
     secrets: tuple[str, ...]
 
@@ -58,7 +61,7 @@ class Access:
     def __init__(self, name: str, model: str, endpoint: Endpoint, options: HTTPOptions) -> None:
         self.name, self.model, self.endpoint, self.options = name, model, endpoint, options
         self.wire = wire.load(endpoint.format)
-        self.base = address.base_url(name, endpoint, options.base_url)
+        self.base, self._login = address.base_url(name, endpoint, options.base_url)
         self.hosted = address.vendor_at(self.base) is not None or name == "azure" or endpoint.cloud is not None
         self.extra_body: JSONObject = {}
         """What this host wants changed in the format's body."""
@@ -71,20 +74,19 @@ class Access:
             return authorized
         return await self.without_key(authorized.url, body)
 
-    async def without_key(self, url: httpx.URL, body: bytes) -> Authorized:
+    async def without_key(self, url: URL, body: bytes) -> Authorized:
         if not self.options.headers and not self.options.http_client:
             raise ConfigurationError(f"{self.name}:{self.model} needs an API key. {self.key_advice()}")
         return Authorized(url, {}, ())
 
-    def with_key(self, url: httpx.URL, key: Key | None) -> Authorized:
+    def with_key(self, url: URL, key: Key | None) -> Authorized:
         headers = {}
         if key and (key.is_token or self.endpoint.key_header == "authorization"):
             headers["authorization"] = f"Bearer {key.value}"
         elif key:
             headers[self.endpoint.key_header] = key.value
-        if self.base.userinfo:
-            login = f"{self.base.username}:{self.base.password}"
-            headers["authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
+        if self._login:
+            headers["authorization"] = "Basic " + base64.b64encode(self._login.encode()).decode()
         return Authorized(url, headers, (key.value,) if key else ())
 
     async def key(self) -> Key | None:
@@ -124,9 +126,11 @@ class Access:
     def key_advice(self) -> str:
         return f"Set {' or '.join(self.endpoint.key_variables) or 'a key'}, or pass api_key to Model."
 
-    def url(self, path: str, query: dict[str, str]) -> httpx.URL:
-        url = self.base.copy_with(path=self.base.path.rstrip("/") + path, userinfo=b"")
-        return url.copy_merge_params(query) if query else url
+    def url(self, path: str, query: dict[str, str]) -> URL:
+        url = self.base._replace(path=self.base.path + address.escaped_path(path))
+        if query:
+            return url._replace(query=urlencode(dict(parse_qsl(url.query, keep_blank_values=True)) | query))
+        return url
 
 
 def first_variable(*names: str) -> str | None:

@@ -7,12 +7,12 @@ from collections.abc import Awaitable
 from contextlib import aclosing
 from importlib import import_module
 
-import httpx
 from attrs import evolve
 
 from .._internal.jsonio import JSONObject
 from ..errors import ProviderError
 from ..events import Events, ModelFinished
+from ..transport.messages import HTTPRequest, HTTPResponse
 from ..transport.sender import Sender
 from .access import Access, Authorized, HTTPOptions
 from .encoding import BodyEncoder
@@ -25,16 +25,13 @@ from .sse import EventFramer
 from .thinking import template_variables
 
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
-# Only connecting. The model's own timeout measures progress, which httpx cannot see.
-_TIMEOUT = httpx.Timeout(None, connect=10.0)
-_EXTENSIONS = {"timeout": _TIMEOUT.as_dict()}
 _PROBE_SECONDS = 2.0
 _LISTING_SECONDS = 5.0
 _WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
-_ID_HEADERS = {b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid"}
+_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
 
 class HTTPProvider(Provider):
@@ -46,8 +43,7 @@ class HTTPProvider(Provider):
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
         self._framer = getattr(self._wire, "Framer", EventFramer)
-        self._host = self._base.netloc.decode()
-        self.address = str(self._base.copy_with(userinfo=b""))
+        self.address = str(self._base)
         self._in_format: dict[str, HTTPProvider] = {}
         self._sender = Sender(options.http_client, options.http_transport)
         self._encoder = BodyEncoder(self, self._access)
@@ -63,11 +59,10 @@ class HTTPProvider(Provider):
             request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
-        outgoing = self._request("POST", authorized, body.content)
         response = chunks = None
         try:
             async with asyncio.timeout(self._options.timeout):
-                response = await self._send(outgoing)
+                response = await self._send("POST", authorized, body.content)
                 chunks = limited_chunks(response)
                 streamed = is_event_stream(response, request.stream, self._framer.media_type)
                 whole = None if streamed else await read_json(response, chunks)
@@ -79,7 +74,7 @@ class HTTPProvider(Provider):
                         yield event
             with BlamingTheReply():
                 reply = self._wire.decode(decoder.body() if whole is None else whole)
-        except (ProviderError, httpx.RequestError, OSError, MalformedReply) as error:
+        except (ProviderError, OSError, MalformedReply) as error:
             # Without its cause, whose request and text may hold the key.
             raise self._explained(error, authorized.secrets, _request_id(response)) from None
         finally:
@@ -106,10 +101,10 @@ class HTTPProvider(Provider):
             return []
         url = self._access.url("/models", _WHOLE_LIST.get(self._access.endpoint.format, {}))
         try:
-            request = self._request("GET", self._access.with_key(url, await self._access.key()))
-            async with asyncio.timeout(_LISTING_SECONDS), aclosing(await self._send(request)) as response:
+            authorized = self._access.with_key(url, await self._access.key())
+            async with asyncio.timeout(_LISTING_SECONDS), aclosing(await self._send("GET", authorized)) as response:
                 return model_names(await read_json(response, limited_chunks(response)))
-        except (ProviderError, httpx.RequestError, OSError, ValueError):
+        except (ProviderError, OSError, ValueError):
             return []
 
     async def describe(self) -> JSONObject:
@@ -121,37 +116,30 @@ class HTTPProvider(Provider):
         return self._report
 
     async def _fetch_report(self) -> JSONObject:
-        url = self._base.copy_with(path=self._base.path.rstrip("/").removesuffix("/v1") + "/props", userinfo=b"")
-        request = self._request("GET", self._access.with_key(url, self._access.fixed_key()))
+        url = self._base._replace(path=self._base.path.removesuffix("/v1") + "/props")
+        authorized = self._access.with_key(url, self._access.fixed_key())
         try:
-            async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send(request)) as response:
+            async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send("GET", authorized)) as response:
                 self._report = await read_json(response, limited_chunks(response))
-        except (ProviderError, httpx.RequestError, OSError, ValueError) as error:
+        except (ProviderError, OSError, ValueError) as error:
             # A server that is still starting is asked again next time.
-            starting = isinstance(error, httpx.ConnectError) or getattr(error, "status", None) == 503
+            starting = getattr(error, "kind", None) == "ConnectError" or getattr(error, "status", None) == 503
             self._report = None if starting else {}
         return self._report or {}
 
-    def _request(self, method: str, authorized: Authorized, body: bytes = b"") -> httpx.Request:
-        url, headers = authorized.url, {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._options.headers}
-        if client := self._options.http_client:
-            return client.build_request(method, url, headers=headers, content=body, timeout=_TIMEOUT)
-        # Given a stream and not content, httpx skips its slow search for the two headers that it would add.
-        headers = {"host": self._host, **({"content-length": str(len(body))} if body else {}), **headers}
-        return httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body), extensions=_EXTENSIONS)
-
-    def _send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
-        return self._sender.send(request)
+    def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> Awaitable[HTTPResponse]:
+        headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._options.headers}
+        return self._sender.send(HTTPRequest(method, authorized.url, headers.items(), body))
 
     def _explained(self, cause: Exception, secrets: tuple[str, ...], request_id: str | None) -> ProviderError:
         if isinstance(cause, ProviderError):
             error = cause
         elif isinstance(cause, TimeoutError):
             error = ProviderError(f"timed out after {self._options.timeout:g} s", code="timeout", retryable=True)
-        elif isinstance(cause, httpx.LocalProtocolError):  # Unquoted, because httpx's text holds the header.
+        elif getattr(cause, "kind", None) == "LocalProtocolError":  # Unquoted, because httpx's text holds the header.
             error = ProviderError("the request could not be sent, as it is not valid HTTP. Check the model's headers")
-        elif isinstance(cause, httpx.RequestError | OSError):
-            text = f"the connection to {self._host} failed ({str(cause) or type(cause).__name__})"
+        elif isinstance(cause, OSError):
+            text = f"the connection to {self._base.netloc} failed ({str(cause) or type(cause).__name__})"
             error = ProviderError(text, code="connection", retryable=True)
         else:
             text = f"the reply is not in the {self.format} format ({cause})"
@@ -167,6 +155,7 @@ class HTTPProvider(Provider):
         return error
 
 
-def _request_id(response: httpx.Response | None) -> str | None:
-    headers = response.headers.raw if response else ()
-    return next((value.decode("latin-1") for name, value in headers if name.lower() in _ID_HEADERS), None)
+def _request_id(response: HTTPResponse | None) -> str | None:
+    if response is None:
+        return None
+    return next(filter(None, map(response.headers.get, _ID_HEADERS)), None)

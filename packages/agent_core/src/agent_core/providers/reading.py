@@ -6,12 +6,11 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 
-import httpx
-
 from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
 from ..events import Event
 from ..transport.decoding import decoded
+from ..transport.messages import HTTPResponse, TransportError
 from . import failures
 from .wire import Framer, StreamDecoder
 
@@ -35,13 +34,13 @@ class BlamingTheReply:
             raise MalformedReply(f"{type(error).__name__}: {error}") from None
 
 
-def is_event_stream(response: httpx.Response, asked: bool, media_type: str) -> bool:
+def is_event_stream(response: HTTPResponse, asked: bool, media_type: str) -> bool:
     """The content type comes first, because some servers ignore what was asked for."""
     kind = response.headers.get("content-type", "")
-    return response.is_success and (media_type in kind or (asked and "json" not in kind))
+    return response.status // 100 == 2 and (media_type in kind or (asked and "json" not in kind))
 
 
-async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
+async def limited_chunks(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
     size = 0
     async for chunk in decoded(response):
         size += len(chunk)
@@ -50,11 +49,11 @@ async def limited_chunks(response: httpx.Response) -> AsyncGenerator[bytes, None
         yield chunk
 
 
-async def read_json(response: httpx.Response, chunks: AsyncIterator[bytes]) -> JSONObject:
+async def read_json(response: HTTPResponse, chunks: AsyncIterator[bytes]) -> JSONObject:
     text = b"".join([chunk async for chunk in chunks]).decode("utf-8-sig", "replace")
     with BlamingTheReply():
-        if not response.is_success:
-            raise failures.from_response(response.status_code, response.headers, text)
+        if response.status // 100 != 2:
+            raise failures.from_response(response.status, response.headers, text)
         body = parse_json(text)
         if not isinstance(body, dict):
             raise failures.from_body(body)
@@ -87,7 +86,7 @@ class StreamReader:
         try:
             async with asyncio.timeout(self._patience):
                 chunk = await anext(self._chunks, None)
-        except (TimeoutError, httpx.TransportError):
+        except (TimeoutError, TransportError):
             if self._reply_ended:
                 return None
             raise

@@ -1,139 +1,164 @@
-"""One HTTP/1.1 connection as an httpx transport, straight on asyncio.
-
-The layers under httpx's own transport cost more CPU for each request than all the rest of a model call.
-"""
+"""HTTP/1.1 straight on asyncio. The layers of httpx cost more CPU than all the rest of a model call."""
 
 from __future__ import annotations
 
 import asyncio
 import select
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import nullcontext
-from typing import Any, cast
+from collections.abc import Hashable, Mapping
+from typing import Any, Self, cast
 
-import httpx
-
-from .http1 import ResponseParser, encode_request
+from .environment import default_tls
+from .http1 import ResponseParser, encode_head
+from .messages import DEFAULT_PORTS, HTTPRequest, TransportError
+from .pool import Pool
 from .sockets import open_socket
 
 _MAX_BUFFERED = 2**20
-_NO_TIMEOUT = nullcontext()
+# Past this, a second write costs less than copying the body to join it to its head.
+_LARGE_BODY = 2**16
 
 
-class Connection(httpx.AsyncBaseTransport):
-    """Carries one request at a time, and connects again when the server has hung up."""
+async def send(request: HTTPRequest, tls: ssl.SSLContext | None = None) -> Exchange:
+    """Sends the request on a connection that is its own until the response is closed."""
+    head, route = encode_head(request), (request.url[:3], tls)
+    pool = await Pool.of_running_loop()
+    connection: Connection | None = pool.take(route)
+    if connection and not connection.is_reusable():
+        await connection.aclose()
+        connection = None
+    connection = connection or await _connect(request, tls)
+    try:
+        await connection.ask(request, head)
+    except BaseException:
+        await connection.aclose()
+        raise
+    return Exchange(connection, pool, route)
 
-    def __init__(self, tls: ssl.SSLContext | None) -> None:
-        self._tls = tls
-        self._channel: _Channel | None = None
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        timeouts = request.extensions.get("timeout", {})
-        body = await request.aread()
-        if self._channel is None or not self._channel.is_reusable():
-            await self.aclose()
-            self._channel = await self._connect(request.url, timeouts.get("connect"))
-        return await self._channel.send(request, body, timeouts.get("read"))
+async def _connect(request: HTTPRequest, tls: ssl.SSLContext | None) -> Connection:
+    url, secure = request.url, dict[str, Any]()
+    if url.scheme == "https":
+        secure = {"ssl": tls or default_tls(), "server_hostname": url.host}
+    try:
+        async with asyncio.timeout(request.connect_timeout):
+            socket = await open_socket(url.host, url.port or DEFAULT_PORTS.get(url.scheme, 80))
+            _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=socket, **secure)
+    except TimeoutError as error:
+        raise TransportError("no answer in time", "ConnectTimeout") from error
+    except OSError as error:
+        raise TransportError(str(error), "ConnectError") from error
+    return connection
 
-    async def _connect(self, url: httpx.URL, timeout: float | None) -> _Channel:
-        host, port = url.raw_host.decode(), url.port or (443 if self._tls else 80)
-        try:
-            async with asyncio.timeout(timeout):
-                socket = await open_socket(host, port)
-                name = host if self._tls else None
-                loop = asyncio.get_running_loop()
-                return (await loop.create_connection(_Channel, sock=socket, ssl=self._tls, server_hostname=name))[1]
-        except TimeoutError as error:
-            raise httpx.ConnectTimeout("no answer in time") from error
-        except OSError as error:
-            raise httpx.ConnectError(str(error)) from error
 
-    def close(self) -> None:
-        if self._channel:
-            self._channel.socket.abort()
+class Exchange:
+    """A response whose body is still arriving. Closing it frees the connection."""
+
+    def __init__(self, connection: Connection, pool: Pool, route: Hashable) -> None:
+        self.connection, self._pool, self._route = connection, pool, route
+        self.status = connection.response.status
+        self.headers: Mapping[str, str] = connection.response.fields
+        self._closed = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        response = self.connection.response
+        while not response.body:
+            if response.complete:
+                raise StopAsyncIteration
+            await self.connection.more()
+        pieces, response.body = response.body, []
+        return b"".join(pieces)
 
     async def aclose(self) -> None:
-        if self._channel:
-            self.close()
-            await asyncio.sleep(0)  # The socket is closed in the loop's next turn.
+        if self._closed:
+            return
+        self._closed = True
+        if self.connection.response.keep_alive:
+            self.connection.resume()
+            self._pool.give_back(self._route, self.connection)
+        else:  # Hanging up is what tells a provider to stop generating.
+            await self.connection.aclose()
 
 
-class _Channel(asyncio.Protocol, httpx.AsyncByteStream):
+class Connection(asyncio.Protocol):
+    """Carries one request at a time."""
+
     def __init__(self) -> None:
         self.socket: asyncio.Transport
-        self._response = ResponseParser()
-        self._arrived = asyncio.Event()
+        self.response = ResponseParser()
+        self._arrival: asyncio.Future[None] | None = None
         self._buffered = 0
         self._timeout: float | None = None
-        self._failure: httpx.TransportError | None = None
+        self._failure: TransportError | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._arrived.set()
+        self._wake()
         self._buffered += len(data)
         if self._buffered > _MAX_BUFFERED:
             self.socket.pause_reading()
         try:
-            self._response.feed(data)
-        except httpx.RemoteProtocolError as error:
+            self.response.feed(data)
+        except TransportError as error:
             self._failure = error
             self.socket.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._arrived.set()
+        self._wake()
         if error:
-            self._failure = httpx.ReadError(str(error))
+            self._failure = TransportError(str(error), "ReadError")
         elif not self._failure:
-            self._response.hang_up()
-            self._failure = httpx.RemoteProtocolError("the server hung up")
+            self.response.hang_up()
+            self._failure = TransportError("the server hung up")
+
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
     def is_reusable(self) -> bool:
         # A loop that was busy has not yet seen the server hang up, but the socket knows.
-        is_open = self._response.keep_alive and not self.socket.is_closing()
+        is_open = self.response.keep_alive and not self.socket.is_closing()
         return is_open and not _is_readable(self.socket.get_extra_info("socket"))
 
-    async def send(self, request: httpx.Request, body: bytes, timeout: float | None) -> httpx.Response:
-        self._timeout, response = timeout, self._response
-        response.expect(request.method)
-        self.socket.write(encode_request(request, body))
-        while not response.status:
-            await self._more()
-        extensions = {"http_version": response.version, "reason_phrase": response.reason}
-        return httpx.Response(response.status, headers=response.headers, stream=self, extensions=extensions)
+    async def ask(self, request: HTTPRequest, head: bytes) -> None:
+        """Sends the request, and waits for the response's headers."""
+        self._timeout = request.read_timeout
+        self.response.expect(request.method)
+        if len(request.body) > _LARGE_BODY:
+            self.socket.write(head)
+            self.socket.write(request.body)
+        else:
+            self.socket.write(head + request.body)
+        while not self.response.status:
+            await self.more()
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        response = self._response
-        while response.body or not response.complete:
-            if response.body:
-                pieces, response.body = response.body, []
-                yield b"".join(pieces)
-            else:
-                await self._more()
-
-    async def _more(self) -> None:
+    async def more(self) -> None:
+        """Waits until something has arrived."""
         if self._failure:
             raise self._failure
-        self._resume()
-        self._arrived.clear()
+        self.resume()
+        self._arrival = asyncio.get_running_loop().create_future()
+        if self._timeout is None:
+            return await self._arrival
         try:
-            async with _NO_TIMEOUT if self._timeout is None else asyncio.timeout(self._timeout):
-                await self._arrived.wait()
+            async with asyncio.timeout(self._timeout):
+                await self._arrival
         except TimeoutError as error:
-            raise httpx.ReadTimeout("no answer in time") from error
+            raise TransportError("no answer in time", "ReadTimeout") from error
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
         if self._buffered > _MAX_BUFFERED:
             self.socket.resume_reading()
         self._buffered = 0
 
     async def aclose(self) -> None:
-        if self._response.keep_alive:
-            self._resume()
-        else:  # Hanging up is what tells a provider to stop generating.
-            self.socket.abort()
+        self.socket.abort()
+        await asyncio.sleep(0)  # The socket is closed in the loop's next turn.
 
 
 def _is_readable(socket: Any) -> bool:

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
-from typing import cast
 
-import httpx
+from .messages import HTTPResponse, TransportError
 
 # At each format's best ratio, this much inflates to 4 MB, or with Brotli to one block of 16 MB.
 _SLICE_BYTES = {"gzip": 4096, "deflate": 4096, "zstd": 128, "br": 8}
@@ -19,23 +18,23 @@ _SPARE_BYTES = 2**20
 _WORST_RATIO = 4
 
 
-def decoded(response: httpx.Response) -> AsyncIterable[bytes]:
+def decoded(response: HTTPResponse) -> AsyncIterable[bytes]:
     """The response's body, without its content encodings."""
-    if response.is_stream_consumed:  # A client's own hook has read it.
-        return response.aiter_bytes()
-    body: AsyncIterable[bytes] = cast(httpx.AsyncByteStream, response.stream)
+    body: AsyncIterable[bytes] = response
     if "content-encoding" not in response.headers:
         return body
-    named = response.headers.get_list("content-encoding", split_commas=True)
-    encodings = [name for name in map(str.lower, named) if name in _SLICE_BYTES]
+    named = [name.strip() for name in response.headers["content-encoding"].lower().split(",")]
+    encodings = [name for name in named if name in _SLICE_BYTES]
     if len(encodings) > _MAX_ENCODINGS:
-        raise httpx.DecodingError(f"the body is compressed more than {_MAX_ENCODINGS} times over")
+        raise TransportError(f"the body is compressed more than {_MAX_ENCODINGS} times over", "DecodingError")
     for encoding in reversed(encodings):
         body = _inflated(body, encoding)
     return body
 
 
 async def _inflated(body: AsyncIterable[bytes], encoding: str) -> AsyncGenerator[bytes, None]:
+    import httpx
+
     step, allowance = _SLICE_BYTES[encoding], _SPARE_BYTES
 
     async def slices() -> AsyncGenerator[bytes, None]:
@@ -49,6 +48,10 @@ async def _inflated(body: AsyncIterable[bytes], encoding: str) -> AsyncGenerator
                 yield piece
 
     async with aclosing(slices()) as content:
-        async for piece in httpx.Response(200, headers={"content-encoding": encoding}, content=content).aiter_bytes():
-            allowance += len(piece) * _WORST_RATIO
-            yield piece
+        response = httpx.Response(200, headers={"content-encoding": encoding}, content=content)
+        try:
+            async for piece in response.aiter_bytes():
+                allowance += len(piece) * _WORST_RATIO
+                yield piece
+        except httpx.DecodingError as error:
+            raise TransportError(str(error), "DecodingError") from None

@@ -9,30 +9,41 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-import httpx
+from .messages import HTTPRequest, TransportError
 
 _MAX_HEAD = 100 * 2**10
-_NAME = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_NAME = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 _TOKEN = re.compile(_NAME)
-_BREAK = re.compile(rb"[\0\r\n]")
-_FRAMING = (b"content-length", b"transfer-encoding")
+_BREAK = re.compile(r"[\0\r\n]")
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _STATUS_LINE = re.compile(rb"[\r\n]*(HTTP/\d\.\d) ([1-9]\d\d)(?: ([^\r\n]*))?\r?\n")
-_FOLD = re.compile(rb"\r?\n[ \t]+")
-_HEADER = re.compile(rb"^(%b):([^\0\r\n]*)\r?\n" % _NAME, re.MULTILINE)
-_LENGTH = re.compile(rb"\d{1,20}")
+_FOLD = re.compile(r"\r?\n[ \t]+")
+_HEADER = re.compile(rf"^({_NAME}):([^\0\r\n]*)\r?\n", re.MULTILINE)
+_LENGTH = re.compile(r"[0-9]{1,20}")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)[ \t]*(?:;[^\n]*)?\r?\n")
 
 
-def encode_request(request: httpx.Request, body: bytes) -> bytes:
-    method, headers = request.method.encode(), request.headers.raw
-    if not _TOKEN.fullmatch(method) or any(not _TOKEN.fullmatch(n) or _BREAK.search(v) for n, v in headers):
-        raise httpx.LocalProtocolError("the request is not valid HTTP")  # Unquoted, because a header holds the key.
-    lines = [b"%b: %b" % header for header in headers if header[0].lower() not in _FRAMING]
-    if body or method not in (b"GET", b"HEAD"):
-        lines.append(b"content-length: %d" % len(body))
-    return b"\r\n".join([b"%b %b HTTP/1.1" % (method, request.url.raw_path), *lines, b"", body])
+def encode_head(request: HTTPRequest) -> bytes:
+    """All of the request but its body. Its length is always stated, whatever its headers say."""
+    method, host = request.method, request.url.netloc
+    lines = []
+    for name, value in request.headers:
+        if not _TOKEN.fullmatch(name) or _BREAK.search(value):
+            raise _unsendable()
+        if name.lower() == "host":
+            host = value
+        elif name.lower() not in ("content-length", "transfer-encoding"):
+            lines.append(f"{name}: {value}\r\n")
+    if not _TOKEN.fullmatch(method):
+        raise _unsendable()
+    if request.body or method not in ("GET", "HEAD"):
+        lines.append(f"content-length: {len(request.body)}\r\n")
+    return f"{method} {request.url.target} HTTP/1.1\r\nhost: {host}\r\n{''.join(lines)}\r\n".encode("latin-1")
+
+
+def _unsendable() -> TransportError:
+    return TransportError("the request is not valid HTTP", "LocalProtocolError")  # Unquoted: a header holds the key.
 
 
 class ResponseParser:
@@ -47,7 +58,9 @@ class ResponseParser:
     def expect(self, method: str) -> None:
         self.status = 0
         self.version = self.reason = b""
-        self.headers: list[tuple[bytes, bytes]] = []
+        self.headers: list[tuple[str, str]] = []
+        self.fields: dict[str, str] = {}
+        """The headers by their names in lower case."""
         self.body: list[bytes] = []
         self.complete = self.keep_alive = False
         self._method = method
@@ -65,7 +78,7 @@ class ResponseParser:
             position = reached
         self._unread = data[position:]
         if len(self._unread) > _MAX_HEAD:
-            raise httpx.RemoteProtocolError(f"the answer's headers are over the limit of {_MAX_HEAD:,} bytes")
+            raise TransportError(f"the answer's headers are over the limit of {_MAX_HEAD:,} bytes")
 
     def hang_up(self) -> None:
         """It ends a body that has no stated length."""
@@ -84,24 +97,21 @@ class ResponseParser:
         if not line or line[2] == b"101":
             raise _invalid("its status line is wrong")
         if int(line[2]) >= 200:  # Otherwise the answer is still to come, as after "103 Early Hints".
-            self.headers = _parse_headers(data[line.end() : blank.start() + 1])
+            self.headers = _parse_headers(data[line.end() : blank.start() + 1].decode("latin-1"))
+            self.fields = _by_name(self.headers)
             self.version, self.reason = line[1], line[3] or b""
             self._choose_framing(int(line[2]))
             self.status = int(line[2])
         return blank.end()
 
     def _choose_framing(self, status: int) -> None:
-        listed: dict[bytes, list[bytes]] = {b"connection": [], b"content-length": [], b"transfer-encoding": []}
-        for name, value in self.headers:
-            if name.lower() in listed:
-                listed[name.lower()] += map(bytes.strip, value.lower().split(b","))
-        connection, lengths, codings = listed.values()
-        self._reusable = b"close" not in connection and (self.version >= b"HTTP/1.1" or b"keep-alive" in connection)
+        connection, lengths, codings = map(self._listed, ("connection", "content-length", "transfer-encoding"))
+        self._reusable = "close" not in connection and (self.version >= b"HTTP/1.1" or "keep-alive" in connection)
         if self._method == "HEAD" or status in (204, 304):
             self._reusable = False  # Some servers send a body all the same.
             self._finish()
         elif codings:
-            if codings[-1] != b"chunked":
+            if codings[-1] != "chunked":
                 raise _invalid("its Transfer-Encoding is not chunked")
             self._read = ResponseParser._read_chunks
         elif lengths:
@@ -112,6 +122,11 @@ class ResponseParser:
                 self._finish()
         else:
             self._read = ResponseParser._read_until_hang_up
+
+    def _listed(self, name: str) -> list[str]:
+        if name not in self.fields:
+            return []
+        return [item.strip(" \t\v\f") for item in self.fields[name].lower().split(",")]
 
     def _read_sized(self, data: bytes, start: int) -> int:
         end = self._take(data, start)
@@ -170,15 +185,23 @@ class ResponseParser:
         self.complete, self.keep_alive, self._read = True, self._reusable, ResponseParser._read_nothing
 
 
-def _parse_headers(lines: bytes) -> list[tuple[bytes, bytes]]:
+def _parse_headers(lines: str) -> list[tuple[str, str]]:
     found = _HEADER.findall(lines)
-    if len(found) != lines.count(b"\n"):
-        lines = _FOLD.sub(b" ", lines)
+    if len(found) != lines.count("\n"):
+        lines = _FOLD.sub(" ", lines)
         found = _HEADER.findall(lines)
-        if len(found) != lines.count(b"\n"):
+        if len(found) != lines.count("\n"):
             raise _invalid("a header is malformed")  # Unquoted, because it may hold a cookie.
-    return [(name, value.strip(b" \t")) for name, value in found]
+    return [(name, value.strip(" \t")) for name, value in found]
 
 
-def _invalid(reason: str) -> httpx.RemoteProtocolError:
-    return httpx.RemoteProtocolError(f"the answer is not valid HTTP: {reason}")
+def _by_name(headers: list[tuple[str, str]]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for name, value in headers:
+        name = name.lower()
+        fields[name] = f"{fields[name]}, {value}" if name in fields else value
+    return fields
+
+
+def _invalid(reason: str) -> TransportError:
+    return TransportError(f"the answer is not valid HTTP: {reason}")

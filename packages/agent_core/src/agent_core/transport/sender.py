@@ -1,15 +1,21 @@
-"""Chooses what carries a model's requests: the user's client, our transport or httpx's own."""
+"""Chooses what carries a model's requests: the user's client, our connections or httpx's."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable
 from functools import cached_property
 from os import environ
-
-import httpx
+from typing import TYPE_CHECKING
 
 from ..errors import ConfigurationError
-from .leasing import HttpxTransport, LeasingTransport
+from . import connection
+from .environment import proxy_for
+from .messages import HTTPRequest, HTTPResponse
+
+if TYPE_CHECKING:
+    import httpx
+
+    from .through_httpx import HttpxSender
 
 _VARIABLE = "AGENT_HTTP_TRANSPORT"
 
@@ -18,21 +24,26 @@ class Sender:
     def __init__(self, client: httpx.AsyncClient | None, transport: str | None) -> None:
         self._client = client
         self._chosen = transport and _checked(transport, "http_transport")
-        self._leasing = LeasingTransport()
+        self._is_proxied: dict[str, bool] = {}
 
-    def send(self, request: httpx.Request) -> Awaitable[httpx.Response]:
+    def send(self, request: HTTPRequest) -> Awaitable[HTTPResponse]:
         """The response's body is still to be read."""
         if self._client:
-            return self._client.send(request, stream=True)
+            return self._httpx.send(request, patchable=True)
         # The variable is read each time, because tests set it after the application has made its models.
-        if (self._chosen or _checked(environ.get(_VARIABLE) or "leasing", _VARIABLE)) == "httpx":
-            return self._httpx_client.send(request, stream=True)
-        return self._leasing.handle_async_request(request)
+        patchable = (self._chosen or _checked(environ.get(_VARIABLE) or "leasing", _VARIABLE)) == "httpx"
+        url = request.url
+        if url.host not in self._is_proxied:
+            self._is_proxied[url.host] = proxy_for(url) is not None
+        if patchable or self._is_proxied[url.host]:
+            return self._httpx.send(request, patchable=patchable)
+        return connection.send(request)
 
     @cached_property
-    def _httpx_client(self) -> httpx.AsyncClient:
-        """Some libraries patch the client and not the transport."""
-        return httpx.AsyncClient(transport=HttpxTransport())
+    def _httpx(self) -> HttpxSender:
+        from .through_httpx import HttpxSender
+
+        return HttpxSender(self._client)
 
 
 def _checked(transport: str, setting: str) -> str:

@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 
-import httpx
 from attrs import evolve
 
 from ..._internal.extras import require_extra
 from ...errors import ConfigurationError
+from ...transport.messages import URL
 from ..access import Access, Authorized, HTTPOptions, first_variable
 from ..endpoints import Endpoint
 
@@ -36,7 +36,7 @@ class CloudAccess(Access):
         self._credentials: Any = None
         self._lock = threading.Lock()
 
-    async def without_key(self, url: httpx.URL, body: bytes) -> Authorized:
+    async def without_key(self, url: URL, body: bytes) -> Authorized:
         if "authorization" in self.options.headers:
             return Authorized(url, {}, ())
         what = f"{self.name}:{self.model} has no key in AWS_BEARER_TOKEN_BEDROCK or api_key, and signing"
@@ -46,7 +46,7 @@ class CloudAccess(Access):
     def key_advice(self) -> str:
         return "Set AWS_BEARER_TOKEN_BEDROCK, pass api_key to Model, or give AWS credentials as for the aws command."
 
-    def _signed(self, url: httpx.URL, body: bytes) -> Authorized:
+    def _signed(self, url: URL, body: bytes) -> Authorized:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.session import get_session

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
-import httpx
 from attrs import evolve
 
 from ..._internal.extras import require_extra
 from ...errors import ConfigurationError
+from ...transport.messages import URL
 from ..access import Access, Authorized, HTTPOptions, Key, first_variable
 from ..endpoints import Endpoint
 
@@ -62,7 +62,7 @@ class CloudAccess(Access):
             "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass api_key to Model."
         )
 
-    def _model_url(self, stream: bool, is_express: bool) -> httpx.URL:
+    def _model_url(self, stream: bool, is_express: bool) -> URL:
         resource = self.model
         if not resource.startswith(("projects/", "publishers/", "endpoints/")):
             publisher, _, model = resource.removeprefix("models/").rpartition("/")
@@ -114,6 +114,7 @@ def _fetch(
     url: str, method: str = "GET", body: Any = None, headers: Any = None, timeout: float | None = None, **_: Any
 ) -> Any:
     """google-auth's transport. Its own would need the requests library."""
+    import httpx
     from google.auth.exceptions import TransportError
 
     try:
