@@ -53,8 +53,7 @@ def _read_call(reader: Reader) -> Reading[TextCall | None]:
     if name == "function":  # V3 and R1 put the call's type here, and its name next.
         name = (yield from reader.name()) or name
     call = yield from read_arguments(reader, name)
-    yield from reader.skip(*_CALL_END)
-    yield from reader.stops_in(*_CALL_END)
+    yield from reader.closing(*_CALL_END)
     return call
 
 

@@ -14,11 +14,10 @@ from . import (
     harmony,
     hermes,
     kimi,
-    lfm,
+    lists,
     llama,
     minimax,
     mistral,
-    phi,
     pythonic,
     quoting,
     qwen_xml,
@@ -39,9 +38,8 @@ _FORMATS = [
     gemma.FORMAT,
     gemma.THOUGHT,
     minimax.FORMAT,
-    lfm.FORMAT,
-    phi.FORMAT,
-    phi.FUNCTOOLS,
+    lists.FORMAT,
+    lists.FUNCTOOLS,
     harmony.FORMAT,
     harmony.OPENING,
     pythonic.FORMAT,
@@ -64,8 +62,8 @@ def register_text_format(
         )
 
     def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
-        body = yield from reader.before(end)
-        if not (yield from reader.take(end)):
+        body = yield from reader.through(end)
+        if body is None:
             return [cut_off()]
         try:
             return [

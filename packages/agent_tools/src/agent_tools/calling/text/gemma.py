@@ -19,16 +19,15 @@ _SHAPE = 'A call must look like call:name{key:<|"|>text<|"|>,count:2}, with ever
 
 def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     closer = _CLOSERS[marker]
-    mentioned = reader.before_marker == " "
     if not (yield from reader.skip("call:")):
-        if not mentioned and (yield from reader.stops_in("call:")):
-            return [cut_off()]
+        if (yield from reader.stops_in("call:")):
+            return reader.unfinished()
         return None
     name = yield from reader.name()
     yield from reader.space()
     if (yield from reader.sees("{")):
         arguments = yield from _read_as_json(reader)
-    elif mentioned:
+    elif reader.mentioned:
         return None
     else:
         arguments = None
@@ -72,7 +71,7 @@ def _read_as_json(reader: Reader) -> Reading[str | None]:
 
 
 def read_thought(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
-    if reader.before_marker == " ":
+    if reader.mentioned:
         return None
     yield from reader.space()
     yield from reader.think_before(_THOUGHT_END)

@@ -17,14 +17,13 @@ def read_call(reader: Reader, name: str) -> Reading[TextCall | None]:
     yield from reader.space()
     if (yield from reader.sees(_KEY)):
         call = yield from _read_arguments(reader, name)
-        yield from reader.before(_END)
-        yield from reader.take(_END)
+        yield from reader.through(_END)
         return call
     if name not in reader.tools:
         return None
     if (yield from reader.take(_END)):
         return TextCall(name, {})
-    if reader.before_marker != " " and (yield from reader.stops_in(_KEY, _END)):
+    if not reader.mentioned and (yield from reader.stops_in(_KEY, _END)):
         return cut_off(name)
     return None
 

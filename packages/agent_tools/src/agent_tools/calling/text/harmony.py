@@ -13,9 +13,8 @@ _RECIPIENT = re.compile(r"\bto=(?:functions\.)?([\w./:-]*)")
 
 
 def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
-    mentioned = reader.before_marker == " "
     if marker in _ENDS:
-        return None if mentioned else []
+        return None if reader.mentioned else []
     header, token = marker, marker
     while token and token != "<|message|>":
         header += yield from reader.span(_HEADER_TEXT)
@@ -23,13 +22,12 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
         header += token
     recipient = _RECIPIENT.search(header)
     if not token:
-        if mentioned or not (yield from reader.stops_in(*_HEADER_TOKENS)):
+        if reader.mentioned or not (yield from reader.stops_in(*_HEADER_TOKENS)):
             return None
         return [cut_off(recipient[1])] if recipient else []
     if recipient and not header.startswith("<|start|>functions."):
         call = yield from read_arguments(reader, recipient[1])
-        yield from reader.skip(*_ENDS)
-        yield from reader.stops_in(*_ENDS)
+        yield from reader.closing(*_ENDS)
         return [call]
     if recipient or "<|channel|>analysis" in header:  # A result that the model made up is no answer either.
         yield from reader.think_before(*_ENDS, *_STARTS)

@@ -1,7 +1,7 @@
 """Hermes, Qwen and SmolLM: `<tool_call>{"name": ..., "arguments": {...}}</tool_call>`, or a list between the tags."""
 
 from . import glm, pythonic
-from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
+from .reader import Reader, Reading, TextCall, TextFormat, broken
 from .values import SHAPE, read_json_calls
 
 
@@ -12,9 +12,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if (yield from reader.sees("<function=")):
         return []  # Qwen-coder's XML has the same outer tag.
     if (yield from reader.stops_in("<function=", "```json")):
-        if reader.before_marker == " ":
-            return None
-        return [cut_off()]
+        return reader.unfinished()
     calls = yield from pythonic.read_marked(reader)
     if calls is None and (yield from reader.sees("{", "[")):
         calls = yield from read_json_calls(reader, closer)
@@ -26,8 +24,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
         return calls
     if (yield from reader.sees("}", "]", '"')):
         # The object closed too early, and what follows may be more of its arguments.
-        yield from reader.before(closer)
-        yield from reader.take(closer)
+        yield from reader.through(closer)
         return [broken(calls[0].name if calls else "", f"The brackets of the call do not match. {SHAPE}")]
     return calls
 
@@ -38,10 +35,10 @@ def _read_other(reader: Reader, closer: str) -> Reading[list[TextCall] | None]:
     call = yield from glm.read_call(reader, name)
     if call:
         return [call]
-    if reader.before_marker == " ":
+    if reader.mentioned:
         return None
-    body = yield from reader.before(closer)
-    if not (yield from reader.take(closer)):
+    body = yield from reader.through(closer)
+    if body is None:
         return None
     return [broken("", SHAPE)] if name or body else []
 

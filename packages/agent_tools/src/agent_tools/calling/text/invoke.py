@@ -23,7 +23,7 @@ class Tags(NamedTuple):
 def read_invoke(reader: Reader, tags: Tags) -> Reading[TextCall | None]:
     """One call, from the attributes of its opening tag on."""
     name = (yield from _attributes(reader)).get("name", "")
-    if not name and reader.before_marker == " ":
+    if not name and reader.mentioned:
         return None
     yield from reader.space()
     if (yield from reader.sees("{")):

@@ -5,7 +5,7 @@ A call's first token is also DeepSeek's, whose reader hands over when it meets t
 
 import re
 
-from .reader import Reader, Reading, TextCall, TextFormat, cut_off
+from .reader import Reader, Reading, TextCall, TextFormat
 from .values import read_arguments
 
 ARGUMENTS = "<|tool_call_argument_begin|>"
@@ -19,8 +19,8 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     """Hides the start of a section."""
     if (yield from reader.skip(*_SECTION_END)) or (yield from reader.sees(_CALL)):
         return []
-    if reader.before_marker != " " and (yield from reader.stops_in(_CALL)):
-        return [cut_off()]
+    if (yield from reader.stops_in(_CALL)):
+        return reader.unfinished()
     return None
 
 
@@ -28,8 +28,7 @@ def read_call(reader: Reader, call_id: str) -> Reading[TextCall]:
     """The rest of a call, from its arguments on."""
     call = yield from read_arguments(reader, _AROUND_NAME.sub("", call_id))
     yield from reader.skip(_CALL_END)
-    yield from reader.skip(*_SECTION_END)
-    yield from reader.stops_in(_CALL_END, *_SECTION_END)
+    yield from reader.closing(_CALL_END, *_SECTION_END)
     return call
 
 

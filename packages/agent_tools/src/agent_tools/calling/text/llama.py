@@ -1,7 +1,7 @@
 """Llama: JSON or Python-style calls after `<|python_tag|>`, or between `<|python_start|>` and `<|python_end|>`."""
 
 from . import pythonic
-from .reader import Reader, Reading, TextCall, TextFormat, cut_off
+from .reader import Reader, Reading, TextCall, TextFormat
 from .values import read_json_calls
 
 CLOSERS = ("<|python_end|>", "<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>")
@@ -10,9 +10,7 @@ CLOSERS = ("<|python_end|>", "<|eom_id|>", "<|eot_id|>", "<|eom|>", "<|eot|>")
 def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     yield from reader.space()
     if not (yield from reader.peek()):
-        if reader.before_marker == " ":
-            return None
-        return [cut_off()]
+        return reader.unfinished()
     calls = yield from pythonic.read_marked(reader)
     if calls is None:
         if not (yield from reader.sees("{", "[")):

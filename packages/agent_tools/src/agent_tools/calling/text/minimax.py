@@ -1,7 +1,7 @@
 """MiniMax: `<invoke name="name"><parameter name="key">value</parameter></invoke>`, within `<minimax:tool_call>`."""
 
 from .invoke import Tags, read_invoke
-from .reader import Reader, Reading, TextCall, TextFormat, cut_off
+from .reader import Reader, Reading, TextCall, TextFormat
 
 _TAGS = Tags(("<invoke ",), ("</invoke>",), ("<parameter ",), ("</parameter>",), ("</minimax:tool_call>",))
 
@@ -18,8 +18,8 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if calls:
         yield from reader.stops_in(*_TAGS.section_end, *_TAGS.invoke)
         return calls
-    if reader.before_marker != " " and (yield from reader.stops_in(*_TAGS.invoke)):
-        return [cut_off()]
+    if (yield from reader.stops_in(*_TAGS.invoke)):
+        return reader.unfinished()
     return None
 
 

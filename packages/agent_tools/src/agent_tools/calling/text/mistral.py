@@ -12,7 +12,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     if (yield from reader.skip("[CALL_ID]")):
         yield from reader.name()
     if (yield from reader.stops_in("[ARGS]", "[CALL_ID]")):
-        if reader.before_marker == " " and name not in reader.tools:
+        if reader.mentioned and name not in reader.tools:
             return None
         return [cut_off(name)]
     if not (yield from reader.take("[ARGS]")) and not (yield from reader.sees("{")):

@@ -81,7 +81,8 @@ class TextCallParser:
 
     def _read_opening(self) -> Reading[None]:
         reader = self._reader
-        reader.before_marker = previous = reader.previous
+        previous = reader.previous
+        reader.mentioned = previous == " "
         for text_format in self._markers.openings:
             calls = yield from text_format.read(reader, "")
             if calls is not None:
@@ -92,14 +93,14 @@ class TextCallParser:
 
     def _read_markup(self, marker: str) -> Reading[None]:
         reader = self._reader
-        reader.before_marker = reader.previous if self._spoken and not self._gap else "\n"
+        reader.mentioned = reader.previous == " " and self._spoken and not self._gap
         reader.sink = reader.held.append
         reader.advance(len(marker))
         if marker in self._markers.formats:
             calls = yield from self._markers.formats[marker].read(reader, marker)
         elif marker == THINK:
             calls = yield from self._read_thought()
-        elif marker == THINK_END and reader.before_marker != " ":
+        elif marker == THINK_END and not reader.mentioned:
             # Some chat templates open the reasoning themselves, so all before this tag was reasoning.
             self._calls.clear()
             calls = []
@@ -116,16 +117,15 @@ class TextCallParser:
 
     def _read_thought(self) -> Reading[list[TextCall] | None]:
         reader = self._reader
-        # Within a sentence the tag may only be mentioned, so the text waits for a closing tag to prove it reasoning.
-        certain = reader.before_marker != " "
-        if certain:
-            reader.sink = reader.think
-        thought = yield from reader.before(THINK_END)
-        reader.sink = reader.held.append
-        if not (yield from reader.take(THINK_END)) and not certain:
-            return None
-        if thought and not certain:
-            reader.think(thought)
+        if reader.mentioned:  # The text waits for a closing tag to prove it reasoning.
+            thought = yield from reader.through(THINK_END)
+            if thought is None:
+                return None
+            if thought:
+                reader.think(thought)
+        else:
+            yield from reader.think_before(THINK_END)
+            yield from reader.take(THINK_END)
         if not self._spoken:
             yield from reader.space()
         return []

@@ -7,9 +7,8 @@ import warnings
 from typing import Any
 
 from ...tools.arguments import BadArguments, read_json
-from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
+from .reader import BLANKS, Reader, Reading, TextCall, TextFormat, broken, cut_off
 
-_BLANKS = re.compile(r"[ \t\r]*")
 _KEYWORD = re.compile(r"\s*([\w.$-]+)\s*=(?!=)")
 
 
@@ -21,7 +20,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
         return calls and [*calls[:-1], cut_off(calls[-1].name)]
     if not (yield from reader.take("]")):
         return None
-    yield from reader.span(_BLANKS)
+    yield from reader.span(BLANKS)
     ends_line = (yield from reader.take("<|eot_id|>", "<|eot|>")) or (yield from reader.peek()) in ("", "\n")
     return calls if ends_line else None
 
@@ -89,11 +88,12 @@ def _arguments(written: list[str], parameters: list[str]) -> dict[str, Any]:
     # Keywords are split off by hand because a parameter may be called `from` or `max-age`, which Python refuses.
     arguments: dict[str, Any] = {}
     for position, text in enumerate(written if written[-1].strip() else written[:-1]):
-        keyword = _KEYWORD.match(text)
-        key = keyword[1] if keyword else parameters[position] if position < len(parameters) else None
+        key = parameters[position] if position < len(parameters) else None
+        if keyword := _KEYWORD.match(text):
+            key, text = keyword[1], text[keyword.end() :]
         if key is None or key in arguments:
             raise BadArguments("Give each argument once, as name=value.")
-        arguments[key] = _literal(key, text[keyword.end() if keyword else 0 :].strip())
+        arguments[key] = _literal(key, text.strip())
     return arguments
 
 

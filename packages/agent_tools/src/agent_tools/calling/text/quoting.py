@@ -2,7 +2,7 @@
 
 import re
 
-from .reader import Reader, Reading
+from .reader import BLANKS, Reader, Reading
 
 OPENERS = '`~"“>'
 OPENING = r'`|~|"|“|>(?<![^\n]>)'
@@ -10,7 +10,6 @@ OPENING = r'`|~|"|“|>(?<![^\n]>)'
 SHORT_QUOTATION = r'(?<=[\W_])"[^"\\\n]*+"'
 """The commonest kind, as in an HTML attribute, when all of it has come."""
 _RUNS = {"`": re.compile("`*"), "~": re.compile("~*")}
-_BLANKS = re.compile(r"[ \t\r]*")
 
 
 def pass_quotation(reader: Reader) -> Reading[None]:
@@ -45,7 +44,7 @@ def _pass_code(reader: Reader, opener: str) -> Reading[None]:
         yield from reader.before(opener)
         starts_line = reader.previous == "\n"
         yield from reader.span(run)
-        yield from reader.span(_BLANKS)
+        yield from reader.span(BLANKS)
         following = yield from reader.peek()
         if following == "\n" or (starts_line and not following.isalnum()):
             return

@@ -15,14 +15,12 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     name = yield from _tag_name(reader)
     yield from reader.space()
     if (yield from reader.stops_in(_PARAMETER, _END)):
-        if reader.before_marker == " ":
-            return None
-        return [cut_off(name)]
+        return reader.unfinished(name)
     if (yield from reader.sees("{")):
         call = yield from read_arguments(reader, name)
     elif (yield from reader.sees(_PARAMETER, _END)):
         call = yield from _read_parameters(reader, name)
-    elif reader.before_marker == " ":
+    elif reader.mentioned:
         return None
     else:
         yield from reader.before(_END)
@@ -30,8 +28,7 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
             return None
         call = broken(name, "Each argument must be written as <parameter=name>value</parameter>.")
     yield from reader.skip(_END)
-    yield from reader.skip("</tool_call>")
-    yield from reader.stops_in(_END, "</tool_call>")
+    yield from reader.closing(_END, "</tool_call>")
     return [call]
 
 

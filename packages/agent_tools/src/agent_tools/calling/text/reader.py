@@ -14,6 +14,7 @@ from .markers import start_of_any
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
 
+BLANKS = re.compile(r"[ \t\r]*")
 _SPACE = re.compile(r"\s*")
 _NAME = re.compile(r"[\w./:-]*")
 _STRUCTURE = re.compile(r"""[][{}()"'<,]""")
@@ -64,7 +65,8 @@ class Reader:
         self.ended = False
         self.previous = "\n"
         """The last character read."""
-        self.before_marker = "\n"
+        self.mentioned = False
+        """The last marker stands within a sentence, which may only be talking about it."""
         self.held: list[str] = []
         self.sink: Callable[[str], None] = self.held.append
         """Receives all text as it is read."""
@@ -90,6 +92,10 @@ class Reader:
 
     def think(self, text: str) -> None:
         self.pieces.append(Thought(text))
+
+    def unfinished(self, name: str = "") -> list[TextCall] | None:
+        """What a reply that ends just after a marker holds: a call that was cut off, or prose."""
+        return None if self.mentioned else [cut_off(name)]
 
     def advance(self, count: int) -> str:
         text = self.text[self.at : self.at + count]
@@ -139,6 +145,11 @@ class Reader:
                 return True
         return False
 
+    def closing(self, *markers: str) -> Reading[None]:
+        """Pass one of these closing markers if it comes next, or what the reply's end has left of it."""
+        yield from self.skip(*markers)
+        yield from self.stops_in(*markers)
+
     def span(self, run: re.Pattern[str]) -> Reading[str]:
         """A run of one class of characters."""
         parts = []
@@ -173,6 +184,11 @@ class Reader:
             if not (yield from self.peek()) or (yield from self.sees(*markers)):
                 return "".join(parts)
             parts.append(self.advance(1))
+
+    def through(self, marker: str) -> Reading[str | None]:
+        """The text before the marker, which is passed too. None if it never comes."""
+        text = yield from self.before(marker)
+        return text if (yield from self.take(marker)) else None
 
     def think_before(self, *markers: str) -> Reading[None]:
         """Read up to the next of the markers, as reasoning."""

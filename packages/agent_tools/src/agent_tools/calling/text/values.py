@@ -34,7 +34,7 @@ def read_json_calls(reader: Reader, closer: str = "") -> Reading[list[TextCall]]
         except BadArguments as problem:
             calls.append(TextCall(name_in(text), {}, problem))
         yield from reader.skip(",", ";")
-        yield from reader.skip()
+        yield from reader.space()
     return calls
 
 
@@ -73,7 +73,7 @@ def call_with(name: str, arguments: object) -> TextCall:
 def read_arguments(reader: Reader, name: str) -> Reading[TextCall]:
     """The JSON arguments, fenced or not, of a call whose name has been read."""
     fenced = yield from reader.skip("```json", "```")
-    yield from reader.skip()
+    yield from reader.space()
     if (yield from reader.stops_in("```json")):
         return cut_off(name)
     text, closed = yield from reader.value()
