@@ -63,7 +63,16 @@ class IterationLimitError(AgentError):
 
 
 class ProviderError(AgentError):
-    """A model call failed. ``status`` is the HTTP status, or None if no response came."""
+    """A model call failed.
+
+    Attributes:
+        status: The HTTP status, or None if no response came.
+        code: The provider's name for the error.
+        retryable: Whether the same request may work later.
+        retry_after: The seconds that the provider asked us to wait.
+        request_id: The provider's id for the request.
+        partial_text: What had been streamed before the failure.
+    """
 
     def __init__(
         self,

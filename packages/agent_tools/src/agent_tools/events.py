@@ -41,6 +41,6 @@ class CallWaiting(Event):
 
 @frozen
 class CallFinished(Event):
-    """A call that was refused ends without having started."""
+    """A call has ended, in any way. One that was refused ends without having started."""
 
     call: Call

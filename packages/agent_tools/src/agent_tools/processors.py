@@ -15,7 +15,7 @@ __all__ = ["sample", "summarise", "truncate"]
 
 
 def truncate(chars: int, *, keep: Literal["start", "end", "both"] = "start") -> Processor:
-    """At most ``chars`` characters of the result's text."""
+    """A processor that keeps at most ``chars`` characters of the result's text."""
     if chars < 1 or keep not in ("start", "end", "both"):
         raise ConfigurationError('truncate needs a positive size, and keep="start", "end" or "both".')
     head = {"start": chars, "end": 0, "both": chars // 2}[keep]
@@ -30,7 +30,7 @@ def truncate(chars: int, *, keep: Literal["start", "end", "both"] = "start") -> 
 
 
 def sample(count: int, how: Literal["first", "random", "spread"] = "first", *, seed: int = 0) -> Processor:
-    """``count`` items of each longer list, or lines of a text, in their order."""
+    """A processor that keeps ``count`` items of each longer list, or lines of a text, in their order."""
     if count < 1 or how not in ("first", "random", "spread"):
         raise ConfigurationError('sample needs a positive count, and "first", "random" or "spread".')
 
@@ -54,7 +54,7 @@ def sample(count: int, how: Literal["first", "random", "spread"] = "first", *, s
 
 
 def summarise(*, depth: int = 3, items: int = 3, keys: int = 30, chars: int = 200) -> Processor:
-    """The result's structure: its keys, the sizes of its lists, and a few short examples."""
+    """A processor that keeps only the result's structure: its keys, the sizes of its lists, and a few examples."""
 
     def outline(value: Any, room: int) -> Any:
         if isinstance(value, str):

@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
+"""What a callback returns if it may be sync or async."""
 
 
 async def resolve(value: MaybeAwaitable[T]) -> T:

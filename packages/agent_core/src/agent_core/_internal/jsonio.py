@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 JSONObject: TypeAlias = dict[str, Any]
+"""A JSON object, as a dict."""
 
 # Far above any real document, and low enough that walking one never exhausts Python's stack.
 MAX_DEPTH = 128

@@ -39,10 +39,11 @@ def as_optional_dollars(amount: Dollars | None) -> Decimal | None:
 class Prices:
     """A model's prices, in dollars for a million tokens.
 
-    ``cached`` is for input that is read from the provider's cache, and ``cache_write`` for input that is written to
-    it. Where one is left out, those tokens cost as other input does.
-
-        Model("openai:my-model", prices=Prices(input=2, output=8, cached=0.2))
+    Args:
+        input: For what the model reads.
+        output: For what it writes, reasoning included.
+        cached: For input that is read from the provider's cache. By default it costs as other input does.
+        cache_write: For input that is written to that cache, with the same default.
     """
 
     input: Decimal = field(converter=as_dollars)

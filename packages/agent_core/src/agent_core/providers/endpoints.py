@@ -152,3 +152,4 @@ ENDPOINTS = {
         base_url="http://127.0.0.1:1234", path_prefix="/v1", key_variables=("LM_API_TOKEN",), key_required=False
     ),
 }
+"""The built-in providers, by name."""

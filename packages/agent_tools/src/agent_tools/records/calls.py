@@ -18,16 +18,21 @@ from .pending import CallState, call_state, closing_result, inner_calls, open_ca
 
 @frozen
 class Call:
-    """A call and its outcome. ``arguments`` are the model's; ``result`` is JSON data, or the error's text."""
+    """A tool call and its outcome, as ``calls`` lists them."""
 
     id: str
+    """What ``approve``, ``deny`` and ``supply`` know it by."""
     name: str
     arguments: JSONObject
+    """As the model wrote them. If an approval changed them, the tool got ``edited_arguments``."""
     status: ResultStatus | Literal["pending"] = "pending"
+    """"pending" until it ends, and then "ok", "error", "denied" or "interrupted"."""
     result: Any = None
+    """What the tool returned, as JSON data, or the error's text."""
     media: tuple[Media, ...] = ()
     edited_arguments: JSONObject | None = None
     waiting_for: Literal["approval", "result"] | None = None
+    """"approval" or "result" while it waits for a decision, and otherwise None."""
     timing: Timing | None = None
     parent: str | None = None
     """The id of the call inside which this one was made."""

@@ -26,11 +26,14 @@ Processor: TypeAlias = Callable[[Any], Any]
 
 
 class ToolContext(Protocol[DepsT]):
-    """Annotate a parameter with it to receive it. The model does not see that parameter."""
+    """What a tool is told about its call. Annotate a parameter with it, which the model then does not see."""
 
     deps: DepsT
+    """The object that was passed to the run as ``deps=``."""
     call_id: str
+    """The id of this call."""
     run: Run
+    """The run that the call belongs to."""
     details: JSONObject | None
     """Set it to JSON data for programs and pages. It becomes ``Call.details``, and the model is not sent it."""
     partial_result: str

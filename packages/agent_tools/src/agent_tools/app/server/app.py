@@ -48,9 +48,16 @@ def chat_app(
 ) -> Starlette:
     """The chat page and its routes, as an ASGI app. Give a ``token`` for one user, or ``authenticate`` for many.
 
-    ``authenticate`` takes a Starlette request and returns its owner's id, or None to refuse it. ``deps`` turns that id
-    into the ``deps`` of the owner's runs, which are otherwise the id itself. Either may be async. ``models`` are the
-    picker's choices beside the agent's own, and ``hosts`` the names that the app answers to beside loopback.
+    Args:
+        conversations: The store, which also names the agent.
+        token: The secret of a single user, whose owner id is the empty string.
+        authenticate: Takes a Starlette request, and returns its owner's id, or None or "" to refuse it. It may be
+            async, and cannot read the body.
+        deps: Turns the owner's id into the ``deps`` of a run. It is called on each request, and may be async. By
+            default ``deps`` are the id itself, or None with a token.
+        models: The picker's choices beside the agent's own. Users can choose no others.
+        hosts: The host names that the app answers to, beside loopback.
+        title: The name in the sidebar and the browser's tab.
     """
     if not isinstance(conversations, Conversations):
         raise ConfigurationError('chat_app takes a store, such as Conversations(agent, "sqlite:///chats.db").')
