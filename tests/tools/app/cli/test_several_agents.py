@@ -7,10 +7,9 @@ import pytest
 from agent_core import Agent, Budget, BudgetError, Message, Usage
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, tool
-from agent_tools.app.cli.approvals import Approver
 from agent_tools.app.cli.display import Display
 from agent_tools.app.cli.screen import Screen
-from agent_tools.app.cli.turn import UnsavedChat, take_turn
+from agent_tools.app.cli.turn import Approver, UnsavedChat, take_turn
 from tests.support.replies import call
 from tests.tools.app.cli.test_chat import enter, start
 
@@ -67,5 +66,5 @@ def test_approving_does_not_renew_the_budget():
     model = ScriptedModel(*[again] * 20)
     agent = Agent(model, tools=[tool(lambda n: n, name="step", needs_approval=True)], budget=Budget(250))
     with pytest.raises(BudgetError):
-        take_turn(UnsavedChat(agent), "Go", agent, Display(Screen(), None), Approver(Screen(), approve_all=True))
+        take_turn(UnsavedChat(agent), "Go", agent, Display(Screen(), None), Approver(approve_all=True))
     assert len(model.requests) == 3

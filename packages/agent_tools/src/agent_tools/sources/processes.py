@@ -1,14 +1,17 @@
-"""Watching and ending a process that we started, with all that it started."""
+"""Reading, watching and ending a process that we started, with all that it started."""
 
 from __future__ import annotations
 
 import asyncio
+import io
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from typing import Any
 
 
 async def end_group(leader: int, grace: float) -> None:
@@ -42,3 +45,17 @@ def cpu_seconds(leader: int) -> float:
                 times = process.cpu_times()
                 total += times.user + times.system + times.children_user + times.children_system
     return total
+
+
+def open_pipe(descriptor: int) -> io.BufferedReader:
+    """Unlike ``open``, it lets other greenlets run while it waits, where gevent has made threads into those."""
+    return io.BufferedReader(_Pipe(descriptor))
+
+
+class _Pipe(io.FileIO):
+    def readinto(self, buffer: Any) -> int | None:
+        if sys.platform != "win32":
+            poll = select.poll()
+            poll.register(self, select.POLLIN)
+            poll.poll()
+        return super().readinto(buffer)

@@ -24,16 +24,15 @@ from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from ..showing import waiting_calls
-from .approvals import Approver
 from .display import Display, signature
 from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
-from .turn import UnsavedChat, take_turn
+from .turn import Approver, Chat, UnsavedChat, take_turn
 from .versions import VersionCommands
 
 if TYPE_CHECKING:
-    from ...conversations import Conversation, Conversations
+    from ...conversations import Conversations
 
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
@@ -44,11 +43,11 @@ class TerminalChat:
 
     def __init__(self, agent: Agent[Any], store: Conversations[Any] | None, *, approve_all: bool) -> None:
         self._agent, self._first_model, self._store = agent, agent.model, store
-        self._chat: Conversation[Any] | UnsavedChat = UnsavedChat(agent)
+        self._chat: Chat = UnsavedChat(agent)
         self._attachments: list[Media] = []
         self._screen = Screen()
         self._display = Display(self._screen, self._screen, agent.name)
-        self._approver = Approver(self._screen, approve_all=approve_all)
+        self._approver = Approver(approve_all)
         self._history = InMemoryHistory()
         versions = VersionCommands(self._screen, lambda: self._chat, self._turn, self._replay)
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
@@ -131,7 +130,7 @@ class TerminalChat:
         elif result.output != result.text and not self._agent.typed_output:  # A tool ended the run with a value.
             self._display.write_reply(as_text(to_json_value(result.output)))
 
-    def _saved(self) -> Conversation[Any] | UnsavedChat:
+    def _saved(self) -> Chat:
         if self._store and isinstance(self._chat, UnsavedChat):
             self._chat = self._store.create(context=self._chat.context)
         return self._chat

@@ -58,6 +58,7 @@ _AGENT_OPTIONS = [
 ]
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _db = click.option("--db", metavar="URL", envvar="AGENT_CORE_DB", help="A SQLite file, or a postgresql:// URL.")
+_task_queue = click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
 
 
 def _agent_options(command: CommandT) -> CommandT:
@@ -129,7 +130,6 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
     if no_save and (latest or conversation):
         raise click.UsageError("--no-save cannot continue a stored conversation.")
     from .chat import TerminalChat
-    from .screen import Screen
 
     agent, store = _agent(options, switchable=True, attended=True), None
     try:
@@ -137,7 +137,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
     except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
         if db or latest or conversation:
             raise
-        Screen(stderr=True).say(f"This chat will not be stored. {error}", style="yellow")
+        _say(f"This chat will not be stored. {error}")
     if latest and store and not conversation:
         if not (found := store.list(limit=1).items):
             raise ConfigurationError("No conversation is stored yet, so there is none to continue.")
@@ -155,7 +155,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
 @click.option("--token", metavar="TEXT", envvar="AGENT_CORE_TOKEN", help="The access token. By default a new one.")
 @click.option("--also-model", metavar="PROVIDER:NAME", multiple=True, help="Another choice in the model picker.")
 @click.option("--temporal", metavar="HOST:PORT", help="Run turns on workers, through this Temporal server.")
-@click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
+@_task_queue
 def serve(
     db: str | None,
     port: int,
@@ -181,7 +181,7 @@ def serve(
 @click.option(
     "--temporal", metavar="HOST:PORT", default="127.0.0.1:7233", show_default=True, help="Temporal's address."
 )
-@click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
+@_task_queue
 def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queue: str, **options: Any) -> None:
     """Run stored conversations' turns from Temporal."""
     agent = _agent(options, switchable=True)
@@ -253,32 +253,33 @@ def _until_stopped() -> AbstractContextManager[None]:
 
 
 def _agent(options: dict[str, Any], *, switchable: bool, attended: bool = False) -> Agent[Any]:
-    from .screen import Screen
-
     chosen = Options(**options, is_attended=attended)
     agent = _announced(*chosen.make_agent(switchable=switchable))
-    for lines, style in ((chosen.project.used, "dim"), (chosen.project.problems, "yellow")):
-        for line in lines:
-            Screen(stderr=True).say(line, style=style)
+    for line in chosen.project.used:
+        _say(line, "dim")
+    for line in chosen.project.problems:
+        _say(line)
     if chosen.is_sandboxed and Path.home().is_relative_to(Path.cwd()):
-        warning = "The sandbox holds your whole home folder, with any keys in it. Start in a project's folder instead."
-        Screen(stderr=True).say(warning, style="yellow")
+        _say("The sandbox holds your whole home folder, with any keys in it. Start in a project's folder instead.")
     return agent
 
 
 def _announced(agent: Agent[Any], origin: str) -> Agent[Any]:
+    _say(f"Model: {agent.model.name} ({origin})", "dim")
+    return agent
+
+
+def _say(line: str, style: str = "yellow") -> None:
     from .screen import Screen
 
-    Screen(stderr=True).say(f"Model: {agent.model.name} ({origin})", style="dim")
-    return agent
+    Screen(stderr=True).say(line, style=style)
 
 
 def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, Any]) -> list[Model]:
     """Those named, or else the default of each provider whose key is set."""
     if names:
         return [sibling_model(agent.model, name) for name in names]
-    chosen = options["agent"] or options["base_url"]
-    if chosen:
+    if options["agent"] or options["base_url"]:
         return []
     return [Model(name) for name in models_with_keys() if name != agent.model.name]
 

@@ -31,11 +31,10 @@ from agent_core.extend import Bulk, charges_in, json_text, total_cost
 
 from ...records.decisions import approve
 from ..showing import cost_as_json, waiting_calls
-from .approvals import Approver
 from .input_file import Row, read_rows
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
-from .turn import budget_left
+from .turn import Approver, budget_left
 
 
 @frozen
@@ -124,7 +123,7 @@ def answer_each(agent: Agent[Any], path: Path, question: Question, *, concurrenc
     screen = Screen(stderr=True)
     with read_rows(path) as (total, rows):
         tally = Tally(screen, total)
-        job = _Job(agent, question, Approver(screen, approve_all=approve_all), tally)
+        job = _Job(agent, question, Approver(approve_all), tally)
         try:
             with tally.bar, closing(Bulk(job.outcome, rows, concurrency).outcomes()) as outcomes:
                 for outcome in outcomes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 import pkgutil
@@ -18,7 +19,7 @@ from agent_core import Agent, ConfigurationError, Model
 from agent_core.extend import ENDPOINTS, require_extra
 
 from ...tools.groups import ToolGroup
-from ...tools.toolbox import Toolbox
+from ...tools.toolbox import Toolbox, extended
 from .project import Project
 
 BUILT_IN = ("files", "web", "terminal")
@@ -223,12 +224,11 @@ def _split(values: Sequence[str]) -> list[str]:
 
 
 def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup], *, guard: bool) -> Toolbox:
-    parameters = inspect.signature(Toolbox).parameters.values()
-    options = {p.name: getattr(toolbox, p.name) for p in parameters if p.kind is p.KEYWORD_ONLY}
-    options["guard"] |= guard
     if any(own.name == added.name == "terminal" for own in toolbox.groups for added in groups):
         raise ConfigurationError(
             "The agent has a terminal of its own, so --sandbox and --tools cannot add one. "
             "Leave that option out; to confine the agent's, pass sandbox=Sandbox() to its terminal()."
         )
-    return Toolbox([*toolbox.tools, *toolbox.groups, *groups], **options)
+    joined = copy.copy(extended(toolbox, groups))
+    joined.guard |= guard
+    return joined

@@ -18,21 +18,20 @@ from agent_core.extend import to_json_value
 from ...records.calls import calls
 from ...records.parts import as_text
 from ..showing import cost_as_json, waiting_calls
-from .approvals import Approver
 from .display import Display, signature
 from .screen import Screen, inert
-from .turn import UnsavedChat, take_turn
+from .turn import Approver, UnsavedChat, take_turn
 
 MAX_PIPED_CHARS = 20_000_000
 UNFINISHED = 3
 
 
-def read_input(words: Sequence[str], attachments: Sequence[Path]) -> list[str | Media]:
+def read_input(words: Sequence[str], attachments: Sequence[Path]) -> str | list[str | Media]:
     prompt = "" if list(words) == ["-"] else " ".join(words)
     text = "\n\n".join(piece for piece in (_piped().strip("\n"), prompt) if piece.strip())
     if not text:
         raise click.UsageError("Give a prompt, as an argument or on standard input.")
-    return [*map(Media.from_path, attachments), text]
+    return [*map(Media.from_path, attachments), text] if attachments else text
 
 
 def _piped() -> str:
@@ -48,14 +47,13 @@ def _piped() -> str:
     return text
 
 
-def answer(agent: Agent[Any], input: Sequence[str | Media], *, approve_all: bool, as_json: bool) -> int:
+def answer(agent: Agent[Any], input: str | list[str | Media], *, approve_all: bool, as_json: bool) -> int:
     """Runs the turn and returns the exit status."""
     screen = Screen(stderr=True)
     # In a pipe only the answer is written, and which reply that is shows only when the run has ended.
     live = sys.stdout.isatty() and not as_json and agent.typed_output is None
     display = Display(screen, Screen() if live else None, agent.name)
-    approver = Approver(screen, approve_all=approve_all)
-    result = take_turn(UnsavedChat(agent), input[0] if len(input) == 1 else input, agent, display, approver)
+    result = take_turn(UnsavedChat(agent), input, agent, display, Approver(approve_all))
     if as_json:
         print(json.dumps(report(agent, result), indent=2), flush=True)
     elif result.status != "paused" and not (live and result.output == result.text):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import define, evolve, field
 
@@ -28,7 +29,7 @@ from ...records.calls import Call
 from ...records.decisions import approve, deny, supply
 from ...tools.groups import set_group
 from ..showing import waiting_calls
-from .approvals import Approved, Approver, Denied, Supplied
+from .approvals import ask, describe, edit_arguments
 from .display import Display
 
 if TYPE_CHECKING:
@@ -68,9 +69,50 @@ class UnsavedChat:
         self.context = self.context.with_state(changes)
 
 
-def take_turn(
-    chat: Conversation[Any] | UnsavedChat, input: Any, agent: Agent[Any], display: Display, approver: Approver
-) -> Result[Any]:
+Chat: TypeAlias = "Conversation[Any] | UnsavedChat"
+
+
+@define
+class Approver:
+    approve_all: bool
+    _trusted: set[str] = field(factory=set, init=False)
+
+    def is_automatic(self, call: Call) -> bool:
+        if call.waiting_for == "result" or call.reason:  # An answer given beforehand would defeat the guard.
+            return False
+        return self.approve_all or call.name in self._trusted
+
+    def decide(self, chat: Chat, call: Call, display: Display) -> bool:
+        """False if there is nobody to ask."""
+        if self.is_automatic(call):
+            chat.approve(call.id)
+            return True
+        if not sys.stderr.isatty():  # Standard input may be a pipe that held the prompt, so it tells nothing.
+            return False
+        describe(display.screen, call)
+        if call.waiting_for == "result":
+            chat.supply(call.id, ask("Its result: "))
+            return True
+        while True:
+            answer, _, reason = ask("Run it? [y]es, [n]o, [e]dit, [a]lways: ").strip().partition(" ")
+            match answer.lower().rstrip(","), reason:
+                case ("y" | "yes", ""):
+                    chat.approve(call.id)
+                case ("a" | "always", ""):
+                    self._trusted.add(call.name)
+                    chat.approve(call.id)
+                case ("n" | "no", _):
+                    chat.deny(call.id, reason.strip())
+                    display.outcome(evolve(call, status="denied"), call.name)
+                case ("e" | "edit", ""):
+                    chat.approve(call.id, edit_arguments(display.screen, call.arguments))
+                case _:
+                    display.screen.say("Type y, n, e or a. Words after n go to the model as the reason.", style="dim")
+                    continue
+            return True
+
+
+def take_turn(chat: Chat, input: Any, agent: Agent[Any], display: Display, approver: Approver) -> Result[Any]:
     """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask."""
     usage, unattended_replies = Usage(), 0
     charges: tuple[Charge, ...] = ()
@@ -94,7 +136,7 @@ def take_turn(
                 )
         else:
             unattended_replies = 0
-        if not waiting or not all(_decide(chat, call, display, approver) for call in waiting):
+        if not waiting or not all(approver.decide(chat, call, display) for call in waiting):
             return evolve(result, usage=usage, charges=charges)
 
 
@@ -110,17 +152,3 @@ def budget_left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | No
     if any(left is not None and left <= 0 for left in (tokens, cost)):
         raise BudgetError("The turn has spent the agent's budget, so it ends here. Raise the budget.")
     return Budget(tokens, cost=cost)
-
-
-def _decide(chat: Conversation[Any] | UnsavedChat, call: Call, display: Display, approver: Approver) -> bool:
-    match approver.decide(call):
-        case Approved(arguments):
-            chat.approve(call.id, arguments)
-        case Denied(reason):
-            chat.deny(call.id, reason)
-            display.outcome(evolve(call, status="denied"), call.name)
-        case Supplied(value):
-            chat.supply(call.id, value)
-        case None:
-            return False
-    return True

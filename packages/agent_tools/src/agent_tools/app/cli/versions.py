@@ -13,7 +13,7 @@ from ...conversations import Conversation
 from ...conversations.rewinding import answer_position
 from ..branching import branch_at
 from .screen import Screen, one_line
-from .turn import UnsavedChat
+from .turn import Chat, UnsavedChat
 
 
 @frozen
@@ -21,7 +21,7 @@ class VersionCommands:
     """The user's messages are numbered from 1, and so are versions."""
 
     screen: Screen
-    current: Callable[[], Conversation[Any] | UnsavedChat]
+    current: Callable[[], Chat]
     take_turn: Callable[[Any], None]
     replay: Callable[[], None]
 

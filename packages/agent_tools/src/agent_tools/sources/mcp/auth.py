@@ -64,31 +64,24 @@ class SignIn:
             raise MCPServerError(f"Signing in to the MCP server {server!r} failed: {reason}. Start again.") from None
 
 
-def is_for_each_owner(auth: object) -> bool:
-    if auth is None:  # Which spares importing the SDK.
-        return False
-    from mcp.client.oauth import OAuthApp
-
-    return isinstance(auth, OAuthApp)
-
-
-def checked_auth(auth: Auth | None) -> httpx2.Auth | OAuthApp | None:
-    if auth is None:
-        return None
-    if auth == "oauth":
-        return browser_auth()
+def authorized(remote: Remote, auth: Auth, owner_of: OwnerOf | None) -> Remote | SignIn:
+    """The remote with its auth, or what makes one for each owner."""
     import httpx2
     from mcp.client.oauth import OAuthApp
 
-    if not isinstance(auth, httpx2.Auth | OAuthApp):  # It is not quoted, because it may be a token.
-        raise ConfigurationError(
-            'An MCP server\'s auth must be "oauth", or an OAuthApp or auth object from mcp.client.oauth. '
-            "A fixed token goes in headers"
-        )
-    return auth
+    if isinstance(auth, OAuthApp):
+        return SignIn(auth, remote, owner_of)
+    if auth == "oauth":
+        return evolve(remote, auth=_browser_auth())
+    if isinstance(auth, httpx2.Auth):
+        return evolve(remote, auth=auth)
+    raise ConfigurationError(  # It is not quoted, because it may be a token.
+        'An MCP server\'s auth must be "oauth", or an OAuthApp or auth object from mcp.client.oauth. '
+        "A fixed token goes in headers"
+    )
 
 
-def browser_auth(settings: dict[str, ServerSettings] | None = None) -> httpx2.Auth:
+def _browser_auth(settings: dict[str, ServerSettings] | None = None) -> httpx2.Auth:
     """For the person at this machine. The tokens are in a file that only that user can read."""
     import click
     from mcp.client.oauth import BrowserAuth, FileOAuthStore
@@ -120,4 +113,4 @@ def configured_auth(url: str, fields: dict[str, str], scopes: list[str] | None) 
         redirect_uri=redirect,
         allow_fixed_redirect_uri=bool(issuer),
     )
-    return browser_auth({url: settings})
+    return _browser_auth({url: settings})

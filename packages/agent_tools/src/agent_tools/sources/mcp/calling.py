@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from attrs import frozen
 
@@ -15,15 +14,13 @@ from ...records.pending import INTERRUPTED
 from ...runtime.execution import Execution
 from ...runtime.inner import Inner
 from ...tools.tool import ToolContext
-from .connection import Lost, ServerConnection
+from .connection import Connect, Lost, reconnecting
 from .questions import ask_by_suspending, question_of
 from .results import value_of
 from .status import MCPServerError
 
 if TYPE_CHECKING:
     from mcp import types
-
-Connect: TypeAlias = Callable[[], Awaitable[ServerConnection]]
 
 _MAX_ROUNDS = 20
 _POLL_SECONDS = 0.25
@@ -86,12 +83,11 @@ class RemoteTool:
         self, arguments: JSONObject, context: ToolContext, answers: JSONObject
     ) -> types.CallToolResult | types.InputRequiredResult:
         try:
-            try:
-                return await (await self.connect()).call(self.name, arguments, context.progress, answers)
-            except Lost as lost:
-                if lost.may_have_run and not self.repeatable:
-                    raise
-                return await (await self.connect()).call(self.name, arguments, context.progress, answers)
+            return await reconnecting(
+                self.connect,
+                lambda connection: connection.call(self.name, arguments, context.progress, answers),
+                repeatable=self.repeatable,
+            )
         except MCPServerError as error:
             doubt = isinstance(error, Lost) and error.may_have_run
             unknown = " The outcome is unknown: the call may or may not have taken effect." if doubt else ""

@@ -19,7 +19,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, json_text
 
 from .auth import configured_auth
-from .selection import Selection
+from .offering import Selection
 from .targets import Command, Remote, Target
 
 _MAX_BYTES = 16 * 2**20
@@ -53,21 +53,17 @@ class Entry:
 def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list[Entry]:
     file = Path(path).expanduser().absolute()
     top = _fields(_load(file))
-    sections = [
-        top.get("mcpservers"),
-        top.get("servers"),
-        top.get("mcp.servers"),
-        _fields(top.get("mcp")).get("servers"),
-    ]
-    sections = [section for section in sections if section is not None]
+    settings = _fields(top.get("mcp"))
+    places = (top.get("mcpservers"), top.get("servers"), top.get("mcp.servers"), settings.get("servers"))
+    sections = [section for section in places if section is not None]
     if not sections or not all(isinstance(section, dict) for section in sections):
         raise ConfigurationError(f'{file} needs an object named "mcpServers" or "servers", with a key for each server.')
     workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
     entries = []
-    for name, raw in (item for section in sections for item in (section or {}).items()):
+    for name, raw in (item for section in sections for item in section.items()):
         fields = _fields(raw)
         enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
-        enabled = enabled and _is_listed(name, _fields(top.get("mcp")))
+        enabled = enabled and _is_listed(name, settings)
         try:
             reader = _EntryReader(fields, workspace, inputs)
             entries.append(Entry(name, enabled, reader.target(), None, reader.selection(), reader.timeouts()))
@@ -136,7 +132,7 @@ class _EntryReader:
     inputs: Mapping[str, str]
 
     def target(self) -> Target:
-        kind = _folded(self._text("type") or (self._text("transport")))
+        kind = _folded(self._text("type") or self._text("transport"))
         if kind not in _TYPES:
             raise ValueError(f"its type {kind!r} is not stdio, http or sse")
         url = self._text("url") or self._text("serverurl") or self._text("httpurl")

@@ -17,12 +17,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from agent_core.extend import JSONObject, json_text
 
 from .mending import mended_message
-from .session import Questioner, all_pages, new_client
+from .questions import OnQuestion
+from .session import all_pages, new_client
 from .status import MCPServerError, ServerStatus
 from .targets import Clues, Remote, Target
 
@@ -52,10 +53,10 @@ class Lost(MCPServerError):
 
 
 class ServerConnection:
-    def __init__(self, name: str, target: Target, timeout: float, questioner: Questioner) -> None:
+    def __init__(self, name: str, target: Target, timeout: float, on_question: OnQuestion | None) -> None:
         self.sign_in: AuthorizationRequiredError | None = None
         """Set while the server refuses a user who has to sign in."""
-        self._name, self._target, self._timeout, self._questioner = name, target, timeout, questioner
+        self._name, self._target, self._timeout, self._on_question = name, target, timeout, on_question
         self._trouble: str | None = None
         self._is_retired = False
         self._clues = Clues()
@@ -255,7 +256,7 @@ class ServerConnection:
             if not self._started.done():
                 start.cancel()
 
-        client = new_client(self._name, self._transport(), self._questioner, self._clues)
+        client = new_client(self._name, self._transport(), self._on_question, self._clues)
         self._clues.waiting_since = time.monotonic()  # Only now, since importing the SDK takes a second.
         # anyio's cancellation, because asyncio's would also cut short the SDK's shutdown of the process.
         with anyio.CancelScope() as start:
@@ -330,6 +331,21 @@ class ServerConnection:
         elif isinstance(error, MCPError) and isinstance(error.data, dict) and "elicitations" in error.data:
             text += f". The user must first do this: {json_text(error.data['elicitations'])}"
         return self._clues.redact(self._target.redact(text))[:2000].rstrip(".")
+
+
+Connect: TypeAlias = Callable[[], Awaitable[ServerConnection]]
+
+
+async def reconnecting(
+    connect: Connect, request: Callable[[ServerConnection], Awaitable[T]], *, repeatable: bool = True
+) -> T:
+    """Makes the request once more if the connection is lost, unless it could then take effect twice."""
+    try:
+        return await request(await connect())
+    except Lost as lost:
+        if lost.may_have_run and not repeatable:
+            raise
+        return await request(await connect())
 
 
 def _uncancellable() -> Future[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,9 +37,9 @@ async def ask_by_suspending(inner: Inner, question: JSONObject) -> JSONObject:
     """The protocol's response. The question is a call that waits for its result."""
     for _ in range(_MAX_TRIES):
         result = await inner.call(QUESTION.name, question, QUESTION)
+        if result.status == "denied":
+            return _DECLINE
         if result.status != "ok":
-            if result.status == "denied":
-                return _DECLINE
             return _CANCEL
         try:
             return _response(question, result.value)
@@ -54,10 +53,7 @@ async def ask_by_callback(callback: OnQuestion | None, question: JSONObject) -> 
     if callback is None:
         return _CANCEL
     try:
-        if inspect.iscoroutinefunction(callback):
-            answer = await callback(question)
-        else:
-            answer = await resolve(await in_thread(callback, question))
+        answer = await resolve(await in_thread(callback, question))
         return _response(question, to_json_value(answer))
     except Exception as error:
         logger.warning("The question of the MCP server %r got no answer: %s", question["server"], error)

@@ -10,8 +10,7 @@ from agent_core.extend import JSONObject
 
 from ...errors import ToolError
 from ...tools.tool import Tool, ToolOptions, tool
-from .calling import Connect
-from .connection import Lost
+from .connection import Connect, reconnecting
 from .results import item_of, joined, resource_item, showable
 from .session import all_pages
 from .status import MCPServerError
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from mcp import Client
 
 T = TypeVar("T")
-
-_METHOD_NOT_FOUND = -32601
 
 
 async def list_resources(connect: Connect) -> list[JSONObject]:
@@ -81,19 +78,17 @@ async def _for_the_model(request: Awaitable[T]) -> T:
 
 
 async def _ask(connect: Connect, request: Callable[[Client], Awaitable[T]]) -> T:
-    try:
-        return await (await connect()).ask(request)
-    except Lost:
-        return await (await connect()).ask(request)
+    return await reconnecting(connect, lambda connection: connection.ask(request))
 
 
 async def _all_of(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
     from mcp.shared.exceptions import MCPError
+    from mcp.types import METHOD_NOT_FOUND
 
     try:
         return await all_pages(fetch, kind)
     except MCPError as error:
-        if error.code != _METHOD_NOT_FOUND:  # Many servers have resources or templates, and not both.
+        if error.code != METHOD_NOT_FOUND:  # Many servers have resources or templates, and not both.
             raise
         return []
 

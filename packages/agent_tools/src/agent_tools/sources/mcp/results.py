@@ -9,13 +9,12 @@ from agent_core import Media
 from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...errors import ToolError
-from ..media_types import media_type_of
+from ..media_types import SIGNATURES, media_type_of
 
 if TYPE_CHECKING:
     from mcp import types
 
-# Any other type or a larger size would be refused by some provider, in this and every later request.
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# A larger image, or one of another type, would be refused by some provider, in this and every later request.
 _MAX_IMAGE_BYTES = 5 * 2**20
 
 
@@ -74,7 +73,7 @@ def showable(item: str | Media) -> str | Media:
     """The item, or a note in place of one that a model cannot be sent."""
     if isinstance(item, str):
         return item
-    if item.media_type not in _IMAGES:
+    if not item.is_image or item.media_type not in SIGNATURES:
         return f"[Content of the type {item.media_type}, which cannot be shown.]"
     if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES:
         return item

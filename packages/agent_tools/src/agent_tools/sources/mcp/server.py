@@ -21,13 +21,11 @@ from agent_core.extend import JSONObject, require_extra
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Tool
 from . import resources
-from .auth import Auth, OwnerOf, SignIn, checked_auth, is_for_each_owner
+from .auth import Auth, OwnerOf, SignIn, authorized
 from .config import read_config
-from .connection import Lost, ServerConnection
-from .offering import Offering
+from .connection import ServerConnection, reconnecting
+from .offering import Offering, Selection
 from .questions import OnQuestion
-from .selection import Selection
-from .session import Questioner
 from .status import MCPServerError, ServerStatus
 from .targets import Command, Remote, Target
 
@@ -92,7 +90,8 @@ class MCPServer(ToolGroup):
         self._offering = Offering(
             name, Selection.of(only, exclude), needs_approval, trust_annotations, timeout, resources
         )
-        self._questioner = Questioner(on_question)
+        self._on_question = on_question
+        self._has_owner = False
         self._sign_in: SignIn | None = None
         """Set if each owner signs in, and so has a copy of this object."""
         self._begin()
@@ -151,8 +150,9 @@ class MCPServer(ToolGroup):
         of a service signs in, and ``owner`` finds the owner's id in a run's ``deps``, unless they are that id.
         Any other ``auth`` is one of the SDK's, such as ``ClientCredentialsAuth``.
         """
-        server = cls._create(name, Remote(url, dict(headers or {})), options)
-        server._authorize_with(auth, owner)
+        remote = Remote(url, dict(headers or {}))
+        server = cls._create(name, remote, options)
+        server._authorize(remote, auth, owner)
         return server
 
     @classmethod
@@ -179,7 +179,7 @@ class MCPServer(ToolGroup):
             server.unavailable = server.unavailable or entry.problem
             server._offering = evolve(server._offering, selection=server._offering.selection & entry.selection)
             if isinstance(entry.target, Remote) and entry.target.is_anonymous:
-                server._authorize_with(auth, owner)
+                server._authorize(entry.target, auth, owner)
             if entry.problem and entry.enabled:
                 logger.warning("The MCP server %r in %s is left out: %s.", entry.name, path, entry.problem)
             servers.append(server)
@@ -196,7 +196,7 @@ class MCPServer(ToolGroup):
 
     def for_user(self, deps: Any) -> Self:
         """The server as a run with these ``deps`` uses it. That is this object, unless each owner signs in."""
-        if self._sign_in is None or self._questioner.owner:
+        if self._sign_in is None or self._has_owner:
             return self
         owner = self._sign_in.owner_in(self.name, deps)
         with self._lock:
@@ -222,12 +222,10 @@ class MCPServer(ToolGroup):
 
     async def list_tools(self) -> Sequence[Tool]:
         """Connects if need be, waiting up to ``connect_timeout``."""
-        try:
-            connection = await self._connected()
-            definitions = await connection.definitions()
-        except Lost:
-            connection = await self._connected()
-            definitions = await connection.definitions()
+        return await reconnecting(self._connected, self._list_on)
+
+    async def _list_on(self, connection: ServerConnection) -> Sequence[Tool]:
+        definitions = await connection.definitions()
         listed = (definitions, connection.asks_in_rounds)
         if listed != self._listed:
             self.tools = self._offering.tools(definitions, connection, self._connected)
@@ -292,15 +290,14 @@ class MCPServer(ToolGroup):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _authorize_with(self, auth: Auth | None, owner: OwnerOf | None) -> None:
-        assert isinstance(self._target, Remote)
-        checked: Any = checked_auth(auth)
-        if is_for_each_owner(checked):
-            self._sign_in = SignIn(checked, self._target, owner)
+    def _authorize(self, remote: Remote, auth: Auth | None, owner: OwnerOf | None) -> None:
+        found = remote if auth is None else authorized(remote, auth, owner)
+        if isinstance(found, SignIn):
+            self._sign_in = found
         elif owner:
             raise ConfigurationError(f"The MCP server {self.name!r} has an owner, so its auth must be an OAuthApp.")
         else:
-            self._target = evolve(self._target, auth=checked)
+            self._target = found
 
     def _required_sign_in(self) -> SignIn:
         if self._sign_in is None:
@@ -309,7 +306,9 @@ class MCPServer(ToolGroup):
 
     def _copy_for(self, owner: str, sign_in: SignIn) -> Self:
         server = copy.copy(self)
-        server._target, server._questioner = sign_in.target(owner), evolve(self._questioner, owner=owner)
+        server._target, server._has_owner = sign_in.target(owner), True
+        if on_question := self._on_question:
+            server._on_question = lambda question: on_question(question | {"owner": owner})
         server._begin()
         return server
 
@@ -321,13 +320,13 @@ class MCPServer(ToolGroup):
     def _connection(self) -> ServerConnection:
         if self._target is None:
             raise MCPServerError(f"The MCP server {self.name!r} cannot be used: {self.unavailable}.")
-        if self._sign_in and not self._questioner.owner:
+        if self._sign_in and not self._has_owner:
             raise MCPServerError(f"Each owner signs in to the MCP server {self.name!r}. Use its for_user(deps).")
         with self._lock:
             if not self._connections or self._connections[-1].is_spent:
                 self._forget_ended()
                 self._connections.append(
-                    ServerConnection(self.name, self._target, self._connect_timeout, self._questioner)
+                    ServerConnection(self.name, self._target, self._connect_timeout, self._on_question)
                 )
             return self._connections[-1]
 

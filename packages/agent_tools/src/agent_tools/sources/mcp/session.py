@@ -9,8 +9,6 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
-
 from agent_core.extend import JSONObject
 
 from .mending import mended, note_for_unreadable
@@ -25,28 +23,17 @@ _MAX_PAGES = 10_000
 _PROBE_SECONDS = 3.0
 
 
-@frozen
-class Questioner:
-    """Who is asked the questions that cannot wait, and for which owner."""
-
-    callback: OnQuestion | None
-    owner: str | None = None
-
-
-def new_client(server: str, transport: Any, questioner: Questioner, clues: Clues) -> Client:
+def new_client(server: str, transport: Any, callback: OnQuestion | None, clues: Clues) -> Client:
     from mcp import Client, types
     from mcp.shared.exceptions import MCPError
 
     async def on_question(context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
-        question = question_of(server, params)
-        if questioner.owner:
-            question["owner"] = questioner.owner
-        return types.ElicitResult.model_validate(await ask_by_callback(questioner.callback, question))
+        return types.ElicitResult.model_validate(await ask_by_callback(callback, question_of(server, params)))
 
     async def mend(message: Any, send: Callable[[Any], Awaitable[JSONObject]]) -> JSONObject:
         if message.method == "server/discover":
             return await _probed(send(message), clues)
-        if message.method == "initialize" and questioner.callback is None:
+        if message.method == "initialize" and callback is None:
             # This is the older protocol, whose questions only a callback can answer.
             capabilities = {key: value for key, value in message.params["capabilities"].items() if key != "elicitation"}
             message = replace(message, params={**message.params, "capabilities": capabilities})

@@ -21,8 +21,7 @@ from attrs import define, field, frozen
 
 from agent_core import ConfigurationError
 
-from ..pipes import open_pipe
-from ..processes import cpu_seconds, end_group
+from ..processes import cpu_seconds, end_group, open_pipe
 
 if TYPE_CHECKING:
     import httpx2

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..pipes import open_pipe
+from ..processes import open_pipe
 
 GRACE_SECONDS = 1.0
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
