@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.tools.conversations.support import until
+from tests.support.waiting import until
 
 PASSWORD = "hunter2-s3cret"
 

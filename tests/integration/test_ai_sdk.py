@@ -9,7 +9,8 @@ import pytest
 
 from agent_core import Agent, Model, ProviderError, Reasoning
 from agent_tools import Tool, agent_tool, tool
-from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, running_app, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, running_app
 from tests.tools.conversations.support import texts
 
 

@@ -2,6 +2,7 @@ import httpx
 
 from tests.integration.store_servers import temporal_server
 from tests.support.replies import call
+from tests.support.waiting import until
 from tests.tools.app.cli.command import Command
 
 
@@ -19,7 +20,7 @@ def test_a_worker_runs_the_turn_that_serve_was_sent(tmp_path, server):
         with httpx.Client(base_url=f"{url}/api", headers=headers, timeout=60, trust_env=False) as api:
             path = f"/conversations/{api.post('/conversations', json={}).raise_for_status().json()['id']}"
             api.post(f"{path}/messages", json={"text": "What is the code?"}).raise_for_status()
-            cli.wait_for(lambda: "It is 4711." in api.get(path).text)
+            until(lambda: "It is 4711." in api.get(path).text)
         assert "4711" in server.bodies[1]["messages"][-1]["content"]
         assert {request.headers["authorization"] for request in server.requests} == {"Bearer workers-key"}
         for process in (worker, serve):

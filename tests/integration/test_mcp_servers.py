@@ -17,8 +17,9 @@ from agent_core.testing import ScriptedModel
 from agent_tools import CallProgress, MCPServer, calls
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS
+from tests.support.waiting import until
 from tests.tools.app.cli.command import Command
-from tests.tools.sources.support import ask, eventually, run, use
+from tests.tools.sources.support import ask, run, use
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -41,7 +42,7 @@ def listening(argv, port):
 
     with subprocess.Popen(argv, env={"PATH": os.environ["PATH"], "PORT": str(port)}) as process:
         try:
-            eventually(accepts)
+            until(accepts)
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()

@@ -21,8 +21,9 @@ from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, Sandbox, files, terminal
 from tests.support.replies import call
+from tests.support.waiting import until
 from tests.tools.app.cli.command import Command
-from tests.tools.sources.support import eventually, make_files, use
+from tests.tools.sources.support import make_files, use
 
 ROOT = Path(__file__).parents[2]
 GIT = "git -c user.name=A -c user.email=a@example.com"
@@ -182,10 +183,10 @@ def test_it_dies_with_its_parent(kind):
     with logged_in(kind) as user:
         user.move_in()
         user.begin("trap '' TERM; setsid flock lock sh -c 'touch begun; sleep 100' & sleep 100")
-        eventually((user.project / "begun").exists)
+        until((user.project / "begun").exists)
         assert is_locked(user.project / "lock")
         user.process.kill()
-        eventually(lambda: not is_locked(user.project / "lock"))
+        until(lambda: not is_locked(user.project / "lock"))
 
 
 def test_the_private_folder_lasts_between_commands_and_a_timeout_keeps_the_output(tmp_path):

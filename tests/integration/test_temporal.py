@@ -23,8 +23,9 @@ from agent_tools import CallDelta, CallStarted, Conversations, SubagentEvent, To
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
 from agent_tools.conversations.temporal import codec
 from tests.integration.store_servers import free_port, postgres_server, temporal_server
+from tests.support.waiting import until
 from tests.tools.conversations.crashing import effects_in, make_agent
-from tests.tools.conversations.support import Gate, texts, until
+from tests.tools.conversations.support import Gate, texts
 from tests.tools.conversations.test_several_agents import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from agent_tools import terminal
-from tests.tools.sources.support import eventually, is_alive, use
+from tests.support.waiting import until
+from tests.tools.sources.support import is_alive, use
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, only the process group is found")
 
@@ -38,7 +39,7 @@ def program(folder, *arguments):
     """Gives the program, and the ids that its command wrote to the file pids."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", PROGRAM, *arguments], cwd=folder, text=True, **pipes) as parent:
-        pids = eventually(lambda: (folder / "pids").exists() and (folder / "pids").read_text().split())
+        pids = until(lambda: (folder / "pids").exists() and (folder / "pids").read_text().split())
         assert is_alive(pids[-1])
         try:
             yield parent, pids
@@ -52,20 +53,20 @@ def test_a_command_and_its_daemons_die_with_a_killed_parent_that_has_forked(tmp_
     with program(tmp_path, f"{STUBBORN_FAMILY}; echo begun; wait", "fork") as (parent, pids):
         assert parent.stdout.readline() == "forked\n"
         parent.kill()
-        eventually(lambda: not any(map(is_alive, pids)))
+        until(lambda: not any(map(is_alive, pids)))
 
 
 def test_what_a_finished_command_left_running_dies_with_a_killed_parent(tmp_path):
     with program(tmp_path, STUBBORN_FAMILY) as (parent, pids):
         assert parent.stdout.readline() == "returned\n"
         parent.kill()
-        eventually(lambda: not any(map(is_alive, pids)))
+        until(lambda: not any(map(is_alive, pids)))
 
 
 def test_a_background_job_ends_with_an_orderly_exit(tmp_path):
     with program(tmp_path, "echo $$ > pids; sleep 100", "background") as (parent, pids):
         parent.communicate()
-        eventually(lambda: not is_alive(pids[0]))
+        until(lambda: not is_alive(pids[0]))
 
 
 def test_what_a_finished_command_left_running_outlives_an_orderly_exit(tmp_path):
@@ -73,7 +74,7 @@ def test_what_a_finished_command_left_running_outlives_an_orderly_exit(tmp_path)
     with program(tmp_path, command) as (parent, _):
         parent.communicate()
         (tmp_path / "go").touch()
-        eventually((tmp_path / "survived").exists)
+        until((tmp_path / "survived").exists)
 
 
 def test_a_timeout_ends_a_daemon_that_left_the_group(tmp_path):
@@ -86,4 +87,4 @@ def test_an_application_without_an_interpreter_still_runs_and_stops_commands(tmp
     monkeypatch.setattr(sys, "executable", "/opt/frozen-app")
     result = use(terminal(tmp_path, 1, False), "run_terminal_command", command="sleep 100 & echo $!; wait").result
     assert "timed out" in result
-    eventually(lambda: not is_alive(result.split()[-1]))
+    until(lambda: not is_alive(result.split()[-1]))

@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say
-from tests.tools.app.server.support import Gate, PacedModel, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import Gate, PacedModel
 
 
 def test_a_file_and_a_late_refusal_stay_with_their_conversation(start):

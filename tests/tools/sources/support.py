@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
@@ -24,14 +23,6 @@ def use(group, name, /, **arguments):
 
 def offered(request):
     return [tool["name"] for tool in request.extra_body.get("tools", ())]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return value
 
 
 def is_alive(pid):

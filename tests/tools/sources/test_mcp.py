@@ -16,8 +16,9 @@ from agent_core.testing import ScriptedModel
 from agent_tools import CallProgress, MCPServer, Toolbox, calls, set_group
 from tests.support.replies import Reply, WireCall, sse
 from tests.support.server import Raw
+from tests.support.waiting import until
 from tests.tools.sources import mcp_mock
-from tests.tools.sources.support import ask, eventually, is_alive, offered, run, use
+from tests.tools.sources.support import ask, is_alive, offered, run, use
 
 ROOT = Path(__file__).parents[3]
 MOCK = [sys.executable, "-S", mcp_mock.__file__]
@@ -116,14 +117,14 @@ def test_progress_arrives_and_cancelling_tells_the_server(mock, log):
             seen.append(event.text)
             events.cancel()
     assert seen == ["1 of 4"]
-    eventually(lambda: "notifications/cancelled" in log.read_text())
+    until(lambda: "notifications/cancelled" in log.read_text())
 
 
 def test_a_timeout_tells_the_server_and_keeps_the_connection(mock, log):
     group = mock(timeout=1)
     before = pid(group)
     assert "timed out" in use(group, "m__hang").result
-    eventually(lambda: "notifications/cancelled" in log.read_text())
+    until(lambda: "notifications/cancelled" in log.read_text())
     assert pid(group) == before
 
 
@@ -172,12 +173,12 @@ def test_no_server_process_is_left_over(mock, tmp_path, launcher_dies_first):
     if launcher_dies_first:
         os.kill(int((tmp_path / "launcher").read_text()), signal.SIGKILL)
     group.close()
-    eventually(lambda: not is_alive(server))
+    until(lambda: not is_alive(server))
 
 
 def test_a_server_that_nothing_refers_to_is_stopped():
     server = pid(MCPServer.stdio("m", MOCK[0], MOCK[1:]))
-    eventually(lambda: gc.collect() >= 0 and not is_alive(server))
+    until(lambda: gc.collect() >= 0 and not is_alive(server))
 
 
 def test_a_program_that_never_closes_leaves_no_server():
@@ -187,7 +188,7 @@ def test_a_program_that_never_closes_leaves_no_server():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
     assert not done.stderr
-    eventually(lambda: not is_alive(done.stdout))
+    until(lambda: not is_alive(done.stdout))
 
 
 def test_a_dead_server_does_not_hang_the_call(mock, log):
@@ -203,7 +204,7 @@ def test_a_call_declared_safe_is_sent_again(mock):
 def test_a_server_that_dies_while_idle_is_started_again(mock):
     group = mock()
     os.kill(before := pid(group), signal.SIGKILL)
-    eventually(lambda: group._connections[-1].is_spent)
+    until(lambda: group._connections[-1].is_spent)
     assert pid(group) != before
 
 

@@ -6,8 +6,8 @@ import weakref
 
 from agent_core.extend import run_sync
 from agent_tools import MCPServer
+from tests.support.waiting import until
 from tests.tools.sources import mcp_mock
-from tests.tools.sources.support import eventually
 
 
 def test_ended_connections_are_freed_while_the_server_lives(tmp_path):
@@ -22,5 +22,5 @@ def test_ended_connections_are_freed_while_the_server_lives(tmp_path):
         gc.collect()
         return not any(connection() for connection in ended)
 
-    eventually(all_freed)
+    until(all_freed)
     assert all_freed()

@@ -8,7 +8,8 @@ import pytest
 from agent_core import Agent, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
 from agent_tools import CallProgress, calls, terminal
-from tests.tools.sources.support import ask, eventually, is_alive, run, use
+from tests.support.waiting import until
+from tests.tools.sources.support import ask, is_alive, run, use
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the commands are written for sh")
 
@@ -45,7 +46,7 @@ def test_long_output_keeps_its_start_and_end(tmp_path):
 def test_a_timeout_keeps_the_output_and_ends_even_a_stubborn_child(tmp_path):
     result = sh(tmp_path, "trap '' TERM; sleep 100 & echo $!; wait", timeout=1.5).result
     assert "timed out after 1.5 s" in result
-    eventually(lambda: not is_alive(result.split()[-1]))
+    until(lambda: not is_alive(result.split()[-1]))
 
 
 def test_cancelling_ends_the_process_group(tmp_path):
@@ -55,7 +56,7 @@ def test_cancelling_ends_the_process_group(tmp_path):
             child = event.text
             events.cancel()
     assert event.result.status == "cancelled"
-    eventually(lambda: not is_alive(child))
+    until(lambda: not is_alive(child))
 
 
 def test_a_command_does_not_wait_for_its_background_child(tmp_path):
@@ -148,7 +149,7 @@ def test_a_background_job_is_stopped_by_the_model_or_by_closing_the_group(tmp_pa
     group = terminal(tmp_path, needs_approval=False)
     job, _ = start_job(group, "trap 'echo goodbye; exit' TERM; echo $$ > a; sleep 100 & wait")
     start_job(group, "echo $$ > b; sleep 100")
-    first, second = (eventually(lambda file=tmp_path / name: file.exists() and file.read_text()) for name in "ab")
+    first, second = (until(lambda file=tmp_path / name: file.exists() and file.read_text()) for name in "ab")
     assert use(group, "stop_terminal_job", job=job).result == "The command was stopped. Output:\ngoodbye"
     assert not is_alive(first) and is_alive(second)
     group.close()
@@ -160,7 +161,7 @@ def test_a_background_job_includes_what_it_started_with_an_ampersand(tmp_path):
     job, _ = start_job(group, "(until [ -e go ]; do sleep 0.02; done; echo late; touch said; sleep 100) &")
     assert use(group, "read_terminal_job", job=job, wait=1).details["outcome"] == "running"
     (tmp_path / "go").touch()
-    eventually((tmp_path / "said").exists)
+    until((tmp_path / "said").exists)
     assert use(group, "stop_terminal_job", job=job).result == "The command was stopped. Output:\nlate"
 
 

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -43,12 +42,6 @@ class Command:
         child.delaybeforesend = None
         self._terminals.append(child)
         return child
-
-    def wait_for(self, condition):
-        deadline = time.monotonic() + DEADLINE
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
 
     def __enter__(self):
         return self

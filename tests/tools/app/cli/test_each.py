@@ -8,6 +8,7 @@ from agent_tools.app.cli.each import Question
 from agent_tools.app.cli.input_file import Row, read_rows
 from tests.support.replies import Reply, call
 from tests.support.server import error
+from tests.support.waiting import until
 
 SHOP = """
 from agent_core import Agent, Model, Prices
@@ -73,7 +74,7 @@ def test_after_ctrl_c_the_cache_lets_the_job_go_on(cli, shop, server):
     arguments = [*shop, "in.jsonl", "--concurrency", "1", "--per-minute", "6000", "--cache", "replies.jsonl"]
     process = cli.start(*arguments)
     assert [json.loads(process.stdout.readline())["text"] for _ in "ab"] == ["a", "b"]
-    cli.wait_for(lambda: len(server.requests) == 3)
+    until(lambda: len(server.requests) == 3)
     process.send_signal(signal.SIGINT)
     out, err = process.communicate()
     assert (process.returncode, out) == (130, b"")
@@ -88,7 +89,7 @@ def test_the_bar_shows_failures_while_the_lines_go_to_a_file(cli, server):
     (cli.folder / "in.jsonl").write_text('"a"\n"b"\n"c"\n')
     terminal = cli.terminal("run", "--each", "in.jsonl", "--concurrency", "1", shell='exec "$@" > out.jsonl')
     terminal.expect_exact("1 of 3 done, 1 failed, cost unknown")
-    cli.wait_for(lambda: (cli.folder / "out.jsonl").read_text().count("\n") == 2)
+    until(lambda: (cli.folder / "out.jsonl").read_text().count("\n") == 2)
     terminal.sendintr()
     terminal.expect_exact("Interrupted.")
     assert [row["status"] for row in lines((cli.folder / "out.jsonl").read_text())] == ["done", "error"]

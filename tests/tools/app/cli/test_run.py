@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import error
+from tests.support.waiting import until
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover\u202e"
 
@@ -149,7 +150,7 @@ def test_a_signal_ends_the_run_and_its_command(cli, server, number):
     server.script(call("run_terminal_command", command="echo $$ > tmp; mv tmp pid; exec sleep 25"))
     process = cli.start("run", *cli.model, "Wait", "--tools", "terminal", "--yes")
     process.stdin.close()
-    cli.wait_for((cli.folder / "pid").exists)
+    until((cli.folder / "pid").exists)
     process.send_signal(number)
     assert "Traceback" not in process.stderr.read().decode()
     assert process.wait() == 128 + number

@@ -4,7 +4,6 @@ import asyncio
 import json
 import socket
 import threading
-import time
 from contextlib import contextmanager
 
 import httpx
@@ -14,6 +13,7 @@ from agent_core import Agent, Message, ModelFinished, Reasoning, ReasoningDelta,
 from agent_core.extend import Provider
 from agent_tools import Conversations, ToolCall
 from agent_tools.app.server import chat_app
+from tests.support.waiting import until
 
 TOKEN = "test-token"
 DEADLINE = 90
@@ -62,14 +62,6 @@ class PacedModel(Provider):
 
     def offered(self, index=-1):
         return [tool["name"] for tool in self.requests[index].extra_body.get("tools", [])]
-
-
-def until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never held."
-        time.sleep(0.02)
-    return value
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from agent_core import Agent, Context, Message
 from agent_tools import Conversations, tool
 from agent_tools.app.server import chat_app
-from tests.tools.app.server.support import TOKEN, Gate, PacedModel, call, events_in, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import TOKEN, Gate, PacedModel, call, events_in
 
 LONG = Context([Message.user("word " * 2000), Message.assistant("word " * 2000)] * 10)
 

@@ -5,7 +5,8 @@ import pytest
 
 from agent_core import Context, Hook, Media, Model, ProviderError
 from agent_tools import Tool, ToolGroup, tool
-from tests.tools.app.server.support import PNG, Gate, PacedModel, call, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import PNG, Gate, PacedModel, call
 
 
 def add(a: int, b: int):

@@ -5,7 +5,8 @@ import httpx
 
 from agent_core import ProviderError
 from agent_tools import Conversations, tool
-from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, text_of, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, text_of
 
 
 @tool(needs_approval=True)

@@ -1,7 +1,8 @@
 import base64
 
 from agent_core import Model, ProviderError
-from tests.tools.app.server.support import PNG, PacedModel, until
+from tests.support.waiting import until
+from tests.tools.app.server.support import PNG, PacedModel
 
 
 def said(view):

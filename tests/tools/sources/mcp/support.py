@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from tests.support.server import Raw
-from tests.tools.sources.support import eventually
+from tests.support.waiting import until
 
 ANY_OBJECT = {"type": "object"}
 
@@ -51,7 +51,7 @@ def hosted(app):
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            eventually(lambda: server.started)
+            until(lambda: server.started)
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         finally:
             server.should_exit = True

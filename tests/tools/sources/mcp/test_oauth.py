@@ -15,8 +15,9 @@ from agent_core import AgentError, ConfigurationError
 from agent_tools import MCPServer, calls
 from agent_tools.sources.mcp import server as server_module
 from tests.support.server import Raw
+from tests.support.waiting import until
 from tests.tools.sources.mcp.support import legacy, named, text
-from tests.tools.sources.support import ask, eventually, run, use
+from tests.tools.sources.support import ask, run, use
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_each_owner_has_their_own_tokens_tools_and_state(url, monkeypatch):
         group.for_user({"id": "bob"})
         monkeypatch.setattr(server_module, "_MAX_OWNERS", 2)
         group.for_user({"id": "cy"})
-        eventually(lambda: least_recent.has_ended)
+        until(lambda: least_recent.has_ended)
         assert who("ada") == "ada"
 
 

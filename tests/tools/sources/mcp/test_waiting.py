@@ -11,9 +11,10 @@ from agent_core.testing import ScriptedModel
 from agent_tools import MCPServer, calls
 from agent_tools.sources.mcp import connection, session
 from tests.support.server import Raw, Server
+from tests.support.waiting import until
 from tests.tools.sources import mcp_mock
 from tests.tools.sources.mcp.support import legacy, named
-from tests.tools.sources.support import ask, eventually, offered, run, use
+from tests.tools.sources.support import ask, offered, run, use
 
 
 def held(handler, method, gate):
@@ -40,7 +41,7 @@ def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(serve
             assert tools_offered(group) == [] and group.status.state == "connecting"
             assert "has not answered in 0.1 s" in caplog.text
             gate.set()
-            eventually(lambda: group.status.state == "connected")
+            until(lambda: group.status.state == "connected")
             assert tools_offered(group) == ["s__a"]
         assert group.status.state == "idle"
 
@@ -101,7 +102,7 @@ def test_a_server_that_is_slow_to_list_again_keeps_its_tools(server):
         assert use(group, "s__a").status == "ok"
         assert tools_offered(group) == ["s__a"]
         gate.set()
-        eventually(lambda: tools_offered(group) == ["s__a", "s__b"])
+        until(lambda: tools_offered(group) == ["s__a", "s__b"])
 
 
 def test_servers_connect_side_by_side(server):
