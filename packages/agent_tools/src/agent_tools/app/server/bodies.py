@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
 
@@ -71,7 +71,7 @@ class VersionChoice:
     version: int
 
 
-_shape = cache(Shape)
+_shape: Callable[[Any], Shape] = cache(Shape)
 
 
 def object_schema(required: list[str], **properties: Any) -> JSONObject:
