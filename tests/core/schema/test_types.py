@@ -79,6 +79,7 @@ Nested = TypeAliasType("Nested", "list[Nested] | Port")
         (Annotated[float, Field(multiple_of=0.01)], [19.99], [19.995]),
         (Annotated[datetime.date | None, at.Ge(DAY)], ["2026-01-01", None], ["2025-12-31", "20251231"]),
         (Annotated[datetime.datetime, at.Timezone(...)], ["2026-01-01T00:00Z"], ["2026-01-01T00:00"]),
+        (Annotated[datetime.time | int, at.Timezone("UTC")], ["09:00Z", 9], ["09:00+01:00", "09:00"]),
         (Annotated[datetime.timedelta, at.Lt(datetime.timedelta(minutes=1))], [59], [60]),
         (Annotated[list[int] | None, at.Len(1, 2)], [[1], None], [[], [1, 2, 3]]),
         (Annotated[set[int], at.MinLen(2)], [[1, 2]], [[1, 1]]),
@@ -123,6 +124,8 @@ class Even(at.BaseMetadata):
         Annotated[datetime.datetime, at.Ge(DAY)],
         Annotated[str, {"pattern": "("}],
         Annotated[Decimal, {"not": {"minimum": 5}}],
+        Annotated[datetime.date, at.Timezone(...)],
+        Annotated[datetime.time, at.Timezone("Europe/Oslo")],
         Annotated[int, Even()],
     ],
 )

@@ -10,40 +10,40 @@ from ..errors import ValidationError
 from ..schema import Shape, load_text, to_json_value
 from .finding import find_json
 
-_WRAPPER = "value"
+WRAPPER = "value"
 
 
 class Output:
     def __init__(self, source: Any) -> None:
         self.shape = Shape(source)
         # Providers' schema modes take only an object at the top.
-        self._wrapped = self.shape.schema.get("type") != "object"
-        self.schema = _wrap(self.shape.schema) if self._wrapped else self.shape.schema
+        self.is_wrapped = self.shape.schema.get("type") != "object"
+        self.schema = _wrap(self.shape.schema) if self.is_wrapped else self.shape.schema
         self.format = f"Give your final answer as JSON alone, matching this JSON Schema:\n{json_text(self.schema)}"
 
     def parse(self, text: str) -> Any:
         """The value in a reply. Raises ValidationError."""
-        if not self._wrapped:
+        if not self.is_wrapped:
             return load_text(self.shape, text, self._find)
         data = self._find(text)
-        if not isinstance(data, dict) or list(data) != [_WRAPPER]:
+        if not isinstance(data, dict) or list(data) != [WRAPPER]:
             return self.shape.load(data)
         try:
-            return self.shape.load(data[_WRAPPER])
+            return self.shape.load(data[WRAPPER])
         except ValidationError:
             # The answer may have come bare, with a field of the wrapper's name. A model that ignores it has none.
             with suppress(ValidationError):
                 bare = self.shape.load(data)
-                if _WRAPPER in to_json_value(bare):
+                if WRAPPER in to_json_value(bare):
                     return bare
             raise
 
     def _find(self, text: str) -> Any:
-        return find_json(text, self.schema.get("properties", ()), takes_list=self._wrapped)
+        return find_json(text, self.schema.get("properties", ()), takes_list=self.is_wrapped)
 
 
 def _wrap(schema: JSONObject) -> JSONObject:
     shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in shared}
-    wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], "additionalProperties": False}
+    wrapper = {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], "additionalProperties": False}
     return wrapper | shared

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from .._internal.jsonio import MAX_DEPTH
-from .output import Output
+from .output import WRAPPER, Output
 
 # Each snapshot costs its reader time in proportion to its size. So that the sum stays linear, the next one waits
 # until the text has grown by this share.
@@ -31,7 +31,7 @@ class PartialOutput:
 
     def __init__(self, output: Output) -> None:
         self.data: Any = None
-        self._wrapped = output.shape.schema.get("type") != "object"
+        self._wrapped = output.is_wrapped
         self._reader = _PartialJSONReader()
         self._length = self._next_snapshot = 0
 
@@ -46,8 +46,8 @@ class PartialOutput:
             return False
         self._next_snapshot = self._length + int(self._length * _GROWTH)
         data = reader.snapshot()
-        if self._wrapped and isinstance(data, dict) and data.keys() <= {"value"}:
-            data = data.get("value")
+        if self._wrapped and isinstance(data, dict) and data.keys() <= {WRAPPER}:
+            data = data.get(WRAPPER)
         elif not self._wrapped and not isinstance(data, dict):
             return False
         if data is None or data == self.data:

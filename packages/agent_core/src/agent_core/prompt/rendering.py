@@ -25,9 +25,8 @@ def user_message(given: Any, variables: dict[str, Any]) -> Message:
 def input_items(given: Any) -> list[Any]:
     """A list of texts, or one with attachments, is a message's parts. Any other list is data."""
     items = list(given) if isinstance(given, list | tuple) else [given]
-    if not any(isinstance(i, Part | Prompt | os.PathLike) for i in items) and not all(
-        isinstance(i, str) for i in items
-    ):
+    has_attachments = any(isinstance(item, Part | Prompt | os.PathLike) for item in items)
+    if not has_attachments and not all(isinstance(item, str) for item in items):
         return [given]
     return [Media.from_path(item) if isinstance(item, os.PathLike) else item for item in items]
 

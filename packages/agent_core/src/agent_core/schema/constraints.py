@@ -27,6 +27,11 @@ _BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {
     "multiple_of": ("multipleOf", is_multiple, "is not a multiple of"),
 }
 _BOUND_NAMES = {keyword: name for name, (keyword, _, _) in _BOUNDS.items()}
+_ZONES: dict[Any, tuple[Callable[[Any], bool], str]] = {
+    None: (lambda zone: zone is None, "must have no time zone"),
+    ...: (lambda zone: zone is not None, "must have a time zone"),
+    **dict.fromkeys((datetime.UTC, "UTC"), (lambda zone: zone == datetime.UTC, "must be in UTC")),
+}
 _LENGTH_UNITS = {"string": "Length", "array": "Items", "object": "Properties"}
 _LENGTH_KEYWORDS = {end + unit: (end, kind) for end in ("min", "max") for kind, unit in _LENGTH_UNITS.items()}
 _ATTRIBUTES = (*_BOUNDS, "min_length", "max_length", "pattern", "description")
@@ -75,6 +80,7 @@ class _Constraints:
         self.tests: list[tuple[_Test, str]] = []
         self.schema_loads: list[Load] = []
         self._types = json_types(schema)
+        self._members = schema.get("anyOf", [schema])
 
     def add_note(self, note: Any) -> None:
         kinds = {cls.__name__ for cls in type(note).__mro__ if cls.__module__ == "annotated_types"}
@@ -128,7 +134,7 @@ class _Constraints:
                 return amount is None or holds(exact(amount), bound)
 
             self.tests.append((test, f"{complaint} {number}"))
-        elif isinstance(limit, datetime.date | datetime.time) and self._has_format_of(limit):
+        elif isinstance(limit, datetime.date | datetime.time) and self._has_format(_format_of(limit)):
             # JSON Schema has no bounds for dates.
             words = f"{self.schema.get('description', '')} ({keyword}: {limit.isoformat()})"
             self.schema["description"] = words.strip()
@@ -136,14 +142,13 @@ class _Constraints:
         else:
             raise ConfigurationError(f"{name}={limit!r} cannot be enforced. Give a bound of the value's own type.")
 
-    def _has_format_of(self, limit: datetime.date | datetime.time) -> bool:
-        format = "date-time" if isinstance(limit, datetime.datetime) else type(limit).__name__
-        return any(schema.get("format") == format for schema in self.schema.get("anyOf", [self.schema]))
+    def _has_format(self, *formats: str) -> bool:
+        return any(member.get("format") in formats for member in self._members)
 
     def _add_length(self, name: str, end: str, limit: int, *kinds: str) -> None:
         self._require(f"{name}={limit}", *kinds)
         # The length of bytes is not that of their base64 text.
-        is_encoded = any("contentEncoding" in schema for schema in self.schema.get("anyOf", [self.schema]))
+        is_encoded = any("contentEncoding" in member for member in self._members)
         if name in _LENGTH_KEYWORDS or not is_encoded:
             self.schema |= {end + _LENGTH_UNITS[kind]: limit for kind in kinds if kind in self._types}
 
@@ -171,17 +176,12 @@ class _Constraints:
         self.tests.append((test, f"does not match {pattern!r}"))
 
     def _add_timezone(self, zone: Any) -> None:
-        self._require("Timezone", "string")
-        if zone is None:
-            self.tests.append((lambda _, built: built.tzinfo is None, "must have no time zone"))
-        elif zone is ...:
-            self.tests.append((lambda _, built: built.tzinfo is not None, "must have a time zone"))
-        elif zone in (datetime.UTC, "UTC"):
-            self.tests.append((lambda _, built: built.tzinfo == datetime.UTC, "must be in UTC"))
-        else:
-            raise ConfigurationError(
-                f"Timezone({zone!r}) cannot be enforced, as JSON has only offsets. Use ... or UTC."
-            )
+        if zone not in list(_ZONES):  # Not every zone can be hashed.
+            raise ConfigurationError(f"Timezone({zone}) cannot be enforced, as JSON has only offsets. Use ... or UTC.")
+        if not self._has_format("date-time", "time"):
+            raise ConfigurationError("Timezone cannot be enforced on this type. Put it on a datetime or a time.")
+        holds, complaint = _ZONES[zone]
+        self.tests.append((lambda _, built: not hasattr(built, "tzinfo") or holds(built.tzinfo), complaint))
 
     def _require(self, constraint: str, *kinds: str) -> None:
         if self._types.isdisjoint(kinds):
@@ -189,6 +189,10 @@ class _Constraints:
             raise ConfigurationError(
                 f"{constraint} cannot be enforced on a value of type {actual}. Put it on the type that it is for."
             )
+
+
+def _format_of(moment: datetime.date | datetime.time) -> str:
+    return "date-time" if isinstance(moment, datetime.datetime) else type(moment).__name__
 
 
 def _as_number(value: Any) -> Any:

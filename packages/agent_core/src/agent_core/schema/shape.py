@@ -10,7 +10,7 @@ from ..errors import OptionAttributeError, ValidationError
 from .dialects import standard_schema
 from .forms import form_of
 from .json_schema import schema_load
-from .problems import MAX_PROBLEMS, Load, Misfit, Problem
+from .problems import MAX_PROBLEMS, Load, Misfit
 from .pydantic_types import PydanticType, UnreadableText, belongs_to_pydantic
 
 
@@ -38,16 +38,16 @@ class Shape:
     def load(self, value: Any) -> Any:
         """The Python value of JSON data. Raises ValidationError."""
         try:
-            return _guarded(self._load, value)
-        except Misfit as misfit:
-            raise _refusal(misfit) from misfit.__cause__
+            return self._load(value)
+        except (Misfit, RecursionError) as error:
+            raise ValidationError("; ".join(_worded(error))) from error.__cause__
 
     def problems(self, value: Any) -> list[str]:
         """What is wrong with the value, in words that a model can act on."""
         try:
-            _guarded(self._load, value)
-        except Misfit as misfit:
-            return _worded(misfit)
+            self._load(value)
+        except (Misfit, RecursionError) as error:
+            return _worded(error)
         return []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,20 +65,11 @@ def load_text(shape: Shape, text: str, parse: Load) -> Any:
         except UnreadableText:
             pass
         except Misfit as misfit:
-            raise _refusal(misfit) from misfit.__cause__
+            raise ValidationError("; ".join(_worded(misfit))) from misfit.__cause__
     return shape.load(parse(text))
 
 
-def _guarded(load: Load, value: Any) -> Any:
-    try:
-        return load(value)
-    except RecursionError:
-        raise Misfit(Problem("the value is nested too deeply")) from None
-
-
-def _worded(misfit: Misfit) -> list[str]:
-    return [str(problem) for problem in misfit.problems[:MAX_PROBLEMS]]
-
-
-def _refusal(misfit: Misfit) -> ValidationError:
-    return ValidationError("; ".join(_worded(misfit)))
+def _worded(error: Misfit | RecursionError) -> list[str]:
+    if isinstance(error, RecursionError):
+        return ["the value is nested too deeply"]
+    return [str(problem) for problem in error.problems[:MAX_PROBLEMS]]

@@ -6,7 +6,6 @@ import difflib
 import hashlib
 import json
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 from ..._internal.jsonio import JSONObject, json_bytes
@@ -20,12 +19,14 @@ from ...providers.settings import merge_settings
 from ...schema import to_json_value
 
 _MESSAGES = Memo[JSONObject]("core.cache.message")
+_NOTES = ("replay", "timing", "usage", "details", "inner")
 _SHOWN_LINES = 40
 _SHOWN_CHARS = 200
 
 
 def describe(request: Request, model: Model) -> JSONObject:
-    settings: dict[str, Any] = dict(merge_settings(model.settings, request.settings))
+    # The order in which settings were given means nothing. Elsewhere the model sees the order.
+    settings: dict[str, Any] = dict(sorted(merge_settings(model.settings, request.settings).items()))
     if "extra_body" in settings:  # Some gateways take a key there.
         settings["extra_body"] = key_of(to_json_value(settings["extra_body"]))
     describe_extension = getattr(request.extension, "describe", dict)
@@ -48,9 +49,7 @@ def _describe_message(message: Message) -> JSONObject:
 
 def _as_seen(part: JSONObject) -> JSONObject:
     """Without what the library only notes beside a part, and with a digest in place of a file's content."""
-    seen = {
-        name: value for name, value in part.items() if name not in ("replay", "timing", "usage", "details", "inner")
-    }
+    seen = {name: value for name, value in part.items() if name not in _NOTES}
     if isinstance(seen.get("data"), str):
         seen["data"] = key_of(seen["data"])
     if "media" in seen:
@@ -59,14 +58,7 @@ def _as_seen(part: JSONObject) -> JSONObject:
 
 
 def key_of(description: Any) -> str:
-    return hashlib.sha256(json_bytes(_sorted(description))).hexdigest()[:32]
-
-
-def _sorted(description: Any) -> Any:
-    """The order in which settings were given means nothing. Elsewhere the model sees the order."""
-    if isinstance(description, dict) and isinstance(description.get("settings"), dict):
-        return description | {"settings": dict(sorted(description["settings"].items()))}
-    return description
+    return hashlib.sha256(json_bytes(description)).hexdigest()[:32]
 
 
 def difference(wanted: JSONObject, recorded: Iterable[JSONObject]) -> str | None:
@@ -76,9 +68,7 @@ def difference(wanted: JSONObject, recorded: Iterable[JSONObject]) -> str | None
     nearest = min(map(_lines, recorded), key=lambda other: len(words ^ set(" ".join(other).split())), default=None)
     if nearest is None:
         return None
-    changes = list(
-        islice(difflib.unified_diff(nearest, lines, "recorded", "requested", n=2, lineterm=""), _SHOWN_LINES)
-    )
+    changes = list(difflib.unified_diff(nearest, lines, "recorded", "requested", n=2, lineterm=""))[:_SHOWN_LINES]
     return "\n".join(_around_change(line, changes) for line in changes)
 
 
