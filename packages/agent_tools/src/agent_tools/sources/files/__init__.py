@@ -123,7 +123,7 @@ class _FileTools:
         with self._folder.at(path) as start:
             wanted = search.Query(query, regex)
             if not start.is_dir():
-                return search.in_file(str(start), Tree(root, start.parent), wanted)
+                return search.in_file(start, Tree(root, start.parent), wanted)
             tree = Tree(root, start)
             only = Glob(glob, root.as_posix(), tree.name(tree.start), with_contents=True) if glob else None
             program = trusted_program("rg", [root])

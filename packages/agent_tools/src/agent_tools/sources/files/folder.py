@@ -46,19 +46,18 @@ class Folder:
 
     def whole_text(self, path: str, max_bytes: int) -> str:
         with self.at(path) as file:
-            if textfile.regular(file).st_size > max_bytes:
+            if file.stat().st_size > max_bytes:
                 raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
             return textfile.decoded(textfile.content_of(file))
 
     def read(self, path: str, start_line: int = 1, end_line: int | None = None) -> str | Media:
         with self.at(path) as file:
-            status = textfile.regular(file)
             kind = media_type_of(textfile.content_of(file, HEAD_BYTES))
             if kind is None:
                 return _page(textfile.lines(file), path, start_line, end_line)
             if kind == PDF:
                 return _page(pdf_lines(file), path, start_line, end_line)
-            if status.st_size > _MAX_IMAGE_BYTES:
+            if file.stat().st_size > _MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {_MAX_IMAGE_BYTES:,} bytes.")
             return Media.from_bytes(textfile.content_of(file), kind, name=file.name)
 

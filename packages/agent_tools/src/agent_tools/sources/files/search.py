@@ -44,13 +44,11 @@ class Query:
             return True
 
 
-def in_file(file: str, tree: Tree, query: Query) -> str:
+def in_file(file: Path, tree: Tree, query: Query) -> str:
     """A PDF takes long to read, so it is searched only when it is asked for by name."""
-    path = Path(file)
-    textfile.regular(path)
-    is_pdf = media_type_of(textfile.content_of(path, HEAD_BYTES)) == PDF
-    blocks = pdf_lines(path) if is_pdf else textfile.blocks(path)
-    return _report(_matches(blocks, tree.name(file), query, tree), query, None, [])
+    is_pdf = media_type_of(textfile.content_of(file, HEAD_BYTES)) == PDF
+    blocks = pdf_lines(file) if is_pdf else textfile.blocks(file)
+    return _report(_matches(blocks, tree.name(str(file)), query, tree), query, None, [])
 
 
 def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] | None) -> str:

@@ -29,8 +29,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 def blocks(file: Path) -> Iterator[str]:
     """The text in pieces of whole lines, with plain newlines whatever the file uses."""
-    regular(file)
-    with open(file, encoding="utf-8-sig", opener=open_exactly) as stream:
+    with open(file, encoding="utf-8-sig", opener=_open_regular) as stream:
         while block := stream.read(_BLOCK_CHARS):
             rest_of_line = stream.readline(_MAX_LINE_CHARS)
             if len(rest_of_line) == _MAX_LINE_CHARS:
@@ -44,7 +43,7 @@ def lines(file: Path) -> Iterator[str]:
 
 
 def content_of(file: Path, size: int = -1) -> bytes:
-    with open(file, "rb", opener=open_exactly) as stream:
+    with open(file, "rb", opener=_open_regular) as stream:
         return stream.read(size)
 
 
@@ -56,8 +55,7 @@ def decoded(content: bytes) -> str:
 def write(file: Path, content: str) -> None:
     """A file that exists lends its line ends and its byte order mark to the new content. It must be UTF-8 already."""
     if file.exists():
-        regular(file)
-        with open(file, encoding="utf-8", newline="", opener=open_exactly) as stream:
+        with open(file, encoding="utf-8", newline="", opener=_open_regular) as stream:
             first_line = _checked(stream.readline(_MAX_LINE_CHARS))
             while more := stream.read(_BLOCK_CHARS):
                 _checked(more)
@@ -66,7 +64,7 @@ def write(file: Path, content: str) -> None:
 
 
 def replace(file: Path, old: str, new: str) -> None:
-    if regular(file).st_size > MAX_BYTES:
+    if file.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
     text = _checked(content_of(file).decode())
     # The model has only seen plain newlines.
@@ -103,12 +101,12 @@ def _ending_like(example: str, text: str) -> str:
     return text
 
 
-def regular(file: Path) -> os.stat_result:
+def _open_regular(path: str, flags: int) -> int:
     """Opening a pipe or a device could block for ever."""
-    status = file.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("it is a folder. Use list_files" if file.is_dir() else "it is not a regular file")
-    return status
+    mode = os.stat(path).st_mode
+    if not stat.S_ISREG(mode):
+        raise ValueError("it is a folder. Use list_files" if stat.S_ISDIR(mode) else "it is not a regular file")
+    return open_exactly(path, flags)
 
 
 def _save(file: Path, content: bytes) -> None:

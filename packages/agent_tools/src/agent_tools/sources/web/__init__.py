@@ -14,9 +14,10 @@ from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, tool
 from ..cache import Expiring
 from .addresses import AddressPolicy
-from .download import MAX_REDIRECTS, download
+from .download import Redirect, download
 from .readable import readable
 
+_MAX_REDIRECTS = 10
 _PAGE_CHARS = 5_000
 _KEPT_SECONDS = 600
 _KEPT_PAGES = 8
@@ -39,12 +40,13 @@ def web(
     begun = Expiring[str](_KEPT_SECONDS, _KEPT_PAGES)
 
     async def read(url: str, selector: str | None) -> str:
-        for _ in range(MAX_REDIRECTS + 1):
-            found = await in_thread(readable, await download(url, guard, max_bytes), selector, timeout)
+        for _ in range(_MAX_REDIRECTS + 1):
+            page = await download(url, guard, max_bytes)
+            found = page if isinstance(page, Redirect) else await in_thread(readable, page, selector, timeout)
             if isinstance(found, str):
                 return found
             url = found.url
-        raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
+        raise ToolError(f"The page redirects more than {_MAX_REDIRECTS} times.")
 
     async def web_fetch(url: str, selector: str | None = None, start: Annotated[int, {"minimum": 0}] = 0) -> str:
         """Read a web page.

@@ -1,4 +1,4 @@
-"""One GET request and its redirects, each checked before it is made."""
+"""One GET request, whose address is checked before it is made."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
 from .addresses import AddressPolicy
 
-MAX_REDIRECTS = 10
 _CONNECT_SECONDS = 3.0
 _HEADERS = {
     "user-agent": "Mozilla/5.0 (compatible; agent-core)",
@@ -42,19 +41,24 @@ class WebPage:
         return self.media_type in ("text/html", "application/xhtml+xml")
 
 
-async def download(address: str, guard: AddressPolicy, max_bytes: int) -> WebPage:
+@frozen
+class Redirect:
+    """The server or the page only sends its reader on."""
+
+    url: str
+
+
+async def download(address: str, guard: AddressPolicy, max_bytes: int) -> WebPage | Redirect:
     try:
         url = httpx.URL(address.strip())
-        for _ in range(MAX_REDIRECTS + 1):
-            if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
-                raise ToolError(f"Refused: {str(url)[:200]!r} is not a valid http:// or https:// address.")
-            async with _get(url, await guard.addresses(url)) as response:
-                if not response.has_redirect_location:
-                    return await _read(response, url, max_bytes)
-                url = url.join(response.headers["location"])
+        if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
+            raise ToolError(f"Refused: {str(url)[:200]!r} is not a valid http:// or https:// address.")
+        async with _get(url, await guard.addresses(url)) as response:
+            if response.has_redirect_location:
+                return Redirect(str(url.join(response.headers["location"])))
+            return await _read(response, url, max_bytes)
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, zlib.error) as error:
         raise ToolError(f"Could not fetch the page: {str(error) or type(error).__name__}") from error
-    raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
 
 
 @asynccontextmanager
@@ -85,9 +89,8 @@ async def _get(url: httpx.URL, addresses: list[str]) -> AsyncIterator[httpx.Resp
 
 async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> WebPage:
     if not response.is_success:
-        raise ToolError(
-            f"The server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}."
-        )
+        status = response.status_code
+        raise ToolError(f"The server answered {status} {httpx.codes.get_reason_phrase(status)}.")
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower() or "text/plain"
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     not_text = ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")

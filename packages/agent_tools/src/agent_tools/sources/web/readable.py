@@ -9,13 +9,11 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
-from attrs import frozen
-
 from ...errors import ToolError
 from ..media_types import PDF
 from ..pdf import pdf_text
 from .charset import decoded
-from .download import WebPage
+from .download import Redirect, WebPage
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
@@ -31,20 +29,13 @@ _MAX_REFRESH_SECONDS = 30
 _REDIRECT_NOTICE_CHARS = 500
 
 
-@frozen
-class Redirect:
-    """The page only sends its reader on."""
-
-    url: str
-
-
 def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redirect:
     notices = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
     if page.media_type == PDF:
         return _pdf(page, seconds)
     if page.is_html:
         tree = _parsed(page)
-        base = urljoin(page.url, node.attributes["href"]) if (node := tree.css_first("base[href]")) else page.url
+        base = _base(page, tree)
         delay, target = _refresh(page, tree, base)
         if target and urldefrag(target).url != urldefrag(page.url).url:
             is_web = target.lower().startswith(("http:", "https:"))
@@ -72,6 +63,13 @@ def _parsed(page: WebPage) -> LexborHTMLParser:
     html = decoded(page).encode()
     _check_nesting(html)
     return LexborHTMLParser(html)
+
+
+def _base(page: WebPage, tree: LexborHTMLParser) -> str:
+    if node := tree.css_first("base[href]"):
+        with suppress(ValueError):  # Browsers pass over one that is no address.
+            return urljoin(page.url, node.attributes["href"])
+    return page.url
 
 
 def _refresh(page: WebPage, tree: LexborHTMLParser, base: str) -> tuple[int, str]:
