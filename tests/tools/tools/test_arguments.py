@@ -128,6 +128,13 @@ def test_references_are_followed_and_the_input_is_untouched():
     assert sent == before
 
 
+@pytest.mark.parametrize("reference", ["#/properties/a/anyOf/0", "#/$defs/a%20b~1c", "#size"])
+def test_a_reference_may_point_into_a_list_be_escaped_or_name_an_anchor(reference):
+    schema = holding(a={"anyOf": [INTEGER, STRING]}, b={"$ref": reference})
+    schema["$defs"] = {"a b/c": INTEGER | {"$anchor": "size"}}
+    assert coerce({"b": "7"}, schema) == {"b": 7}
+
+
 def test_a_tag_picks_the_member_of_a_union():
     schema = holding(x={"anyOf": [holding(kind={"const": "a"}, id=STRING), holding(kind={"const": "b"}, id=INTEGER)]})
     assert coerce({"x": {"kind": "b", "id": "7"}}, schema)["x"]["id"] == 7

@@ -18,7 +18,7 @@ from hypothesis.strategies import SearchStrategy
 
 from agent_core.extend import JSONObject, Shape
 
-from ..tools.coercion import resolve_reference
+from ..tools.references import resolve_reference
 
 _OPTIONAL_DEPTH = 4
 _MAX_DEPTH = 12

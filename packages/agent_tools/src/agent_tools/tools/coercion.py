@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .arguments import MAX_DEPTH, BadArguments, read_json
+from .references import resolve_reference
 
 
 def coerce(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,14 +86,6 @@ def _branches(schemas: list[Any], root: _Schema) -> list[_Schema]:
         else:
             found.append(schema)
     return found or [{}]
-
-
-def resolve_reference(reference: str, root: _Schema) -> Any:
-    start, *steps = reference.split("/")
-    target: Any = root if start == "#" else None
-    for step in steps:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, Mapping) else None
-    return target
 
 
 def _types(branches: list[_Schema]) -> set[str]:

@@ -6,9 +6,10 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import unquote
 
-from agent_core.extend import JSONObject
+from agent_core.extend import JSONObject, Shape
+
+from ...tools.references import resolve_reference
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
@@ -16,15 +17,6 @@ _INNER_SCHEMAS = (
     *(*_COMBINERS, "items", "prefixItems", "additionalItems", "additionalProperties"),
     *("contains", "not", "if", "then", "else"),
 )
-_TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean", "null")} | {
-    "dict": "object",
-    "list": "array",
-    "tuple": "array",
-    "str": "string",
-    "float": "number",
-    "int": "integer",
-    "bool": "boolean",
-}
 _PLAIN_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _MAX_INLINED = 2000
 
@@ -39,7 +31,9 @@ def portable(schema: JSONObject) -> JSONObject:
         reference = node.get("$ref")
         if isinstance(reference, str) and "$id" not in schema:
             _target(schema, reference)
-    return _rewritten(_with_object_on_top(schema), _modernised)
+    # Where no draft is named, Shape writes an earlier one's tuples and bounds as the newest does.
+    newest = Shape({key: value for key, value in schema.items() if key != "$schema"}).schema
+    return _rewritten(_with_object_on_top(newest), _sendable)
 
 
 def _with_object_on_top(schema: JSONObject) -> JSONObject:
@@ -52,57 +46,27 @@ def _with_object_on_top(schema: JSONObject) -> JSONObject:
             if isinstance(branch, dict):
                 branch = _followed(schema, branch)
                 properties |= branch.get("properties") or {}
-                required += _required(branch) if key == "allOf" else []
+                required += branch.get("required", []) if key == "allOf" else []
     kept = {key: value for key, value in top.items() if key not in (*_COMBINERS, "$id", "$ref", "not", "enum")}
     kept |= {"type": "object", "properties": properties | (top.get("properties") or {})}
     if required:
-        kept["required"] = list(dict.fromkeys([*_required(top), *required]))
+        kept["required"] = [*top.get("required", ()), *required]
     return {"type": "object"} | kept
 
 
-def _modernised(node: JSONObject) -> JSONObject:
-    """One node, without what only earlier drafts, OpenAPI or careless servers write."""
+def _sendable(node: JSONObject) -> JSONObject:
+    """One node, without the nulls of careless servers, and with what an array holds: OpenAI wants that said."""
     node = {key: value for key, value in node.items() if value is not None or key in ("default", "const")}
     node.pop("$schema", None)
-    _modernise_type(node)
-    required = _required(node)
-    if required or isinstance(node.get("required"), list):
-        node["required"] = required
-    else:
-        node.pop("required", None)
-    if isinstance(node.get("items"), list):
-        node["prefixItems"] = node["items"]
-        rest = node.pop("additionalItems", {})
-        node["items"] = rest if isinstance(rest, dict) else {}
-        if rest is False:
-            node.setdefault("maxItems", len(node["prefixItems"]))
-    if "array" in node.get("type", ""):
-        node.setdefault("items", {})  # OpenAI refuses an array that does not say what it holds.
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
-            node[exclusive] = node.pop(bound)
+    if isinstance(node.get("type"), list) and len(node["type"]) == 1:
+        node["type"] = node["type"][0]
+    if "required" in node:
+        node["required"] = list(dict.fromkeys(node["required"]))
+    if node.get("items") is False:
+        node.setdefault("maxItems", len(node.get("prefixItems", ())))
+    if "array" in node.get("type", "") and not isinstance(node.get("items"), dict):
+        node["items"] = {}
     return node
-
-
-def _modernise_type(node: JSONObject) -> None:
-    if "type" not in node:
-        return
-    given = node["type"] if isinstance(node["type"], list) else [node["type"]]
-    kinds = [_TYPES.get(str(kind).lower()) for kind in given]
-    if node.pop("nullable", None) is True and "null" not in kinds:
-        kinds.append("null")
-    if not kinds or None in kinds:
-        del node["type"]
-    else:
-        node["type"] = kinds if len(kinds) > 1 else kinds[0]
-
-
-def _required(node: JSONObject) -> list[str]:
-    """Draft 3 marks each required property, and later drafts list them."""
-    listed = node["required"] if isinstance(node.get("required"), list) else []
-    properties = node.get("properties") or {}
-    marked = [name for name, inner in properties.items() if isinstance(inner, dict) and inner.get("required") is True]
-    return list(dict.fromkeys([*listed, *marked]))
 
 
 def inlined(schema: JSONObject) -> JSONObject:
@@ -166,18 +130,7 @@ def _followed(root: JSONObject, node: JSONObject) -> JSONObject:
 
 
 def _target(root: JSONObject, reference: str) -> JSONObject:
-    base, _, pointer = reference.partition("#")
-    found: Any = None
-    if not base and pointer and not pointer.startswith("/"):
-        found = next((node for node in _nodes(root) if node.get("$anchor") == pointer), None)
-    elif not base:
-        found = root
-        for step in unquote(pointer).split("/")[1:]:
-            inner = dict(enumerate(found)) if isinstance(found, list) else found
-            key = (
-                int(step) if isinstance(found, list) and step.isdigit() else step.replace("~1", "/").replace("~0", "~")
-            )
-            found = inner.get(key) if isinstance(inner, dict) else None
+    found = resolve_reference(reference, root)
     if found is None:
         raise UnusableSchema(f"it refers to {reference}, which is not inside it")
     return found if isinstance(found, dict) else {}

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 from agent_core.extend import JSONObject, Shape, json_text
 
 from ...tools.described import DescribedTool
+from ...tools.references import resolve_reference
 from ...tools.tool import Tool
 from .functions import Function, identifier
 
@@ -33,10 +34,8 @@ def _stub(name: str, function: Function, records: dict[str, str]) -> str:
     for python_name, own_name in function.parameters.items():
         inner = schema["properties"][own_name]
         text = f"{python_name}: {types.annotated(inner, own_name)}"
-        if isinstance(inner, dict) and "default" in inner and own_name not in (schema.get("required") or ()):
-            text += f" = {inner['default']!r}"
-        elif own_name not in (schema.get("required") or ()):
-            text += " = ..."
+        if own_name not in schema.get("required", ()):
+            text += f" = {inner['default']!r}" if isinstance(inner, dict) and "default" in inner else " = ..."
         parameters.append(text)
     if schema.get("additionalProperties", "properties" not in schema):
         parameters.append(f"**{identifier('others', function.parameters)}")
@@ -102,11 +101,8 @@ class _Types:
     def _resolved(self, reference: str) -> str:
         if reference not in self._referenced:
             self._referenced[reference] = "Any"  # For a type that holds itself.
-            path = reference.split("/")
-            target: Any = self._root if path[0] == "#" else None
-            for key in path[1:]:
-                target = target.get(key) if isinstance(target, dict) else None
-            self._referenced[reference] = self.of(target, path[-1])
+            name = reference.rpartition("/")[2]
+            self._referenced[reference] = self.of(resolve_reference(reference, self._root), name)
         return self._referenced[reference]
 
     def _record(self, schema: JSONObject, name: str) -> str:
