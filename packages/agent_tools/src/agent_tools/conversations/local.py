@@ -14,7 +14,7 @@ from agent_core.extend import Events, require_loop
 from .forks import ForkAware
 from .info import Ref
 from .sql.store import Store
-from .turn_runner import TurnRunner, with_saving
+from .turn_runner import SavingAgent, TurnRunner
 from .turns import TurnRequest, latest_snapshot
 
 logger = logging.getLogger("agent_tools")
@@ -22,7 +22,7 @@ logger = logging.getLogger("agent_tools")
 
 class LocalTurns(ForkAware):
     def __init__(self, agent: Agent[Any], store: Store) -> None:
-        self._agent, self._store = with_saving(agent), store
+        self._agent, self._store = SavingAgent(agent), store
         self._live: dict[LocalTurn, str] = {}
         self.hear_of_forks()
 
@@ -53,26 +53,26 @@ class LocalTurns(ForkAware):
 
 
 class LocalTurn:
-    def __init__(self, agent: Agent[Any], store: Store, ref: Ref, request: TurnRequest) -> None:
+    def __init__(self, agent: SavingAgent, store: Store, ref: Ref, request: TurnRequest) -> None:
         self._events: list[Event] = []
         self._ended = False
         self._error: BaseException | None = None
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
-        self._runner = TurnRunner(store, ref, self._put)
+        self._runner = TurnRunner(agent, store, ref, self._put)
         self._loop = require_loop()
-        self.task = asyncio.create_task(self._run(agent, store, ref, request))
+        self.task = asyncio.create_task(self._run(store, ref, request))
 
     @property
     def is_live(self) -> bool:
         return bool(self._events) and not self._ended
 
-    async def _run(self, agent: Agent[Any], store: Store, ref: Ref, request: TurnRequest) -> None:
+    async def _run(self, store: Store, ref: Ref, request: TurnRequest) -> None:
         last: list[Event] = []
         try:
             try:
                 await self._runner.claim(store.require_idle)
-                last.append(RunFinished(await self._runner.run(agent, request)))
+                last.append(RunFinished(await self._runner.run(request)))
             finally:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.
         except BaseException as error:  # Even a hook's sys.exit() is for those who follow the turn.

@@ -8,18 +8,21 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from agent_core import Agent, ContextError, ContextProtocol, Hook, ModelFinished, Result, Run, RunFinished
+from agent_core import Agent, ContextError, ContextProtocol, Event, Hook, ModelFinished, Result, Run, RunFinished
 from agent_core.extend import Emit, added_charges
 
 from ..records.parts import calls_in
-from .briefing import Briefing
+from ..records.pending import open_calls
+from ..tools.toolbox import Toolbox
+from .briefing import BRIEFING, Briefing
 from .changes import state_changes
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
 from .sql.store import Admit, Step, Store
+from .streams import EventReader
 from .turns import TurnRequest
 from .watcher import Standing
 
@@ -39,15 +42,39 @@ class _Saving(Hook):
         await _current.get().checkpoint(run)
 
 
-def with_saving(agent: Agent[Any]) -> Agent[Any]:
-    """The agent that a runner needs. Saving is last, so that it saves what the others have changed."""
-    return agent.copy(hooks=[Briefing(), *agent.hooks, _Saving()])
+class SavingAgent:
+    """An agent as runners need it. Saving is its last hook, so that it saves what the others have changed."""
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._plain = agent.copy(hooks=[*agent.hooks, _Saving()])
+
+    def for_turn(self, context: ContextProtocol) -> Agent[Any]:
+        """A hook that sees requests makes each model call dearer, so only a conversation with a briefing gets it."""
+        return self._briefed if context.state.get(BRIEFING) else self._plain
+
+    def starts_calls_at_once(self, run: Run) -> bool:
+        """Whether the last message has calls, and no hook, rule or switch has a say before they are marked started."""
+        calls = open_calls(run.context)
+        if not calls or run.agent is not self._plain or len(run.hooks) > 1 or run.tools:
+            return False
+        return all(call.name in self._unconditional_tools for call in calls)
+
+    @cached_property
+    def _briefed(self) -> Agent[Any]:
+        return self._plain.copy(hooks=[Briefing(), *self._plain.hooks])
+
+    @cached_property
+    def _unconditional_tools(self) -> set[str]:
+        toolbox = Toolbox.of(self._plain.tools)
+        if toolbox.groups:  # Each is asked for its tools before any call, which may take long.
+            return set()
+        return {tool.name for tool in toolbox.tools if tool.needs_approval is False}
 
 
 class TurnRunner:
-    def __init__(self, store: Store, ref: Ref, emit: Emit) -> None:
+    def __init__(self, agent: SavingAgent, store: Store, ref: Ref, emit: Emit) -> None:
         self.token = secrets.randbits(62) | 1 << 62
-        self._store, self._ref, self._emit = store, ref, emit
+        self._agent, self._store, self._ref, self._emit = agent, store, ref, emit
         self._saving = asyncio.Lock()
         self._stopped = self._abandoned = self._has_saved = False
         self._task: asyncio.Task[Result[Any]] | None = None
@@ -60,6 +87,9 @@ class TurnRunner:
         self._failed: Step | None = None
         """The latest step, if saving it failed. The database may have it all the same."""
         self._give_up_at = 0.0
+        self._reader: EventReader
+        self._held: list[Event] | None = None
+        """While a reply waits to be saved with the start of its first call, the events that tell of it wait too."""
 
     async def claim(self, admit: Admit) -> None:
         """Call ``release`` afterwards, even if this fails."""
@@ -93,9 +123,9 @@ class TurnRunner:
         self._abandoned = True
         self.stop()
 
-    async def run(self, agent: Agent[Any], request: TurnRequest) -> Result[Any]:
+    async def run(self, request: TurnRequest) -> Result[Any]:
         loop = asyncio.get_running_loop()
-        work = self._task = loop.create_task(self._work(agent, request))
+        work = self._task = loop.create_task(self._work(request))
         if self._stopped:
             loop.call_soon(work.cancel)
 
@@ -119,18 +149,21 @@ class TurnRunner:
         finally:
             unsubscribe()
 
-    async def _work(self, agent: Agent[Any], request: TurnRequest) -> Result[Any]:
+    async def _work(self, request: TurnRequest) -> Result[Any]:
         _current.set(self)
+        agent, self._reader = self._agent.for_turn(self._saved), request.reader
         if not request.streaming:
             return await agent.arun(request.input, context=self._saved, **request.options)
         async with agent.astream(request.input, context=self._saved, **request.options) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result
+                elif self._held is not None:
+                    self._held.append(event)
                 else:
                     self._emit(event)
-                if isinstance(event, ModelFinished) and calls_in(event.message):
-                    await request.reader.wait_while_away()
+                    if isinstance(event, ModelFinished) and calls_in(event.message):
+                        await self._reader.wait_while_away()
         return result
 
     async def checkpoint(self, run: Run) -> None:
@@ -139,8 +172,16 @@ class TurnRunner:
             async with self._saving:
                 if self._abandoned:
                     raise asyncio.CancelledError
-                if run.context is not self._saved or self._failed:
+                if self._can_wait_for_start(run):
+                    self._held = []
+                elif run.context is not self._saved or self._failed:
                     await self._save(run)
+
+    def _can_wait_for_start(self, run: Run) -> bool:
+        """A new reply needs no commit of its own if the next comes before anything is done, or told to anyone."""
+        if self._held is not None or not run.iteration or run.inbox.closed or self._reader.has_left_a_loop:
+            return False
+        return len(run.context.messages) > len(self._saved.messages) and self._agent.starts_calls_at_once(run)
 
     async def _save(self, run: Run) -> None:
         """Waits out a short absence of the database, unless the run is being stopped."""
@@ -169,7 +210,7 @@ class TurnRunner:
         if self._failed:
             changes |= {name: context.state.get(name) for name in self._failed.changes}
         charges = added_charges(context.messages[known:], self._saved.state, context.state)
-        return Step(self._ref, self.token, self._revision, known, context.messages, changes, context.state, charges)
+        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:
@@ -194,6 +235,9 @@ class TurnRunner:
             theirs, newer = state_changes(context.state, edited), state_changes(context.state, run.context.state)
             self._saved = context.with_state(theirs)
             run.set_state(theirs | newer)
+        held, self._held = self._held, None
+        for event in held or ():
+            self._emit(event)
         if any(message.role == "user" for message in context.messages[known:]):
             self._emit(Snapshot(self._saved))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-import sqlalchemy as sa
+from .connections import Connection
 
 WAIT_SECONDS = 30
 
@@ -15,15 +15,21 @@ class Backend(Protocol):
     name: str
     writers: int
     """How many transactions can write at once."""
+    error: type[Exception]
+    """The base of its driver's errors."""
     is_remote: bool
     """Whether even letting go of a lock waits for a network."""
 
-    def reading(self) -> AbstractContextManager[sa.Connection]:
+    def reading(self) -> AbstractContextManager[Connection]:
         """A transaction that sees the database as it was at one moment."""
 
-    def writing(self) -> AbstractContextManager[sa.Connection]: ...
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction that is on the disk when it ends."""
 
-    def migrating(self) -> AbstractContextManager[sa.Connection]:
+    def claiming(self) -> AbstractContextManager[Connection]:
+        """A transaction whose writes matter only as long as the processes that use the database live."""
+
+    def migrating(self) -> AbstractContextManager[Connection]:
         """A transaction that no other process is in at the same time."""
 
     def hold(self, token: int) -> None:
@@ -34,7 +40,7 @@ class Backend(Protocol):
 
     def release(self, token: int) -> None: ...
 
-    def held_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+    def held_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         """The tokens whose locks some process holds."""
 
     def clear_dead_locks(self) -> None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import sqlite3
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 import sqlalchemy as sa
@@ -16,6 +15,7 @@ from ..errors import StoreError
 from ..threads import Threads
 from . import schema
 from .backend import Backend
+from .connections import Connection
 from .postgres import PostgreSQL
 from .sqlite import SQLite
 from .url import parse_url
@@ -25,11 +25,11 @@ class Database:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         parsed = parse_url(url)
         self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
+        self._errors = (sa.exc.SQLAlchemyError, OSError, self._backend.error)
         self.threads = Threads(self._backend.writers)
         try:
             self._bring_up_to_date()
-            with self._explained():
-                self._backend.clear_dead_locks()
+            self._call(self._backend.clear_dead_locks)
         except StoreError:
             self.disconnect()
             raise
@@ -38,10 +38,10 @@ class Database:
         with self.reading() as connection:
             if self._version(connection) == schema.latest_version():
                 return
-        with self._explained(), self._backend.migrating() as connection:
+        with self._explained(self._backend.migrating()) as connection:
             schema.migrate(connection, self._version(connection))
 
-    def _version(self, connection: sa.Connection) -> int:
+    def _version(self, connection: Connection) -> int:
         found = schema.stored_version(connection)
         if found > schema.latest_version():
             raise StoreError(
@@ -50,23 +50,19 @@ class Database:
             )
         return found
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._explained(), self._backend.reading() as connection:
-            yield connection
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._explained(self._backend.reading())
 
-    @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        with self._explained(), self._backend.writing() as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._explained(self._backend.writing())
 
-    def hold(self, token: int) -> None:
-        with self._explained():
-            self._backend.hold(token)
+    def claiming(self, token: int) -> AbstractContextManager[Connection]:
+        """Takes the token's lock first."""
+        self._call(partial(self._backend.hold, token))
+        return self._explained(self._backend.claiming())
 
     def renew(self) -> None:
-        with self._explained():
-            self._backend.renew()
+        self._call(self._backend.renew)
 
     async def release(self, token: int) -> None:
         if self._backend.is_remote:
@@ -74,10 +70,10 @@ class Database:
         else:
             self._backend.release(token)
 
-    def is_live(self, connection: sa.Connection, token: int | None) -> bool:
+    def is_live(self, connection: Connection, token: int | None) -> bool:
         return token is not None and bool(self._backend.held_among(connection, [token]))
 
-    def live_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+    def live_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         return self._backend.held_among(connection, tokens)
 
     def disconnect(self) -> None:
@@ -85,18 +81,28 @@ class Database:
         self._backend.disconnect()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, transaction: AbstractContextManager[Connection]) -> Iterator[Connection]:
         try:
-            yield
-        except (sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
-            cause = getattr(error, "orig", None) or error
-            if isinstance(cause, AgentError):
-                raise cause from None
-            # Not chained: the driver's frames hold the password, and some error reporters show local variables.
-            reason = str(cause).partition("\n")[0].rstrip(".")
-            failure = StoreError(
-                f"The database {self._backend.name} failed: {reason}. What was saved before is unchanged. "
-                "Check the database and its disk, then try again, or resume the conversation."
-            )
-            failure.retryable = self._backend.is_away(cause)
-            raise failure from None
+            with transaction as connection:
+                yield connection
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    def _call(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except self._errors as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> AgentError:
+        """Raise it unchained: the driver's frames hold the password, and some error reporters show local variables."""
+        cause = getattr(error, "orig", None) or error
+        if isinstance(cause, AgentError):
+            return cause
+        reason = str(cause).partition("\n")[0].rstrip(".")
+        failure = StoreError(
+            f"The database {self._backend.name} failed: {reason}. What was saved before is unchanged. "
+            "Check the database and its disk, then try again, or resume the conversation."
+        )
+        failure.retryable = self._backend.is_away(cause)
+        return failure

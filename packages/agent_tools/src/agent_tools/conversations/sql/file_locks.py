@@ -13,8 +13,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from .backend import WAIT_SECONDS
 
@@ -109,29 +108,27 @@ class LogGuard:
                 marks.append(_descriptor_of(f"{database}{ending}"))
                 _lock_bytes(marks[-1], fcntl.F_RDLCK, start, length)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+    def begin_writing(self) -> None:
         """Keeps other stores from writing, even if SQLite's own lock is lost in the middle of a transaction."""
         deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0005
         while True:
             try:
                 fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
+                return
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise TimeoutError("database is locked") from None
                 time.sleep(pause)
                 pause = min(2 * pause, 0.01)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._log, fcntl.LOCK_UN)
+
+    def end_writing(self) -> None:
+        fcntl.flock(self._log, fcntl.LOCK_UN)
 
     def is_intact(self) -> bool:
         """False if the connections use files that nobody else will ever see."""
         try:
             return os.fstat(self._log).st_nlink > 0 and os.path.samestat(self._identity, os.stat(self._database))
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def close(self) -> None:

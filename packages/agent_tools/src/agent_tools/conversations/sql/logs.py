@@ -15,7 +15,7 @@ from agent_core.extend import dump_message, load_message
 from ..forks import ForkAware
 from ..words import searchable_text
 from . import word_index
-from .prepared import Prepared
+from .connections import Connection, Prepared
 from .schema import messages, new_stamp
 
 _CACHED_CONVERSATIONS = 128
@@ -49,11 +49,10 @@ class Logs(ForkAware):
     def known(self, key: str) -> KnownLog:
         return self._known.get(key, KnownLog())
 
-    def read(self, connection: sa.Connection, key: str, length: int, known: KnownLog) -> tuple[Message, ...]:
+    def read(self, connection: Connection, key: str, length: int, known: KnownLog) -> tuple[Message, ...]:
         """Reads only what follows ``known``, unless the database no longer has that, as after a restore."""
         log = known.messages
-        last = {"which": key, "last": len(log) - 1}
-        if len(log) > length or (log and _STAMP.rows(connection, last) != [(known.stamp,)]):
+        if len(log) > length or (log and _STAMP.rows(connection, which=key, last=len(log) - 1) != [(known.stamp,)]):
             log = ()
         if len(log) < length and (rows := connection.execute(_FROM, {"which": key, "start": len(log)}).all()):
             log += tuple(load_message(row.body) for row in rows)
@@ -72,18 +71,16 @@ class Logs(ForkAware):
             self._known.pop(key, None)
 
 
-def append(connection: sa.Connection, key: str, start: int, new: Sequence[Message]) -> int:
+def append(connection: Connection, key: str, start: int, new: Sequence[Message]) -> int:
     """Gives the stamp that the messages got."""
     stamp = new_stamp()
     for position, message in enumerate(new, start):
-        _INSERT.run(
-            connection, {"conversation": key, "position": position, "body": dump_message(message), "stamp": stamp}
-        )
+        _INSERT.run(connection, conversation=key, position=position, body=dump_message(message), stamp=stamp)
     word_index.add(connection, key, enumerate(map(searchable_text, new), start))
     return stamp
 
 
-def cut_off(connection: sa.Connection, key: str, start: int) -> None:
+def cut_off(connection: Connection, key: str, start: int) -> None:
     connection.execute(messages.delete().where(_OF_ONE, messages.c.position >= start), {"which": key})
     word_index.remove(connection, key, start)
 

@@ -10,6 +10,7 @@ from agent_core.extend import JSONObject
 
 from ..errors import ConversationBusyError
 from ..info import Ref
+from .connections import Connection
 from .rows import Head, locked_head, own_head, update
 from .schema import conversations, events, turns
 from .store import Row, Store
@@ -40,7 +41,7 @@ class Mailbox:
             return None
         return (Ref(row.key, row.id), row.request)
 
-    def admit(self, connection: sa.Connection, conversation: Head, token: int) -> Row:
+    def admit(self, connection: Connection, conversation: Head, token: int) -> Row:
         """Part of a worker's claim. Returns the turn as it stood before."""
         turn = connection.execute(self._select).one()
         if turn.runner is None:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from ..forks import ForkAware
 from .backend import WAIT_SECONDS
+from .connections import Connection, Pool, Prepared
 
 _CONNECTIONS = 10
 _SCHEMA_LOCK = 0x6167656E745F6462
@@ -20,10 +21,10 @@ _HELD = sa.text(
     "SELECT classid::bigint << 32 | objid::bigint FROM pg_locks "
     "WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ExclusiveLock' AND granted"
 )
-_IS_FREE = sa.text("SELECT pg_try_advisory_xact_lock_shared(:token)")
-_LOCK = sa.text("SELECT pg_advisory_lock(:token)")
-_UNLOCK = sa.text("SELECT pg_advisory_unlock(:token)")
-_PING = sa.text("SELECT 1")
+_IS_FREE = Prepared(sa.text("SELECT pg_try_advisory_xact_lock_shared(:token)"))
+_LOCK = "SELECT pg_advisory_lock(%s)"
+_UNLOCK = "SELECT pg_advisory_unlock(%s)"
+_PING = "SELECT 1"
 # The SQLSTATEs of a lost connection, a rollback, a shutdown, a full server, a standby and a locked table.
 _PASSING = ("08", "40", "57P", "53300", "25006", "55P03")
 _CONNECTS_AMID_FORKS = 5
@@ -51,17 +52,17 @@ class PostgreSQL(ForkAware):
     def _start_afresh(self) -> None:
         self._engine = sa.create_engine(
             self._url,
-            isolation_level="READ COMMITTED",
-            pool_size=_CONNECTIONS,
-            max_overflow=0,
-            pool_pre_ping=True,
+            isolation_level="AUTOCOMMIT",
+            poolclass=sa.NullPool,
             hide_parameters=True,
         )
         sa.event.listen(self._engine, "do_connect", self._connect)
         sa.event.listen(self._engine, "connect", self._prepare)
+        self.error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
+        self._pool = Pool(self.writers)
         self._connections: WeakSet[Any] = WeakSet()
         self._guard = threading.Lock()
-        self._locks: sa.Connection | None = None
+        self._locks: Connection | None = None
         self._held: set[int] = set()
 
     def _connect(self, dialect: sa.Dialect, _: object, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -85,7 +86,7 @@ class PostgreSQL(ForkAware):
             for connection in self._connections:
                 if not connection.closed:
                     os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
-        _inherited.append((self._engine, self._locks))
+        _inherited.append((self._engine, self._pool, self._locks))
         self._start_afresh()
 
     @staticmethod
@@ -99,18 +100,38 @@ class PostgreSQL(ForkAware):
         connection.cursor().execute(
             f"SELECT set_config('lock_timeout', '{WAIT_SECONDS}s', false) WHERE current_setting('lock_timeout') = '0'"
         )
-        connection.commit()
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ")
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED")
+
+    claiming = writing  # Runners outlive a crash of the server, so their claims must too.
 
     @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._engine.connect() as connection:
-            yield connection.execution_options(isolation_level="REPEATABLE READ")
-
-    def writing(self) -> AbstractContextManager[sa.Connection]:
-        return self._engine.begin()
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        connection = self._pool.take()
+        try:
+            if connection:
+                try:
+                    connection.start(begin)
+                except (self.error, sa.exc.DBAPIError):  # It was lost while it was idle.
+                    connection.discard()
+            if connection is None or connection.closed:
+                connection = Connection(self._engine)
+                connection.start(begin)
+            yield connection
+            connection.send("COMMIT")
+        except BaseException:
+            if connection:
+                connection.undo()
+            raise
+        finally:
+            self._pool.put(connection)
 
     @contextmanager
-    def migrating(self) -> Iterator[sa.Connection]:
+    def migrating(self) -> Iterator[Connection]:
         with self.writing() as connection:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another process's migration may take long.
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
@@ -130,7 +151,7 @@ class PostgreSQL(ForkAware):
                 self._take_all()
 
     def _take_all(self) -> None:
-        self._locks = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        self._locks = Connection(self._engine)
         for token in self._held:
             self._on_lock_connection(_LOCK, token)
 
@@ -139,25 +160,24 @@ class PostgreSQL(ForkAware):
             self._held.discard(token)
             self._on_lock_connection(_UNLOCK, token)
 
-    def _on_lock_connection(self, statement: sa.TextClause, token: int | None = None) -> bool:
+    def _on_lock_connection(self, statement: str, *values: int) -> bool:
         """False if there is no such connection, and so no lock."""
         if self._locks:
             try:
-                self._locks.execute(statement, {"token": token})
-            except sa.exc.SQLAlchemyError:
+                self._locks.driver.execute(statement, values)
+            except self.error:
                 self._drop_locks()
         return self._locks is not None
 
     def _drop_locks(self) -> None:
         if self._locks:
-            self._locks.invalidate()
-            self._locks.close()
+            self._locks.discard()
             self._locks = None
 
-    def held_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+    def held_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         if len(tokens) > 1:
             return set(connection.scalars(_HELD)).intersection(tokens)
-        return {token for token in tokens if not connection.scalar(_IS_FREE, {"token": token})}
+        return {token for token in tokens if not _IS_FREE.rows(connection, token=token)[0][0]}
 
     def clear_dead_locks(self) -> None:
         pass
@@ -166,10 +186,12 @@ class PostgreSQL(ForkAware):
         if state := getattr(error, "sqlstate", None):
             return bool(state.startswith(_PASSING))
         dbapi = self._engine.dialect.loaded_dbapi
-        return isinstance(error, dbapi.OperationalError | sa.exc.TimeoutError | ConnectionError)
+        return isinstance(error, dbapi.OperationalError | ConnectionError)
 
     def disconnect(self) -> None:
         with self._guard:
             if not self._held:
                 self._drop_locks()
-        self._engine.dispose()
+        with self._pool.emptied() as connections:
+            for connection in connections:
+                connection.discard()

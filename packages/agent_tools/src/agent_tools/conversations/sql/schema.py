@@ -15,6 +15,7 @@ from agent_core.extend import load_message
 
 from ..words import searchable_text
 from . import word_index
+from .connections import Connection
 
 _as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -197,13 +198,13 @@ def new_stamp() -> int:
     return secrets.randbits(63)
 
 
-def _add_column(connection: sa.Connection, column: sa.Column[Any], default: str = "NULL") -> None:
+def _add_column(connection: Connection, column: sa.Column[Any], default: str = "NULL") -> None:
     """``default`` is the SQL for the value of the rows that exist. Neither database rewrites them."""
     definition = sa.schema.CreateColumn(column).compile(connection)
     connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition} DEFAULT {default}")
 
 
-def _to_version_2(connection: sa.Connection) -> None:
+def _to_version_2(connection: Connection) -> None:
     _add_column(connection, messages.c.stamp, str(new_stamp()))
     for column in usage.c["cache_write_tokens", "cost", "estimated_cost"]:
         _add_column(connection, column)
@@ -216,14 +217,14 @@ def _to_version_2(connection: sa.Connection) -> None:
         word_index.add(connection, key, _stored_texts(connection, key))
 
 
-def _stored_texts(connection: sa.Connection, key: str) -> Iterator[tuple[int, str]]:
+def _stored_texts(connection: Connection, key: str) -> Iterator[tuple[int, str]]:
     query = sa.select(messages.c.position, sa.type_coerce(messages.c.body, sa.Text))
     for position, body in connection.execute(query.where(messages.c.conversation == key)).all():
         with suppress(ContextError):  # One damaged message must not lock every conversation away.
             yield position, searchable_text(load_message(decode(body)))
 
 
-MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2]
+MIGRATIONS: list[Callable[[Connection], None]] = [_to_version_2]
 """The first takes a database from version 1 to 2, and so on. Each release that changes the tables above has one."""
 
 
@@ -231,12 +232,12 @@ def latest_version() -> int:
     return len(MIGRATIONS) + 1
 
 
-def stored_version(connection: sa.Connection) -> int:
+def stored_version(connection: Connection) -> int:
     """0 for a database without our tables."""
     return connection.scalar(version.select()) or 0 if sa.inspect(connection).has_table(version.name) else 0
 
 
-def migrate(connection: sa.Connection, found: int) -> None:
+def migrate(connection: Connection, found: int) -> None:
     if found:
         for migration in MIGRATIONS[found - 1 :]:
             migration(connection)

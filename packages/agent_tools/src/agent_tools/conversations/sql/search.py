@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from agent_core.extend import load_message
 
 from ..words import Term, snippet
+from .connections import Connection
 from .schema import conversations, indexed, messages
 from .word_index import NUMBER, POSITION, matching
 
@@ -17,13 +18,13 @@ _BODY = sa.select(messages.c.body).where(
 )
 
 
-def holds_all(connection: sa.Connection, terms: Sequence[Term]) -> sa.ColumnElement[bool]:
+def holds_all(connection: Connection, terms: Sequence[Term]) -> sa.ColumnElement[bool]:
     """A condition on conversations. The terms may be in different messages."""
     conditions = (indexed.c.number.in_(matching(connection, term, NUMBER).distinct()) for term in terms)
     return conversations.c.key.in_(sa.select(indexed.c.conversation).where(*conditions))
 
 
-def snippets(connection: sa.Connection, keys: Collection[str], terms: Sequence[Term]) -> dict[str, str]:
+def snippets(connection: Connection, keys: Collection[str], terms: Sequence[Term]) -> dict[str, str]:
     """For each of these conversations that has one of the terms in a message, and not only in its title."""
     numbered = sa.select(indexed.c.number, indexed.c.conversation).where(indexed.c.conversation.in_(keys))
     missing = {row.number: row.conversation for row in connection.execute(numbered)}

@@ -9,50 +9,24 @@ import threading
 import time
 import weakref
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from queue import LifoQueue
 
 import sqlalchemy as sa
 
 from ...sources.store_files import protect
 from ..forks import ForkAware
 from .backend import WAIT_SECONDS
+from .connections import Connection, Pool
 from .file_locks import LogGuard, RunLocks
-from .prepared import execute
 
 _READERS = 4
 _REPLACED = "its files were removed or replaced while it was open, so it may lack the latest turns"
 
 
-class _FilesReplacedError(OSError):
-    pass
-
-
-class _ConnectionPool:
-    """Unlike SQLAlchemy's, it can be emptied and kept empty, and it keeps whole ``Connection`` objects."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self.free: LifoQueue[sa.Connection | None] = LifoQueue()
-        for _ in range(size):
-            self.free.put(None)
-
-    @contextmanager
-    def taken(self) -> Iterator[list[sa.Connection | None]]:
-        """Waits for every transaction to end. Each place is empty afterwards."""
-        places: list[sa.Connection | None] = []
-        try:
-            for _ in range(self._size):
-                places.append(self.free.get())
-            yield places
-        finally:
-            for _ in places:
-                self.free.put(None)
-
-
 class SQLite(ForkAware):
     writers = 1
+    error: type[Exception] = sqlite3.Error
     is_remote = False
 
     def __init__(self, url: sa.URL) -> None:
@@ -78,58 +52,61 @@ class SQLite(ForkAware):
 
     def _start_afresh(self) -> None:
         # SQLite makes waiting writers sleep and try again, which is slow and unfair among many threads.
-        self._writer, self._readers = _ConnectionPool(1), _ConnectionPool(_READERS)
+        self._writer, self._readers = Pool(1), Pool(_READERS)
         self._guarding = threading.Lock()
+        self._opening = threading.Lock()
+        """For lock files. A fork waits for it, so that a child knows every descriptor to close."""
 
     @staticmethod
     def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")  # "Started" must be on the disk before a call runs.
 
-    def reading(self) -> AbstractContextManager[sa.Connection]:
+    def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._readers)
 
-    def writing(self) -> AbstractContextManager[sa.Connection]:
+    def writing(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._writer)
 
     migrating = writing
 
-    @contextmanager
-    def _transaction(self, pool: _ConnectionPool) -> Iterator[sa.Connection]:
-        writes = pool is self._writer
-        try:
-            with self._connection(pool) as connection:
-                guard = self._guard or self._guard_log(connection, writes)
-                with guard.writing() if guard and writes else nullcontext():
-                    try:
-                        execute(connection, "BEGIN IMMEDIATE" if writes else "BEGIN")
-                        yield connection
-                        execute(connection, "COMMIT")
-                    except BaseException:
-                        connection.rollback()
-                        connection.connection.rollback()  # SQLAlchemy may not know of the transaction.
-                        raise
-                    finally:
-                        if guard and not guard.is_intact():
-                            raise _FilesReplacedError(_REPLACED)
-        except _FilesReplacedError:
-            self.disconnect()
-            raise
+    def claiming(self) -> AbstractContextManager[Connection]:
+        # A power cut ends every runner too, and the next commit takes this one to the disk with it.
+        return self._transaction(self._writer, durable=False)
 
     @contextmanager
-    def _connection(self, pool: _ConnectionPool) -> Iterator[sa.Connection]:
-        connection = pool.free.get()
+    def _transaction(self, pool: Pool, *, durable: bool = True) -> Iterator[Connection]:
+        writes, guard = pool is self._writer, None
+        connection = pool.take()
         try:
-            if connection is None:
-                if not self._path.exists():
-                    self._path.parent.mkdir(parents=True, exist_ok=True)
-                    self._path.touch(0o600)
-                connection = self._engine.connect()
+            connection = connection or self._connect()
+            guard = self._guard or self._guard_log(connection, writes)
+            if guard and writes:
+                guard.begin_writing()
+                connection.set("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+            connection.start("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield connection
+            connection.send("COMMIT")
+        except BaseException:
+            if connection:
+                connection.undo()
+            raise
         finally:
-            pool.free.put(connection)
+            if guard and writes:
+                guard.end_writing()
+            is_replaced = guard and not guard.is_intact()
+            pool.put(connection)
+            if is_replaced:
+                self.disconnect()
+                raise OSError(_REPLACED)
 
-    def _guard_log(self, connection: sa.Connection, writes: bool) -> LogGuard | None:
+    def _connect(self) -> Connection:
+        if not self._path.exists():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(0o600)
+        return Connection(self._engine)
+
+    def _guard_log(self, connection: Connection, writes: bool) -> LogGuard | None:
         """Only a writer turns the log on, so that a file which we refuse stays as it was."""
         if writes:
             _turn_log_on(connection)
@@ -142,7 +119,7 @@ class SQLite(ForkAware):
         return self._guard
 
     def hold(self, token: int) -> None:
-        with self._connection(self._writer):  # A fork waits for it, so a child knows every descriptor to close.
+        with self._opening:
             self._runs.hold(token)
 
     def renew(self) -> None:
@@ -151,11 +128,11 @@ class SQLite(ForkAware):
     def release(self, token: int) -> None:
         self._runs.release(token)
 
-    def held_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+    def held_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         return set(filter(self._runs.is_held, tokens))
 
     def clear_dead_locks(self) -> None:
-        with self._connection(self._readers):
+        with self._opening:
             self._runs.clear_dead()
 
     def is_away(self, error: BaseException) -> bool:
@@ -167,11 +144,11 @@ class SQLite(ForkAware):
 
     @contextmanager
     def _disconnected(self) -> Iterator[None]:
-        with self._writer.taken() as writer, self._readers.taken() as readers:
+        with self._writer.emptied() as writer, self._readers.emptied() as readers:
             guard, self._guard = self._guard, None
             if guard and guard.is_intact():  # An old log would ruin a database that has been restored.
                 guard.unlock()
-            for connection in filter(None, writer + readers):
+            for connection in writer + readers:
                 connection.close()
             if guard:
                 guard.close()
@@ -180,6 +157,7 @@ class SQLite(ForkAware):
     def before_fork(self) -> None:
         # SQLite remembers its process's locks. A child that inherited the memory of one would wait for it for ever.
         self._forking = ExitStack()
+        self._forking.enter_context(self._opening)
         self._forking.enter_context(self._disconnected())
 
     def after_fork_in_parent(self) -> None:
@@ -196,7 +174,7 @@ def _disconnect_at_exit(reference: weakref.ref[SQLite]) -> None:
         backend.disconnect()
 
 
-def _turn_log_on(connection: sa.Connection) -> None:
+def _turn_log_on(connection: Connection) -> None:
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
         try:

@@ -6,13 +6,12 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
-from attrs import frozen
 from sqlalchemy.dialects import postgresql, sqlite
 
-from agent_core import ConfigurationError, Context, ContextProtocol, Message
+from agent_core import ConfigurationError, Context, ContextProtocol
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
 from ..changes import state_changes
@@ -22,11 +21,12 @@ from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher
 from ..words import Term
 from . import search, usage, word_index
+from .connections import Connection, Prepared
 from .database import Database
 from .logs import Logs, append, title_of
-from .prepared import Prepared
 from .rows import (
     THIS_ONE,
+    VALUES_AT_ONCE,
     Head,
     change_state,
     deleted,
@@ -42,9 +42,7 @@ from .schema import conversations, indexed
 from .versions import VersionStore
 
 Row: TypeAlias = Any
-Admit: TypeAlias = Callable[[sa.Connection, Head], None]
-
-_KEYS_AT_ONCE = 500
+Admit: TypeAlias = Callable[[Connection, Head], None]
 
 _UPDATE = conversations.update().where(THIS_ONE)
 _INFO = conversations.select().where(THIS_ONE)
@@ -63,17 +61,15 @@ _ADVANCE = Prepared(_AS_KNOWN, "revision")
 _ADVANCE_LOG = Prepared(_AS_KNOWN.values(title=_TITLE), "revision", "length", "updated_at")
 
 
-@frozen
-class Step:
-    """What a runner saves. ``revision`` and ``length`` are the conversation's, as the runner last knew them."""
+class Step(NamedTuple):
+    """What a runner saves. ``revision`` and ``before`` are the conversation's, as the runner last knew them."""
 
     ref: Ref
     token: int
     revision: int
-    length: int
-    log: Sequence[Message]
+    before: ContextProtocol
+    after: ContextProtocol
     changes: Mapping[str, Any]
-    state: Mapping[str, Any]
     charges: Sequence[Charge]
     """The model calls since the last step."""
 
@@ -170,7 +166,7 @@ class Store:
             if only_idle:
                 self.require_idle(connection, head)
             before = self._load(connection, ref, head)
-            change_state(connection, ref, state_changes(before.state, change(before).state), head.length)
+            change_state(connection, ref, state_changes(before.state, change(before).state), before.state, head.length)
             update(connection, ref, revision=head.revision + 1)
 
     def is_running(self, ref: Ref) -> bool:
@@ -197,63 +193,64 @@ class Store:
     def _standings(self, keys: list[str]) -> dict[str, Standing]:
         rows: list[Row] = []
         with self.database.reading() as connection:
-            for start in range(0, len(keys), _KEYS_AT_ONCE):
-                rows += connection.execute(_STANDINGS, {"keys": keys[start : start + _KEYS_AT_ONCE]}).all()
+            for start in range(0, len(keys), VALUES_AT_ONCE):
+                rows += connection.execute(_STANDINGS, {"keys": keys[start : start + VALUES_AT_ONCE]}).all()
             live = self.database.live_among(connection, [row.runner for row in rows if row.runner is not None])
         return {
             key: Standing(revision, updated_at, title, runner, cancelled, running=runner in live)
             for key, revision, updated_at, title, runner, cancelled in rows
         }
 
-    def require_idle(self, connection: sa.Connection, head: Head) -> None:
+    def require_idle(self, connection: Connection, head: Head) -> None:
         if self.database.is_live(connection, head.runner):
             raise busy(head.id)
 
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
         self.unsaved.save(ref.key)
-        self.database.hold(token)
-        with self.database.writing() as connection:
+        with self.database.claiming(token) as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
-            _CLAIM.run(connection, {"which": ref.key, "runner": token, "cancelled": False})
+            _CLAIM.run(connection, which=ref.key, runner=token, cancelled=False)
             return self._load(connection, ref, head), head
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
-        ref, revision, length = step.ref, step.revision, step.length
+        ref, revision, log = step.ref, step.revision, step.after.messages
+        length, stored = len(step.before.messages), step.before.state
         edited = stamp = None
         charges = usage.priced(step.charges)
         with self.database.writing() as connection:
             if not _advance(connection, step, revision, length):
                 # Someone else has written, or a commit that seemed to fail went through.
                 head = own_head(connection, ref, step.token)
-                revision, length = head.revision, head.length
+                revision, length, stored = head.revision, head.length, read_state(connection, ref)
                 _advance(connection, step, revision, length)
-                charges = usage.priced(added_charges(step.log[length:], read_state(connection, ref), step.state))
-            if new := step.log[length:]:
+                charges = usage.priced(added_charges(log[length:], stored, step.after.state))
+            if new := log[length:]:
                 stamp = append(connection, ref.key, length, new)
             usage.count(connection, ref.key, new, charges)
-            change_state(connection, ref, step.changes, len(step.log))
+            change_state(connection, ref, step.changes, stored, len(log))
             if revision != step.revision:
                 edited = read_state(connection, ref)
         if stamp is not None:
-            self._logs.remember(ref.key, tuple(step.log), stamp)
+            self._logs.remember(ref.key, tuple(log), stamp)
         return revision + 1, edited
 
-    def _load(self, connection: sa.Connection, ref: Ref, head: Head) -> Context:
+    def _load(self, connection: Connection, ref: Ref, head: Head) -> Context:
         log = self._logs.read(connection, ref.key, head.length, self._logs.known(ref.key))
         return Context(log, read_state(connection, ref))
 
 
-def _advance(connection: sa.Connection, step: Step, revision: int, length: int) -> bool:
+def _advance(connection: Connection, step: Step, revision: int, length: int) -> bool:
     """The fence and the update of the conversation's row, in one. False if the row is not as given."""
-    known = {"which": step.ref.key, "token": step.token, "known_revision": revision, "known_length": length}
-    values = known | {"revision": revision + 1}
-    if len(step.log) <= length:
-        return _ADVANCE.run(connection, values).rowcount > 0
-    values |= {"length": len(step.log), "updated_at": time.time(), "first_words": title_of(step.log[length:])}
-    return _ADVANCE_LOG.run(connection, values).rowcount > 0
+    log = step.after.messages
+    values: dict[str, Any] = {"known_revision": revision, "known_length": length, "revision": revision + 1}
+    statement = _ADVANCE
+    if len(log) > length:
+        statement = _ADVANCE_LOG
+        values |= {"length": len(log), "updated_at": time.time(), "first_words": title_of(log[length:])}
+    return bool(statement.run(connection, which=step.ref.key, token=step.token, **values).rowcount)
 
 
 def _info(row: Row, snippet: str | None = None) -> ConversationInfo:

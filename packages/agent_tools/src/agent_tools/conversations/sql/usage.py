@@ -16,7 +16,7 @@ from ...records.nesting import state_key
 from ...records.outcomes import verdict_on
 from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
-from .prepared import Prepared
+from .connections import Connection, Prepared
 from .schema import conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
@@ -49,13 +49,13 @@ def _stored(dollars: Decimal | None) -> int | None:
     return None if dollars is None else min(round(dollars.scaleb(_DECIMALS)), _LARGEST)
 
 
-def count(connection: sa.Connection, key: str, messages: Sequence[Message], charges: list[dict[str, Any]]) -> None:
+def count(connection: Connection, key: str, messages: Sequence[Message], charges: list[dict[str, Any]]) -> None:
     for row in charges:
-        _INSERT_CHARGE.run(connection, row | {"conversation": key})
+        _INSERT_CHARGE.run(connection, conversation=key, **row)
     for message in messages:
         for result in results_in(message):
             for row in _call_rows(result):
-                _INSERT_CALL.run(connection, row | {"conversation": key, "at": time.time()})
+                _INSERT_CALL.run(connection, conversation=key, at=time.time(), **row)
 
 
 def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
@@ -66,19 +66,19 @@ def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
             yield from _call_rows(inner)
 
 
-def keep_for_owner(connection: sa.Connection, key: str) -> None:
+def keep_for_owner(connection: Connection, key: str) -> None:
     """Before a conversation is deleted, so that deleting frees no money."""
     charges = sa.select(conversations.c.owner, *usage.c[_CHARGE_COLUMNS]).join_from(usage, conversations)
     charges = charges.where(usage.c.conversation == key, usage.c.status.is_(None))
     connection.execute(deleted_usage.insert().from_select(["owner", *_CHARGE_COLUMNS], charges))
 
 
-def count_for_owner(connection: sa.Connection, owner: str, charges: list[dict[str, Any]]) -> None:
+def count_for_owner(connection: Connection, owner: str, charges: list[dict[str, Any]]) -> None:
     for row in charges:
         connection.execute(deleted_usage.insert(), row | {"owner": owner})
 
 
-def report(connection: sa.Connection, owner: str | None, since: float | None, until: float | None) -> UsageReport:
+def report(connection: Connection, owner: str | None, since: float | None, until: float | None) -> UsageReport:
     kept, gone = _by_name(usage, since, until), _by_name(deleted_usage, since, until)
     if owner is not None:
         kept = kept.join(conversations).where(conversations.c.owner == owner)
@@ -93,7 +93,7 @@ def report(connection: sa.Connection, owner: str | None, since: float | None, un
 
 
 def _not_yet_logged(
-    connection: sa.Connection, owner: str | None, since: float | None, until: float | None
+    connection: Connection, owner: str | None, since: float | None, until: float | None
 ) -> Iterator[dict[str, Any]]:
     """Calls that have ended while others of their reply have not. Their results wait in the state."""
     is_call = sa.type_coerce(state.c.name, sa.Text).startswith(state_key(""))
@@ -133,7 +133,7 @@ def _by_name(table: sa.Table, since: float | None, until: float | None) -> _Quer
     return query.group_by(table.c.name).order_by(total.desc(), table.c.name)
 
 
-def _models(connection: sa.Connection, table: sa.Table, query: _Query) -> tuple[tuple[ModelUsage, ...], Decimal]:
+def _models(connection: Connection, table: sa.Table, query: _Query) -> tuple[tuple[ModelUsage, ...], Decimal]:
     """Each model's usage, and what all have spent as far as that is known."""
     money = sa.func.coalesce(table.c.cost, table.c.estimated_cost)
     # In two parts, because 64 bits of picodollars are only nine million dollars.

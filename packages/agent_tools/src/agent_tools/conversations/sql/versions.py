@@ -21,6 +21,7 @@ from ..errors import busy
 from ..info import Ref, Versions
 from ..rewinding import Change, branch_position, rewind
 from ..unsaved import Unsaved
+from .connections import Connection
 from .database import Database
 from .logs import append, cut_off, title_of
 from .rows import Head, locked_head, read_head, replace_state, set_title, update
@@ -30,9 +31,7 @@ from .schema import conversations, state_history, versions
 class VersionStore:
     """Each method is one transaction."""
 
-    def __init__(
-        self, database: Database, unsaved: Unsaved, load: Callable[[sa.Connection, Ref, Head], Context]
-    ) -> None:
+    def __init__(self, database: Database, unsaved: Unsaved, load: Callable[[Connection, Ref, Head], Context]) -> None:
         self._database, self._unsaved, self._load = database, unsaved, load
 
     def listed(self, ref: Ref) -> tuple[Versions, ...]:
@@ -94,7 +93,7 @@ def _reachable(ref: Ref) -> sa.Select[Any]:
 
 
 class _Transaction:
-    def __init__(self, connection: sa.Connection, ref: Ref, context: Context) -> None:
+    def __init__(self, connection: Connection, ref: Ref, context: Context) -> None:
         self.context = context
         """The version that was current when the transaction began."""
         self._connection, self._ref = connection, ref

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from ..words import Term, indexed
-from .prepared import Prepared
+from .connections import Connection, Prepared
 
 _SLOTS = 2**24
 _TITLE = -1
@@ -50,29 +50,29 @@ POSITION = _rows.c.rowid % _SLOTS - 1
 """That of a row's message. A title's is below 0."""
 
 
-def create(connection: sa.Connection) -> None:
+def create(connection: Connection) -> None:
     for statement in _DEFINITIONS[connection.dialect.name]:
         connection.exec_driver_sql(statement)
 
 
-def add(connection: sa.Connection, key: str, texts: Iterable[tuple[int, str]]) -> None:
+def add(connection: Connection, key: str, texts: Iterable[tuple[int, str]]) -> None:
     """Each text comes with its message's position."""
     for position, text in texts:
         if words := indexed(text):
-            _INSERTS[connection.dialect.name].run(connection, {"which": key, "slot": position + 1, "words": words})
+            _INSERTS[connection.dialect.name].run(connection, which=key, slot=position + 1, words=words)
 
 
-def set_title(connection: sa.Connection, key: str, title: str) -> None:
-    _DELETE.run(connection, {"which": key, "first": 0, "last": 0})
+def set_title(connection: Connection, key: str, title: str) -> None:
+    _DELETE.run(connection, which=key, first=0, last=0)
     add(connection, key, [(_TITLE, title)])
 
 
-def remove(connection: sa.Connection, key: str, start: int = _TITLE) -> None:
+def remove(connection: Connection, key: str, start: int = _TITLE) -> None:
     """The messages from a position on, or by default all and the title."""
-    _DELETE.run(connection, {"which": key, "first": start + 1, "last": _SLOTS - 1})
+    _DELETE.run(connection, which=key, first=start + 1, last=_SLOTS - 1)
 
 
-def matching(connection: sa.Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
+def matching(connection: Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """A term holds only letters and digits, so in quotes it is never syntax."""
     if connection.dialect.name == "sqlite":
         condition = _rows.c.agent_words.op("MATCH")(f'"{term.word}"' + "*" * term.is_prefix)

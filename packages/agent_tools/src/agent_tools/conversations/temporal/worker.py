@@ -9,7 +9,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-import sqlalchemy as sa
 from attrs import evolve, frozen
 from temporalio import activity
 from temporalio.worker import Worker
@@ -19,10 +18,11 @@ from agent_core.extend import JSONObject, in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from ..info import Ref
+from ..sql.connections import Connection
 from ..sql.mailbox import Mailbox
 from ..sql.rows import Head
 from ..sql.store import Store
-from ..turn_runner import TurnRunner, with_saving
+from ..turn_runner import SavingAgent, TurnRunner
 from . import codec
 from .client import TemporalTurns
 from .workflow import ACTIVITY, TurnWorkflow
@@ -49,7 +49,7 @@ async def serve(
     if max_turns < 1:
         raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
     known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
-    setup = _Setup(with_saving(agent), store, known, codec.by_name(tools), deps)
+    setup = _Setup(SavingAgent(agent), store, known, codec.by_name(tools), deps)
 
     @activity.defn(name=ACTIVITY)
     async def run_turn(turn_id: str) -> None:
@@ -87,7 +87,7 @@ async def _beat() -> None:
 
 @frozen
 class _Setup:
-    agent: Agent[Any]
+    agent: SavingAgent
     store: Store
     models: dict[str, Model]
     tools: dict[str, Any]
@@ -98,7 +98,7 @@ class _Attempt:
     def __init__(self, setup: _Setup, mailbox: Mailbox, ref: Ref, request: JSONObject) -> None:
         self._setup, self._mailbox, self._ref, self._request = setup, mailbox, ref, request
         self._unpublished: list[Event] = []
-        self._runner = TurnRunner(setup.store, ref, self._emit)
+        self._runner = TurnRunner(setup.agent, setup.store, ref, self._emit)
         self._news = asyncio.Event()
         self._claimed = self._input_is_stored = self._cancelled = False
 
@@ -117,7 +117,7 @@ class _Attempt:
         finally:
             await self._runner.release()
 
-    def _admit(self, connection: sa.Connection, conversation: Head) -> None:
+    def _admit(self, connection: Connection, conversation: Head) -> None:
         turn = self._mailbox.admit(connection, conversation, self._runner.token)
         self._claimed, self._cancelled = True, turn.cancelled
         if turn.runner is not None:
@@ -129,9 +129,7 @@ class _Attempt:
         request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
         if self._cancelled:
             runner.stop()
-        work = asyncio.create_task(
-            runner.run(setup.agent, evolve(request, input=None) if self._input_is_stored else request)
-        )
+        work = asyncio.create_task(runner.run(evolve(request, input=None) if self._input_is_stored else request))
         work.add_done_callback(lambda _: self._news.set())
         try:
             while not work.done():
