@@ -105,7 +105,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._send(Raw(self.server.pages[self.path]) if self.path in self.server.pages else error(404))
+        page = self.server.pages.get(self.path, error(404))
+        self._send(page if isinstance(page, Raw) else Raw(page))
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
