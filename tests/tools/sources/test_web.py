@@ -200,6 +200,11 @@ def test_charset_labels_mean_what_they_do_in_a_browser(site, label, codec, text)
     assert fetch(site.serve(feed.encode(codec), "application/rss+xml")) == feed
 
 
+def test_markup_inside_a_script_does_not_count_as_nesting(site):
+    cards = r"<div>Card<\/div>" * 6_000
+    assert fetch(site.serve(f'<script>const cards = "{cards}";</script><p>News</p>')) == "News"
+
+
 def test_a_base_that_is_no_address_is_passed_over(site):
     assert fetch(site.serve('<base href="http://[host]/"><a href="next">On</a>')) == f"[On]({site.url}/a/next)"
 

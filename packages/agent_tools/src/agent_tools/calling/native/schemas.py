@@ -40,7 +40,7 @@ def _with_object_on_top(schema: JSONObject) -> JSONObject:
     """OpenAI and Anthropic refuse alternatives there, so their properties become optional ones."""
     top = _followed(schema, schema)
     properties: JSONObject = {}
-    required = []
+    required: list[str] = []
     for key in _COMBINERS:
         for branch in top.get(key) or ():
             if isinstance(branch, dict):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_OPEN_TAGS = 5_000
 _TAG = re.compile(rb"<(/?)([a-z][a-z0-9-]*)", re.IGNORECASE)
+_SCRIPT = re.compile(rb"<script[\s>].*?(?:</script|\Z)", re.IGNORECASE | re.DOTALL)
 _SELF_ENDING = re.compile(
     rb"a|area|br|col|d[dt]|hr|img|input|li|link|meta|option|p|source|t[dhr]|wbr|path|circle|rect|line|use"
 )
@@ -145,7 +146,7 @@ def _check_nesting(html: bytes) -> None:
     """Parsing takes time with the square of the depth, in a thread that a timeout cannot stop."""
     unclosed: Counter[bytes] = Counter()
     depth = 0
-    for match in _TAG.finditer(html):
+    for match in _TAG.finditer(_SCRIPT.sub(b"", html)):
         name = match[2].lower()
         if not _SELF_ENDING.fullmatch(name) and (not match[1] or unclosed[name]):
             step = -1 if match[1] else 1
