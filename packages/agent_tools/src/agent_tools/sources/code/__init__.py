@@ -50,9 +50,13 @@ def code_mode(
 ) -> ToolGroup:
     """The group "code", whose one tool ``run_code`` runs the model's Python with ``tools`` as async functions.
 
-    ``tools`` takes what an agent's does, groups and MCP servers included. A program may make ``max_calls`` calls,
-    compute for ``max_seconds``, use ``max_memory`` bytes and give ``max_output`` characters. ``timeout`` is for all
-    of it, with its calls, but without the time that it waits for a decision.
+    Args:
+        tools: What an agent's ``tools`` takes, groups and MCP servers included.
+        max_calls: The most calls and sleeps that one program may make.
+        max_seconds: How long it may compute. That is CPU time on Linux, and elapsed time elsewhere.
+        max_memory: Its memory, in bytes.
+        max_output: The characters that it may print, and those of its last value. The rest is cut.
+        timeout: Seconds in all, with its calls, but without the time that it waits for a decision.
     """
     require_extra("code_mode()", "code", "pydantic_monty")
     if min(max_calls, max_seconds, max_memory, max_output, timeout) <= 0:

@@ -59,7 +59,10 @@ class ServerOptions(GroupOptions, total=False):
 
 
 class MCPServer(ToolGroup):
-    """It connects on first use, and stays connected until it is closed or the program ends."""
+    """The tools of a Model Context Protocol server. Make one with ``stdio``, ``http`` or ``from_config``.
+
+    It connects on first use, and stays connected until it is closed or the program ends.
+    """
 
     source = "MCP server"
 
