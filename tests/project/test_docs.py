@@ -1,6 +1,7 @@
 """Runs every Python example in the manual, and follows every link."""
 
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -48,9 +49,25 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor:
+        if target.parent.name == "api" and anchor:
+            assert pkgutil.resolve_name(anchor)
+        elif anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_files_that_a_page_names_exist(page):
+    """The site holds only docs/, so a page names other files, and does not link to them."""
+    text = page.read_text(encoding="utf-8")
+    assert "](../" not in text
+    named = re.findall(r"\b(?:benchmarks|examples|tests/(?:core|integration|project|tools))/[\w/.]*\w", text)
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_navigation_has_every_page():
+    listed = re.findall(r'"([\w/-]+\.md)"', (ROOT / "zensical.toml").read_text(encoding="utf-8"))
+    assert sorted(listed) == sorted(page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md"))
 
 
 def test_the_manual_gives_the_default_models():

@@ -91,10 +91,10 @@ def test_the_public_surface_is_what_was_promised(tmp_path):
     assert sorted(current - pinned) == [], "These are new. If they are meant to be public, record them."
 
 
-def test_the_reference_names_everything():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    names = [name for module in MODULES for name in import_module(module).__all__]
-    assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
+def test_the_reference_covers_every_public_module():
+    """Building the site checks that each of their names is in it."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))
+    assert sorted(re.findall(r"^::: (\S+)", pages, re.MULTILINE)) == sorted(MODULES)
 
 
 if __name__ == "__main__":
