@@ -322,9 +322,6 @@ class Agent(Generic[OutputT, DepsT]):
             )
         if context is None:
             context = Context()
-        tools = _rereadable(options.get("tools")) or ()
-        if not isinstance(tools, list | tuple):
-            tools = [tools]
         return Run(
             agent=self,
             model=as_model(model) if model else self.model,
@@ -334,7 +331,7 @@ class Agent(Generic[OutputT, DepsT]):
             variables=as_variables(options.get("variables")),
             deps=options.get("deps"),
             streaming=streaming,
-            tools=tuple(tools),
+            tools=_rereadable(options.get("tools")),
             budget=options.get("budget") or self.budget,
             parent=options.get("parent"),
         )

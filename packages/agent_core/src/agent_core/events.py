@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from decimal import Decimal
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
@@ -129,12 +130,22 @@ Emit: TypeAlias = Callable[[Event], None]
 
 async def relay(work: Callable[[Emit], Coroutine[Any, Any, None]]) -> Events:
     """Runs ``work`` as a task and yields what it emits. Closing the generator cancels the task and waits for it."""
-    queue: asyncio.Queue[Event | None] = asyncio.Queue()
-    task = asyncio.create_task(work(queue.put_nowait))
-    task.add_done_callback(lambda _: queue.put_nowait(None))
+    events: deque[Event] = deque()
+    news = asyncio.Event()
+
+    def emit(event: Event) -> None:
+        events.append(event)
+        news.set()
+
+    task = asyncio.create_task(work(emit))
+    task.add_done_callback(lambda _: news.set())
     try:
-        while (event := await queue.get()) is not None:
-            yield event
+        while events or not task.done():
+            if events:
+                yield events.popleft()
+            else:
+                news.clear()
+                await news.wait()
         task.result()
     finally:
         if task.cancel():

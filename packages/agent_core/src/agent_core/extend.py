@@ -4,12 +4,13 @@ from . import telemetry
 from ._internal.blame import explains_arguments
 from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
+from ._internal.copying import evolve
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
 from .context.charges import WAITING_CHARGE, added_charges, charges_of, likely_cost, total_cost
 from .context.context import charges_in, with_charges_of
-from .context.memo import Memo
+from .context.memo import Fold, Memo
 from .context.messages import Charge
 from .context.parts import Native
 from .context.stored_form import dump_message, dump_part, load_message, load_part
@@ -18,7 +19,7 @@ from .events import Emit, Events, relay
 from .providers.endpoints import ENDPOINTS, Endpoint
 from .providers.model import register_provider
 from .providers.profiles.refusal import Refusal, Remedy, schema_feature
-from .providers.protocol import Provider, RequestExtension
+from .providers.protocol import ItemReader, Provider, RequestExtension
 from .providers.replay import readable_by
 from .providers.wire import WireFormat, register_wire_format
 from .providers.wire.common import is_closed
@@ -42,6 +43,8 @@ __all__ = [
     "Endpoint",
     "Events",
     "Field",
+    "Fold",
+    "ItemReader",
     "JSONObject",
     "Loop",
     "MaybeAwaitable",
@@ -64,6 +67,7 @@ __all__ = [
     "charges_of",
     "dump_message",
     "dump_part",
+    "evolve",
     "explains_arguments",
     "in_thread",
     "is_closed",

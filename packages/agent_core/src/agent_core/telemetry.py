@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from ._internal.jsonio import JSONObject, json_text
 from .context.messages import Message
-from .context.parts import Text
 from .events import Events
 
 if TYPE_CHECKING:
@@ -167,18 +166,16 @@ def _named(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _captured(message: Message) -> JSONObject:
-    role: str = message.role
-    if role == "runtime":
-        role = "user" if all(isinstance(part, Text) for part in message.parts) else "tool"
+    role = "assistant" if message.role == "assistant" else "user"
+    role = next((part.traced_role for part in message.parts if part.traced_role), role)
     return {"role": role, "parts": [traced for part in message.parts if (traced := part.traced())]}
 
 
 def _captured_reply(reply: Message) -> JSONObject:
     """With its ending under the conventions' name, where they have one."""
-    captured = _captured(reply)
     ending: str = reply.finish_reason or "stop"
     if ending == "filter":
         ending = "content_filter"
-    elif ending == "stop" and any(part["type"] == "tool_call" for part in captured["parts"]):
-        ending = "tool_call"
-    return captured | {"finish_reason": ending}
+    elif ending == "stop":
+        ending = next((part.traced_ending for part in reply.parts if part.traced_ending), ending)
+    return _captured(reply) | {"finish_reason": ending}

@@ -1,7 +1,29 @@
-"""Deep copies of settings that may hold live things."""
+"""Copies of values: changed ones, and deep ones of settings that may hold live things."""
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from attrs import fields
+
+T = TypeVar("T")
+
+
+def evolve(value: T, /, **changes: Any) -> T:
+    """``attrs.evolve`` at a third of the cost, for the requests, messages and parts that every step copies."""
+    kind: type = type(value)
+    names, read = _fields_of(kind)
+    changed: T = kind(**dict(zip(names, read(value), strict=False), **changes))
+    return changed
+
+
+@cache
+def _fields_of(kind: type) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
+    given = [field for field in fields(kind) if field.init]
+    # With one more name, attrgetter gives a tuple even for a class with a single field.
+    return [field.alias for field in given], attrgetter(*(field.name for field in given), "__class__")
 
 
 def copy_or_share(value: Any, memo: dict[int, Any]) -> Any:

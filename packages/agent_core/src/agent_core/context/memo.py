@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from operator import attrgetter, itemgetter
+from operator import is_
 from typing import Generic, TypeVar
 
 from .messages import Message
 
 T = TypeVar("T")
-
-_values_of = attrgetter("memo")
 
 
 class Memo(Generic[T]):
@@ -22,7 +20,6 @@ class Memo(Generic[T]):
 
     def __init__(self, name: str) -> None:
         self._key = sys.intern(name)
-        self._read = itemgetter(self._key)
 
     def get(self, message: Message, derive: Callable[[Message], T]) -> T:
         """The message's value, from ``derive`` if it has none yet."""
@@ -33,12 +30,33 @@ class Memo(Generic[T]):
         return value
 
     def each(self, messages: Sequence[Message], derive: Callable[[Message], T]) -> list[T]:
-        """The value of each message. A long history is read at every step, and this saves a call for each."""
-        for message in reversed(messages):  # New messages come last.
-            if self._key in message.memo:
+        """The value of each message."""
+        key = self._key
+        return [message.memo[key] if key in message.memo else self.get(message, derive) for message in messages]
+
+
+class Fold(Generic[T]):
+    """One kind of value that is derived from a whole history, so that a step reads only what the history has gained.
+
+    It is kept on the last message, and so must not refer to that one. Folds with the same ``name`` share their values.
+    """
+
+    def __init__(self, name: str, empty: T) -> None:
+        self._key, self._empty = sys.intern(name), empty
+
+    def of(self, messages: Sequence[Message], extend: Callable[[T, Sequence[Message], int], T]) -> T:
+        """``extend(value, messages, start)`` makes the value of all the messages from that of ``messages[:start]``."""
+        value, start = self._empty, 0
+        for position in range(len(messages) - 1, -1, -1):
+            memo = messages[position].memo
+            if kept := memo.get(self._key):
+                before, earlier = kept
+                if len(before) == position and all(map(is_, before, messages)):
+                    value, start = earlier, position + 1
+                if start < len(messages):
+                    memo.pop(self._key, None)
                 break
-            self.get(message, derive)
-        try:
-            return list(map(self._read, map(_values_of, messages)))
-        except KeyError:
-            return [self.get(message, derive) for message in messages]
+        if start < len(messages):
+            value = extend(value, messages, start)
+            messages[-1].memo[self._key] = (messages[:-1], value)
+        return value

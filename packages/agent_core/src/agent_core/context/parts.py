@@ -28,6 +28,10 @@ class Part:
     """
 
     kind: ClassVar[str]
+    traced_role: ClassVar[str | None] = None
+    """The GenAI conventions' role for a message that holds such a part, if they have one of its own."""
+    traced_ending: ClassVar[str | None] = None
+    """Likewise, their name for the normal ending of a reply that holds one."""
     replay: JSONObject | None = field(default=None, kw_only=True, repr=False)
 
     def __init_subclass__(cls) -> None:

@@ -9,9 +9,8 @@ import time
 from contextlib import aclosing
 from typing import Any
 
-from attrs import evolve
-
 from .. import telemetry
+from .._internal.copying import evolve
 from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
@@ -29,28 +28,29 @@ _MAX_BACKOFF = 8.0
 _MAX_REQUEUES = 25
 
 
-def generate(model: Model, request: Request) -> Events:
-    """Calls the model until it answers or the retries are spent. Ends with ``ModelFinished``."""
-    provider = model.provider
-    span = telemetry.start_span(
-        "chat", provider.model, {"provider.name": provider.name, "request.model": provider.model}
-    )
-    events = _Attempts(model, request, span).events()
-    if span:
-        return telemetry.traced(span, events)
-    return events
+class Attempts:
+    """Calls the model until it answers or the retries are spent."""
 
-
-class _Attempts:
-    def __init__(self, model: Model, request: Request, span: Any) -> None:
+    def __init__(self, model: Model, request: Request) -> None:
         if model.settings:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
-        self._model, self._span = model, span
+        self.streamed: list[str] | None = None
+        """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
+        self._model = model
+        self._span: Any = None
         self._mending, self._throttle = Mending(model, request), throttle_for(model)
         self._retries = self._requeues = 0
         self._waited = 0.0
 
-    async def events(self) -> Events:
+    def events(self) -> Events:
+        """Ends with ``ModelFinished``."""
+        name, model = self._model.provider.name, self._model.provider.model
+        self._span = telemetry.start_span("chat", model, {"provider.name": name, "request.model": model})
+        if self._span:
+            return telemetry.traced(self._span, self._events())
+        return self._events()
+
+    async def _events(self) -> Events:
         while True:
             request = self._mending.request()
             provider = provider_for(self._model, request.profile)
@@ -65,7 +65,7 @@ class _Attempts:
                             reply = event.message
                         elif request.stream:
                             if first_token is None:
-                                first_token = time.monotonic() - began
+                                first_token, self.streamed = time.monotonic() - began, said
                             if type(event) is TextDelta:
                                 said.append(event.text)
                             yield event
@@ -84,12 +84,14 @@ class _Attempts:
                 await add_offered_models(failure, provider)
                 raise failure
             if first_token is not None:
+                self.streamed = None
                 yield ModelRestarted(failure)
             if delay:
                 await asyncio.sleep(delay)
         reply = self._completed(reply, request, Timing(started_at, time.monotonic() - began, first_token))
         if request.stream:
             for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
+                self.streamed = [reply.text]
                 yield delta
         yield ModelFinished(reply)
 

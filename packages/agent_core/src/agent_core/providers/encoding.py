@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from .._internal.jsonio import encode_body, json_bytes, merge
-from ..context.memo import Memo
+from ..context.memo import Fold, Memo
 from ..context.messages import Message
 from ..errors import OptionTypeError
 from . import address, binding
@@ -21,11 +21,17 @@ from .replay import sendable_parts
 class Body(NamedTuple):
     content: bytes
     request: Request
-    history: list[bytes]
+    history: Sequence[bytes]
 
     def mark(self, reply: Message) -> Message:
         """The reply, with a record of what its reasoning followed."""
         return binding.bound(reply, self.request, self.history)
+
+
+class _Encoded(NamedTuple):
+    items: tuple[bytes, ...]
+    is_smooth: bool
+    """No message is empty, and the endpoint takes each pair of neighbours."""
 
 
 class BodyEncoder:
@@ -34,7 +40,9 @@ class BodyEncoder:
         vendor = address.vendor_at(access.base)
         self._quirks = vendor if vendor and vendor.format == provider.format else access.endpoint
         self._arrange = getattr(access.wire, "arrange", None)
-        self._memo = Memo[bytes](f"core.encoded {provider.name}:{provider.model} {provider.format} {access.base.host}")
+        name = f"{provider.name}:{provider.model} {provider.format} {access.base.host}"
+        self._memo = Memo[bytes](f"core.encoded {name}")
+        self._whole = Fold(f"core.encoded_history {name}", _Encoded((), is_smooth=True))
 
     def encode(self, request: Request) -> Body:
         if request.instructions and not request.profile.takes("instructions"):
@@ -53,16 +61,22 @@ class BodyEncoder:
             raise OptionTypeError(f"The settings, with their extra_body, must be JSON data: {error}.") from error
         return Body(content, request, history)
 
-    def _history(self, request: Request) -> tuple[Sequence[Message], list[bytes]]:
+    def _history(self, request: Request) -> tuple[Sequence[Message], Sequence[bytes]]:
         messages = request.messages
-        encoded = self._memo.each(messages, self._encode)
-        if not all(encoded) or not self._wire.JOINED_ROLES.isdisjoint(pairwise([m.role for m in messages])):
+        encoded, is_smooth = self._whole.of(messages, self._extend)
+        if not is_smooth:
             messages = self._smoothed(compress(messages, encoded))
         if request.profile.binds_reasoning:
             messages = binding.without_stale(messages, request, lambda m: self._memo.get(m, self._encode))
         if messages is not request.messages:
-            encoded = self._memo.each(messages, self._encode)
+            return messages, self._memo.each(messages, self._encode)
         return messages, encoded
+
+    def _extend(self, earlier: _Encoded, messages: Sequence[Message], start: int) -> _Encoded:
+        added = self._memo.each(messages[start:], self._encode)
+        neighbours = pairwise([message.role for message in messages[max(start - 1, 0) :]])
+        is_smooth = earlier.is_smooth and all(added) and self._wire.JOINED_ROLES.isdisjoint(neighbours)
+        return _Encoded(earlier.items + tuple(added), is_smooth)
 
     def _smoothed(self, messages: Iterable[Message]) -> list[Message]:
         """Joins or separates the neighbours that the endpoint would refuse."""

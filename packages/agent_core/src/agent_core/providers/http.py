@@ -7,8 +7,7 @@ from collections.abc import Awaitable
 from contextlib import aclosing
 from importlib import import_module
 
-from attrs import evolve
-
+from .._internal.copying import evolve
 from .._internal.jsonio import JSONObject
 from ..errors import ProviderError
 from ..events import Events, ModelFinished
@@ -20,7 +19,7 @@ from .endpoints import Endpoint
 from .model_list import model_names
 from .overrides import check_allowed
 from .protocol import Provider, Request
-from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, limited_chunks, read_json
+from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
 from .sse import EventFramer
 from .thinking import template_variables
 
@@ -47,7 +46,8 @@ class HTTPProvider(Provider):
         self._in_format: dict[str, HTTPProvider] = {}
         self._sender = Sender(options.http_client, options.http_transport)
         self._encoder = BodyEncoder(self, self._access)
-        self._report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
+        self.report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
+        """What ``describe`` gives, once that is known."""
         self._probe: asyncio.Task[JSONObject] | None = None
 
     async def generate(self, request: Request) -> Events:
@@ -59,16 +59,15 @@ class HTTPProvider(Provider):
             request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
-        response = chunks = None
+        response = None
         try:
             async with asyncio.timeout(self._options.timeout):
                 response = await self._send("POST", authorized, body.content)
-                chunks = limited_chunks(response)
                 streamed = is_event_stream(response, request.stream, self._framer.media_type)
-                whole = None if streamed else await read_json(response, chunks)
+                whole = None if streamed else await read_json(response)
             if whole is None:
                 decoder = self._wire.StreamDecoder()
-                reader = StreamReader(chunks, self._framer(), decoder, self._options.timeout, request.read_item)
+                reader = StreamReader(response, self._framer(), decoder, self._options.timeout, request.item_reader)
                 while events := await reader.read():
                     for event in events:
                         yield event
@@ -78,8 +77,6 @@ class HTTPProvider(Provider):
             # Without its cause, whose request and text may hold the key.
             raise self._explained(error, authorized.secrets, _request_id(response)) from None
         finally:
-            if chunks:
-                await chunks.aclose()
             if response:
                 await response.aclose()
         if request_id := _request_id(response):
@@ -103,29 +100,29 @@ class HTTPProvider(Provider):
         try:
             authorized = self._access.with_key(url, await self._access.key())
             async with asyncio.timeout(_LISTING_SECONDS), aclosing(await self._send("GET", authorized)) as response:
-                return model_names(await read_json(response, limited_chunks(response)))
+                return model_names(await read_json(response))
         except (ProviderError, OSError, ValueError):
             return []
 
     async def describe(self) -> JSONObject:
         """llama.cpp's ``/props``. A server at a custom address is asked once; any other answer gives {}."""
-        if self._report is None:
+        if self.report is None:
             if self._probe is None or self._probe.done() or self._probe.get_loop() is not asyncio.get_running_loop():
                 self._probe = asyncio.create_task(self._fetch_report())
             return await asyncio.shield(self._probe)
-        return self._report
+        return self.report
 
     async def _fetch_report(self) -> JSONObject:
         url = self._base._replace(path=self._base.path.removesuffix("/v1") + "/props")
         authorized = self._access.with_key(url, self._access.fixed_key())
         try:
             async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send("GET", authorized)) as response:
-                self._report = await read_json(response, limited_chunks(response))
+                self.report = await read_json(response)
         except (ProviderError, OSError, ValueError) as error:
             # A server that is still starting is asked again next time.
             starting = getattr(error, "kind", None) == "ConnectError" or getattr(error, "status", None) == 503
-            self._report = None if starting else {}
-        return self._report or {}
+            self.report = None if starting else {}
+        return self.report or {}
 
     def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> Awaitable[HTTPResponse]:
         headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._options.headers}

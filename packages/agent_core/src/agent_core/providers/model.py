@@ -92,6 +92,7 @@ class Model:
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
     prices: Prices | None = field(default=None, kw_only=True, repr=False, validator=_is_prices)
     provider: Provider = field(init=False, repr=False)
+    _known_profile: Profile | None = field(init=False, repr=False)
     _memory: Memory = field(init=False, repr=False)
     _throttle: Throttle = field(init=False, repr=False)
 
@@ -106,6 +107,12 @@ class Model:
         from .function import FunctionProvider
 
         return FunctionProvider(self.source)
+
+    @_known_profile.default
+    def _find_profile(self) -> Profile | None:
+        if self._profile or self.provider.name == "azure":
+            return self._profile
+        return Profile.of(self.provider.model)
 
     @_memory.default
     def _find_memory(self) -> Memory:
@@ -131,12 +138,10 @@ class Model:
     @property
     def profile(self) -> Profile:
         """What is known of the model: the profile given, or else its name's, as refusals have corrected it."""
-        return self._memory.corrected(self._profile or self._profile_by_name())
+        return self._memory.corrected(self._known_profile or self._profile_of_deployment())
 
-    def _profile_by_name(self) -> Profile:
-        if self.provider.name != "azure":
-            return Profile.of(self.provider.model)
-        # A deployment can have any name, but its replies say which model stands behind it.
+    def _profile_of_deployment(self) -> Profile:
+        """An Azure deployment can have any name, but its replies say which model stands behind it."""
         if self._memory.served_model:
             return Profile.of(self._memory.served_model)
         named = Profile.of(self.provider.model)

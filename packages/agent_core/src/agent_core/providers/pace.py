@@ -36,6 +36,8 @@ class Pace:
     @property
     def rate(self) -> float:
         """In requests a second."""
+        if self._learnt == math.inf:
+            return self._limit
         seconds = self._busy_seconds
         if self._cuts == 1:
             growth = 2 ** min(seconds / _DOUBLING_SECONDS, 30)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from attrs import field, frozen
 
@@ -60,6 +60,14 @@ class RequestExtension(Protocol):
         return reply
 
 
+class ItemReader(NamedTuple):
+    """Makes an extension's own events from the raw items of a stream."""
+
+    read: Callable[[JSONObject], Iterable[Event]]
+    marker: str = ""
+    """Text that is in each item that it needs, so that the others cost nothing."""
+
+
 @frozen
 class Request:
     """What a model is asked, in no provider's format. A hook changes it with ``attrs.evolve``."""
@@ -78,8 +86,8 @@ class Request:
     """Whether it asks for the conversation's next reply, or for a summary of its older messages."""
     profile: Profile = field(default=Profile(), repr=False)
     """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
-    read_item: Callable[[JSONObject], Iterable[Event]] | None = field(default=None, kw_only=True, repr=False)
-    """A provider gives it each raw item of a stream, and passes on the events that it makes of them."""
+    item_reader: ItemReader | None = field(default=None, kw_only=True, repr=False)
+    """A provider gives it the raw items of a stream, and passes on the events that it makes of them."""
 
     @property
     def is_reasoning(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
@@ -12,6 +12,7 @@ from ..events import Event
 from ..transport.decoding import decoded
 from ..transport.messages import HTTPResponse, TransportError
 from . import failures
+from .protocol import ItemReader
 from .wire import Framer, StreamDecoder
 
 MAX_RESPONSE_BYTES = 256 * 2**20
@@ -40,17 +41,25 @@ def is_event_stream(response: HTTPResponse, asked: bool, media_type: str) -> boo
     return response.status // 100 == 2 and (media_type in kind or (asked and "json" not in kind))
 
 
-async def limited_chunks(response: HTTPResponse) -> AsyncGenerator[bytes, None]:
-    size = 0
-    async for chunk in decoded(response):
-        size += len(chunk)
-        if size > MAX_RESPONSE_BYTES:
+class _Body:
+    """A response's decoded bytes, up to the limit."""
+
+    def __init__(self, response: HTTPResponse) -> None:
+        self._chunks, self._size = aiter(decoded(response)), 0
+
+    async def read(self) -> bytes | None:
+        chunk = await anext(self._chunks, None)
+        self._size += len(chunk or b"")
+        if self._size > MAX_RESPONSE_BYTES:
             raise ProviderError(f"the response is over the limit of {MAX_RESPONSE_BYTES:,} bytes", status=200)
-        yield chunk
+        return chunk
 
 
-async def read_json(response: HTTPResponse, chunks: AsyncIterator[bytes]) -> JSONObject:
-    text = b"".join([chunk async for chunk in chunks]).decode("utf-8-sig", "replace")
+async def read_json(response: HTTPResponse) -> JSONObject:
+    source, chunks = _Body(response), []
+    while (chunk := await source.read()) is not None:
+        chunks.append(chunk)
+    text = b"".join(chunks).decode("utf-8-sig", "replace")
     with BlamingTheReply():
         if response.status // 100 != 2:
             raise failures.from_response(response.status, response.headers, text)
@@ -67,14 +76,14 @@ class StreamReader:
 
     def __init__(
         self,
-        chunks: AsyncIterator[bytes],
+        response: HTTPResponse,
         framer: Framer,
         decoder: StreamDecoder,
         timeout: float,
-        read_item: Callable[[JSONObject], Iterable[Event]] | None = None,
+        item_reader: ItemReader | None,
     ) -> None:
-        self._read_item = read_item
-        self._chunks, self._decoder, self._timeout = chunks, decoder, timeout
+        self._item_reader = item_reader
+        self._body, self._decoder, self._timeout = _Body(response), decoder, timeout
         self._framer, self._patience = framer, timeout
         self._reply_ended = self._body_ended = False
 
@@ -85,7 +94,7 @@ class StreamReader:
         began = time.monotonic()
         try:
             async with asyncio.timeout(self._patience):
-                chunk = await anext(self._chunks, None)
+                chunk = await self._body.read()
         except (TimeoutError, TransportError):
             if self._reply_ended:
                 return None
@@ -95,34 +104,31 @@ class StreamReader:
         return self._events_in(chunk)
 
     def _events_in(self, chunk: bytes | None) -> Iterator[Event]:
+        extra = self._item_reader
         with BlamingTheReply():
             for data in self._framer.close() if chunk is None else self._framer.feed(chunk):
-                item = self._item_in(data)
-                if item and item.get("type") not in ("ping", "keepalive"):
-                    events: list[Event] = []
-                    self._reply_ended = self._decoder.feed(item, events)
-                    self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
-                    if self._read_item:
-                        events += self._read_item(item)
-                    yield from events
+                if self._reply_ended:
+                    return
+                try:
+                    item = parse_json(data)
+                except ValueError as error:
+                    self._read_other_than_json(data, error)
+                    continue
+                # Gateways keep a stream alive with null, or with an event of their own.
+                if not item or type(item) is not dict or item.get("type") in ("ping", "keepalive"):
+                    continue
+                if failure := failures.error_within(item):
+                    raise failure
+                events: list[Event] = []
+                self._reply_ended = self._decoder.feed(item, events)
+                self._patience = _LINGER_SECONDS if self._reply_ended else self._timeout
+                if extra and extra.marker in data:
+                    events += extra.read(item)
+                yield from events
 
-    def _item_in(self, data: str) -> JSONObject | None:
-        if self._reply_ended:
-            return None
+    def _read_other_than_json(self, data: str, error: ValueError) -> None:
         if data == "[DONE]":
             self._decoder.saw_terminator()
             self._reply_ended, self._patience = True, _LINGER_SECONDS
-            return None
-        try:
-            item = parse_json(data)
-        except ValueError:
-            if not data.lstrip().startswith("{"):  # Gateways keep a stream alive with a word, or with null.
-                return None
-            if self._body_ended:
-                raise failures.cut_short() from None
-            raise
-        if not isinstance(item, dict):
-            return None
-        if error := failures.error_within(item):
-            raise error
-        return item
+        elif data.lstrip().startswith("{"):  # Any other word only keeps the stream alive.
+            raise failures.cut_short() if self._body_ended else error from None

@@ -34,6 +34,12 @@ class EventFramer:
         text = b"".join([*self._unfinished, whole]).decode("utf-8-sig", "replace")
         self._unfinished = [rest]
         events, data = [], self._data
+        if not data and text.startswith("data: ") and text.endswith("\n"):
+            # Nearly always, each event is one line.
+            lines = text[6:-1].split("\n\ndata: ")
+            if text.count("\n") == 2 * len(lines) - 1:
+                self._size = len(rest)
+                return lines
         for line in text.split("\n"):
             if not line:
                 if data:

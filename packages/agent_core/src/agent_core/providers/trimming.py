@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from ..context.memo import Memo
+from collections.abc import Sequence
+
+from ..context.memo import Fold, Memo
 from ..context.messages import CHARS_PER_TOKEN, Message
 from .model import Model, memory_for
 from .profiles.omissions import text_size, without_omitted
 from .protocol import Request
 
 _TEXT_SIZE = Memo[int]("core.text_size")
+_TEXT_SENT = Fold("core.text_sent", 0)
 _SMALLEST_WINDOW = 2048
 _SMALLEST_ELSEWHERE = 3000
 # The estimate is rough, so with nothing else to go by, the count must fall far short of it.
@@ -28,7 +31,7 @@ def trimming_warning(model: Model, request: Request, reply: Message) -> str | No
     # An image takes anything from a few tokens to thousands, and what the model has refused was not sent.
     omitted = memory_for(model).omitted
     sent = without_omitted(request.messages, omitted) if omitted else request.messages
-    estimate = (len(request.instructions) + sum(_TEXT_SIZE.each(sent, text_size))) // CHARS_PER_TOKEN
+    estimate = (len(request.instructions) + _TEXT_SENT.of(sent, _add_sizes)) // CHARS_PER_TOKEN
     if estimate <= max(counted, _SMALLEST_WINDOW if reply.provider in _REMEDIES else _SMALLEST_ELSEWHERE):
         return None
     shortfall = _SHORTFALL_WHERE_KNOWN if reply.provider in _REMEDIES else _SHORTFALL
@@ -38,6 +41,10 @@ def trimming_warning(model: Model, request: Request, reply: Message) -> str | No
         f"{reply.provider}:{reply.model} counted {counted:,} input tokens of about {estimate:,} sent. The server may "
         f"have truncated the conversation: {_REMEDIES.get(reply.provider or '', _ANY_REMEDY)}, or set compaction."
     )
+
+
+def _add_sizes(total: int, messages: Sequence[Message], start: int) -> int:
+    return total + sum(_TEXT_SIZE.each(messages[start:], text_size))
 
 
 def _stopped_growing(request: Request, reply: Message, counted: int) -> bool:

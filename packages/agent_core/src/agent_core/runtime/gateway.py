@@ -9,14 +9,13 @@ from contextlib import aclosing
 from functools import partial
 from typing import TypeAlias
 
-from attrs import evolve
-
 from .._internal.callbacks import revised
+from .._internal.copying import evolve
 from ..context.charges import charges_of
 from ..context.messages import Message
 from ..errors import ProviderError
-from ..events import Emit, Events, ModelFinished, ModelRestarted, TextDelta, relay
-from ..providers.attempts import generate, unsent_deltas
+from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
+from ..providers.attempts import Attempts, unsent_deltas
 from ..providers.model import Model
 from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
@@ -60,29 +59,24 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
     run.check_budgets()
     models = models_for(run, chosen)
     for model in models:
-        streamed, said = False, []
+        attempts = Attempts(model, request)
         try:
-            async with aclosing(generate(model, request)) as events:
+            async with aclosing(attempts.events()) as events:
                 async for event in events:
-                    if type(event) is TextDelta:
-                        said.append(event.text)
-                        streamed = True
-                    elif isinstance(event, ModelFinished):
+                    if type(event) is ModelFinished:
                         reply = priced(model, event.message)
-                        continue
                     else:
-                        streamed = not isinstance(event, ModelRestarted)
-                    yield event
+                        yield event
             break
         except (asyncio.CancelledError, GeneratorExit):
-            if streamed:  # The provider bills what it has written, though it never says how much.
-                run.charge(charge_for(model, request, Message.assistant("".join(said))))
+            if attempts.streamed is not None:  # The provider bills what it has written, though it never says how much.
+                run.charge(charge_for(model, request, Message.assistant("".join(attempts.streamed))))
             raise
         except ProviderError as error:
             if model is models[-1]:
                 raise
             logger.warning("%s; falling back to the next model.", error)
-            if streamed:
+            if attempts.streamed is not None:
                 yield ModelRestarted(error)
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)

@@ -6,8 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
 
-from attrs import evolve
-
+from .._internal.copying import evolve
 from ..context.messages import Message
 from ..context.parts import Text
 from ..errors import ContextOverflowError, ProviderError

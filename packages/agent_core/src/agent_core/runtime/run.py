@@ -54,7 +54,7 @@ class Run(Generic[DepsT]):
     """How many replies the model has given in this run."""
     inbox: Inbox = field(factory=Inbox, converter=Inbox)
     """User messages that wait for the next model call."""
-    tools: tuple[Any, ...] = ()
+    tools: Any = None
     """What this run has besides the agent's own. Only a runtime reads it."""
     budget: Budget | None = None
     """It stands in place of that of the agent that was run."""
@@ -70,7 +70,10 @@ class Run(Generic[DepsT]):
     _entry: tuple[Agent[Any], Model, Settings] = field(
         init=False, default=Factory(lambda run: (run.agent, run.model, run.settings), takes_self=True)
     )
-    _hooks_after_switch: tuple[Hook, ...] | None = field(init=False, default=None)
+    hooks: tuple[Hook, ...] = field(
+        init=False, default=Factory(lambda run: run._with_inherited(run.agent.hooks), takes_self=True)
+    )
+    """The hooks that apply, outermost first."""
     _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
     _job: Job[Any] | None = field(init=False, default=None)
@@ -79,10 +82,7 @@ class Run(Generic[DepsT]):
     _output_retries: int = field(init=False, default=0)
     _warned: set[str] = field(init=False, factory=set)
 
-    @property
-    def hooks(self) -> tuple[Hook, ...]:
-        """The hooks that apply, outermost first."""
-        own = self._hooks_after_switch or self.agent.hooks
+    def _with_inherited(self, own: tuple[Hook, ...]) -> tuple[Hook, ...]:
         if self.parent is None:
             return own
         return (*_others([hook for hook in self.parent.hooks if hook.inherited], own), *own)
@@ -93,7 +93,7 @@ class Run(Generic[DepsT]):
         if agent is not entry:
             model, settings = agent.model, agent.settings
         self.agent, self.model, self.settings = agent, model, settings
-        self._hooks_after_switch = (*entry.hooks, *_others(agent.hooks, entry.hooks))
+        self.hooks = self._with_inherited((*entry.hooks, *_others(agent.hooks, entry.hooks)))
 
     async def begin_hooks(self) -> None:
         """Calls ``before_run`` of the hooks that have not had it."""

@@ -6,16 +6,15 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from attrs import evolve
-
-from agent_core import Message, ModelFinished, Part, Reasoning, ReasoningDelta, Request, Text, TextDelta
-from agent_core.extend import Events, Provider
+from agent_core import Message, ModelFinished, Part, ProviderError, Reasoning, ReasoningDelta, Request, Text, TextDelta
+from agent_core.extend import Events, Provider, evolve
 
 from ..records.parts import ToolCall, calls_in
 from ..tools.arguments import excerpt
 from ..tools.toolset import ToolSet, wire_name
 from .native.definitions import definitions_for
 from .native.registry import adapter_for
+from .refusals import rejected_call
 
 if TYPE_CHECKING:
     from .text import TextCall, TextCallParser, Thought
@@ -28,26 +27,37 @@ async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: S
     if not toolset.tools:
         scan = None
     parser = _parser(toolset, scan) if scan and request.stream else None
-    async with aclosing(provider.generate(request)) as events:
-        async for event in events:
-            if parser and type(event) is TextDelta:
-                pieces = parser.feed(event.text)
-                if pieces == [event.text]:
-                    yield event
+    try:
+        async with aclosing(provider.generate(request)) as events:
+            async for event in events:
+                if parser and type(event) is TextDelta:
+                    pieces = parser.feed(event.text)
+                    if pieces == [event.text]:
+                        yield event
+                    else:
+                        for delta in _deltas(pieces):
+                            yield delta
+                elif isinstance(event, ModelFinished):
+                    if parser:
+                        for delta in _deltas(parser.close()):
+                            yield delta
+                    reply = _with_native_calls(event.message, request, provider, toolset)
+                    yield ModelFinished(_with_text_calls(reply, toolset, scan) if scan else reply)
                 else:
-                    for delta in _deltas(pieces):
-                        yield delta
-            elif isinstance(event, ModelFinished):
-                for delta in _deltas(parser.close() if parser else ()):
-                    yield delta
-                reply = event.message
-                if adapter := adapter_for(provider):
-                    definitions = definitions_for(toolset, provider, adapter, request.profile)
-                    parts = [definitions.as_meant(p) if isinstance(p, ToolCall) else p for p in adapter.lift(reply)]
-                    reply = evolve(reply, parts=parts)
-                yield ModelFinished(_with_text_calls(reply, toolset, scan) if scan else reply)
-            else:
-                yield event
+                    yield event
+    except ProviderError as error:
+        if "tool_use_failed" not in f"{error.code} {error}":  # A gateway quotes the code in its message.
+            raise
+        yield ModelFinished(rejected_call(error, toolset))
+
+
+def _with_native_calls(reply: Message, request: Request, provider: Provider, toolset: ToolSet) -> Message:
+    adapter = adapter_for(provider)
+    if adapter is None:
+        return reply
+    definitions = definitions_for(toolset, provider, adapter, request.profile)
+    parts = [definitions.as_meant(part) if isinstance(part, ToolCall) else part for part in adapter.lift(reply)]
+    return evolve(reply, parts=parts)
 
 
 def _parser(toolset: ToolSet, scan: Scan) -> TextCallParser:

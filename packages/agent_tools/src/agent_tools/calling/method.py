@@ -5,21 +5,20 @@ from __future__ import annotations
 from contextlib import aclosing
 from functools import partial
 
-from attrs import evolve, frozen
+from attrs import define
 
-from agent_core import ConfigurationError, ModelFinished, ProviderError, Request
-from agent_core.extend import Events, Provider
+from agent_core import ConfigurationError, Request
+from agent_core.extend import Events, Provider, evolve
 
 from ..tools.toolset import ToolSet, wire_name
 from .lifting import Scan, lifted
 from .native import lowering
 from .native.definitions import is_ollama
 from .native.registry import adapter_for
-from .refusals import rejected_call
 from .templates import Shown, shown_by
 
 
-@frozen
+@define
 class Calling:
     """Makes one attempt. The reply's ``ToolCall`` parts may still have blank ids and wire names."""
 
@@ -30,31 +29,32 @@ class Calling:
     opening_choice: str
     """For the first model call of each turn."""
 
-    async def apply(self, request: Request, provider: Provider) -> Events:
+    def apply(self, request: Request, provider: Provider) -> Events:
         has_api = provider.format == "neutral" or adapter_for(provider) is not None
-        if self.mode == "native" and not has_api:
-            raise ConfigurationError(
-                f'calling="native" needs a tool adapter, and {provider.name}:{provider.model} has none for its '
-                f'format, {provider.format!r}. Add one with register_tool_adapter, or use calling="auto".'
-            )
-        report = await provider.describe() if self.mode != "native" else {}
-        shown = await shown_by(provider, report, self.toolset)
-        takes_tools = shown.tools and (self.mode == "native" or request.profile.takes("tools"))
-        if has_api and self.mode != "text" and takes_tools:
-            try:
-                async with aclosing(self._through_api(request, provider, shown)) as events:
-                    async for event in events:
-                        yield event
-            except ProviderError as error:
-                if "tool_use_failed" not in f"{error.code} {error}":  # A gateway quotes the code in its message.
-                    raise
-                yield ModelFinished(rejected_call(error, self.toolset))
-            return
-        self.toolset.refuse_hosted(provider)
-        from .prompted import in_text, small_models
+        if self.mode == "native":
+            if not has_api:
+                raise ConfigurationError(
+                    f'calling="native" needs a tool adapter, and {provider.name}:{provider.model} has none for its '
+                    f'format, {provider.format!r}. Add one with register_tool_adapter, or use calling="auto".'
+                )
+            return self._natively(request, provider)
+        may_use_api = has_api and self.mode != "text" and request.profile.takes("tools")
+        if may_use_api and getattr(provider, "report", None) == {}:  # It is known to have no template to look at.
+            return self._natively(request, provider)
+        return self._by_template(request, provider, may_use_api)
 
-        way = small_models if small_models.is_small(request.profile, report) else in_text
-        async with aclosing(way.generate(request, provider, self.toolset, self.choice)) as events:
+    async def _by_template(self, request: Request, provider: Provider, may_use_api: bool) -> Events:
+        report = await provider.describe()
+        shown = await shown_by(provider, report, self.toolset)
+        if may_use_api and shown.tools:
+            events = self._through_api(request, provider, shown)
+        else:
+            self.toolset.refuse_hosted(provider)
+            from .prompted import in_text, small_models
+
+            way = small_models if small_models.is_small(request.profile, report) else in_text
+            events = way.generate(request, provider, self.toolset, self.choice)
+        async with aclosing(events):
             async for event in events:
                 yield event
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
-from attrs import evolve, field, frozen
+from attrs import field, frozen
 
 from agent_core import Media, Message, Part, Timing, Usage
-from agent_core.extend import JSONObject, Memo, json_text
+from agent_core.extend import JSONObject, evolve, json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)
@@ -21,6 +21,7 @@ class ToolCall(Part):
     """A call as the model made it. With a ``problem`` it never runs, and ``arguments`` is only a valid stand-in."""
 
     kind = "tools.call"
+    traced_ending = "tool_call"
     id: str
     name: str
     arguments: JSONObject = field(factory=dict)
@@ -38,11 +39,12 @@ class ToolCall(Part):
         return f"called {self.name}({json_text(self.arguments)})"
 
 
-@frozen
+@frozen(slots=False)  # With slots, a cached property slows the reading of every field.
 class ToolResult(Part):
     """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
 
     kind = "tools.result"
+    traced_role = "tool"
     call_id: str
     name: str
     status: ResultStatus
@@ -132,21 +134,9 @@ def changed(value: ValueT, **fields: Any) -> ValueT:
     return value
 
 
-def calls_in(message: Message) -> tuple[ToolCall, ...]:
-    return _CALLS.get(message, _find_calls)
+def calls_in(message: Message) -> list[ToolCall]:
+    return [part for part in message.parts if isinstance(part, ToolCall)]
 
 
-def results_in(message: Message) -> tuple[ToolResult, ...]:
-    return _RESULTS.get(message, _find_results)
-
-
-def _find_calls(message: Message) -> tuple[ToolCall, ...]:
-    return tuple(part for part in message.parts if isinstance(part, ToolCall))
-
-
-def _find_results(message: Message) -> tuple[ToolResult, ...]:
-    return tuple(part for part in message.parts if isinstance(part, ToolResult))
-
-
-_CALLS = Memo[tuple[ToolCall, ...]]("tools.calls")
-_RESULTS = Memo[tuple[ToolResult, ...]]("tools.results")
+def results_in(message: Message) -> list[ToolResult]:
+    return [part for part in message.parts if isinstance(part, ToolResult)]

@@ -46,7 +46,8 @@ class CallState(TypedDict, total=False):
 
 
 def call_state(context: ContextProtocol, call: ToolCall) -> CallState:
-    return cast(CallState, context.state.get(state_key(call.id), {}))
+    state: CallState = context.state.get(state_key(call.id), {})
+    return state
 
 
 def state_change(call: ToolCall, state: CallState | None) -> dict[str, Any]:
@@ -60,10 +61,10 @@ def forgetting(context: ContextProtocol, calls: Iterable[ToolCall]) -> dict[str,
     return dict.fromkeys(map(state_key, ids)) | without_inner(context.state, ids)
 
 
-def open_calls(context: ContextProtocol) -> tuple[ToolCall, ...]:
+def open_calls(context: ContextProtocol) -> list[ToolCall]:
     """The model's calls whose results are not yet in the log, and that may still run."""
     if not context.messages:
-        return ()
+        return []
     return calls_in(context.messages[-1])
 
 

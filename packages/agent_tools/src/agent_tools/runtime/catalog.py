@@ -68,12 +68,14 @@ class Catalog:
     async def _enabled_tools(
         self, run: Run, paging: bool, failures: dict[ToolGroup, str], called: str = ""
     ) -> _EnabledTools:
-        groups = [group for group in self.toolbox.groups if not group.why_off(run.context, run.deps)]
-        groups = [group for group in groups if not guard.withholds(run, self.toolbox, group)]
-        if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
-            listed: Sequence[Sequence[Tool]] = [group.tools for group in groups]
-        else:
-            listed = await asyncio.gather(*(_listed(run, group, failures, called) for group in groups))
+        groups: list[ToolGroup] = []
+        listed: Sequence[Sequence[Tool]] = ()
+        if self.toolbox.groups:
+            groups = [group for group in self.toolbox.groups if self._is_on(run, group)]
+            if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
+                listed = [group.tools for group in groups]
+            else:
+                listed = await asyncio.gather(*(_listed(run, group, failures, called) for group in groups))
         # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
         if not paging and run.model.profile.binds_reasoning:
             paging = bool(self.toolbox.tools) or any(listed)
@@ -85,6 +87,9 @@ class Catalog:
             _check_listings(sources)
             enabled = self._enabled[key] = _EnabledTools(self.toolbox.tools, sources, self._reading if paging else ())
         return enabled
+
+    def _is_on(self, run: Run, group: ToolGroup) -> bool:
+        return not group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:

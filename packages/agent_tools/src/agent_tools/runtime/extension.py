@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-
-from attrs import evolve
+from typing import Any
 
 from agent_core import Message, Request, Run
-from agent_core.extend import Events, JSONObject, Memo, Provider, Refusal, Remedy, revised
+from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, evolve, revised
 
 from ..calling.method import Calling
 from ..calling.native.registry import adapter_for
 from ..calling.refusals import tool_remedies
 from ..hooks import tool_hooks
-from ..records.parts import READ_RESULT, results_in
+from ..records.parts import READ_RESULT
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet
 from . import guard
 from .catalog import Catalog
 from .fragments import CallDeltas
 from .intake import admit
-from .repair import repair
-
-_CUT = Memo[bool]("tools.cut")
+from .repair import repair, survey
 
 
 class ToolExtension:
@@ -36,7 +33,7 @@ class ToolExtension:
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
             messages = await revised(messages, hook.prepare_messages(self._run, messages))
-        self._toolset = await self._catalog.toolset(self._run, paging=any(_CUT.each(messages, _has_cut_result)))
+        self._toolset = await self._catalog.toolset(self._run, paging=survey(messages).has_cut_result)
         return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
@@ -46,9 +43,10 @@ class ToolExtension:
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
         if messages is not request.messages:
             request = evolve(request, messages=messages)
-        new_reader = getattr(adapter_for(provider), "fragment_reader", None) if request.stream else None
-        if new_reader:
-            request = evolve(request, read_item=CallDeltas(new_reader(), self._toolset, self._used_ids).read)
+        adapter: Any = adapter_for(provider) if request.stream else None
+        if hasattr(adapter, "fragment_reader"):
+            deltas = CallDeltas(adapter.fragment_reader(), self._toolset, self._used_ids)
+            request = evolve(request, item_reader=ItemReader(deltas.read, getattr(adapter, "FRAGMENT_MARKER", "")))
         return Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice).apply(request, provider)
 
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
@@ -69,14 +67,12 @@ class ToolExtension:
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice
-        if self._stalled or choice == "none":
+        if self._stalled:
             return "none"
+        if choice in ("auto", "none"):
+            return choice
         # A call that is forced at every step would leave the model no way to answer.
         latest = next(message for message in reversed(self._run.context.messages) if message.parts)
         if latest.role == "user" and (choice == "required" or choice in self._toolset.tools):
             return choice
         return "auto"
-
-
-def _has_cut_result(message: Message) -> bool:
-    return any(result.limit is not None for result in results_in(message))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from agent_core import Message
+from agent_core.extend import Fold
 
 from ..records.nesting import SEPARATOR
 from ..records.parts import ToolCall, calls_in, changed
@@ -14,6 +17,15 @@ _STOPPED = {
     "filter": "The reply was stopped by a content filter, so this call was not run.",
     "other": "The reply did not end normally ({reason}), so this call was not run.",
 }
+_CALL_IDS = Fold("tools.call_ids", frozenset[str]())
+
+
+def call_ids(messages: Sequence[Message]) -> set[str]:
+    return set(_CALL_IDS.of(messages, _add_ids))
+
+
+def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> frozenset[str]:
+    return ids.union([call.id for message in messages[start:] for call in calls_in(message)])
 
 
 def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from contextlib import aclosing
 from typing import Any
 
@@ -15,6 +16,7 @@ from .batch import Batch
 from .extension import ToolExtension
 from .fragments import WholeCalls
 from .guard import set_guarded
+from .intake import call_ids
 from .progress import Progress
 from .team import Team
 
@@ -38,14 +40,18 @@ class ToolLoop:
 async def tool_loop(team: Team, run: Run) -> Events:
     catalog = team.catalog(run.agent)
     progress = Progress(catalog.toolbox.max_retries)
-    used_ids = {call.id for message in run.context.messages for call in calls_in(message)}
+    used_ids = call_ids(run.context.messages)
     set_guarded(run, team.is_guarded(run))
     warn_of_unused_stages(run)
     while True:
         if open_calls(run.context) and not run.inbox:
-            async with aclosing(relay(Batch(run, catalog, progress).perform)) as events:
-                async for event in events:
-                    yield event
+            batch = Batch(run, catalog, progress)
+            if run.streaming:
+                async with aclosing(relay(batch.perform)) as events:
+                    async for event in events:
+                        yield event
+            else:
+                await _perform_quietly(batch)
         if run.iteration:
             for hook in tool_hooks(run):
                 await resolve(hook.on_iteration_end(run))
@@ -74,6 +80,18 @@ async def tool_loop(team: Team, run: Run) -> Events:
                         yield delta
                 yield event
     yield finished
+
+
+async def _perform_quietly(batch: Batch) -> None:
+    """In a task, as in a stream, so that what a tool does to context variables stays out of the caller's."""
+    caller = asyncio.current_task()
+    assert caller
+    cancellations = caller.cancelling()
+    try:
+        await asyncio.create_task(batch.perform(lambda event: None))
+    finally:
+        if caller.cancelling() > cancellations:  # A tool may have swallowed it.
+            raise asyncio.CancelledError
 
 
 def _streams_arguments(run: Run) -> bool:

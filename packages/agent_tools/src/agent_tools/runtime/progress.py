@@ -37,9 +37,10 @@ class Progress:
         if all_refused or not made:
             self.repeating = False
             return
+        is_known = made in self._recent
         self._recent.append(made)
-        self.stalled = self._repeats(_REPEATS_TO_STOP)
-        self.repeating = self._repeats(_REPEATS_TO_WARN)
+        self.repeating = is_known and self._repeats(_REPEATS_TO_WARN)
+        self.stalled = self.repeating and self._repeats(_REPEATS_TO_STOP)
 
     def _repeats(self, times: int) -> bool:
         recent = list(self._recent)

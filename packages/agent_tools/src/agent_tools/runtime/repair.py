@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from attrs import evolve
 
 from agent_core import ContextProtocol, Message
-from agent_core.extend import Memo
+from agent_core.extend import Fold
 
-from ..records.parts import ToolResult, calls_in, results_in
+from ..records.parts import ToolCall, ToolResult, calls_in, results_in
 from ..records.pending import closing_result
 
-_IDS = Memo[tuple[str, str]]("tools.ids")
+
+class Survey(NamedTuple):
+    """What each step must know of the history that it sends."""
+
+    has_cut_result: bool = False
+    is_paired: bool = True
+    """Up to the last message."""
+    unanswered: tuple[str, ...] = ()
+    """The ids of the last message's calls."""
+
+
+_SURVEY = Fold("tools.survey", Survey())
+
+
+def survey(messages: Sequence[Message]) -> Survey:
+    return _SURVEY.of(messages, _extend)
 
 
 def repair(messages: Sequence[Message], context: ContextProtocol, max_result_chars: int) -> Sequence[Message]:
     """Every call is followed at once by exactly one result, and no result stands without its call."""
-    if _is_paired(messages):
+    found = survey(messages)
+    if found.is_paired and not found.unanswered:
         return messages
     results = {result.call_id: result for m in (*context.messages, *messages) for result in results_in(m)}
     repaired = []
@@ -32,16 +49,16 @@ def repair(messages: Sequence[Message], context: ContextProtocol, max_result_cha
     return repaired
 
 
-def _is_paired(messages: Sequence[Message]) -> bool:
-    asked = ""
-    for answers, asks in _IDS.each(messages, _ids):
-        if answers != asked:
-            return False
-        asked = asks
-    return not asked
-
-
-def _ids(message: Message) -> tuple[str, str]:
-    """As strings, which are quicker to compare at every step than lists."""
-    answers = "".join(ascii(result.call_id) for result in results_in(message))
-    return answers, "".join(ascii(call.id) for call in calls_in(message))
+def _extend(earlier: Survey, messages: Sequence[Message], start: int) -> Survey:
+    has_cut_result, is_paired, unanswered = earlier
+    for message in messages[start:]:
+        asked, answered = [], []
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                asked.append(part.id)
+            elif isinstance(part, ToolResult):
+                answered.append(part.call_id)
+                has_cut_result = has_cut_result or part.limit is not None
+        is_paired = is_paired and tuple(answered) == unanswered
+        unanswered = tuple(asked)
+    return Survey(has_cut_result, is_paired, unanswered)

@@ -24,7 +24,7 @@ class Team:
 
     def for_run(self, run: Run) -> Team:
         if run.tools:
-            return Team(self._entry, self, run.tools)
+            return Team(self._entry, self, (run.tools,))
         return self
 
     def catalog(self, agent: Agent[Any]) -> Catalog:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any, cast
 
-from attrs import evolve
-
+from ..._internal.copying import evolve
 from ..protocol import Request
 from ..replay import without_replay
 from ..settings import Settings

@@ -15,6 +15,7 @@ from ...tools.tool import Tool
 from .common import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r".{1,40}"
+FRAGMENT_MARKER = "tool_calls"
 
 
 def define(tools: Sequence[Tool]) -> list[JSONObject]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
-
-from attrs import evolve
+from functools import lru_cache, partial
 
 from agent_core import Message, Part, Request, Text
-from agent_core.extend import Memo, Provider, readable_by
+from agent_core.extend import Fold, Memo, Provider, evolve, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
@@ -45,24 +44,24 @@ class _History:
     def __init__(self, request: Request, provider: Provider, adapter: ToolAdapter, definitions: Definitions) -> None:
         self._messages, self._profile = request.messages, request.profile
         self._provider, self._adapter, self._definitions = provider, adapter, definitions
-        self._positions: dict[int, int] = {}
 
-    def lowered(self) -> list[Message]:
-        provider = self._provider
-        memo = Memo[Sequence[Message]](f"tools.native {provider.name}:{provider.model} {provider.format}")
-        replacements = memo.each(self._messages, self._replacement)
-        messages: list[Message] = []
-        for message, replacement in zip(self._messages, replacements, strict=True):
-            messages += replacement or (message,)
-        return messages
+    def lowered(self) -> Sequence[Message]:
+        whole, _ = _memos(self._provider.name, self._provider.model, self._provider.format)
+        return whole.of(self._messages, self._extend)
 
-    def _replacement(self, message: Message) -> Sequence[Message]:
-        """Nothing, for a message that needs no change."""
+    def _extend(self, earlier: tuple[Message, ...], messages: Sequence[Message], start: int) -> tuple[Message, ...]:
+        _, each = _memos(self._provider.name, self._provider.model, self._provider.format)
+        added: list[Message] = []
+        for position in range(start, len(messages)):
+            added += each.get(messages[position], partial(self._replacement, messages[position - 1]))
+        return earlier + tuple(added)
+
+    def _replacement(self, before: Message, message: Message) -> Sequence[Message]:
         if calls_in(message):
             return [self._with_calls(message)]
         if results_in(message):
-            return self._with_results(message)
-        return ()
+            return self._with_results(message, before)
+        return [evolve(message)]  # A memo may not hold its own message.
 
     def _with_calls(self, reply: Message) -> Message:
         pattern = self._id_pattern(reply)
@@ -76,8 +75,8 @@ class _History:
         parts = [next(lowered, None) if isinstance(part, ToolCall) else part for part in reply.parts]
         return Message(reply.role, [part for part in parts if part])
 
-    def _with_results(self, message: Message) -> list[Message]:
-        pattern = self._id_pattern(self._before(message))
+    def _with_results(self, message: Message, reply: Message) -> list[Message]:
+        pattern = self._id_pattern(reply)
         parts: list[Part] = []
         attachments: list[Part] = []
         for part in message.parts:
@@ -92,13 +91,6 @@ class _History:
             return [Message(message.role, parts), Message.user(*attachments)]
         return [Message(message.role, parts)]
 
-    def _before(self, message: Message) -> Message:
-        if message is self._messages[-1]:  # As at every step but a conversation's first in this process.
-            return self._messages[-2]
-        if not self._positions:
-            self._positions = {id(other): position for position, other in enumerate(self._messages)}
-        return self._messages[self._positions[id(message)] - 1]
-
     def _id_pattern(self, reply: Message) -> str:
         provider = self._provider
         own = (reply.provider, reply.model) == (provider.name, provider.model)
@@ -107,6 +99,11 @@ class _History:
         if own:  # Compatible servers mint ids that are longer than OpenAI allows, and may look them up.
             return f"{self._adapter.ID_PATTERN}|[A-Za-z0-9_-]{{1,64}}"
         return self._adapter.ID_PATTERN
+
+
+@lru_cache(maxsize=256)
+def _memos(*model: str | None) -> tuple[Fold[tuple[Message, ...]], Memo[Sequence[Message]]]:
+    return Fold(f"tools.native_history {model}", ()), Memo(f"tools.native {model}")
 
 
 def _wire_id(call_id: str, pattern: str) -> str:

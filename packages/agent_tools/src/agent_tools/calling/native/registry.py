@@ -19,9 +19,9 @@ class ToolAdapter(Protocol):
 
     The calls and results that it lowers already have names and ids that the provider accepts.
 
-    Two more members are optional. ``complete(request, provider)`` returns the lowered request with any last changes,
+    Three more members are optional. ``complete(request, provider)`` returns the lowered request with any last changes,
     for a format whose tools do not go under ``tools``. ``fragment_reader()`` returns a ``FragmentReader``, for a format
-    that streams a call's arguments in pieces.
+    that streams a call's arguments in pieces. ``FRAGMENT_MARKER`` is text that is in each item that holds a piece.
     """
 
     ID_PATTERN: str
