@@ -17,6 +17,11 @@ class RuntimeSignatures(griffe.Extension):
         if obj.docstring:  # Griffe takes doctests for code only under the plural heading.
             obj.docstring.value = obj.docstring.value.replace("Example:\n", "Examples:\n")
 
+    def on_attribute(self, *, attr, **_):
+        attr.labels.clear()
+        if str(attr.value).startswith("field("):  # The constructor shows its default.
+            attr.value = None
+
     def on_module(self, *, mod, **_):
         for name in mod.exports or ():
             documented = mod[str(name)]
@@ -43,7 +48,7 @@ def describe_function(documented, actual):
     listed = inspect.signature(actual).parameters.values()
     if not (documented.docstring and "options:" in documented.docstring.value):
         listed = spelled_out(actual)
-    parameters = [describe_parameter(each, documented) for each in listed]
+    parameters = [describe_parameter(each, documented) for each in listed if not each.name.startswith("_")]
     documented.overloads = None
     documented.parameters = griffe.Parameters(*parameters)
     for parameter in parameters:
@@ -68,10 +73,11 @@ def spelled_out(function):
 def describe_parameter(actual, function):
     if actual.name in function.parameters:
         return function.parameters[actual.name]
-    annotation = None
-    if actual.annotation is not actual.empty:
-        text = getattr(actual.annotation, "__forward_arg__", actual.annotation)
-        annotation = griffe.parse_docstring_annotation(str(text), griffe.Docstring("", parent=function))
+    text = getattr(actual.annotation, "__forward_arg__", actual.annotation)
+    if isinstance(text, str):
+        annotation = griffe.parse_docstring_annotation(text, griffe.Docstring("", parent=function))
+    else:  # It was evaluated, and the field of that name has it as it was written.
+        annotation = getattr(function.parent.all_members.get(actual.name), "annotation", None)
     kind = griffe.ParameterKind[actual.kind.name.lower()]
     return griffe.Parameter(actual.name, annotation=annotation, kind=kind, default=shown_default(actual))
 

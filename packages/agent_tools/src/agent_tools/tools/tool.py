@@ -144,7 +144,10 @@ class Tool(Generic[Parameters]):
         handler: Callable[[JSONObject], Any] | None = None,
         **options: Unpack[ToolOptions],
     ) -> Tool:
-        """``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result."""
+        """Makes a tool from the JSON Schema of its arguments.
+
+        ``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result.
+        """
         _check_option_names(options)
         if not isinstance(json_schema, Mapping):
             raise OptionTypeError(f"The json_schema of the tool {name!r} must be a dict, not {json_schema!r}.")
