@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_core import Agent, ModelRestarted, RunFinished, TextDelta
-from agent_tools import ToolError, calls, deny, files, tool
+from agent_tools import Tool, ToolError, calls, deny, files, tool
 from tests.tools.calling.test_templates import DROPS_CALLS
 
 
@@ -172,3 +172,42 @@ def test_a_like_name_in_an_error_is_suggested_only_for_a_lookup(server, agent_fo
 
     agent_for(written(name, site="southern"), "Sorry.", "Sorry.", tools=[tool(refuse, name=name)]).run("Southern.")
     assert ('I meant "south-2"' in last_said(server, 2)) == suggested
+
+
+@pytest.mark.parametrize(
+    ("to", "is_guess"), [("+15550100", True), ("ann@example.com", True), ("2031-05-04", False), ("Ann", False)]
+)
+def test_a_made_up_id_is_known_by_its_form_under_any_name(server, agent_for, to, is_guess):
+    def send(to: str) -> str:
+        return "Sent."
+
+    agent_for(written("send", to=to), "Done.", tools=[send, find_room]).run("Send it.")
+    assert ("You guessed the to" in last_said(server, 1)) == is_guess
+
+
+@pytest.mark.parametrize(
+    ("record", "parameter", "question", "is_followed"),
+    [
+        ({"id": "V-4"}, "van_id", "Where is my parcel?", True),
+        ({"van": "V-4"}, "van", "Where is my parcel?", True),
+        ({"van": "V-4"}, "van", "Which van has my parcel?", False),
+        ({"van": "V-4"}, "depot", "Where is my parcel?", False),
+    ],
+)
+def test_an_answer_that_stops_at_what_a_lookup_takes_is_sent_back(
+    server, agent_for, record, parameter, question, is_followed
+):
+    schema = {"type": "object", "properties": {parameter: {"type": "string"}}, "required": [parameter]}
+    position = Tool.from_schema("position", "The place of a vehicle.", schema, lambda **_: "Leeds")
+    tools = [tool(lambda: record, name="lookupParcel"), position]
+    agent_for(written("lookupParcel"), "In V-4.", "In Leeds.", tools=tools).run(question)
+    assert ("position for V-4" in last_said(server, -1)) == is_followed
+
+
+@pytest.mark.parametrize(("answer", "requests"), [("It seats 40.", 3), ("It is 1 room, R-27.", 2)])
+def test_a_figure_from_nowhere_is_sent_back_while_a_lookup_is_untried(server, agent_for, answer, requests):
+    def count_seats(room: str) -> int:
+        return 12
+
+    agent_for(FIND, answer, "I cannot say.", tools=[find_room, count_seats]).run("How big is Juniper?")
+    assert len(server.requests) == requests

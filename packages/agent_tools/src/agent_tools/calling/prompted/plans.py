@@ -1,6 +1,5 @@
 """Judges a small model's plan: which of its calls are worth running, and which tools it may have overlooked."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,10 @@ from ...tools.words import words
 from .closing import Exchange
 
 _TYPE_NAMES = ("object", "string", "integer", "number", "boolean", "array")
-_LOOKS_UP = re.compile(r"(get|find|look|list|check|search|read|count|track|show|fetch|retrieve|return)s?\b", re.I)
+_READING = "get find look lookup list check search read count track show view describe fetch retrieve"
+_LOOKUP_NAMES = set(words(_READING))
+# A description may also name what comes back, as in "The next high tide".
+_LOOKUP_DESCRIPTIONS = set(words(f"{_READING} return the current latest how what when where which who"))
 _FILLER = set(words("get find look up list check show give tell how many much what which who when where is are has"))
 _FILLER |= set(words("have a an the of in on at to for from by with and or it its this that me my you your i we do s"))
 
@@ -49,7 +51,7 @@ def overlooked(toolset: ToolSet, exchange: Exchange) -> list[Tool]:
 
 
 def only_looks_up(tool: Tool) -> bool:
-    says_so = _LOOKS_UP.match(tool.name.replace("_", " ")) or _LOOKS_UP.match(tool.description)
+    says_so = _LOOKUP_NAMES & set(words(tool.name)[:1]) or _LOOKUP_DESCRIPTIONS & set(words(tool.description)[:1])
     return bool(says_so) and not tool.needs_approval and tool.name != READ_RESULT
 
 

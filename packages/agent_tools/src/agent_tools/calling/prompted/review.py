@@ -14,12 +14,14 @@ from ...tools.toolset import ToolSet
 from ...tools.words import words
 from .closing import exchanges_of
 from .history import as_json
-from .leads import ID_NAME, id_parameters, suggested_value, unfollowed_id
+from .leads import ID_NAME, figures, has_word, id_parameters, suggested_value, unfollowed_value
 from .plans import only_looks_up, overlooked
 
 _MOST_NAMED = 4
 _LEAST_KEPT = 0.6
-_ASKS_FOR_ID = re.compile(r"\b(provide|give|tell|need|share|have)\b[^.?!\n]{0,80}\bid\b", re.IGNORECASE)
+_ASKS_FOR_ID = re.compile(r"(provide|give|tell|need|share|(not|n't) have)\b[^.?!\n]{0,80}\b(id|number|code)\b", re.I)
+# A code, a phone number or an email address, but not a date.
+_LIKE_AN_ID = re.compile(r"(?!\d{4}-\d\d)[+#]?[A-Za-z_-]*\d{3}[\d -]*|\S+@\S+")
 _PASSING = re.compile(r"\btry (it )?again\b|\bretry\b|\btemporar", re.IGNORECASE)
 
 
@@ -42,7 +44,7 @@ class Review:
         self._made = self._exchange.calls
         self._said = "\n".join(said)
         self._looked_up = "\n".join([request.instructions, *(result.shown for result in results)])
-        self._may_know_ids = any(result.status == "ok" for result in results)
+        self._has_results = any(result.status == "ok" for result in results)
         self._tried = {call.name for call, _ in self._made}
         self._was_urged = False
 
@@ -88,7 +90,12 @@ class Review:
             return self._way_past_error()
         if _ASKS_FOR_ID.search(answer) and (lookups := self._untried_lookups()):
             return f"Do not ask me for anything. First call {lookups}."
-        return self._missing_step(answer) if self._made else ""
+        if self._made and (step := self._missing_step(answer)):
+            return step
+        made_up = figures(answer) - figures(f"{self._said}\n{self._looked_up}")
+        if made_up and self._has_results and (lookups := self._untried_lookups()):
+            return f"Do not guess. First call {lookups}."
+        return ""
 
     def _way_past_error(self) -> str:
         call, error = self._made[-1]
@@ -102,7 +109,7 @@ class Review:
 
     def _missing_step(self, answer: str) -> str:
         lookups = [tool for tool in self._toolset.tools.values() if only_looks_up(tool)]
-        if lead := unfollowed_id(self._exchange, answer, lookups):
+        if lead := unfollowed_value(self._exchange, answer, lookups):
             name, value = lead
             return f"Do not answer yet. First call {name} for {value}."
         asked_about = set(words(self._exchange.question))
@@ -150,26 +157,23 @@ class Review:
         return tool is not None and only_looks_up(tool)
 
     def _guessed(self, call: ToolCall) -> str:
-        """The name of an id parameter whose value is neither in the conversation nor in the tool's definition."""
+        """The name of a parameter with an id that is neither in the conversation nor in the tool's definition."""
         tool = self._toolset.tools.get(self._toolset.real_name(call.name))
         for name, value in call.arguments.items():
-            if tool and ID_NAME.search(name) and isinstance(value, str | int):
+            is_id = ID_NAME.search(name) or (isinstance(value, str) and _LIKE_AN_ID.fullmatch(value))
+            if tool and is_id and isinstance(value, str | int):
                 sources = [self._looked_up, tool.description, as_json(tool.parameters)]
                 # Mere words from the question are a name, unless the user speaks of an id.
-                if not str(value).replace(" ", "").isalpha() or _has_word(self._said, "id"):
+                if not str(value).replace(" ", "").isalpha() or has_word(self._said, "id"):
                     sources.append(self._said)
-                if not any(_has_word(source, str(value)) for source in sources):
+                if not any(has_word(source, str(value)) for source in sources):
                     return name
         return ""
 
     def _untried_lookups(self) -> str:
         tools = [tool for tool in self._toolset.tools.values() if tool.name not in self._tried and only_looks_up(tool)]
-        names = [tool.name for tool in tools if self._may_know_ids or not id_parameters(tool)]
+        names = [tool.name for tool in tools if self._has_results or not id_parameters(tool)]
         names = names or [tool.name for tool in tools]
         if len(names) > _MOST_NAMED:
             return "another tool"
         return " or ".join(names)
-
-
-def _has_word(text: str, word: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE))
