@@ -53,6 +53,7 @@ def test_a_sound_job_takes_one_request_a_step_and_keeps_its_prefix(server, agent
     assert (outcomes(result), result.text) == (WELL_DONE, "Done.")
     _, second, third = (body["messages"] for body in server.bodies)
     assert third[: len(second)] == second and "make the next call" in second[-1]["content"]
+    assert "Book Juniper." in second[-1]["content"] and "Book Juniper." not in third[-1]["content"]
     assert "next call" not in result.context.to_json()
 
 

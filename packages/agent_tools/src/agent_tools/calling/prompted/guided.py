@@ -7,7 +7,7 @@ and answers it. So each result is followed by what the user would say, and a poo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 
 from attrs import evolve
@@ -15,19 +15,23 @@ from attrs import evolve
 from agent_core import Message, ModelFinished, ModelRestarted, ProviderError, Request, Settings, Text
 from agent_core.extend import Events, Provider
 
-from ...records.parts import calls_in, results_in
+from ...records.parts import ToolResult, calls_in, results_in
 from ...tools.toolset import ToolSet
 from .closing import closing_turn, finished
 from .history import as_text
 from .in_text import paragraphs
+from .plans import only_looks_up
 from .review import Review, may_pass
 
 _MAX_OBJECTIONS = 3
+_LONGEST_RESTATED = 400
 
 _ADVICE = """\
 Use the tools to do what the user asks, one call at a time. Each result comes back in <tool_response> tags.
 Never guess an id, a code or the text of a file: first call a tool that finds, lists or reads it.
 Do not ask the user for what a tool can find. When the whole job is done, answer briefly."""
+# With the request before it again, it goes on. After an action, that would invite the action a second time.
+_AFTER_LOOKUP = 'If these results do not answer "{request}", make the next call. Otherwise answer it.'
 _AFTER_SUCCESS = "If my request is not finished, make the next call. Otherwise answer it."
 _AFTER_ERROR = (
     "If the error lists valid values, call again with the one that fits my request best. "
@@ -54,7 +58,7 @@ async def generate(
 
 async def _reviewed(request: Request, provider: Provider, toolset: ToolSet, ask: Callable[[Request], Events]) -> Events:
     review = Review(request, toolset)
-    history = [_as_shown(message) for message in _without_past_failures(request.messages)]
+    history = list(_as_shown(_without_past_failures(request.messages), toolset))
     instructions = paragraphs(request.instructions, _ADVICE)
     correction: list[Message] = []
     set_aside: list[Message] = []
@@ -101,14 +105,25 @@ def _wholly_failed(message: Message) -> bool:
     return {result.status for result in results_in(message)} == {"error"}
 
 
-def _as_shown(message: Message) -> Message:
-    if calls_in(message):  # After words beside a call, it writes ever more words and fewer calls.
-        return Message("assistant", calls_in(message))
-    results = results_in(message)
-    if not results or any(result.status not in ("ok", "error") for result in results):
-        return message  # A call that the user denied must not be worked around.
+def _as_shown(messages: Sequence[Message], toolset: ToolSet) -> Iterator[Message]:
+    asked = ""
+    for message in messages:
+        if message.role == "user":
+            asked = message.text
+        results = results_in(message)
+        if calls_in(message):  # After words beside a call, it writes ever more words and fewer calls.
+            yield Message("assistant", calls_in(message))
+        elif results and all(result.status in ("ok", "error") for result in results):
+            yield Message(message.role, (*message.parts, Text(_next_step(results, asked, toolset))))
+        else:
+            yield message  # A call that the user denied must not be worked around.
+
+
+def _next_step(results: Sequence[ToolResult], asked: str, toolset: ToolSet) -> str:
     errors = [result for result in results if result.status == "error"]
-    next_step = _AFTER_SUCCESS
     if errors:
-        next_step = _AFTER_PASSING_ERROR if all(map(may_pass, errors)) else _AFTER_ERROR
-    return Message(message.role, (*message.parts, Text(next_step)))
+        return _AFTER_PASSING_ERROR if all(map(may_pass, errors)) else _AFTER_ERROR
+    tools = [toolset.tools.get(result.name) for result in results]
+    if 0 < len(asked) <= _LONGEST_RESTATED and all(tool and only_looks_up(tool) for tool in tools):
+        return _AFTER_LOOKUP.format(request=asked)
+    return _AFTER_SUCCESS
