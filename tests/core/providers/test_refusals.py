@@ -78,6 +78,7 @@ def test_several_refusals_in_the_same_words(server):
         ("xhigh", "low high", OPAQUE, "high"),
         ("high", "", "Unrecognized request argument supplied: reasoning_effort", None),
         ("high", "", "This model does not think.", None),
+        ("high", "", "Bad request", None),
     ],
 )
 def test_a_refused_effort_becomes_the_nearest(server, wanted, taken, words, sent):
@@ -401,7 +402,7 @@ def test_a_long_text_that_is_refused_in_unknown_words_fails_its_own_turn_alone(s
     assert len(warnings(caplog)) == 1
 
 
-@pytest.mark.parametrize("words", ["seal mismatch at position 3", "封印与本次会话不符，请重新开始"])
+@pytest.mark.parametrize("words", ["Bad request", "seal mismatch at position 3", "封印与本次会话不符，请重新开始"])
 def test_reasoning_that_is_refused_in_few_words(server, words):
     agent = Agent(refusing(server, ("Hmm", words), reply=Reply("Hi", reasoning="Hmm")).model())
     assert agent.run("And?", context=agent.run("Go").context).text == "Hi"
@@ -436,3 +437,26 @@ def test_what_the_model_has_read_is_left_out_for_good_only_after_it_was_refused_
     server.requests.clear()
     agent.run("And?", context=context)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "is_stray", "sent"),
+    [
+        (OPAQUE, True, [True, False, True, True]),
+        (OPAQUE, False, [True, False, True, False, False]),
+        ("No temperature.", False, [True, False, False, False]),
+    ],
+)
+def test_a_guess_lapses_unless_it_is_needed_again(server, monkeypatch, words, is_stray, sent):
+    monkeypatch.setattr("agent_core.providers.profiles.memory._GUESS_SECONDS", -1)
+    rules = [] if is_stray else [("temperature", words)]
+    agent = Agent(refusing(server.script(error(400, words)), *rules).model(), settings={"temperature": 0})
+    for _ in range(3):
+        agent.run("Go")
+    assert ["temperature" in body for body in server.bodies] == sent
+
+
+def test_thinking_that_we_ask_for_by_default_is_suspected_whatever_the_words(server):
+    agent = Agent(refusing(server, ("adaptive", "Bad request")).model("anthropic", "claude-opus-5-5"))
+    assert list(agent.stream("Go"))[-1].result.text == "Hi"
+    assert "thinking" in server.bodies[0] and "thinking" not in server.bodies[-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Collection, Iterable
+from time import monotonic
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,7 @@ from .refusal import Remedy
 _KEPT_OMISSIONS = 10_000
 _KEPT_WARNINGS = 1000
 _KEPT_WITHOUT_A_MODEL = 16
+_GUESS_SECONDS = 300.0
 
 
 class Memory:
@@ -25,10 +27,15 @@ class Memory:
         self.served_model: str | None = None
         self.omitted: dict[int, None] = {}
         self._lessons: tuple[Remedy, ...] = ()
+        self._guesses: tuple[Remedy, ...] = ()
+        self._lapsed: tuple[Remedy, ...] = ()
+        self._guessed_at = 0.0
         self._corrected: dict[Profile, Profile] = {}
         self._warned: dict[str, None] = {}
 
     def corrected(self, profile: Profile) -> Profile:
+        if self._guesses and monotonic() - self._guessed_at > _GUESS_SECONDS:
+            self._drop_guesses()
         known = self._corrected
         if not self._lessons:
             return profile
@@ -44,6 +51,14 @@ class Memory:
             if lesson not in self._lessons:
                 self._lessons += (lesson,)
                 self._corrected = {}
+                if not lesson.named and lesson not in self._lapsed:
+                    self._guesses, self._guessed_at = (*self._guesses, lesson), monotonic()
+
+    def _drop_guesses(self) -> None:
+        """After a stray refusal any guess seems to work. One that is needed a second time is kept for good."""
+        with _lock:
+            self._lessons = tuple(lesson for lesson in self._lessons if lesson not in self._guesses)
+            self._lapsed, self._guesses, self._corrected = self._lapsed + self._guesses, (), {}
 
     def readmit(self, keys: Collection[int | None]) -> None:
         """The model has taken these after all."""

@@ -41,10 +41,6 @@ _REASONING = r"effort|reasoning|thinking|budget"
 _REPLAY = (
     r"signature|\bblocks?\b|encrypted|\bbound\b|\bitem\b|reasoning_(content|details)|messages?\W+\d.*(think|reason)"
 )
-_HISTORY = r"think|reason|thought|earlier|previous|history|conversation|prefix|replay|stale|\bturn|argument"
-# Nearly every request has reasoning to leave out, so a refusal that says next to nothing is no cause to try.
-# It is measured in bytes, because some languages have no spaces.
-_SHORTEST_REASON = 24
 _UNKNOWN_FIELD = r"unknown|unrecogni[sz]ed|unexpected|extra (input|field)|not permitted|unsupported (param|prop|field)"
 _SCHEMA = r"response.?format|schema|output.?(config\.)?format|text\.format|response.?mime|grammar|structured.output"
 _THIS_SCHEMA = r"too (large|complex|many|deep)|grammar|invalid schema|propert|keyword|union|optional|limit|exceed"
@@ -126,8 +122,8 @@ def _for_schema(request: Request, refusal: Refusal) -> Iterator[Remedy]:
 def _for_reasoning(request: Request, refusal: Refusal) -> Iterator[Remedy]:
     sent, named = request.settings.get("reasoning"), refusal.mentions(_REASONING)
     if sent is None:
-        if named and request.profile.reasons_by_default:
-            yield Remedy("not asking it to reason", named=True, changes={"reasons_by_default": False})
+        if request.profile.reasons_by_default:
+            yield Remedy("not asking it to reason", named=named, changes={"reasons_by_default": False})
         return
 
     def without(summary: str, *features: str) -> Remedy:
@@ -164,8 +160,6 @@ def _for_replay(request: Request, provider: Provider, refusal: Refusal) -> Itera
     if not keys:
         return
     named = refusal.mentions(_REPLAY)
-    if not named and not refusal.mentions(_HISTORY) and len(refusal.text.encode(errors="replace")) < _SHORTEST_REASON:
-        return
     if refusal.mentions(r"reasoning|thinking") and refusal.mentions(f"{_UNKNOWN_FIELD}|is unsupported") and named:
         yield Remedy("never sending its reasoning back", named=True, refuses=("replay",))
     if not request.profile.binds_reasoning:
