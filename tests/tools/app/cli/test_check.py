@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from agent_tools.app.cli import trials
 from agent_tools.app.cli.check import check_model
 from agent_tools.app.cli.trials import TRIALS
 from tests.support.replies import Reply, WireCall, call
@@ -61,7 +62,7 @@ def test_the_command_prints_a_line_for_each_trial(cli, server):
 def test_a_refused_key_fails_once_with_advice_and_is_not_shown(cli, server):
     server.default = error(401, "test-key is wrong \x1b[2J")
     done = cli("check", *cli.model)
-    assert (done.returncode, len(server.requests)) == (1, 1)
+    assert (done.returncode, len(server.requests)) == (1, 2)
     assert "What to do: See that the key is right" in done.stdout and "1 failed, 7 skipped." in done.stdout
     assert "test-key" not in done.stdout + done.stderr and "\x1b" not in done.stdout
 
@@ -127,3 +128,11 @@ def test_a_server_that_drops_tools_unsaid_is_told_to_use_text_calling(check):
 
     status, checks = check(drops_tools)
     assert status == 1 and 'calling="text"' in checks["call"]["advice"]
+
+
+@pytest.mark.parametrize(("patience", "effort"), [(-1, "none"), (600, None)])
+def test_a_model_that_thinks_at_length_is_tried_without_thinking(check, server, monkeypatch, patience, effort):
+    monkeypatch.setattr(trials, "_LONGEST_THOUGHT_SECONDS", patience)
+    status, checks = check(able_but("Say hello", Reply("Hello.", reasoning="Hmm.")))
+    assert (status, server.bodies[-1].get("reasoning_effort")) == (0, effort)
+    assert bool(checks["plain"]["mended"]) == (effort == "none")

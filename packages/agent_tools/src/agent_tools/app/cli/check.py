@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from agent_core import Model
+from attrs import evolve
+
+from agent_core import Model, Settings
 
 from .screen import Screen, one_line
-from .trials import TRIALS, TrialOutcome, attempt
+from .trials import TRIALS, TrialOutcome, attempt, thinks_at_length
 
 _LOGGERS = ("agent_core", "agent_tools")
 _COLOURS = {"ok": "green", "limited": "yellow", "failed": "bold red", "skipped": "dim"}
@@ -51,6 +53,9 @@ def _findings(model: Model) -> Iterator[Finding]:
     for name, trial in TRIALS.items():
         began = time.monotonic()
         with _warnings() as mended:
+            if name == "plain" and "reasoning" not in model.settings and thinks_at_length(model):
+                model = evolve(model, settings=model.settings | Settings(reasoning="none"))
+                mended.append('It thinks at length even about a greeting, so the trials run with reasoning="none".')
             verdict = attempt(trial, model) if answers else TrialOutcome("skipped")
         if name == "plain":
             answers = verdict.status == "ok"

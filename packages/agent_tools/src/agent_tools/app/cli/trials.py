@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import re
+import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,7 @@ from agent_core import (
     Model,
     ModelRestarted,
     ProviderError,
+    ReasoningDelta,
     Result,
     RunFinished,
     Settings,
@@ -30,6 +33,7 @@ from ...tools.toolbox import Toolbox
 from .screen import one_line
 
 _MAX_ITERATIONS = 5
+_LONGEST_THOUGHT_SECONDS = 3.0
 _GREETING = "Say hello in one short sentence."
 _ONE_CALL = "What is the entry code of the shed?"
 _SHED, _GARAGE, _OWNER = "7741", "2958", "Marisol"
@@ -61,6 +65,20 @@ def get_code(door: str) -> str:
 def get_owner(building: str) -> str:
     """Get the name of a building's owner."""
     return _OWNER
+
+
+def thinks_at_length(model: Model) -> bool:
+    """Whether even a greeting keeps it thinking. The stream is left as soon as that is known."""
+    began = None
+    with suppress(AgentError), closing(Agent(model).stream(_GREETING)) as events:  # The trials report any failure.
+        for event in events:
+            if isinstance(event, TextDelta) and event.text.strip():
+                return False
+            if isinstance(event, ReasoningDelta):
+                began = began or time.monotonic()
+                if time.monotonic() - began > _LONGEST_THOUGHT_SECONDS:
+                    return True
+    return False
 
 
 def plain(model: Model) -> TrialOutcome:
