@@ -35,8 +35,7 @@ TOOL_WORDS = {
     "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},
     "providers/wire/chat.py": {"tool_calls", "tool_call", "tool_use", "function_call"},
     # Converse has a rule for the turn that holds results, and streams these two blocks in pieces.
-    "providers/wire/converse.py": {"tool_use", "toolResult"},
-    "providers/wire/converse_stream.py": {"toolUse", "toolResult"},
+    "providers/wire/converse.py": {"tool_use", "toolUse", "toolResult"},
 }
 
 

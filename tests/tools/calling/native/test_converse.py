@@ -13,6 +13,7 @@ from botocore.session import get_session
 from botocore.validate import ParamValidator
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 
 from agent_core import Agent, Context, ContextOverflowError, Media, Message, ModelRestarted, ProviderError, TextDelta
 from agent_core.providers.wire.aws_frames import Framer
@@ -137,6 +138,15 @@ def test_typed_output_uses_the_schema_mode(server):
     assert Agent(server.script("7").model("bedrock", CLAUDE), output=int).run("Hi").output == 7
     structure = accepted(server)[0]["outputConfig"]["textFormat"]["structure"]
     assert "integer" in json.dumps(json.loads(structure["jsonSchema"]["schema"]))
+
+
+def test_an_ordinary_model_is_closed_for_the_schema_mode(server):
+    class Berth(BaseModel):
+        metres: int = Field(gt=0)
+
+    assert Agent(server.script('{"metres": 7}').model("bedrock", CLAUDE), output=Berth).run("Hi").output.metres == 7
+    sent = json.loads(accepted(server)[0]["outputConfig"]["textFormat"]["structure"]["jsonSchema"]["schema"])
+    assert sent["additionalProperties"] is False and "exclusiveMinimum" not in sent["properties"]["metres"]
 
 
 @pytest.mark.parametrize("other", FORMATS)

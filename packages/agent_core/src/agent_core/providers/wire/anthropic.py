@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 
 from attrs import evolve
 
-from ..._internal.jsonio import JSONObject, parse_json, well_formed
+from ..._internal.jsonio import JSONObject, well_formed
 from ...context.memo import Memo
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
@@ -17,7 +16,7 @@ from .. import failures
 from ..endpoints import Endpoint
 from ..profiles.effort import BUDGETS
 from ..protocol import Request
-from .common import natives, renamed, wants_summary, without
+from .common import natives, parsed_if_json, renamed, wants_summary, without
 from .strict_schema import ANTHROPIC, closed
 
 HISTORY = "messages"
@@ -93,7 +92,7 @@ def _container_to_resume(messages: Sequence[Message]) -> str | None:
     """A paused turn's code goes on in the container where it began."""
     if not messages or messages[-1].role != "assistant":
         return None
-    return next((data["container"] for data in natives(list(messages[-1].parts), "field") if "container" in data), None)
+    return next((data["container"] for data in natives(messages[-1].parts, "field") if "container" in data), None)
 
 
 def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
@@ -116,7 +115,7 @@ def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequen
 
 def _server_blocks(message: Message) -> tuple[frozenset[str], frozenset[str]]:
     """The ids of the server's calls that the message begins, and of the calls that it answers."""
-    blocks = natives(list(message.parts), "block")
+    blocks = natives(message.parts, "block")
     begun = (block.get("id", "") for block in blocks if block.get("type") in ("server_tool_use", "mcp_tool_use"))
     return frozenset(begun), frozenset(block["tool_use_id"] for block in blocks if "tool_use_id" in block)
 
@@ -228,7 +227,5 @@ class StreamDecoder:
             if name != "partial_json":
                 block[name] = (block.get(name) or "") + text
             elif text:
-                block["input"] = text  # Broken JSON stays text, for the block's reader to judge.
-                with suppress(ValueError):
-                    block["input"] = parse_json(text)
+                block["input"] = parsed_if_json(text)
         return self._message | {"content": list(self._blocks.values()), "usage": self._usage}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from ..._internal.jsonio import JSONObject
+from ..._internal.jsonio import JSONObject, parse_json
 from ...context.parts import Native, Part
 from ..profiles.profile import Profile
 
@@ -25,8 +25,16 @@ def without(data: JSONObject, *keys: str) -> JSONObject:
     return {key: value for key, value in data.items() if key not in keys}
 
 
-def natives(parts: list[Part], place: str) -> list[JSONObject]:
+def natives(parts: Iterable[Part], place: str) -> list[JSONObject]:
     return [part.data for part in parts if isinstance(part, Native) and part.place == place]
+
+
+def parsed_if_json(text: str) -> Any:
+    """Broken JSON stays text, for the block's reader to judge."""
+    try:
+        return parse_json(text)
+    except ValueError:
+        return text
 
 
 def wants_summary(profile: Profile) -> bool:

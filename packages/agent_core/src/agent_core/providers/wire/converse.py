@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import base64
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
 from ..._internal.jsonio import JSONObject, json_text, well_formed
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
+from ...events import Event, ReasoningDelta, TextDelta
 from .. import failures
 from ..endpoints import Endpoint
 from ..profiles.effort import as_level
 from ..protocol import Request
-from . import anthropic, aws_frames, converse_media, converse_stream
-from .common import is_closed, renamed
+from . import anthropic, aws_frames, converse_media
+from .common import parsed_if_json, renamed
+from .strict_schema import ANTHROPIC, closed
 
 HISTORY = "messages"
 HEADERS: dict[str, str] = {}
 JOINED_ROLES = anthropic.JOINED_ROLES
 Framer = aws_frames.Framer
-StreamDecoder = converse_stream.StreamDecoder
 
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
 _FINISH: dict[str, FinishReason] = {
@@ -58,7 +62,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         body["system"] = [{"text": request.instructions}]
         if _caches(request):
             body["system"].append(_CACHE_POINT)
-    if (schema := request.output_schema) and endpoint.schema_mode and is_closed(schema, all_required=False):
+    if request.output_schema and endpoint.schema_mode and (schema := closed(request.output_schema, ANTHROPIC)):
         structure = {"jsonSchema": {"name": "output", "schema": json_text(schema)}}
         body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
     return body
@@ -169,3 +173,65 @@ def _decode_usage(usage: JSONObject | None) -> Usage | None:
     if sent is not None:
         sent += (read or 0) + (written or 0)
     return Usage(sent, usage.get("outputTokens"), read, cache_write_tokens=written)
+
+
+class StreamDecoder:
+    def __init__(self) -> None:
+        self._body: JSONObject = {}
+        self._starts: dict[int, JSONObject] = {}
+        # For each block, the deltas of each kind. Text and reasoning come with no start.
+        self._deltas: defaultdict[int, defaultdict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+
+    def feed(self, item: JSONObject, events: list[Event]) -> bool:
+        match item:
+            case {"contentBlockDelta": {"contentBlockIndex": index, "delta": delta}}:
+                for kind, value in delta.items():
+                    self._deltas[index][kind].append(value)
+                if delta.get("text"):
+                    events.append(TextDelta(delta["text"]))
+                elif delta.get("reasoningContent", {}).get("text"):
+                    events.append(ReasoningDelta(delta["reasoningContent"]["text"]))
+            case {"contentBlockStart": {"contentBlockIndex": index, "start": start}}:
+                self._starts[index] = start
+            case {"messageStop": ending} | {"metadata": ending}:
+                self._body |= ending
+        return "stopReason" in self._body and "usage" in self._body
+
+    def saw_terminator(self) -> None:
+        pass
+
+    def body(self) -> JSONObject:
+        if "stopReason" not in self._body:
+            raise failures.cut_short()
+        content = []
+        for index in sorted({*self._starts, *self._deltas}):
+            content += _streamed_blocks(self._starts.get(index, {}), self._deltas[index])
+        return self._body | {"output": {"message": {"content": content}}}
+
+
+def _streamed_blocks(start: JSONObject, deltas: dict[str, list[Any]]) -> list[JSONObject]:
+    blocks: list[JSONObject] = []
+    if "reasoningContent" in deltas:
+        blocks.append({"reasoningContent": _streamed_reasoning(deltas["reasoningContent"])})
+    if "citation" in deltas:
+        content = [{"text": "".join(deltas["text"])}]
+        blocks.append({"citationsContent": {"content": content, "citations": deltas["citation"]}})
+    elif "text" in deltas:
+        blocks.append({"text": "".join(deltas["text"])})
+    if "toolUse" in start:
+        arguments = parsed_if_json(_joined(deltas["toolUse"], "input") or "{}")
+        blocks.append({"toolUse": {**start["toolUse"], "input": arguments}})
+    if "toolResult" in start:
+        content = [piece for pieces in deltas["toolResult"] for piece in pieces]
+        blocks.append({"toolResult": {**start["toolResult"], "content": content}})
+    return blocks
+
+
+def _streamed_reasoning(deltas: list[JSONObject]) -> JSONObject:
+    if redacted := b"".join(base64.b64decode(delta.get("redactedContent", "")) for delta in deltas):
+        return {"redactedContent": base64.b64encode(redacted).decode()}
+    return {"reasoningText": {"text": _joined(deltas, "text"), "signature": _joined(deltas, "signature")}}
+
+
+def _joined(deltas: list[JSONObject], name: str) -> str:
+    return "".join(delta.get(name) or "" for delta in deltas)
