@@ -1,8 +1,26 @@
-"""Tells the user how to install what is missing."""
+"""The runtimes that are installed, and how to install what is missing."""
 
+import logging
+from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 from ..errors import ConfigurationError, MissingRuntimeError
+
+logger = logging.getLogger("agent_core")
+
+
+@cache
+def installed_runtimes() -> tuple[Any, ...]:
+    from importlib.metadata import entry_points
+
+    found = []
+    for entry in entry_points(group="agent_core.runtimes"):
+        try:
+            found.append(entry.load())
+        except Exception:
+            logger.warning("The runtime %s could not be loaded.", entry.value, exc_info=True)
+    return tuple(found)
 
 
 def require_extra(what: str, extra: str, *modules: str) -> None:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._internal.entry_points import installed_runtimes
+from .._internal.extras import installed_runtimes
 from .._internal.jsonio import MAX_DEPTH, JSONObject, parse_json
 from ..errors import AgentError, ContextError
 from .messages import Charge, Message

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from .._internal.entry_points import installed_runtimes
+from .._internal.extras import installed_runtimes
 from ..events import Events
 
 if TYPE_CHECKING:
