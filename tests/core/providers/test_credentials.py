@@ -311,3 +311,45 @@ def test_google_credentials_that_are_refused_or_missing_say_what_to_do(server, t
     with pytest.raises(ConfigurationError, match=r"\[vertex\]"):
         Agent(server.model("vertex", api_key=None)).run("Hi")
     assert not server.requests
+
+
+BEDROCK_LISTS = {
+    "bedrock.us-west-2.amazonaws.com/foundation-models": {"modelSummaries": [{"modelId": "old-5"}]},
+    "bedrock.us-west-2.amazonaws.com/inference-profiles": {
+        "inferenceProfileSummaries": [{"inferenceProfileId": "us.n"}]
+    },
+}
+VERTEX_LISTS = {
+    f"aiplatform.googleapis.com/v1beta1/publishers/{publisher}/models": {
+        "publisherModels": [{"name": f"publishers/{publisher}/models/{name}"}]
+    }
+    for publisher, name in (("google", "gemini-5"), ("anthropic", "claude-5"))
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "status", "words", "offered"),
+    [
+        ("bedrock:old-4", None, 404, "This model version has reached the end of its life.", "old-5, us.n"),
+        ("bedrock:old-4", "dummy", 400, "The provided model identifier is invalid.", "old-5, us.n"),
+        ("vertex:gemini-4", "ya29.dummy", 404, "Not found.", "gemini-5"),
+        ("vertex:claude-4", "ya29.dummy", 404, "Not found.", "claude-5"),
+    ],
+)
+def test_a_model_that_is_gone_from_a_cloud_lists_the_others(aws, monkeypatch, name, key, status, words, offered):
+    def answer(request):
+        assert "authorization" in request.headers
+        if request.method == "POST":
+            return httpx.Response(status, json={"message": words})
+        return httpx.Response(200, json=(BEDROCK_LISTS | VERTEX_LISTS)[request.url.host + request.url.path])
+
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    client = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    with pytest.raises(ProviderError, match=f"on offer are: {offered}.$"):
+        Agent(Model(name, api_key=key, http_client=client)).run("Hi")
+
+
+@pytest.mark.parametrize("provider", ["bedrock", "vertex"])
+def test_a_cloud_that_withholds_its_list_leaves_the_error_as_it_is(server, provider):
+    with pytest.raises(ProviderError, match="Gone.$"):
+        Agent(server.script(error(404, "Gone.")).model(provider)).run("Hi")

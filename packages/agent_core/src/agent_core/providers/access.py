@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[], MaybeAwaitable[str]]
 
+_WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
+
 
 class HTTPOptions(Protocol):
     """What a ``Model`` says about reaching its server."""
@@ -73,6 +75,10 @@ class Access:
         if authorized.headers or not self.hosted:
             return authorized
         return await self.without_key(authorized.url, body)
+
+    async def listings(self) -> list[Authorized]:
+        """Where a GET gives the models that are on offer."""
+        return [self.with_key(self.url("/models", _WHOLE_LIST.get(self.endpoint.format, {})), await self.key())]
 
     async def without_key(self, url: URL, body: bytes) -> Authorized:
         if not self.options.headers and not self.options.http_client:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from importlib import import_module
 
 from .._internal.copying import evolve
 from .._internal.jsonio import JSONObject
-from ..errors import ProviderError
+from ..errors import AgentError, ProviderError
 from ..events import Events, ModelFinished
 from ..transport.messages import HTTPRequest, HTTPResponse
 from ..transport.sender import Sender
@@ -26,7 +26,6 @@ from .thinking import template_variables
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _PROBE_SECONDS = 2.0
 _LISTING_SECONDS = 5.0
-_WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
@@ -94,15 +93,13 @@ class HTTPProvider(Provider):
 
     async def list_models(self) -> list[str]:
         """The names that the server offers. There are none if it does not say."""
-        if self._access.endpoint.cloud:  # Their lists are behind other hosts and permissions.
-            return []
-        url = self._access.url("/models", _WHOLE_LIST.get(self._access.endpoint.format, {}))
-        try:
-            authorized = self._access.with_key(url, await self._access.key())
-            async with asyncio.timeout(_LISTING_SECONDS), aclosing(await self._send("GET", authorized)) as response:
-                return model_names(await read_json(response))
-        except (ProviderError, OSError, ValueError):
-            return []
+        names: list[str] = []
+        with suppress(AgentError, OSError, ValueError):
+            async with asyncio.timeout(_LISTING_SECONDS):
+                for authorized in await self._access.listings():
+                    async with aclosing(await self._send("GET", authorized)) as response:
+                        names += model_names(await read_json(response))
+        return names
 
     async def describe(self) -> JSONObject:
         """llama.cpp's ``/props``. A server at a custom address is asked once; any other answer gives {}."""

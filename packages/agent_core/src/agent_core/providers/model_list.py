@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 
 from .._internal.jsonio import JSONObject
 from ..errors import ProviderError
@@ -10,23 +11,31 @@ from .protocol import Provider
 
 _SHOWN = 30
 _LONGEST_NAME = 200
+_NAME_KEYS = {
+    "data": ("id", "name"),
+    "models": ("id", "name"),
+    "publisherModels": ("name",),
+    "modelSummaries": ("modelId",),
+    "inferenceProfileSummaries": ("inferenceProfileId",),
+}
 
 
 def model_names(listing: JSONObject) -> list[str]:
-    """From a server's list of models, in OpenAI's and Anthropic's form or in Gemini's."""
-    entries = listing.get("data") or listing.get("models")
-    if not isinstance(entries, list):
-        return []
-    names = [entry.get("id") or entry.get("name") for entry in entries if isinstance(entry, dict)]
-    return [
-        name.removeprefix("models/")[:_LONGEST_NAME] for name in names if isinstance(name, str) and name.isprintable()
-    ]
+    """From a server's list of models, in the form of any built-in provider."""
+    names = []
+    for field, keys in _NAME_KEYS.items():
+        entries = listing.get(field)
+        if isinstance(entries, list):
+            names += [next(filter(None, map(entry.get, keys)), None) for entry in entries if isinstance(entry, dict)]
+    shown = [name[:_LONGEST_NAME] for name in names if isinstance(name, str) and name.isprintable()]
+    return list(dict.fromkeys(re.sub(r"^(publishers/[^/]+/)?models/", "", name) for name in shown))
 
 
 async def add_offered_models(error: ProviderError, provider: Provider) -> None:
     """Whatever the error's words, a model that its own server does not list is the likely cause."""
     said = str(error).removeprefix(f"{provider.name}:{provider.model}")
-    suspect = error.param == "model" or error.status in (404, 410) or (error.status == 400 and provider.model in said)
+    names_model = provider.model in said or "model id" in said.lower()
+    suspect = error.param == "model" or error.status in (404, 410) or (error.status == 400 and names_model)
     list_models = getattr(provider, "list_models", None)
     if not suspect or not list_models:
         return

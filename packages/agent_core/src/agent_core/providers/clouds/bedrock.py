@@ -20,6 +20,11 @@ from ..endpoints import Endpoint
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
 _GATEWAY_REGION = "us-east-1"
+# Newer models can be called only by the name of an inference profile.
+_LISTINGS = {
+    "/foundation-models": {"byInferenceType": "ON_DEMAND", "byOutputModality": "TEXT"},
+    "/inference-profiles": {"maxResults": "1000"},
+}
 
 # At the debug level botocore logs what it signs, which holds the session token.
 _signing = ContextVar("signing", default=False)
@@ -31,22 +36,33 @@ class CloudAccess(Access):
         given = options.base_url or first_variable(endpoint.base_url_variable or "")
         self._region = _region(model, given)
         domain = _DOMAINS.get(self._region.partition("-")[0], "amazonaws.com")
-        endpoint = evolve(endpoint, base_url=f"https://bedrock-runtime.{self._region}.{domain}")
+        self._usual_host = f"bedrock-runtime.{self._region}.{domain}"
+        endpoint = evolve(endpoint, base_url=f"https://{self._usual_host}")
         super().__init__(name, model, endpoint, options)
         self._credentials: Any = None
         self._lock = threading.Lock()
 
-    async def without_key(self, url: URL, body: bytes) -> Authorized:
+    async def listings(self) -> list[Authorized]:
+        key, listings = await self.key(), []
+        for path, query in _LISTINGS.items():
+            url = self.url(path, query)
+            if self.base.host == self._usual_host:  # AWS has the lists on another host. A gateway is asked itself.
+                url = url._replace(host=url.host.replace("bedrock-runtime.", "bedrock."))
+            authorized = self.with_key(url, key)
+            listings.append(authorized if authorized.headers else await self.without_key(url, b"", "GET"))
+        return listings
+
+    async def without_key(self, url: URL, body: bytes, method: str = "POST") -> Authorized:
         if "authorization" in self.options.headers:
             return Authorized(url, {}, ())
         what = f"{self.name}:{self.model} has no key in AWS_BEARER_TOKEN_BEDROCK or api_key, and signing"
         require_extra(what, "bedrock", "botocore")
-        return await self.ask("finding the AWS credentials", lambda: self._signed(url, body))
+        return await self.ask("finding the AWS credentials", lambda: self._signed(method, url, body))
 
     def key_advice(self) -> str:
         return "Set AWS_BEARER_TOKEN_BEDROCK, pass api_key to Model, or give AWS credentials as for the aws command."
 
-    def _signed(self, url: URL, body: bytes) -> Authorized:
+    def _signed(self, method: str, url: URL, body: bytes) -> Authorized:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.session import get_session
@@ -58,7 +74,7 @@ class CloudAccess(Access):
         current = self._credentials.get_frozen_credentials()  # This renews those that are about to expire.
         # AWS refuses an x-amz- header that is not signed. Proxies may change the others.
         headers = {name: value for name, value in self.options.headers.items() if name.startswith("x-amz-")}
-        request = AWSRequest("POST", str(url), headers, body)
+        request = AWSRequest(method, str(url), headers, body)
         _signing.set(True)
         SigV4Auth(current, "bedrock", self._region).add_auth(request)
         secrets = tuple(filter(None, (current.secret_key, current.token)))

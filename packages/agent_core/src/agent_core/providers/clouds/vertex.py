@@ -57,6 +57,16 @@ class CloudAccess(Access):
         self._credentials.apply(headers)
         return Authorized(self._model_url(stream, is_express=False), headers, (self._credentials.token,))
 
+    async def listings(self) -> list[Authorized]:
+        """The publisher's catalogue is outside any project, and only in the API's beta version."""
+        authorized = await self.authorize(False, b"")
+        found = re.match(r"(.*?)/v1\w*/(?:.*/)?(publishers/[^/]+/models)/", authorized.url.path)
+        if not found:
+            return []
+        url = authorized.url._replace(path=f"{found[1]}/v1beta1/{found[2]}", query="pageSize=200")
+        billed = {"x-goog-user-project": quote(self._project)} if self._project else {}
+        return [authorized._replace(url=url, headers=billed | authorized.headers)]
+
     def key_advice(self) -> str:
         return (
             "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass api_key to Model."
