@@ -2,6 +2,7 @@
 
 python -m benchmarks.multi_step
 python -m benchmarks.multi_step --model llamacpp:smollm3 --base-url http://127.0.0.1:8080
+python -m benchmarks.multi_step --model local:HuggingFaceTB/SmolLM3-3B lamp
 """
 
 import argparse
@@ -16,6 +17,7 @@ from agent_tools import calls
 from .jobs import Job, held_out, tuning
 
 SETS = {"held-out": held_out.JOBS, "tuning": tuning.JOBS}
+BY_NAME = {make.__name__: make for jobs in SETS.values() for make in jobs}
 
 
 def attempt(model: Model, job: Job) -> bool:
@@ -45,12 +47,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--base-url")
     parser.add_argument("--set", choices=SETS, default="held-out")
     parser.add_argument("--reasoning", help="an effort, such as none")
-    parser.add_argument("names", nargs="*", help="only these jobs")
+    parser.add_argument("names", nargs="*", help="only these jobs, from either set")
     options = parser.parse_args(argv)
+    if unknown := set(options.names) - BY_NAME.keys():
+        parser.error(f"There is no job named {min(unknown)}. The jobs are {', '.join(BY_NAME)}.")
 
     settings = {"reasoning": options.reasoning} if options.reasoning else {}
     model = Model(options.model, base_url=options.base_url, settings=settings)
-    chosen = [make for make in SETS[options.set] if not options.names or make.__name__ in options.names]
+    chosen = [BY_NAME[name] for name in options.names] or SETS[options.set]
     finished = 0
     for make in chosen:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import bfcl
+from benchmarks import bfcl, multi_step
 from benchmarks.bfcl_data import Question, is_right
 from tests.support.replies import call
 
@@ -32,3 +32,10 @@ def test_an_invalid_call_may_be_put_right_but_counts_where_none_is_expected(serv
     assert bfcl.ask_by_default(server.model(), QUESTION) == [("sky.get", OSLO)]
     irrelevant = QUESTION._replace(answer=[])
     assert not is_right(irrelevant, bfcl.ask_by_default(server.model(), irrelevant))
+
+
+@pytest.mark.parametrize(("device", "score"), [("dev-47", "1 of 1"), ("dev-31", "0 of 1")])
+def test_one_job_can_be_run_by_name_and_is_judged_by_its_effect(server, capsys, device, score):
+    server.script(call("set_power", device_id=device, on=False), "It is off.")
+    multi_step.main(["--model", "vllm:m", "--base-url", server.url, "lamp"])
+    assert capsys.readouterr().out.splitlines()[-1] == score
