@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from agent_tools import files
+
 
 class Job(NamedTuple):
     """A job is made afresh for each attempt, by a function that takes an empty folder."""
@@ -20,3 +22,9 @@ def by_id(table, wanted, noun):
     if wanted not in table:
         raise LookupError(f"There is no {noun} with the id {wanted!r}.")
     return table[wanted]
+
+
+def file_edit(path, before, after, request):
+    path.write_text(before)
+    tools = [files(path.parent, needs_approval=False)]
+    return Job("a file edit", tools, [request], ".", lambda: path.read_text().strip() == after.strip())

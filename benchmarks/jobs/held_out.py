@@ -1,9 +1,9 @@
 """The jobs that are scored. A job that has been used to change the guidance moves to the tuning set."""
 
-from agent_tools import ToolError, files
+from agent_tools import ToolError
 
 from ..questions import look_up
-from . import Job, by_id
+from . import Job, by_id, file_edit
 
 
 def gate(folder):
@@ -161,19 +161,13 @@ def holidays(folder):
 def log_level(folder):
     before = "name: relay\nlog_level: warning\nretries: 3\n"
     request = "In config.yaml, set the log level to debug."
-    return _file_edit(folder / "config.yaml", before, before.replace("warning", "debug"), request)
+    return file_edit(folder / "config.yaml", before, before.replace("warning", "debug"), request)
 
 
 def meeting_day(folder):
     before = "# Planning meeting\n\nDay: Wednesday\nRoom: 4B\nBring last month's figures.\n"
     request = "The meeting has moved to Friday. Please update notes.md."
-    return _file_edit(folder / "notes.md", before, before.replace("Wednesday", "Friday"), request)
-
-
-def _file_edit(path, before, after, request):
-    path.write_text(before)
-    tools = [files(path.parent, needs_approval=False)]
-    return Job("a file edit", tools, [request], ".", lambda: path.read_text().strip() == after.strip())
+    return file_edit(folder / "notes.md", before, before.replace("Wednesday", "Friday"), request)
 
 
 JOBS = [gate, invoice, teacher, supplier, lamp, message, rainfall, table, hotel, holidays, log_level, meeting_day]

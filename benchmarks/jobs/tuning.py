@@ -1,9 +1,9 @@
 """The jobs to try prompts on."""
 
-from agent_tools import ToolError, files
+from agent_tools import ToolError
 
 from ..questions import look_up
-from . import Job, by_id
+from . import Job, by_id, file_edit
 
 
 def balance(folder):
@@ -84,15 +84,9 @@ def ticket(folder):
 
 
 def version(folder):
-    project = folder / "project.toml"
     before = 'name = "heron"\nversion = "0.7.3"\nlicense = "MIT"\n'
-    project.write_text(before)
-
-    def is_edited():
-        return project.read_text().strip() == before.replace("0.7.3", "1.0.0").strip()
-
     request = "Set the version in project.toml to 1.0.0."
-    return Job("a file edit", [files(folder, needs_approval=False)], [request], ".", is_edited)
+    return file_edit(folder / "project.toml", before, before.replace("0.7.3", "1.0.0"), request)
 
 
 def stock(folder):
@@ -216,16 +210,9 @@ def library_loan(folder):
 
 
 def port(folder):
-    settings = folder / "server.ini"
     before = "[server]\nhost = localhost\nport = 8143\nworkers = 4\n"
-    settings.write_text(before)
-
-    def is_edited():
-        return settings.read_text().strip() == before.replace("8143", "9000").strip()
-
-    return Job(
-        "a file edit", [files(folder, needs_approval=False)], ["Change the port in server.ini to 9000."], ".", is_edited
-    )
+    request = "Change the port in server.ini to 9000."
+    return file_edit(folder / "server.ini", before, before.replace("8143", "9000"), request)
 
 
 JOBS = [balance, greenhouse, meeting_room, fare, ticket, version, stock, captain]
