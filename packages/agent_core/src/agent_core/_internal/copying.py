@@ -1,6 +1,7 @@
 """Copies of values: changed ones, and deep ones of settings that may hold live things."""
 
 import copy
+import sys
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
@@ -23,7 +24,7 @@ def evolve(value: T, /, **changes: Any) -> T:
 def _fields_of(kind: type) -> tuple[list[str], Callable[[Any], tuple[Any, ...]]]:
     given = [field for field in fields(kind) if field.init]
     # With one more name, attrgetter gives a tuple even for a class with a single field.
-    return [field.alias for field in given], attrgetter(*(field.name for field in given), "__class__")
+    return [sys.intern(field.alias) for field in given], attrgetter(*(field.name for field in given), "__class__")
 
 
 def copy_or_share(value: Any, memo: dict[int, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from json.scanner import make_scanner
 from typing import Any, TypeAlias
 
 JSONObject: TypeAlias = dict[str, Any]
@@ -13,7 +14,7 @@ JSONObject: TypeAlias = dict[str, Any]
 # Far above any real document, and low enough that walking one never exhausts Python's stack.
 MAX_DEPTH = 128
 
-_decode_start = json.JSONDecoder().raw_decode
+_scan = make_scanner(json.JSONDecoder())  # type: ignore[arg-type]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -21,7 +22,9 @@ def parse_json(text: str, max_depth: int = MAX_DEPTH) -> Any:
     """Like ``json.loads``. Raises ValueError for bad or too deeply nested JSON."""
     text = text.strip(" \t\n\r")  # json.loads does this with two patterns, which is a tenth of a streamed chunk's cost.
     try:
-        value, end = _decode_start(text)
+        value, end = _scan(text, 0)
+    except StopIteration as stop:
+        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:
         raise ValueError(f"JSON is nested more than {max_depth} levels deep") from None
     if end < len(text):

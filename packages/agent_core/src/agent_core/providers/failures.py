@@ -26,7 +26,7 @@ _UNKNOWN_MODEL = re.compile(
     re.IGNORECASE,
 )
 # Where servers put an error in a reply whose status is 200, and where they put its words.
-_ERROR_KEYS = frozenset(("error", "errors", "base_resp", "detail", "msg", "error_msg", "message"))
+ERROR_KEYS = frozenset(("error", "errors", "base_resp", "detail", "msg", "error_msg", "message"))
 _MESSAGE_KEYS = ("message", "detail", "status_msg", "msg", "error_msg", "error_message")
 _REPLY_KEYS = frozenset(("choices", "content", "output", "candidates", "type"))
 # Inside a 200 stream there is no status, so the code has to say that trying again is pointless.
@@ -57,7 +57,7 @@ def error_within(body: JSONObject) -> ProviderError | None:
     """The error that a successful response's body, or one event of its stream, holds in place of a reply."""
     if body.get("type") == "error":
         return from_body(body)
-    if _ERROR_KEYS.isdisjoint(body):
+    if ERROR_KEYS.isdisjoint(body):
         return None
     if body.get("error"):
         return from_body(body)

@@ -115,9 +115,10 @@ class StreamReader:
                     self._read_other_than_json(data, error)
                     continue
                 # Gateways keep a stream alive with null, or with an event of their own.
-                if not item or type(item) is not dict or item.get("type") in ("ping", "keepalive"):
+                if not item or type(item) is not dict or (kind := item.get("type")) in ("ping", "keepalive"):
                     continue
-                if failure := failures.error_within(item):
+                may_be_error = kind == "error" or not failures.ERROR_KEYS.isdisjoint(item)
+                if may_be_error and (failure := failures.error_within(item)):
                     raise failure
                 events: list[Event] = []
                 self._reply_ended = self._decoder.feed(item, events)

@@ -54,7 +54,7 @@ def sendable_parts(provider: Provider, message: Message) -> list[Part]:
     """What a provider sends of a message: no foreign parts, no blank text, and text files as text."""
     parts: list[Part] = []
     for part in readable_by(provider, message).parts:
-        if not isinstance(part, Text | Reasoning | Media | Native):
+        if not isinstance(part, (Text, Reasoning, Media, Native)):
             raise missing_runtime(f"Sending a part of the kind {kind_of(part)!r}")
         if isinstance(part, Media) and part.is_text:
             parts.append(part.as_text())

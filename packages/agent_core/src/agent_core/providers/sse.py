@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+from operator import contains
+
 from ..errors import ProviderError
 
 MAX_EVENT_BYTES = 64 * 2**20
@@ -35,9 +38,8 @@ class EventFramer:
         self._unfinished = [rest]
         events, data = [], self._data
         if not data and text.startswith("data: ") and text.endswith("\n"):
-            # Nearly always, each event is one line.
             lines = text[6:-1].split("\n\ndata: ")
-            if text.count("\n") == 2 * len(lines) - 1:
+            if not any(map(contains, lines, repeat("\n"))):  # Nearly always, each event is one line.
                 self._size = len(rest)
                 return lines
         for line in text.split("\n"):

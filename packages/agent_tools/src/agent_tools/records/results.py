@@ -24,6 +24,8 @@ class Finish:
 
 def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     """A tool returns an image as ``Media``, alone or in a list beside other values."""
+    if isinstance(value, (str, dict)):
+        return value, ()
     items = value if isinstance(value, list | tuple) else [value]
     media = tuple(item for item in items if isinstance(item, Media))
     if not media:

@@ -49,6 +49,8 @@ def _fit_reasoning(settings: Settings, profile: Profile) -> Settings:
 
 
 def _fit_settings(settings: Settings, profile: Profile) -> Settings:
+    if not settings and profile.takes("cache"):
+        return settings
     fitted: dict[str, Any] = {
         name: value for name, value in settings.items() if name not in OPTIONAL_SETTINGS or profile.takes(name)
     }

@@ -217,8 +217,10 @@ class StreamDecoder:
                 raise failures.from_body(choice["error"])
             for name, value in (choice.get("delta") or {}).items():
                 if name == "content" and type(value) is str:
-                    if value:
-                        self._text.append(value)
+                    self._text.append(value)
+                    if value and self._splitter.passing:
+                        events.append(TextDelta(value))
+                    elif value:
                         events += self._splitter.feed(value)
                 elif name != "role" and value is not None:
                     self._add(name, value, events)

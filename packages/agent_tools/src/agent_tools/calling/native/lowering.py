@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from agent_core import Message, Part, Request, Text
 from agent_core.extend import Fold, Memo, Provider, evolve, readable_by
@@ -17,6 +17,7 @@ from .hosted import with_hosted
 from .registry import ToolAdapter
 
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
+_compiled = cache(re.compile)
 
 
 def lower(request: Request, provider: Provider, adapter: ToolAdapter, toolset: ToolSet, choice: str) -> Request:
@@ -108,7 +109,7 @@ def _memos(*model: str | None) -> tuple[Fold[tuple[Message, ...]], Memo[Sequence
 
 def _wire_id(call_id: str, pattern: str) -> str:
     """An id that does not fit is replaced by its hash, so that a call and its result always agree."""
-    if re.fullmatch(pattern, call_id):
+    if _compiled(pattern).fullmatch(call_id):
         return call_id
     digest = hashlib.sha256(call_id.encode("utf-8", "surrogatepass")).digest()
     alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
