@@ -41,7 +41,7 @@ def endless(server):
     return Raw(pieces(), headers={"content-type": "text/event-stream"})
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "bedrock"])
 def test_a_conversation_plain_and_streamed(server, format):
     reply = Reply("Hello there", reasoning="Greet back")
     agent = Agent(server.script(reply, reply, "Bye").model(format), instructions="Be {{ brief }}.")
@@ -52,7 +52,9 @@ def test_a_conversation_plain_and_streamed(server, format):
     assert "".join(e.text for e in events if isinstance(e, ReasoningDelta)) == "Greet back"
     assert events[-1].result.context == plain.context
     assert [request.streamed for request in server.requests] == [False, True]
-    assert (plain.message.provider, plain.message.served_model, plain.message.request_id) == (format, "served", "r1")
+    assert plain.message.provider == format
+    if format != "bedrock":  # The body of a Converse reply has neither.
+        assert (plain.message.served_model, plain.message.request_id) == ("served", "r1")
     assert events[-1].result.message.timing.first_token <= events[-1].result.message.timing.duration
     later = agent.run("And then?", context=plain.context)
     assert all(text.encode() in server.requests[-1].raw for text in ("Be {{ brief }}.", "Hello there", "Greet back"))
