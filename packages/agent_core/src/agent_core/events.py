@@ -32,12 +32,17 @@ class Result(Generic[OutputT]):
     """The end of a run. A typed ``output`` is None unless the status is "done"."""
 
     output: OutputT
+    """The answer, as the agent's ``output`` type. Without such a type it is the text."""
     text: str
+    """The text of the last reply."""
     status: Status
+    """"done" if the model answered, "paused" if a call waits, "incomplete" if the reply was cut, or "cancelled"."""
     usage: Usage
+    """The tokens of this run alone."""
     context: Context | Any = field(repr=False)
     """The conversation to carry on from: a ``Context``, or one of your own class if the run was given that."""
     message: Message | None = field(default=None, repr=False)
+    """The last reply, with its reasoning, finish reason and timing."""
     charges: tuple[Charge, ...] = field(
         default=Factory(_usage_as_one_charge, takes_self=True), kw_only=True, repr=False, eq=False
     )
@@ -125,7 +130,9 @@ class _TypedFinish(RunFinished[AnyOutputT]):
 
 StreamEvent: TypeAlias = _TypedFinish[AnyOutputT] | Event
 Events: TypeAlias = AsyncGenerator[Event, None]
+"""An async generator of events."""
 Emit: TypeAlias = Callable[[Event], None]
+"""A function that adds an event to a stream."""
 
 
 async def relay(work: Callable[[Emit], Coroutine[Any, Any, None]]) -> Events:

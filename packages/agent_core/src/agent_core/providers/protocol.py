@@ -73,12 +73,17 @@ class Request:
     """What a model is asked, in no provider's format. A hook changes it with ``attrs.evolve``."""
 
     messages: Sequence[Message]
+    """The conversation to send, oldest first."""
     instructions: str = ""
+    """The system prompt, already rendered."""
     settings: Settings = field(factory=Settings)
+    """How the model should write, such as its temperature."""
     output_schema: JSONObject | None = None
     """For the provider's JSON Schema mode. The instructions state it too, so a provider may ignore it."""
     stream: bool = False
+    """Whether the reply is asked for piece by piece."""
     extra_body: Mapping[str, Any] = field(factory=dict)
+    """Fields that are added to the provider's request body."""
     extension: RequestExtension | None = None
     on_body: Callable[[bytes], None] | None = None
     """A provider calls it with the exact body, just before sending."""

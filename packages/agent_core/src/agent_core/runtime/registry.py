@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 Loop: TypeAlias = Callable[["Run"], Events]
+"""What ``Runtime.bind`` returns: it takes a run, and yields its events up to ``RunFinished``."""
 
 _registered: list[Runtime] = []
 

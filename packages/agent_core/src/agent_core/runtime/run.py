@@ -38,18 +38,29 @@ _GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
 class Run(Generic[DepsT]):
-    """One turn as it runs. Core makes it, and gives it to hooks and to the runtime's loop."""
+    """One run of an agent, while it is under way. You never make one yourself.
+
+    Each hook method gets it, as do instructions that are a function. A tool finds it at ``context.run``. Most code
+    only reads the attributes and calls ``set_state``; the other methods are for those who write a runtime.
+    """
 
     agent: Agent[Any]
+    """The agent that has the conversation now. A handoff changes it."""
     model: Model
+    """The model that the next request goes to."""
     settings: Settings
     context: ContextProtocol
+    """The conversation as it stands. It is replaced at each step."""
     input: Any = None
+    """What was passed to ``agent.run``, or None if the run carries on from a context."""
     variables: dict[str, Any] = field(factory=dict)
+    """The values for the templates."""
     deps: DepsT = field(default=None)
+    """The object that you passed as ``deps=``. The model does not see it."""
     streaming: bool = False
     instructions: str = ""
     usage: Usage = field(factory=Usage)
+    """The tokens that this run has used so far."""
     iteration: int = 0
     """How many replies the model has given in this run."""
     inbox: Inbox = field(factory=Inbox, converter=Inbox)
