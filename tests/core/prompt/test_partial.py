@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agent_core import Agent, OutputDelta
@@ -31,6 +31,7 @@ def begins(whole, part):
 
 
 @given(st.dictionaries(st.text(), values, min_size=1, max_size=4), st.integers(1, 9), st.booleans())
+@example({"a": "😀"}, 1, True)
 def test_each_snapshot_is_a_start_of_the_whole_and_the_last_is_the_whole(data, step, escaped):
     seen = snapshots(json.dumps(data, ensure_ascii=escaped, indent=step % 3 or None), step)
     assert seen[-1] == data

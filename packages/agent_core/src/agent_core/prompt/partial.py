@@ -18,8 +18,9 @@ _SEPARATORS = re.compile(r"[\s,:]*")
 _WORD = re.compile(r"[\w.+-]+")
 _LONGEST_WORD = 1000
 # Whole escapes only, and a high surrogate only once it is clear what follows it.
+# Without the last branch, which never matches, Python before 3.11.5 keeps what a failed branch has read.
 _STRING_PIECE = re.compile(
-    r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u[dD][c-fC-F]\w\w|(?=[^\\]|\\[^u]|\\u\w{4})))*+'
+    r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u[dD][c-fC-F]\w\w|(?=[^\\]|\\[^u]|\\u\w{4}))|(?!))*+'
 )
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 

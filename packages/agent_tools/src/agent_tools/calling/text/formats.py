@@ -102,6 +102,7 @@ def marker_table(marked_only: bool) -> MarkerTable:
     others = [marker for marker in markers if marker not in words]
     stop = "|".join([*branches(others), *branches(words, after_first=r"(?<![^\W_].)"), quoting.OPENING])
     initials = re.escape("".join(by_initial) + quoting.OPENERS)
-    prose = f"(?:[^{initials}]++|{quoting.SHORT_QUOTATION}|(?!{stop}).)*+"
+    # Without the last branch, which never matches, Python before 3.11.5 keeps what a failed branch has read.
+    prose = f"(?:[^{initials}]++|{quoting.SHORT_QUOTATION}|(?!{stop}).|(?!))*+"
     openings = [entry for entry in chosen if not entry.markers]
     return MarkerTable(formats, openings, by_initial, words, re.compile(stop), re.compile(prose))
