@@ -39,6 +39,8 @@ _LOOP_STAGES = [name for name in vars(ToolHook) if not name.startswith("_")]
 
 
 def tool_hooks(run: Run) -> list[ToolHook]:
+    if not run.hooks:
+        return []
     return [hook for hook in run.hooks if isinstance(hook, ToolHook)]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
@@ -74,8 +74,21 @@ class Timing:
     first_token: float | None = None
 
 
-def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
-    return tuple(parts)
+if TYPE_CHECKING:
+    _cached = cached_property
+
+    def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]: ...
+
+else:
+    _as_parts = tuple
+
+    class _cached(cached_property):
+        """Without the lock that Python 3.11's takes, which costs more than what a message works out."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 # With slots, attrs puts cached properties behind __getattr__, which slows the reading of every field.
@@ -123,12 +136,12 @@ class Message:
         """The model's thinking, as far as the provider shows it."""
         return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
 
-    @cached_property
+    @_cached
     def size(self) -> int:
         """About how many characters of the model's context window the message takes."""
         return sum(part.size() for part in self.parts)
 
-    @cached_property
+    @_cached
     def memo(self) -> dict[Hashable, Any]:
         """Where each ``Memo`` keeps what it has derived from this message."""
         return {}

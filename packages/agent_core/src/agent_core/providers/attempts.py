@@ -42,6 +42,11 @@ class Attempts:
         self._retries = self._requeues = 0
         self._waited = 0.0
 
+    @property
+    def bytes_sent(self) -> int:
+        """Of the latest attempt, or 0 if the provider does not show its body."""
+        return len(self._mending.body)
+
     def events(self) -> Events:
         """Ends with ``ModelFinished``."""
         name, model = self._model.provider.name, self._model.provider.model

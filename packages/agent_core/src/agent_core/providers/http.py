@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from importlib import import_module
 
 from .._internal.copying import evolve
+from .._internal.deadlines import Deadline
 from .._internal.jsonio import JSONObject
 from ..errors import AgentError, ProviderError
 from ..events import Events, ModelFinished
@@ -60,7 +61,7 @@ class HTTPProvider(Provider):
         authorized = await self._access.authorize(request.stream, body.content)
         response = None
         try:
-            async with asyncio.timeout(self._options.timeout):
+            with Deadline(self._options.timeout):
                 response = await self._send("POST", authorized, body.content)
                 streamed = is_event_stream(response, request.stream, self._framer.media_type)
                 whole = None if streamed else await read_json(response)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Iterator
 
+from .._internal.deadlines import Deadline
 from .._internal.jsonio import JSONObject, parse_json
 from ..errors import ProviderError
 from ..events import Event
@@ -93,7 +93,7 @@ class StreamReader:
             return None
         began = time.monotonic()
         try:
-            async with asyncio.timeout(self._patience):
+            with Deadline(self._patience):
                 chunk = await self._body.read()
         except (TimeoutError, TransportError):
             if self._reply_ended:

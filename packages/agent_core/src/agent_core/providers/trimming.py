@@ -24,15 +24,18 @@ _REMEDIES = {
 _ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 
 
-def trimming_warning(model: Model, request: Request, reply: Message) -> str | None:
+def trimming_warning(model: Model, request: Request, reply: Message, bytes_sent: int) -> str | None:
     counted = reply.usage.input_tokens if reply.usage else None
     if not counted:
+        return None
+    enough = max(counted, _SMALLEST_WINDOW if reply.provider in _REMEDIES else _SMALLEST_ELSEWHERE)
+    if 0 < bytes_sent <= enough * CHARS_PER_TOKEN:  # The text cannot be longer than the body.
         return None
     # An image takes anything from a few tokens to thousands, and what the model has refused was not sent.
     omitted = memory_for(model).omitted
     sent = without_omitted(request.messages, omitted) if omitted else request.messages
     estimate = (len(request.instructions) + _TEXT_SENT.of(sent, _add_sizes)) // CHARS_PER_TOKEN
-    if estimate <= max(counted, _SMALLEST_WINDOW if reply.provider in _REMEDIES else _SMALLEST_ELSEWHERE):
+    if estimate <= enough:
         return None
     shortfall = _SHORTFALL_WHERE_KNOWN if reply.provider in _REMEDIES else _SHORTFALL
     if counted * shortfall > estimate and not _stopped_growing(request, reply, counted):

@@ -80,7 +80,7 @@ async def _each_model(run: Run, request: Request, chosen: Model | None) -> Event
                 yield ModelRestarted(error)
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)
-    if warning := trimming_warning(model, request, reply):
+    if warning := trimming_warning(model, request, reply, attempts.bytes_sent):
         run.warn_once("trimming", warning)
     yield ModelFinished(reply)
 

@@ -16,6 +16,7 @@ from typing import Any, cast
 from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
 from agent_core.extend import (
     CONVERSATION_ID,
+    Deadline,
     Emit,
     JSONObject,
     evolve,
@@ -244,11 +245,12 @@ class Execution:
         values = checked.values if call is checked.call else check(call, tool).values
         seconds = tool.timeout or self._catalog.toolbox.timeout
         self.attempts += 1
+        deadline = Deadline(seconds)
         try:
-            async with asyncio.timeout(seconds) as timeout:
+            with deadline:
                 return await tool.invoke(values, self)
         except Exception as error:
-            if isinstance(error, TimeoutError) and timeout.expired():
+            if isinstance(error, TimeoutError) and deadline.expired:
                 notice = f"{tool.name} timed out after {seconds:g} s. It may still have taken effect."
                 raise ToolError(self._with_partial(notice)) from None
             self._raised_by_tool = error

@@ -34,15 +34,14 @@ def set_guarded(run: Run, guarded: bool) -> None:
 
 
 def mark(run: Run, source: str) -> None:
-    *_, outermost = _lineage(run)
+    outermost = _outermost(run)
     if run is not outermost:
         source += f" in the sub-agent {run.agent.name}"
     outermost.set_state(marking(outermost.context, source))
 
 
 def marked_by(run: Run) -> str | None:
-    *_, outermost = _lineage(run)
-    return outermost.context.state.get(UNTRUSTED) or None
+    return _outermost(run).context.state.get(UNTRUSTED) or None
 
 
 def objection(run: Run, toolbox: Toolbox, tool: Tool) -> str | None:
@@ -74,6 +73,8 @@ def stamped(run: Run, result: ToolResult) -> ToolResult:
 
 def _alarm(run: Run, toolbox: Toolbox) -> str | None:
     """The mark, if a guard is on."""
+    if run.parent is None and _GUARDED not in run.context.state:
+        return None
     runs = list(_lineage(run))
     if not any(_GUARDED in each.context.state for each in runs):
         return None
@@ -98,6 +99,12 @@ def _found_in_log(run: Run, toolbox: Toolbox) -> str | None:
             if has_run and result.name in untrusted:
                 return source_of(result)
     return None
+
+
+def _outermost(run: Run) -> Run:
+    while run.parent:
+        run = run.parent
+    return run
 
 
 def _lineage(run: Run) -> Iterator[Run]:

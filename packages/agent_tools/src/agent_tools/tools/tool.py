@@ -6,6 +6,7 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
@@ -243,10 +244,13 @@ def tool(
     except ConfigurationError as error:
         raise ConfigurationError(f"In the tool {signature.name}: {error}") from error
 
+    call = function if inspect.iscoroutinefunction(function) else partial(_call, function)
+
     def invoke(arguments: JSONObject, context: ToolContext) -> Awaitable[Any]:
         named = arguments | ({signature.context_parameter: context} if signature.context_parameter else {})
         leading = [named.pop(name, default) for name, default in signature.positional_only.items()]
-        return _call(function, *leading, **named)
+        result: Awaitable[Any] = call(*leading, **named)
+        return result
 
     return Tool(
         name or signature.name, description or signature.description, shape, invoke, function=function, **options

@@ -44,7 +44,8 @@ class Mending:
         self._refusal: Refusal | None = None
         self.error: ProviderError | None = None
         """The refusal that is being mended."""
-        self._body = b""
+        self.body = b""
+        """What was sent last, if the provider shows it."""
         self._refused_bodies: set[int] = set()
         self._mends = 0
 
@@ -61,7 +62,7 @@ class Mending:
     def _before_send(self, body: bytes) -> None:
         if self.error and self._trial != [_UNCHANGED] and hash(body) in self._refused_bodies:
             raise self.error  # The remedy makes no difference, so the answer is known.
-        self._body = body
+        self.body = body
         if self._original.on_body:
             self._original.on_body(body)
 
@@ -69,7 +70,7 @@ class Mending:
         """After a failure: whether there is another form of the request to send."""
         if error is not self.error and self._mends == MAX_MENDS:
             return False
-        refusal = Refusal(self._words(error), self._body)
+        refusal = Refusal(self._words(error), self.body)
         first = self.error
         if first and (self._is_same(refusal) or error.status in (404, 405)):
             self._trial = next(self._untried, [])
@@ -88,7 +89,7 @@ class Mending:
             self._keep_trial()
             self.error, self._refusal, self._trial, self._untried = error, refusal, trial, untried
         if error is not first:
-            self._refused_bodies.add(hash(self._body))
+            self._refused_bodies.add(hash(self.body))
             self._mends += 1
         return True
 
