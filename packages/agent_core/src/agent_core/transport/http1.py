@@ -105,16 +105,18 @@ class ResponseParser:
         return blank.end()
 
     def _choose_framing(self, status: int) -> None:
-        connection, lengths, codings = map(self._listed, ("connection", "content-length", "transfer-encoding"))
+        fields = self.fields
+        connection = _listed(fields["connection"]) if "connection" in fields else ()
         self._reusable = "close" not in connection and (self.version >= b"HTTP/1.1" or "keep-alive" in connection)
         if self._method == "HEAD" or status in (204, 304):
             self._reusable = False  # Some servers send a body all the same.
             self._finish()
-        elif codings:
-            if codings[-1] != "chunked":
+        elif "transfer-encoding" in fields:
+            if _listed(fields["transfer-encoding"])[-1] != "chunked":
                 raise _invalid("its Transfer-Encoding is not chunked")
             self._read = ResponseParser._read_chunks
-        elif lengths:
+        elif "content-length" in fields:
+            lengths = _listed(fields["content-length"])
             if len(set(lengths)) > 1 or not _LENGTH.fullmatch(lengths[0]):
                 raise _invalid("its Content-Length is not one number")
             self._read, self._remaining = ResponseParser._read_sized, int(lengths[0])
@@ -122,11 +124,6 @@ class ResponseParser:
                 self._finish()
         else:
             self._read = ResponseParser._read_until_hang_up
-
-    def _listed(self, name: str) -> list[str]:
-        if name not in self.fields:
-            return []
-        return [item.strip(" \t\v\f") for item in self.fields[name].lower().split(",")]
 
     def _read_sized(self, data: bytes, start: int) -> int:
         end = self._take(data, start)
@@ -193,6 +190,10 @@ def _parse_headers(lines: str) -> list[tuple[str, str]]:
         if len(found) != lines.count("\n"):
             raise _invalid("a header is malformed")  # Unquoted, because it may hold a cookie.
     return [(name, value.strip(" \t")) for name, value in found]
+
+
+def _listed(value: str) -> list[str]:
+    return [item.strip(" \t\v\f") for item in value.lower().split(",")]
 
 
 def _by_name(headers: list[tuple[str, str]]) -> dict[str, str]:
