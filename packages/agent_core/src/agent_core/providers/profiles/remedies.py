@@ -41,6 +41,10 @@ _REASONING = r"effort|reasoning|thinking|budget"
 _REPLAY = (
     r"signature|\bblocks?\b|encrypted|\bbound\b|\bitem\b|reasoning_(content|details)|messages?\W+\d.*(think|reason)"
 )
+_HISTORY = r"think|reason|thought|earlier|previous|history|conversation|prefix|replay|stale|\bturn|argument|request"
+# Nearly every request has reasoning to leave out, so a refusal that says next to nothing goes to the fallbacks at once.
+# It is measured in bytes, because some languages have no spaces.
+_SHORTEST_REASON = 24
 _UNKNOWN_FIELD = r"unknown|unrecogni[sz]ed|unexpected|extra (input|field)|not permitted|unsupported (param|prop|field)"
 _SCHEMA = r"response.?format|schema|output.?(config\.)?format|text\.format|response.?mime|grammar|structured.output"
 _THIS_SCHEMA = r"too (large|complex|many|deep)|grammar|invalid schema|propert|keyword|union|optional|limit|exceed"
@@ -160,6 +164,8 @@ def _for_replay(request: Request, provider: Provider, refusal: Refusal) -> Itera
     if not keys:
         return
     named = refusal.mentions(_REPLAY)
+    if not named and not refusal.mentions(_HISTORY) and len(refusal.text.encode(errors="replace")) < _SHORTEST_REASON:
+        return
     if refusal.mentions(r"reasoning|thinking") and refusal.mentions(f"{_UNKNOWN_FIELD}|is unsupported") and named:
         yield Remedy("never sending its reasoning back", named=True, refuses=("replay",))
     if not request.profile.binds_reasoning:
