@@ -31,11 +31,12 @@ from .runtime.model_call import call_model
 from .runtime.opening import brief_agent
 from .runtime.registry import Loop, Runtime, register_runtime
 from .runtime.window import rewound
-from .schema import Field, Shape, to_json_value
+from .schema import JSON_TYPES, Field, Shape, to_json_value
 
 __all__ = [
     "CONVERSATION_ID",
     "ENDPOINTS",
+    "JSON_TYPES",
     "WAITING_CHARGE",
     "Bulk",
     "Charge",

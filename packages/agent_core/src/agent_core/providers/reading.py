@@ -129,7 +129,8 @@ class StreamReader:
 
     def _read_other_than_json(self, data: str, error: ValueError) -> None:
         if data == "[DONE]":
-            self._decoder.saw_terminator()
+            if hasattr(self._decoder, "saw_terminator"):
+                self._decoder.saw_terminator()
             self._reply_ended, self._patience = True, _LINGER_SECONDS
         elif data.lstrip().startswith("{"):  # Any other word only keeps the stream alive.
             raise failures.cut_short() if self._body_ended else error from None

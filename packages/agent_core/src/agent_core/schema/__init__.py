@@ -2,6 +2,7 @@
 
 from .convert import to_json_value
 from .hints import Field, fields_of
+from .scalars import JSON_TYPES
 from .shape import Shape, load_text
 
-__all__ = ["Field", "Shape", "fields_of", "load_text", "to_json_value"]
+__all__ = ["JSON_TYPES", "Field", "Shape", "fields_of", "load_text", "to_json_value"]

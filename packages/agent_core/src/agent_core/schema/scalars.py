@@ -21,6 +21,7 @@ JSON_TYPES: dict[type, str] = {
     list: "array",
     dict: "object",
 }
+"""What JSON Schema calls each type of JSON data."""
 _LARGEST_EXACT_FLOAT = 2**53
 _MAX_EXPONENT = 4300  # Python's own limit on an integer's digits.
 

@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agent_core.extend import JSON_TYPES
+
 from .arguments import MAX_DEPTH, BadArguments, read_json
 from .references import resolve_reference
+
+_Schema = Mapping[str, Any]
 
 
 def coerce(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -17,25 +21,13 @@ def property_types(schema: Mapping[str, Any], name: str) -> set[str]:
     return _types(_branches(_property_schemas(_branches([schema], schema), name), schema))
 
 
-_TYPE_NAMES: dict[type, str] = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-_Schema = Mapping[str, Any]
-
-
 def _coerce(value: Any, schemas: list[Any], root: _Schema, depth: int) -> Any:
     branches = _branches(schemas, root)
     if depth > MAX_DEPTH or not all(branches):
         return value
     if isinstance(value, str):
         value = _decoded(value, _types(branches))
-    branches = [branch for branch in branches if _TYPE_NAMES.get(type(value)) in _types([branch])]
+    branches = [branch for branch in branches if JSON_TYPES.get(type(value)) in _types([branch])]
     if isinstance(value, list) and branches:
         return [_coerce(item, _item_schemas(branches, at), root, depth + 1) for at, item in enumerate(value)]
     if isinstance(value, dict) and branches:
@@ -59,7 +51,7 @@ def _decoded(text: str, types: set[str]) -> Any:
         return text
     if isinstance(value, float) and "number" not in types and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    if value is None or _TYPE_NAMES[type(value)] in types:
+    if value is None or JSON_TYPES[type(value)] in types:
         return value
     return text
 
@@ -93,7 +85,7 @@ def _types(branches: list[_Schema]) -> set[str]:
     for branch in branches:
         values = [branch["const"]] if "const" in branch else _list(branch.get("enum"))
         declared = [branch["type"]] if isinstance(branch.get("type"), str) else _list(branch.get("type"))
-        types.update(declared or [_TYPE_NAMES.get(type(value), "") for value in values] or _TYPE_NAMES.values())
+        types.update(declared or [JSON_TYPES.get(type(value), "") for value in values] or JSON_TYPES.values())
     if "number" in types:
         return types | {"integer"}
     return types

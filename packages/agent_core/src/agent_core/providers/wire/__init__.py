@@ -28,13 +28,13 @@ class Framer(Protocol):
 
 
 class StreamDecoder(Protocol):
-    """Rebuilds the body that a plain request would have got, so that both are read by the same code."""
+    """Rebuilds the body that a plain request would have got, so that both are read by the same code.
+
+    If it has a method ``saw_terminator()``, that is called when the server sends ``[DONE]``.
+    """
 
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         """Adds the item's deltas to ``events``. True if the item ends the stream."""
-
-    def saw_terminator(self) -> None:
-        """The server sent ``[DONE]``."""
 
     def body(self) -> JSONObject:
         """Raises ProviderError if the stream was cut."""

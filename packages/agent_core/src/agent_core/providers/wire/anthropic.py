@@ -216,9 +216,6 @@ class StreamDecoder:
                 if value and name in ("text", "thinking"):
                     events.append(TextDelta(value) if name == "text" else ReasoningDelta(value))
 
-    def saw_terminator(self) -> None:
-        pass
-
     def body(self) -> JSONObject:
         if not self._complete:
             raise failures.cut_short()

@@ -197,9 +197,6 @@ class StreamDecoder:
                 self._body |= ending
         return "stopReason" in self._body and "usage" in self._body
 
-    def saw_terminator(self) -> None:
-        pass
-
     def body(self) -> JSONObject:
         if "stopReason" not in self._body:
             raise failures.cut_short()

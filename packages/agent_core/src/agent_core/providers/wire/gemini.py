@@ -135,9 +135,6 @@ class StreamDecoder:
                     events.append(ReasoningDelta(text) if block.get("thought") else TextDelta(text))
         return False
 
-    def saw_terminator(self) -> None:
-        pass
-
     def body(self) -> JSONObject:
         if not self._candidate.get("finishReason") and not (self._body.get("promptFeedback") or {}).get("blockReason"):
             raise failures.cut_short()

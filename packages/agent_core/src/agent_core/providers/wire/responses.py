@@ -165,9 +165,6 @@ class StreamDecoder:
             self._response = item["response"] | {"status": status}
         return self._response is not None
 
-    def saw_terminator(self) -> None:
-        pass
-
     def body(self) -> JSONObject:
         if self._response is None:
             raise failures.cut_short()
