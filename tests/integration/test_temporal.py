@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,7 @@ from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, Model
 from agent_core.testing import ScriptedModel
 from agent_tools import CallDelta, CallStarted, Conversations, SubagentEvent, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
+from agent_tools.conversations.sql.mailbox import Mailbox, latest_events
 from agent_tools.conversations.temporal import codec
 from tests.integration.store_servers import free_port, postgres_server, temporal_server
 from tests.support.waiting import until
@@ -287,3 +289,31 @@ def test_deltas_cross_and_partial_output_is_thinned_out():
     events = [*pieces, *(SubagentEvent("c", piece) for piece in pieces)]
     crossed = [codec.load_event(json.loads(json.dumps(data)), None) for data in codec.dump_events(events)]
     assert crossed == [events[index] for index in (0, 2, 3, 4, 6, 7)]
+
+
+def test_the_followers_of_a_quiet_turn_read_nothing_until_it_has_news(opened, monkeypatch):
+    def counted(read):
+        return lambda *arguments: reads.append(1) or read(*arguments)
+
+    def is_quiet():
+        reads.clear()
+        time.sleep(1.5)
+        return not reads
+
+    reads, gate, last = [], Gate(), Gate()
+    monkeypatch.setattr(Mailbox, "events_after", counted(Mailbox.events_after))
+    monkeypatch.setattr("agent_tools.conversations.temporal.client.latest_events", counted(latest_events))
+    tools = [gate.wait, tool(last.wait, name="last")]
+    chat, seen = opened(ToolCall("", "wait"), ToolCall("", "last"), "Done", tools=tools).open("a"), []
+    follower = threading.Thread(target=lambda: seen.extend(chat.stream("Hello")))
+    follower.start()
+    try:
+        until(lambda: any(isinstance(event, CallStarted) for event in seen))
+        until(is_quiet, 15)
+        gate.open.set()
+        until(lambda: sum(isinstance(event, CallStarted) for event in seen) == 2, 30)
+    finally:
+        gate.open.set()
+        last.open.set()
+        follower.join()
+    assert seen[-1].result.text == "Done"

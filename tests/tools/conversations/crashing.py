@@ -59,7 +59,7 @@ def finish(chat):
 def die_at_write(url, id, effects, boundary, last_words, make=make_agent):
     """Even boundaries are just before a commit, and odd ones just after."""
     store = Conversations(make(effects), url)
-    boundaries, writing = itertools.count(), Database.writing
+    boundaries = itertools.count()
 
     def pass_boundary():
         if next(boundaries) == boundary:
@@ -67,14 +67,17 @@ def die_at_write(url, id, effects, boundary, last_words, make=make_agent):
                 Path(last_words).write_text(store.get(id).export())
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    @contextmanager
-    def deadly_writing(database):
-        with writing(database) as connection:
-            yield connection
+    def deadly(transaction):
+        @contextmanager
+        def with_boundaries(*arguments):
+            with transaction(*arguments) as connection:
+                yield connection
+                pass_boundary()
             pass_boundary()
-        pass_boundary()
 
-    Database.writing = deadly_writing
+        return with_boundaries
+
+    Database.writing, Database.claiming = deadly(Database.writing), deadly(Database.claiming)
     finish(store.open(id))
 
 

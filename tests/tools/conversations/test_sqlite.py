@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from agent_core import Agent, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
-from agent_tools import Conversations, ToolCall, calls, tool
+from agent_tools import Conversations, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import StoreError
 from tests.tools.conversations.support import texts
 
@@ -167,3 +167,28 @@ def test_a_missing_library_names_its_extra_and_an_open_stream_lets_the_program_e
     assert [f"[{extra}]" in line for extra, line in zip(["chat", "postgres", "temporal"], lines, strict=True)] == [
         True
     ] * 3
+
+
+def test_the_databases_work_for_inner_calls_grows_no_faster_than_their_number(opened):
+    async def many(count: int, context: ToolContext):
+        for number in range(count):
+            await context.call("one", {"number": number})
+
+    async def one(number: int):
+        return 1
+
+    def count_steps(connection, _):
+        connection.set_progress_handler(lambda: steps.append(1), 1)
+
+    def steps_for(count):
+        chat = opened(ToolCall("c", "many", {"count": count}), "Done", tools=[tool(many, resumable=True), one]).create()
+        steps.clear()
+        chat.send("Hello")
+        return len(steps)
+
+    steps = []
+    sa.event.listen(sa.Engine, "connect", count_steps)
+    try:
+        assert steps_for(40) < 4.4 * steps_for(10)
+    finally:
+        sa.event.remove(sa.Engine, "connect", count_steps)

@@ -10,6 +10,8 @@ from typing import Any
 
 def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
     """What ``with_state`` needs to make the one into the other."""
+    if before is after:
+        return {}
     old, new = list(before), list(after)
     if old == new[: len(old)]:
         # Each inner call adds keys, and leaves thousands as they were. This passes over those without looking them up.

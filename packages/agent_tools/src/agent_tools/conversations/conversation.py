@@ -17,12 +17,10 @@ from ..records.decisions import approve, deny, supply
 from ..records.trust import clear_untrusted
 from ..runtime.team import Team
 from ..tools.groups import set_group
-from ..tools.toolbox import Toolbox
-from .copies import forked
 from .errors import ConversationBusyError, ConversationNotFoundError, busy
 from .info import ConversationInfo, Ref, Snapshot, Versions
 from .limits import check_id, check_owner, check_title
-from .rewinding import answer_position, input_position
+from .rewinding import answer_position, forked, input_position
 from .streams import AsyncTurnStream, TurnStream
 from .threads import StoreThread
 from .transcript import transcript
@@ -37,16 +35,16 @@ OutputT = TypeVar("OutputT")
 class Conversation(Generic[OutputT]):
     """Get one from ``Conversations``. Methods without an async twin are short; call them in a thread if need be."""
 
-    def __init__(self, store: Store, turns: Turns, toolbox: Toolbox | Team, owner: str, ref: Ref) -> None:
+    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
         self.id, self.owner = ref.id, owner
-        self._store, self._turns, self._toolbox, self._ref = store, turns, toolbox, ref
+        self._store, self._turns, self._team, self._ref = store, turns, team, ref
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
 
     @property
     def info(self) -> ConversationInfo:
-        """Its title, times and size, as they are stored now."""
+        """Its id, owner, title and times, as they are stored now."""
         return self._store.info(self._ref)
 
     @property
@@ -208,7 +206,7 @@ class Conversation(Generic[OutputT]):
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""
-        if name not in (names := [group.name for group in self._toolbox.groups]):
+        if name not in (names := [group.name for group in self._team.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
         self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
 
@@ -232,7 +230,7 @@ class Conversation(Generic[OutputT]):
         if title is None:
             title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))
-        return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
+        return Conversation(self._store, self._turns, self._team, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
         """The JSON is lossless, and ``Context.from_json`` reads it."""

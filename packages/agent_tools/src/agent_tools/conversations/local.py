@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from contextlib import suppress
 from typing import Any
 
 from agent_core import Agent, Event, RunFinished
@@ -14,6 +13,7 @@ from agent_core.extend import Events, require_loop
 from .forks import ForkAware
 from .info import Ref
 from .sql.store import Store
+from .threads import call_in
 from .turn_runner import SavingAgent, TurnRunner
 from .turns import TurnRequest, latest_snapshot
 
@@ -90,8 +90,7 @@ class LocalTurn:
             if loop is self._loop:
                 news.set()
             else:
-                with suppress(RuntimeError):  # That event loop has closed.
-                    loop.call_soon_threadsafe(news.set)
+                call_in(loop, news.set)
 
     async def _more_than(self, count: int) -> bool:
         """Waits for another event. False if the turn has ended without one."""
@@ -116,8 +115,7 @@ class LocalTurn:
             raise self._error
 
     async def cancel(self) -> None:
-        with suppress(RuntimeError):  # Its event loop has closed.
-            self._loop.call_soon_threadsafe(self._runner.stop)
+        call_in(self._loop, self._runner.stop)
 
     async def wait(self) -> None:
         while await self._more_than(len(self._events)):

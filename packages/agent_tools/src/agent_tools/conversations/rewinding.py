@@ -1,4 +1,4 @@
-"""A context as it stood before one of its messages."""
+"""A context as it stood before one of its messages, for another version or for a fork."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 from agent_core import ConfigurationError, Context, Message
 from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
 
+from ..records.decisions import deny
 from ..records.nesting import CALL_STATE
+from ..records.parts import calls_in
+from ..records.pending import call_state, forgetting, open_calls, unfinished_calls
 from ..records.trust import UNTRUSTED
 
 
@@ -36,14 +39,14 @@ def rewind(context: Context, length: int, history: Sequence[Change]) -> Context:
     return with_charges_of(context, earlier.with_state(dict.fromkeys(undated)))
 
 
-def position_of(index: int, log: Sequence[Message]) -> int:
+def _position_of(index: int, log: Sequence[Message]) -> int:
     if type(index) is not int or not -len(log) <= index < len(log):
         raise ConfigurationError(f"There is no message at the index {index!r}: the conversation has {len(log)}.")
     return index % len(log)
 
 
 def input_position(index: int, log: Sequence[Message]) -> int:
-    position = position_of(index, log)
+    position = _position_of(index, log)
     if log[position].role != "user":
         raise ConfigurationError(
             f"Only a user message can be edited, and the one at the index {index} has the role {log[position].role!r}. "
@@ -54,7 +57,7 @@ def input_position(index: int, log: Sequence[Message]) -> int:
 
 def branch_position(index: int, log: Sequence[Message]) -> int:
     """Versions part only next to a user message, where no call is without its result."""
-    position = position_of(index, log)
+    position = _position_of(index, log)
     if not any(message.role == "user" for message in log[max(position - 1, 0) : position + 1]):
         raise ConfigurationError(
             f"The message at the index {index} is in the middle of an answer. "
@@ -69,3 +72,18 @@ def answer_position(log: Sequence[Message]) -> int:
         if log[position].role == "user":
             return position + 1
     raise ConfigurationError("The conversation has no user message to answer again. Send one.")
+
+
+def forked(context: Context, length: int | None) -> Context:
+    """A copy that repeats no call of the original unless someone decides that it shall."""
+    log = context.messages
+    if length is not None and (not isinstance(length, int) or not 0 <= length <= len(log)):
+        raise ConfigurationError(f"messages must be from 0 to {len(log)}, the conversation's length, not {length!r}.")
+    if length and calls_in(log[length - 1]):
+        length += 1  # Their results.
+    if length is not None and length < len(log):
+        return rewound(context, length).with_state(forgetting(context, open_calls(context)))
+    for *_, call in list(unfinished_calls(context)):
+        if not call_state(context, call).keys() & {"waiting_for", "started"}:
+            context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
+    return context

@@ -20,6 +20,12 @@ from .forks import ForkAware
 T = TypeVar("T")
 
 
+def call_in(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """From any thread. A loop that has closed has nobody left to tell."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)
+
+
 class _ThreadJob(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._work, self._context, self._loop = work, contextvars.copy_context(), asyncio.get_running_loop()
@@ -32,8 +38,7 @@ class _ThreadJob(Generic[T]):
             self.result = self._context.run(self._work)
         except BaseException as error:
             self.error = error
-        with suppress(RuntimeError):  # The event loop has closed.
-            self._loop.call_soon_threadsafe(self.done.set)
+        call_in(self._loop, self.done.set)
 
 
 _Jobs = SimpleQueue[Callable[[], None] | None]

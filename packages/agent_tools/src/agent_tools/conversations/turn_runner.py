@@ -5,11 +5,9 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from agent_core import Agent, ContextError, ContextProtocol, Event, Hook, ModelFinished, Result, Run, RunFinished
 from agent_core.extend import Emit, added_charges
@@ -23,10 +21,9 @@ from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
 from .sql.store import Admit, Step, Store
 from .streams import EventReader
+from .threads import call_in
 from .turns import TurnRequest
 from .watcher import Standing
-
-T = TypeVar("T")
 
 # PostgreSQL frees the locks of a process a moment after it has died.
 _PATIENCE_SECONDS = 0.5
@@ -109,7 +106,7 @@ class TurnRunner:
     async def release(self) -> None:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.
         if self._failed and self._has_saved and not self._abandoned:
-            self._store.unsaved.keep(self._ref.key, partial(self._store.save, self._failed))
+            self._store.save_later(self._failed)
         await self._store.database.release(self.token)
 
     def stop(self) -> None:
@@ -132,8 +129,7 @@ class TurnRunner:
         def stop_if_asked(standing: Standing | None) -> None:
             """Another process can only ask through the database."""
             if standing is None or standing.cancelled or standing.runner != self.token:
-                with suppress(RuntimeError):  # The event loop has closed.
-                    loop.call_soon_threadsafe(self.stop)
+                call_in(loop, self.stop)
 
         unsubscribe = self._store.watcher.subscribe(self._ref.key, stop_if_asked)
         try:
@@ -240,13 +236,3 @@ class TurnRunner:
             self._emit(event)
         if any(message.role == "user" for message in context.messages[known:]):
             self._emit(Snapshot(self._saved))
-
-
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """A thread cannot be cancelled, so a cancellation waits until it is known what the thread has done."""
-    task = asyncio.create_task(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise

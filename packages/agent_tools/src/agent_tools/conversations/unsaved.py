@@ -10,13 +10,13 @@ from agent_core import ContextError
 
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .forks import ForkAware
-from .watcher import Watcher
+from .watcher import Standing, Watcher
 
 
 class Unsaved(ForkAware):
     """Each is saved as soon as the database takes it, and before this process changes its conversation again."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher[Standing]) -> None:
         self._watcher = watcher
         self.after_fork_in_child()
         self.hear_of_forks()

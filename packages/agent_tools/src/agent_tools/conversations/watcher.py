@@ -6,16 +6,25 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from .forks import ForkAware
+from .threads import call_in
 
 logger = logging.getLogger("agent_tools")
 
-_LOOK_SECONDS = 0.4
+T = TypeVar("T")
+Ticks: TypeAlias = Generator[bool, None, None]
+"""Waits before each item, and never long. An item says whether something may have changed."""
+
+
+def every(seconds: float) -> Ticks:
+    while True:
+        time.sleep(seconds)
+        yield True
 
 
 class Standing(NamedTuple):
@@ -29,22 +38,19 @@ class Standing(NamedTuple):
     running: bool
 
 
-Listener: TypeAlias = Callable[[Standing | None], object]
-
-
-class Watcher(ForkAware):
-    def __init__(self, look: Callable[[Collection[str]], Mapping[str, Standing]]) -> None:
-        self._look = look
+class Watcher(ForkAware, Generic[T]):
+    def __init__(self, look: Callable[[Collection[str]], Mapping[str, T]], ticks: Callable[[], Ticks]) -> None:
+        self._look, self._ticks = look, ticks
         self.after_fork_in_child()
         self.hear_of_forks()
 
     def after_fork_in_child(self) -> None:
-        self._listeners: dict[Listener, str] = {}
+        self._listeners: dict[Callable[[T | None], object], str] = {}
         self._lock, self._looking = threading.Lock(), threading.Lock()
         self._awake = False
 
-    def subscribe(self, key: str, listener: Listener) -> Callable[[], object]:
-        """Gives the function that ends it. Each look calls ``listener``, with None if the conversation is gone."""
+    def subscribe(self, key: str, listener: Callable[[T | None], object]) -> Callable[[], object]:
+        """Gives the function that ends it. Each look calls ``listener``, with None if it finds no such key."""
         with self._lock:
             self._listeners[listener] = key
             if not self._awake:
@@ -53,20 +59,26 @@ class Watcher(ForkAware):
                     self._awake = True
         return partial(self._listeners.pop, listener, "")
 
-    async def change_from(self, key: str, known: Standing) -> None:
-        """Waits until the conversation stands otherwise, or is gone."""
+    @contextmanager
+    def changes(self, key: str, known: T | None) -> Iterator[asyncio.Event]:
+        """An event that is set whenever a look finds something else than the one before, or at first than ``known``."""
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
-        def compare(standing: Standing | None) -> None:
-            if standing != known:
-                with suppress(RuntimeError):  # The event loop has closed.
-                    loop.call_soon_threadsafe(changed.set)
+        def compare(found: T | None) -> None:
+            nonlocal known
+            if found != known:
+                known = found
+                call_in(loop, changed.set)
 
         unsubscribe = self.subscribe(key, compare)
         try:
-            await changed.wait()
+            yield changed
         finally:
             unsubscribe()
+
+    async def change_from(self, key: str, known: T) -> None:
+        with self.changes(key, known) as changed:
+            await changed.wait()
 
     def wait_for_look(self) -> None:
         """Afterwards the database is used only for those who still listen."""
@@ -74,17 +86,24 @@ class Watcher(ForkAware):
             pass
 
     def _watch(self) -> None:
-        while True:
-            time.sleep(_LOOK_SECONDS)
-            with self._looking:
-                with self._lock:  # Before the look, so that nobody hears of a time before they subscribed.
-                    listeners = self._listeners.copy()
-                    if not listeners:
-                        self._awake = False
-                        return
-                try:
-                    standings = self._look(set(listeners.values()))
-                    for listener, key in listeners.items():
-                        listener(standings.get(key))
-                except Exception as error:  # Whoever next uses the database reports it, if it lasts.
-                    logger.debug("The conversations could not be looked at: %r", error)
+        failed = False
+        with closing(self._ticks()) as ticks:
+            for has_news in ticks:
+                with self._looking:
+                    with self._lock:  # Before the look, so that nobody hears of a time before they subscribed.
+                        listeners = self._listeners.copy()
+                        if not listeners:
+                            self._awake = False
+                            return
+                    if has_news or failed:
+                        failed = not self._tell(listeners)
+
+    def _tell(self, listeners: dict[Callable[[T | None], object], str]) -> bool:
+        try:
+            found = self._look(set(listeners.values()))
+            for listener, key in listeners.items():
+                listener(found.get(key))
+        except Exception as error:  # Whoever next uses the database reports it, if it lasts.
+            logger.debug("The conversations could not be looked at: %r", error)
+            return False
+        return True

@@ -6,9 +6,11 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from ..watcher import Ticks
 from .connections import Connection
 
 WAIT_SECONDS = 30
+NEWS_SECONDS = 0.05
 
 
 class Backend(Protocol):
@@ -42,6 +44,11 @@ class Backend(Protocol):
 
     def held_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         """The tokens whose locks some process holds."""
+
+    def announce(self, connection: Connection) -> None:
+        """Makes every process's ``announcements`` tick, once the transaction has been committed."""
+
+    def announcements(self) -> Ticks: ...
 
     def clear_dead_locks(self) -> None:
         """Removes what killed processes have left behind."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import sqlalchemy as sa
 
@@ -19,9 +19,9 @@ class Connection(sa.Connection):
 
     def __init__(self, engine: sa.Engine) -> None:
         super().__init__(engine)
-        self.driver: Any = self.connection.dbapi_connection
+        self.driver = cast(Any, self.connection.dbapi_connection)
         self._send_directly = self.driver.cursor().execute
-        self._setting = ""
+        self._setting, self._is_traced = "", False
 
     def set(self, setting: str) -> None:
         """Sends the statement, unless it is the last that was sent in this way."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -26,6 +26,8 @@ class Database:
         parsed = parse_url(url)
         self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
         self._errors = (sa.exc.SQLAlchemyError, OSError, self._backend.error)
+        self.announce, self.announcements = self._backend.announce, self._backend.announcements
+        self.live_among = self._backend.held_among
         self.threads = Threads(self._backend.writers)
         try:
             self._bring_up_to_date()
@@ -72,9 +74,6 @@ class Database:
 
     def is_live(self, connection: Connection, token: int | None) -> bool:
         return token is not None and bool(self._backend.held_among(connection, [token]))
-
-    def live_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
-        return self._backend.held_among(connection, tokens)
 
     def disconnect(self) -> None:
         self.threads.close()

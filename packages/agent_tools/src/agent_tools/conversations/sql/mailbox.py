@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,17 +13,29 @@ from agent_core.extend import JSONObject
 from ..errors import ConversationBusyError
 from ..info import Ref
 from .connections import Connection
-from .rows import Head, locked_head, own_head, update
+from .database import Database
+from .rows import Head, batches, locked_head, own_head, update
 from .schema import conversations, events, turns
-from .store import Row, Store
+from .store import Store
 
 # Long enough for any client that is still reading.
 _KEPT_SECONDS = 600
 
 
+def latest_events(database: Database, turn_ids: Collection[str]) -> dict[str, int]:
+    """The number of each turn's last batch of events."""
+    last = sa.select(sa.func.max(events.c.number)).where(events.c.turn == turns.c.id).scalar_subquery()
+    latest: dict[str, int] = {}
+    with database.reading() as connection:
+        for some in batches(list(turn_ids)):
+            rows = connection.execute(sa.select(turns.c.id, last.label("number")).where(turns.c.id.in_(some)))
+            latest |= {row.id: row.number for row in rows}
+    return latest
+
+
 class Mailbox:
     def __init__(self, store: Store, turn_id: str) -> None:
-        self._store, self._database, self._id = store, store.database, turn_id
+        self._store, self._database, self.id = store, store.database, turn_id
         self._select = turns.select().where(turns.c.id == turn_id)
         self._update = turns.update().where(turns.c.id == turn_id)
 
@@ -30,18 +44,18 @@ class Mailbox:
             conversation = locked_head(connection, ref)
             self._store.require_idle(connection, conversation)
             update(connection, ref, revision=conversation.revision + 1)  # So that open tabs hear of it.
-            connection.execute(turns.insert(), {"id": self._id, "conversation": ref.key, "request": request})
+            connection.execute(turns.insert(), {"id": self.id, "conversation": ref.key, "request": request})
 
     def receive(self) -> tuple[Ref, JSONObject] | None:
         """None if the turn has ended, or its conversation has been deleted."""
         query = sa.select(conversations.c.key, conversations.c.id, turns.c.request).join_from(turns, conversations)
         with self._database.reading() as connection:
-            row = connection.execute(query.where(turns.c.id == self._id, turns.c.ended_at.is_(None))).first()
+            row = connection.execute(query.where(turns.c.id == self.id, turns.c.ended_at.is_(None))).first()
         if not row:
             return None
         return (Ref(row.key, row.id), row.request)
 
-    def admit(self, connection: Connection, conversation: Head, token: int) -> Row:
+    def admit(self, connection: Connection, conversation: Head, token: int) -> Any:
         """Part of a worker's claim. Returns the turn as it stood before."""
         turn = connection.execute(self._select).one()
         if turn.runner is None:
@@ -56,10 +70,11 @@ class Mailbox:
     def publish(self, ref: Ref, token: int, batch: list[JSONObject]) -> None:
         with self._database.writing() as connection:
             own_head(connection, ref, token)
-            connection.execute(events.insert(), {"turn": self._id, "batch": batch})
+            connection.execute(events.insert(), {"turn": self.id, "batch": batch})
+            self._database.announce(connection)
 
     def events_after(self, number: int) -> tuple[int, list[JSONObject]]:
-        query = events.select().where(events.c.turn == self._id, events.c.number > number).order_by(events.c.number)
+        query = events.select().where(events.c.turn == self.id, events.c.number > number).order_by(events.c.number)
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
         return rows[-1].number if rows else number, [event for row in rows for event in row.batch]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
 import sqlalchemy as sa
 
 from ..forks import ForkAware
-from .backend import WAIT_SECONDS
+from ..watcher import Ticks
+from .backend import NEWS_SECONDS, WAIT_SECONDS
 from .connections import Connection, Pool, Prepared
 
 _CONNECTIONS = 10
@@ -178,6 +180,24 @@ class PostgreSQL(ForkAware):
         if len(tokens) > 1:
             return set(connection.scalars(_HELD)).intersection(tokens)
         return {token for token in tokens if not _IS_FREE.rows(connection, token=token)[0][0]}
+
+    def announce(self, connection: Connection) -> None:
+        connection.send("NOTIFY agent_events")
+
+    def announcements(self) -> Ticks:
+        while True:
+            with suppress(self.error, sa.exc.SQLAlchemyError, OSError):
+                listening = Connection(self._engine)
+                try:
+                    listening.driver.execute("LISTEN agent_events")
+                    yield True  # For what was announced before.
+                    while True:
+                        time.sleep(NEWS_SECONDS)  # So that one look serves many announcements.
+                        yield bool(list(listening.driver.notifies(timeout=1, stop_after=1)))
+                finally:
+                    listening.discard()
+            time.sleep(1)
+            yield True
 
     def clear_dead_locks(self) -> None:
         pass

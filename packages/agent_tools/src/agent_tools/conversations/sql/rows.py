@@ -14,7 +14,8 @@ from . import word_index
 from .connections import Connection, Prepared
 from .schema import conversations, decode, state, state_history
 
-VALUES_AT_ONCE = 500
+_VALUES_AT_ONCE = 500
+
 THIS_ONE = conversations.c.key == sa.bindparam("which")
 _HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"]).where(THIS_ONE)
 _READ = Prepared(_HEAD)
@@ -50,6 +51,11 @@ class Head(NamedTuple):
     length: int
     revision: int
     runner: int | None
+
+
+def batches(values: list[str]) -> list[list[str]]:
+    """A statement takes only so many values."""
+    return [values[start : start + _VALUES_AT_ONCE] for start in range(0, len(values), _VALUES_AT_ONCE)]
 
 
 def read_head(connection: Connection, ref: Ref) -> Head:
@@ -110,9 +116,8 @@ def change_state(
             _ADD.run(connection, conversation=ref.key, name=name, value=value)
     if len(removed) == 1:
         _REMOVE.run(connection, which=ref.key, changed=removed.pop())
-    for start in range(0, len(removed), VALUES_AT_ONCE):
-        some = state.c.name.in_(removed[start : start + VALUES_AT_ONCE])
-        connection.execute(state.delete().where(_OWN_STATE, some), {"which": ref.key})
+    for some in batches(removed):
+        connection.execute(state.delete().where(_OWN_STATE, state.c.name.in_(some)), {"which": ref.key})
 
 
 def replace_state(connection: Connection, ref: Ref, values: Mapping[str, Any]) -> None:

@@ -17,6 +17,8 @@ from ..words import searchable_text
 from . import word_index
 from .connections import Connection
 
+TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
+
 _as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -71,8 +73,7 @@ def _conversation(**options: Any) -> sa.Column[str]:
 
 def _charge_columns() -> list[sa.Column[int]]:
     """Costs are in picodollars. Only a call whose cost is unknown may have an estimate."""
-    tokens = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
-    return [sa.Column(name, sa.BigInteger) for name in (*tokens, "cost", "estimated_cost")]
+    return [sa.Column(name, sa.BigInteger) for name in (*TOKEN_COLUMNS, "cost", "estimated_cost")]
 
 
 metadata = sa.MetaData()

@@ -16,7 +16,8 @@ import sqlalchemy as sa
 
 from ...sources.store_files import protect
 from ..forks import ForkAware
-from .backend import WAIT_SECONDS
+from ..watcher import Ticks, every
+from .backend import NEWS_SECONDS, WAIT_SECONDS
 from .connections import Connection, Pool
 from .file_locks import LogGuard, RunLocks
 
@@ -130,6 +131,12 @@ class SQLite(ForkAware):
 
     def held_among(self, connection: Connection, tokens: Collection[int]) -> set[int]:
         return set(filter(self._runs.is_held, tokens))
+
+    def announce(self, connection: Connection) -> None:
+        pass
+
+    def announcements(self) -> Ticks:
+        return every(NEWS_SECONDS)  # SQLite cannot wake another process.
 
     def clear_dead_locks(self) -> None:
         with self._opening:

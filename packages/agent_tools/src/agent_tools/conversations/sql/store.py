@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
@@ -18,7 +19,7 @@ from ..changes import state_changes
 from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
 from ..unsaved import Unsaved
-from ..watcher import Standing, Watcher
+from ..watcher import Standing, Watcher, every
 from ..words import Term
 from . import search, usage, word_index
 from .connections import Connection, Prepared
@@ -26,8 +27,8 @@ from .database import Database
 from .logs import Logs, append, title_of
 from .rows import (
     THIS_ONE,
-    VALUES_AT_ONCE,
     Head,
+    batches,
     change_state,
     deleted,
     locked_head,
@@ -41,8 +42,9 @@ from .rows import (
 from .schema import conversations, indexed
 from .versions import VersionStore
 
-Row: TypeAlias = Any
 Admit: TypeAlias = Callable[[Connection, Head], None]
+
+_LOOK_SECONDS = 0.4
 
 _UPDATE = conversations.update().where(THIS_ONE)
 _INFO = conversations.select().where(THIS_ONE)
@@ -78,12 +80,16 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._logs = Logs()
-        self.watcher = Watcher(self._look)
-        self.unsaved = Unsaved(self.watcher)
-        self.versions = VersionStore(database, self.unsaved, self._load)
+        self.watcher = Watcher(self._look, partial(every, _LOOK_SECONDS))
+        self._unsaved = Unsaved(self.watcher)
+        self.versions = VersionStore(database, self._changing)
+
+    def save_later(self, step: Step) -> None:
+        """As soon as the database takes it."""
+        self._unsaved.keep(step.ref.key, partial(self.save, step))
 
     def close(self) -> None:
-        self.unsaved.close()
+        self._unsaved.close()
         self.watcher.wait_for_look()
         self.database.disconnect()
 
@@ -159,15 +165,21 @@ class Store:
             connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
         self._logs.forget(ref.key)
 
-    def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
-        self.unsaved.save(ref.key)
+    @contextmanager
+    def _changing(self, ref: Ref, *, only_idle: bool = True) -> Iterator[tuple[Connection, Context]]:
+        """A transaction in which someone other than a runner changes the conversation."""
+        self._unsaved.save(ref.key)
         with self.database.writing() as connection:
             head = locked_head(connection, ref)
             if only_idle:
                 self.require_idle(connection, head)
-            before = self._load(connection, ref, head)
-            change_state(connection, ref, state_changes(before.state, change(before).state), before.state, head.length)
+            yield connection, self._load(connection, ref, head)
             update(connection, ref, revision=head.revision + 1)
+
+    def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
+        with self._changing(ref, only_idle=only_idle) as (connection, before):
+            changes = state_changes(before.state, change(before).state)
+            change_state(connection, ref, changes, before.state, len(before.messages))
 
     def is_running(self, ref: Ref) -> bool:
         with self.database.reading() as connection:
@@ -191,10 +203,10 @@ class Store:
         return self._standings(list(keys))
 
     def _standings(self, keys: list[str]) -> dict[str, Standing]:
-        rows: list[Row] = []
+        rows: list[Any] = []
         with self.database.reading() as connection:
-            for start in range(0, len(keys), VALUES_AT_ONCE):
-                rows += connection.execute(_STANDINGS, {"keys": keys[start : start + VALUES_AT_ONCE]}).all()
+            for some in batches(keys):
+                rows += connection.execute(_STANDINGS, {"keys": some}).all()
             live = self.database.live_among(connection, [row.runner for row in rows if row.runner is not None])
         return {
             key: Standing(revision, updated_at, title, runner, cancelled, running=runner in live)
@@ -207,7 +219,7 @@ class Store:
 
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
-        self.unsaved.save(ref.key)
+        self._unsaved.save(ref.key)
         with self.database.claiming(token) as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
@@ -253,7 +265,7 @@ def _advance(connection: Connection, step: Step, revision: int, length: int) -> 
     return bool(statement.run(connection, which=step.ref.key, token=step.token, **values).rowcount)
 
 
-def _info(row: Row, snippet: str | None = None) -> ConversationInfo:
+def _info(row: Any, snippet: str | None = None) -> ConversationInfo:
     return ConversationInfo(row.id, row.owner, row.title, row.created_at, row.updated_at, snippet)
 
 

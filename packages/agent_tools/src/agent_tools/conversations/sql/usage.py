@@ -17,13 +17,12 @@ from ...records.outcomes import verdict_on
 from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
 from .connections import Connection, Prepared
-from .schema import conversations, deleted_usage, state, usage
+from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
 
 _STATUSES = ("ok", "error", "denied", "interrupted")
-_TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
-_CHARGE_COLUMNS = ("at", "name", *_TOKEN_COLUMNS, "cost", "estimated_cost")
+_CHARGE_COLUMNS = ("at", "name", *TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
 _INSERT_CHARGE = Prepared(usage.insert().inline(), "conversation", *_CHARGE_COLUMNS)
 _INSERT_CALL = Prepared(usage.insert().inline(), "conversation", "at", "name", "status", "duration")
@@ -39,7 +38,7 @@ def priced(charges: Iterable[Charge]) -> list[dict[str, Any]]:
     rows = []
     for charge in charges:
         cost = total_cost([charge])
-        row: dict[str, Any] = {column: getattr(charge.usage, column) for column in _TOKEN_COLUMNS}
+        row: dict[str, Any] = {column: getattr(charge.usage, column) for column in TOKEN_COLUMNS}
         row |= {"at": time.time(), "name": charge.model if ":" in charge.model else _OTHER, "cost": _stored(cost)}
         rows.append(row | {"estimated_cost": _stored(likely_cost(charge)) if cost is None else None})
     return rows
@@ -137,13 +136,13 @@ def _models(connection: Connection, table: sa.Table, query: _Query) -> tuple[tup
     """Each model's usage, and what all have spent as far as that is known."""
     money = sa.func.coalesce(table.c.cost, table.c.estimated_cost)
     # In two parts, because 64 bits of picodollars are only nine million dollars.
-    sums = (money // _SPLIT, money % _SPLIT, *table.c[_TOKEN_COLUMNS])
+    sums = (money // _SPLIT, money % _SPLIT, *table.c[TOKEN_COLUMNS])
     totals = (sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger) for column in sums)
     models, spent = [], Decimal(0)
     for row in connection.execute(query.add_columns(sa.func.count(table.c.cost), *totals)):
         name, calls, calls_with_cost, high, low, *tokens = row
         dollars = Decimal(high * _SPLIT + low) / 10**_DECIMALS
-        counts = dict(zip(_TOKEN_COLUMNS, tokens, strict=True))
+        counts = dict(zip(TOKEN_COLUMNS, tokens, strict=True))
         models.append(ModelUsage(name, calls, **counts, cost=dollars if calls_with_cost == calls else None))
         spent += dollars
     return tuple(models), spent

@@ -5,8 +5,8 @@ The tables of messages and state always hold the current version, so a turn know
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any
 
@@ -17,22 +17,22 @@ from agent_core.extend import dump_message, load_message, with_charges_of
 
 from ...records.calls import calls
 from ...records.pending import call_state, unfinished_calls
-from ..errors import busy
 from ..info import Ref, Versions
 from ..rewinding import Change, branch_position, rewind
-from ..unsaved import Unsaved
 from .connections import Connection
 from .database import Database
 from .logs import append, cut_off, title_of
-from .rows import Head, locked_head, read_head, replace_state, set_title, update
+from .rows import read_head, replace_state, set_title, update
 from .schema import conversations, state_history, versions
 
 
 class VersionStore:
     """Each method is one transaction."""
 
-    def __init__(self, database: Database, unsaved: Unsaved, load: Callable[[Connection, Ref, Head], Context]) -> None:
-        self._database, self._unsaved, self._load = database, unsaved, load
+    def __init__(
+        self, database: Database, changing: Callable[[Ref], AbstractContextManager[tuple[Connection, Context]]]
+    ) -> None:
+        self._database, self._changing = database, changing
 
     def listed(self, ref: Ref) -> tuple[Versions, ...]:
         with self._database.reading() as connection:
@@ -42,47 +42,40 @@ class VersionStore:
         for position, group in groupby(rows, lambda row: row.position):
             siblings = list(group)
             if len(siblings) > 1:
-                current = [row.is_current for row in siblings].index(True)
-                found.append(Versions(position, len(siblings), current, any(row.made_calls for row in siblings)))
+                found.append(
+                    Versions(position, len(siblings), _current(siblings), any(row.made_calls for row in siblings))
+                )
         return tuple(found)
 
     def withdraw(self, ref: Ref, index: int) -> int:
         """Begins an empty version at a message. Gives the number of the one that it replaces."""
-        with self._changing(ref) as change:
-            position = branch_position(index, change.context.messages)
+        with self._changing(ref) as (connection, context):
+            change, position = _Transaction(connection, ref, context), branch_position(index, context.messages)
             if not change.siblings(position):
                 change.add_version(position)
-            replaced = [row.is_current for row in change.siblings(position)].index(True)
-            earlier = rewind(change.context, position, change.history())
+            replaced = _current(change.siblings(position))
+            earlier = rewind(context, position, change.history())
             change.set_aside(position)
             change.add_version(position)
             change.make_current(earlier, position)
         return replaced
 
     def switch(self, ref: Ref, index: int, version: int, *, only_if_empty: bool = False) -> None:
-        with self._changing(ref) as change:
-            siblings = (
-                change.siblings(index) if type(index) is int and 0 <= index <= len(change.context.messages) else []
-            )
+        with self._changing(ref) as (connection, context):
+            change, length = _Transaction(connection, ref, context), len(context.messages)
+            siblings = change.siblings(index) if type(index) is int and 0 <= index <= length else []
             if type(version) is not int or not 0 <= version < len(siblings):
                 raise ConfigurationError(
                     f"There is no version {version!r} at the index {index!r}. See the conversation's versions."
                 )
-            if siblings[version].is_current or (only_if_empty and len(change.context.messages) > index):
+            if siblings[version].is_current or (only_if_empty and length > index):
                 return
             change.set_aside(index)
             change.restore(siblings[version].number, index)
 
-    @contextmanager
-    def _changing(self, ref: Ref) -> Iterator[_Transaction]:
-        self._unsaved.save(ref.key)
-        with self._database.writing() as connection:
-            head = locked_head(connection, ref)
-            if self._database.is_live(connection, head.runner):
-                raise busy(ref.id)
-            yield _Transaction(connection, ref, self._load(connection, ref, head))
-            # With no runner, a step that another process has yet to save cannot land in the wrong version.
-            update(connection, ref, revision=head.revision + 1, runner=None)
+
+def _current(siblings: list[Any]) -> int:
+    return [row.is_current for row in siblings].index(True)
 
 
 def _reachable(ref: Ref) -> sa.Select[Any]:
@@ -143,7 +136,8 @@ class _Transaction:
         connection, ref = self._connection, self._ref
         append(connection, ref.key, position, context.messages[position:])
         replace_state(connection, ref, context.state)
-        update(connection, ref, length=len(context.messages))
+        # With no runner, a step that another process has yet to save cannot land in the wrong version.
+        update(connection, ref, length=len(context.messages), runner=None)
         title = connection.scalar(sa.select(conversations.c.title).where(conversations.c.key == ref.key))
         if title == title_of(self.context.messages):  # Nobody chose it, so it follows the first message.
             set_title(connection, ref, title_of(context.messages))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -19,21 +19,19 @@ from agent_core.extend import Events, Shape, in_thread
 from ...runtime.team import Team
 from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import Ref, Snapshot
-from ..sql.mailbox import Mailbox
+from ..sql.mailbox import Mailbox, latest_events
 from ..sql.store import Store
-from ..turn_runner import uninterrupted
 from ..turns import TurnRequest, latest_snapshot
+from ..watcher import Watcher
 from . import codec
 from .workflow import TurnWorkflow
-
-_BUSY_POLL_SECONDS = 0.05
-_QUIET_POLL_SECONDS = 0.5
 
 
 class TemporalTurns:
     def __init__(self, agent: Agent[Any], store: Store, server: str | Client, task_queue: str) -> None:
         self.task_queue = task_queue
-        self._agent, self._store, self._server = agent, store, server
+        self.agent, self.store, self._server = agent, store, server
+        self.watcher = Watcher(partial(latest_events, store.database), store.database.announcements)
 
     async def client(self) -> Client:
         if isinstance(address := self._server, str):
@@ -48,7 +46,7 @@ class TemporalTurns:
 
     async def start(self, ref: Ref, request: TurnRequest) -> TemporalTurn:
         client, turn_id = await self.client(), uuid.uuid4().hex
-        mailbox = Mailbox(self._store, turn_id)
+        mailbox = Mailbox(self.store, turn_id)
         handle: WorkflowHandle[Any, None] | None = None
 
         async def hand_over() -> TemporalTurn:
@@ -69,7 +67,7 @@ class TemporalTurns:
             return self._turn(client, ref, turn_id, handle.result_run_id, request.streaming)
 
         try:
-            return await uninterrupted(hand_over())
+            return await _uninterrupted(hand_over())
         except WorkflowAlreadyStartedError:
             raise busy(ref.id) from None
         except asyncio.CancelledError:
@@ -87,38 +85,37 @@ class TemporalTurns:
 
     def _turn(self, client: Client, ref: Ref, turn_id: str, run_id: str | None, streaming: bool) -> TemporalTurn:
         handle = client.get_workflow_handle(_workflow_id(ref), run_id=run_id)
-        return TemporalTurn(self._agent, self._store, ref, Mailbox(self._store, turn_id), handle, streaming)
+        return TemporalTurn(self, ref, turn_id, handle, streaming)
 
     async def close(self) -> None:
         """Turns on workers go on."""
+        await in_thread(self.watcher.wait_for_look)
 
 
 class TemporalTurn:
     def __init__(
-        self,
-        agent: Agent[Any],
-        store: Store,
-        ref: Ref,
-        mailbox: Mailbox,
-        handle: WorkflowHandle[Any, Any],
-        streaming: bool,
+        self, turns: TemporalTurns, ref: Ref, turn_id: str, handle: WorkflowHandle[Any, Any], streaming: bool
     ) -> None:
-        self._agent, self._store, self._ref = agent, store, ref
-        self._mailbox, self._handle, self._streaming = mailbox, handle, streaming
+        self._agent, self._store, self._watcher = turns.agent, turns.store, turns.watcher
+        self._ref, self._mailbox, self._handle, self._streaming = ref, Mailbox(turns.store, turn_id), handle, streaming
 
     async def events(self, *, joining: bool) -> Events:
         closed = asyncio.create_task(self.wait())
         try:
-            number, pause = 0, _BUSY_POLL_SECONDS
-            while self._streaming:
-                was_closed = closed.done()
-                number, events = await in_thread(self._read, number, joining)
-                for event in events:
-                    yield event
-                if was_closed:
-                    break
-                joining, pause = False, _BUSY_POLL_SECONDS if events else min(1.5 * pause, _QUIET_POLL_SECONDS)
-                await asyncio.wait([closed], timeout=pause)
+            if self._streaming:
+                with self._watcher.changes(self._mailbox.id, None) as news:
+                    closed.add_done_callback(lambda _: news.set())
+                    number = 0
+                    while True:
+                        was_closed = closed.done()
+                        news.clear()
+                        number, events = await in_thread(self._read, number, joining)
+                        for event in events:
+                            yield event
+                        if was_closed:
+                            break
+                        joining = False
+                        await news.wait()
             await closed
         finally:
             closed.cancel()
@@ -186,3 +183,13 @@ def _explained() -> Iterator[None]:
             raise StoreError(
                 f"Temporal failed: {error.message}. A turn that it had accepted goes on: watch the conversation."
             ) from error
+
+
+async def _uninterrupted(work: Coroutine[Any, Any, TemporalTurn]) -> TemporalTurn:
+    """A thread cannot be cancelled, so a cancellation waits until it is known what the thread has done."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

@@ -1,0 +1,90 @@
+"""What a turn commits, and when. tests/integration/test_postgres.py runs these too."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from agent_core import Hook, ModelFinished
+from agent_tools import ToolCall, ToolContext, ToolGroup, calls, tool
+from agent_tools.conversations.sql.database import Database
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """Those that wait for the disk."""
+    made, writing = [], Database.writing
+
+    @contextmanager
+    def counted(database):
+        with writing(database) as connection:
+            if connection.dialect.name == "sqlite":
+                assert connection.driver.execute("PRAGMA synchronous").fetchall() == [(2,)]
+            yield connection
+        made.append(1)
+
+    monkeypatch.setattr(Database, "writing", counted)
+    return made
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_reply_is_committed_with_the_start_of_its_call(opened, commits, streaming):
+    def pay():
+        seen.append([(call.name, call.status) for call in calls(chat.context)])
+        assert chat.context.state["tools.call.c"]["started"]
+
+    seen, chat = [], opened(ToolCall("c", "pay"), "Done", tools=[pay]).open("a")
+    commits.clear()
+    if streaming:
+        replies = [event.message for event in chat.stream("Hello") if isinstance(event, ModelFinished)]
+        assert replies == list(chat.context.messages[1::2])
+    else:
+        chat.send("Hello")
+    assert (len(commits), seen, calls(chat.context)[0].status) == (4, [[("pay", "pending")]], "ok")
+
+
+def test_a_reply_is_stored_before_an_approval_rule_runs(opened):
+    def rule(arguments):
+        seen.append(len(chat.context.messages))
+        return False
+
+    seen = []
+    chat = opened(ToolCall("c", "pay"), "Done", tools=[tool(lambda: 1, name="pay", needs_approval=rule)]).open("a")
+    chat.send("Hello")
+    assert seen == [2]
+
+
+def test_a_reply_is_stored_before_a_hook_hears_of_the_start_of_its_call(opened):
+    class Looking(Hook):
+        def on_checkpoint(self, run):
+            if "tools.call.c" in run.context.state:
+                seen.append(len(chat.context.messages))
+
+    seen, chat = (
+        [],
+        opened(ToolCall("c", "pay"), "Done", tools=[tool(lambda: 1, name="pay")], hooks=[Looking()]).open("a"),
+    )
+    chat.send("Hello")
+    assert seen == [2]
+
+
+def test_a_group_that_is_switched_off_during_the_model_call_runs_nothing(opened):
+    def reply(request):
+        chat.set_group("bank", False)
+        return ToolCall("c", "pay")
+
+    chat = opened(reply, "Done", tools=[ToolGroup("bank", [tool(lambda: 1, name="pay")])]).open("a")
+    assert calls(chat.send("Hello").context)[0].status == "error"
+
+
+def test_more_inner_calls_than_a_statement_takes_leave_no_state(opened, monkeypatch):
+    async def many(context: ToolContext):
+        return sum([await context.call("one", {"number": number}) for number in range(9)])
+
+    async def one(number: int):
+        return 1
+
+    monkeypatch.setattr("agent_tools.conversations.sql.rows._VALUES_AT_ONCE", 4)
+    chat = opened(ToolCall("c", "many"), "Done", tools=[tool(many, resumable=True), one]).open("a")
+    result = chat.send("Hello")
+    assert (calls(result.context)[0].result, chat.context) == (9, result.context)
+    assert not [name for name in chat.context.state if name.startswith("tools.call.")]
