@@ -23,10 +23,12 @@ def _plus(a: int | None, b: int | None) -> int | None:
 
 @frozen
 class Usage:
-    """Token counts. None means that the provider did not say. The first two include the others."""
+    """Token counts, each of which is None if the provider did not say."""
 
     input_tokens: int | None = None
+    """All that the model read, with ``cached_tokens`` and ``cache_write_tokens``."""
     output_tokens: int | None = None
+    """All that the model wrote, with ``reasoning_tokens``."""
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -104,7 +106,9 @@ class Message:
     provider: str | None = None
     model: str | None = None
     served_model: str | None = None
+    """The provider's own name for the model that answered."""
     finish_reason: FinishReason | None = None
+    """"stop", "length", "filter", "paused", "cancelled" or "other". The provider's word is ``native_finish_reason``."""
     native_finish_reason: str | None = None
     usage: Usage | None = None
     request_id: str | None = field(default=None, eq=False)
