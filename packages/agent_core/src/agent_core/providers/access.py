@@ -68,10 +68,15 @@ class Access:
         self.extra_body: JSONObject = {}
         """What this host wants changed in the format's body."""
         self._urls = {stream: self.url(*self.wire.path(model, stream)) for stream in (False, True)}
+        self._fixed: dict[bool, Authorized] = {}
 
     async def authorize(self, stream: bool, body: bytes) -> Authorized:
-        """Asked on each attempt, since credentials expire."""
+        """Asked on each attempt, since credentials expire and the environment changes."""
+        if stream in self._fixed:
+            return self._fixed[stream]
         authorized = self.with_key(self._urls[stream], await self.key())
+        if authorized.headers and isinstance(self.options.api_key, str) and self.options.api_key:
+            self._fixed[stream] = authorized
         if authorized.headers or not self.hosted:
             return authorized
         return await self.without_key(authorized.url, body)

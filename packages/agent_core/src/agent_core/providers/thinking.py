@@ -82,6 +82,8 @@ class ThinkingSplitter:
 
 def split_thinking(text: str) -> list[Part]:
     """A whole reply's text as parts."""
+    if not text.lstrip().startswith("<"):
+        return [Text(text)] if text else []
     splitter = ThinkingSplitter()
     events = splitter.feed(text) + splitter.close()
     thought = "".join(e.text for e in events if isinstance(e, ReasoningDelta))

@@ -61,6 +61,8 @@ class _Draft:
     extra: JSONObject = attrs.Factory(dict)
 
     def finish(self) -> ToolCall:
+        if len(self.pieces) == 1:
+            return self._call(self.pieces[0])
         pieces = list(self.pieces)
         for end in (0, -1):
             if len(pieces) > 1 and _is_placeholder(pieces[end]):
