@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import select
 import ssl
+import threading
 from collections.abc import Hashable, Mapping
 from typing import Any, Self, cast
 
@@ -83,7 +84,17 @@ class Exchange:
             await self.connection.aclose()
 
 
-class Connection(asyncio.Protocol):
+class _Scratch(threading.local):
+    """What a thread's sockets are read into. asyncio would allocate this much afresh for each read."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(2**18))
+
+
+_scratch = _Scratch()
+
+
+class Connection(asyncio.BufferedProtocol):
     """Carries one request at a time."""
 
     def __init__(self) -> None:
@@ -97,13 +108,16 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _scratch.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         self._wake()
-        self._buffered += len(data)
+        self._buffered += nbytes
         if self._buffered > _MAX_BUFFERED:
             self.socket.pause_reading()
         try:
-            self.response.feed(data)
+            self.response.feed(bytes(_scratch.buffer[:nbytes]))
         except TransportError as error:
             self._failure = error
             self.socket.abort()
