@@ -28,6 +28,8 @@ class Part:
     """
 
     kind: ClassVar[str]
+    unsent: ClassVar[tuple[str, ...]] = ("replay",)
+    """The fields that do not change what the model reads, and so are no part of a cache's key."""
     traced_role: ClassVar[str | None] = None
     """The GenAI conventions' role for a message that holds such a part, if they have one of its own."""
     traced_ending: ClassVar[str | None] = None

@@ -44,6 +44,7 @@ class ToolResult(Part):
     """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
 
     kind = "tools.result"
+    unsent = ("replay", "timing", "usage", "details", "inner")
     traced_role = "tool"
     call_id: str
     name: str

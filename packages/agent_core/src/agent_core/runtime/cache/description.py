@@ -5,13 +5,13 @@ from __future__ import annotations
 import difflib
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from ..._internal.jsonio import JSONObject, json_bytes
 from ...context.memo import Memo
 from ...context.messages import Message
-from ...context.parts import Native, Reasoning
+from ...context.parts import Media, Native, Reasoning
 from ...context.stored_form import dump_part
 from ...providers.model import Model
 from ...providers.protocol import Request
@@ -19,7 +19,6 @@ from ...providers.settings import merge_settings
 from ...schema import to_json_value
 
 _MESSAGES = Memo[JSONObject]("core.cache.message")
-_NOTES = ("replay", "timing", "usage", "details", "inner")
 _SHOWN_LINES = 40
 _SHOWN_CHARS = 200
 
@@ -44,16 +43,16 @@ def describe(request: Request, model: Model) -> JSONObject:
 
 def _describe_message(message: Message) -> JSONObject:
     parts = [part for part in message.parts if message.role != "assistant" or not isinstance(part, Reasoning | Native)]
-    return {"role": message.role, "parts": [_as_seen(dump_part(part)) for part in parts]}
+    return {"role": message.role, "parts": [_as_seen(dump_part(part), part.unsent) for part in parts]}
 
 
-def _as_seen(part: JSONObject) -> JSONObject:
+def _as_seen(part: JSONObject, unsent: Container[str]) -> JSONObject:
     """Without what the library only notes beside a part, and with a digest in place of a file's content."""
-    seen = {name: value for name, value in part.items() if name not in _NOTES}
+    seen = {name: value for name, value in part.items() if name not in unsent}
     if isinstance(seen.get("data"), str):
         seen["data"] = key_of(seen["data"])
     if "media" in seen:
-        seen["media"] = [_as_seen(media) for media in seen["media"]]
+        seen["media"] = [_as_seen(media, Media.unsent) for media in seen["media"]]
     return seen
 
 
