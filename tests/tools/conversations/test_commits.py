@@ -6,7 +6,9 @@ import pytest
 
 from agent_core import Hook, ModelFinished
 from agent_tools import ToolCall, ToolContext, ToolGroup, calls, tool
+from agent_tools.conversations import ConversationBusyError
 from agent_tools.conversations.sql.database import Database
+from tests.tools.conversations.support import Gate, texts, until
 
 
 @pytest.fixture
@@ -88,3 +90,26 @@ def test_more_inner_calls_than_a_statement_takes_leave_no_state(opened, monkeypa
     result = chat.send("Hello")
     assert (calls(result.context)[0].result, chat.context) == (9, result.context)
     assert not [name for name in chat.context.state if name.startswith("tools.call.")]
+
+
+def test_a_later_turn_of_the_same_process_keeps_others_out_and_can_be_cancelled(opened):
+    gate = Gate()
+    chat, elsewhere = opened("Hi", ToolCall("", "wait"), "Again", tools=[gate.wait]).open("a"), opened().open("a")
+    chat.send("Hello")
+    events = chat.start("Wait")
+    until(gate.entered.is_set)
+    for other in (chat, elsewhere):
+        with pytest.raises(ConversationBusyError):
+            other.send("Me too")
+    assert elsewhere.cancel()
+    assert list(events)[-1].result.status == "cancelled"
+    assert (elsewhere.is_running(), chat.resume().text) == (False, "Again")
+
+
+def test_a_later_turn_sees_what_was_done_elsewhere_since_the_last(opened):
+    chat, elsewhere = opened("One", "Two", "Four").open("a"), opened("Three").open("a")
+    chat.send("1")
+    elsewhere.set_state({"shop.step": 2})
+    assert chat.send("2").context.state["shop.step"] == 2
+    elsewhere.send("3")
+    assert texts(chat.send("4").context) == ["1", "One", "2", "Two", "3", "Three", "4", "Four"]

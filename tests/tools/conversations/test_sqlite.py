@@ -1,10 +1,11 @@
 """What is particular to SQLite, and to opening a database."""
 
+import asyncio
 import sqlite3
 import subprocess
 import sys
 import traceback
-from contextlib import closing
+from contextlib import closing, contextmanager
 from decimal import Decimal
 from pathlib import Path
 
@@ -192,3 +193,25 @@ def test_the_databases_work_for_inner_calls_grows_no_faster_than_their_number(op
         assert steps_for(40) < 4.4 * steps_for(10)
     finally:
         sa.event.remove(sa.Engine, "connect", count_steps)
+
+
+@pytest.mark.parametrize("writer", ["this store", "another store", "another program"])
+def test_a_turn_that_waits_for_a_writer_leaves_the_event_loop_free(opened, tmp_path, writer):
+    @contextmanager
+    def as_another_program():
+        with closing(sqlite3.connect(tmp_path / "chats.db")) as connection:
+            connection.execute("BEGIN EXCLUSIVE")
+            yield
+
+    async def main():
+        with writers[writer]():
+            turn = asyncio.create_task(chat.asend("Again"))
+            await asyncio.sleep(0.1)
+            assert not turn.done()
+        return await turn
+
+    store = opened("One", "Two")
+    writers = {"this store": store._store.database.writing, "another store": opened()._store.database.writing}
+    writers["another program"], chat = as_another_program, store.open("a")
+    chat.send("Hello")
+    assert asyncio.run(main()).text == "Two"

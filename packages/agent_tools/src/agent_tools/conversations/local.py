@@ -61,17 +61,17 @@ class LocalTurn:
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._runner = TurnRunner(agent, store, ref, self._put)
         self._loop = require_loop()
-        self.task = asyncio.create_task(self._run(store, ref, request))
+        self.task = asyncio.create_task(self._run(ref, request))
 
     @property
     def is_live(self) -> bool:
         return bool(self._events) and not self._ended
 
-    async def _run(self, store: Store, ref: Ref, request: TurnRequest) -> None:
+    async def _run(self, ref: Ref, request: TurnRequest) -> None:
         last: list[Event] = []
         try:
             try:
-                await self._runner.claim(store.require_idle)
+                await self._runner.claim()
                 last.append(RunFinished(await self._runner.run(request)))
             finally:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.

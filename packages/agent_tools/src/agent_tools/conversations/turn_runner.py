@@ -19,6 +19,7 @@ from .briefing import BRIEFING, Briefing
 from .changes import state_changes
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
+from .sql.rows import Head
 from .sql.store import Admit, Step, Store
 from .streams import EventReader
 from .threads import call_in
@@ -88,20 +89,25 @@ class TurnRunner:
         self._held: list[Event] | None = None
         """While a reply waits to be saved with the start of its first call, the events that tell of it wait too."""
 
-    async def claim(self, admit: Admit) -> None:
-        """Call ``release`` afterwards, even if this fails."""
+    async def claim(self, admit: Admit | None = None) -> None:
+        """By default it must be idle. Call ``release`` afterwards, even if this fails."""
+        claimed = None if admit else self._store.reclaim(self._ref, self._adopt)
+        self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
+        self._revision, self._owner = head.revision, head.owner
+        self._emit(Snapshot(self._saved))
+
+    def _adopt(self, token: int) -> None:
+        self.token = token
+
+    async def _claim_anew(self, admit: Admit) -> tuple[ContextProtocol, Head]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                claim = partial(self._store.claim, self._ref, self.token, admit)
-                self._saved, head = await self._store.database.threads.run(claim)
-                self._revision, self._owner = head.revision, head.owner
-                break
+                return await self._store.database.threads.run(partial(self._store.claim, self._ref, self.token, admit))
             except ConversationBusyError:
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(0.05)
-        self._emit(Snapshot(self._saved))
+            await asyncio.sleep(0.05)
 
     async def release(self) -> None:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.

@@ -25,6 +25,9 @@ class Unsaved(ForkAware):
         self._steps: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {}
         self._saving = threading.Lock()
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._steps
+
     def keep(self, key: str, save: Callable[[], object]) -> None:
         self._steps[key] = save, self._watcher.subscribe(key, lambda _: self._try(key))
 

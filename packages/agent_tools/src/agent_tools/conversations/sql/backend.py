@@ -13,6 +13,10 @@ WAIT_SECONDS = 30
 NEWS_SECONDS = 0.05
 
 
+class WouldWaitError(Exception):
+    """What was to be done at once has to be done on a thread instead."""
+
+
 class Backend(Protocol):
     name: str
     writers: int
@@ -30,6 +34,9 @@ class Backend(Protocol):
 
     def claiming(self) -> AbstractContextManager[Connection]:
         """A transaction whose writes matter only as long as the processes that use the database live."""
+
+    def reading_alone(self) -> AbstractContextManager[Connection]:
+        """A transaction that reads while no store writes. It waits for nothing, and raises WouldWaitError instead."""
 
     def migrating(self) -> AbstractContextManager[Connection]:
         """A transaction that no other process is in at the same time."""

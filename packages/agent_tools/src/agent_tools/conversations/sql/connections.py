@@ -64,9 +64,9 @@ class Pool:
         for _ in range(size):
             self._permits.put(None)
 
-    def take(self) -> Connection | None:
-        """Waits for a place, and gives the connection that is in it. Call ``put`` afterwards."""
-        self._permits.get()
+    def take(self, *, waits: bool = True) -> Connection | None:
+        """Takes a place, or raises queue.Empty, and gives the connection that is in it. Call ``put`` afterwards."""
+        self._permits.get(waits)
         return self._idle.pop()
 
     def put(self, connection: Connection | None) -> None:

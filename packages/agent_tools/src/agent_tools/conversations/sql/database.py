@@ -58,10 +58,14 @@ class Database:
     def writing(self) -> AbstractContextManager[Connection]:
         return self._explained(self._backend.writing())
 
-    def claiming(self, token: int) -> AbstractContextManager[Connection]:
-        """Takes the token's lock first."""
-        self._call(partial(self._backend.hold, token))
+    def claiming(self) -> AbstractContextManager[Connection]:
         return self._explained(self._backend.claiming())
+
+    def reading_alone(self) -> AbstractContextManager[Connection]:
+        return self._explained(self._backend.reading_alone())
+
+    def hold(self, token: int) -> None:
+        self._call(partial(self._backend.hold, token))
 
     def renew(self) -> None:
         self._call(self._backend.renew)

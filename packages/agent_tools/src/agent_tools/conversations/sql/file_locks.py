@@ -15,7 +15,7 @@ import time
 import weakref
 from contextlib import suppress
 
-from .backend import WAIT_SECONDS
+from .backend import WAIT_SECONDS, WouldWaitError
 
 if sys.platform != "win32":
     import fcntl
@@ -42,11 +42,13 @@ class RunLocks:
 
     def release(self, token: int) -> None:
         if (descriptor := self._held.pop(token, None)) is not None:
-            if sys.platform != "win32":  # Closing is not enough, if another thread has just forked.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
-            with suppress(OSError):
+            if sys.platform == "win32":
+                os.close(descriptor)
+            with suppress(OSError):  # While it is locked, since the next turn may make this file again.
                 os.unlink(self._path(token))
+            if sys.platform != "win32":
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough, if another thread has just forked.
+                os.close(descriptor)
 
     def is_held(self, token: int) -> bool:
         """It also removes the file of a run whose process has died."""
@@ -84,8 +86,9 @@ def _remove_unless_locked(path: str) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        with suppress(PermissionError):
-            os.unlink(path)
+        if os.fstat(file.fileno()).st_nlink:  # Otherwise the path may be the next turn's.
+            with suppress(PermissionError):
+                os.unlink(path)
     return True
 
 
@@ -108,7 +111,7 @@ class LogGuard:
                 marks.append(_descriptor_of(f"{database}{ending}"))
                 _lock_bytes(marks[-1], fcntl.F_RDLCK, start, length)
 
-    def begin_writing(self) -> None:
+    def begin_writing(self, *, waits: bool) -> None:
         """Keeps other stores from writing, even if SQLite's own lock is lost in the middle of a transaction."""
         deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0005
         while True:
@@ -116,6 +119,8 @@ class LogGuard:
                 fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return
             except BlockingIOError:
+                if not waits:
+                    raise WouldWaitError from None
                 if time.monotonic() > deadline:
                     raise TimeoutError("database is locked") from None
                 time.sleep(pause)

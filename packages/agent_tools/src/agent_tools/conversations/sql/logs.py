@@ -35,6 +35,8 @@ class KnownLog(NamedTuple):
     messages: tuple[Message, ...] = ()
     stamp: int | None = None
     """The last message's."""
+    runner: int | None = None
+    """The token of this process's runner, if that wrote the last message."""
 
 
 class Logs(ForkAware):
@@ -59,9 +61,9 @@ class Logs(ForkAware):
             self.remember(key, log, rows[-1].stamp)
         return log
 
-    def remember(self, key: str, log: tuple[Message, ...], stamp: int) -> None:
+    def remember(self, key: str, log: tuple[Message, ...], stamp: int, runner: int | None = None) -> None:
         with self._lock:
-            self._known[key] = KnownLog(log, stamp)
+            self._known[key] = KnownLog(log, stamp, runner)
             self._known.move_to_end(key)
             if len(self._known) > _CACHED_CONVERSATIONS:
                 self._known.popitem(last=False)

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from ..forks import ForkAware
 from ..watcher import Ticks
-from .backend import NEWS_SECONDS, WAIT_SECONDS
+from .backend import NEWS_SECONDS, WAIT_SECONDS, WouldWaitError
 from .connections import Connection, Pool, Prepared
 
 _CONNECTIONS = 10
@@ -110,6 +110,9 @@ class PostgreSQL(ForkAware):
         return self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED")
 
     claiming = writing  # Runners outlive a crash of the server, so their claims must too.
+
+    def reading_alone(self) -> AbstractContextManager[Connection]:
+        raise WouldWaitError
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Connection]:

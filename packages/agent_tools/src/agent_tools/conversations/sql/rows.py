@@ -17,7 +17,7 @@ from .schema import conversations, decode, state, state_history
 _VALUES_AT_ONCE = 500
 
 THIS_ONE = conversations.c.key == sa.bindparam("which")
-_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"]).where(THIS_ONE)
+_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner", "cancelled"]).where(THIS_ONE)
 _READ = Prepared(_HEAD)
 _LOCK = Prepared(_HEAD.with_for_update(key_share=True))
 
@@ -51,6 +51,7 @@ class Head(NamedTuple):
     length: int
     revision: int
     runner: int | None
+    cancelled: bool
 
 
 def batches(values: list[str]) -> list[list[str]]:

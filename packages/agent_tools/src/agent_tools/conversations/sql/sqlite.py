@@ -11,13 +11,14 @@ import weakref
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from queue import Empty
 
 import sqlalchemy as sa
 
 from ...sources.store_files import protect
 from ..forks import ForkAware
 from ..watcher import Ticks, every
-from .backend import NEWS_SECONDS, WAIT_SECONDS
+from .backend import NEWS_SECONDS, WAIT_SECONDS, WouldWaitError
 from .connections import Connection, Pool
 from .file_locks import LogGuard, RunLocks
 
@@ -75,17 +76,26 @@ class SQLite(ForkAware):
         # A power cut ends every runner too, and the next commit takes this one to the disk with it.
         return self._transaction(self._writer, durable=False)
 
+    def reading_alone(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._writer, waits=False)
+
     @contextmanager
-    def _transaction(self, pool: Pool, *, durable: bool = True) -> Iterator[Connection]:
+    def _transaction(self, pool: Pool, *, durable: bool = True, waits: bool = True) -> Iterator[Connection]:
+        """One that does not wait keeps other stores from writing, and only reads."""
         writes, guard = pool is self._writer, None
-        connection = pool.take()
         try:
+            connection = pool.take(waits=waits)
+        except Empty:
+            raise WouldWaitError from None
+        try:
+            if not waits and not (connection and self._guard):
+                raise WouldWaitError
             connection = connection or self._connect()
             guard = self._guard or self._guard_log(connection, writes)
             if guard and writes:
-                guard.begin_writing()
+                guard.begin_writing(waits=waits)
                 connection.set("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-            connection.start("BEGIN IMMEDIATE" if writes else "BEGIN")
+            connection.start("BEGIN IMMEDIATE" if writes and waits else "BEGIN")
             yield connection
             connection.send("COMMIT")
         except BaseException:
@@ -164,8 +174,8 @@ class SQLite(ForkAware):
     def before_fork(self) -> None:
         # SQLite remembers its process's locks. A child that inherited the memory of one would wait for it for ever.
         self._forking = ExitStack()
-        self._forking.enter_context(self._opening)
         self._forking.enter_context(self._disconnected())
+        self._forking.enter_context(self._opening)
 
     def after_fork_in_parent(self) -> None:
         self._forking.close()

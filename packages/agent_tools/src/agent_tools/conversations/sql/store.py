@@ -22,6 +22,7 @@ from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher, every
 from ..words import Term
 from . import search, usage, word_index
+from .backend import WouldWaitError
 from .connections import Connection, Prepared
 from .database import Database
 from .logs import Logs, append, title_of
@@ -220,11 +221,29 @@ class Store:
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
         self._unsaved.save(ref.key)
-        with self.database.claiming(token) as connection:
+        self.database.hold(token)
+        with self.database.claiming() as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
             _CLAIM.run(connection, which=ref.key, runner=token, cancelled=False)
             return self._load(connection, ref, head), head
+
+    def reclaim(self, ref: Ref, adopt: Callable[[int], object]) -> tuple[Context, Head] | None:
+        """Like ``claim``, if this process's last runner is still the one that may write. ``adopt`` gets its token.
+
+        That needs no write, and so no thread. None if it is not so, or if finding out would mean waiting.
+        """
+        known = self._logs.known(ref.key)
+        if known.runner is None:
+            return None
+        with suppress(WouldWaitError), self.database.reading_alone() as connection:
+            head = read_head(connection, ref)
+            is_as_left = (head.runner, head.length) == (known.runner, len(known.messages)) and not head.cancelled
+            if is_as_left and not self.database.is_live(connection, head.runner) and ref.key not in self._unsaved:
+                adopt(known.runner)
+                self.database.hold(known.runner)
+                return self._load(connection, ref, head), head
+        return None
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
@@ -246,7 +265,7 @@ class Store:
             if revision != step.revision:
                 edited = read_state(connection, ref)
         if stamp is not None:
-            self._logs.remember(ref.key, tuple(log), stamp)
+            self._logs.remember(ref.key, tuple(log), stamp, step.token)
         return revision + 1, edited
 
     def _load(self, connection: Connection, ref: Ref, head: Head) -> Context:
