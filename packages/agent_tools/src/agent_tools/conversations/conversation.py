@@ -33,7 +33,10 @@ OutputT = TypeVar("OutputT")
 
 
 class Conversation(Generic[OutputT]):
-    """Get one from ``Conversations``. Methods without an async twin are short; call them in a thread if need be."""
+    """One stored conversation, which you get from ``Conversations``.
+
+    Methods without an async twin are short, but they block. In async code, call them with ``asyncio.to_thread``.
+    """
 
     def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
         self.id, self.owner = ref.id, owner

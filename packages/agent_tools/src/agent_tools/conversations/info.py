@@ -11,7 +11,7 @@ from agent_core import ContextProtocol, Event
 
 @frozen
 class ConversationInfo:
-    """The times are Unix times. ``updated_at`` is that of the latest message."""
+    """A conversation's entry in a list. The times are Unix times, and ``updated_at`` is the latest message's."""
 
     id: str
     owner: str
@@ -24,7 +24,7 @@ class ConversationInfo:
 
 @frozen
 class Page:
-    """Pass ``next`` as ``after`` for the following page. It is None on the last."""
+    """One page of conversations. Pass ``next`` as ``after`` for the following one; it is None on the last."""
 
     items: tuple[ConversationInfo, ...]
     next: str | None
@@ -87,7 +87,7 @@ class ModelUsage:
 
 @frozen
 class UsageReport:
-    """The most used come first."""
+    """What the tools and the models were used for in some period, with the most used first."""
 
     tools: tuple[ToolUsage, ...]
     models: tuple[ModelUsage, ...]
