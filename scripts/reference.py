@@ -39,9 +39,15 @@ def describe_class(documented, actual):
             documented.set_member(name, griffe.Alias(name, member.final_target))
     if attrs.has(actual) and "__init__" not in documented.members:
         documented.set_member("__init__", griffe.Function("__init__"))
-    for name, member in documented.members.items():
-        if member.is_function and not member.is_alias and (name == "__init__" or not name.startswith("_")):
+    for name, member in list(documented.members.items()):
+        if not member.is_function or member.is_alias or (name.startswith("_") and name != "__init__"):
+            continue
+        if callable(getattr(actual, name)):
             describe_function(member, getattr(actual, name))
+        else:  # Its decorator makes it a property.
+            attribute = griffe.Attribute(name, annotation=member.returns, docstring=member.docstring)
+            attribute.lineno = member.lineno
+            documented.set_member(name, attribute)
 
 
 def describe_function(documented, actual):

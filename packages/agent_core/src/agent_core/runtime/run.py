@@ -40,8 +40,8 @@ _GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 class Run(Generic[DepsT]):
     """One run of an agent, while it is under way. You never make one yourself.
 
-    Each hook method gets it, as do instructions that are a function. A tool finds it at ``context.run``. Most code
-    only reads the attributes and calls ``set_state``; the other methods are for those who write a runtime.
+    Each hook method gets it, as do instructions that are a function. Most code only reads the attributes and calls
+    ``set_state``; the other methods are for those who write a runtime.
     """
 
     agent: Agent[Any]
