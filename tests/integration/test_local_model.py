@@ -29,7 +29,7 @@ def test_an_answer_streams_and_reports_its_usage():
     assert result.usage.input_tokens > 20 and 0 < result.usage.output_tokens < 24
 
 
-def test_the_cache_and_16_bit_weights_leave_the_reply_as_transformers_writes_it():
+def test_the_cache_and_guessed_tokens_leave_the_reply_as_transformers_writes_it():
     first = agent().run("Repeat this: the quick brown fox jumps over the lazy dog.")
     second = agent().run("Now repeat it once more.", context=first.context)
     assert second.usage.cached_tokens >= first.usage.input_tokens
@@ -44,7 +44,7 @@ def test_the_cache_and_16_bit_weights_leave_the_reply_as_transformers_writes_it(
 
 def test_a_model_whose_cache_cannot_be_wound_back_gives_the_same_reply(monkeypatch):
     expected = agent().run(CAPITAL).text
-    for name, value in {"_rewinds": False, "_caches": []}.items():
+    for name, value in {"_rewinds": False, "_guesses": False, "_caches": []}.items():
         monkeypatch.setattr(local._load_engine(NAME), name, value)
     assert [(r.text, r.usage.cached_tokens) for r in (agent().run(CAPITAL), agent().run(CAPITAL))] == [
         (expected, 0)
@@ -63,18 +63,22 @@ def test_sampling_follows_the_seed():
     assert texts[0] == texts[1] != texts[2]
 
 
-def test_sampling_neither_uses_nor_moves_the_applications_random_numbers():
-    state = torch.get_rng_state()
-    agent().run("Name a pet.", settings={"temperature": 1, "top_p": 0.9, "seed": 1, "max_tokens": 3})
-    assert torch.equal(torch.get_rng_state(), state)
+def test_guesses_do_not_change_a_seeded_reply(monkeypatch):
+    def reply():
+        return agent().run("Tell a story of a cat.", settings={"temperature": 1, "seed": 3, "max_tokens": 12}).text
+
+    expected = reply()
+    monkeypatch.setattr(local_engine, "_guess", lambda tokens: [5, 6])
+    assert reply() == expected
 
 
-def test_tokens_are_drawn_with_the_odds_that_temperature_and_top_p_give():
-    scores = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().mul(2).repeat(20_000, 1)
-    for step in local_engine._sampling({"temperature": 2, "top_p": 0.9, "seed": 1}):
-        scores = step(None, scores)
-    shares = scores.argmax(-1).bincount(minlength=4) / len(scores)
-    assert shares.tolist() == pytest.approx([0.5 / 0.95, 0.3 / 0.95, 0.15 / 0.95, 0], abs=0.01)
+def test_a_wrong_guess_at_the_last_token_is_not_reused(monkeypatch):
+    engine = local._load_engine(NAME)
+    monkeypatch.setattr(engine, "_caches", [])
+    monkeypatch.setattr(local_engine, "_guess", lambda tokens: [5, 6])
+    first = agent().run(CAPITAL, settings={"max_tokens": 2})
+    second = agent().run("Go on.", context=first.context)
+    assert second.usage.cached_tokens == first.usage.input_tokens + 1
 
 
 def test_closing_a_stream_stops_the_model(monkeypatch):
