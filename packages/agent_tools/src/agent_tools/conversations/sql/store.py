@@ -49,6 +49,8 @@ _LOOK_SECONDS = 0.4
 
 _UPDATE = conversations.update().where(THIS_ONE)
 _INFO = conversations.select().where(THIS_ONE)
+_IS_NAMED = (conversations.c.owner == sa.bindparam("owner")) & (conversations.c.id == sa.bindparam("id"))
+_FIND = Prepared(sa.select(conversations.c.key).where(_IS_NAMED))
 _CLAIM = Prepared(_UPDATE, "runner", "cancelled")
 _STANDINGS = sa.select(*conversations.c["key", "revision", "updated_at", "title", "runner", "cancelled"]).where(
     conversations.c.key.in_(sa.bindparam("keys", expanding=True))
@@ -95,10 +97,9 @@ class Store:
         self.database.disconnect()
 
     def find(self, owner: str, id: str) -> Ref | None:
-        query = sa.select(conversations.c.key).where(conversations.c.owner == owner, conversations.c.id == id)
         with self.database.reading() as connection:
-            key = connection.scalar(query)
-        return Ref(key, id) if key else None
+            rows = _FIND.rows(connection, owner=owner, id=id)
+        return Ref(rows[0][0], id) if rows else None
 
     def create(self, owner: str, id: str, title: str, context: ContextProtocol) -> Ref | None:
         """None if the owner has that id already."""
