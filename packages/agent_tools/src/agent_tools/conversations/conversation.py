@@ -17,6 +17,7 @@ from ..records.decisions import approve, deny, supply
 from ..records.trust import clear_untrusted
 from ..runtime.team import Team
 from ..tools.groups import set_group
+from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, busy
 from .info import ConversationInfo, Ref, Snapshot, Versions
 from .limits import check_id, check_owner, check_title
@@ -38,9 +39,9 @@ class Conversation(Generic[OutputT]):
     Methods without an async twin are short, but they block. In async code, call them with ``asyncio.to_thread``.
     """
 
-    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
+    def __init__(self, store: Store, turns: Turns, toolbox: Toolbox | Team, owner: str, ref: Ref) -> None:
         self.id, self.owner = ref.id, owner
-        self._store, self._turns, self._team, self._ref = store, turns, team, ref
+        self._store, self._turns, self._toolbox, self._ref = store, turns, toolbox, ref
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
@@ -209,7 +210,7 @@ class Conversation(Generic[OutputT]):
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""
-        if name not in (names := [group.name for group in self._team.groups]):
+        if name not in (names := [group.name for group in self._toolbox.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
         self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
 
@@ -233,7 +234,7 @@ class Conversation(Generic[OutputT]):
         if title is None:
             title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))
-        return Conversation(self._store, self._turns, self._team, self.owner, ref)
+        return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
         """The JSON is lossless, and ``Context.from_json`` reads it."""
