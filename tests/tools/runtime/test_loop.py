@@ -7,7 +7,7 @@ import sys
 import pytest
 from attrs import evolve
 
-from agent_core import Agent, Context, Hook, IterationLimitError, Message, ModelFinished
+from agent_core import Agent, ConfigurationError, Context, Hook, IterationLimitError, Message, ModelFinished
 from agent_core.testing import ScriptedModel
 from agent_tools import (
     CallFinished,
@@ -289,3 +289,18 @@ def test_loop_hooks(server, caplog):
     check_request("openai-chat", server.requests[1].raw)
     assert [m["content"] for m in server.bodies[1]["messages"][2:]] == ["[50]", "Reminder"]
     assert "add (call00001): ok" in caplog.text
+
+
+def test_an_approval_is_not_spent_on_a_run_that_lacks_the_deps():
+    paid = []
+
+    @tool(needs_approval=True)
+    def pay(context: ToolContext[str]) -> str:
+        paid.append(context.deps)
+        return "Paid"
+
+    agent = Agent(ScriptedModel(ToolCall("1", "pay", {}), "Done"), tools=[pay])
+    approved = approve(agent.run("Pay", deps="ann").context, "1")
+    with pytest.raises(ConfigurationError, match="Pass deps= again") as caught:
+        agent.run(context=approved)
+    assert (agent.run(context=caught.value.context, deps="ann").text, paid) == ("Done", ["ann"])

@@ -170,7 +170,7 @@ class Agent(Generic[OutputT, DepsT]):
     @overload
     def __init__(self: Agent[Any, Any], model: ModelLike, *, output: Any, **options: Unpack[AgentOptions]) -> None: ...
     def __init__(self, model: ModelLike, *, output: Any = str, **options: Unpack[AgentOptions]) -> None:
-        check_option_names("Agent", options, AgentOptions.__annotations__)
+        check_option_names("Agent", options, ("output", *AgentOptions.__annotations__))
         self.__attrs_init__(model, output, **options)
 
     @typed_output.default

@@ -96,9 +96,12 @@ class Access:
             headers["authorization"] = f"Bearer {key.value}"
         elif key:
             headers[self.endpoint.key_header] = key.value
+        secrets = [key.value] if key else []
         if self._login:
-            headers["authorization"] = "Basic " + base64.b64encode(self._login.encode()).decode()
-        return Authorized(url, headers, (key.value,) if key else ())
+            encoded = base64.b64encode(self._login.encode()).decode()
+            headers["authorization"] = f"Basic {encoded}"
+            secrets += [encoded, self._login.partition(":")[2]]
+        return Authorized(url, headers, tuple(secrets))
 
     async def key(self) -> Key | None:
         function = self.options.api_key

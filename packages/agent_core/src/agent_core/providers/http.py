@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
 from importlib import import_module
@@ -30,6 +31,7 @@ _LISTING_SECONDS = 5.0
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
+_BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
 
@@ -143,6 +145,10 @@ class HTTPProvider(Provider):
         text = f"{self.name}:{self.model}{status}: {error}"
         if error.status in (401, 403) and not secrets:
             text += f" No key was sent. {self._access.key_advice()}"
+        if error.status == 404 and _BARE_404.fullmatch(str(error)):
+            path, _ = self._wire.path(self.model, False)
+            text += f". The server has no {path} under this base URL. Check the URL, which may need /v1"
+            text += ", or try openai-chat for Chat Completions." if self.format == "openai" else "."
         for secret in (*secrets, *self._options.headers.values()):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret.removeprefix("Bearer "), "[hidden]")

@@ -7,7 +7,7 @@ import sys
 from functools import cache
 from os import environ
 
-from .messages import URL
+from .messages import URL, TransportError
 
 
 def proxy_for(url: URL) -> str | None:
@@ -24,7 +24,11 @@ def proxy_for(url: URL) -> str | None:
 
 
 def default_tls() -> ssl.SSLContext:
-    return _trusting(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR"))
+    file = environ.get("SSL_CERT_FILE")
+    try:
+        return _trusting(file, environ.get("SSL_CERT_DIR"))
+    except OSError as error:
+        raise TransportError(f"SSL_CERT_FILE, {file}, cannot be read: {error}", "ConnectError") from None
 
 
 @cache  # Loading the certificates takes 50 ms.

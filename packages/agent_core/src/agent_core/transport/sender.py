@@ -22,7 +22,7 @@ _VARIABLE = "AGENT_HTTP_TRANSPORT"
 
 class Sender:
     def __init__(self, client: httpx.AsyncClient | None, transport: str | None) -> None:
-        self._client = client
+        self._client = client and _checked_client(client)
         self._chosen = transport and _checked(transport, "http_transport")
         self._is_proxied: dict[str, bool] = {}
 
@@ -44,6 +44,15 @@ class Sender:
         from .through_httpx import HttpxSender
 
         return HttpxSender(self._client)
+
+
+def _checked_client(client: httpx.AsyncClient) -> httpx.AsyncClient:
+    import httpx
+
+    kind = type(client)
+    if isinstance(client, httpx.Client) or kind.__module__.startswith("httpx2"):
+        raise ConfigurationError(f"http_client must be an httpx.AsyncClient, not {kind.__module__}.{kind.__name__}.")
+    return client
 
 
 def _checked(transport: str, setting: str) -> str:

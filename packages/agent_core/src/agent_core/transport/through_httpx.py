@@ -9,8 +9,10 @@ from typing import cast
 
 import httpx
 
+from ..errors import ConfigurationError
+from .environment import proxy_for
 from .leasing import HttpxTransport
-from .messages import HTTPRequest, HTTPResponse, TransportError
+from .messages import URL, HTTPRequest, HTTPResponse, TransportError
 
 
 class HttpxSender:
@@ -21,12 +23,14 @@ class HttpxSender:
     async def send(self, request: HTTPRequest, *, patchable: bool) -> HTTPResponse:
         timeout = httpx.Timeout(request.read_timeout, connect=request.connect_timeout)
         method, url, headers = request.method, str(request.url), list(request.headers)
-        with _raising_as_ours():
-            if self._given:
-                built = self._given.build_request(method, url, headers=headers, content=request.body, timeout=timeout)
+        if self._given:
+            built = self._given.build_request(method, url, headers=headers, content=request.body, timeout=timeout)
+            with _raising_as_ours(), _explaining_a_closed_loop():
                 return _Response(await self._given.send(built, stream=True))
-            extensions = {"timeout": timeout.as_dict()}
-            built = httpx.Request(method, url, headers=headers, content=request.body, extensions=extensions)
+        built = httpx.Request(
+            method, url, headers=headers, content=request.body, extensions={"timeout": timeout.as_dict()}
+        )
+        with _explaining_the_proxy(request.url), _raising_as_ours():
             if patchable:
                 return _Response(await self._own_client.send(built, stream=True))
             return _Response(await self._transport.handle_async_request(built))
@@ -64,3 +68,29 @@ def _raising_as_ours() -> Iterator[None]:
     except httpx.RequestError as error:
         kind = type(error).__name__
         raise TransportError(str(error) or kind, kind) from None
+
+
+@contextmanager
+def _explaining_a_closed_loop() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "Event loop is closed" not in str(error):
+            raise
+        raise ConfigurationError(
+            "The http_client holds connections of an event loop that has ended. Use it on one loop, or give it "
+            "transport=LeasingTransport(), which works on any."
+        ) from None
+
+
+@contextmanager
+def _explaining_the_proxy(url: URL) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:  # A SOCKS proxy needs an extra of httpx's, which the error names.
+        raise ConfigurationError(f"The proxy that the environment names cannot be used. {error}") from None
+    except TransportError as error:
+        if proxy := proxy_for(url):
+            address = httpx.URL(proxy).netloc.decode()  # Without its login.
+            raise TransportError(f"through the proxy {address}: {error}", error.kind) from None
+        raise

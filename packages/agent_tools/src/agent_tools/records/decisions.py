@@ -24,6 +24,8 @@ def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None
     if call_state(context, call).get("waiting_for") == "result":
         raise DecisionError(f"{call.name} has no handler, so there is nothing to approve. Supply its result.")
     decision = CallState(approved=True)
+    if call_state(context, call).get("had_deps"):
+        decision["had_deps"] = True
     if arguments is not None:
         if not isinstance(arguments, Mapping):
             raise DecisionError(f"Edited arguments must be a mapping, not {type(arguments).__name__}.")

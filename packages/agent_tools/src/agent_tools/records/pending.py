@@ -33,6 +33,8 @@ class CallState(TypedDict, total=False):
     """The schema that an edit must fit, so that it can be checked where the tool is not at hand."""
     queued: bool
     """It has not begun, because an earlier call that must come first waits for a decision."""
+    had_deps: bool
+    """The run in which it began to wait had ``deps``, which its tool needs."""
     approved: bool
     arguments: JSONObject
     """The user's edit."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from agent_core import Event, GuardrailError, Message, Run
+from agent_core import ConfigurationError, Event, GuardrailError, Message, Run
 from agent_core.extend import Emit, charges_of, dump_part
 
 from ..errors import ToolError
@@ -67,6 +67,10 @@ class Dispatcher:
         except ToolError as error:
             self._refuse(call, error)
             return None
+        if state.get("approved") and state.get("had_deps") and self._run.deps is None:
+            raise ConfigurationError(
+                f"{call.name} is approved, but needs the run's deps, which are never stored. Pass deps= again."
+            )
         if state.get("started"):
             if tool.invoke and (tool.idempotent or tool.resumable):
                 return checked
@@ -148,6 +152,8 @@ class Dispatcher:
             state["untrusted"] = True
         if state["waiting_for"] == "approval":
             state["parameters"] = tool.parameters
+            if tool.needs_deps and self._run.deps is not None:
+                state["had_deps"] = True
         self._run.set_state(state_change(call, state))
         self._order.note_waiting(call.id, alone=tool.alone)
         self._report(CallWaiting, call)

@@ -30,13 +30,14 @@ class Signature(NamedTuple):
     context_parameter: str | None
     positional_only: dict[str, Any]
     """Their names and defaults."""
+    needs_deps: bool
 
 
 def read_signature(function: Callable[..., Any], context_type: type) -> Signature:
     target, fixed = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     name = getattr(target, "__name__", type(target).__name__)
     description, documented = _read_docstring(_docstring_of(target))
-    fields, context_parameter, positional_only = [], None, {}
+    fields, context_parameter, positional_only, needs_deps = [], None, {}, False
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name in fixed:
             continue
@@ -44,11 +45,19 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
             positional_only[parameter.name] = parameter.default
         hint = _resolve(parameter, target, name, context_type)
         if any((get_origin(option) or option) is context_type for option in (hint, *get_args(hint))):
-            context_parameter = parameter.name
+            context_parameter, needs_deps = parameter.name, _names_deps(hint, context_type)
         else:
             required = parameter.default is parameter.empty
             fields.append(Field(parameter.name, hint, required, parameter.default, documented.get(parameter.name)))
-    return Signature(name, description, fields, context_parameter, positional_only)
+    return Signature(name, description, fields, context_parameter, positional_only, needs_deps)
+
+
+def _names_deps(hint: Any, context_type: type) -> bool:
+    """Whether it is written as ``ToolContext[Shop]``, with a class that None does not fit."""
+    if get_origin(hint) is not context_type:
+        return False
+    (deps_type,) = get_args(hint)
+    return isinstance(deps_type, type) and deps_type not in (Any, object, type(None))
 
 
 def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_type: type) -> Any:

@@ -120,6 +120,8 @@ class Tool(Generic[Parameters]):
     invoke: Callable[[JSONObject, ToolContext], Awaitable[Any]] | None = field(repr=False)
     """Takes the validated and structured arguments. None if the caller supplies the result."""
     function: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
+    needs_deps: bool = field(default=False, repr=False, kw_only=True)
+    """Its function's ``ToolContext`` names the type of ``deps``."""
     timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
     needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
@@ -252,9 +254,8 @@ def tool(
         result: Awaitable[Any] = call(*leading, **named)
         return result
 
-    return Tool(
-        name or signature.name, description or signature.description, shape, invoke, function=function, **options
-    )
+    name, description = name or signature.name, description or signature.description
+    return Tool(name, description, shape, invoke, function=function, needs_deps=signature.needs_deps, **options)
 
 
 async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
