@@ -18,7 +18,7 @@ from agent_core import (
     Prompt,
 )
 from agent_core.testing import ScriptedModel
-from agent_tools import Toolbox, ToolCall, ToolGroup, calls, handoff, tool
+from agent_tools import DecisionError, Toolbox, ToolCall, ToolGroup, calls, handoff, tool
 from agent_tools.conversations import ConversationBusyError, Versions
 from tests.tools.conversations.support import Gate, reply, texts, until
 
@@ -199,3 +199,19 @@ def test_a_running_conversation_is_not_rewound(opened):
         chat.regenerate()
     gate.open.set()
     assert (list(events)[-1].result.text, chat.versions) == ("Done", ())
+
+
+def test_an_approval_for_a_replaced_version_fits_no_call_of_the_next(opened):
+    @tool(needs_approval=True)
+    def pay(cents: int) -> str:
+        return "Paid"
+
+    model = ScriptedModel(*(ToolCall("", "pay", {"cents": cents}) for cents in (1, 2, 3)))
+    chat = opened(agent=Agent(model, tools=[pay])).open("one")
+    results = [chat.send("Pay"), chat.regenerate()]
+    chat.switch_version(1, 0)
+    results.append(chat.regenerate())
+    ids = [calls(result.context)[0].id for result in results]
+    assert len(set(ids)) == 3
+    with pytest.raises(DecisionError):
+        chat.approve(ids[0])

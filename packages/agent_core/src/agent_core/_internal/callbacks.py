@@ -12,7 +12,7 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 
 async def resolve(value: MaybeAwaitable[T]) -> T:
     """The result of a callback that may be sync or async."""
-    if isinstance(value, Awaitable):
+    if value is not None and isinstance(value, Awaitable):
         return await value
     return value
 

@@ -12,6 +12,7 @@ from .protocol import Request
 
 _TEXT_SIZE = Memo[int]("core.text_size")
 _TEXT_SENT = Fold("core.text_sent", 0)
+_WARNED_OF = Memo[set[str]]("core.trimming_warned")
 _SMALLEST_WINDOW = 2048
 _SMALLEST_ELSEWHERE = 3000
 # The estimate is rough, so with nothing else to go by, the count must fall far short of it.
@@ -25,6 +26,17 @@ _ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 
 
 def trimming_warning(model: Model, request: Request, reply: Message, bytes_sent: int) -> str | None:
+    """Once for a model and a conversation, which may have thousands of turns."""
+    warned_of = _WARNED_OF.get(request.messages[0], lambda _: set()) if request.messages else set()
+    if model.name in warned_of:
+        return None
+    warning = _warning(model, request, reply, bytes_sent)
+    if warning:
+        warned_of.add(model.name)
+    return warning
+
+
+def _warning(model: Model, request: Request, reply: Message, bytes_sent: int) -> str | None:
     counted = reply.usage.input_tokens if reply.usage else None
     if not counted:
         return None

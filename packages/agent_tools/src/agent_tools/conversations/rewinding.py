@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
 from ..records.decisions import deny
 from ..records.nesting import CALL_STATE
 from ..records.parts import calls_in
-from ..records.pending import call_state, forgetting, open_calls, unfinished_calls
+from ..records.pending import RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
 from ..records.trust import UNTRUSTED
 
 
@@ -36,7 +37,14 @@ def rewind(context: Context, length: int, history: Sequence[Change]) -> Context:
     # A fork, an import or an older database has no history of these keys, so they may describe later messages.
     about_messages = {UNTRUSTED, *(earlier.state.keys() - rewound(earlier, length).state.keys())}
     undated = about_messages - {change.name for change in history if change.length <= length}
-    return with_charges_of(context, earlier.with_state(dict.fromkeys(undated)))
+    return succeeding(context, earlier.with_state(dict.fromkeys(undated)))
+
+
+def succeeding(replaced: Context, version: Context) -> Context:
+    """The version with what the replaced one has spent. An approval meant for that one will fit no new call."""
+    waiting = [call.id for call in open_calls(replaced) if re.fullmatch(r"call\d{5,}", call.id)]
+    retired = sorted({*replaced.state.get(RETIRED_IDS, ()), *waiting})
+    return with_charges_of(replaced, version.with_state({RETIRED_IDS: retired or None}))
 
 
 def _position_of(index: int, log: Sequence[Message]) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
@@ -36,8 +37,8 @@ _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
 
 class _Saving(Hook):
-    async def on_checkpoint(self, run: Run) -> None:
-        await _current.get().checkpoint(run)
+    def on_checkpoint(self, run: Run) -> Awaitable[None] | None:
+        return _current.get().checkpoint(run)
 
 
 class SavingAgent:
@@ -168,16 +169,22 @@ class TurnRunner:
                         await self._reader.wait_while_away()
         return result
 
-    async def checkpoint(self, run: Run) -> None:
+    def checkpoint(self, run: Run) -> Awaitable[None] | None:
         self._run = self._run or run
-        if run is self._run:  # A tool may run the same agent on a context of its own.
-            async with self._saving:
-                if self._abandoned:
-                    raise asyncio.CancelledError
-                if self._can_wait_for_start(run):
-                    self._held = []
-                elif run.context is not self._saved or self._failed:
-                    await self._save(run)
+        if run is not self._run:  # A tool may run the same agent on a context of its own.
+            return None
+        if run.context is self._saved and not (self._failed or self._abandoned or self._saving.locked()):
+            return None
+        return self._save_in_turn(run)
+
+    async def _save_in_turn(self, run: Run) -> None:
+        async with self._saving:
+            if self._abandoned:
+                raise asyncio.CancelledError
+            if self._can_wait_for_start(run):
+                self._held = []
+            elif run.context is not self._saved or self._failed:
+                await self._save(run)
 
     def _can_wait_for_start(self, run: Run) -> bool:
         """A new reply needs no commit of its own if the next comes before anything is done, or told to anyone."""

@@ -17,6 +17,9 @@ from agent_core.extend import JSONObject, load_part
 from .nesting import inner_id, inner_log, state_key, without_inner
 from .parts import ToolCall, ToolResult, calls_in, results_in
 
+RETIRED_IDS = "tools.retired_ids"
+"""The state key with ids of our making that calls in another version of the conversation wait under."""
+
 INTERRUPTED = "The call was interrupted, and its outcome is unknown: it may or may not have taken effect."
 _SUPERSEDED = "The call was not run: the user sent a new message instead."
 _LEFT_BEHIND = "The call was not run: the call that it was part of has ended."

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from agent_core import Message
+from agent_core import ContextProtocol, Message
 from agent_core.extend import Fold
 
 from ..records.nesting import SEPARATOR
 from ..records.parts import ToolCall, calls_in, changed
+from ..records.pending import RETIRED_IDS
 from ..tools.toolset import ToolSet
 
 _STOPPED = {
@@ -20,8 +21,9 @@ _STOPPED = {
 _CALL_IDS = Fold("tools.call_ids", frozenset[str]())
 
 
-def call_ids(messages: Sequence[Message]) -> set[str]:
-    return set(_CALL_IDS.of(messages, _add_ids))
+def call_ids(context: ContextProtocol) -> set[str]:
+    """Those that a new call may not have."""
+    return {*_CALL_IDS.of(context.messages, _add_ids), *context.state.get(RETIRED_IDS, ())}
 
 
 def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> frozenset[str]:

@@ -40,7 +40,7 @@ class ToolLoop:
 async def tool_loop(team: Team, run: Run) -> Events:
     catalog = team.catalog(run.agent)
     progress = Progress(catalog.toolbox.max_retries)
-    used_ids = call_ids(run.context.messages)
+    used_ids = call_ids(run.context)
     set_guarded(run, team.is_guarded(run))
     warn_of_unused_stages(run)
     while True:

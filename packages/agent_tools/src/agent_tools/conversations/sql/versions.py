@@ -13,12 +13,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_core import ConfigurationError, Context
-from agent_core.extend import dump_message, load_message, with_charges_of
+from agent_core.extend import dump_message, load_message
 
 from ...records.calls import calls
 from ...records.pending import call_state, unfinished_calls
 from ..info import Ref, Versions
-from ..rewinding import Change, branch_position, rewind
+from ..rewinding import Change, branch_position, rewind, succeeding
 from .connections import Connection
 from .database import Database
 from .logs import append, cut_off, title_of
@@ -130,7 +130,7 @@ class _Transaction:
         for change in ending["history"]:
             execute(state_history.insert(), {"conversation": self._ref.key, **Change(*change)._asdict()})
         log = (*self.context.messages[:position], *map(load_message, ending["messages"]))
-        self.make_current(with_charges_of(self.context, Context(log, ending["state"])), position)
+        self.make_current(succeeding(self.context, Context(log, ending["state"])), position)
 
     def make_current(self, context: Context, position: int) -> None:
         connection, ref = self._connection, self._ref
