@@ -49,7 +49,7 @@ CIRCULAR.append(CIRCULAR)
         (lambda: Agent("openai:m", instructions=5), TypeError, "instructions must be a str"),
         (lambda: Agent("openai:m", hooks=5), TypeError, "hooks"),
         (lambda: Agent("openai:m", budget=1000), TypeError, "budget must be a Budget"),
-        (lambda: Agent("openai:m", instruction="Hi"), TypeError, "no option instruction. Use name, instructions"),
+        (lambda: Agent("openai:m", instruction="Hi"), TypeError, "no option instruction. Use output, name"),
         (lambda: AGENT.copy(nme="a"), TypeError, "no option nme"),
         (lambda: AGENT.run("Hi", contxt=None), TypeError, "no option contxt. Use context"),
         (lambda: AGENT.stream("Hi", temperature=0), TypeError, "no option temperature"),
