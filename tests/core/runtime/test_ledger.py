@@ -1,5 +1,6 @@
 import asyncio
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 from attrs import evolve
@@ -19,7 +20,7 @@ from agent_core import (
     Text,
     Usage,
 )
-from agent_core.extend import charges_in, rewound, total_cost
+from agent_core.extend import Charge, charges_in, rewound, total_cost
 from agent_core.testing import ScriptedModel
 from tests.core.context.test_context import chat
 
@@ -73,6 +74,15 @@ def test_listed_prices_are_those_of_genai_prices(server):
     expected = genai_prices.calc_price(genai_prices.Usage(input_tokens=10, output_tokens=5), "gpt-4o")
     assert Agent(server.model("openai", name="gpt-4o")).run("Hi", budget=Budget(cost=1)).cost == expected.total_price
     assert Agent(server.model("openai", name="gpt-4o", prices=Prices(0, 0))).run("Hi").cost == 0
+
+
+def test_the_price_list_is_searched_once_for_a_model_that_it_lacks(monkeypatch):
+    genai_prices = pytest.importorskip("genai_prices")
+    calc_price = Mock(wraps=genai_prices.calc_price)
+    monkeypatch.setattr(genai_prices, "calc_price", calc_price)
+    charges = [Charge("openai:our-own-deployment", Usage(tokens, 5)) for tokens in (10, 20, 30)]
+    assert [total_cost([charge]) for charge in charges] == [None, None, None]
+    assert calc_price.call_count == 1
 
 
 def test_every_call_is_entered_under_its_model():

@@ -62,9 +62,19 @@ class Prices:
         return (total + max(uncached, 0) * self.input) / _MILLION
 
 
-@lru_cache(maxsize=4096)
 def listed_cost(model: str, usage: Usage) -> Decimal | None:
     """The cost of one call by ``genai-prices``, or None if that is not installed or does not list the model."""
+    return _look_up(model, usage) if is_listed(model) else None
+
+
+@lru_cache(maxsize=256)
+def is_listed(model: str) -> bool:
+    """Remembered, since ``genai-prices`` goes through its whole list each time for a model that it lacks."""
+    return _look_up(model, Usage(1, 1)) is not None
+
+
+@lru_cache(maxsize=4096)
+def _look_up(model: str, usage: Usage) -> Decimal | None:
     provider, _, name = model.partition(":")
     if not name or not _has_price_list():
         return None

@@ -12,8 +12,7 @@ from .._internal.blame import explains_arguments
 from .._internal.extras import install_hint
 from .._internal.validators import one_of, positive
 from ..context.charges import UNKNOWN_MODEL
-from ..context.messages import Usage
-from ..context.prices import as_optional_dollars, listed_cost
+from ..context.prices import as_optional_dollars, is_listed
 from ..errors import BudgetError, ConfigurationError, OptionTypeError
 from ..providers.model import Model
 
@@ -67,7 +66,7 @@ class Budget:
         """Raises ConfigurationError if the budget is one of money and could not count the model's calls."""
         if self.cost is None or model.prices or getattr(model.provider, "reports_cost", False):
             return
-        if listed_cost(model.name, Usage(1, 1)) is None:
+        if not is_listed(model.name):
             raise ConfigurationError(
                 f"The budget is in dollars, and the price of {model.name} is not known. "
                 "Give it with Model(..., prices=Prices(input=, output=)). "
