@@ -9,6 +9,7 @@ import threading
 from collections.abc import Hashable, Mapping
 from typing import Any, Self, cast
 
+from .._internal.deadlines import Deadline
 from .environment import default_tls
 from .http1 import ResponseParser, encode_head
 from .messages import DEFAULT_PORTS, HTTPRequest, TransportError
@@ -42,7 +43,7 @@ async def _connect(request: HTTPRequest, tls: ssl.SSLContext | None) -> Connecti
     if url.scheme == "https":
         secure = {"ssl": tls or default_tls(), "server_hostname": url.host}
     try:
-        async with asyncio.timeout(request.connect_timeout):
+        with Deadline(request.connect_timeout):
             socket = await open_socket(url.host, url.port or DEFAULT_PORTS.get(url.scheme, 80))
             _, connection = await asyncio.get_running_loop().create_connection(Connection, sock=socket, **secure)
     except TimeoutError as error:
