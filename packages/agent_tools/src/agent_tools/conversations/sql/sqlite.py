@@ -63,6 +63,9 @@ class SQLite(ForkAware):
     def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")  # "Started" must be on the disk before a call runs.
+        # A commit that lengthens the log costs nearly twice one that overwrites it. This log is reused sooner than
+        # the default one of 1,000 pages, and its extra checkpoints cost about 1%.
+        connection.execute("PRAGMA wal_autocheckpoint = 400")
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._readers)
