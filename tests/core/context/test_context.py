@@ -131,6 +131,7 @@ def test_a_failed_summary_does_not_stop_the_conversation(caplog):
         ("gemini", error(400, "The input token count (5000) exceeds the maximum number of tokens allowed (1000).")),
         ("openai-chat", error(500, "the request exceeds the available context size")),
         ("openai-chat", Raw("Request Entity Too Large", 413)),
+        ("openai", error(429, "Request too large for m on tokens per min (TPM): Limit 3000, Requested 5100.")),
     ],
 )
 def test_overflow_compacts_and_tries_once_more(server, format, refusal):

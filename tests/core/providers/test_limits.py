@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, Model, ProviderError
+from agent_core import Agent, ConfigurationError, ContextOverflowError, Model, ProviderError
 from agent_core.providers.pace import Pace
 from tests.support.limits import bucket, limited, windows
 from tests.support.server import error
@@ -48,6 +48,19 @@ def test_a_provider_that_takes_nothing_fails_the_whole_queue(server):
     server.default = error(429)
     agent = Agent(server.model(retry_delay=0.01))
     assert [type(outcome) for outcome in agent.map(["Go"] * 30)] == [ProviderError] * 30
+
+
+def test_a_request_that_no_minute_has_room_for_fails_alone_and_at_once(server):
+    too_large = error(429, "Request too large for m on tokens per min (TPM): Limit 3000, Requested 9000.")
+    server.default = lambda request: too_large if b"Novel" in request.raw else "Hi"
+    outcomes = list(Agent(server.model()).map(["Go", "Novel", *["Go"] * 20]))
+    assert isinstance(outcomes.pop(1), ContextOverflowError)
+    assert [outcome.text for outcome in outcomes] == ["Hi"] * 21 and len(server.requests) == 22
+
+
+def test_a_rate_limit_that_advises_a_shorter_prompt_is_waited_out(server):
+    server.script(error(429, "This would exceed your rate limit. Reduce the length of the prompt, or wait."), "Hi")
+    assert Agent(server.model(retry_delay=0.01)).run("Go").text == "Hi"
 
 
 def test_max_concurrent_holds_across_threads_and_loops():

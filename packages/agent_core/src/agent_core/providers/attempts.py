@@ -109,6 +109,7 @@ class Attempts:
             return None
         # Where many runs share the limit, a refusal is not this one's failure, so it spends none of its retries.
         if error.status == 429 and self._requeues < _MAX_REQUEUES and self._throttle.requeues(round, error.retry_after):
+            logger.info("%s; going back in the queue.", error)
             self._requeues += 1
             return 0
         delay = _delay(model, error, self._retries)

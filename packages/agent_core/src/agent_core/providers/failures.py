@@ -37,6 +37,8 @@ _OVERFLOW = re.compile(
     r"|longer than the maximum model length|prompt too long",
     re.IGNORECASE,
 )
+# A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
+_OVERFLOW_OF_RATE = re.compile(r"request (is )?too large", re.IGNORECASE)
 
 
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ProviderError:
@@ -86,7 +88,7 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
         retryable = not _PERMANENT.search(" ".join(names))
     else:
         retryable = meant in (408, 409, 429) or (meant >= 500 and meant != 501)
-    overflow = meant == 413 or (meant != 429 and bool(_OVERFLOW.search(f"{names} {message}")))
+    overflow = meant == 413 or bool((_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW).search(f"{names} {message}"))
     spent = _SPENT.search(str(detail)) or _NO_CREDIT.search(message)
     unknown_model = meant in (400, 404, 410, 422) and any(map(_UNKNOWN_MODEL.search, [message, *names]))
     error = (ContextOverflowError if overflow else ProviderError)(
