@@ -144,7 +144,7 @@ class HTTPProvider(Provider):
         status = f" (HTTP {error.status})" if error.status not in (None, 200) else ""
         text = f"{self.name}:{self.model}{status}: {error}"
         if error.status in (401, 403) and not secrets:
-            text += f" No key was sent. {self._access.key_advice()}"
+            text = f"{text.removesuffix('.')}. No key was sent. {self._access.key_advice()}"
         if error.status == 404 and _BARE_404.fullmatch(str(error)):
             path, _ = self._wire.path(self.model, False)
             text += f". The server has no {path} under this base URL. Check the URL, which may need /v1"
