@@ -1,6 +1,7 @@
 import asyncio
 import signal
 import threading
+from contextlib import aclosing
 from itertools import count, islice
 
 import pytest
@@ -44,6 +45,38 @@ def test_inputs_are_read_lazily_in_the_callers_thread():
 
     assert [outcome.text for outcome in islice(Agent(echo).map(endless(), concurrency=4), 20)][-1] == "19"
     assert len(readers) <= 20 + 12 and set(readers) == {threading.current_thread()}
+
+
+def test_an_async_source_may_wait_for_the_results_so_far():
+    async def crawl():
+        links, readers, seen = asyncio.Queue(), set(), []
+
+        async def pages():
+            yield "a"
+            while link := await links.get():
+                readers.add(asyncio.current_task())
+                yield link
+
+        async with asyncio.timeout(30):
+            async for outcome in Agent(echo).amap(pages()):
+                seen.append(outcome.text)
+                links.put_nowait(outcome.text + "a" if len(seen) < 3 else None)
+        return seen, len(readers)
+
+    assert asyncio.run(crawl()) == (["a", "aa", "aaa"], 1)
+
+
+def test_leaving_the_loop_ends_the_wait_for_an_idle_source():
+    async def leave():
+        async def idle():
+            yield "a"
+            await asyncio.Event().wait()
+
+        async with aclosing(Agent(echo).amap(idle())) as outcomes:
+            assert (await anext(outcomes)).text == "a"
+        return len(asyncio.all_tasks())
+
+    assert asyncio.run(leave()) == 1
 
 
 def test_no_more_run_at_once_than_was_asked():

@@ -17,7 +17,7 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
-from contextlib import closing
+from contextlib import aclosing, closing
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -35,7 +35,7 @@ _END: Any = object()
 class Bulk(Generic[T]):
     """What ``Agent.map`` does, for any async function of an input.
 
-    Inputs are read by the caller's own thread or task, because a cursor or a file may belong to it, or block.
+    Inputs are read by the caller's own thread, because a cursor or a file may belong to it, or block.
 
     Args:
         run: Gives an input's result.
@@ -56,7 +56,7 @@ class Bulk(Generic[T]):
             raise OptionTypeError("These inputs are async, so use amap.")
         inputs = iter(self._inputs)
         # The request for an input queues behind the outcomes, so that alone keeps the runs in step with the reader.
-        with closing(iterate_sync(self._in_order(_from_caller()), runs_ahead=lambda _: True)) as items:
+        with closing(iterate_sync(self._asking_the_caller(), runs_ahead=lambda _: True)) as items:
             for item in items:
                 if isinstance(item, _InputRequest):
                     item.answer_from(inputs)
@@ -69,30 +69,46 @@ class Bulk(Generic[T]):
             return self._in_order(aiter(self._inputs))
         return self._in_order(_as_async(self._inputs))
 
+    async def _asking_the_caller(self) -> AsyncGenerator[T | AgentError, None]:
+        job = current_job()
+        assert job is not None
+        async with aclosing(self._in_order(_from_caller(job))) as outcomes:
+            async for outcome in outcomes:
+                yield outcome
+
     async def _in_order(self, inputs: AsyncIterator[Any]) -> AsyncGenerator[T | AgentError, None]:
         require_loop()
-        places = asyncio.Semaphore(self._concurrency)
+        places, room = asyncio.Semaphore(self._concurrency), asyncio.Semaphore(_AHEAD * self._concurrency)
         begun: deque[asyncio.Task[T | AgentError]] = deque()
-        ending: Exception | None = None
-        try:
-            while ending is None or begun:
-                has_room = ending is None and len(begun) < _AHEAD * self._concurrency
-                if not has_room or (begun and begun[0].done()):
-                    await asyncio.wait([begun[0]])
-                    yield begun.popleft().result()
-                    continue
-                try:
+        something_ended = asyncio.Event()
+
+        async def begin_runs() -> BaseException:
+            """In a task of its own, so that a source which waits holds back no result. Gives what ended the inputs."""
+            try:
+                while True:
+                    await room.acquire()
                     begun.append(asyncio.create_task(self._outcome(await anext(inputs), places)))
-                except Exception as error:
-                    if _is_from_signal_handler(error):
-                        raise
-                    ending = error
+                    begun[-1].add_done_callback(lambda _: something_ended.set())
+            except BaseException as ending:
+                return ending
+            finally:
+                something_ended.set()
+
+        reader = asyncio.create_task(begin_runs())
+        try:
+            while not reader.done() or (begun and not _means_stop_now(reader.result())):
+                if begun and begun[0].done():
+                    yield begun.popleft().result()
+                    room.release()
+                else:
+                    something_ended.clear()
+                    await something_ended.wait()
         finally:
-            for task in begun:
+            for task in (reader, *begun):
                 task.cancel()
-            await asyncio.gather(*begun, return_exceptions=True)
-        if not isinstance(ending, StopAsyncIteration):
-            raise ending  # Only now, so that the runs which were paid for are not lost with it.
+            await asyncio.gather(reader, *begun, return_exceptions=True)
+        if not isinstance(reader.result(), StopAsyncIteration):
+            raise reader.result()  # Only now, so that the runs which were paid for are not lost with it.
 
     async def _outcome(self, input: Any, places: asyncio.Semaphore) -> T | AgentError:
         async with places:
@@ -119,9 +135,7 @@ class _InputRequest:
         self._job.call_soon(self.answered.set)
 
 
-async def _from_caller() -> AsyncGenerator[Any, None]:
-    job = current_job()
-    assert job is not None
+async def _from_caller(job: Job[Any]) -> AsyncGenerator[Any, None]:
     while True:
         request = _InputRequest(job)
         job.messages.put(request)
@@ -138,8 +152,10 @@ async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
         yield item
 
 
-def _is_from_signal_handler(error: Exception) -> bool:
-    """Such an error means "stop now". A handler is known by being given the frame that it interrupted."""
+def _means_stop_now(error: BaseException) -> bool:
+    """As Ctrl-C does, or an error from a signal handler, which is known by being given the frame it interrupted."""
+    if not isinstance(error, Exception):
+        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in pairwise(frames):
         names, rest, _, values = inspect.getargvalues(frame)
