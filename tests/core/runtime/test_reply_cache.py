@@ -1,10 +1,11 @@
+import asyncio
 import json
 import subprocess
 import sys
 
 import pytest
 
-from agent_core import Agent, AgentError, ConfigurationError, Media, Prices, ReplyCache, TextDelta
+from agent_core import Agent, AgentError, ConfigurationError, Media, Message, Prices, ReplyCache, Text, TextDelta, Usage
 from agent_core.testing import ScriptedModel
 from tests.support.replies import Reply
 
@@ -22,7 +23,7 @@ def test_a_second_pass_is_free_streamed_or_not(server, path):
     events = list(replaying.stream("Tide?"))
     again = events[-1].result
     assert "".join(event.text for event in events if isinstance(event, TextDelta)) == again.text == "High water"
-    assert (again.message.reasoning, again.cost, again.usage.total_tokens or 0) == ("Hmm", 0, 0) and first.cost > 0
+    assert (again.message.reasoning, again.cost, again.usage.total_tokens) == ("Hmm", 0, 0) and first.cost > 0
     assert replaying.run("When?", context=again.context).text == "At noon" and len(server.requests) == 2
 
 
@@ -96,6 +97,24 @@ def test_equal_requests_at_once_are_paid_for_once(server, path):
     cache = ReplyCache(path)
     outcomes = Agent(server.model(), hooks=[cache, cache]).map(["Hi"] * 3)
     assert [outcome.text for outcome in outcomes] == ["One"] * 3 and len(server.requests) == 1
+
+
+def test_equal_streams_at_once_end_with_the_reply_that_is_kept(path):
+    both_asked, answers = asyncio.Barrier(2), ["One", "Two"]
+
+    async def reply(request):
+        await both_asked.wait()
+        return Message("assistant", [Text(answers.pop(0))], usage=Usage(10, 1))
+
+    async def streamed(agent):
+        return [event async for event in agent.astream("Hi")][-1].result
+
+    async def twins(agent):
+        return await asyncio.gather(streamed(agent), streamed(agent))
+
+    results = asyncio.run(twins(Agent(reply, hooks=[ReplyCache(path)])))
+    assert [(result.text, result.context.usage.input_tokens) for result in results] == [("One", 10)] * 2
+    assert Agent(reply, hooks=[ReplyCache(path, replay_only=True)]).run("Hi").text == "One"
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

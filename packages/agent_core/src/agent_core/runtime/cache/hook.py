@@ -57,7 +57,7 @@ class ReplyCache(Hook):
             await asyncio.wrap_future(ended)
         try:
             if record := self._file.find(key):
-                return evolve(load_message(record["reply"]), usage=Usage(0, 0), cost=Decimal(0), charges=None)
+                return _free_reply(run, record)
             if self._replay_only:
                 raise self._miss(description)
         except OSError as error:
@@ -65,6 +65,9 @@ class ReplyCache(Hook):
         with self._sending(key, run, request):
             reply = await call_next(request)
             try:
+                # An equal request was answered meanwhile. Going on from another reply would make a miss in replay.
+                if record := self._file.find(key):
+                    return _free_reply(run, record)
                 self._file.add(key, description, dump_message(reply))
             except OSError as error:  # The reply is paid for, so it is not thrown away.
                 run.warn_once("cache", f"The reply cache {self._file.path} cannot be written: {error.strerror}.")
@@ -93,3 +96,8 @@ class ReplyCache(Hook):
 
     def __deepcopy__(self, _: Any) -> Self:
         return self
+
+
+def _free_reply(run: Run, record: JSONObject) -> Message:
+    run.usage += Usage(0, 0)  # With no call at all, the run's counts would read as unknown.
+    return evolve(load_message(record["reply"]), usage=Usage(0, 0), cost=Decimal(0), charges=None)
