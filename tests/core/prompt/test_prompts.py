@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pydantic
 import pytest
@@ -89,3 +90,17 @@ def test_a_pydantic_dataclass_as_input_is_not_validated_again():
     model = ScriptedModel("Noted.")
     Agent(model, prompt=Prompt("{{ input.grams }} g", input=Parcel)).run(Parcel(2))
     assert model.requests[0].messages[-1].text == "2000 g"
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{{ order.items }} {{ order.values.keys }}", "['tea'] 2"),
+        ("{% for item in order.items %}{{ item }}{% endfor %}", "tea"),
+        ("{% for name, _ in order.items() %}{{ name }} {% endfor %}", "items values "),
+        ("{{ basket.items }}", "3"),
+    ],
+)
+def test_a_field_named_like_a_method_of_dict_is_the_field_unless_it_is_called(source, text):
+    order = {"items": ["tea"], "values": {"keys": 2}}
+    assert Prompt(source).render({"order": order, "basket": SimpleNamespace(items=3)}) == text

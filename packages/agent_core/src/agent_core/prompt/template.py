@@ -13,7 +13,7 @@ from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
 
 if TYPE_CHECKING:
-    from jinja2 import Environment
+    from jinja2 import Environment, nodes
 
 _SUPPLIED = ("input", "output_format")
 
@@ -39,7 +39,7 @@ class Prompt:
         try:
             tree = _environment().parse(source)
             self.names = frozenset(meta.find_undeclared_variables(tree))
-            self._template = _environment().from_string(tree)
+            self._template = _environment().from_string(_with_keys_before_methods(tree))
         except TemplateSyntaxError as error:
             raise PromptError(f"The prompt has a syntax error on line {error.lineno}: {error.message}") from error
         self.source = source
@@ -96,6 +96,24 @@ def _load(shape: Shape, value: Any, what: str) -> Any:
         return shape.load(to_json_value(value))
     except ValidationError as error:
         raise PromptError(f"The prompt's {what} not valid: {error}.") from error
+
+
+def _with_keys_before_methods(tree: nodes.Template) -> nodes.Template:
+    """Makes ``order.items`` the dict's key, if it has one. Jinja would take the method, though it is not called."""
+    from jinja2 import nodes, visitor
+
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}
+
+    class KeysFirst(visitor.NodeTransformer):
+        def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+            self.generic_visit(node)
+            if id(node) in called or not hasattr(dict, node.attr):
+                return node
+            return nodes.Getitem(node.node, nodes.Const(node.attr), node.ctx, lineno=node.lineno)
+
+    KeysFirst().visit(tree)
+    tree.set_environment(_environment())
+    return tree
 
 
 @cache
