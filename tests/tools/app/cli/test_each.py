@@ -126,6 +126,24 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "values"),
+    [
+        ("in.csv", b"id;Price, net\n1;1,50\n", [{"id": "1", "Price, net": "1,50"}]),
+        ("in.csv", b"Name, first;Town\nMeier, Anna;Bonn\n", [{"Name, first": "Meier, Anna", "Town": "Bonn"}]),
+        ("in.csv", b"sep=;\nid;a,b,c\n1;1,50\n", [{"id": "1", "a,b,c": "1,50"}]),
+        ("in.csv", b"SEP=|\r\nid|text\r\n1|a\r\n", [{"id": "1", "text": "a"}]),
+        ("in.csv", b",text\n0,a\n", [{"index": "0", "text": "a"}]),
+        ("in.tsv", b"text\na, b\n", [{"text": "a, b"}]),
+        ("in.tsv", b'n\ttext\n1\t"Great\n2\tsize 5"\n', [{"n": "1", "text": '"Great'}, {"n": "2", "text": 'size 5"'}]),
+        ("in.tsv", b'\xef\xbb\xbfn\ttext\r\n\r\n1\t"Great" phone', [{"n": "1", "text": '"Great" phone'}]),
+        ("in.tsv", b'"n"\t"text"\n1\t"say ""hi"""\n', [{"n": "1", "text": 'say "hi"'}]),
+    ],
+)
+def test_punctuation_in_names_and_values_is_not_taken_for_the_tables_own(tmp_path, name, content, values):
+    assert [row.value for row in rows_of(tmp_path / name, content)] == values
+
+
+@pytest.mark.parametrize(
     ("name", "content", "words"),
     [
         ("in.csv", b"Orders,\nid,text\n1,a\n", "header on line 1 does not name"),
@@ -135,7 +153,8 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
         ("in.csv", "id\né\n".encode("cp1252"), "not UTF-8"),
         ("in.json", b'[\n"a"\n]\n', "Line 1 is not JSON"),
         ("in.json", b'["a", "b"]', "one JSON object or string"),
-        ("in.jsonl", b'{"a": NaN}', "Line 1 is not JSON"),
+        ("in.jsonl", b'{"a": NaN}', "Line 1 is not JSON, as it has NaN"),
+        ("in.csv", b"id;price,net\n1;1,50\n", "both commas and semicolons"),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(tmp_path, name, content, words):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from agent_core import PromptError
 from agent_core.extend import json_text, parse_json
 
 MAX_CELL_CHARS = 20_000_000
-_DELIMITERS = ",;\t"
+_USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_DELIMITER_NOTE = re.compile(r"(?i)sep=([^\n\"])")  # As Excel reads it.
 
 
 class Row(NamedTuple):
@@ -48,7 +50,8 @@ def read_rows(path: Path) -> Iterator[tuple[int, Iterator[Row]]]:
 def _rows_in(path: Path, name: str) -> Iterator[Row]:
     try:
         with click.open_file(path, encoding="utf-8-sig") as file:
-            yield from _csv_rows(file) if path.suffix.lower() in (".csv", ".tsv") else _json_rows(file)
+            delimiter = _USUAL_DELIMITERS.get(path.suffix.lower())
+            yield from _table_rows(_cells(file, delimiter)) if delimiter else _json_rows(file)
     except UnicodeDecodeError:
         raise PromptError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     except csv.Error as error:
@@ -62,9 +65,13 @@ def _json_rows(file: IO[str]) -> Iterator[Row]:
             continue
         try:
             value = parse_json(line)
-            json_text(value)  # NaN is read, but could not be written.
         except ValueError as error:
             yield Row(number, line.strip(), f"Line {number} is not JSON ({getattr(error, 'msg', error)}). {advice}")
+            continue
+        try:
+            json_text(value)
+        except ValueError:
+            yield Row(number, line.strip(), f"Line {number} is not JSON, as it has NaN or Infinity. Use null.")
             continue
         if isinstance(value, dict | str):
             yield Row(number, value)
@@ -72,10 +79,11 @@ def _json_rows(file: IO[str]) -> Iterator[Row]:
             yield Row(number, value, f"Line {number} holds another kind of value. {advice}")
 
 
-def _csv_rows(file: IO[str]) -> Iterator[Row]:
-    rows = _cells(file)
+def _table_rows(rows: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
     line, header = next(rows, (0, []))
     names = [name.strip() for name in header]
+    if len(names) > 1 and not names[0] and all(names[1:]) and "index" not in names:
+        names[0] = "index"  # pandas and R leave the column of row numbers without a name.
     for name, count in Counter(names).items():
         if name and count > 1:
             raise csv.Error(f"The header on line {line} has {name!r} twice. Give each column a name of its own.")
@@ -92,13 +100,19 @@ def _csv_rows(file: IO[str]) -> Iterator[Row]:
         yield Row(number, fields)
 
 
-def _cells(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
+def _cells(file: IO[str], usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the line on which it starts."""
-    start, first = next(((number, line) for number, line in enumerate(file, 1) if line.strip()), (1, ""))
-    if first.lower().startswith("sep="):  # Excel's note of the delimiter.
-        start, first = start + 1, next(file, "")
+    is_plain = _is_plain_tsv(file)
+    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+    if is_plain:
+        yield from ((number, list(map(_unquoted, line.rstrip("\n").split("\t")))) for number, line in lines)
+        return
+    start, first = next(lines, (1, ""))
+    if note := _DELIMITER_NOTE.match(first):
+        delimiter, start, first = note[1], start + 1, next(file, "")
+    else:
+        delimiter = _delimiter_of(first, start) or usual_delimiter
     csv.field_size_limit(MAX_CELL_CHARS)
-    delimiter = max(_DELIMITERS, key="".join(first.split('"')[::2]).count)
     reader = csv.reader(chain([first], file), delimiter=delimiter, skipinitialspace=True, strict=True)
     number = start
     try:
@@ -107,4 +121,35 @@ def _cells(file: IO[str]) -> Iterator[tuple[int, list[str]]]:
                 yield number, cells
             number = start + reader.line_num
     except csv.Error as error:
-        raise csv.Error(f"The row on line {number} is not valid CSV ({error}). Check its quotes.") from None
+        reason = str(error).replace("\t", "\\t")
+        raise csv.Error(f"The row on line {number} is not valid CSV ({reason}). Check its quotes.") from None
+
+
+def _is_plain_tsv(file: IO[str]) -> bool:
+    """Whether all lines have equally many tabs. Then each is a row, and many programs would have quoted nothing."""
+    if not file.seekable():
+        return False
+    counts = {line.count("\t") for line in file if line.strip()}
+    file.seek(0)
+    return len(counts) == 1 and counts != {0}
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet quotes a whole value, and doubles the quotes in it. Any other quote is part of the text."""
+    if len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', ""):
+        return cell[1:-1].replace('""', '"')
+    return cell
+
+
+def _delimiter_of(header: str, line: int) -> str | None:
+    unquoted = "".join(header.split('"')[::2])
+    if "\t" in unquoted:
+        return "\t"
+    # Before a space it may be a name's own punctuation, as in "Price, net".
+    found = set(re.findall("[,;](?! )", unquoted) or re.findall("[,;]", unquoted))
+    if len(found) > 1:
+        raise csv.Error(
+            f"The header on line {line} has both commas and semicolons. "
+            'Say which is the delimiter in a line above it, such as "sep=;".'
+        )
+    return next(iter(found), None)
