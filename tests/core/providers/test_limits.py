@@ -8,6 +8,7 @@ import pytest
 
 from agent_core import Agent, ConfigurationError, ContextOverflowError, Model, ProviderError
 from agent_core.providers.pace import Pace
+from agent_core.providers.throttle import Patience, Throttle
 from tests.support.limits import bucket, limited, windows
 from tests.support.server import error
 
@@ -48,6 +49,20 @@ def test_a_provider_that_takes_nothing_fails_the_whole_queue(server):
     server.default = error(429)
     agent = Agent(server.model(retry_delay=0.01))
     assert [type(outcome) for outcome in agent.map(["Go"] * 30)] == [ProviderError] * 30
+
+
+def test_a_slow_request_keeps_the_queue_waiting_only_until_it_is_refused_too():
+    throttle = Throttle(None, None, Patience(pauses=1, first_pause=0.001, seconds=120))
+
+    async def refusals():
+        slow, requeued = await throttle.enter(), []
+        for _ in range(3):
+            round = await throttle.enter()
+            requeued.append(throttle.requeues(round, None))
+            throttle.leave(round, answered=False)
+        return requeued, throttle.requeues(slow, None)
+
+    assert asyncio.run(refusals()) == ([True] * 3, False)
 
 
 def test_a_request_that_no_minute_has_room_for_fails_alone_and_at_once(server):

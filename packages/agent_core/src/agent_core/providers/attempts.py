@@ -84,7 +84,7 @@ class Attempts:
                     telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
                 delay = self._delay_after(error, round, has_streamed=first_token is not None)
             finally:
-                self._throttle.leave(answered=reply is not None)
+                self._throttle.leave(round, answered=reply is not None)
             if delay is None:
                 await add_offered_models(failure, provider)
                 raise failure

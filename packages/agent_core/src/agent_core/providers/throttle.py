@@ -29,12 +29,13 @@ class Throttle:
         self._pace = Pace(per_minute / 60 if per_minute else None)
         self._lock = threading.Lock()
         self._waiting: deque[_Waiter] = deque()
-        self._in_flight = 0
+        self._in_flight: list[int] = []
+        """The round in which each request that is under way began, oldest first."""
         self._answered_at: float | None = None
         self._pauses_unanswered = 0
 
     async def enter(self) -> int:
-        """Waits until a request may start. The number is for ``requeues``. Call ``leave`` when it has ended."""
+        """Waits until a request may start. Gives its round, for ``requeues`` and for ``leave`` at its end."""
         with self._lock:
             if not self._waiting and self._wait() == 0:
                 return self._start()
@@ -55,9 +56,9 @@ class Throttle:
                 self._waiting.remove(waiter)
                 self._wake_first()
 
-    def leave(self, *, answered: bool) -> None:
+    def leave(self, round: int, *, answered: bool) -> None:
         with self._lock:
-            self._in_flight -= 1
+            self._in_flight.remove(round)
             if answered:
                 self._answered_at, self._pauses_unanswered = time.monotonic(), 0
             if self._max_concurrent:
@@ -67,13 +68,14 @@ class Throttle:
         """After a 429, and before ``leave``: slows everyone down. If False, the request's own retries apply."""
         now, patience = time.monotonic(), self._patience
         with self._lock:
-            is_alone = self._in_flight == 1 and not self._waiting and not self._pace.has_learnt
+            is_alone = len(self._in_flight) == 1 and not self._waiting and not self._pace.has_learnt
             if is_alone or not patience.pauses or (retry_after or 0) > patience.seconds:
                 return False
             if round == self._pace.round:
                 self._pauses_unanswered += 1
             has_worked = self._answered_at is not None and now - self._answered_at < patience.seconds
-            if not has_worked and self._pauses_unanswered > patience.pauses:
+            may_be_working = self._in_flight[0] < round  # A request that has outlasted a pause may only be slow.
+            if not (has_worked or may_be_working) and self._pauses_unanswered > patience.pauses:
                 # The provider takes nothing, so the queue is let go, to fail as quickly as a single run would.
                 self._pace.reset()
                 self._wake_first()
@@ -84,14 +86,12 @@ class Throttle:
 
     def _wait(self) -> float | None:
         """Seconds until the next request may start, or None if another must end first."""
-        if self._max_concurrent and self._in_flight >= self._max_concurrent:
+        if self._max_concurrent and len(self._in_flight) >= self._max_concurrent:
             return None
         return self._pace.wait(time.monotonic())
 
     def _start(self) -> int:
-        if self._pace.paused and self._in_flight:  # A request that outlasted the pause was taken, and is only slow.
-            self._answered_at = time.monotonic()
-        self._in_flight += 1
+        self._in_flight.append(self._pace.round)
         self._pace.start(time.monotonic())
         return self._pace.round
 
