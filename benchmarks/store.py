@@ -92,7 +92,11 @@ def measure(url: str | Path, marks: list[int]) -> None:
 
 
 def without_store(agent: Agent[str], context: Context) -> str:
-    return medians([timed(lambda: agent.run(KILOBYTE, context=context)) for _ in range(SAMPLE)])
+    def turn() -> None:
+        nonlocal context
+        context = agent.run(KILOBYTE, context=context).context
+
+    return medians([timed(turn) for _ in range(SAMPLE)])
 
 
 def first_load(agent: Agent[str], url: str | Path, id: str) -> str:

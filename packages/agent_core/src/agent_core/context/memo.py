@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from operator import is_
 from typing import Generic, TypeVar
 
 from .messages import Message
@@ -39,6 +38,7 @@ class Fold(Generic[T]):
     """One kind of value that is derived from a whole history, so that a step reads only what the history has gained.
 
     It is kept on the last message, and so must not refer to that one. Folds with the same ``name`` share their values.
+    It may serve for any history of equal messages, so it must not depend on a field that equality ignores.
     """
 
     def __init__(self, name: str, empty: T) -> None:
@@ -51,12 +51,12 @@ class Fold(Generic[T]):
             memo = messages[position].memo
             if kept := memo.get(self._key):
                 before, earlier = kept
-                if len(before) == position and all(map(is_, before, messages)):
+                if before == tuple(messages[:position]):  # It is quick, since they are mostly the same objects.
                     value, start = earlier, position + 1
                 if start < len(messages):
                     memo.pop(self._key, None)
                 break
         if start < len(messages):
             value = extend(value, messages, start)
-            messages[-1].memo[self._key] = (messages[:-1], value)
+            messages[-1].memo[self._key] = (tuple(messages[:-1]), value)
         return value

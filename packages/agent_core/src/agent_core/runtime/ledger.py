@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,14 @@ from attrs import define, evolve, field
 
 from ..context.charges import charges_of, estimated_usage, likely_cost, waiting_charges, waiting_key, waiting_keys
 from ..context.context import ContextProtocol, charges_in
+from ..context.memo import Fold
 from ..context.messages import Charge, Message, Usage
 from ..context.stored_form import dump_charges
 from ..providers.model import Model
 from ..providers.protocol import Request
 
 _FIRST_WAITING = waiting_key(0)
+_SIZE = Fold("core.size", 0)
 
 
 @define
@@ -119,4 +122,8 @@ def charge_for(model: Model, request: Request, reply: Message) -> Charge:
 
 
 def size_of(request: Request) -> int:
-    return len(request.instructions) + sum([message.size for message in request.messages])
+    return len(request.instructions) + _SIZE.of(request.messages, _add_sizes)
+
+
+def _add_sizes(total: int, messages: Sequence[Message], start: int) -> int:
+    return total + sum(message.size for message in messages[start:])
