@@ -209,3 +209,18 @@ def test_a_run_works_while_the_program_exits():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=50)
     assert done.stdout == "Hello\n" or "can't create new thread" in done.stderr  # Python 3.12 allows none by then.
+
+
+def test_what_a_thread_sends_to_the_loop_arrives_before_its_result(monkeypatch):
+    class Quick(threading.Thread):
+        def start(self):
+            super().start()
+            self.join()
+
+    async def call():
+        heard = []
+        await in_thread(asyncio.get_running_loop().call_soon_threadsafe, heard.append, "progress")
+        return heard.copy()
+
+    monkeypatch.setattr(threading, "Thread", Quick)
+    assert asyncio.run(call()) == ["progress"]

@@ -205,9 +205,11 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     caller, context = _Caller(), contextvars.copy_context()
     context.run(_caller.set, caller)
     work = (_settle, future, lambda: function(*args, **kwargs))
+    # Before the thread starts, so that its result always queues behind what it has sent to the loop, such as progress.
+    outcome = asyncio.wrap_future(future, loop=loop)
     threading.Thread(target=context.run, args=work, name="agent-core-call", daemon=True).start()
     try:
-        return await asyncio.wrap_future(future, loop=loop)
+        return await outcome
     except asyncio.CancelledError:
         caller.stops_next_job = True
         caller.stop_jobs()
