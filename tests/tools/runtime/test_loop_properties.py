@@ -186,7 +186,10 @@ class Conversation(RuleBasedStateMachine):
                     assert written == {call.id for call in calls_in(event.message)}
                 said, written, refused = "", set(), self.checked and isinstance(event, ModelRestarted)
         assert isinstance(event, RunFinished)
-        assert asyncio.all_tasks() <= tasks
+        # gather leaves the script's own tasks behind when one raises. They need only hear that their calls have ended.
+        left = asyncio.all_tasks() - tasks
+        assert all(task.get_coro().__name__ == "attempt" for task in left)
+        await asyncio.wait_for(asyncio.gather(*left, return_exceptions=True), 60)
         if event.result.status == "paused":
             assert {call.id for call in calls(event.result.context) if call.waiting_for} <= asked
         return event.result
