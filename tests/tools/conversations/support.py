@@ -3,7 +3,6 @@
 import asyncio
 import multiprocessing
 import threading
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -28,14 +27,6 @@ def opened(url):
             return stack.enter_context(Conversations(agent or Agent(ScriptedModel(*replies), **options), url))
 
         yield open_store
-
-
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
-    return value
 
 
 class Gate:

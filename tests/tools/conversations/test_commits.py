@@ -8,7 +8,8 @@ from agent_core import Hook, ModelFinished
 from agent_tools import ToolCall, ToolContext, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationBusyError
 from agent_tools.conversations.sql.database import Database
-from tests.tools.conversations.support import Gate, texts, until
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate, texts
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ from agent_core import Context, Hook
 from agent_core.extend import charges_in
 from agent_tools import ToolCall, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot
+from tests.support.waiting import until
 from tests.tools.conversations.crashing import die_at_write, effects_in, finish, hang_in_a_call, make_agent, make_caller
-from tests.tools.conversations.support import Gate, processes, texts, until
+from tests.tools.conversations.support import Gate, processes, texts
 from tests.tools.conversations.test_store import sql
 
 

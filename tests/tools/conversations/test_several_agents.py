@@ -38,7 +38,8 @@ from agent_tools import (
 )
 from agent_tools.conversations import ModelUsage
 from agent_tools.conversations.sql.schema import metadata
-from tests.tools.conversations.support import Gate, until
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate
 
 CENT = Decimal("0.01")
 

@@ -14,8 +14,9 @@ from agent_core import Agent
 from agent_tools import Conversations, ToolCall, calls, tool
 from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql.database import Database
+from tests.support.waiting import until
 from tests.tools.conversations import surroundings
-from tests.tools.conversations.support import processes, texts, until
+from tests.tools.conversations.support import processes, texts
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_surroundings import hanging_after
 

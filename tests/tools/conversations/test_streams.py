@@ -9,7 +9,8 @@ from agent_core import Agent, ModelFinished, TextDelta
 from agent_core.testing import ScriptedModel
 from agent_tools import CallFinished, ToolCall, calls
 from agent_tools.conversations import conversation
-from tests.tools.conversations.support import Gate, until
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ import sqlalchemy as sa
 from agent_tools import ToolCall, calls
 from agent_tools.conversations.sql import schema
 from agent_tools.conversations.sql.url import parse_url
+from tests.support.waiting import until
 from tests.tools.conversations import surroundings
-from tests.tools.conversations.support import Gate, processes, texts, until
+from tests.tools.conversations.support import Gate, processes, texts
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
 

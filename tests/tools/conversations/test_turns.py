@@ -12,7 +12,8 @@ from agent_core.testing import ScriptedModel
 from agent_tools import CallFinished, CallStarted, DecisionError, Tool, ToolCall, ToolContext, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot
 from agent_tools.sources.agents import agent_tool
-from tests.tools.conversations.support import Gate, texts, until
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate, texts
 
 WAIT = ToolCall("w", "wait")
 

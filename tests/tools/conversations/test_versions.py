@@ -20,7 +20,8 @@ from agent_core import (
 from agent_core.testing import ScriptedModel
 from agent_tools import DecisionError, Toolbox, ToolCall, ToolGroup, calls, handoff, tool
 from agent_tools.conversations import ConversationBusyError, Versions
-from tests.tools.conversations.support import Gate, reply, texts, until
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate, reply, texts
 
 
 def test_each_version_can_be_gone_back_to_with_those_inside_it(opened):
