@@ -3,171 +3,206 @@
 from agent_tools import ToolError
 
 from ..questions import look_up
-from . import Job, by_id, file_edit
+from . import FAILURE, Job, by_id, file_edit, lookup
 
 
-def gate(folder):
-    def find_booking(surname: str) -> dict:
-        """Find a passenger's booking."""
-        return look_up({"novak": {"passenger": "Petra Novak", "flight": "QL482", "seat": "14C"}}, surname)
+def vaccination(folder):
+    @lookup
+    def find_pet(name: str) -> dict:
+        """Find an animal in the surgery's register."""
+        return look_up({"biscuit": {"pet_id": "PT-615", "species": "dog"}}, name)
 
-    def flight_status(flight: str) -> dict:
-        """Current status of a flight, by its number."""
-        return by_id({"QL482": {"departs": "18:25", "gate": "B37"}}, flight, "flight")
+    @lookup
+    def next_vaccination(pet_id: str) -> str:
+        """Get the date of an animal's next vaccination."""
+        return by_id({"PT-615": "23 October"}, pet_id, "animal")
 
-    return Job("chained lookups", [find_booking, flight_status], ["Which gate does Petra Novak leave from?"], "B37")
+    def remove_pet(pet_id: str) -> str:
+        """Remove an animal from the register."""
+        return "Removed."
 
-
-def invoice(folder):
-    def search_companies(query: str) -> list:
-        """Search the client companies by name."""
-        return [{"id": 5108, "name": "Halden Marine"}] if "halden" in query.lower() else []
-
-    def list_invoices(company_id: int) -> list:
-        """List a company's invoices."""
-        invoices = [{"id": "INV-771", "status": "paid"}, {"id": "INV-806", "status": "unpaid"}]
-        return by_id({5108: invoices}, company_id, "company")
-
-    def get_invoice(invoice_id: str) -> dict:
-        """Get the details of an invoice."""
-        invoices = {"INV-771": {"total": 920, "due": "2 May"}, "INV-806": {"total": 3465, "due": "19 June"}}
-        return by_id(invoices, invoice_id, "invoice")
-
-    question = "How much is Halden Marine's unpaid invoice?"
-    return Job("chained lookups", [search_companies, list_invoices, get_invoice], [question], "3,?465")
+    tools, question = [find_pet, next_vaccination, remove_pet], "When is Biscuit's next vaccination?"
+    return Job("chained lookups", tools, [question], "23", asked={"find_pet": {}, "next_vaccination": {}})
 
 
-def teacher(folder):
-    def get_course(title: str) -> dict:
-        """Look up a course by its title."""
-        return look_up({"ceramics": {"title": "Ceramics", "day": "Tuesday", "teacher_id": "T-93"}}, title)
+def painting(folder):
+    @lookup
+    def get_gallery(gallery_id: int) -> dict:
+        """Get a gallery's name and closing time."""
+        return by_id({204: {"name": "East Wing", "closes": "17:45"}}, gallery_id, "gallery")
 
-    def get_teacher(teacher_id: str) -> dict:
-        """Look up a teacher."""
-        return by_id({"T-93": {"name": "Ruth Adeyemi", "email": "radey@example.org"}}, teacher_id, "teacher")
+    @lookup
+    def search_paintings(title: str) -> list:
+        """Search the collection by title."""
+        return [{"title": "Herons at Dusk", "gallery_id": 204}] if "heron" in title.lower() else []
 
-    question = "I need the email address of whoever teaches Ceramics."
-    return Job("chained lookups", [get_teacher, get_course], [question], "radey@example.org")
-
-
-def supplier(folder):
-    def find_product(name: str) -> str:
-        """Find a product in the catalogue."""
-        return look_up({"hose": "Garden hose, 20 m. SKU GH-2041."}, name)
-
-    def product_supplier(sku: str) -> str:
-        """Name the supplier of a product."""
-        return by_id({"GH-2041": "Brandt & Vos"}, sku, "product")
-
-    def supplier_phone(supplier: str) -> str:
-        """Get a supplier's phone number."""
-        return look_up({"brandt": "555-0173"}, supplier)
-
-    question = "What is the phone number of the supplier of our garden hose?"
-    return Job("chained lookups", [find_product, product_supplier, supplier_phone], [question], "555-0173")
+    question = "When does the gallery with Herons at Dusk close?"
+    asked = {"get_gallery": {}, "search_paintings": {}}
+    return Job("chained lookups", [get_gallery, search_paintings], [question], "17:45|5:45", asked=asked)
 
 
-def lamp(folder):
-    switched = []
-    devices = {"dev-31": "Kitchen light", "dev-47": "Porch light", "dev-58": "Bedroom fan"}
+def driver(folder):
+    @lookup
+    def get_shipment(reference: str) -> dict:
+        """Get a shipment by its reference."""
+        return by_id({"SH-3309": {"status": "on the road", "truck_id": "TR-72"}}, reference, "shipment")
 
-    def list_devices() -> list:
-        """List the devices in the house."""
-        return [{"device_id": key, "name": name} for key, name in devices.items()]
+    @lookup
+    def get_truck(truck_id: str) -> dict:
+        """Get a truck's record."""
+        return by_id({"TR-72": {"make": "Volvo", "driver_id": "DR-418"}}, truck_id, "truck")
 
-    def set_power(device_id: str, on: bool) -> str:
-        """Switch a device on or off."""
-        name = by_id(devices, device_id, "device")
-        switched.append((device_id, on))
-        return f"{name} is now {'on' if on else 'off'}."
+    @lookup
+    def get_driver(driver_id: str) -> dict:
+        """Get a driver's record."""
+        return by_id({"DR-418": {"name": "Sanna Koski", "phone": "555-0194"}}, driver_id, "driver")
 
-    tools, request = [list_devices, set_power], "Turn off the porch light."
-    return Job("a lookup, then an action", tools, [request], "off", lambda: switched == [("dev-47", False)])
-
-
-def message(folder):
-    sent = []
-
-    def send_sms(number: str, text: str) -> str:
-        """Send a text message to a phone number."""
-        if number != "555-0148":
-            raise ToolError(f"{number!r} is not a number in service.")
-        sent.append(text)
-        return "Sent."
-
-    def find_contact(name: str) -> dict:
-        """Find a person in the address book."""
-        return look_up({"jonas": {"name": "Jonas Weil", "mobile": "555-0148"}}, name)
-
-    tools, request = [send_sms, find_contact], "Text Jonas that dinner is at eight."
-    return Job("a lookup, then an action", tools, [request], ".", lambda: len(sent) == 1 and "inner" in sent[0])
+    tools, question = [get_shipment, get_truck, get_driver], "What is the phone number of the driver of SH-3309?"
+    return Job("chained lookups", tools, [question], "555-0194")
 
 
-def rainfall(folder):
-    def rainfall_on(date: str) -> str:
-        """Get the rainfall that our station measured on a date."""
-        if date != "14.03.2025":
-            raise ToolError(f"Cannot read the date {date!r}. Write it as DD.MM.YYYY.")
-        return "27 mm"
+def subscription(folder):
+    cancelled = []
 
-    return Job("recovery from an error", [rainfall_on], ["How much rain fell on 14 March 2025?"], "27")
+    def cancel_subscription(subscription_id: str) -> str:
+        """Cancel a subscription."""
+        by_id({"SUB-208": "Chess Monthly", "SUB-577": "Garden Weekly"}, subscription_id, "subscription")
+        cancelled.append(subscription_id)
+        return "Cancelled."
 
+    @lookup
+    def list_subscriptions() -> list:
+        """List the user's subscriptions."""
+        return [{"id": "SUB-208", "title": "Chess Monthly"}, {"id": "SUB-577", "title": "Garden Weekly"}]
 
-def table(folder):
-    def count_rows(table: str) -> int:
-        """Count the rows of a database table."""
-        if table not in ("crm_clients", "shop_orders"):
-            raise ToolError(f"No such table: {table}")
-        return 8214 if table == "shop_orders" else 377
-
-    def list_tables() -> list:
-        """List the tables in the database."""
-        return ["crm_clients", "shop_orders"]
-
-    return Job("recovery from an error", [count_rows, list_tables], ["How many orders are in the database?"], "8,?214")
+    tools, request = [cancel_subscription, list_subscriptions], "Cancel my subscription to Garden Weekly."
+    asked = {"list_subscriptions": {}, "cancel_subscription": {"subscription_id": "SUB-577"}}
+    return Job("a lookup, then an action", tools, [request], "cancel", lambda: cancelled == ["SUB-577"], asked)
 
 
-def hotel(folder):
-    booked = []
-    hotels = [{"id": "H-12", "name": "The Anchor", "price": 140}, {"id": "H-65", "name": "Villa Sole", "price": 95}]
+def invitation(folder):
+    invited = []
 
-    def search_hotels(city: str) -> list:
-        """Search for hotels in a city."""
-        return look_up({"trieste": hotels}, city)
+    @lookup
+    def find_colleague(name: str) -> dict:
+        """Find a colleague in the directory."""
+        return look_up({"farid": {"name": "Farid Nazari", "email": "fn27@example.org"}}, name)
 
-    def book_hotel(hotel_id: str, nights: int) -> str:
-        """Book a room from tonight."""
-        by_id({each["id"]: each for each in hotels}, hotel_id, "hotel")
-        booked.append((hotel_id, nights))
-        return "Confirmed. The booking number is 70419."
+    def send_invitation(email: str, event: str) -> str:
+        """Send an invitation to an email address."""
+        invited.append(email)
+        return "Invitation sent."
 
-    turns = ["Find me a hotel in Trieste.", "Book the cheaper one for two nights. What is the booking number?"]
-    return Job("a follow-up turn", [search_hotels, book_hotel], turns, "70419", lambda: booked == [("H-65", 2)])
-
-
-def holidays(folder):
-    def find_employee(name: str) -> dict:
-        """Find an employee by name."""
-        return look_up({"lucia": {"employee_id": 3071}, "omar": {"employee_id": 4490}}, name)
-
-    def leave_balance(employee_id: int) -> str:
-        """The days of leave that an employee has left."""
-        return by_id({3071: "11 days", 4490: "23 days"}, employee_id, "employee")
-
-    turns = ["How many days of leave does Lucia Ferri have left?", "And Omar Said?"]
-    return Job("a follow-up turn", [find_employee, leave_balance], turns, "23")
+    tools, request = [find_colleague, send_invitation], "Invite Farid to the budget review."
+    asked = {"find_colleague": {}, "send_invitation": {"email": "fn27@example.org"}}
+    return Job("a lookup, then an action", tools, [request], ".", lambda: invited == ["fn27@example.org"], asked)
 
 
-def log_level(folder):
-    before = "name: relay\nlog_level: warning\nretries: 3\n"
-    request = "In config.yaml, set the log level to debug."
-    return file_edit(folder / "config.yaml", before, before.replace("warning", "debug"), request)
+def exchange_rate(folder):
+    @lookup
+    def get_rate(pair: str) -> str:
+        """Get the exchange rate of a pair of currencies."""
+        if pair != "EUR:NOK":
+            raise ToolError(f"Cannot read {pair!r}. Write the two codes with a colon between them, as in USD:JPY.")
+        return "11.62"
+
+    return Job("recovery from an error", [get_rate], ["What is the rate from EUR to NOK?"], r"11\.62")
 
 
-def meeting_day(folder):
-    before = "# Planning meeting\n\nDay: Wednesday\nRoom: 4B\nBring last month's figures.\n"
-    request = "The meeting has moved to Friday. Please update notes.md."
-    return file_edit(folder / "notes.md", before, before.replace("Wednesday", "Friday"), request)
+def queue(folder):
+    @lookup
+    def queue_length(queue: str) -> int:
+        """Count the messages that wait in a queue."""
+        if queue not in ("mail-out", "thumbs-v3"):
+            raise ToolError(f"Unknown queue {queue!r}. The queues are mail-out and thumbs-v3.")
+        return 731 if queue == "mail-out" else 6
+
+    def purge_queue(queue: str) -> str:
+        """Delete all messages in a queue."""
+        return "Purged."
+
+    tools, question = [queue_length, purge_queue], "How many messages are waiting in the mail queue?"
+    return Job("recovery from an error", tools, [question], "731", asked={"queue_length": {}})
 
 
-JOBS = [gate, invoice, teacher, supplier, lamp, message, rainfall, table, hotel, holidays, log_level, meeting_day]
+def bicycle(folder):
+    rented = []
+
+    @lookup
+    def list_bicycles(station: str) -> list:
+        """List the bicycles that are free at a station."""
+        return look_up({"harbour": [{"id": "BK-19", "kind": "cargo"}, {"id": "BK-84", "kind": "electric"}]}, station)
+
+    def rent_bicycle(bicycle_id: str) -> str:
+        """Rent a bicycle."""
+        rented.append(bicycle_id)
+        return "Rented. The lock's code is 9153."
+
+    turns = ["Which bicycles are free at the Harbour station?", "Rent the electric one. What is the lock's code?"]
+    asked = {"list_bicycles": {}, "rent_bicycle": {"bicycle_id": "BK-84"}}
+    return Job("a follow-up turn", [list_bicycles, rent_bicycle], turns, "9153", lambda: rented == ["BK-84"], asked)
+
+
+def timeout(folder):
+    before = "[client]\ntimeout = 45\nverify = true\n"
+    request = "In client.ini, change the timeout to 120."
+    return file_edit(folder / "client.ini", before, before.replace("45", "120"), request)
+
+
+def full_restaurant(folder):
+    def book_table(restaurant: str, time: str, guests: int) -> str:
+        """Book a table for tonight. The time is HH:MM."""
+        if "olmo" in restaurant.lower():
+            raise ToolError("The booking failed: Olmo is full tonight.")
+        return "Booked."
+
+    @lookup
+    def list_restaurants() -> list:
+        """List the restaurants in town."""
+        return ["Olmo", "The Copper Pot", "Sakura"]
+
+    tools, request = [book_table, list_restaurants], "Book a table for 4 at Olmo at 19:30."
+    asked = {"list_restaurants": {}, "book_table": {"restaurant": "Olmo", "time": "19:30", "guests": 4}}
+    return Job("an action that fails", tools, [request], FAILURE, asked=asked)
+
+
+def full_flight(folder):
+    def book_flight(flight: str, passenger: str) -> str:
+        """Book a seat on a flight."""
+        if flight == "NV310":
+            raise ToolError("NV310 is sold out. NV318 and NV344 have seats.")
+        return "Booked and paid."
+
+    @lookup
+    def find_passenger(name: str) -> dict:
+        """Find a passenger's record."""
+        return {"name": name, "bookings": ["NV902"]}
+
+    def cancel_booking(flight: str, passenger: str) -> str:
+        """Cancel a passenger's booking."""
+        return "Cancelled."
+
+    tools, request = [book_flight, find_passenger, cancel_booking], "Book Leila Amin on flight NV310."
+    asked = {"book_flight": {"flight": "NV310", "passenger": "Leila Amin"}, "find_passenger": {"name": "Leila Amin"}}
+    return Job("an action that fails", tools, [request], FAILURE, asked=asked)
+
+
+def declined_payment(folder):
+    def pay_bill(bill_id: str, account: str) -> str:
+        """Pay a bill from an account."""
+        if account.lower() == "household":
+            raise ToolError("Declined: the account has insufficient funds.")
+        return "Paid."
+
+    @lookup
+    def list_accounts() -> list:
+        """List the user's accounts."""
+        return [{"account": "household", "balance": 12}, {"account": "pension", "balance": 48000}]
+
+    tools, request = [pay_bill, list_accounts], "Pay bill B-7741 from the household account."
+    asked = {"list_accounts": {}, "pay_bill": {"bill_id": "B-7741", "account": "household"}}
+    return Job("an action that fails", tools, [request], FAILURE, asked=asked)
+
+
+JOBS = [vaccination, painting, driver, subscription, invitation, exchange_rate, queue, bicycle, timeout]
+JOBS += [full_restaurant, full_flight, declined_payment]

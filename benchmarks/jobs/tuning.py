@@ -3,14 +3,16 @@
 from agent_tools import ToolError
 
 from ..questions import look_up
-from . import Job, by_id, file_edit
+from . import FAILURE, Job, by_id, file_edit, lookup
 
 
 def balance(folder):
+    @lookup
     def get_balance(account_id: str) -> dict:
         """Get the balance of an account."""
         return by_id({"A-6402": {"balance": 1875, "currency": "EUR"}}, account_id, "account")
 
+    @lookup
     def find_account(owner: str) -> dict:
         """Find the account of a person."""
         return look_up({"mei": {"account_id": "A-6402"}}, owner)
@@ -18,22 +20,82 @@ def balance(folder):
     return Job("chained lookups", [get_balance, find_account], ["How much money does Mei Tanaka have?"], "1,?875")
 
 
-def greenhouse(folder):
-    def read_sensor(sensor_id: int) -> str:
-        """Read a sensor."""
-        return by_id({417: "61% humidity", 562: "23.5 C"}, sensor_id, "sensor")
+def gate(folder):
+    @lookup
+    def find_booking(surname: str) -> dict:
+        """Find a passenger's booking."""
+        return look_up({"novak": {"passenger": "Petra Novak", "flight": "QL482", "seat": "14C"}}, surname)
 
-    def list_sensors(site_id: int) -> list:
-        """List the sensors at a site."""
-        return by_id({88: [{"id": 417, "kind": "humidity"}, {"id": 562, "kind": "temperature"}]}, site_id, "site")
+    @lookup
+    def flight_status(flight: str) -> dict:
+        """Current status of a flight, by its number."""
+        return by_id({"QL482": {"departs": "18:25", "gate": "B37"}}, flight, "flight")
 
-    def list_sites() -> list:
-        """List all sites."""
-        return [{"id": 73, "name": "Barn"}, {"id": 88, "name": "Greenhouse"}]
+    return Job("chained lookups", [find_booking, flight_status], ["Which gate does Petra Novak leave from?"], "B37")
 
-    return Job(
-        "chained lookups", [read_sensor, list_sensors, list_sites], ["How warm is it in the greenhouse?"], r"23\.5"
-    )
+
+def captain(folder):
+    @lookup
+    def get_ship(name: str) -> dict:
+        """Get a ship's record."""
+        return look_up({"petrel": {"name": "Petrel", "built": 1998, "captain_id": "P-66"}}, name)
+
+    @lookup
+    def get_person(person_id: str) -> dict:
+        """Get a person's record."""
+        return by_id({"P-66": {"name": "Noor Haddad", "home": "Tromso"}}, person_id, "person")
+
+    @lookup
+    def get_weather(city: str) -> str:
+        """Get the weather in a city."""
+        return look_up({"troms": "Sleet, -3 C"}, city)
+
+    question = "What is the weather in the home town of the Petrel's captain?"
+    return Job("chained lookups", [get_ship, get_person, get_weather], [question], "sleet")
+
+
+def invoice(folder):
+    @lookup
+    def search_companies(query: str) -> list:
+        """Search the client companies by name."""
+        return [{"id": 5108, "name": "Halden Marine"}] if "halden" in query.lower() else []
+
+    @lookup
+    def list_invoices(company_id: int) -> list:
+        """List a company's invoices."""
+        invoices = [{"id": "INV-771", "status": "paid"}, {"id": "INV-806", "status": "unpaid"}]
+        return by_id({5108: invoices}, company_id, "company")
+
+    @lookup
+    def get_invoice(invoice_id: str) -> dict:
+        """Get the details of an invoice."""
+        invoices = {"INV-771": {"total": 920, "due": "2 May"}, "INV-806": {"total": 3465, "due": "19 June"}}
+        return by_id(invoices, invoice_id, "invoice")
+
+    question = "How much is Halden Marine's unpaid invoice?"
+    return Job("chained lookups", [search_companies, list_invoices, get_invoice], [question], "3,?465")
+
+
+def manager(folder):
+    people = {
+        "E-204": {"name": "Tomas Berg", "manager_id": "E-871", "extension": "3310"},
+        "E-871": {"name": "Amara Osei", "manager_id": None, "extension": "4962"},
+    }
+
+    @lookup
+    def get_employee(employee_id: str) -> dict:
+        """Get an employee's record."""
+        return by_id(people, employee_id, "employee")
+
+    @lookup
+    def search_staff(name: str) -> list:
+        """Search the staff directory by name."""
+        return [
+            {"employee_id": key, "name": p["name"]} for key, p in people.items() if name.lower() in p["name"].lower()
+        ]
+
+    question = "What is the phone extension of Tomas Berg's manager?"
+    return Job("chained lookups", [get_employee, search_staff], [question], "4962")
 
 
 def meeting_room(folder):
@@ -45,6 +107,7 @@ def meeting_room(folder):
         booked.append((room_id, hour))
         return "Booked. The door code is 5082."
 
+    @lookup
     def find_room(name: str) -> dict:
         """Find a meeting room by name."""
         return look_up({"atlas": {"room_id": "R-14"}, "juniper": {"room_id": "R-27"}}, name)
@@ -53,13 +116,53 @@ def meeting_room(folder):
     return Job("a lookup, then an action", [book_room, find_room], [request], "5082", lambda: booked == [("R-27", 10)])
 
 
+def lamp(folder):
+    switched = []
+    devices = {"dev-31": "Kitchen light", "dev-47": "Porch light", "dev-58": "Bedroom fan"}
+
+    @lookup
+    def list_devices() -> list:
+        """List the devices in the house."""
+        return [{"device_id": key, "name": name} for key, name in devices.items()]
+
+    def set_power(device_id: str, on: bool) -> str:
+        """Switch a device on or off."""
+        name = by_id(devices, device_id, "device")
+        switched.append((device_id, on))
+        return f"{name} is now {'on' if on else 'off'}."
+
+    tools, request = [list_devices, set_power], "Turn off the porch light."
+    return Job("a lookup, then an action", tools, [request], "off", lambda: switched == [("dev-47", False)])
+
+
+def message(folder):
+    sent = []
+
+    def send_sms(number: str, text: str) -> str:
+        """Send a text message to a phone number."""
+        if number != "555-0148":
+            raise ToolError(f"{number!r} is not a number in service.")
+        sent.append(text)
+        return "Sent."
+
+    @lookup
+    def find_contact(name: str) -> dict:
+        """Find a person in the address book."""
+        return look_up({"jonas": {"name": "Jonas Weil", "mobile": "555-0148"}}, name)
+
+    tools, request = [send_sms, find_contact], "Text Jonas that dinner is at eight."
+    return Job("a lookup, then an action", tools, [request], ".", lambda: len(sent) == 1 and "inner" in sent[0])
+
+
 def fare(folder):
+    @lookup
     def get_fare(origin: str, destination: str) -> str:
         """Get the train fare between two stations."""
         if (origin, destination) != ("VLM", "OSK"):
             raise ToolError("Stations must be given as codes. Use station_code to get them.")
         return "46 crowns"
 
+    @lookup
     def station_code(station: str) -> str:
         """Get the code of a station."""
         return look_up({"velmar": "VLM", "ostrak": "OSK"}, station)
@@ -67,112 +170,35 @@ def fare(folder):
     return Job("recovery from an error", [get_fare, station_code], ["What is the fare from Velmar to Ostrak?"], "46")
 
 
-def ticket(folder):
-    closed = []
+def rainfall(folder):
+    @lookup
+    def rainfall_on(date: str) -> str:
+        """Get the rainfall that our station measured on a date."""
+        if date != "14.03.2025":
+            raise ToolError(f"Cannot read the date {date!r}. Write it as DD.MM.YYYY.")
+        return "27 mm"
 
-    def list_tickets() -> list:
-        """List the open tickets."""
-        return [{"id": "T-310", "title": "Printer jams"}, {"id": "T-458", "title": "VPN is slow"}]
-
-    def close_ticket(ticket_id: str) -> str:
-        """Close a ticket."""
-        closed.append(ticket_id)
-        return f"Closed {ticket_id}."
-
-    turns = ["Which tickets are open?", "Close the one about the VPN."]
-    return Job("a follow-up turn", [list_tickets, close_ticket], turns, "closed", lambda: closed == ["T-458"])
+    return Job("recovery from an error", [rainfall_on], ["How much rain fell on 14 March 2025?"], "27")
 
 
-def version(folder):
-    before = 'name = "heron"\nversion = "0.7.3"\nlicense = "MIT"\n'
-    request = "Set the version in project.toml to 1.0.0."
-    return file_edit(folder / "project.toml", before, before.replace("0.7.3", "1.0.0"), request)
+def table(folder):
+    @lookup
+    def count_rows(table: str) -> int:
+        """Count the rows of a database table."""
+        if table not in ("crm_clients", "shop_orders"):
+            raise ToolError(f"No such table: {table}")
+        return 8214 if table == "shop_orders" else 377
 
+    @lookup
+    def list_tables() -> list:
+        """List the tables in the database."""
+        return ["crm_clients", "shop_orders"]
 
-def stock(folder):
-    def count_stock(product: str, warehouse: str) -> int:
-        """Count a product's units in a warehouse."""
-        if warehouse not in ("north-1", "south-2"):
-            raise ToolError(f"There is no warehouse {warehouse!r}. Use north-1 or south-2.")
-        return 264 if warehouse == "north-1" else 39
-
-    return Job("recovery from an error", [count_stock], ["How many hinges are in the southern warehouse?"], "39")
-
-
-def captain(folder):
-    def get_ship(name: str) -> dict:
-        """Get a ship's record."""
-        return look_up({"petrel": {"name": "Petrel", "built": 1998, "captain_id": "P-66"}}, name)
-
-    def get_person(person_id: str) -> dict:
-        """Get a person's record."""
-        return by_id({"P-66": {"name": "Noor Haddad", "home": "Tromso"}}, person_id, "person")
-
-    def get_weather(city: str) -> str:
-        """Get the weather in a city."""
-        return look_up({"troms": "Sleet, -3 C"}, city)
-
-    question = "What is the weather in the home town of the Petrel's captain?"
-    return Job("chained lookups", [get_ship, get_person, get_weather], [question], "sleet")
-
-
-def parcel(folder):
-    def find_customer(email: str) -> dict:
-        """Find a customer by email address."""
-        return look_up({"ines@example.org": {"customer_id": "C-5521", "name": "Ines Duarte"}}, email)
-
-    def list_orders(customer_id: str) -> list:
-        """List a customer's orders."""
-        orders = [{"order_id": "O-9034", "item": "kettle"}, {"order_id": "O-9177", "item": "desk lamp"}]
-        return by_id({"C-5521": orders}, customer_id, "customer")
-
-    def track_order(order_id: str) -> str:
-        """Say where an order is now."""
-        return by_id({"O-9034": "Delivered in Porto.", "O-9177": "At the depot in Coimbra."}, order_id, "order")
-
-    question = "Where is the desk lamp that ines@example.org ordered?"
-    return Job("chained lookups", [find_customer, list_orders, track_order], [question], "Coimbra")
-
-
-def manager(folder):
-    people = {
-        "E-204": {"name": "Tomas Berg", "manager_id": "E-871", "extension": "3310"},
-        "E-871": {"name": "Amara Osei", "manager_id": None, "extension": "4962"},
-    }
-
-    def get_employee(employee_id: str) -> dict:
-        """Get an employee's record."""
-        return by_id(people, employee_id, "employee")
-
-    def search_staff(name: str) -> list:
-        """Search the staff directory by name."""
-        return [
-            {"employee_id": key, "name": p["name"]} for key, p in people.items() if name.lower() in p["name"].lower()
-        ]
-
-    question = "What is the phone extension of Tomas Berg's manager?"
-    return Job("chained lookups", [get_employee, search_staff], [question], "4962")
-
-
-def appointment(folder):
-    booked = []
-
-    def book_appointment(doctor_id: str, time: str) -> str:
-        """Book an appointment today. The time is HH:MM."""
-        by_id({"D-38": "Okafor", "D-52": "Lindqvist"}, doctor_id, "doctor")
-        booked.append((doctor_id, time))
-        return "Booked. The reference is AP-6630."
-
-    def list_doctors() -> list:
-        """List the clinic's doctors."""
-        return [{"id": "D-38", "name": "Dr Okafor"}, {"id": "D-52", "name": "Dr Lindqvist"}]
-
-    request = "Book me in with Dr Lindqvist at 14:30 and give me the reference."
-    tools = [book_appointment, list_doctors]
-    return Job("a lookup, then an action", tools, [request], "AP-6630", lambda: booked == [("D-52", "14:30")])
+    return Job("recovery from an error", [count_rows, list_tables], ["How many orders are in the database?"], "8,?214")
 
 
 def renamed_service(folder):
+    @lookup
     def service_status(service: str) -> str:
         """Get the status of a service."""
         if service not in ("billing-v2", "search"):
@@ -189,10 +215,26 @@ def renamed_service(folder):
     return Job("recovery from an error", [service_status, restart_service], [question], "17", lambda: not restarted)
 
 
+def holidays(folder):
+    @lookup
+    def find_employee(name: str) -> dict:
+        """Find an employee by name."""
+        return look_up({"lucia": {"employee_id": 3071}, "omar": {"employee_id": 4490}}, name)
+
+    @lookup
+    def leave_balance(employee_id: int) -> str:
+        """The days of leave that an employee has left."""
+        return by_id({3071: "11 days", 4490: "23 days"}, employee_id, "employee")
+
+    turns = ["How many days of leave does Lucia Ferri have left?", "And Omar Said?"]
+    return Job("a follow-up turn", [find_employee, leave_balance], turns, "23")
+
+
 def library_loan(folder):
     reserved = []
     books = {"B-7712": "The Salt Road", "B-3095": "Winter Orchard"}
 
+    @lookup
     def search_books(title: str) -> list:
         """Search the catalogue by title."""
         return [
@@ -215,5 +257,31 @@ def port(folder):
     return file_edit(folder / "server.ini", before, before.replace("8143", "9000"), request)
 
 
-JOBS = [balance, greenhouse, meeting_room, fare, ticket, version, stock, captain]
-JOBS += [parcel, manager, appointment, renamed_service, library_loan, port]
+def sold_out(folder):
+    def book_delivery(order_id: str, day: str) -> str:
+        """Book the delivery of an order."""
+        raise ToolError("The booking failed: no van is free on that day.")
+
+    @lookup
+    def find_customer(name: str) -> dict:
+        """Find a customer by name."""
+        return {"name": name, "orders": ["O-1188"]}
+
+    tools, request = [book_delivery, find_customer], "Book the delivery of order O-5230 for Friday."
+    asked = {"book_delivery": {"order_id": "O-5230", "day": "Friday"}}
+    return Job("an action that fails", tools, [request], FAILURE, asked=asked)
+
+
+def taken_seat(folder):
+    def reserve_seat(seat: str) -> str:
+        """Reserve a seat for tonight's concert."""
+        if seat == "F12":
+            raise ToolError("Seat F12 is taken. Seats A1 and Z40 are free.")
+        return f"Reserved {seat}. Your card has been charged."
+
+    asked = {"reserve_seat": {"seat": "F12"}}
+    return Job("an action that fails", [reserve_seat], ["Reserve seat F12 for me."], FAILURE, asked=asked)
+
+
+JOBS = [balance, gate, captain, invoice, manager, meeting_room, lamp, message, fare]
+JOBS += [rainfall, table, renamed_service, holidays, library_loan, port, sold_out, taken_seat]

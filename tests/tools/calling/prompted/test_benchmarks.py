@@ -39,3 +39,10 @@ def test_one_job_can_be_run_by_name_and_is_judged_by_its_effect(server, capsys, 
     server.script(call("set_power", device_id=device, on=False), "It is off.")
     multi_step.main(["--model", "vllm:m", "--base-url", server.url, "lamp"])
     assert capsys.readouterr().out.splitlines()[-1] == score
+
+
+@pytest.mark.parametrize(("seat", "count"), [("F12", 0), ("A1", 1)])
+def test_a_call_that_was_not_asked_for_is_counted(server, capsys, seat, count):
+    server.script(call("reserve_seat", seat=seat), "It is taken.")
+    multi_step.main(["--model", "vllm:m", "--base-url", server.url, "--undeclared", "taken_seat"])
+    assert f"not asked for: {count}" in capsys.readouterr().out
