@@ -19,7 +19,7 @@ def waiting_calls(context: ContextProtocol) -> list[Call]:
 def ending(call: Call) -> str | None:
     """How a command ended, in a word or two, unless it simply succeeded."""
     details = call.details
-    if not details or call.status != "ok":
+    if not details or call.status not in ("ok", "error"):
         return None
     if details.get("outcome") == "failed":
         if details.get("exit_status") is None:

@@ -106,7 +106,8 @@ class _EnabledTools:
         shown = [tools for group, tools in groups.items() if group not in deferred]
         self._shown = _distinct(chain(own, *shown, extra, [self.search.tool] if self.search else []))
         hosted = [group for group in groups if isinstance(group, Hosted)]
-        self.whole = ToolSet(_distinct(chain(self._shown, *deferred.values())), hosted)
+        offering = [group for group, tools in groups.items() if tools]
+        self.whole = ToolSet(_distinct(chain(self._shown, *deferred.values())), hosted, offering)
         self._narrowed: dict[tuple[str, ...], ToolSet] = {}
 
     def narrowed(self, loaded: Sequence[str]) -> ToolSet:
@@ -115,7 +116,7 @@ class _EnabledTools:
             if len(self._narrowed) >= _KEPT_TOOLSETS:
                 self._narrowed.clear()
             found = [self.whole.tools[name] for name in key if name in self.whole.tools]
-            toolset = self._narrowed[key] = ToolSet([*self._shown, *found], self.whole.hosted)
+            toolset = self._narrowed[key] = ToolSet([*self._shown, *found], self.whole.hosted, self.whole.groups)
         return toolset
 
 

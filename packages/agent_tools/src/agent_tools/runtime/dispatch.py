@@ -154,6 +154,8 @@ class Dispatcher:
             state["parameters"] = tool.parameters
             if tool.needs_deps and self._run.deps is not None:
                 state["had_deps"] = True
+            if tool.on_waiting:
+                tool.on_waiting(call.arguments, self._run)
         self._run.set_state(state_change(call, state))
         self._order.note_waiting(call.id, alone=tool.alone)
         self._report(CallWaiting, call)

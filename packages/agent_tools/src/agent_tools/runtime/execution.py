@@ -16,7 +16,6 @@ from typing import Any, cast
 from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
 from agent_core.extend import (
     CONVERSATION_ID,
-    Deadline,
     Emit,
     JSONObject,
     evolve,
@@ -41,6 +40,7 @@ from ..tools.tool import Tool
 from . import guard
 from .admission import Checked, check
 from .catalog import Catalog
+from .clock import Clock
 from .inner import Inner, Suspended
 
 logger = logging.getLogger("agent_tools")
@@ -245,12 +245,12 @@ class Execution:
         values = checked.values if call is checked.call else check(call, tool).values
         seconds = tool.timeout or self._catalog.toolbox.timeout
         self.attempts += 1
-        deadline = Deadline(seconds)
+        clock = Clock(float(seconds))
         try:
-            with deadline:
+            async with clock:
                 return await tool.invoke(values, self)
         except Exception as error:
-            if isinstance(error, TimeoutError) and deadline.expired:
+            if isinstance(error, TimeoutError) and clock.expired:
                 notice = f"{tool.name} timed out after {seconds:g} s. It may still have taken effect."
                 raise ToolError(self._with_partial(notice)) from None
             self._raised_by_tool = error

@@ -43,6 +43,8 @@ class ToolExtension:
         messages = repair(request.messages, self._run.context, toolbox.max_result_chars)
         if messages is not request.messages:
             request = evolve(request, messages=messages)
+        if added := self._instructions():
+            request = evolve(request, instructions="\n\n".join([request.instructions, *added]).lstrip("\n"))
         adapter: Any = adapter_for(provider) if request.stream else None
         if hasattr(adapter, "fragment_reader"):
             deltas = CallDeltas(adapter.fragment_reader(), self._toolset, self._used_ids)
@@ -58,12 +60,16 @@ class ToolExtension:
             "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
             "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
             "choice": self._choice() if tools else None,
+            **({"instructions": added} if (added := self._instructions()) else {}),
         }
 
     def accept(self, reply: Message) -> Message:
         if self._may_search_unseen or used_hosted_tool(reply):
             guard.mark(self._run, guard.HOSTED)
         return admit(reply, self._toolset, self._used_ids)
+
+    def _instructions(self) -> list[str]:
+        return [text for group in self._toolset.groups if (text := group.instructions_for(self._run.deps))]
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice

@@ -81,6 +81,10 @@ class ToolGroup:
         """
         return await self.list_tools()
 
+    def instructions_for(self, deps: Any) -> str:
+        """Text that is added to the agent's instructions while the group offers tools. By default there is none."""
+        return ""
+
     async def aclose(self) -> None:
         """Releases what the group holds, such as a connection. It may be used again afterwards."""
 

@@ -122,6 +122,8 @@ class Tool(Generic[Parameters]):
     function: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
     needs_deps: bool = field(default=False, repr=False, kw_only=True)
     """Its function's ``ToolContext`` names the type of ``deps``."""
+    on_waiting: Callable[[JSONObject, Run], None] | None = field(default=None, repr=False, kw_only=True)
+    """Takes the arguments of a call that waits for approval, to note in the run's state what is being approved."""
     timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
     needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)

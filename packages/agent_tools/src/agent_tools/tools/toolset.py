@@ -10,6 +10,7 @@ from typing import Any
 from agent_core import ConfigurationError
 from agent_core.extend import Provider
 
+from .groups import ToolGroup
 from .hosted import Hosted
 from .tool import Tool
 
@@ -21,9 +22,11 @@ _DEBRIS = re.compile(r"(?:\s|<[^<>]*>)*(?:(?:functions?|tools?|default_api)[.:/]
 class ToolSet:
     """It is kept for as long as the tools stay the same, so ``memo`` can hold their encoded definitions."""
 
-    def __init__(self, tools: Iterable[Tool], hosted: Iterable[Hosted] = ()) -> None:
+    def __init__(self, tools: Iterable[Tool], hosted: Iterable[Hosted] = (), groups: Iterable[ToolGroup] = ()) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self.hosted = tuple(hosted)
+        self.groups = tuple(groups)
+        """Those that offer tools, deferred ones included."""
         self.memo: dict[Hashable, Any] = {}
         self._names = {wire_name(name): name for name in self.tools}
 

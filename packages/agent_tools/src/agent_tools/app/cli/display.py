@@ -81,8 +81,8 @@ class Display:
 
     def outcome(self, call: Call, title: str) -> None:
         mark, colour = _OUTCOMES.get(verdict_on(call.status, call.details), ("–", "yellow"))
-        facts: list[str] = [] if call.status == "ok" else [call.status]
-        facts += filter(None, [ending(call)])
+        how = ending(call) or call.status
+        facts = [] if how == "ok" else [how]
         facts += [f"{call.timing.duration:.1f} s"] if call.timing else []
         facts += [] if call.result is None else [one_line(as_text(call.result), _SUMMARY_CHARS)]
         self.screen.say(_indent(call.id), (f"{mark} ", colour), title, (" · ".join(["", *facts]), "dim"))

@@ -136,8 +136,8 @@ class Options(ModelOptions):
         from .approvals import answer_at_terminal
 
         options: dict[str, Any] = {"resources": True}
-        if self.mcp_approval:
-            options["needs_approval"] = self.mcp_approval == "all" or "writes"
+        if approval := self.mcp_approval or (self.yes and "none"):
+            options["needs_approval"] = {"none": False, "writes": "writes", "all": True}[approval]
         if self.mcp_wait:
             options["wait"] = self.mcp_wait
         if sys.stderr.isatty():  # Otherwise nobody may be there to sign in.

@@ -55,7 +55,8 @@ async def _describe(group: ToolGroup, default_source: str) -> JSONObject:
             {
                 "name": tool.name,
                 "description": tool.description,
-                "needs_approval": bool(tool.needs_approval),
+                # A reader's rule, such as read_file's for secret files, asks about few of its calls.
+                "needs_approval": tool.needs_approval is True or (callable(tool.needs_approval) and not tool.read_only),
                 "parameters": tool.parameters,
             }
             for tool in tools
