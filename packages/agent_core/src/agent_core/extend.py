@@ -14,6 +14,7 @@ from .context.context import charges_in, with_charges_of
 from .context.memo import Fold, Memo
 from .context.messages import Charge
 from .context.parts import Native
+from .context.state import keys_under, state_changes
 from .context.stored_form import dump_message, dump_part, load_message, load_part
 from .errors import OptionTypeError, ValidationError
 from .events import Emit, Events, relay
@@ -75,6 +76,7 @@ __all__ = [
     "in_thread",
     "is_closed",
     "json_text",
+    "keys_under",
     "likely_cost",
     "load_message",
     "load_part",
@@ -91,6 +93,7 @@ __all__ = [
     "rewound",
     "run_sync",
     "schema_feature",
+    "state_changes",
     "telemetry",
     "to_json_value",
     "total_cost",

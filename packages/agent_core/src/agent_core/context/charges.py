@@ -6,6 +6,7 @@ on the next message that the model or the library adds, and wait in the state un
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import count, takewhile
@@ -40,6 +41,14 @@ def waiting_keys(state: Mapping[str, Any], start: int = 0) -> list[str]:
     return list(takewhile(state.__contains__, map(waiting_key, count(start))))
 
 
+def _waiting_count(state: Mapping[str, Any]) -> int:
+    """By halving, since each saved step asks, and the keys are numbered without a gap."""
+    beyond = 0
+    while waiting_key(beyond) in state:
+        beyond = 2 * beyond + 1
+    return bisect_left(range(beyond), True, key=lambda position: waiting_key(position) not in state)
+
+
 def waiting_charges(state: Mapping[str, Any], start: int = 0) -> tuple[Charge, ...]:
     stored = [state[key] for key in waiting_keys(state, start)]
     return load_charges(stored) if stored else ()
@@ -61,7 +70,7 @@ def all_charges(messages: Sequence[Message], state: Mapping[str, Any]) -> list[C
 
 def added_charges(new_messages: Sequence[Message], before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Charge]:
     """The model calls that a context has gained with these messages, while its state went from one to the other."""
-    known = len(waiting_keys(before))
+    known = _waiting_count(before)
     posted = [charge for message in new_messages for charge in charges_of(message)]
     return [*posted[known:], *waiting_charges(after, max(known - len(posted), 0))]
 

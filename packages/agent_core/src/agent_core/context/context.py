@@ -12,6 +12,7 @@ from .._internal.blame import explains_arguments
 from ..errors import OptionTypeError
 from .charges import all_charges, waiting_key, waiting_keys
 from .messages import Charge, Message, Usage
+from .state import changed_state
 from .stored_form import dump_charges, dump_context, load_context
 
 
@@ -93,11 +94,7 @@ class Context(_Declared):
     @explains_arguments
     def with_state(self, changes: Mapping[str, Any]) -> Self:
         """Sets the given keys. None removes one."""
-        state = {**self.state, **changes}
-        for key, value in changes.items():
-            if value is None:
-                del state[key]
-        return type(self)(self.messages, state)
+        return type(self)(self.messages, changed_state(self.state, changes))
 
     def to_json(self) -> str:
         """The whole context as JSON text, which ``from_json`` of this and every later release reads."""
