@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from agent_core import ConfigurationError, Context, Message
 from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
 
-from ..records.decisions import deny
+from ..records.copies import left_to_original
 from ..records.nesting import CALL_STATE
 from ..records.parts import calls_in
-from ..records.pending import RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
+from ..records.pending import RETIRED_IDS, forgetting, open_calls
 from ..records.trust import UNTRUSTED
 
 
@@ -91,7 +91,4 @@ def forked(context: Context, length: int | None) -> Context:
         length += 1  # Their results.
     if length is not None and length < len(log):
         return rewound(context, length).with_state(forgetting(context, open_calls(context)))
-    for *_, call in list(unfinished_calls(context)):
-        if not call_state(context, call).keys() & {"waiting_for", "started"}:
-            context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
-    return context
+    return left_to_original(context)

@@ -15,6 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from agent_core import ConfigurationError, Context, ContextProtocol
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
+from ...records.copies import copied_for
 from ..changes import state_changes
 from ..errors import ConversationNotFoundError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
@@ -114,7 +115,7 @@ class Store:
             connection.execute(indexed.insert(), {"conversation": ref.key})
             word_index.set_title(connection, ref.key, title)
             append(connection, ref.key, 0, log)
-            replace_state(connection, ref, {**context.state, CONVERSATION_ID: id})
+            replace_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
         return ref
 
     def page(self, owner: str, limit: int, after: str | None, terms: Sequence[Term] = ()) -> Page:
