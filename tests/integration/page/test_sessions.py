@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from agent_core import Model
 from agent_tools import ToolGroup
-from tests.integration.page.support import add, button, expect_answers, expect_replies, path_of, say, second_tab
-from tests.tools.app.server.support import Gate, PacedModel, running_app
+from tests.integration.page.support import add, attach, button, expect_answers, expect_replies, path_of, say, second_tab
+from tests.tools.app.server.support import PNG, TOKEN, Gate, PacedModel, running_app
 
 
 @pytest.fixture
@@ -69,3 +69,18 @@ def test_a_second_tab_follows_switches_during_a_turn_and_drops_an_old_error(star
     expect(other.get_by_label("Model")).to_have_value("paced:two")
     expect(button(other, "Stop")).to_be_visible()
     gate.set()
+
+
+def test_images_reloads_and_new_tabs_work_though_the_cookie_alone_does_not(start):
+    page = start(PacedModel("A dot"))
+    attach(page, "dot.png", PNG, "image/png")
+    expect(page.locator("#attachments img")).to_be_visible()
+    say(page, "What is it?")
+    expect_answers(page, "A dot")
+    page.reload()
+    for tab in (page, second_tab(page)):
+        expect_answers(tab, "A dot")
+        expect(tab.locator(".user img")).to_have_js_property("naturalWidth", 1)
+    assert page.request.get(page.locator(".user a.attachment").evaluate("link => link.href")).body() == PNG
+    assert TOKEN not in page.url + str(page.context.storage_state())
+    assert page.request.get(f"{page.client.url}/api/conversations").status == 401

@@ -42,7 +42,7 @@ def test_the_address_gives_a_cookie_that_scripts_cannot_read(start):
         assert "SameSite=strict" in page.headers["set-cookie"]
         assert "default-src 'none'" in page.headers["content-security-policy"]
         assert "unsafe" not in page.headers["content-security-policy"]
-        assert browser.get("/api/conversations").json() == []
+        assert browser.get("/static/main.js").status_code == 200
 
 
 def test_host_and_origin_are_checked(start):
@@ -110,3 +110,21 @@ def test_a_port_in_use_is_named(tmp_path):
         port = taken.getsockname()[1]
         with pytest.raises(ConfigurationError, match=f"port {port}"):
             serve(store, port=port)
+
+
+def test_a_browser_needs_both_its_cookie_and_its_key(start):
+    client = start(PacedModel())
+    with Client(client.url, {}) as browser, Client(client.url, {}) as stranger:
+        cookie = browser.get(f"/?token={TOKEN}").headers["set-cookie"]
+        key = browser.get("/api/config", headers={"x-page-key": TOKEN}).headers["x-page-key"]
+        assert TOKEN not in cookie + key and key not in cookie
+        assert [browser.get(path).status_code for path in ("/", "/static/main.js")] == [200, 200]
+        assert {browser.request(*route).status_code for route in every_route("x")} == {401}
+        assert browser.get("/api/conversations", headers={"x-page-key": key}).status_code == 200
+        assert browser.get(f"/api/conversations?key={key}").status_code == 200
+        for secret in (key, *browser.cookies.values()):
+            for headers in ({"x-page-key": secret}, {"authorization": f"Bearer {secret}"}):
+                assert stranger.get("/api/conversations", headers=headers).status_code == 401
+        assert (
+            browser.get("/api/conversations", params={"key": next(iter(browser.cookies.values()))}).status_code == 401
+        )

@@ -82,3 +82,9 @@ def test_a_bad_request_is_refused_and_stores_nothing(client, path, body, status)
     response = client.post(path, json=body)
     assert (response.status_code, list(response.json())) == (status, ["error"])
     assert client.store.list(owner="ann").items == ()
+
+
+@pytest.mark.parametrize("respond", [ag_ui_response, ai_sdk_response])
+def test_a_route_must_name_the_owner(client, respond):
+    with pytest.raises(TypeError, match="owner"):
+        respond(None, client.store, deps="Ann")

@@ -2,6 +2,29 @@
 
 export const pathOf = (id) => `api/conversations/${encodeURIComponent(id)}`;
 
+// With a token, the server wants a key beside its cookie, since other ports get the cookie too. They cannot read this.
+const KEY_HEADER = "x-page-key";
+const KEY_ITEM = `agent-core.key.${location.pathname}`;
+
+/** The first request. It trades any token in the address for the key, and takes the token out of the history. */
+export async function signIn() {
+  const address = new URL(location);
+  try {
+    const { answer, headers } = await exchange("GET", "api/config", null, address.searchParams.get("token") ?? undefined);
+    if (headers.has(KEY_HEADER)) localStorage.setItem(KEY_ITEM, headers.get(KEY_HEADER));
+    return answer;
+  } finally {
+    address.searchParams.delete("token");
+    history.replaceState(null, "", address);
+  }
+}
+
+/** The address of an image, a download or a stream. The browser asks for those without headers of ours. */
+export function addressOf(path, query) {
+  const key = localStorage.getItem(KEY_ITEM);
+  return `${path}?${new URLSearchParams(key ? { ...query, key } : query)}`;
+}
+
 export const request = async (method, path, body) => (await exchange(method, path, body)).answer;
 
 /** The first pages of the conversations, or of those that hold some words, and whether there are more. */
@@ -16,9 +39,9 @@ export async function listConversations(pages, words) {
   return { items, words, more: query !== undefined };
 }
 
-async function exchange(method, path, body) {
-  const options = body ? { body: JSON.stringify(body), headers: { "content-type": "application/json" } } : {};
-  const response = await fetch(path, { method, ...options }).catch(() => {
+async function exchange(method, path, body, key = localStorage.getItem(KEY_ITEM)) {
+  const headers = { ...(key && { [KEY_HEADER]: key }), ...(body && { "content-type": "application/json" }) };
+  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) }).catch(() => {
     throw new Error("The server cannot be reached. Check that it is running, then try again.");
   });
   const answer = await response.json().catch(() => null);
@@ -58,7 +81,7 @@ export function follow(id, { onEvent, onLost, onRefused }) {
     disconnect();
     // A browser allows six connections to a server, so tabs in the background give theirs up.
     if (ended || document.hidden) return;
-    source = new EventSource(`${pathOf(id)}/events?markdown=1&deltas=1`);
+    source = new EventSource(addressOf(`${pathOf(id)}/events`, { markdown: 1, deltas: 1 }));
     source.onmessage = (message) => receive(JSON.parse(message.data));
     source.onerror = async () => {
       disconnect();

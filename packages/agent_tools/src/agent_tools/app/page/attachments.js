@@ -1,3 +1,4 @@
+import { addressOf } from "./api.js";
 import { el, formatBytes, icon } from "./dom.js";
 
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -16,7 +17,7 @@ export function attachment({ name, media_type, size, problem }, url, onRemove) {
 /** The stored attachments of a message or a call. */
 export function storedAttachments(path, { id, attachments }) {
   // The checksum tells apart the images that two versions have in one place, since a browser reuses one by its address.
-  const urlOf = (index) => `${path}/attachment?${new URLSearchParams({ of: id, index, checksum: attachments[index].checksum })}`;
+  const urlOf = (index) => addressOf(`${path}/attachment`, { of: id, index, checksum: attachments[index].checksum });
   return el("div.attachments", {}, attachments.map((item, index) => attachment(item, urlOf(index))));
 }
 

@@ -1,5 +1,5 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
-import { follow, pathOf, request } from "./api.js";
+import { follow, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
 import { $, el, fill, formatDollars, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
 import { SettingsView } from "./settings.js";
@@ -13,12 +13,7 @@ const ANNOUNCEMENTS = { idle: "The reply is complete.", waiting: "A call waits f
 const PATIENT_CHECKS = 6;
 const CHECK_MS = 500;
 
-// The token has become a cookie, and has no place in the address bar or the history.
-const address = new URL(location);
-address.searchParams.delete("token");
-history.replaceState(null, "", address);
-
-const config = await request("GET", "api/config").catch((error) => {
+const config = await signIn().catch((error) => {
   showProblem(error.message);
   throw error;
 });

@@ -1,5 +1,5 @@
 // The list of conversations, and what can be done to one.
-import { listConversations, pathOf, request } from "./api.js";
+import { addressOf, listConversations, pathOf, request } from "./api.js";
 import { $, el, fill, icon, NARROW, place, showProblem } from "./dom.js";
 
 const PERIODS = [["Today", 0], ["Yesterday", 1], ["Previous 7 days", 7], ["Earlier", Infinity]];
@@ -82,7 +82,7 @@ function row(item) {
 }
 
 function openMenu(item, button) {
-  const exported = (format, label) => el("a.row", { href: `${pathOf(item.id)}/export?format=${format}`, download: true }, label);
+  const exported = (format, label) => el("a.row", { href: addressOf(`${pathOf(item.id)}/export`, { format }), download: true }, label);
   const attempt = (action) => () => action(item).then(refreshSidebar, (error) => showProblem(error.message));
   const menu = fill(
     $("menu"),

@@ -80,21 +80,23 @@ def chat_app(
 
 
 async def ag_ui_response(
-    request: Request, conversations: Conversations[Any], *, owner: str = "", deps: Any = None
+    request: Request, conversations: Conversations[Any], *, owner: str, deps: Any = None
 ) -> Response:
     """Answers an AG-UI client's request with the events of its run, or with a refusal as JSON.
 
-    It checks no identity or origin: your route does, and passes the user's id as ``owner``.
+    It checks no identity or origin: your route does, and passes the user's id as ``owner``. Requests with one owner
+    share their conversations.
     """
     return await _on_own_route(ag_ui.respond, request, conversations, owner, deps)
 
 
 async def ai_sdk_response(
-    request: Request, conversations: Conversations[Any], *, owner: str = "", deps: Any = None
+    request: Request, conversations: Conversations[Any], *, owner: str, deps: Any = None
 ) -> Response:
     """Answers a request of the Vercel AI SDK's ``useChat`` with a UI message stream, or with a refusal as JSON.
 
-    It checks no identity or origin: your route does, and passes the user's id as ``owner``.
+    It checks no identity or origin: your route does, and passes the user's id as ``owner``. Requests with one owner
+    share their conversations.
     """
     return await _on_own_route(ai_sdk.respond, request, conversations, owner, deps)
 

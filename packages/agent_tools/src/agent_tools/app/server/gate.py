@@ -1,4 +1,11 @@
-"""What every request passes first: the checks of Host, Origin and identity. It also sets the security headers."""
+"""What every request passes first: the checks of Host, Origin and identity. It also sets the security headers.
+
+A program sends the token. A browser holds two secrets that are derived from it, and needs both to use a route:
+
+- A cookie. Browsers send it to every port of the host, so by itself it opens only the page's own files.
+- A key, which the page keeps where only its own origin can read it. The addresses of images, downloads and streams
+  carry it into histories and logs, so by itself it opens nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +15,8 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeAlias
-from urllib.parse import quote, unquote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
@@ -30,6 +37,7 @@ OWNER = "agent_tools.owner"
 
 _LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
 _COOKIE_SECONDS = 30 * 86_400
+_KEY_HEADER = "x-page-key"
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -115,29 +123,50 @@ class Gate:
             if not isinstance(owner, str):
                 raise ConfigurationError(f"authenticate must return a str or None, not {type(owner).__name__}.")
             return owner
-        root = request.scope.get("root_path", "")
-        # Cookies ignore ports, so each server on this machine needs a name of its own.
-        cookie = "agent_core_" + hashlib.sha256(request.headers["host"].encode()).hexdigest()[:8]
-        is_page = request.scope["path"].removeprefix(root) == "/"
-        if is_page and self._is_token(given := request.query_params.get("token", "")):
-            secure = request.scope["scheme"] == "https"
-            added.set_cookie(
-                cookie,
-                quote(given, ""),
-                _COOKIE_SECONDS,
-                path=root or "/",
-                secure=secure,
-                httponly=True,
-                samesite="strict",
-            )
-            return ""
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if self._is_token(bearer.strip() if scheme.lower() == "bearer" else unquote(request.cookies.get(cookie, ""))):
+        if self._token and (_has_bearer(request, self._token) or self._admits_browser(request, self._token, added)):
             return ""
         raise HTTPException(401, _NO_TOKEN, {"www-authenticate": "Bearer"})
 
-    def _is_token(self, given: str) -> bool:
-        return self._token is not None and given.isascii() and secrets.compare_digest(given, self._token)
+    def _admits_browser(self, request: Request, token: str, added: Response) -> bool:
+        """The token gets the cookie in the page's address, and the key in the page's first request."""
+        root = request.scope.get("root_path", "")
+        path = request.scope["path"].removeprefix(root)
+        # Each server on this machine needs a name of its own, or they would overwrite each other's cookies.
+        name = "agent_core_" + hashlib.sha256(request.headers["host"].encode()).hexdigest()[:8]
+        if path == "/" and _matches(request.query_params.get("token", ""), token):
+            secure = request.scope["scheme"] == "https"
+            cookie, _ = self._browser_secrets
+            added.set_cookie(
+                name, cookie, _COOKIE_SECONDS, path=root or "/", secure=secure, httponly=True, samesite="strict"
+            )
+            return True
+        if name not in request.cookies:
+            return False
+        cookie, key = self._browser_secrets
+        if not _matches(request.cookies[name], cookie):
+            return False
+        if path == "/" or path.startswith("/static/"):
+            return True
+        if _matches(request.headers.get(_KEY_HEADER, ""), token):
+            added.headers[_KEY_HEADER] = key
+            return True
+        return _matches(request.headers.get(_KEY_HEADER) or request.query_params.get("key", ""), key)
+
+    @cached_property
+    def _browser_secrets(self) -> tuple[str, str]:
+        """The cookie and the key. They outlast a restart, and the slow hash keeps a cookie from betraying the token."""
+        assert self._token
+        derived = hashlib.pbkdf2_hmac("sha512", self._token.encode(), b"agent-core chat page", 50_000).hex()
+        return derived[:64], derived[64:]
+
+
+def _has_bearer(request: Request, token: str) -> bool:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and _matches(given.strip(), token)
+
+
+def _matches(given: str, secret: str) -> bool:
+    return given.isascii() and secrets.compare_digest(given, secret)
 
 
 async def _is_still(owner: str, authenticate: Authenticate, request: Request) -> bool:
