@@ -136,3 +136,13 @@ def test_bad_ag_ui_input_approves_nothing(start):
     ]:
         assert client.post("/api/ag-ui", json={"threadId": "t", "runId": "r", **fields}).status_code == status, fields
     assert client.get("/api/conversations/t").json()["status"] == "waiting"
+
+
+def test_each_new_message_of_an_ag_ui_client_is_stored_once(start):
+    model = PacedModel("Hi", RuntimeError(), RuntimeError(), "Done")
+    client = start(model)
+    client.run("a")
+    for texts in ("ab", "ab", "abc"):
+        client.run(messages=[{"role": "user", "content": text} for text in texts])
+    said = [[part.text for part in message.parts] for message in client.store.get("t").context.messages]
+    assert said == [["a"], ["Hi"], ["a", "b"], ["c"], ["Done"]]

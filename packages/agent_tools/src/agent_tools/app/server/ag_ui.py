@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from asyncio import to_thread
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from itertools import takewhile
@@ -21,6 +22,7 @@ from ...conversations.errors import busy
 from ...errors import DecisionError, ToolError
 from ...records.calls import Call
 from ...records.nesting import outermost
+from ...records.parts import calls_in
 from ...tools.tool import Tool
 from ..showing import waiting_calls
 from . import bodies, views
@@ -110,15 +112,25 @@ def _open(visit: Visit, given: JSONObject) -> tuple[Conversation[Any], list[str 
         return visit.store.create(id=given["threadId"], owner=visit.owner, context=earlier), content
     if not new:
         return chat, None
-    # Any before the last are from runs that failed, and are stored already.
-    content = _content(new[-1])
-    return chat, None if _is_retry(chat.context, content) else content
+    return chat, _not_stored([_content(message) for message in new], chat.context)
 
 
-def _is_retry(context: ContextProtocol, content: list[str | Media]) -> bool:
-    """After an error, a client sends the same messages again."""
-    last = next((message for message in reversed(context.messages) if message.role == "user"), None)
-    return views.status_of(context) == "unfinished" and last == Message.user(*content)
+def _not_stored(inputs: list[list[str | Media]], context: ContextProtocol) -> list[str | Media] | None:
+    """After an error a client sends its unanswered messages again, with any new ones. None resumes the turn."""
+    unanswered: Counter[object] = Counter()
+    for message in reversed(context.messages if views.status_of(context) == "unfinished" else ()):
+        if message.role == "user":
+            unanswered.update(message.parts)
+        elif message.finish_reason == "stop" and not calls_in(message):
+            break
+    content: list[str | Media] = []
+    for items in inputs:
+        parts = Counter[object](Message.user(*items).parts)
+        if not content and parts <= unanswered:
+            unanswered -= parts
+        else:
+            content += items
+    return content or None
 
 
 def _history(messages: list[JSONObject]) -> list[Message]:
