@@ -131,3 +131,21 @@ def test_takes_piped_lines_as_messages(cli, server):
     done = cli("chat", *cli.model, "--no-save", stdin=b"first\r\n\nsecond\n")
     assert (done.returncode, said(server.bodies[1])) == (0, ["first", "One.", "second"])
     assert "Two." in done.stdout
+
+
+def test_calls_act_only_in_the_folder_where_the_conversation_began(cli, server):
+    write = call("write_file", path="a.txt", content="x")
+    server.script(write, "Written.", call("write_file", path="b.txt", content="x"), "I could not.")
+    home, other = cli.folder, cli.folder.parent / "other"
+    other.mkdir()
+    id = re.search(r"--conversation (\w+)", cli("chat", *cli.model, stdin=b"Write\n").stdout)[1]
+
+    def go_on(folder, *arguments, stdin=b"/retry\n"):
+        cli.folder = folder
+        return cli("chat", *cli.model, "--yes", *arguments, stdin=stdin)
+
+    assert "none to continue" in go_on(other, "--continue").stderr
+    assert f"Error: This conversation began in {home}" in go_on(other, "--conversation", id).stdout
+    assert "Written." in go_on(home, "--continue").stdout
+    assert "I could not." in go_on(other, "--conversation", id, stdin=b"Again\n").stdout
+    assert ([file.name for file in home.iterdir()], list(other.iterdir())) == (["a.txt"], [])

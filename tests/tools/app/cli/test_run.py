@@ -8,6 +8,7 @@ import pytest
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import error
 from tests.support.waiting import until
+from tests.tools.sources.support import make_files
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover\u202e"
 
@@ -91,7 +92,6 @@ def test_control_sequences_from_models_and_tools_are_spelled_out(cli, server):
     calls = [WireCall("read_file", {"path": "a.txt"}), WireCall("read_file", {"path": HOSTILE, HOSTILE: 1})]
     server.script(Reply(HOSTILE, calls), HOSTILE)
     done = cli.run("Go")
-    assert done.stdout == "\\x1b]0;owned\\x07\\x1b[2J\\x9b31m\\rover\\u202e\n"
     assert done.stderr.count("owned") >= 3
     assert not set(done.stderr) & set("\x1b\x07\x9b\r\u202e")
 
@@ -182,3 +182,34 @@ def test_a_run_with_yes_names_the_call_that_yes_cannot_settle(cli, server):
     server.script(Reply("", [WireCall("add", {"a": 1, "b": 2}), WireCall("seat", {})]))
     done = cli.run("Add", "--agent", "mine:agent", "--yes")
     assert done.returncode == 3 and "seat() has no handler" in done.stderr and "--yes" not in done.stderr
+
+
+def test_a_pipe_gets_exactly_the_models_answer(cli, server):
+    text = f"  a,ö\r\n\x0c{HOSTILE}\r\n\r\n"
+    server.script(text)
+    assert cli.run("Go", env={"PYTHONIOENCODING": "ascii"}).stdout == text
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "arguments", "words"),
+    [
+        ("mcp.json", '{"mcpServers": {"s": {"command": "no-such-program"}}}', ["--mcp", "mcp.json"], "'s' cannot"),
+        ("mcp.json", '{"mcpServers": {"s": {}}}', ["--mcp", "mcp.json", "--each", "rows.jsonl"], "'s' cannot"),
+        ("AGENTS.md/file", "", [], "--no-project"),
+        (".agents/skills/bad/SKILL.md", "No front matter", ["--each", "rows.jsonl"], "--no-project"),
+    ],
+)
+def test_a_source_that_cannot_be_loaded_fails_the_run(cli, server, file, content, arguments, words):
+    make_files(cli.folder, {file: content, "rows.jsonl": '"a"\n"b"\n'})
+    done = cli.run("Go", *arguments)
+    assert (done.returncode, done.stdout, server.requests) == (1, "", [])
+    assert words in done.stderr.splitlines()[-1]
+
+
+def test_a_plugin_that_loads_only_in_part_fails_the_run(cli, server):
+    entries = "[agent_tools.tools]\ngood = shop:price\nbad = shop:missing\n"
+    info = {"shop-1.dist-info/METADATA": "Name: shop\nVersion: 1\n", "shop-1.dist-info/entry_points.txt": entries}
+    make_files(cli.folder, info | {"shop.py": "def price() -> int:\n    return 1\n"})
+    done = cli.run("Go", "--tools", "shop")
+    assert (done.returncode, server.requests) == (1, [])
+    assert "shop.bad" in done.stderr.splitlines()[-1]

@@ -51,6 +51,13 @@ def plugins(
     return groups
 
 
+def broken_plugins(*names: str) -> list[str]:
+    """The groups that these names select, and that ``plugins`` leaves out because they cannot be loaded."""
+    wanted = {_folded(name) for name in names}
+    entries = entry_points(group="agent_tools.tools")
+    return [_group_name(entry) for entry in entries if wanted & _labels(entry) and not _load(entry)]
+
+
 def _load(entry: EntryPoint) -> ToolGroup | None:
     try:
         offered = entry.load()

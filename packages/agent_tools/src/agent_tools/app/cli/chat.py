@@ -25,6 +25,7 @@ from ...tools.toolbox import Toolbox
 from .. import CHOSEN_MODEL
 from ..showing import waiting_calls
 from .display import Display, signature
+from .hooks import only_there, other_folder
 from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
@@ -36,6 +37,18 @@ if TYPE_CHECKING:
 
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
+
+
+def latest_here(store: Conversations[Any]) -> str:
+    """The id of the latest conversation that did not begin in another folder."""
+    page = store.list()
+    while True:
+        for info in page.items:
+            if not other_folder(store.get(info.id).context):
+                return info.id
+        if not page.next:
+            raise ConfigurationError("No conversation of this folder is stored yet, so there is none to continue.")
+        page = store.list(after=page.next)
 
 
 class TerminalChat:
@@ -156,7 +169,9 @@ class TerminalChat:
                 for call in known:
                     if outermost(call.id) in made:
                         self._display.outcome(call, signature(call))
-        if waiting_calls(context):
+        if folder := other_folder(context):
+            self._screen.say(only_there(folder), style="yellow")
+        elif waiting_calls(context):
             self._screen.say("A call waits for your decision. /retry asks again.", style="yellow")
 
     def _tools(self, argument: str) -> None:

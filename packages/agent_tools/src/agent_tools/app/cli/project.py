@@ -22,6 +22,9 @@ class Project:
     used: list[str] = field(factory=list)
     """What was read, for the user."""
     problems: list[str] = field(factory=list)
+    """What was left out, and why."""
+    is_usable: bool = True
+    """False if that includes instructions, or every skill."""
 
     @classmethod
     def here(cls, *, with_skills: bool) -> Project:
@@ -48,6 +51,7 @@ class Project:
             text = Folder(top).whole_text(str(file.relative_to(top)), _MAX_BYTES).strip()
         except ToolError as error:
             self.problems.append(f"The project's instructions are left out. {error}")
+            self.is_usable = False
             return
         if text:
             name = os.path.relpath(file)
@@ -65,3 +69,5 @@ class Project:
         if library.skills:
             self.groups.append(library.group({}))
             self.used.append(f"Skills: {', '.join(skill.name for skill in library.skills.values())}")
+        elif library.problems:
+            self.is_usable = False

@@ -56,12 +56,23 @@ def answer(agent: Agent[Any], input: str | list[str | Media], *, approve_all: bo
     result = take_turn(UnsavedChat(agent), input, agent, display, Approver(approve_all))
     if as_json:
         print(json.dumps(report(agent, result), indent=2), flush=True)
-    elif result.status != "paused" and not (live and result.output == result.text):
-        print(inert(as_text(to_json_value(result.output))).removesuffix("\n"), flush=True)
+    elif result.status != "paused":
+        text = as_text(to_json_value(result.output)) if result.status == "done" else result.text
+        if not (live and text == result.text):
+            _write(text)
     if result.status == "done":
         return 0
     screen.error(why_unfinished(result))
     return UNFINISHED
+
+
+def _write(text: str) -> None:
+    """A terminal would obey control characters. A pipe gets the text unchanged, whatever the system and locale."""
+    if sys.stdout.isatty():
+        text = inert(text)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    print(text.removesuffix("\n"), flush=True)
 
 
 def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to ask at") -> str:

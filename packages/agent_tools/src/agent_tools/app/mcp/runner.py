@@ -73,6 +73,6 @@ class CallRunner:
                         await report(f"Calling {call.name}")
         assert isinstance(event, RunFinished)
         context = event.result.context
-        if self._toolbox.guard and context.state.get(UNTRUSTED):
+        if context.state.get(UNTRUSTED):
             self._mark = {UNTRUSTED: context.state[UNTRUSTED]}
         return context
