@@ -1,4 +1,8 @@
-"""A conversation as a Markdown document, and a reply that was cut off as one text with its continuation."""
+"""A conversation as a Markdown document, and a reply that was cut off as one text with its continuation.
+
+Only the document's own headings mark a turn, and nothing in it is HTML or loads an image. A model's reply keeps the
+rest of its Markdown. All other text, from users, tools and names, is shown exactly as it was written.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,10 @@ import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -19,10 +25,14 @@ from ..records.nesting import SEPARATOR, outermost
 from ..records.parts import ToolCall, as_text, calls_in
 
 if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
 RESUMABLE_ENDINGS = ("length", "cancelled")
 _ENDINGS = {"length": "Cut off at the length limit", "filter": "Cut off by a content filter", "cancelled": "Stopped"}
+_SYNTAX = re.compile(r"[\\`*_\[\]<&#~|$]")
+# The start of a list, a quotation, a rule or code, and a line break inside a paragraph, which would be lost.
+_LAYOUT = re.compile(r"^(?:\d+[.)]|[\s>+=:-](?<!\n))|.\n.|\r", re.MULTILINE)
 
 
 def transcript(title: str, context: Context) -> str:
@@ -30,14 +40,14 @@ def transcript(title: str, context: Context) -> str:
     for call in calls(context):
         families[outermost(call.id)].append(call)
     several_agents = len({message.agent for message in context.messages} - {None}) > 1
-    blocks = [f"# {' '.join(title.split()) or 'Conversation'}"]
+    blocks = [f"# {_escaped(title) or 'Conversation'}"]
     speaker = None
     for message in _spoken(context.messages):
         heading = f"## {message.role.title()}"
         if several_agents and message.agent:
-            heading += f" ({' '.join(message.agent.split())})"
+            heading += f" ({_escaped(message.agent)})"
         if message.model:
-            heading += f"\n\n*Model: {message.provider}:{message.model}*"
+            heading += f"\n\n*Model: {_escaped(f'{message.provider}:{message.model}')}*"
         if heading != speaker:
             speaker = heading
             blocks.append(heading)
@@ -74,7 +84,8 @@ def _is_cut_off(message: Message) -> bool:
 def _blocks(message: Message, families: dict[str, list[Call]]) -> Iterator[str]:
     for part in message.parts:
         if isinstance(part, Text) and part.text.strip():
-            yield _closed(part.text.strip("\n"))
+            text = part.text.strip("\n")
+            yield _reply(text) if message.role == "assistant" else _verbatim(text)
         elif isinstance(part, Media):
             yield _fenced(_attachment_lines(part))
         elif isinstance(part, ToolCall):
@@ -95,14 +106,55 @@ def _call_lines(call: Call) -> str:
     return indent(f"{call.name}({json_text(arguments_used(call))})\n{outcome}", "    " * call.id.count(SEPARATOR))
 
 
-def _closed(text: str) -> str:
-    """So that it cannot swallow the turns that follow."""
-    left_open = _left_open(text)
-    if left_open is None:
-        return text
-    if left_open.type == "fence":
-        return f"{text}\n{left_open.markup}"
-    return _fenced(text)  # HTML, such as a comment.
+def _escaped(name: str) -> str:
+    return _SYNTAX.sub(r"\\\g<0>", " ".join(name.split()))
+
+
+def _verbatim(text: str) -> str:
+    return _fenced(text) if _SYNTAX.search(text) or _LAYOUT.search(text) else text
+
+
+def _reply(text: str) -> str:
+    """A model's Markdown, with its headings below the document's. If it would do more than format, it is fenced."""
+    lines = re.split(r"\r\n?|\n", text)
+    for token, content in pairwise(_parser().parse(text)):
+        if token.type == "heading_open" and token.level == 0 and token.map:
+            start, end = token.map
+            heading = f"{'#' * min(int(token.tag[1]) + 2, 6)} {' '.join(content.content.split())}"
+            lines[start:end] = [heading, *[""] * (end - start - 1)]
+    markdown = "\n".join(lines)
+    if (left_open := _left_open(markdown)) and left_open.type == "fence":  # It would swallow the turns that follow.
+        markdown += f"\n{left_open.markup}"
+    # A table's cells end inside code spans, so readers with and without tables see different text as code.
+    return (
+        markdown if _only_formats(markdown, _parser()) and _only_formats(markdown, _parser("table")) else _fenced(text)
+    )
+
+
+def _only_formats(markdown: str, parser: MarkdownIt) -> bool:
+    if re.match(r"\s\s|\t", markdown):  # It would become part of a list that the text before it ends in.
+        return False
+    definitions: dict[str, Any] = {}
+    for block in parser.parse(markdown, definitions):
+        for token in (block, *(block.children or ())):
+            if token.type in ("html_block", "html_inline", "image") or token.tag in ("h1", "h2"):
+                return False
+            if token.level + 1 >= parser.options["maxNesting"]:  # The parser reads no deeper.
+                return False
+            if token.type == "link_open" and not re.match(r"https?:|mailto:|[^:]*$", str(token.attrs["href"])):
+                return False
+    return not definitions.get("references")  # One would make links and images in other replies.
+
+
+@cache
+def _parser(*extensions: str) -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    class Trusting(MarkdownIt):
+        def validateLink(self, url: str) -> bool:  # As in readers that follow any link.
+            return True
+
+    return Trusting().enable(list(extensions))
 
 
 def _left_open(text: str) -> Token | None:
