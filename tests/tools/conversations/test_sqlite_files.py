@@ -1,6 +1,7 @@
 """SQLite's files, when tools read them and people replace them."""
 
 import os
+import random
 import shutil
 import signal
 import sqlite3
@@ -10,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from agent_core import Agent
+from agent_core import Agent, Context, Message
 from agent_tools import Conversations, ToolCall, calls, tool
 from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql.database import Database
@@ -143,3 +144,48 @@ def test_a_result_that_could_not_be_saved_is_saved_once_it_can_be(opened, url, r
         chat = opened("Done").open("a")
         until(lambda: calls(chat.context)[0].status == "ok", 20)
     assert (chat.resume().output, calls(chat.context)[0].status, ran) == ("Done", "ok", [1])
+
+
+def holders(folder, word):
+    return [file.name for file in folder.iterdir() if word.encode() in file.read_bytes()]
+
+
+def test_deleting_leaves_no_word_of_any_kind_or_version_in_any_file(opened, tmp_path):
+    look = tool(lambda what: "zyxresult", name="look")
+    store = opened("Hi", ToolCall("", "look", {"what": "zyxargument"}), "zyxanswer " * 2000, "zyxother", tools=[look])
+    store.open("kept").send("Hello")
+    chat = store.open("zyxid")
+    chat.set_state({"zyxkey": "zyxvalue"})
+    chat.send("zyxquestion")
+    chat.edit(0, "zyxedit")
+    chat.rename("zyxtitle")
+    elsewhere = opened()
+    assert elsewhere.search("zyxedit").items and holders(tmp_path, "zyx")
+    chat.delete()
+    assert (holders(tmp_path, "zyx"), elsewhere.search("hello").items[0].id) == ([], "kept")
+
+
+def test_deleting_leaves_no_piece_in_pages_that_other_conversations_share(opened, tmp_path):
+    def new(number):
+        text = " ".join(f"{chance.randrange(999)}q{number}z" for _ in range(chance.randrange(1, 90)))
+        return number, store.create(context=Context([Message.user(text)] * chance.randrange(1, 9)))
+
+    chance, store = random.Random(1), opened()
+    chats = [new(number) for number in range(30)]
+    for later in range(30, 70):
+        number, chat = chats.pop(chance.randrange(len(chats)))
+        chats.append(new(later))
+        chat.delete()
+        assert not holders(tmp_path, f"q{number}z")
+
+
+def test_deleting_says_so_if_a_reader_keeps_the_text_in_the_log(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr("agent_tools.conversations.sql.sqlite.WAIT_SECONDS", 0.2)
+    chat = opened("Hi").open("a")
+    chat.send("zyxomatosis")
+    with closing(sqlite3.connect(tmp_path / "chats.db")) as reader:
+        reader.executescript("BEGIN; SELECT * FROM agent_messages")
+        with pytest.raises(StoreError, match="is deleted, but .* may still hold its text"):
+            chat.delete()
+    chat.delete()
+    assert not holders(tmp_path, "zyxomatosis")

@@ -60,6 +60,9 @@ class Backend(Protocol):
     def clear_dead_locks(self) -> None:
         """Removes what killed processes have left behind."""
 
+    def erase_deleted(self) -> None:
+        """Removes from the database's files what is left of rows that have been deleted."""
+
     def is_away(self, error: BaseException) -> bool:
         """Whether a driver's error is one that passes by itself, as in a restart."""
 

@@ -70,6 +70,9 @@ class Database:
     def renew(self) -> None:
         self._call(self._backend.renew)
 
+    def erase_deleted(self) -> None:
+        self._call(self._backend.erase_deleted)
+
     async def release(self, token: int) -> None:
         if self._backend.is_remote:
             await self.threads.run(partial(self._backend.release, token))

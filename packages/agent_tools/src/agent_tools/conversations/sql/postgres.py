@@ -205,6 +205,9 @@ class PostgreSQL(ForkAware):
     def clear_dead_locks(self) -> None:
         pass
 
+    def erase_deleted(self) -> None:
+        """The server's files are its own to vacuum."""
+
     def is_away(self, error: BaseException) -> bool:
         if state := getattr(error, "sqlstate", None):
             return bool(state.startswith(_PASSING))

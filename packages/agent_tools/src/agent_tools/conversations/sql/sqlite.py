@@ -63,6 +63,8 @@ class SQLite(ForkAware):
     def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")  # "Started" must be on the disk before a call runs.
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone leaves a commit in the drive's cache.
+        connection.execute("PRAGMA secure_delete = ON")
         # A commit that lengthens the log costs nearly twice one that overwrites it. This log is reused sooner than
         # the default one of 1,000 pages, and its extra checkpoints cost about 1%.
         connection.execute("PRAGMA wal_autocheckpoint = 400")
@@ -83,7 +85,9 @@ class SQLite(ForkAware):
         return self._transaction(self._writer, waits=False)
 
     @contextmanager
-    def _transaction(self, pool: Pool, *, durable: bool = True, waits: bool = True) -> Iterator[Connection]:
+    def _transaction(
+        self, pool: Pool, *, durable: bool = True, waits: bool = True, begins: bool = True
+    ) -> Iterator[Connection]:
         """One that does not wait keeps other stores from writing, and only reads."""
         writes, guard = pool is self._writer, None
         try:
@@ -98,9 +102,11 @@ class SQLite(ForkAware):
             if guard and writes:
                 guard.begin_writing(waits=waits)
                 connection.set("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-            connection.start("BEGIN IMMEDIATE" if writes and waits else "BEGIN")
+            if begins:
+                connection.start("BEGIN IMMEDIATE" if writes and waits else "BEGIN")
             yield connection
-            connection.send("COMMIT")
+            if begins:
+                connection.send("COMMIT")
         except BaseException:
             if connection:
                 connection.undo()
@@ -154,6 +160,25 @@ class SQLite(ForkAware):
     def clear_dead_locks(self) -> None:
         with self._opening:
             self._runs.clear_dead()
+
+    def erase_deleted(self) -> None:
+        """``secure_delete`` is not enough: a page keeps pieces of the rows that SQLite has moved to another."""
+        with self._transaction(self._writer, begins=False) as connection:
+            connection.exec_driver_sql("VACUUM")
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not self._empty_log():
+            if time.monotonic() > deadline:
+                raise TimeoutError("another program is still reading its log")
+            time.sleep(0.05)
+
+    def _empty_log(self) -> bool:
+        """False if a reader still needs it. Writers wait meanwhile, so this waits only briefly."""
+        with self._transaction(self._writer, begins=False) as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout = 50")
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
 
     def is_away(self, error: BaseException) -> bool:
         return False  # A locked database has been waited for already.

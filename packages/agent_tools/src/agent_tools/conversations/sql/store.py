@@ -17,7 +17,7 @@ from agent_core.extend import CONVERSATION_ID, Charge, added_charges
 
 from ...records.copies import copied_for
 from ..changes import state_changes
-from ..errors import ConversationNotFoundError, busy
+from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport
 from ..unsaved import Unsaved
 from ..watcher import Standing, Watcher, every
@@ -165,8 +165,16 @@ class Store:
             self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
             usage.keep_for_owner(connection, ref.key)
             word_index.remove(connection, ref.key)
+            word_index.purge(connection)
             connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
         self._logs.forget(ref.key)
+        try:
+            self.database.erase_deleted()
+        except StoreError as error:
+            raise StoreError(
+                f"The conversation {ref.id!r} is deleted, but the database's files may still hold its text, until "
+                f"a later delete succeeds. {error}"
+            ) from None
 
     @contextmanager
     def _changing(self, ref: Ref, *, only_idle: bool = True) -> Iterator[tuple[Connection, Context]]:

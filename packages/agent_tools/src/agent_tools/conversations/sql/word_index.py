@@ -72,6 +72,13 @@ def remove(connection: Connection, key: str, start: int = _TITLE) -> None:
     _DELETE.run(connection, which=key, first=start + 1, last=_SLOTS - 1)
 
 
+def purge(connection: Connection) -> None:
+    """FTS5 only marks a row's words as removed, and keeps them until it merges their pages."""
+    if connection.dialect.name == "sqlite":
+        # 'optimize' is quicker, but SQLite 3.40 finds the index malformed after a thousand of them.
+        connection.exec_driver_sql("INSERT INTO agent_words (agent_words) VALUES ('rebuild')")
+
+
 def matching(connection: Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """A term holds only letters and digits, so in quotes it is never syntax."""
     if connection.dialect.name == "sqlite":
