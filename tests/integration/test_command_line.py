@@ -10,7 +10,7 @@ def test_a_worker_runs_the_turn_that_serve_was_sent(tmp_path, server):
     with temporal_server() as address, Command(tmp_path, server) as cli:
         (cli.folder / "notes.txt").write_text("The code is 4711.")
         options = [*cli.model, "--temporal", address, "--task-queue", "mine"]
-        worker = cli.start("worker", *options, env={"OPENAI_API_KEY": "workers-key"})
+        worker = cli.start("worker", *options, env={"OPENAI_API_KEY": "workers-key", "OPENAI_BASE_URL": server.url})
         serve = cli.start("serve", *options, "--port", "0", "--token", "a-token-for-this-test")
         assert worker.stderr.readline().startswith(b"Model:")
         assert worker.stderr.readline().startswith(b"Working on the task queue mine")

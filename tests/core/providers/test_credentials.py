@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from itertools import count
 from urllib.parse import parse_qs
 
@@ -15,6 +16,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from agent_core import Agent, ConfigurationError, Model, ProviderError
+from agent_core.extend import ENDPOINTS
 from tests.support.replies import Reply
 from tests.support.server import Raw, Server, error
 
@@ -38,6 +40,74 @@ def address_of(name, **options):
     with pytest.raises(ProviderError):
         Agent(Model(name, http_client=client, **options)).run("Hi")
     return sent[0]
+
+
+def headers_sent(name, base_url):
+    """Those of the probe, the request and the list of models. The client answers them without a network."""
+    sent = []
+
+    def refuse(request):
+        sent.extend(request.headers.values())
+        return httpx.Response(404)
+
+    model = Model(f"{name}:m", base_url=base_url, http_client=httpx.AsyncClient(transport=httpx.MockTransport(refuse)))
+    asyncio.run(model.provider.describe())
+    with suppress(ProviderError):
+        Agent(model).run("Hi")
+    assert sent
+    return " ".join(sent)
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    for endpoint in ENDPOINTS.values():
+        monkeypatch.setenv(endpoint.key_variables[0], "from-the-environment")
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
+
+
+@pytest.mark.parametrize("name", ENDPOINTS)
+def test_the_environments_key_goes_to_another_address_only_if_the_environment_names_it(keys, monkeypatch, name):
+    assert "from-the-environment" not in headers_sent(name, "https://gateway.test")
+    monkeypatch.setenv(ENDPOINTS[name].base_url_variable, "https://gateway.test/")
+    assert "from-the-environment" in headers_sent(name, "https://GATEWAY.test:443")
+    assert "from-the-environment" not in headers_sent(name, "https://gateway.test:8443")
+
+
+@pytest.mark.parametrize(
+    ("name", "address", "is_the_vendors"),
+    [
+        ("openai", "https://api.openai.com/v1", True),
+        ("openai", "https://eu.api.openai.com/v1", True),
+        ("openai", "http://api.openai.com/v1", False),
+        ("openai", "https://api.openai.com.other.test/v1", False),
+        ("openai", "https://api.groq.com/openai/v1", False),
+        ("azure", "https://mine.openai.azure.com", True),
+        ("azure", "https://mine.westus.cloudapp.azure.com", False),
+        ("bedrock", "https://vpce-0a-b1.bedrock-runtime.eu-west-3.vpce.amazonaws.com", True),
+        ("bedrock", "https://abc.execute-api.eu-west-3.amazonaws.com", False),
+        ("vertex", "https://us-east5-aiplatform.googleapis.com", True),
+        ("vertex", "https://aiplatform.storage.googleapis.com", False),
+        ("vllm", "http://localhost:8000", True),
+    ],
+)
+def test_the_vendors_own_addresses_get_its_key(keys, name, address, is_the_vendors):
+    assert ("from-the-environment" in headers_sent(name, address)) == is_the_vendors
+
+
+@pytest.mark.parametrize("name", ["bedrock", "vertex", "azure"])
+def test_a_clouds_own_credentials_do_not_go_to_another_address(server, name):
+    with pytest.raises(ConfigurationError, match=f"Name that address in {ENDPOINTS[name].base_url_variable}"):
+        Agent(server.model(name, api_key=None)).run("Hi")
+    assert not server.requests
+
+
+def test_a_client_that_follows_redirects_does_not_take_the_key_elsewhere(server):
+    with Server("Hi") as other:
+        server.default = Raw("", 307, {"location": f"{other.url}/v1/messages"})
+        client = httpx.AsyncClient(follow_redirects=True, headers={"connection": "close"})
+        with pytest.raises(ProviderError, match="redirects"):
+            Agent(server.model("anthropic", http_client=client)).run("Hi")
+    assert not other.requests
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -121,7 +191,14 @@ def test_a_functions_key_is_hidden_in_errors(server, caplog):
 
 
 @pytest.fixture
-def aws(monkeypatch):
+def named(server, monkeypatch):
+    """The environment names the test's server as the clouds' address."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", server.url)
+    monkeypatch.setenv("GOOGLE_VERTEX_BASE_URL", server.url)
+
+
+@pytest.fixture
+def aws(monkeypatch, named):
     credentials = Credentials("AKIDUMMY", "dummy-secret-key", SESSION_TOKEN)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", credentials.access_key)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", credentials.secret_key)
@@ -158,7 +235,7 @@ def test_the_aws_session_token_reaches_no_log_or_error(server, aws, caplog, padd
     assert aws.token[:20] not in everything_shown(caught, caplog)
 
 
-def test_a_bedrock_key_needs_no_botocore(server, monkeypatch):
+def test_a_bedrock_key_needs_no_botocore(server, named, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore", None)
     with pytest.raises(ConfigurationError, match=r"AWS_BEARER_TOKEN_BEDROCK.*\[bedrock\]"):
         Agent(server.model("bedrock", api_key=None)).run("Hi")
@@ -167,13 +244,13 @@ def test_a_bedrock_key_needs_no_botocore(server, monkeypatch):
     assert server.requests[0].headers["authorization"] == "Bearer the-key"
 
 
-def test_missing_aws_credentials_say_what_to_do(server, monkeypatch):
+def test_missing_aws_credentials_say_what_to_do(server, named, monkeypatch):
     monkeypatch.setattr("botocore.session.Session.get_credentials", lambda _: None)  # No test searches for real ones.
     with pytest.raises(ConfigurationError, match=r"found no credentials.*AWS_BEARER_TOKEN_BEDROCK"):
         Agent(server.model("bedrock", api_key=None)).run("Hi")
 
 
-def test_an_aws_profile_gives_the_region_and_the_credentials(server, monkeypatch, tmp_path):
+def test_an_aws_profile_gives_the_region_and_the_credentials(server, named, monkeypatch, tmp_path):
     settings = "region = ap-south-1\naws_access_key_id = AKIDPROFILE\naws_secret_access_key = dummy"
     (tmp_path / "config").write_text(f"[profile work]\n{settings}\n")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
@@ -246,6 +323,7 @@ def test_a_vertex_token_needs_a_project_and_an_express_key_does_not(server, monk
         address_of("vertex:gemini-x", api_key="ya29.token")
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
     monkeypatch.setenv("GOOGLE_API_KEY", "express")
+    monkeypatch.setenv("GOOGLE_VERTEX_BASE_URL", server.url)
     list(Agent(server.script("Hi").model("vertex", "gemini-x", api_key=None)).stream("Hi"))
     assert server.requests[0].path == "/v1beta1/publishers/google/models/gemini-x:streamGenerateContent?alt=sse"
     assert server.requests[0].headers["x-goog-api-key"] == "express"
@@ -266,7 +344,7 @@ def test_claude_on_vertex_is_asked_as_anthropics_sdk_asks(server, monkeypatch):
 
 
 @pytest.fixture
-def tokens(monkeypatch, tmp_path):
+def tokens(named, monkeypatch, tmp_path):
     """A token server, and a service account whose file names it."""
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric import rsa
@@ -344,6 +422,8 @@ def test_a_model_that_is_gone_from_a_cloud_lists_the_others(aws, monkeypatch, na
         return httpx.Response(200, json=(BEDROCK_LISTS | VERTEX_LISTS)[request.url.host + request.url.path])
 
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    monkeypatch.delenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+    monkeypatch.delenv("GOOGLE_VERTEX_BASE_URL")
     client = httpx.AsyncClient(transport=httpx.MockTransport(answer))
     with pytest.raises(ProviderError, match=f"on offer are: {offered}.$"):
         Agent(Model(name, api_key=key, http_client=client)).run("Hi")

@@ -69,6 +69,13 @@ class Access:
         """What this host wants changed in the format's body."""
         self._urls = {stream: self.url(*self.wire.path(model, stream)) for stream in (False, True)}
         self._fixed: dict[bool, Authorized] = {}
+        self._is_trusted = False
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether credentials that were found in the environment, and not given, may be sent to this address."""
+        self._is_trusted = self._is_trusted or address.may_have_credentials(self.name, self.endpoint, self.base)
+        return self._is_trusted
 
     async def authorize(self, stream: bool, body: bytes) -> Authorized:
         """Asked on each attempt, since credentials expire and the environment changes."""
@@ -133,11 +140,20 @@ class Access:
                 return Key(_checked(given, "api_key"))
             return None
         for variable in self.endpoint.key_variables:
-            if os.environ.get(variable, "").strip():
+            if os.environ.get(variable, "").strip() and self.is_trusted:
                 return Key(_checked(os.environ[variable], variable), variable.endswith("_AUTH_TOKEN"))
         return None
 
     def key_advice(self) -> str:
+        if self.is_trusted:
+            return self.login_advice()
+        variable, keys = self.endpoint.base_url_variable, " or ".join(self.endpoint.key_variables)
+        reason = f"What the environment holds{f', such as {keys},' if keys else ''} is not sent to {self.base.netloc}."
+        if variable:
+            return f"{reason} Name that address in {variable}, or pass api_key to Model."
+        return f"{reason} Pass api_key to Model."
+
+    def login_advice(self) -> str:
         return f"Set {' or '.join(self.endpoint.key_variables) or 'a key'}, or pass api_key to Model."
 
     def url(self, path: str, query: dict[str, str]) -> URL:

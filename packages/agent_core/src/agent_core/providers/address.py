@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import ConfigurationError
@@ -59,6 +60,21 @@ def _parse(text: str) -> tuple[URL, str | None]:
 
 def escaped_path(path: str) -> str:
     return quote(path, _PATH_CHARACTERS)
+
+
+def may_have_credentials(name: str, endpoint: Endpoint, url: URL) -> bool:
+    """Whether the environment's credentials may go to this address: the vendor's, or the one that it names."""
+    if url.scheme == "https" and re.fullmatch(endpoint.other_hosts or "", url.host):
+        return True
+    for text in (endpoint.base_url, os.environ.get(endpoint.base_url_variable or "")):
+        with suppress(ConfigurationError):
+            if text and _origin(base_url(name, endpoint, text)[0]) == _origin(url):
+                return True
+    return False
+
+
+def _origin(url: URL) -> tuple[str, str, int | None]:
+    return url.scheme, "127.0.0.1" if url.host == "localhost" else url.host, url.port
 
 
 def vendor_at(url: URL) -> Endpoint | None:

@@ -16,7 +16,9 @@ class Endpoint:
         format: The wire format's name: a built-in one, or one given to ``register_wire_format``.
         base_url: The address that the format's paths are added to.
         base_url_variable: An environment variable that gives another address.
-        key_variables: The environment variables that may hold the key.
+        key_variables: The environment variables that may hold the key. Such a key is sent only to ``base_url``, to the
+            address in ``base_url_variable``, and to ``other_hosts``.
+        other_hosts: A regular expression for the vendor's other HTTPS hosts, such as its regions.
         key_header: The header that carries the key.
 
     The other fields describe how the server differs from the format's owner.
@@ -28,6 +30,7 @@ class Endpoint:
     """Added to a base URL that does not already end in its version."""
     base_url_variable: str | None = None
     key_variables: tuple[str, ...] = ()
+    other_hosts: str | None = None
     key_required: bool = True
     key_header: str = "authorization"
     takes_tokens: bool = False
@@ -49,15 +52,21 @@ class Endpoint:
 
 
 _OPENAI = "https://api.openai.com/v1"
+_OPENAI_REGIONS = r"[\w-]+\.api\.openai\.com"
 
 ENDPOINTS = {
     "openai": Endpoint(
-        format="openai", base_url=_OPENAI, base_url_variable="OPENAI_BASE_URL", key_variables=("OPENAI_API_KEY",)
+        format="openai",
+        base_url=_OPENAI,
+        base_url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        other_hosts=_OPENAI_REGIONS,
     ),
     "openai-chat": Endpoint(
         base_url=_OPENAI,
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
+        other_hosts=_OPENAI_REGIONS,
         max_tokens_field="max_completion_tokens",
     ),
     "anthropic": Endpoint(
@@ -80,6 +89,7 @@ ENDPOINTS = {
         path_prefix="/openai/v1",
         base_url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
+        other_hosts=r"[\w-]+\.((openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)|api\.cognitive\.microsoft\.com)",
         key_header="api-key",
         takes_tokens=True,
         max_tokens_field="max_completion_tokens",
@@ -89,12 +99,15 @@ ENDPOINTS = {
         cloud="bedrock",
         base_url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
         key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        # Not all of amazonaws.com, where anyone can have a host.
+        other_hosts=r"(vpce-[\w-]+\.)?bedrock-runtime(-fips)?\.[a-z]+(-[a-z]+)+-\d+\.((vpce\.)?amazonaws\.(com|com\.cn|eu)|api\.aws)",
     ),
     "vertex": Endpoint(
         format="gemini",
         cloud="vertex",
         base_url_variable="GOOGLE_VERTEX_BASE_URL",
         key_variables=("GOOGLE_API_KEY",),
+        other_hosts=r"([\w-]+-)?aiplatform(\.[\w-]+\.rep|\.mtls|-\w+\.p)?\.googleapis\.com",
         key_header="x-goog-api-key",
         takes_tokens=True,
     ),
@@ -102,6 +115,7 @@ ENDPOINTS = {
         base_url="https://openrouter.ai/api/v1",
         base_url_variable="OPENROUTER_BASE_URL",
         key_variables=("OPENROUTER_API_KEY",),
+        other_hosts=r"[\w-]+\.openrouter\.ai",
         reports_cost=True,
     ),
     "groq": Endpoint(
@@ -116,13 +130,16 @@ ENDPOINTS = {
     "mistral": Endpoint(
         base_url="https://api.mistral.ai",
         path_prefix="/v1",
+        base_url_variable="MISTRAL_BASE_URL",
         key_variables=("MISTRAL_API_KEY",),
+        other_hosts=r"[\w.-]+\.mistral\.ai",
         seed_field="random_seed",
         stream_usage_option=False,
         needs_reply_after_runtime=True,
     ),
     "deepseek": Endpoint(
         base_url="https://api.deepseek.com",
+        base_url_variable="DEEPSEEK_BASE_URL",
         key_variables=("DEEPSEEK_API_KEY",),
         schema_mode=False,
         required_reasoning_field="reasoning_content",
@@ -132,11 +149,13 @@ ENDPOINTS = {
         path_prefix="/v1",
         base_url_variable="OLLAMA_HOST",
         key_variables=("OLLAMA_API_KEY",),
+        other_hosts=r"ollama\.com",
         key_required=False,
     ),
     "llamacpp": Endpoint(
         base_url="http://127.0.0.1:8080",
         path_prefix="/v1",
+        base_url_variable="LLAMA_BASE_URL",
         key_variables=("LLAMA_API_KEY",),
         key_required=False,
         takes_template_variables=True,
@@ -144,12 +163,17 @@ ENDPOINTS = {
     "vllm": Endpoint(
         base_url="http://127.0.0.1:8000",
         path_prefix="/v1",
+        base_url_variable="VLLM_BASE_URL",
         key_variables=("VLLM_API_KEY",),
         key_required=False,
         takes_template_variables=True,
     ),
     "lmstudio": Endpoint(
-        base_url="http://127.0.0.1:1234", path_prefix="/v1", key_variables=("LM_API_TOKEN",), key_required=False
+        base_url="http://127.0.0.1:1234",
+        path_prefix="/v1",
+        base_url_variable="LM_BASE_URL",
+        key_variables=("LM_API_TOKEN",),
+        key_required=False,
     ),
 }
 """The built-in providers, by name."""

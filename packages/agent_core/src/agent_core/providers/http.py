@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from collections.abc import Awaitable
 from contextlib import aclosing, suppress
@@ -149,7 +150,8 @@ class HTTPProvider(Provider):
             path, _ = self._wire.path(self.model, False)
             text += f". The server has no {path} under this base URL. Check the URL, which may need /v1"
             text += ", or try openai-chat for Chat Completions." if self.format == "openai" else "."
-        for secret in (*secrets, *self._options.headers.values()):
+        unsent = (os.environ.get(variable, "").strip() for variable in self._access.endpoint.key_variables)
+        for secret in (*secrets, *unsent, *self._options.headers.values()):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
         error.args, error.request_id = (text,), request_id

@@ -26,7 +26,7 @@ class HttpxSender:
         if self._given:
             built = self._given.build_request(method, url, headers=headers, content=request.body, timeout=timeout)
             with _raising_as_ours(), _explaining_a_closed_loop():
-                return _Response(await self._given.send(built, stream=True))
+                return _Response(await self._given.send(built, stream=True, follow_redirects=False))
         built = httpx.Request(
             method, url, headers=headers, content=request.body, extensions={"timeout": timeout.as_dict()}
         )

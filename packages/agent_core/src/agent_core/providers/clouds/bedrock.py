@@ -55,11 +55,13 @@ class CloudAccess(Access):
     async def without_key(self, url: URL, body: bytes, method: str = "POST") -> Authorized:
         if "authorization" in self.options.headers:
             return Authorized(url, {}, ())
+        if not self.is_trusted:
+            return await super().without_key(url, body)
         what = f"{self.name}:{self.model} has no key in AWS_BEARER_TOKEN_BEDROCK or api_key, and signing"
         require_extra(what, "bedrock", "botocore")
         return await self.ask("finding the AWS credentials", lambda: self._signed(method, url, body))
 
-    def key_advice(self) -> str:
+    def login_advice(self) -> str:
         return "Set AWS_BEARER_TOKEN_BEDROCK, pass api_key to Model, or give AWS credentials as for the aws command."
 
     def _signed(self, method: str, url: URL, body: bytes) -> Authorized:

@@ -48,6 +48,8 @@ class CloudAccess(Access):
         if key or "authorization" in self.options.headers:
             is_express = bool(key and not key.is_token and not self._is_claude)
             return self.with_key(self._model_url(stream, is_express), key)
+        if not self.is_trusted:
+            return await self.without_key(self._model_url(stream, is_express=False), body)
         if self._credentials is None:
             what = f"{self.name}:{self.model} has no api_key, and using Google's credentials"
             require_extra(what, "vertex", "google.auth")
@@ -67,7 +69,7 @@ class CloudAccess(Access):
         billed = {"x-goog-user-project": quote(self._project)} if self._project else {}
         return [authorized._replace(url=url, headers=billed | authorized.headers)]
 
-    def key_advice(self) -> str:
+    def login_advice(self) -> str:
         return (
             "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass api_key to Model."
         )
