@@ -1,37 +1,16 @@
 import asyncio
-import heapq
-import math
+import multiprocessing
+import os
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, ContextOverflowError, Model, ProviderError
-from agent_core.providers.pace import Pace
-from agent_core.providers.throttle import Patience, Throttle
+from agent_core import Agent, ConfigurationError, ContextOverflowError, Model, ProviderError, TextDelta
 from tests.support.limits import bucket, limited, windows
 from tests.support.server import error
-
-
-@pytest.mark.parametrize("hint", [lambda wait: wait, math.ceil], ids=["exact", "whole seconds"])
-@pytest.mark.parametrize(
-    ("make", "arguments", "rate"),
-    [(bucket, (50, 50), 50), (bucket, (2, 10), 2), (windows, (50, 1), 50), (windows, (300, 60), 5)],
-)
-def test_the_learnt_pace_stays_near_what_the_provider_allows(make, arguments, rate, hint):
-    provider, pace, now, left, refusals, on_the_way = make(*arguments), Pace(None), 0.0, 2000, 0, []
-    while left or on_the_way:
-        start = now + max(pace.wait(now), 0.001) if left else math.inf
-        if on_the_way and on_the_way[0][0] <= start:
-            now, round, wait = heapq.heappop(on_the_way)
-            pace.refuse(round, now, hint(wait))
-            left, refusals = left + 1, refusals + 1
-        else:
-            now, left = start, left - 1
-            pace.start(now)
-            if wait := provider(now):
-                heapq.heappush(on_the_way, (now + 0.02, pace.round, wait))
-    assert 2000 / now > 0.75 * rate and refusals < 200
 
 
 def test_a_burst_against_a_limit_loses_nothing(server):
@@ -51,18 +30,101 @@ def test_a_provider_that_takes_nothing_fails_the_whole_queue(server):
     assert [type(outcome) for outcome in agent.map(["Go"] * 30)] == [ProviderError] * 30
 
 
-def test_a_slow_request_keeps_the_queue_waiting_only_until_it_is_refused_too():
-    throttle = Throttle(None, None, Patience(pauses=1, first_pause=0.001, seconds=120))
+def test_a_burst_of_slow_requests_is_not_lost_before_the_first_is_answered(server):
+    server.default = limited(windows(5, 0.6), lambda _: time.sleep(0.5) or "Hi")
+    outcomes = Agent(server.model(retry_delay=0.01, max_retries=1)).map(["Go"] * 9)
+    assert [outcome.text for outcome in outcomes] == ["Hi"] * 9
 
-    async def refusals():
-        slow, requeued = await throttle.enter(), []
-        for _ in range(3):
-            round = await throttle.enter()
-            requeued.append(throttle.requeues(round, None))
-            throttle.leave(round, answered=False)
-        return requeued, throttle.requeues(slow, None)
 
-    assert asyncio.run(refusals()) == ([True] * 3, False)
+def test_a_pause_that_is_longer_than_the_timeout_loses_nothing(server):
+    server.default = limited(windows(6, 2), lambda _: "Hi", retry_after=True)
+    outcomes = Agent(server.model(timeout=0.5, max_retries=1)).map(["Go"] * 10, concurrency=4)
+    assert [outcome.text for outcome in outcomes] == ["Hi"] * 10
+
+
+def test_a_queue_that_moves_may_be_longer_than_the_timeout():
+    async def reply(request):
+        for _ in range(30 if request.messages[-1].text == "Long" else 1):
+            await asyncio.sleep(0.05)
+            yield "Hi"
+
+    outcomes = Agent(Model(reply, max_concurrent=1, timeout=0.2)).map(["Long", *["Go"] * 5])
+    assert [outcome.status for outcome in outcomes] == ["done"] * 6
+
+
+@pytest.mark.parametrize("limit", [{"max_concurrent": 1}, {"per_minute": 1}])
+def test_a_queue_that_stands_still_times_out(limit):
+    async def main():
+        agent = Agent(Model(lambda request: asyncio.sleep(60), timeout=0.01, **limit))
+        first, *others = (asyncio.create_task(agent.arun("Go")) for _ in range(4))
+        for other in others:
+            with pytest.raises(ProviderError, match=f"waiting for its turn under {next(iter(limit))}"):
+                await other
+        first.cancel()
+
+    asyncio.run(main())
+
+
+def test_a_run_in_the_body_of_a_stream_gets_a_place(server):
+    server.default = "Hi"
+    agent = Agent(server.model(max_concurrent=1, timeout=5))
+
+    async def main():
+        return [(await agent.arun("Again")).text async for event in agent.astream("Go") if isinstance(event, TextDelta)]
+
+    assert set(asyncio.run(main())) == {"Hi"}
+
+
+@pytest.fixture
+def occupied():
+    """An agent whose only place is taken by another thread, until the event is set."""
+    began, may_end = threading.Event(), threading.Event()
+
+    def reply(request):
+        if request.messages[-1].text == "Hold":
+            began.set()
+            may_end.wait(20)
+        return "Hi"
+
+    agent = Agent(Model(reply, max_concurrent=1, timeout=5))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(agent.run, "Hold")
+        began.wait(20)
+        yield agent, may_end
+        may_end.set()
+
+
+def test_a_waiter_on_an_idle_loop_holds_up_nobody(occupied):
+    agent, may_end = occupied
+    with asyncio.Runner() as idle:
+        queued = idle.get_loop().create_task(agent.arun("Go"))
+        idle.run(asyncio.sleep(0.05))
+        may_end.set()
+        assert agent.run("Go").text == "Hi"
+        assert idle.get_loop().run_until_complete(queued).text == "Hi"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_requests(occupied):
+    child = multiprocessing.get_context("fork").Process(target=occupied[0].run, args=("Go",))
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0
+
+
+def test_a_busy_loop_leaves_turns_to_the_others():
+    agent, is_over = Agent(Model(lambda request: time.sleep(0.01) or "Hi", max_concurrent=1)), threading.Event()
+
+    async def busy():
+        async for _ in agent.amap(iter(lambda: None if is_over.is_set() else "Go", None), concurrency=4):
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(asyncio.run, busy())
+        texts = [agent.run("Go").text for _ in range(5)]
+        is_over.set()
+    assert texts == ["Hi"] * 5
 
 
 def test_a_request_that_no_minute_has_room_for_fails_alone_and_at_once(server):

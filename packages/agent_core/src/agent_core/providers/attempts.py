@@ -14,9 +14,9 @@ from .._internal.copying import evolve
 from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
-from ..events import Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
+from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
 from .failures import cut_short
-from .model import Model, provider_for, throttle_for
+from .model import Model, limiter_for, provider_for
 from .model_list import add_offered_models
 from .profiles.mending import Mending
 from .protocol import Provider, Request
@@ -36,9 +36,9 @@ class Attempts:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
         self.streamed: list[str] | None = None
         """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
-        self._model = model
+        self._model, self._is_stream = model, request.stream
         self._span: Any = None
-        self._mending, self._throttle = Mending(model, request), throttle_for(model)
+        self._mending, self._limiter = Mending(model, request), limiter_for(model)
         self._retries = self._requeues = 0
         self._waited = 0.0
 
@@ -51,21 +51,26 @@ class Attempts:
         """Ends with ``ModelFinished``."""
         name, model = self._model.provider.name, self._model.provider.model
         self._span = telemetry.start_span("chat", model, {"provider.name": name, "request.model": model})
-        if self._span:
-            return telemetry.traced(self._span, self._events())
-        return self._events()
+        # A reader that stops for a while, perhaps to run the same model, must not keep a place from others.
+        events = relay(self._read_ahead) if self._is_stream and self._model.max_concurrent else self._events()
+        return telemetry.traced(self._span, events) if self._span else events
+
+    async def _read_ahead(self, emit: Emit) -> None:
+        async for event in self._events():
+            emit(event)
 
     async def _events(self) -> Events:
         while True:
             request = self._mending.request()
             provider = provider_for(self._model, request.profile)
-            round = await self._throttle.enter()
+            ticket = await self._limiter.enter()
             started_at, began, first_token = time.time(), time.monotonic(), None
             said: list[str] = []
             reply = None
             try:
                 async with aclosing(_send(request, provider)) as events:
                     async for event in events:
+                        self._limiter.note_progress()
                         if isinstance(event, ModelFinished):
                             reply = event.message
                         elif request.stream:
@@ -82,9 +87,9 @@ class Attempts:
                 failure.partial_text = "".join(said) or error.partial_text
                 if error is not self._mending.error:
                     telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
-                delay = self._delay_after(error, round, has_streamed=first_token is not None)
+                delay = self._delay_after(error, ticket, has_streamed=first_token is not None)
             finally:
-                self._throttle.leave(round, answered=reply is not None)
+                self._limiter.leave(ticket, answered=reply is not None)
             if delay is None:
                 await add_offered_models(failure, provider)
                 raise failure
@@ -100,18 +105,21 @@ class Attempts:
                 yield delta
         yield ModelFinished(reply)
 
-    def _delay_after(self, error: ProviderError, round: int, *, has_streamed: bool) -> float | None:
+    def _delay_after(self, error: ProviderError, ticket: object, *, has_streamed: bool) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
         model, is_last = self._model, self._retries == self._model.max_retries
         if not has_streamed and self._mending.try_another(error, last_retry=is_last):
             return 0
         if not error.retryable:
             return None
-        # Where many runs share the limit, a refusal is not this one's failure, so it spends none of its retries.
-        if error.status == 429 and self._requeues < _MAX_REQUEUES and self._throttle.requeues(round, error.retry_after):
-            logger.info("%s; going back in the queue.", error)
-            self._requeues += 1
-            return 0
+        if error.status == 429 and (error.retry_after or 0) <= model.max_retry_wait:
+            pause = model.retry_delay if error.retry_after is None else error.retry_after
+            is_crowded = self._limiter.refused(ticket, pause, recent=model.max_retry_wait)
+            # Where other runs use up the limit, the refusal is not this one's failure, and spends none of its retries.
+            if is_crowded and model.max_retries and self._requeues < _MAX_REQUEUES:
+                logger.info("%s; going back in the queue.", error)
+                self._requeues += 1
+                return _delay(model, error, self._requeues - 1)
         delay = _delay(model, error, self._retries)
         if is_last or self._waited + delay > model.max_retry_wait:
             return None

@@ -14,11 +14,11 @@ from .._internal.validators import accepted_by, at_least, positive
 from ..context.prices import Prices
 from ..errors import ConfigurationError, OptionTypeError
 from .endpoints import ENDPOINTS, Endpoint
+from .limits import Limiter
 from .profiles.memory import Memory, memory_of
 from .profiles.profile import Profile
 from .protocol import Provider, Request
 from .settings import Settings, check_settings
-from .throttle import Patience, Throttle
 
 if TYPE_CHECKING:
     import httpx
@@ -56,10 +56,11 @@ class Model:
     Args:
         source: "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
         base_url: Replaces the provider's address.
-        api_key: Replaces the key in the environment. A function, sync or async, is asked on each attempt.
+        api_key: Replaces the key in the environment, which goes to no other address than the vendor's or the one that
+            the environment names. A function, sync or async, is asked on each attempt.
         headers: Added to each request.
         settings: How it writes, unless the agent or the run says otherwise.
-        timeout: The longest wait in seconds for a whole reply, or for a stream's next event.
+        timeout: The longest wait in seconds for a whole reply, for a stream's next event, or in a queue that stands.
         max_retries: How often a request is sent again after a failure that may pass.
         retry_delay: Seconds before the first retry. It doubles with jitter, unless the provider names a wait.
         max_retry_wait: The most seconds that the retries of one call wait in all.
@@ -94,7 +95,7 @@ class Model:
     provider: Provider = field(init=False, repr=False)
     _known_profile: Profile | None = field(init=False, repr=False)
     _memory: Memory = field(init=False, repr=False)
-    _throttle: Throttle = field(init=False, repr=False)
+    _limiter: Limiter = field(init=False, repr=False)
 
     @provider.default
     def _make_provider(self) -> Provider:
@@ -121,9 +122,8 @@ class Model:
             return memory_of(f"{address} {self.name}")
         return Memory()
 
-    def __attrs_post_init__(self) -> None:
-        patience = Patience(self.max_retries, self.retry_delay, self.max_retry_wait)
-        object.__setattr__(self, "_throttle", Throttle(self.max_concurrent, self.per_minute, patience))
+    def __attrs_post_init__(self) -> None:  # After the validators.
+        object.__setattr__(self, "_limiter", Limiter(self.name, self.max_concurrent, self.per_minute, self.timeout))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Model:
         if isinstance(self.source, str):
@@ -154,8 +154,8 @@ def memory_for(model: Model) -> Memory:
     return model._memory
 
 
-def throttle_for(model: Model) -> Throttle:
-    return model._throttle
+def limiter_for(model: Model) -> Limiter:
+    return model._limiter
 
 
 def provider_for(model: Model, profile: Profile) -> Provider:
