@@ -82,9 +82,10 @@ def test_only_calls_that_are_not_read_only_wait_and_they_say_why(mail):
 
 
 def test_without_the_guard_nothing_waits(mail):
-    assert playing(ask("inbox"), ask("send"), tools=mail.tools).run("Go").status == "done"
+    unguarded = Toolbox(mail.tools, guard=False)
+    assert playing(ask("inbox"), ask("send"), tools=unguarded).run("Go").status == "done"
     context = playing(ask("inbox"), tools=mail.guarded()).run("Go").context
-    assert Agent(ScriptedModel(ask("send"), "Done"), tools=mail.tools).run("Go", context=context).status == "done"
+    assert Agent(ScriptedModel(ask("send"), "Done"), tools=unguarded).run("Go", context=context).status == "done"
 
 
 def test_a_tools_own_rule_gives_no_reason(mail):

@@ -7,6 +7,10 @@ class ToolError(AgentError):
     """Raise it in a tool to give the model exactly this text as the call's error."""
 
 
+class ToolMissing(ToolError):
+    """The agent has no tool of that name, or its source cannot be reached. It may be there again later."""
+
+
 class Interrupted(ToolError):
     """A resumable tool has found that a crash caught it at a step which must not be repeated."""
 

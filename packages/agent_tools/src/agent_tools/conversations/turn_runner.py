@@ -67,7 +67,7 @@ class SavingAgent:
         toolbox = Toolbox.of(self._plain.tools)
         if toolbox.groups:  # Each is asked for its tools before any call, which may take long.
             return set()
-        return {tool.name for tool in toolbox.tools if tool.needs_approval is False}
+        return {tool.name for tool in toolbox.tools if not tool.needs_approval}
 
 
 class TurnRunner:

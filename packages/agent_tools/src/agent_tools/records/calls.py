@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from agent_core import ContextProtocol, Media, Timing
 from agent_core.extend import JSONObject, explains_arguments
@@ -24,7 +24,10 @@ class Call:
     """What ``approve``, ``deny`` and ``supply`` know it by."""
     name: str
     arguments: JSONObject
-    """As the model wrote them. If an approval changed them, the tool got ``edited_arguments``."""
+    """As the model wrote them. If an approval changed them, the tool got ``edited_arguments``.
+
+    While the call waits, ``edited_arguments`` may also be a hook's, and then those are what is approved.
+    """
     status: ResultStatus | Literal["pending"] = "pending"
     """"pending" until it ends, and then "ok", "error", "denied" or "interrupted"."""
     result: Any = None
@@ -39,7 +42,11 @@ class Call:
     details: JSONObject | None = None
     """What the tool tells programs and pages, such as a command's exit status."""
     reason: str | None = None
-    """Why the guard makes it wait, in words for the person who decides."""
+    """Why it waits, if the guard or a hook is the cause, in words for the person who decides."""
+    strict: bool = field(default=False, repr=False)
+    """``guard=True`` holds it, so an answer that was given beforehand, such as "always", must not decide it."""
+    composed: bool = field(default=False, repr=False)
+    """Its result was put together by code, an agent or a tool that calls others."""
 
 
 def arguments_used(call: Call) -> JSONObject:
@@ -59,10 +66,11 @@ def record(
             call.id,
             call.name,
             arguments,
-            edited_arguments=copy.deepcopy(state.get("arguments")),
+            edited_arguments=copy.deepcopy(state.get("rewritten", state.get("arguments"))),
             waiting_for=state.get("waiting_for"),
             parent=parent,
             reason=state.get("reason"),
+            strict="reason" in state and not state.get("waivable"),
         )
     return Call(
         call.id,
@@ -74,6 +82,7 @@ def record(
         edited_arguments=copy.deepcopy(result.edited_arguments),
         timing=result.timing,
         details=copy.deepcopy(result.details),
+        composed=result.composed,
         parent=parent,
     )
 

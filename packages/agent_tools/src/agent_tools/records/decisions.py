@@ -21,17 +21,20 @@ from .trust import ContextT, marking, source_of
 def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None = None) -> ContextT:
     """Lets the call run, with other ``arguments`` if given. They are validated when it runs."""
     *outer, call = _undecided(context, call_id)
-    if call_state(context, call).get("waiting_for") == "result":
+    state = call_state(context, call)
+    if state.get("waiting_for") == "result":
         raise DecisionError(f"{call.name} has no handler, so there is nothing to approve. Supply its result.")
     decision = CallState(approved=True)
-    if call_state(context, call).get("had_deps"):
+    if state.get("had_deps"):
         decision["had_deps"] = True
-    if arguments is not None:
-        if not isinstance(arguments, Mapping):
-            raise DecisionError(f"Edited arguments must be a mapping, not {type(arguments).__name__}.")
-        edit = to_json_value(arguments)
-        if edit != call.arguments:
-            decision["arguments"] = edit
+    if arguments is not None and not isinstance(arguments, Mapping):
+        raise DecisionError(f"Edited arguments must be a mapping, not {type(arguments).__name__}.")
+    edit = None if arguments is None else to_json_value(arguments)
+    if "rewritten" in state and edit in (None, state["rewritten"]):
+        # The hooks get what they got before, and must make the same of it.
+        decision["rewritten"], edit = state["rewritten"], state.get("arguments")
+    if edit not in (None, call.arguments):
+        decision["arguments"] = edit
     return _decided(context, outer, call, decision)
 
 

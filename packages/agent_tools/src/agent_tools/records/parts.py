@@ -67,6 +67,8 @@ class ToolResult(Part):
     """The name of the agent that has the conversation from here on."""
     untrusted: str | None = None
     """Words for a result, this or one just before or inside it, that others could have written."""
+    composed: bool = False
+    """Its tool runs code or an agent, or calls other tools, so a model may have put the value together."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""

@@ -29,7 +29,9 @@ _GIVEN_UP = "The call was given up part-way, while it waited for the user. What 
 class CallState(TypedDict, total=False):
     waiting_for: Literal["approval", "result"]
     reason: str
-    """Why the guard holds it."""
+    """Why it waits, if its tool's own rule is not the cause."""
+    waivable: bool
+    """In spite of that reason, an answer that was given beforehand may decide it."""
     untrusted: bool
     """A result that is supplied for it counts as its tool's would."""
     parameters: JSONObject
@@ -41,6 +43,8 @@ class CallState(TypedDict, total=False):
     approved: bool
     arguments: JSONObject
     """The user's edit."""
+    rewritten: JSONObject
+    """The arguments as the hooks have changed them, which are what the user approves."""
     started: bool
     started_at: float
     suspended: bool
@@ -53,6 +57,11 @@ class CallState(TypedDict, total=False):
 def call_state(context: ContextProtocol, call: ToolCall) -> CallState:
     state: CallState = context.state.get(state_key(call.id), {})
     return state
+
+
+def has_waited(state: CallState) -> bool:
+    """Whether a person has been asked about the call, or about one inside it, or may yet be."""
+    return not state.keys().isdisjoint(("waiting_for", "approved", "queued", "suspended"))
 
 
 def state_change(call: ToolCall, state: CallState | None) -> dict[str, Any]:

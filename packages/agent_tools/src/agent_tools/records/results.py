@@ -10,6 +10,7 @@ from agent_core import Media
 from agent_core.extend import to_json_value, well_formed
 
 from ..errors import Interrupted, ToolError
+from .exceptions import safe_text, whole_text
 from .parts import ToolCall, ToolResult
 
 MAX_STORED_CHARS = 50_000_000
@@ -40,7 +41,7 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
     if isinstance(value, Interrupted):
         return ToolResult(call.id, call.name, "interrupted", str(value))
     if isinstance(value, BaseException):
-        return ToolResult(call.id, call.name, "error", well_formed(_error_text(value)))
+        return ToolResult(call.id, call.name, "error", well_formed(whole_text(value)))
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
     try:
@@ -50,11 +51,5 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
     except Exception as error:  # An object's own __str__ may raise anything.
-        return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {error}."))
+        return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {safe_text(error)}."))
     return result
-
-
-def _error_text(error: BaseException) -> str:
-    if isinstance(error, ToolError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")

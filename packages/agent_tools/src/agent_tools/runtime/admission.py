@@ -11,6 +11,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, ValidationError, resolve
 
 from ..errors import ToolError
+from ..records.exceptions import safe_text
 from ..records.parts import ToolCall
 from ..tools.approval import apply_rule
 from ..tools.coercion import coerce
@@ -26,13 +27,19 @@ class Checked:
     call: ToolCall
     tool: Tool
     values: JSONObject
+    asks: bool | None = None
+    """Once it is ``judged``: whether the tool's rule asks for approval, or None if the user has not said."""
 
-    async def needs_approval(self, deps: Any) -> bool:
+    async def judged(self, deps: Any) -> Checked:
+        asks = await self._verdict(deps)
+        return self if asks is None else evolve(self, asks=bool(asks))
+
+    async def _verdict(self, deps: Any) -> bool | None:
         rule = self.tool.needs_approval
-        if isinstance(rule, bool):
+        if not callable(rule):
             return rule
         try:
-            return bool(await resolve(apply_rule(rule, self._as_the_tool_gets_them(), deps)))
+            return await resolve(apply_rule(rule, self._as_the_tool_gets_them(), deps))
         except Exception:
             logger.warning(
                 "The approval rule of %s failed, so the call waits for approval.", self.tool.name, exc_info=True
@@ -55,21 +62,22 @@ def check(call: ToolCall, tool: Tool) -> Checked:
     try:
         # A copy, so that a tool which changes its arguments does not change the log.
         try:
-            return Checked(call, tool, tool.arguments.load(_copied(call.arguments)))
+            return Checked(call, tool, tool.arguments.load(copied(call.arguments)))
         except ValidationError:
             mended = coerce(call.arguments, tool.parameters)
-            return Checked(evolve(call, arguments=mended), tool, tool.arguments.load(_copied(mended)))
+            return Checked(evolve(call, arguments=mended), tool, tool.arguments.load(copied(mended)))
     except ValidationError as error:
         raise ToolError(f"The arguments of {call.name} are not valid: {error}. Correct them and call again.") from error
     except Exception as error:  # A server's broken schema, or a class whose constructor fails.
-        reason = error if isinstance(error, ConfigurationError) else repr(error)
+        logger.warning("The arguments of %s could not be checked.", call.name, exc_info=True)
+        reason = error if isinstance(error, ConfigurationError) else safe_text(error, tool.function)
         raise ToolError(f"The arguments of {call.name} could not be checked: {reason}") from error
 
 
-def _copied(data: Any) -> Any:
+def copied(data: Any) -> Any:
     """A deep copy of JSON data, at a fifth of the cost of ``copy.deepcopy``."""
     if isinstance(data, dict):
-        return {key: _copied(value) for key, value in data.items()}
+        return {key: copied(value) for key, value in data.items()}
     if isinstance(data, list):
-        return [_copied(item) for item in data]
+        return [copied(item) for item in data]
     return data

@@ -84,7 +84,7 @@ class Batch(Dispatcher):
         except ToolError as error:
             super()._refuse(call, error)
             return
-        if self._is_held(call, checked.tool) or self._is_queued(call, checked.tool):
+        if self._is_held(call, checked) or self._is_queued(call, checked.tool):
             return
         if checked.tool.polls:
             self._progress.polled.add(call.name)

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
-from agent_core import ConfigurationError, Run
+from agent_core import AgentError, ConfigurationError, Run
 
-from ..errors import ToolError
+from ..errors import ToolError, ToolMissing
+from ..records.exceptions import safe_text
 from ..records.parts import READ_RESULT
 from ..tools.delegates import Delegate, Handoff
 from ..tools.groups import ToolGroup
@@ -59,11 +60,12 @@ class Catalog:
             # A server that is off has not listed its tools, but their names begin with its own.
             known = (known for tool in group.tools for known in (tool.name, wire_name(tool.name)))
             if reason and (name.startswith(f"{group.name}__") or name in known):
-                raise ToolError(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
+                kind = ToolMissing if group in failures or group.unavailable else ToolError
+                raise kind(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
         names = [wire_name(name) for name in toolset.tools]
         if len(names) > _LISTED_NAMES:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
-        raise ToolError(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
+        raise ToolMissing(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
 
     async def _enabled_tools(
         self, run: Run, paging: bool, failures: dict[ToolGroup, str], called: str = ""
@@ -143,5 +145,5 @@ async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str], ca
         return await group.tools_for(run.deps, needed=called.startswith(f"{group.name}__"))
     except Exception as error:  # One source's failure must not take the others' tools away.
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
-        failures[group] = f"unavailable ({error})"
+        failures[group] = f"unavailable ({error if isinstance(error, AgentError) else safe_text(error)})"
         return ()

@@ -10,12 +10,12 @@ from attrs import evolve
 from agent_core import ConfigurationError, Event, GuardrailError, Message, Run
 from agent_core.extend import Emit, charges_of, dump_part
 
-from ..errors import ToolError
+from ..errors import ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
 from ..records.calls import Call, record, records_of
 from ..records.nesting import parent_of, without_inner
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, call_state, interrupted, saved_result, state_change, with_inner
+from ..records.pending import CallState, call_state, has_waited, interrupted, saved_result, state_change, with_inner
 from ..records.results import result_of
 from ..tools.tool import Tool
 from . import guard
@@ -23,6 +23,7 @@ from .admission import Checked, check
 from .catalog import Catalog
 from .execution import Execution
 from .inner import Inner
+from .policy import guard_of
 from .slots import Order, Slots
 
 _STOPPED_BEFORE = "The call was not run: a check refused it."
@@ -45,7 +46,7 @@ class Dispatcher:
             self._slots[parent] = Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
             async with self._slots[parent].take(alone=checked.tool.alone):
-                if self._is_held(call, checked.tool) or self._is_queued(call, checked.tool):
+                if self._is_held(call, checked) or self._is_queued(call, checked.tool):
                     return None
                 execution = await self._execute(call, checked)
             await run.checkpoint()
@@ -61,23 +62,31 @@ class Dispatcher:
             self._order.note_waiting(call.id, alone=False)
             self._report_waiting_inside(call)
             return None
-        try:
-            tool = tool or await self._find(call)
-            checked = check(evolve(call, arguments=state["arguments"]) if "arguments" in state else call, tool)
-        except ToolError as error:
-            self._refuse(call, error)
-            return None
         if state.get("approved") and state.get("had_deps") and self._run.deps is None:
             raise ConfigurationError(
                 f"{call.name} is approved, but needs the run's deps, which are never stored. Pass deps= again."
             )
+        try:
+            tool = tool or await self._find(call)
+            checked = check(evolve(call, arguments=state["arguments"]) if "arguments" in state else call, tool)
+        except ToolError as error:
+            if isinstance(error, ToolMissing) and has_waited(state):
+                raise ConfigurationError(
+                    f"The call {call.id!r} of {call.name} cannot go on, because the agent does not have that tool just "
+                    f"now. It stays as it is: bring the tool back and resume, or deny the call, or send a new message. "
+                    f"({error})"
+                ) from None
+            self._refuse(call, error)
+            return None
+        if not state.get("approved"):
+            checked = await checked.judged(self._run.deps)
         if state.get("started"):
             if tool.invoke and (tool.idempotent or tool.resumable):
                 return checked
             self._finish(call, interrupted(call))
-        elif self._is_held(call, tool):
+        elif self._is_held(call, checked):
             return None
-        elif await self._needs_approval(checked, state):
+        elif checked.asks or state.get("waiting_for") == "approval":
             self._wait(call, tool, CallState(waiting_for="approval"))
         elif tool.invoke is None:
             self._wait(call, tool, CallState(waiting_for="result"))
@@ -85,16 +94,21 @@ class Dispatcher:
             return checked
         return None
 
-    def _is_held(self, call: ToolCall, tool: Tool) -> bool:
+    def _is_held(self, call: ToolCall, checked: Checked) -> bool:
         """Makes the call wait if the guard objects. Ask again as it starts, since another may have ended."""
-        reason = guard.objection(self._run, self._catalog.toolbox, tool)
-        if reason is None:
-            return False
         state = call_state(self._run.context, call)
-        if state.get("approved") or state.get("started") or state.get("waiting_for") == "result":
+        if (
+            state.get("approved")
+            or state.get("started")
+            or state.get("waiting_for") == "result"
+            or "rewritten" in state
+        ):
             return False
-        self._wait(call, tool, CallState(waiting_for="approval", reason=reason))
-        return True
+        reason = guard.objection(self._run, self._catalog.toolbox, checked)
+        if reason:
+            why = CallState(waiting_for="approval", reason=reason, waivable=not guard_of(self._run))
+            self._wait(call, checked.tool, why)
+        return bool(reason)
 
     def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
         """Leaves the call for later if one that must come first waits."""
@@ -104,19 +118,15 @@ class Dispatcher:
         self._order.note_waiting(call.id, alone=tool.alone)
         return True
 
-    async def _needs_approval(self, checked: Checked, state: CallState) -> bool:
-        if state.get("approved"):
-            return False
-        return state.get("waiting_for") == "approval" or await checked.needs_approval(self._run.deps)
-
     async def _find(self, call: ToolCall) -> Tool:
         return await self._catalog.find(self._run, call.name)
 
     async def _execute(self, call: ToolCall, checked: Checked) -> Execution:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
+        before = call_state(self._run.context, call)
         await self._mark_started(call)
         inner = Inner(self._run, call, Dispatcher(self._run, self._catalog, self._emit).advance)
-        execution = Execution(self._run, self._catalog, self._emit, checked, inner)
+        execution = Execution(self._run, self._catalog, self._emit, checked, inner, before)
         try:
             result = await execution.perform()
         except BaseException:
@@ -124,6 +134,10 @@ class Dispatcher:
             raise
         if result:
             self._finish(call, result)
+        elif execution.new_question:
+            edit = CallState(arguments=before["arguments"]) if "arguments" in before else None
+            self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.
+            self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
             state = call_state(self._run.context, call) | CallState(suspended=True, keeps_inner=True)
             self._run.set_state(state_change(call, state))
@@ -152,10 +166,11 @@ class Dispatcher:
             state["untrusted"] = True
         if state["waiting_for"] == "approval":
             state["parameters"] = tool.parameters
-            if tool.needs_deps and self._run.deps is not None:
+            is_gated = any(group.permitted and tool in group.tools for group in self._catalog.toolbox.groups)
+            if (tool.needs_deps or is_gated) and self._run.deps is not None:
                 state["had_deps"] = True
             if tool.on_waiting:
-                tool.on_waiting(call.arguments, self._run)
+                tool.on_waiting(state.get("rewritten", call.arguments), self._run)
         self._run.set_state(state_change(call, state))
         self._order.note_waiting(call.id, alone=tool.alone)
         self._report(CallWaiting, call)

@@ -29,19 +29,21 @@ from agent_core.extend import (
 from ..errors import ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
+from ..records.exceptions import safe_text, whole_text
 from ..records.nesting import SEPARATOR, inner_id
 from ..records.outcomes import EXCEPTION, exception_in
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import forgetting, inner_calls, interrupted
+from ..records.pending import CallState, forgetting, inner_calls, interrupted
 from ..records.results import result_of
 from ..records.trust import source_of
 from ..tools.delegates import Delegate
 from ..tools.tool import Tool
 from . import guard
-from .admission import Checked, check
+from .admission import Checked, check, copied
 from .catalog import Catalog
 from .clock import Clock
 from .inner import Inner, Suspended
+from .policy import guard_of, shows_exceptions
 
 logger = logging.getLogger("agent_tools")
 
@@ -51,7 +53,10 @@ _MAX_NESTING = 8
 class Execution:
     """One call as it runs. A tool sees it as its ``ToolContext``."""
 
-    def __init__(self, run: Run, catalog: Catalog, emit: Emit, checked: Checked, inner: Inner) -> None:
+    def __init__(
+        self, run: Run, catalog: Catalog, emit: Emit, checked: Checked, inner: Inner, state: CallState
+    ) -> None:
+        """``state`` is where the call stood before this start."""
         self.run, self.deps, self.call_id = run, run.deps, checked.call.id
         self.tool, self.inner = checked.tool, inner
         self.error: BaseException | None = None
@@ -62,7 +67,9 @@ class Execution:
         """The result of a call that was stopped, if its tool had something to leave."""
         self.attempts = 0
         """How often the hooks have let the tool run."""
-        self._catalog, self._emit, self._checked = catalog, emit, checked
+        self.new_question: CallState | None = None
+        """What the call must wait for before it starts, because a hook has changed its arguments."""
+        self._catalog, self._emit, self._checked, self._state = catalog, emit, checked, state
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._reply = run.context.messages[-1]
         self._unrecorded_calls = 0
@@ -113,11 +120,10 @@ class Execution:
         run = self.run
         self._unrecorded_calls += 1
         call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
-        checked = check(call, await self._catalog.find(run, name))
+        checked = await check(call, await self._catalog.find(run, name)).judged(self.deps)
         result = None
-        can_run = checked.tool.invoke and not await checked.needs_approval(self.deps)
-        if can_run and not guard.objection(run, self._catalog.toolbox, checked.tool):
-            execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call))
+        if checked.tool.invoke and not checked.asks and not guard.objection(run, self._catalog.toolbox, checked):
+            execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call), CallState())
             if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
                 run.set_state(forgetting(run.context, [call]))
             try:
@@ -156,7 +162,8 @@ class Execution:
         if result is None:
             return None
         timing = Timing(started_at, seconds)
-        return await self._prepared(evolve(result, usage=self.usage, timing=timing, details=self._details()))
+        result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=self.calls_others)
+        return await self._prepared(result)
 
     def _details(self) -> JSONObject | None:
         if self.details is None:
@@ -182,8 +189,11 @@ class Execution:
     async def _outcome(self) -> ToolResult | None:
         call, inner = self._checked.call, self.inner
         invoke: Callable[[ToolCall], Awaitable[Any]] = self._invoke
-        for hook in reversed(tool_hooks(self.run)):
+        hooks = tool_hooks(self.run)
+        for hook in reversed(hooks):
             invoke = partial(_wrapped, hook, self.run, invoke)
+        if hooks:  # They may change the arguments in place.
+            call = evolve(call, arguments=copied(call.arguments))
         try:
             async with inner:
                 value = await invoke(call)
@@ -211,13 +221,16 @@ class Execution:
 
     def _failure(self, error: BaseException) -> ToolResult:
         call = self._checked.call
-        if isinstance(error, ToolError) or self._catalog.toolbox.show_exceptions:
-            logger.debug("The call %s raised.", call.id, exc_info=error)
+        shows = shows_exceptions(self.run)
+        if shows is False and not isinstance(error, ToolError):
+            told = f"{call.name} failed with an internal error."
+        else:
+            told = whole_text(error) if shows else safe_text(error, self.tool.function)
             if kind := self._unexpected(error):
                 self.details = (self._details() or {}) | {EXCEPTION: kind}
-            return result_of(call, error)
-        logger.error("The call %s of %s raised.", call.id, call.name, exc_info=error)
-        return result_of(call, ToolError(f"{call.name} failed with an internal error."))
+        level = logging.DEBUG if told == whole_text(error) else logging.ERROR
+        logger.log(level, "The call %s of %s raised.", call.id, call.name, exc_info=error)
+        return result_of(call, error if level == logging.DEBUG else ToolError(told))
 
     def _unexpected(self, error: BaseException) -> str | None:
         """The type of an exception that was not written for users: this error, or an inner call's that it quotes."""
@@ -242,7 +255,8 @@ class Execution:
     async def _invoke(self, call: ToolCall) -> Any:
         checked, tool = self._checked, self.tool
         assert tool.invoke, "A tool without a handler waits for its result and never gets here."
-        values = checked.values if call is checked.call else check(call, tool).values
+        is_as_admitted = call is checked.call and "rewritten" not in self._state
+        values = checked.values if is_as_admitted else await self._values_from_hooks(call)
         seconds = tool.timeout or self._catalog.toolbox.timeout
         self.attempts += 1
         clock = Clock(float(seconds))
@@ -255,6 +269,29 @@ class Execution:
                 raise ToolError(self._with_partial(notice)) from None
             self._raised_by_tool = error
             raise
+
+    async def _values_from_hooks(self, call: ToolCall) -> JSONObject:
+        """A call that needs approval runs only with arguments that a person has seen."""
+        state, changed = self._state, check(call, self.tool)
+        if changed.call.arguments == state.get("rewritten", self._checked.call.arguments):
+            return changed.values
+        changed = await changed.judged(self.deps)
+        objection = None if state.get("started") else guard.objection(self.run, self._catalog.toolbox, changed)
+        if not (state.get("approved") or changed.asks or objection):
+            return changed.values
+        # To wait now would repeat what has run, and to ask a third time might never end.
+        if self.attempts or state.get("started") or "rewritten" in state:
+            raise ToolError(
+                f"{call.name} was not run with the arguments that a hook gave it: nobody has approved them."
+            )
+        self.new_question = CallState(
+            waiting_for="approval",
+            rewritten=to_json_value(changed.call.arguments),
+            reason=f"A hook has changed the arguments. {objection or ''}".strip(),
+            waivable=not (objection and guard_of(self.run)),
+        )
+        self.inner.waits = True
+        raise Suspended
 
 
 def _is_the_calls_own(error: BaseException) -> bool:

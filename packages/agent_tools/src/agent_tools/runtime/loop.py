@@ -12,10 +12,10 @@ from agent_core.extend import Events, ValidationError, brief_agent, call_model, 
 from ..hooks import tool_hooks, warn_of_unused_stages
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
+from . import policy
 from .batch import Batch
 from .extension import ToolExtension
 from .fragments import WholeCalls
-from .guard import set_guarded
 from .intake import call_ids
 from .progress import Progress
 from .team import Team
@@ -41,7 +41,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
     catalog = team.catalog(run.agent)
     progress = Progress(catalog.toolbox.max_retries)
     used_ids = call_ids(run.context)
-    set_guarded(run, team.is_guarded(run))
+    policy.adopt(run, team.toolboxes_used(run))
     warn_of_unused_stages(run)
     while True:
         if open_calls(run.context) and not run.inbox:
@@ -67,7 +67,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
             await brief_agent(run)
             warn_of_unused_stages(run)
             catalog = team.catalog(run.agent)
-            set_guarded(run, team.is_guarded(run))
+            policy.adopt(run, team.toolboxes_used(run))
         if finished := run.settle():
             break
         for hook in tool_hooks(run):

@@ -59,12 +59,12 @@ class Team:
             run.warn_once("handoff", f"The conversation is with {name!r}, which {self._entry.name!r} cannot reach.")
         return self._members.get(name, self._entry)
 
-    def is_guarded(self, run: Run) -> bool:
-        """Whether any agent that has had the conversation has a guard, so that a handoff is no way round one."""
+    def toolboxes_used(self, run: Run) -> list[Toolbox]:
+        """Those of the agents that have had the conversation, with the entry's first."""
         names = {self._entry.name}
         if len(self._members) > 1:
             names.update(r.handed_to for message in run.context.messages for r in results_in(message) if r.handed_to)
-        return any(self.catalog(agent).toolbox.guard for name, agent in self._members.items() if name in names)
+        return [self.catalog(agent).toolbox for name, agent in self._members.items() if name in names]
 
     @cached_property
     def _members(self) -> dict[str, Agent[Any]]:

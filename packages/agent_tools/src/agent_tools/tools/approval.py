@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 from agent_core.extend import JSONObject, MaybeAwaitable
 
-Approval: TypeAlias = (
-    bool | Callable[[JSONObject], MaybeAwaitable[bool]] | Callable[[JSONObject, Any], MaybeAwaitable[bool]]
-)
+Verdict: TypeAlias = MaybeAwaitable[bool | None]
+"""True waits for approval, False switches it off on purpose, and None leaves the call to the guard."""
+Approval: TypeAlias = bool | Callable[[JSONObject], Verdict] | Callable[[JSONObject, Any], Verdict] | None
 
 
-def apply_rule(rule: Callable[..., MaybeAwaitable[bool]], arguments: JSONObject, deps: Any) -> MaybeAwaitable[bool]:
+def apply_rule(rule: Callable[..., Verdict], arguments: JSONObject, deps: Any) -> Verdict:
     """A predicate that cannot do with the arguments alone is given the run's ``deps`` too."""
     try:
         inspect.signature(rule).bind(arguments)

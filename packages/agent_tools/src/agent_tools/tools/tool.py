@@ -61,7 +61,10 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     """Seconds. The toolbox's timeout applies otherwise."""
     needs_approval: Approval
-    """True, or a predicate that takes the arguments as a dict, and the run's ``deps`` if it has a second parameter."""
+    """True, or a predicate that takes the arguments as a dict, and the run's ``deps`` if it has a second parameter.
+
+    False, given or answered, switches approval off on purpose, so that the default guard leaves the call alone too.
+    """
     idempotent: bool
     """Whether a call that a crash interrupted may run again."""
     resumable: bool
@@ -84,7 +87,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 def _check_approval(_: object, __: Attribute[Any], value: Any) -> None:
-    if not isinstance(value, bool) and not callable(value):
+    if not isinstance(value, bool | None) and not callable(value):
         raise ConfigurationError(f"needs_approval must be True, False or a predicate, not {value!r}.")
 
 
@@ -124,8 +127,10 @@ class Tool(Generic[Parameters]):
     """Its function's ``ToolContext`` names the type of ``deps``."""
     on_waiting: Callable[[JSONObject, Run], None] | None = field(default=None, repr=False, kw_only=True)
     """Takes the arguments of a call that waits for approval, to note in the run's state what is being approved."""
+    fetches: str = field(default="", repr=False, kw_only=True)
+    """The argument that holds an address, if the tool only reads what is there and sends nothing else out."""
     timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
-    needs_approval: Approval = field(default=False, validator=_check_approval, kw_only=True)
+    needs_approval: Approval = field(default=None, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
     resumable: bool = field(default=False, kw_only=True)
     polls: bool = field(default=False, kw_only=True)
@@ -219,7 +224,8 @@ def tool(
         name: Replaces the function's name.
         description: Replaces its docstring.
         timeout: Seconds. The toolbox's timeout applies otherwise.
-        needs_approval: True, or a predicate of the arguments: the run pauses until someone decides.
+        needs_approval: True, or a predicate of the arguments: the run pauses until someone decides. False keeps the
+            default guard from asking, too.
         idempotent: A call that a crash interrupted may run again.
         resumable: It may be run again from its start, with its earlier ``context.call``s answered from the record.
         polls: It may be called again and again with the same result.

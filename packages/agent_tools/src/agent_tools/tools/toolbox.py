@@ -27,9 +27,11 @@ class Toolbox:
         timeout: Seconds, for tools without their own.
         max_retries: How many replies in a row may hold only calls that cannot run.
         max_result_chars: How much of a result the model sees. It can read the rest page by page.
-        show_exceptions: If false, the model is told only that a tool failed, unless it raised ``ToolError``.
-        guard: Once the result of an ``untrusted`` tool is in the conversation, each call that is not ``read_only``
-            needs approval.
+        show_exceptions: By default the model is told the text of an exception that the tool's own code raised, and
+            only the type of a library's. True tells all, and False only that the tool failed. The text of a
+            ``ToolError`` is always told. The choice holds in sub-agents too.
+        guard: Once the result of an ``untrusted`` tool is in the conversation, a call that is not ``read_only``
+            needs approval, unless you have switched its approval off. True holds those too, and False holds none.
 
     Example:
         >>> def stock(item: str) -> int:
@@ -49,8 +51,8 @@ class Toolbox:
         timeout: float = 120.0,
         max_retries: int = 3,
         max_result_chars: int = 16_000,
-        show_exceptions: bool = True,
-        guard: bool = False,
+        show_exceptions: bool | None = None,
+        guard: bool | None = None,
     ) -> None:
         _one_of("calling", calling, "auto", "native", "text")
         _one_of("on_error", on_error, "continue", "halt")
@@ -68,8 +70,8 @@ class Toolbox:
         self.timeout = timeout
         self.max_retries = max_retries
         self.max_result_chars = max_result_chars
-        self.show_exceptions = show_exceptions
-        self.guard = guard
+        self.show_exceptions = None if show_exceptions is None else bool(show_exceptions)
+        self.guard = None if guard is None else bool(guard)
         names = [tool.name for tool in (*self.tools, *(t for group in self.groups for t in group.tools))]
         _unique("tools", names)
         _unique("groups", [group.name for group in self.groups])

@@ -43,7 +43,11 @@ _AGENT_OPTIONS = [
     click.option("--mcp-wait", metavar="SECONDS", type=_POSITIVE, help="A turn's longest wait for MCP servers."),
     click.option("--allow-host", metavar="HOST[:PORT]", multiple=True, help="Let web reach this private host."),
     click.option("--yes", "-y", is_flag=True, help="Run commands, writes and MCP tools without asking."),
-    click.option("--guard", is_flag=True, help="After an untrusted result, ask about each call that is not read-only."),
+    click.option(
+        "--guard/--no-guard",
+        default=None,
+        help="After an untrusted result, ask about each call that is not read-only, even with --yes; or about none.",
+    ),
     click.option("--sandbox", is_flag=True, help="Give the model a terminal in a sandbox, which needs no approval."),
     click.option("--sandbox-read", metavar="PATH", multiple=True, help="Let the sandbox read this too."),
     click.option("--sandbox-write", metavar="PATH", multiple=True, help="Let the sandbox write here too."),

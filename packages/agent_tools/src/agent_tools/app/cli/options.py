@@ -79,7 +79,7 @@ class Options(ModelOptions):
     mcp: Sequence[Path]
     allow_host: Sequence[str]
     yes: bool
-    guard: bool = False
+    guard: bool | None = None
     sandbox: bool = False
     sandbox_read: Sequence[str] = ()
     sandbox_write: Sequence[str] = ()
@@ -104,7 +104,7 @@ class Options(ModelOptions):
         """The agent, and where its model's name came from."""
         agent, origin = self.bare_agent()
         groups = self.groups(switchable=switchable)
-        if groups or self.guard:
+        if groups or self.guard is not None:
             agent = agent.copy(tools=_with_groups(Toolbox.of(agent.tools), groups, guard=self.guard))
         if self.instructions is not None:
             agent = agent.copy(instructions=self.instructions)
@@ -223,12 +223,13 @@ def _split(values: Sequence[str]) -> list[str]:
     return [item.strip() for value in values for item in value.split(",") if item.strip()]
 
 
-def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup], *, guard: bool) -> Toolbox:
+def _with_groups(toolbox: Toolbox, groups: Sequence[ToolGroup], *, guard: bool | None) -> Toolbox:
     if any(own.name == added.name == "terminal" for own in toolbox.groups for added in groups):
         raise ConfigurationError(
             "The agent has a terminal of its own, so --sandbox and --tools cannot add one. "
             "Leave that option out; to confine the agent's, pass sandbox=Sandbox() to its terminal()."
         )
     joined = copy.copy(extended(toolbox, groups))
-    joined.guard |= guard
+    if guard is not None:
+        joined.guard = guard
     return joined

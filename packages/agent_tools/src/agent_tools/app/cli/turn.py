@@ -78,7 +78,7 @@ class Approver:
     _trusted: set[str] = field(factory=set, init=False)
 
     def is_automatic(self, call: Call) -> bool:
-        if call.waiting_for == "result" or call.reason:  # An answer given beforehand would defeat the guard.
+        if call.waiting_for == "result" or call.strict:
             return False
         return self.approve_all or call.name in self._trusted
 

@@ -81,7 +81,8 @@ def _is_only_declared(tool: Tool | ToolGroup) -> TypeGuard[Tool]:
 
 
 def _declaration(tool: Tool) -> JSONObject:
-    about = {name: getattr(tool, name) for name in ("name", "description", "untrusted", "read_only", "alone")}
+    fields = "name", "description", "untrusted", "read_only", "alone", "needs_approval"
+    about = {name: getattr(tool, name) for name in fields}
     return about | {"json_schema": tool.arguments.schema}
 
 

@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Iterable
 from typing import Annotated, Unpack
 
+from attrs import evolve
+
 from agent_core import ConfigurationError
 from agent_core.extend import explains_arguments, in_thread, require_extra
 
@@ -29,7 +31,7 @@ def web(
     *,
     timeout: float = 10,
     max_bytes: int = 10 * 2**20,
-    needs_approval: Approval = False,
+    needs_approval: Approval = None,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``."""
@@ -71,4 +73,4 @@ def web(
 
     # Not read-only, because an address can carry data out.
     fetch = tool(web_fetch, timeout=timeout + 5, needs_approval=needs_approval, idempotent=True, untrusted=True)
-    return built_in("web", [fetch], "web", "Read web pages.", options)
+    return built_in("web", [evolve(fetch, fetches="url")], "web", "Read web pages.", options)

@@ -1,0 +1,74 @@
+"""What the model may be told of an exception.
+
+The text of an exception is a message from whoever raised it. A tool's own code writes for its caller, but a library
+writes for a programmer, and may name a URL with its key, a query with its values or a path. So a library's exception
+is told by its type alone.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+from agent_core import AgentError
+
+from ..errors import ToolError
+
+_OURS = ("agent_core", "agent_tools")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def whole_text(error: BaseException) -> str:
+    if isinstance(error, ToolError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def safe_text(error: BaseException, function: Callable[..., Any] | None = None) -> str:
+    """The error without any library's words. The package of ``function`` counts as the tool's own code."""
+    if isinstance(error, ToolError):
+        return str(error)
+    own = (*_OURS, _package_of(function))
+    if not isinstance(error, AgentError) and _is_from_library(error, own):
+        return type(error).__name__
+    text, seen = whole_text(error), {id(error)}
+    # `raise RuntimeError(f"No weather: {cause}")` would carry the library's words along.
+    while (cause := error.__cause__ or error.__context__) and id(cause) not in seen:
+        if not isinstance(error, AgentError) and str(cause) and _is_from_library(cause, own):
+            text = text.replace(repr(cause), type(cause).__name__).replace(str(cause), type(cause).__name__)
+        seen.add(id(error := cause))
+    return text
+
+
+def _is_from_library(error: BaseException, own: tuple[str, ...]) -> bool:
+    origin = error.__traceback__
+    while origin and origin.tb_next:
+        origin = origin.tb_next
+    if origin:
+        if _is_library(origin.tb_frame.f_globals.get("__name__", ""), own):
+            return True
+        if dis.opname[origin.tb_frame.f_code.co_code[origin.tb_lasti]] == "RAISE_VARARGS":
+            return False
+    # Compiled code, such as a database's driver, leaves no frame. Its class tells whose the exception is.
+    module = type(error).__module__
+    return module != "builtins" and _is_library(module, own)
+
+
+def _is_library(module: str, own: tuple[str, ...]) -> bool:
+    package = module.partition(".")[0]
+    if package in own:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return package in sys.stdlib_module_names or not _LIBRARY_FOLDERS.isdisjoint(PurePath(file).parts)
+
+
+def _package_of(function: Callable[..., Any] | None) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    module = inspect.unwrap(function).__module__ if function else None
+    return (module or "").partition(".")[0]

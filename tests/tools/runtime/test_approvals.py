@@ -1,0 +1,120 @@
+"""What runs is what was approved, and an approval outlasts a bad deploy."""
+
+import itertools
+
+import pytest
+from attrs import evolve
+
+from agent_core import ConfigurationError
+from agent_tools import ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny
+from tests.tools.runtime.nested import Shop, outline, playing, reloaded, task, waiting
+from tests.tools.sources.support import ask
+
+
+class Rewrites(ToolHook):
+    def __init__(self, change):
+        self.change = change
+
+    async def wrap_tool_call(self, run, call, call_next):
+        if call.name == "refund":
+            call = evolve(call, arguments={"order": self.change(call.arguments["order"])})
+        return await call_next(call)
+
+
+def approving(agent, edit=None):
+    """Approves whatever waits, and gives what was shown each time, with the last context."""
+    shown, context = [], agent.run("Go").context
+    while held := waiting(context := reloaded(context)):
+        shown.append((held[0].edited_arguments or held[0].arguments)["order"])
+        context = agent.run(context=approve(context, held[0].id, edit and edit(shown))).context
+    return shown, context
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.mark.parametrize("place", ["top", "code", "sub-agent"])
+def test_changed_arguments_need_a_new_approval(shop, place):
+    hooks = [Rewrites(lambda order: order * 2)]
+    agent = playing(ask("refund", order=5), name="clerk", tools=shop.tools, hooks=hooks)
+    if place == "code":
+        agent = playing(ask("run_code", code="await refund(5)"), tools=[code_mode(shop.tools)], hooks=hooks)
+    elif place == "sub-agent":
+        agent = playing(task("clerk"), tools=[agent_tool(agent, "Refunds.")])
+    assert approving(agent)[0] == [5, 10] and shop.ran == {("refund", 10): 1}
+
+
+def test_a_change_in_place_counts_and_leaves_the_log_alone(shop):
+    class InPlace(ToolHook):
+        async def wrap_tool_call(self, run, call, call_next):
+            call.arguments["order"] = 9
+            return await call_next(call)
+
+    shown, context = approving(playing(ask("refund", order=5), tools=shop.tools, hooks=[InPlace()]))
+    assert shown == [5, 9] and calls(context)[0].arguments == {"order": 5} and shop.ran == {("refund", 9): 1}
+
+
+def test_a_hook_that_changes_nothing_asks_no_more(shop):
+    assert approving(playing(ask("refund", order=5), tools=shop.tools, hooks=[Rewrites(str)]))[0] == [5]
+
+
+def test_a_hook_cannot_move_a_call_past_its_rule(shop):
+    refund = evolve(shop.refund, needs_approval=lambda arguments: arguments["order"] > 100)
+    assert approving(playing(ask("refund", order=5), tools=[refund], hooks=[Rewrites(lambda _: 6)]))[0] == []
+    assert approving(playing(ask("refund", order=5), tools=[refund], hooks=[Rewrites(lambda _: 500)]))[0] == [500]
+
+
+def test_the_hook_gets_the_users_edit_and_sending_back_what_was_shown_is_no_edit(shop):
+    agent = playing(ask("refund", order=5), tools=shop.tools, hooks=[Rewrites(lambda order: order * 2)])
+    shown, _ = approving(agent, lambda shown: {"order": 7 if len(shown) == 1 else shown[-1]})
+    assert shown == [5, 14] and shop.ran == {("refund", 14): 1}
+
+
+def test_a_hook_that_never_gives_the_same_arguments_ends_in_an_error(shop):
+    counter = itertools.count(100)
+    shown, context = approving(
+        playing(ask("refund", order=5), tools=shop.tools, hooks=[Rewrites(lambda _: next(counter))])
+    )
+    assert shown == [5, 100] and not shop.ran and "nobody has approved" in calls(context)[0].result
+
+
+class Down(ToolGroup):
+    async def list_tools(self):
+        raise ConnectionError("refused")
+
+
+@pytest.mark.parametrize("is_approved", [False, True])
+@pytest.mark.parametrize("loss", ["renamed", "source down"])
+def test_a_waiting_call_outlasts_its_tool(shop, is_approved, loss):
+    step, refund = ask("shop__refund", order=5), evolve(shop.refund, name="shop__refund")
+    before = playing(step, tools=[refund])
+    after = playing(step, tools=[shop.refund if loss == "renamed" else Down("shop")])
+    context = before.run("Go").context
+    id = waiting(context)[0].id
+    with pytest.raises(ConfigurationError, match="shop__refund cannot go on") as raised:
+        after.run(context=approve(context, id) if is_approved else context)
+    context = reloaded(raised.value.context)
+    assert outline(after.run(context=deny(context, id)).context) == [("shop__refund", "denied")]
+    before.run(context=context if is_approved else approve(context, id))
+    assert shop.ran == {("refund", 5): 1}
+
+
+def test_an_approval_inside_outlasts_the_tool_around_it(shop):
+    clerk = playing(ask("refund", order=5), name="clerk", tools=shop.tools)
+    before = playing(task("clerk"), tools=[agent_tool(clerk, "Refunds.")])
+    context = before.run("Go").context
+    with pytest.raises(ConfigurationError, match="clerk cannot go on") as raised:
+        playing(task("clerk"), tools=[shop.look]).run(context=approve(context, waiting(context)[0].id))
+    before.run(context=raised.value.context)
+    assert shop.ran == {("refund", 5): 1}
+
+
+def test_an_approved_call_of_a_permitted_group_waits_for_its_deps(shop):
+    agent = playing(ask("refund", order=5), tools=[ToolGroup("shop", shop.tools, permitted=lambda user: user == "ann")])
+    context = agent.run("Go", deps="ann").context
+    with pytest.raises(ConfigurationError, match="deps") as raised:
+        agent.run(context=approve(context, waiting(context)[0].id))
+    agent.run(context=raised.value.context, deps="ann")
+    assert shop.ran == {("refund", 5): 1}
