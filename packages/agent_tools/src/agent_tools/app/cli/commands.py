@@ -126,14 +126,14 @@ def run(
 @cli.command()
 @_agent_options
 @_db
-@click.option("--continue", "-c", "latest", is_flag=True, help="Continue the latest conversation.")
+@click.option("--continue", "-c", "latest", is_flag=True, help="Continue this folder's latest conversation.")
 @click.option("--conversation", metavar="ID", help="Continue this conversation.")
 @click.option("--no-save", is_flag=True, help="Store nothing.")
 def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, **options: Any) -> None:
     """Chat in the terminal."""
     if no_save and (latest or conversation):
         raise click.UsageError("--no-save cannot continue a stored conversation.")
-    from .chat import TerminalChat
+    from .chat import TerminalChat, latest_here
 
     agent, store = _agent(options, switchable=True, attended=True), None
     try:
@@ -143,9 +143,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
             raise
         _say(f"This chat will not be stored. {error}")
     if latest and store and not conversation:
-        if not (found := store.list(limit=1).items):
-            raise ConfigurationError("No conversation is stored yet, so there is none to continue.")
-        conversation = found[0].id
+        conversation = latest_here(store)
     terminal = TerminalChat(agent, store, approve_all=options["yes"])
     if conversation:
         terminal.open(conversation, keep_model=bool(options["model"]))
@@ -257,10 +255,20 @@ def _until_stopped() -> AbstractContextManager[None]:
 
 
 def _agent(options: dict[str, Any], *, switchable: bool, attended: bool = False) -> Agent[Any]:
+    """A ``switchable`` agent is for conversations, whose user sees what is missing. Any other needs all its sources."""
+    from .hooks import HomeFolder, RequiredSources
+
     chosen = Options(**options, is_attended=attended)
     agent = _announced(*chosen.make_agent(switchable=switchable))
     for line in chosen.project.used:
         _say(line, "dim")
+    if switchable:
+        # A service with only its own agent's tools may be deployed to a new folder each time.
+        uses_folder = attended or not chosen.agent or bool(chosen.tools or chosen.mcp or chosen.is_sandboxed)
+        agent = agent.copy(hooks=[HomeFolder(records=uses_folder), *agent.hooks])
+    else:
+        chosen.require_sources()
+        agent = agent.copy(hooks=[RequiredSources(), *agent.hooks])
     for line in chosen.project.problems:
         _say(line)
     if chosen.is_sandboxed and Path.home().is_relative_to(Path.cwd()):

@@ -112,6 +112,16 @@ class Options(ModelOptions):
             agent = agent.copy(instructions="\n\n".join([str(agent.instructions), *self.project.instructions]).strip())
         return agent.copy(max_iterations=self.max_iterations or agent.max_iterations), origin
 
+    def require_sources(self) -> None:
+        """Raises if the project or a named plugin did not load. Servers are checked when they are used."""
+        from ...sources.plugins import broken_plugins
+
+        if not self.project.is_usable:
+            raise ConfigurationError(f"{' '.join(self.project.problems)} Mend that, or pass --no-project.")
+        names = [name for name in _split(self.tools) if name.lower() not in (*BUILT_IN, "none")]
+        if names and (broken := broken_plugins(*names)):
+            raise ConfigurationError(f"The plugin {broken[0]} cannot be loaded. Mend it, or name only what works.")
+
     def toolbox(self) -> Toolbox:
         """The tools that the agent would have, without a model."""
         own = Toolbox.of(load_agent(self.agent).tools if self.agent else None)

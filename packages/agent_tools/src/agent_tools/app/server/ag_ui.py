@@ -177,6 +177,7 @@ def _tools_of(given: JSONObject) -> list[Tool]:
             tool["name"],
             tool.get("description", ""),
             {"type": "object", **(tool.get("parameters") or {})},
+            needs_approval=False,  # The client runs it, and can ask its user itself.
             untrusted=True,
         )
         for tool in offered
