@@ -67,10 +67,7 @@ def refund(number: int, context: ToolContext) -> str:
 
 
 class Policy(Hook):
-    """As a hook of the first agent, it also holds after a handoff."""
-
-    holds_text = True
-    inherited = True  # By the clerk.
+    """As a hook of the first agent, it also holds after a handoff, and for what the clerk writes."""
 
     def check_input(self, run, message):
         if CARD_NUMBER.search(message.text):

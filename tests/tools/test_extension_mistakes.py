@@ -2,10 +2,10 @@
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, Hook
+from agent_core import Agent, ConfigurationError
 from agent_core.extend import Endpoint, register_provider
 from agent_core.providers import model
-from agent_tools import ToolGroup, ToolHook, handoff, register_text_format
+from agent_tools import ToolGroup, handoff, register_text_format
 
 
 def stock(item: str):
@@ -14,16 +14,6 @@ def stock(item: str):
 
 def hello(request):
     return "Hello"
-
-
-@pytest.mark.parametrize(("base", "warnings"), [(Hook, 1), (ToolHook, 0)])
-def test_a_loop_stage_on_a_plain_hook_is_warned_of(base, warnings, caplog):
-    class Gate(base):
-        async def wrap_tool_call(self, run, call, call_next):
-            return "Denied"
-
-    Agent(hello, tools=[stock], hooks=[Gate()]).run("Hi")
-    assert caplog.text.count("Gate has wrap_tool_call, which will not be called") == warnings
 
 
 @pytest.mark.parametrize("listed", [[stock], stock, None])

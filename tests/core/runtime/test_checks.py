@@ -10,6 +10,7 @@ from agent_core import (
     Context,
     GuardrailError,
     Hook,
+    Media,
     Message,
     ModelFinished,
     ModelRestarted,
@@ -216,3 +217,90 @@ def test_a_bool_replaces_an_output_that_may_be_one(output, reply):
             return False
 
     assert Agent(ScriptedModel(reply), output=output, hooks=[Never()]).run("Hi").output is False
+
+
+def cut(text):
+    return Message("assistant", [Text(text)], finish_reason="length")
+
+
+def test_a_check_holds_text_unless_it_opts_out():
+    def streamed(hook):
+        return str(list(Agent(ScriptedModel(f"Card {CARD} works"), hooks=[hook]).stream("Hi")))
+
+    loose = ByOutput()
+    loose.holds_text = False
+    assert f"{CARD} " in streamed(loose) and f"{CARD} " not in streamed(ByOutput())
+
+
+def test_there_is_no_output_until_the_answer_is_whole():
+    agent = Agent(ScriptedModel(cut("Transfer 1"), cut("0"), "00 euros.", "Next"))
+    first = agent.run("Go")
+    assert (first.status, first.output, first.text) == ("incomplete", None, "Transfer 1")
+    last = agent.run(context=Context.from_json(agent.run(context=first.context).context.to_json()))
+    assert last.output == agent.run(context=last.context).output == "Transfer 1000 euros."
+    assert agent.run("And?", context=last.context).output == "Next"
+
+
+@pytest.mark.parametrize("pieces", [("Card 41", "11 works"), ("Card ", "4111 works")])
+def test_a_check_sees_an_answer_whole_across_a_cut(pieces):
+    agent = Agent(ScriptedModel(cut(pieces[0]), pieces[1]), hooks=[ByOutput()])
+    last = agent.run(context=agent.run("Go").context)
+    assert last.output == Agent(ScriptedModel()).run(context=last.context).output == "Card #### works"
+
+
+def test_a_withheld_reply_is_no_start_of_an_answer():
+    class Polite(Hook):
+        def check_output(self, run, output):
+            if "Rude" in output:
+                raise Retry("Be polite.")
+
+    agent = Agent(ScriptedModel("Rude", "Kind"), output_retries=0, hooks=[Polite()])
+    with pytest.raises(OutputError) as caught:
+        agent.run("Hi")
+    assert agent.run(context=caught.value.context).output == "Kind"
+
+
+IMAGE = Media.from_bytes(b"\x89PNG", "image/png")
+
+
+def text_file(text):
+    return Media.from_bytes(text.encode(), "text/plain", "notes.txt")
+
+
+def stored_after(check, *input):
+    hook = type("Check", (Hook,), {"check_input": lambda self, run, message: check(message)})()
+    return Agent(ScriptedModel("Ok"), hooks=[hook]).run(list(input)).context.messages[0].parts
+
+
+def without_cards(message):
+    return message.text.replace(CARD, "####")
+
+
+def part_by_part(message):
+    return evolve(message, parts=[Text(without_cards(p)) if isinstance(p, Text) else p for p in message.parts])
+
+
+@pytest.mark.parametrize("check", [without_cards, part_by_part])
+def test_a_check_reads_text_files_and_keeps_what_it_does_not_change(check):
+    clean = text_file("Nothing")
+    assert stored_after(check, "Read", clean, IMAGE) == (Text("Read"), clean, IMAGE)
+    assert stored_after(check, f"Read {CARD}", clean, IMAGE) == (Text("Read ####"), clean, IMAGE)
+    parts = stored_after(check, "Read", text_file(f"Card {CARD}"), clean, IMAGE)
+    assert "Card ####" in Message("user", parts).text and parts[-2:] == (clean, IMAGE)
+    assert sum(isinstance(part, Media) for part in parts) == 2
+
+
+def test_a_check_can_take_the_attachments_out():
+    def text_only(message):
+        return evolve(message, parts=[part for part in message.parts if not isinstance(part, Media)])
+
+    assert stored_after(text_only, "Read", text_file("Secret"), IMAGE) == (Text("Read"),)
+
+
+def test_instructions_quote_data_as_the_check_passed_it():
+    class Redact(Hook):
+        def check_input(self, run, message):
+            return without_cards(message)
+
+    agent = Agent(lambda request: request.instructions, instructions=Prompt("On {{ input.card }}"), hooks=[Redact()])
+    assert agent.run({"card": CARD}).text == "On ####"

@@ -4,8 +4,23 @@ import subprocess
 import sys
 
 import pytest
+from attrs import evolve
 
-from agent_core import Agent, AgentError, ConfigurationError, Media, Message, Prices, ReplyCache, Text, TextDelta, Usage
+from agent_core import (
+    Agent,
+    AgentError,
+    ConfigurationError,
+    Hook,
+    Media,
+    Message,
+    Model,
+    Prices,
+    ProviderError,
+    ReplyCache,
+    Text,
+    TextDelta,
+    Usage,
+)
 from agent_core.testing import ScriptedModel
 from tests.support.replies import Reply
 
@@ -58,14 +73,17 @@ def test_a_miss_shows_how_it_differs_from_the_nearest(server, path):
 
 
 def test_a_line_cut_at_any_byte_loses_only_itself(path):
-    list(Agent(ScriptedModel("A", "é"), hooks=[ReplyCache(path)]).map(["a", "b"], concurrency=1))
+    def script():
+        return ScriptedModel(*[lambda request: request.messages[0].text.upper() + "é"] * 2)
+
+    list(Agent(script(), hooks=[ReplyCache(path)]).map(["a", "b"], concurrency=1))
     whole = path.read_bytes()
     for end in range(0, len(whole) - 1, 7):
         path.write_bytes(whole[:end])
-        model = ScriptedModel(*[lambda request: request.messages[0].text.upper()] * 2)
+        model = script()
         list(Agent(model, hooks=[ReplyCache(path)]).map(["a", "b"]))
         assert len(model.requests) == (2 if end < whole.index(b"\n") else 1)
-        assert Agent(model, hooks=[ReplyCache(path, replay_only=True)]).run("b").text == "B"
+        assert Agent(model, hooks=[ReplyCache(path, replay_only=True)]).run("b").text == "Bé"
 
 
 def test_a_file_that_an_editor_has_saved(path):
@@ -122,3 +140,53 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     Agent(lambda _: "Hi", hooks=[ReplyCache("~/replies.jsonl")]).run("Hi")
     assert (tmp_path / "replies.jsonl").exists()
+
+
+def saying(text):
+    return lambda request: text
+
+
+def test_no_model_is_answered_with_anothers_reply(server, path):
+    server.script("first", "second", "third")
+    address = server.model().base_url
+    served = [server.model(), Model("openai-chat:m", base_url=f"{address}/2"), server.model(headers={"x-user": "bob"})]
+    models = [*served, ScriptedModel("a"), ScriptedModel("b"), saying("c"), saying("d"), lambda _: "e", lambda _: "f"]
+    for replay_only in (False, True):
+        texts = [Agent(model, hooks=[ReplyCache(path, replay_only=replay_only)]).run("Hi").text for model in models]
+        assert texts == ["first", "second", "third", *"abcdef"]
+
+
+def test_a_function_that_counts_its_calls_is_still_the_same_model(path):
+    count = 0
+
+    def model(request):
+        nonlocal count
+        count += 1
+        return str(count)
+
+    assert [Agent(model, hooks=[ReplyCache(path)]).run("Hi").text for _ in range(2)] == ["1", "1"]
+
+
+def test_the_key_is_of_the_request_as_later_hooks_leave_it(path):
+    class PerUser(Hook):
+        async def wrap_model_call(self, run, request, call_next):
+            return await call_next(evolve(request, instructions=run.deps))
+
+    agent = Agent(lambda request: request.instructions, hooks=[ReplyCache(path), PerUser()])
+    assert [agent.run("Hi", deps=user).text for user in ("ann", "bob", "ann")] == ["ann", "bob", "ann"]
+    assert len(path.read_text().splitlines()) == 2
+
+
+def test_a_fallbacks_reply_is_given_only_in_that_fallbacks_place(path):
+    agent = Agent(ScriptedModel(ProviderError("Down."), "main"), fallbacks=[saying("fallback")])
+    recording, replaying = (agent.copy(hooks=[ReplyCache(path, replay_only=only)]) for only in (False, True))
+    texts = [each.run("Hi").text for each in (recording, replaying, recording, replaying)]
+    assert texts == ["fallback", "fallback", "main", "main"]
+
+
+def test_the_file_grows_linearly_with_a_conversation(path):
+    agent, context, sizes = Agent(saying("Yes. " * 50), hooks=[ReplyCache(path)]), None, []
+    for _ in range(50):
+        context = agent.run("And then? " * 50, context=context).context
+        sizes.append(path.stat().st_size)
+    assert sizes[49] < 11 * sizes[4]

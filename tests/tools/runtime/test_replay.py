@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from agent_core import Agent, AgentError, ConfigurationError, ReplyCache
+from agent_core import Agent, AgentError, ConfigurationError, Media, Model, ReplyCache
 from agent_core.testing import ScriptedModel, forbid_real_models
 from agent_tools import ToolCall, agent_tool
 from tests.support.replies import call
@@ -23,3 +25,23 @@ def test_a_sub_agent_on_a_forbidden_model_fails_the_whole_run(server):
     agent = Agent(ScriptedModel(ToolCall("", "clerk", {"task": "Help"}), "Done."), tools=[clerk])
     with forbid_real_models(), pytest.raises(ConfigurationError, match="forbidden"):
         agent.run("Go")
+
+
+def tide(port: str) -> str:
+    """The time of high water."""
+    return "noon"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_file_still_answers(version):
+    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / f"replies_v{version}.jsonl", replay_only=True)
+    main, spare = (Model(f"openai-chat:{name}", base_url="http://127.0.0.1:18765/v1") for name in ("main", "spare"))
+    agent = Agent(main, instructions="Be brief.", tools=[tide], fallbacks=[spare], hooks=[cache])
+    first = agent.run(["Tide at Brest?", Media.from_bytes(b"A note", "text/plain")], settings={"temperature": 0})
+    second = agent.run("Merci", context=first.context)
+    assert [(result.text, result.message.model) for result in (first, second)] == [
+        ("At noon.", "main"),
+        ("De rien.", "spare"),
+    ]
+    with pytest.raises(AgentError, match="no reply to this request"):
+        agent.copy(fallbacks=[]).run("Merci", context=first.context)

@@ -40,8 +40,8 @@ print(json.dumps({
 """
 
 
-def observed(**variables):
-    child = subprocess.run([sys.executable, "-c", PROGRAM], env=os.environ | variables, capture_output=True, text=True)
+def observed(program=PROGRAM, **variables):
+    child = subprocess.run([sys.executable, "-c", program], env=os.environ | variables, capture_output=True, text=True)
     assert child.stderr == ""
     return json.loads(child.stdout)
 
@@ -110,3 +110,18 @@ assert (seconds[:3], seconds[-1], counts[:3], counts[-1]) == ((0.01, 0.02, 0.04)
 def test_provider_names_and_buckets_are_the_conventions():
     child = subprocess.run([sys.executable, "-c", CONVENTIONS], capture_output=True, text=True)
     assert (child.returncode, child.stderr) == (0, "")
+
+
+def test_spans_hold_a_reply_only_as_the_checks_passed_it():
+    checked = """
+from agent_core import Hook, Retry
+class Check(Hook):
+    def check_output(self, run, output):
+        if "rude" in output:
+            raise Retry("Be polite.")
+        return output.replace("Card 4111", "[card]")
+agent = Agent(ScriptedModel("A rude word", "Card 4111"), hooks=[Check()])
+exporter, reader"""
+    program = PROGRAM.replace("\nexporter, reader", checked)
+    spans = str(observed(program, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="true")["spans"])
+    assert [text in spans for text in ("private", "[card]", "rude", "Card 4111")] == [True, True, False, False]

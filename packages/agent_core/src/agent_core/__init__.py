@@ -26,7 +26,7 @@ from .providers.profiles.profile import Profile
 from .providers.protocol import Request
 from .providers.settings import Settings
 from .runtime.budget import Budget
-from .runtime.cache.hook import ReplyCache
+from .runtime.cache import ReplyCache
 from .runtime.compaction import SlidingWindow, Summary, TokenWindow
 from .runtime.hooks import Hook
 from .runtime.run import Run

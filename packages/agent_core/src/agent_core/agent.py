@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from attrs import Attribute, field, fields, frozen
+from attrs import field, fields, frozen
 
 from ._internal.bridge import run_sync
 from ._internal.callbacks import MaybeAwaitable
@@ -27,7 +27,7 @@ from .providers.settings import Settings, check_settings, merge_settings
 from .runtime.budget import Budget
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
-from .runtime.hooks import Hook
+from .runtime.hooks import Hook, check_hook
 from .runtime.lifecycle import drive
 from .runtime.preview import first_body
 from .runtime.registry import Loop, find_runtime
@@ -94,12 +94,6 @@ def _holds_iterator(item: Any) -> bool:
     return isinstance(item, Iterator) or (type(item) in (list, tuple) and any(map(_holds_iterator, item)))
 
 
-def _check_hooks(_: object, __: Attribute[Any], hooks: Sequence[Any]) -> None:
-    for hook in hooks:
-        if not isinstance(hook, Hook):
-            raise ConfigurationError(f"{hook!r} is not a hook. Subclass agent_core.Hook and pass an instance.")
-
-
 def _takes_a_run(function: Any) -> bool:
     try:
         inspect.signature(function).bind(None)
@@ -154,7 +148,7 @@ class Agent(Generic[OutputT, DepsT]):
     prompt: Prompt | None = field(default=None, validator=_is_prompt)
     output_retries: int = field(default=2, validator=at_least(0))
     tools: Any = field(default=None, converter=_rereadable)
-    hooks: tuple[Hook, ...] = field(default=(), converter=_as_hooks, validator=_check_hooks)
+    hooks: tuple[Hook, ...] = field(default=(), converter=_as_hooks)
     settings: Settings = field(default=None, converter=check_settings)
     fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
     budget: Budget | None = field(default=None, validator=_is_budget)
@@ -181,6 +175,8 @@ class Agent(Generic[OutputT, DepsT]):
 
     def __attrs_post_init__(self) -> None:
         runtime = find_runtime(lambda runtime: runtime.handles(self))
+        for hook in self.hooks:  # After the runtimes are loaded, since they declare stages too.
+            check_hook(hook)
         if self.tools and not runtime:
             raise missing_runtime("An agent with tools")
         object.__setattr__(self, "_loop", runtime.bind(self) if runtime else None)
@@ -216,7 +212,7 @@ class Agent(Generic[OutputT, DepsT]):
             model: Replaces the agent's model for this run.
             settings: Merged into the agent's settings.
             tools: Added to the agent's own.
-            budget: Replaces the agent's budget.
+            budget: Replaces the agent's budget, until the turn ends.
             parent: The run that this one works for, whose ledger and budget it shares.
 
         Raises:
@@ -333,6 +329,7 @@ class Agent(Generic[OutputT, DepsT]):
             streaming=streaming,
             tools=_rereadable(options.get("tools")),
             budget=options.get("budget") or self.budget,
+            given_budget=options.get("budget"),
             parent=options.get("parent"),
         )
 

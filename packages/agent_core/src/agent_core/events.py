@@ -29,10 +29,10 @@ def _usage_as_one_charge(result: Result[Any]) -> tuple[Charge, ...]:
 
 @frozen
 class Result(Generic[OutputT]):
-    """The end of a run. A typed ``output`` is None unless the status is "done"."""
+    """The end of a run. ``output`` is None unless the status is "done"."""
 
     output: OutputT
-    """The answer, as the agent's ``output`` type. Without such a type it is the text."""
+    """The answer, as the agent's ``output`` type. Without one it is the text, whole even if it came in pieces."""
     text: str
     """The text of the last reply."""
     status: Status

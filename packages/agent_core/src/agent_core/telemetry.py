@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["annotate", "captures_content", "current", "end_span", "start_span"]
 
 _SCOPE = "agent_core"
+_held: ContextVar[tuple[str, ...]] = ContextVar("agent_core.held", default=())
 # Where the conventions' name for a provider is not ours.
 _PROVIDER_NAMES = {
     "azure": "azure.ai.openai",
@@ -99,6 +101,20 @@ def captures_content() -> bool:
     return setting.lower() in ("true", "span_only", "span_and_event")
 
 
+async def holding(messages: tuple[str, ...], events: Events) -> Events:
+    """Keeps the "input" or "output" messages out of the span of the model call that makes these events."""
+    async with aclosing(events):
+        while True:
+            token = _held.set(messages)
+            try:
+                event = await anext(events, None)
+            finally:
+                _held.reset(token)
+            if event is None:
+                return
+            yield event
+
+
 def describe_reply(span: Span, instructions: str, messages: Sequence[Message], reply: Message) -> None:
     usage = reply.usage
     attributes = {
@@ -112,9 +128,19 @@ def describe_reply(span: Span, instructions: str, messages: Sequence[Message], r
     if captures_content():
         if instructions:
             attributes["system_instructions"] = json_text([{"type": "text", "content": instructions}])
-        attributes["input.messages"] = json_text([_captured(message) for message in messages if message.parts])
-        attributes["output.messages"] = json_text([_captured_reply(reply)])
+        if "input" not in _held.get():
+            attributes["input.messages"] = json_text([_captured(message) for message in messages if message.parts])
+        if "output" not in _held.get():
+            attributes["output.messages"] = json_text([_captured_reply(reply)])
     annotate(span, attributes)
+
+
+def describe_passed(reply: Message) -> None:
+    """Puts a reply that was held, as the hooks have passed it, on the agent's span."""
+    if captures_content() and "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace import get_current_span
+
+        annotate(get_current_span(), {"output.messages": json_text([_captured_reply(reply)])})
 
 
 def record_call(provider: str, model: str, seconds: float, outcome: Message | Exception) -> None:

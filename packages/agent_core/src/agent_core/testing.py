@@ -14,6 +14,7 @@ from .context.parts import Part, Text
 from .errors import ProviderError
 from .events import Events, ModelFinished, TextDelta
 from .providers import overrides
+from .providers.function import fingerprint
 from .providers.model import Model, as_model
 from .providers.protocol import Provider, Request
 from .schema import to_json_value
@@ -33,7 +34,12 @@ class ScriptedModel(Provider):
 
     def __init__(self, *replies: Any) -> None:
         self._replies = deque(replies)
+        self._script = replies
         self.requests: list[Request] = []
+
+    def identity(self) -> Any:
+        """The whole script, so that a cache keeps two scripts apart."""
+        return [fingerprint(reply) if callable(reply) else repr(reply) for reply in self._script]
 
     async def generate(self, request: Request) -> Events:
         """Records the request, and streams the next reply word by word."""

@@ -11,8 +11,11 @@ from agent_core.extend import MaybeAwaitable
 from .records.parts import ToolCall, ToolResult
 
 
-class ToolHook(Hook):
-    """A ``Hook`` with more stages. An iteration is one model call and the calls that it asks for."""
+class ToolHook(Hook, declares_stages=True):
+    """A ``Hook`` with more stages. An iteration is one model call and the calls that it asks for.
+
+    These stages also hold in the agent's sub-agents, unless ``inherited`` is False.
+    """
 
     def on_iteration_start(self, run: Run) -> MaybeAwaitable[None]:
         """Before each iteration."""
@@ -35,23 +38,10 @@ class ToolHook(Hook):
         return None
 
 
-_LOOP_STAGES = [name for name in vars(ToolHook) if not name.startswith("_")]
-
-
 def tool_hooks(run: Run) -> list[ToolHook]:
-    if not run.hooks:
+    """The run's own, inside those of the runs that it works for: a sub-agent is no way round its caller's policy."""
+    if not run.hooks and not run.parent:
         return []
-    return [hook for hook in run.hooks if isinstance(hook, ToolHook)]
-
-
-def warn_of_unused_stages(run: Run) -> None:
-    """A check on tool calls that has the wrong base class would otherwise be skipped in silence."""
-    for hook in run.hooks:
-        if isinstance(hook, ToolHook):
-            continue
-        name = type(hook).__name__
-        unused = ", ".join(stage for stage in _LOOP_STAGES if hasattr(hook, stage))
-        if unused:
-            run.warn_once(
-                f"hook {name}", f"{name} has {unused}, which will not be called. Subclass ToolHook, not Hook."
-            )
+    own = [hook for hook in run.hooks if isinstance(hook, ToolHook)]
+    above = tool_hooks(run.parent) if run.parent else []
+    return [hook for hook in above if hook.inherited is not False and not any(hook is other for other in own)] + own

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from attrs import evolve
@@ -29,6 +33,9 @@ class FunctionProvider(Provider):
     def __init__(self, function: Callable[[Request], Any], model: str | None = None) -> None:
         self.name, self.model = "function", model or getattr(function, "__name__", "model")
         self._function = function
+
+    def identity(self) -> Any:
+        return fingerprint(self._function)
 
     async def generate(self, request: Request) -> Events:
         request = evolve(request, messages=plain_messages(self, request))
@@ -58,3 +65,40 @@ class FunctionProvider(Provider):
 
 async def _next_piece(pieces: Iterator[str] | AsyncIterator[str]) -> str | None:
     return await (anext(pieces, None) if isinstance(pieces, AsyncIterator) else in_thread(next, pieces, None))
+
+
+def fingerprint(value: Any, depth: int = 4) -> Any:
+    """What a function is, the same in every process: its code, and the texts, numbers and functions it was made with.
+
+    What may change from call to call, such as a list or a counter, is left out.
+    """
+    if isinstance(value, str | int | float | None):
+        return repr(value)
+    held: list[Any]
+    if isinstance(value, FunctionType):
+        code, reassigned = _read_code(value.__code__)
+        held = [code, *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # It has no value yet.
+                held += [] if name in reassigned else [cell.cell_contents]
+    elif isinstance(value, partial):
+        held = [value.func, *value.args, *value.keywords.items()]
+    elif isinstance(value, MethodType):
+        held = [value.__func__, value.__self__]
+    elif isinstance(value, tuple):
+        held = list(value)
+    else:
+        held = [text for text in getattr(value, "__dict__", {}).values() if isinstance(text, str)]
+    return [type(value).__qualname__, *(fingerprint(item, depth - 1) for item in held if depth)]
+
+
+@lru_cache(maxsize=128)
+def _read_code(code: CodeType) -> tuple[str, set[str]]:
+    """Its source, which unlike its bytecode is the same under every Python, and the outer variables that it sets."""
+    steps = list(dis.get_instructions(code))
+    reassigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
+    with suppress(OSError):
+        if code.co_name != "<lambda>":  # Two may share a line.
+            return inspect.getsource(code), reassigned
+    shown = [_read_code(s.argval)[0] if isinstance(s.argval, CodeType) else f"{s.opname} {s.argrepr}" for s in steps]
+    return "\n".join(shown), reassigned

@@ -33,6 +33,10 @@ class Provider(Protocol):
         """What the backend reports about itself, such as its chat template."""
         return {}
 
+    def identity(self) -> Any:
+        """JSON data that tells it from another provider of the same name and model, for a cache's keys."""
+        return getattr(self, "address", None)
+
 
 class RequestExtension(Protocol):
     """Lets a runtime put its own parts in a request. Subclass it to get the defaults."""
@@ -55,8 +59,8 @@ class RequestExtension(Protocol):
         """What it adds to the request, as JSON data, so that a cache can tell two requests apart."""
         return {}
 
-    def accept(self, reply: Message) -> Message:
-        """Once for each model call, after the hooks: the reply to store."""
+    def accept(self, reply: Message) -> Message | None:
+        """Once for each model call, after the hooks: the reply to store, or None to set it aside and ask again."""
         return reply
 
 

@@ -3,31 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
 
 from .._internal.callbacks import revised
-from .._internal.jsonio import json_text
+from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
-from ..context.parts import Media, Native, Reasoning, Text
+from ..context.parts import Media, Native, Part, Reasoning, Text
 from ..errors import ConfigurationError, Retry
 from ..prompt.rendering import user_message
 from ..schema import to_json_value
-from .hooks import Hook
+from .hooks import CallersPolicy, Hook, as_written, defines, holds
 from .run import Run
-from .verdict import Verdict, read_answer
-
-_WITHHELD = "[This reply was withheld.]"
+from .verdict import GIVE_AGAIN, WITHHELD, Verdict, from_library, read_answer, said_before
 
 
 async def checked_input(run: Run, message: Message) -> Message:
     for hook in run.hooks:
-        passed = await revised(message, hook.check_input(run, message))
+        if not defines(hook, "check_input"):
+            continue
+        shown = evolve(message, parts=[each for part in message.parts for each in _with_its_text(part)])
+        passed: Message | str = await revised(shown, hook.check_input(run, shown))
         if isinstance(passed, bool):
             raise _not_a_predicate(hook, "check_input", passed)
-        message = user_message(passed, run.variables)
+        if isinstance(passed, str) and passed != shown.text:
+            others = [part for part in shown.parts if not isinstance(part, Text)]
+            passed = user_message([passed, *others] if passed else others, run.variables)
+        if not isinstance(passed, str) and passed != shown:
+            message = _with_files_restored(user_message(passed, run.variables), message)
     return message
+
+
+def _with_its_text(part: Part) -> tuple[Part, ...]:
+    """A check reads ``message.text``, so a text file's content stands beside the file while it is checked."""
+    if isinstance(part, Media) and part.is_text:
+        return part, Text(f"\n\n{part.as_text().text}\n\n")
+    return (part,)
+
+
+def _with_files_restored(passed: Message, given: Message) -> Message:
+    """A file that the check left alone is only a file again. One whose content it changed is only the new text."""
+    parts = list(passed.parts)
+    for file, *content in map(_with_its_text, given.parts):
+        for text in (part.text for part in content if isinstance(part, Text)):
+            place = next((i for i, part in enumerate(parts) if isinstance(part, Text) and text in part.text), None)
+            if place is None:
+                parts = [part for part in parts if part != file]
+            elif isinstance(holder := parts[place], Text) and (file in parts or holder.text == text):
+                rest = holder.text.replace(text, "\n\n", 1).strip()
+                parts[place : place + 1] = [Text(rest)] if rest else []
+    return evolve(passed, parts=parts)
+
+
+def input_as_passed(given: Any, passed: Message) -> Any:
+    """What templates get in place of an input that a check has changed."""
+    if not isinstance(given, str):
+        with suppress(ValueError):
+            return parse_json(passed.text)
+    return passed.text
 
 
 async def check_inbox(run: Run) -> None:
@@ -39,39 +74,57 @@ async def check_inbox(run: Run) -> None:
 
 
 def output_checks(run: Run) -> list[Hook]:
-    return [hook for hook in run.hooks if hook.checks_output]
+    return [hook for hook in run.hooks if defines(hook, "check_output")]
+
+
+def _type_read_by(hook: Hook, run: Run) -> Any:
+    return hook.output if isinstance(hook, CallersPolicy) else run.agent.output
 
 
 async def checked_output(run: Run, output: Any, checks: Sequence[Hook]) -> Verdict:
+    """A caller's check gets a sub-agent's output if that is of its own type, or as JSON if its own type is text."""
     try:
         for hook in checks:
-            passed = await revised(output, hook.check_output(run, output))
-            if isinstance(passed, bool) and not isinstance(output, bool) and not _is_an_output(run, passed):
-                raise _not_a_predicate(hook, "check_output", passed)
-            output = passed
+            if _type_read_by(hook, run) == run.agent.output:
+                output = await _passed_by(hook, run, output)
+            elif _type_read_by(hook, run) is str:
+                text = _as_text(run, output)
+                if (passed := await _passed_by(hook, run, text)) != text:
+                    verdict = read_answer(run.agent.typed_output, passed)
+                    if not verdict.accepted:
+                        return verdict
+                    output = verdict.output
     except Retry as retry:
         return Verdict(objection=retry)
     return Verdict(output)
 
 
+async def _passed_by(hook: Hook, run: Run, output: Any) -> Any:
+    passed = await revised(output, hook.check_output(run, output))
+    if isinstance(passed, bool) and not isinstance(output, bool) and not _is_an_output(run, passed):
+        raise _not_a_predicate(as_written(hook), "check_output", passed)
+    return passed
+
+
 async def checked_reply(run: Run, reply: Message) -> tuple[Message, Verdict | None]:
-    """The reply to store, and the verdict on it if it is an answer."""
-    verdict = read_answer(run.agent.typed_output, reply) if _is_answer(reply) else None
+    """The reply to store, and the verdict on it if it ends an answer. The checks see that answer whole."""
     checks = output_checks(run)
-    if not checks:
-        return reply, verdict
-    if verdict is None:
-        return await _checked_aside(run, reply, [hook for hook in checks if hook.holds_text]), None
-    if verdict.accepted:
+    if not _is_answer(reply):
+        return await _checked_aside(run, reply, [hook for hook in checks if holds(hook)]), None
+    start = said_before(run.context.messages)
+    verdict = read_answer(run.agent.typed_output, start + reply.text)
+    if checks and verdict.accepted:
         given = _as_text(run, verdict.output)  # Taken first, because a check may change the output in place.
         verdict = await checked_output(run, verdict.output, checks)
         if verdict.accepted and (passed := _as_text(run, verdict.output)) != given:
+            if not passed.startswith(start):  # The start is stored already, so this reply has to stand alone.
+                run.append(from_library(GIVE_AGAIN))
             # Its reasoning goes too, as it may hold what the check took out.
-            return evolve(reply, parts=(Text(passed),)), verdict
-    if verdict.accepted or not run.holds_text:
+            return evolve(reply, parts=(Text(passed.removeprefix(start)),)), verdict
+    if verdict.accepted or not checks or not run.holds_text:
         return reply, verdict
     run.withheld[len(run.context.messages)] = reply
-    return evolve(reply, parts=(Text(_WITHHELD),), finish_reason="filter"), evolve(verdict, withheld=True)
+    return evolve(reply, parts=(Text(WITHHELD),), finish_reason="filter"), evolve(verdict, withheld=True)
 
 
 async def _checked_aside(run: Run, reply: Message, checks: Sequence[Hook]) -> Message:
@@ -79,19 +132,24 @@ async def _checked_aside(run: Run, reply: Message, checks: Sequence[Hook]) -> Me
     if not checks or not reply.text.strip():
         return reply
     passed = ""
-    if run.agent.typed_output is None:  # A check of typed output cannot read prose, so that is left out.
-        verdict = await checked_output(run, reply.text, checks)
-        passed = _as_text(run, verdict.output) if verdict.accepted else ""
+    if all(_type_read_by(hook, run) is str for hook in checks):  # A check of typed output cannot read prose.
+        with suppress(Retry):
+            text = reply.text
+            for hook in checks:
+                text = await _passed_by(hook, run, text)
+            passed = text if isinstance(text, str) else _as_text(run, text)
     if passed == reply.text:
         return reply
     parts = [part for part in reply.parts if not isinstance(part, Text)]
+    if all(isinstance(part, Reasoning) for part in parts):  # Beside any other part, a provider may need it back.
+        parts = []
     if passed:
         parts.insert(sum(isinstance(part, Reasoning) for part in parts), Text(passed))
     return evolve(reply, parts=parts)
 
 
 def _is_an_output(run: Run, value: bool) -> bool:
-    return read_answer(run.agent.typed_output, Message.assistant(json_text(value))).output is value
+    return read_answer(run.agent.typed_output, json_text(value)).output is value
 
 
 def _not_a_predicate(hook: Hook, method: str, value: bool) -> ConfigurationError:

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import TypeAlias
 
+from .. import telemetry
 from .._internal.callbacks import revised
 from .._internal.copying import evolve
 from ..context.charges import charges_of
@@ -20,7 +21,8 @@ from ..providers.model import Model
 from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
 from ..providers.trimming import trimming_warning
-from .hooks import Hook
+from .cache import NotRecordedError, ReplyCache, cached
+from .hooks import Hook, defines
 from .ledger import charge_for, priced
 from .run import Run
 
@@ -39,7 +41,7 @@ def ask(run: Run, request: Request, model: Model | None = None) -> Events:
 
 def _touches_calls(hook: Hook) -> bool:
     """One that only saves or logs the run need not cost each call a task, and each streamed piece a queue."""
-    return any(getattr(getattr(hook, name), "__func__", None) is not getattr(Hook, name) for name in _CALL_METHODS)
+    return any(defines(hook, name) for name in _CALL_METHODS)
 
 
 def restart(reason: str) -> ModelRestarted:
@@ -58,31 +60,56 @@ def models_for(run: Run, chosen: Model | None) -> Sequence[Model]:
 async def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
     run.check_budgets()
     models = models_for(run, chosen)
+    caches = [hook for hook in reversed(run.hooks) if isinstance(hook, ReplyCache)]
+    miss: NotRecordedError | None = None
     for model in models:
-        attempts = Attempts(model, request)
+        events = _one_model(run, request, model, has_fallback=model is not models[-1])
+        for cache in caches:
+            events = cached(cache, run, request, model, models[0], events)
         try:
-            async with aclosing(attempts.events()) as events:
+            async with aclosing(events):
                 async for event in events:
-                    if type(event) is ModelFinished:
-                        reply = priced(model, event.message)
-                    else:
-                        yield event
-            break
-        except (asyncio.CancelledError, GeneratorExit):
-            if attempts.streamed is not None:  # The provider bills what it has written, though it never says how much.
-                run.charge(charge_for(model, request, Message.assistant("".join(attempts.streamed))))
-            raise
+                    yield event
+            return
+        except NotRecordedError as error:  # A fallback may have answered when the file was recorded.
+            miss = miss or error
         except ProviderError as error:
             if model is models[-1]:
                 raise
             logger.warning("%s; falling back to the next model.", error)
-            if attempts.streamed is not None:
-                yield ModelRestarted(error)
+    assert miss
+    raise miss
+
+
+async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: bool) -> Events:
+    attempts = Attempts(model, request)
+    try:
+        async with aclosing(_out_of_spans(run, attempts.events())) as events:
+            async for event in events:
+                if type(event) is ModelFinished:
+                    reply = priced(model, event.message)
+                else:
+                    yield event
+    except (asyncio.CancelledError, GeneratorExit):
+        if attempts.streamed is not None:  # The provider bills what it has written, though it never says how much.
+            run.charge(charge_for(model, request, Message.assistant("".join(attempts.streamed))))
+        raise
+    except ProviderError as error:
+        if has_fallback and attempts.streamed is not None:
+            yield ModelRestarted(error)
+        raise
     run.charge(charge_for(model, request, reply))
     run.check_budgets(more_needed=False)
     if warning := trimming_warning(model, request, reply, attempts.bytes_sent):
         run.warn_once("trimming", warning)
     yield ModelFinished(reply)
+
+
+def _out_of_spans(run: Run, events: Events) -> Events:
+    """Held text is in the reply, and in the request too once a reply has been withheld."""
+    if run.holds_text and telemetry.captures_content():
+        return telemetry.holding(("input", "output") if run.withheld else ("output",), events)
+    return events
 
 
 class _HookedCall:

@@ -1,17 +1,28 @@
-"""Hooks: your code at each stage of a run."""
+"""Hooks: your code at each stage of a run, and which of them hold in the runs that work for it.
+
+A hook is never skipped in silence: one with a method that no run would call as it is written is refused when the agent
+is made.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from .._internal.callbacks import MaybeAwaitable
 from ..context.messages import Message
+from ..errors import ConfigurationError, OptionTypeError
 from ..events import Result
 from ..providers.protocol import Request
 
 if TYPE_CHECKING:
     from .run import Run
+
+_STAGES: dict[str, type[Hook]] = {}
+"""Each method that a run calls, with the class that declares it."""
+_ONLY_SYNC = {"before_send"}
 
 
 class Hook:
@@ -20,8 +31,9 @@ class Hook:
     Unless it says otherwise, a method may be sync or async. An agent's first hook is outermost.
 
     Attributes:
-        holds_text: If true, a reply is neither streamed nor stored until the hooks have passed it.
-        inherited: If true, it also applies to the runs that work for this one.
+        holds_text: Whether a reply is neither streamed nor stored until the hooks have passed it. By default it is
+            held if the hook has ``check_output``.
+        inherited: Whether it applies to the runs that work for this one. By default only its policy does.
 
     Example:
         >>> class Shout(Hook):
@@ -31,20 +43,16 @@ class Hook:
         'PARIS.'
     """
 
-    holds_text: bool = False
-    """If true, a reply is neither streamed nor stored until the hooks have passed it."""
-    inherited: bool = False
-    """If true, it also applies to the runs that work for this one, such as sub-agents'."""
+    holds_text: bool | None = None
+    """Whether a reply is held until the hooks have passed it. None means so if the hook has ``check_output``."""
+    inherited: bool | None = None
+    """Whether it applies to the runs that work for this one. With None, only its policy holds in sub-agents."""
 
-    @property
-    def checks_input(self) -> bool:
-        """Whether it has a ``check_input`` of its own."""
-        return getattr(self.check_input, "__func__", None) is not Hook.check_input
-
-    @property
-    def checks_output(self) -> bool:
-        """Whether it has a ``check_output`` of its own."""
-        return getattr(self.check_output, "__func__", None) is not Hook.check_output
+    def __init_subclass__(cls, *, declares_stages: bool = False, **options: Any) -> None:
+        """A runtime gives ``declares_stages=True`` to a subclass whose methods are further stages of its loop."""
+        super().__init_subclass__(**options)
+        if declares_stages:
+            _declare_stages(cls)
 
     def before_run(self, run: Run) -> MaybeAwaitable[None]:
         """Before anything is rendered. It may change ``run.input`` and ``run.variables``."""
@@ -86,3 +94,124 @@ class Hook:
     def on_error(self, run: Run, error: Exception) -> MaybeAwaitable[None]:
         """The run failed. The error is raised afterwards."""
         return None
+
+
+def _declare_stages(owner: type[Hook]) -> None:
+    _STAGES.update({name: owner for name, value in vars(owner).items() if callable(value) and name[0] != "_"})
+
+
+_declare_stages(Hook)
+
+
+def defines(hook: Hook, stage: str) -> bool:
+    """Whether the hook has a method of its own for one of ``Hook``'s stages."""
+    return getattr(getattr(hook, stage), "__func__", None) is not getattr(Hook, stage)
+
+
+def holds(hook: Hook) -> bool:
+    return defines(hook, "check_output") if hook.holds_text is None else hook.holds_text
+
+
+class CallersPolicy(Hook):
+    """A hook that holds text, as a sub-agent has it: only the stages that pass a reply.
+
+    The others are written for the caller's run. Its ``on_checkpoint`` would save the wrong conversation, for one.
+    """
+
+    holds_text = True
+
+    def __init__(self, hook: Hook, output: Any) -> None:
+        self.hook = hook
+        self.output = output
+        """The output type that its check was written for."""
+        for stage in ("wrap_model_call", "after_model_call", "check_output"):
+            setattr(self, stage, getattr(hook, stage))
+
+
+def as_written(hook: Hook) -> Hook:
+    return hook.hook if isinstance(hook, CallersPolicy) else hook
+
+
+def passed_down(hooks: Sequence[Hook], output: Any, *, to_sub_agent: bool) -> Iterator[Hook]:
+    """What a run's hooks are to one that works for it. A check's own helper gets no policy, or it would never end."""
+    for hook in hooks:
+        if hook.inherited:
+            yield hook
+        elif to_sub_agent and hook.inherited is None and holds(hook):
+            yield hook if isinstance(hook, CallersPolicy) else CallersPolicy(hook, output)
+
+
+def check_hook(hook: object) -> None:
+    """Raises ConfigurationError if a member is meant for a run, and no run would use it as it is."""
+    if not isinstance(hook, Hook):
+        raise ConfigurationError(f"{hook!r} is not a hook. Subclass agent_core.Hook and pass an instance.")
+    classes = [cls for cls in type(hook).__mro__[:-1] if cls not in _STAGES.values()]
+    members = {name: value for holder in (*reversed(classes), hook) for name, value in vars(holder).items()}
+    for name, value in members.items():
+        if name in _STAGES:
+            problem = _misdeclared(hook, name)
+        elif name.startswith("_") or hasattr(Hook, name):
+            continue
+        else:
+            problem = _misspelt(name, value, members.values())
+        if problem:
+            raise OptionTypeError(f"{type(hook).__name__}.{name} {problem}.")
+
+
+def _misdeclared(hook: Hook, stage: str) -> str | None:
+    owner, method = _STAGES[stage], getattr(hook, stage)
+    if not isinstance(hook, owner):
+        return f"is called only on a {owner.__name__}. Subclass that"
+    declared = getattr(owner, stage)
+    if not callable(method) or not _takes(method, _parameters(declared)[1:]):
+        return f"must take ({', '.join(_parameters(declared))})"
+    layers = (method, inspect.unwrap(method), method.__call__)  # A decorator or an object may stand for a function.
+    if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+        return "has a yield, so its body would never run"
+    is_async = any(map(inspect.iscoroutinefunction, layers))
+    if inspect.iscoroutinefunction(declared) and not is_async:
+        return "must be async"
+    if stage in _ONLY_SYNC and is_async:
+        return "cannot be async"
+    return None
+
+
+def _misspelt(name: str, value: object, members: Iterable[object]) -> str | None:
+    """A helper is known by being used in its class, or by looking like no stage in its name or its parameters."""
+    from difflib import get_close_matches
+
+    if isinstance(value, bool):
+        candidates, is_made_of_their_words = ["holds_text", "inherited"], False
+    elif inspect.isfunction(value):
+        candidates = [s for s, owner in _STAGES.items() if _takes(value, _parameters(getattr(owner, s)))]
+        words = {word for stage in _STAGES for word in stage.split("_")}
+        takes_a_run = _parameters(value)[1:2] == ["run"]
+        is_made_of_their_words = takes_a_run and "_" in name and set(name.split("_")) <= words
+    else:
+        return None
+    nearest = get_close_matches(name.lower(), candidates, 1, 0.85)
+    if not nearest and not is_made_of_their_words:
+        return None
+    codes = (inspect.unwrap(m).__code__ for m in members if m is not value and inspect.isfunction(m))
+    if any(name in _names_in(code) for code in codes):
+        return None
+    advice = f"Did you mean {nearest[0]}?" if nearest else f"The stages are {', '.join(_STAGES)}."
+    return f"would never be used. {advice} If it is a helper, begin its name with an underscore"
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _takes(function: Callable[..., Any], arguments: Sequence[str]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

@@ -18,6 +18,8 @@ from ..context.stored_form import dump_charges
 from ..providers.model import Model
 from ..providers.protocol import Request
 
+TURN = "core.turn"
+"""The state key of an unfinished turn under a budget: how many charges came before it, and any budget of its own."""
 _FIRST_WAITING = waiting_key(0)
 _SIZE = Fold("core.size", 0)
 
@@ -49,9 +51,13 @@ class Account:
 
 
 class Ledger:
-    """``spent`` has the calls of the run and its sub-runs, and ``earlier`` those of the context that it began with."""
+    """``spent`` has the calls of the run and its sub-runs, and ``earlier`` those of the context that it began with.
 
-    def __init__(self, context: ContextProtocol) -> None:
+    ``turn`` has those of ``earlier`` that belong to the turn which this run carries on.
+    """
+
+    def __init__(self, context: ContextProtocol, *, has_input: bool) -> None:
+        self._has_input = has_input
         self.spent = Account()
         self._opening = context
         self._waiting = deque(waiting_charges(context.state))
@@ -64,6 +70,7 @@ class Ledger:
         if not self.spent.charges:
             self._waiting = deque(waiting_charges(context.state))
         vars(self).pop("earlier", None)
+        vars(self).pop("turn", None)
 
     @cached_property
     def earlier(self) -> Account:
@@ -71,6 +78,27 @@ class Ledger:
         for charge in charges_in(self._opening):
             account.add(charge)
         return account
+
+    @property
+    def carries_on(self) -> bool:
+        """Whether the run goes on with a turn that the model has begun."""
+        log = self._opening.messages
+        return not self._has_input and bool(log) and log[-1].role != "user"
+
+    @cached_property
+    def turn(self) -> Account:
+        account = Account()
+        if self.carries_on:
+            for charge in self.earlier.charges[self._charges_before_turn() :]:
+                account.add(charge)
+        return account
+
+    def _charges_before_turn(self) -> int:
+        log, state = self._opening.messages, self._opening.state
+        if TURN in state:
+            return int(state[TURN]["after"])
+        start = next((position for position in reversed(range(len(log))) if log[position].role == "user"), 0)
+        return sum(len(charges_of(message)) for message in log[:start])
 
     def enter(self, charge: Charge) -> None:
         self.spent.add(charge)

@@ -11,9 +11,11 @@ from attrs import evolve
 from .. import telemetry
 from .._internal.callbacks import resolve
 from ..context.parts import kind_of
-from ..errors import AgentError
+from ..errors import AgentError, BudgetError
 from ..events import Events, Result, RunFinished
-from .checks import check_inbox, checked_input, checked_output, output_checks
+from ..prompt.template import Prompt
+from .budget import end_turn, forget_given_budget, join_turn, recall_given_budget
+from .checks import check_inbox, checked_input, checked_output, input_as_passed, output_checks
 from .model_call import plain_loop
 from .opening import recall_variables, render_input, render_instructions
 from .pacing import wait_to_start
@@ -40,6 +42,7 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
         await wait_to_start()
         result = None
         while result is None:
+            run.in_hooks = False
             async with aclosing((loop or _loop_for_context(run))(run)) as events:
                 async for event in events:
                     if isinstance(event, RunFinished):
@@ -47,13 +50,19 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
                     yield event
                 else:
                     raise AgentError("The runtime's loop ended without RunFinished.")
+            run.in_hooks = True
             result = await _checked(run, event.result) if run.hooks else event.result
+        if result.status == "done":
+            end_turn(run)
         await _end(run)
         if result.context is not run.context:
             result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
         for hook in run.hooks:
             await resolve(hook.after_run(run, result))
     except BaseException as error:
+        run.in_hooks = True
+        if isinstance(error, BudgetError):
+            forget_given_budget(run)
         try:
             await _end(run)
         except Exception:  # The first error is the one to raise.
@@ -77,15 +86,19 @@ async def _begin(run: Run, loop: Loop | None) -> None:
             await run.begin_hooks()
     if run.context is not given:  # A hook may have loaded the conversation.
         run.ledger.reopen(run.context)
+    recall_given_budget(run)
     run.require_prices(run.agent)
     recall_variables(run)
     message = render_input(run)
     if message and run.hooks:
         passed = await checked_input(run, message)
-        if passed != message and isinstance(run.input, str):
-            run.input = passed.text  # The instructions may quote it.
+        source = run.agent.instructions
+        is_quoted = isinstance(source, Prompt) and "input" in source.names
+        if passed != message and (isinstance(run.input, str) or is_quoted):
+            run.input = input_as_passed(run.input, passed)
         message = passed
     run.instructions = await render_instructions(run)
+    join_turn(run)
     if message:
         run.inbox.admit(message)
 

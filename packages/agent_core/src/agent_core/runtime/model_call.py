@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from .. import telemetry
 from .._internal.copying import evolve
 from ..context.messages import Message
 from ..context.parts import Text
@@ -39,6 +40,7 @@ async def plain_loop(run: Run) -> Events:
 
 
 async def _step(run: Run, extension: RequestExtension | None) -> Events:
+    run.in_hooks = True
     if run.inbox:
         await check_inbox(run)
     run.check_budgets()
@@ -46,31 +48,37 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
     window, holding = Window(run, extension), run.holds_text
     said: list[str] = []
     charged = len(run.ledger.spent.charges)
+    given: Message | None = None
     try:
-        while True:
+        while given is None:
+            shown = False
             try:
                 async with aclosing(ask(run, await _request(run, window, extension))) as events:
                     async for event in events:
                         if type(event) is TextDelta and not holding:
                             said.append(event.text)
                         elif isinstance(event, ModelFinished):
-                            given = event.message
+                            answered = event.message
                             continue
                         elif holding:
                             continue
                         elif isinstance(event, ModelRestarted):
                             said.clear()
+                        shown = type(event) is not ModelRestarted
                         yield event
-                break
             except ProviderError as error:
                 if holding:
                     error.partial_text = ""
                 if not isinstance(error, ContextOverflowError) or not await window.shrink(error):
                     raise
-                if said:
-                    said.clear()
-                    yield ModelRestarted(error)
-        given = extension.accept(given) if extension else given
+                void = ModelRestarted(error)
+            else:
+                if given := extension.accept(answered) if extension else answered:
+                    break
+                void = restart("The reply was set aside, and the model is asked again.")
+            said.clear()
+            if shown:
+                yield void
         reply, verdict = await checked_reply(run, given)
     except (asyncio.CancelledError, GeneratorExit):
         if text := "".join(said):
@@ -78,7 +86,10 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
         raise
     reply = evolve(reply, agent=run.agent.name)
     run.add_reply(reply, verdict)
+    if holding:
+        telemetry.describe_passed(reply)
     await run.checkpoint()
+    run.in_hooks = False
     if run.streaming:
         for event in _corrections(given, reply, verdict, holding):
             yield event

@@ -8,14 +8,14 @@ from .._internal.jsonio import JSONObject, parse_json
 from ..context.messages import Message
 from ..errors import ConfigurationError
 from ..providers.protocol import Request
+from .cache import ReplyCache
 from .hooks import Hook
 from .run import Run
 
 
 def first_body(run_with: Callable[[Sequence[Hook]], object], hooks: Sequence[Hook]) -> JSONObject:
     try:
-        # The stand-in is outermost, so that no cache keeps it as the summary.
-        run_with([_NoSummary(), *hooks, _Stop()])
+        run_with([_NoSummary(), *(hook for hook in hooks if not isinstance(hook, ReplyCache)), _Stop()])
     except _Previewed as previewed:
         body: JSONObject = parse_json(previewed.args[0].decode())
         return body

@@ -15,25 +15,21 @@ from .._internal.callbacks import resolve
 from ..context.charges import charges_of
 from ..context.context import ContextProtocol
 from ..context.messages import Charge, Message, Usage
-from ..context.parts import Text
 from ..errors import IterationLimitError, OutputError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
 from ..providers.settings import Settings
+from .hooks import Hook, as_written, defines, holds, passed_down
 from .inbox import Inbox
 from .ledger import Ledger
-from .verdict import Verdict, read_answer
+from .verdict import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
 
 if TYPE_CHECKING:
     from ..agent import Agent
     from .budget import Budget
-    from .hooks import Hook
 
 DepsT = TypeVar("DepsT", default=Any)
 logger = logging.getLogger("agent_core")
-
-_CARRY_ON = "Your reply was cut off. Continue from where it stopped."
-_GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
 
 
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
@@ -69,11 +65,15 @@ class Run(Generic[DepsT]):
     """What this run has besides the agent's own. Only a runtime reads it."""
     budget: Budget | None = None
     """It stands in place of that of the agent that was run."""
+    given_budget: Budget | None = None
+    """The one that was passed to the run, which is kept for the rest of the turn."""
     parent: Run | None = None
     """The run on whose behalf this one works, and whose ledger and budget it shares."""
     reachable: Sequence[Agent[Any]] = field(init=False, default=())
     """The agents that may work on this conversation. A runtime lists them, so that their variables are kept."""
-    ledger: Ledger = field(init=False, default=Factory(lambda run: Ledger(run.context), takes_self=True))
+    ledger: Ledger = field(
+        init=False, default=Factory(lambda run: Ledger(run.context, has_input=run.input is not None), takes_self=True)
+    )
     withheld: dict[int, Message] = field(init=False, factory=dict)
     """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
     instructions_made: dict[Agent[Any], str] = field(init=False, factory=dict)
@@ -81,6 +81,9 @@ class Run(Generic[DepsT]):
     _entry: tuple[Agent[Any], Model, Settings] = field(
         init=False, default=Factory(lambda run: (run.agent, run.model, run.settings), takes_self=True)
     )
+    in_hooks: bool = field(init=False, default=True)
+    """False while the runtime works. A run that begins then is a sub-agent, and otherwise some hook's helper."""
+    _inherited: tuple[Hook, ...] = field(init=False, default=Factory(lambda run: run._from_parent(), takes_self=True))
     hooks: tuple[Hook, ...] = field(
         init=False, default=Factory(lambda run: run._with_inherited(run.agent.hooks), takes_self=True)
     )
@@ -94,9 +97,17 @@ class Run(Generic[DepsT]):
     _warned: set[str] = field(init=False, factory=set)
 
     def _with_inherited(self, own: tuple[Hook, ...]) -> tuple[Hook, ...]:
-        if self.parent is None:
-            return own
-        return (*_others([hook for hook in self.parent.hooks if hook.inherited], own), *own)
+        return (*_others(self._inherited, own), *own) if self._inherited else own
+
+    def _from_parent(self) -> tuple[Hook, ...]:
+        if (parent := self.parent) is None:
+            return ()
+        return tuple(passed_down(parent.hooks, parent.agent.output, to_sub_agent=not parent.in_hooks))
+
+    @property
+    def entry(self) -> Agent[Any]:
+        """The agent that was run."""
+        return self._entry[0]
 
     def switch(self, agent: Agent[Any]) -> None:
         """Makes another agent the active one. The hooks and the limits of the agent that was run still apply."""
@@ -116,7 +127,7 @@ class Run(Generic[DepsT]):
     @property
     def holds_text(self) -> bool:
         """Whether a hook must pass the model's text before it is streamed or stored."""
-        return bool(self.hooks) and any(hook.holds_text for hook in self.hooks)
+        return bool(self.hooks) and any(map(holds, self.hooks))
 
     def append(self, *messages: Message) -> None:
         """Adds messages to the log, and any usage that they carry to the ledger."""
@@ -194,7 +205,7 @@ class Run(Generic[DepsT]):
         """Moves queued messages to the log. One that a check has yet to see waits for the next model call."""
         while message := self.inbox.take_admitted():
             self.append(message)
-        while self.inbox and not any(hook.checks_input for hook in self.hooks):
+        while self.inbox and not any(defines(hook, "check_input") for hook in self.hooks):
             self.append(self.inbox.popleft())
 
     @property
@@ -211,12 +222,12 @@ class Run(Generic[DepsT]):
         if last.role == "assistant" and last.finish_reason != "paused" and not self.inbox:
             typed = self.agent.typed_output
             if self.verdict or last.finish_reason in (None, "stop"):
-                verdict = self.verdict or read_answer(typed, last)
+                verdict = self.verdict or read_answer(typed, said_before(self.context.messages[:-1]) + last.text)
                 if verdict.accepted:
                     return self.finish("done", verdict.output)
                 self.ask_again(verdict)
             elif not self.iteration:
-                self.append(_from_library(_GIVE_AGAIN if typed else _CARRY_ON))
+                self.append(from_library(CARRY_ON if not typed and can_be_continued(last) else GIVE_AGAIN))
             elif typed:
                 raise OutputError(f"The reply was cut short ({last.finish_reason}), so it holds no whole output.")
             else:
@@ -235,15 +246,16 @@ class Run(Generic[DepsT]):
                 raise verdict.failure()
             self._output_retries += 1
         if verdict.withheld:
-            self.withheld[len(self.context.messages)] = _from_library(verdict.feedback(in_full=True))
-        self.append(_from_library(verdict.feedback()))
+            self.withheld[len(self.context.messages)] = from_library(verdict.feedback(in_full=True))
+        self.append(from_library(verdict.feedback()))
 
     def finish(self, status: Status, output: Any = ...) -> RunFinished:
-        """The event that ends a loop. Without ``output``, that is the last reply's text."""
+        """The event that ends a loop. A run that is done and is given no ``output`` has its answer's text as that."""
         reply = _last_reply(self.context.messages)
         text = reply.text if reply else ""
         if output is ...:
-            output = None if self.agent.typed_output else text
+            has_text = status == "done" and not self.agent.typed_output
+            output = said_before(self.context.messages[:-1]) + text if has_text else None
         charges = tuple(self.ledger.spent.charges)
         return RunFinished(Result(output, text, status, self.usage, self.context, reply, charges=charges))
 
@@ -256,11 +268,7 @@ class Run(Generic[DepsT]):
 
 def _others(hooks: Sequence[Hook], known: Sequence[Hook]) -> list[Hook]:
     """By identity, since two hooks that compare equal may each keep a state."""
-    return [hook for hook in hooks if not any(hook is other for other in known)]
-
-
-def _from_library(text: str) -> Message:
-    return Message("runtime", (Text(text),))
+    return [hook for hook in hooks if not any(as_written(hook) is as_written(other) for other in known)]
 
 
 def _last_reply(messages: Sequence[Message]) -> Message | None:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import frozen
 
 from ..context.messages import Message
+from ..context.parts import Text
 from ..errors import OutputError, Retry, ValidationError
 from ..prompt.output import Output
+
+# Stored conversations hold these texts, and are read by them.
+CARRY_ON = "Your reply was cut off. Continue from where it stopped."
+GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
+WITHHELD = "[This reply was withheld.]"
 
 
 @frozen
@@ -40,10 +47,32 @@ class Verdict:
         return str(self.objection).removesuffix(".")
 
 
-def read_answer(typed: Output | None, reply: Message) -> Verdict:
+def read_answer(typed: Output | None, text: str) -> Verdict:
     if typed is None:
-        return Verdict(reply.text)
+        return Verdict(text)
     try:
-        return Verdict(typed.parse(reply.text))
+        return Verdict(typed.parse(text))
     except ValidationError as error:
         return Verdict(objection=error)
+
+
+def said_before(log: Sequence[Message]) -> str:
+    """The start of an answer that the next reply continues, because it was cut or the provider paused it."""
+    text, end = "", len(log)
+    while end:
+        if end > 1 and log[end - 1].role == "runtime" and log[end - 1].text == CARRY_ON:
+            end -= 2
+        elif log[end - 1].finish_reason == "paused":
+            end -= 1
+        else:
+            break
+        text = log[end].text + text
+    return text
+
+
+def can_be_continued(reply: Message) -> bool:
+    return reply.text not in ("", WITHHELD)
+
+
+def from_library(text: str) -> Message:
+    return Message("runtime", (Text(text),))

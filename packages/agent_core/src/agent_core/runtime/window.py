@@ -15,6 +15,7 @@ from ..context.messages import CHARS_PER_TOKEN, Message
 from ..errors import ContextOverflowError, ProviderError
 from ..providers.protocol import RequestExtension
 from .compaction import Summary, drop_to_fit, summary_message, total_size
+from .ledger import TURN
 from .run import Run
 
 _CUT = "core.compaction"
@@ -34,7 +35,7 @@ class _Cut:
 def rewound(context: Context, length: int) -> Context:
     """The context's first messages, without the state of core's that describes the later ones."""
     return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((_CUT, _OVERSIZED, *waiting_keys(context.state)))
+        dict.fromkeys((_CUT, _OVERSIZED, TURN, *waiting_keys(context.state)))
     )
 
 

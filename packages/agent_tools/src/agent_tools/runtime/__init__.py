@@ -7,6 +7,7 @@ from typing import Any
 from agent_core import Agent
 from agent_core.extend import Loop
 
+from ..hooks import ToolHook
 from .loop import ToolLoop
 
 
@@ -14,7 +15,7 @@ class ToolRuntime:
     namespace = "tools"
 
     def handles(self, agent: Agent[Any]) -> bool:
-        return bool(agent.tools)
+        return bool(agent.tools) or any(isinstance(hook, ToolHook) for hook in agent.hooks)
 
     def bind(self, agent: Agent[Any]) -> Loop:
         return ToolLoop(agent)

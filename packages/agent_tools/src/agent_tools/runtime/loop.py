@@ -9,7 +9,7 @@ from typing import Any
 from agent_core import Agent, Message, OutputError, Run, RunFinished, TextDelta
 from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
 
-from ..hooks import tool_hooks, warn_of_unused_stages
+from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
 from . import policy
@@ -42,7 +42,6 @@ async def tool_loop(team: Team, run: Run) -> Events:
     progress = Progress(catalog.toolbox.max_retries)
     used_ids = call_ids(run.context)
     policy.adopt(run, team.toolboxes_used(run))
-    warn_of_unused_stages(run)
     while True:
         if open_calls(run.context) and not run.inbox:
             batch = Batch(run, catalog, progress)
@@ -65,7 +64,6 @@ async def tool_loop(team: Team, run: Run) -> Events:
         if successor and successor is not run.agent:
             run.switch(successor)
             await brief_agent(run)
-            warn_of_unused_stages(run)
             catalog = team.catalog(run.agent)
             policy.adopt(run, team.toolboxes_used(run))
         if finished := run.settle():

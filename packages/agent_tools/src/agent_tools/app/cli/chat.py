@@ -13,7 +13,7 @@ from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 
-from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media
+from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media, Result
 from agent_core.extend import charges_in, to_json_value, total_cost
 
 from ...records.calls import calls
@@ -140,7 +140,7 @@ class TerminalChat:
             return
         if result.status != "done":
             self._screen.say(why_unfinished(result), style="yellow")
-        elif result.output != result.text and not self._agent.typed_output:  # A tool ended the run with a value.
+        elif not self._agent.typed_output and not _was_streamed(result):
             self._display.write_reply(as_text(to_json_value(result.output)))
 
     def _saved(self) -> Chat:
@@ -240,3 +240,8 @@ class TerminalChat:
         for name, (_action, argument, meaning) in self._commands.items():
             self._screen.say((f"{name} {argument}".ljust(26), "cyan"), meaning)
         self._screen.say("Alt-Enter starts a new line, and the up arrow recalls a message.", style="dim")
+
+
+def _was_streamed(result: Result[Any]) -> bool:
+    """False if a tool ended the run with a value. An answer that was cut and carried on ends with the last reply."""
+    return result.output == result.text or (bool(result.text) and str(result.output).endswith(result.text))

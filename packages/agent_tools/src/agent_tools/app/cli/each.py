@@ -34,7 +34,7 @@ from ..showing import cost_as_json, waiting_calls
 from .input_file import Row, read_rows
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
-from .turn import Approver, budget_left
+from .turn import Approver
 
 
 @frozen
@@ -168,12 +168,7 @@ class _Job:
                 return result
             for call in waiting:
                 context = approve(context, call.id)
-            try:
-                budget = budget_left(agent.budget, result.charges)
-            except AgentError as error:
-                error.context = context
-                raise
-            more = await agent.arun(context=context, budget=budget)
+            more = await agent.arun(context=context)
             result = evolve(more, usage=result.usage + more.usage, charges=result.charges + more.charges)
         if result.status != "paused":
             return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,8 +11,6 @@ from attrs import define, evolve, field
 
 from agent_core import (
     Agent,
-    Budget,
-    BudgetError,
     Context,
     ContextProtocol,
     Event,
@@ -23,7 +21,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Charge, likely_cost
+from agent_core.extend import Charge
 
 from ...records.calls import Call
 from ...records.decisions import approve, deny, supply
@@ -43,10 +41,8 @@ class UnsavedChat:
     agent: Agent[Any]
     context: ContextProtocol = field(factory=Context)
 
-    def stream(
-        self, input: Any = None, *, model: Model | None = None, budget: Budget | None = None
-    ) -> Generator[Event, None, None]:
-        stream = self.agent.stream(input, context=self.context, model=model, budget=budget)
+    def stream(self, input: Any = None, *, model: Model | None = None) -> Generator[Event, None, None]:
+        stream = self.agent.stream(input, context=self.context, model=model)
         try:
             with stream:
                 yield from stream
@@ -118,7 +114,7 @@ def take_turn(chat: Chat, input: Any, agent: Agent[Any], display: Display, appro
     charges: tuple[Charge, ...] = ()
     while True:
         try:
-            with closing(chat.stream(input, model=agent.model, budget=budget_left(agent.budget, charges))) as events:
+            with closing(chat.stream(input, model=agent.model)) as events:
                 for event in events:
                     display.show(event)
                     unattended_replies += isinstance(event, ModelFinished)
@@ -138,17 +134,3 @@ def take_turn(chat: Chat, input: Any, agent: Agent[Any], display: Display, appro
             unattended_replies = 0
         if not waiting or not all(approver.decide(chat, call, display) for call in waiting):
             return evolve(result, usage=usage, charges=charges)
-
-
-def budget_left(budget: Budget | None, charges: Sequence[Charge]) -> Budget | None:
-    """The runs between a turn's approvals share one budget. None leaves the agent's as it is."""
-    if budget is None or not charges or budget.scope != "run" or budget.on_exceed != "halt":
-        return None
-    tokens, cost = budget.tokens, budget.cost
-    if tokens is not None:
-        tokens -= sum((charge.estimate or charge.usage).total_tokens or 0 for charge in charges)
-    if cost is not None:
-        cost -= sum(filter(None, map(likely_cost, charges)))
-    if any(left is not None and left <= 0 for left in (tokens, cost)):
-        raise BudgetError("The turn has spent the agent's budget, so it ends here. Raise the budget.")
-    return Budget(tokens, cost=cost)

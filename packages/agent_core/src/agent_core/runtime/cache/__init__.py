@@ -1,1 +1,0 @@
-"""Replies that are kept in a file, and given again for the same request."""
