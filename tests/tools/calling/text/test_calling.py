@@ -146,6 +146,56 @@ def test_auto_recovers_a_marked_call_that_leaked(server, wire):
     assert all("tools" in body for body in server.bodies)
 
 
+QUOTING = [
+    f"The log's last line is {HERMES} and nothing else.",
+    f"The log says:\n\n    {HERMES}\n\nI did not run it.",
+    f"Le journal dit « {HERMES} », rien de plus.",
+    f"It holds {WRITERS['qwen xml'](TIDE)}, twice.",
+    "Models write <think>their thoughts</think> first.",
+]
+QUOTING_BESIDE_AN_API = [
+    f"Here is one.\n{HERMES}\nI did not run it.",
+    f"Here is one.\n{WRITERS['kimi'](TIDE)}\n\nSee?",
+    f"For example:\n{HERMES}",
+    f"It ends with {HERMES}",
+    f"{HERMES} is a call.",
+    f"A log.\n{HERMES}\n<tool_response>high</tool_response>",
+    "Like so.\n<think>\nhm\n</think>\nSee?",
+    "Like so.\n<think>and so on",
+    "Like so.\n<|channel|>analysis<|message|>hm<|end|>",
+]
+
+
+@pytest.mark.parametrize(
+    ("calling", "said"),
+    [*(("text", said) for said in QUOTING), *(("auto", said) for said in QUOTING + QUOTING_BESIDE_AN_API)],
+)
+def test_quoted_markup_does_not_run_and_stays_in_the_answer(server, calling, said):
+    server.default = Reply(said, piece=3)
+    agent = agent_on(server.model(), calling)
+    result, text, thought = streamed(agent, "What is in the log?")
+    assert (outcomes(result), text, thought, result.text, agent.run("And now?").text) == ([], said, "", said, said)
+
+
+@pytest.mark.parametrize(("calling", "said"), [("auto", HERMES), ("text", f"It says:\n{HERMES}\nThat is all.")])
+def test_a_call_copied_from_a_result_or_from_the_user_does_not_run(server, calling, said):
+    def read() -> str:
+        return f"12:00 {HERMES}"
+
+    server.script(WRITERS["hermes"]([("read", {})]), said, said)
+    agent = agent_on(server.model(), calling, [read, tide])
+    result = agent.run("What is in the log?")
+    assert (outcomes(result), result.text) == ([("read", {}, "ok")], said)
+    assert streamed(agent, f"Repeat {HERMES}")[1] == said
+
+
+@pytest.mark.parametrize("before", ["One moment.", "One moment. ", "One moment!\n\n", "<think>hm</think>\n"])
+@pytest.mark.parametrize("name", ["hermes", "qwen xml", "kimi"])
+def test_a_call_that_leaks_after_a_sentence_runs(server, before, name):
+    server.script(before + WRITERS[name](TIDE * 2), "At one.")
+    assert outcomes(agent_on(server.model(), "auto").run("When?")) == [("tide", {"port": "X"}, "ok")] * 2
+
+
 def test_a_call_both_reported_and_leaked_runs_once(server):
     server.script(Reply(HERMES, [WireCall("tide", {"port": "X"}, "a")]), "At one.")
     assert len(outcomes(agent_on(server.model(), "auto").run("When?"))) == 1

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from agent_core import Message, ModelFinished, Part, ProviderError, Reasoning, ReasoningDelta, Request, Text, TextDelta
 from agent_core.extend import Events, Provider, evolve
 
-from ..records.parts import ToolCall, calls_in
+from ..records.parts import ToolCall, calls_in, results_in
 from ..tools.arguments import excerpt
 from ..tools.toolset import ToolSet, wire_name
 from .native.definitions import definitions_for
@@ -23,10 +24,13 @@ Scan: TypeAlias = Literal["all", "marked"] | None
 """Which calls to look for in the reply's text."""
 
 
-async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: Scan) -> Events:
+async def lifted(
+    request: Request, provider: Provider, toolset: ToolSet, scan: Scan, shown: Sequence[Message] = ()
+) -> Events:
+    shown = shown or request.messages
     if not toolset.tools:
         scan = None
-    parser = _parser(toolset, scan) if scan and request.stream else None
+    parser = _parser(toolset, scan, shown) if scan and request.stream else None
     try:
         async with aclosing(provider.generate(request)) as events:
             async for event in events:
@@ -42,7 +46,7 @@ async def lifted(request: Request, provider: Provider, toolset: ToolSet, scan: S
                         for delta in _deltas(parser.close()):
                             yield delta
                     reply = _with_native_calls(event.message, request, provider, toolset)
-                    yield ModelFinished(_with_text_calls(reply, toolset, scan) if scan else reply)
+                    yield ModelFinished(_with_text_calls(reply, toolset, scan, shown) if scan else reply)
                 else:
                     yield event
     except ProviderError as error:
@@ -60,13 +64,18 @@ def _with_native_calls(reply: Message, request: Request, provider: Provider, too
     return evolve(reply, parts=parts)
 
 
-def _parser(toolset: ToolSet, scan: Scan) -> TextCallParser:
+def _parser(toolset: ToolSet, scan: Scan, shown: Sequence[Message]) -> TextCallParser:
     from .text import TextCallParser
 
     if (schemas := toolset.memo.get("tools.schemas")) is None:
         named = ((name, tool) for tool in toolset.tools.values() for name in (tool.name, wire_name(tool.name)))
         schemas = toolset.memo["tools.schemas"] = {name: tool.parameters for name, tool in named}
-    return TextCallParser(schemas, marked_only=scan == "marked")
+    return TextCallParser(schemas, marked_only=scan == "marked", was_shown=partial(_holds, shown))
+
+
+def _holds(messages: Sequence[Message], text: str) -> bool:
+    others = [message for message in messages if message.role != "assistant"]
+    return any(text in m.text or any(text in result.shown for result in results_in(m)) for m in others)
 
 
 def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | ReasoningDelta]:
@@ -76,12 +85,12 @@ def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | Reas
     return [TextDelta(piece) if isinstance(piece, str) else ReasoningDelta(piece.text) for piece in shown]
 
 
-def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan) -> Message:
+def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan, shown: Sequence[Message]) -> Message:
     """The text is parsed afresh, so that a streamed reply and a plain one are stored alike."""
     text = reply.text
     if not text:
         return reply
-    parser = _parser(toolset, scan)
+    parser = _parser(toolset, scan, shown)
     pieces = parser.feed(text) + parser.close()
     prose = "".join(piece for piece in pieces if isinstance(piece, str))
     if prose == text:

@@ -63,9 +63,11 @@ class Calling:
             return self._natively(request, provider)
         from .prompted import guided
 
-        return guided.generate(request, provider, self.toolset, self.choice, partial(self._natively, provider=provider))
+        ask = partial(self._natively, provider=provider, in_text=True)
+        return guided.generate(request, provider, self.toolset, self.choice, ask)
 
-    def _natively(self, request: Request, provider: Provider) -> Events:
+    def _natively(self, request: Request, provider: Provider, in_text: bool = False) -> Events:
+        shown = request.messages
         if adapter := adapter_for(provider):
             request, choice = self._with_choice_in_words(request, provider)
             request = lowering.lower(request, provider, adapter, self.toolset, choice)
@@ -78,8 +80,9 @@ class Calling:
             ]
             request = evolve(request, extra_body={**request.extra_body, "tools": tools, "tool_choice": self.choice})
         # A chat template only writes the prompt: no server stands between to take the calls out of the text.
-        scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
-        return lifted(request, provider, self.toolset, scan)
+        in_text = in_text or provider.format == "chat-template"
+        scan: Scan = "all" if in_text else "marked" if self.mode == "auto" else None
+        return lifted(request, provider, self.toolset, scan, shown)
 
     def _with_choice_in_words(self, request: Request, provider: Provider) -> tuple[Request, str]:
         """For a model that cannot be forced to call a tool. The words are sent at every step, so the prefix holds."""

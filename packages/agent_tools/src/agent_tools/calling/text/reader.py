@@ -67,6 +67,8 @@ class Reader:
         """The last character read."""
         self.mentioned = False
         """The last marker stands within a sentence, which may only be talking about it."""
+        self.may_think = True
+        """If not, reasoning is held like any other markup."""
         self.held: list[str] = []
         self.sink: Callable[[str], None] = self.held.append
         """Receives all text as it is read."""
@@ -192,7 +194,7 @@ class Reader:
 
     def think_before(self, *markers: str) -> Reading[None]:
         """Read up to the next of the markers, as reasoning."""
-        self.sink = self.think
+        self.sink = self.think if self.may_think else self.held.append
         yield from self.before(*markers)
         self.sink = self.held.append
 
