@@ -2,7 +2,7 @@ import pytest
 
 from agent_core import Agent, Context
 from agent_core.testing import ScriptedModel
-from agent_tools import Tool, Toolbox, ToolGroup, approve, calls, set_group, tool
+from agent_tools import Tool, Toolbox, ToolGroup, approve, calls, code_mode, set_group, tool
 from tests.support.replies import call
 from tests.support.server import FORMATS
 from tests.tools.sources.support import ask, offered, run
@@ -101,3 +101,16 @@ def test_a_deferred_tool_can_be_forced():
     model = ScriptedModel(ask("tide"), "Done")
     Agent(model, tools=Toolbox([ToolGroup("sea", [tide], deferred=True)], choice="tide")).run("Go")
     assert model.requests[0].extra_body["tool_choice"] == "tide"
+
+
+async def is_admin(user):
+    return user == "admin"
+
+
+@pytest.mark.parametrize("permitted", [is_admin, lambda user: is_admin(user)])
+@pytest.mark.parametrize("in_code", [False, True])
+def test_an_async_permission_is_awaited(permitted, in_code):
+    sea = ToolGroup("sea", [tide], permitted=permitted)
+    tools, call = ([code_mode([sea])], ask("run_code", code="await tide()")) if in_code else ([sea], ask("tide"))
+    statuses = [calls(run(tools, call, deps=user).context)[0].status for user in ("admin", "guest")]
+    assert statuses == ["ok", "error"]

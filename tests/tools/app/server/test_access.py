@@ -61,9 +61,14 @@ def test_host_and_origin_are_checked(start):
         assert client.post("/api/conversations", headers=headers).status_code == status, headers
 
 
-def test_each_owner_has_their_own_conversations_and_groups(start):
+async def is_admin(deps):
+    return deps["admin"]
+
+
+@pytest.mark.parametrize("permitted", [lambda deps: deps["admin"], is_admin])
+def test_each_owner_has_their_own_conversations_and_groups(start, permitted):
     model = PacedModel([call("payroll")], "For Ann", [call("payroll")], "For Bob")
-    group = ToolGroup("hr", [payroll], permitted=lambda deps: deps["admin"])
+    group = ToolGroup("hr", [payroll], permitted=permitted)
     url = start(model, [group], authenticate=by_header, deps=lambda owner: {"admin": owner == "ann"}).url
     with Client(url, {"x-user": "ann"}) as ann, Client(url, {"x-user": "bob"}) as bob, Client(url, {}) as nobody:
         path = ann.new()

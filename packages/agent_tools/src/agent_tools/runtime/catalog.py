@@ -56,7 +56,7 @@ class Catalog:
         if name == READ_RESULT:
             return self._reading[0]
         for group in self.toolbox.groups:
-            reason = failures.get(group) or group.why_off(run.context, run.deps)
+            reason = failures.get(group) or await group.why_off(run.context, run.deps)
             # A server that is off has not listed its tools, but their names begin with its own.
             known = (known for tool in group.tools for known in (tool.name, wire_name(tool.name)))
             if reason and (name.startswith(f"{group.name}__") or name in known):
@@ -73,7 +73,7 @@ class Catalog:
         groups: list[ToolGroup] = []
         listed: Sequence[Sequence[Tool]] = ()
         if self.toolbox.groups:
-            groups = [group for group in self.toolbox.groups if self._is_on(run, group)]
+            groups = [group for group in self.toolbox.groups if await self._is_on(run, group)]
             if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
                 listed = [group.tools for group in groups]
             else:
@@ -90,8 +90,8 @@ class Catalog:
             enabled = self._enabled[key] = _EnabledTools(self.toolbox.tools, sources, self._reading if paging else ())
         return enabled
 
-    def _is_on(self, run: Run, group: ToolGroup) -> bool:
-        return not group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
+    async def _is_on(self, run: Run, group: ToolGroup) -> bool:
+        return not await group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
-from agent_core.extend import explains_arguments, run_sync
+from agent_core.extend import MaybeAwaitable, explains_arguments, resolve, run_sync
 
 from .tool import Tool, as_tools
 
@@ -21,7 +21,7 @@ class GroupOptions(TypedDict, total=False):
     category: str | None
     enabled: bool
     unavailable: str | None
-    permitted: Callable[[Any], bool] | None
+    permitted: Callable[[Any], MaybeAwaitable[bool]] | None
     deferred: bool
 
 
@@ -37,7 +37,7 @@ class ToolGroup:
         label: Its name in lists and menus, which also show ``description`` and ``category``.
         enabled: Whether it is on in a new conversation.
         unavailable: The reason why it cannot be used at all.
-        permitted: Takes a run's ``deps``, and says whether that user may use the group.
+        permitted: Takes a run's ``deps``, and says whether that user may use the group. It may be async.
         deferred: If true, its tools are described to the model only once it has searched for them.
     """
 
@@ -54,7 +54,7 @@ class ToolGroup:
         category: str | None = None,
         enabled: bool = True,
         unavailable: str | None = None,
-        permitted: Callable[[Any], bool] | None = None,
+        permitted: Callable[[Any], MaybeAwaitable[bool]] | None = None,
         deferred: bool = False,
     ) -> None:
         self.name = name
@@ -92,17 +92,17 @@ class ToolGroup:
         """Releases what the group holds, such as processes and connections."""
         run_sync(self.aclose())
 
-    def permits(self, deps: Any) -> bool:
-        """Whether a run with these ``deps`` may use the group."""
-        return self.permitted is None or bool(self.permitted(deps))
+    def permits(self, deps: Any) -> MaybeAwaitable[bool]:
+        """Whether a run with these ``deps`` may use the group. Await the answer if ``permitted`` is async."""
+        return self.permitted is None or self.permitted(deps)
 
     def is_on(self, context: ContextProtocol) -> bool:
         """The position of this conversation's switch."""
         return bool(context.state.get(_key(self.name), self.enabled))
 
-    def why_off(self, context: ContextProtocol, deps: Any) -> str | None:
+    async def why_off(self, context: ContextProtocol, deps: Any) -> str | None:
         """Why its tools are not offered in this conversation, or None if they are."""
-        if not self.permits(deps):
+        if not await resolve(self.permits(deps)):
             return "not permitted for this user"
         if self.unavailable:
             return f"unavailable ({self.unavailable})"

@@ -14,7 +14,7 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 
 from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media, Result
-from agent_core.extend import charges_in, to_json_value, total_cost
+from agent_core.extend import charges_in, resolve, run_sync, to_json_value, total_cost
 
 from ...records.calls import calls
 from ...records.nesting import outermost
@@ -180,7 +180,7 @@ class TerminalChat:
             self._switch(groups, argument)
         context = self._chat.context
         for group in groups:
-            reason = group.why_off(context, None)
+            reason = run_sync(group.why_off(context, None))
             about = group.description if reason in (None, "switched off") else reason
             switch = ("off ", "dim") if reason else ("on  ", "green")
             self._screen.say(switch, (group.name, "bold"), (f"  {one_line(about or '', 300)}", "dim"))
@@ -195,8 +195,8 @@ class TerminalChat:
         if group is None:
             raise ConfigurationError(f"There is no group {name!r}. /tools lists them.")
         enabled = position.lower() == "on" if position else not group.is_on(self._chat.context)
-        if enabled and (group.unavailable or not group.permits(None)):
-            raise ConfigurationError(f"{group.name} is {group.why_off(self._chat.context, None)}.")
+        if enabled and (group.unavailable or not run_sync(resolve(group.permits(None)))):
+            raise ConfigurationError(f"{group.name} is {run_sync(group.why_off(self._chat.context, None))}.")
         self._chat.set_group(group.name, enabled)
 
     def _model(self, name: str) -> None:

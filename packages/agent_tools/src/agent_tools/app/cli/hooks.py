@@ -78,7 +78,7 @@ class RequiredSources(ToolHook):
 async def _problem_with(group: ToolGroup, run: Run) -> str | None:
     # A group of the user's own code that is unavailable was declared so on purpose.
     reason = group.unavailable if group.source else None
-    if not group.why_off(run.context, run.deps):
+    if not await group.why_off(run.context, run.deps):
         try:
             await group.tools_for(run.deps)
         except Exception as error:

@@ -44,7 +44,7 @@ class CallRunner:
 
     async def tools(self) -> list[Tool]:
         """Those that can be called. As in the loop, the first of a name counts."""
-        groups = [group for group in self._toolbox.groups if not group.why_off(Context(), self._deps)]
+        groups = [group for group in self._toolbox.groups if not await group.why_off(Context(), self._deps)]
         by_name: dict[str, Tool] = {}
         for tools in (self._toolbox.tools, *await asyncio.gather(*map(self._tools_of, groups))):
             for tool in tools:

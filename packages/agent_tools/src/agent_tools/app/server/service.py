@@ -71,21 +71,20 @@ class Service:
 class Visit:
     """One owner's request. The methods that are not async use the database, so they belong in a thread."""
 
-    def __init__(self, service: Service, owner: str, deps: Any) -> None:
+    def __init__(self, service: Service, owner: str, deps: Any, groups: Sequence[ToolGroup] = ()) -> None:
         self.service, self.store, self.owner, self._deps = service, service.store, owner, deps
+        self.groups = groups
+        """Those that the owner is permitted, and so may see and switch."""
 
     @classmethod
     async def of(cls, request: Request) -> Visit:
         service, owner = request.app.state.service, request.scope[OWNER]
-        return cls(service, owner, await call(service.deps, owner) if service.deps else owner or None)
-
-    @property
-    def groups(self) -> list[ToolGroup]:
-        return [group for group in self.service.team.groups if group.permits(self._deps)]
+        deps = await call(service.deps, owner) if service.deps else owner or None
+        return cls(service, owner, deps, [group for group in service.team.groups if await call(group.permits, deps)])
 
     async def connect_servers(self) -> None:
         """Starts the MCP servers that new conversations use, so that a fault shows before the first message."""
-        for group in await asyncio.to_thread(lambda: self.groups):
+        for group in self.groups:
             if isinstance(group, MCPServer) and group.enabled:
                 self.service.in_background(self._connect(group))
 
@@ -133,7 +132,7 @@ class Visit:
         }
 
     def settings(self, chat: Conversation[Any], latest: ContextProtocol) -> JSONObject:
-        groups = {group.name: not group.why_off(latest, self._deps) for group in self.groups}
+        groups = {group.name: group.is_on(latest) and not group.unavailable for group in self.groups}
         return views.info_view(chat.info) | {"model": self._model(latest).name, "groups": groups}
 
     def _compare_with_files(self, message: JSONObject) -> None:
@@ -143,7 +142,8 @@ class Visit:
             return
         team = self.service.team
         toolbox = team.catalog(team.member(message["agent"]) or self.store.agent).toolbox
-        groups = [group for group in toolbox.groups if group.permits(self._deps)]
+        permitted = {group.name for group in self.groups}
+        groups = [group for group in toolbox.groups if group.name in permitted]
         tools = [*toolbox.tools, *(tool for group in groups for tool in group.tools)]
         for view in waiting:
             view["diff"] = diff_with_file(view, tools)

@@ -89,7 +89,7 @@ class Program:
     async def _call(self, asked: Asked) -> Any:
         """What it raises is raised in the code."""
         name, *parameters = self._signatures[asked.name]
-        tool = self._tool(name)
+        tool = await self._tool(name)
         result = await self._inner.call(name, _arguments(asked, dict(parameters)), tool)
         if result.status == "denied":
             raise PermissionError(f"{asked.name}: {result.text}")
@@ -99,12 +99,12 @@ class Program:
             return tool.data_of(result.value)
         return result.value
 
-    def _tool(self, name: str) -> Tool:
+    async def _tool(self, name: str) -> Tool:
         """A tool that cannot be used gets a stand-in that says so, since the call may be on record with a result."""
         function, run = self._by_tool.get(name), self._execution.run
         reason: str | None = "no longer available"
         if function:
-            reason = function.group.why_off(run.context, run.deps) if function.group else None
+            reason = await function.group.why_off(run.context, run.deps) if function.group else None
             if reason is None:
                 return function.tool
 
