@@ -3,9 +3,7 @@ import re
 
 import pytest
 
-from agent_tools.app.cli import trials
-from agent_tools.app.cli.check import check_model
-from agent_tools.app.cli.trials import TRIALS
+from agent_tools.app.cli.check import TRIALS, check_model
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS, error
 
@@ -132,7 +130,7 @@ def test_a_server_that_drops_tools_unsaid_is_told_to_use_text_calling(check):
 
 @pytest.mark.parametrize(("patience", "effort"), [(-1, "none"), (600, None)])
 def test_a_model_that_thinks_at_length_is_tried_without_thinking(check, server, monkeypatch, patience, effort):
-    monkeypatch.setattr(trials, "_LONGEST_THOUGHT_SECONDS", patience)
+    monkeypatch.setattr("agent_tools.app.cli.check._LONGEST_THOUGHT_SECONDS", patience)
     status, checks = check(able_but("Say hello", Reply("Hello.", reasoning="Hmm.")))
     assert (status, server.bodies[-1].get("reasoning_effort")) == (0, effort)
     assert bool(checks["plain"]["mended"]) == (effort == "none")

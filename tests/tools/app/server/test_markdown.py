@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent_tools.app.server.markdown import Draft, blocks_of
+from agent_tools.app.server.rendering.markdown import Draft, blocks_of
 
 REPLY = (
     "# Title\r\n\r\nText with `code`\nand **bold**.\n\n1. one\n\n2. two\n   - deep\n\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_tools.app.server.maths import formula
+from agent_tools.app.server.rendering.maths import formula
 
 
 def text_of(tree):

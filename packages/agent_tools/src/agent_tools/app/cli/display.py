@@ -14,7 +14,7 @@ from ...records.outcomes import verdict_on
 from ...records.parts import as_text, calls_in
 from ...sources.agents import unwrapped
 from ...tools.hosted import citations
-from ..showing import ending
+from ..status import ending
 from .screen import Screen, one_line
 
 _PROGRESS_LINES = 40

@@ -143,7 +143,7 @@ class Options(ModelOptions):
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
 
     def _servers_in(self, path: Path) -> Sequence[ToolGroup]:
-        from .approvals import answer_at_terminal
+        from .turn import answer_at_terminal
 
         options: dict[str, Any] = {"resources": True}
         if approval := self.mcp_approval or (self.yes and "none"):

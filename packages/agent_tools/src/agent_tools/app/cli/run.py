@@ -17,7 +17,7 @@ from agent_core.extend import to_json_value
 
 from ...records.calls import calls
 from ...records.parts import as_text
-from ..showing import cost_as_json, waiting_calls
+from ..status import cost_as_json, waiting_calls
 from .display import Display, signature
 from .screen import Screen, inert
 from .turn import Approver, UnsavedChat, take_turn
@@ -82,12 +82,13 @@ def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to 
         filtered = result.message and result.message.finish_reason == "filter"
         return "The answer was cut short by " + ("the provider's filter." if filtered else "the model's length limit.")
     # One that --yes cannot settle comes first, since that option may have been given.
-    call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or bool(call.reason))
+    call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or call.strict)
     if call.waiting_for == "result":
         return f"{signature(call)} has no handler, so it needs a result, and {unasked}."
-    if call.reason:
+    if call.strict:
         return f"{signature(call)} needs approval, and {unasked}. {call.reason}"
-    return f"{signature(call)} needs approval, and {unasked}. Pass --yes to approve every call."
+    why = f" {call.reason}" if call.reason else ""
+    return f"{signature(call)} needs approval, and {unasked}.{why} Pass --yes to approve every call."
 
 
 def report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""The SDK's server, with our tool loop behind it."""
+"""The MCP server: the official SDK's, with our tool loop behind it.
+
+A call that waits runs only after the client's user has accepted it, and an answer works once. Over HTTP every request
+needs the token, which can be waived only on loopback.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ from ...records.calls import Call, calls
 from ...sources.agents import agent_tool
 from ...sources.cache import Expiring
 from ...tools.toolbox import Toolbox
-from ..listening import config_for, listen
-from ..showing import waiting_calls
+from ..http import config_for, has_bearer, listen
+from ..status import waiting_calls
 from .content import decided, definition_of, failure, form_for, not_run, result_for
 from .runner import CallRunner
 
@@ -181,15 +185,11 @@ def _shows_forms(request: Request) -> bool:
 
 class _RequireToken:
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+        self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and not self._admits(Headers(scope=scope)):
+        if scope["type"] != "lifespan" and not has_bearer(Headers(scope=scope), self._token):
             body = {"error": "invalid_token", "error_description": _REFUSAL}
             app = JSONResponse(body, 401, {"www-authenticate": 'Bearer error="invalid_token"'})
         await app(scope, receive, send)
-
-    def _admits(self, headers: Headers) -> bool:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and secrets.compare_digest(token.strip().encode(), self._token)

@@ -4,7 +4,6 @@ from agent_core.extend import require_extra
 
 require_extra("The chat app", "chat", "starlette", "uvicorn", "sqlalchemy", "linkify_it")
 
-from .app import ag_ui_response, ai_sdk_response, chat_app  # noqa: E402
-from .serving import serve  # noqa: E402
+from .app import ag_ui_response, ai_sdk_response, chat_app, serve  # noqa: E402
 
 __all__ = ["ag_ui_response", "ai_sdk_response", "chat_app", "serve"]

@@ -1,12 +1,20 @@
-"""The ASGI app, and its two streaming protocols for a route of the user's own."""
+"""The server's entry points: the ASGI app, ``serve``, and the two protocols for a route of the user's own.
+
+Every request to the app passes ``auth.Gate``. A route of the user's own does not, so it must name the owner.
+"""
 
 from __future__ import annotations
 
 import logging
+import secrets
+import socket
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import quote
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -19,9 +27,11 @@ from agent_core.extend import ValidationError, explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
-from . import ag_ui, ai_sdk, routes
-from .gate import Authenticate, Gate
-from .http_responses import refusal
+from ..http import config_for, listen
+from . import routes
+from .auth import Authenticate, Gate
+from .protocols import ag_ui, ai_sdk
+from .responses import refusal
 from .service import Service, Visit
 
 logger = logging.getLogger("agent_tools")
@@ -33,6 +43,8 @@ _STATUSES = {ConversationNotFoundError: 404, ConversationBusyError: 409, Decisio
 _MIN_TOKEN_CHARS = 4
 
 _Protocol: TypeAlias = Callable[[Visit, Request], Awaitable[Response]]
+
+_HOST = "127.0.0.1"
 
 
 @explains_arguments
@@ -140,3 +152,31 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if status >= 500:
         logger.error("%s", error)
     return refusal(status, str(error))
+
+
+def serve(
+    conversations: Conversations[Any],
+    *,
+    port: int = 8000,
+    token: str | None = None,
+    models: Sequence[Model | str] = (),
+) -> None:
+    """Prints the page's address and serves it until a signal comes. Then it closes ``conversations``."""
+    token = token or secrets.token_urlsafe(32)
+    app = chat_app(conversations, token=token, models=models)
+    listener = listen(_HOST, port)
+    address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={quote(token, safe='')}"
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            print(address, flush=True)
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            for task in app.state.service.tasks:  # Or uvicorn would wait for every open tab to be closed.
+                task.cancel()
+            await super().shutdown(sockets)
+            await conversations.aclose()
+
+    with listener, suppress(KeyboardInterrupt):
+        Server(config_for(app)).run([listener])

@@ -1,4 +1,8 @@
-"""What requests may hold, and their limits."""
+"""The bodies that requests may have, and their limits.
+
+A body is refused as soon as it passes a limit, and is validated before a route reads it. An attachment's type is
+taken from its content, never from its name.
+"""
 
 from __future__ import annotations
 

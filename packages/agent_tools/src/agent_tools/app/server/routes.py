@@ -1,4 +1,8 @@
-"""The JSON routes. docs/chat-app.md describes them."""
+"""The JSON routes, which docs/chat-app.md describes.
+
+Each looks a conversation up by its owner, so another owner's is a 404. A route that starts a turn answers 202 at
+once, and the turn's events go to the conversation's event stream.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +28,12 @@ from ...conversations.rewinding import answer_position, input_position
 from ...conversations.transcript import transcript
 from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
-from ..branching import branch_at
-from . import bodies, views
-from .following import follow
-from .http_responses import as_json, event_stream
-from .prose import with_markdown
-from .secrecy import without_exceptions
+from ..model_choice import branch_at
+from . import bodies
+from .errors import without_exceptions
+from .protocols.page_stream import follow, with_markdown
+from .rendering import views
+from .responses import as_json, event_stream
 from .service import Visit
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}

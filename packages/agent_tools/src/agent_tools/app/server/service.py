@@ -1,4 +1,8 @@
-"""What the routes share: an owner's choices, the start of a turn, and word of changes for open tabs."""
+"""What the routes and protocols do with a conversation: view it, change its settings, decide calls and start turns.
+
+A ``Service`` lasts as long as the app, and a ``Visit`` for one owner's request. A turn outlasts the request that
+started it. The decisions of one request are recorded together or not at all.
+"""
 
 from __future__ import annotations
 
@@ -11,28 +15,31 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from attrs import asdict
+from attrs import asdict, evolve
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from agent_core import AgentError, ContextProtocol, Media, Model
+from agent_core import AgentError, Context, ContextProtocol, Media, Model
 from agent_core.extend import Events, JSONObject, charges_in, total_cost
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide
+from ...errors import DecisionError, ToolError
+from ...records.decisions import approve, deny, supply
+from ...records.parts import ToolCall
+from ...records.pending import CallState, call_state
+from ...runtime.admission import check
 from ...runtime.team import Team
 from ...sources.mcp.server import MCPServer
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
-from .. import CHOSEN_MODEL
-from ..branching import branch_at
-from ..showing import cost_as_json
-from . import views
+from ..model_choice import CHOSEN_MODEL, branch_at
+from ..status import cost_as_json
+from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
-from .deciding import decided
-from .diffs import diff_with_file
-from .gate import OWNER, call
-from .secrecy import error_text, log_exception
+from .errors import error_text, log_exception
+from .rendering import views
+from .rendering.diffs import diff_with_file
 
 logger = logging.getLogger("agent_tools")
 
@@ -40,7 +47,7 @@ _ERROR = "app.error"
 
 
 class Service:
-    """One for each app."""
+    """What all requests to one app share: the store, the models, background tasks and change notifications."""
 
     def __init__(
         self, store: Conversations[Any], models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
@@ -52,7 +59,7 @@ class Service:
             model = given if isinstance(given, Model) else Model(given)
             self.models.setdefault(model.name, model)
         self.tasks: set[asyncio.Task[None]] = set()
-        """All that follows a run. Cancelling them stops no run."""
+        """The tasks that read runs' events. Cancelling them stops no run."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
@@ -220,7 +227,7 @@ class Visit:
 
     def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision]) -> Model:
         if decisions:
-            decide(chat, partial(decided, decisions))
+            decide(chat, partial(_decided, decisions))
         context = chat.context
         if _ERROR in context.state:
             chat.set_state({_ERROR: None})
@@ -237,3 +244,31 @@ async def _followed_by(events: Events, action: Callable[[], None]) -> Events:
                 yield event
     finally:
         await asyncio.to_thread(action)
+
+
+def _decided(decisions: Sequence[Decision], context: Context) -> Context:
+    """Unlike a program, a tab may not take back a decision: it may be another tab's, and about to be acted on."""
+    for decision in decisions:
+        call = ToolCall(decision.call_id, "the call", {})
+        state = call_state(context, call)
+        if decision.action == "approve":
+            context = approve(context, call.id, decision.arguments)
+        elif decision.action == "deny":
+            context = deny(context, call.id, decision.reason)
+        else:
+            context = supply(context, call.id, decision.value)
+        if state.get("approved") and "waiting_for" not in state:
+            raise DecisionError(f"The call {call.id!r} has been approved already, so it takes no other decision.")
+        edit = call_state(context, call).get("arguments")
+        if edit is not None:
+            _check_edit(evolve(call, arguments=edit), state)
+    return context
+
+
+def _check_edit(call: ToolCall, state: CallState) -> None:
+    """Otherwise the call would fail when it runs, and its approval be used up."""
+    if "parameters" in state:
+        try:
+            check(call, Tool.from_schema(call.name, "", state["parameters"]))
+        except ToolError as error:
+            raise HTTPException(400, f"The edited arguments are not valid: {error.__cause__}.") from None

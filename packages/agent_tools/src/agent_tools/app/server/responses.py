@@ -1,4 +1,7 @@
-"""JSON and event streams as responses."""
+"""JSON and server-sent events as HTTP responses.
+
+Events are sent in batches, so a slow client gets fewer and larger frames. A stream that is quiet sends a comment.
+"""
 
 from __future__ import annotations
 

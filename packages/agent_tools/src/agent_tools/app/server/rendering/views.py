@@ -1,4 +1,8 @@
-"""Conversations, messages, calls and groups as the JSON that the routes give."""
+"""Conversations, messages, calls and groups as the JSON that the routes give.
+
+A message's id is its role and its number within that role. A call's result is cut to ``MAX_RESULT_CHARS``, and never
+holds the text of an unexpected exception.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +17,17 @@ from attrs import asdict
 from agent_core import AgentError, Context, ContextProtocol, Media, Message
 from agent_core.extend import JSONObject
 
-from ...conversations import ConversationInfo, UsageReport, Versions
-from ...records.calls import Call, arguments_used, calls
-from ...records.nesting import outermost
-from ...records.parts import calls_in, results_in
-from ...records.pending import CallState, call_state, open_calls, unfinished_calls
-from ...sources.mcp.server import MCPServer
-from ...tools.groups import ToolGroup
-from ...tools.hosted import citations
-from ..showing import cost_as_json, ending
+from ....conversations import ConversationInfo, UsageReport, Versions
+from ....records.calls import Call, arguments_used, calls
+from ....records.nesting import outermost
+from ....records.parts import calls_in, results_in
+from ....records.pending import CallState, call_state, open_calls, unfinished_calls
+from ....sources.mcp.server import MCPServer
+from ....tools.groups import ToolGroup
+from ....tools.hosted import citations
+from ...status import cost_as_json, ending
+from ..errors import result_text
 from .diffs import diff_of
-from .secrecy import result_text
 
 MAX_RESULT_CHARS = 100_000
 _STATUSES = {"ok": "done", "error": "failed"}
@@ -40,7 +44,8 @@ def info_view(info: ConversationInfo) -> JSONObject:
 
 
 def group_view(group: ToolGroup, deps: Any) -> JSONObject:
-    view = {name: getattr(group, name) for name in ("name", "label", "description", "unavailable")}
+    view: JSONObject = {"name": group.name, "label": group.label, "description": group.description}
+    view["unavailable"] = group.unavailable
     view["enabled"] = group.enabled and not group.unavailable
     if not isinstance(group, MCPServer):
         return view

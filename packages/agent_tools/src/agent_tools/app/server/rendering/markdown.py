@@ -16,7 +16,7 @@ from pygments.util import ClassNotFound
 
 from agent_core.extend import JSONObject
 
-from ...conversations.transcript import continued
+from ....conversations.transcript import continued
 from .maths import find_maths, formula
 
 Tree: TypeAlias = list[Any]

@@ -1,4 +1,7 @@
-"""How the page and the terminal begin another version."""
+"""The model that a conversation's user has picked, on the page or in the terminal.
+
+The choice is kept in the conversation's state, and outlasts an edit or a withdrawal.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..conversations.conversation import Conversation, set_aside
-from . import CHOSEN_MODEL
+
+CHOSEN_MODEL = "app.model"
 
 
 def branch_at(chat: Conversation[Any], position: int) -> Callable[[], None]:

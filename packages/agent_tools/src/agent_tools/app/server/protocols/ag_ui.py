@@ -1,4 +1,8 @@
-"""The route for AG-UI clients: a RunAgentInput in, the events of that run out."""
+"""The route for AG-UI clients: it takes a RunAgentInput, and streams the events of that run.
+
+A client sends its whole history, but the stored conversation is what counts. Only new user messages and answers to
+waiting calls are read from it.
+"""
 
 from __future__ import annotations
 
@@ -16,21 +20,22 @@ from starlette.responses import Response
 from agent_core import AgentError, Context, ContextProtocol, Media, Message, RunFinished
 from agent_core.extend import Events, JSONObject, Shape, ValidationError, json_text
 
-from ...conversations import Conversation, ConversationNotFoundError
-from ...conversations.briefing import BRIEFING
-from ...conversations.errors import busy
-from ...errors import DecisionError, ToolError
-from ...records.calls import Call
-from ...records.nesting import outermost
-from ...records.parts import calls_in
-from ...tools.tool import Tool
-from ..showing import waiting_calls
-from . import bodies, views
-from .bodies import TEXT, Decision, object_schema
-from .events import APPROVAL, Translator
-from .http_responses import batched, event_stream
-from .secrecy import log_exception
-from .service import Visit
+from ....conversations import Conversation, ConversationNotFoundError
+from ....conversations.briefing import BRIEFING
+from ....conversations.errors import busy
+from ....errors import DecisionError, ToolError
+from ....records.calls import Call
+from ....records.nesting import outermost
+from ....records.parts import calls_in
+from ....tools.tool import Tool
+from ...status import waiting_calls
+from .. import bodies
+from ..bodies import TEXT, Decision, object_schema
+from ..errors import log_exception
+from ..rendering import views
+from ..responses import batched, event_stream
+from ..service import Visit
+from .ag_ui_events import APPROVAL, Translator
 
 STATE = "ag_ui.state"
 """The conversation's state key for the state that it shares with the client."""

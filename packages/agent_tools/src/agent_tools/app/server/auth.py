@@ -12,7 +12,6 @@ from __future__ import annotations
 import hashlib
 import inspect
 import re
-import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -28,7 +27,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from agent_core import ConfigurationError
 from agent_core.extend import resolve
 
-from .http_responses import refusal
+from ..http import has_bearer, is_secret
+from .responses import refusal
 
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
@@ -123,7 +123,9 @@ class Gate:
             if not isinstance(owner, str):
                 raise ConfigurationError(f"authenticate must return a str or None, not {type(owner).__name__}.")
             return owner
-        if self._token and (_has_bearer(request, self._token) or self._admits_browser(request, self._token, added)):
+        if self._token and (
+            has_bearer(request.headers, self._token) or self._admits_browser(request, self._token, added)
+        ):
             return ""
         raise HTTPException(401, _NO_TOKEN, {"www-authenticate": "Bearer"})
 
@@ -133,7 +135,7 @@ class Gate:
         path = request.scope["path"].removeprefix(root)
         # Each server on this machine needs a name of its own, or they would overwrite each other's cookies.
         name = "agent_core_" + hashlib.sha256(request.headers["host"].encode()).hexdigest()[:8]
-        if path == "/" and _matches(request.query_params.get("token", ""), token):
+        if path == "/" and is_secret(request.query_params.get("token", ""), token):
             secure = request.scope["scheme"] == "https"
             cookie, _ = self._browser_secrets
             added.set_cookie(
@@ -143,14 +145,14 @@ class Gate:
         if name not in request.cookies:
             return False
         cookie, key = self._browser_secrets
-        if not _matches(request.cookies[name], cookie):
+        if not is_secret(request.cookies[name], cookie):
             return False
         if path == "/" or path.startswith("/static/"):
             return True
-        if _matches(request.headers.get(_KEY_HEADER, ""), token):
+        if is_secret(request.headers.get(_KEY_HEADER, ""), token):
             added.headers[_KEY_HEADER] = key
             return True
-        return _matches(request.headers.get(_KEY_HEADER) or request.query_params.get("key", ""), key)
+        return is_secret(request.headers.get(_KEY_HEADER) or request.query_params.get("key", ""), key)
 
     @cached_property
     def _browser_secrets(self) -> tuple[str, str]:
@@ -158,15 +160,6 @@ class Gate:
         assert self._token
         derived = hashlib.pbkdf2_hmac("sha512", self._token.encode(), b"agent-core chat page", 50_000).hex()
         return derived[:64], derived[64:]
-
-
-def _has_bearer(request: Request, token: str) -> bool:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and _matches(given.strip(), token)
-
-
-def _matches(given: str, secret: str) -> bool:
-    return given.isascii() and secrets.compare_digest(given, secret)
 
 
 async def _is_still(owner: str, authenticate: Authenticate, request: Request) -> bool:

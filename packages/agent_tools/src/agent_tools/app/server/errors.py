@@ -1,4 +1,8 @@
-"""What the app's users are told of errors. Ours are written for them; any other may hold what only the log should."""
+"""The text that the app's users see of an error.
+
+Our own errors are written for users, and are shown. Any other exception may hold a secret, so the page, the streams
+and the exports give only its type, and the log has the rest.
+"""
 
 from __future__ import annotations
 

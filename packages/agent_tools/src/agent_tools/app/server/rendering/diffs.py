@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from agent_core.extend import JSONObject
 
-from ...errors import ToolError
-from ...sources.files import text_to_be_replaced
-from ...tools.tool import Tool
+from ....errors import ToolError
+from ....sources.files import text_to_be_replaced
+from ....tools.tool import Tool
 
 _MAX_COMPARED_LINES = 2000  # Beyond this, difflib's quadratic worst case takes seconds.
 _MAX_COMPARED_BYTES = 2**20

@@ -1,4 +1,4 @@
-"""What the page and the terminal both show: the calls that wait, how a command ended, and cost."""
+"""Facts about a conversation that the page, the terminal and the MCP server all report."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Turns a run's events into AG-UI events. What AG-UI has no event for is sent as CUSTOM."""
+"""A run's events as AG-UI events, for AG-UI clients and for the page.
+
+What AG-UI has no event for is sent as CUSTOM. A message that starts is ended before the next begins, and a call that
+ends without an event of its own still gets its result.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +26,15 @@ from agent_core import (
 )
 from agent_core.extend import JSONObject, json_text, to_json_value
 
-from ...conversations import Snapshot
-from ...events import CallFinished, CallProgress, CallStarted, CallWaiting
-from ...records.calls import Call, calls, record
-from ...records.parts import ToolCall, calls_in
-from ...sources.agents import unwrapped
-from ..showing import waiting_calls
-from .bodies import TEXT, object_schema
-from .secrecy import error_text, result_text
-from .views import call_view, message_view
+from ....conversations import Snapshot
+from ....events import CallFinished, CallProgress, CallStarted, CallWaiting
+from ....records.calls import Call, calls, record
+from ....records.parts import ToolCall, calls_in
+from ....sources.agents import unwrapped
+from ...status import waiting_calls
+from ..bodies import TEXT, object_schema
+from ..errors import error_text, result_text
+from ..rendering.views import call_view, message_view
 
 APPROVAL = object_schema(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=TEXT)
 """The answer to an interrupt that asks for approval."""
@@ -41,7 +45,7 @@ def custom(name: str, value: Any) -> JSONObject:
 
 
 class Translator:
-    """One for each reader of a run. An AG-UI client has ``messages`` already, and ``unanswered`` calls among them."""
+    """Translates one run for one reader. An AG-UI client has ``messages`` already, with ``unanswered`` calls."""
 
     def __init__(
         self, thread_id: str, run_id: str, messages: Iterable[JSONObject] | None = None, unanswered: Iterable[str] = ()

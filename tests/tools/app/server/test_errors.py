@@ -3,7 +3,7 @@
 import pytest
 
 from agent_tools import ToolContext, ToolError, code_mode, tool
-from agent_tools.app.server.secrecy import error_text
+from agent_tools.app.server.errors import error_text
 from agent_tools.conversations.temporal.codec import dump_error, load_error
 from tests.tools.app.server.support import PacedModel, call
 

@@ -1,11 +1,13 @@
-"""How the chat app and the MCP server take a port."""
+"""What the chat app and the MCP server share over HTTP: the port, uvicorn's settings and the check of a token."""
 
 from __future__ import annotations
 
 import os
+import secrets
 import socket
 
 import uvicorn
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp
 
 from agent_core import ConfigurationError
@@ -25,3 +27,12 @@ def listen(host: str, port: int) -> socket.socket:
 def config_for(app: ASGIApp) -> uvicorn.Config:
     """There is no access log, because the chat page's first request has the token in its address."""
     return uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, ws="none")
+
+
+def has_bearer(headers: Headers, token: str) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and is_secret(given.strip(), token)
+
+
+def is_secret(given: str, secret: str) -> bool:
+    return given.isascii() and secrets.compare_digest(given, secret)

@@ -1,0 +1,1 @@
+"""The streams that the server speaks: AG-UI, the Vercel AI SDK's, and the page's own."""
