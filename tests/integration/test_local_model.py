@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from agent_core import Agent, ContextOverflowError, Media, Model, ProviderError, RunFinished, TextDelta
-from agent_core.providers import local, local_engine
+from agent_core.providers.local import engine as local_engine
+from agent_core.providers.local import provider as local
 from agent_core.testing import ScriptedModel
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"

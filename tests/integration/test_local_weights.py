@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from agent_core import Agent
-from agent_core.providers import local_weights
+from agent_core.providers.local import weights as local_weights
 
 pytestmark = pytest.mark.skipif(
     "fbgemm" not in torch.backends.quantized.supported_engines
@@ -99,7 +99,7 @@ def test_loading_takes_little_more_memory_than_the_file(tmp_path):
     random_model("llama").save_pretrained(tmp_path / "small")
     script = """
 import pathlib, re, torch
-from agent_core.providers.local_weights import load_model
+from agent_core.providers.local.weights import load_model
 torch.set_num_threads(1)
 for name in ("small", "large"):
     load_model(name)

@@ -1,8 +1,5 @@
 """A base URL means to us what it means to httpx."""
 
-import subprocess
-import sys
-
 import httpx
 import pytest
 from hypothesis import given
@@ -10,7 +7,7 @@ from hypothesis import strategies as st
 
 from agent_core import ConfigurationError, Model
 from agent_core.extend import Endpoint
-from agent_core.providers.address import base_url
+from agent_core.providers.auth.access import base_url
 
 WORDS = st.text("ab1-._~ é%+:;=&'[]{}|^\"<", max_size=6)
 HOSTS = ["example.test", "EXAMPLE.test", "127.0.0.1", "[::1]", "bücher.test", "straße.test", "my_host"]
@@ -37,12 +34,3 @@ def test_a_bad_address_is_refused_without_quoting_it(text):
     with pytest.raises(ConfigurationError, match="not valid") as caught:
         Model("openai-chat:m", base_url=text)
     assert "se/" not in str(caught.value)
-
-
-def test_a_plain_call_does_not_import_httpx(server):
-    program = f"""
-import sys
-from agent_core import Agent, Model
-print(Agent(Model("openai-chat:m", base_url={server.script("Hi").url!r})).run("Hello").text, "httpx" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["Hi", "False"]

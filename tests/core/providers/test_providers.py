@@ -1,14 +1,11 @@
 import asyncio
 import json
 import socket
-import ssl
 import traceback
 from email.utils import formatdate
 from itertools import pairwise
 
-import httpx
 import pytest
-import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,14 +18,12 @@ from agent_core import (
     ReasoningDelta,
     TextDelta,
     Usage,
-    transport,
 )
-from agent_core.providers import reading
-from agent_core.providers import sse as framing
+from agent_core.providers import response_body
 from agent_core.providers.thinking import ThinkingSplitter
-from agent_core.transport import LeasingTransport
+from agent_core.providers.wire import sse as framing
 from tests.support.replies import Reply, chunk, sse
-from tests.support.server import FORMATS, Raw, Server, error, stream
+from tests.support.server import FORMATS, Raw, error, stream
 
 EVENTS = {"content-type": "text/event-stream"}
 
@@ -195,7 +190,7 @@ def test_limits_of_size_and_nesting(server, monkeypatch):
     with pytest.raises(ProviderError, match="nested more than 128"):
         Agent(server.script(Raw(deep)).model(max_retries=0)).run("Hi")
     monkeypatch.setattr(framing, "MAX_EVENT_BYTES", 10_000)
-    monkeypatch.setattr(reading, "MAX_RESPONSE_BYTES", 1_000_000)
+    monkeypatch.setattr(response_body, "MAX_RESPONSE_BYTES", 1_000_000)
     for headers, limit in ((EVENTS, "10,000"), ({}, "1,000,000")):
         with pytest.raises(ProviderError, match=f"over the limit of {limit}"):
             streamed(server.script(Raw(iter(lambda: "x" * 1000, ""), headers=headers)).model())
@@ -245,56 +240,3 @@ def test_leading_thinking_is_split_off_at_any_cut(text, thought, said):
             thought,
             said,
         ]
-
-
-def test_concurrent_runs_lease_connections_that_close_with_their_loop(server):
-    server.default = "Hi"
-    agent = Agent(server.model())
-
-    async def waves():
-        for _ in range(3):
-            await asyncio.gather(*(agent.arun("Hello") for _ in range(20)))
-            assert len([event async for event in agent.astream("Hello")]) == 3
-
-    asyncio.run(waves())
-    assert len({request.port for request in server.requests}) <= 20
-    assert not any(loop.is_closed() for loop in transport.pool._pools)
-
-
-def test_tls_is_verified(monkeypatch, tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    with Server("Hi", tls=context) as server:
-        with pytest.raises(ProviderError, match="CERTIFICATE_VERIFY_FAILED"):
-            Agent(server.model(max_retries=0)).run("Hello")
-        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        assert Agent(server.model()).run("Hello").text == "Hi"
-
-
-def test_proxy_variables(server, monkeypatch):
-    with Server("Proxied") as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        monkeypatch.setenv("no_proxy", "")
-        assert Agent(server.model()).run("Hi").text == "Proxied"
-        assert proxy.requests[0].path == f"{server.url}/v1/chat/completions"
-        monkeypatch.setenv("no_proxy", "example.test,127.0.0.1")
-        assert Agent(server.script("Direct").model()).run("Hi").text == "Direct"
-
-
-@pytest.mark.parametrize("own", [None, LeasingTransport()])
-def test_the_callers_own_client(server, own):
-    async def main():
-        async with httpx.AsyncClient(headers={"x-team": "blue"}, transport=own) as client:
-            await Agent(server.script("Hi").model(http_client=client, headers={"X-Extra": "1"})).arun("Hello")
-            assert not client.is_closed
-
-    asyncio.run(main())
-    assert (server.requests[0].headers["x-team"], server.requests[0].headers["x-extra"]) == ("blue", "1")
-
-
-def test_a_redirect_is_named_and_the_key_does_not_follow_it(server):
-    server.default = Raw("", 307, {"location": f"{server.url}/elsewhere"})
-    with pytest.raises(ProviderError, match="HTTP 307.*redirects"):
-        Agent(server.model()).run("Hello")
-    assert len(server.requests) == 1

@@ -7,7 +7,7 @@ import jinja2
 import pytest
 
 from agent_core import Agent, Context, Message
-from agent_core.providers import local
+from agent_core.providers.local import provider as local
 from agent_tools import Toolbox, calls
 from agent_tools.records.parts import ToolCall, ToolResult
 from tests.support.server import FORMATS

@@ -15,9 +15,8 @@ from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
-from .failures import cut_short
+from .errors import add_offered_models, cut_short
 from .model import Model, limiter_for, provider_for
-from .model_list import add_offered_models
 from .profiles.mending import Mending
 from .protocol import Provider, Request
 from .settings import merge_settings

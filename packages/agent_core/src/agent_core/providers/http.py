@@ -1,31 +1,40 @@
-"""The provider behind every wire format: it sends a request and reads the reply."""
+"""The provider behind every wire format: it sends one request through httpx, and reads the reply.
+
+Every failure of the network or the server leaves as a ``ProviderError`` that holds no key. Redirects are never
+followed, since the key would go along.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import re
-from collections.abc import Awaitable
 from contextlib import aclosing, suppress
+from contextvars import ContextVar
 from importlib import import_module
+from typing import Any
+
+import httpx
 
 from .._internal.copying import evolve
-from .._internal.deadlines import Deadline
 from .._internal.jsonio import JSONObject
-from ..errors import AgentError, ProviderError
+from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
-from ..transport.messages import HTTPRequest, HTTPResponse
-from ..transport.sender import Sender
-from .access import Access, Authorized, HTTPOptions
-from .encoding import BodyEncoder
+from ..transport import LeasingTransport
+from .auth.access import Access, Authorized, HTTPOptions, path_of
 from .endpoints import Endpoint
-from .model_list import model_names
 from .overrides import check_allowed
 from .protocol import Provider, Request
-from .reading import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
-from .sse import EventFramer
+from .request_body import BodyEncoder
+from .response_body import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
 from .thinking import template_variables
+from .wire import Framing
+from .wire.sse import EventFramer
 
+# The model's own timeout limits the rest. It measures progress, where httpx's would measure bytes.
+_TIMEOUT = httpx.Timeout(None, connect=10)
+_NETWORK_ERRORS = (httpx.RequestError, OSError)
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _PROBE_SECONDS = 2.0
 _LISTING_SECONDS = 5.0
@@ -34,20 +43,28 @@ _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 _SHORTEST_SECRET = 8
 _BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
+_LONGEST_NAME = 200
+_NAME_KEYS = {
+    "data": ("id", "name"),
+    "models": ("id", "name"),
+    "publisherModels": ("name",),
+    "modelSummaries": ("modelId",),
+    "inferenceProfileSummaries": ("inferenceProfileId",),
+}
 
 
 class HTTPProvider(Provider):
     def __init__(self, name: str, model: str, endpoint: Endpoint, options: HTTPOptions) -> None:
-        reach = import_module(f".clouds.{endpoint.cloud}", __package__).CloudAccess if endpoint.cloud else Access
+        reach = import_module(f".auth.{endpoint.cloud}", __package__).CloudAccess if endpoint.cloud else Access
         self._access: Access = reach(name, model, endpoint, options)
         self.name, self.model, self.format = name, model, self._access.endpoint.format
         self.reports_cost = self._access.endpoint.reports_cost
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
-        self._framer = getattr(self._wire, "Framer", EventFramer)
+        self._framer = self._wire.Framer if isinstance(self._wire, Framing) else EventFramer
         self.address = str(self._base)
         self._in_format: dict[str, HTTPProvider] = {}
-        self._sender = Sender(options.http_client, options.http_transport)
+        self._client = _checked(options.http_client) if options.http_client else _OwnClient()
         self._encoder = BodyEncoder(self, self._access)
         self.report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
         """What ``describe`` gives, once that is known."""
@@ -62,21 +79,21 @@ class HTTPProvider(Provider):
             request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
-        response = None
+        response, framer = None, self._framer()
         try:
-            with Deadline(self._options.timeout):
+            async with asyncio.timeout(self._options.timeout):
                 response = await self._send("POST", authorized, body.content)
-                streamed = is_event_stream(response, request.stream, self._framer.media_type)
+                streamed = is_event_stream(response, request.stream, framer.media_type)
                 whole = None if streamed else await read_json(response)
             if whole is None:
                 decoder = self._wire.StreamDecoder()
-                reader = StreamReader(response, self._framer(), decoder, self._options.timeout, request.item_reader)
+                reader = StreamReader(response, framer, decoder, self._options.timeout, request.item_reader)
                 while events := await reader.read():
                     for event in events:
                         yield event
             with BlamingTheReply():
                 reply = self._wire.decode(decoder.body() if whole is None else whole)
-        except (ProviderError, OSError, MalformedReply) as error:
+        except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
             # Without its cause, whose request and text may hold the key.
             raise self._explained(error, authorized.secrets, _request_id(response)) from None
         finally:
@@ -98,11 +115,11 @@ class HTTPProvider(Provider):
     async def list_models(self) -> list[str]:
         """The names that the server offers. There are none if it does not say."""
         names: list[str] = []
-        with suppress(AgentError, OSError, ValueError):
+        with suppress(AgentError, ValueError, *_NETWORK_ERRORS):
             async with asyncio.timeout(_LISTING_SECONDS):
                 for authorized in await self._access.listings():
                     async with aclosing(await self._send("GET", authorized)) as response:
-                        names += model_names(await read_json(response))
+                        names += _model_names(await read_json(response))
         return names
 
     async def describe(self) -> JSONObject:
@@ -114,30 +131,43 @@ class HTTPProvider(Provider):
         return self.report
 
     async def _fetch_report(self) -> JSONObject:
-        url = self._base._replace(path=self._base.path.removesuffix("/v1") + "/props")
+        url = self._base.copy_with(path=path_of(self._base).removesuffix("/v1") + "/props")
         authorized = self._access.with_key(url, self._access.fixed_key())
         try:
             async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send("GET", authorized)) as response:
                 self.report = await read_json(response)
-        except (ProviderError, OSError, ValueError) as error:
+        except (ProviderError, ValueError, *_NETWORK_ERRORS) as error:
             # A server that is still starting is asked again next time.
-            starting = getattr(error, "kind", None) == "ConnectError" or getattr(error, "status", None) == 503
+            starting = error.status == 503 if isinstance(error, ProviderError) else type(error) is httpx.ConnectError
             self.report = None if starting else {}
         return self.report or {}
 
-    def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> Awaitable[HTTPResponse]:
+    async def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> httpx.Response:
+        """The response's body is still to be read."""
         headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._options.headers}
-        return self._sender.send(HTTPRequest(method, authorized.url, headers.items(), body))
+        request = self._client.build_request(method, authorized.url, headers=headers, content=body, timeout=_TIMEOUT)
+        sending = _sending.set(True)
+        try:
+            return await self._client.send(request, stream=True, follow_redirects=False)
+        except RuntimeError as error:
+            if "Event loop is closed" not in str(error):
+                raise
+            raise ConfigurationError(
+                "The http_client holds connections of an event loop that has ended. Use it on one loop, or give it "
+                "transport=LeasingTransport(), which works on any."
+            ) from None
+        finally:
+            _sending.reset(sending)
 
     def _explained(self, cause: Exception, secrets: tuple[str, ...], request_id: str | None) -> ProviderError:
         if isinstance(cause, ProviderError):
             error = cause
         elif isinstance(cause, TimeoutError):
             error = ProviderError(f"timed out after {self._options.timeout:g} s", code="timeout", retryable=True)
-        elif getattr(cause, "kind", None) == "LocalProtocolError":  # Unquoted, because httpx's text holds the header.
+        elif isinstance(cause, httpx.LocalProtocolError):  # Unquoted, because httpx's text holds the header.
             error = ProviderError("the request could not be sent, as it is not valid HTTP. Check the model's headers")
-        elif isinstance(cause, OSError):
-            text = f"the connection to {self._base.netloc} failed ({str(cause) or type(cause).__name__})"
+        elif isinstance(cause, _NETWORK_ERRORS):
+            text = f"the connection to {self._base.netloc.decode()} failed ({str(cause) or type(cause).__name__})"
             error = ProviderError(text, code="connection", retryable=True)
         else:
             text = f"the reply is not in the {self.format} format ({cause})"
@@ -158,7 +188,56 @@ class HTTPProvider(Provider):
         return error
 
 
-def _request_id(response: HTTPResponse | None) -> str | None:
+class _NoCookies(httpx.Cookies):
+    """One model serves many users, so nothing of one response may reach the next request."""
+
+    def extract_cookies(self, response: httpx.Response) -> None:
+        pass
+
+
+class _OwnClient(httpx.AsyncClient):
+    """Requests go through a client, and not straight to the transport, because some tracers patch only that."""
+
+    cookies: Any = _NoCookies()
+
+    def __init__(self) -> None:
+        super().__init__(transport=LeasingTransport(), trust_env=False)
+
+    def build_request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Request:
+        """It has no settings of its own to merge in."""
+        return httpx.Request(method, url, extensions={"timeout": options.pop("timeout").as_dict()}, **options)
+
+
+def _hide_query(record: logging.LogRecord) -> bool:
+    """httpx logs each URL, and some gateways take their key in the query."""
+    if _sending.get() and isinstance(record.args, tuple):
+        record.args = tuple(arg.copy_with(query=None) if isinstance(arg, httpx.URL) else arg for arg in record.args)
+    return True
+
+
+_sending = ContextVar("agent_core.sending", default=False)
+logging.getLogger("httpx").addFilter(_hide_query)
+
+
+def _checked(client: httpx.AsyncClient) -> httpx.AsyncClient:
+    kind = type(client)
+    if isinstance(client, httpx.Client) or kind.__module__.startswith("httpx2"):
+        raise ConfigurationError(f"http_client must be an httpx.AsyncClient, not {kind.__module__}.{kind.__name__}.")
+    return client
+
+
+def _model_names(listing: JSONObject) -> list[str]:
+    """From a server's list of models, in the form of any built-in provider."""
+    names = []
+    for field, keys in _NAME_KEYS.items():
+        entries = listing.get(field)
+        if isinstance(entries, list):
+            names += [next(filter(None, map(entry.get, keys)), None) for entry in entries if isinstance(entry, dict)]
+    shown = [name[:_LONGEST_NAME] for name in names if isinstance(name, str) and name.isprintable()]
+    return list(dict.fromkeys(re.sub(r"^(publishers/[^/]+/)?models/", "", name) for name in shown))
+
+
+def _request_id(response: httpx.Response | None) -> str | None:
     if response is None:
         return None
     return next(filter(None, map(response.headers.get, _ID_HEADERS)), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import evolve, field, frozen
 from attrs.validators import optional
@@ -23,7 +23,7 @@ from .settings import Settings, check_settings
 if TYPE_CHECKING:
     import httpx
 
-    from .access import KeyFunction
+    from .auth.access import KeyFunction
 
 
 def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -65,7 +65,6 @@ class Model:
         retry_delay: Seconds before the first retry. It doubles with jitter, unless the provider names a wait.
         max_retry_wait: The most seconds that the retries of one call wait in all.
         http_client: Your own ``httpx.AsyncClient``.
-        http_transport: "httpx" sends through httpx's own transport, for libraries that patch it, such as respx.
         max_concurrent: The most requests in flight, over all the runs that use this object.
         per_minute: The most requests a minute, over the same runs.
         profile: Replaces what we know of the model by its name: a ``Profile``, or the name of a model like it.
@@ -87,7 +86,6 @@ class Model:
     retry_delay: float = field(default=0.5, kw_only=True, validator=at_least(0))
     max_retry_wait: float = field(default=120.0, kw_only=True)
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
-    http_transport: Literal["leasing", "httpx"] | None = field(default=None, kw_only=True, repr=False)
     max_concurrent: int | None = field(default=None, kw_only=True, validator=optional(at_least(1)))
     per_minute: float | None = field(default=None, kw_only=True, validator=optional(positive))
     _profile: Profile | None = field(default=None, kw_only=True, repr=False, converter=_as_profile)
@@ -191,7 +189,7 @@ def make_provider(name: str, options: Model) -> Provider:
     prefix = prefix.lower()
     source = _registry.get(prefix)
     if source is None and prefix == "local":
-        from .local import LocalProvider
+        from .local.provider import LocalProvider
 
         return LocalProvider(model)
     if source is None or not model:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 from ..._internal.jsonio import JSONObject
 from ...context.messages import Message, Role
@@ -28,10 +29,7 @@ class Framer(Protocol):
 
 
 class StreamDecoder(Protocol):
-    """Rebuilds the body that a plain request would have got, so that both are read by the same code.
-
-    If it has a method ``saw_terminator()``, that is called when the server sends ``[DONE]``.
-    """
+    """Rebuilds the body that a plain request would have got, so that both are read by the same code."""
 
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         """Adds the item's deltas to ``events``. True if the item ends the stream."""
@@ -43,8 +41,7 @@ class StreamDecoder(Protocol):
 class WireFormat(Protocol):
     """A module, or any object, that writes requests and reads replies.
 
-    Two more members are optional. ``Framer`` is a class that replaces server-sent events.
-    ``arrange(messages, request, model)`` returns the messages to send, for rules that span the conversation.
+    It may also have the members of ``Framing`` and ``Arranging``.
 
     Attributes:
         HISTORY: The body's field for the conversation.
@@ -70,6 +67,30 @@ class WireFormat(Protocol):
 
     def decode(self, body: JSONObject) -> Message:
         """The reply in a response's body."""
+
+
+@runtime_checkable
+class Framing(Protocol):
+    """A wire format whose streams are not server-sent events."""
+
+    def Framer(self) -> Framer:
+        """A new framer for one streamed reply."""
+
+
+@runtime_checkable
+class Arranging(Protocol):
+    """A wire format with rules that span the conversation."""
+
+    def arrange(self, messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
+        """The messages to send."""
+
+
+@runtime_checkable
+class Terminated(Protocol):
+    """A stream decoder that needs to know of ``[DONE]``."""
+
+    def saw_terminator(self) -> None:
+        """Is called when the server sends it."""
 
 
 # A string names a module here, which is imported on first use.

@@ -12,7 +12,7 @@ from ...context.memo import Memo
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from .. import failures
+from .. import errors
 from ..endpoints import Endpoint
 from ..profiles.effort import BUDGETS
 from ..protocol import Request
@@ -218,7 +218,7 @@ class StreamDecoder:
 
     def body(self) -> JSONObject:
         if not self._complete:
-            raise failures.cut_short()
+            raise errors.cut_short()
         for (index, name), pieces in self._pieces.items():
             block, text = self._blocks.get(index, {}), "".join(pieces)
             if name != "partial_json":

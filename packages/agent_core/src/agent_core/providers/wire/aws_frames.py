@@ -7,7 +7,7 @@ from zlib import crc32
 
 from ..._internal.jsonio import json_text, parse_json
 from ...errors import ProviderError
-from .. import failures
+from .. import errors
 
 # AWS's own limit on a payload is 24 MiB, and on the headers 128 KiB.
 MAX_FRAME_BYTES = 25 * 2**20
@@ -50,7 +50,7 @@ class Framer:
 
     def close(self) -> list[str]:
         if self._buffer:
-            raise failures.cut_short()
+            raise errors.cut_short()
         return []
 
 

@@ -11,7 +11,7 @@ from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...errors import ProviderError
 from ...events import Event, ReasoningDelta, TextDelta
-from .. import failures
+from .. import errors
 from ..endpoints import Endpoint
 from ..protocol import Request
 from ..thinking import ThinkingSplitter, split_thinking
@@ -124,9 +124,9 @@ def decode(body: JSONObject) -> Message:
     choice = body["choices"][0]
     reason = choice.get("finish_reason") or None
     if choice.get("error"):
-        raise failures.from_body(choice["error"])
+        raise errors.from_body(choice["error"])
     if reason in _FAILED:
-        raise failures.failed_ending(reason)
+        raise errors.failed_ending(reason)
     message = choice["message"]
     parts: list[Part] = [
         Reasoning(well_formed(message[name]), replay={"field": name})
@@ -214,7 +214,7 @@ class StreamDecoder:
             if not choice or choice.get("index"):
                 continue
             if choice.get("error"):
-                raise failures.from_body(choice["error"])
+                raise errors.from_body(choice["error"])
             for name, value in (choice.get("delta") or {}).items():
                 if name == "content" and type(value) is str:
                     self._text.append(value)
@@ -256,7 +256,7 @@ class StreamDecoder:
 
     def body(self) -> JSONObject:
         if not self._complete or not self._body:
-            raise failures.cut_short()
+            raise errors.cut_short()
         message = self._fields | {name: "".join(pieces) for name, pieces in self._strings.items()}
         if "reasoning_details" in message:
             message["reasoning_details"] = _join_details(self._fields["reasoning_details"])

@@ -12,7 +12,7 @@ from ..._internal.jsonio import JSONObject, json_text, well_formed
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from .. import failures
+from .. import errors
 from ..endpoints import Endpoint
 from ..profiles.effort import as_level
 from ..protocol import Request
@@ -139,7 +139,7 @@ def _encode_part(part: Part, role: Role) -> list[JSONObject]:
 def decode(body: JSONObject) -> Message:
     reason = body.get("stopReason") or ""
     if reason.startswith("malformed"):
-        raise failures.from_body({"message": f"the reply ended with {reason}", "code": reason})
+        raise errors.from_body({"message": f"the reply ended with {reason}", "code": reason})
     parts = [_decode_block(block) for block in body["output"]["message"]["content"] if block != {"text": ""}]
     return Message(
         "assistant",
@@ -199,7 +199,7 @@ class StreamDecoder:
 
     def body(self) -> JSONObject:
         if "stopReason" not in self._body:
-            raise failures.cut_short()
+            raise errors.cut_short()
         content = []
         for index in sorted({*self._starts, *self._deltas}):
             content += _streamed_blocks(self._starts.get(index, {}), self._deltas[index])

@@ -9,7 +9,7 @@ from ..._internal.jsonio import JSONObject, well_formed
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from .. import failures
+from .. import errors
 from ..endpoints import Endpoint
 from ..protocol import Request
 from .common import renamed, without
@@ -98,7 +98,7 @@ def decode(body: JSONObject) -> Message:
     parts += [Native("field", {name: candidate[name]}) for name in _SOURCES if candidate.get(name)]
     reason = blocked or candidate.get("finishReason")
     if reason and reason.startswith("MALFORMED"):
-        raise failures.failed_ending(reason, candidate.get("finishMessage", ""))
+        raise errors.failed_ending(reason, candidate.get("finishMessage", ""))
     filtered = blocked or (reason or "").endswith(_FILTERED)
     return Message(
         "assistant",
@@ -137,5 +137,5 @@ class StreamDecoder:
 
     def body(self) -> JSONObject:
         if not self._candidate.get("finishReason") and not (self._body.get("promptFeedback") or {}).get("blockReason"):
-            raise failures.cut_short()
+            raise errors.cut_short()
         return self._body | {"candidates": [self._candidate | {"content": {"parts": self._parts}}]}

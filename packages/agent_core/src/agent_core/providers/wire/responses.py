@@ -6,7 +6,7 @@ from ..._internal.jsonio import JSONObject, well_formed
 from ...context.messages import FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
-from .. import failures
+from .. import errors
 from ..endpoints import Endpoint
 from ..protocol import Request
 from .common import natives, renamed, reported_cost, wants_summary, without
@@ -101,9 +101,9 @@ def _encode_reply(parts: list[Part]) -> list[JSONObject]:
 
 def decode(body: JSONObject) -> Message:
     if body.get("status") in ("failed", "cancelled"):
-        raise failures.from_body(body.get("error") or {"message": f"the response was {body['status']}"})
+        raise errors.from_body(body.get("error") or {"message": f"the response was {body['status']}"})
     if body.get("status") in ("queued", "in_progress"):
-        raise failures.cut_short()
+        raise errors.cut_short()
     finish: FinishReason = "stop"
     parts: list[Part] = []
     for item in body["output"]:
@@ -167,7 +167,7 @@ class StreamDecoder:
 
     def body(self) -> JSONObject:
         if self._response is None:
-            raise failures.cut_short()
+            raise errors.cut_short()
         # The last event may list items that were never streamed, or none at all. Streamed ones take precedence.
         streamed = {item["id"]: item for item in self._items if item.get("id")}
         listed = [streamed.get(item.get("id"), item) for item in self._response.get("output") or ()]

@@ -42,7 +42,7 @@ def test_a_reply_is_read_in_every_encoding(server, encoding):
 
 @pytest.mark.parametrize("encoding", ["deflate", "br", "zstd", "gzip, gzip"])
 def test_a_bomb_is_refused_before_it_is_inflated(server, encoding, monkeypatch):
-    monkeypatch.setattr("agent_core.providers.reading.MAX_RESPONSE_BYTES", 2**20)
+    monkeypatch.setattr("agent_core.providers.response_body.MAX_RESPONSE_BYTES", 2**20)
     agent = Agent(server.script("Warm", compressed(bytes(100 * 2**20), encoding)).model())
     agent.run("Hi")
     tracemalloc.start()

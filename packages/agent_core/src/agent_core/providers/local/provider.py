@@ -9,22 +9,22 @@ from contextlib import aclosing
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .._internal.bridge import in_thread
-from .._internal.extras import require_extra
-from .._internal.jsonio import JSONObject, json_bytes
-from ..context.messages import Message, Usage
-from ..context.parts import Media
-from ..errors import AgentError, ConfigurationError, ProviderError
-from ..events import Emit, Events, ModelFinished, relay
-from .endpoints import Endpoint
-from .overrides import check_allowed
-from .protocol import Provider, Request
-from .replay import sendable_parts
-from .thinking import ThinkingSplitter, split_thinking, template_variables
-from .wire import chat
+from ..._internal.bridge import in_thread
+from ..._internal.extras import require_extra
+from ..._internal.jsonio import JSONObject, json_bytes
+from ...context.messages import Message, Usage
+from ...context.parts import Media
+from ...errors import AgentError, ConfigurationError, ProviderError
+from ...events import Emit, Events, ModelFinished, relay
+from ..endpoints import Endpoint
+from ..overrides import check_allowed
+from ..protocol import Provider, Request
+from ..replay import sendable_parts
+from ..thinking import ThinkingSplitter, split_thinking, template_variables
+from ..wire import chat
 
 if TYPE_CHECKING:
-    from .local_engine import Engine
+    from .engine import Engine
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _STOP_SECONDS = 2.0
@@ -183,6 +183,6 @@ def _load_tokenizer(model: str) -> Any:
 
 @cache
 def _load_engine(model: str) -> Engine:
-    from .local_engine import Engine
+    from .engine import Engine
 
     return Engine(model, _load_tokenizer(model))

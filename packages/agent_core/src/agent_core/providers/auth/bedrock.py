@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from attrs import evolve
+from httpx import URL
 
 from ..._internal.extras import require_extra
 from ...errors import ConfigurationError
-from ...transport.messages import URL
-from ..access import Access, Authorized, HTTPOptions, first_variable
 from ..endpoints import Endpoint
+from .access import Access, Authorized, HTTPOptions, first_variable
 
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
@@ -47,7 +47,7 @@ class CloudAccess(Access):
         for path, query in _LISTINGS.items():
             url = self.url(path, query)
             if self.base.host == self._usual_host:  # AWS has the lists on another host. A gateway is asked itself.
-                url = url._replace(host=url.host.replace("bedrock-runtime.", "bedrock."))
+                url = url.copy_with(host=url.host.replace("bedrock-runtime.", "bedrock."))
             authorized = self.with_key(url, key)
             listings.append(authorized if authorized.headers else await self.without_key(url, b"", "GET"))
         return listings

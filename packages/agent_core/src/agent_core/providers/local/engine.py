@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from ..errors import ContextOverflowError
-from .local_weights import load_model
-from .settings import Settings
+from ...errors import ContextOverflowError
+from ..settings import Settings
+from .weights import load_model
 
 DEFAULT_MAX_TOKENS = 1024
 # A run alternates between a few prompts, so several caches are kept. The default model needs 0.2 MB a token.

@@ -1,7 +1,12 @@
-"""Reads a provider's error, and decides whether another attempt can help."""
+"""Turns what a server says went wrong into a ``ProviderError``.
+
+Servers put errors in many places, also inside a 200. Each is read into one form: the server's own words, whether
+another attempt can help, and how long to wait. An overflow of the context has its own class.
+"""
 
 from __future__ import annotations
 
+import difflib
 import re
 import string
 import time
@@ -11,8 +16,10 @@ from typing import Any
 
 from .._internal.jsonio import JSONObject, json_text, parse_json
 from ..errors import ContextOverflowError, ProviderError
+from .protocol import Provider
 
 _MAX_MESSAGE = 2000
+_SHOWN_MODELS = 30
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + "+/=._~-"
 _SPENT = re.compile(
     r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|spend_limit_reached", re.IGNORECASE
@@ -142,3 +149,21 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 def _google_delay(detail: dict[str, Any]) -> float | None:
     found = re.search(r"'retryDelay': '(\d+(\.\d+)?)s'", str(detail.get("details")))
     return float(found[1]) if found else None
+
+
+async def add_offered_models(error: ProviderError, provider: Provider) -> None:
+    """Whatever the error's words, a model that its own server does not list is the likely cause."""
+    said = str(error).removeprefix(f"{provider.name}:{provider.model}")
+    names_model = provider.model in said or "model id" in said.lower()
+    suspect = error.param == "model" or error.status in (404, 410) or (error.status == 400 and names_model)
+    list_models = getattr(provider, "list_models", None)
+    if not suspect or not list_models:
+        return
+    offered: list[str] = await list_models()
+    if error.param != "model" and any(name.startswith(provider.model) for name in offered):
+        return
+    others = [name for name in offered if name != provider.model]
+    if others:
+        nearest = difflib.get_close_matches(provider.model, others, _SHOWN_MODELS, 0)
+        more = f", and {len(others) - _SHOWN_MODELS} more" if len(others) > _SHOWN_MODELS else ""
+        error.args = (f"{str(error).rstrip('.')}. The models on offer are: {', '.join(nearest)}{more}.",)

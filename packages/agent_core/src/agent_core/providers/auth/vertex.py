@@ -8,13 +8,15 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
+import httpx
 from attrs import evolve
+from httpx import URL
 
 from ..._internal.extras import require_extra
 from ...errors import ConfigurationError
-from ...transport.messages import URL
-from ..access import Access, Authorized, HTTPOptions, Key, first_variable
+from ...transport import default_tls
 from ..endpoints import Endpoint
+from .access import Access, Authorized, HTTPOptions, Key, first_variable, path_of
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TOKEN_SECONDS = 60.0
@@ -62,10 +64,10 @@ class CloudAccess(Access):
     async def listings(self) -> list[Authorized]:
         """The publisher's catalogue is outside any project, and only in the API's beta version."""
         authorized = await self.authorize(False, b"")
-        found = re.match(r"(.*?)/v1\w*/(?:.*/)?(publishers/[^/]+/models)/", authorized.url.path)
+        found = re.match(r"(.*?)/v1\w*/(?:.*/)?(publishers/[^/]+/models)/", path_of(authorized.url))
         if not found:
             return []
-        url = authorized.url._replace(path=f"{found[1]}/v1beta1/{found[2]}", query="pageSize=200")
+        url = authorized.url.copy_with(path=f"{found[1]}/v1beta1/{found[2]}", query=b"pageSize=200")
         billed = {"x-goog-user-project": quote(self._project)} if self._project else {}
         return [authorized._replace(url=url, headers=billed | authorized.headers)]
 
@@ -126,11 +128,11 @@ def _fetch(
     url: str, method: str = "GET", body: Any = None, headers: Any = None, timeout: float | None = None, **_: Any
 ) -> Any:
     """google-auth's transport. Its own would need the requests library."""
-    import httpx
     from google.auth.exceptions import TransportError
 
     try:
-        response = httpx.request(method, url, content=body, headers=headers, timeout=timeout or _TOKEN_SECONDS)
+        seconds = timeout or _TOKEN_SECONDS
+        response = httpx.request(method, url, content=body, headers=headers, timeout=seconds, verify=default_tls())
     except httpx.RequestError as error:
         raise TransportError(error) from error
     return SimpleNamespace(status=response.status_code, headers=response.headers, data=response.content)

@@ -1,29 +1,37 @@
-"""Where a model's requests go, and what authorizes them."""
+"""Where a model's requests go, and what authorizes them.
+
+Credentials that were given to the ``Model`` go to its address, whatever that is. Those that are found in the
+environment go only to the vendor's address, or to the one that the environment names. No URL that is sent has a login.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import os
+import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from contextlib import suppress
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from urllib.parse import quote
 
-from .._internal.bridge import in_thread
-from .._internal.callbacks import MaybeAwaitable, resolve
-from .._internal.jsonio import JSONObject
-from ..errors import ConfigurationError, ProviderError
-from ..transport.messages import URL
-from . import address, wire
-from .endpoints import Endpoint
+import httpx
+from httpx import URL
 
-if TYPE_CHECKING:
-    import httpx
+from ..._internal.bridge import in_thread
+from ..._internal.callbacks import MaybeAwaitable, resolve
+from ..._internal.jsonio import JSONObject
+from ...errors import ConfigurationError, ProviderError
+from .. import wire
+from ..endpoints import ENDPOINTS, Endpoint
 
 T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[], MaybeAwaitable[str]]
 
 _WHOLE_LIST = {"anthropic": {"limit": "1000"}, "gemini": {"pageSize": "1000"}}
+_VERSIONED = re.compile(r"/v\d+\w*$")
+_OLLAMA_PORT = 11434
+_VENDORS = {e.base_url.split("/")[2]: e for e in reversed(ENDPOINTS.values()) if e.key_required and e.base_url}
 
 
 class HTTPOptions(Protocol):
@@ -39,8 +47,6 @@ class HTTPOptions(Protocol):
     def timeout(self) -> float: ...
     @property
     def http_client(self) -> httpx.AsyncClient | None: ...
-    @property
-    def http_transport(self) -> str | None: ...
 
 
 class Key(NamedTuple):
@@ -63,8 +69,10 @@ class Access:
     def __init__(self, name: str, model: str, endpoint: Endpoint, options: HTTPOptions) -> None:
         self.name, self.model, self.endpoint, self.options = name, model, endpoint, options
         self.wire = wire.load(endpoint.format)
-        self.base, self._login = address.base_url(name, endpoint, options.base_url)
-        self.hosted = address.vendor_at(self.base) is not None or name == "azure" or endpoint.cloud is not None
+        self.base, self._login = base_url(name, endpoint, options.base_url)
+        self.vendor = _VENDORS.get(self.base.host)
+        """The hosted endpoint at this address, so that its quirks also apply under ``openai-chat``."""
+        self.hosted = self.vendor is not None or name == "azure" or endpoint.cloud is not None
         self.extra_body: JSONObject = {}
         """What this host wants changed in the format's body."""
         self._urls = {stream: self.url(*self.wire.path(model, stream)) for stream in (False, True)}
@@ -74,7 +82,7 @@ class Access:
     @property
     def is_trusted(self) -> bool:
         """Whether credentials that were found in the environment, and not given, may be sent to this address."""
-        self._is_trusted = self._is_trusted or address.may_have_credentials(self.name, self.endpoint, self.base)
+        self._is_trusted = self._is_trusted or _may_have_credentials(self.name, self.endpoint, self.base)
         return self._is_trusted
 
     async def authorize(self, stream: bool, body: bytes) -> Authorized:
@@ -148,7 +156,8 @@ class Access:
         if self.is_trusted:
             return self.login_advice()
         variable, keys = self.endpoint.base_url_variable, " or ".join(self.endpoint.key_variables)
-        reason = f"What the environment holds{f', such as {keys},' if keys else ''} is not sent to {self.base.netloc}."
+        what = f"What the environment holds, such as {keys}," if keys else "What the environment holds"
+        reason = f"{what} is not sent to {self.base.netloc.decode()}."
         if variable:
             return f"{reason} Name that address in {variable}, or pass api_key to Model."
         return f"{reason} Pass api_key to Model."
@@ -157,10 +166,51 @@ class Access:
         return f"Set {' or '.join(self.endpoint.key_variables) or 'a key'}, or pass api_key to Model."
 
     def url(self, path: str, query: dict[str, str]) -> URL:
-        url = self.base._replace(path=self.base.path + address.escaped_path(path))
-        if query:
-            return url._replace(query=urlencode(dict(parse_qsl(url.query, keep_blank_values=True)) | query))
-        return url
+        url = self.base.copy_with(path=path_of(self.base) + quote(path, "!$%&'()*+,/:;=@"))
+        return url.copy_merge_params(query) if query else url
+
+
+def base_url(name: str, endpoint: Endpoint, given: str | None) -> tuple[URL, str | None]:
+    """The address that paths are added to, and the "user:password" that was written in it."""
+    text = (given or os.environ.get(endpoint.base_url_variable or "") or endpoint.base_url or "").strip()
+    if not text:
+        advice = "Pass base_url to its Model or its Endpoint"
+        if endpoint.base_url_variable:
+            advice = f"Set {endpoint.base_url_variable}, or pass base_url"
+        raise ConfigurationError(f"{name} needs an address. {advice}.")
+    is_bare_host = name == "ollama" and "://" not in text  # As OLLAMA_HOST may be.
+    try:
+        url = URL(f"http://{text}" if is_bare_host else text)
+        if url.host and not 0 <= (url.port or 0) < 2**16:
+            raise ValueError
+    except (httpx.InvalidURL, ValueError):  # Unquoted, because a password with a slash in it is taken for the port.
+        raise ConfigurationError(f"The base URL of {name} is not valid. Check its host and its port.") from None
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ConfigurationError(f"The base URL of {name} must start with http:// or https://.")
+    if is_bare_host and not re.search(r":\d+(/|$)", text):
+        url = url.copy_with(port=_OLLAMA_PORT)
+    login, path = f"{url.username}:{url.password}" if url.userinfo else None, path_of(url)
+    path = path if _VERSIONED.search(path) else path + endpoint.path_prefix
+    return url.copy_with(userinfo=b"", path=path, fragment=None), login
+
+
+def path_of(url: URL) -> str:
+    """As it is written, with its escapes, and with no slash at its end."""
+    return url.raw_path.decode().partition("?")[0].rstrip("/")
+
+
+def _may_have_credentials(name: str, endpoint: Endpoint, url: URL) -> bool:
+    if url.scheme == "https" and re.fullmatch(endpoint.other_hosts or "", url.host):
+        return True
+    for text in (endpoint.base_url, os.environ.get(endpoint.base_url_variable or "")):
+        with suppress(ConfigurationError):
+            if text and _origin(base_url(name, endpoint, text)[0]) == _origin(url):
+                return True
+    return False
+
+
+def _origin(url: URL) -> tuple[str, str, int | None]:
+    return url.scheme, "127.0.0.1" if url.host == "localhost" else url.host, url.port
 
 
 def first_variable(*names: str) -> str | None:

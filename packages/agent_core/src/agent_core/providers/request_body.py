@@ -12,10 +12,10 @@ from .._internal.jsonio import encode_body, json_bytes, merge
 from ..context.memo import Fold, Memo
 from ..context.messages import Message
 from ..errors import OptionTypeError
-from . import address, binding
-from .access import Access
+from .auth.access import Access
 from .protocol import Provider, Request
-from .replay import sendable_parts
+from .replay import bound, sendable_parts, without_stale
+from .wire import Arranging
 
 
 class Body(NamedTuple):
@@ -25,7 +25,7 @@ class Body(NamedTuple):
 
     def mark(self, reply: Message) -> Message:
         """The reply, with a record of what its reasoning followed."""
-        return binding.bound(reply, self.request, self.history)
+        return bound(reply, self.request, self.history)
 
 
 class _Encoded(NamedTuple):
@@ -37,9 +37,9 @@ class _Encoded(NamedTuple):
 class BodyEncoder:
     def __init__(self, provider: Provider, access: Access) -> None:
         self._provider, self._wire, self._host_fields = provider, access.wire, access.extra_body
-        vendor = address.vendor_at(access.base)
+        vendor = access.vendor
         self._quirks = vendor if vendor and vendor.format == provider.format else access.endpoint
-        self._arrange = getattr(access.wire, "arrange", None)
+        self._arrange = access.wire.arrange if isinstance(access.wire, Arranging) else None
         name = f"{provider.name}:{provider.model} {provider.format} {access.base.host}"
         self._memo = Memo[bytes](f"core.encoded {name}")
         self._whole = Fold(f"core.encoded_history {name}", _Encoded((), is_smooth=True))
@@ -67,7 +67,7 @@ class BodyEncoder:
         if not is_smooth:
             messages = self._smoothed(compress(messages, encoded))
         if request.profile.binds_reasoning:
-            messages = binding.without_stale(messages, request, lambda m: self._memo.get(m, self._encode))
+            messages = without_stale(messages, request, lambda m: self._memo.get(m, self._encode))
         if messages is not request.messages:
             return messages, self._memo.each(messages, self._encode)
         return messages, encoded

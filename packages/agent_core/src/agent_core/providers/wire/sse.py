@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import repeat
 from operator import contains
 
-from ..errors import ProviderError
+from ...errors import ProviderError
 
 MAX_EVENT_BYTES = 64 * 2**20
 
