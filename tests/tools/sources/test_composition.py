@@ -1,5 +1,5 @@
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 
@@ -103,3 +103,34 @@ def test_results_expire_and_are_limited():
 def test_users_share_results_only_when_told_to(per, results):
     count, _ = counter(seconds=1000, per=per)
     assert [calls(run([count], ask("count"), deps={"user": user}).context)[0].result for user in "aba"] == results
+
+
+@dataclass
+class Hidden:
+    user: str = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Frozen:
+    user: str = field(compare=False)
+
+
+class Plain:
+    pass
+
+
+def changed_in_place(user, shared=Plain()):  # noqa: B008
+    shared.user = user
+    return {"session": shared}
+
+
+@pytest.mark.parametrize("deps_of", [Hidden, Frozen, changed_in_place, {"a": 1, "b": True}.get])
+def test_users_whose_deps_look_alike_share_no_result(deps_of):
+    count, _ = counter(seconds=1000)
+    assert [calls(run([count], ask("count"), deps=deps_of(user)).context)[0].result for user in "aba"] == [1, 2, 1]
+
+
+def test_deps_that_cannot_be_compared_get_no_kept_result(caplog):
+    count, _ = counter(seconds=1000)
+    assert [calls(run([count], ask("count"), deps=bytearray(b"a")).context)[0].result for _ in "aa"] == [1, 2]
+    assert "per function" in caplog.text

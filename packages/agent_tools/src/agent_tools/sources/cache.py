@@ -1,23 +1,32 @@
-"""Keeping a tool's results for a while."""
+"""Keeping a tool's results for a while.
+
+A result is used again only for arguments and ``deps`` that are known to be the same. In doubt, the tool runs.
+"""
 
 from __future__ import annotations
 
-import json
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
+from datetime import date
+from datetime import time as time_of_day
+from decimal import Decimal
+from enum import Enum
 from typing import Any, Generic, TypeVar, cast
 
 from attrs import evolve
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, explains_arguments, to_json_value
+from agent_core.extend import JSONObject, explains_arguments
 
 from ..runtime import guard
 from ..runtime.execution import Execution
 from ..tools.tool import Tool, ToolContext, tool
 
 T = TypeVar("T")
+
+_OPENED_LEVELS = 2  # Deeper lie the changing insides of clients and pools.
 
 
 @explains_arguments
@@ -38,7 +47,16 @@ def cached(
     results = Expiring[tuple[Any, str | None]](seconds, max_entries)
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
-        key = (per or _identity)(context.deps), json.dumps(to_json_value(arguments), sort_keys=True)
+        sharers = per(context.deps) if per else context.deps
+        try:
+            key = _fingerprint(sharers, 0 if per else _OPENED_LEVELS), _fingerprint(arguments, _OPENED_LEVELS)
+        except (TypeError, RecursionError):
+            context.run.warn_once(
+                f"cached {inner.name}",
+                f"The results of {inner.name} are not cached, since its deps or arguments cannot be compared. "
+                "Give cached() a per function that returns the user's id.",
+            )
+            return await invoke(arguments, context)
         if (kept := results.get(key)) is None:
             value = await invoke(arguments, context)
             kept = value, guard.marked_by(context.run) if cast(Execution, context).calls_others else None
@@ -50,13 +68,39 @@ def cached(
     return evolve(inner, invoke=invoke_once)
 
 
-def _identity(deps: Any) -> Hashable:
-    """An unhashable value, such as a dict or a dataclass, is told from others by what it holds."""
+def _fingerprint(value: Any, levels: int) -> Hashable:
+    """Equal only for values of one type that hold the same just now. Raises TypeError if that cannot be known.
+
+    Neither ``repr`` nor ``==`` will do: both may leave out the field that names the user, and an object may be changed
+    between runs. So every attribute counts, for the first ``levels`` of objects that have an equality of their own.
+    """
+    kind: Any = type(value)
+    if isinstance(value, date | time_of_day | Decimal):  # Equal ones may differ in their zone or their digits.
+        return kind, str(value)
+    if isinstance(value, Mapping):
+        content: Hashable = frozenset(_fingerprint(item, levels) for item in value.items())
+    elif isinstance(value, set | frozenset):
+        content = frozenset(_fingerprint(item, levels) for item in value)
+    elif isinstance(value, list | tuple | deque):
+        content = tuple(_fingerprint(item, levels) for item in value)
+    elif _is_hashable(value):
+        if not levels or isinstance(value, type | Enum):
+            return kind, value
+        content, levels = value, levels - 1
+    elif object.__getstate__(value) is None:
+        raise TypeError(f"{type(value).__name__} does not show what it holds")
+    else:
+        content = None
+    attributes = object.__getstate__(value)
+    return kind, content, attributes and _fingerprint(attributes, levels)
+
+
+def _is_hashable(value: Any) -> bool:
     try:
-        hash(deps)
+        hash(value)
     except TypeError:
-        return repr(deps)
-    return cast(Hashable, deps)
+        return False
+    return True
 
 
 class Expiring(Generic[T]):
