@@ -271,3 +271,42 @@ def test_the_coding_example_fixes_a_failing_test(tmp_path, server, monkeypatch, 
     assert "1 failed" in str(server.bodies[1]["messages"][-1]) and "1 passed" in str(server.bodies[3]["messages"][-1])
     assert "+    return a + b" in subprocess.check_output(["git", "show"], text=True)
     assert capsys.readouterr().out.endswith("It adds now.\n")
+
+
+def test_secret_files_are_hidden_unless_they_are_listed_or_in_git(user):
+    user.outside("mkdir api; echo made-up | tee .env api/id_rsa > api/live; ln -s api/live prod.env")
+    user.outside(f"echo fixture > test.key; git init -q; git add test.key; {GIT} commit -qm First")
+    result = user("cat test.key; mv api node_modules; ln .env copy; grep -r made- .; cat .env prod.env")
+    assert "made-up" not in result and "fixture" in result and "secret files" in result
+    assert "made-up" not in user("cat node_modules/* copy")
+    assert "made-up" in user("cat .env", readable=[user.project / ".env"])
+
+
+def test_git_works_in_a_linked_worktree_but_cannot_change_what_git_runs(user):
+    main, data = user.home / "other", user.home / "other/.git/worktrees/project"
+    user.outside(f"git init -q; {GIT} commit -qm First --allow-empty; git config extensions.worktreeConfig true", main)
+    user.outside("git worktree add -q -b rivers ../project; git worktree add -q ../third", main)
+    work = f"touch a; git add a; {GIT} commit -qm Second; git tag b; git tag -d b > /dev/null; git status -sb"
+    assert user(f"set -e; {work}") == "Exit status 0. Output:\n## rivers"
+    assert user.outside("git log -1 --format=%s rivers", main) == "Second\n"
+    files = [data / name for name in ["commondir", "gitdir", "config.worktree", "../third/HEAD", "../../HEAD"]]
+    files += [main / ".git/config", main / ".git/hooks/pre-commit", main / ".git/config.worktree", ".git"]
+    result = user(f"cat {main}/secret; " + "; ".join(f"echo x >> {file} && echo CHANGED" for file in files))
+    assert "CHANGED" not in result and "made-up" not in result
+
+
+def test_a_pointer_that_a_command_wrote_opens_no_repository(user):
+    main = user.home / "other"
+    user.outside(f"git init -q; git add .; {GIT} commit -qm made-up; git worktree add -q ../third", main)
+    forged = f"mkdir -p worktrees/x; echo $PWD/.git > worktrees/x/gitdir; echo {main}/.git > worktrees/x/commondir"
+    for target in [main / ".git/worktrees/third", main / ".git", "worktrees/x"]:
+        user.outside("rm -f .git")
+        assert user(f"{forged}; echo gitdir: {target} > .git") == "Exit status 0. No output."
+        assert "made-up" not in user(f"git log; cat {main}/.git/COMMIT_EDITMSG")
+
+
+def test_a_bare_repository_does_not_show_the_worktrees_inside_it(user):
+    user.outside(f"git init -q; git add .; {GIT} commit -qm First; git clone -q --bare . ../bare", user.home / "other")
+    user.outside("git worktree add -q one; git worktree add -q two; echo private > two/new", user.home / "bare")
+    result = user("git status -sb; cat ../two/new", cwd=user.home / "bare/one")
+    assert "## one" in result and "private\n" not in f"{result}\n"

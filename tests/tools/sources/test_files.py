@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_core import Agent, ConfigurationError
+from agent_core import Agent, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
 from agent_tools import approve, calls, files
 from tests.tools.sources.support import ask, make_files, pdf_of, run, use
@@ -240,3 +240,37 @@ def test_an_edit_far_from_any_text_or_in_a_huge_line_gets_a_short_answer(root, g
     assert "nearest" not in use(group, "edit_file", path="a", old="nothing alike", new="x").result
     result = use(group, "edit_file", path="a", old="timeout = 9", new="x").result
     assert "1 tab where you gave 1 space" in result and len(result) < 500
+
+
+def then(action, reply):
+    """A scripted reply that first does something behind the model's back."""
+    return lambda request: (action(), [reply])[1]
+
+
+def test_a_write_is_refused_until_a_file_that_changed_is_read_again(root, group):
+    make_files(root, {"a": "first"})
+    read, write = ask("read_file", path="./a"), ask("write_file", path="a", content="mine")
+    change = then(lambda: make_files(root, {"a": "other"}), write)
+    edit = ask("edit_file", path="a", old="o", new="O")
+    _, refused, _, refused_again, seen, written = calls(run([group], read, change, edit, write, read, write).context)
+    assert refused.result == refused_again.result and "changed since it was read" in refused.result
+    assert (seen.result, written.status, (root / "a").read_text()) == ("Other", "ok", "mine")
+
+
+def test_its_own_changes_and_a_save_of_the_same_text_do_not_stop_a_write(root, group):
+    make_files(root, {"a": "first"})
+    write = ask("write_file", path="a", content="mine")
+    edit = then(lambda: make_files(root, {"a": "first"}), ask("edit_file", path="a", old="first", new="second"))
+    result = run([group], ask("read_file", path="a"), edit, write, ask("write_file", path="a", content="last"))
+    assert {call.status for call in calls(result.context)} == {"ok"}
+
+
+@pytest.mark.parametrize("before", [{}, {"a": "first"}])
+def test_an_approval_is_for_the_file_as_it_was_when_the_write_began_to_wait(root, before):
+    make_files(root, before)
+    paused = Context.from_json(run([files(root)], ask("write_file", path="a", content="mine")).context.to_json())
+    make_files(root, {"a": "other"})
+    agent = Agent(ScriptedModel("Done"), tools=[files(root)])
+    paused = agent.run(context=paused).context
+    (write,) = calls(agent.run(context=approve(paused, calls(paused)[0].id)).context)
+    assert (write.status, (root / "a").read_text()) == ("error", "other")

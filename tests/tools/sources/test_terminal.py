@@ -192,7 +192,7 @@ def test_a_command_that_cannot_start_says_why(tmp_path):
 )
 def test_programs_can_tell_how_a_command_ended(tmp_path, command, timeout, outcome, status):
     call = sh(tmp_path, command, timeout=timeout)
-    assert (call.status, call.details) == ("ok", {"outcome": outcome, "exit_status": status})
+    assert (call.status, call.details) == ("error" if status else "ok", {"outcome": outcome, "exit_status": status})
 
 
 def test_a_stopped_command_keeps_its_output_for_the_model(tmp_path):

@@ -14,11 +14,11 @@ from typing import Annotated, Unpack
 from attrs import frozen
 
 from agent_core import ConfigurationError, Media
-from agent_core.extend import explains_arguments
+from agent_core.extend import JSONObject, explains_arguments
 
 from ..errors import ToolError
 from ..tools.groups import GroupOptions, ToolGroup, built_in
-from ..tools.tool import tool
+from ..tools.tool import ToolContext, tool
 from .files.folder import Folder, named
 
 logger = logging.getLogger("agent_tools")
@@ -84,7 +84,7 @@ class Library:
         description = f"Load a skill's instructions. Do so first whenever a task fits one of these:{listing}"
         tools = [
             tool(self.load_skill, description=description, idempotent=True, read_only=True),
-            tool(self.read_skill_file, idempotent=True, read_only=True),
+            tool(self.read_skill_file, idempotent=True, read_only=True, needs_approval=self._is_secret),
         ]
         summary = f"Instructions for {', '.join(skill.name for skill in self.skills.values()) or 'no task yet'}."
         return built_in("skills", tools if self.skills else [], "system", summary, options)
@@ -104,9 +104,16 @@ class Library:
         listing = ", ".join(others)
         return f"{instructions}\n\n[The skill's folder is {skill.folder.root}. read_skill_file reads these: {listing}]"
 
-    def read_skill_file(self, name: str, path: str, start_line: Annotated[int, {"minimum": 0}] = 1) -> str | Media:
+    def read_skill_file(
+        self, name: str, path: str, context: ToolContext, start_line: Annotated[int, {"minimum": 0}] = 1
+    ) -> str | Media:
         """Read a file of a skill that you have loaded."""
-        return self._find(name).folder.read(path, start_line)
+        return self._find(name).folder.read(path, context, start_line).content
+
+    def _is_secret(self, arguments: JSONObject) -> bool | None:
+        with suppress(ToolError):
+            return self._find(arguments["name"]).folder.is_secret(arguments["path"]) or None
+        return None
 
     def _find(self, name: str) -> Skill:
         if skill := self.skills.get(name.strip().casefold()):

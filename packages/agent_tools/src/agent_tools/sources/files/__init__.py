@@ -1,22 +1,31 @@
-"""Reading, searching and changing the files under one folder."""
+"""The group "files": reading, searching and changing the files under one folder.
+
+- No path leads out of the folder.
+- Nothing of a secret file reaches the model without an approval, whatever ``needs_approval`` says.
+- ``write_file`` never replaces what the conversation has not seen. The run's state holds each file's version from when
+  it was read, written, or first waited for a write's approval, and a file that has changed since then is refused.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
-from agent_core import ConfigurationError, Media
-from agent_core.extend import explains_arguments
+from attrs import evolve
+
+from agent_core import ConfigurationError, Media, Run
+from agent_core.extend import JSONObject, explains_arguments, in_thread
 
 from ...errors import ToolError
-from ...tools.approval import Approval
+from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup, built_in
-from ...tools.tool import Tool, tool
+from ...tools.tool import Tool, ToolContext, ToolOptions, tool
 from ..protected import is_protected, trusted_program
 from . import textfile
 from .folder import Folder
@@ -34,22 +43,38 @@ def files(
     needs_approval: Approval = True,
     *,
     read_only: bool = False,
+    read_secrets: bool = False,
     untrusted: bool = False,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
     """The group "files". ``needs_approval`` is for writing and editing; ``read_only`` leaves those tools out.
 
+    Secret files, such as ``.env``, are read and edited only after approval, unless ``read_secrets`` is true.
     ``untrusted`` tells the guard that others can write the files, as in a folder of downloads.
     """
-    folder = Folder(root)
+    folder = Folder(root, keeps_secrets=not read_secrets)
     if not folder.root.is_dir():
         raise ConfigurationError(f"files() needs a folder, and {folder.root} is not one.")
+
+    def asks_to_read(arguments: JSONObject) -> bool | None:
+        return folder.is_secret(arguments["path"]) or None
+
+    def asks_to_edit(arguments: JSONObject, deps: Any) -> Any:
+        if folder.is_secret(arguments["path"]):  # An edit that fails quotes the file.
+            return True
+        return apply_rule(needs_approval, arguments, deps) if callable(needs_approval) else needs_approval
+
     own = _FileTools(folder)
-    readers = (own.read_file, own.list_files, own.search_files)
-    tools = [tool(method, idempotent=True, read_only=True, untrusted=untrusted) for method in readers]
+    reads = ToolOptions(idempotent=True, read_only=True, untrusted=untrusted)
+    tools = [
+        tool(own.read_file, **reads | {"needs_approval": asks_to_read}),
+        tool(own.list_files, **reads),
+        tool(own.search_files, **reads),
+    ]
     if not read_only:
-        writers = (own.write_file, own.edit_file)  # An edit quotes the file, in its result or in its error.
-        tools += [tool(method, needs_approval=needs_approval, alone=True, untrusted=untrusted) for method in writers]
+        writes = ToolOptions(needs_approval=needs_approval, alone=True, untrusted=untrusted)
+        edits = writes if needs_approval is True else writes | {"needs_approval": asks_to_edit}
+        tools += [evolve(tool(own.write_file, **writes), on_waiting=own.note_version), tool(own.edit_file, **edits)]
     description = f"{'Read' if read_only else 'Read and change'} the files in {folder.root}."
     return built_in("files", tools, "system", description, options)
 
@@ -70,14 +95,17 @@ class _FileTools:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
-    def read_file(
+    async def read_file(
         self,
         path: str,
+        context: ToolContext,
         start_line: Annotated[int, {"minimum": 0}] = 1,
         end_line: int | None = None,
     ) -> str | Media:
         """Read a file."""
-        return self._folder.read(path, start_line, end_line)
+        content, file, version = await in_thread(self._folder.read, path, context, start_line, end_line)
+        context.run.set_state({_key(file): version})
+        return content
 
     def list_files(self, path: str = ".", pattern: str = "") -> str:
         """List the files in a folder.
@@ -122,27 +150,56 @@ class _FileTools:
         root = self._folder.root
         with self._folder.at(path) as start:
             wanted = search.Query(query, regex)
+            if self._folder.is_secret(path) or self._folder.is_secret(str(start)):
+                return search.skipped_secrets([path])
             if not start.is_dir():
                 return search.in_file(start, Tree(root, start.parent), wanted)
             tree = Tree(root, start)
             only = Glob(glob, root.as_posix(), tree.name(tree.start), with_contents=True) if glob else None
             program = trusted_program("rg", [root])
-            candidates = ripgrep.candidates(program, tree, wanted, only) if program else None
-            return search.in_tree(tree, wanted, only, candidates)
+            secrets = self._folder.secrets()
+            candidates = ripgrep.candidates(program, tree, wanted, only, secrets) if program else None
+            return search.in_tree(tree, wanted, only, candidates, secrets)
 
-    def write_file(self, path: str, content: str) -> str:
+    async def write_file(self, path: str, content: str, context: ToolContext) -> str:
         """Create a file, or replace all that it holds."""
         if path.endswith("/"):
             raise ToolError(f"{path} names a folder. Write a file in it, which makes the folder too.")
-        with self._to_change(path) as file:
-            textfile.write(file, content)
+
+        def write() -> dict[str, str]:
+            with self._to_change(path) as file:
+                seen = context.run.context.state.get(_key(file))
+                if seen and textfile.version(file) not in (seen, textfile.ABSENT):
+                    raise ToolError(
+                        f"{path} was not written: it has changed since it was read, or since this write was shown for "
+                        "approval. Read it again, and keep those changes."
+                    )
+                textfile.write(file, content)
+                return {_key(file): textfile.version(file)}
+
+        context.run.set_state(await in_thread(write))
         return f"Wrote {path}."
 
-    def edit_file(self, path: str, old: Annotated[str, {"minLength": 1}], new: str) -> str:
+    async def edit_file(self, path: str, old: Annotated[str, {"minLength": 1}], new: str, context: ToolContext) -> str:
         """Replace the text old, which must occur once in the file, with new."""
-        with self._to_change(path) as file:
-            textfile.replace(file, old, new)
+
+        def edit() -> dict[str, str]:
+            with self._to_change(path) as file:
+                self._folder.check_approved(file, path, context)
+                # An edit keeps what others have changed, and does not show it to the model.
+                was_seen = context.run.context.state.get(_key(file)) == textfile.version(file)
+                textfile.replace(file, old, new)
+                return {_key(file): textfile.version(file)} if was_seen else {}
+
+        context.run.set_state(await in_thread(edit))
         return f"Edited {path}."
+
+    def note_version(self, arguments: JSONObject, run: Run) -> None:
+        """A write is approved for the file as it is now, unless the model wrote it for an earlier version."""
+        # If the path cannot be used, the write will say so.
+        with suppress(ToolError), self._folder.at(str(arguments.get("path"))) as file:
+            if _key(file) not in run.context.state:
+                run.set_state({_key(file): textfile.version(file)})
 
     @contextmanager
     def _to_change(self, path: str) -> Iterator[Path]:
@@ -150,3 +207,7 @@ class _FileTools:
             if is_protected(file):
                 raise ToolError(f"{path} is read-only while the sandbox is in use, because it acts outside it.")
             yield file
+
+
+def _key(file: Path) -> str:
+    return f"tools.file.{hashlib.sha256(os.fsencode(file)).hexdigest()[:16]}"

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_core import Media
 
 from ...errors import ToolError
+from ...records.parts import ToolCall
+from ...records.pending import call_state
+from ...tools.tool import ToolContext
 from ..media_types import HEAD_BYTES, PDF, media_type_of
 from ..pdf import pdf_text
+from ..secrets import SecretFiles
 from ..store_files import is_store_file
 from . import textfile
 
@@ -21,9 +26,32 @@ _MAX_IMAGE_BYTES = 5 * 2**20  # More would be refused by Anthropic, in this and 
 _PDF_SECONDS = 60
 
 
+class Reading(NamedTuple):
+    content: str | Media
+    file: Path
+    version: str
+
+
 class Folder:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], *, keeps_secrets: bool = True) -> None:
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
+        self._keeps_secrets = keeps_secrets
+
+    def secrets(self) -> SecretFiles | None:
+        return SecretFiles(self.root) if self._keeps_secrets else None
+
+    def is_secret(self, path: str) -> bool:
+        """False for a path outside the folder, which no approval opens."""
+        secrets, given = self.secrets(), self.root / path
+        with suppress(ValueError):  # No file has such a name.
+            return secrets is not None and Path(os.path.realpath(given)).is_relative_to(self.root) and given in secrets
+        return False
+
+    def check_approved(self, file: Path, path: str, context: ToolContext) -> None:
+        """A running job may have made the path a link to a secret file after the call was let through."""
+        is_approved = call_state(context.run.context, ToolCall(context.call_id, "")).get("approved")
+        if not is_approved and self.is_secret(str(file)):
+            raise ToolError(f"{path} may hold secrets. Call again, and the user will be asked.")
 
     @contextmanager
     def at(self, path: str) -> Iterator[Path]:
@@ -45,21 +73,25 @@ class Folder:
             raise ToolError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
     def whole_text(self, path: str, max_bytes: int) -> str:
+        """For text that is passed on unasked, so a secret file is refused."""
+        if self.is_secret(path):
+            raise ToolError(f"{path} may hold secrets.")
         with self.at(path) as file:
             if file.stat().st_size > max_bytes:
                 raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
             return textfile.decoded(textfile.content_of(file))
 
-    def read(self, path: str, start_line: int = 1, end_line: int | None = None) -> str | Media:
+    def read(self, path: str, context: ToolContext, start_line: int, end_line: int | None = None) -> Reading:
         with self.at(path) as file:
+            self.check_approved(file, path, context)
+            version = textfile.version(file)  # First, so that a change during the read counts as unseen.
             kind = media_type_of(textfile.content_of(file, HEAD_BYTES))
-            if kind is None:
-                return _page(textfile.lines(file), path, start_line, end_line)
-            if kind == PDF:
-                return _page(pdf_lines(file), path, start_line, end_line)
+            if kind in (None, PDF):
+                lines = pdf_lines(file) if kind else textfile.lines(file)
+                return Reading(_page(lines, path, start_line, end_line), file, version)
             if file.stat().st_size > _MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {_MAX_IMAGE_BYTES:,} bytes.")
-            return Media.from_bytes(textfile.content_of(file), kind, name=file.name)
+            return Reading(Media.from_bytes(textfile.content_of(file), kind, name=file.name), file, version)
 
 
 def named(folder: Path, name: str) -> Path | None:

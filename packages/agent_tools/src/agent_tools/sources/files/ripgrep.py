@@ -6,11 +6,13 @@ import os
 import re
 import subprocess
 
+from ..secrets import KEY_MARKERS, SecretFiles
 from .patterns import Glob
 from .search import Query
 from .tree import NOT_ENTERED, OutOfTimeError, Tree
 
-_ALWAYS = ["--no-config", "--files-with-matches", "--null", "--ignore-case", "--text", "--hidden", "--crlf"]
+_ALWAYS = ["--no-config", "--null", "--hidden"]
+_MATCHING = ["--files-with-matches", "--ignore-case", "--text", "--crlf"]
 _ONLY_GITS_RULES = ["--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
 # Files that are not UTF-8 are wanted too, so that the result can name them and does not just miss them.
 _BINARY = r"\x00"
@@ -20,14 +22,26 @@ _NOT_UTF8 = (
 _UNREADABLE = re.compile(r"(?:rg: )?(.+?): [^:]*\(os error \d+\)")
 
 
-def candidates(program: str, tree: Tree, query: Query, glob: Glob | None) -> list[str] | None:
-    """At least the files in which the query is, or None if ripgrep cannot tell."""
+def candidates(
+    program: str, tree: Tree, query: Query, glob: Glob | None, secrets: SecretFiles | None
+) -> list[str] | None:
+    """At least the files in which the query is and the secret ones, or None if ripgrep cannot tell."""
     if not query.is_portable:
         return None
     expressions = [query.text if query.is_regex else re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", query.text), _BINARY]
     if not query.text.isascii():
         expressions.append(_NOT_UTF8)
-    command = [program, *_ALWAYS, *_ignoring(tree), *_only_names(glob), *(f"--regexp={each}" for each in expressions)]
+    command = [program, *_ALWAYS, *_ignoring(tree), *_only_names(glob)]
+    if secrets:
+        expressions.append(f"(?-i:{KEY_MARKERS})")
+    found = _listed([*command, *_MATCHING, *(f"--regexp={each}" for each in expressions)], tree)
+    if found is None or not secrets:
+        return found
+    every = _listed([*command, "--files"], tree)
+    return None if every is None else list({*found, *filter(secrets.by_name, every)})
+
+
+def _listed(command: list[str], tree: Tree) -> list[str] | None:
     try:
         found = subprocess.run(
             [*command, "--", tree.start], stdin=subprocess.DEVNULL, capture_output=True, timeout=tree.seconds_left

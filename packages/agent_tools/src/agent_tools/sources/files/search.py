@@ -8,7 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from attrs import define, field
+
 from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ..secrets import HEAD_BYTES as FIRST_BYTES
+from ..secrets import SecretFiles, holds_private_key
 from ..store_files import StoreFiles
 from . import textfile
 from .folder import pdf_lines
@@ -18,11 +22,17 @@ from .tree import OutOfTimeError, Tree
 _MAX_MATCHES = 100
 _MATCH_CHARS = 200
 _NAMED_FILES = 5
-_FIRST_BYTES = 2**13
 _GLANCE_BYTES = 2**20
 _GLANCE_SECONDS = 0.1
 # What means one thing in a line and another in a whole file, or to ripgrep.
 _PARTICULAR = re.compile(r"\(\?(?!:)|\\[AZzGKmM<>]|\[\[|&&|--|~~|\{(?!\d)|[*+?}]\+")
+
+
+@define
+class _Skipped:
+    unreadable: list[str] = field(factory=list)
+    secret: list[str] = field(factory=list)
+    """Whether they match or not, since the answer to that would give them away a letter at a time."""
 
 
 class Query:
@@ -48,10 +58,12 @@ def in_file(file: Path, tree: Tree, query: Query) -> str:
     """A PDF takes long to read, so it is searched only when it is asked for by name."""
     is_pdf = media_type_of(textfile.content_of(file, HEAD_BYTES)) == PDF
     blocks = pdf_lines(file) if is_pdf else textfile.blocks(file)
-    return _report(_matches(blocks, tree.name(str(file)), query, tree), query, None, [])
+    return _report(_matches(blocks, tree.name(str(file)), query, tree), query, None, _Skipped())
 
 
-def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] | None) -> str:
+def in_tree(
+    tree: Tree, query: Query, glob: Glob | None, candidates: list[str] | None, secrets: SecretFiles | None
+) -> str:
     """``candidates`` are the only files that need a look, if that is known."""
     files: Iterable[str]
     if candidates is None:
@@ -60,31 +72,32 @@ def in_tree(tree: Tree, query: Query, glob: Glob | None, candidates: list[str] |
         # In the order of the walk: the shallowest first.
         candidates.sort(key=lambda path: (path.count(os.sep), path.replace(os.sep, "\0")))
         files = filter(tree.shows, candidates)
-    unread: list[str] = []
-    return _report(_matches_in_all(files, tree, query, glob, unread), query, glob, unread)
+    skipped = _Skipped()
+    return _report(_matches_in_all(files, tree, query, glob, secrets, skipped), query, glob, skipped)
 
 
 def _matches_in_all(
-    files: Iterable[str], tree: Tree, query: Query, glob: Glob | None, unread: list[str]
+    files: Iterable[str], tree: Tree, query: Query, glob: Glob | None, secrets: SecretFiles | None, skipped: _Skipped
 ) -> Iterator[str]:
     stores = StoreFiles()
     for file in files:
         tree.check_time()
         name = tree.name(file)
+        if (glob and not glob.fits(name)) or file in stores:
+            continue
         try:
-            if (not glob or glob.fits(name)) and file not in stores and _may_match(file, query):
+            with open(file, "rb", buffering=0) as stream:
+                start = stream.read(FIRST_BYTES)
+                if secrets and (secrets.by_name(file) or holds_private_key(start)):
+                    skipped.secret.append(name)
+                    continue
+                if b"\0" in start:
+                    raise ValueError(textfile.NOT_UTF8)
+                rest = stream.read(_GLANCE_BYTES) if len(start) == FIRST_BYTES else b""
+            if len(rest) == _GLANCE_BYTES or query.may_be_in(textfile.decoded(start + rest)):
                 yield from _matches(textfile.blocks(Path(file)), name, query, tree)
         except (OSError, ValueError):
-            unread.append(name)
-
-
-def _may_match(file: str, query: Query) -> bool:
-    with open(file, "rb", buffering=0) as stream:
-        start = stream.read(_FIRST_BYTES)
-        if b"\0" in start:
-            raise ValueError(textfile.NOT_UTF8)
-        rest = stream.read(_GLANCE_BYTES) if len(start) == _FIRST_BYTES else b""
-    return len(rest) == _GLANCE_BYTES or query.may_be_in(textfile.decoded(start + rest))
+            skipped.unreadable.append(name)
 
 
 def _matches(blocks: Iterable[str], name: str, query: Query, tree: Tree) -> Iterator[str]:
@@ -101,7 +114,7 @@ def _matches(blocks: Iterable[str], name: str, query: Query, tree: Tree) -> Iter
         first += block.count("\n")
 
 
-def _report(matches: Iterator[str], query: Query, glob: Glob | None, unread: list[str]) -> str:
+def _report(matches: Iterator[str], query: Query, glob: Glob | None, skipped: _Skipped) -> str:
     lines: list[str] = []
     try:
         for match in matches:
@@ -117,7 +130,17 @@ def _report(matches: Iterator[str], query: Query, glob: Glob | None, unread: lis
             lines.append("[A match cannot span lines. Search for one of them.]")
         if glob:
             lines.append("[Only files that fit the glob, and are not ignored, were searched.]")
-    if unread:
-        others = f" and {len(unread) - _NAMED_FILES:,} more" if len(unread) > _NAMED_FILES else ""
-        lines.append(f"[Not searched, as not readable as UTF-8 text: {', '.join(unread[:_NAMED_FILES])}{others}.]")
+    if skipped.unreadable:
+        lines.append(f"[Not searched, as not readable as UTF-8 text: {_some_of(skipped.unreadable)}.]")
+    if skipped.secret:
+        lines.append(skipped_secrets(skipped.secret))
     return "\n".join(lines)
+
+
+def skipped_secrets(names: list[str]) -> str:
+    return f"[Not searched, as they may hold secrets: {_some_of(names)}. read_file asks the user first.]"
+
+
+def _some_of(names: list[str]) -> str:
+    others = f" and {len(names) - _NAMED_FILES:,} more" if len(names) > _NAMED_FILES else ""
+    return ", ".join(names[:_NAMED_FILES]) + others

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import re
@@ -21,6 +22,8 @@ NOT_UTF8 = (
     "it is not UTF-8 text. If it is text, it must first be saved as UTF-8, with an editor's Save As or with "
     "iconv -f ITS_ENCODING -t UTF-8"
 )
+ABSENT = "absent"
+_HASHED_BYTES = 2**22
 _BLOCK_CHARS = 2**14
 _MAX_LINE_CHARS = 20_000_000
 _BOM = "\ufeff"
@@ -45,6 +48,16 @@ def lines(file: Path) -> Iterator[str]:
 def content_of(file: Path, size: int = -1) -> bytes:
     with open(file, "rb", opener=_open_regular) as stream:
         return stream.read(size)
+
+
+def version(file: Path) -> str:
+    """A text that changes when the file does. Saving the same content again is no change, unless the file is large."""
+    if not file.exists():
+        return ABSENT
+    status = file.stat()
+    if status.st_size > _HASHED_BYTES:
+        return f"{status.st_size} {status.st_mtime_ns}"
+    return hashlib.sha256(content_of(file)).hexdigest()[:32]
 
 
 def decoded(content: bytes) -> str:

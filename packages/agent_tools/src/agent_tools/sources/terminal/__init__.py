@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, MaybeAwaitable, explains_arguments
+from agent_core.extend import JSONObject, explains_arguments, in_thread, resolve
 
 from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup
@@ -44,10 +44,10 @@ def terminal(
     Without a ``sandbox``, a command can do whatever the user can.
 
     A command gets ``timeout`` seconds. The model can ask for up to ``max_timeout``, by default ten minutes or
-    ``timeout`` if that is more. ``env`` is added to this process's environment, from which provider keys are removed.
+    ``timeout`` if that is more. ``env`` is added to this process's environment, without its secret-looking variables.
 
-    A plain command that begins with the words of an ``allow`` entry runs without approval. With
-    ``needs_approval=False`` as well, no other command runs at all.
+    A plain command that begins with the words of an ``allow`` entry runs without approval, unless it leads to a secret
+    file. With ``needs_approval=False`` as well, no other command runs at all.
 
     The guard takes the output as ``untrusted`` unless a ``Sandbox`` keeps commands off the network.
     """
@@ -74,16 +74,19 @@ def terminal(
     if untrusted is None:
         untrusted = not isinstance(sandbox, Sandbox) or sandbox.network
 
-    def asks(arguments: JSONObject, deps: Any) -> MaybeAwaitable[bool]:
-        if arguments["command"] in allowed:
-            return False
-        return not callable(needs_approval) or apply_rule(needs_approval, arguments, deps)
+    async def asks(arguments: JSONObject, deps: Any) -> bool | None:
+        command = arguments["command"]
+        if command in allowed:
+            return await in_thread(allowed.may_read_secrets, command, folder)
+        if callable(needs_approval):
+            return await resolve(apply_rule(needs_approval, arguments, deps))
+        return needs_approval
 
     runner = tool(
         session.run_terminal_command,
         description=description,
         timeout=max_timeout + _SPARE_SECONDS,
-        needs_approval=asks if allowed.entries and needs_approval else needs_approval,
+        needs_approval=asks if allowed.entries else needs_approval,
         alone=True,  # The commands of one reply often depend on each other.
         untrusted=untrusted,
     )
@@ -103,7 +106,9 @@ class _Terminal(ToolGroup):
         reader = tool(
             session.read_terminal_job, **shared | {"timeout": runner.timeout, "polls": True, "read_only": True}
         )
-        self._all_tools = (runner, reader, tool(session.stop_terminal_job, **shared))
+        # Stopping takes only a job's name, so it carries nothing out and starts nothing.
+        stopper = tool(session.stop_terminal_job, **shared | {"needs_approval": False})
+        self._all_tools = (runner, reader, stopper)
 
     async def list_tools(self) -> Sequence[Tool]:
         if self._session.jobs:

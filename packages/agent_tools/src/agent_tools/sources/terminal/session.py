@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import secrets
 import time
 from collections.abc import Callable, Mapping
@@ -13,9 +14,10 @@ from attrs import define, field
 
 from ...errors import ToolError
 from ...tools.tool import ToolContext
+from ..secrets import without_secrets
 from .allowlist import AllowList
 from .job import ShellJob
-from .shell import UNATTENDED, Launcher, environment_without_keys
+from .shell import UNATTENDED, Launcher
 
 _MAX_RUNNING_JOBS = 16
 _MAX_KEPT_JOBS = 256
@@ -56,7 +58,7 @@ class Session:
         added = {**UNATTENDED, **self.env}
         launch = self.launcher(command, self.folder, added)
         report = None if background else context.progress
-        job = ShellJob(launch, self.folder, environment_without_keys() | added, report, is_background=background)
+        job = ShellJob(launch, self.folder, without_secrets(os.environ) | added, report, is_background=background)
         try:
             await job.wait(_FIRST_LOOK_SECONDS if background else seconds)
             if not job.has_ended and not background:
@@ -70,12 +72,12 @@ class Session:
                 context.partial_result = self._report(job, context)
             raise
         if job.outcome == "timed_out":
-            return self._timeout_notice(seconds) + self._report(job, context)
+            raise ToolError(self._timeout_notice(seconds) + self._report(job, context))
         if background and not job.has_ended:
             name = secrets.token_hex(4)  # Conversations share a terminal, and must not guess each other's jobs.
             self.jobs[name] = job
             return f"Started the job {name}. {self._report(job, context, name)}"
-        return self._report(job, context)
+        return self._result(job, context)
 
     async def read_terminal_job(
         self, job: str, context: ToolContext, wait: Annotated[float, {"minimum": 0}] = 0
@@ -87,7 +89,7 @@ class Session:
         """
         found = self._find(job)
         await found.wait(min(wait, self.max_timeout))
-        return self._report(found, context, job)
+        return self._result(found, context, job)
 
     async def stop_terminal_job(self, job: str, context: ToolContext) -> str:
         """Stop a background job, and get its last output."""
@@ -115,6 +117,12 @@ class Session:
         if seconds < self.max_timeout:
             notice += f"You can give it a timeout of up to {self.max_timeout:g}. "
         return notice
+
+    def _result(self, job: ShellJob, context: ToolContext, name: str | None = None) -> str:
+        report = self._report(job, context, name)
+        if context.details and context.details["outcome"] == "failed":
+            raise ToolError(report)
+        return report
 
     def _report(self, job: ShellJob, context: ToolContext, name: str | None = None) -> str:
         """How the job stands: in words for the model, and in the call's details for programs."""

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Protocol
-
-from agent_core.extend import ENDPOINTS
-
-_SECRET = re.compile(r"_(API_KEY|API_TOKEN|AUTH_TOKEN)$|^(HF|HUGGING_FACE_HUB|AGENT_CORE)_TOKEN$", re.IGNORECASE)
 
 # Nobody is there to close an editor, page through output or type a password, even in a window of its own.
 UNATTENDED = {
@@ -31,6 +25,14 @@ UNATTENDED = {
     "DEBIAN_FRONTEND": "noninteractive",
     "PIP_NO_INPUT": "1",
 }
+if sys.platform == "win32":
+    UNATTENDED["PYTHONIOENCODING"] = "utf-8"  # To a pipe, Python writes in the system's code page.
+
+# PowerShell 5 prints in the console's code page, pipes ASCII to programs, and writes UTF-16 with ">".
+_POWERSHELL_IN_UTF8 = (
+    "$OutputEncoding = [Text.UTF8Encoding]::new($false); try { [Console]::OutputEncoding = $OutputEncoding } catch {}; "
+    "$PSDefaultParameterValues['*:Encoding'] = 'utf8'; "
+)
 
 
 class Launcher(Protocol):
@@ -45,10 +47,6 @@ class Launcher(Protocol):
 
 def on_this_machine(command: str, cwd: Path, env: Mapping[str, str]) -> AbstractContextManager[Sequence[str]]:
     if sys.platform == "win32":
-        return nullcontext([shutil.which("pwsh") or "powershell", "-NoProfile", "-NonInteractive", "-Command", command])
+        shell = shutil.which("pwsh") or "powershell"
+        return nullcontext([shell, "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL_IN_UTF8 + command])
     return nullcontext([shutil.which("bash") or "/bin/sh", "-c", "--", command])
-
-
-def environment_without_keys() -> dict[str, str]:
-    keys = {name for endpoint in ENDPOINTS.values() for name in endpoint.key_variables}
-    return {name: value for name, value in os.environ.items() if name not in keys and not _SECRET.search(name)}

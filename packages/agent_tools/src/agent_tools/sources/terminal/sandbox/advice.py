@@ -23,7 +23,7 @@ class Hints:
         writable = ", ".join(map(str, [folder, *sandbox.writable]))
         readable = ", ".join(map(str, [folder, *sandbox.writable, *sandbox.readable]))
         self._writes = f"lets you write only in {writable} and a private /tmp, and not to git's hooks or config"
-        self._reads = f"shows only {readable} and the system's programs"
+        self._reads = f"shows only {readable} and the system's programs, without secret files such as .env"
         self._others = "hides other processes and gives no privileges"
         self._network = "allows no Unix sockets" if sandbox.network else "has no network, and no Unix sockets but yours"
         self.description = f"It runs in a sandbox, which {self._writes}. The sandbox {self._network}."

@@ -38,34 +38,41 @@ class Bubblewrap:
         self._network = sandbox.network
         self._writable = [folder, *(path.resolve() for path in sandbox.writable)]
         self._readable = [path.resolve() for path in sandbox.readable]
+        self._folder, self._listed = folder, [*self._writable[1:], *self._readable]
+        self._worktree = mounts.worktree_data(folder, self._writable)
+        unlisted = self._share_repository()
         self._program = self._find_program()
         self._private = tempfile.mkdtemp(prefix="agent-core-sandbox-")
         weakref.finalize(self, _remove, self._private, os.getpid())
         Path(self._private, "tmp").mkdir()
         if self._network:
             Path(self._private, "seccomp").write_bytes(seccomp.without_unix_sockets())
-        self._shared = self._shared_mounts(sandbox, folder)
+        self._shared = self._shared_mounts(sandbox, folder) | unlisted
         self._defaults = _CACHES | _git_identity(folder, self._writable)
         self._lock = threading.Lock()
         self._running = 0
         self._repositories: list[Path] = []
         self._read_only: Mounts = {}
+        self._above_secrets: Mounts = {}
         self._prove(folder)
         protected.sandboxes.add(self)
 
     @contextmanager
     def __call__(self, command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[Sequence[str]]:
-        surveys = [Survey.of(root) for root in {*self._writable, *self._readable}]
+        surveys = {root: Survey.of(root) for root in {self._folder, *self._listed}}
+        secrets = self._secrets(surveys[self._folder])
         with self._lock:
             if not self._running:  # A running command could swap a new folder for a link before it is mounted.
-                self._protect([path for survey in surveys for path in survey.repositories])
+                self._protect([path for survey in surveys.values() for path in survey.repositories])
+                self._above_secrets = mounts.pinned(secrets, self._writable, self._read_only_places())
             self._running += 1
         try:
-            hidden = [path for survey in surveys for path in survey.sockets]
+            hidden = secrets + [path for survey in surveys.values() for path in survey.sockets]
             hidden += [path for path in own_files() if is_within(path, self._writable + self._readable)]
             covers: Mounts = dict.fromkeys(hidden, ("--ro-bind", os.devnull))
             shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-            options = [*_mount_options(self._shared | self._read_only | covers), "--chdir", str(cwd)]
+            places = self._shared | self._above_secrets | self._read_only | covers
+            options = [*_mount_options(places), "--chdir", str(cwd)]
             yield [*self._environment(env), *self._bubblewrap(), *options, shell, "-c", "--", command]
         finally:
             with self._lock:
@@ -75,8 +82,27 @@ class Bubblewrap:
     def protects(self, path: Path) -> bool:
         if not is_within(path, self._writable):
             return False
-        read_only = [place for place, (option, _) in self._read_only.items() if option == "--ro-bind-try"]
-        return ".git" in map(str.lower, path.parts) or is_within(path, read_only)
+        return ".git" in map(str.lower, path.parts) or is_within(path, self._read_only_places())
+
+    def _read_only_places(self) -> list[Path]:
+        return [place for place, (option, _) in self._read_only.items() if option == "--ro-bind-try"]
+
+    def _share_repository(self) -> Mounts:
+        """Makes a linked worktree's repository writable, as a ``.git`` in the folder is, unless the user listed it."""
+        if self._worktree is None or is_within(self._worktree, self._listed):
+            return {}
+        repository = self._worktree.parent.parent
+        self._writable.append(repository)
+        # A bare repository often has its worktrees inside it.
+        others = [path.parent for path in Survey.of(repository).repositories if repository in path.parent.parents]
+        hidden: Mounts = {path: ("--tmpfs",) for path in others if not is_within(path, [self._folder, *self._listed])}
+        return {repository: ("--bind", str(repository))} | hidden
+
+    def _secrets(self, survey: Survey) -> list[Path]:
+        """Those in the folder. What the user listed is shared on purpose."""
+        found = mounts.secret_files(self._folder, survey, [*survey.repositories, *filter(None, [self._worktree])])
+        shared = [path for path in self._listed if not self._folder.is_relative_to(path)]
+        return [path for path in found if is_within(path, [self._folder]) and not is_within(path, shared)]
 
     def _find_program(self) -> str:
         if sys.platform != "linux":
@@ -105,13 +131,20 @@ class Bubblewrap:
         return own | implied | listed
 
     def _protect(self, repositories: list[Path]) -> None:
+        data = self._worktree if self._worktree and is_within(self._worktree, self._writable) else None
+        if data:
+            repositories += [data.parent.parent, data]
         self._repositories = [path for path in repositories if is_within(path.resolve(), self._writable)]
         paths = [path for repository in self._repositories for path in mounts.run_by_git(repository)]
+        if data:  # The last two are the main worktree's.
+            paths += [data / "gitdir", data.parent.parent / "HEAD", data.parent.parent / "index"]
         # This process imports from its own environment, outside the sandbox.
         for prefix in mounts.own_python():
-            if prefix.resolve() not in self._writable[1:]:
+            if prefix.resolve() not in self._listed:
                 paths += mounts.parts_of(prefix, self._writable)
         self._read_only = mounts.read_only(paths + self._readable, self._writable)
+        if data and not is_within(data, self._readable):  # The other worktrees' data stays read-only.
+            self._read_only[data] = ("--bind-try", str(data))
 
     def _remove_redirections(self) -> None:
         """With a new file of this name, git would take its hooks and config from another folder."""

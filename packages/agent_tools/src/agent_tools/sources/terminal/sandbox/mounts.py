@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import os
 import re
 import sys
@@ -13,7 +14,9 @@ from typing import TypeAlias
 
 from attrs import define, field
 
-from ...protected import is_within
+from ...protected import is_within, open_exactly
+from ...secrets import SecretFiles, has_secret_name
+from ...store_files import is_store_file
 
 Mounts: TypeAlias = dict[Path, tuple[str, ...]]
 """For each place in the sandbox, bubblewrap's option and its source."""
@@ -29,6 +32,7 @@ _PARTS_OF_PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
 _RUN_BY_GIT = ("hooks", "config", "config.worktree", "commondir", "modules", "worktrees")
 _NOT_SURVEYED = {".git", "node_modules", "site-packages", "__pycache__"}
 _MAX_SURVEYED_FOLDERS = 5_000
+_MAX_READ_BYTES = 2**26
 
 
 def system() -> Mounts:
@@ -78,10 +82,13 @@ class Survey:
     repositories: list[Path] = field(factory=list)
     """Each is a ``.git`` folder, or a file that names one."""
     sockets: list[Path] = field(factory=list)
+    secret_names: list[Path] = field(factory=list)
 
     @classmethod
     def of(cls, root: Path) -> Survey:
         survey, folders = cls(), [str(root)]
+        if root.name == ".git":
+            survey.repositories.append(root)
         for folder in folders:
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
@@ -92,8 +99,55 @@ class Survey:
                             folders.append(entry.path)
                     elif not entry.is_symlink() and not entry.is_file():
                         survey.sockets.append(Path(entry))
+                    elif has_secret_name(entry.path):
+                        survey.secret_names.append(Path(entry))
         survey.sockets = [path for path in survey.sockets + _listening_under(root) if _is_socket(path)]
         return survey
+
+
+def secret_files(folder: Path, survey: Survey, repositories: Iterable[Path]) -> list[Path]:
+    """Where they really are. One that git has a copy of is left out: hiding it would only make it look changed."""
+    secrets = SecretFiles(folder)
+    found = {Path(os.path.realpath(path)) for path in survey.secret_names if os.path.isfile(path) and path in secrets}
+    indexes = [_content(repository / "index") for repository in repositories] if found else []
+
+    def is_in_git(file: Path) -> bool:
+        # A command can write an index, but cannot put in it the hash of what it has not read.
+        content = _content(file)
+        hashes = [hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).digest() for kind in ("sha1", "sha256")]
+        return bool(content) and any(digest in index for digest in hashes for index in indexes)
+
+    return [file for file in found if not is_in_git(file)]
+
+
+def _content(file: Path) -> bytes:
+    if os.path.isfile(file) and not is_store_file(file):
+        with suppress(OSError), open(os.path.realpath(file), "rb", opener=open_exactly) as stream:
+            return stream.read(_MAX_READ_BYTES)
+    return b""
+
+
+def worktree_data(folder: Path, writable: Sequence[Path]) -> Path | None:
+    """If the folder is a linked worktree, git's data for it: ``worktrees/NAME`` in the repository.
+
+    The folder's ``.git`` file says where that is, but an earlier command may have written the file. So it counts only
+    if the repository names this folder in return, at a place where commands cannot write.
+    """
+
+    def target_of(file: Path, prefix: bytes) -> Path:
+        text = _content(file)[:4096].removeprefix(prefix).rstrip(b"\r\n").replace(b"\0", b"")
+        return Path(os.path.realpath(file.parent / os.fsdecode(text)))
+
+    pointer = folder / ".git"
+    if os.path.islink(pointer) or not os.path.isfile(pointer):
+        return None
+    data = target_of(pointer, b"gitdir: ")
+    repository = data.parent.parent
+    is_repository = os.path.isfile(repository / "HEAD") and os.path.isdir(repository / "objects")
+    may_be_forged = is_within(data, [folder]) or (is_within(data, writable) and not is_within(repository, writable))
+    if data.parent.name != "worktrees" or not is_repository or may_be_forged:
+        return None
+    return data if target_of(data / "gitdir", b"") == pointer else None
 
 
 def _is_socket(path: Path) -> bool:
@@ -116,6 +170,10 @@ def run_by_git(repository: Path) -> Iterator[Path]:
         return
     with suppress(OSError):  # Only what exists can be made read-only.
         (repository / "hooks").mkdir()
+    shared = repository.parent.parent if repository.parent.name == "worktrees" else repository
+    if b"worktreeconfig" in _content(shared / "config").lower():
+        with suppress(OSError):
+            (repository / "config.worktree").touch(exist_ok=False)
     for path in (repository / name for name in _RUN_BY_GIT):
         yield path
         if os.path.islink(path):  # A link can be replaced unless its folder is read-only.
@@ -124,10 +182,14 @@ def run_by_git(repository: Path) -> Iterator[Path]:
         yield from (hook for hook in (repository / "hooks").iterdir() if hook.is_symlink())
 
 
+def pinned(paths: Iterable[Path], writable: Sequence[Path], read_only: Iterable[Path]) -> Mounts:
+    """The folders above each path as mount points, which cannot be renamed to put another in their place."""
+    above = {folder for path in paths for folder in path.parents if is_within(folder, writable)}
+    fixed = list(read_only)
+    return {folder: ("--bind-try", str(folder)) for folder in above if not is_within(folder, fixed)}
+
+
 def read_only(paths: Iterable[Path], writable: Sequence[Path]) -> Mounts:
-    """The folders above each path become mount points too, which cannot be renamed to put another in their place."""
     places = {Path(os.path.realpath(path)) for path in paths}
     places = {place for place in places - set(writable) if is_within(place, writable) and os.path.exists(place)}
-    above = {folder for place in places for folder in place.parents if is_within(folder, writable)}
-    pinned: Mounts = {folder: ("--bind-try", str(folder)) for folder in above if not is_within(folder, places)}
-    return pinned | {place: ("--ro-bind-try", str(place)) for place in places}
+    return pinned(places, writable, places) | {place: ("--ro-bind-try", str(place)) for place in places}
