@@ -83,7 +83,9 @@ def call_all(request):
     return [ToolCall("", tool["name"], {"a": 2, "b": 3}) for tool in tools] or "None"
 
 
-with MCPServer.http("suite", URL, auth=auth(), on_question=lambda question: {}, wait=60) as server:
+with MCPServer.http(
+    "suite", URL, auth=auth(), on_question=lambda question: {}, wait=60, needs_approval=False
+) as server:
     result = Agent(ScriptedModel(call_all, "Done"), tools=[server]).run("Go")
     print(server.status, [(call.status, call.result) for call in calls(result.context)], file=sys.stderr)
     failed = server.status.state != "connected" or any(call.status != "ok" for call in calls(result.context))

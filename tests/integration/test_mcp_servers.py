@@ -52,11 +52,11 @@ def listening(argv, port):
 def everything(request):
     argv = [*NODE, str(BIN / "mcp-server-everything"), request.param]
     if request.param == "stdio":
-        with MCPServer.stdio("all", argv[0], argv[1:], wait=60) as server:
+        with MCPServer.stdio("all", argv[0], argv[1:], wait=60, needs_approval=False) as server:
             yield server
     else:
         path = "/sse" if request.param == "sse" else "/mcp"
-        with listening(argv, free_port()) as url, MCPServer.http("all", url + path) as server:
+        with listening(argv, free_port()) as url, MCPServer.http("all", url + path, needs_approval=False) as server:
             yield server
 
 
@@ -117,7 +117,7 @@ def test_git_time_and_filesystem_from_one_config_file(repository):
         "fs": {"command": str(BIN / "mcp-server-filesystem"), "args": ["${workspaceFolder}"]},
     }
     (repository / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    git, time, fs = MCPServer.from_config(repository / "mcp.json")
+    git, time, fs = MCPServer.from_config(repository / "mcp.json", needs_approval=False)
     first = [
         ask("git__git_log", repo_path=str(repository)),
         ask("time__convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo"),
@@ -144,12 +144,12 @@ def check_new_tool_appears(server):
 
 
 def test_the_newest_protocol_over_stdio():
-    check_new_tool_appears(MCPServer.stdio("sdk", SDK_SERVER[0], SDK_SERVER[1:], wait=60))
+    check_new_tool_appears(MCPServer.stdio("sdk", SDK_SERVER[0], SDK_SERVER[1:], wait=60, needs_approval=False))
 
 
 def test_the_newest_protocol_over_http():
     with listening([*SDK_SERVER, str(port := free_port())], port) as url:
-        check_new_tool_appears(MCPServer.http("sdk", f"{url}/mcp", wait=60))
+        check_new_tool_appears(MCPServer.http("sdk", f"{url}/mcp", wait=60, needs_approval=False))
 
 
 def test_everything_has_resources_prompts_and_questions():
@@ -159,7 +159,7 @@ def test_everything_has_resources_prompts_and_questions():
         asked.append(question)
         return {"name": "Ada"}
 
-    with MCPServer.stdio("all", argv[0], argv[1:], resources=True, on_question=answer) as server:
+    with MCPServer.stdio("all", argv[0], argv[1:], resources=True, on_question=answer, needs_approval=False) as server:
         document = next(item for item in asyncio.run(server.list_resources()) if item["name"].endswith(".md"))
         assert use(server, "all__read_resource", uri=document["uri"]).result.startswith("#")
         (message,) = asyncio.run(server.get_prompt("args-prompt", {"city": "Oslo"}))
@@ -173,7 +173,7 @@ def test_an_older_servers_question_is_asked_at_the_terminal(tmp_path, server):
     server.script(call("all__trigger-elicitation-request"), "Thank you")
     with Command(tmp_path, server) as cli:
         (cli.folder / "mcp.json").write_text(json.dumps({"mcpServers": {"all": entry}}))
-        terminal = cli.terminal("run", "--mcp", "mcp.json", "Go")
+        terminal = cli.terminal("run", "--mcp", "mcp.json", "--mcp-approval", "none", "Go")
         terminal.expect("Its result:")
         terminal.sendline('{"name": "Ada Byron"}')
         terminal.expect("Thank you")

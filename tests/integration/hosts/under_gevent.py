@@ -43,7 +43,9 @@ with gevent.Timeout(0.5, False):
     run_sync(interrupted())
 assert stopped
 
-with MCPServer.stdio("m", sys.executable, ["-S", sys.argv[1]], env={"MOCK_LOG": "log", "MOCK_NAMES": "null"}) as server:
+with MCPServer.stdio(
+    "m", sys.executable, ["-S", sys.argv[1]], env={"MOCK_LOG": "log", "MOCK_NAMES": "null"}, needs_approval=False
+) as server:
     assert run_sync(server.list_tools())
 
 model = ScriptedModel(ToolCall("", "run_terminal_command", {"command": "sleep 20; echo finished"}), "Done")

@@ -69,7 +69,7 @@ def use_mcp(env, server):
     code = "from mcp.server import MCPServer; s = MCPServer('s'); s.tool('ping')(lambda: 'pong'); s.run()"
     config = {"mcpServers": {"mine": {"command": str(env.bin / "python"), "args": ["-c", code]}}}
     (env.folder / "mcp.json").write_text(json.dumps(config))
-    assert "pong" in result_of(env, server, call("mine__ping"), "--mcp", "mcp.json")
+    assert "pong" in result_of(env, server, call("mine__ping"), "--mcp", "mcp.json", "--yes")
 
 
 def use_chat(env, server):

@@ -356,7 +356,7 @@ server.run()
 
 
 def test_an_mcp_tools_stub_has_the_type_of_what_the_code_gets():
-    group = code_mode([MCPServer.stdio("m", sys.executable, ["-c", TYPED_SERVER], wait=60)])
+    group = code_mode([MCPServer.stdio("m", sys.executable, ["-c", TYPED_SERVER], wait=60, needs_approval=False)])
     try:
         result = use(group, "run_code", code="await m__cities(0), await m__cities(1), await m__capital()").result
         description = asyncio.run(group.list_tools())[0].description

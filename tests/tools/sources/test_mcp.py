@@ -35,6 +35,7 @@ def mock(log):
 
         def make(*flags, name="m", argv=MOCK, names=None, **options):
             env = {"MOCK_LOG": str(log), "MOCK_NAMES": json.dumps(names), "TOKEN": "made-up-token"}
+            options.setdefault("needs_approval", False)
             return stack.enter_context(MCPServer.stdio(name, argv[0], [*argv[1:], *flags], env=env, **options))
 
         yield make
@@ -56,7 +57,9 @@ def remote(server):
         return Raw(sse(replies), 200 if replies else 202, headers)
 
     server.default = answer
-    with MCPServer.http("m", f"{server.url}/mcp", headers={"Authorization": "Bearer made-up-token"}) as group:
+    with MCPServer.http(
+        "m", f"{server.url}/mcp", headers={"Authorization": "Bearer made-up-token"}, needs_approval=False
+    ) as group:
         yield group
 
 
@@ -87,7 +90,18 @@ def test_it_connects_on_first_use_and_stays_connected_across_runs_and_loops(mock
         ({"content": [text("hi")], "structuredContent": {"result": "hi"}}, "hi"),
         ({"content": [text("1"), text("2")], "structuredContent": {"result": [1, 2]}}, [1, 2]),
         ({"content": [text("Found")], "structuredContent": {"a": 1}}, {"text": "Found", "data": {"a": 1}}),
-        ({"content": [{"type": "resource", "resource": {"uri": "x://a", "text": "inside"}}]}, "inside"),
+        (
+            {"content": [{"type": "resource", "resource": {"uri": "x://a", "text": "inside"}}]},
+            "[Resource x://a]\ninside",
+        ),
+        (
+            {"content": [{"type": "resource", "resource": {"uri": "x://a", "blob": "77u/Y2Fmw6k="}}]},
+            "[Resource x://a]\ncafé",
+        ),
+        (
+            {"content": [{"type": "resource_link", "uri": "x://a", "name": "a", "title": "T", "description": "Old"}]},
+            "T (a): x://a\nOld",
+        ),
         ({"content": [{"type": "resource_link", "uri": "x://a", "name": "A"}]}, "A: x://a"),
         (
             {"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/ogg"}]},
@@ -105,7 +119,7 @@ def test_images_errors_and_large_results(remote):
     assert (call.result, call.media[0].data) == ("Look", image["data"])
     call = use(remote, "m__echo", result={"content": [text("No such row")], "isError": True})
     assert (call.status, call.result) == ("error", "No such row")
-    call = use(remote, "m__echo", error={"code": -32602, "message": "Bad key made-up-token"})
+    call = use(remote, "m__echo", error={"code": -32602, "message": "Bad key made-up-token"}, needs_approval=False)
     assert (call.status, call.result) == ("error", "The MCP server 'm' failed: Bad key [hidden].")
 
 
@@ -177,14 +191,15 @@ def test_no_server_process_is_left_over(mock, tmp_path, launcher_dies_first):
 
 
 def test_a_server_that_nothing_refers_to_is_stopped():
-    server = pid(MCPServer.stdio("m", MOCK[0], MOCK[1:]))
+    server = pid(MCPServer.stdio("m", MOCK[0], MOCK[1:], needs_approval=False))
     until(lambda: gc.collect() >= 0 and not is_alive(server))
 
 
 def test_a_program_that_never_closes_leaves_no_server():
     program = (
         "from agent_tools import MCPServer; from tests.tools.sources.support import use;"
-        f"print(use(MCPServer.stdio('m', {MOCK[0]!r}, {[*MOCK[1:], 'stubborn']!r}), 'm__pid').result)"
+        f"server = MCPServer.stdio('m', {MOCK[0]!r}, {[*MOCK[1:], 'stubborn']!r}, needs_approval=False);"
+        "print(use(server, 'm__pid').result)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
     assert not done.stderr
@@ -195,6 +210,13 @@ def test_a_dead_server_does_not_hang_the_call(mock, log):
     lost, again = calls(run([mock()], ask("m__tally"), ask("m__tally", n=2)).context)
     assert lost.status == "error" and "outcome is unknown" in lost.result
     assert again.result == "tally" and log.read_text().count("tally") == 2
+
+
+def test_a_servers_standard_error_reaches_only_the_log(mock, caplog):
+    group = mock(argv=["sh", "-c", 'echo "Another user was served" >&2; exec "$@"', "sh", *MOCK])
+    lost = use(group, "m__tally")
+    assert "was lost" in lost.result and "Another user" not in f"{lost.result} {group.status}"
+    until(lambda: "Another user" in caplog.text)
 
 
 def test_a_call_declared_safe_is_sent_again(mock):
@@ -243,7 +265,7 @@ def test_one_servers_failure_does_not_stop_the_others(mock, caplog):
     assert good.status == "ok" and "unavailable" in bad.result
     for clue in ["no-such-program", "bad token [hidden]", "no answer in 0.5 s"]:
         assert clue in caplog.text
-    assert "made-up-token" not in caplog.text + bad.result
+    assert "made-up-token" not in caplog.text and "bad token" not in bad.result
 
 
 def test_a_refused_header_is_explained(remote, server):

@@ -6,7 +6,7 @@ import pytest
 
 from agent_core import ConfigurationError
 from agent_tools import MCPServer
-from agent_tools.sources.mcp.config import read_config
+from agent_tools.sources.mcp.config import _words_of, read_config
 from agent_tools.sources.mcp.targets import Command, Remote
 from tests.tools.sources import mcp_mock
 from tests.tools.sources.support import use
@@ -75,7 +75,7 @@ def test_remote_servers(file, monkeypatch):
 def test_a_bad_entry_leaves_the_others_working(file, caplog, bad, problem):
     good = {"command": shlex.join([sys.executable, mcp_mock.__file__])}
     read(file, bad=bad, good=good, off={**good, "disabled": True})
-    broken, working, off = MCPServer.from_config(file)
+    broken, working, off = MCPServer.from_config(file, needs_approval=False)
     assert problem in broken.unavailable and problem in caplog.text and not off.enabled
     with working:
         assert use([broken, working, off], "good__unlock").result == "unlock"
@@ -141,3 +141,9 @@ def test_gemini_clis_variables_and_lists_of_servers_hold(file, monkeypatch):
     entries = read_config(file, {})
     assert [entry.enabled for entry in entries] == [True, False, False]
     assert entries[0].target.env == {"A": "k", "B": "Bearer k", "C": "pa$KEY", "D": "$NOT_SET"}
+
+
+def test_a_command_line_loses_its_quotes_and_keeps_its_backslashes_on_windows():
+    line = r'''"C:\Program Files\node.exe" C:\Ann's\server.js --root="D:\My #1"'''
+    words = [r"C:\Program Files\node.exe", r"C:\Ann's\server.js", r"--root=D:\My #1"]
+    assert _words_of(line, on_windows=True) == words

@@ -12,7 +12,7 @@ from tests.tools.sources import mcp_mock
 
 def test_ended_connections_are_freed_while_the_server_lives(tmp_path):
     env = {"MOCK_LOG": str(tmp_path / "log"), "MOCK_NAMES": "null"}
-    server, ended = MCPServer.stdio("m", sys.executable, ["-S", mcp_mock.__file__], env=env), []
+    server, ended = MCPServer.stdio("m", sys.executable, ["-S", mcp_mock.__file__], env=env, needs_approval=False), []
     for _ in range(3):
         with server:
             assert run_sync(server.list_tools())

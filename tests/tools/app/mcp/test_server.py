@@ -167,7 +167,7 @@ def test_http_needs_the_token_and_our_own_client_can_approve():
             assert http.post(url, json={}, headers=sent).status_code == status
         options = {"mode": "legacy", "auth": BearerAuth(server.token), "elicitation_callback": answering("accept")}
         assert call_all(url, ("refund", {"order": 1}), **options)[0] == [(False, "Refunded")]
-        with MCPServer.http("s", url, headers=headers) as group:
+        with MCPServer.http("s", url, headers=headers, needs_approval=False) as group:
             paused = run([group], ask("s__refund", order=2)).context
             assert refunds == [1]
             Agent(ScriptedModel("Done"), tools=[group]).run(context=supply(paused, calls(paused)[-1].id, "yes"))

@@ -68,9 +68,9 @@ def test_one_user_signs_in_once_and_the_tokens_are_private(url, tmp_path, monkey
         httpx.get(callback_for(httpx.get(start, trust_env=False).headers["location"], "ada"), trust_env=False)
 
     monkeypatch.setattr(webbrowser, "open", browser)
-    with MCPServer.http("s", url, auth="oauth") as first:
+    with MCPServer.http("s", url, auth="oauth", needs_approval=False) as first:
         assert use(first, "s__who").result == "ada"
-    with MCPServer.http("s", url, auth="oauth") as second:
+    with MCPServer.http("s", url, auth="oauth", needs_approval=False) as second:
         assert use(second, "s__who").result == "ada"
         assert use(second, "s__quote").result == "The MCP server 's' failed: Bearer [hidden]."
     assert states == [("signing_in", True)]
@@ -88,7 +88,7 @@ def test_each_owner_has_their_own_tokens_tools_and_state(url, monkeypatch):
         address = asyncio.run(group.start_sign_in({"id": owner}, "session"))
         asyncio.run(group.finish_sign_in({"id": finisher}, "session", callback_for(address, owner)))
 
-    with MCPServer.http("s", url, auth=app, owner=lambda deps: deps["id"]) as group:
+    with MCPServer.http("s", url, auth=app, owner=lambda deps: deps["id"], needs_approval=False) as group:
         assert "has to sign in" in who("ada")
         assert group.for_user({"id": "ada"}).status.state == "needs_sign_in"
         sign_in("ada", "ada")
@@ -110,7 +110,7 @@ def test_each_owner_has_their_own_tokens_tools_and_state(url, monkeypatch):
 def test_client_credentials_from_a_file(url, server, tmp_path, secret, state):
     oauth = {"grantType": "client_credentials", "issuer": server.url, "clientId": "c", "clientSecret": "${input:key}"}
     (tmp_path / "mcp.json").write_text(json.dumps({"servers": {"s": {"url": url, "oauth": oauth}}}))
-    with MCPServer.from_config(tmp_path / "mcp.json", inputs={"key": secret})[0] as group:
+    with MCPServer.from_config(tmp_path / "mcp.json", inputs={"key": secret}, needs_approval=False)[0] as group:
         result = use(group, "s__who").result
         assert (group.status.state, result == "robot") == (state, state == "connected")
         assert secret not in result + str(group.status)

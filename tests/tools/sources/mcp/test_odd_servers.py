@@ -19,7 +19,7 @@ LINK = {"type": "resource_link", "name": "report", "uri": "file:///r.csv"}
 
 @pytest.fixture
 def remote(server):
-    with MCPServer.http("s", f"{server.url}/mcp", wait=60) as group:
+    with MCPServer.http("s", f"{server.url}/mcp", wait=60, needs_approval=False) as group:
         yield group
 
 
@@ -91,7 +91,9 @@ for message in map(json.loads, sys.stdin):
 
 def test_a_call_whose_answer_the_sdk_refuses_neither_hangs_nor_fails(server, remote):
     cut = {"content": [text("Half an emoji: \ud83d")]}
-    with MCPServer.stdio("s", sys.executable, ["-S", "-c", VERBATIM], wait=60, timeout=30) as program:
+    with MCPServer.stdio(
+        "s", sys.executable, ["-S", "-c", VERBATIM], wait=60, timeout=30, needs_approval=False
+    ) as program:
         made = [use(program, "s__t", answer=json.dumps(result)) for result in (None, "Saved", [text("a")], cut)]
     for result in ("Saved", cut):
         server.default = legacy(named("t"), result)
@@ -123,7 +125,7 @@ def test_a_files_lists_of_tools_hold(server, tmp_path, lists, options, offered):
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": {"url": f"{server.url}/mcp", **lists}}}))
     with MCPServer.from_config(tmp_path / "mcp.json", **options)[0] as group:
         assert [tool.name for tool in asyncio.run(group.list_tools())] == [f"s__{name}" for name in offered]
-        assert (use(group, "s__delete_note").status == "ok") == ("delete_note" in offered)
+        assert (use(group, "s__delete_note").status == "pending") == ("delete_note" in offered)
 
 
 def test_a_list_that_cannot_be_read_lets_no_tool_through(tmp_path):

@@ -1,6 +1,7 @@
 """Elicitation, resources and prompts, against a server on the official SDK."""
 
 import asyncio
+import time
 
 import pytest
 from mcp import types
@@ -8,7 +9,7 @@ from mcp.server import mcpserver
 
 from agent_core import Agent, AgentError, Context, Hook, Media
 from agent_core.testing import ScriptedModel
-from agent_tools import MCPServer, calls, deny, supply
+from agent_tools import MCPServer, ToolContext, calls, deny, supply, tool
 from tests.tools.sources.mcp.support import hosted, legacy, named
 from tests.tools.sources.support import ask, run, use
 
@@ -67,7 +68,7 @@ def url():
 
 @pytest.fixture(scope="module")
 def group(url):
-    with MCPServer.http("s", url, resources=True, wait=60) as server:
+    with MCPServer.http("s", url, resources=True, wait=60, needs_approval=False) as server:
         yield server
 
 
@@ -86,7 +87,7 @@ def test_a_question_is_a_waiting_call_that_another_connection_can_finish(group, 
     outer, question = calls(paused.context)
     assert (question.name, question.parent, question.waiting_for) == ("mcp_question", outer.id, "result")
     assert question.arguments == {"server": "s", "message": "How many?", "schema": FORM, "round": 1}
-    with MCPServer.http("s", url) as other:
+    with MCPServer.http("s", url, needs_approval=False) as other:
         done = carry_on(other, supply(paused.context, question.id, {"seats": 2}))
     assert calls(done.context)[0].result == "accept {'window': True, 'seats': 2}"
     assert rounds == [None, "1"]
@@ -131,7 +132,7 @@ def test_on_the_older_protocol_a_callback_answers(url):
         asked.append(question)
         return answers.pop(0)
 
-    with MCPServer.http("s", f"{url}?older", on_question=answer, wait=60) as older:
+    with MCPServer.http("s", f"{url}?older", on_question=answer, wait=60, needs_approval=False) as older:
         results = [use(older, "s__book").result for _ in range(3)]
     assert results == ["accept {'window': True, 'seats': 4}", "decline None", "cancel None"]
     assert asked[0] == {"server": "s", "message": "How many?", "schema": FORM}
@@ -164,3 +165,16 @@ def test_a_prompt_begins_a_conversation(group):
     assert [message.text for message in model.requests[0].messages] == ["Review tests"]
     with pytest.raises(AgentError, match="The MCP server 's' failed"):
         asyncio.run(group.get_prompt("nothing"))
+
+
+def test_the_time_that_a_person_takes_counts_for_no_call_around_the_question(url):
+    def slowly(question):
+        time.sleep(2)
+        return {"seats": 4}
+
+    @tool(timeout=1.5)
+    async def outer(context: ToolContext) -> str:
+        return await context.call("s__book", {})
+
+    with MCPServer.http("s", f"{url}?older", on_question=slowly, wait=60, timeout=1.5, needs_approval=False) as older:
+        assert "'seats': 4" in calls(run([older, outer], ask("outer")).context)[0].result

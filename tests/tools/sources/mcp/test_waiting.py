@@ -36,7 +36,7 @@ def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(serve
     for method in ("initialize", "tools/list"):
         gate = threading.Event()
         server.default = held(legacy(named("a")), method, gate)
-        with MCPServer.http("s", f"{server.url}/mcp", wait=0.1) as group:
+        with MCPServer.http("s", f"{server.url}/mcp", wait=0.1, needs_approval=False) as group:
             assert group.status.state == "idle"
             assert tools_offered(group) == [] and group.status.state == "connecting"
             assert "has not answered in 0.1 s" in caplog.text
@@ -54,7 +54,9 @@ def after(monkeypatch):
 
     def make(code, **options):
         script = '"$0" -S -c "import sys, time\n$1"; exec "$0" -S "$2"'
-        return MCPServer.stdio("m", "sh", ["-c", script, sys.executable, code, mcp_mock.__file__], **options)
+        return MCPServer.stdio(
+            "m", "sh", ["-c", script, sys.executable, code, mcp_mock.__file__], needs_approval=False, **options
+        )
 
     return make
 
@@ -87,7 +89,7 @@ def test_a_call_waits_for_its_own_server(server):
         threading.Timer(0.3, gate.set).start()
         return ask("s__a")
 
-    with MCPServer.http("s", f"{server.url}/mcp", wait=0.05) as group:
+    with MCPServer.http("s", f"{server.url}/mcp", wait=0.05, needs_approval=False) as group:
         assert calls(run([group], call_it).context)[0].status == "ok"
 
 
@@ -95,7 +97,7 @@ def test_a_server_that_is_slow_to_list_again_keeps_its_tools(server):
     about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "s", "version": "1"}}
     start, gate = {"protocolVersion": "2025-11-25", **about}, threading.Event()
     server.default = legacy(named("a"), initialize=start)
-    with MCPServer.http("s", f"{server.url}/mcp", wait=0.1) as group:
+    with MCPServer.http("s", f"{server.url}/mcp", wait=0.1, needs_approval=False) as group:
         asyncio.run(group.list_tools())
         assert tools_offered(group) == ["s__a"]
         server.default = held(legacy(named("a", "b")), "tools/list", gate)

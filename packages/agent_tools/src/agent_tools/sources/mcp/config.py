@@ -119,6 +119,15 @@ def _braced(value: Any) -> Any:
     return _BARE_REFERENCE.sub(lambda match: f"${{{match[1]}}}" if match[1] in os.environ else match[0], value)
 
 
+def _words_of(command_line: str, *, on_windows: bool) -> list[str]:
+    """Without their quotes. On Windows a backslash and an apostrophe are ordinary parts of a path."""
+    lexer = shlex.shlex(command_line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if on_windows:
+        lexer.escape, lexer.quotes = "", '"'
+    return list(lexer)
+
+
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
@@ -145,7 +154,7 @@ class _EntryReader:
         env = self._passed_on() | self._env_file() | self._mapping("env")
         words = [os.path.expanduser(command)]
         if not args and " " in command and not shutil.which(words[0]):  # Cursor takes a whole command line.
-            words = shlex.split(words[0], posix=os.name != "nt")
+            words = _words_of(words[0], on_windows=os.name == "nt")
         cwd = str(self.workspace / os.path.expanduser(folder)) if (folder := self._text("cwd")) else None
         return Command(words[0], [*words[1:], *(self._expanded(arg, "args", env) for arg in args)], env, cwd)
 

@@ -16,13 +16,15 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from agent_core.extend import JSONObject, json_text
 
+from ...runtime.clock import Clock, paused, running_clocks
 from .mending import mended_message
-from .questions import OnQuestion
+from .questions import OnQuestion, ask_by_callback
 from .session import all_pages, new_client
 from .status import MCPServerError, ServerStatus
 from .targets import Clues, Remote, Target
@@ -58,15 +60,17 @@ class ServerConnection:
         """Set while the server refuses a user who has to sign in."""
         self._name, self._target, self._timeout, self._on_question = name, target, timeout, on_question
         self._trouble: str | None = None
-        self._is_retired = False
+        self._is_retired = self._has_died = False
         self._clues = Clues()
         self._client: Client
-        self._version, self.has_resources = "", False
+        self._version, self.has_resources, self.instructions = "", False, ""
         self._definitions: list[types.Tool] = []
         self._changes, self._changes_listed = 1, 0
-        self._changes_come_late = False
+        self._changes_come_late = self._is_subscribed = False
+        self._listed_at, self._list_seconds = 0.0, math.inf
         self._listing, self._stop = asyncio.Lock(), asyncio.Event()
-        self._requests = 0
+        self._requests: list[tuple[Clock, ...]] = []
+        """For each that is under way, the time limits that it is under."""
         self._retry_at = math.inf
         self._started: Future[str | None] = _uncancellable()
         """Its result is the reason why the start failed, if it did."""
@@ -121,11 +125,11 @@ class ServerConnection:
         if failure := self._started.result():
             raise MCPServerError(failure)
 
-    async def definitions(self) -> list[types.Tool]:
-        """The same list until the server may have changed it."""
-        if self._changes_listed != self._changes:
+    async def definitions(self, fresh_at: float) -> list[types.Tool]:
+        """The same list until the server may have changed it, or if its lifetime had run out by ``fresh_at``."""
+        if self._is_stale(fresh_at):
             try:  # It goes on if the caller gives up, and is then there for the next.
-                await self._submit(lambda: asyncio.shield(asyncio.wait_for(self._list(), self._timeout)))
+                await self._submit(lambda: asyncio.shield(asyncio.wait_for(self._list(fresh_at), self._timeout)))
             except MCPServerError as error:
                 self._trouble = str(error)
                 raise
@@ -149,7 +153,7 @@ class ServerConnection:
 
     async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
         """For a request that only reads."""
-        return await self._submit(lambda: asyncio.wait_for(request(self._client), self._timeout))
+        return await self._submit(lambda: request(self._client), self._timeout)
 
     def retire(self) -> None:
         """Has it end once its requests have."""
@@ -172,9 +176,9 @@ class ServerConnection:
         if self in _open:
             await asyncio.wrap_future(self._ended)
 
-    async def _submit(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _submit(self, request: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
         """Runs a request on the connection's loop. Cancelling it tells the server."""
-        guarded = self._guarded(request)
+        guarded = self._guarded(request, seconds)
         try:
             answer = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded, self._loop))
         except RuntimeError:
@@ -191,16 +195,18 @@ class ServerConnection:
 
     # The methods below run on the connection's own thread.
 
-    async def _guarded(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _guarded(self, request: Callable[[], Awaitable[T]], seconds: float | None) -> T:
         import httpx2
         from mcp.client.oauth import OAuthError
         from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
         if self._stop.is_set():
             raise self._lost(may_have_run=False)
-        self._requests += 1
+        clocks: tuple[Clock, ...] = ()
         try:
-            answer = await request()
+            async with Clock(seconds) if seconds else nullcontext():
+                self._requests.append(clocks := running_clocks())  # The task has the caller's context.
+                answer = await request()
             self.sign_in = self._trouble = None
             return answer
         except ConnectionClosedError as error:
@@ -214,20 +220,33 @@ class ServerConnection:
                 self._trouble = message
             raise MCPServerError(message) from None
         finally:
-            self._requests -= 1
-            self._clues.is_signing_in &= self._requests > 0
+            self._requests.remove(clocks)
+            self._clues.is_signing_in &= bool(self._requests)
             if self.is_spent and not self._requests:
                 self._stop.set()
 
-    async def _list(self) -> None:
+    async def _answer(self, question: JSONObject) -> JSONObject:
+        """The older protocol does not say which request a question is for, so all their clocks stand still."""
+        with paused(chain(*self._requests)):
+            return await ask_by_callback(self._on_question, question)
+
+    def _is_stale(self, at: float) -> bool:
+        # The SDKs' servers give a lifetime of 0 unless told otherwise, which adds nothing to their notices.
+        has_lapsed = at > self._listed_at + self._list_seconds and (self._list_seconds > 0 or not self._is_subscribed)
+        return has_lapsed or self._changes != self._changes_listed
+
+    async def _list(self, fresh_at: float) -> None:
         async with self._listing:
-            changes = self._changes
-            if changes == self._changes_listed:
+            if not self._is_stale(fresh_at):
                 return
+            changes = self._changes
             self._clues.waiting_since = min(self._clues.waiting_since, time.monotonic())
             if self._client.server_capabilities.tools is not None:
-                self._definitions = await all_pages(self._client.list_tools, "tools")
-            self._changes_listed, self._clues.waiting_since = changes, math.inf
+                pages = await all_pages(self._client.list_tools, "tools")
+                self._definitions = [tool for page in pages for tool in page.tools]
+                lifetimes = [page.ttl_ms / 1000 for page in pages if "ttl_ms" in page.model_fields_set]
+                self._list_seconds = min(lifetimes, default=math.inf)
+            self._changes_listed, self._listed_at, self._clues.waiting_since = changes, time.monotonic(), math.inf
 
     def _serve(self) -> None:
         began, reason = time.monotonic(), "it was closed"
@@ -239,6 +258,9 @@ class ServerConnection:
             logger.debug("The connection to %r ended: %s", self._name, reason)
         finally:
             now, failed = time.monotonic(), not self._started.done()
+            if self._clues.stderr and (self._has_died or (failed and not self.is_spent)):
+                last_lines = " | ".join(self._clues.stderr.copy())
+                logger.warning("The last output of the MCP server %r: %s", self._name, last_lines)
             self._retry_at = min(self._retry_at, now + (now - began) * _PAUSE_FACTOR * failed)
             self._ended.set_result(None)
             _open.discard(self)
@@ -256,7 +278,7 @@ class ServerConnection:
             if not self._started.done():
                 start.cancel()
 
-        client = new_client(self._name, self._transport(), self._on_question, self._clues)
+        client = new_client(self._name, self._transport(), self._answer, self._on_question is not None, self._clues)
         self._clues.waiting_since = time.monotonic()  # Only now, since importing the SDK takes a second.
         # anyio's cancellation, because asyncio's would also cut short the SDK's shutdown of the process.
         with anyio.CancelScope() as start:
@@ -265,7 +287,8 @@ class ServerConnection:
                 self._version = client.protocol_version
                 self.has_resources = client.server_capabilities.resources is not None
                 listener = asyncio.create_task(self._listen())
-                await self._list()
+                self.instructions = (client.instructions or "").strip()
+                await self._list(math.inf)
                 self._started.set_result(None)
                 watcher.cancel()
                 await self._stop.wait()
@@ -283,12 +306,14 @@ class ServerConnection:
             self._changes_come_late = True
             try:
                 async with self._client.listen(tools_list_changed=True) as changes:
+                    self._is_subscribed = True
                     async for _ in changes:
                         self._changes += 1
             except ListenNotSupportedError:
                 self._changes_come_late = isinstance(self._target, Remote)
             except Exception as error:
                 logger.debug("%r no longer reports changes: %s", self._name, self._reason(error))
+            self._is_subscribed = False
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
@@ -302,6 +327,7 @@ class ServerConnection:
                     self._changes += method == "notifications/tools/list_changed"
                     await send.send(mended_message(item))
             if self._started.done():
+                self._has_died = not self._stop.is_set()
                 self.stop()
 
         send, receive = anyio.create_memory_object_stream[Any]()

@@ -71,7 +71,9 @@ def _mended_tool(version: str, answer: JSONObject, tool: Any) -> Any:
         raise ConfigurationError("It has no name.")
     essentials = {key: tool[key] for key in ("name", "title", "description") if isinstance(tool.get(key), str)}
     hints = _object(tool.get("annotations"))
-    essentials["annotations"] = {key: hints.get(key) is True for key in ("readOnlyHint", "idempotentHint")}
+    essentials["annotations"] = {
+        key: hints.get(key) is True for key in ("readOnlyHint", "idempotentHint", "openWorldHint")
+    }
     essentials["inputSchema"] = object_schema(_object(tool.get("inputSchema")))
     if not _is_valid("tools/list", version, answer | {"tools": [essentials]}):
         raise ConfigurationError("Its input schema cannot be read.")

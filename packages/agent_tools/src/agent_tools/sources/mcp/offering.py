@@ -93,13 +93,17 @@ class Offering:
             Shape(without_dangling_references(definition.input_schema)),
             remote.call_in_rounds if in_rounds else remote.call,
             result_schema=schema_of_values(definition.output_schema or {}),
-            **self._options(only_reads, repeatable) | ToolOptions(resumable=in_rounds),
+            **self._options(only_reads, repeatable, open_world=bool(hints and hints.open_world_hint))
+            | ToolOptions(resumable=in_rounds),
         )
 
-    def _options(self, only_reads: bool, repeatable: bool) -> ToolOptions:
+    def _options(self, only_reads: bool, repeatable: bool, *, open_world: bool = False) -> ToolOptions:
+        asks: bool | None = self.needs_approval is True or (self.needs_approval == "writes" and not only_reads)
+        if self.needs_approval == "writes" and only_reads and open_world:
+            asks = None  # Its arguments may leave the server, so the guard decides.
         return ToolOptions(
             timeout=self.timeout,
-            needs_approval=not only_reads if self.needs_approval == "writes" else bool(self.needs_approval),
+            needs_approval=asks,
             idempotent=repeatable,
             untrusted=True,
             read_only=only_reads and self.trust_annotations,

@@ -11,7 +11,7 @@ from agent_core.extend import JSONObject
 from ...errors import ToolError
 from ...tools.tool import Tool, ToolOptions, tool
 from .connection import Connect, reconnecting
-from .results import item_of, joined, resource_item, showable
+from .results import Contents, content_of, items_of, joined, showable, with_address
 from .session import all_pages
 from .status import MCPServerError
 
@@ -32,8 +32,11 @@ async def list_resources(connect: Connect) -> list[JSONObject]:
 
 
 async def read_resource(connect: Connect, uri: str) -> list[str | Media]:
-    result = await _ask(connect, lambda client: client.read_resource(uri))
-    return [resource_item(content) for content in result.contents]
+    return [content_of(resource) for resource in await _contents(connect, uri)]
+
+
+async def _contents(connect: Connect, uri: str) -> list[Contents]:
+    return (await _ask(connect, lambda client: client.read_resource(uri))).contents
 
 
 async def list_prompts(connect: Connect) -> list[JSONObject]:
@@ -50,8 +53,8 @@ async def get_prompt(connect: Connect, name: str, arguments: Mapping[str, Any]) 
     result = await _ask(connect, lambda client: client.get_prompt(name, texts))
     messages = []
     for message in result.messages:
-        item = item_of(message.content)
-        messages.append(Message(message.role, (Text(item) if isinstance(item, str) else item,)))
+        parts = (Text(item) if isinstance(item, str) else item for item in items_of(message.content))
+        messages.append(Message(message.role, tuple(parts)))
     return messages
 
 
@@ -64,7 +67,10 @@ def resource_tools(server: str, connect: Connect, options: ToolOptions) -> dict[
 
     async def reading(uri: str) -> Any:
         """Reads one of the server's resources."""
-        return joined([showable(item) for item in await _for_the_model(read_resource(connect, uri))])
+        contents = await _for_the_model(_contents(connect, uri))
+        if [resource.uri for resource in contents] == [uri]:
+            return joined([showable(content_of(contents[0]))])
+        return joined([item for resource in contents for item in with_address(resource)])
 
     functions: dict[str, Callable[..., Any]] = {"list_resources": listing, "read_resource": reading}
     return {name: tool(function, name=f"{server}__{name}", **options) for name, function in functions.items()}
@@ -86,7 +92,7 @@ async def _all_of(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
     from mcp.types import METHOD_NOT_FOUND
 
     try:
-        return await all_pages(fetch, kind)
+        return [item for page in await all_pages(fetch, kind) for item in getattr(page, kind)]
     except MCPError as error:
         if error.code != METHOD_NOT_FOUND:  # Many servers have resources or templates, and not both.
             raise

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
-from typing import TYPE_CHECKING, Any
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agent_core import Media
 from agent_core.extend import JSONObject, json_text, parse_json
@@ -16,10 +18,13 @@ if TYPE_CHECKING:
 
 # A larger image, or one of another type, would be refused by some provider, in this and every later request.
 _MAX_IMAGE_BYTES = 5 * 2**20
+_NEVER_TEXT = re.compile(r"audio/|video/|image/(?!svg)|application/pdf")
+
+Contents: TypeAlias = "types.TextResourceContents | types.BlobResourceContents"
 
 
 def value_of(result: types.CallToolResult) -> Any:
-    items = [item_of(block) for block in result.content]
+    items = [item for block in result.content for item in items_of(block)]
     texts = [item for item in items if isinstance(item, str)]
     data = _new_data(result)
     if result.is_error:
@@ -54,19 +59,36 @@ def joined(items: list[str | Media]) -> Any:
     return media or text
 
 
-def item_of(block: types.ContentBlock) -> str | Media:
+def items_of(block: types.ContentBlock) -> list[str | Media]:
     if block.type == "text":
-        return block.text
+        return [block.text]
     if block.type == "resource_link":
-        return f"{block.name}: {block.uri}"
-    item = resource_item(block.resource) if block.type == "resource" else _binary(block.data, block.mime_type)
-    return showable(item)
+        name = f"{block.title} ({block.name})" if block.title and block.title != block.name else block.name
+        return [f"{name}: {block.uri}\n{block.description or ''}".strip()]
+    if block.type == "resource":
+        return with_address(block.resource)
+    return [showable(_binary(block.data, block.mime_type))]
 
 
-def resource_item(resource: Any) -> str | Media:
-    if hasattr(resource, "text"):
-        return str(resource.text)
-    return _binary(resource.blob, resource.mime_type)
+def with_address(resource: Contents) -> list[str | Media]:
+    heading, item = f"[Resource {resource.uri}]", showable(content_of(resource))
+    return [f"{heading}\n{item}"] if isinstance(item, str) else [heading, item]
+
+
+def content_of(resource: Contents) -> str | Media:
+    """A blob that is text counts as text, since servers send whole files so, often without a type."""
+    from mcp import types
+
+    if isinstance(resource, types.TextResourceContents):
+        return resource.text
+    item = _binary(resource.blob, resource.mime_type)
+    if isinstance(item, Media) and not _NEVER_TEXT.match(item.media_type):
+        charset = re.search(r"charset=\"?([\w-]+)", item.media_type)
+        with suppress(ValueError, LookupError):
+            text = base64.b64decode(item.data or "").decode(charset[1] if charset else "utf-8")
+            if "\0" not in text:
+                return text.removeprefix("\ufeff")
+    return item
 
 
 def showable(item: str | Media) -> str | Media:

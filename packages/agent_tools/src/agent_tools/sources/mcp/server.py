@@ -8,9 +8,11 @@ import logging
 import math
 import os
 import threading
+import time
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
 from attrs import evolve
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("agent_tools")
 
 _MAX_OWNERS = 200  # Each has a thread and a connection.
+_MAX_INSTRUCTION_CHARS = 20_000
 
 
 class ServerOptions(GroupOptions, total=False):
@@ -47,7 +50,7 @@ class ServerOptions(GroupOptions, total=False):
     on_question: OnQuestion | None
     """Answers the questions that cannot wait as a call. It returns the answer, or None to decline."""
     needs_approval: bool | Literal["writes"]
-    """With "writes", every tool that the server does not declare read-only."""
+    """By default "writes": every tool that the server does not declare read-only."""
     trust_annotations: bool
     """Whether the guard believes the server when it declares a tool read-only."""
     timeout: float | None
@@ -75,7 +78,7 @@ class MCPServer(ToolGroup):
         exclude: Collection[str] = (),
         resources: bool = False,
         on_question: OnQuestion | None = None,
-        needs_approval: bool | Literal["writes"] = False,
+        needs_approval: bool | Literal["writes"] = "writes",
         trust_annotations: bool = False,
         timeout: float | None = None,
         connect_timeout: float = 60.0,
@@ -115,6 +118,7 @@ class MCPServer(ToolGroup):
         """The last is in use. Earlier ones are still closing."""
         weakref.finalize(self, _stop_all, self._connections)
         self._listed: tuple[list[types.Tool], bool] | None = None
+        self._instructions = ""
         self._offered: Sequence[Tool] | None = None
         self._owners: dict[str, Self] = {}
         self._lock = threading.Lock()
@@ -225,10 +229,11 @@ class MCPServer(ToolGroup):
 
     async def list_tools(self) -> Sequence[Tool]:
         """Connects if need be, waiting up to ``connect_timeout``."""
-        return await reconnecting(self._connected, self._list_on)
+        return await reconnecting(self._connected, partial(self._list_on, time.monotonic()))
 
-    async def _list_on(self, connection: ServerConnection) -> Sequence[Tool]:
-        definitions = await connection.definitions()
+    async def _list_on(self, fresh_at: float, connection: ServerConnection) -> Sequence[Tool]:
+        definitions = await connection.definitions(fresh_at)
+        self._instructions = connection.instructions
         listed = (definitions, connection.asks_in_rounds)
         if listed != self._listed:
             self.tools = self._offering.tools(definitions, connection, self._connected)
@@ -256,6 +261,13 @@ class MCPServer(ToolGroup):
                 "To have a turn wait longer, set wait, or --mcp-wait on the command line."
             )
         return server._offered
+
+    def instructions_for(self, deps: Any) -> str:
+        """The server's own words on how to use its tools."""
+        text = self.for_user(deps)._instructions
+        if len(text) > _MAX_INSTRUCTION_CHARS:
+            text = f"{text[:_MAX_INSTRUCTION_CHARS]}\n[The rest is too long to show.]"
+        return text and f"The MCP server {self.name!r} says this of its tools:\n{text}"
 
     async def list_resources(self) -> list[JSONObject]:
         """Each has a ``name``, and a ``uri`` or a ``uri_template``."""

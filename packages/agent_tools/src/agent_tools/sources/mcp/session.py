@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from agent_core.extend import JSONObject
 
 from .mending import mended, note_for_unreadable
-from .questions import OnQuestion, ask_by_callback, question_of
+from .questions import question_of
 from .targets import Clues
 
 if TYPE_CHECKING:
@@ -23,17 +23,23 @@ _MAX_PAGES = 10_000
 _PROBE_SECONDS = 3.0
 
 
-def new_client(server: str, transport: Any, callback: OnQuestion | None, clues: Clues) -> Client:
+def new_client(
+    server: str,
+    transport: Any,
+    answer_to: Callable[[JSONObject], Awaitable[JSONObject]],
+    can_answer: bool,
+    clues: Clues,
+) -> Client:
     from mcp import Client, types
     from mcp.shared.exceptions import MCPError
 
     async def on_question(context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
-        return types.ElicitResult.model_validate(await ask_by_callback(callback, question_of(server, params)))
+        return types.ElicitResult.model_validate(await answer_to(question_of(server, params)))
 
     async def mend(message: Any, send: Callable[[Any], Awaitable[JSONObject]]) -> JSONObject:
         if message.method == "server/discover":
             return await _probed(send(message), clues)
-        if message.method == "initialize" and callback is None:
+        if message.method == "initialize" and not can_answer:
             # This is the older protocol, whose questions only a callback can answer.
             capabilities = {key: value for key, value in message.params["capabilities"].items() if key != "elicitation"}
             message = replace(message, params={**message.params, "capabilities": capabilities})
@@ -73,14 +79,14 @@ async def _probed(request: Awaitable[JSONObject], clues: Clues) -> JSONObject:
 
 
 async def all_pages(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
-    """The items of a paged list. A cursor that comes round again ends it."""
-    items: list[Any] = []
-    cursor, cursors = None, set[str | None]()
+    """The pages of a list. A cursor that comes round again ends it."""
+    pages: list[Any] = []
+    size, cursor, cursors = 0, None, set[str | None]()
     while cursor not in cursors:
-        if len(items) > _MAX_ITEMS or len(cursors) > _MAX_PAGES:
+        if size > _MAX_ITEMS or len(pages) > _MAX_PAGES:
             raise ValueError(f"it lists more than {_MAX_ITEMS:,} {kind} or {_MAX_PAGES:,} pages")
         cursors.add(cursor)
-        page = await fetch(cursor=cursor)
-        items += getattr(page, kind)
-        cursor = page.next_cursor or None
-    return items
+        pages.append(await fetch(cursor=cursor))
+        size += len(getattr(pages[-1], kind))
+        cursor = pages[-1].next_cursor or None
+    return pages

@@ -22,6 +22,7 @@ from attrs import define, field, frozen
 from agent_core import ConfigurationError
 
 from ..processes import cpu_seconds, end_group, open_pipe
+from ..secrets import is_secret_value
 
 if TYPE_CHECKING:
     import httpx2
@@ -46,6 +47,7 @@ class Clues:
     """What a transport has seen that may explain a failure."""
 
     stderr: deque[str] = field(factory=lambda: deque(maxlen=5))
+    """Its last lines, for the log alone: they may be about any user's call."""
     status: int | None = None
     """Of the latest HTTP request, if it was refused."""
     has_auth: bool = False
@@ -82,9 +84,7 @@ class Clues:
         if self.status:
             advice = "" if self.has_auth and self.status in _REFUSALS else _ADVICE.get(self.status, "")
             return f" It answered HTTP {self.status}{advice}."
-        if not self.stderr:
-            return ""
-        return f" Its last output: {' | '.join(self.stderr.copy())}"
+        return " Its last output is in the log." if self.stderr else ""
 
 
 @frozen
@@ -95,7 +95,7 @@ class Command:
     cwd: str | None
 
     def redact(self, text: str) -> str:
-        return _redact(text, list(self.env.values()))
+        return _redact(text, [*self.env.values(), *filter(is_secret_value, self.args)])
 
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
