@@ -6,7 +6,7 @@ from agent_core import Agent, ConfigurationError
 from agent_core.extend import Endpoint, register_provider, register_wire_format
 from agent_core.providers import model, wire
 from agent_tools import Toolbox, register_tool_adapter
-from agent_tools.calling.native import registry
+from agent_tools.calling.native import adapters
 from tests.project.test_docs import ROOT, examples
 from tests.support.replies import call
 from tests.support.server import Raw, stream
@@ -14,7 +14,7 @@ from tests.support.server import Raw, stream
 
 @pytest.fixture
 def manual(monkeypatch):
-    for module, name in [(model, "_registry"), (wire, "_formats"), (registry, "_adapters")]:
+    for module, name in [(model, "_registry"), (wire, "_formats"), (adapters, "_adapters")]:
         monkeypatch.setattr(module, name, dict(getattr(module, name)))
     names = {}
     exec("\n".join(code for code in examples(ROOT / "docs/extending.md") if "acme" in code or "Parley" in code), names)

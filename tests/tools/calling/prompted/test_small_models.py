@@ -88,39 +88,6 @@ def test_an_invalid_call_can_be_put_right(server):
     assert b"Error" in server.requests[1].raw and b"Error" not in server.requests[3].raw
 
 
-def get_balance(name: str) -> int:
-    """Get a person's savings."""
-    return 312
-
-
-def close_account(name: str) -> str:
-    """Pay out a person's savings."""
-    return "Closed"
-
-
-def failing(title: str) -> str:
-    raise LookupError(title)
-
-
-def test_a_tool_that_the_question_names_is_offered_again_on_its_own(server):
-    wanted = ("get_balance", {"name": "Mira"})
-    server.script(plan(AUTHOR), plan(AUTHOR), plan(AUTHOR, wanted), plan(AUTHOR, wanted), "312.")
-    result = agent_on(server, [author, get_balance, close_account]).run("What savings has the writer of Salt?")
-    assert (made(result), result.text) == ([AUTHOR, wanted], "312.")
-    narrowed = server.requests[2].raw
-    assert b"get_balance" in narrowed and b"Mira" in narrowed
-    assert b"author" not in narrowed and b"close_account" not in narrowed
-
-
-def test_after_a_failure_the_other_lookups_are_offered_and_nothing_else_runs(server):
-    wrong, wanted = ("failing", {"title": "Mira"}), ("get_balance", {"name": "Mira"})
-    unwanted = [("close_account", {"name": "Mira"}), ("get_balance", {"name": "John Doe"})]
-    server.script(plan(wrong), plan(wrong), plan(*unwanted, wanted), plan(wanted), "312.")
-    result = agent_on(server, [failing, get_balance, close_account]).run("Is Mira rich?")
-    assert (made(result), result.text) == ([wrong, wanted], "312.")
-    assert b"Error" not in server.requests[-1].raw
-
-
 @pytest.mark.parametrize(
     "arguments",
     [{"type": "Mira"}, {"type": "integer", "name": "Mira"}, {"type": "object", "properties": {"name": "Mira"}}],

@@ -1,6 +1,9 @@
 import pytest
 
-from agent_tools.calling.text import TextCallParser, Thought, formats, register_text_format
+from agent_tools import register_text_format
+from agent_tools.calling.text import formats
+from agent_tools.calling.text.parser import TextCallParser
+from agent_tools.calling.text.reader import Thought
 from tests.tools.calling.text.writers import TOOLS, WRITERS, Parsed, parse
 from tests.tools.calling.text.writers import parse_at_every_split as parsed
 

@@ -4,7 +4,8 @@ import json
 from itertools import pairwise
 from typing import NamedTuple
 
-from agent_tools.calling.text import TextCall, TextCallParser, Thought
+from agent_tools.calling.text.parser import TextCallParser
+from agent_tools.calling.text.reader import TextCall, Thought
 
 
 def dumps(value):

@@ -1,33 +1,41 @@
-"""Chooses how a provider is told about tools, and reads the calls in its reply."""
+"""The choice of how a model is told about tools, for one attempt.
+
+An attempt is one request. Where a way needs another, it marks the reply ``SetAside``, and the run asks again through
+its hooks, budget and rate limit. Nothing is kept here between attempts, so a retry or a fallback chooses afresh.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import aclosing
-from functools import partial
+from typing import TYPE_CHECKING
 
-from attrs import define
+from attrs import define, evolve
 
-from agent_core import ConfigurationError, Request
-from agent_core.extend import Events, Provider, evolve
+from agent_core import ConfigurationError, Message, ModelFinished, Request
+from agent_core.extend import Events, Provider
 
 from ..tools.toolset import ToolSet, wire_name
-from .lifting import Scan, lifted
-from .native import lowering
+from .native.adapters import adapter_for
 from .native.definitions import is_ollama
-from .native.registry import adapter_for
-from .templates import Shown, shown_by
+from .native.request import lower
+from .replies import Scan, reply_to
+from .templates import shown_by
+
+if TYPE_CHECKING:
+    from .prompted.rounds import Round
 
 
 @define
 class Calling:
-    """Makes one attempt. The reply's ``ToolCall`` parts may still have blank ids and wire names."""
-
     mode: str
     toolset: ToolSet
     choice: str
     """For this model call."""
     opening_choice: str
     """For the first model call of each turn."""
+    set_aside: Sequence[Message]
+    """The earlier replies of this step."""
 
     def apply(self, request: Request, provider: Provider) -> Events:
         has_api = provider.format == "neutral" or adapter_for(provider) is not None
@@ -46,43 +54,49 @@ class Calling:
     async def _by_template(self, request: Request, provider: Provider, may_use_api: bool) -> Events:
         report = await provider.describe()
         shown = await shown_by(provider, report, self.toolset)
-        if may_use_api and shown.tools:
-            events = self._through_api(request, provider, shown)
+        has_api = may_use_api and shown.tools
+        if has_api and shown.history:
+            events = self._natively(request, provider)
         else:
-            self.toolset.refuse_hosted(provider)
-            from .prompted import in_text, small_models
+            from .prompted import guidance, rounds, small_models
 
-            way = small_models if small_models.is_small(request.profile, report) else in_text
-            events = way.generate(request, provider, self.toolset, self.choice)
+            if has_api:
+                next_round = guidance.next_round
+            else:
+                self.toolset.refuse_hosted(provider)
+                next_round = small_models.next_round if small_models.is_small(request.profile, report) else rounds.plain
+            step = rounds.Step(request, provider, self.toolset, self.choice, self.set_aside)
+            events = self._play(next_round(step), provider, request.messages)
         async with aclosing(events):
             async for event in events:
                 yield event
 
-    def _through_api(self, request: Request, provider: Provider, shown: Shown) -> Events:
-        if shown.history:
-            return self._natively(request, provider)
-        from .prompted import guided
+    async def _play(self, round: Round, provider: Provider, shown: Sequence[Message]) -> Events:
+        request = self._with_tools(round.request, provider) if round.uses_api else round.request
+        async with aclosing(reply_to(request, provider, self.toolset, round.scan, shown)) as events:
+            async for event in events:
+                if isinstance(event, ModelFinished):
+                    yield ModelFinished(round.judge(event.message))
+                elif round.is_streamed:
+                    yield event
 
-        ask = partial(self._natively, provider=provider, in_text=True)
-        return guided.generate(request, provider, self.toolset, self.choice, ask)
+    def _natively(self, request: Request, provider: Provider) -> Events:
+        # A chat template only writes the prompt: no server stands between to take the calls out of the text.
+        scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
+        return reply_to(self._with_tools(request, provider), provider, self.toolset, scan, request.messages)
 
-    def _natively(self, request: Request, provider: Provider, in_text: bool = False) -> Events:
-        shown = request.messages
+    def _with_tools(self, request: Request, provider: Provider) -> Request:
         if adapter := adapter_for(provider):
             request, choice = self._with_choice_in_words(request, provider)
-            request = lowering.lower(request, provider, adapter, self.toolset, choice)
-            if complete := getattr(adapter, "complete", None):
-                request = complete(request, provider)
-        elif self.toolset.tools:
-            tools = [
-                {"name": t.name, "description": t.description, "parameters": t.parameters}
-                for t in self.toolset.tools.values()
-            ]
-            request = evolve(request, extra_body={**request.extra_body, "tools": tools, "tool_choice": self.choice})
-        # A chat template only writes the prompt: no server stands between to take the calls out of the text.
-        in_text = in_text or provider.format == "chat-template"
-        scan: Scan = "all" if in_text else "marked" if self.mode == "auto" else None
-        return lifted(request, provider, self.toolset, scan, shown)
+            request = lower(request, provider, adapter, self.toolset, choice)
+            return adapter.complete(request, provider) if adapter.complete else request
+        if not self.toolset.tools:
+            return request
+        tools = [
+            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            for tool in self.toolset.tools.values()
+        ]
+        return evolve(request, extra_body={**request.extra_body, "tools": tools, "tool_choice": self.choice})
 
     def _with_choice_in_words(self, request: Request, provider: Provider) -> tuple[Request, str]:
         """For a model that cannot be forced to call a tool. The words are sent at every step, so the prefix holds."""

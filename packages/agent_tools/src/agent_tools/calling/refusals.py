@@ -12,8 +12,8 @@ from ..records.parts import ToolCall
 from ..tools.arguments import excerpt
 from ..tools.tool import Tool
 from ..tools.toolset import ToolSet, wire_name
+from .native.adapters import adapter_for
 from .native.definitions import definitions_for
-from .native.registry import adapter_for
 
 _CHOICE = r"(?<!auto-)tool.?choice(?! requires --)|forc(e|ed|es|ing)\b|function.?calling.?(config|mode)"
 _SCHEMA = r"schema|parameters|propert|declaration"

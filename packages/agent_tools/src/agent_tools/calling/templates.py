@@ -1,4 +1,7 @@
-"""Finds out what a model's chat template shows it. A template drops what it does not know, and says nothing."""
+"""What a model's chat template shows it. A template silently drops tools, calls or results that it does not know.
+
+A template that a server reports is read and never run. Where nothing is reported, all is taken to be shown.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ from agent_core.extend import JSONObject, Provider
 from ..records.parts import ToolCall, ToolResult
 from ..tools.tool import tool
 from ..tools.toolset import ToolSet
-from .native import lowering, template
+from .native.adapters import adapter_for
+from .native.request import lower
 
 _USES_TOOLS = re.compile(r"\{[{%][^}]*\btools\b")
 _DESCRIPTION, _ARGUMENT, _RESULT = "probe-description", "probe-argument", "probe-result"
@@ -72,9 +76,11 @@ async def _rendered(provider: Provider, messages: list[Message]) -> str:
     def probe(key: str) -> str:
         return key
 
+    adapter = adapter_for(provider)
+    assert adapter
     assert isinstance(provider, Renders)
     toolset = ToolSet([tool(probe, description=_DESCRIPTION)])
     try:
-        return await provider.render(lowering.lower(Request(messages), provider, template, toolset, "auto"))
+        return await provider.render(lower(Request(messages), provider, adapter, toolset, "auto"))
     except ProviderError:
         return ""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from agent_core import Message, Request, Run
 from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, evolve, revised
 
 from ..calling.method import Calling
-from ..calling.native.registry import adapter_for
+from ..calling.native.adapters import adapter_for
 from ..calling.refusals import tool_remedies
+from ..calling.replies import SetAside
 from ..hooks import tool_hooks
 from ..records.parts import READ_RESULT
 from ..tools.hosted import used_hosted_tool
@@ -29,6 +29,7 @@ class ToolExtension:
         self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
         self._toolset: ToolSet
         self._may_search_unseen = False
+        self._set_aside: list[Message] = []
 
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         for hook in tool_hooks(self._run):
@@ -45,11 +46,12 @@ class ToolExtension:
             request = evolve(request, messages=messages)
         if added := self._instructions():
             request = evolve(request, instructions="\n\n".join([request.instructions, *added]).lstrip("\n"))
-        adapter: Any = adapter_for(provider) if request.stream else None
-        if hasattr(adapter, "fragment_reader"):
+        adapter = adapter_for(provider) if request.stream else None
+        if adapter and adapter.fragment_reader:
             deltas = CallDeltas(adapter.fragment_reader(), self._toolset, self._used_ids)
-            request = evolve(request, item_reader=ItemReader(deltas.read, getattr(adapter, "FRAGMENT_MARKER", "")))
-        return Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice).apply(request, provider)
+            request = evolve(request, item_reader=ItemReader(deltas.read, adapter.FRAGMENT_MARKER))
+        calling = Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice, self._set_aside)
+        return calling.apply(request, provider)
 
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
         return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
@@ -60,12 +62,16 @@ class ToolExtension:
             "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
             "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
             "choice": self._choice() if tools else None,
+            **({"round": len(self._set_aside)} if self._set_aside else {}),
             **({"instructions": added} if (added := self._instructions()) else {}),
         }
 
-    def accept(self, reply: Message) -> Message:
+    def accept(self, reply: Message) -> Message | None:
         if self._may_search_unseen or used_hosted_tool(reply):
             guard.mark(self._run, guard.HOSTED)
+        if any(type(part) is SetAside for part in reply.parts):
+            self._set_aside.append(reply)
+            return None
         return admit(reply, self._toolset, self._used_ids)
 
     def _instructions(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from agent_core import Event, ModelFinished, ModelRestarted
 from agent_core.extend import JSONObject, json_text
 
-from ..calling.native.common import Fragment, FragmentReader
+from ..calling.native.adapters import Fragment, FragmentReader
 from ..events import CallDelta
 from ..records.parts import calls_in
 from ..tools.toolset import ToolSet

@@ -12,7 +12,7 @@ from agent_core.extend import JSONObject, Native, Provider, json_text, well_form
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import Fragment, FragmentReader, definition, read_call, without
+from .adapters import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r".{1,40}"
 FRAGMENT_MARKER = "tool_calls"

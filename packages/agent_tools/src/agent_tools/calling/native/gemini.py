@@ -10,7 +10,7 @@ from agent_core.extend import JSONObject, Native, Provider
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
-from .common import definition, read_call, without
+from .adapters import definition, read_call, without
 
 ID_PATTERN = r"[A-Za-z0-9_-]{1,64}"
 

@@ -1,4 +1,8 @@
-"""Calls and results written as text, for a model that would not see them otherwise."""
+"""The conversation for a model that would not see its calls and results otherwise.
+
+``as_text`` writes them in tags, where they stand. ``exchanges_of`` groups them by question, to be told as facts.
+Both change only what is sent.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,9 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from agent_core import Message, Part, Text
+from attrs import Factory, define
+
+from agent_core import Media, Message, Part, Text
 from agent_core.extend import JSONObject, Memo, Provider, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, results_in
@@ -46,3 +52,65 @@ def written(call: ToolCall) -> JSONObject:
 def as_json(value: object) -> str:
     """With spaces, as in the text that models were trained on."""
     return json.dumps(value, ensure_ascii=False)
+
+
+@define
+class Exchange:
+    """What was asked, the calls made for it, and the answer if there is one yet."""
+
+    question: str = ""
+    from_user: bool = False
+    media: list[Media] = Factory(list)
+    calls: list[tuple[ToolCall, ToolResult]] = Factory(list)
+    mended: set[str] = Factory(set)
+    """The ids of failed calls that a later round put right. They would only distract."""
+    rounds: int = 0
+    answer: str = ""
+
+    def facts(self, limit: int | None = None) -> str:
+        lines = []
+        for call, result in self.calls:
+            if call.id not in self.mended:
+                given = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
+                lines.append(f"{call.name}({given}) returned: {result.shown[:limit]}")
+        return "\n".join(lines)
+
+    def add_results(self, calls: Sequence[ToolCall], results: Sequence[ToolResult]) -> None:
+        asked = {call.id: call for call in calls}
+        worked = [asked[result.call_id] for result in results if result.status == "ok"]
+        failed = [call for call, result in self.calls if result.status == "error"]
+        self.mended |= {old.id for old in failed for new in worked if _replaces(new, old)}
+        for result in results:
+            self.calls.append((asked[result.call_id], result))
+            self.media += result.media
+
+    def add_question(self, message: Message) -> None:
+        said = [part.text for part in message.parts if isinstance(part, Text)]
+        self.question = "\n\n".join(filter(None, [self.question, *said]))
+        self.media += [part for part in message.parts if isinstance(part, Media)]
+        self.from_user |= message.role == "user"
+
+
+def exchanges_of(messages: Sequence[Message]) -> list[Exchange]:
+    exchanges = [Exchange()]
+    asked: Sequence[ToolCall] = ()
+    for message in messages:
+        exchange = exchanges[-1]
+        if calls_in(message):
+            asked = calls_in(message)
+            exchange.rounds += 1
+            exchange.answer = ""
+        elif message.role == "assistant":
+            exchange.answer += message.text
+        elif results_in(message):
+            exchange.add_results(asked, results_in(message))
+        else:
+            if exchange.answer or exchange.calls:
+                exchanges.append(Exchange())
+            exchanges[-1].add_question(message)
+    return exchanges
+
+
+def _replaces(new: ToolCall, old: ToolCall) -> bool:
+    """The same tool with better values, or a better tool for the same value."""
+    return new.name == old.name or any(value in new.arguments.values() for value in old.arguments.values())

@@ -1,36 +1,39 @@
 """Text calling for models that were trained to turn one question into calls, and never shown a result.
 
-Given results as further messages, such a model repeats its call for ever. So each step asks the question afresh,
-with the results so far above it. The model writes its whole plan again, now with the values that it lacked. Calls
-that are new are run; when none is, the closing turn gets the answer.
+Given results as further messages, such a model repeats its call for ever. So each step asks the question afresh, with
+the results so far above it, and the model writes its whole plan again. A step has at most three rounds:
+
+1. The careful prompt, for a question's first step only.
+2. The eager prompt, if that gave no call worth running.
+3. The closing round, if neither did.
+
+Both prompts list all the tools alike. No call runs twice for one question.
 """
 
 from __future__ import annotations
 
-import re
-from contextlib import aclosing
+from collections.abc import Iterator
 from pathlib import PureWindowsPath
+from typing import Any
 
 from attrs import evolve
 
-from agent_core import Message, ModelFinished, Profile, Reasoning, Request, Settings
-from agent_core.extend import Events, JSONObject, Provider, Shape
+from agent_core import Message, Profile, Reasoning, Settings
+from agent_core.extend import JSONObject
 
 from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
-from ..lifting import lifted
-from .closing import Exchange, closing_turn, exchanges_of, finished
-from .history import as_json, written
-from .in_text import definition, paragraphs
-from .plans import found, overlooked, worth_running
+from .history import Exchange, as_json, exchanges_of, written
+from .rounds import Round, Step, closing, definition, paragraphs, set_aside
 
-_MAX_ROUNDS = 4
+_MAX_STEPS = 4
 _RECALLED_EXCHANGES = 3
 # Enough of a result or an answer to hold a value for the next call. The closing turn sees all of it.
 _RECALLED_CHARS = 600
-# Options of the file tools. With them in its prompt, SmolLM2 made no call when asked what a file says.
-_DISTRACTIONS = {"read_file": ("end_line",), "search_files": ("regex", "glob")}
+_TYPE_NAMES = ("object", "string", "integer", "number", "boolean", "array")
+# Why a plan is set aside.
+_DECLINED, _UNSUPPORTED, _NOTHING_NEW = "declined", "unsupported", "nothing new"
 
 # This prompt closely follows the one in SmolLM2's model card (Apache-2.0), as the model was trained on that wording.
 # It declines what no tool fits, but also most indirect questions.
@@ -60,8 +63,8 @@ _CHAT: JSONObject = {
     "description": "Reply to a greeting, thanks, small talk, a writing task or a question about what was said earlier.",
     "arguments": {},
 }
-# What they were trained to write when no function fits. It is not meant for a user.
-_DECLINES = re.compile(r"\b(provided|given|available) (tools|functions)\b|\blacks the parameters\b", re.IGNORECASE)
+# SmolLM2 was trained to write one of these in place of an empty list. They are not meant for a user.
+_REFUSALS = ("with the provided tools", "lacks the parameters")
 
 
 def is_small(profile: Profile, report: JSONObject) -> bool:
@@ -70,130 +73,89 @@ def is_small(profile: Profile, report: JSONObject) -> bool:
     return profile.small or Profile.of(file).small or "named SmolLM, trained" in str(report.get("chat_template"))
 
 
-async def generate(request: Request, provider: Provider, toolset: ToolSet, choice: str) -> Events:
-    request = evolve(request, settings=Settings(temperature=0) | request.settings)
-    planner = _Planner(request, provider, toolset, choice)
-    reply = await planner.next_step()
-    if reply is not None:
-        yield finished(reply, planner.set_aside)
-        return
-    async with aclosing(closing_turn(request, provider, toolset, planner.set_aside)) as events:
-        async for event in events:
-            yield event
+def next_round(step: Step) -> Round:
+    request = evolve(step.request, settings=Settings(temperature=0) | step.request.settings)
+    return _Planner(step._replace(request=request)).next_round()
 
 
 class _Planner:
-    """Asks for a plan in one way after another, until one has a call that is worth running."""
-
-    def __init__(self, request: Request, provider: Provider, toolset: ToolSet, choice: str) -> None:
-        self.set_aside: list[Message] = []
-        self._request, self._provider, self._toolset, self._choice = request, provider, toolset, choice
-        exchanges = exchanges_of(request.messages)
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        exchanges = exchanges_of(step.request.messages)
         *self._earlier, self._exchange = exchanges
         said = [text for exchange in exchanges for text in (exchange.question, exchange.facts(), exchange.answer)]
         self._known = "\n".join(said).casefold()
-        self._declined = False
 
-    async def next_step(self) -> Message | None:
-        """A reply with calls to run or with an answer, or None if only the closing turn is left."""
-        if not self._may_call():
-            return None
-        if not self._exchange.calls and self._choice == "auto":
-            reply = await self._ask_carefully()
-            if reply is not None:
-                return reply
-        reply = await self._ask_eagerly()
-        if reply is None and self._exchange.calls:
-            return await self._offer_overlooked()
-        return reply
-
-    def _may_call(self) -> bool:
-        exchange = self._exchange
-        if not self._toolset.tools or self._choice == "none":
-            return False
+    def next_round(self) -> Round:
+        step, exchange = self._step, self._exchange
         denied = any(result.status == "denied" for _, result in exchange.calls)
-        return exchange.from_user and exchange.rounds < _MAX_ROUNDS and not denied
+        may_call = step.may_call and exchange.from_user and exchange.rounds < _MAX_STEPS and not denied
+        if not may_call or _NOTHING_NEW in step.reasons:
+            return closing(step)
+        is_careful = not step.set_aside and not exchange.calls and step.choice == "auto"
+        prompt = _with_tools(_CAREFUL if is_careful else _EAGER, step.toolset, step.choice)
+        request = evolve(
+            step.request,
+            messages=_history(self._earlier[-_RECALLED_EXCHANGES:], exchange),
+            instructions=paragraphs(step.request.instructions, prompt),
+            output_schema=None,
+        )
+        return Round(request, self._judge_careful if is_careful else self._judge_eager, is_streamed=False)
 
-    async def _ask_carefully(self) -> Message | None:
-        plan = await self._plan(_with_tools(_CAREFUL, self._toolset, self._choice), facts="")
+    def _judge_careful(self, plan: Message) -> Message:
         if _is_answer(plan):
             return plan
         calls = self._worth_running(plan)
-        self._declined = not calls
         # A plan with nothing from the conversation in it may be a reflex, so it needs the other prompt's support.
-        if not any(call.problem or any(found(call, self._known)) for call in calls):
-            calls = []
-        return self._narrowed(plan, calls)
+        if any(call.problem or any(self._found(call)) for call in calls):
+            return _narrowed(plan, calls)
+        return set_aside(plan, _UNSUPPORTED if calls else _DECLINED)
 
-    async def _ask_eagerly(self) -> Message | None:
-        facts = self._exchange.facts(_RECALLED_CHARS)
-        plan = await self._plan(_with_tools(_EAGER, self._toolset, self._choice), facts)
+    def _judge_eager(self, plan: Message) -> Message:
         if _is_answer(plan):
             return plan
         calls = self._worth_running(plan)
-        if self._declined:
-            calls = [call for call in calls if self._may_overrule_refusal(call)]
-        return self._narrowed(plan, calls)
-
-    def _may_overrule_refusal(self, call: ToolCall) -> bool:
-        """The call must fit what was said. A lone value may be composed, as a command is."""
-        was_said = found(call, self._known)
-        return len(was_said) == 1 or all(was_said)
-
-    async def _offer_overlooked(self) -> Message | None:
-        offered = ToolSet(overlooked(self._toolset, self._exchange))
-        if not offered.tools:
-            return None
-        # They repeat any call that they see, even of a tool that is no longer shown.
-        facts = self._exchange.findings(_RECALLED_CHARS)
-        plan = await self._plan(_with_tools(_EAGER, offered, "required"), facts)
-        calls = [call for call in self._worth_running(plan) if call.name in offered.tools and not call.problem]
-        return self._narrowed(plan, [call for call in calls if all(found(call, self._known))])
-
-    async def _plan(self, prompt: str, facts: str) -> Message:
-        history = _history(self._earlier[-_RECALLED_EXCHANGES:], self._exchange, facts)
-        instructions = paragraphs(self._request.instructions, prompt)
-        planning = evolve(self._request, messages=history, instructions=instructions, output_schema=None)
-        async with aclosing(lifted(planning, self._provider, self._toolset, "all")) as events:
-            replies = [event.message async for event in events if isinstance(event, ModelFinished)]
-        return replies[-1]
+        if _DECLINED in self._step.reasons:  # The call must fit what was said. A lone value may be composed.
+            calls = [call for call in calls if len(found := self._found(call)) == 1 or all(found)]
+        return _narrowed(plan, calls) if calls else set_aside(plan, _NOTHING_NEW)
 
     def _worth_running(self, plan: Message) -> list[ToolCall]:
-        real = [call for call in calls_in(plan) if call.name != _CHAT["name"] or call.name in self._toolset.tools]
-        return worth_running(real, self._toolset, self._exchange, self._known)
+        toolset, exchange = self._step.toolset, self._exchange
+        real = [call for call in calls_in(plan) if call.name != _CHAT["name"] or call.name in toolset.tools]
+        if not real:
+            return []
+        answered = {call.name for call, result in exchange.calls if result.status == "ok"}
+        planned = [_without_stray_type(call, toolset) for call in real]
+        invented = [call for call in planned if call.arguments and not any(self._found(call))]
+        # Values from nowhere are placeholders for what another call of the plan will return, so the call waits for the
+        # next step. For a tool that has already answered, they are only a variation on a repeat.
+        leading = next((call.name for call in planned if call not in invented), real[0].name)
+        idle = [call for call in invented if call.name in answered or call.name != leading]
+        return [call for call in planned if call not in idle and not _was_made(call, exchange)]
 
-    def _narrowed(self, plan: Message, calls: list[ToolCall]) -> Message | None:
-        """The plan with only these calls. With none, it is set aside."""
-        if not calls:
-            self.set_aside.append(plan)
-            return None
-        thoughts = [part for part in plan.parts if isinstance(part, Reasoning)]
-        return evolve(plan, parts=(*thoughts, *calls))
+    def _found(self, call: ToolCall) -> list[bool]:
+        """For each value in the call, whether the conversation holds it."""
+        return [value in self._known for value in _values(call.arguments)]
+
+
+def _narrowed(plan: Message, calls: list[ToolCall]) -> Message:
+    return evolve(plan, parts=(*(part for part in plan.parts if isinstance(part, Reasoning)), *calls))
 
 
 def _is_answer(plan: Message) -> bool:
-    return not calls_in(plan) and bool(plan.text.strip()) and not _DECLINES.search(plan.text)
+    return not calls_in(plan) and bool(plan.text.strip()) and not any(words in plan.text for words in _REFUSALS)
 
 
 def _with_tools(prompt: str, toolset: ToolSet, choice: str) -> str:
     names = [choice] if choice in toolset.tools else toolset.tools
     # One page of a result is already as much as they can use.
-    tools = [_simplified(toolset.tools[name]) for name in names if name != READ_RESULT]
+    tools = [toolset.tools[name] for name in names if name != READ_RESULT]
     if prompt is _CAREFUL:
         return prompt.format(tools=as_json([{"type": "function", "function": definition(tool)} for tool in tools]))
     outlines = [_outline(tool) for tool in tools]
     if choice == "auto" and _CHAT["name"] not in toolset.tools:
         outlines.append(_CHAT)
     return prompt.format(tools="".join(f"\n{as_json(outline)}" for outline in outlines) + "\n")
-
-
-def _simplified(tool: Tool) -> Tool:
-    hidden = set(_DISTRACTIONS.get(tool.name, ())).difference(tool.parameters.get("required", ()))
-    properties = tool.parameters.get("properties", {})
-    if hidden.isdisjoint(properties):
-        return tool
-    shown = {name: schema for name, schema in properties.items() if name not in hidden}
-    return evolve(tool, arguments=Shape(tool.parameters | {"properties": shown}))
 
 
 def _outline(tool: Tool) -> JSONObject:
@@ -212,7 +174,7 @@ def _outline(tool: Tool) -> JSONObject:
     return {"name": tool.name, "description": tool.description, "arguments": arguments}
 
 
-def _history(earlier: list[Exchange], exchange: Exchange, facts: str) -> list[Message]:
+def _history(earlier: list[Exchange], exchange: Exchange) -> list[Message]:
     # Every reply in this history is a list of calls. After a reply in prose, they would stop calling.
     messages: list[Message] = []
     recalled = ""
@@ -221,4 +183,59 @@ def _history(earlier: list[Exchange], exchange: Exchange, facts: str) -> list[Me
         messages.append(Message.user(paragraphs(recalled, past.question) or "..."))
         messages.append(Message.assistant(f"<tool_call>{as_json(made)}</tool_call>"))
         recalled = past.answer and f"(You answered: {past.answer[:_RECALLED_CHARS]})"
+    facts = exchange.facts(_RECALLED_CHARS)
     return [*messages, Message.user(*exchange.media, paragraphs(recalled, facts, exchange.question))]
+
+
+def _without_stray_type(call: ToolCall, toolset: ToolSet) -> ToolCall:
+    """They mistake the schema's first key, "type", for a parameter: in place of a real one, or beside them."""
+    if "type" not in call.arguments or call.name not in toolset.tools:
+        return call
+    schema = toolset.tools[call.name].parameters
+    if "properties" not in schema or "type" in schema["properties"]:
+        return call
+    arguments = dict(call.arguments)
+    value = arguments.pop("type")
+    if value in _TYPE_NAMES:
+        return evolve(call, arguments=_unwrapped(arguments, schema["properties"]))
+    missing = [name for name in schema.get("required", ()) if name not in arguments]
+    if len(missing) != 1:
+        return call
+    return evolve(call, arguments={missing[0]: value, **arguments})
+
+
+def _unwrapped(arguments: JSONObject, parameters: JSONObject) -> JSONObject:
+    """Having copied "type", they may go on to put the arguments under the schema's next key."""
+    for key in ("properties", "arguments"):
+        inner = arguments.get(key)
+        if len(arguments) == 1 and isinstance(inner, dict) and key not in parameters:
+            return inner
+    return arguments
+
+
+def _was_made(call: ToolCall, exchange: Exchange) -> bool:
+    """The same call, give or take case, types and, once it has worked, arguments added or left out."""
+    new = _plain(call)
+    for made, result in exchange.calls:
+        if made.name != call.name:
+            continue
+        old = _plain(made)
+        if new == old:
+            return True
+        if result.status == "ok" and new and old and (new < old or new > old):
+            return True
+    return False
+
+
+def _plain(call: ToolCall) -> set[tuple[str, str]]:
+    return {(name, str(value).casefold()) for name, value in call.arguments.items()}
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from _values(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item)
+    else:
+        yield str(value).casefold().removesuffix(".0")

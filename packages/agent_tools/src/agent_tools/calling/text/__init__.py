@@ -1,7 +1,11 @@
-"""Tool calls that a model writes as text: one module a format, and a streaming parser over them all."""
+"""Tool calls that a model writes as text: a streaming ``parser``, and the formats that it knows.
 
-from .formats import register_text_format
-from .parser import TextCallParser
-from .reader import TextCall, Thought
+A reply with no sign of markup needs none of them, so this module imports nothing.
+"""
 
-__all__ = ["TextCall", "TextCallParser", "Thought", "register_text_format"]
+SIGNS = {"<", "["}
+"""Each marked call holds one of these. A format that is registered adds its own."""
+
+
+def may_hold_markup(text: str) -> bool:
+    return any(sign in text for sign in SIGNS)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from agent_core import ConfigurationError
 
 from . import (
+    SIGNS,
     bare_json,
     deepseek,
     gemma,
@@ -73,6 +74,7 @@ def register_text_format(
             return [broken("", f"The call could not be read: {error}")]
 
     _FORMATS.append(TextFormat((start,), read))
+    SIGNS.add(start)
     marker_table.cache_clear()
 
 

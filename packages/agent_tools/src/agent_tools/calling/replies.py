@@ -1,4 +1,7 @@
-"""Calls the provider, and turns the calls in its reply into parts, whether they came through its API or as text."""
+"""A provider's reply, with its calls as ``ToolCall`` parts, whether they came through its API or as text.
+
+A streamed reply and a plain one give the same message. Its calls may still have blank ids and wire names.
+"""
 
 from __future__ import annotations
 
@@ -7,27 +10,42 @@ from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from attrs import frozen
+
 from agent_core import Message, ModelFinished, Part, ProviderError, Reasoning, ReasoningDelta, Request, Text, TextDelta
 from agent_core.extend import Events, Provider, evolve
 
 from ..records.parts import ToolCall, calls_in, results_in
 from ..tools.arguments import excerpt
 from ..tools.toolset import ToolSet, wire_name
+from .native.adapters import adapter_for
 from .native.definitions import definitions_for
-from .native.registry import adapter_for
 from .refusals import rejected_call
+from .text import may_hold_markup
 
 if TYPE_CHECKING:
-    from .text import TextCall, TextCallParser, Thought
+    from .text.parser import TextCallParser
+    from .text.reader import TextCall, Thought
 
 Scan: TypeAlias = Literal["all", "marked"] | None
 """Which calls to look for in the reply's text."""
 
 
-async def lifted(
-    request: Request, provider: Provider, toolset: ToolSet, scan: Scan, shown: Sequence[Message] = ()
+@frozen
+class SetAside(Part):
+    """Marks a reply after which the model is asked again. Such a reply is paid for, and never joins the conversation.
+
+    The mark is a part so that it stays with a reply that a hook keeps and gives again, as a cache does.
+    """
+
+    kind = "tools.set_aside"
+    reason: str
+
+
+async def reply_to(
+    request: Request, provider: Provider, toolset: ToolSet, scan: Scan, shown: Sequence[Message]
 ) -> Events:
-    shown = shown or request.messages
+    """Sends a request that is ready for the provider. ``shown`` is the conversation that it was made from."""
     if not toolset.tools:
         scan = None
     parser = _parser(toolset, scan, shown) if scan and request.stream else None
@@ -65,7 +83,7 @@ def _with_native_calls(reply: Message, request: Request, provider: Provider, too
 
 
 def _parser(toolset: ToolSet, scan: Scan, shown: Sequence[Message]) -> TextCallParser:
-    from .text import TextCallParser
+    from .text.parser import TextCallParser
 
     if (schemas := toolset.memo.get("tools.schemas")) is None:
         named = ((name, tool) for tool in toolset.tools.values() for name in (tool.name, wire_name(tool.name)))
@@ -79,7 +97,7 @@ def _holds(messages: Sequence[Message], text: str) -> bool:
 
 
 def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | ReasoningDelta]:
-    from .text import TextCall
+    from .text.reader import TextCall
 
     shown = (piece for piece in pieces if not isinstance(piece, TextCall))
     return [TextDelta(piece) if isinstance(piece, str) else ReasoningDelta(piece.text) for piece in shown]
@@ -88,14 +106,14 @@ def _deltas(pieces: Iterable[str | Thought | TextCall]) -> list[TextDelta | Reas
 def _with_text_calls(reply: Message, toolset: ToolSet, scan: Scan, shown: Sequence[Message]) -> Message:
     """The text is parsed afresh, so that a streamed reply and a plain one are stored alike."""
     text = reply.text
-    if not text:
+    if not text or (scan == "marked" and not may_hold_markup(text)):
         return reply
     parser = _parser(toolset, scan, shown)
     pieces = parser.feed(text) + parser.close()
     prose = "".join(piece for piece in pieces if isinstance(piece, str))
     if prose == text:
         return reply
-    from .text import TextCall, Thought
+    from .text.reader import TextCall, Thought
 
     thought = "".join(piece.text for piece in pieces if isinstance(piece, Thought))
     parts: list[Part] = []

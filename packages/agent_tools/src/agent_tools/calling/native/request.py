@@ -1,4 +1,8 @@
-"""Calling through a provider's own tool API."""
+"""A request with its tools, calls and results in a provider's own form.
+
+The stored messages never change. Each is converted once for a model, so that a long history costs a step little and
+keeps its cached prefix.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,8 @@ from agent_core.extend import Fold, Memo, Provider, evolve, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
-from .definitions import Definitions, definitions_for, is_ollama
-from .hosted import with_hosted
-from .registry import ToolAdapter
+from .adapters import ToolAdapter
+from .definitions import Definitions, definitions_for, is_ollama, with_hosted
 
 _MISTRAL_ID = r"[A-Za-z0-9]{9}"
 _compiled = cache(re.compile)
