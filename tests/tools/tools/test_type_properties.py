@@ -5,6 +5,7 @@ import datetime
 import json
 import re
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import annotated_types as at
@@ -144,7 +145,7 @@ def attempt(read, value, *refusals):
         return REFUSED
 
 
-def test_pydantics_types_accept_refuse_and_give_what_pydantic_does():
+def test_pydantics_types_accept_refuse_and_give_what_pydantic_does_when_it_forbids_other_keys():
     accepted = []
 
     @SEEDED
@@ -157,7 +158,7 @@ def test_pydantics_types_accept_refuse_and_give_what_pydantic_does():
         model = ScriptedModel(*(texts := [json.dumps(data.draw(case.values)) for _ in range(4)]))
         agent = Agent(model, output=case.hint, output_retries=0)
         for text in texts:
-            expected = attempt(adapter.validate_json, text, pydantic.ValidationError)
+            expected = attempt(partial(adapter.validate_json, extra="forbid"), text, pydantic.ValidationError)
             as_output = attempt(lambda _: agent.run("Go").output, text, OutputError)
             as_argument = attempt(lambda x: parameters.load({"x": x})["x"], json.loads(text), ValidationError)
             assert as_output == as_argument == expected

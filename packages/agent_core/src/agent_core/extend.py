@@ -32,7 +32,7 @@ from .runtime.model_call import call_model
 from .runtime.opening import brief_agent
 from .runtime.registry import Loop, Runtime, register_runtime
 from .runtime.window import rewound
-from .schema import JSON_TYPES, Field, Shape, to_json_value
+from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 
 __all__ = [
     "CONVERSATION_ID",
@@ -62,6 +62,7 @@ __all__ = [
     "Runtime",
     "Shape",
     "StaticList",
+    "Subschema",
     "ValidationError",
     "WireFormat",
     "added_charges",
@@ -89,10 +90,12 @@ __all__ = [
     "require_extra",
     "require_loop",
     "resolve",
+    "resolve_reference",
     "revised",
     "rewound",
     "run_sync",
     "schema_feature",
+    "signature_of",
     "state_changes",
     "telemetry",
     "to_json_value",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from json.scanner import make_scanner
@@ -14,7 +16,27 @@ JSONObject: TypeAlias = dict[str, Any]
 # Far above any real document, and low enough that walking one never exhausts Python's stack.
 MAX_DEPTH = 128
 
-_scan = make_scanner(json.JSONDecoder())  # type: ignore[arg-type]
+
+class LongNumber(float):
+    """A JSON number that a float cannot hold exactly. It acts as the nearest float, and keeps what was written."""
+
+    written: str
+
+
+def _parse_float(text: str) -> float:
+    number = float(text)
+    if (len(text) < 16 and abs(number) > 1e-300) or repr(number) == text or not math.isfinite(number):
+        return number
+    from decimal import Context, Decimal
+
+    if Decimal(text, Context(traps=[])) == Decimal(repr(number)):
+        return number
+    long = LongNumber(number)
+    long.written = text
+    return long
+
+
+_scan = make_scanner(json.JSONDecoder(parse_float=_parse_float))  # type: ignore[arg-type]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -47,6 +69,20 @@ def _check_depth(value: Any, max_depth: int) -> None:
 def json_text(value: Any) -> str:
     """Compact JSON. Raises ValueError for NaN and infinity."""
     return _encode(value)
+
+
+def exact_json_text(value: Any) -> str:
+    """JSON in which each ``LongNumber`` stands as it was written. ``json`` has no way to write given digits."""
+    mark = os.urandom(16).hex()
+
+    def marked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: marked(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [marked(item) for item in value]
+        return f"{mark}{value.written}{mark}" if isinstance(value, LongNumber) else value
+
+    return json.dumps(marked(value), ensure_ascii=False).replace(f'"{mark}', "").replace(f'{mark}"', "")
 
 
 def json_bytes(value: Any) -> bytes:

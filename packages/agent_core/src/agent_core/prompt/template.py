@@ -43,8 +43,8 @@ class Prompt:
         except TemplateSyntaxError as error:
             raise PromptError(f"The prompt has a syntax error on line {error.lineno}: {error.message}") from error
         self.source = source
-        self._variables = None if variables is None else Shape(variables)
-        self._input = None if input is None else Shape(input)
+        self._variables = None if variables is None else Shape(variables, lenient=True)
+        self._input = None if input is None else Shape(input, lenient=True)
 
     @classmethod
     @explains_arguments

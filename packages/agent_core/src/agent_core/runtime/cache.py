@@ -29,7 +29,7 @@ from typing import Any, Self
 from attrs import evolve
 
 from .._internal.blame import explains_arguments
-from .._internal.jsonio import MAX_DEPTH, JSONObject, json_bytes, parse_json
+from .._internal.jsonio import MAX_DEPTH, JSONObject, exact_json_text, json_bytes, parse_json
 from ..context.memo import Memo
 from ..context.messages import Message, Usage
 from ..context.parts import Media, Native, Reasoning
@@ -256,7 +256,7 @@ class _File:
             return self._record_at(self._offsets[key])
 
     def add(self, key: str, request: JSONObject, reply: JSONObject) -> None:
-        line = json.dumps({"key": key, "version": _VERSION, "request": request, "reply": reply}, ensure_ascii=False)
+        line = exact_json_text({"key": key, "version": _VERSION, "request": request, "reply": reply})
         data = line.encode("utf-8", "backslashreplace") + b"\n"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with open(self.path, "a+b", buffering=0, opener=_private) as file:

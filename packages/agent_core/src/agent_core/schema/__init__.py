@@ -1,8 +1,18 @@
 """Python types as JSON Schema, values checked against it, and values to and from JSON data."""
 
-from .convert import to_json_value
-from .hints import Field, fields_of
-from .scalars import JSON_TYPES
+from .conversion import to_json_value
+from .hints import Field, fields_of, signature_of
 from .shape import Shape, load_text
+from .subschemas import JSON_TYPES, Subschema, resolve_reference
 
-__all__ = ["JSON_TYPES", "Field", "Shape", "fields_of", "load_text", "to_json_value"]
+__all__ = [
+    "JSON_TYPES",
+    "Field",
+    "Shape",
+    "Subschema",
+    "fields_of",
+    "load_text",
+    "resolve_reference",
+    "signature_of",
+    "to_json_value",
+]

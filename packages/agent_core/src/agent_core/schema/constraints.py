@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 from .._internal.jsonio import JSONObject
 from ..errors import ConfigurationError
-from .convert import to_json_value
+from .conversion import to_json_value
 from .json_schema import compile_pattern, exact, has_format, is_multiple, schema_load
 from .problems import CHECK_ERRORS, Form, Load, Misfit, Problem
-from .unions import json_types
+from .subschemas import json_types
 
 # The keyword of each bound in annotated-types, its test, and what is said of a value that fails it.
 _BOUNDS: dict[str, tuple[str, Callable[[Any, Any], bool], str]] = {

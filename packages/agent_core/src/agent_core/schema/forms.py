@@ -1,4 +1,8 @@
-"""Gives a type its JSON form. One walk makes the schema and the reader, so the two cannot disagree."""
+"""Walks a type's annotations to give it a JSON form: a schema, and a reader of values.
+
+One walk makes both, so they cannot disagree. Each part goes to ``pydantic_types.py`` if it uses anything of
+pydantic's, and to ``plain_types.py`` if not. A type with no JSON form raises ConfigurationError here, before any run.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +20,17 @@ import attrs
 from .._internal.jsonio import JSONObject
 from ..errors import ConfigurationError
 from .constraints import constrained
-from .containers import list_form, mapping_form, record_load, tuple_form
 from .hints import Field, alias_value, fields_of, is_alias, is_union, split_notes, stands_for, with_notes
+from .plain_types import (
+    choice_form,
+    is_decimal,
+    list_form,
+    mapping_form,
+    record_load,
+    scalar_form,
+    tuple_form,
+    union_form,
+)
 from .problems import Form, Load
 from .pydantic_types import (
     PydanticType,
@@ -30,8 +43,6 @@ from .pydantic_types import (
     is_pydantic,
     keys_of,
 )
-from .scalars import choice_form, scalar_form
-from .unions import union_form
 
 _DEFS = "#/$defs/"
 _LIST_LIKE: dict[Any, type] = {
@@ -42,9 +53,9 @@ _LIST_LIKE: dict[Any, type] = {
 }
 
 
-def form_of(source: Any) -> Form:
-    """The form of a type, of a ``PydanticType``, or of an object with the given list of ``Field``."""
-    walk = _Walk()
+def form_of(source: Any, lenient: bool) -> tuple[Form, bool]:
+    """The form of a type, a ``PydanticType`` or an object with a list of ``Field``, and whether it holds a Decimal."""
+    walk = _Walk(lenient)
     if isinstance(source, PydanticType):
         schema, load = walk.of_adapter(source)
     elif isinstance(source, list):
@@ -54,7 +65,7 @@ def form_of(source: Any) -> Form:
     schema = walk.inlined(schema)
     text = json.dumps([schema, walk.definitions], default=str) if walk.definitions else ""
     used = {name: inner for name, inner in walk.definitions.items() if json.dumps(_DEFS + name) in text}
-    return Form({**schema, "$defs": used} if used else schema, load)
+    return Form({**schema, "$defs": used} if used else schema, load), walk.has_decimals
 
 
 @attrs.define
@@ -71,19 +82,22 @@ class _Named:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, lenient: bool) -> None:
         self.definitions: JSONObject = {}
+        self.has_decimals = False
+        self._lenient = lenient
         self._entered: list[_Named] = []  # Not a dict, because a hint with a dict as a note cannot be hashed.
 
     def of(self, hint: Any) -> Form:
         origin, args = get_origin(hint), get_args(hint)
         if not is_pydantic(hint) and (scalar := scalar_form(hint)):
+            self.has_decimals |= is_decimal(hint)
             return scalar
         if belongs_to_pydantic(hint):
-            return self.of_adapter(PydanticType(hint))
+            return self.of_adapter(PydanticType(hint, self._lenient))
         if has_pydantic_notes(hint):
             taken, lacking = adapted(hint, self.of)
-            schema, load = self.of_adapter(PydanticType(taken))
+            schema, load = self.of_adapter(PydanticType(taken, self._lenient))
             return Form(schema | lacking, load)
         if origin is Annotated:
             return constrained(self.of(args[0]), args[1:])
@@ -100,6 +114,7 @@ class _Walk:
         return self._of_collection(origin or hint, args)
 
     def of_adapter(self, adapter: PydanticType) -> Form:
+        self.has_decimals |= adapter.has_decimals
         # Two of pydantic's types may each hold a different class of one name.
         prefix = f"{len(self.definitions)}." if self.definitions else ""
         schema = adapter.schema(prefix)
@@ -145,7 +160,7 @@ class _Walk:
         for field in fields:
             hint, lacking[keys_of(field)[0]] = adapted(field.type, self.of)
             taken.append(field._replace(type=hint))
-        schema, load = self.of_adapter(PydanticType(field_group(taken)))
+        schema, load = self.of_adapter(PydanticType(field_group(taken), self._lenient))
         schemas = {}
         for key, inner in schema["properties"].items():
             inner.pop("title", None)  # It only repeats the name.

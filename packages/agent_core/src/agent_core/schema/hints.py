@@ -1,12 +1,16 @@
-"""Reads type hints: the fields of a class, the value of an alias, and the notes in ``Annotated``."""
+"""Reads type hints: a function's signature, the fields of a class, an alias's value and the notes in ``Annotated``.
+
+The differences between Python's versions, and between dataclasses, attrs, TypedDicts and named tuples, end here.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import attrs
@@ -25,6 +29,15 @@ class Field(NamedTuple):
     required: bool = True
     default: Any = None
     description: str | None = None
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Like ``inspect.signature``, but an annotation may name a type that is imported only for type checking."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def is_union(hint: Any) -> bool:

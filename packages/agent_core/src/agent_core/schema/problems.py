@@ -1,4 +1,7 @@
-"""What is wrong with a value, and where, in words that a model can act on."""
+"""What is wrong with a value, and where, in words that a model can act on.
+
+Every reader of a value is a ``Load``: it returns the Python value, or raises ``Misfit`` with its problems.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ MAX_PROBLEMS = 5
 _MAX_CHARS = 300
 
 Path: TypeAlias = tuple[str | int, ...]
-Rule: TypeAlias = Literal["type", "choice", "other"]
+Rule: TypeAlias = Literal["type", "choice", "key", "other"]
+"""What a value broke: its type, a list of choices, the keys that its object has, or anything else."""
 Load: TypeAlias = Callable[[Any], Any]
 """Checks JSON data and builds its Python value. Raises Misfit."""
 
@@ -75,8 +79,9 @@ def closest(failures: Iterable[list[Problem]]) -> list[Problem]:
     return list(dict.fromkeys(problem for problems in tied for problem in problems))
 
 
-def _distance(problems: list[Problem]) -> tuple[bool, int, int]:
+def _distance(problems: list[Problem]) -> tuple[bool, int, int, int]:
     is_other_type = any(problem.rule == "type" and not problem.path for problem in problems)
     wrong_tags = sum(problem.rule == "choice" and len(problem.path) == 1 for problem in problems)
+    unknown_keys = sum(problem.rule == "key" and len(problem.path) <= 1 for problem in problems)
     wrong_fields = {problem.path[0] if problem.path else problem.text for problem in problems}
-    return is_other_type, wrong_tags, len(wrong_fields)
+    return is_other_type, wrong_tags, unknown_keys, len(wrong_fields)

@@ -7,13 +7,12 @@ from typing import Any
 from attrs import frozen
 
 from agent_core import Media
-from agent_core.extend import to_json_value, well_formed
+from agent_core.extend import well_formed
 
 from ..errors import Interrupted, ToolError
+from ..tools.results import MAX_STORED_CHARS, result_data
 from .exceptions import safe_text, whole_text
 from .parts import ToolCall, ToolResult
-
-MAX_STORED_CHARS = 50_000_000
 
 
 @frozen
@@ -47,7 +46,7 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
     try:
         if final and hasattr(type(data), "model_dump"):  # The output is read back from this, by pydantic's rules.
             data = data.model_dump(mode="json", by_alias=True, round_trip=True)
-        result = ToolResult(call.id, call.name, "ok", to_json_value(data), media, final=final)
+        result = ToolResult(call.id, call.name, "ok", result_data(data, private=final), media, final=final)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
     except Exception as error:  # An object's own __str__ may raise anything.

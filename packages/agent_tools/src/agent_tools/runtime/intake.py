@@ -31,7 +31,7 @@ def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> fr
 
 
 def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
-    """Gives each call its tool's real name and an id of its own, and marks the calls of a cut reply."""
+    """Gives each call its tool's real name, an id of its own and exact numbers, and marks the calls of a cut reply."""
     if not calls_in(reply):
         return reply
     stopped = _STOPPED.get(reply.finish_reason or "", "").format(reason=reply.native_finish_reason)
@@ -43,7 +43,9 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
             # Gemini ends abnormally when it calls a tool that is not there, and that is a mistake it can correct.
             is_mistake = reply.finish_reason == "other" and name not in toolset.tools
             problem = stopped if stopped and not is_mistake else call.problem
-            parts[position] = changed(call, id=call_id, name=name, problem=problem)
+            tool = toolset.tools.get(name)
+            arguments = tool.arguments.exact(call.arguments) if tool else call.arguments
+            parts[position] = changed(call, id=call_id, name=name, arguments=arguments, problem=problem)
     return changed(reply, parts=tuple(parts))
 
 

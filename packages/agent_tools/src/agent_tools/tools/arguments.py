@@ -1,4 +1,4 @@
-"""Read a call's arguments, mending only what can mean one thing.
+"""Reads a call's arguments, mending only what can mean one thing.
 
 A general JSON repairer guesses: it completes a truncated value and picks one of two objects. A guess here would
 run a tool with arguments that the model never wrote, so anything doubtful goes back to the model instead.
@@ -8,6 +8,8 @@ import json
 import math
 import re
 from typing import Any
+
+from agent_core.extend import parse_json
 
 MAX_DEPTH = 100
 _QUOTED_CHARS = 1000
@@ -95,13 +97,24 @@ def check_json(value: object) -> None:
 
 
 def _finite(number: str) -> float:
-    value = float(number)
+    value: float = parse_json(number)  # It keeps the digits that a float would lose.
     if not math.isfinite(value):
         raise BadArguments(f"The arguments hold {number[:20]}, which is not a finite number.")
     return value
 
 
-_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if value != found[key]:
+                raise BadArguments(f"The arguments give {excerpt(key)!r} twice, with different values. Give it once.")
+    return found
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite, strict=False
+)
 
 
 def _decode(text: str) -> Any:

@@ -1,4 +1,8 @@
-"""Reads a function's name, description and parameters."""
+"""Reads a function's name, description and parameters.
+
+Annotations are resolved one at a time, and only those that the model must be shown have to resolve. So the return type,
+and the type of ``deps``, may be imported only for type checking.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,10 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, ForwardRef, NamedTuple, get_args, get_origin, get_type_hints
 
 from agent_core import ConfigurationError
-from agent_core.extend import Field
+from agent_core.extend import Field, signature_of
 
 # The parameters' part of a Google, a NumPy and a Sphinx docstring. It goes into the schema, and all else stays.
 _PARAMETER_SECTIONS = re.compile(
@@ -38,7 +42,7 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
     name = getattr(target, "__name__", type(target).__name__)
     description, documented = _read_docstring(_docstring_of(target))
     fields, context_parameter, positional_only, needs_deps = [], None, {}, False
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in signature_of(function).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name in fixed:
             continue
         if parameter.kind is parameter.POSITIONAL_ONLY:
@@ -61,18 +65,38 @@ def _names_deps(hint: Any, context_type: type) -> bool:
 
 
 def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_type: type) -> Any:
-    """One annotation at a time, so that a return type imported only for type checking does no harm."""
     if parameter.annotation is parameter.empty:
         return Any
+    try:
+        return _evaluated(parameter.annotation, function, {context_type.__name__: context_type})
+    except NameError as error:
+        if _is_context(parameter.annotation, context_type):  # The type of deps is never needed to run.
+            return context_type
+        raise ConfigurationError(
+            f"Cannot resolve the type of {parameter.name} in {name}: {error}. "
+            "Define or import it at the module's top level, and not only for type checking."
+        ) from error
+
+
+def return_type(function: Callable[..., Any]) -> Any:
+    """Raises NameError if it cannot be resolved."""
+    annotation = signature_of(function).return_annotation
+    return Any if annotation is inspect.Signature.empty else _evaluated(annotation, function, {})
+
+
+def _evaluated(annotation: Any, function: Any, names: dict[str, Any]) -> Any:
     module = sys.modules.get(getattr(function, "__module__", ""))
     scope = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
-    holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
-    try:
-        return get_type_hints(holder, scope, {context_type.__name__: context_type}, include_extras=True)["hint"]
-    except NameError as error:
-        raise ConfigurationError(
-            f"Cannot resolve the type of {parameter.name} in {name}: {error}. Define it at the module's top level."
-        ) from error
+    holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
+    return get_type_hints(holder, scope, names, include_extras=True)["hint"]
+
+
+def _is_context(annotation: Any, context_type: type) -> bool:
+    """Whether an annotation that cannot be resolved as a whole is ``ToolContext[...]``."""
+    text = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
+    if isinstance(text, str):
+        return re.match(rf"""['"]?(\w+\.)*{context_type.__name__}\b""", text) is not None
+    return any((get_origin(option) or option) is context_type for option in (annotation, *get_args(annotation)))
 
 
 def _docstring_of(function: Any) -> str:

@@ -6,7 +6,6 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import partial
 from numbers import Real
 from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
@@ -14,10 +13,11 @@ from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, OptionTypeError, Shape, in_thread, resolve
+from agent_core.extend import JSONObject, OptionTypeError, Shape
 
 from . import shorthand
 from .approval import Approval as Approval
+from .results import call_and_read
 from .signature import read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
@@ -107,7 +107,7 @@ def _check_option_names(options: Mapping[str, Any]) -> None:
 def _optional_shape(source: Any) -> Shape | None:
     if source is None or isinstance(source, Shape):
         return source
-    return Shape(source)
+    return Shape(source, lenient=True)
 
 
 @frozen(eq=False)
@@ -166,7 +166,7 @@ class Tool(Generic[Parameters]):
             defaults, json_schema = shorthand.defaults_of(json_schema), shorthand.as_json_schema(json_schema)
         if not name or json_schema.get("type", "object") != "object":
             raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
-        invoke = (lambda arguments, _: _call(handler, copy.deepcopy(defaults) | arguments)) if handler else None
+        invoke = (lambda arguments, _: call_and_read(handler, copy.deepcopy(defaults) | arguments)) if handler else None
         return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
 
     @classmethod
@@ -254,27 +254,13 @@ def tool(
     except ConfigurationError as error:
         raise ConfigurationError(f"In the tool {signature.name}: {error}") from error
 
-    call = function if inspect.iscoroutinefunction(function) else partial(_call, function)
-
     def invoke(arguments: JSONObject, context: ToolContext) -> Awaitable[Any]:
         named = arguments | ({signature.context_parameter: context} if signature.context_parameter else {})
         leading = [named.pop(name, default) for name, default in signature.positional_only.items()]
-        result: Awaitable[Any] = call(*leading, **named)
-        return result
+        return call_and_read(function, *leading, **named)
 
     name, description = name or signature.name, description or signature.description
     return Tool(name, description, shape, invoke, function=function, needs_deps=signature.needs_deps, **options)
-
-
-async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    value = await resolve(await in_thread(function, *args, **kwargs))
-    if inspect.isasyncgen(value):
-        return [item async for item in value]
-    if inspect.isgenerator(value):
-        return await in_thread(list, value)
-    return value
 
 
 def as_tools(item: Any) -> list[Tool]:

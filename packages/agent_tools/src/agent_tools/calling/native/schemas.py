@@ -7,9 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agent_core.extend import JSONObject, Shape
-
-from ...tools.references import resolve_reference
+from agent_core.extend import JSONObject, Shape, resolve_reference
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from decimal import Decimal
 from typing import Any
 
 from ...tools.arguments import BadArguments, read_json
@@ -103,13 +104,39 @@ def _literal(key: str, text: str) -> Any:
     except (ValueError, RecursionError):
         try:
             with warnings.catch_warnings(action="ignore"):  # An unknown escape such as "\d" warns.
-                text = json.dumps(ast.literal_eval(text))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                text = _as_json(text)
+        except (ValueError, SyntaxError, TypeError, ArithmeticError, RecursionError, MemoryError):
             pass  # It may still mix the two languages, as in {'on': true}.
     try:
         return read_json(text)
     except BadArguments:
         raise BadArguments(f"The value of {key!r} must be a plain literal, not a name or an expression.") from None
+
+
+def _as_json(literal: str) -> str:
+    """A Python literal as JSON. A float keeps the digits that were written, which evaluating it would round."""
+    lines = literal.encode().splitlines()  # A node's columns count bytes.
+
+    def written(node: ast.expr) -> str:
+        match node:
+            case ast.List(items) | ast.Tuple(items):
+                return f"[{','.join(map(written, items))}]"
+            case ast.Dict(keys, values):
+                names = [ast.literal_eval(key or "**") for key in keys]
+                quoted = [json.dumps(name if isinstance(name, str) else json.dumps(name)) for name in names]
+                return (
+                    "{" + ",".join(f"{key}:{written(value)}" for key, value in zip(quoted, values, strict=True)) + "}"
+                )
+            case ast.UnaryOp(ast.USub(), ast.Constant(float()) as number):
+                return f"-{written(number)}"
+            case ast.UnaryOp(ast.UAdd(), ast.Constant(float()) as number):
+                return written(number)
+            case ast.Constant(float()):
+                digits = f"{Decimal(lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode())}"
+                return f"{digits}.0" if digits.isdigit() else digits
+        return json.dumps(ast.literal_eval(node))
+
+    return written(ast.parse(literal, mode="eval").body)
 
 
 FORMAT = TextFormat(("[",), read, clearly_marked=False)

@@ -4,8 +4,9 @@ import json
 import re
 from typing import Any
 
+from agent_core.extend import Subschema
+
 from ...tools.arguments import BadArguments, parse_arguments, read_json
-from ...tools.coercion import property_types
 from .reader import Reader, Reading, TextCall, broken, cut_off
 
 NAME_KEYS = ("name", "tool", "tool_name", "function")
@@ -105,11 +106,14 @@ def read_tagged_value(reader: Reader, closers: tuple[str, ...], followers: tuple
 
 def typed(reader: Reader, tool: str, parameter: str, text: str) -> Any:
     """The value that a parameter's raw text stands for. Its schema decides whether `007` is a string."""
-    types = property_types(reader.tools.get(tool, {}), parameter)
+    place = Subschema(reader.tools.get(tool, {})).at(parameter)
+    types = place.types
     untyped = {"string", "number", "boolean", "array", "object"} <= types
     if "string" in types and not untyped:
         if "null" in types and text in ("null", "None"):
             return None
+        return text
+    if "number" not in types and not place.may_read(text):  # 1.000 for an integer.
         return text
     try:
         value = read_json(text)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any, get_type_hints
+from typing import Any
 
-from agent_core.extend import JSONObject, Shape, json_text
+from agent_core.extend import JSONObject, Shape, json_text, resolve_reference
 
 from ...tools.described import DescribedTool
-from ...tools.references import resolve_reference
+from ...tools.signature import return_type
 from ...tools.tool import Tool
 from .functions import Function, identifier
 
@@ -55,8 +55,8 @@ def _returned(tool: Tool) -> JSONObject:
     if isinstance(tool, DescribedTool):
         return tool.result_schema
     try:
-        return Shape(get_type_hints(tool.function, include_extras=True)["return"]).schema
-    except Exception:  # There is no annotation, or it cannot be resolved, or it has no JSON form.
+        return Shape(return_type(tool.function)).schema if tool.function else {}
+    except Exception:  # The annotation cannot be resolved, or has no JSON form.
         return {}
 
 

@@ -1,4 +1,8 @@
-"""Python objects as JSON data."""
+"""Python values as JSON data.
+
+No key, row or column is lost to another of the same name. An iterator is never read, so converting a value leaves it
+usable. Other libraries' classes are known by their members, so that none of them is imported.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from typing import Any
 
 import attrs
 
-from .._internal.jsonio import MAX_DEPTH, JSONObject, well_formed
+from .._internal.jsonio import MAX_DEPTH, JSONObject, LongNumber, well_formed
 from ..errors import ValidationError
 
 _NAMESPACES = ("SimpleNamespace", "Namespace")
@@ -22,16 +26,18 @@ _NAMESPACES = ("SimpleNamespace", "Namespace")
 _MACHINERY = sys.stdlib_module_names | {"sqlalchemy"}
 
 
-def to_json_value(value: Any, _depth: int = 0) -> Any:
+def to_json_value(value: Any, prepare: abc.Callable[[Any], Any] | None = None) -> Any:
     """Any Python value as plain JSON data. What has no better form becomes its ``str``.
 
+    ``prepare`` is given each collection and object on the way, and what it returns is converted in its place.
     Raises ValueError for a value that holds itself or is nested too deeply.
     """
-    return _Conversion().of(value, _depth)
+    return _Conversion(prepare).of(value, 0)
 
 
 class _Conversion:
-    def __init__(self) -> None:
+    def __init__(self, prepare: abc.Callable[[Any], Any] | None) -> None:
+        self._prepare = prepare
         self._entered: dict[int, Any] = {}
         self._cycles = 0
 
@@ -46,7 +52,7 @@ class _Conversion:
             return value
         if isinstance(value, float):
             if math.isfinite(value):
-                return float(value)
+                return value if isinstance(value, LongNumber) else float(value)
             return str(value)
         if isinstance(value, bytes | bytearray | memoryview):
             return base64.b64encode(value).decode()
@@ -54,6 +60,8 @@ class _Conversion:
             return value.isoformat()
         if isinstance(value, datetime.timedelta):
             return value.total_seconds()
+        if self._prepare and (prepared := self._prepare(value)) is not value:
+            return self.of(prepared, depth + 1)
         if hasattr(type(value), "render_as_string"):  # SQLAlchemy's URL is a named tuple that holds the password.
             return well_formed(str(value))
         if (pairs := _named_items(value)) is not None:
@@ -142,7 +150,9 @@ def _public_fields(value: Any) -> JSONObject:
     cls = type(value)
     is_mapped = hasattr(cls, "__mapper__")
     is_machinery = cls.__module__.partition(".")[0] in _MACHINERY and cls.__name__ not in _NAMESPACES and not is_mapped
-    if is_machinery or isinstance(value, type) or any("__str__" in vars(base) for base in cls.__mro__[:-1]):
+    # Django gives every model the text "User object (1)", which says nothing.
+    has_text = any("__str__" in vars(base) and base.__module__ != "django.db.models.base" for base in cls.__mro__[:-1])
+    if is_machinery or isinstance(value, type) or has_text:
         return {}
     members = [item for base in reversed(cls.__mro__) for item in vars(base).items()]
     slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]

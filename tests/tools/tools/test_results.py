@@ -1,0 +1,208 @@
+"""What the model gets of a result: all the items of a lazy one, and no private field."""
+
+import dataclasses
+import ipaddress
+import itertools
+import sqlite3
+import threading
+import time
+import types
+from contextlib import closing
+
+import attrs
+import pydantic
+import pytest
+import sqlalchemy
+import sqlalchemy.orm
+
+from agent_core import Agent, Media
+from agent_core.testing import ScriptedModel
+from agent_tools import Finish, ToolCall, calls, supply, tool
+from agent_tools.tools import results
+
+
+def outcome(function, **options):
+    model = ScriptedModel(ToolCall("1", "get"), "Done")
+    return calls(Agent(model, tools=[tool(function, name="get", **options)]).run("Go").context)[0]
+
+
+def as_async(function):
+    async def get():
+        return function()
+
+    return get
+
+
+class Rows:
+    def __init__(self):
+        self.table = "users"
+
+    def __iter__(self):
+        return iter([{"name": "Ann"}])
+
+
+class Page:
+    def __init__(self):
+        self.total, self.rows = 9, ["Ann"]
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    rows: object
+
+
+async def later(items):
+    for item in items:
+        yield item
+
+
+@pytest.mark.parametrize("kind", [lambda function: function, as_async], ids=["sync", "async"])
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (Rows, [{"name": "Ann"}]),
+        (Page, {"total": 9, "rows": ["Ann"]}),
+        (lambda: map(str.title, ["ann"]), ["Ann"]),
+        (lambda: {"rows": (n for n in (1, 2)), "none": iter([])}, {"rows": [1, 2], "none": []}),
+        (lambda: itertools.groupby("aab"), [["a", ["a", "a"]], ["b", ["b"]]]),
+        (lambda: [Report(later([iter([1]), later([2])]))], [{"rows": [[1], [2]]}]),
+        (lambda: types.SimpleNamespace(rows=iter([1])), {"rows": [1]}),
+        (lambda: [once := iter([1]), once], [[1], [1]]),
+        (lambda: ipaddress.ip_network("10.0.0.0/8"), "10.0.0.0/8"),
+    ],
+)
+def test_a_lazy_result_gives_its_items(kind, function, expected):
+    assert outcome(kind(function)).result == expected
+
+
+def test_a_cursor_is_read_in_the_thread_that_made_it():
+    def rows():
+        with closing(sqlite3.connect(":memory:")) as connection:
+            yield from connection.execute("SELECT 1")
+            yield {"more": connection.execute("SELECT 2")}
+
+    assert outcome(rows).result == [[1], {"more": [[2]]}]
+
+
+def test_a_query_gives_its_rows_and_not_its_sql():
+    engine = sqlalchemy.create_engine(
+        "sqlite://", poolclass=sqlalchemy.StaticPool, connect_args={"check_same_thread": False}
+    )
+    with sqlalchemy.orm.Session(engine) as session:
+        assert outcome(lambda: session.query(sqlalchemy.literal(1).label("id"))).result == [{"id": 1}]
+        assert outcome(lambda: session.execute(sqlalchemy.text("SELECT 2 AS id"))).result == [{"id": 2}]
+    engine.dispose()
+
+
+def test_media_that_is_yielded_is_attached():
+    image = Media.from_bytes(b"picture", "image/png")
+    assert outcome(lambda: iter(["Here.", image])).media == (image,)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        itertools.count,
+        lambda: range(10**12),
+        lambda: later(itertools.count()),
+        lambda: [range(60), range(60)],
+        lambda: ({"text": "x" * 30_000_000} for _ in range(2)),
+    ],
+)
+def test_an_endless_or_huge_result_is_an_error(function, monkeypatch):
+    monkeypatch.setattr(results, "MAX_LAZY_ITEMS", 100)
+    record = outcome(function)
+    assert record.status == "error" and "limit of 100 items" in record.result
+
+
+def test_a_slow_endless_result_times_out_and_is_read_no_further():
+    ended = threading.Event()
+
+    def ticks():
+        try:
+            while True:
+                yield time.sleep(0.01)
+        finally:
+            ended.set()
+
+    assert "timed out" in outcome(ticks, timeout=0.1).result
+    assert ended.wait(10)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: (1 / n for n in (1, 0)),
+        lambda: {"rows": as_async(list)()},
+        lambda: types.SimpleNamespace(rows=later([1])),
+    ],
+)
+def test_a_result_that_cannot_be_read_whole_is_an_error(function):
+    assert outcome(function).status == "error"
+
+
+@dataclasses.dataclass
+class Account:
+    name: str = "Kim"
+    token: str = dataclasses.field(default="hidden", repr=False)
+    _salt: str = "hidden"
+
+
+@attrs.define
+class Login:
+    name: str = "Kim"
+    token: str = attrs.field(default="hidden", repr=False)
+    _salt: str = "hidden"
+
+
+@pydantic.dataclasses.dataclass
+class Member:
+    name: str = "Kim"
+    token: str = pydantic.Field(default="hidden", repr=False)
+
+
+class User(pydantic.BaseModel):
+    name: str = "Kim"
+    token: str = pydantic.Field(default="hidden", repr=False, alias="Token")
+
+    @pydantic.computed_field(repr=False)
+    def header(self) -> str:
+        return self.token
+
+
+class Team(pydantic.BaseModel):
+    users: dict[str, list[User | Member | Account]]
+
+
+@pytest.mark.parametrize("cls", [Account, Login, Member, User])
+def test_private_fields_are_left_out(cls):
+    assert outcome(lambda: {"_id": 1, "all": iter([cls()])}).result == {"_id": 1, "all": [{"name": "Kim"}]}
+
+
+def test_private_fields_are_left_out_inside_a_pydantic_model():
+    team = Team(users={"a": [User(), Member(), Account()]})
+    assert outcome(lambda: pydantic.RootModel[list[Team]]([team])).result == [{"users": {"a": [{"name": "Kim"}] * 3}}]
+
+
+def test_a_field_that_attrs_masks_stays_masked():
+    card = attrs.make_class("Card", {"number": attrs.field(repr=lambda number: f"*{number[-2:]}")})
+    assert outcome(lambda: card("4242")).result == {"number": "*42"}
+
+
+def test_a_supplied_result_is_read_in_the_same_way():
+    paused = Agent(ScriptedModel(ToolCall("1", "get")), tools=[tool(lambda: 1, name="get", needs_approval=True)]).run(
+        "Go"
+    )
+    agent = Agent(ScriptedModel("Done"), tools=[tool(lambda: 1, name="get")])
+    assert calls(agent.run(context=supply(paused.context, "1", iter([Account()]))).context)[0].result == [
+        {"name": "Kim"}
+    ]
+
+
+def test_a_value_that_ends_the_run_keeps_its_private_fields_for_the_program():
+    end = tool(lambda: Finish(iter([Account(token="secret")])), name="end")
+    agent = Agent(ScriptedModel(ToolCall("1", "end")), tools=[end], output=list[Account])
+    assert agent.run("Go").output == [Account(token="secret")]
