@@ -117,13 +117,18 @@ def test_reasoning_is_asked_for_in_each_vendors_words(server, name, reasoning, e
     ],
 )
 def test_what_a_model_refuses_is_left_out_from_then_on(server, field, status, message):
-    server.default = lambda request: Raw({"message": message}, status) if field.encode() in request.raw else "Done"
+    def reply(request):
+        if field.encode() in request.raw:
+            return Raw({"message": message}, status)
+        return "Done" if b"toolResult" in request.raw else call("tide")
+
+    server.default = reply
     model = server.model("bedrock", NOVA, settings={"stop": ["END"], "reasoning": "low"})
     agent = Agent(model, tools=Toolbox([tide], choice="required"))
     assert agent.run("Hi").text == "Done" and field.encode() in server.requests[0].raw
     server.requests.clear()
     agent.run("Hi")
-    assert len(accepted(server)) == 1
+    assert len(accepted(server)) == 2
 
 
 def test_bound_reasoning_goes_back_only_after_what_it_followed(server):

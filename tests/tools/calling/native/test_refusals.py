@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from agent_core import Agent, ProviderError
-from agent_tools import Tool, Toolbox, calls
+from agent_tools import NoProgressError, Tool, Toolbox, calls
 from tests.support.replies import Reply, WireCall, call, chunk
 from tests.support.server import Raw, error, stream
 
@@ -34,8 +34,9 @@ def test_a_forced_choice_is_asked_for_in_words(server, format, choice, words):
     serve(server, lambda request: b"tool_choice" in request.raw or b"toolConfig" in request.raw, words, call("tide"))
     agent = Agent(server.model(format), tools=Toolbox([tide], choice=choice))
     assert outcomes(agent.run("Go")) == [("ok", "High at home")]
-    agent.run("Go")
-    assert len(server.requests) == 4 and b"you must call" in server.requests[-1].raw
+    with pytest.raises(NoProgressError, match="did not"):
+        agent.run("Go")
+    assert len(server.requests) == 6 and b"you must call" in server.requests[-1].raw
 
 
 @pytest.mark.parametrize(
@@ -162,7 +163,7 @@ def test_older_drafts_become_the_newest():
 
 
 def test_ollama_gets_no_references_and_no_choice(server):
-    Agent(server.script("Done").model("ollama"), tools=Toolbox([foreign()], choice="required")).run("Go")
+    Agent(server.script(call("nope"), "Done").model("ollama"), tools=Toolbox([foreign()], choice="required")).run("Go")
     body = server.bodies[0]
     assert "$ref" not in json.dumps(body) and "tool_choice" not in body and "must call" in str(body["messages"])
     assert "first name" in body["tools"][0]["function"]["parameters"]["properties"]["who"]["properties"]

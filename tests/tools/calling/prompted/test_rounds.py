@@ -63,3 +63,12 @@ def test_no_call_runs_when_none_is_allowed(server):
     server.script(GUESS, "Hello!")
     result = Agent(server.model(), tools=Toolbox([stock], calling="text", choice="none")).run("Hi")
     assert [call.status for call in calls(result.context)] == ["error"]
+
+
+@pytest.mark.parametrize(("provider", "calling"), [("openai-chat", "text"), ("ollama", "auto")])
+@pytest.mark.parametrize("choice", ["required", "stock"])
+def test_a_call_that_cannot_be_forced_is_asked_for_until_it_comes(server, provider, calling, choice):
+    server.script("I guess 5.", GUESS, "There are 3.")
+    result = Agent(server.model(provider), tools=Toolbox([stock], calling=calling, choice=choice)).run("How many?")
+    assert (result.text, len(calls(result.context))) == ("There are 3.", 1)
+    assert [b"Do not answer yet" in request.raw for request in server.requests] == [False, True, False]

@@ -12,18 +12,24 @@ from typing import TYPE_CHECKING
 
 from attrs import define, evolve
 
-from agent_core import ConfigurationError, Message, ModelFinished, Request
+from agent_core import ConfigurationError, Message, ModelFinished, Request, Text
 from agent_core.extend import Events, Provider
 
+from ..errors import NoProgressError
+from ..records.parts import calls_in
+from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet, wire_name
 from .native.adapters import adapter_for
 from .native.definitions import is_ollama
 from .native.request import lower
-from .replies import Scan, reply_to
+from .replies import Scan, reason_of, reply_to, set_aside
 from .templates import shown_by
 
 if TYPE_CHECKING:
     from .prompted.rounds import Round
+
+_MISSED = "missed the required call"
+_MAX_REMINDERS = 2
 
 
 @define
@@ -65,8 +71,8 @@ class Calling:
             else:
                 self.toolset.refuse_hosted(provider)
                 next_round = small_models.next_round if small_models.is_small(request.profile, report) else rounds.plain
-            step = rounds.Step(request, provider, self.toolset, self.choice, self.set_aside)
-            events = self._play(next_round(step), provider, request.messages)
+            step = rounds.Step(self._reminded(request), provider, self.toolset, self.choice, self._since_reminder())
+            events = self._with_choice_enforced(self._play(next_round(step), provider, request.messages))
         async with aclosing(events):
             async for event in events:
                 yield event
@@ -83,7 +89,9 @@ class Calling:
     def _natively(self, request: Request, provider: Provider) -> Events:
         # A chat template only writes the prompt: no server stands between to take the calls out of the text.
         scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
-        return reply_to(self._with_tools(request, provider), provider, self.toolset, scan, request.messages)
+        sent = self._with_tools(self._reminded(request), provider)
+        events = reply_to(sent, provider, self.toolset, scan, request.messages)
+        return events if _can_force(request, provider) else self._with_choice_enforced(events)
 
     def _with_tools(self, request: Request, provider: Provider) -> Request:
         if adapter := adapter_for(provider):
@@ -101,10 +109,52 @@ class Calling:
     def _with_choice_in_words(self, request: Request, provider: Provider) -> tuple[Request, str]:
         """For a model that cannot be forced to call a tool. The words are sent at every step, so the prefix holds."""
         wanted = self.opening_choice
-        if wanted in ("auto", "none") or (request.profile.takes("forced_choice") and not is_ollama(provider)):
+        if wanted in ("auto", "none") or _can_force(request, provider):
             return request, self.choice
         if wanted == "required" or wanted in self.toolset.tools:
-            what = "a tool" if wanted == "required" else f"the tool {wire_name(wanted)}"
-            demand = f"After each message from the user, you must call {what} before you answer."
+            demand = f"After each message from the user, you must call {_wanted(wanted)} before you answer."
             request = evolve(request, instructions=f"{request.instructions}\n\n{demand}".lstrip())
         return request, "none" if self.choice == "none" else "auto"
+
+    async def _with_choice_enforced(self, events: Events) -> Events:
+        """Words can be ignored, so a finished reply without the required call is set aside."""
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, ModelFinished) and self._misses_call(event.message):
+                    yield ModelFinished(set_aside(event.message, _MISSED))
+                else:
+                    yield event
+
+    def _misses_call(self, reply: Message) -> bool:
+        if self.choice in ("auto", "none") or reason_of(reply) or reply.finish_reason not in (None, "stop"):
+            return False
+        called = [self.toolset.real_name(call.name) for call in calls_in(reply)]
+        if self.choice == "required":
+            return bool(self.toolset.tools) and not called and not used_hosted_tool(reply)
+        return self.choice not in called
+
+    def _reminded(self, request: Request) -> Request:
+        misses = sum(reason_of(reply) == _MISSED for reply in self.set_aside)
+        if not misses:
+            return request
+        wanted = _wanted(self.choice)
+        if misses > _MAX_REMINDERS:
+            raise NoProgressError(
+                f"The model was told {misses} times to call {wanted}, and did not. Its API cannot force a call: "
+                'use another model, or choice="auto".'
+            )
+        reminder = Message("runtime", (Text(f"Do not answer yet. You must call {wanted} first."),))
+        return evolve(request, messages=[*request.messages, reminder])
+
+    def _since_reminder(self) -> Sequence[Message]:
+        """After a reminder, a way's rounds begin again."""
+        starts = [at + 1 for at, reply in enumerate(self.set_aside) if reason_of(reply) == _MISSED]
+        return self.set_aside[max(starts, default=0) :]
+
+
+def _can_force(request: Request, provider: Provider) -> bool:
+    return request.profile.takes("forced_choice") and not is_ollama(provider) and provider.format != "chat-template"
+
+
+def _wanted(choice: str) -> str:
+    return "a tool" if choice == "required" else f"the tool {wire_name(choice)}"

@@ -42,6 +42,16 @@ class SetAside(Part):
     reason: str
 
 
+def set_aside(reply: Message, reason: str) -> Message:
+    """Only its calls are kept, so that no stream shows its text later."""
+    return evolve(reply, parts=(*calls_in(reply), SetAside(reason)))
+
+
+def reason_of(reply: Message) -> str:
+    """Why the reply is set aside. It is empty for one that stands."""
+    return next((part.reason for part in reply.parts if type(part) is SetAside), "")
+
+
 async def reply_to(
     request: Request, provider: Provider, toolset: ToolSet, scan: Scan, shown: Sequence[Message]
 ) -> Events:

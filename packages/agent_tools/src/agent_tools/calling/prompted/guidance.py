@@ -23,8 +23,9 @@ from ...records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, result
 from ...tools.arguments import excerpt
 from ...tools.delegates import Delegate
 from ...tools.toolset import ToolSet
+from ..replies import set_aside
 from .history import as_json, as_text, exchanges_of
-from .rounds import Round, Step, closing, paragraphs, set_aside
+from .rounds import Round, Step, closing, paragraphs
 
 _MAX_OBJECTIONS = 2
 _LONGEST_RESTATED = 400

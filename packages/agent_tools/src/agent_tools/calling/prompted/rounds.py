@@ -17,7 +17,7 @@ from agent_core.extend import JSONObject, Provider
 from ...records.parts import ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
-from ..replies import Scan, SetAside
+from ..replies import Scan, reason_of, set_aside
 from .history import as_json, as_text, exchanges_of
 
 _PROMPT = """\
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     @property
     def reasons(self) -> list[str]:
         """Why each earlier reply was set aside."""
-        return [part.reason for reply in self.set_aside for part in reply.parts if isinstance(part, SetAside)]
+        return [reason_of(reply) for reply in self.set_aside]
 
 
 class Round(NamedTuple):
@@ -63,11 +63,6 @@ class Round(NamedTuple):
     uses_api: bool = False
     """The tools are still to be added, in the provider's own form."""
     is_streamed: bool = True
-
-
-def set_aside(reply: Message, reason: str) -> Message:
-    """Only its calls are kept, so that no stream shows its text later."""
-    return evolve(reply, parts=(*calls_in(reply), SetAside(reason)))
 
 
 def plain(step: Step) -> Round:

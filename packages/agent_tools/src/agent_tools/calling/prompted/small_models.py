@@ -24,8 +24,9 @@ from agent_core.extend import JSONObject
 from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
+from ..replies import set_aside
 from .history import Exchange, as_json, exchanges_of, written
-from .rounds import Round, Step, closing, definition, paragraphs, set_aside
+from .rounds import Round, Step, closing, definition, paragraphs
 
 _MAX_STEPS = 4
 _RECALLED_EXCHANGES = 3
