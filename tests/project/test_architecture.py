@@ -22,7 +22,8 @@ LAYERS = {
 TYPES_FROM_ABOVE = {
     ("agent_core.runtime.run", "agent_core.agent"),  # run.agent
     ("agent_core.runtime.run", "agent_core.runtime.budget"),  # run.budget
-    ("agent_core.runtime.run", "agent_core.runtime.hooks"),  # run.hooks
+    ("agent_core.runtime.hooks", "agent_core.runtime.run"),  # Each stage takes the run that has the hooks.
+    ("agent_core.runtime.checks", "agent_core.runtime.run"),  # Likewise.
     ("agent_core.runtime.registry", "agent_core.agent"),  # Runtime.bind(agent)
     ("agent_core.errors", "agent_core.context.context"),  # error.context
 }

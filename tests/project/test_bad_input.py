@@ -19,7 +19,7 @@ def result():
 MISTAKES = [
     (ValueError, "temperature", lambda: Agent("openai:m", settings={"temperature": float("nan")})),
     (TypeError, "extra_body", lambda: Agent("openai:m", settings={"extra_body": {"a": object()}}).preview("Hi")),
-    (AttributeError, r"list\[Item\]", lambda: Agent("openai:m", output=[int])),
+    (TypeError, r"list\[Item\]", lambda: Agent("openai:m", output=[int])),
     (AttributeError, "base_url must be str", lambda: Model("openai:m", base_url=8080)),
     (TypeError, "timout", lambda: Model("openai:m", timout=5)),
     (TypeError, "scop", lambda: Budget(5, scop="run")),

@@ -352,35 +352,15 @@ def test_ctrl_c_stops_a_run_whichever_thread_gets_the_signal(call):
     assert subprocess.run(command, capture_output=True, text=True, timeout=20).stdout == "interrupted\n"
 
 
-def test_a_burst_of_runs_lets_the_loop_turn_and_all_run_at_once():
+def test_a_burst_of_runs_all_run_at_once():
     async def main():
-        everyone, started = asyncio.Barrier(100), []
+        everyone = asyncio.Barrier(100)
 
         async def model(request):
-            started.append(request)
             await everyone.wait()
             return "Hello"
 
         runs = asyncio.gather(*(Agent(model).arun("Hi") for _ in range(100)))
-        await asyncio.sleep(0)
-        assert 0 < len(started) < 100
         assert {result.text for result in await runs} == {"Hello"}
-
-    asyncio.run(main())
-
-
-def test_a_run_cancelled_while_it_waits_to_start_keeps_its_input():
-    async def main():
-        async def ask():
-            try:
-                await Agent(ScriptedModel("Hello")).arun("Hi")
-            except asyncio.CancelledError as error:
-                return error.context
-
-        *others, last = [asyncio.create_task(ask()) for _ in range(100)]
-        await asyncio.sleep(0)
-        last.cancel()
-        await asyncio.gather(*others)
-        assert (await last).messages == (Message.user("Hi"),)
 
     asyncio.run(main())

@@ -3,9 +3,11 @@
 from decimal import Decimal
 from pathlib import Path
 
-from agent_core import Agent, Context, Model, Prices
+from agent_core import Agent, Budget, Context, Model, Prices
 from agent_core.testing import ScriptedModel
 from agent_tools import Toolbox, ToolCall, agent_tool, approve, calls, code_mode, deny, handoff, tool
+from tests.tools.runtime.nested import Shop, playing, task, waiting
+from tests.tools.sources.support import ask
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -42,3 +44,21 @@ def test_a_context_of_0_2_goes_on_inside_a_subagents_code_after_a_handoff():
     assert "inbox" in made["e"].reason
     charges = [charge for message in result.context.messages for charge in message.charges or ()]
     assert Decimal("0.000168") in [charge.cost for charge in charges]  # It was waiting for a message.
+
+
+def test_a_context_of_your_own_needs_only_the_protocols_members():
+    class Minimal:
+        def __init__(self, messages=(), state=None):
+            self.messages, self.state = messages, state or {}
+
+        def append(self, *messages):
+            return Minimal((*self.messages, *messages), self.state)
+
+        def with_state(self, changes):
+            return Minimal(self.messages, {k: v for k, v in {**self.state, **changes}.items() if v is not None})
+
+    clerk = playing(ask("refund", order=1), tools=Shop().tools, name="clerk")
+    agent = playing(task("clerk"), tools=[agent_tool(clerk, "Helps.")], budget=Budget(1000))
+    paused = agent.run("Go", context=Minimal()).context
+    result = agent.run(context=approve(paused, waiting(paused)[0].id))
+    assert (result.output, type(result.context)) == ("refunded 1", Minimal)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from attrs import field, fields, frozen
 
@@ -27,12 +26,13 @@ from .providers.settings import Settings, check_settings, merge_settings
 from .runtime.budget import Budget
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
+from .runtime.gateway import first_body
 from .runtime.hooks import Hook, check_hook
 from .runtime.lifecycle import drive
-from .runtime.preview import first_body
-from .runtime.registry import Loop, find_runtime
+from .runtime.registry import Loop, LoopFactory, find_runtime
 from .runtime.run import DepsT, Run
 from .runtime.streams import AsyncStream, Stream
+from .schema import signature_of
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -96,7 +96,7 @@ def _holds_iterator(item: Any) -> bool:
 
 def _takes_a_run(function: Any) -> bool:
     try:
-        inspect.signature(function).bind(None)
+        signature_of(function).bind(None)
     except TypeError:
         return False
     except ValueError:  # Some built-in functions have no signature.
@@ -155,7 +155,7 @@ class Agent(Generic[OutputT, DepsT]):
     compaction: Compaction | None = field(default=None, validator=_is_compaction)
     max_iterations: int = field(default=20, validator=at_least(1))
     typed_output: Output | None = field(init=False, repr=False)
-    _loop: Loop | None = field(init=False, repr=False)
+    _loop: Loop | LoopFactory | None = field(init=False, repr=False)
 
     @overload
     def __init__(self, model: ModelLike, **options: Unpack[AgentOptions]) -> None: ...
@@ -241,8 +241,7 @@ class Agent(Generic[OutputT, DepsT]):
                     result = event.result
         return result
 
-    # With `| Any`, a variable that holds the stream of one agent can take that of another.
-    def stream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Stream[OutputT | Any]:
+    def stream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Stream[OutputT]:
         """Runs one turn, and gives its events as they happen. It takes the arguments of ``run``.
 
         The last event is ``RunFinished``, which has the result.
@@ -256,7 +255,7 @@ class Agent(Generic[OutputT, DepsT]):
         run = self._start(input, True, options)
         return Stream(run, drive(run, self._loop_for(run)))
 
-    def astream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> AsyncStream[OutputT | Any]:
+    def astream(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> AsyncStream[OutputT]:
         """Like ``stream``, for ``async for``. It takes the arguments of ``run``.
 
         Example:
@@ -322,7 +321,7 @@ class Agent(Generic[OutputT, DepsT]):
             agent=self,
             model=as_model(model) if model else self.model,
             settings=merge_settings(self.settings, check_settings(settings)) if settings else self.settings,
-            context=context,
+            context=cast(Context, context),  # Users see that type. A run itself needs only the protocol.
             input=input,
             variables=as_variables(options.get("variables")),
             deps=options.get("deps"),
@@ -333,7 +332,7 @@ class Agent(Generic[OutputT, DepsT]):
             parent=options.get("parent"),
         )
 
-    def _loop_for(self, run: Run) -> Loop | None:
+    def _loop_for(self, run: Run) -> Loop | LoopFactory | None:
         if self._loop or not run.tools:
             return self._loop
         equipped = self.copy(tools=run.tools)  # It fails if no runtime is installed.

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .context.context import ContextProtocol
+    from .context.context import Context
 
 
 class AgentError(Exception):
     """The base of every error. One raised by a run has the ``context`` to carry on from."""
 
-    context: ContextProtocol | None = None
+    context: Context | None = None
 
 
 class ConfigurationError(AgentError, ValueError):

@@ -1,4 +1,7 @@
-"""What a run reports while it works, and its result."""
+"""Events, which are what a run reports while it works, and its ``Result``.
+
+Every layer speaks in the same events: a provider, a step, a loop and the stream that a user reads.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,10 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from decimal import Decimal
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
-from attrs import Factory, field, frozen
+from attrs import field, frozen
 from typing_extensions import TypeVar
 
-from .context.charges import UNKNOWN_MODEL, total_cost, usage_by_model
+from .context.charges import total_cost, usage_by_model
 from .context.context import Context
 from .context.messages import Charge, Message, Usage
 from .errors import ProviderError
@@ -19,12 +22,6 @@ from .errors import ProviderError
 OutputT = TypeVar("OutputT", default=str)
 AnyOutputT = TypeVar("AnyOutputT", default=Any)
 Status: TypeAlias = Literal["done", "paused", "incomplete", "cancelled"]
-
-
-def _usage_as_one_charge(result: Result[Any]) -> tuple[Charge, ...]:
-    if not result.usage.total_tokens:
-        return ()
-    return (Charge(UNKNOWN_MODEL, result.usage),)
 
 
 @frozen
@@ -39,13 +36,11 @@ class Result(Generic[OutputT]):
     """"done" if the model answered, "paused" if a call waits, "incomplete" if the reply was cut, or "cancelled"."""
     usage: Usage
     """The tokens of this run alone."""
-    context: Context | Any = field(repr=False)
+    context: Context = field(repr=False)
     """The conversation to carry on from: a ``Context``, or one of your own class if the run was given that."""
     message: Message | None = field(default=None, repr=False)
     """The last reply, with its reasoning, finish reason and timing."""
-    charges: tuple[Charge, ...] = field(
-        default=Factory(_usage_as_one_charge, takes_self=True), kw_only=True, repr=False, eq=False
-    )
+    charges: tuple[Charge, ...] = field(default=(), kw_only=True, repr=False, eq=False)
     """Each model call of the run: its replies, its summaries, and those of its hooks and sub-agents."""
 
     @property
@@ -115,20 +110,9 @@ class ModelFinished(Event):
 class RunFinished(Event, Generic[AnyOutputT]):
     """The last event of a run."""
 
-    result: Result[Any]
-
-
-class _TypedFinish(RunFinished[AnyOutputT]):
-    """How type checkers see the end of a stream whose output is known.
-
-    ``RunFinished.result`` cannot have that type itself: after ``isinstance`` on a plain event, strict pyright would
-    report it as unknown.
-    """
-
     result: Result[AnyOutputT]
 
 
-StreamEvent: TypeAlias = _TypedFinish[AnyOutputT] | Event
 Events: TypeAlias = AsyncGenerator[Event, None]
 """An async generator of events."""
 Emit: TypeAlias = Callable[[Event], None]

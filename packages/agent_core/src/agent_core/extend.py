@@ -29,8 +29,8 @@ from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
-from .runtime.opening import brief_agent
-from .runtime.registry import Loop, Runtime, register_runtime
+from .runtime.prompts import brief_agent
+from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
 from .runtime.window import rewound
 from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 
@@ -51,6 +51,7 @@ __all__ = [
     "ItemReader",
     "JSONObject",
     "Loop",
+    "LoopFactory",
     "MaybeAwaitable",
     "Memo",
     "Native",

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from types import FunctionType, SimpleNamespace, UnionType
+from types import SimpleNamespace, UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from ..errors import AgentError, OptionAttributeError, OptionTypeError
@@ -27,18 +27,15 @@ def explains_arguments(target: _Callable) -> _Callable:
 
 
 def _explaining(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    explain = functools.partial(_raise_if_explained, function, name)
-
+    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError, AttributeError) as error:
-            explain(error, args, kwargs)
+            _raise_if_explained(function, name, error, args, kwargs)
             raise
 
-    # Libraries look up the names in a function's annotations in its globals, so the wrapper takes the function's.
-    wrapper = FunctionType(call.__code__, function.__globals__, closure=call.__closure__)
-    return functools.update_wrapper(wrapper, function)
+    return call
 
 
 def _raise_if_explained(

@@ -1,4 +1,8 @@
-"""Between sync and async code. Whatever ends a caller's wait also stops what it waited for."""
+"""The bridge between sync and async code, in both directions.
+
+Sync callers run coroutines on a background loop, and async code runs sync functions in threads. Whatever ends a
+caller's wait, such as Ctrl-C or a cancellation, also stops what it waited for.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 All sync runs share the first, so that clients and locks that belong to a loop can serve them all. The others exist for
 the times when it is blocked.
+
+Under gevent, these threads are greenlets of one real thread, and asyncio allows a real thread one running loop, so we
+swap it at each switch. Real threads would be no cure: a user's functions could not use gevent's sockets from them.
 """
 
 from __future__ import annotations
@@ -11,13 +14,16 @@ import atexit
 import contextvars
 import logging
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from importlib import import_module
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from ..errors import ConfigurationError
-from . import greenlets
 
 logger = logging.getLogger("agent_core")
 
@@ -25,11 +31,12 @@ _SHUTDOWN_SECONDS = 10.0
 
 _threads: list[LoopThread] = []
 _lock = threading.RLock()
+_traced: set[int] = set()
 
 
 def require_loop() -> asyncio.AbstractEventLoop:
     """The running event loop. Without one, the caller is on trio or another async library."""
-    greenlets.keep_loops_apart()
+    _keep_loops_apart()
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -45,8 +52,8 @@ class LoopThread(threading.Thread):
         self.waits_for: set[object] = set()
         """The jobs that code on this loop has begun through the sync API. They block it."""
         self._closing = False
-        if greenlets.replace_threads():
-            greenlets.keep_loops_apart()
+        if _is_under_gevent():
+            _keep_loops_apart()
             self.loop: asyncio.AbstractEventLoop = asyncio.SelectorEventLoop()  # uvloop would block every greenlet.
         else:
             self.loop = asyncio.new_event_loop()
@@ -108,6 +115,43 @@ def choose(job: object, tried: Collection[LoopThread]) -> LoopThread:
         thread.start()
         _threads.append(thread)
         return thread
+
+
+def _is_under_gevent() -> bool:
+    """Whether gevent has patched ``threading``."""
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def _keep_loops_apart() -> None:
+    """From now on, each greenlet of this real thread sees only the event loop that it runs itself."""
+    if not _is_under_gevent() or threading.get_native_id() in _traced:
+        return
+    _traced.add(threading.get_native_id())
+    hub = import_module("gevent").get_hub()
+    asleep: WeakKeyDictionary[Any, tuple[asyncio.AbstractEventLoop, Any]] = WeakKeyDictionary()
+
+    # Only switches through the hub count. SQLAlchemy switches between greenlets that must share a loop.
+    def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        origin, target = greenlets
+        if target is hub:
+            try:
+                asleep[origin] = asyncio.get_running_loop(), sys.get_asyncgen_hooks()
+            except RuntimeError:
+                pass
+            else:
+                _install(None, (None, None))
+        elif target in asleep:
+            _install(*asleep.pop(target))
+        if earlier:
+            earlier(event, greenlets)
+
+    earlier = import_module("greenlet").settrace(on_switch)
+
+
+def _install(loop: asyncio.AbstractEventLoop | None, generator_hooks: Any) -> None:
+    asyncio._set_running_loop(loop)  # asyncio exports it for those who run loops, and has no other way.
+    sys.set_asyncgen_hooks(*generator_hooks)
 
 
 async def _end_tasks() -> None:

@@ -1,4 +1,7 @@
-"""The conversation: an immutable log of messages, and a little state beside it."""
+"""``Context``: a conversation, as an immutable log of messages with a little state beside it.
+
+It is a run's only lasting state. The log is only appended to, and what happens next is derived from the two alone.
+"""
 
 from __future__ import annotations
 
@@ -28,22 +31,11 @@ class ContextProtocol(Protocol):
     def state(self) -> Mapping[str, Any]:
         """JSON values under namespaced keys."""
 
-    @property
-    def usage(self) -> Usage:
-        """The usage of the whole conversation."""
-
-    @property
-    def iterations(self) -> Sequence[Sequence[Message]]:
-        """The messages in groups of one reply each."""
-
     def append(self, *messages: Message) -> Self:
         """A context with these messages at the end of its log."""
 
     def with_state(self, changes: Mapping[str, Any]) -> Self:
         """A context with these keys set. None removes one."""
-
-    def to_json(self) -> str:
-        """The context as JSON text."""
 
 
 def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -1,11 +1,14 @@
-"""Messages, and what is recorded about a model's reply."""
+"""Messages, and what is recorded about a model's reply: its usage, cost and timing.
+
+A message never changes, so what is derived from it may be kept on it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
@@ -76,21 +79,8 @@ class Timing:
     first_token: float | None = None
 
 
-if TYPE_CHECKING:
-    _cached = cached_property
-
-    def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]: ...
-
-else:
-    _as_parts = tuple
-
-    class _cached(cached_property):
-        """Without the lock that Python 3.11's takes, which costs more than what a message works out."""
-
-        def __get__(self, instance, owner=None):
-            if instance is None:
-                return self
-            return vars(instance).setdefault(self.attrname, self.func(instance))
+def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
+    return tuple(parts)
 
 
 # With slots, attrs puts cached properties behind __getattr__, which slows the reading of every field.
@@ -140,12 +130,12 @@ class Message:
         """The model's thinking, as far as the provider shows it."""
         return "".join(part.text for part in self.parts if isinstance(part, Reasoning))
 
-    @_cached
+    @cached_property
     def size(self) -> int:
         """About how many characters of the model's context window the message takes."""
         return sum(part.size() for part in self.parts)
 
-    @_cached
+    @cached_property
     def memo(self) -> dict[Hashable, Any]:
         """Where each ``Memo`` keeps what it has derived from this message."""
         return {}

@@ -1,4 +1,8 @@
-"""What a message is made of."""
+"""Parts: what a message is made of.
+
+A part is an immutable value with a namespaced ``kind``, by which it is stored. Another package adds a kind by
+subclassing ``Part``, and one that nothing installed knows is loaded and saved unchanged.
+"""
 
 from __future__ import annotations
 

@@ -1,20 +1,34 @@
 """Typed output: what to ask the model for, and how to read its answer.
 
 A type that is not an object is asked for as ``{"value": ...}``, and is accepted with or without that wrapper.
+Without a schema mode, models put the JSON in a fence or among sentences, so it is looked for there too.
 """
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._internal.jsonio import JSONObject, json_text
+from .._internal.jsonio import JSONObject, json_text, parse_json
 from ..errors import ValidationError
 from ..schema import Shape, load_text, to_json_value
-from .finding import find_json
 
 WRAPPER = "value"
+
+_FENCED = re.compile(r"```[a-zA-Z]*[ \t\r]*\n(.*?)```", re.DOTALL)
+_FENCE_BEFORE = re.compile(r"```[a-zA-Z]*\s*\Z")
+# Prose such as [see below] and {name} does not start like this. Broken JSON does, and is never searched inside.
+_OPENER = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|//)|\[\s*(?:["'{\[\]]|[-\d]|true|false|null)""")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_TOKEN = re.compile(_STRING.pattern + r"|[\[\]{}]", re.DOTALL)
+_KEY = re.compile(r"""(\w+)["']?\s*:""")
+_CITATION = re.compile(r"\[\s*\d*\s*\]")
+_INTERVAL = re.compile(r"\[[-\d.]+, *[^\s,\[\]{}()]+\)")
+_NEARBY = 30
 
 
 class Output:
@@ -56,3 +70,94 @@ def _wrap(schema: JSONObject) -> JSONObject:
     inner = {key: value for key, value in schema.items() if key not in shared}
     wrapper = {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], "additionalProperties": False}
     return wrapper | shared
+
+
+class _Span(NamedTuple):
+    text: str
+    before: str
+    after: str
+    data: Any = None
+    error: ValueError | None = None
+
+
+def find_json(reply: str, keys: Collection[str], *, takes_list: bool) -> Any:
+    """The one value that can be the answer, whose object would have these keys. Raises ValidationError."""
+    reply = reply.removeprefix("\ufeff")
+    whole = _span(reply, 0, len(reply))
+    if not whole.error:
+        return whole.data
+    fenced = _FENCED.findall(reply)
+    if len(fenced) == 1 and not _OPENER.match(fenced[0].strip()):
+        with suppress(ValueError):
+            return _parse(fenced[0])
+    spans = list(_spans(reply)) or [whole]
+    # The choice never depends on which one is valid: that would take an example in place of a faulty answer.
+    preferences: list[Callable[[_Span], Any]] = [
+        lambda span: not _CITATION.fullmatch(span.text) or _stands_alone(span),
+        lambda span: takes_list or span.text.startswith("{"),
+        lambda span: _keys(span).intersection(keys),
+        lambda span: _keys(span) and _keys(span).issubset(keys),
+        lambda span: _FENCE_BEFORE.search(span.before),
+        lambda span: span.text.startswith("{") or _stands_alone(span),
+    ]
+    for is_preferred in preferences:
+        spans = list(filter(is_preferred, spans)) or spans
+    if error := next((span.error for span in spans if span.error), None):
+        raise ValidationError(f"the reply is not JSON ({error})")
+    if any(span.data != spans[0].data for span in spans):
+        raise ValidationError(f"the reply holds {len(spans)} JSON values, and must hold only the answer")
+    return spans[0].data
+
+
+def _spans(reply: str) -> Iterator[_Span]:
+    position = 0
+    while opener := _OPENER.search(reply, position):
+        start = opener.start()
+        if interval := _INTERVAL.match(reply, start):
+            position = interval.end()
+        else:
+            position = _closing(reply, start)
+            yield _span(reply, start, position)
+
+
+def _closing(reply: str, start: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(reply, start):
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+            if depth == 0:
+                return token.end()
+    return len(reply)
+
+
+def _span(reply: str, start: int, end: int) -> _Span:
+    before = ("\n" + reply[:start]) if start < _NEARBY else reply[start - _NEARBY : start]
+    span = _Span(reply[start:end], before, reply[end : end + _NEARBY])
+    try:
+        return span._replace(data=_parse(span.text))
+    except ValueError as error:
+        return span._replace(error=error)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except json.JSONDecodeError as error:
+        if not error.msg.startswith("Invalid control character"):
+            raise
+    # A raw line break or tab in a string can mean only itself.
+    return parse_json(_STRING.sub(lambda string: json.dumps(json.loads(string[0], strict=False)), text))
+
+
+def _keys(span: _Span) -> set[str]:
+    if span.error:
+        return set(_KEY.findall(span.text[:1000]))
+    if isinstance(span.data, dict):
+        return set(span.data)
+    return set()
+
+
+def _stands_alone(span: _Span) -> bool:
+    return span.before.rstrip(" \t").endswith("\n") and not span.after.partition("\n")[0].strip()

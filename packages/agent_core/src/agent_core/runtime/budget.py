@@ -109,7 +109,7 @@ def recall_given_budget(run: Run) -> None:
     stored = run.context.state.get(TURN, {}).get("budget")
     if stored and run.ledger.carries_on and not run.given_budget:
         run.given_budget = Budget(**stored)
-        if run.budget is run.entry.budget:  # A hook has set none.
+        if run.budget is run.agent.budget:  # A hook has set none.
             run.budget = run.given_budget
 
 

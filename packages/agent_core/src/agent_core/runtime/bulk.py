@@ -1,4 +1,8 @@
-"""Many runs of one agent: a few at a time, read lazily, and given back in order."""
+"""``Agent.map``: many runs of one agent, a few at a time.
+
+Outcomes come in the order of the inputs. Inputs are read only a little ahead, so memory stays flat, and an error in
+the inputs is raised only after the outcomes that were paid for.
+"""
 
 from __future__ import annotations
 

@@ -1,23 +1,95 @@
-"""Puts each user message before the hooks' ``check_input``, and each answer before their ``check_output``."""
+"""Checks: what a run makes of each user message and each answer, by the output's type and the hooks.
+
+- A user message passes ``check_input`` exactly once, before it is stored or sent.
+- An answer is judged whole, even if it came in several replies. The judgement is a ``Verdict``.
+- While text is held, the log gets only what the checks have passed. The model still sees a reply that they refused.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from .._internal.callbacks import revised
 from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
-from ..errors import ConfigurationError, Retry
-from ..prompt.rendering import user_message
+from ..errors import ConfigurationError, OutputError, Retry, ValidationError
+from ..prompt.output import Output
+from ..prompt.template import user_message
 from ..schema import to_json_value
 from .hooks import CallersPolicy, Hook, as_written, defines, holds
-from .run import Run
-from .verdict import GIVE_AGAIN, WITHHELD, Verdict, from_library, read_answer, said_before
+
+if TYPE_CHECKING:
+    from .run import Run
+
+# Stored conversations hold these texts, and are read by them.
+CARRY_ON = "Your reply was cut off. Continue from where it stopped."
+GIVE_AGAIN = "Your reply was cut off. Give it again, whole."
+WITHHELD = "[This reply was withheld.]"
+
+
+@frozen
+class Verdict:
+    """An answer's output, or the objection to it. ``withheld`` says that its text must not be shown or stored."""
+
+    output: Any = None
+    objection: ValidationError | Retry | None = None
+    withheld: bool = False
+
+    @property
+    def accepted(self) -> bool:
+        return self.objection is None
+
+    def feedback(self, *, in_full: bool = False) -> str:
+        """The message that asks the model again."""
+        if isinstance(self.objection, Retry):
+            return f"That answer was not accepted: {self._reason(in_full)}. Answer again."
+        return f"That is not valid: {self._reason(in_full)}. Reply with the corrected JSON only."
+
+    def failure(self) -> OutputError:
+        error = OutputError(f"The model's output is still not valid: {self._reason(False)}.")
+        error.__cause__ = None if self.withheld else self.objection
+        return error
+
+    def _reason(self, in_full: bool) -> str:
+        if self.withheld and not in_full and isinstance(self.objection, ValidationError):
+            return "it does not fit the schema"  # The error quotes the text.
+        return str(self.objection).removesuffix(".")
+
+
+def read_answer(typed: Output | None, text: str) -> Verdict:
+    if typed is None:
+        return Verdict(text)
+    try:
+        return Verdict(typed.parse(text))
+    except ValidationError as error:
+        return Verdict(objection=error)
+
+
+def said_before(log: Sequence[Message]) -> str:
+    """The start of an answer that the next reply continues, because it was cut or the provider paused it."""
+    text, end = "", len(log)
+    while end:
+        if end > 1 and log[end - 1].role == "runtime" and log[end - 1].text == CARRY_ON:
+            end -= 2
+        elif log[end - 1].finish_reason == "paused":
+            end -= 1
+        else:
+            break
+        text = log[end].text + text
+    return text
+
+
+def can_be_continued(reply: Message) -> bool:
+    return reply.text not in ("", WITHHELD)
+
+
+def from_library(text: str) -> Message:
+    return Message("runtime", (Text(text),))
 
 
 async def checked_input(run: Run, message: Message) -> Message:

@@ -1,4 +1,8 @@
-"""The one way to a model. Every call passes the hooks, the budgets and the fallbacks, and is entered in the ledger."""
+"""The one way to a model: replies, summaries and extra rounds all go through ``ask``.
+
+From the outside in, a request passes the hooks, the budgets, the choice among the model and its fallbacks, any reply
+cache, and one model's retries. Each call that a provider bills is entered in the ledger. Nothing is stored here.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,14 @@ from contextlib import aclosing
 from functools import partial
 from typing import TypeAlias
 
+from attrs import evolve
+
 from .. import telemetry
 from .._internal.callbacks import revised
-from .._internal.copying import evolve
+from .._internal.jsonio import JSONObject, parse_json
 from ..context.charges import charges_of
 from ..context.messages import Message
-from ..errors import ProviderError
+from ..errors import ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
 from ..providers.attempts import Attempts, unsent_deltas
 from ..providers.model import Model
@@ -165,3 +171,31 @@ class _HookedCall:
 
 def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Awaitable[Message]:
     return hook.wrap_model_call(run, request, inner)
+
+
+def first_body(run_with: Callable[[Sequence[Hook]], object], hooks: Sequence[Hook]) -> JSONObject:
+    """The body of the first request of a run, which is stopped just before it would be sent."""
+    try:
+        run_with([_NoSummary(), *(hook for hook in hooks if not isinstance(hook, ReplyCache)), _Stop()])
+    except _Previewed as previewed:
+        body: JSONObject = parse_json(previewed.args[0].decode())
+        return body
+    raise ConfigurationError("A hook answered before any request was made.")
+
+
+class _Previewed(BaseException):
+    """Not an Exception, so that no hook or retry takes it for a failure."""
+
+
+class _NoSummary(Hook):
+    async def wrap_model_call(
+        self, run: Run, request: Request, call_next: Callable[[Request], Awaitable[Message]]
+    ) -> Message:
+        if request.purpose == "summary":
+            return Message.assistant("[A model would write the summary here.]")
+        return await call_next(request)
+
+
+class _Stop(Hook):
+    def before_send(self, run: Run, body: bytes) -> None:
+        raise _Previewed(body)

@@ -16,6 +16,7 @@ from ..context.messages import Message
 from ..errors import ConfigurationError, OptionTypeError
 from ..events import Result
 from ..providers.protocol import Request
+from ..schema import signature_of
 
 if TYPE_CHECKING:
     from .run import Run
@@ -200,12 +201,12 @@ def _misspelt(name: str, value: object, members: Iterable[object]) -> str | None
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)
+    return list(signature_of(function).parameters)
 
 
 def _takes(function: Callable[..., Any], arguments: Sequence[str]) -> bool:
     try:
-        inspect.signature(function).bind(*arguments)
+        signature_of(function).bind(*arguments)
     except TypeError:
         return False
     except ValueError:  # Some built-in functions have no signature.

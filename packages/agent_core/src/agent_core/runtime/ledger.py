@@ -11,7 +11,7 @@ from typing import Any
 from attrs import define, evolve, field
 
 from ..context.charges import charges_of, estimated_usage, likely_cost, waiting_charges, waiting_key, waiting_keys
-from ..context.context import ContextProtocol, charges_in
+from ..context.context import Context, ContextProtocol, charges_in
 from ..context.memo import Fold
 from ..context.messages import Charge, Message, Usage
 from ..context.stored_form import dump_charges
@@ -117,7 +117,7 @@ class Ledger:
             return evolve(message, charges=charges, usage=sum((charge.usage for charge in charges), Usage()))
         return evolve(message, charges=charges)
 
-    def saved_in(self, context: ContextProtocol) -> ContextProtocol:
+    def saved_in(self, context: Context) -> Context:
         """The context with the charges that still wait, so that a pause or a crash forgets none."""
         if not self._waiting and _FIRST_WAITING not in context.state:
             return context

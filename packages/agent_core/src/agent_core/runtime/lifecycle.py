@@ -1,4 +1,8 @@
-"""What surrounds every loop: rendering, the choice of runtime, hooks, the span, and the context on errors."""
+"""A run from its start to its end: all that surrounds the loop, whichever runtime supplies that.
+
+However a run ends, it makes a last checkpoint. It then calls ``after_run`` and gives ``RunFinished``, or it calls
+``on_error`` and raises an error whose ``context`` can be carried on from.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from attrs import evolve
 
 from .. import telemetry
 from .._internal.callbacks import resolve
+from .._internal.loops import require_loop
 from ..context.parts import kind_of
 from ..errors import AgentError, BudgetError
 from ..events import Events, Result, RunFinished
@@ -17,9 +22,8 @@ from ..prompt.template import Prompt
 from .budget import end_turn, forget_given_budget, join_turn, recall_given_budget
 from .checks import check_inbox, checked_input, checked_output, input_as_passed, output_checks
 from .model_call import plain_loop
-from .opening import recall_variables, render_input, render_instructions
-from .pacing import wait_to_start
-from .registry import Loop, find_runtime
+from .prompts import recall_variables, render_input, render_instructions
+from .registry import Loop, LoopFactory, find_runtime
 from .run import Run
 
 logger = logging.getLogger("agent_core")
@@ -28,7 +32,7 @@ CONVERSATION_ID = "core.conversation_id"
 """The state key that names a conversation in spans."""
 
 
-def drive(run: Run, loop: Loop | None) -> Events:
+def drive(run: Run, loop: Loop | LoopFactory | None) -> Events:
     attributes = {"agent.name": run.agent.name, "conversation.id": run.context.state.get(CONVERSATION_ID)}
     span = telemetry.start_span("invoke_agent", run.agent.name, attributes)
     if span:
@@ -36,14 +40,15 @@ def drive(run: Run, loop: Loop | None) -> Events:
     return _drive(run, loop)
 
 
-async def _drive(run: Run, loop: Loop | None) -> Events:
+async def _drive(run: Run, bound: Loop | LoopFactory | None) -> Events:
+    require_loop()
     try:
-        await _begin(run, loop)
-        await wait_to_start()
+        loop = await _begin(run, bound)
+        await _take_input(run)
         result = None
         while result is None:
             run.in_hooks = False
-            async with aclosing((loop or _loop_for_context(run))(run)) as events:
+            async with aclosing(loop(run)) as events:
                 async for event in events:
                     if isinstance(event, RunFinished):
                         break
@@ -52,42 +57,28 @@ async def _drive(run: Run, loop: Loop | None) -> Events:
                     raise AgentError("The runtime's loop ended without RunFinished.")
             run.in_hooks = True
             result = await _checked(run, event.result) if run.hooks else event.result
-        if result.status == "done":
-            end_turn(run)
-        await _end(run)
-        if result.context is not run.context:
-            result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
-        for hook in run.hooks:
-            await resolve(hook.after_run(run, result))
+        result = await _succeed(run, result)
     except BaseException as error:
-        run.in_hooks = True
-        if isinstance(error, BudgetError):
-            forget_given_budget(run)
-        try:
-            await _end(run)
-        except Exception:  # The first error is the one to raise.
-            logger.debug("The last checkpoint failed.", exc_info=True)
-        if isinstance(error, AgentError) or not hasattr(error, "context"):
-            vars(error)["context"] = run.context
-        if isinstance(error, Exception):
-            for hook in run.hooks:
-                await resolve(hook.on_error(run, error))
+        await _fail(run, error)
         raise
     yield RunFinished(result)
 
 
-async def _begin(run: Run, loop: Loop | None) -> None:
+async def _begin(run: Run, bound: Loop | LoopFactory | None) -> Loop:
     given = run.context
-    await run.begin_hooks()
-    if first_agent := getattr(loop, "first_agent", None):
-        agent = first_agent(run)
-        if agent is not run.agent:
-            run.switch(agent)
-            await run.begin_hooks()
+    await run.use_hooks(run.agent.hooks)
     if run.context is not given:  # A hook may have loaded the conversation.
         run.ledger.reopen(run.context)
+    run.budget = run.budget or run.agent.budget
     recall_given_budget(run)
+    bound = bound or _loop_for_context(run)
+    loop = await bound.make(run) if isinstance(bound, LoopFactory) else bound
     run.require_prices(run.agent)
+    return loop
+
+
+async def _take_input(run: Run) -> None:
+    """The instructions are rendered after the checks, since they may quote the input."""
     recall_variables(run)
     message = render_input(run)
     if message and run.hooks:
@@ -117,6 +108,32 @@ async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
     return evolve(result, output=verdict.output)
 
 
+async def _succeed(run: Run, result: Result[Any]) -> Result[Any]:
+    if result.status == "done":
+        end_turn(run)
+    await _end(run)
+    if result.context is not run.context:
+        result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
+    for hook in run.hooks:
+        await resolve(hook.after_run(run, result))
+    return result
+
+
+async def _fail(run: Run, error: BaseException) -> None:
+    run.in_hooks = True
+    if isinstance(error, BudgetError):
+        forget_given_budget(run)
+    try:
+        await _end(run)
+    except Exception:  # The first error is the one to raise.
+        logger.debug("The last checkpoint failed.", exc_info=True)
+    if isinstance(error, AgentError) or not hasattr(error, "context"):
+        vars(error)["context"] = run.context
+    if isinstance(error, Exception):
+        for hook in run.hooks:
+            await resolve(hook.on_error(run, error))
+
+
 async def _end(run: Run) -> None:
     run.inbox.close()
     try:
@@ -126,7 +143,7 @@ async def _end(run: Run) -> None:
         await run.checkpoint()
 
 
-def _loop_for_context(run: Run) -> Loop:
+def _loop_for_context(run: Run) -> Loop | LoopFactory:
     """An agent that needs no runtime still continues a conversation that one began."""
     namespaces = {kind_of(part).partition(".")[0] for m in run.context.messages for part in m.parts} - {"core"}
     runtime = find_runtime(lambda runtime: runtime.namespace in namespaces) if namespaces else None

@@ -1,4 +1,8 @@
-"""One step of a loop: gets a reply from the model, has it checked, and stores it."""
+"""One step of a loop: it gets a reply from the model, has it checked, and stores it.
+
+A step adds one reply to the log and ends with ``ModelFinished``, or it raises. If it is stopped, it keeps the text
+that was shown. A reader who drops the text before each ``ModelRestarted`` is left with exactly the stored text.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,9 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from attrs import evolve
+
 from .. import telemetry
-from .._internal.copying import evolve
 from ..context.messages import Message
 from ..context.parts import Text
 from ..errors import ContextOverflowError, ProviderError
@@ -16,10 +21,9 @@ from ..prompt.output import Output
 from ..prompt.partial import PartialOutput
 from ..providers.attempts import unsent_deltas
 from ..providers.protocol import Request, RequestExtension
-from .checks import check_inbox, checked_reply
+from .checks import Verdict, check_inbox, checked_reply
 from .gateway import ask, restart
 from .run import Run
-from .verdict import Verdict
 from .window import Window
 
 

@@ -1,7 +1,8 @@
-"""How another package takes over running an agent."""
+"""Runtimes: how another package supplies the loop of an agent, and how core finds it."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -18,6 +19,14 @@ Loop: TypeAlias = Callable[["Run"], Events]
 _registered: list[Runtime] = []
 
 
+class LoopFactory(ABC):
+    """What ``Runtime.bind`` returns in place of a loop that has to see each run before its prompts are rendered."""
+
+    @abstractmethod
+    async def make(self, run: Run) -> Loop:
+        """The loop for this run. The agent's hooks have had ``before_run``, and the input is not yet in the log."""
+
+
 class Runtime(Protocol):
     """Found through the entry point group ``agent_core.runtimes``, or given to ``register_runtime``."""
 
@@ -27,12 +36,8 @@ class Runtime(Protocol):
     def handles(self, agent: Agent[Any]) -> bool:
         """Whether this runtime is the one to run the agent."""
 
-    def bind(self, agent: Agent[Any]) -> Loop:
-        """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``.
-
-        A loop that passes conversations between agents has a method ``first_agent(run)``, which names the one that a
-        turn begins with.
-        """
+    def bind(self, agent: Agent[Any]) -> Loop | LoopFactory:
+        """Checks the agent and returns its loop: an async generator function that ends with ``RunFinished``."""
 
 
 def register_runtime(runtime: Runtime) -> None:

@@ -1,10 +1,15 @@
-"""One run of an agent: what hooks and runtimes see and change."""
+"""``Run``: one run of an agent, as hooks and runtimes see and change it.
+
+Whatever must outlive the run is in ``run.context``, which is replaced at each step and saved at each checkpoint. A loop
+adds to it only through the methods here, so every model call is entered once, in this run and in each above it.
+"""
 
 from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
 from attrs import Factory, define, field, setters
@@ -13,16 +18,15 @@ from typing_extensions import TypeVar
 from .._internal.bridge import Job, current_job
 from .._internal.callbacks import resolve
 from ..context.charges import charges_of
-from ..context.context import ContextProtocol
+from ..context.context import Context
 from ..context.messages import Charge, Message, Usage
 from ..errors import IterationLimitError, OutputError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
 from ..providers.settings import Settings
+from .checks import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
 from .hooks import Hook, as_written, defines, holds, passed_down
-from .inbox import Inbox
 from .ledger import Ledger
-from .verdict import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -30,6 +34,45 @@ if TYPE_CHECKING:
 
 DepsT = TypeVar("DepsT", default=Any)
 logger = logging.getLogger("agent_core")
+
+
+class Inbox(deque[Message]):
+    """User messages that wait for the next model call. Those at the front are admitted: the checks have passed them."""
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        super().__init__(messages)
+        self.closed = False
+        self._admitted = 0
+        self._lock = threading.Lock()
+
+    def receive(self, message: Message) -> bool:
+        """Queues a message, from any thread. False if the run has ended."""
+        with self._lock:
+            if not self.closed:
+                self.append(message)
+            return not self.closed
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+
+    def admit(self, message: Message) -> None:
+        """Queues a message that the checks have passed, ahead of those that they have not seen."""
+        self.insert(self._admitted, message)
+        self._admitted += 1
+
+    def take_admitted(self) -> Message | None:
+        if not self._admitted or not self:
+            return None
+        self._admitted -= 1
+        return self.popleft()
+
+    def take_unchecked(self) -> Message | None:
+        if len(self) <= self._admitted:
+            return None
+        message = self[self._admitted]
+        del self[self._admitted]
+        return message
 
 
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
@@ -41,11 +84,11 @@ class Run(Generic[DepsT]):
     """
 
     agent: Agent[Any]
-    """The agent that has the conversation now. A handoff changes it."""
+    """The agent that has the conversation now. A runtime may put another in its place."""
     model: Model
     """The model that the next request goes to."""
     settings: Settings
-    context: ContextProtocol
+    context: Context
     """The conversation as it stands. It is replaced at each step."""
     input: Any = None
     """What was passed to ``agent.run``, or None if the run carries on from a context."""
@@ -64,7 +107,10 @@ class Run(Generic[DepsT]):
     tools: Any = None
     """What this run has besides the agent's own. Only a runtime reads it."""
     budget: Budget | None = None
-    """It stands in place of that of the agent that was run."""
+    """The agent's, unless the caller or a hook has given another."""
+    other_budgets: Sequence[Budget] = field(init=False, default=())
+    """Those that a runtime adds, which hold as well."""
+    max_iterations: int = field(init=False, default=Factory(lambda run: run.agent.max_iterations, takes_self=True))
     given_budget: Budget | None = None
     """The one that was passed to the run, which is kept for the rest of the turn."""
     parent: Run | None = None
@@ -78,15 +124,10 @@ class Run(Generic[DepsT]):
     """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
     instructions_made: dict[Agent[Any], str] = field(init=False, factory=dict)
     """What each agent's function gave, since an agent may become active more than once."""
-    _entry: tuple[Agent[Any], Model, Settings] = field(
-        init=False, default=Factory(lambda run: (run.agent, run.model, run.settings), takes_self=True)
-    )
     in_hooks: bool = field(init=False, default=True)
     """False while the runtime works. A run that begins then is a sub-agent, and otherwise some hook's helper."""
     _inherited: tuple[Hook, ...] = field(init=False, default=Factory(lambda run: run._from_parent(), takes_self=True))
-    hooks: tuple[Hook, ...] = field(
-        init=False, default=Factory(lambda run: run._with_inherited(run.agent.hooks), takes_self=True)
-    )
+    hooks: tuple[Hook, ...] = field(init=False, default=())
     """The hooks that apply, outermost first."""
     _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
@@ -96,30 +137,15 @@ class Run(Generic[DepsT]):
     _output_retries: int = field(init=False, default=0)
     _warned: set[str] = field(init=False, factory=set)
 
-    def _with_inherited(self, own: tuple[Hook, ...]) -> tuple[Hook, ...]:
-        return (*_others(self._inherited, own), *own) if self._inherited else own
-
     def _from_parent(self) -> tuple[Hook, ...]:
         if (parent := self.parent) is None:
             return ()
         return tuple(passed_down(parent.hooks, parent.agent.output, to_sub_agent=not parent.in_hooks))
 
-    @property
-    def entry(self) -> Agent[Any]:
-        """The agent that was run."""
-        return self._entry[0]
-
-    def switch(self, agent: Agent[Any]) -> None:
-        """Makes another agent the active one. The hooks and the limits of the agent that was run still apply."""
-        entry, model, settings = self._entry
-        if agent is not entry:
-            model, settings = agent.model, agent.settings
-        self.agent, self.model, self.settings = agent, model, settings
-        self.hooks = self._with_inherited((*entry.hooks, *_others(agent.hooks, entry.hooks)))
-
-    async def begin_hooks(self) -> None:
-        """Calls ``before_run`` of the hooks that have not had it."""
+    async def use_hooks(self, own: Sequence[Hook]) -> None:
+        """Makes these the run's hooks, inside those that it inherits, and calls ``before_run`` of the new ones."""
         self._job = self._job or (self.parent._job if self.parent else current_job())
+        self.hooks = (*_others(self._inherited, own), *own)
         for hook in _others(self.hooks, self._begun):
             self._begun.append(hook)
             await resolve(hook.before_run(self))
@@ -168,7 +194,7 @@ class Run(Generic[DepsT]):
 
     def check_budgets(self, *, more_needed: bool = True) -> None:
         """Raises BudgetError if the budget of this run, or of one above it, allows no further model call."""
-        if not (self.budget or self.agent.budget or self.parent):
+        if not (self.budget or self.other_budgets or self.parent):
             return
         for run in self._lineage():
             for budget in run._budgets():
@@ -176,7 +202,7 @@ class Run(Generic[DepsT]):
 
     def require_prices(self, agent: Agent[Any]) -> None:
         """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
-        if not (self.budget or self.agent.budget or self.parent or agent.budget):
+        if not (self.budget or self.other_budgets or self.parent or agent.budget):
             return
         budgets = [budget for run in self._lineage() for budget in run._budgets()]
         first = self.model
@@ -192,8 +218,7 @@ class Run(Generic[DepsT]):
     def _budgets(self) -> Iterator[Budget]:
         if self.budget:
             yield self.budget
-        if self.agent.budget and (self.agent is not self._entry[0] or not self.budget):
-            yield self.agent.budget
+        yield from self.other_budgets
 
     def _lineage(self) -> Iterator[Run]:
         run: Run | None = self
@@ -232,7 +257,7 @@ class Run(Generic[DepsT]):
                 raise OutputError(f"The reply was cut short ({last.finish_reason}), so it holds no whole output.")
             else:
                 return self.finish("incomplete")
-        if self.iteration >= min(self.agent.max_iterations, self._entry[0].max_iterations):
+        if self.iteration >= self.max_iterations:
             raise IterationLimitError(
                 f"The agent has no answer after {self.iteration} model calls. Raise max_iterations, "
                 "or carry on from the error's context."

@@ -1,4 +1,7 @@
-"""A run's events as something to iterate, steer and cancel."""
+"""``Stream`` and ``AsyncStream``: a run's events, as something to iterate, steer and cancel.
+
+A stream is read once. The run goes no further than its reader, apart from deltas, and stops when the reader leaves.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ from typing import Any, Generic, Self
 from .._internal.bridge import iterate_sync
 from .._internal.loops import require_loop
 from ..context.context import Context
-from ..events import AnyOutputT, Event, Events, RunFinished, StreamEvent
-from ..prompt.rendering import user_message
+from ..events import AnyOutputT, Event, Events, RunFinished
+from ..prompt.template import user_message
 from .run import Run
 
 
@@ -26,7 +29,7 @@ class _Control:
         self._stopped = asyncio.Event()
 
     @property
-    def context(self) -> Context | Any:
+    def context(self) -> Context:
         """The context as it stands. It can be carried on from, also after leaving the stream early."""
         return self._run.context
 
@@ -79,12 +82,12 @@ class AsyncStream(_Control, Generic[AnyOutputT]):
     _held: Events | None = None
     _lent: weakref.ref[Events] | None = None
 
-    def __aiter__(self) -> AsyncGenerator[StreamEvent[AnyOutputT], None]:
+    def __aiter__(self) -> AsyncGenerator[RunFinished[AnyOutputT] | Event, None]:
         # Only the loop holds the generator, so that `break` closes it even while the stream is still referenced.
         events, self._held = self._generator(), None
         return events
 
-    async def __anext__(self) -> StreamEvent[AnyOutputT]:
+    async def __anext__(self) -> RunFinished[AnyOutputT] | Event:
         self._held = self._generator()
         return await self._held.__anext__()
 
@@ -117,11 +120,11 @@ class Stream(_Control, Generic[AnyOutputT]):
 
     _iterator: Generator[Event, None, None] | None = None
 
-    def __iter__(self) -> Generator[StreamEvent[AnyOutputT], None, None]:
+    def __iter__(self) -> Generator[RunFinished[AnyOutputT] | Event, None, None]:
         self._iterator = self._iterator or self._pull()
         yield from self._iterator
 
-    def __next__(self) -> StreamEvent[AnyOutputT]:
+    def __next__(self) -> RunFinished[AnyOutputT] | Event:
         self._iterator = self._iterator or self._pull()
         return next(self._iterator)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from agent_core import Agent
-from agent_core.extend import Loop
+from agent_core.extend import LoopFactory
 
 from ..hooks import ToolHook
 from .loop import ToolLoop
@@ -17,7 +17,7 @@ class ToolRuntime:
     def handles(self, agent: Agent[Any]) -> bool:
         return bool(agent.tools) or any(isinstance(hook, ToolHook) for hook in agent.hooks)
 
-    def bind(self, agent: Agent[Any]) -> Loop:
+    def bind(self, agent: Agent[Any]) -> LoopFactory:
         return ToolLoop(agent)
 
 

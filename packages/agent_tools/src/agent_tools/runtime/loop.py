@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from agent_core import Agent, Message, OutputError, Run, RunFinished, TextDelta
-from agent_core.extend import Events, ValidationError, brief_agent, call_model, relay, resolve
+from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_model, relay, resolve
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
@@ -18,26 +19,25 @@ from .extension import ToolExtension
 from .fragments import WholeCalls
 from .intake import call_ids
 from .progress import Progress
-from .team import Team
+from .team import Seat, Team
 
 
-class ToolLoop:
+class ToolLoop(LoopFactory):
     def __init__(self, agent: Agent[Any]) -> None:
         self._team = Team(agent)
 
-    def first_agent(self, run: Run) -> Agent[Any]:
-        """The agent that has the conversation as a turn begins."""
-        team = self._team.for_run(run)
+    async def make(self, run: Run) -> Loop:
+        """The turn begins with the agent that the conversation was last handed to."""
+        team, seat = self._team.for_run(run), Seat(run)
         for agent in team.reachable:
             run.require_prices(agent)
         run.reachable = (run.agent, *team.reachable)
-        return team.handed_to(run, run.context.messages) or run.agent
+        if (successor := team.handed_to(run, run.context.messages)) and successor is not run.agent:
+            await seat.give_to(successor)
+        return partial(tool_loop, team, seat)
 
-    def __call__(self, run: Run) -> Events:
-        return tool_loop(self._team.for_run(run), run)
 
-
-async def tool_loop(team: Team, run: Run) -> Events:
+async def tool_loop(team: Team, seat: Seat, run: Run) -> Events:
     catalog = team.catalog(run.agent)
     progress = Progress(catalog.toolbox.max_retries)
     used_ids = call_ids(run.context)
@@ -62,7 +62,7 @@ async def tool_loop(team: Team, run: Run) -> Events:
             break
         successor = team.handed_to(run, run.context.messages[-1:])
         if successor and successor is not run.agent:
-            run.switch(successor)
+            await seat.give_to(successor)
             await brief_agent(run)
             catalog = team.catalog(run.agent)
             policy.adopt(run, team.toolboxes_used(run))

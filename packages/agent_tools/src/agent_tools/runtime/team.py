@@ -14,6 +14,22 @@ from ..tools.toolbox import Toolbox, extended
 from .catalog import Catalog
 
 
+class Seat:
+    """Which agent has one run. The hooks and limits of the agent that was run hold for whichever has it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._entry, self._model, self._settings = run, run.agent, run.model, run.settings
+
+    async def give_to(self, agent: Agent[Any]) -> None:
+        run, entry = self._run, self._entry
+        run.agent = agent
+        run.model, run.settings = (self._model, self._settings) if agent is entry else (agent.model, agent.settings)
+        run.other_budgets = [agent.budget] if agent.budget and agent is not entry else []
+        run.max_iterations = min(entry.max_iterations, agent.max_iterations)
+        added = [hook for hook in agent.hooks if not any(hook is known for known in entry.hooks)]
+        await run.use_hooks([*entry.hooks, *added])
+
+
 class Team:
     """One for each agent that is run, shared by its runs. A run's own tools are ``extra`` for every member."""
 

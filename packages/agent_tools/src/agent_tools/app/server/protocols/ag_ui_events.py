@@ -13,7 +13,7 @@ from typing import Any
 from attrs import asdict
 
 from agent_core import (
-    ContextProtocol,
+    Context,
     Event,
     Message,
     ModelFinished,
@@ -73,7 +73,7 @@ class Translator:
     def failed(self, error: Exception) -> JSONObject:
         return {"type": "RUN_ERROR", "message": error_text(error), "code": type(error).__name__}
 
-    def _rebase(self, context: ContextProtocol) -> Iterator[JSONObject]:
+    def _rebase(self, context: Context) -> Iterator[JSONObject]:
         """The events that follow are those since this context."""
         replies = [message for message in context.messages if message.role == "assistant"]
         if self._told:  # Another worker has taken over from what the first one had saved.
@@ -163,7 +163,7 @@ class Translator:
         yield {"type": "TOOL_CALL_ARGS", **about, "delta": json_text(call.arguments)}
         yield {"type": "TOOL_CALL_END", **about}
 
-    def _waiting_inner_calls(self, context: ContextProtocol) -> Iterator[JSONObject]:
+    def _waiting_inner_calls(self, context: Context) -> Iterator[JSONObject]:
         """An interrupt names a tool call, so that a client can show what it asks about."""
         for call in waiting_calls(context):
             if call.parent and call.id not in self._unanswered:
@@ -177,7 +177,7 @@ class Translator:
             yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
         yield custom("call", call_view(call))
 
-    def _late_results(self, context: ContextProtocol) -> Iterator[JSONObject]:
+    def _late_results(self, context: Context) -> Iterator[JSONObject]:
         """A call that is denied, overtaken by a new message or stopped ends without an event of its own."""
         for call in calls(context) if self._unanswered else ():
             if call.id in self._unanswered and call.status != "pending":

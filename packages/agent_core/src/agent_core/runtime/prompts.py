@@ -1,4 +1,8 @@
-"""What a run opens with: its variables, its instructions and its user message."""
+"""A run's prompts: its variables, its instructions and its user message.
+
+The context keeps the variables that any agent reads, so that a later turn passes only those that have changed. It
+keeps no other, since one that no prompt reads may be a secret.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,7 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.rendering import input_items, user_message
-from ..prompt.template import Prompt
+from ..prompt.template import Prompt, input_items, user_message
 from ..schema import to_json_value
 from .run import Run
 
@@ -22,8 +25,7 @@ _VARIABLES = "core.variables"
 
 
 async def brief_agent(run: Run) -> None:
-    """Readies the agent that ``run.switch`` has made active for its first model call."""
-    await run.begin_hooks()
+    """Readies the agent that a runtime has put in ``run.agent`` for its first model call."""
     run.require_prices(run.agent)
     recall_variables(run)
     run.instructions = await render_instructions(run)
@@ -41,7 +43,7 @@ def recall_variables(run: Run) -> None:
     for name, value in run.variables.items():
         if name in earlier and value is earlier[name]:
             continue
-        # One that no prompt reads may be a secret. What a function reads is not known, so it gets all plain data.
+        # What a function reads is not known, so it gets all plain data.
         is_read = any(name in prompt.names for prompt in prompts) or (by_function and _is_json(value))
         if is_read or name in earlier:
             kept.pop(name, None)

@@ -1,5 +1,5 @@
 # pyright: strict
-"""It checked against the first release, which had fewer type parameters."""
+"""Correct uses of the API, of which none is reported."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,6 @@ from agent_core import (
     RunFinished,
     Stream,
     TextDelta,
-    Usage,
 )
 from agent_tools import CallStarted, Conversations, Tool, ToolContext, approve, calls, tool
 
@@ -35,8 +34,6 @@ class Shop:
 class Mine:
     messages: Sequence[Message] = ()
     state: Mapping[str, Any]
-    usage = Usage()
-    iterations: Sequence[Sequence[Message]] = ()
 
     def append(self, *messages: Message) -> Self:
         return self
@@ -44,14 +41,10 @@ class Mine:
     def with_state(self, changes: Mapping[str, Any]) -> Self:
         return self
 
-    def to_json(self) -> str:
-        return ""
-
 
 class Watch(Hook):
     def after_run(self, run: Run, result: Result[Any]) -> None:
-        run.context = Mine()
-        print(run.deps.anything, result.context.messages)
+        print(run.deps.anything, run.context.to_json())
 
 
 @tool
@@ -68,8 +61,8 @@ def context_of(result: Result[Any]) -> ContextProtocol:
 
 
 def show(event: Event) -> None:
-    if isinstance(event, RunFinished):
-        print(event.result.output.anything)
+    if isinstance(event, TextDelta):
+        print(event.text)
 
 
 plain: Agent = Agent("openai:m", tools=Shop(), hooks=[Watch()])
@@ -84,24 +77,15 @@ result = reader.run("Hi")
 result = reader.run("Hi", context=result.context)
 result = reader.run("Hi", context=Mine())
 result = reader.run(context=approve(result.context, calls(result.context)[0].id))
-result = Result(Invoice(1), "", "done", Usage(), Mine())
-context = result.context
-context = Mine()
-context = AgentError().context or context
-if isinstance(result.context, Mine):
-    mine: Mine = result.context
+context = AgentError().context or result.context
 
 bare: Stream = reader.stream("Hi")
 bare_async: AsyncStream = reader.astream("Hi")
 iterator: Iterator[Event] = reader.stream("Hi")
 async_iterator: AsyncIterator[Event] = reader.astream("Hi")
-stream = reader.stream("Hi")
-stream = plain.stream("Hi")
 for each in [reader.stream("Hi"), plain.stream("Hi")]:
     each.cancel()
-collected = list(reader.stream("Hi"))
-collected.append(TextDelta("Hi"))
-events: list[Event] = collected
+events: list[Event] = list(reader.stream("Hi"))
 for event in reader.stream("Hi"):
     if isinstance(event, CallStarted):
         print(event.call.name)
