@@ -34,16 +34,21 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
-  versions:
-    runs-on: ubuntu-24.04
+  default-tests:
+    runs-on: ${{ matrix.system }}
     timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { environment: newest, python: "3.13" }
-          - { environment: lowest, python: "3.11" }
+          - { system: ubuntu-24.04, environment: newest, python: "3.14" }
+          - { system: ubuntu-24.04, environment: default, python: "3.13" }
+          - { system: ubuntu-24.04, environment: lowest, python: "3.11" }
+          - { system: macos-15, environment: newest, python: "3.14" }
+          - { system: windows-2025, environment: newest, python: "3.14" }
     steps:
+      # Windows' git would change the line ends of the fixtures.
+      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
