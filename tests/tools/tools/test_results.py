@@ -1,5 +1,6 @@
 """What the model gets of a result: all the items of a lazy one, and no private field."""
 
+import collections
 import dataclasses
 import ipaddress
 import itertools
@@ -71,6 +72,7 @@ async def later(items):
         (lambda: [Report(later([iter([1]), later([2])]))], [{"rows": [[1], [2]]}]),
         (lambda: types.SimpleNamespace(rows=iter([1])), {"rows": [1]}),
         (lambda: [once := iter([1]), once], [[1], [1]]),
+        (lambda: [collections.UserString("Ann")], ["Ann"]),
         (lambda: ipaddress.ip_network("10.0.0.0/8"), "10.0.0.0/8"),
     ],
 )

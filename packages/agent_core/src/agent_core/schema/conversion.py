@@ -62,7 +62,8 @@ class _Conversion:
             return value.total_seconds()
         if self._prepare and (prepared := self._prepare(value)) is not value:
             return self.of(prepared, depth + 1)
-        if hasattr(type(value), "render_as_string"):  # SQLAlchemy's URL is a named tuple that holds the password.
+        # SQLAlchemy's URL is a named tuple that holds the password, and Django's lazy text a collection of letters.
+        if hasattr(type(value), "render_as_string") or hasattr(type(value), "casefold"):
             return well_formed(str(value))
         if (pairs := _named_items(value)) is not None:
             return self._of_pairs(pairs, depth)

@@ -7,6 +7,7 @@ A lazy collection gives all of its items or an error, never a part of them.
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import dataclasses
 import enum
@@ -14,6 +15,7 @@ import inspect
 import io
 import sys
 from collections import abc, deque
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -28,8 +30,8 @@ MAX_STORED_CHARS = 50_000_000
 _MAX_DEPTH = 128  # Conversion refuses what is deeper.
 _SCALARS = (str, int, float, type(None))
 _AT_HAND = (*_SCALARS, bytes, bytearray, memoryview, list, tuple, deque, abc.Mapping, abc.Set, enum.Enum, type)
-# An iterable with one of these is a record or a table, which conversion knows how to read.
-_CONVERTERS = ("model_dump", "to_dict", "tolist")
+# An iterable with one of these is a record, a table or a text, which conversion knows how to read.
+_CONVERTERS = ("model_dump", "to_dict", "tolist", "casefold")
 
 
 async def call_and_read(function: abc.Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -53,13 +55,14 @@ def result_data(value: Any, *, private: bool = False) -> Any:
     reader = _Reader()
 
     def prepare(value: Any) -> Any:
-        if type(value) in (dict, list, Media):  # Media hides its data from repr only for its size.
+        cls: type = type(value)
+        if cls in (dict, list, Media):  # Media hides its data from repr only for its size.
             return value
         if inspect.iscoroutine(value):
             value.close()
             raise ValueError(f"it holds a call of {value.__name__} that was not awaited")
         # A file that is an object's attribute is its log or its connection, not its data.
-        if _is_lazy(value) and not isinstance(value, io.IOBase):
+        if _is_lazy(cls) and not isinstance(value, io.IOBase):
             if not isinstance(value, abc.Iterable):
                 raise ValueError(f"it holds an async {type(value).__name__} that cannot be read here; give a list")
             return reader.read(value)
@@ -80,7 +83,7 @@ class _Reader:
 
     def read(self, value: Any, depth: int = 0) -> Any:
         """It may block. The list of an async iterable stays empty until ``read_waiting``."""
-        if isinstance(value, str | bytes):
+        if isinstance(value, (str, bytes)):
             self._chars += len(value)
         if isinstance(value, _SCALARS) or depth > _MAX_DEPTH:
             return value
@@ -90,7 +93,8 @@ class _Reader:
         return self._seen[id(value)][1]
 
     def _read_anew(self, value: Any, depth: int) -> Any:
-        if not _is_lazy(value):
+        cls: type = type(value)
+        if not _is_lazy(cls):
             read = ((key, part, self.read(part, depth)) for key, part in _parts(value))
             changes = {key: new for key, old, new in read if new is not old}
             return _with_parts(value, changes) if changes else value
@@ -109,7 +113,8 @@ class _Reader:
 
     async def read_async(self, value: Any) -> Any:
         value = await in_thread(self.read, value) if _may_block(value) else self.read(value)
-        await self.read_waiting()
+        if self._waiting:
+            await self.read_waiting()
         return value
 
     async def read_waiting(self) -> None:
@@ -119,6 +124,8 @@ class _Reader:
                 async for item in source:
                     items.append(await self.read_async(item))
                     self._count()
+                    if len(items) % 1000 == 0:  # A source that never waits would hold up the loop, and the timeout.
+                        await asyncio.sleep(0)
             finally:
                 if inspect.isasyncgen(source):
                     await source.aclose()
@@ -132,14 +139,14 @@ class _Reader:
             )
 
 
-def _is_lazy(value: Any) -> bool:
+@lru_cache(maxsize=512)
+def _is_lazy(cls: type) -> bool:
     """Whether it is an iterable whose items may still have to be made or fetched."""
-    cls = type(value)
-    if isinstance(value, _AT_HAND) or not isinstance(value, abc.Iterable | abc.AsyncIterable):
+    if issubclass(cls, _AT_HAND) or not issubclass(cls, abc.Iterable | abc.AsyncIterable):
         return False
     if _declared_fields(cls) or any(hasattr(cls, name) for name in _CONVERTERS):
         return False
-    if isinstance(value, abc.Sized) and (hasattr(cls, "keys") or hasattr(cls, "_fields")):  # A database's row.
+    if issubclass(cls, abc.Sized) and (hasattr(cls, "keys") or hasattr(cls, "_fields")):  # A database's row.
         return False
     # An IP network can be iterated, but its text says all. A query's text, which is its SQL, does not.
     has_text = any("__str__" in vars(base) for base in cls.__mro__[:-1])
@@ -153,7 +160,8 @@ def _may_block(value: Any) -> bool:
         value = waiting.pop()
         if not isinstance(value, _SCALARS) and id(value) not in seen:
             seen.add(id(value))
-            if _is_lazy(value) and isinstance(value, abc.Iterable):
+            cls: type = type(value)
+            if _is_lazy(cls) and isinstance(value, abc.Iterable):
                 return True
             waiting += (part for _, part in _parts(value))
     return False

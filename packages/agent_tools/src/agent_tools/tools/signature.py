@@ -1,4 +1,4 @@
-"""Reads a function's name, description and parameters.
+"""Reads how a tool is declared: by a function's annotations and docstring, or by a dict of parameters.
 
 Annotations are resolved one at a time, and only those that the model must be shown have to resolve. So the return type,
 and the type of ``deps``, may be imported only for type checking.
@@ -10,11 +10,11 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ForwardRef, NamedTuple, get_args, get_origin, get_type_hints
 
 from agent_core import ConfigurationError
-from agent_core.extend import Field, signature_of
+from agent_core.extend import Field, JSONObject, signature_of
 
 # The parameters' part of a Google, a NumPy and a Sphinx docstring. It goes into the schema, and all else stays.
 _PARAMETER_SECTIONS = re.compile(
@@ -25,6 +25,8 @@ _PARAMETER_SECTIONS = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+# The keywords whose value is an object. A JSON Schema made of these alone looks much like the flat form.
+_OBJECT_KEYWORDS = {"properties", "patternProperties", "additionalProperties", "$defs", "definitions"}
 
 
 class Signature(NamedTuple):
@@ -119,3 +121,34 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     if documented:
         text = _PARAMETER_SECTIONS.sub("", text)
     return re.sub(r"\n{3,}", "\n\n", text).strip(), documented
+
+
+def read_parameters(given: Mapping[str, Any]) -> tuple[Mapping[str, Any], JSONObject]:
+    """The JSON Schema, and the defaults to fill in, of a schema or of the flat form.
+
+    That form is ``{"query": {"type": "string", "required": True, "default": ...}}``, and only its defaults count.
+    """
+    if not _is_flat(given):
+        return given, {}
+    return _as_json_schema(given), {name: inner["default"] for name, inner in given.items() if "default" in inner}
+
+
+def _is_flat(parameters: Mapping[str, Any]) -> bool:
+    if not all(isinstance(inner, Mapping) for inner in parameters.values()):
+        return False
+    return bool(parameters.keys() - _OBJECT_KEYWORDS) or isinstance(parameters.get("properties", {}).get("type"), str)
+
+
+def _as_json_schema(parameters: Mapping[str, Any]) -> JSONObject:
+    required = [name for name, inner in parameters.items() if inner.get("required") is True]
+    properties = {name: _parameter(inner) for name, inner in parameters.items()}
+    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def _parameter(flat: Mapping[str, Any]) -> JSONObject:
+    schema = {key: value for key, value in flat.items() if not (key == "required" and isinstance(value, bool))}
+    if isinstance(items := schema.get("items"), Mapping):
+        schema["items"] = _parameter(items)
+    if (inner := schema.get("properties")) and all(isinstance(value, Mapping) for value in inner.values()):
+        schema |= _as_json_schema(inner) | {key: schema[key] for key in ("type", "required") if key in schema}
+    return schema

@@ -15,10 +15,9 @@ from typing_extensions import ParamSpec, TypeVar
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
 from agent_core.extend import JSONObject, OptionTypeError, Shape
 
-from . import shorthand
 from .approval import Approval as Approval
 from .results import call_and_read
-from .signature import read_signature
+from .signature import read_parameters, read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
 Parameters = ParamSpec("Parameters", default=...)
@@ -161,9 +160,7 @@ class Tool(Generic[Parameters]):
         _check_option_names(options)
         if not isinstance(json_schema, Mapping):
             raise OptionTypeError(f"The json_schema of the tool {name!r} must be a dict, not {json_schema!r}.")
-        defaults: JSONObject = {}
-        if shorthand.is_shorthand(json_schema):
-            defaults, json_schema = shorthand.defaults_of(json_schema), shorthand.as_json_schema(json_schema)
+        json_schema, defaults = read_parameters(json_schema)
         if not name or json_schema.get("type", "object") != "object":
             raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
         invoke = (lambda arguments, _: call_and_read(handler, copy.deepcopy(defaults) | arguments)) if handler else None
