@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .app.mcp import mcp_server
     from .app.server import ag_ui_response, ai_sdk_response, chat_app
     from .calling.native.adapters import register_tool_adapter
-    from .calling.text.formats import register_text_format
+    from .calling.text.parser import register_text_format
     from .conversations import Conversations
     from .sources.agents import SubagentEvent, agent_tool
     from .sources.cache import cached
@@ -41,7 +41,7 @@ _LAZY = {
     "ai_sdk_response": ".app.server",
     "chat_app": ".app.server",
     "mcp_server": ".app.mcp",
-    "register_text_format": ".calling.text.formats",
+    "register_text_format": ".calling.text.parser",
     "register_tool_adapter": ".calling.native.adapters",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",

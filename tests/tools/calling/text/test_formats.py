@@ -1,7 +1,7 @@
 import pytest
 
 from agent_tools import register_text_format
-from agent_tools.calling.text import formats
+from agent_tools.calling.text import may_hold_markup, parser
 from agent_tools.calling.text.parser import TextCallParser
 from agent_tools.calling.text.reader import Thought
 from tests.tools.calling.text.writers import TOOLS, WRITERS, Parsed, parse
@@ -257,13 +257,14 @@ def test_reasoning_that_the_template_opened_holds_no_calls():
 def test_native_replies_yield_only_clearly_marked_calls(name):
     text = WRITERS[name](TIDE)
     assert parsed(text, marked_only=True) == (Parsed(text) if name in UNMARKED else Parsed(calls=TIDE))
+    assert name in UNMARKED or may_hold_markup(text)
 
 
 def test_prose_flows_at_once_and_half_a_marker_waits():
-    parser = TextCallParser(TOOLS)
-    assert parser.feed("<think>So") == [Thought("So")]
+    stream = TextCallParser(TOOLS)
+    assert stream.feed("<think>So") == [Thought("So")]
     chunks = ["</think>Hello", " there <tool", "box> and <tool_c", "all>{"]
-    assert ["".join(parser.feed(chunk)) for chunk in chunks] == ["Hello", " there ", "<toolbox> and ", ""]
+    assert ["".join(stream.feed(chunk)) for chunk in chunks] == ["Hello", " there ", "<toolbox> and ", ""]
 
 
 @pytest.mark.parametrize(
@@ -275,14 +276,15 @@ def test_json_and_code_answers_flow_at_once(start):
 
 @pytest.fixture
 def own_registry(monkeypatch):
-    monkeypatch.setattr(formats, "_FORMATS", list(formats._FORMATS))
+    monkeypatch.setattr(parser, "_FORMATS", list(parser._FORMATS))
     yield
-    formats.marker_table.cache_clear()
+    parser.marker_table.cache_clear()
 
 
 def test_a_registered_format(own_registry):
     register_text_format("@@call ", "@@", lambda body: [body.split(" ", 1)])
     assert parsed('Wait. @@call tide {"port":"X"}@@') == Parsed("Wait. ", TIDE)
+    assert may_hold_markup("@@call tide@@")
     assert "could not be read" in parsed("@@call tide@@").problems[0][2]
     assert parsed("@@call tide {").problems[0][1] is True
     with pytest.raises(ValueError, match="start marker"):

@@ -1,20 +1,118 @@
-"""Split a streamed reply into prose, reasoning and calls."""
+"""Splits a streamed reply into prose, reasoning and calls, in any format that is registered here.
+
+The result is the same however the reply is cut into chunks, and takes time linear in its length. Nothing is evaluated.
+Markup that is only quoted stays in the prose exactly as it was written.
+"""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
-from .formats import RESULT, THINK, THINK_END, marker_table
-from .quoting import pass_quotation
-from .reader import Reader, Reading, TextCall, Thought
+from agent_core import ConfigurationError
 
+from . import SIGNS
+from .json_formats import BARE_JSON, FUNCTOOLS, HERMES, LISTS, LLAMA, MISTRAL
+from .python_format import BARE_PYTHON, PYTHON_LIST
+from .reader import BLANKS, Reader, Reading, TextCall, TextFormat, Thought, branches, broken, cut_off
+from .token_formats import DEEPSEEK, GEMMA, GEMMA_THOUGHT, HARMONY, HARMONY_OPENING, KIMI
+from .values import call_with
+from .xml_formats import MINIMAX, QWEN
+
+_THINK, _THINK_END, _RESULT = "<think>", "</think>", "<tool_response>"
 _TAIL_CHARS = 16
-_SENTENCE_ENDED = re.compile(rf"(?:[.!?…。！？]|{THINK_END})(?: ?|\s*\n)\Z")
+_SENTENCE_ENDED = re.compile(rf"(?:[.!?…。！？]|{_THINK_END})(?: ?|\s*\n)\Z")
 _INDENTED = re.compile(r"\n\r?\n(?: {4}|\t)[ \t]*\Z")
+_QUOTES = '`~"“>'
+_QUOTATION = r'`|~|"|“|>(?<![^\n]>)'
+"""Matches wherever code or a quotation may begin."""
+_SHORT_QUOTATION = r'(?<=[\W_])"[^"\\\n]*+"'
+"""The commonest kind, as in an HTML attribute, when all of it has come."""
+_RUNS = {"`": re.compile("`*"), "~": re.compile("~*")}
+
+_FORMATS = [
+    HERMES,
+    MISTRAL,
+    LLAMA,
+    LISTS,
+    FUNCTOOLS,
+    QWEN,
+    MINIMAX,
+    DEEPSEEK,
+    KIMI,
+    GEMMA,
+    GEMMA_THOUGHT,
+    HARMONY,
+    HARMONY_OPENING,
+    PYTHON_LIST,
+    BARE_PYTHON,
+    BARE_JSON,
+]
+
+
+def register_text_format(
+    start: str, end: str, parse: Callable[[str], Iterable[tuple[str, Mapping[str, Any] | str]]]
+) -> None:
+    """Recognise calls written between `start` and the next `end`, in every agent of this process.
+
+    `parse` gets the text between the two and returns (name, arguments) pairs, the arguments as a mapping or as JSON
+    text. If it raises, nothing is run and the model is shown the error. A later format replaces one with its `start`.
+    """
+    if not start or start[0].isspace() or not end:
+        raise ConfigurationError(
+            "A text format needs a start marker that does not begin with white space, and an end marker."
+        )
+
+    def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
+        body = yield from reader.through(end)
+        if body is None:
+            return [cut_off()]
+        try:
+            return [
+                call_with(name, dict(given) if isinstance(given, Mapping) else given) for name, given in parse(body)
+            ]
+        except Exception as error:  # The body is a model's output, so it can break a parser in any way.
+            return [broken("", f"The call could not be read: {error}")]
+
+    _FORMATS.append(TextFormat((start,), read))
+    SIGNS.add(start)
+    marker_table.cache_clear()
+
+
+class _MarkerTable(NamedTuple):
+    formats: dict[str, TextFormat]
+    openings: list[TextFormat]
+    """The formats that can only open a reply."""
+    by_initial: dict[str, list[str]]
+    """Every marker under its first character, the longest first."""
+    words: list[str]
+    """The markers that must start a word."""
+    stop: re.Pattern[str]
+    """Matches wherever a marker or a quotation may begin."""
+    prose: re.Pattern[str]
+    """A run of text that needs no closer look."""
+
+
+@cache
+def marker_table(marked_only: bool) -> _MarkerTable:
+    chosen = [entry for entry in _FORMATS if entry.clearly_marked or not marked_only]
+    formats = {marker: entry for entry in chosen for marker in entry.markers}
+    markers = sorted([*formats, _THINK, _THINK_END, _RESULT], key=len, reverse=True)
+    by_initial: dict[str, list[str]] = {}
+    for marker in markers:
+        by_initial.setdefault(marker[0], []).append(marker)
+    words = [marker for marker, entry in formats.items() if entry.starts_word]
+    others = [marker for marker in markers if marker not in words]
+    stop = "|".join([*branches(others), *branches(words, after_first=r"(?<![^\W_].)"), _QUOTATION])
+    initials = re.escape("".join(by_initial) + _QUOTES)
+    # Without the last branch, which never matches, Python before 3.11.5 keeps what a failed branch has read.
+    prose = f"(?:[^{initials}]++|{_SHORT_QUOTATION}|(?!{stop}).|(?!))*+"
+    openings = [entry for entry in chosen if not entry.markers]
+    return _MarkerTable(formats, openings, by_initial, words, re.compile(stop), re.compile(prose))
 
 
 class TextCallParser:
-    """Parses one reply, in time linear in its length and with the same result however it is cut into chunks.
+    """Parses one reply.
 
     Args:
         tools: The JSON Schema of each offered tool, by name.
@@ -91,7 +189,7 @@ class TextCallParser:
         while character := (yield from reader.peek()):
             marker = yield from reader.sees(*markers.by_initial.get(character, ()))
             if not marker or (marker in markers.words and reader.previous.isalnum()):
-                yield from pass_quotation(reader)
+                yield from _pass_quotation(reader)
             elif reader.previous == "'":
                 yield from reader.before("\n")
             else:
@@ -123,14 +221,14 @@ class TextCallParser:
             pass
         elif marker in self._markers.formats:
             calls = yield from self._markers.formats[marker].read(reader, marker)
-        elif marker == THINK:
+        elif marker == _THINK:
             calls = yield from self._read_thought()
-        elif marker == THINK_END and not reader.mentioned:
+        elif marker == _THINK_END and not reader.mentioned:
             # Some chat templates open the reasoning themselves, so all before this tag was reasoning.
             self._calls.clear()
             self._markup.clear()
             self._settled, calls = 0, []
-        elif marker == RESULT and self._calls:
+        elif marker == _RESULT and self._calls:
             # The model is inventing the result instead of waiting for it. Nothing from here on can be trusted.
             yield from reader.rest()
             calls = []
@@ -145,10 +243,10 @@ class TextCallParser:
             return False
         if self._has_api:
             return marker not in self._markers.formats or not _SENTENCE_ENDED.search(self._tail)
-        if marker == THINK_END and self._shows_think:
+        if marker == _THINK_END and self._shows_think:
             return True
-        is_prose = bool(_INDENTED.search(self._tail)) or (marker == THINK and self._is_within_sentence())
-        self._shows_think |= is_prose and marker == THINK
+        is_prose = bool(_INDENTED.search(self._tail)) or (marker == _THINK and self._is_within_sentence())
+        self._shows_think |= is_prose and marker == _THINK
         return is_prose
 
     def _is_within_sentence(self) -> bool:
@@ -158,14 +256,14 @@ class TextCallParser:
     def _read_thought(self) -> Reading[list[TextCall] | None]:
         reader = self._reader
         if reader.mentioned:  # The text waits for a closing tag to prove it reasoning.
-            thought = yield from reader.through(THINK_END)
+            thought = yield from reader.through(_THINK_END)
             if thought is None:
                 return None
             if thought:
                 reader.think(thought)
         else:
-            yield from reader.think_before(THINK_END)
-            yield from reader.take(THINK_END)
+            yield from reader.think_before(_THINK_END)
+            yield from reader.take(_THINK_END)
         if not self._tail:
             yield from reader.space()
         reader.release()
@@ -210,3 +308,41 @@ class TextCallParser:
         del self._calls[self._settled :]
         self._markup.clear()
         self._say("")
+
+
+def _pass_quotation(reader: Reader) -> Reading[None]:
+    """Read the next character and, if it opens code or a quotation, all of that: a call there is an example.
+
+    Only a fence outlasts its line, so a stray quote cannot hide a call further down.
+    """
+    previous, character = reader.previous, (yield from reader.peek())
+    if character in _RUNS:
+        run = yield from reader.span(_RUNS[character])
+        if character == "`" or (len(run) >= 3 and previous == "\n"):
+            yield from _pass_code(reader, run)
+        return
+    reader.advance(1)
+    if character == ">" and previous == "\n":
+        yield from reader.before("\n")
+    elif character in '"“' and not previous.isalnum():
+        closer = '"' if character == '"' else "”"
+        yield from reader.before(closer, "\\", "\n")
+        while (yield from reader.take("\\\\", '\\"', "\\")):
+            yield from reader.before(closer, "\\", "\n")
+        yield from reader.take(closer)
+
+
+def _pass_code(reader: Reader, opener: str) -> Reading[None]:
+    run = _RUNS[opener[0]]
+    while (yield from reader.peek()) not in ("", "\n"):
+        yield from reader.before(opener[0], "\n")
+        if len((yield from reader.span(run))) == len(opener):
+            return
+    while len(opener) >= 3 and (yield from reader.peek()):
+        yield from reader.before(opener)
+        starts_line = reader.previous == "\n"
+        yield from reader.span(run)
+        yield from reader.span(BLANKS)
+        following = yield from reader.peek()
+        if following == "\n" or (starts_line and not following.isalnum()):
+            return

@@ -5,11 +5,11 @@ had the whole reply, and cannot tell where the chunks were cut.
 """
 
 import re
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ...tools.arguments import BadArguments
-from .markers import start_of_any
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[None, None, T]
@@ -18,6 +18,8 @@ BLANKS = re.compile(r"[ \t\r]*")
 _SPACE = re.compile(r"\s*")
 _NAME = re.compile(r"[\w./:-]*")
 _STRUCTURE = re.compile(r"""[][{}()"'<,]""")
+# Enough to tell a marker from an HTML tag. Whoever stops at a match compares the whole marker.
+_COMPARED_CHARS = 8
 
 
 class Thought(NamedTuple):
@@ -180,7 +182,7 @@ class Reader:
 
     def before(self, *markers: str) -> Reading[str]:
         """The text before the next of the markers, or all that is left."""
-        starts, parts = start_of_any(markers), []
+        starts, parts = _start_of_any(markers), []
         while True:
             parts.append((yield from self.seek(starts)))
             if not (yield from self.peek()) or (yield from self.sees(*markers)):
@@ -235,3 +237,23 @@ class Reader:
             if parts[-1] != "\\":
                 return "".join(parts)
             parts.append(self.advance(len((yield from self.peek()))))
+
+
+@lru_cache(maxsize=128)
+def _start_of_any(markers: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches wherever one of the markers may begin."""
+    return re.compile("|".join(branches(markers)))
+
+
+def branches(markers: Iterable[str], after_first: str = "") -> list[str]:
+    """A pattern for each first character. Markers that start alike share one, so a mismatch is found once."""
+    endings: dict[str, list[str]] = {}
+    for marker in markers:
+        endings.setdefault(marker[0], []).append(marker[1:_COMPARED_CHARS])
+    return [re.escape(first) + after_first + _rest_of(rests) for first, rests in endings.items()]
+
+
+def _rest_of(endings: list[str]) -> str:
+    if "" in endings:
+        return ""
+    return "(?:" + "|".join([*branches(endings), r"\Z"]) + ")"

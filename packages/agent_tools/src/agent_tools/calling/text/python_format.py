@@ -13,7 +13,7 @@ from .reader import BLANKS, Reader, Reading, TextCall, TextFormat, broken, cut_o
 _KEYWORD = re.compile(r"\s*([\w.$-]+)\s*=(?!=)")
 
 
-def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
+def _read_list(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     """A list within prose. It must start with an offered tool and end its line, or it is only being talked about."""
     yield from reader.space()
     calls = yield from _read_calls(reader)
@@ -26,13 +26,13 @@ def read(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     return calls if ends_line else None
 
 
-def read_opening(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
+def _read_bare(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
     """Calls without the brackets, which count only as the whole reply."""
     calls = yield from _read_calls(reader)
     return None if (yield from reader.peek()) else calls
 
 
-def read_marked(reader: Reader) -> Reading[list[TextCall] | None]:
+def read_marked_python(reader: Reader) -> Reading[list[TextCall] | None]:
     """Calls inside another format's markers. Reads nothing if there are none."""
     if (yield from reader.sees(*(f"[{gap}{name}(" for name in reader.tools for gap in ("", " ", "\n")))):
         reader.advance(1)
@@ -47,10 +47,10 @@ def read_marked(reader: Reader) -> Reading[list[TextCall] | None]:
 def _read_calls(reader: Reader) -> Reading[list[TextCall] | None]:
     if not (yield from reader.sees(*(f"{name}(" for name in reader.tools))):
         return None
-    return (yield from read_any_calls(reader))
+    return (yield from read_python_calls(reader))
 
 
-def read_any_calls(reader: Reader) -> Reading[list[TextCall] | None]:
+def read_python_calls(reader: Reader) -> Reading[list[TextCall] | None]:
     """Calls with commas between them, whether or not their tools are on offer."""
     calls: list[TextCall] = []
     while name := (yield from reader.name()):
@@ -139,5 +139,5 @@ def _as_json(literal: str) -> str:
     return written(ast.parse(literal, mode="eval").body)
 
 
-FORMAT = TextFormat(("[",), read, clearly_marked=False)
-OPENING = TextFormat((), read_opening, clearly_marked=False)
+PYTHON_LIST = TextFormat(("[",), _read_list, clearly_marked=False)
+BARE_PYTHON = TextFormat((), _read_bare, clearly_marked=False)
