@@ -40,7 +40,7 @@ class CallRunner:
         self._toolbox.choice, self._toolbox.on_error, self._toolbox.max_retries = "auto", "continue", 1
         self._agent = Agent(lambda request: "", name=name, tools=self._toolbox, hooks=[_NoModel()])
         self._mark: JSONObject = {}
-        """The client's model remembers what it has read, so the guard's mark passes from each call to the next."""
+        """The client's model remembers what it has read, so under ``guard=True`` the mark passes between calls."""
 
     async def tools(self) -> list[Tool]:
         """Those that can be called. As in the loop, the first of a name counts."""
@@ -73,6 +73,6 @@ class CallRunner:
                         await report(f"Calling {call.name}")
         assert isinstance(event, RunFinished)
         context = event.result.context
-        if context.state.get(UNTRUSTED):
+        if self._toolbox.guard and context.state.get(UNTRUSTED):
             self._mark = {UNTRUSTED: context.state[UNTRUSTED]}
         return context
