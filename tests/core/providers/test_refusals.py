@@ -1,11 +1,10 @@
-"""Servers that enforce what today's models refuse, in their providers' words and in words that nobody has used yet."""
+"""Servers that enforce what today's models refuse, in their providers' words and in invented ones."""
 
-import gc
 import json
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, Context, Media, Message, Model, Profile, ProviderError
+from agent_core import Agent, ConfigurationError, Context, Media, Message, Model, Profile, ProviderError, TextDelta
 from agent_core.providers.profiles.mending import MAX_MENDS
 from tests.support.replies import Reply
 from tests.support.server import FORMATS, Raw, error
@@ -34,17 +33,40 @@ def warnings(caplog):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("streamed", [False, True])
-@pytest.mark.parametrize("words", ["`temperature` is deprecated for this model.", "Randomness is fixed here.", OPAQUE])
-def test_a_refused_setting_alone_is_left_out_once_and_for_all(server, caplog, format, streamed, words):
+@pytest.mark.parametrize("words", ["`temperature` is deprecated for this model.", "No temperature. It takes top_p."])
+def test_a_refused_setting_alone_is_left_out_and_that_value_is_remembered(server, caplog, format, streamed, words):
     refusing(server, ("temperature", words))
-    for temperature in (0.2, 0.7):
+    for temperature in (0.2, 0.2, 0.7):
         agent = Agent(server.model(format, "nova-9"), settings={"temperature": temperature, "top_p": 0.9})
         assert (list(agent.stream("Go"))[-1].result if streamed else agent.run("Go")).text == "Hi"
         assert b"0.9" in server.requests[-1].raw
-        del agent
-        gc.collect(0)
-    assert not any(b"0.7" in request.raw for request in server.requests)
+    assert [b"temperature" in request.raw for request in server.requests] == [True, False, False, True, False]
     assert len(warnings(caplog)) == 1 and words in warnings(caplog)[0]
+    assert not agent.model.profile.takes("temperature")
+
+
+def test_one_users_bad_value_does_not_cost_another_theirs(server):
+    agent = Agent(refusing(server, ('"temperature":7', "Invalid temperature.")).model())
+    for temperature in (7, 0.5):
+        agent.run("Go", settings={"temperature": temperature})
+    assert [body.get("temperature") for body in server.bodies] == [7, None, 0.5]
+
+
+@pytest.mark.parametrize("place", ["api_key", "headers", "login", "function", "environment"])
+def test_what_is_learnt_holds_for_one_key(server, monkeypatch, place):
+    refusing(server, ("temperature", "No temperature."))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    for key in ("ann", "bob"):
+        monkeypatch.setenv("OPENAI_API_KEY", key)
+        options = {
+            "api_key": {"api_key": key},
+            "headers": {"headers": {"x-key": key}},
+            "login": {"base_url": server.url.replace("//", f"//{key}:word@")},
+            "function": {"api_key": key.strip},
+            "environment": {"api_key": None},
+        }
+        Agent(server.model(**options[place]), settings={"temperature": 0}).run("Go")
+    assert ["temperature" in body for body in server.bodies] == [True, False, True, False]
 
 
 def test_what_is_learnt_holds_for_one_address_and_model(server):
@@ -55,16 +77,26 @@ def test_what_is_learnt_holds_for_one_address_and_model(server):
 
 
 def test_several_refusals_in_one_request(server):
-    rules = [("temperature", "temperature is not supported"), ("top_p", "top_p is not supported")]
-    rules += [('"minimal"', "reasoning_effort does not support 'minimal'"), ("json_schema", "No response_format.")]
-    settings = {"temperature": 0, "top_p": 0.5, "reasoning": "minimal", "seed": 1}
+    rules = [("temperature", "temperature is not supported"), ("json_schema", "No response_format.")]
+    rules += [('"minimal"', "reasoning_effort does not support 'minimal'")]
+    settings = {"temperature": 0, "reasoning": "minimal", "seed": 1}
     assert Agent(refusing(server, *rules, reply="1").model(), output=int, settings=settings).run("Go").output == 1
-    assert (len(server.requests), server.bodies[-1]["reasoning_effort"], server.bodies[-1]["seed"]) == (5, "low", 1)
+    assert (len(server.requests), server.bodies[-1]["reasoning_effort"], server.bodies[-1]["seed"]) == (4, "low", 1)
+
+
+def test_a_call_that_runs_out_of_mends_lets_the_next_go_on(server):
+    settings = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"]}
+    agent = Agent(refusing(server, *((name, f"Unsupported: {name}") for name in settings)).model(), settings=settings)
+    with pytest.raises(ProviderError, match="Unsupported: stop.*At first.*temperature"):
+        agent.run("Go")
+    assert (len(server.requests), agent.run("Go").text, len(server.requests)) == (1 + MAX_MENDS, "Hi", 6)
 
 
 def test_several_refusals_in_the_same_words(server):
-    refusing(server, ("temperature", OPAQUE), ("top_p", OPAQUE))
-    assert Agent(server.model(), settings={"temperature": 0, "top_p": 0.5}).run("Go").text == "Hi"
+    words = "temperature and top_p are not supported."
+    refusing(server, ("temperature", words), ("top_p", words))
+    assert Agent(server.model(), settings={"temperature": 0, "top_p": 0.5, "seed": 1}).run("Go").text == "Hi"
+    assert server.bodies[-1]["seed"] == 1
 
 
 @pytest.mark.parametrize(
@@ -73,12 +105,11 @@ def test_several_refusals_in_the_same_words(server):
         ("xhigh", "low medium high", "No effort level 'xhigh'. Supported levels: high, low, max, medium.", "high"),
         ("none", "low medium high", "`reasoning_effort` must be one of `low`, `medium`, or `high`", "low"),
         ("low", "none high", "reasoning_effort low is not supported, supported values: ['high', 'none']", "high"),
-        ("minimal", "none low high", "That amount of deliberation is not on offer.", "low"),
-        ("none", "low high", OPAQUE, "low"),
-        ("xhigh", "low high", OPAQUE, "high"),
+        ("minimal", "none low high", "There is no minimal level on offer.", "low"),
+        ("none", "low high", "Invalid value for reasoning_effort.", "low"),
+        ("xhigh", "low medium", "Invalid value for reasoning_effort.", "medium"),
         ("high", "", "Unrecognized request argument supplied: reasoning_effort", None),
-        ("high", "", "This model does not think.", None),
-        ("high", "", "Bad request", None),
+        ("high", "", "This model cannot think.", None),
     ],
 )
 def test_a_refused_effort_becomes_the_nearest(server, wanted, taken, words, sent):
@@ -96,7 +127,6 @@ def test_a_refused_effort_becomes_the_nearest(server, wanted, taken, words, sent
         ("high", "adaptive", "adaptive thinking is not supported on this model", "enabled"),
         (4000, "budget_tokens", '"thinking.type.enabled" is not supported. Use "thinking.type.adaptive"', "adaptive"),
         ("none", "disabled", '"thinking.type.disabled" is not supported for this model.', "adaptive"),
-        ("low", "adaptive", OPAQUE, "enabled"),
     ],
 )
 def test_one_way_of_thinking_becomes_the_other(server, wanted, refused, words, sent):
@@ -156,13 +186,19 @@ def test_a_schema_that_is_too_large_does_not_cost_the_others_their_mode(server):
     assert ["output_config" in body for body in server.bodies] == [True, False, False, True]
 
 
-def test_a_refusal_that_nothing_mends_is_raised_and_teaches_nothing(server, caplog):
-    settings = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"], "reasoning": "none", "max_tokens": 9}
-    model = refusing(server, ("model", OPAQUE)).model()
-    with pytest.raises(ProviderError, match=OPAQUE):
-        Agent(model, output=int, settings=settings).run("Go")
-    assert 1 < len(server.requests) <= 1 + MAX_MENDS
-    assert (model.profile, warnings(caplog)) == (Profile(), [])
+@pytest.mark.parametrize("words", [OPAQUE, "Could not process the request: max_tokens check failed on worker 512"])
+def test_a_refusal_that_names_nothing_to_mend_is_raised_at_once(server, caplog, words):
+    model = refusing(server, ("model", words)).model()
+    with pytest.raises(ProviderError, match=words):
+        Agent(model, output=int, settings=MANY_SETTINGS).run("Go")
+    assert (len(server.requests), model.profile, warnings(caplog)) == (1, Profile(), [])
+
+
+def test_a_mend_that_does_not_help_teaches_nothing(server, caplog):
+    model = refusing(server, ("model", "temperature is not supported")).model()
+    with pytest.raises(ProviderError):
+        Agent(model, settings=MANY_SETTINGS).run("Go")
+    assert (len(server.requests), model.profile, warnings(caplog)) == (2, Profile(), [])
 
 
 def test_a_server_whose_every_answer_differs_is_given_up_on(server):
@@ -209,7 +245,9 @@ def test_attachments_stay_through_an_error_that_is_not_about_them(server, failur
 
 def test_one_stray_refusal_does_not_drop_what_the_model_has_read(server):
     agent = Agent(server.script("Seen", error(400, "Something odd."), "Hi").model())
-    assert agent.run("And?", context=agent.run(["Look", IMAGE]).context).text == "Hi"
+    with pytest.raises(ProviderError) as caught:
+        agent.run("And?", context=agent.run(["Look", IMAGE]).context)
+    assert agent.run(context=caught.value.context).text == "Hi"
     assert b"iVBOR" in server.requests[-1].raw
 
 
@@ -329,28 +367,18 @@ def test_a_server_that_will_not_take_its_own_reasoning_back(server):
 MANY_SETTINGS = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"], "reasoning": "xhigh", "max_tokens": 9000}
 
 
-def test_refusals_in_the_same_words_do_not_cost_the_other_settings(server, caplog):
-    refusing(server, ("temperature", OPAQUE), ("top_p", OPAQUE), reply="1")
-    Agent(server.model(), output=int, settings={"temperature": 0, "top_p": 0.5, "stop": ["x"], "max_tokens": 9}).run(
-        "Go"
-    )
-    assert server.bodies[-1].keys() >= {"stop", "max_completion_tokens", "response_format"}
-    assert len(warnings(caplog)) == 2
-
-
-def test_a_guess_does_not_rename_a_field_that_the_server_needs(server):
-    refusing(server, ('"max_tokens"', "Use max_completion_tokens, not max_tokens."), ('"minimal"', OPAQUE))
-    Agent(server.model(), settings={"max_tokens": 9, "reasoning": "minimal"}).run("Go")
-    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["reasoning_effort"]) == (9, "low")
-
-
-def test_two_efforts_that_are_refused_in_the_same_words(server):
-    Agent(refusing(server, ('high"', OPAQUE)).model(), settings={"reasoning": "xhigh"}).run("Go")
-    assert server.bodies[-1]["reasoning_effort"] == "medium"
-
-
 @pytest.mark.parametrize(
-    ("words", "limit"), [(OPAQUE, 4096), ("This model's maximum context length is 6000 tokens. You asked 20003.", 3000)]
+    ("words", "limit"),
+    [
+        ("max_tokens is too large: 20000. This model supports at most 4500 completion tokens.", 4500),
+        ("`max_tokens` must be less than or equal to `4500`, the maximum value for `max_tokens`", 4500),
+        ("Invalid max_tokens value, the valid range of max_tokens is [1, 4500]", 4500),
+        ("maxOutputTokens is 20000 but the supported range is from 1 (inclusive) to 4501 (exclusive)", 4500),
+        ("The maximum tokens you requested exceeds the model limit of 4500.", 4500),
+        ("This model caps max_tokens at 4,500 (worker 4999).", 4500),
+        ("max_tokens is too high, says worker 512.", 4096),
+        ("This model's maximum context length is 6000 tokens. You asked 20003.", 3000),
+    ],
 )
 def test_max_tokens_that_is_too_high_in_other_words(server, words, limit):
     refusing(server, (lambda body: body["max_tokens"] > 5000, words))
@@ -402,8 +430,8 @@ def test_a_long_text_that_is_refused_in_unknown_words_fails_its_own_turn_alone(s
     assert len(warnings(caplog)) == 1
 
 
-@pytest.mark.parametrize("words", ["Bad request", "seal mismatch at position 3", "封印与本次会话不符，请重新开始"])
-def test_reasoning_that_is_refused_in_few_words(server, words):
+@pytest.mark.parametrize("words", ["Bad signature", "Earlier reasoning is not accepted."])
+def test_reasoning_that_is_refused_is_left_out(server, words):
     agent = Agent(refusing(server, ("Hmm", words), reply=Reply("Hi", reasoning="Hmm")).model())
     assert agent.run("And?", context=agent.run("Go").context).text == "Hi"
 
@@ -426,37 +454,50 @@ def test_top_p_that_is_refused_beside_temperature_is_kept_alone(server):
     assert ["top_p" in body for body in server.bodies] == [True, False, True]
 
 
-def test_what_the_model_has_read_is_left_out_for_good_only_after_it_was_refused_twice(server):
-    agent = Agent(server.script("Seen", error(400, OPAQUE), error(400, OPAQUE), "Hi", "Hi").model())
+def test_what_the_model_has_read_stays_out_only_after_a_vague_error_has_come_twice(server):
+    agent = Agent(server.script("Seen", error(400, "The image worker died."), "Hi", "Hi").model())
     context = agent.run(["Look", IMAGE]).context
     for _ in range(2):
         agent.run("And?", context=context)
     assert b"iVBOR" in server.requests[-1].raw
-    refusing(server, ("iVBOR", OPAQUE))
+    refusing(server, ("iVBOR", "The image worker died."))
     agent.run("And?", context=context)
     server.requests.clear()
     agent.run("And?", context=context)
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize(
-    ("words", "is_stray", "sent"),
-    [
-        (OPAQUE, True, [True, False, True, True]),
-        (OPAQUE, False, [True, False, True, False, False]),
-        ("No temperature.", False, [True, False, False, False]),
-    ],
-)
-def test_a_guess_lapses_unless_it_is_needed_again(server, monkeypatch, words, is_stray, sent):
-    monkeypatch.setattr("agent_core.providers.profiles.memory._GUESS_SECONDS", -1)
-    rules = [] if is_stray else [("temperature", words)]
-    agent = Agent(refusing(server.script(error(400, words)), *rules).model(), settings={"temperature": 0})
-    for _ in range(3):
+def test_an_error_that_only_mentions_a_setting_teaches_nothing(server):
+    agent = Agent(server.script(error(400, "temperature check failed on worker 3"), "Hi", "Hi").model())
+    for _ in range(2):
+        agent.run("Go", settings={"temperature": 0})
+    assert ["temperature" in body for body in server.bodies] == [True, False, True]
+
+
+def test_a_lesson_lapses(server, monkeypatch):
+    monkeypatch.setattr("agent_core.providers.profiles.memory.LESSON_SECONDS", -1)
+    agent = Agent(refusing(server, ("temperature", "No temperature.")).model(), settings={"temperature": 0})
+    for _ in range(2):
         agent.run("Go")
-    assert ["temperature" in body for body in server.bodies] == sent
+    assert ["temperature" in body for body in server.bodies] == [True, False, True, False]
 
 
-def test_thinking_that_we_ask_for_by_default_is_suspected_whatever_the_words(server):
-    agent = Agent(refusing(server, ("adaptive", "Bad request")).model("anthropic", "claude-opus-5-5"))
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("stop", "text", "kept"),
+    [(["?", "END"], "EN 42 END more?", "EN 42 "), ("END", "Never ENding EN", "Never ENding EN")],
+)
+def test_stop_words_hold_where_the_provider_does_not_take_them(server, format, stop, text, kept):
+    refusing(server, ('"stop', "Unsupported parameter: 'stop'."), reply=Reply(text, piece=2))
+    agent = Agent(server.model(format), settings={"stop": stop})
+    *events, last = agent.stream("Go")
+    streamed = "".join(event.text for event in events if isinstance(event, TextDelta))
+    assert (agent.run("Go").text, streamed, last.result.text, last.result.status) == (kept, kept, kept, "done")
+
+
+def test_thinking_that_we_ask_for_by_default_is_not_asked_for_if_it_is_refused(server):
+    agent = Agent(
+        refusing(server, ("adaptive", "thinking: Extra inputs are not permitted")).model("anthropic", "claude-opus-5-5")
+    )
     assert list(agent.stream("Go"))[-1].result.text == "Hi"
     assert "thinking" in server.bodies[0] and "thinking" not in server.bodies[-1]

@@ -6,8 +6,9 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from agent_core import Agent, ProviderError
+from agent_core import Agent, ConfigurationError, ProviderError
 from agent_tools import NoProgressError, Tool, Toolbox, calls
+from agent_tools.tools.described import DescribedTool
 from tests.support.replies import Reply, WireCall, call, chunk
 from tests.support.server import Raw, error, stream
 
@@ -29,7 +30,7 @@ def outcomes(result):
 
 @pytest.mark.parametrize("format", ["openai", "openai-chat", "anthropic", "gemini"])
 @pytest.mark.parametrize("choice", ["required", "tide"])
-@pytest.mark.parametrize("words", ["Thinking mode does not support this tool_choice", "We decide what to do."])
+@pytest.mark.parametrize("words", ["Thinking mode does not support this tool_choice", "Tool use cannot be forced."])
 def test_a_forced_choice_is_asked_for_in_words(server, format, choice, words):
     serve(server, lambda request: b"tool_choice" in request.raw or b"toolConfig" in request.raw, words, call("tide"))
     agent = Agent(server.model(format), tools=Toolbox([tide], choice=choice))
@@ -40,7 +41,11 @@ def test_a_forced_choice_is_asked_for_in_words(server, format, choice, words):
 
 
 @pytest.mark.parametrize(
-    "words", ["Function tools with reasoning_effort are not supported in /v1/chat/completions.", "Not on this road."]
+    "words",
+    [
+        "Function tools with reasoning_effort are not supported in /v1/chat/completions.",
+        "Tools need the Responses API.",
+    ],
 )
 def test_azure_moves_to_responses_for_tools(server, words):
     def refuses(request):
@@ -138,6 +143,11 @@ def foreign(name="find", schema=FOREIGN):
     return Tool.from_schema(name, "", schema, lambda arguments: arguments)
 
 
+def of_a_server(name="find", schema=FOREIGN):
+    """As an MCP server's tools are made."""
+    return DescribedTool(name, "", foreign(name, schema).arguments, None, result_schema={})
+
+
 def test_a_foreign_schema_is_converted_for_anthropic_and_the_tool_gets_its_own_names(server):
     def answer(request):
         schema = request.body["tools"][0]["input_schema"]
@@ -169,23 +179,40 @@ def test_ollama_gets_no_references_and_no_choice(server):
     assert "first name" in body["tools"][0]["function"]["parameters"]["properties"]["who"]["properties"]
 
 
-def test_a_schema_that_cannot_be_sent_leaves_out_its_own_tool(server, caplog):
-    broken = foreign("broken", {"type": "object", "properties": {"a": {"$ref": "other.json#/a"}}})
+def test_a_schema_that_cannot_be_sent_is_an_error_unless_it_is_a_servers(server, caplog):
+    broken = of_a_server("broken", {"type": "object", "properties": {"a": {"$ref": "other.json#/a"}}})
     result = Agent(server.script(call("tide"), "Done").model("anthropic"), tools=[broken, tide]).run("Go")
     assert [tool["name"] for tool in server.bodies[0]["tools"]] == ["tide"] and outcomes(result)[0][0] == "ok"
     assert caplog.text.count("broken is left out") == 1
+    with pytest.raises(ConfigurationError, match="tool broken cannot be sent"):
+        Agent(server.model("anthropic"), tools=[foreign("broken", broken.parameters), tide]).run("Go")
 
 
 @pytest.mark.parametrize(
     "words", ["tools.1.custom.input_schema: JSON schema is invalid.", "Invalid schema for function 'find'"]
 )
-def test_a_schema_that_the_provider_refuses_leaves_out_its_own_tool(server, caplog, words):
-    agent = Agent(serve(server, lambda request: b"find" in request.raw, words).model(), tools=[tide, foreign()])
+def test_a_schema_that_the_provider_refuses_is_an_error_unless_it_is_a_servers(server, caplog, words):
+    model = serve(server, lambda request: b"find" in request.raw, words).model()
+    with pytest.raises(ProviderError, match="schema"):
+        Agent(model, tools=[tide, foreign()]).run("Go")
+    agent = Agent(model, tools=[tide, of_a_server(), of_a_server("twin")])
     agent.run("Go")
     server.requests.clear()
     agent.run("Go")
-    assert [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies] == [["tide"]]
+    assert [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies] == [["tide", "twin"]]
     assert "leaving out the tool find" in caplog.text
+
+
+def test_strict_mode_is_left_off_for_the_refused_tool_alone(server):
+    def moon() -> str:
+        """Its phase."""
+
+    def sun() -> str:
+        """Its height."""
+
+    serve(server, lambda request: request.body["tools"][0]["strict"], "Invalid schema for function 'moon'")
+    Agent(server.model("openai"), tools=[moon, sun]).run("Go")
+    assert [tool["strict"] for tool in server.bodies[-1]["tools"]] == [False, True]
 
 
 def piece(name=None, arguments=None, id=None):
@@ -240,7 +267,7 @@ def test_a_call_that_groq_rejects_behind_a_router_costs_no_tool(server):
 
 def test_a_tool_whose_name_sounds_like_an_account_is_left_out_as_any_other(server):
     serve(server, lambda request: b"get_balance" in request.raw, "Invalid schema for function 'get_balance'")
-    assert Agent(server.model(), tools=[tide, foreign("get_balance")]).run("Go").text == "Done"
+    assert Agent(server.model(), tools=[tide, of_a_server("get_balance")]).run("Go").text == "Done"
 
 
 @pytest.mark.parametrize("status", ["incomplete", "halted"])

@@ -1,4 +1,8 @@
-"""One call to a model, with its retries."""
+"""One call to one model: its attempts, and the waits between them.
+
+Each attempt takes its turn at the model's limiter. A failure is followed by a mended request if it is a refusal, by the
+same request if it may pass, and otherwise by the error. A stream that has shown part of a failed attempt is told so.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +13,19 @@ import time
 from contextlib import aclosing
 from typing import Any
 
+from attrs import evolve
+
 from .. import telemetry
-from .._internal.copying import evolve
 from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
 from ..errors import ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
 from .errors import add_offered_models, cut_short
-from .model import Model, limiter_for, provider_for
+from .model import Model, limiter_for
 from .profiles.mending import Mending
 from .protocol import Provider, Request
 from .settings import merge_settings
+from .stop_words import until_stop_word
 
 logger = logging.getLogger("agent_core")
 
@@ -35,7 +41,7 @@ class Attempts:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
         self.streamed: list[str] | None = None
         """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
-        self._model, self._is_stream = model, request.stream
+        self._model, self._is_stream, self._stop = model, request.stream, request.settings.get("stop")
         self._span: Any = None
         self._mending, self._limiter = Mending(model, request), limiter_for(model)
         self._retries = self._requeues = 0
@@ -61,13 +67,15 @@ class Attempts:
     async def _events(self) -> Events:
         while True:
             request = self._mending.request()
-            provider = provider_for(self._model, request.profile)
+            provider = self._model.provider
+            if request.profile.format:
+                provider = provider.in_format(request.profile.format)
             ticket = await self._limiter.enter()
             started_at, began, first_token = time.time(), time.monotonic(), None
             said: list[str] = []
             reply = None
             try:
-                async with aclosing(_send(request, provider)) as events:
+                async with aclosing(self._send(request, provider)) as events:
                     async for event in events:
                         self._limiter.note_progress()
                         if isinstance(event, ModelFinished):
@@ -104,6 +112,10 @@ class Attempts:
                 yield delta
         yield ModelFinished(reply)
 
+    def _send(self, request: Request, provider: Provider) -> Events:
+        events = request.extension.apply(request, provider) if request.extension else provider.generate(request)
+        return until_stop_word(events, self._stop) if self._stop else events
+
     def _delay_after(self, error: ProviderError, ticket: object, *, has_streamed: bool) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
         model, is_last = self._model, self._retries == self._model.max_retries
@@ -134,12 +146,6 @@ class Attempts:
         if self._span:
             telemetry.describe_reply(self._span, request.instructions, request.messages, reply)
         return reply
-
-
-def _send(request: Request, provider: Provider) -> Events:
-    if request.extension:
-        return request.extension.apply(request, provider)
-    return provider.generate(request)
 
 
 def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | ReasoningDelta]:

@@ -156,10 +156,9 @@ async def add_offered_models(error: ProviderError, provider: Provider) -> None:
     said = str(error).removeprefix(f"{provider.name}:{provider.model}")
     names_model = provider.model in said or "model id" in said.lower()
     suspect = error.param == "model" or error.status in (404, 410) or (error.status == 400 and names_model)
-    list_models = getattr(provider, "list_models", None)
-    if not suspect or not list_models:
+    if not suspect:
         return
-    offered: list[str] = await list_models()
+    offered = await provider.list_models()
     if error.param != "model" and any(name.startswith(provider.model) for name in offered):
         return
     others = [name for name in offered if name != provider.model]

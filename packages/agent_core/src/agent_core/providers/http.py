@@ -10,14 +10,15 @@ import asyncio
 import logging
 import os
 import re
+from collections.abc import Hashable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
 import httpx
+from attrs import evolve
 
-from .._internal.copying import evolve
 from .._internal.jsonio import JSONObject
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
@@ -66,8 +67,7 @@ class HTTPProvider(Provider):
         self._in_format: dict[str, HTTPProvider] = {}
         self._client = _checked(options.http_client) if options.http_client else _OwnClient()
         self._encoder = BodyEncoder(self, self._access)
-        self.report: JSONObject | None = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
-        """What ``describe`` gives, once that is known."""
+        self.report = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
         self._probe: asyncio.Task[JSONObject] | None = None
 
     async def generate(self, request: Request) -> Events:
@@ -102,6 +102,12 @@ class HTTPProvider(Provider):
         if request_id := _request_id(response):
             reply = evolve(reply, request_id=request_id)
         yield ModelFinished(body.mark(reply))
+
+    def account(self) -> Hashable | None:
+        options = self._options
+        if callable(options.api_key) or options.http_client:  # Who is asking is known only when a request is sent.
+            return None
+        return self.address, self._access.key_digest()
 
     def in_format(self, format: str) -> HTTPProvider:
         """The same model at the same address, in another wire format."""

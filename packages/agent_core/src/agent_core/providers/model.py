@@ -17,6 +17,7 @@ from .endpoints import ENDPOINTS, Endpoint
 from .limits import Limiter
 from .profiles.memory import Memory, memory_of
 from .profiles.profile import Profile
+from .profiles.refusal import with_remedies
 from .protocol import Provider, Request
 from .settings import Settings, check_settings
 
@@ -92,7 +93,7 @@ class Model:
     prices: Prices | None = field(default=None, kw_only=True, repr=False, validator=_is_prices)
     provider: Provider = field(init=False, repr=False)
     _known_profile: Profile | None = field(init=False, repr=False)
-    _memory: Memory = field(init=False, repr=False)
+    _own_memory: Memory = field(factory=Memory, init=False, repr=False)
     _limiter: Limiter = field(init=False, repr=False)
 
     @provider.default
@@ -113,13 +114,6 @@ class Model:
             return self._profile
         return Profile.of(self.provider.model)
 
-    @_memory.default
-    def _find_memory(self) -> Memory:
-        address = getattr(self.provider, "address", None)
-        if isinstance(address, str):
-            return memory_of(f"{address} {self.name}")
-        return Memory()
-
     def __attrs_post_init__(self) -> None:  # After the validators.
         object.__setattr__(self, "_limiter", Limiter(self.name, self.max_concurrent, self.per_minute, self.timeout))
 
@@ -136,31 +130,27 @@ class Model:
     @property
     def profile(self) -> Profile:
         """What is known of the model: the profile given, or else its name's, as refusals have corrected it."""
-        return self._memory.corrected(self._known_profile or self._profile_of_deployment())
+        known, remedies = known_profile(self), memory_for(self).remedies()
+        return with_remedies(known, remedies) if remedies else known
 
-    def _profile_of_deployment(self) -> Profile:
-        """An Azure deployment can have any name, but its replies say which model stands behind it."""
-        if self._memory.served_model:
-            return Profile.of(self._memory.served_model)
-        named = Profile.of(self.provider.model)
-        if named.family:
-            return named
-        return Profile(schema_with_calls=True)
+
+def known_profile(model: Model) -> Profile:
+    """Without what refusals have taught. An Azure deployment can have any name, but its replies name its model."""
+    if model._known_profile:
+        return model._known_profile
+    if served := memory_for(model).served_model:
+        return Profile.of(served)
+    named = Profile.of(model.provider.model)
+    return named if named.family else Profile(schema_with_calls=True)
 
 
 def memory_for(model: Model) -> Memory:
-    return model._memory
+    account = model.provider.account()
+    return model._own_memory if account is None else memory_of(model.name, account)
 
 
 def limiter_for(model: Model) -> Limiter:
     return model._limiter
-
-
-def provider_for(model: Model, profile: Profile) -> Provider:
-    """The model's provider, in the profile's wire format."""
-    in_format = getattr(model.provider, "in_format", None)
-    provider: Provider = in_format(profile.format) if profile.format and in_format else model.provider
-    return provider
 
 
 def as_model(model: Model | str | Provider | Callable[[Request], Any]) -> Model:
@@ -196,7 +186,10 @@ def make_provider(name: str, options: Model) -> Provider:
         known = ", ".join(sorted([*_registry, "local"]))
         raise ConfigurationError(f"Write the model as provider:name, not {name!r}. The providers are {known}.")
     if not isinstance(source, Endpoint):
-        return source(model, options)
+        provider = source(model, options)
+        if not isinstance(provider, Provider):
+            raise OptionTypeError(f"The factory of {prefix!r} must return an instance of a subclass of Provider.")
+        return provider
     from .http import HTTPProvider
 
     return HTTPProvider(prefix, model, source, options)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 from attrs import field, frozen
 
@@ -16,26 +16,47 @@ from .profiles.refusal import Refusal, Remedy
 from .settings import Settings
 
 
-@runtime_checkable
-class Provider(Protocol):
-    """One model at one place. Subclass it to get the defaults. Retries, hooks and tracing are not its job."""
+class Provider:
+    """One model at one place. A subclass sets ``name`` and ``model``, and writes ``generate``. The rest has defaults.
+
+    Retries, limits, hooks and tracing are not its job.
+    """
 
     name: str
     model: str
     format: str | None = None
     """The wire format whose native parts it takes and gives. With None it gets only text and media; with
     "neutral" it gets an extension's own parts as they are."""
+    address: str = ""
+    """Its base URL, without any login."""
+    reports_cost: bool = False
+    """Whether each reply says what it cost, so that a budget in dollars needs no prices."""
+    report: JSONObject | None = None
+    """What ``describe`` gives, if that is known without asking."""
 
     def generate(self, request: Request) -> Events:
         """Makes one attempt. Yields any deltas and then ``ModelFinished``, or raises ``ProviderError``."""
+        raise NotImplementedError(f"{type(self).__name__} must define generate(request).")
 
     async def describe(self) -> JSONObject:
         """What the backend reports about itself, such as its chat template."""
         return {}
 
+    async def list_models(self) -> list[str]:
+        """The names that its server offers, for the error when this one is gone."""
+        return []
+
+    def in_format(self, format: str) -> Provider:
+        """The same model in another wire format, if it has one."""
+        return self
+
     def identity(self) -> Any:
         """JSON data that tells it from another provider of the same name and model, for a cache's keys."""
-        return getattr(self, "address", None)
+        return self.address or None
+
+    def account(self) -> Hashable | None:
+        """Stands for its address and key. Models of one name and account share what refusals have taught them."""
+        return None
 
 
 class RequestExtension(Protocol):
@@ -52,7 +73,7 @@ class RequestExtension(Protocol):
         """
 
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
-        """Corrections of the profile that may mend a refusal of what the extension added. ``apply`` must heed them."""
+        """Corrections of the profile for what the refusal names of its additions. ``apply`` must heed them."""
         return ()
 
     def describe(self) -> JSONObject:

@@ -11,7 +11,7 @@ from ..errors import OptionTypeError
 
 
 class Settings(TypedDict, total=False):
-    """How the model writes. A provider that lacks a setting ignores it."""
+    """How the model writes. A provider that lacks a setting ignores it, except that ``stop`` always holds."""
 
     temperature: float
     top_p: float

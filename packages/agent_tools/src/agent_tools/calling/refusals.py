@@ -1,4 +1,8 @@
-"""What a provider can refuse about tools, and the nearest way round each."""
+"""What a provider can refuse about tools: the words that name each thing, and what is sent in its place.
+
+No remedy changes the job. A forced call that is asked for in words is still enforced, and the user's own tool is never
+left out: if no form of it is taken, the refusal is raised.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +10,28 @@ import re
 from collections.abc import Iterator
 
 from agent_core import Message, ProviderError, Request
-from agent_core.extend import Provider, Refusal, Remedy, parse_json, schema_feature
+from agent_core.extend import Provider, Refusal, Remedy, parse_json
 
 from ..records.parts import ToolCall
 from ..tools.arguments import excerpt
 from ..tools.tool import Tool
 from ..tools.toolset import ToolSet, wire_name
 from .native.adapters import adapter_for
-from .native.definitions import definitions_for
+from .native.definitions import definitions_for, feature_of, may_be_left_out
 
 _CHOICE = r"(?<!auto-)tool.?choice(?! requires --)|forc(e|ed|es|ing)\b|function.?calling.?(config|mode)"
-_SCHEMA = r"schema|parameters|propert|declaration"
+_SCHEMA = r"schema|parameters|propert|declaration|\bstrict"
 # As Ollama, vLLM, llama.cpp, OpenRouter, Groq, Gemini and OpenAI word it. Not a bad schema or choice.
 _NO_TOOL_API = (
     r"(not|n't) support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
     r"|no endpoints found that support tool use|(unknown|unrecogni[sz]ed|unsupported)[\w ]{0,30}\W+tools\W*($|\s)"
     r"|\b(tools|tool use|(tool|function) calling)\W* (with \S+ )?(is|are) not (supported|enabled|available)"
 )
+_SCHEMA_FEATURES = {
+    "references": (r"\bref(erence)?s?\b|defs\b", "writing out the references in tools' schemas"),
+    "property_names": (r"property (key|name)|pattern", "giving tools' properties plain names"),
+    "strict": (r"\bstrict", "leaving strict mode off for tools"),
+}
 _POSITION = re.compile(r"(?:tools|function_?declarations)[.\[](\d+)", re.IGNORECASE)
 
 
@@ -32,39 +41,35 @@ def tool_remedies(
     if not toolset.tools or mode == "text":
         return
     about_tools = refusal.mentions(r"tool|function")
-    if choice == "none":
-        yield Remedy(
-            "offering no tools where none is to be called", named=refusal.mentions(_CHOICE), refuses=("no_choice",)
-        )
-    elif choice != "auto":
-        yield Remedy(
-            "asking for the tool in words, in place of forcing it",
-            named=refusal.mentions(_CHOICE),
-            refuses=("forced_choice",),
-            depends_on_reasoning=request.is_reasoning,
-        )
+    if choice == "none" and refusal.mentions(_CHOICE):
+        yield Remedy("offering no tools where none is to be called", refuses=("no_choice",))
+    elif choice != "auto" and refusal.mentions(_CHOICE):
+        summary = "asking for the tool in words, in place of forcing it"
+        yield Remedy(summary, refuses=("forced_choice",), depends_on_reasoning=request.is_reasoning)
     if request.output_schema and about_tools and refusal.mentions(r"response.?(format|mime)|output|json mode"):
         summary = "stating the output's schema in the prompt alone while there are tools"
-        yield Remedy(summary, named=True, changes={"schema_with_calls": False})
+        yield Remedy(summary, changes={"schema_with_calls": False})
     if about_tools and refusal.mentions(_SCHEMA):
         yield from _for_schemas(request, provider, refusal, toolset)
-    if provider.format == "openai-chat" and (provider.name == "azure" or refusal.mentions(r"\bresponses\b")):
-        yield Remedy("moving to the Responses API", named=about_tools, changes={"format": "openai"})
+    points_to_responses = refusal.mentions(r"\bresponses\b") or (provider.name == "azure" and refusal.mentions("chat"))
+    if about_tools and points_to_responses and provider.format == "openai-chat":
+        yield Remedy("moving to the Responses API", changes={"format": "openai"})
     if mode == "auto" and refusal.mentions(_NO_TOOL_API):
-        yield Remedy("describing the tools in the prompt", named=True, refuses=("tools",))
+        yield Remedy("describing the tools in the prompt", refuses=("tools",))
 
 
 def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
     adapter = adapter_for(provider)
     if adapter is None:
         return
-    if refusal.mentions(r"\bref(erence)?s?\b|defs\b"):
-        yield Remedy("writing out the references in tools' schemas", named=True, refuses=("references",))
-    if refusal.mentions(r"property (key|name)|pattern"):
-        yield Remedy("giving tools' properties plain names", named=True, refuses=("property_names",))
-    yield Remedy("leaving strict mode off for tools", named=True, refuses=("strict",))
-    for tool in _blamed(definitions_for(toolset, provider, adapter, request.profile).tools, refusal):
-        yield Remedy(f"leaving out the tool {tool.name}", named=True, refuses=(schema_feature(tool.parameters),))
+    for feature, (words, summary) in _SCHEMA_FEATURES.items():
+        if refusal.mentions(words):
+            yield Remedy(summary, refuses=(feature,))
+    for sent in _blamed(definitions_for(toolset, provider, adapter, request.profile).tools, refusal):
+        tool = toolset.tools[sent.name]
+        yield Remedy(f"leaving strict mode off for the tool {tool.name}", refuses=(feature_of(tool, "strict"),))
+        if may_be_left_out(tool):
+            yield Remedy(f"leaving out the tool {tool.name}", refuses=(feature_of(tool, "tool"),))
 
 
 def _blamed(tools: list[Tool], refusal: Refusal) -> list[Tool]:

@@ -152,6 +152,11 @@ class Access:
                 return Key(_checked(os.environ[variable], variable), variable.endswith("_AUTH_TOKEN"))
         return None
 
+    def key_digest(self) -> int:
+        """Tells one user's credentials from another's, without holding them."""
+        keys = [self.options.api_key] if self.options.api_key else map(os.environ.get, self.endpoint.key_variables)
+        return hash((*keys, self._login, *self.options.headers.items()))
+
     def key_advice(self) -> str:
         if self.is_trusted:
             return self.login_advice()

@@ -1,1 +1,1 @@
-"""What we know of a model, how a request is fitted to that, and how a refusal corrects it."""
+"""What a model takes (``profile``), and how a refusal corrects that (``mending``, by the table in ``remedies``)."""

@@ -1,107 +1,95 @@
-"""What refusals have taught us about one model at one address. It lasts for the process, and is never stored."""
+"""What refusals have taught us about one model, at one address, under one key.
+
+Every lesson lapses, and none is stored. A lesson about a setting holds only for the value that was refused. Any thread
+may use a memory without a lock: its fields are replaced and never changed, so a race can only lose a lesson.
+"""
 
 from __future__ import annotations
 
-import threading
-from collections import deque
-from collections.abc import Collection, Iterable
-from time import monotonic
-from typing import Any, Self
-from weakref import WeakValueDictionary
+import time
+from collections.abc import Collection, Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
 from attrs import evolve
 
-from .profile import Profile
+from ..settings import Settings
 from .refusal import Remedy
 
+# Learning a lesson again costs one refused request, which is quick and free.
+LESSON_SECONDS = 15 * 60.0
+_KEPT_MEMORIES = 1000
+_KEPT_LESSONS = 200
 _KEPT_OMISSIONS = 10_000
-_KEPT_WARNINGS = 1000
-_KEPT_WITHOUT_A_MODEL = 16
-_GUESS_SECONDS = 300.0
+_KEPT_NOTES = 1000
+
+
+class _Lesson(NamedTuple):
+    remedy: Remedy
+    value: object
+    """What the refused request had for the remedy's setting."""
+    lapses_at: float
 
 
 class Memory:
-    """Any thread may use it. Its fields are replaced, never changed, so reading needs no lock."""
-
     def __init__(self) -> None:
         self.served_model: str | None = None
-        self.omitted: dict[int, None] = {}
-        self._lessons: tuple[Remedy, ...] = ()
-        self._guesses: tuple[Remedy, ...] = ()
-        self._lapsed: tuple[Remedy, ...] = ()
-        self._guessed_at = 0.0
-        self._corrected: dict[Profile, Profile] = {}
-        self._warned: dict[str, None] = {}
+        """The model that the latest reply said had written it."""
+        self._lessons: list[_Lesson] = []
+        self._omitted: dict[int, float] = {}
+        self._notes: dict[str, None] = {}
 
-    def corrected(self, profile: Profile) -> Profile:
-        if self._guesses and monotonic() - self._guessed_at > _GUESS_SECONDS:
-            self._drop_guesses()
-        known = self._corrected
+    def remedies(self, settings: Settings | None = None) -> list[Remedy]:
+        """Those that hold for a request with these settings, or else all, oldest first."""
         if not self._lessons:
-            return profile
-        if profile not in known:
-            known[profile] = with_remedies(profile, self._lessons)
-        return known[profile]
+            return []
+        now = time.monotonic()
+        return [
+            remedy
+            for remedy, value, lapses_at in self._lessons
+            if lapses_at > now and (settings is None or settings.get(remedy.setting or "") == value)
+        ]
 
-    def learn(self, remedy: Remedy) -> None:
-        lesson = evolve(remedy, omits=frozenset())
-        with _lock:
-            if remedy.omits:
-                self.omitted = dict.fromkeys([*self.omitted, *remedy.omits][-_KEPT_OMISSIONS:])
-            if lesson not in self._lessons:
-                self._lessons += (lesson,)
-                self._corrected = {}
-                if not lesson.named and lesson not in self._lapsed:
-                    self._guesses, self._guessed_at = (*self._guesses, lesson), monotonic()
+    @property
+    def omitted(self) -> set[int]:
+        """The keys of what is left out of a history."""
+        if not self._omitted:
+            return set()
+        now = time.monotonic()
+        live = self._omitted = {key: lapses_at for key, lapses_at in self._omitted.items() if lapses_at > now}
+        return set(live)
 
-    def _drop_guesses(self) -> None:
-        """After a stray refusal any guess seems to work. One that is needed a second time is kept for good."""
-        with _lock:
-            self._lessons = tuple(lesson for lesson in self._lessons if lesson not in self._guesses)
-            self._lapsed, self._guesses, self._corrected = self._lapsed + self._guesses, (), {}
+    def learn(self, remedy: Remedy, settings: Settings) -> None:
+        now = time.monotonic()
+        if remedy.omits:
+            added = self._omitted | dict.fromkeys(remedy.omits, now + LESSON_SECONDS)
+            self._omitted = dict(list(added.items())[-_KEPT_OMISSIONS:])
+        if remedy.refuses or remedy.changes:
+            new = _Lesson(evolve(remedy, omits=frozenset()), settings.get(remedy.setting or ""), now + LESSON_SECONDS)
+            others = [lesson for lesson in self._lessons if lesson.lapses_at > now and lesson[:2] != new[:2]]
+            self._lessons = [*others, new][-_KEPT_LESSONS:]
 
     def readmit(self, keys: Collection[int | None]) -> None:
         """The model has taken these after all."""
-        if any(key in self.omitted for key in keys):
-            with _lock:
-                self.omitted = {key: None for key in self.omitted if key not in keys}
+        self._omitted = {key: lapses_at for key, lapses_at in self._omitted.items() if key not in keys}
 
-    def is_new(self, warning: str) -> bool:
-        """True the first time that it is asked about this warning."""
-        with _lock:
-            if warning in self._warned:
-                return False
-            self._warned = dict.fromkeys([*self._warned, warning][-_KEPT_WARNINGS:])
-            return True
+    def is_new(self, note: str) -> bool:
+        """True the first time that it is asked about this note, such as a warning."""
+        if note in self._notes:
+            return False
+        self._notes = dict.fromkeys([*self._notes, note][-_KEPT_NOTES:])
+        return True
 
     def __deepcopy__(self, _: Any) -> Self:
         return self  # A copy of a model is still that model.
 
 
-def with_remedies(profile: Profile, remedies: Iterable[Remedy]) -> Profile:
-    for remedy in remedies:
-        kind = "refuses_while_reasoning" if remedy.depends_on_reasoning else "refuses"
-        profile = evolve(profile, **{kind: getattr(profile, kind).union(remedy.refuses)}, **remedy.changes)
-    return profile
-
-
-_lock = threading.Lock()
-_memories: WeakValueDictionary[str, Memory] = WeakValueDictionary()
-# A program may make a new Model for each run, so the latest outlive theirs.
-_latest: deque[Memory] = deque(maxlen=_KEPT_WITHOUT_A_MODEL)
-
-
-def memory_of(address: str) -> Memory:
-    with _lock:
-        memory = _memories.setdefault(address, Memory())
-        if memory in _latest:
-            _latest.remove(memory)
-        _latest.append(memory)
-    return memory
+@lru_cache(maxsize=_KEPT_MEMORIES)
+def memory_of(model: str, account: Hashable) -> Memory:
+    """It outlives a ``Model``, since a program may make a new one for each run."""
+    return Memory()
 
 
 def forget_all() -> None:
     """For tests, whose servers come and go at the same addresses."""
-    with _lock:
-        _memories.clear()
-        _latest.clear()
+    memory_of.cache_clear()

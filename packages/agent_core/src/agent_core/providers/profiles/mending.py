@@ -1,197 +1,189 @@
-"""The search for a form of one request that its provider takes."""
+"""Fits one model call's request to the model's profile, and mends it when the provider refuses it.
+
+- A request is changed only for what a refusal names (``remedies.named``). The one exception is a history that would
+  otherwise fail every later turn (``remedies.for_history``).
+- Remedies add up, and none is undone. A call is sent again at most ``MAX_MENDS`` times, and never with the same body.
+- What it took is remembered once the provider has taken the request, and the user is warned once.
+"""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, cast
 
 from attrs import evolve
 
 from ...context.messages import Message
 from ...errors import ContextOverflowError, ProviderError
-from ..model import Model, memory_for
+from ..model import Model, known_profile, memory_for
 from ..protocol import Request
-from .fitting import fit
-from .memory import with_remedies
-from .omissions import attachment_keys, current_message, long_text_key
-from .refusal import Refusal, Remedy
-from .remedies import for_attachments, for_long_texts, for_small_window, remedies
+from ..replay import without_replay
+from ..settings import Settings
+from . import remedies
+from .effort import is_reasoning, nearest_reasoning
+from .omissions import attachment_keys, current_message, long_text_key, without_omitted
+from .profile import Profile
+from .refusal import Refusal, Remedy, schema_feature, with_remedies
 
 logger = logging.getLogger("agent_core")
 
-MAX_MENDS = 10
+MAX_MENDS = 3
 """How many further requests one model call may spend on refusals."""
 
+_OPTIONAL_SETTINGS = ("top_p", "temperature", "seed", "stop")
 _UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only"
 _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
 _MODERATION = r"content.(policy|filter|management)|moderation"
 # A refusal of a schema quotes the user's own names, such as get_balance.
 _SCHEMA = r"schema|propert|declaration"
-# Request ids and times, which differ between two refusals of the same thing.
-_VARYING = re.compile(r"(?=[\w:.-]{12})[\w:.-]*\d[\w:.-]*")
-_UNCHANGED = Remedy("", named=False)
+# An error without such words may only happen to mention a setting. After a stray one, any remedy seems to work.
+_REFUSING = (
+    r"support|allow|permit|accept|deprecat|unknown|unrecogni|unexpected|invalid|\bvalid|available|enabled|forbid|refus"
+    r"|reject|requir|exceed|range|maximum|\b(must|should|only|no|not a|cannot|can't|too|use|remove|extra|bound|fixed)\b"
+)
+
+
+class _Mend(NamedTuple):
+    remedy: Remedy
+    refusal: Refusal
+    is_certain: bool
+    """If not, it is remembered only when it has been needed twice."""
 
 
 class Mending:
-    """Tries one remedy at a time. It is kept if the provider's complaint changes, and undone if it does not."""
-
     def __init__(self, model: Model, request: Request) -> None:
         self._model, self._memory, self._original = model, memory_for(model), request
-        self._kept: list[tuple[Remedy, Refusal]] = []
-        self._trial: list[Remedy] = []
-        self._untried: Iterator[list[Remedy]] = iter(())
-        self._refusal: Refusal | None = None
+        self._mends: list[_Mend] = []
+        self._untried: Iterator[_Mend] = iter(())
+        self._first_error: ProviderError | None = None
+        self._refused_body = b""
         self.error: ProviderError | None = None
-        """The refusal that is being mended."""
+        """The refusal that is being mended. It is raised again, unsent, if a remedy changes nothing."""
         self.body = b""
         """What was sent last, if the provider shows it."""
-        self._refused_bodies: set[int] = set()
-        self._mends = 0
 
     def request(self) -> Request:
         """The request to send next."""
-        profile, omitted = self._model.profile, self._memory.omitted
-        applied = [remedy for remedy, _ in self._kept] + self._trial
+        profile, omitted = known_profile(self._model), self._memory.omitted
+        applied = self._memory.remedies(self._original.settings) + [mend.remedy for mend in self._mends]
         if applied:
             profile = with_remedies(profile, applied)
-            omitted = omitted | {key: None for remedy in applied for key in remedy.omits}
-        self._sent = fit(self._original, profile, omitted, self._before_send)
-        return self._sent
+            omitted = omitted.union(*(remedy.omits for remedy in applied))
+        self.body, self._sent = b"", _fitted(self._original, profile, omitted)
+        return evolve(self._sent, on_body=self._before_send)
 
     def _before_send(self, body: bytes) -> None:
-        if self.error and self._trial != [_UNCHANGED] and hash(body) in self._refused_bodies:
-            raise self.error  # The remedy makes no difference, so the answer is known.
+        if self.error and body == self._refused_body:
+            raise self.error
         self.body = body
         if self._original.on_body:
             self._original.on_body(body)
 
     def try_another(self, error: ProviderError, *, last_retry: bool) -> bool:
         """After a failure: whether there is another form of the request to send."""
-        if error is not self.error and self._mends == MAX_MENDS:
-            return False
-        refusal = Refusal(self._words(error), self.body)
-        first = self.error
-        if first and (self._is_same(refusal) or error.status in (404, 405)):
-            self._trial = next(self._untried, [])
-            if not self._trial:
-                self.error = self._refusal = None
-                if error.status != first.status:  # The remedy led to a path that is not there.
-                    raise first from None
-                return False
+        if error is self.error:
+            self._mends.pop()
+        elif self._first_error and error.status in (404, 405) and "format" in self._mends[-1].remedy.changes:
+            raise self._first_error from None  # The remedy led to a path that is not there.
         else:
-            untried = self._trials(error, refusal, last_retry)
-            trial = next(untried, None)
-            if not trial:
-                if first and not error.retryable:
-                    error.args = (f"{error} (This followed a change to the request. At first: {first})",)
-                return False
-            self._keep_trial()
-            self.error, self._refusal, self._trial, self._untried = error, refusal, trial, untried
-        if error is not first:
-            self._refused_bodies.add(hash(self.body))
-            self._mends += 1
-        return True
-
-    def _keep_trial(self) -> None:
-        if self._refusal:
-            self._kept += [(remedy, self._refusal) for remedy in self._trial if remedy is not _UNCHANGED]
-
-    def _is_same(self, refusal: Refusal) -> bool:
-        return self._refusal is not None and _VARYING.sub("", refusal.text) == _VARYING.sub("", self._refusal.text)
+            self._refused_body = self.body
+            self._untried = self._mends_for(error, Refusal(self._words(error), self.body), self._sent, last_retry)
+        applied = [mend.remedy for mend in self._mends]
+        mend = next((mend for mend in self._untried if mend.remedy not in applied), None)
+        if mend and len(self._mends) < MAX_MENDS:
+            self._mends.append(mend)
+            self.error, self._first_error = error, self._first_error or error
+            return True
+        if mend:  # The provider names still more, so the next call goes on from here.
+            self._learn([mend for mend in self._mends if not mend.remedy.omits])
+        if not self._mends:
+            self._first_error = None
+        elif not error.retryable:
+            error.args = (f"{error} (This followed a change to the request. At first: {self._first_error})",)
+        self.error = None
+        return False
 
     def _words(self, error: ProviderError) -> str:
         said = str(error).removeprefix(self._model.name).removeprefix(f" (HTTP {error.status})").removeprefix(": ")
         name = re.escape(self._model.provider.model)
         said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
-        if error.param:
-            return f"{said} ({error.param})"
-        return said
+        return f"{said} ({error.param})" if error.param else said
 
-    def _trials(self, error: ProviderError, refusal: Refusal, last_retry: bool) -> Iterator[list[Remedy]]:
-        request, provider = self._sent, self._model.provider
+    def _mends_for(self, error: ProviderError, refusal: Refusal, sent: Request, last_retry: bool) -> Iterator[_Mend]:
+        provider, status = self._model.provider, error.status
         if error.param == "model" or (refusal.mentions(_ACCOUNT) and not refusal.mentions(_SCHEMA)):
             return
-        # Left in, an attachment that no model has answered would fail every later turn.
-        unanswered = ([remedy] for remedy in for_attachments(request, provider, refusal, "unanswered"))
-        if isinstance(error, ContextOverflowError):
-            yield from ([remedy] for remedy in for_small_window(refusal))
-            yield from unanswered if error.status == 413 else ()
-            return
-        if refusal.mentions(_MODERATION) and not refusal.mentions(_SCHEMA):
-            yield from unanswered if not error.retryable else ()
-            return
-        blames_request = error.status in (200, 400, 415, 422) and not error.retryable
+        blames_request = status in (200, 400, 415, 422) and not error.retryable
         # llama.cpp and Ollama refuse with 500, routers with 404, Bedrock with 403, and a local one with no status.
-        may_blame = error.status in (403, 404, 500, 501) or (error.status is None and not error.retryable)
-        if blames_request or ((may_blame or error.status == 200) and refusal.mentions(_UNSUPPORTED)):
-            yield from self._remedies(refusal, guess=blames_request)
-        if may_blame and error.status is not None and (last_retry or not error.retryable):
-            yield from unanswered
-
-    def _remedies(self, refusal: Refusal, *, guess: bool) -> Iterator[list[Remedy]]:
-        request, provider = self._sent, self._model.provider
-        extension_remedies = getattr(request.extension, "remedies", None)
-        harmless = [*(extension_remedies(request, provider, refusal) if extension_remedies else ())]
-        harmless += remedies(request, provider, refusal)
-        lossy = list(for_attachments(request, provider, refusal, "unseen"))
-        seen = list(for_attachments(request, provider, refusal, "all"))
-        yield from ([remedy] for remedy in (*harmless, *lossy, *seen) if remedy.named)
-        if not guess:
-            return
-        last_resorts = _last_resorts(harmless, [*lossy, *for_long_texts(request)], seen if seen != lossy else [])
-        for trial in _harmless_guesses(harmless):
-            # However many settings there are, what would break the conversation for good gets its turn.
-            if self._mends + len(last_resorts) < MAX_MENDS:
-                yield trial
-        yield from last_resorts
+        may_blame = status in (403, 404, 500, 501) or (status is None and not error.retryable)
+        is_refusal = blames_request or ((may_blame or status == 200) and refusal.mentions(_UNSUPPORTED))
+        may_be_history = blames_request or (may_blame and status is not None and (last_retry or not error.retryable))
+        if isinstance(error, ContextOverflowError):
+            yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_small_window(refusal))
+            may_be_history = status == 413
+        elif is_refusal and (refusal.mentions(_SCHEMA) or not refusal.mentions(_MODERATION)):
+            named = remedies.named(sent, provider, refusal)
+            yield from (_Mend(remedy, refusal, refusal.mentions(_REFUSING)) for remedy in named)
+        if may_be_history:
+            yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_history(sent, provider))
 
     def accepted(self, reply: Message) -> None:
         """Remembers what it took, and tells the user once."""
-        model = self._model
-        self._memory.served_model = reply.served_model or self._memory.served_model
-        self._keep_trial()
-        if self._memory.omitted and (current := current_message(self._sent.messages)):
-            self._memory.readmit([*attachment_keys(current).values(), long_text_key(current)])
-        for remedy, refusal in self._kept:
-            if not remedy.needs_confirming or not self._memory.is_new(f"suspected {sorted(remedy.omits)}"):
-                self._memory.learn(remedy)
-            if self._memory.is_new(remedy.summary):
-                logger.warning(
-                    "%s refused a request, and took it after %s. It said: %s", model.name, remedy.summary, refusal.text
-                )
-        for name, wanted in self._original.settings.items():
-            sent = self._sent.settings.get(name)
+        name, memory = self._model.name, self._memory
+        memory.served_model = reply.served_model or memory.served_model
+        if memory.omitted and (current := current_message(self._sent.messages)):
+            memory.readmit([*attachment_keys(current).values(), long_text_key(current)])
+        self._learn(self._mends)
+        for setting, wanted in self._original.settings.items():
+            sent = self._sent.settings.get(setting)
             # What a refusal has just taught was told above, with the provider's words.
-            if sent != wanted and self._memory.is_new(f"{name}={sent!r}") and not self._kept:
+            if sent != wanted and memory.is_new(f"{setting}={sent!r}") and not self._mends:
                 instead = "it is left out" if sent is None else f"{sent!r} is sent"
-                logger.warning("%s does not take %s=%r, so %s.", model.name, name, wanted, instead)
-        del self._sent  # It refers back to this object, which would keep each body until the collector ran.
+                logger.warning("%s does not take %s=%r, so %s.", name, setting, wanted, instead)
+
+    def _learn(self, mends: list[_Mend]) -> None:
+        settings = self._original.settings
+        for remedy, refusal, is_certain in mends:
+            suspicion = f"suspected {remedy.summary} {settings.get(remedy.setting or '')} {hash(remedy.omits)}"
+            if is_certain or not self._memory.is_new(suspicion):
+                self._memory.learn(remedy, settings)
+            if self._memory.is_new(remedy.summary):
+                text = "%s refused a request, which was mended by %s. It said: %s"
+                logger.warning(text, self._model.name, remedy.summary, refusal.text)
 
 
-def _harmless_guesses(harmless: list[Remedy]) -> Iterator[list[Remedy]]:
-    """For a refusal whose words led nowhere."""
-    unnamed = [remedy for remedy in harmless if not remedy.named]
-    yield from ([remedy] for remedy in unnamed if not remedy.last_guess)
-    # It may refuse several things in the same words. All of a trial is remembered, so it grows by one at a time.
-    together = _combinable(harmless)
-    yield from (together[:count] for count in range(2, len(together) + 1))
-    yield from ([remedy] for remedy in unnamed if remedy.last_guess)
+def _fitted(request: Request, profile: Profile, omitted: Collection[int]) -> Request:
+    """The request as the profile allows it, changed as little as can be."""
+    settings, messages, schema = request.settings, request.messages, request.output_schema
+    if (wanted := settings.get("reasoning")) is not None and profile.refuses:
+        nearest = {**settings, "reasoning": nearest_reasoning(wanted, profile)}
+        settings = cast(Settings, {name: value for name, value in nearest.items() if value is not None})
+    if is_reasoning(settings, profile):
+        profile = profile.while_reasoning
+    if omitted:
+        messages = without_omitted(messages, omitted)
+    if profile.refuses:
+        if not profile.takes("replay"):
+            messages = [without_replay(message) for message in messages]
+        if schema and not (profile.takes("output_schema") and profile.takes(schema_feature(schema))):
+            schema = None
+    settings = _fitted_settings(settings, profile)
+    return evolve(request, messages=messages, settings=settings, output_schema=schema, profile=profile)
 
 
-def _last_resorts(harmless: list[Remedy], lossy: list[Remedy], seen: list[Remedy]) -> list[list[Remedy]]:
-    trials = [[remedy] for remedy in lossy if not remedy.named]
-    together = _combinable(harmless)
-    if together:
-        trials.insert(0, together)
-    if lossy and len(together) + len(lossy) > 1:
-        trials.append([*together, *lossy])
-    if seen and not seen[0].named:
-        # The model has taken these before. Only a refusal that comes again, and ends when they go, is about them.
-        trials += [[_UNCHANGED], *([evolve(remedy, needs_confirming=True)] for remedy in seen)]
-    return trials
-
-
-def _combinable(remedies: list[Remedy]) -> list[Remedy]:
-    leaving_out = [remedy for remedy in remedies if (remedy.refuses or remedy.omits) and not remedy.last_guess]
-    return [evolve(remedy, changes={}) for remedy in leaving_out]
+def _fitted_settings(settings: Settings, profile: Profile) -> Settings:
+    if not settings and profile.takes("cache"):
+        return settings
+    fitted: dict[str, Any] = {
+        name: value for name, value in settings.items() if name not in _OPTIONAL_SETTINGS or profile.takes(name)
+    }
+    for name, limit in (("max_tokens", profile.max_tokens), ("temperature", profile.max_temperature)):
+        if limit is not None and fitted.get(name) is not None:
+            fitted[name] = min(fitted[name], limit)
+    if fitted.get("temperature") is not None and not profile.takes("top_p_with_temperature"):
+        fitted.pop("top_p", None)
+    if not profile.takes("cache"):
+        fitted["cache"] = False
+    return cast(Settings, fitted)

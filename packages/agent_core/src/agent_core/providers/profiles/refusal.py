@@ -1,15 +1,16 @@
-"""A provider's refusal of a request, and a change that may mend it."""
+"""A provider's refusal of a request, and a remedy: a change of the model's profile that may mend it."""
 
 from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..._internal.jsonio import JSONObject, json_bytes
+from .profile import Profile
 
 
 @frozen
@@ -26,23 +27,29 @@ class Refusal:
 
 @frozen
 class Remedy:
-    """A correction of a model's profile. It is remembered only if the provider then takes the request."""
+    """A correction of a model's profile, for something that a refusal has named."""
 
     summary: str
     """What is done, as in "leaving out temperature"."""
-    named: bool = field(kw_only=True)
-    """Whether the refusal points at it. Those are tried first."""
     refuses: tuple[str, ...] = field(default=(), kw_only=True)
+    """Added to the profile's ``refuses``."""
     depends_on_reasoning: bool = field(default=False, kw_only=True)
-    """A model that was reasoning may take it when it is not."""
+    """They are added to ``refuses_while_reasoning`` instead, since the model was reasoning."""
     changes: Mapping[str, Any] = field(factory=dict, kw_only=True)
     """Other fields of the profile."""
+    setting: str | None = field(default=None, kw_only=True)
+    """The setting that was refused. Later requests get the remedy only if they have the same value for it."""
     omits: frozenset[int] = field(default=frozenset(), kw_only=True)
     """The keys of attachments, of long messages and of replies' reasoning to leave out."""
-    last_guess: bool = field(default=False, kw_only=True)
-    """Unless it is named, it is tried after all other harmless ones, and never together with them."""
-    needs_confirming: bool = field(default=False, kw_only=True)
-    """It may have worked by chance, so it is remembered only when it has worked twice."""
+
+
+def with_remedies(profile: Profile, remedies: Iterable[Remedy]) -> Profile:
+    always, while_reasoning = set(profile.refuses), set(profile.refuses_while_reasoning)
+    changes: dict[str, Any] = {}
+    for remedy in remedies:
+        (while_reasoning if remedy.depends_on_reasoning else always).update(remedy.refuses)
+        changes |= remedy.changes
+    return evolve(profile, refuses=always, refuses_while_reasoning=while_reasoning, **changes)
 
 
 def schema_feature(schema: JSONObject) -> str:

@@ -13,9 +13,10 @@ from agent_core import ConfigurationError, Profile
 from agent_core.extend import JSONObject, Provider, Shape, StaticList, schema_feature
 
 from ...records.parts import ToolCall, changed
+from ...tools.described import DescribedTool
 from ...tools.hosted import Hosted
 from ...tools.tool import Tool
-from ...tools.toolset import ToolSet
+from ...tools.toolset import ToolSet, wire_name
 from . import schemas
 from .adapters import ToolAdapter
 
@@ -26,7 +27,7 @@ _GEMINI = {"web_search": "googleSearch", "web_fetch": "urlContext", "code_execut
 
 
 class Definitions:
-    """A tool whose schema cannot be sent is left out, so that it does not take the others with it."""
+    """Raises ConfigurationError for a tool of the user's own whose schema cannot be sent."""
 
     def __init__(self, toolset: ToolSet, provider: Provider, adapter: ToolAdapter, profile: Profile) -> None:
         self.tools: list[Tool] = []
@@ -37,13 +38,17 @@ class Definitions:
             try:
                 sendable = self._sendable(tool, provider, profile)
             except (schemas.UnusableSchema, TypeError, AttributeError, ValueError, RecursionError) as error:
+                if not may_be_left_out(tool):
+                    raise ConfigurationError(f"The schema of the tool {tool.name} cannot be sent: {error}.") from error
                 logger.warning("The tool %s is left out, because its schema cannot be sent: %s.", tool.name, error)
                 continue
-            if not profile.refuses or profile.takes(schema_feature(sendable.parameters)):
+            if not profile.refuses or profile.takes(feature_of(tool, "tool")):
                 self.tools.append(sendable)
         defined = adapter.define(self.tools)
-        if not profile.takes("strict"):
-            defined = [entry | {"strict": False} if entry.get("strict") else entry for entry in defined]
+        if profile.refuses:
+            tools = toolset.tools.values()
+            lax = {wire_name(tool.name) for tool in tools if {"strict", feature_of(tool, "strict")} & profile.refuses}
+            defined = [d | {"strict": False} if d.get("strict") and d.get("name") in lax else d for d in defined]
         self.body = StaticList(defined)
 
     def _sendable(self, tool: Tool, provider: Provider, profile: Profile) -> Tool:
@@ -75,6 +80,16 @@ class Definitions:
         return changed(call, arguments=schemas.with_keys(call.arguments, own_names))
 
 
+def may_be_left_out(tool: Tool) -> bool:
+    """The user cannot mend a schema that a server has described, and it must not take the other tools with it."""
+    return isinstance(tool, DescribedTool)
+
+
+def feature_of(tool: Tool, aspect: str) -> str:
+    """The name under which a profile refuses something about this one tool, for as long as its schema is the same."""
+    return f"{aspect}:{tool.name}:{schema_feature(tool.parameters)}"
+
+
 def definitions_for(toolset: ToolSet, provider: Provider, adapter: ToolAdapter, profile: Profile) -> Definitions:
     key = (Definitions, provider.format, is_ollama(provider), profile)
     if key not in toolset.memo:
@@ -85,7 +100,7 @@ def definitions_for(toolset: ToolSet, provider: Provider, adapter: ToolAdapter, 
 
 def is_ollama(provider: Provider) -> bool:
     """Ollama drops references and the choice of tool without a word, so no refusal would teach us that."""
-    return provider.name == "ollama" or ":11434" in getattr(provider, "address", "")
+    return provider.name == "ollama" or ":11434" in provider.address
 
 
 def with_hosted(body: JSONObject, toolset: ToolSet, provider: Provider, profile: Profile) -> JSONObject:
