@@ -5,7 +5,6 @@ from ._internal.blame import explains_arguments
 from ._internal.bridge import in_thread, run_sync
 from ._internal.callbacks import MaybeAwaitable, resolve, revised
 from ._internal.copying import evolve
-from ._internal.deadlines import Deadline
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
@@ -42,7 +41,6 @@ __all__ = [
     "Bulk",
     "Charge",
     "Compaction",
-    "Deadline",
     "Emit",
     "Endpoint",
     "Events",

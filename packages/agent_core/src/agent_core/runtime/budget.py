@@ -69,7 +69,7 @@ class Budget:
 
     def require_price(self, model: Model) -> None:
         """Raises ConfigurationError if the budget is one of money and could not count the model's calls."""
-        if self.cost is None or model.prices or getattr(model.provider, "reports_cost", False):
+        if self.cost is None or model.prices or model.provider.reports_cost:
             return
         if not is_listed(model.name):
             raise ConfigurationError(

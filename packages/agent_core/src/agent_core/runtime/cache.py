@@ -36,9 +36,9 @@ from ..context.parts import Media, Native, Reasoning
 from ..context.stored_form import dump_message, dump_part, load_message
 from ..errors import ConfigurationError, GuardrailError, ProviderError
 from ..events import Events, ModelFinished, ModelRestarted
-from ..providers.attempts import unsent_deltas
 from ..providers.model import Model
 from ..providers.protocol import Request
+from ..providers.retries import unsent_deltas
 from ..providers.settings import merge_settings
 from ..schema import to_json_value
 from .hooks import Hook

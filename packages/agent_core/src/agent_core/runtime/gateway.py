@@ -22,10 +22,10 @@ from ..context.charges import charges_of
 from ..context.messages import Message
 from ..errors import ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
-from ..providers.attempts import Attempts, unsent_deltas
 from ..providers.model import Model
 from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
+from ..providers.retries import Attempts, unsent_deltas
 from ..providers.trimming import trimming_warning
 from .cache import NotRecordedError, ReplyCache, cached
 from .hooks import Hook, defines

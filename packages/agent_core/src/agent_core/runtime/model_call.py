@@ -19,8 +19,8 @@ from ..errors import ContextOverflowError, ProviderError
 from ..events import Event, Events, ModelFinished, ModelRestarted, OutputDelta, TextDelta
 from ..prompt.output import Output
 from ..prompt.partial import PartialOutput
-from ..providers.attempts import unsent_deltas
 from ..providers.protocol import Request, RequestExtension
+from ..providers.retries import unsent_deltas
 from .checks import Verdict, check_inbox, checked_reply
 from .gateway import ask, restart
 from .run import Run

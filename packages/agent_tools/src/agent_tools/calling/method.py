@@ -53,7 +53,7 @@ class Calling:
                 )
             return self._natively(request, provider)
         may_use_api = has_api and self.mode != "text" and request.profile.takes("tools")
-        if may_use_api and getattr(provider, "report", None) == {}:  # It is known to have no template to look at.
+        if may_use_api and provider.report == {}:  # It is known to have no template to look at.
             return self._natively(request, provider)
         return self._by_template(request, provider, may_use_api)
 

@@ -41,7 +41,8 @@ _SCHEMA = r"schema|propert|declaration"
 # An error without such words may only happen to mention a setting. After a stray one, any remedy seems to work.
 _REFUSING = (
     r"support|allow|permit|accept|deprecat|unknown|unrecogni|unexpected|invalid|\bvalid|available|enabled|forbid|refus"
-    r"|reject|requir|exceed|range|maximum|\b(must|should|only|no|not a|cannot|can't|too|use|remove|extra|bound|fixed)\b"
+    r"|reject|requir|exceed|range|maximum"
+    r"|\b(must|should|only|no|not a|cannot|can't|too|use|needs?|remove|extra|bound|fixed)\b"
 )
 
 
