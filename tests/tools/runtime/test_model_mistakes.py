@@ -3,7 +3,8 @@
 import pytest
 
 from agent_core import Agent, Media, ProviderError
-from agent_tools import NoProgressError, ToolGroup, calls, set_group, tool
+from agent_core.testing import ScriptedModel
+from agent_tools import NoProgressError, ToolCall, ToolGroup, calls, set_group, tool
 from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS, error
@@ -84,3 +85,10 @@ def test_polling_is_not_repetition(server):
     assert [c.result for c in calls(run(server, "openai-chat", *[call("poll")] * 8, tools=[poll]).context)] == list(
         range(8)
     )
+
+
+def test_a_reply_with_too_many_calls_runs_none():
+    ran = []
+    model = ScriptedModel([ToolCall("", "note")] * 10_001, "Sorry.")
+    (call,) = calls(Agent(model, tools=[tool(lambda: ran.append(1), name="note")]).run("Go").context)
+    assert "10,001 calls, and may have 10,000" in call.result and not ran

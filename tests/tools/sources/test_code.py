@@ -242,7 +242,7 @@ def test_stopping_the_run_ends_code_that_computes(shop):
         for event in stream:
             if isinstance(event, CallFinished):
                 stream.cancel()
-    assert outline(event.result.context) == [("run_code", "interrupted"), ("look", "ok")]
+    assert outline(event.result.context) == [("run_code", "pending"), ("look", "ok")]
 
 
 @dataclass

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from agent_core.extend import dump_part
+
 from .decisions import deny
-from .pending import call_state, open_calls, unfinished_calls
+from .pending import CallState, call_state, closing_result, forgetting, open_calls, state_change, unfinished_calls
 from .trust import ContextT
 
 KEY_SCOPE = "tools.key_scope"
@@ -12,6 +14,11 @@ KEY_SCOPE = "tools.key_scope"
 
 def left_to_original(context: ContextT) -> ContextT:
     """The context without the calls that the original would make unasked. Those that wait for a decision stay."""
+    for call in open_calls(context):
+        state = call_state(context, call)
+        if state.get("started") and not state.get("suspended"):
+            closed = CallState(result=dump_part(closing_result(context, call)))
+            context = context.with_state(forgetting(context, [call]) | state_change(call, closed))
     for *_, call in list(unfinished_calls(context)):
         if not call_state(context, call).keys() & {"waiting_for", "started"}:
             context = deny(context, call.id, "It was left to the conversation that this one was forked from.")

@@ -10,9 +10,9 @@ from agent_core.extend import dump_part, explains_arguments, to_json_value
 
 from ..errors import DecisionError
 from .calls import calls
-from .nesting import SEPARATOR
+from .nesting import SEPARATOR, state_key
 from .parts import ToolCall, ToolResult
-from .pending import CallState, call_state, state_change, unfinished_calls
+from .pending import CallState, call_state, path_to, state_change, unfinished_calls
 from .results import result_of
 from .trust import ContextT, marking, source_of
 
@@ -67,6 +67,8 @@ def _decided(context: ContextT, outer: list[ToolCall], call: ToolCall, decision:
 
 def _undecided(context: ContextProtocol, call_id: str) -> list[ToolCall]:
     """The call, after those that it was made inside."""
+    if "waiting_for" in context.state.get(state_key(call_id), ()) and (path := path_to(context, call_id)):
+        return path
     for path in unfinished_calls(context):
         if path[-1].id == call_id and not call_state(context, path[-1]).get("started"):
             return path

@@ -21,11 +21,14 @@ class ToolCall(Part):
     """A call as the model made it. With a ``problem`` it never runs, and ``arguments`` is only a valid stand-in."""
 
     kind = "tools.call"
+    unsent = ("replay", "nonce")
     traced_ending = "tool_call"
     id: str
     name: str
     arguments: JSONObject = field(factory=dict)
     problem: str | None = None
+    nonce: str | None = field(default=None, eq=False, repr=False, kw_only=True)
+    """Drawn when the reply came, so that equal replies, such as a cache gives, make different idempotency keys."""
 
     def size(self) -> int:
         """About how many characters of the model's context window the call takes."""

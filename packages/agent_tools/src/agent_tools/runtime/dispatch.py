@@ -13,9 +13,19 @@ from agent_core.extend import Emit, charges_of, dump_part
 from ..errors import ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
 from ..records.calls import Call, record, records_of
-from ..records.nesting import parent_of, without_inner
+from ..records.nesting import log_key, parent_of, without_inner
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, call_state, has_waited, interrupted, saved_result, state_change, with_inner
+from ..records.pending import (
+    CallState,
+    call_state,
+    closing_result,
+    has_waited,
+    interrupted,
+    saved_result,
+    state_change,
+    with_account,
+    with_inner,
+)
 from ..records.results import result_of
 from ..tools.tool import Tool
 from . import guard
@@ -36,7 +46,7 @@ class Dispatcher:
         self._slots: dict[str | None, Slots] = {}
         self._order = Order()
 
-    async def advance(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
+    async def advance(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         """Does all that can be done for a call that a tool has made. None if it waits."""
         run = self._run
         if result := saved_result(run.context, call):
@@ -54,7 +64,7 @@ class Dispatcher:
                 raise execution.inner.stopped_by
         return saved_result(run.context, call)
 
-    async def _admit(self, call: ToolCall, tool: Tool | None = None) -> Checked | None:
+    async def _admit(self, call: ToolCall, tool: Tool | ToolError | None = None) -> Checked | None:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
         self._order.enter(call.id)
         state = call_state(self._run.context, call)
@@ -67,6 +77,8 @@ class Dispatcher:
                 f"{call.name} is approved, but needs the run's deps, which are never stored. Pass deps= again."
             )
         try:
+            if isinstance(tool, ToolError):
+                raise tool
             tool = tool or await self._find(call)
             checked = check(evolve(call, arguments=state["arguments"]) if "arguments" in state else call, tool)
         except ToolError as error:
@@ -83,7 +95,7 @@ class Dispatcher:
         if state.get("started"):
             if tool.invoke and (tool.idempotent or tool.resumable):
                 return checked
-            self._finish(call, interrupted(call))
+            self._finish(call, closing_result(self._run.context, call))
         elif self._is_held(call, checked):
             return None
         elif checked.asks or state.get("waiting_for") == "approval":
@@ -114,7 +126,7 @@ class Dispatcher:
         """Leaves the call for later if one that must come first waits."""
         if not self._order.holds_back(call.id, alone=tool.alone):
             return False
-        self._run.set_state(state_change(call, call_state(self._run.context, call) | CallState(queued=True)))
+        self._update(call, CallState(queued=True))
         self._order.note_waiting(call.id, alone=tool.alone)
         return True
 
@@ -130,7 +142,13 @@ class Dispatcher:
         try:
             result = await execution.perform()
         except BaseException:
-            self._finish(call, execution.last_words or evolve(interrupted(call), usage=execution.usage))
+            if checked.tool.resumable and inner.can_go_on:
+                self._leave_open(call, execution)
+                self._charge(execution)
+            else:
+                self._finish(call, execution.last_words or execution.cut_short(interrupted(self._run.context, call)))
+                if parent_of(call.id):
+                    self._charge(execution)
             raise
         if result:
             self._finish(call, result)
@@ -139,20 +157,43 @@ class Dispatcher:
             self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.
             self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
-            state = call_state(self._run.context, call) | CallState(suspended=True, keeps_inner=True)
-            self._run.set_state(state_change(call, state))
+            self._update(call, CallState(suspended=True, keeps_inner=True))
             self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
-            self._finish(call, _stopped(call, execution))
-        if execution.usage and (result is None or parent_of(call.id)):  # No result in the log will carry it.
+            context = self._run.context
+            withheld = with_inner(context, call, _stopped(call, execution))
+            self._finish(call, with_account(context, withheld, quotes_results=False))
+        else:
+            self._leave_open(call, execution)
+        if result is None or parent_of(call.id):
+            self._charge(execution)
+        return execution
+
+    def _leave_open(self, call: ToolCall, execution: Execution) -> None:
+        """The next run goes on inside it, unless the conversation moves on first."""
+        state = CallState(stopped=True)
+        if execution.last_words:
+            state["last_words"] = dump_part(evolve(execution.last_words, inner=(), usage=None))
+        self._update(call, state)
+
+    def _charge(self, execution: Execution) -> None:
+        """For tokens that no result in the log will carry."""
+        if execution.usage:
             for charge in charges_of(Message("runtime", (), usage=execution.usage)):
                 self._run.charge(charge)
-        return execution
+
+    def _update(self, call: ToolCall, changes: CallState) -> None:
+        self._run.set_state(state_change(call, call_state(self._run.context, call) | changes))
 
     async def _mark_started(self, call: ToolCall) -> None:
         run = self._run
         state = call_state(run.context, call)
-        run.set_state(state_change(call, state | CallState(started=True, started_at=time.time())))
+        started = state | CallState(started=True, started_at=time.time())
+        if state.get("started"):  # What it did before has been shown, and must not vanish.
+            started["keeps_inner"] = True
+            started.pop("stopped", None)
+            started.pop("last_words", None)
+        run.set_state(state_change(call, started))
         try:
             await run.checkpoint()
         except BaseException:
@@ -177,7 +218,7 @@ class Dispatcher:
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:
         if call_state(self._run.context, call).get("started"):
-            self._finish(call, interrupted(call))
+            self._finish(call, closing_result(self._run.context, call))
         else:
             self._finish(call, result_of(call, error))
 
@@ -191,7 +232,7 @@ class Dispatcher:
 
     def _store(self, call: ToolCall, result: ToolResult) -> None:
         changes = state_change(call, CallState(result=dump_part(result)))
-        if call_state(self._run.context, call).get("keeps_inner"):  # The result has them now.
+        if log_key(call.id, 0) in self._run.context.state:  # The result has what is to be kept of it.
             changes |= without_inner(self._run.context.state, [call.id])
         self._run.set_state(changes)
 

@@ -26,14 +26,25 @@ from agent_core.extend import (
     well_formed,
 )
 
-from ..errors import ToolError
+from ..errors import ToolCallError, ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
+from ..records.copies import KEY_SCOPE
 from ..records.exceptions import safe_text, whole_text
 from ..records.nesting import SEPARATOR, inner_id
 from ..records.outcomes import EXCEPTION, exception_in
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, forgetting, inner_calls, interrupted
+from ..records.pending import (
+    CallState,
+    call_state,
+    forgetting,
+    has_waited,
+    inner_calls,
+    interrupted,
+    unfinished_calls,
+    with_account,
+    with_inner,
+)
 from ..records.results import result_of
 from ..records.trust import source_of
 from ..tools.delegates import Delegate
@@ -43,7 +54,7 @@ from .admission import Checked, check, copied
 from .catalog import Catalog
 from .clock import Clock
 from .inner import Inner, Suspended
-from .policy import guard_of, shows_exceptions
+from .policy import guard_of, lineage, shows_exceptions
 
 logger = logging.getLogger("agent_tools")
 
@@ -74,13 +85,19 @@ class Execution:
         self._reply = run.context.messages[-1]
         self._unrecorded_calls = 0
         self._unrecorded_failures: list[ToolResult] = []
+        self._cut_inside: list[str] = []
+        self._timed_out = False
         self._raised_by_tool: Exception | None = None
 
     @property
     def idempotency_key(self) -> str:
         made_at = self._reply.timing and self._reply.timing.started_at
-        identity = ascii((self.run.context.state.get(CONVERSATION_ID), made_at, self.call_id))
-        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+        identity: tuple[Any, ...] = (self.run.context.state.get(CONVERSATION_ID), made_at, self.call_id)
+        nonce = next((part.nonce for part in self._reply.parts if isinstance(part, ToolCall)), None)
+        conversation = lineage(self.run)[0].context.state
+        if nonce or KEY_SCOPE in conversation:  # A call that was stored without either must keep its key.
+            identity += (nonce, conversation.get(CONVERSATION_ID), conversation.get(KEY_SCOPE))
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
     @property
     def calls_others(self) -> bool:
@@ -121,22 +138,25 @@ class Execution:
         self._unrecorded_calls += 1
         call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
         checked = await check(call, await self._catalog.find(run, name)).judged(self.deps)
-        result = None
-        if checked.tool.invoke and not checked.asks and not guard.objection(run, self._catalog.toolbox, checked):
-            execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call), CallState())
-            if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
-                run.set_state(forgetting(run.context, [call]))
-            try:
-                result = await execution.perform()
-            finally:
-                if checked.tool.resumable:
-                    run.set_state(forgetting(run.context, [call]))
+        cannot_wait = f"{name} needs the user's decision, so only the model or a resumable tool can call it."
+        if not checked.tool.invoke or checked.asks or guard.objection(run, self._catalog.toolbox, checked):
+            raise ToolError(cannot_wait)
+        execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call), CallState())
+        if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
+            run.set_state(forgetting(run.context, [call]))
+        try:
+            result = await execution.perform()
             if execution.inner.stopped_by:
                 self.inner.stop(execution.inner.stopped_by)
                 raise Suspended
-        if result is None:
-            raise ToolError(f"{name} needs the user's decision, so only the model or a resumable tool can call it.")
-        return result
+            return result or execution.cut_short(ToolResult(call.id, name, "error", cannot_wait))
+        except asyncio.CancelledError:
+            if checked.tool.resumable:  # Its record is about to go, so this call's result tells of it.
+                self._cut_inside.append(f"{name}: {execution.cut_short(interrupted(run.context, call)).text}")
+            raise
+        finally:
+            if checked.tool.resumable:
+                run.set_state(forgetting(run.context, [call]))
 
     async def perform(self) -> ToolResult | None:
         """None if the call waits, or has stopped the run."""
@@ -163,7 +183,17 @@ class Execution:
             return None
         timing = Timing(started_at, seconds)
         result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=self.calls_others)
+        if result.status != "ok":
+            # A plain tool's error is all that it has to say.
+            result = self.cut_short(result, with_partial=self._timed_out or self.tool.resumable)
         return await self._prepared(result)
+
+    def cut_short(self, result: ToolResult, *, with_partial: bool = False) -> ToolResult:
+        """The result of a call that did not end well, with what it had done."""
+        context = self.run.context
+        result = with_account(context, with_inner(context, self._checked.call, result))
+        told = [result.text, *self._cut_inside, self.partial_result if with_partial else ""]
+        return evolve(result, value=well_formed("\n".join(filter(None, told))), usage=self.usage)
 
     def _details(self) -> JSONObject | None:
         if self.details is None:
@@ -176,15 +206,10 @@ class Execution:
 
     async def _keep_last_words(self) -> None:
         """They pass the hooks like any result, since a hook may be there to remove secrets."""
-        if self.partial_result or self.details:
-            result = evolve(interrupted(self._checked.call), usage=self.usage, details=self._details())
+        if self.partial_result or self.details or self.calls_others:
+            result = evolve(interrupted(self.run.context, self._checked.call), details=self._details())
             with suppress(Exception):
-                self.last_words = await self._prepared(evolve(result, value=self._with_partial(result.text)))
-
-    def _with_partial(self, text: str) -> str:
-        if not self.partial_result:
-            return text
-        return well_formed(f"{text}\n{self.partial_result}")
+                self.last_words = await self._prepared(self.cut_short(result, with_partial=True))
 
     async def _outcome(self) -> ToolResult | None:
         call, inner = self._checked.call, self.inner
@@ -217,7 +242,16 @@ class Execution:
         """A budget that a tool has set for some work of its own is only that tool's concern."""
         if isinstance(error, BudgetError):
             return error is not self._raised_by_tool
-        return isinstance(error, GuardrailError)
+        return isinstance(error, GuardrailError) or self._would_lose_a_decision(error)
+
+    def _would_lose_a_decision(self, error: BaseException) -> bool:
+        """Whether it has failed on its way back to a call that a person was asked about, as it may without deps."""
+        if not self._state.get("started") or not isinstance(error, Exception):
+            return False
+        if isinstance(error, ToolError | ToolCallError | ExceptionGroup):  # These are outcomes, not mistakes.
+            return False
+        context = self.run.context
+        return any(has_waited(call_state(context, call)) for *_, call in unfinished_calls(context, self._checked.call))
 
     def _failure(self, error: BaseException) -> ToolResult:
         call = self._checked.call
@@ -265,8 +299,8 @@ class Execution:
                 return await tool.invoke(values, self)
         except Exception as error:
             if isinstance(error, TimeoutError) and clock.expired:
-                notice = f"{tool.name} timed out after {seconds:g} s. It may still have taken effect."
-                raise ToolError(self._with_partial(notice)) from None
+                self._timed_out = True
+                raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
             self._raised_by_tool = error
             raise
 

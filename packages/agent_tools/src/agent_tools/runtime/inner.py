@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn, TypeAlias
@@ -17,12 +18,13 @@ from attrs import evolve
 from agent_core import GuardrailError, Message, Run
 from agent_core.extend import dump_message, to_json_value
 
+from ..errors import ToolError
 from ..records.nesting import inner_id, inner_key, log_key
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import CallState, call_state, inner_calls, state_change
 from ..tools.tool import Tool
 
-Advance: TypeAlias = Callable[[ToolCall, Tool | None], Awaitable[ToolResult | None]]
+Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[ToolResult | None]]
 """Takes a recorded call as far as it can go. None means that it waits."""
 
 
@@ -36,19 +38,27 @@ class Inner:
     def __init__(self, run: Run, call: ToolCall, advance: Advance) -> None:
         self.waits = False
         self.stopped_by: Exception | None = None
+        self.can_go_on = True
+        """Whether a resumable call stays open if the run is stopped just now."""
+        self.room = math.inf
+        """How many more characters of results may be kept. Below 0, no further call begins."""
         self._run, self._call, self._advance = run, call, advance
-        self._tasks: set[asyncio.Task[ToolResult | None]] = set()
+        self._tasks: dict[asyncio.Task[ToolResult | None], ToolCall] = {}
         self._closed = False
         self._made = 0
         self._recorded: defaultdict[str, deque[ToolCall]] | None = None
 
-    async def call(self, name: str, arguments: Mapping[str, Any], tool: Tool | None = None) -> ToolResult:
-        """Makes a recorded call of ``tool``, or of the agent's tool of that name. Raises Suspended if it waits."""
+    async def call(self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None) -> ToolResult:
+        """Makes a recorded call of ``tool``, or of the agent's tool of that name. Raises Suspended if it waits.
+
+        An error in the tool's place says why it cannot be used. The call may still be on record with a result.
+        """
         if self._closed or self.stopped_by:
             raise Suspended
-        task = asyncio.create_task(self._result(self._record(name, arguments), tool))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        call = self._record(name, arguments)
+        task = asyncio.create_task(self._result(call, tool))
+        self._tasks[task] = call
+        task.add_done_callback(self._tasks.pop)
         try:
             result = await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -67,6 +77,12 @@ class Inner:
     def save(self, name: str, value: Any) -> None:
         """Keeps JSON data until the call ends. It is stored at the next checkpoint."""
         self._run.set_state({inner_key(self._call.id, name): to_json_value(value)})
+
+    def keep_calls(self) -> None:
+        """Has the calls in its log stay on record, however it ends."""
+        state = call_state(self._run.context, self._call)
+        if not state.get("keeps_inner"):
+            self._run.set_state(state_change(self._call, state | CallState(keeps_inner=True)))
 
     async def checkpoint(self) -> None:
         """Lets hooks save the context. If they fail, the run ends with their error."""
@@ -103,18 +119,28 @@ class Inner:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _cancel_others(self) -> None:
-        for task in self._tasks - {asyncio.current_task()}:
+        for task in self._tasks.keys() - {asyncio.current_task()}:
             if not task.cancelling():
                 task.cancel()
 
-    async def _result(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
+    async def _result(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         try:
             result = await self._advance(call, tool)
         except Exception as error:  # A tool's failure is a result, so this is a hook's or a budget's.
             self.stop(error)
             return None
-        self.waits = self.waits or result is None
+        if result is None:
+            self.waits = True
+        elif 0 <= self.room < math.inf:
+            self._make_room_for(result)
         return result
+
+    def _make_room_for(self, result: ToolResult) -> None:
+        self.room -= len(result.text) + sum(len(media.data or "") for media in result.media)
+        if self.room < 0:
+            for task, call in self._tasks.items():
+                if not call_state(self._run.context, call).keys() & {"started", "result"}:
+                    task.cancel()
 
     def _record(self, name: str, arguments: Mapping[str, Any]) -> ToolCall:
         """Calls are known by what they ask, since parallel ones may come in another order when the tool runs again."""
@@ -128,8 +154,8 @@ class Inner:
         if earlier := self._recorded.get(_identity(call)):
             return earlier.popleft()
         entry = {log_key(self._call.id, self._made): dump_message(Message("assistant", (call,)))}
-        state = call_state(run.context, self._call) | CallState(keeps_inner=True)
-        run.set_state(entry | state_change(self._call, state))
+        run.set_state(entry)
+        self.keep_calls()
         self._made += 1
         return evolve(call, id=inner_id(self._call.id, call.id))
 

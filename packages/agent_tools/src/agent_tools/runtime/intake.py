@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+
+from attrs import evolve
 
 from agent_core import ContextProtocol, Message
 from agent_core.extend import Fold
 
 from ..records.nesting import SEPARATOR
-from ..records.parts import ToolCall, calls_in, changed
+from ..records.parts import ToolCall, calls_in
 from ..records.pending import RETIRED_IDS
 from ..tools.toolset import ToolSet
+
+MAX_CALLS = 10_000
+"""In one reply."""
 
 _STOPPED = {
     "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
@@ -32,8 +38,14 @@ def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> fr
 
 def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
     """Gives each call its tool's real name, an id of its own and exact numbers, and marks the calls of a cut reply."""
-    if not calls_in(reply):
+    made = calls_in(reply)
+    if not made:
         return reply
+    if len(made) > MAX_CALLS:  # To answer each would cost as much as to run them.
+        excess = f"The reply had {len(made):,} calls, and may have {MAX_CALLS:,}, so none was run. Make fewer at once."
+        others = (part for part in reply.parts if not isinstance(part, ToolCall))
+        reply = evolve(reply, parts=(*others, evolve(made[0], problem=excess)))
+    nonce = os.urandom(8).hex()
     stopped = _STOPPED.get(reply.finish_reason or "", "").format(reason=reply.native_finish_reason)
     parts = list(reply.parts)
     for position, call in enumerate(parts):
@@ -45,8 +57,8 @@ def admit(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
             problem = stopped if stopped and not is_mistake else call.problem
             tool = toolset.tools.get(name)
             arguments = tool.arguments.exact(call.arguments) if tool else call.arguments
-            parts[position] = changed(call, id=call_id, name=name, arguments=arguments, problem=problem)
-    return changed(reply, parts=tuple(parts))
+            parts[position] = evolve(call, id=call_id, name=name, arguments=arguments, problem=problem, nonce=nonce)
+    return evolve(reply, parts=tuple(parts))
 
 
 def fresh_id(call_id: str, used_ids: set[str]) -> str:

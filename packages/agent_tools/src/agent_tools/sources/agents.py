@@ -7,19 +7,21 @@ from typing import Any, Unpack, cast
 
 from attrs import evolve, frozen
 
-from agent_core import Agent, BudgetError, ContextProtocol, Event, Hook, Result, Run, RunFinished
+from agent_core import Agent, BudgetError, Context, ContextProtocol, Event, Hook, Result, Run, RunFinished
 from agent_core.extend import explains_arguments
 
-from ..errors import ToolError
+from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.nesting import inner_changes, inner_context, inner_id, parent_of, without_inner
+from ..records.pending import open_calls
 from ..runtime.execution import Execution
 from ..tools.delegates import Delegate
 from ..tools.tool import Tool, ToolContext, ToolOptions, tool
 
 _MAX_DEPTH = 16
 _TIMEOUT_SECONDS = 900.0
+_FAILED_AT = "tools.failed_task"
 _CALL_EVENTS = (CallStarted, CallProgress, CallWaiting, CallFinished)
 
 
@@ -66,6 +68,10 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
             raise ToolError(f"{name} stopped at {waiting}, which needs a decision, and this call cannot wait for one.")
         if result.status != "done":
             raise ToolError(f"The answer of {name} was cut short: {result.text}")
+        if _has_no_answer(result):
+            said = [message.text for message in result.context.messages if message.role == "assistant"]
+            earlier = "\n".join(text for text in said if text.strip())
+            raise ToolError(f"{name} ended without an answer." + (f" It had said:\n{earlier}" if earlier else ""))
         return result.output
 
     made = tool(delegate)
@@ -74,6 +80,11 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
     return Delegate(
         name, description or made.description, made.arguments, made.invoke, function=delegate, target=agent, **options
     )
+
+
+def _has_no_answer(result: Result[Any]) -> bool:
+    last = result.context.messages[-1]
+    return last.role == "assistant" and isinstance(result.output, str) and not (result.output + last.text).strip()
 
 
 _current: ContextVar[_Delegation] = ContextVar("agent_tools.delegation")
@@ -92,31 +103,47 @@ class _Delegation:
         self._depth: int = self._outer._depth + 1 if self._outer else 1
         if self._depth > _MAX_DEPTH:
             raise ToolError(f"Agents call each other more than {_MAX_DEPTH} levels deep.")
-        if call.attempts > 1 or not call.tool.resumable:  # When a hook tries again, that is a new conversation.
-            call.run.set_state(without_inner(call.run.context.state, [call.call_id]))
         self._call = call
-        self._saved: ContextProtocol = inner_context(call.run.context, call.call_id)
+        self._saved: ContextProtocol = Context()
         self._run: Run | None = None
 
     async def run(self, agent: Agent[Any], task: str) -> Result[Any]:
         call = self._call
+        self._saved = began_with = self._earlier_work(task)
         token = _current.set(self)
         try:
-            result = await self._converse(agent, None if self._saved.messages else task)
+            result = await self._converse(agent, None if began_with.messages else task)
         except BudgetError:
             try:
                 call.run.check_budgets()
             except BudgetError as error:  # It is not the sub-agent's own.
                 call.inner.stop(error)
             raise
+        except Exception as error:
+            is_where_it_paused = open_calls(began_with) and self._saved.messages == began_with.messages
+            if is_where_it_paused and call.attempts == 1 and not isinstance(error, ToolCallError):
+                call.inner.stop(error)
+            call.inner.save(_FAILED_AT, task)
+            call.inner.keep_calls()
+            raise
         finally:
             _current.reset(token)
+            self._keep()
         if result.status == "paused" and call.tool.resumable:
             for inner in calls(result.context):
                 if inner.waiting_for:  # It is reported under the id by which it is decided.
                     call.emit(unwrapped(SubagentEvent(call.call_id, CallWaiting(inner))))
             call.inner.suspend()
         return result
+
+    def _earlier_work(self, task: str) -> ContextProtocol:
+        """When a hook tries again, that is a new conversation, unless the same task had failed part-way."""
+        call = self._call
+        if (call.attempts > 1 and call.inner.saved(_FAILED_AT) != task) or not call.tool.resumable:
+            call.run.set_state(without_inner(call.run.context.state, [call.call_id]))
+        if call.inner.saved(_FAILED_AT) is not None:
+            call.inner.save(_FAILED_AT, None)
+        return inner_context(call.run.context, call.call_id)
 
     async def _converse(self, agent: Agent[Any], task: str | None) -> Result[Any]:
         call, run = self._call, self._call.run
@@ -135,9 +162,12 @@ class _Delegation:
     async def save(self, run: Run) -> None:
         self._run = self._run or run
         if run is self._run:
-            call = self._call
-            call.run.set_state(inner_changes(call.call_id, self._saved, run.context))
-            self._saved = run.context
-            await call.inner.checkpoint()
+            self._keep()
+            await self._call.inner.checkpoint()
         elif self._outer:  # The caller's checkpoint, just above, is made from within this delegation.
             await self._outer.save(run)
+
+    def _keep(self) -> None:
+        if self._run and self._run.context is not self._saved:
+            self._call.run.set_state(inner_changes(self._call.call_id, self._saved, self._run.context))
+            self._saved = self._run.context

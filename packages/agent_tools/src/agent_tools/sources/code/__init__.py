@@ -45,6 +45,7 @@ def code_mode(
     max_seconds: float = 5,
     max_memory: int = 256 * 2**20,
     max_output: int = 100_000,
+    max_results: int = 50_000_000,
     timeout: float = 900,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
@@ -56,10 +57,11 @@ def code_mode(
         max_seconds: How long it may compute. That is CPU time on Linux, and elapsed time elsewhere.
         max_memory: Its memory, in bytes.
         max_output: The characters that it may print, and those of its last value. The rest is cut.
+        max_results: The characters that its calls may return together. The conversation keeps them all.
         timeout: Seconds in all, with its calls, but without the time that it waits for a decision.
     """
     require_extra("code_mode()", "code", "pydantic_monty")
-    if min(max_calls, max_seconds, max_memory, max_output, timeout) <= 0:
+    if min(max_calls, max_seconds, max_memory, max_output, max_results, timeout) <= 0:
         raise ConfigurationError("The limits and the timeout of code_mode() must be positive.")
     if isinstance(tools, Toolbox):
         raise ConfigurationError("code_mode() takes a list of tools. Put it in the Toolbox, whose options then apply.")
@@ -68,7 +70,8 @@ def code_mode(
         if isinstance(item, Hosted | Handoff):
             raise ConfigurationError(f"Code cannot call {item.name}. Give it to the agent, beside code_mode().")
     defaults = GroupOptions(label="Code", description="Write code that calls tools.", category="system")
-    return _CodeGroup(toolbox, Limits(max_calls, max_seconds, max_memory, max_output, timeout), defaults | options)
+    limits = Limits(max_calls, max_seconds, max_memory, max_output, max_results, timeout)
+    return _CodeGroup(toolbox, limits, defaults | options)
 
 
 class _CodeGroup(ToolGroup):

@@ -37,6 +37,7 @@ class Limits:
     seconds: float
     memory: int
     output: int
+    results: int
     timeout: float
 
 

@@ -10,29 +10,26 @@ import asyncio
 import re
 import secrets
 import time
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from agent_core.extend import JSONObject, in_thread, json_text, well_formed
+from agent_core.extend import JSONObject, in_thread, well_formed
 
-from ...errors import ToolError
-from ...records.parts import ToolCall, as_text
-from ...records.pending import call_state, inner_calls
+from ...errors import ToolError, ToolMissing
+from ...records.parts import as_text
 from ...runtime.execution import Execution
 from ...tools.described import DescribedTool
 from ...tools.tool import Tool
 from .functions import Function
 from .interpreter import Asked, Interpreter, Limits, Round
 
-_LISTED_CALLS = 20
-_SHOWN_ARGUMENT_CHARS = 200
 _SHOWN_ERROR_CHARS = 4000
 
 
 class Program:
     def __init__(self, code: str, functions: Mapping[str, Function], limits: Limits, execution: Execution) -> None:
         self._execution, self._inner, self._limits = execution, execution.inner, limits
+        self._inner.room = limits.results
         self._by_tool = {function.tool.name: function for function in functions.values()}
         if self._inner.saved("seed") is None:
             # The names keep their meaning even if a server is down, or has other tools, when the code goes on.
@@ -47,11 +44,10 @@ class Program:
         try:
             value = await self._rounds()
         except ToolError as error:
-            raise ToolError(f"{_without_middle(str(error))}\n{self._account()}") from None
-        except asyncio.CancelledError:
-            self._execution.partial_result = self._account()
-            raise
+            raise ToolError(_without_middle(str(error))) from None
         finally:
+            if self._interpreter.printed:
+                self._execution.partial_result = f"It had printed:\n{self._cut(self._interpreter.printed)}"
             await in_thread(self._interpreter.close)
         printed = self._interpreter.printed
         if value is None:
@@ -77,6 +73,12 @@ class Program:
         if round.sleeps:
             work.append(self._sleep(max(round.sleeps.values()), number))
         outcomes = await asyncio.gather(*work, return_exceptions=True)
+        if self._inner.room < 0:
+            self._inner.waits = False  # No decision could let it go on.
+            raise ToolError(
+                f"The results of the code's calls may have {self._limits.results:,} characters together, and have "
+                "reached that limit. Ask for less, or do the job in smaller parts."
+            )
         if self._inner.waits or self._inner.stopped_by:
             self._inner.suspend()
         return dict(zip(round.calls, outcomes, strict=False)) | dict.fromkeys(round.sleeps)
@@ -90,6 +92,8 @@ class Program:
         """What it raises is raised in the code."""
         name, *parameters = self._signatures[asked.name]
         tool = await self._tool(name)
+        if self._inner.room < 0:
+            return None
         result = await self._inner.call(name, _arguments(asked, dict(parameters)), tool)
         if result.status == "denied":
             raise PermissionError(f"{asked.name}: {result.text}")
@@ -99,35 +103,14 @@ class Program:
             return tool.data_of(result.value)
         return result.value
 
-    async def _tool(self, name: str) -> Tool:
-        """A tool that cannot be used gets a stand-in that says so, since the call may be on record with a result."""
+    async def _tool(self, name: str) -> Tool | ToolError:
+        """The tool, or why it cannot be used."""
         function, run = self._by_tool.get(name), self._execution.run
-        reason: str | None = "no longer available"
-        if function:
-            reason = await function.group.why_off(run.context, run.deps) if function.group else None
-            if reason is None:
-                return function.tool
-
-        async def refuse(arguments: JSONObject) -> None:
-            raise ToolError(f"The tool was not run: it is {reason}.")
-
-        return Tool.from_schema(name, "", {"type": "object"}, refuse, read_only=True)
-
-    def _account(self) -> str:
-        """What has been done, so that the model does not do it again."""
-        context = self._execution.run.context
-        made = []
-        for call, result in inner_calls(context, ToolCall(self._execution.call_id, "run_code")):
-            if result or call_state(context, call).get("started"):
-                made.append((call, result.status if result else "interrupted"))
-        lines = ["Calls that were already made, whose effects stand:" if made else "No call was made."]
-        earlier = Counter((call.name, status) for call, status in made[:-_LISTED_CALLS])
-        lines += [f"- earlier calls of {name}: {times} {status}" for (name, status), times in earlier.items()]
-        for call, status in made[-_LISTED_CALLS:]:
-            lines.append(f"- {call.name}({json_text(call.arguments)[:_SHOWN_ARGUMENT_CHARS]}): {status}")
-        if self._interpreter.printed:
-            lines += ["It had printed:", self._cut(self._interpreter.printed)]
-        return "\n".join(lines)
+        if function is None:
+            return ToolMissing("The tool was not run: it is no longer available.")
+        if function.group and (reason := await function.group.why_off(run.context, run.deps)):
+            return ToolError(f"The tool was not run: it is {reason}.")
+        return function.tool
 
     def _cut(self, text: str) -> str:
         limit = self._limits.output

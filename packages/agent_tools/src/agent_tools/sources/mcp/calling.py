@@ -45,6 +45,7 @@ class RemoteTool:
         if not isinstance(context, Execution) or not context.tool.resumable:  # Another tool has invoked this one.
             return await self.call(arguments, context)
         inner = context.inner
+        inner.can_go_on = False  # A request that is stopped leaves no record of how far the server had got.
         saved = inner.saved("mcp") or {"round": 0}
         if context.attempts > 1:  # A hook tries again, from the start.
             saved = {"round": saved["round"]}
