@@ -83,17 +83,13 @@ bare: Stream = reader.stream("Hi")
 bare_async: AsyncStream = reader.astream("Hi")
 iterator: Iterator[Event] = reader.stream("Hi")
 async_iterator: AsyncIterator[Event] = reader.astream("Hi")
-for each in [reader.stream("Hi"), plain.stream("Hi")]:
-    each.cancel()
+streams: list[Stream[Any]] = [reader.stream("Hi"), plain.stream("Hi")]
 events: list[Event] = list(reader.stream("Hi"))
 for event in reader.stream("Hi"):
     if isinstance(event, CallStarted):
         print(event.call.name)
-    elif isinstance(event, RunFinished):
-        result = event.result
-        print(event.result.output.total)
     else:
         show(event)
 for event in Conversations(plain).open("a").stream("Hi"):
     show(event)
-show(RunFinished(result))
+show(RunFinished[Invoice](result))
