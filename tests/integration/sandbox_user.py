@@ -8,7 +8,7 @@ import shutil
 import sys
 
 from agent_tools import Sandbox, terminal
-from agent_tools.sources.terminal import process
+from agent_tools.sources.terminal import job
 from tests.tools.sources.support import use
 
 
@@ -21,7 +21,7 @@ def become(user, scratch):
     """Root's Python and checkout may be closed to the user, so everything is imported or copied first."""
     run(scratch, "true", network=True)
     gc.collect()
-    process._SUPERVISOR = shutil.copy(process._SUPERVISOR, scratch)
+    job._SUPERVISOR = shutil.copy(job._SUPERVISOR, scratch)
     sys.executable = "/usr/bin/python3"
     os.setgroups([])
     os.setgid(user.pw_gid)

@@ -42,11 +42,11 @@ def test_the_files_are_those_that_git_shows(tmp_path, seed, monkeypatch):
         expected = shown_by_git(root)
         if not expected:  # A folder that is ignored as a whole is shown when it is asked for.
             continue
-        listed = use(files(root), "list_files", pattern="*").result.splitlines()
+        listed = use(files(root, read_secrets=True), "list_files", pattern="*").result.splitlines()
         assert {name for name in listed if not name.endswith("/")} == expected
-        with_ripgrep = use(files(root), "search_files", query="hit").result
+        with_ripgrep = use(files(root, read_secrets=True), "search_files", query="hit").result
         with monkeypatch.context() as patch:
             patch.setenv("PATH", "")
-            assert use(files(root), "search_files", query="hit").result == with_ripgrep
+            assert use(files(root, read_secrets=True), "search_files", query="hit").result == with_ripgrep
         found = {line.removesuffix(":1: hit") for line in with_ripgrep.splitlines() if line.endswith(": hit")}
         assert found == {name for name in expected if not name.endswith(".gitignore")}

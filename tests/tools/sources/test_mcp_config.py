@@ -7,7 +7,7 @@ import pytest
 from agent_core import ConfigurationError
 from agent_tools import MCPServer
 from agent_tools.sources.mcp.config import _words_of, read_config
-from agent_tools.sources.mcp.targets import Command, Remote
+from agent_tools.sources.mcp.transports import Command, Remote
 from tests.tools.sources import mcp_mock
 from tests.tools.sources.support import use
 

@@ -6,7 +6,7 @@ import pytest
 
 from agent_core import ConfigurationError
 from agent_tools import Sandbox
-from agent_tools.sources.terminal.sandbox.advice import Hints
+from agent_tools.sources.terminal.sandbox import Hints
 
 
 @pytest.mark.parametrize("network", ["no", "false", ["pypi.org"]])

@@ -1,6 +1,8 @@
 """Launchers, and the refusal where there is no sandbox. The real one is in the integration tests."""
 
 import os
+import shutil
+import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -8,6 +10,7 @@ import pytest
 
 from agent_core import ConfigurationError
 from agent_tools import Sandbox, terminal
+from agent_tools.sources.terminal.job import on_this_machine
 from tests.tools.sources.support import use
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox is for Linux")
@@ -50,3 +53,18 @@ def test_mistaken_sandboxes_are_refused(tmp_path):
     for mistake in [True, False, Sandbox]:
         with pytest.raises(ConfigurationError, match="must be a Sandbox"):
             terminal(tmp_path, sandbox=mistake)
+
+
+@pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed.")
+def test_powershell_is_set_to_write_utf8(tmp_path, monkeypatch):
+    command = "[Console]::OutputEncoding.WebName; 'café' > a; Get-Content a; exit 3"
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "which", {"pwsh": shutil.which("pwsh")}.get)
+        patch.setattr(sys, "platform", "win32")
+        launch = on_this_machine(command, tmp_path, {})
+    # In this locale, PowerShell would otherwise write Latin-1.
+    env = {"LC_ALL": "en_US.ISO-8859-1", "POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+    with launch as argv:
+        done = subprocess.run(argv, cwd=tmp_path, env=os.environ | env, capture_output=True)
+    assert (done.stdout.decode().split(), done.returncode) == (["utf-8", "café"], 3)
+    assert (tmp_path / "a").read_text("utf-8").strip() == "café"

@@ -9,7 +9,7 @@ import trustme
 
 from agent_core import ConfigurationError
 from agent_tools import web
-from agent_tools.sources.web.addresses import is_public
+from agent_tools.sources.web.download import is_public
 from tests.support.server import Raw, Server
 from tests.tools.sources.support import pdf_of, use
 

@@ -9,7 +9,7 @@ import pytest
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import MCPServer, calls
-from agent_tools.sources.mcp import connection, session
+from agent_tools.sources.mcp import client, connection
 from tests.support.server import Raw, Server
 from tests.support.waiting import until
 from tests.tools.sources import mcp_mock
@@ -62,7 +62,7 @@ def after(monkeypatch):
 
 
 def test_a_turn_waits_for_a_program_that_is_busy_starting_but_not_for_an_idle_one(after, monkeypatch):
-    monkeypatch.setattr("agent_tools.sources.mcp.targets._BUSY_CPU_SECONDS", 0.005)
+    monkeypatch.setattr("agent_tools.sources.mcp.transports._BUSY_CPU_SECONDS", 0.005)
     work = "end = time.time() + 2\nwhile time.time() < end: sum(range(10**6)); time.sleep(0.03)"
     with after(work) as busy, after(work, wait=0.5) as limited, after("sys.stdin.read()") as idle:
         assert "m__echo" in tools_offered(busy)
@@ -75,7 +75,7 @@ def test_a_turn_waits_for_a_connect_timeout_that_was_given(after):
 
 
 def test_a_program_that_ignores_the_newer_handshake_is_soon_offered_the_older(after, monkeypatch):
-    monkeypatch.setattr(session, "_PROBE_SECONDS", 0.3)
+    monkeypatch.setattr(client, "_PROBE_SECONDS", 0.3)
     monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", 600)
     with after("sys.stdin.readline()", wait=30) as group:
         assert "m__echo" in tools_offered(group)

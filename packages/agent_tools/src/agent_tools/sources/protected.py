@@ -1,4 +1,8 @@
-"""What must stay out of a model's reach, because it is run outside a sandbox."""
+"""What must stay out of a model's reach while a sandbox exists, because it acts outside that sandbox.
+
+The file tools run outside it, beside its jobs. So they refuse its read-only paths, open a file only at the place that
+was checked, and run no program that a command could have written.
+"""
 
 from __future__ import annotations
 

@@ -40,7 +40,8 @@ _NAMES = _any_of("""
 """)
 _PATHS = _any_of("""
     */.ssh/* */.gnupg/* */.aws/*/cache/* */.azure/*token* */gcloud/*.db */.kube/config */.docker/config.json
-    */gh/hosts.yml */.codex/auth.json */huggingface/*token* */oauth/oauth.sqlite3*
+    */gh/hosts.yml */.codex/auth.json */huggingface/token */huggingface/stored_tokens
+    */oauth/oauth.sqlite3*
 """)
 _PUBLIC = _any_of("""
     *.pub known_hosts* *[._-]example *[._-]sample *[._-]template *.dist *.tpl *.tmpl *.example.* *.sample.*

@@ -14,7 +14,7 @@ from agent_core.extend import JSONObject
 from ...records.calls import Call, arguments_used
 from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
-from ...sources.mcp.mending import object_schema
+from ...sources.mcp.client import object_schema
 from ...sources.mcp.questions import QUESTION
 from ...tools.delegates import Delegate
 from ...tools.tool import Tool

@@ -143,7 +143,7 @@ class _FileTools:
             regex: The query is a regular expression
             glob: Only files like this, such as *.py
         """
-        from . import ripgrep, search
+        from . import search
         from .patterns import Glob
         from .tree import Tree
 
@@ -156,10 +156,7 @@ class _FileTools:
                 return search.in_file(start, Tree(root, start.parent), wanted)
             tree = Tree(root, start)
             only = Glob(glob, root.as_posix(), tree.name(tree.start), with_contents=True) if glob else None
-            program = trusted_program("rg", [root])
-            secrets = self._folder.secrets()
-            candidates = ripgrep.candidates(program, tree, wanted, only, secrets) if program else None
-            return search.in_tree(tree, wanted, only, candidates, secrets)
+            return search.in_tree(tree, wanted, only, trusted_program("rg", [root]), self._folder.secrets())
 
     async def write_file(self, path: str, content: str, context: ToolContext) -> str:
         """Create a file, or replace all that it holds."""

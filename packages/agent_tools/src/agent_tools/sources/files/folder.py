@@ -1,4 +1,8 @@
-"""The folder that a model may use, and reading one of its files."""
+"""The folder that a model may use, and reading one of its files.
+
+Every path goes through ``Folder.at``, which resolves its links, refuses it if it then lies outside, and turns each
+failure into a ToolError for the model.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Going through a folder, without what git ignores."""
+"""Walking a folder, without what git ignores.
+
+Links to folders are not followed, and a walk stops itself after 30 s.
+"""
 
 from __future__ import annotations
 

@@ -11,8 +11,7 @@ from attrs import evolve, frozen
 
 from agent_core import ConfigurationError
 
-from .status import MCPServerError
-from .targets import Remote
+from .transports import MCPServerError, Remote
 
 if TYPE_CHECKING:
     import httpx2

@@ -1,4 +1,8 @@
-"""The files in which Claude Desktop, Cursor, VS Code, Gemini CLI and Codex keep their servers."""
+"""Reading the files in which Claude Desktop, Cursor, VS Code, Gemini CLI and Codex keep their servers.
+
+An entry that is wrong gets a problem in place of a target, and leaves the others usable. No error quotes a value,
+since any may be a key.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,8 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, json_text
 
 from .auth import configured_auth
-from .offering import Selection
-from .targets import Command, Remote, Target
+from .tools import Selection
+from .transports import Command, Remote, Target
 
 _MAX_BYTES = 16 * 2**20
 _REFERENCE = re.compile(r"\$\{(?:(env|input):(?!-))?([^{}:]+)(?::-([^{}]*))?\}", re.IGNORECASE)

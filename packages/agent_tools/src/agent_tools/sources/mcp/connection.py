@@ -18,16 +18,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, nullcontext, suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+
+from attrs import frozen
 
 from agent_core.extend import JSONObject, json_text
 
 from ...runtime.clock import Clock, paused, running_clocks
-from .mending import mended_message
+from .client import all_pages, new_client, repaired_message
 from .questions import OnQuestion, ask_by_callback
-from .session import all_pages, new_client
-from .status import MCPServerError, ServerStatus
-from .targets import Clues, Remote, Target
+from .transports import Clues, MCPServerError, Remote, Target
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -46,6 +46,14 @@ _PAUSE_FACTOR = 5
 _FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNORECASE)
 
 _open: set[ServerConnection] = set()
+
+
+@frozen
+class ServerStatus:
+    """An MCP server's state, and the reason for it if something is wrong. The reason holds no key or token."""
+
+    state: Literal["idle", "connecting", "signing_in", "connected", "needs_sign_in", "failed", "unavailable"]
+    reason: str | None = None
 
 
 class Lost(MCPServerError):
@@ -319,13 +327,16 @@ class ServerConnection:
     async def _transport(self) -> AsyncIterator[Any]:
         """The target's streams, watched: the SDK does not say when an idle server has died."""
         import anyio
+        from mcp.shared.message import SessionMessage
+        from mcp.types import JSONRPCNotification
 
         async def watch() -> None:
             with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for item in incoming:
-                    method = getattr(getattr(item, "message", None), "method", None)
-                    self._changes += method == "notifications/tools/list_changed"
-                    await send.send(mended_message(item))
+                    match item:
+                        case SessionMessage(message=JSONRPCNotification(method="notifications/tools/list_changed")):
+                            self._changes += 1
+                    await send.send(repaired_message(item))
             if self._started.done():
                 self._has_died = not self._stop.is_set()
                 self.stop()

@@ -10,10 +10,10 @@ from agent_core.extend import JSONObject
 
 from ...errors import ToolError
 from ...tools.tool import Tool, ToolOptions, tool
+from .client import all_pages
 from .connection import Connect, reconnecting
 from .results import Contents, content_of, items_of, joined, showable, with_address
-from .session import all_pages
-from .status import MCPServerError
+from .transports import MCPServerError
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -1,4 +1,7 @@
-"""An MCP result as a tool's value."""
+"""An MCP result as a tool's value.
+
+What a server says twice, as text and as data, is said once. What a model cannot be sent is replaced by a note.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""An MCP server as a group of tools."""
+"""An MCP server as a group of tools.
+
+It has one connection at a time, which all runs share and which is replaced when it ends. Where each owner signs in,
+each has a copy of the object, and so shares no connection, tools or tokens with the others.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +29,10 @@ from ...tools.tool import Tool
 from . import resources
 from .auth import Auth, OwnerOf, SignIn, authorized
 from .config import read_config
-from .connection import ServerConnection, reconnecting
-from .offering import Offering, Selection
+from .connection import ServerConnection, ServerStatus, reconnecting
 from .questions import OnQuestion
-from .status import MCPServerError, ServerStatus
-from .targets import Command, Remote, Target
+from .tools import Offering, Selection
+from .transports import Command, MCPServerError, Remote, Target
 
 if TYPE_CHECKING:
     from mcp import types

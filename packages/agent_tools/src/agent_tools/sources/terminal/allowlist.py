@@ -1,4 +1,7 @@
-"""The commands that the user has allowed in advance."""
+"""The commands that the user has allowed in advance.
+
+An entry allows one plain command that begins with its words, and never a second command or a redirection.
+"""
 
 from __future__ import annotations
 

@@ -1,25 +1,82 @@
-"""One command, from its start to its end. Threads attend to it, because it may outlive the event loop that began it."""
+"""One shell command, from its start to its end.
+
+- A ``Launcher`` says which program runs it. It gets no input, and nothing can ask for a password or open an editor.
+- It does not outlive our process: ``supervisor.py`` stands between the two, where there is a Python to run that.
+- Threads attend to it, because it may outlive the event loop that began it.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import atexit
 import codecs
+import marshal
+import os
+import shutil
+import signal
+import subprocess
+import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
-from . import process
+from ..processes import open_pipe
 from .emulator import Emulator
+
+# Nobody is there to close an editor, page through output or type a password, even in a window of its own.
+UNATTENDED = {
+    **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "HGEDITOR", "SVN_EDITOR"], "true"),
+    **dict.fromkeys(["GH_EDITOR", "KUBE_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"], "true"),
+    **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"], "cat"),
+    **dict.fromkeys(["SSH_ASKPASS", "SUDO_ASKPASS"], "false"),
+    # Called by name, Vim waits for keys even without any input. Timers fire only while it waits.
+    "VIMINIT": "set shortmess+=A | silent! call timer_start(1000, {-> execute('cquit')})",
+    "GIT_ASKPASS": "",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PIP_NO_INPUT": "1",
+}
+if sys.platform == "win32":
+    UNATTENDED["PYTHONIOENCODING"] = "utf-8"  # To a pipe, Python writes in the system's code page.
+
+# PowerShell 5 prints in the console's code page, pipes ASCII to programs, and writes UTF-16 with ">".
+_POWERSHELL_IN_UTF8 = (
+    "$OutputEncoding = [Text.UTF8Encoding]::new($false); try { [Console]::OutputEncoding = $OutputEncoding } catch {}; "
+    "$PSDefaultParameterValues['*:Encoding'] = 'utf8'; "
+)
 
 Outcome: TypeAlias = Literal["running", "succeeded", "failed", "timed_out", "stopped"]
 
 _STREAMED_CHARS = 200_000
 _DRAIN_SECONDS = 0.5
-_STOP_SECONDS = process.GRACE_SECONDS + 2
+_GRACE_SECONDS = 1.0
+_STOP_SECONDS = _GRACE_SECONDS + 2
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+
+
+class Launcher(Protocol):
+    """Runs the terminal's commands somewhere else, such as in a container. Pass one as ``terminal(sandbox=)``."""
+
+    def __call__(self, command: str, cwd: Path, env: Mapping[str, str], /) -> AbstractContextManager[Sequence[str]]:
+        """Gives the local program, with its arguments, that runs the shell command with the variables in ``env``.
+
+        The context is entered in a thread, and left when that program has ended or has been stopped.
+        """
+
+
+def on_this_machine(command: str, cwd: Path, env: Mapping[str, str]) -> AbstractContextManager[Sequence[str]]:
+    if sys.platform == "win32":
+        shell = shutil.which("pwsh") or "powershell"
+        return nullcontext([shell, "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL_IN_UTF8 + command])
+    return nullcontext([shutil.which("bash") or "/bin/sh", "-c", "--", command])
 
 
 class ShellJob:
@@ -36,7 +93,7 @@ class ShellJob:
         self.exit_status: int | None = None
         self._launch, self._cwd, self._env, self._report = launch, cwd, env, report
         self._is_background = is_background
-        self._process: process.Process | None = None
+        self._process: Process | None = None
         self._stopped_as: Outcome | None = None
         self._screen = Emulator()
         self._lock = threading.Lock()
@@ -88,7 +145,7 @@ class ShellJob:
                 argv = cleanup.enter_context(self._launch)
                 with self._lock:
                     if not self._stopped_as:
-                        self._process = process.start(argv, self._cwd, self._env)
+                        self._process = _start_process(argv, self._cwd, self._env)
                 if self._process:
                     self._follow(self._process)
         except Exception as error:
@@ -98,7 +155,7 @@ class ShellJob:
         if self._process:
             self._process.wait_for_all()
 
-    def _follow(self, running: process.Process) -> None:
+    def _follow(self, running: Process) -> None:
         reader = threading.Thread(target=self._read, args=[running], name="terminal output", daemon=True)
         reader.start()
         self.exit_status = running.exit_status()
@@ -108,7 +165,7 @@ class ShellJob:
             running.wait_for_all()
         reader.join(_DRAIN_SECONDS)  # What was started with & may hold the pipe open for ever.
 
-    def _read(self, running: process.Process) -> None:
+    def _read(self, running: Process) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         room = _STREAMED_CHARS
         while (data := running.read()) and not self.has_ended:
@@ -119,3 +176,96 @@ class ShellJob:
                 self._report(text[:room])
                 room -= len(text)
         running.close_output()
+
+
+class Process:
+    """A command with nobody to watch over it. Its methods block, but for ``stop``."""
+
+    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        self._child = _start(argv, cwd, env, subprocess.DEVNULL)
+
+    def read(self) -> bytes:
+        """The next piece of both outputs, and nothing at their end."""
+        assert self._child.stdout
+        return self._child.stdout.read(2**16)
+
+    def close_output(self) -> None:
+        assert self._child.stdout
+        self._child.stdout.close()
+
+    def exit_status(self) -> int:
+        return self._child.wait()
+
+    def wait_for_all(self) -> None:
+        self._child.wait()
+
+    def stop(self) -> None:
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(self._child.pid)], capture_output=True)
+        else:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+
+
+class _Supervised(Process):
+    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        if any("\0" in word for word in argv):
+            raise ValueError("it holds a null character")
+        self._status, writing_end = os.pipe()
+        self._has_returned = False
+        try:
+            self._child = _start([sys.executable, "-I", "-S", _SUPERVISOR], cwd, env, subprocess.PIPE, writing_end)
+        except BaseException:
+            os.close(self._status)
+            raise
+        finally:
+            os.close(writing_end)
+        assert self._child.stdin
+        with suppress(BrokenPipeError), self._child.stdin as orders:  # If it has failed, its output says why.
+            orders.write(marshal.dumps((os.getpid(), _GRACE_SECONDS, list(argv), dict(env), writing_end)))
+        _supervised.add(self)
+
+    def exit_status(self) -> int:
+        with open_pipe(self._status) as pipe:
+            status = pipe.read1(16)
+        self._has_returned = True
+        return int(status) if status else self._child.wait()
+
+    def stop(self) -> None:
+        _supervised.discard(self)
+        self._child.terminate()
+
+    def release(self) -> None:
+        if self._has_returned:
+            self._child.kill()
+
+
+_supervised: weakref.WeakSet[_Supervised] = weakref.WeakSet()
+
+
+@atexit.register
+def _release_leftovers() -> None:
+    """What a finished command left running with ``&`` outlives an orderly exit, as it would a shell's."""
+    for process in list(_supervised):
+        process.release()
+
+
+def _start_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Process:
+    # In a frozen or embedded application, sys.executable is that application.
+    has_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
+    kind = _Supervised if os.name == "posix" and has_python else Process
+    return kind(argv, cwd, env)
+
+
+def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: int, *kept: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        argv,
+        bufsize=0,
+        cwd=cwd,
+        env=env,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        pass_fds=kept,
+        start_new_session=True,  # Without a controlling terminal, nothing can ask there for a password.
+    )

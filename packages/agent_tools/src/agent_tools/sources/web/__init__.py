@@ -15,8 +15,7 @@ from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, tool
 from ..cache import Expiring
-from .addresses import AddressPolicy
-from .download import Redirect, download
+from .download import AddressPolicy, Redirect, download
 from .readable import readable
 
 _MAX_REDIRECTS = 10

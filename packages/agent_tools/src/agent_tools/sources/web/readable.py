@@ -1,9 +1,13 @@
-"""A downloaded page as text for a model."""
+"""A downloaded page as text for a model: HTML as Markdown, a PDF as its text, and other text as it came.
+
+An encoding is never guessed, and a page that was cut says so.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -12,7 +16,6 @@ from urllib.parse import urldefrag, urljoin
 from ...errors import ToolError
 from ..media_types import PDF
 from ..pdf import pdf_text
-from .charset import decoded
 from .download import Redirect, WebPage
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ _REFRESH = re.compile(r"(?P<delay>\d{0,9}+)[\d.]*+[\s;,]++(?:url\s*=\s*)?(?P<tar
 _MAX_REFRESH_SECONDS = 30
 _REDIRECT_NOTICE_CHARS = 500
 
+_HEAD_BYTES = 2**14
+_IN_CONTENT_TYPE = re.compile(r"charset\s*=\s*[\"']?([^\s\"';]+)", re.IGNORECASE)
+_IN_XML = re.compile(rb"<\?xml[^>]*?encoding\s*=\s*[\"']([\w.:-]+)")
+
 
 def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redirect:
     notices = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
@@ -44,7 +51,7 @@ def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redir
                 return Redirect(target)
             notices += f"[After {delay} s, a browser would go on to {target[:2000]}]\n"
         text = _markdown(tree, base, (selector or "").strip())
-    elif "\0" in (text := decoded(page)):
+    elif "\0" in (text := _decoded(page)):
         raise ToolError("This is binary data, which cannot be shown as text.")
     return notices + (text if text.strip() else "The page has no text. It may need JavaScript, which is not run.")
 
@@ -61,7 +68,7 @@ def _pdf(page: WebPage, seconds: float) -> str:
 def _parsed(page: WebPage) -> LexborHTMLParser:
     from selectolax.lexbor import LexborHTMLParser
 
-    html = decoded(page).encode()
+    html = _decoded(page).encode()
     _check_nesting(html)
     return LexborHTMLParser(html)
 
@@ -153,3 +160,28 @@ def _check_nesting(html: bytes) -> None:
             unclosed[name] += step
             if (depth := depth + step) > _MAX_OPEN_TAGS:
                 raise ToolError(f"The page nests its elements more than {_MAX_OPEN_TAGS:,} deep.")
+
+
+def _decoded(page: WebPage) -> str:
+    """As a browser does it: by a byte order mark, else by a known label, where ``latin1`` means a superset."""
+    import webencodings
+
+    encoding = webencodings.lookup(page.charset or "")
+    if encoding is None:
+        inner = filter(None, map(webencodings.lookup, _labels_inside(page)))
+        # A label that could be read as ASCII is not in UTF-16, whatever it says.
+        encoding = next((each for each in inner if not each.name.startswith("utf-16")), webencodings.UTF8)
+    text: str = webencodings.decode(page.content, encoding)[0]
+    return text
+
+
+def _labels_inside(page: WebPage) -> Iterator[str]:
+    from selectolax.lexbor import LexborHTMLParser
+
+    head = page.content[:_HEAD_BYTES]
+    if page.is_html:
+        for meta in LexborHTMLParser(head.decode("latin-1")).css("meta[charset], meta[http-equiv='content-type' i]"):
+            yield meta.attributes.get("charset") or ""
+            yield from _IN_CONTENT_TYPE.findall(meta.attributes.get("content") or "")
+    if declaration := _IN_XML.match(head):
+        yield declaration[1].decode()

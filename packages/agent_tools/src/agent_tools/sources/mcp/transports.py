@@ -1,4 +1,8 @@
-"""Where a server is, and the SDK's transport to it."""
+"""Where a server is, and the SDK's transport to it: a program that we start, or an address.
+
+- A program's whole process group ends with its connection.
+- Its standard error goes only to the log, and keys and tokens are hidden in all that is logged or raised.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from urllib.parse import urlsplit
 
 from attrs import define, field, frozen
 
-from agent_core import ConfigurationError
+from agent_core import AgentError, ConfigurationError
 
 from ..processes import cpu_seconds, end_group, open_pipe
 from ..secrets import is_secret_value
@@ -40,6 +44,10 @@ _ADVICE = {
     404: "; check its URL",
     405: "; check its URL",
 }
+
+
+class MCPServerError(AgentError):
+    """A server could not be reached, or refused a request."""
 
 
 @define

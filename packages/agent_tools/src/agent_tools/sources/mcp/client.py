@@ -1,16 +1,33 @@
-"""Mends a server's answers before the SDK reads them, since it refuses a whole answer for one odd item."""
+"""The SDK's client, set up to work with servers that bend the protocol.
+
+The SDK refuses a whole answer for one odd item, so answers are repaired before it reads them. One faulty tool never
+takes the others away, and the result of a call that has run is never turned into a failure.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, json_text
 
+from .questions import question_of
+from .transports import Clues
+
 if TYPE_CHECKING:
+    from mcp import Client, types
     from mcp.shared.exceptions import MCPError
+
+_MAX_ITEMS = 50_000
+_MAX_PAGES = 10_000
+_PROBE_SECONDS = 3.0
 
 logger = logging.getLogger("agent_tools")
 
@@ -19,16 +36,85 @@ _QUOTED_CHARS = 20_000
 _UNREADABLE = re.compile(r"undecodable text|hex escape|JSONRPCResponse\.result\s+Input should be")
 
 
-def mended(server: str, method: str, version: str, answer: JSONObject) -> JSONObject:
+def new_client(
+    server: str,
+    transport: Any,
+    answer_to: Callable[[JSONObject], Awaitable[JSONObject]],
+    can_answer: bool,
+    clues: Clues,
+) -> Client:
+    from mcp import Client, types
+    from mcp.shared.exceptions import MCPError
+
+    async def on_question(context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
+        return types.ElicitResult.model_validate(await answer_to(question_of(server, params)))
+
+    async def repair(message: Any, send: Callable[[Any], Awaitable[JSONObject]]) -> JSONObject:
+        if message.method == "server/discover":
+            return await _probed(send(message), clues)
+        if message.method == "initialize" and not can_answer:
+            # This is the older protocol, whose questions only a callback can answer.
+            capabilities = {key: value for key, value in message.params["capabilities"].items() if key != "elicitation"}
+            message = replace(message, params={**message.params, "capabilities": capabilities})
+        try:
+            answer = await send(message)
+        except MCPError as error:
+            note = _note_for_unreadable(message.method, error)
+            if note is None:
+                raise
+            answer = note
+        return _repaired(server, message.method, message.context.protocol_version, answer)
+
+    return Client(
+        transport,
+        client_info=types.Implementation(name="agent-core", version=version("agent-core-tools")),
+        cache=None,
+        elicitation_callback=on_question,
+        middleware=[repair],
+        validate_tool_results=False,  # The tool has run, whatever the shape of its result.
+    )
+
+
+async def _probed(request: Awaitable[JSONObject], clues: Clues) -> JSONObject:
+    """Some older programs ignore a method that they do not know, and the SDK would wait longer than a turn does."""
+    from mcp import types
+    from mcp.shared.exceptions import MCPError
+
+    began, answer = time.monotonic(), asyncio.ensure_future(request)
+    try:
+        while not answer.done():
+            if clues.leader and time.monotonic() > max(began, clues.busy_at) + _PROBE_SECONDS:
+                raise MCPError(types.REQUEST_TIMEOUT, "No answer")  # The SDK goes on with the older handshake.
+            await asyncio.wait([answer], timeout=_PROBE_SECONDS / 10)
+        return answer.result()
+    finally:
+        answer.cancel()
+
+
+async def all_pages(fetch: Callable[..., Awaitable[Any]], kind: str) -> list[Any]:
+    """The pages of a list. A cursor that comes round again ends it."""
+    pages: list[Any] = []
+    size, cursor, cursors = 0, None, set[str | None]()
+    while cursor not in cursors:
+        if size > _MAX_ITEMS or len(pages) > _MAX_PAGES:
+            raise ValueError(f"it lists more than {_MAX_ITEMS:,} {kind} or {_MAX_PAGES:,} pages")
+        cursors.add(cursor)
+        pages.append(await fetch(cursor=cursor))
+        size += len(getattr(pages[-1], kind))
+        cursor = pages[-1].next_cursor or None
+    return pages
+
+
+def _repaired(server: str, method: str, version: str, answer: JSONObject) -> JSONObject:
     """The answer in a form that this version of the protocol allows."""
     if method == "tools/list" and not _is_valid(method, version, answer):
-        return _mended_list(server, version, answer)
+        return _repaired_list(server, version, answer)
     if method == "tools/call" and "inputRequests" not in answer and not _is_valid(method, version, answer):
-        return _mended_result(version, answer)
+        return _repaired_result(version, answer)
     return answer
 
 
-def mended_message(item: Any) -> Any:
+def repaired_message(item: Any) -> Any:
     """A result that is not an object reaches us as an exception, and its request would wait in vain."""
     from mcp import types
     from mcp.shared.message import SessionMessage
@@ -42,7 +128,7 @@ def mended_message(item: Any) -> Any:
     return SessionMessage(types.JSONRPCResponse(jsonrpc="2.0", id=sent["id"], result={"content": sent["result"]}))
 
 
-def note_for_unreadable(method: str, error: MCPError) -> JSONObject | None:
+def _note_for_unreadable(method: str, error: MCPError) -> JSONObject | None:
     """What stands in for the result of a call that was answered, so that the model does not just repeat it."""
     from mcp import types
 
@@ -51,20 +137,20 @@ def note_for_unreadable(method: str, error: MCPError) -> JSONObject | None:
     return {"content": "[The call has run, but the server's answer is malformed and cannot be shown.]"}
 
 
-def _mended_list(server: str, version: str, answer: JSONObject) -> JSONObject:
+def _repaired_list(server: str, version: str, answer: JSONObject) -> JSONObject:
     if not _is_valid("tools/list", version, answer | {"tools": []}) or not isinstance(answer.get("tools"), list):
         return answer  # The fault is not one tool's.
     tools = []
     for tool in answer["tools"]:
         try:
-            tools.append(_mended_tool(version, answer, tool))
+            tools.append(_repaired_tool(version, answer, tool))
         except ConfigurationError as error:
             name = tool.get("name") if isinstance(tool, dict) else None
             logger.warning("The tool %.100r of the MCP server %r is left out: %s", name, server, error)
     return answer | {"tools": tools}
 
 
-def _mended_tool(version: str, answer: JSONObject, tool: Any) -> Any:
+def _repaired_tool(version: str, answer: JSONObject, tool: Any) -> Any:
     if _is_valid("tools/list", version, answer | {"tools": [tool]}):
         return tool
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
@@ -119,7 +205,7 @@ def _dangles(reference: str, root: JSONObject) -> bool:
     return False
 
 
-def _mended_result(version: str, answer: JSONObject) -> JSONObject:
+def _repaired_result(version: str, answer: JSONObject) -> JSONObject:
     """The tool has run, so whatever it returned is kept, as text if need be."""
     envelope = {"resultType": "complete", "isError": answer.get("isError") in (True, "true")}
     content = answer.get("content")

@@ -1,4 +1,12 @@
-"""Runs commands within a sandbox's limits, with bubblewrap."""
+"""Confining commands to their folder, with bubblewrap.
+
+- A sandbox that cannot be made is an error. Commands never run unconfined instead.
+- Whatever lies in a writable folder may have been written by an earlier command, and so cannot widen the sandbox.
+- What git or this process runs outside the sandbox is read-only inside it.
+
+The kernel refuses with ordinary errors, so ``Hints`` reads the output to suggest which limit was met. That only adds
+a sentence to the result, and decides nothing.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +18,19 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agent_core import ConfigurationError
+from attrs import field, frozen
 
-from ... import protected
-from ...protected import is_within, trusted_program
-from ...store_files import own_files
-from . import Sandbox, mounts, seccomp
+from agent_core import ConfigurationError
+from agent_core.extend import explains_arguments
+
+from .. import protected
+from ..protected import is_within, trusted_program
+from ..store_files import own_files
+from . import mounts, seccomp
 from .mounts import Mounts, Survey
 
 _TMP = Path("/tmp")
@@ -29,6 +40,47 @@ _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|CI
 _FOR_THE_NETWORK = re.compile(r"(?i)(https?|all|no)_proxy")
 _CACHES = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.cache/npm"}
 _ELSEWHERE = "Or run the commands in a container, by passing terminal() a Launcher as its sandbox."
+
+_WRITE_REFUSED = re.compile(r"read-only file system|device or resource busy|\bEROFS\b|\bEBUSY\b", re.IGNORECASE)
+_NO_CONNECTION = re.compile(
+    r"network is unreachable|name resolution|not resolve|service not known|connection refused|"
+    r"(failed to|couldn't|cannot|could not) connect|\b(ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNREFUSED)\b",
+    re.IGNORECASE,
+)
+_NOT_FOUND = re.compile(r"no such file|command not found|permission denied|\bENOENT\b|not a git repo", re.IGNORECASE)
+_NO_PROCESS = re.compile(r"no such process", re.IGNORECASE)
+_NOT_PERMITTED = re.compile(r"operation not permitted|\bEPERM\b", re.IGNORECASE)
+
+
+def _existing_paths(given: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> tuple[Path, ...]:
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    paths = tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in given)
+    for path in paths:
+        if not path.exists():
+            raise ConfigurationError(
+                f"The sandbox cannot share {path}, which does not exist. Make it, or leave it out."
+            )
+    return paths
+
+
+@explains_arguments
+@frozen
+class Sandbox:
+    """The limits of ``terminal(cwd, sandbox=Sandbox())``, which bubblewrap enforces on Linux.
+
+    A command can write in ``cwd``, in a private ``/tmp`` and in the ``writable`` paths, but not to git's hooks and
+    config. It can read those, the system's programs and the ``readable`` paths. It has no network unless ``network``
+    is true.
+    """
+
+    readable: tuple[Path, ...] = field(default=(), converter=_existing_paths)
+    writable: tuple[Path, ...] = field(default=(), converter=_existing_paths)
+    network: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.network not in (True, False):  # "no", or a list of hosts, would open all of it.
+            raise ConfigurationError(f"A sandbox's network must be True or False, not {self.network!r}.")
 
 
 class Bubblewrap:
@@ -199,3 +251,28 @@ def _git_identity(folder: Path, writable: list[Path]) -> dict[str, str]:
             if value := os.fsdecode(asked.stdout).strip():
                 identity |= {f"GIT_{role}_{key.upper()}": value for role in ("AUTHOR", "COMMITTER")}
     return identity
+
+
+class Hints:
+    def __init__(self, sandbox: Sandbox, folder: Path) -> None:
+        writable = ", ".join(map(str, [folder, *sandbox.writable]))
+        readable = ", ".join(map(str, [folder, *sandbox.writable, *sandbox.readable]))
+        self._writes = f"lets you write only in {writable} and a private /tmp, and not to git's hooks or config"
+        self._reads = f"shows only {readable} and the system's programs, without secret files such as .env"
+        self._others = "hides other processes and gives no privileges"
+        self._network = "allows no Unix sockets" if sandbox.network else "has no network, and no Unix sockets but yours"
+        self.description = f"It runs in a sandbox, which {self._writes}. The sandbox {self._network}."
+
+    def explain(self, output: str, failed: bool) -> str:
+        limits = []
+        if _WRITE_REFUSED.search(output) or (failed and _NOT_FOUND.search(output)):
+            limits.append(self._writes)
+        if failed and (not output or _NOT_FOUND.search(output)):
+            limits.append(self._reads)
+        if failed and (not output or _NO_CONNECTION.search(output) or _NOT_PERMITTED.search(output)):
+            limits.append(self._network)
+        if failed and (_NO_PROCESS.search(output) or _NOT_PERMITTED.search(output)):
+            limits.append(self._others)
+        if not limits:
+            return ""
+        return f"The sandbox may be the cause: it {'; it '.join(limits)}. Only the user can change that."

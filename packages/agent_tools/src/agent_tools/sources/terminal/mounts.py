@@ -1,4 +1,7 @@
-"""Which files a sandbox shows, and which of them can be changed."""
+"""Which files a sandbox shows, and which of them can be changed.
+
+A path that a command could have written, such as a link or a pointer to a repository, is checked before it is shared.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ from typing import TypeAlias
 
 from attrs import define, field
 
-from ...protected import is_within, open_exactly
-from ...secrets import SecretFiles, has_secret_name
-from ...store_files import is_store_file
+from ..protected import is_within, open_exactly
+from ..secrets import SecretFiles, has_secret_name
+from ..store_files import is_store_file
 
 Mounts: TypeAlias = dict[Path, tuple[str, ...]]
 """For each place in the sandbox, bubblewrap's option and its source."""
