@@ -43,20 +43,20 @@ async def look_up(number: int) -> str:
 
 
 class Traffic:
-    """Counts a turn's statements, and the characters of their text and values, but for BEGIN and COMMIT."""
+    """Counts a turn's statements, and the characters of their text and values, but for BEGIN and PRAGMA."""
 
     def __init__(self) -> None:
         self.statements = self.sent = 0
 
     def of(self, action: Callable[[], object]) -> str:
-        """Never while timing: a listener makes each statement take SQLAlchemy's slower way."""
+        """Never while timing, since a listener makes each statement dearer."""
         sa.event.listen(sa.Engine, "before_cursor_execute", self._count)
         action()
         sa.event.remove(sa.Engine, "before_cursor_execute", self._count)
         return f"{self.statements} | {self.sent / 1000:.1f}"
 
     def _count(self, connection: object, cursor: object, statement: str, values: object, *_: object) -> None:
-        if statement.startswith(("BEGIN", "COMMIT")) or "watcher" in threading.current_thread().name:
+        if statement.startswith(("BEGIN", "PRAGMA")) or "watcher" in threading.current_thread().name:
             return
         self.statements += 1
         self.sent += len(statement) + len(str(values))

@@ -11,7 +11,7 @@ import pytest
 
 from agent_core import Agent
 from agent_tools import CallFinished, Conversations, ToolCall, calls, tool
-from agent_tools.conversations import StoreError, turn_runner
+from agent_tools.conversations import StoreError, runner
 from agent_tools.conversations.sql.database import Database
 from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.support.waiting import until
@@ -46,7 +46,7 @@ def url(postgres):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(turn_runner, "_OUTAGE_SECONDS", 0.5)
+    monkeypatch.setattr(runner, "_OUTAGE_SECONDS", 0.5)
 
 
 @pytest.mark.usefixtures("impatient")
@@ -138,16 +138,6 @@ def test_a_commit_that_only_seemed_to_fail_is_not_doubled(opened, monkeypatch):
     monkeypatch.setattr(Database, "writing", losing_every_other_answer)
     assert chat.send("Hello").context == opened().get("a").context
     assert (store.usage().tools[0].calls, store.usage().models[0].replies) == (1, 2)
-
-
-def test_a_version_1_schema_is_migrated(opened, url):
-    opened("Hi").open("a").send("Hello")
-    sql(url, "ALTER TABLE agent_messages DROP COLUMN stamp")
-    sql(url, "ALTER TABLE agent_usage DROP cache_write_tokens, DROP cost, DROP estimated_cost")
-    sql(url, "DROP TABLE agent_deleted_usage, agent_state_history, agent_versions, agent_indexed, agent_words")
-    sql(url, "UPDATE agent_schema SET version = 1")
-    assert [info.snippet for info in opened().search("hi").items] == ["Hi"]
-    assert texts(opened("Two").open("a").send("Again").context) == ["Hello", "Hi", "Again", "Two"]
 
 
 @pytest.mark.usefixtures("impatient")

@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -22,8 +23,8 @@ from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, Model
 from agent_core.testing import ScriptedModel
 from agent_tools import CallDelta, CallStarted, Conversations, SubagentEvent, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
-from agent_tools.conversations.sql.mailbox import Mailbox, latest_events
 from agent_tools.conversations.temporal import codec
+from agent_tools.conversations.temporal.mailbox import Mailbox, latest_events
 from tests.integration.store_servers import free_port, postgres_server, temporal_server
 from tests.support.waiting import until
 from tests.tools.conversations.crashing import effects_in, make_agent
@@ -211,6 +212,26 @@ def test_a_turn_that_outlasts_its_workers_grace_goes_on_elsewhere(url, address, 
         with working(store):
             context = list(events)[-1].result.context
     assert (texts(context), calls(context)[0].status) == (["Hello", "Done"], "ok")
+
+
+@pytest.mark.parametrize("stored_first", [False, True])
+def test_a_new_answer_that_goes_on_elsewhere_makes_one_version(url, address, queue, monkeypatch, stored_first):
+    async def slowly(request):
+        return await gate.wait()
+
+    monkeypatch.setattr("agent_tools.conversations.temporal.worker._GRACE", timedelta(0))
+    gate = Gate()
+    model = ScriptedModel("Old", ToolCall("", "wait") if stored_first else slowly, "New")
+    agent = Agent(model, tools=[tool(gate.wait, idempotent=True)])
+    with Conversations(agent, url, temporal=address, task_queue=queue) as store, ThreadPoolExecutor() as pool:
+        with working(store):
+            (chat := store.open("a")).send("Hello")
+            again = pool.submit(chat.regenerate)
+            until(gate.entered.is_set)
+        gate.open.set()
+        with working(store):
+            assert texts(again.result(90).context) == texts(chat.context) == ["Hello", "New"]
+        assert ([place.count for place in chat.versions], len(calls(chat.context))) == ([2], stored_first)
 
 
 def test_a_new_client_joins_a_turn_that_another_began(opened):

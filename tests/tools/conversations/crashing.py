@@ -56,7 +56,11 @@ def finish(chat):
     return result
 
 
-def die_at_write(url, id, effects, boundary, last_words, make=make_agent):
+def make_echo(effects):
+    return Agent(lambda request: f"re {request.messages[-1].text}")
+
+
+def die_at_write(url, id, effects, boundary, last_words, make=make_agent, act=finish):
     """Even boundaries are just before a commit, and odd ones just after."""
     store = Conversations(make(effects), url)
     boundaries = itertools.count()
@@ -78,7 +82,7 @@ def die_at_write(url, id, effects, boundary, last_words, make=make_agent):
         return with_boundaries
 
     Database.writing, Database.claiming = deadly(Database.writing), deadly(Database.claiming)
-    finish(store.open(id))
+    act(store.open(id))
 
 
 def hang_in_a_call(url, id, effects):

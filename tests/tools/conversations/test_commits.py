@@ -21,7 +21,7 @@ def commits(monkeypatch):
     def counted(database):
         with writing(database) as connection:
             if connection.dialect.name == "sqlite":
-                assert connection.driver.execute("PRAGMA synchronous").fetchall() == [(2,)]
+                assert connection.exec_driver_sql("PRAGMA synchronous").all() == [(2,)]
             yield connection
         made.append(1)
 

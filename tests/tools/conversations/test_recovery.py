@@ -4,15 +4,26 @@ import asyncio
 import itertools
 import time
 from collections import Counter
+from contextlib import contextmanager
+from operator import methodcaller
 
 import pytest
 
 from agent_core import Context, Hook
 from agent_core.extend import charges_in
 from agent_tools import ToolCall, calls, tool
-from agent_tools.conversations import ConversationBusyError, Snapshot
+from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
+from agent_tools.conversations.sql.database import Database
 from tests.support.waiting import until
-from tests.tools.conversations.crashing import die_at_write, effects_in, finish, hang_in_a_call, make_agent, make_caller
+from tests.tools.conversations.crashing import (
+    die_at_write,
+    effects_in,
+    finish,
+    hang_in_a_call,
+    make_agent,
+    make_caller,
+    make_echo,
+)
 from tests.tools.conversations.support import Gate, processes, texts
 from tests.tools.conversations.test_store import sql
 
@@ -70,6 +81,52 @@ def test_a_death_inside_a_subagent_repeats_no_call_and_counts_each_model_call_on
         done = Counter(what for what, _, _ in effects_in(effects) if not what.endswith("lookup"))
         assert set(done.values()) == {1}
     assert boundary >= 24
+
+
+@pytest.mark.parametrize(
+    ("act", "stages"),
+    [
+        (methodcaller("edit", 0, "c"), [["c"], ["c", "re c"]]),
+        (methodcaller("regenerate"), [["a", "A", "b", "re b"]]),
+    ],
+)
+def test_a_death_leaves_the_old_version_current_or_a_new_one_with_its_first_message(opened, url, tmp_path, act, stages):
+    found = []
+    for boundary in itertools.count():
+        chat = opened("A", "B").open(f"c{boundary}")
+        chat.send("a")
+        chat.send("b")
+        child = processes.Process(
+            target=die_at_write, args=(url, chat.id, None, boundary, tmp_path / "w", make_echo, act)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode != 1, "The child failed before it was killed."
+        found.append((texts(chat.context), len(chat.versions)))
+        if child.exitcode == 0:
+            break
+    assert [stage for stage, _ in itertools.groupby(found)] == [
+        (["a", "A", "b", "B"], 0),
+        *((log, 1) for log in stages),
+    ]
+
+
+def test_a_version_is_begun_once_although_its_commit_seemed_to_fail(opened, monkeypatch):
+    @contextmanager
+    def losing_the_answer(database):
+        monkeypatch.undo()
+        with database.writing() as connection:
+            yield connection
+        lost = StoreError("The connection was lost.")
+        lost.retryable = True
+        raise lost
+
+    store = opened("One", "Two")
+    chat = store.open("a")
+    chat.send("a")
+    monkeypatch.setattr(Database, "writing", losing_the_answer)
+    assert texts(chat.regenerate().context) == texts(opened().open("a").context) == ["a", "Two"]
+    assert (chat.versions[0].count, store.usage().models[0].replies) == (2, 2)
 
 
 def test_a_run_in_another_process_blocks_until_it_dies(opened, url, tmp_path):

@@ -6,78 +6,19 @@ import subprocess
 import sys
 import traceback
 from contextlib import closing, contextmanager
-from decimal import Decimal
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 
-from agent_core import Agent, ConfigurationError, Context
+from agent_core import Agent, ConfigurationError
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import StoreError
 from tests.tools.conversations.support import texts
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
-
 
 def agent(*replies, **options):
     return Agent(ScriptedModel(*replies), **options)
-
-
-def restore(version, path):
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((FIXTURES / f"conversations_v{version}.sql").read_text(encoding="utf-8"))
-
-
-def test_a_version_1_database_opens_whole(tmp_path):
-    """The fixture never changes. A new schema needs a migration that keeps this test true."""
-    restore(1, tmp_path / "old.db")
-    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
-    with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
-        chat = store.get("every part", owner="ann")
-        expected = Context.from_json((FIXTURES / "conversations_v1.json").read_bytes())
-        assert chat.context == expected
-        assert {type(part).__name__ for message in chat.context.messages for part in message.parts} >= {
-            *("Text", "Reasoning", "Media", "Native", "UnknownPart", "ToolCall", "ToolResult")
-        }
-        assert [item.title for item in store.list(owner="ann").items] == ["Waiting", "Odd \0 \ud800 日本語"]
-        assert [(used.name, used.calls, used.ok) for used in store.usage(owner="ann").tools] == [("look", 4, 1)]
-        assert [item.id for item in store.search("日本語", owner="ann").items] == ["every part"]
-        assert "waiting" in [item.id for item in store.search("refund 7", owner="ann").items]
-        waiting = store.get("waiting", owner="ann")
-        waiting.approve("r")
-        assert calls(waiting.resume().context)[0].result == "refunded 7"
-
-
-def test_a_version_2_database_opens_whole(tmp_path):
-    restore(2, tmp_path / "old.db")
-    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
-    with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
-        chat, report = store.get("versions", owner="ann"), store.usage(owner="ann")
-        assert texts(chat.context) == ["Hello", "Bonjour, café.", "Cancel order 7", "Cancelled."]
-        assert (report.deleted[0].cost, report.cost) == (Decimal("0.001"), Decimal("0.007218"))
-        assert [item.snippet for item in store.search("cafe", owner="ann").items] == ["Bonjour, café."]
-        chat.switch_version(2, 0)
-        assert chat.context.state["shop.step"] == 2
-        chat.approve("r")
-        assert calls(chat.resume().context)[0].result == "refunded 7"
-        chat.withdraw(2)
-        assert chat.context.state["shop.step"] == 1
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_migrated_database_has_the_same_tables_as_a_new_one(tmp_path, version):
-    def layout(path):
-        Conversations(agent(), path).close()
-        found = sa.inspect(sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool))
-        return {
-            table: (sorted(f"{c['name']} {c['type']}" for c in found.get_columns(table)), found.get_indexes(table))
-            for table in found.get_table_names()
-        }
-
-    restore(version, tmp_path / "old.db")
-    assert layout(tmp_path / "old.db") == layout(tmp_path / "new.db")
 
 
 def test_a_newer_file_keeps_every_byte(tmp_path):

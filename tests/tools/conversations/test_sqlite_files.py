@@ -14,7 +14,7 @@ import pytest
 from agent_core import Agent, Context, Message
 from agent_tools import Conversations, ToolCall, calls, tool
 from agent_tools.conversations import StoreError
-from agent_tools.conversations.sql.database import Database
+from agent_tools.conversations.sql.store import Store
 from tests.support.waiting import until
 from tests.tools.conversations import surroundings
 from tests.tools.conversations.support import processes, texts
@@ -52,13 +52,12 @@ def test_a_run_keeps_its_lock_when_its_tool_reads_the_files(opened, url, tmp_pat
 
 def test_no_other_store_writes_while_a_transaction_has_lost_its_locks(url, tmp_path):
     program = f"""if True:
-        from agent_tools.conversations.sql import backend
-        backend.WAIT_SECONDS = 0.1
-        from agent_tools.conversations.sql.database import Database
-        with Database({url!r}).writing():
+        from agent_tools.conversations.sql import database, store
+        database.WAIT_SECONDS = 0.1
+        with store.Store.open({url!r}).database.writing():
             pass
     """
-    database = Database(url)
+    database = Store.open(url).database
     with database.writing():
         surroundings.read_every_file(tmp_path)
         other = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

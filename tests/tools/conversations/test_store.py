@@ -7,10 +7,10 @@ import pytest
 import sqlalchemy as sa
 
 from agent_core import ConfigurationError, Context, ContextError, Hook, Media
-from agent_tools import ToolCall, ToolGroup, calls, tool
+from agent_tools import DecisionError, ToolCall, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationNotFoundError, ModelUsage, StoreError
-from agent_tools.conversations.sql import schema
-from agent_tools.conversations.sql.url import parse_url
+from agent_tools.conversations.sql import migrations, schema
+from agent_tools.conversations.sql.database import parse_url
 from tests.tools.conversations.support import reply, texts
 
 ODD = "nul \0 lone \ud800 quote \" ' \\u0000 % _ 日本語 🙂 \r\n"
@@ -182,11 +182,66 @@ def test_a_newer_database_is_refused(opened, url):
     assert sql(url, "SELECT version FROM agent_schema") == [(99,)]
 
 
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_live_process_cannot_write_after_a_later_release_has_migrated(opened, url, renames):
+    def migrate_meanwhile(request):
+        sql(url, f"UPDATE agent_schema SET version = {schema.VERSION + 1}")
+        if renames:
+            sql(url, f"ALTER TABLE agent_conversations RENAME revision_{schema.VERSION} TO revision_later")
+        return ToolCall("", "echo", {"text": "x"})
+
+    store = opened(migrate_meanwhile, tools=[echo])
+    chat = store.open("a")
+    for write in (
+        lambda: chat.send("Hello"),
+        lambda: store.open("b"),
+        lambda: chat.rename("Other"),
+        lambda: chat.set_state({"my.key": 1}),
+        lambda: chat.withdraw(0),
+        chat.delete,
+    ):
+        with pytest.raises(StoreError, match="revision" if renames else "newer release"):
+            write()
+    assert sql(url, "SELECT title, length FROM agent_conversations") == [("Hello", 1)]
+
+
+def test_a_value_that_is_changed_in_place_is_stored_only_by_setting_it_again(opened):
+    chat, cart = opened().open("a"), [1]
+    chat.set_state({"my.cart": cart})
+    cart.append(2)
+    chat.context.state["my.cart"].append(9)
+    assert chat.context.state["my.cart"] == [1]
+    chat.set_state({"my.cart": cart})
+    assert opened().open("a").context.state["my.cart"] == [1, 2]
+
+
+def test_a_run_of_decisions_reads_the_state_once_unless_another_process_changes_it(opened):
+    def note(connection, cursor, statement, *_):
+        reads.append(statement.startswith("SELECT agent_state.name"))
+
+    batch, reads = [ToolCall(str(number), "echo", {"text": "x"}) for number in range(6)], []
+    chat = opened(batch, "Done", tools=[tool(echo, needs_approval=True)]).open("a")
+    chat.send("Hello")
+    sa.event.listen(sa.Engine, "before_cursor_execute", note)
+    try:
+        for number in range(4):
+            chat.approve(str(number))
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", note)
+    opened().open("a").deny("4")
+    with pytest.raises(DecisionError):
+        chat.approve("4")
+    chat.approve("5")
+    assert sum(reads) == 1
+    assert [call.status for call in calls(chat.resume().context)] == ["ok"] * 4 + ["denied", "ok"]
+
+
 def test_a_migration_happens_once_and_whole_or_not_at_all(opened, url, monkeypatch):
     opened("Hi").open("a").send("Hello")
     steps = ["ALTER TABLE agent_conversations ADD COLUMN extra TEXT", "not SQL"]
-    migrations = [*schema.MIGRATIONS, lambda connection: [connection.execute(sa.text(step)) for step in steps]]
-    monkeypatch.setattr(schema, "MIGRATIONS", migrations)
+    later = [*migrations.MIGRATIONS, lambda connection: [connection.execute(sa.text(step)) for step in steps]]
+    monkeypatch.setattr(migrations, "MIGRATIONS", later)
+    monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
     with pytest.raises(StoreError):
         opened()
     steps.pop()

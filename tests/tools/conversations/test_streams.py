@@ -8,7 +8,7 @@ import pytest
 from agent_core import Agent, ModelFinished, TextDelta
 from agent_core.testing import ScriptedModel
 from agent_tools import CallFinished, ToolCall, calls
-from agent_tools.conversations import conversation
+from agent_tools.conversations import turns
 from tests.support.waiting import until
 from tests.tools.conversations.support import Gate
 
@@ -105,14 +105,14 @@ def test_a_signal_just_as_an_event_arrives_stops_the_run(chat, gate, monkeypatch
     events = chat.stream("Go")
     next(events)
     until(gate.entered.is_set)
-    run_sync = conversation.run_sync
+    run_sync = turns.run_sync
 
     def interrupted(coroutine):
         monkeypatch.undo()
         run_sync(coroutine)
         raise TimeoutError
 
-    monkeypatch.setattr(conversation, "run_sync", interrupted)
+    monkeypatch.setattr(turns, "run_sync", interrupted)
     with pytest.raises(TimeoutError) as kept:
         next(events)
     assert kept.traceback, "It refers to the stream, so that the garbage collector is no help."

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from agent_tools import ToolCall, calls
 from agent_tools.conversations.sql import schema
-from agent_tools.conversations.sql.url import parse_url
+from agent_tools.conversations.sql.database import parse_url
 from tests.support.waiting import until
 from tests.tools.conversations import surroundings
 from tests.tools.conversations.support import Gate, processes, texts
@@ -23,7 +23,10 @@ def backed_up(url):
     """Gives the function that puts every row back as it is now."""
     engine, tables = sa.create_engine(parse_url(url), poolclass=sa.NullPool), schema.metadata.sorted_tables
     with engine.connect() as connection:
-        rows = {table: [row._asdict() for row in connection.execute(table.select())] for table in tables}
+        rows = {
+            table: [dict(zip(table.c.keys(), row, strict=True)) for row in connection.execute(table.select())]
+            for table in tables
+        }
 
     def restore():
         with engine.begin() as connection:

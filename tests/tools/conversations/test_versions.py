@@ -1,6 +1,8 @@
 """Editing, asking again, withdrawing and moving between versions. PostgreSQL and Temporal run these too."""
 
 import asyncio
+import threading
+from contextlib import nullcontext
 from decimal import Decimal
 
 import pytest
@@ -16,7 +18,10 @@ from agent_core import (
     Model,
     Prices,
     Prompt,
+    ProviderError,
+    Usage,
 )
+from agent_core.extend import Charge
 from agent_core.testing import ScriptedModel
 from agent_tools import DecisionError, Toolbox, ToolCall, ToolGroup, calls, handoff, tool
 from agent_tools.conversations import ConversationBusyError, Versions
@@ -170,6 +175,50 @@ def test_an_edit_that_stores_nothing_changes_nothing(opened):
     with pytest.raises(GuardrailError):
         chat.edit(0, "rude")
     assert (chat.context, chat.versions) == (before, ())
+
+
+def test_the_old_answer_stays_current_and_others_are_kept_out_until_the_new_one_is_stored(opened):
+    def slowly(request):
+        asked.set()
+        assert go_on.wait(60)
+        return ToolCall("", "risky")
+
+    asked, go_on, ran = threading.Event(), threading.Event(), []
+    group = ToolGroup("g", [tool(lambda: ran.append(1), name="risky")])
+    chat, elsewhere = opened("One", slowly, "Two", tools=[group]).open("a"), opened(tools=[group]).open("a")
+    chat.send("a")
+    again = threading.Thread(target=chat.regenerate)
+    again.start()
+    try:
+        until(asked.is_set)
+        assert (texts(elsewhere.context), elsewhere.versions) == (["a", "One"], ())
+        for other in (lambda: elsewhere.send("b"), lambda: elsewhere.edit(0, "b"), lambda: elsewhere.withdraw(0)):
+            with pytest.raises(ConversationBusyError):
+                other()
+        elsewhere.set_group("g", False)
+    finally:
+        go_on.set()
+        again.join()
+    assert (texts(elsewhere.context), len(elsewhere.versions)) == (["a", "Two"], 1)
+    assert (ran, group.is_on(elsewhere.context)) == ([], False)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_a_new_answer_spends_before_its_first_message_counts_once(opened, fails):
+    class Helper(Hook):
+        async def after_render(self, run, request):
+            run.charge(Charge("scripted:helper", Usage(100, 0)))
+            await run.checkpoint()
+
+    second = ProviderError("No", status=400) if fails else reply("Two", 1, 0)
+    store = opened(reply("One", 1, 0), second, hooks=[Helper()])
+    chat = store.open("a")
+    chat.send("a")
+    with pytest.raises(ProviderError) if fails else nullcontext():
+        chat.regenerate()
+    assert (texts(chat.context), len(chat.versions)) == ((["a", "One"], 0) if fails else (["a", "Two"], 1))
+    spent = 201 if fails else 202
+    assert chat.context.usage.input_tokens == sum(model.input_tokens for model in store.usage().models) == spent
 
 
 def test_a_place_that_is_not_one_is_refused(opened):

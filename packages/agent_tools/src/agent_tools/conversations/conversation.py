@@ -1,36 +1,40 @@
-"""One stored conversation. The object is only a handle: any number of them, in any process, may name the same one."""
+"""One stored conversation.
+
+The object is only a handle: it keeps no messages or state, and any number of them, in any process, may name the same
+conversation. Each method is one transaction or one turn.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import threading
 import uuid
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Coroutine, Generator, Mapping
+from contextlib import aclosing
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
-from agent_core import ConfigurationError, Context, ContextProtocol, Event, Message, Result, RunFinished
+from agent_core import ConfigurationError, Context, Event, Result, RunFinished
 from agent_core.extend import Events, explains_arguments, in_thread, run_sync
 
 from ..records.decisions import approve, deny, supply
 from ..records.trust import clear_untrusted
 from ..runtime.team import Team
 from ..tools.groups import set_group
-from ..tools.toolbox import Toolbox
-from .errors import ConversationBusyError, ConversationNotFoundError, busy
+from .errors import busy
 from .info import ConversationInfo, Ref, Snapshot, Versions
-from .limits import check_id, check_owner, check_title
-from .rewinding import answer_position, forked, input_position
-from .streams import AsyncTurnStream, TurnStream
-from .threads import StoreThread
 from .transcript import transcript
-from .turns import TurnOptions, TurnRequest, Turns
+from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
+from .versions import Replacement, forked
 
 if TYPE_CHECKING:
     from .sql.store import Store
 
 OutputT = TypeVar("OutputT")
+
+# At six bytes for each character, an owner and an id together still fit an index entry of PostgreSQL.
+_MAX_NAME_CHARS = 200
+_MAX_TITLE_CHARS = 500
 
 
 class Conversation(Generic[OutputT]):
@@ -39,9 +43,10 @@ class Conversation(Generic[OutputT]):
     Methods without an async twin are short, but they block. In async code, call them with ``asyncio.to_thread``.
     """
 
-    def __init__(self, store: Store, turns: Turns, toolbox: Toolbox | Team, owner: str, ref: Ref) -> None:
+    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
         self.id, self.owner = ref.id, owner
-        self._store, self._turns, self._toolbox, self._ref = store, turns, toolbox, ref
+        self._store, self._turns, self._team, self._ref = store, turns, team, ref
+        self._replacing: Replacement | None = None
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
@@ -62,7 +67,9 @@ class Conversation(Generic[OutputT]):
 
     async def asend(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``send``, for async code."""
-        async with aclosing(self._attend(TurnRequest(input, options, streaming=False))) as events:
+        async with aclosing(
+            self._attend(TurnRequest(input, options, streaming=False, replacing=self._replacing))
+        ) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result
@@ -87,7 +94,7 @@ class Conversation(Generic[OutputT]):
         """Like ``edit``, for async code."""
         if input is None:
             raise ConfigurationError("edit needs an input. To take the message back, use withdraw.")
-        return await self._send_from(partial(input_position, index), input, options)
+        return await replacing(self, index, {}).asend(input, **options)
 
     def regenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Answers the latest user message again. The earlier answer stays stored as another version."""
@@ -95,35 +102,24 @@ class Conversation(Generic[OutputT]):
 
     async def aregenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``regenerate``, for async code."""
-        return await self._send_from(answer_position, None, options)
-
-    async def _send_from(
-        self, place: Callable[[Sequence[Message]], int], input: Any, options: TurnOptions
-    ) -> Result[OutputT]:
-        go_back = await in_thread(lambda: set_aside(self, place(self.context.messages)))
-        try:
-            return await self.asend(input, **options)
-        except BaseException:
-            await in_thread(go_back)
-            raise
+        return await replacing(self, None, {}).asend(None, **options)
 
     def withdraw(self, index: int) -> None:
         """Sets a user message, or the first reply to one, aside with all that follows, and rewinds the state.
 
         The next turn begins another version there.
         """
-        self._require_no_turn()
-        self._store.versions.withdraw(self._ref, index)
+        withdraw(self, index, {})
 
     @property
     def versions(self) -> tuple[Versions, ...]:
         """The places in the current version at which there are others, in order."""
-        return self._store.versions.listed(self._ref)
+        return self._store.versions(self._ref)
 
     def switch_version(self, index: int, version: int) -> None:
         """Goes on in another of the ``versions`` at this index, with its messages and its state."""
         self._require_no_turn()
-        self._store.versions.switch(self._ref, index, version)
+        self._store.switch_version(self._ref, index, version)
 
     def _require_no_turn(self) -> None:
         """The database does not know of a turn that waits for a worker."""
@@ -132,12 +128,12 @@ class Conversation(Generic[OutputT]):
 
     def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
         """``send``, or with no input ``resume``, as events. Closing the generator stops the run."""
-        request = TurnRequest(input, options, streaming=True)
-        return TurnStream(_pulled(self._attend(request)), request.reader)
+        request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
+        return TurnStream(pulled(self._attend(request)), request.reader)
 
     def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``stream``, for async code."""
-        request = TurnRequest(input, options, streaming=True)
+        request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
         return AsyncTurnStream(self._attend(request), request.reader)
 
     async def _attend(self, request: TurnRequest) -> Events:
@@ -156,16 +152,18 @@ class Conversation(Generic[OutputT]):
 
     def start(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
         """Begins a turn that goes on by itself. Returns what ``watch`` would, which need not be read."""
-        return _pulled(run_sync(self.astart(input, **options)))
+        return pulled(run_sync(self.astart(input, **options)))
 
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``start``, for async code."""
-        turn = await self._turns.start(self._ref, TurnRequest(input, options, streaming=True))
+        turn = await self._turns.start(
+            self._ref, TurnRequest(input, options, streaming=True, replacing=self._replacing)
+        )
         return turn.events(joining=True)
 
     def watch(self) -> Generator[Event, None, None]:
         """A ``Snapshot``, then all that the live run has done since, up to its end. Leaving stops nothing."""
-        return _pulled(self.awatch())
+        return pulled(self.awatch())
 
     async def awatch(self) -> Events:
         """Like ``watch``, for async code."""
@@ -210,7 +208,7 @@ class Conversation(Generic[OutputT]):
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""
-        if name not in (names := [group.name for group in self._toolbox.groups]):
+        if name not in (names := [group.name for group in self._team.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
         self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
 
@@ -225,7 +223,7 @@ class Conversation(Generic[OutputT]):
 
     def rename(self, title: str) -> None:
         """Sets its title."""
-        self._store.rename(self._ref, check_title(title))
+        self._store.rename(self._ref, _check_title(title))
 
     def fork(
         self, *, id: str | None = None, title: str | None = None, messages: int | None = None
@@ -234,7 +232,7 @@ class Conversation(Generic[OutputT]):
         if title is None:
             title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))
-        return Conversation(self._store, self._turns, self._toolbox, self.owner, ref)
+        return Conversation(self._store, self._turns, self._team, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
         """The JSON is lossless, and ``Context.from_json`` reads it."""
@@ -261,53 +259,43 @@ async def next_change(chat: Conversation[Any]) -> Callable[[], Coroutine[Any, An
     return partial(chat._store.watcher.change_from, chat._ref.key, standing)
 
 
-def set_aside(chat: Conversation[Any], position: int) -> Callable[[], None]:
-    """Withdraws all from a position on. Gives a function that brings it back, unless something has taken its place."""
+def replacing(chat: Conversation[OutputT], index: int | None, state: Mapping[str, Any]) -> Conversation[OutputT]:
+    """A handle whose turns each begin another version, as ``Replacement`` describes."""
+    handle = copy(chat)
+    handle._replacing = Replacement(index, state)
+    return handle
+
+
+def withdraw(chat: Conversation[Any], index: int, state: Mapping[str, Any]) -> None:
+    """``Conversation.withdraw``, with changes to the rewound state."""
     chat._require_no_turn()
-    if position == len(chat.context.messages):
-        return lambda: None
-    replaced = chat._store.versions.withdraw(chat._ref, position)
-
-    def go_back() -> None:
-        # It may be that someone else has taken the conversation on, or to another version.
-        with suppress(ConversationBusyError, ConversationNotFoundError, ConfigurationError):
-            chat._require_no_turn()
-            chat._store.versions.switch(chat._ref, position, replaced, only_if_empty=True)
-
-    return go_back
+    chat._store.withdraw(chat._ref, index, state)
 
 
-def create(store: Store, owner: str, id: str | None, title: str, context: ContextProtocol) -> Ref:
+def create(store: Store, owner: str, id: str | None, title: str, context: Context) -> Ref:
     id = uuid.uuid4().hex if id is None else check_id(id)
-    if ref := store.create(check_owner(owner), id, check_title(title), context):
+    if ref := store.create(check_owner(owner), id, _check_title(title), context):
         return ref
     raise ConfigurationError(f"There is already a conversation {id!r}. Open it, or choose another id.")
 
 
-def _pulled(events: Events) -> Generator[Event, None, None]:
-    async def pull() -> tuple[Event | None, asyncio.AbstractEventLoop]:
-        return await anext(events, None), asyncio.get_running_loop()
-
-    async def close() -> None:
-        await events.aclose()
-
-    loop = None
-    try:
-        while True:
-            event, loop = run_sync(pull())
-            if event is None:
-                return
-            yield event
-    except BaseException:  # A signal's exception too, which may come just before or after a pull.
-        # The garbage collector may get here after the loop has stopped, or on a thread that the turn needs.
-        if loop is None or (loop.is_running() and not _is_needed_by_turns(loop)):
-            run_sync(close())
-        raise
+def check_id(id: str) -> str:
+    if id == "":
+        raise ConfigurationError("A conversation's id must not be empty.")
+    return _check_text("id", id, _MAX_NAME_CHARS)
 
 
-def _is_needed_by_turns(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether this thread is that loop's, or one of the store's."""
-    try:
-        return asyncio.get_running_loop() is loop
-    except RuntimeError:
-        return isinstance(threading.current_thread(), StoreThread)
+def check_owner(owner: str) -> str:
+    return _check_text("owner", owner, _MAX_NAME_CHARS)
+
+
+def _check_title(title: str) -> str:
+    return _check_text("title", title, _MAX_TITLE_CHARS)
+
+
+def _check_text(what: str, value: object, limit: int) -> str:
+    if not isinstance(value, str):
+        raise ConfigurationError(f"A conversation's {what} must be a str, not {type(value).__name__}.")
+    if len(value) > limit:
+        raise ConfigurationError(f"A conversation's {what} may have {limit} characters, and this has {len(value):,}.")
+    return value

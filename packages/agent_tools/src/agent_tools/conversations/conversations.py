@@ -1,4 +1,8 @@
-"""An agent's stored conversations."""
+"""An agent's stored conversations: the store's public face.
+
+Every lookup is by owner, so one owner never sees another's. SQLAlchemy and Temporal are imported only when a store is
+made, since they are extras.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,10 @@ from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Mode
 from agent_core.extend import require_extra, require_loop, run_sync
 
 from ..runtime.team import Team
-from .conversation import Conversation, OutputT, create
+from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
 from .info import Page, Ref, UsageReport
-from .limits import check_id, check_owner
 from .turns import Turns
-from .words import terms_of
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -70,13 +72,12 @@ class Conversations(Generic[OutputT]):
         if temporal:
             require_extra("Temporal", "temporal", "temporalio", "sqlalchemy")
         require_extra("Storing conversations", "postgres" if str(url).startswith("postgres") else "chat", "sqlalchemy")
-        from .local import LocalTurns
-        from .sql.database import Database
         from .sql.store import Store
+        from .worker import LocalTurns
 
         self.agent = agent
         self._team = Team(agent)
-        self._store = Store(Database(url))
+        self._store = Store.open(url)
         self._temporal: TemporalTurns | None = None
         if temporal:
             from .temporal import client
@@ -103,7 +104,8 @@ class Conversations(Generic[OutputT]):
         """A new one, by default empty and with a random id."""
         if context is not None and not isinstance(context, ContextProtocol):
             raise ConfigurationError("context must be a Context. Read an export with Context.from_json.")
-        return self._handle(owner, create(self._store, owner, id, title, Context() if context is None else context))
+        start = Context() if context is None else Context(context.messages, context.state)
+        return self._handle(owner, create(self._store, owner, id, title, start))
 
     def _handle(self, owner: str, ref: Ref) -> Conversation[OutputT]:
         return Conversation(self._store, self._turns, self._team, owner, ref)
@@ -119,8 +121,7 @@ class Conversations(Generic[OutputT]):
 
         With ``partial`` the last may be only the start of a word, as while someone types.
         """
-        owner, limit, terms = check_owner(owner), _check_limit(limit), terms_of(words, partial=partial)
-        return self._store.page(owner, limit, after, terms) if terms else Page((), None)
+        return self._store.search(check_owner(owner), _check_limit(limit), after, words, partial)
 
     def usage(
         self,

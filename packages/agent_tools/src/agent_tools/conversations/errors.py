@@ -18,5 +18,12 @@ class ConversationNotFoundError(AgentError, LookupError):
     """The owner has no such conversation."""
 
 
+class WorkerError(AgentError):
+    """Stands for an error on a Temporal worker that is not an ``AgentError``."""
+
+    kind: str
+    """The name of that error's class."""
+
+
 def busy(id: str) -> ConversationBusyError:
     return ConversationBusyError(f"The conversation {id!r} is running. Wait for its turn to end, or cancel it.")

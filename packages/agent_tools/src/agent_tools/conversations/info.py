@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from attrs import field, frozen
 
-from agent_core import ContextProtocol, Event
+from agent_core import Context, Event
 
 
 @frozen
@@ -47,7 +47,7 @@ class Versions:
 class Snapshot(Event):
     """The whole conversation. It replaces all that a watcher has seen, and later events build on it."""
 
-    context: ContextProtocol = field(repr=False)
+    context: Context = field(repr=False)
 
 
 @frozen

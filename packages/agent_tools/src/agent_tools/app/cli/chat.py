@@ -22,14 +22,15 @@ from agent_core import Agent, AgentError, BudgetError, ConfigurationError, Guard
 from agent_core.extend import charges_in, resolve, run_sync, to_json_value, total_cost
 
 from ...conversations import Conversation, Conversations
-from ...conversations.rewinding import answer_position
+from ...conversations.conversation import replacing, withdraw
+from ...conversations.versions import answer_position
 from ...records.calls import calls
 from ...records.nesting import outermost
 from ...records.parts import as_text, calls_in
 from ...runtime.team import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
-from ..model_choice import CHOSEN_MODEL, branch_at
+from ..model_choice import CHOSEN_MODEL, kept_choice
 from ..status import waiting_calls
 from .display import Display, signature
 from .hooks import only_there, other_folder
@@ -126,9 +127,9 @@ class TerminalChat:
             attachments, self._attachments = self._attachments, []
             self._turn([*attachments, line] if attachments else line)
 
-    def _turn(self, input: Any) -> None:
+    def _turn(self, input: Any, version: Chat | None = None) -> None:
         try:
-            result = take_turn(self._saved(), input, self._agent, self._display, self._approver)
+            result = take_turn(self._saved(), input, self._agent, self._display, self._approver, version)
         except KeyboardInterrupt:
             self._screen.say("\nStopped. /retry carries on.", style="yellow")
             return
@@ -254,7 +255,7 @@ class VersionCommands:
 
     screen: Screen
     current: Callable[[], Chat]
-    take_turn: Callable[[Any], None]
+    take_turn: Callable[[Any, Chat], None]
     replay: Callable[[], None]
 
     @property
@@ -272,14 +273,18 @@ class VersionCommands:
             return
         position = self._position(number)
         attached = [part for part in self._chat.context.messages[position].parts if isinstance(part, Media)]
-        self._answer_again(position, [*attached, text.strip()] if attached else text.strip())
+        content = [*attached, text.strip()] if attached else text.strip()
+        self.take_turn(content, replacing(self._chat, position, kept_choice(self._chat)))
+        self._mention_calls(position)
 
     def regenerate(self, _: str) -> None:
-        self._answer_again(answer_position(self._chat.context.messages), None)
+        position = answer_position(self._chat.context.messages)
+        self.take_turn(None, replacing(self._chat, None, kept_choice(self._chat)))
+        self._mention_calls(position)
 
     def withdraw(self, number: str) -> None:
         position = self._position(number or str(len(self._inputs())))
-        branch_at(self._chat, position)
+        withdraw(self._chat, position, kept_choice(self._chat))
         self.screen.say("The message is withdrawn, with all that followed it. /versions can bring it back.")
         self._mention_calls(position)
 
@@ -297,14 +302,6 @@ class VersionCommands:
         self._chat.switch_version(places[name].index, int(number) - 1)
         self.replay()
         self._mention_calls(places[name].index)
-
-    def _answer_again(self, position: int, input: Any) -> None:
-        go_back = branch_at(self._chat, position)
-        try:
-            self._mention_calls(position)
-            self.take_turn(input)
-        finally:
-            go_back()
 
     def _mention_calls(self, position: int) -> None:
         if any(place.made_calls for place in self._chat.versions if place.index == position):

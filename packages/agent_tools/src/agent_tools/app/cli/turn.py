@@ -18,7 +18,6 @@ from attrs import define, evolve, field
 from agent_core import (
     Agent,
     Context,
-    ContextProtocol,
     Event,
     IterationLimitError,
     Model,
@@ -52,7 +51,7 @@ class UnsavedChat:
     """Stands in for a stored conversation where there is no store."""
 
     agent: Agent[Any]
-    context: ContextProtocol = field(factory=Context)
+    context: Context = field(factory=Context)
 
     def stream(self, input: Any = None, *, model: Model | None = None) -> Generator[Event, None, None]:
         stream = self.agent.stream(input, context=self.context, model=model)
@@ -121,13 +120,18 @@ class Approver:
             return True
 
 
-def take_turn(chat: Chat, input: Any, agent: Agent[Any], display: Display, approver: Approver) -> Result[Any]:
-    """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask."""
+def take_turn(
+    chat: Chat, input: Any, agent: Agent[Any], display: Display, approver: Approver, version: Chat | None = None
+) -> Result[Any]:
+    """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask.
+
+    ``version`` is the handle for the first run, if that is to begin another version.
+    """
     usage, unattended_replies = Usage(), 0
     charges: tuple[Charge, ...] = ()
     while True:
         try:
-            with closing(chat.stream(input, model=agent.model)) as events:
+            with closing((version or chat).stream(input, model=agent.model)) as events:
                 for event in events:
                     display.show(event)
                     unattended_replies += isinstance(event, ModelFinished)
@@ -135,7 +139,7 @@ def take_turn(chat: Chat, input: Any, agent: Agent[Any], display: Display, appro
                         result = event.result
         finally:
             display.end_reply()
-        input, usage, charges = None, usage + result.usage, charges + result.charges
+        input, version, usage, charges = None, None, usage + result.usage, charges + result.charges
         waiting = waiting_calls(result.context) if result.status == "paused" else []
         if waiting and all(map(approver.is_automatic, waiting)):
             # Each resumed run counts from zero, so without this a model could go on for ever.

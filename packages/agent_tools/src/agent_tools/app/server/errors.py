@@ -14,6 +14,7 @@ from typing import Any
 from agent_core import AgentError, Context, Event, ProviderError
 from agent_core.extend import JSONObject
 
+from ...conversations.errors import WorkerError
 from ...events import CallFinished
 from ...records.calls import Call, calls
 from ...records.outcomes import exception_in
@@ -29,8 +30,8 @@ _ADVICE_TO_PROGRAMMERS = re.compile(r", (or )?pass api_key to Model")
 def error_text(error: Exception) -> str:
     if not isinstance(error, AgentError):
         return _only_type("turn", type(error).__name__)
-    if kind := getattr(error, "stands_for", None):  # It was raised on a Temporal worker.
-        return _only_type("turn", kind)
+    if isinstance(error, WorkerError):
+        return _only_type("turn", error.kind)
     text, lacks_key = _ADVICE_TO_PROGRAMMERS.subn("", str(error)[:_MAX_ERROR_CHARS])
     if lacks_key or (isinstance(error, ProviderError) and error.status == 401):
         return f"Whoever runs this app must give it a working key for this model.\n{text}"

@@ -23,12 +23,12 @@ from starlette.routing import Route
 from agent_core import Context, Media
 from agent_core.extend import Events
 
-from ...conversations import Conversation, Page
-from ...conversations.rewinding import answer_position, input_position
+from ...conversations import Conversation, Page, conversation
 from ...conversations.transcript import transcript
+from ...conversations.versions import answer_position, input_position
 from ...records.calls import calls
 from ...sources.media_types import SIGNATURES
-from ..model_choice import branch_at
+from ..model_choice import kept_choice
 from . import bodies
 from .errors import without_exceptions
 from .protocols.page_stream import follow, with_markdown
@@ -174,14 +174,14 @@ async def edit(request: Request) -> Response:
 
 async def regenerate(request: Request) -> Response:
     visit, chat = await _open(request)
-    position = await to_thread(lambda: answer_position(chat.context.messages))
-    return _accepted(visit, chat, await visit.start_again(chat, position, None))
+    await to_thread(lambda: answer_position(chat.context.messages))  # On Temporal the turn would refuse too late.
+    return _accepted(visit, chat, await visit.start_again(chat, None, None))
 
 
 async def withdraw(request: Request) -> Response:
     visit, chat = await _open(request)
     given = await bodies.read(request, bodies.Withdrawal)
-    await to_thread(lambda: branch_at(chat, _position_of(given.message, chat.context)))
+    await to_thread(lambda: conversation.withdraw(chat, _position_of(given.message, chat.context), kept_choice(chat)))
     return await _changed(visit, chat)
 
 

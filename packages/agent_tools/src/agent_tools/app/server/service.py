@@ -19,11 +19,11 @@ from attrs import asdict, evolve
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from agent_core import AgentError, Context, ContextProtocol, Media, Model
+from agent_core import AgentError, Context, Media, Model
 from agent_core.extend import Events, JSONObject, charges_in, total_cost
 
 from ...conversations import Conversation, Conversations
-from ...conversations.conversation import decide
+from ...conversations.conversation import decide, replacing
 from ...errors import DecisionError, ToolError
 from ...records.decisions import approve, deny, supply
 from ...records.parts import ToolCall
@@ -33,7 +33,7 @@ from ...runtime.team import Team
 from ...sources.mcp.server import MCPServer
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
-from ..model_choice import CHOSEN_MODEL, branch_at
+from ..model_choice import CHOSEN_MODEL, kept_choice
 from ..status import cost_as_json
 from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
@@ -115,7 +115,7 @@ class Visit:
     def view(
         self,
         chat: Conversation[Any],
-        context: ContextProtocol | None = None,
+        context: Context | None = None,
         *,
         running: bool | None = None,
         start: int = 0,
@@ -138,7 +138,7 @@ class Visit:
             "messages": messages,
         }
 
-    def settings(self, chat: Conversation[Any], latest: ContextProtocol) -> JSONObject:
+    def settings(self, chat: Conversation[Any], latest: Context) -> JSONObject:
         groups = {group.name: group.is_on(latest) and not group.unavailable for group in self.groups}
         return views.info_view(chat.info) | {"model": self._model(latest).name, "groups": groups}
 
@@ -191,15 +191,12 @@ class Visit:
         self.service.announce_change(chat)
         return events
 
-    async def start_again(self, chat: Conversation[Any], position: int, content: list[str | Media] | None) -> Events:
-        """Starts a turn in a new version. If it stores nothing, the old one is current again once the events end."""
-        go_back = await asyncio.to_thread(branch_at, chat, position)
-        try:
-            events = await self.start(chat, content)
-        except Exception:
-            await asyncio.to_thread(go_back)
-            raise
-        return _followed_by(events, go_back)
+    async def start_again(
+        self, chat: Conversation[Any], index: int | None, content: list[str | Media] | None
+    ) -> Events:
+        """Starts a turn that replaces a user message, by default the latest, or without ``content`` its answer."""
+        state = await asyncio.to_thread(kept_choice, chat) | {_ERROR: None}
+        return await self.start(replacing(chat, index, state), content)
 
     def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
@@ -233,17 +230,8 @@ class Visit:
             chat.set_state({_ERROR: None})
         return self._model(context)
 
-    def _model(self, context: ContextProtocol) -> Model:
+    def _model(self, context: Context) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
-
-
-async def _followed_by(events: Events, action: Callable[[], None]) -> Events:
-    try:
-        async with aclosing(events):
-            async for event in events:
-                yield event
-    finally:
-        await asyncio.to_thread(action)
 
 
 def _decided(decisions: Sequence[Decision], context: Context) -> Context:

@@ -1,1 +1,1 @@
-"""The database. It is imported only when a store is made, because it needs SQLAlchemy."""
+"""Conversations in SQLite or PostgreSQL, through SQLAlchemy Core. ``store.py`` is the way in."""

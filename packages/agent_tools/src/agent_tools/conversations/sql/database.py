@@ -1,114 +1,138 @@
-"""An open database of the right version, whose every failure is a StoreError."""
+"""An open database: its transactions, and the locks that say which runners are alive.
+
+Every failure leaves here as a StoreError, and no message or chained error holds the URL, which may have a password.
+``sqlite.py`` and ``postgres.py`` have all that differs between the two.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from agent_core import AgentError
+from agent_core import AgentError, ConfigurationError
+from agent_core.extend import require_extra
 
 from ..errors import StoreError
-from ..threads import Threads
-from . import schema
-from .backend import Backend
-from .connections import Connection
-from .postgres import PostgreSQL
-from .sqlite import SQLite
-from .url import parse_url
+from ..threads import ForkAware, Threads, Ticks
+from . import migrations
+
+WAIT_SECONDS = 30
+NEWS_SECONDS = 0.05
+_URL_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
+
+Purpose: TypeAlias = Literal["read", "write", "claim", "migrate"]
 
 
-class Database:
-    def __init__(self, url: str | os.PathLike[str]) -> None:
-        parsed = parse_url(url)
-        self._backend: Backend = SQLite(parsed) if parsed.drivername == "sqlite" else PostgreSQL(parsed)
-        self._errors = (sa.exc.SQLAlchemyError, OSError, self._backend.error)
-        self.announce, self.announcements = self._backend.announce, self._backend.announcements
-        self.live_among = self._backend.held_among
-        self.threads = Threads(self._backend.writers)
-        try:
-            self._bring_up_to_date()
-            self._call(self._backend.clear_dead_locks)
-        except StoreError:
-            self.disconnect()
-            raise
+class Database(ForkAware, ABC):
+    def __init__(self, name: str, writers: int) -> None:
+        self.name, self.threads = name, Threads(writers)
+        super().__init__()
 
-    def _bring_up_to_date(self) -> None:
+    def bring_up_to_date(self) -> None:
+        """Makes or migrates the tables. It refuses those of a newer release, and leaves them untouched."""
         with self.reading() as connection:
-            if self._version(connection) == schema.latest_version():
+            if migrations.is_up_to_date(connection):
                 return
-        with self._explained(self._backend.migrating()) as connection:
-            schema.migrate(connection, self._version(connection))
+        with self._explained_transaction("migrate") as connection:
+            migrations.migrate(connection)
 
-    def _version(self, connection: Connection) -> int:
-        found = schema.stored_version(connection)
-        if found > schema.latest_version():
-            raise StoreError(
-                f"The database {self._backend.name} is from a newer release: it has schema version {found}, and this "
-                f"release reads up to {schema.latest_version()}. It was left untouched. Upgrade agent-core."
-            )
-        return found
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that sees the database as it was at one moment."""
+        return self._explained_transaction("read")
 
-    def reading(self) -> AbstractContextManager[Connection]:
-        return self._explained(self._backend.reading())
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that is on the disk when it ends."""
+        return self._explained_transaction("write")
 
-    def writing(self) -> AbstractContextManager[Connection]:
-        return self._explained(self._backend.writing())
+    def claiming(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction whose writes matter only as long as the processes that use the database live."""
+        return self._explained_transaction("claim")
 
-    def claiming(self) -> AbstractContextManager[Connection]:
-        return self._explained(self._backend.claiming())
+    def is_live(self, connection: sa.Connection, token: int | None) -> bool:
+        return token is not None and bool(self.live_among(connection, [token]))
 
-    def reading_alone(self) -> AbstractContextManager[Connection]:
-        return self._explained(self._backend.reading_alone())
+    @abstractmethod
+    def live_among(self, connection: sa.Connection, tokens: Collection[int]) -> set[int]:
+        """The tokens whose locks some process holds."""
 
+    @abstractmethod
     def hold(self, token: int) -> None:
-        self._call(partial(self._backend.hold, token))
+        """Takes a lock that lasts until it is released, or this process ends."""
+
+    @abstractmethod
+    async def release(self, token: int) -> None: ...
 
     def renew(self) -> None:
-        self._call(self._backend.renew)
+        """Takes again the locks that were lost with a connection."""
+
+    def announce(self, connection: sa.Connection) -> None:
+        """Makes every process's ``announcements`` tick, once the transaction has been committed."""
+
+    @abstractmethod
+    def announcements(self) -> Ticks: ...
 
     def erase_deleted(self) -> None:
-        self._call(self._backend.erase_deleted)
+        """Removes what is left of deleted rows from the files, if they are ours and not a server's."""
 
-    async def release(self, token: int) -> None:
-        if self._backend.is_remote:
-            await self.threads.run(partial(self._backend.release, token))
-        else:
-            self._backend.release(token)
-
-    def is_live(self, connection: Connection, token: int | None) -> bool:
-        return token is not None and bool(self._backend.held_among(connection, [token]))
-
+    @abstractmethod
     def disconnect(self) -> None:
-        self.threads.close()
-        self._backend.disconnect()
+        """Closes the connections. Later work opens new ones."""
+
+    @abstractmethod
+    def _transaction(self, purpose: Purpose) -> AbstractContextManager[sa.Connection]:
+        """No two processes are in one for "migrate" at the same time."""
+
+    def _is_passing(self, error: BaseException) -> bool:
+        """Whether a driver's error is one that passes by itself, as in a restart."""
+        return False
 
     @contextmanager
-    def _explained(self, transaction: AbstractContextManager[Connection]) -> Iterator[Connection]:
-        try:
-            with transaction as connection:
-                yield connection
-        except self._errors as error:
-            raise self._failure(error) from None
+    def _explained_transaction(self, purpose: Purpose) -> Iterator[sa.Connection]:
+        with self._explained(), self._transaction(purpose) as connection:
+            yield connection
 
-    def _call(self, action: Callable[[], None]) -> None:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            action()
-        except self._errors as error:
-            raise self._failure(error) from None
+            yield
+        except (sa.exc.SQLAlchemyError, OSError) as error:
+            # Unchained: the driver's frames hold the password, and some error reporters show local variables.
+            raise self._failure(error.orig or error if isinstance(error, sa.exc.StatementError) else error) from None
 
-    def _failure(self, error: Exception) -> AgentError:
-        """Raise it unchained: the driver's frames hold the password, and some error reporters show local variables."""
-        cause = getattr(error, "orig", None) or error
+    def _failure(self, cause: BaseException) -> AgentError:
         if isinstance(cause, AgentError):
             return cause
         reason = str(cause).partition("\n")[0].rstrip(".")
         failure = StoreError(
-            f"The database {self._backend.name} failed: {reason}. What was saved before is unchanged. "
+            f"The database {self.name} failed: {reason}. What was saved before is unchanged. "
             "Check the database and its disk, then try again, or resume the conversation."
         )
-        failure.retryable = self._backend.is_away(cause)
+        failure.retryable = self._is_passing(cause)
         return failure
+
+
+def parse_url(given: str | os.PathLike[str]) -> sa.URL:
+    text = str(given)
+    names_a_file = "://" not in text and (text == ":memory:" or text.lower().endswith((".db", ".sqlite", ".sqlite3")))
+    if isinstance(given, os.PathLike) or names_a_file:
+        return sa.URL.create("sqlite", database=os.fspath(given))
+    try:
+        url = sa.make_url(text.strip())
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigurationError(f"The database URL cannot be read. {_URL_FORMS}") from None
+    backend = url.drivername.lower().partition("+")[0]
+    if backend == "sqlite":
+        if url.host or url.query:
+            raise ConfigurationError(f"An SQLite URL has three slashes, then a path, and no options. {_URL_FORMS}")
+        return url.set(drivername="sqlite")
+    if backend not in ("postgresql", "postgres"):
+        raise ConfigurationError(f"Conversations are stored in SQLite or PostgreSQL, not {backend}. {_URL_FORMS}")
+    if text.count("@") > 1:  # The rest of the password would be taken for the host, and shown in errors.
+        raise ConfigurationError("The database URL has more than one @. Write those in names and passwords as %40.")
+    require_extra("PostgreSQL", "postgres", "psycopg")
+    return url.set(drivername="postgresql+psycopg")

@@ -13,9 +13,10 @@ import sys
 import threading
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from .backend import WAIT_SECONDS, WouldWaitError
+from .database import WAIT_SECONDS
 
 if sys.platform != "win32":
     import fcntl
@@ -111,23 +112,23 @@ class LogGuard:
                 marks.append(_descriptor_of(f"{database}{ending}"))
                 _lock_bytes(marks[-1], fcntl.F_RDLCK, start, length)
 
-    def begin_writing(self, *, waits: bool) -> None:
+    @contextmanager
+    def writing(self) -> Iterator[None]:
         """Keeps other stores from writing, even if SQLite's own lock is lost in the middle of a transaction."""
         deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0005
         while True:
             try:
                 fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
+                break
             except BlockingIOError:
-                if not waits:
-                    raise WouldWaitError from None
                 if time.monotonic() > deadline:
                     raise TimeoutError("database is locked") from None
                 time.sleep(pause)
                 pause = min(2 * pause, 0.01)
-
-    def end_writing(self) -> None:
-        fcntl.flock(self._log, fcntl.LOCK_UN)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._log, fcntl.LOCK_UN)
 
     def is_intact(self) -> bool:
         """False if the connections use files that nobody else will ever see."""

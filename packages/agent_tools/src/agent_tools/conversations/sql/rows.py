@@ -1,46 +1,63 @@
-"""A conversation's own row, which is also its fence, and the rows of its state."""
+"""One conversation's rows, inside a transaction: its head, its messages and its state.
+
+The head is the fence. Whoever writes locks it first, and a runner writes only while it holds that runner's token.
+Each change to the messages or the state gives the head a new random revision.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
+from agent_core import Message, Text
+from agent_core.extend import dump_message, load_message
+
 from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import Ref
-from ..rewinding import is_lasting
-from . import word_index
-from .connections import Connection, Prepared
-from .schema import conversations, decode, state, state_history
+from ..versions import is_lasting
+from . import schema, search
+from .schema import conversations, messages, state, state_history
+
+T = TypeVar("T")
 
 _VALUES_AT_ONCE = 500
+_TITLE_CHARS = 60
 
-THIS_ONE = conversations.c.key == sa.bindparam("which")
-_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner", "cancelled"]).where(THIS_ONE)
-_READ = Prepared(_HEAD)
-_LOCK = Prepared(_HEAD.with_for_update(key_share=True))
+# The statements of every turn are built once, because building one costs more than running it.
+_KEY = sa.bindparam("which", type_=sa.Text)
+THIS_ONE = conversations.c.key == _KEY
+_VERSION = schema.version.select().scalar_subquery()
+_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"], _VERSION).where(THIS_ONE)
+_LOCKED_HEAD = _HEAD.with_for_update(key_share=True)
+_UPDATE = conversations.update().where(THIS_ONE)
+_ADVANCE = _UPDATE.where(
+    conversations.c.runner == sa.bindparam("token"),
+    conversations.c.revision == sa.bindparam("known"),
+    _VERSION.op("=")(sa.literal_column(str(schema.VERSION))),
+)
+_CHOSEN_TITLE = sa.func.nullif(conversations.c.title, sa.literal_column("''"))
+_ADVANCE_TITLED = _ADVANCE.values(
+    title=sa.func.coalesce(_CHOSEN_TITLE, sa.bindparam("first_words", type_=conversations.c.title.type))
+)
 
-_OWN_STATE = state.c.conversation == sa.bindparam("which")
-_STATE = Prepared(sa.select(state.c.name, state.c.value).where(_OWN_STATE))
+_OWN_MESSAGES = messages.c.conversation == _KEY
+_FROM_START = messages.c.position >= sa.bindparam("start")
+_STAMP = sa.select(messages.c.stamp).where(_OWN_MESSAGES, messages.c.position == sa.bindparam("at"))
+_MESSAGES = sa.select(*messages.c["body", "stamp"]).where(_OWN_MESSAGES, _FROM_START).order_by(messages.c.position)
+_APPEND = messages.insert()
+
+_OWN_STATE = state.c.conversation == _KEY
 _NAME = sa.bindparam("changed", type_=state.c.name.type)
+_STATE = sa.select(state.c.name, state.c.value).where(_OWN_STATE)
 # Names have no index. Those that change are among the newest, so this finds one without going through thousands.
 _NAMED = state.c.number == (
     sa.select(sa.func.max(state.c.number)).where(_OWN_STATE, state.c.name == _NAME).correlate(None).scalar_subquery()
 )
-_ADD = Prepared(state.insert().inline(), "conversation", "name", "value")
-_REPLACE = Prepared(state.update().where(_NAMED), "value")
-_REMOVE = Prepared(state.delete().where(_NAMED))
-_REMEMBER = Prepared(
-    state_history.insert()
-    .inline()
-    .values(
-        conversation=sa.bindparam("which"),
-        length=sa.bindparam("now"),
-        name=_NAME,
-        before=sa.select(state.c.value).where(_OWN_STATE, state.c.name == _NAME).scalar_subquery(),
-    )
-)
+_ADD, _REPLACE, _REMOVE = state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED)
+_BEFORE = sa.select(state.c.value).where(_OWN_STATE, state.c.name == _NAME).scalar_subquery()
+_REMEMBER = state_history.insert().inline().values(conversation=_KEY, name=_NAME, before=_BEFORE)
 
 
 class Head(NamedTuple):
@@ -51,24 +68,23 @@ class Head(NamedTuple):
     length: int
     revision: int
     runner: int | None
-    cancelled: bool
 
 
-def batches(values: list[str]) -> list[list[str]]:
-    """A statement takes only so many values."""
-    return [values[start : start + _VALUES_AT_ONCE] for start in range(0, len(values), _VALUES_AT_ONCE)]
+def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:
+    row = connection.execute(query, {"which": ref.key}).first()
+    if row is None:
+        raise deleted(ref)
+    *progress, version = row
+    if version != schema.VERSION:
+        raise schema.newer_release(version)
+    return Head(ref.id, *progress)
 
 
-def read_head(connection: Connection, ref: Ref) -> Head:
-    return _head(connection, ref, _READ)
+def locked_head(connection: sa.Connection, ref: Ref) -> Head:
+    return read_head(connection, ref, _LOCKED_HEAD)
 
 
-def locked_head(connection: Connection, ref: Ref) -> Head:
-    return _head(connection, ref, _LOCK)
-
-
-def own_head(connection: Connection, ref: Ref, token: int) -> Head:
-    """The fence: a runner passes it before each write."""
+def own_head(connection: sa.Connection, ref: Ref, token: int) -> Head:
     head = locked_head(connection, ref)
     if head.runner != token:
         raise ConversationBusyError(
@@ -77,53 +93,94 @@ def own_head(connection: Connection, ref: Ref, token: int) -> Head:
     return head
 
 
-def _head(connection: Connection, ref: Ref, query: Prepared) -> Head:
-    if rows := query.rows(connection, which=ref.key):
-        owner, *progress = rows[0]
-        return Head(ref.id, decode(f'"{owner}"'), *progress)
-    raise deleted(ref)
-
-
 def deleted(ref: Ref) -> ConversationNotFoundError:
     return ConversationNotFoundError(f"The conversation {ref.id!r} has been deleted.")
 
 
-def update(connection: Connection, ref: Ref, **values: Any) -> None:
-    connection.execute(conversations.update().where(THIS_ONE), {"which": ref.key} | values)
+def update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
+    connection.execute(_UPDATE, {"which": ref.key} | values)
 
 
-def set_title(connection: Connection, ref: Ref, title: str) -> None:
+def advance(connection: sa.Connection, ref: Ref, token: int, known: int, first_words: str, **values: Any) -> bool:
+    """The fence and an update in one. False unless the token may write and the revision is ``known``."""
+    values |= {"which": ref.key, "token": token, "known": known}
+    if first_words:
+        return bool(connection.execute(_ADVANCE_TITLED, values | {"first_words": first_words}).rowcount)
+    return bool(connection.execute(_ADVANCE, values).rowcount)
+
+
+def set_title(connection: sa.Connection, ref: Ref, title: str) -> None:
     update(connection, ref, title=title)
-    word_index.set_title(connection, ref.key, title)
+    search.set_title(connection, ref.key, title)
 
 
-def read_state(connection: Connection, ref: Ref) -> dict[str, Any]:
-    return {decode(f'"{name}"'): decode(value) for name, value in _STATE.rows(connection, which=ref.key)}
+def title_of(log: Sequence[Message]) -> str:
+    parts = (part for message in log if message.role == "user" for part in message.parts)
+    text = next((part.text.strip() for part in parts if isinstance(part, Text)), "")
+    title = " ".join(text[: 10 * _TITLE_CHARS].split())
+    return title if len(title) <= _TITLE_CHARS else title[: _TITLE_CHARS - 1].rstrip() + "…"
+
+
+def stamp_at(connection: sa.Connection, ref: Ref, position: int) -> int | None:
+    stamp: int | None = connection.scalar(_STAMP, {"which": ref.key, "at": position})
+    return stamp
+
+
+def read_messages(connection: sa.Connection, ref: Ref, start: int) -> tuple[tuple[Message, ...], int | None]:
+    """Those from a position on, and the stamp of the last."""
+    rows = connection.execute(_MESSAGES, {"which": ref.key, "start": start}).all()
+    return tuple(load_message(row.body) for row in rows), rows[-1].stamp if rows else None
+
+
+def append(connection: sa.Connection, ref: Ref, start: int, new: Sequence[Message], stamp: int) -> None:
+    row = {"conversation": ref.key, "stamp": stamp}
+    _for_each(connection, _APPEND, [row | {"position": i, "body": dump_message(m)} for i, m in enumerate(new, start)])
+    search.add_messages(connection, ref.key, enumerate(new, start))
+
+
+def cut_off(connection: sa.Connection, ref: Ref, start: int) -> None:
+    connection.execute(messages.delete().where(_OWN_MESSAGES, _FROM_START), {"which": ref.key, "start": start})
+    search.remove_messages(connection, ref.key, start)
+
+
+def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
+    return {row.name: row.value for row in connection.execute(_STATE, {"which": ref.key})}
 
 
 def change_state(
-    connection: Connection, ref: Ref, changes: Mapping[str, Any], stored: Mapping[str, Any], length: int
+    connection: sa.Connection, ref: Ref, changes: Mapping[str, Any], stored: Mapping[str, Any], length: int
 ) -> None:
     """``stored`` is the state before. ``length`` is the log's, with any messages that are saved with this."""
-    removed = []
+    remembered, added, replaced, removed = [], [], [], []
     for name, value in changes.items():
         if is_lasting(name):
-            _REMEMBER.run(connection, which=ref.key, now=length, changed=name)
+            remembered.append({"which": ref.key, "changed": name, "length": length})
         if value is None:
             removed.append(name)
-        elif stored.get(name) is not None:
-            _REPLACE.run(connection, which=ref.key, changed=name, value=value)
+        elif stored.get(name) is None:
+            added.append({"conversation": ref.key, "name": name, "value": value})
         else:
-            _ADD.run(connection, conversation=ref.key, name=name, value=value)
+            replaced.append({"which": ref.key, "changed": name, "value": value})
+    for statement, rows in ((_REMEMBER, remembered), (_ADD, added), (_REPLACE, replaced)):
+        _for_each(connection, statement, rows)
     if len(removed) == 1:
-        _REMOVE.run(connection, which=ref.key, changed=removed.pop())
+        connection.execute(_REMOVE, {"which": ref.key, "changed": removed.pop()})
     for some in batches(removed):
         connection.execute(state.delete().where(_OWN_STATE, state.c.name.in_(some)), {"which": ref.key})
 
 
-def replace_state(connection: Connection, ref: Ref, values: Mapping[str, Any]) -> None:
+def replace_state(connection: sa.Connection, ref: Ref, values: Mapping[str, Any]) -> None:
     """Unlike a change, it leaves no history."""
     connection.execute(state.delete().where(_OWN_STATE), {"which": ref.key})
-    for name, value in values.items():
-        if value is not None:
-            _ADD.run(connection, conversation=ref.key, name=name, value=value)
+    rows = [{"conversation": ref.key, "name": name, "value": values[name]} for name in values]
+    _for_each(connection, _ADD, [row for row in rows if row["value"] is not None])
+
+
+def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """A statement takes only so many values."""
+    return (values[start : start + _VALUES_AT_ONCE] for start in range(0, len(values), _VALUES_AT_ONCE))
+
+
+def _for_each(connection: sa.Connection, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        connection.execute(statement, rows)

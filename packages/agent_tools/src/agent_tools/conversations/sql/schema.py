@@ -1,22 +1,21 @@
-"""The tables, and how an older database comes up to date."""
+"""The tables. A change to them needs a new ``VERSION``, a step in ``migrations.py`` and a fixture in the tests.
+
+Any text can be stored: what either database would refuse is escaped as in JSON. The index of words is in ``search.py``.
+"""
 
 from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from agent_core import ContextError
-from agent_core.extend import load_message
 
-from ..words import searchable_text
-from . import word_index
-from .connections import Connection
+from ..errors import StoreError
 
+VERSION = 3
 TOKEN_COLUMNS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
 
 _as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -36,6 +35,22 @@ def decode(text: str) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise ContextError(f"A stored value is damaged: {error}. Restore the database from a backup.") from error
+
+
+def as_stored(value: Any) -> Any:
+    """A copy, as it would be read back."""
+    return decode(_encode(value))
+
+
+def new_stamp() -> int:
+    return secrets.randbits(63)
+
+
+def newer_release(found: int) -> StoreError:
+    return StoreError(
+        f"The database is from a newer release: it has schema version {found}, and this release uses {VERSION}. "
+        "It was left untouched. Upgrade agent-core."
+    )
 
 
 class Json(sa.TypeDecorator[Any]):
@@ -90,7 +105,8 @@ conversations = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("updated_at", sa.Double, nullable=False),
     sa.Column("length", sa.Integer, nullable=False, default=0),
-    sa.Column("revision", sa.BigInteger, nullable=False, default=0),
+    # Random for each change. Its name has the version in it, so that an older release's statements fail.
+    sa.Column(f"revision_{VERSION}", sa.BigInteger, key="revision", nullable=False),
     # The token of the latest runner, the only one that may write. It is live while it holds the token's lock.
     sa.Column("runner", sa.BigInteger),
     sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
@@ -179,6 +195,7 @@ turns = sa.Table(
     _conversation(index=True),
     sa.Column("request", Json),
     sa.Column("runner", sa.BigInteger),
+    # A log that is longer holds the turn's input. It is -1 once the turn has begun another version.
     sa.Column("first_length", sa.Integer),
     sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
     sa.Column("outcome", Json),
@@ -193,57 +210,3 @@ events = sa.Table(
     sa.Column("batch", Json, nullable=False),
     sa.Index("agent_events_turn", "turn", "number"),
 )
-
-
-def new_stamp() -> int:
-    return secrets.randbits(63)
-
-
-def _add_column(connection: Connection, column: sa.Column[Any], default: str = "NULL") -> None:
-    """``default`` is the SQL for the value of the rows that exist. Neither database rewrites them."""
-    definition = sa.schema.CreateColumn(column).compile(connection)
-    connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition} DEFAULT {default}")
-
-
-def _to_version_2(connection: Connection) -> None:
-    _add_column(connection, messages.c.stamp, str(new_stamp()))
-    for column in usage.c["cache_write_tokens", "cost", "estimated_cost"]:
-        _add_column(connection, column)
-    for table in (deleted_usage, state_history, versions, indexed):
-        table.create(connection)
-    word_index.create(connection)
-    for key, title in connection.execute(sa.select(conversations.c.key, conversations.c.title)).all():
-        connection.execute(indexed.insert(), {"conversation": key})
-        word_index.set_title(connection, key, title)
-        word_index.add(connection, key, _stored_texts(connection, key))
-
-
-def _stored_texts(connection: Connection, key: str) -> Iterator[tuple[int, str]]:
-    query = sa.select(messages.c.position, sa.type_coerce(messages.c.body, sa.Text))
-    for position, body in connection.execute(query.where(messages.c.conversation == key)).all():
-        with suppress(ContextError):  # One damaged message must not lock every conversation away.
-            yield position, searchable_text(load_message(decode(body)))
-
-
-MIGRATIONS: list[Callable[[Connection], None]] = [_to_version_2]
-"""The first takes a database from version 1 to 2, and so on. Each release that changes the tables above has one."""
-
-
-def latest_version() -> int:
-    return len(MIGRATIONS) + 1
-
-
-def stored_version(connection: Connection) -> int:
-    """0 for a database without our tables."""
-    return connection.scalar(version.select()) or 0 if sa.inspect(connection).has_table(version.name) else 0
-
-
-def migrate(connection: Connection, found: int) -> None:
-    if found:
-        for migration in MIGRATIONS[found - 1 :]:
-            migration(connection)
-    else:
-        metadata.create_all(connection)
-        word_index.create(connection)
-    connection.execute(version.delete())
-    connection.execute(version.insert().values(version=latest_version()))

@@ -1,9 +1,16 @@
-"""Conversations as rows. Each method is one transaction."""
+"""Stored conversations. Each public method is one transaction, and may be called from any thread.
+
+Only the runner that claimed a conversation last can save a step to it, and saving a step twice stores it once. What a
+process remembers of a conversation is used only as far as the database vouches for it, so a restore is safe.
+"""
 
 from __future__ import annotations
 
+import os
+import threading
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,59 +19,43 @@ from typing import Any, NamedTuple, TypeAlias
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from agent_core import ConfigurationError, Context, ContextProtocol
-from agent_core.extend import CONVERSATION_ID, Charge, added_charges
+from agent_core import ConfigurationError, Context, ContextError, Message
+from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_changes, with_charges_of
 
 from ...records.copies import copied_for
-from ..changes import state_changes
-from ..errors import ConversationNotFoundError, StoreError, busy
-from ..info import ConversationInfo, Page, Ref, UsageReport
-from ..unsaved import Unsaved
-from ..watcher import Standing, Watcher, every
-from ..words import Term
-from . import search, usage, word_index
-from .backend import WouldWaitError
-from .connections import Connection, Prepared
-from .database import Database
-from .logs import Logs, append, title_of
-from .rows import (
-    THIS_ONE,
-    Head,
-    batches,
-    change_state,
-    deleted,
-    locked_head,
-    own_head,
-    read_head,
-    read_state,
-    replace_state,
-    set_title,
-    update,
-)
-from .schema import conversations, indexed
-from .versions import VersionStore
+from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
+from ..info import ConversationInfo, Page, Ref, UsageReport, Versions
+from ..threads import ForkAware, Watcher, every
+from ..versions import Branch, Replacement, is_lasting, rewind, withdrawal_position
+from . import rows, search, usage, versions
+from .database import Database, parse_url
+from .rows import Head, locked_head, read_head
+from .schema import as_stored, conversations, new_stamp, turns
+from .search import Term
 
-Admit: TypeAlias = Callable[[Connection, Head], None]
+Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
 _LOOK_SECONDS = 0.4
+_CACHED_CONVERSATIONS = 128
 
-_UPDATE = conversations.update().where(THIS_ONE)
-_INFO = conversations.select().where(THIS_ONE)
-_IS_NAMED = (conversations.c.owner == sa.bindparam("owner")) & (conversations.c.id == sa.bindparam("id"))
-_FIND = Prepared(sa.select(conversations.c.key).where(_IS_NAMED))
-_CLAIM = Prepared(_UPDATE, "runner", "cancelled")
+_INFO = conversations.select().where(rows.THIS_ONE)
+_FIND = sa.select(conversations.c.key).where(
+    conversations.c.owner == sa.bindparam("owner"), conversations.c.id == sa.bindparam("id")
+)
 _STANDINGS = sa.select(*conversations.c["key", "revision", "updated_at", "title", "runner", "cancelled"]).where(
     conversations.c.key.in_(sa.bindparam("keys", expanding=True))
 )
-_AS_KNOWN = _UPDATE.where(
-    conversations.c.runner == sa.bindparam("token"),
-    conversations.c.revision == sa.bindparam("known_revision"),
-    conversations.c.length == sa.bindparam("known_length"),
-)
-_KEPT_TITLE = sa.func.nullif(conversations.c.title, sa.literal_column("''"))
-_TITLE = sa.func.coalesce(_KEPT_TITLE, sa.bindparam("first_words", type_=conversations.c.title.type))
-_ADVANCE = Prepared(_AS_KNOWN, "revision")
-_ADVANCE_LOG = Prepared(_AS_KNOWN.values(title=_TITLE), "revision", "length", "updated_at")
+
+
+class Standing(NamedTuple):
+    """It differs after any change to a conversation, and when a run begins or ends."""
+
+    revision: int
+    updated_at: float
+    title: str
+    runner: int | None
+    cancelled: bool
+    running: bool
 
 
 class Step(NamedTuple):
@@ -73,50 +64,71 @@ class Step(NamedTuple):
     ref: Ref
     token: int
     revision: int
-    before: ContextProtocol
-    after: ContextProtocol
+    before: Context
+    after: Context
     changes: Mapping[str, Any]
     charges: Sequence[Charge]
     """The model calls since the last step."""
+    branch: Branch | None = None
+    """If the turn's first message is to begin another version. ``before`` is then the start of that version."""
 
 
-class Store:
+class _Known(NamedTuple):
+    """What this process remembers of a conversation at a revision."""
+
+    revision: int | None = None
+    messages: tuple[Message, ...] = ()
+    stamp: int | None = None
+    """The last message's."""
+    context: Context | None = None
+    """For a run of decisions. No caller gets it, since a caller may change a value of its state in place."""
+
+
+class Store(ForkAware):
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._logs = Logs()
         self.watcher = Watcher(self._look, partial(every, _LOOK_SECONDS))
-        self._unsaved = Unsaved(self.watcher)
-        self.versions = VersionStore(database, self._changing)
+        super().__init__()
 
-    def save_later(self, step: Step) -> None:
-        """As soon as the database takes it."""
-        self._unsaved.keep(step.ref.key, partial(self.save, step))
+    @classmethod
+    def open(cls, given: str | os.PathLike[str]) -> Store:
+        database: Database
+        url = parse_url(given)
+        if url.drivername == "sqlite":
+            from .sqlite import SQLite
+
+            database = SQLite(url)
+        else:
+            from .postgres import PostgreSQL
+
+            database = PostgreSQL(url)
+        try:
+            database.bring_up_to_date()
+        except StoreError:
+            database.disconnect()
+            raise
+        return cls(database)
+
+    def start_afresh(self) -> None:
+        self._known: OrderedDict[str, _Known] = OrderedDict()
+        self._owed: dict[str, tuple[Step, Callable[[], object]]] = {}
+        """Steps that the database did not take, each with the function that ends its retries."""
+        self._remembering, self._catching_up = threading.Lock(), threading.Lock()
 
     def close(self) -> None:
-        self._unsaved.close()
+        for key, (_, unsubscribe) in self._owed.copy().items():
+            unsubscribe()
+            self._try_owed(key)
         self.watcher.wait_for_look()
+        self.database.threads.close()
         self.database.disconnect()
+
+    # Finding and reading
 
     def find(self, owner: str, id: str) -> Ref | None:
         with self.database.reading() as connection:
-            rows = _FIND.rows(connection, owner=owner, id=id)
-        return Ref(rows[0][0], id) if rows else None
-
-    def create(self, owner: str, id: str, title: str, context: ContextProtocol) -> Ref | None:
-        """None if the owner has that id already."""
-        ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
-        title = title or title_of(log)
-        row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log)}
-        with self.database.writing() as connection:
-            insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
-            insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
-            if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
-                return None
-            connection.execute(indexed.insert(), {"conversation": ref.key})
-            word_index.set_title(connection, ref.key, title)
-            append(connection, ref.key, 0, log)
-            replace_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
-        return ref
+            key = connection.scalar(_FIND, {"owner": owner, "id": id})
+        return Ref(key, id) if key else None
 
     def page(self, owner: str, limit: int, after: str | None, terms: Sequence[Term] = ()) -> Page:
         """With ``terms``, only of the conversations that hold them all."""
@@ -127,47 +139,85 @@ class Store:
         with self.database.reading() as connection:
             if terms:
                 query = query.where(search.holds_all(connection, terms))
-            rows = connection.execute(query.limit(limit + 1)).all()
-            snippets = search.snippets(connection, [row.key for row in rows[:limit]], terms) if terms else {}
-        cursor = f"{rows[-2].updated_at!r}_{rows[-2].key}" if len(rows) > limit else None
-        return Page(tuple(_info(row, snippets.get(row.key)) for row in rows[:limit]), cursor)
+            found = connection.execute(query.limit(limit + 1)).all()
+            snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
+        cursor = f"{found[-2].updated_at!r}_{found[-2].key}" if len(found) > limit else None
+        return Page(tuple(_info(row, snippets.get(row.key)) for row in found[:limit]), cursor)
+
+    def search(self, owner: str, limit: int, after: str | None, words: str, is_partial: bool) -> Page:
+        terms = search.terms_of(words, partial=is_partial)
+        return self.page(owner, limit, after, terms) if terms else Page((), None)
 
     def usage(self, owner: str | None, since: float | None, until: float | None) -> UsageReport:
         with self.database.reading() as connection:
             return usage.report(connection, owner, since, until)
 
-    def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
-        """Enters model calls that ended after their conversation was deleted."""
-        rows = usage.priced(charges)
-        with self.database.writing() as connection:
-            usage.count_for_owner(connection, owner, rows)
-
     def info(self, ref: Ref) -> ConversationInfo:
         with self.database.reading() as connection:
             row = connection.execute(_INFO, {"which": ref.key}).first()
         if row is None:
-            raise deleted(ref)
+            raise rows.deleted(ref)
         return _info(row)
 
     def load(self, ref: Ref) -> Context:
-        known = self._logs.known(ref.key)  # First, so that it is no newer than what the transaction sees.
         with self.database.reading() as connection:
-            log = self._logs.read(connection, ref.key, read_head(connection, ref).length, known)
-            return Context(log, read_state(connection, ref))
+            return self._load(connection, ref, read_head(connection, ref))
+
+    def versions(self, ref: Ref) -> tuple[Versions, ...]:
+        with self.database.reading() as connection:
+            read_head(connection, ref)
+            return versions.listed(connection, ref)
+
+    def _load(self, connection: sa.Connection, ref: Ref, head: Head) -> Context:
+        """Reads only the messages that follow the known ones, unless the database no longer has those."""
+        revision, log, stamp, _ = self._known.get(ref.key, _Known())
+        if revision != head.revision:
+            if len(log) > head.length or (log and rows.stamp_at(connection, ref, len(log) - 1) != stamp):
+                log = ()
+            if len(log) != head.length:
+                new, stamp = rows.read_messages(connection, ref, len(log))
+                log += new
+            self._remember(ref, _Known(head.revision, log, stamp))
+        return Context(log, rows.read_state(connection, ref))
+
+    def _remember(self, ref: Ref, known: _Known) -> None:
+        with self._remembering:
+            self._known[ref.key] = known
+            self._known.move_to_end(ref.key)
+            if len(self._known) > _CACHED_CONVERSATIONS:
+                self._known.popitem(last=False)
+
+    # Changes that are not a runner's
+
+    def create(self, owner: str, id: str, title: str, context: Context) -> Ref | None:
+        """None if the owner has that id already."""
+        ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
+        title = title or rows.title_of(log)
+        row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
+        with self.database.writing() as connection:
+            insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
+            insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
+            if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
+                return None
+            head = locked_head(connection, ref)
+            search.add_conversation(connection, ref.key, title)
+            rows.append(connection, ref, 0, log, head.revision)
+            rows.replace_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
+        return ref
 
     def rename(self, ref: Ref, title: str) -> None:
         with self.database.writing() as connection:
             locked_head(connection, ref)
-            set_title(connection, ref, title)
+            rows.set_title(connection, ref, title)
 
     def delete(self, ref: Ref) -> None:
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
             self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
             usage.keep_for_owner(connection, ref.key)
-            word_index.remove(connection, ref.key)
-            word_index.purge(connection)
-            connection.execute(conversations.delete().where(THIS_ONE), {"which": ref.key})
-        self._logs.forget(ref.key)
+            search.remove_conversation(connection, ref.key)
+            connection.execute(conversations.delete().where(rows.THIS_ONE), {"which": ref.key})
+        with self._remembering:
+            self._known.pop(ref.key, None)
         try:
             self.database.erase_deleted()
         except StoreError as error:
@@ -176,122 +226,173 @@ class Store:
                 f"a later delete succeeds. {error}"
             ) from None
 
+    def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
+        revision = new_stamp()
+        with self._changing(ref, revision, only_idle=only_idle) as (connection, head):
+            known = self._known.get(ref.key, _Known())
+            before = known.context if known.revision == head.revision else None
+            if before is None:
+                before = self._load(connection, ref, head)
+            changes = as_stored(state_changes(before.state, change(before).state))
+            rows.change_state(connection, ref, changes, before.state, head.length)
+            stamp = rows.stamp_at(connection, ref, head.length - 1)
+        self._remember(ref, _Known(revision, tuple(before.messages), stamp, before.with_state(changes)))
+
+    def withdraw(self, ref: Ref, index: int, state: Mapping[str, Any]) -> None:
+        """Begins an empty version at a message, with these changes to the rewound state."""
+        with self._changing(ref, new_stamp()) as (connection, head):
+            context = self._load(connection, ref, head)
+            position = withdrawal_position(index, context.messages)
+            start = rewind(context, position, versions.history(connection, ref))
+            versions.begin(connection, ref, context, start.with_state(state))
+            # With no runner, a step that another process has yet to save cannot land in the wrong version.
+            rows.update(connection, ref, runner=None)
+
+    def switch_version(self, ref: Ref, index: int, version: int) -> None:
+        with self._changing(ref, new_stamp()) as (connection, head):
+            if versions.switch(connection, ref, self._load(connection, ref, head), index, version):
+                rows.update(connection, ref, runner=None)
+
     @contextmanager
-    def _changing(self, ref: Ref, *, only_idle: bool = True) -> Iterator[tuple[Connection, Context]]:
-        """A transaction in which someone other than a runner changes the conversation."""
-        self._unsaved.save(ref.key)
+    def _changing(self, ref: Ref, revision: int, *, only_idle: bool = True) -> Iterator[tuple[sa.Connection, Head]]:
+        self._save_owed(ref.key)
         with self.database.writing() as connection:
             head = locked_head(connection, ref)
             if only_idle:
                 self.require_idle(connection, head)
-            yield connection, self._load(connection, ref, head)
-            update(connection, ref, revision=head.revision + 1)
+            yield connection, head
+            rows.update(connection, ref, revision=revision)
 
-    def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
-        with self._changing(ref, only_idle=only_idle) as (connection, before):
-            changes = state_changes(before.state, change(before).state)
-            change_state(connection, ref, changes, before.state, len(before.messages))
+    # Who is running
 
     def is_running(self, ref: Ref) -> bool:
         with self.database.reading() as connection:
             return self.database.is_live(connection, read_head(connection, ref).runner)
 
+    def require_idle(self, connection: sa.Connection, head: Head) -> None:
+        if self.database.is_live(connection, head.runner):
+            raise busy(head.id)
+
     def ask_to_stop(self, ref: Ref) -> bool:
         """False if there is no runner to ask."""
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
             head = locked_head(connection, ref)
-            update(connection, ref, cancelled=True)
+            rows.update(connection, ref, cancelled=True)
             return self.database.is_live(connection, head.runner)
         return False
 
     def standing(self, ref: Ref) -> Standing:
         if standing := self._standings([ref.key]).get(ref.key):
             return standing
-        raise deleted(ref)
+        raise rows.deleted(ref)
 
     def _look(self, keys: Collection[str]) -> dict[str, Standing]:
         self.database.renew()
         return self._standings(list(keys))
 
     def _standings(self, keys: list[str]) -> dict[str, Standing]:
-        rows: list[Any] = []
         with self.database.reading() as connection:
-            for some in batches(keys):
-                rows += connection.execute(_STANDINGS, {"keys": some}).all()
-            live = self.database.live_among(connection, [row.runner for row in rows if row.runner is not None])
+            found = [row for some in rows.batches(keys) for row in connection.execute(_STANDINGS, {"keys": some})]
+            live = self.database.live_among(connection, [row.runner for row in found if row.runner is not None])
         return {
             key: Standing(revision, updated_at, title, runner, cancelled, running=runner in live)
-            for key, revision, updated_at, title, runner, cancelled in rows
+            for key, revision, updated_at, title, runner, cancelled in found
         }
 
-    def require_idle(self, connection: Connection, head: Head) -> None:
-        if self.database.is_live(connection, head.runner):
-            raise busy(head.id)
+    # A runner's side
 
     def claim(self, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
         """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
-        self._unsaved.save(ref.key)
+        self._save_owed(ref.key)
         self.database.hold(token)
         with self.database.claiming() as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
-            _CLAIM.run(connection, which=ref.key, runner=token, cancelled=False)
+            rows.update(connection, ref, runner=token, cancelled=False)
             return self._load(connection, ref, head), head
 
-    def reclaim(self, ref: Ref, adopt: Callable[[int], object]) -> tuple[Context, Head] | None:
-        """Like ``claim``, if this process's last runner is still the one that may write. ``adopt`` gets its token.
-
-        That needs no write, and so no thread. None if it is not so, or if finding out would mean waiting.
-        """
-        known = self._logs.known(ref.key)
-        if known.runner is None:
-            return None
-        with suppress(WouldWaitError), self.database.reading_alone() as connection:
-            head = read_head(connection, ref)
-            is_as_left = (head.runner, head.length) == (known.runner, len(known.messages)) and not head.cancelled
-            if is_as_left and not self.database.is_live(connection, head.runner) and ref.key not in self._unsaved:
-                adopt(known.runner)
-                self.database.hold(known.runner)
-                return self._load(connection, ref, head), head
-        return None
+    def rewound(self, ref: Ref, branch: Branch, replacement: Replacement) -> Context:
+        """The start of the version that a turn will make. Nothing is stored."""
+        with self.database.reading() as connection:
+            start = rewind(branch.replaced, branch.position, versions.history(connection, ref))
+        return start.with_state(replacement.state)
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
-        """Gives the new revision, and the whole state if someone else has changed it. It is safe to repeat."""
-        ref, revision, log = step.ref, step.revision, step.after.messages
-        length, stored = len(step.before.messages), step.before.state
-        edited = stamp = None
-        charges = usage.priced(step.charges)
+        """Gives the new revision, and the whole state if it has changes that are not the runner's."""
+        ref, log, revision = step.ref, step.after.messages, new_stamp()
+        stored, charges, edited = step.before, usage.priced(step.charges), None
         with self.database.writing() as connection:
-            if not _advance(connection, step, revision, length):
-                # Someone else has written, or a commit that seemed to fail went through.
-                head = own_head(connection, ref, step.token)
-                revision, length, stored = head.revision, head.length, read_state(connection, ref)
-                _advance(connection, step, revision, length)
-                charges = usage.priced(added_charges(log[length:], stored, step.after.state))
-            if new := log[length:]:
-                stamp = append(connection, ref.key, length, new)
-            usage.count(connection, ref.key, new, charges)
-            change_state(connection, ref, step.changes, stored, len(log))
-            if revision != step.revision:
-                edited = read_state(connection, ref)
-        if stamp is not None:
-            self._logs.remember(ref.key, tuple(log), stamp, step.token)
-        return revision + 1, edited
+            is_as_known = not step.branch and _advance(connection, step, step.revision, len(stored.messages), revision)
+            if not is_as_known:  # Someone else has written, or a commit that seemed to fail went through.
+                head = rows.own_head(connection, ref, step.token)
+                stored = self._load(connection, ref, head)
+                if step.branch and rows.stamp_at(connection, ref, step.branch.position) != step.token:
+                    if not _begin_version(connection, step, step.branch, stored):
+                        rows.update(connection, ref, revision=revision)
+                        return revision, None
+                    stored, charges = Context(step.before.messages, rows.read_state(connection, ref)), []
+                else:
+                    charges = usage.priced(added_charges(log[len(stored.messages) :], stored.state, step.after.state))
+                _advance(connection, step, head.revision, len(stored.messages), revision)
+            length = len(stored.messages)
+            # A version's first messages bear its runner's token, so that a second try finds it begun.
+            stamp = step.token if step.branch and length == step.branch.position else revision
+            rows.append(connection, ref, length, log[length:], stamp)
+            usage.count(connection, ref.key, log[length:], charges)
+            rows.change_state(connection, ref, step.changes, stored.state, len(log))
+            if not is_as_known:
+                edited = rows.read_state(connection, ref)
+        if len(log) > length:
+            self._remember(ref, _Known(revision, tuple(log), stamp))
+        return revision, edited
 
-    def _load(self, connection: Connection, ref: Ref, head: Head) -> Context:
-        log = self._logs.read(connection, ref.key, head.length, self._logs.known(ref.key))
-        return Context(log, read_state(connection, ref))
+    def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
+        """Enters model calls that ended after their conversation was deleted."""
+        priced = usage.priced(charges)
+        with self.database.writing() as connection:
+            usage.count_for_owner(connection, owner, priced)
+
+    def save_later(self, step: Step) -> None:
+        """As soon as the database takes it, and before this process changes the conversation again."""
+        self._owed[step.ref.key] = step, self.watcher.subscribe(step.ref.key, lambda _: self._try_owed(step.ref.key))
+
+    def _save_owed(self, key: str) -> None:
+        if key not in self._owed:
+            return
+        with self._catching_up:
+            if key in self._owed:
+                step, unsubscribe = self._owed[key]
+                with suppress(ConversationBusyError, ConversationNotFoundError, ContextError):  # It is too late.
+                    self.save(step)
+                unsubscribe()
+                del self._owed[key]
+
+    def _try_owed(self, key: str) -> None:
+        with suppress(StoreError):
+            self._save_owed(key)
 
 
-def _advance(connection: Connection, step: Step, revision: int, length: int) -> bool:
-    """The fence and the update of the conversation's row, in one. False if the row is not as given."""
-    log = step.after.messages
-    values: dict[str, Any] = {"known_revision": revision, "known_length": length, "revision": revision + 1}
-    statement = _ADVANCE
-    if len(log) > length:
-        statement = _ADVANCE_LOG
-        values |= {"length": len(log), "updated_at": time.time(), "first_words": title_of(log[length:])}
-    return bool(statement.run(connection, which=step.ref.key, token=step.token, **values).rowcount)
+def _advance(connection: sa.Connection, step: Step, known: int, length: int, revision: int) -> bool:
+    new = step.after.messages[length:]
+    growth = {"length": length + len(new), "updated_at": time.time()} if new else {}
+    return rows.advance(connection, step.ref, step.token, known, rows.title_of(new), revision=revision, **growth)
+
+
+def _begin_version(connection: sa.Connection, step: Step, branch: Branch, stored: Context) -> bool:
+    """Enters the step's model calls. Only if it has a message, it also sets ``stored`` aside, and gives True."""
+    ref, charged = step.ref, with_charges_of(step.after, stored)
+    usage.count(connection, ref.key, (), usage.priced(added_charges((), stored.state, charged.state)))
+    if len(step.after.messages) == branch.position:
+        charges = state_changes(stored.state, charged.state)
+        rows.change_state(connection, ref, charges, stored.state, len(stored.messages))
+        return False
+    versions.begin(connection, ref, stored, step.before)
+    meanwhile = state_changes(branch.replaced.state, stored.state)  # Such as a group that was switched off.
+    kept = {name: value for name, value in meanwhile.items() if is_lasting(name)}
+    rows.change_state(connection, ref, kept, step.before.state, branch.position)
+    own_turn = (turns.c.conversation == ref.key) & (turns.c.runner == step.token)
+    connection.execute(turns.update().where(own_turn).values(first_length=-1))
+    return True
 
 
 def _info(row: Any, snippet: str | None = None) -> ConversationInfo:

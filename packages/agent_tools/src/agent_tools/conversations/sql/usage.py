@@ -1,4 +1,8 @@
-"""Usage: a row for each model call and tool call as it is stored, summed when asked for."""
+"""Usage: a row for each model call and each tool call, summed when asked for.
+
+A row is written in the transaction that saves its call, at the price of that moment. Deleting a conversation moves
+its model calls to its owner, so it frees no money.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,6 @@ from ...records.nesting import state_key
 from ...records.outcomes import verdict_on
 from ...records.parts import ToolResult, results_in
 from ..info import ModelUsage, ToolUsage, UsageReport
-from .connections import Connection, Prepared
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
@@ -24,8 +27,7 @@ _Query: TypeAlias = "sa.Select[Any, int]"
 _STATUSES = ("ok", "error", "denied", "interrupted")
 _CHARGE_COLUMNS = ("at", "name", *TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
-_INSERT_CHARGE = Prepared(usage.insert().inline(), "conversation", *_CHARGE_COLUMNS)
-_INSERT_CALL = Prepared(usage.insert().inline(), "conversation", "at", "name", "status", "duration")
+_INSERT = usage.insert().inline()
 
 # Money is stored in whole picodollars, since SQLite has no exact decimals.
 _DECIMALS = 12
@@ -48,13 +50,11 @@ def _stored(dollars: Decimal | None) -> int | None:
     return None if dollars is None else min(round(dollars.scaleb(_DECIMALS)), _LARGEST)
 
 
-def count(connection: Connection, key: str, messages: Sequence[Message], charges: list[dict[str, Any]]) -> None:
-    for row in charges:
-        _INSERT_CHARGE.run(connection, conversation=key, **row)
-    for message in messages:
-        for result in results_in(message):
-            for row in _call_rows(result):
-                _INSERT_CALL.run(connection, conversation=key, at=time.time(), **row)
+def count(connection: sa.Connection, key: str, messages: Sequence[Message], charges: list[dict[str, Any]]) -> None:
+    results = (result for message in messages for result in results_in(message))
+    calls = [row | {"at": time.time()} for result in results for row in _call_rows(result)]
+    for rows in filter(None, (charges, calls)):
+        connection.execute(_INSERT, [row | {"conversation": key} for row in rows])
 
 
 def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
@@ -65,19 +65,19 @@ def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
             yield from _call_rows(inner)
 
 
-def keep_for_owner(connection: Connection, key: str) -> None:
+def keep_for_owner(connection: sa.Connection, key: str) -> None:
     """Before a conversation is deleted, so that deleting frees no money."""
     charges = sa.select(conversations.c.owner, *usage.c[_CHARGE_COLUMNS]).join_from(usage, conversations)
     charges = charges.where(usage.c.conversation == key, usage.c.status.is_(None))
     connection.execute(deleted_usage.insert().from_select(["owner", *_CHARGE_COLUMNS], charges))
 
 
-def count_for_owner(connection: Connection, owner: str, charges: list[dict[str, Any]]) -> None:
+def count_for_owner(connection: sa.Connection, owner: str, charges: list[dict[str, Any]]) -> None:
     for row in charges:
         connection.execute(deleted_usage.insert(), row | {"owner": owner})
 
 
-def report(connection: Connection, owner: str | None, since: float | None, until: float | None) -> UsageReport:
+def report(connection: sa.Connection, owner: str | None, since: float | None, until: float | None) -> UsageReport:
     kept, gone = _by_name(usage, since, until), _by_name(deleted_usage, since, until)
     if owner is not None:
         kept = kept.join(conversations).where(conversations.c.owner == owner)
@@ -92,7 +92,7 @@ def report(connection: Connection, owner: str | None, since: float | None, until
 
 
 def _not_yet_logged(
-    connection: Connection, owner: str | None, since: float | None, until: float | None
+    connection: sa.Connection, owner: str | None, since: float | None, until: float | None
 ) -> Iterator[dict[str, Any]]:
     """Calls that have ended while others of their reply have not. Their results wait in the state."""
     is_call = sa.type_coerce(state.c.name, sa.Text).startswith(state_key(""))
@@ -132,7 +132,7 @@ def _by_name(table: sa.Table, since: float | None, until: float | None) -> _Quer
     return query.group_by(table.c.name).order_by(total.desc(), table.c.name)
 
 
-def _models(connection: Connection, table: sa.Table, query: _Query) -> tuple[tuple[ModelUsage, ...], Decimal]:
+def _models(connection: sa.Connection, table: sa.Table, query: _Query) -> tuple[tuple[ModelUsage, ...], Decimal]:
     """Each model's usage, and what all have spent as far as that is known."""
     money = sa.func.coalesce(table.c.cost, table.c.estimated_cost)
     # In two parts, because 64 bits of picodollars are only nine million dollars.

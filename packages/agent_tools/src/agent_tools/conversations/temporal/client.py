@@ -19,11 +19,11 @@ from agent_core.extend import Events, Shape, in_thread
 from ...runtime.team import Team
 from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import Ref, Snapshot
-from ..sql.mailbox import Mailbox, latest_events
 from ..sql.store import Store
+from ..threads import Watcher
 from ..turns import TurnRequest, latest_snapshot
-from ..watcher import Watcher
 from . import codec
+from .mailbox import Mailbox, latest_events
 from .workflow import TurnWorkflow
 
 
@@ -131,12 +131,11 @@ class TemporalTurn:
 
     def _result(self) -> Result[Any]:
         outcome, context = self._mailbox.outcome(), self._store.load(self._ref)
-        typed = self._agent.typed_output
         match outcome:
             case {"result": result}:
                 return codec.load_result(result, self._output_shape(result.get("agent")), context)
             case {"cancelled": True}:
-                return Result(None if typed else "", "", "cancelled", Usage(), context)
+                return Result(None, "", "cancelled", Usage(), context)
             case {"error": details}:
                 error = codec.load_error(details)
             case _:

@@ -1,13 +1,16 @@
-"""A turn's request, events and outcome as JSON, on their way between a client and a worker."""
+"""A turn's request, events and outcome as JSON, on their way between a client and a worker.
+
+Models and tools cross by name, so no key or code does. A class is named without its module, and is looked for only
+among the events and errors that this process has loaded, so a row cannot make it import anything.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 from attrs import asdict
 
@@ -16,7 +19,6 @@ from agent_core import (
     Budget,
     ConfigurationError,
     Context,
-    ContextProtocol,
     Event,
     Media,
     Message,
@@ -34,12 +36,17 @@ from agent_core import (
 )
 from agent_core.extend import Charge, JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
 
+from ...records.exceptions import safe_text
 from ...sources.agents import SubagentEvent
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
 from ...tools.toolbox import Toolbox
+from ..errors import WorkerError
 from ..info import Snapshot
 from ..turns import TurnOptions, TurnRequest
+from ..versions import Replacement
+
+T = TypeVar("T")
 
 _PROVIDER_FIELDS = ("status", "code", "retryable", "retry_after", "request_id", "partial_text", "param")
 
@@ -48,7 +55,11 @@ _shape: Callable[[Any], Shape] = cache(Shape)
 
 def dump_request(request: TurnRequest) -> JSONObject:
     options = request.options
-    data = {"input": _dump_input(request.input), "streaming": request.streaming}
+    data = {
+        "input": _dump_input(request.input),
+        "streaming": request.streaming,
+        "replacing": request.replacing and asdict(request.replacing),
+    }
     data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
     budget = options.get("budget")
     if budget is not None and not isinstance(budget, Budget):
@@ -108,7 +119,8 @@ def load_request(
     if data.get("budget"):
         options["budget"] = Budget(**data["budget"])
     options["tools"] = [tools[name] for name in data.get("tools", ())]
-    return TurnRequest(_load_input(data["input"]), options, data["streaming"])
+    replacing = Replacement(**data["replacing"]) if data.get("replacing") else None
+    return TurnRequest(_load_input(data["input"]), options, data["streaming"], replacing)
 
 
 def _dump_input(given: Any) -> JSONObject:
@@ -165,7 +177,7 @@ def _dump_event(event: Event) -> JSONObject:
             return {"result": dump_result(result), "context": result.context.to_json()}
         case SubagentEvent(call_id, inner):
             return {"call_id": call_id, "inner": _dump_event(inner)}
-    return {"class": _name(type(event)), "fields": to_json_value(event)}
+    return {"classes": _lineage(type(event)), "fields": to_json_value(event)}
 
 
 def load_event(data: JSONObject, stored: Callable[[], Context]) -> Event | None:
@@ -181,7 +193,7 @@ def load_event(data: JSONObject, stored: Callable[[], Context]) -> Event | None:
             return RunFinished(load_result(result, None, Context.from_json(context)))
         case {"call_id": call_id, "inner": details} if inner := load_event(details, stored):
             return SubagentEvent(call_id, inner)
-        case {"class": name, "fields": fields} if (cls := _loaded_class(name)) and issubclass(cls, Event):
+        case {"classes": lineage, "fields": fields} if cls := _loaded_class(Event, lineage):
             try:
                 event: Event = _shape(cls).load(fields)
             except AgentError:
@@ -208,22 +220,23 @@ def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Resul
 
 
 def dump_error(error: Exception) -> JSONObject:
-    text = str(error)
     details = {name: getattr(error, name) for name in _PROVIDER_FIELDS} if isinstance(error, ProviderError) else {}
     if not isinstance(error, AgentError):
-        text, details = f"The turn failed on the worker: {error!r}", {"stands_for": type(error).__name__}
-    return {"classes": [_name(cls) for cls in type(error).__mro__], "text": text, "details": details}
+        error, details = (
+            WorkerError(f"The turn failed on the worker: {safe_text(error)}"),
+            {"kind": type(error).__name__},
+        )
+    return {"classes": [_lineage(cls) for cls in type(error).__mro__], "text": str(error), "details": details}
 
 
 def load_error(data: JSONObject) -> AgentError:
-    known = (cls for cls in map(_loaded_class, data["classes"]) if cls and issubclass(cls, AgentError))
-    cls = next(known, AgentError)
+    cls = next(filter(None, (_loaded_class(AgentError, lineage) for lineage in data["classes"])), AgentError)
     error = cls.__new__(cls, data["text"])  # A subclass's constructor may take other arguments.
     vars(error).update(data["details"])
     return error
 
 
-def _mark(context: ContextProtocol) -> JSONObject:
+def _mark(context: Context) -> JSONObject:
     """The messages are stored already, so their number is enough."""
     return {"length": len(context.messages), "state": dict(context.state)}
 
@@ -232,12 +245,17 @@ def _context_at(mark: JSONObject, stored: Context) -> Context:
     return Context(stored.messages[: mark["length"]], mark["state"])
 
 
-def _name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
+def _lineage(cls: type) -> list[str]:
+    return [ancestor.__qualname__ for ancestor in cls.__mro__]
 
 
-def _loaded_class(name: str) -> type[Any] | None:
-    """A row in the database must not be able to make us import anything."""
-    module, _, attribute = name.partition(":")
-    found = vars(sys.modules[module]).get(attribute) if module in sys.modules else None
-    return found if isinstance(found, type) else None
+def _loaded_class(base: type[T], lineage: list[str]) -> type[T] | None:
+    """The latest, since a class with slots leaves behind the one from which it was made."""
+    found = [cls for cls in _descendants(base) if cls.__qualname__ == lineage[0] and _lineage(cls) == lineage]
+    return found[-1] if found else None
+
+
+def _descendants(cls: type[T]) -> Iterator[type[T]]:
+    yield cls
+    for child in cls.__subclasses__():
+        yield from _descendants(child)

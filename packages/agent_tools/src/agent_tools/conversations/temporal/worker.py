@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+import sqlalchemy as sa
 from attrs import evolve, frozen
 from temporalio import activity
 from temporalio.worker import Worker
@@ -18,13 +19,12 @@ from agent_core.extend import JSONObject, in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from ..info import Ref
-from ..sql.connections import Connection
-from ..sql.mailbox import Mailbox
+from ..runner import SavingAgent, TurnRunner
 from ..sql.rows import Head
 from ..sql.store import Store
-from ..turn_runner import SavingAgent, TurnRunner
 from . import codec
 from .client import TemporalTurns
+from .mailbox import Mailbox
 from .workflow import ACTIVITY, TurnWorkflow
 
 logger = logging.getLogger("agent_tools")
@@ -117,7 +117,7 @@ class _Attempt:
         finally:
             await self._runner.release()
 
-    def _admit(self, connection: Connection, conversation: Head) -> None:
+    def _admit(self, connection: sa.Connection, conversation: Head) -> None:
         turn = self._mailbox.admit(connection, conversation, self._runner.token)
         self._claimed, self._cancelled = True, turn.cancelled
         if turn.runner is not None:
@@ -129,7 +129,9 @@ class _Attempt:
         request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
         if self._cancelled:
             runner.stop()
-        work = asyncio.create_task(runner.run(evolve(request, input=None) if self._input_is_stored else request))
+        if self._input_is_stored:
+            request = evolve(request, input=None, replacing=None)
+        work = asyncio.create_task(runner.run(request))
         work.add_done_callback(lambda _: self._news.set())
         try:
             while not work.done():

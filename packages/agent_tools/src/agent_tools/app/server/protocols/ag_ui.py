@@ -21,8 +21,8 @@ from agent_core import AgentError, Context, ContextProtocol, Media, Message, Run
 from agent_core.extend import Events, JSONObject, Shape, ValidationError, json_text
 
 from ....conversations import Conversation, ConversationNotFoundError
-from ....conversations.briefing import BRIEFING
 from ....conversations.errors import busy
+from ....conversations.turns import EXTRA_INSTRUCTIONS
 from ....errors import DecisionError, ToolError
 from ....records.calls import Call
 from ....records.nesting import outermost
@@ -209,7 +209,7 @@ def _shared_values(given: JSONObject) -> dict[str, Any]:
         raise HTTPException(
             413, f"The context and state have {len(text):,} characters; the limit is {_MAX_BRIEFING_CHARS:,}."
         )
-    return {STATE: state, BRIEFING: f"{_PREFACE}\n{text}" if text else None}
+    return {STATE: state, EXTRA_INSTRUCTIONS: f"{_PREFACE}\n{text}" if text else None}
 
 
 def _share(chat: Conversation[Any], values: Mapping[str, Any]) -> None:

@@ -129,7 +129,7 @@ async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, cont
         await to_thread(chat.set_state, {key: len(log)})
         return await visit.start(chat, content)
     if log[position] == Message.user(*content):
-        return await visit.start_again(chat, position + 1, None)
+        return await visit.start_again(chat, position, None)
     return await visit.start_again(chat, position, content)
 
 

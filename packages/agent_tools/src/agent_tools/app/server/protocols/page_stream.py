@@ -16,7 +16,7 @@ from typing import Any
 
 from attrs import frozen
 
-from agent_core import AgentError, ContextProtocol, Message
+from agent_core import AgentError, Context, Message
 from agent_core.extend import JSONObject
 
 from ....conversations import Conversation, Snapshot
@@ -109,7 +109,7 @@ async def _watch(chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment,
 class Moment:
     """A snapshot that has not been rendered yet. It is dropped unrendered if a later one comes before it is sent."""
 
-    context: ContextProtocol
+    context: Context
     running: bool
 
 

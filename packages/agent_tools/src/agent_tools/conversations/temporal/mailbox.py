@@ -1,4 +1,7 @@
-"""The rows through which a client and a worker pass one turn's request, events and outcome."""
+"""The rows through which a client and a worker pass one turn's request, events and outcome.
+
+So Temporal sees only ids. The request is cleared when the turn ends, and the rest by a later turn.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,10 @@ from agent_core.extend import JSONObject
 
 from ..errors import ConversationBusyError
 from ..info import Ref
-from .connections import Connection
-from .database import Database
-from .rows import Head, batches, locked_head, own_head, update
-from .schema import conversations, events, turns
-from .store import Store
+from ..sql.database import Database
+from ..sql.rows import Head, batches, locked_head, own_head, update
+from ..sql.schema import conversations, events, new_stamp, turns
+from ..sql.store import Store
 
 # Long enough for any client that is still reading.
 _KEPT_SECONDS = 600
@@ -41,9 +43,8 @@ class Mailbox:
 
     def post(self, ref: Ref, request: JSONObject) -> None:
         with self._database.writing() as connection:
-            conversation = locked_head(connection, ref)
-            self._store.require_idle(connection, conversation)
-            update(connection, ref, revision=conversation.revision + 1)  # So that open tabs hear of it.
+            self._store.require_idle(connection, locked_head(connection, ref))
+            update(connection, ref, revision=new_stamp())  # So that open tabs hear of it.
             connection.execute(turns.insert(), {"id": self.id, "conversation": ref.key, "request": request})
 
     def receive(self) -> tuple[Ref, JSONObject] | None:
@@ -55,7 +56,7 @@ class Mailbox:
             return None
         return (Ref(row.key, row.id), row.request)
 
-    def admit(self, connection: Connection, conversation: Head, token: int) -> Any:
+    def admit(self, connection: sa.Connection, conversation: Head, token: int) -> Any:
         """Part of a worker's claim. Returns the turn as it stood before."""
         turn = connection.execute(self._select).one()
         if turn.runner is None:

@@ -1,4 +1,8 @@
-"""Runs one turn of a stored conversation, here or on a worker: takes it, saves each step, and lets it go."""
+"""Runs one turn of a stored conversation, here or on Temporal: claims it, saves each checkpoint, and lets it go.
+
+A call is committed as started before it runs. A step that the database did not take is kept and saved later. An edit
+or a regenerate changes nothing until its first message is saved, in the transaction that sets the old version aside.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +14,31 @@ from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
-from agent_core import Agent, ContextError, ContextProtocol, Event, Hook, ModelFinished, Result, Run, RunFinished
-from agent_core.extend import Emit, added_charges
+from attrs import evolve
+
+from agent_core import (
+    Agent,
+    Context,
+    ContextError,
+    Event,
+    Hook,
+    ModelFinished,
+    Request,
+    Result,
+    Run,
+    RunFinished,
+)
+from agent_core.extend import Emit, added_charges, state_changes
 
 from ..records.parts import calls_in
 from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
-from .briefing import BRIEFING, Briefing
-from .changes import state_changes
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
-from .sql.rows import Head
-from .sql.store import Admit, Step, Store
-from .streams import EventReader
+from .sql.store import Admit, Standing, Step, Store
 from .threads import call_in
-from .turns import TurnRequest
-from .watcher import Standing
+from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnRequest
+from .versions import Branch, Replacement
 
 # PostgreSQL frees the locks of a process a moment after it has died.
 _PATIENCE_SECONDS = 0.5
@@ -41,15 +54,23 @@ class _Saving(Hook):
         return _current.get().checkpoint(run)
 
 
+class _ExtraInstructions(Hook):
+    def after_render(self, run: Run, request: Request) -> Request | None:
+        text = run.context.state.get(EXTRA_INSTRUCTIONS)
+        if not text or request.purpose != "reply":
+            return None
+        return evolve(request, instructions=f"{request.instructions}\n\n{text}".lstrip())
+
+
 class SavingAgent:
     """An agent as runners need it. Saving is its last hook, so that it saves what the others have changed."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._plain = agent.copy(hooks=[*agent.hooks, _Saving()])
 
-    def for_turn(self, context: ContextProtocol) -> Agent[Any]:
-        """A hook that sees requests makes each model call dearer, so only a conversation with a briefing gets it."""
-        return self._briefed if context.state.get(BRIEFING) else self._plain
+    def for_turn(self, context: Context) -> Agent[Any]:
+        """A hook that sees requests makes each model call dearer, so only a conversation that needs one gets it."""
+        return self._instructed if context.state.get(EXTRA_INSTRUCTIONS) else self._plain
 
     def starts_calls_at_once(self, run: Run) -> bool:
         """Whether the last message has calls, and no hook, rule or switch has a say before they are marked started."""
@@ -59,8 +80,8 @@ class SavingAgent:
         return all(call.name in self._unconditional_tools for call in calls)
 
     @cached_property
-    def _briefed(self) -> Agent[Any]:
-        return self._plain.copy(hooks=[Briefing(), *self._plain.hooks])
+    def _instructed(self) -> Agent[Any]:
+        return self._plain.copy(hooks=[_ExtraInstructions(), *self._plain.hooks])
 
     @cached_property
     def _unconditional_tools(self) -> set[str]:
@@ -78,7 +99,9 @@ class TurnRunner:
         self._stopped = self._abandoned = self._has_saved = False
         self._task: asyncio.Task[Result[Any]] | None = None
         self._run: Run | None = None
-        self._saved: ContextProtocol
+        self._saved: Context
+        self._branch: Branch | None = None
+        """Until the turn has begun the version that it was asked for."""
         self._revision: int
         self._owner: str
         self._charged_late = 0
@@ -92,23 +115,17 @@ class TurnRunner:
 
     async def claim(self, admit: Admit | None = None) -> None:
         """By default it must be idle. Call ``release`` afterwards, even if this fails."""
-        claimed = None if admit else self._store.reclaim(self._ref, self._adopt)
-        self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
-        self._revision, self._owner = head.revision, head.owner
-        self._emit(Snapshot(self._saved))
-
-    def _adopt(self, token: int) -> None:
-        self.token = token
-
-    async def _claim_anew(self, admit: Admit) -> tuple[ContextProtocol, Head]:
+        claim = partial(self._store.claim, self._ref, self.token, admit or self._store.require_idle)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return await self._store.database.threads.run(partial(self._store.claim, self._ref, self.token, admit))
+                self._saved, head = await self._store.database.threads.run(claim)
+                break
             except ConversationBusyError:
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.05)
+        self._revision, self._owner = head.revision, head.owner
 
     async def release(self) -> None:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.
@@ -128,6 +145,9 @@ class TurnRunner:
         self.stop()
 
     async def run(self, request: TurnRequest) -> Result[Any]:
+        if request.replacing:
+            await self._go_back(request.replacing, has_input=request.input is not None)
+        self._emit(Snapshot(self._saved))
         loop = asyncio.get_running_loop()
         work = self._task = loop.create_task(self._work(request))
         if self._stopped:
@@ -151,6 +171,13 @@ class TurnRunner:
             return self._run.finish("cancelled").result
         finally:
             unsubscribe()
+
+    async def _go_back(self, replacement: Replacement, has_input: bool) -> None:
+        position = replacement.position(self._saved.messages, has_input)
+        if position < len(self._saved.messages):  # Otherwise there is no answer yet, and so nothing to replace.
+            self._branch = Branch(position, self._saved)
+            rewind = partial(self._store.rewound, self._ref, self._branch, replacement)
+            self._saved = await self._store.database.threads.run(rewind)
 
     async def _work(self, request: TurnRequest) -> Result[Any]:
         _current.set(self)
@@ -207,7 +234,7 @@ class TurnRunner:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _step_to(self, context: ContextProtocol) -> Step:
+    def _step_to(self, context: Context) -> Step:
         known = len(self._saved.messages)
         untouched = context.messages is self._saved.messages
         if not untouched and tuple(context.messages[:known]) != tuple(self._saved.messages):
@@ -219,7 +246,7 @@ class TurnRunner:
         if self._failed:
             changes |= {name: context.state.get(name) for name in self._failed.changes}
         charges = added_charges(context.messages[known:], self._saved.state, context.state)
-        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges)
+        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges, self._branch)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:
@@ -234,12 +261,14 @@ class TurnRunner:
             self._charged_late = len(step.charges)
             raise
 
-    def _took(self, run: Run, context: ContextProtocol, outcome: tuple[int, dict[str, Any] | None]) -> None:
+    def _took(self, run: Run, context: Context, outcome: tuple[int, dict[str, Any] | None]) -> None:
         """The database has ``context`` now."""
         self._revision, edited = outcome
-        self._failed, self._give_up_at, self._has_saved = None, 0.0, True
+        self._failed, self._give_up_at = None, 0.0
         known = len(self._saved.messages)
-        self._saved = context
+        if self._branch and len(context.messages) == known:  # It has only the model calls, with the old version.
+            return
+        self._saved, self._branch, self._has_saved = context, None, True
         if edited is not None:  # Such as a group that was switched meanwhile.
             theirs, newer = state_changes(context.state, edited), state_changes(context.state, run.context.state)
             self._saved = context.with_state(theirs)

@@ -1,4 +1,8 @@
-"""Turns that run in this process. Each is a task, which any thread or event loop can follow."""
+"""The worker in this process, which runs turns where there is no Temporal.
+
+Each turn is a task on the event loop that began it. It keeps all of its events, so any thread or loop can follow it
+from any point.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,10 @@ from typing import Any
 from agent_core import Agent, Event, RunFinished
 from agent_core.extend import Events, require_loop
 
-from .forks import ForkAware
 from .info import Ref
+from .runner import SavingAgent, TurnRunner
 from .sql.store import Store
-from .threads import call_in
-from .turn_runner import SavingAgent, TurnRunner
+from .threads import ForkAware, call_in
 from .turns import TurnRequest, latest_snapshot
 
 logger = logging.getLogger("agent_tools")
@@ -23,11 +26,10 @@ logger = logging.getLogger("agent_tools")
 class LocalTurns(ForkAware):
     def __init__(self, agent: Agent[Any], store: Store) -> None:
         self._agent, self._store = SavingAgent(agent), store
-        self._live: dict[LocalTurn, str] = {}
-        self.hear_of_forks()
+        super().__init__()
 
-    def after_fork_in_child(self) -> None:
-        self._live = {}  # They are the parent's.
+    def start_afresh(self) -> None:
+        self._live: dict[LocalTurn, str] = {}
 
     async def start(self, ref: Ref, request: TurnRequest) -> LocalTurn:
         turn = LocalTurn(self._agent, self._store, ref, request)

@@ -1,19 +1,48 @@
-"""A context as it stood before one of its messages, for another version or for a fork."""
+"""Going back in a conversation, for another version or for a fork. Nothing here reads or writes the database.
+
+Versions part only next to a user message, where no call is without its result. Going back rewinds the state, but
+never what has been spent.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from attrs import frozen
 
 from agent_core import ConfigurationError, Context, Message
 from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
 
+from ..records.calls import calls
 from ..records.copies import left_to_original
 from ..records.nesting import CALL_STATE
 from ..records.parts import calls_in
-from ..records.pending import RETIRED_IDS, forgetting, open_calls
+from ..records.pending import RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
 from ..records.trust import UNTRUSTED
+
+
+@frozen
+class Replacement:
+    """Asks that a turn replace a user message with its input or, if it has none, answer that message again."""
+
+    index: int | None
+    """The message's. None stands for the latest, and needs a turn without input."""
+    state: Mapping[str, Any]
+    """Changes to the rewound state."""
+
+    def position(self, log: Sequence[Message], has_input: bool) -> int:
+        if self.index is None and not has_input:
+            return answer_position(log)
+        return input_position(self.index, log) + (not has_input)
+
+
+class Branch(NamedTuple):
+    """Where a turn will begin a version, and the conversation as the turn found it."""
+
+    position: int
+    replaced: Context
 
 
 class Change(NamedTuple):
@@ -47,13 +76,18 @@ def succeeding(replaced: Context, version: Context) -> Context:
     return with_charges_of(replaced, version.with_state({RETIRED_IDS: retired or None}))
 
 
-def _position_of(index: int, log: Sequence[Message]) -> int:
+def has_run_calls(context: Context) -> bool:
+    begun = any(call_state(context, call).get("started") for *_, call in unfinished_calls(context))
+    return begun or any(call.status not in ("pending", "denied") for call in calls(context))
+
+
+def _position_of(index: object, log: Sequence[Message]) -> int:
     if type(index) is not int or not -len(log) <= index < len(log):
         raise ConfigurationError(f"There is no message at the index {index!r}: the conversation has {len(log)}.")
     return index % len(log)
 
 
-def input_position(index: int, log: Sequence[Message]) -> int:
+def input_position(index: int | None, log: Sequence[Message]) -> int:
     position = _position_of(index, log)
     if log[position].role != "user":
         raise ConfigurationError(
@@ -63,8 +97,7 @@ def input_position(index: int, log: Sequence[Message]) -> int:
     return position
 
 
-def branch_position(index: int, log: Sequence[Message]) -> int:
-    """Versions part only next to a user message, where no call is without its result."""
+def withdrawal_position(index: int, log: Sequence[Message]) -> int:
     position = _position_of(index, log)
     if not any(message.role == "user" for message in log[max(position - 1, 0) : position + 1]):
         raise ConfigurationError(

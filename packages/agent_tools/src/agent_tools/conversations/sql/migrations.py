@@ -1,0 +1,86 @@
+"""How a new database gets its tables, and an older one comes up to date, in one transaction.
+
+A process of an older release may still be running afterwards, and must not write. Each release's writes name the
+column ``revision`` of its own version, so every migration renames it, and the database refuses those statements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from agent_core import ContextError, Message
+from agent_core.extend import load_message
+
+from . import schema, search
+from .schema import conversations, indexed, messages
+
+
+def _to_version_2(connection: sa.Connection) -> None:
+    _add_column(connection, messages.c.stamp, str(schema.new_stamp()))
+    for column in schema.usage.c["cache_write_tokens", "cost", "estimated_cost"]:
+        _add_column(connection, column)
+    for table in (schema.deleted_usage, schema.state_history, schema.versions, indexed):
+        table.create(connection)
+    search.create_index(connection)
+
+
+def _to_version_3(connection: sa.Connection) -> None:
+    """Indexes everything anew. Version 1 had no index, and its processes could spoil that of version 2."""
+    connection.execute(search.words.delete())
+    connection.execute(indexed.delete())
+    for key, title in connection.execute(sa.select(conversations.c.key, conversations.c.title)).all():
+        search.add_conversation(connection, key, title)
+        search.add_messages(connection, key, _readable_messages(connection, key))
+
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2, _to_version_3]
+"""The first takes a database from version 1 to 2, and so on, up to ``schema.VERSION``."""
+
+
+def is_up_to_date(connection: sa.Connection) -> bool:
+    return _stored_version(connection) == schema.VERSION
+
+
+def migrate(connection: sa.Connection) -> None:
+    found = _stored_version(connection)
+    if found == schema.VERSION:  # Another process was first.
+        return
+    if found:
+        # First, because on PostgreSQL it also waits for the writes that are under way.
+        old, new = "revision" if found < 3 else f"revision_{found}", conversations.c.revision.name
+        if old != new:
+            connection.exec_driver_sql(f"ALTER TABLE {conversations.name} RENAME COLUMN {old} TO {new}")
+        for migration in MIGRATIONS[found - 1 :]:
+            migration(connection)
+    else:
+        schema.metadata.create_all(connection)
+        search.create_index(connection)
+    connection.execute(schema.version.delete())
+    connection.execute(schema.version.insert().values(version=schema.VERSION))
+
+
+def _stored_version(connection: sa.Connection) -> int:
+    """0 for a database without our tables."""
+    if not sa.inspect(connection).has_table(schema.version.name):
+        return 0
+    found: int = connection.scalar(schema.version.select()) or 0
+    if found > schema.VERSION:
+        raise schema.newer_release(found)
+    return found
+
+
+def _add_column(connection: sa.Connection, column: sa.Column[Any], default: str = "NULL") -> None:
+    """``default`` is the SQL for the value of the rows that exist. Neither database rewrites them."""
+    definition = sa.schema.CreateColumn(column).compile(connection)
+    connection.exec_driver_sql(f"ALTER TABLE {column.table.name} ADD COLUMN {definition} DEFAULT {default}")
+
+
+def _readable_messages(connection: sa.Connection, key: str) -> Iterator[tuple[int, Message]]:
+    query = sa.select(messages.c.position, sa.type_coerce(messages.c.body, sa.Text))
+    for position, body in connection.execute(query.where(messages.c.conversation == key)).all():
+        with suppress(ContextError):  # One damaged message must not lock every conversation away.
+            yield position, load_message(schema.decode(body))

@@ -1,0 +1,103 @@
+"""The databases of each release, in SQLite. tests/integration/test_upgrades.py runs those releases' own code."""
+
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from agent_core import Context
+from agent_tools import Conversations, calls, tool
+from agent_tools.conversations.sql import migrations, schema
+from tests.tools.conversations.support import texts
+from tests.tools.conversations.test_sqlite import agent
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+NEW_CONVERSATION_OF_VERSION_1 = (
+    "INSERT INTO agent_conversations (key, owner, id, title, created_at, updated_at, length, revision, cancelled) "
+    "VALUES ('k', 'bob', 'late', '', 1, 1, 1, 0, 0)"
+)
+
+
+def restore(version, path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript((FIXTURES / f"conversations_v{version}.sql").read_text(encoding="utf-8"))
+
+
+def test_a_version_1_database_opens_whole(tmp_path):
+    """The fixture never changes. A new schema needs a migration that keeps this test true."""
+    restore(1, tmp_path / "old.db")
+    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
+    with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
+        chat = store.get("every part", owner="ann")
+        expected = Context.from_json((FIXTURES / "conversations_v1.json").read_bytes())
+        assert chat.context == expected
+        assert {type(part).__name__ for message in chat.context.messages for part in message.parts} >= {
+            *("Text", "Reasoning", "Media", "Native", "UnknownPart", "ToolCall", "ToolResult")
+        }
+        assert [item.title for item in store.list(owner="ann").items] == ["Waiting", "Odd \0 \ud800 日本語"]
+        assert [(used.name, used.calls, used.ok) for used in store.usage(owner="ann").tools] == [("look", 4, 1)]
+        assert [item.id for item in store.search("日本語", owner="ann").items] == ["every part"]
+        assert "waiting" in [item.id for item in store.search("refund 7", owner="ann").items]
+        waiting = store.get("waiting", owner="ann")
+        waiting.approve("r")
+        assert calls(waiting.resume().context)[0].result == "refunded 7"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_database_with_versions_opens_whole(tmp_path, version):
+    restore(version, tmp_path / "old.db")
+    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
+    with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
+        chat, report = store.get("versions", owner="ann"), store.usage(owner="ann")
+        assert texts(chat.context) == ["Hello", "Bonjour, café.", "Cancel order 7", "Cancelled."]
+        assert (report.deleted[0].cost, report.cost) == (Decimal("0.001"), Decimal("0.007218"))
+        assert [item.snippet for item in store.search("cafe", owner="ann").items] == ["Bonjour, café."]
+        chat.switch_version(2, 0)
+        assert chat.context.state["shop.step"] == 2
+        chat.approve("r")
+        assert calls(chat.resume().context)[0].result == "refunded 7"
+        chat.withdraw(2)
+        assert chat.context.state["shop.step"] == 1
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_migrated_database_has_the_same_tables_as_a_new_one(tmp_path, version):
+    def layout(path):
+        Conversations(agent(), path).close()
+        found = sa.inspect(sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool))
+        return {
+            table: (sorted(f"{c['name']} {c['type']}" for c in found.get_columns(table)), found.get_indexes(table))
+            for table in found.get_table_names()
+        }
+
+    restore(version, tmp_path / "old.db")
+    assert layout(tmp_path / "old.db") == layout(tmp_path / "new.db")
+
+
+def test_each_version_has_its_migration_and_its_fixture():
+    assert len(migrations.MIGRATIONS) + 1 == schema.VERSION == len(list(FIXTURES.glob("conversations_v*.sql")))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_connection_that_was_open_during_the_migration_cannot_write_as_before(tmp_path, version):
+    restore(version, tmp_path / "old.db")
+    with closing(sqlite3.connect(tmp_path / "old.db", isolation_level=None)) as old:
+        old.execute("UPDATE agent_conversations SET revision = revision + 1")
+        Conversations(agent(), tmp_path / "old.db").close()
+        for statement in (NEW_CONVERSATION_OF_VERSION_1, "UPDATE agent_conversations SET revision = revision + 1"):
+            with pytest.raises(sqlite3.OperationalError, match="column.*revision"):
+                old.execute(statement)
+
+
+def test_words_that_were_indexed_under_another_owner_are_put_right(tmp_path):
+    restore(2, tmp_path / "old.db")
+    with closing(sqlite3.connect(tmp_path / "old.db", isolation_level=None)) as old:
+        old.execute(NEW_CONVERSATION_OF_VERSION_1)
+        body = '{"role":"user","parts":[{"kind":"core.text","text":"lupus"}]}'
+        old.execute("INSERT INTO agent_messages (conversation, position, body) VALUES ('k', 0, ?)", [body])
+        old.execute("INSERT INTO agent_words (words) VALUES ('lupus')")
+    with Conversations(agent(), tmp_path / "old.db") as store:
+        assert [len(store.search("lupus", owner=owner).items) for owner in ("ann", "bob")] == [0, 1]
