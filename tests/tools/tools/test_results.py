@@ -16,7 +16,7 @@ import pytest
 import sqlalchemy
 import sqlalchemy.orm
 
-from agent_core import Agent, Media
+from agent_core import Agent, Context, Media
 from agent_core.testing import ScriptedModel
 from agent_tools import Finish, ToolCall, calls, supply, tool
 from agent_tools.tools import results
@@ -204,7 +204,26 @@ def test_a_supplied_result_is_read_in_the_same_way():
     ]
 
 
-def test_a_value_that_ends_the_run_keeps_its_private_fields_for_the_program():
-    end = tool(lambda: Finish(iter([Account(token="secret")])), name="end")
-    agent = Agent(ScriptedModel(ToolCall("1", "end")), tools=[end], output=list[Account])
-    assert agent.run("Go").output == [Account(token="secret")]
+@pytest.mark.parametrize(
+    ("output", "value"), [(list[Account], [Account(token="secret")]), (User, User(Token="secret"))]
+)
+def test_a_value_that_ends_the_run_has_its_private_fields_for_the_program_alone(server, output, value):
+    end = tool(lambda: Finish(value), name="end")
+    result = Agent(ScriptedModel(ToolCall("1", "end")), tools=[end], output=output).run("Go")
+    assert result.output == value
+    Agent(server.script("Hi").model(), tools=[end]).run("More", context=Context.from_json(result.context.to_json()))
+    assert "Kim" in str(server.bodies) and "secret" not in str(server.bodies)
+
+
+def test_an_output_type_may_require_a_private_field():
+    @dataclasses.dataclass
+    class Key:
+        name: str
+        value: str = dataclasses.field(repr=False)
+
+    assert outcome(lambda: Key("a", "hidden"), output=Key).result == {"name": "a"}
+    assert outcome(lambda: Key("a", 5), output=Key).status == "error"
+
+
+def test_a_processor_may_be_lazy():
+    assert outcome(lambda: [1, 0, 2], process=[lambda rows: filter(None, rows)]).result == [1, 2]

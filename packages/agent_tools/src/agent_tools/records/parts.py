@@ -72,6 +72,11 @@ class ToolResult(Part):
     """Words for a result, this or one just before or inside it, that others could have written."""
     composed: bool = False
     """Its tool runs code or an agent, or calls other tools, so a model may have put the value together."""
+    private: JSONObject | None = None
+    """Where ``text`` leaves parts of the value out: True for a key, or the same again for what is inside it.
+
+    Only a final value has private fields, since the run's output is built from it.
+    """
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""
@@ -79,7 +84,7 @@ class ToolResult(Part):
 
     @cached_property
     def text(self) -> str:
-        return as_text(self.value)
+        return as_text(_without(self.value, self.private))
 
     @property
     def shown(self) -> str:
@@ -130,6 +135,16 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return json_text(value)
+
+
+def _without(value: Any, private: Any) -> Any:
+    if not isinstance(private, dict):
+        return value
+    if isinstance(value, dict):
+        return {key: _without(item, private.get(key)) for key, item in value.items() if private.get(key) is not True}
+    if isinstance(value, list):
+        return [_without(item, private.get(str(index))) for index, item in enumerate(value)]
+    return value
 
 
 def changed(value: ValueT, **fields: Any) -> ValueT:

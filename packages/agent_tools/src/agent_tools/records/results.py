@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agent_core import Media
-from agent_core.extend import well_formed
+from agent_core.extend import JSONObject, well_formed
 
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data
+from ..tools.tool import Tool
 from .exceptions import safe_text, whole_text
 from .parts import ToolCall, ToolResult
 
@@ -44,11 +45,46 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
     try:
-        if final and hasattr(type(data), "model_dump"):  # The output is read back from this, by pydantic's rules.
-            data = data.model_dump(mode="json", by_alias=True, round_trip=True)
-        result = ToolResult(call.id, call.name, "ok", result_data(data, private=final), media, final=final)
+        kept, private = _as_output(data) if final else (result_data(data), None)
+        result = ToolResult(call.id, call.name, "ok", kept, media, final=final, private=private)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
     except Exception as error:  # An object's own __str__ may raise anything.
         return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {safe_text(error)}."))
     return result
+
+
+def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
+    """The result of a call that returned, checked against the tool's ``output`` and processed. Raises ToolError."""
+    result = result_of(call, value)
+    if result.status != "ok":
+        raise ToolError(result.text)
+    if tool.output and (problems := tool.output.problems(result.value)):
+        # The type may require a private field, which the result has left out.
+        fits_whole = not result.final and not tool.output.problems(result_data(split_media(value)[0], private=True))
+        if not fits_whole:
+            raise ToolError(f"{tool.name} ran, but its result does not fit its output schema: {'; '.join(problems)}.")
+    for process in () if result.final else tool.process:
+        result = evolve(result, value=result_data(process(result.value)))
+    return result
+
+
+def _as_output(value: Any) -> tuple[Any, JSONObject | None]:
+    """All of the data that the run's output is built from, and the places in it that the model is not to see."""
+    if hasattr(type(value), "model_dump"):  # It is read back by pydantic's rules.
+        dumped = value.model_dump(mode="json", by_alias=True, round_trip=True)
+        whole, kept = result_data(value, private=True), result_data(dumped)
+    else:
+        whole = kept = result_data(value, private=True)
+    places = _differences(whole, result_data(value))
+    return kept, places if isinstance(places, dict) and places else None
+
+
+def _differences(whole: Any, public: Any) -> Any:
+    """In the form of ``ToolResult.private``."""
+    if isinstance(whole, list) and isinstance(public, list):
+        whole, public = dict(enumerate(whole)), dict(enumerate(public))
+    if not isinstance(whole, dict) or not isinstance(public, dict):
+        return whole != public
+    found = {str(key): key not in public or _differences(item, public[key]) for key, item in whole.items()}
+    return {key: inner for key, inner in found.items() if inner}

@@ -45,10 +45,9 @@ from ..records.pending import (
     with_account,
     with_inner,
 )
-from ..records.results import result_of
+from ..records.results import checked_result, result_of
 from ..records.trust import source_of
 from ..tools.delegates import Delegate
-from ..tools.tool import Tool
 from . import guard
 from .admission import Checked, check, copied
 from .catalog import Catalog
@@ -224,7 +223,7 @@ class Execution:
                 value = await invoke(call)
             if inner.waits or inner.stopped_by:
                 return None
-            return _processed(self.tool, result_of(call, value))
+            return checked_result(self.tool, call, value)
         except BaseException as error:
             if not _is_the_calls_own(error):
                 raise
@@ -341,13 +340,3 @@ def _is_the_calls_own(error: BaseException) -> bool:
 
 def _wrapped(hook: ToolHook, run: Run, inner: Callable[[ToolCall], Awaitable[Any]], call: ToolCall) -> Awaitable[Any]:
     return hook.wrap_tool_call(run, call, inner)
-
-
-def _processed(tool: Tool, result: ToolResult) -> ToolResult:
-    if result.status != "ok":
-        raise ToolError(result.text)
-    if tool.output and (problems := tool.output.problems(result.value)):
-        raise ToolError(f"{tool.name} ran, but its result does not fit its output schema: {'; '.join(problems)}.")
-    for process in () if result.final else tool.process:
-        result = evolve(result, value=to_json_value(process(result.value)))
-    return result

@@ -12,7 +12,8 @@ from functools import cached_property
 from ..tools.groups import ToolGroup
 from ..tools.tool import Tool, ToolContext, tool
 from ..tools.toolset import wire_name
-from ..tools.words import words
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\d+")
 
 LOADED = "tools.loaded"
 """The state key of the names that this conversation has found."""
@@ -45,7 +46,7 @@ class Search:
     def _ranked(self, query: str) -> list[str]:
         """A rare word counts for more than a common one, and a word of the name for more than one of the rest."""
         scores: defaultdict[str, float] = defaultdict(float)
-        for word in dict.fromkeys(words(query)):
+        for word in dict.fromkeys(_words(query)):
             weights = self._index.get(word, {})
             for name, weight in weights.items():
                 scores[name] += weight * math.log(1 + len(self.tools) / len(weights))
@@ -57,7 +58,12 @@ class Search:
         index: defaultdict[str, dict[str, float]] = defaultdict(dict)
         for name, found in self.tools.items():
             parameters = " ".join(found.parameters.get("properties") or ())
-            counts = Counter(words(name) * _NAME_WEIGHT + words(f"{found.description} {parameters}"))
+            counts = Counter(_words(name) * _NAME_WEIGHT + _words(f"{found.description} {parameters}"))
             for word, count in counts.items():
                 index[word][name] = count / (count + 1.2 + counts.total() / 100)  # As in BM25: repeats soon add little.
         return index
+
+
+def _words(text: str) -> list[str]:
+    """Split at camelCase and snake_case too, and cut so that "queries" finds "query" and "listing" finds "list"."""
+    return [re.sub(r"(?<=...)(ies|ing|ed|es|[esy])$", "", word.lower()) for word in _WORD.findall(text)]

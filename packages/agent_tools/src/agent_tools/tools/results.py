@@ -28,7 +28,8 @@ from ..errors import ToolError
 MAX_LAZY_ITEMS = 1_000_000
 MAX_STORED_CHARS = 50_000_000
 _MAX_DEPTH = 128  # Conversion refuses what is deeper.
-_SCALARS = (str, int, float, type(None))
+_SCALARS = (str, int, float, bool, type(None))
+_SCALAR_TYPES = frozenset(_SCALARS)
 _AT_HAND = (*_SCALARS, bytes, bytearray, memoryview, list, tuple, deque, abc.Mapping, abc.Set, enum.Enum, type)
 # An iterable with one of these is a record, a table or a text, which conversion knows how to read.
 _CONVERTERS = ("model_dump", "to_dict", "tolist", "casefold")
@@ -86,6 +87,10 @@ class _Reader:
         if isinstance(value, (str, bytes)):
             self._chars += len(value)
         if isinstance(value, _SCALARS) or depth > _MAX_DEPTH:
+            return value
+        if _is_flat(value):  # Most rows are, and a million of them must be quick to read.
+            parts = value.values() if isinstance(value, dict) else value
+            self._chars += sum([len(part) for part in parts if isinstance(part, str)])
             return value
         if id(value) not in self._seen:
             self._seen[id(value)] = value, value
@@ -153,12 +158,19 @@ def _is_lazy(cls: type) -> bool:
     return not (has_text and cls.__module__.partition(".")[0] in sys.stdlib_module_names)
 
 
+def _is_flat(value: Any) -> bool:
+    """Whether it is a plain container of scalars."""
+    if type(value) not in (dict, list, tuple):
+        return False
+    return _SCALAR_TYPES.issuperset(map(type, value.values() if isinstance(value, dict) else value))
+
+
 def _may_block(value: Any) -> bool:
     """Whether reading it would iterate anything that is not async."""
     waiting, seen = [value], set()
     while waiting:
         value = waiting.pop()
-        if not isinstance(value, _SCALARS) and id(value) not in seen:
+        if not isinstance(value, _SCALARS) and not _is_flat(value) and id(value) not in seen:
             seen.add(id(value))
             cls: type = type(value)
             if _is_lazy(cls) and isinstance(value, abc.Iterable):

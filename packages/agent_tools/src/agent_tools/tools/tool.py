@@ -198,19 +198,18 @@ class Tool(Generic[Parameters]):
         return evolve(self, arguments=bound.arguments, invoke=bound.invoke, function=bound.function)
 
 
-# With `| Any`, a direct call is still checked, and a list or a variable that holds one tool can take another.
 @overload
 def tool(
     function: Callable[_Inner, Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Tool[_Inner] | Any: ...
+) -> Tool[_Inner]: ...
 @overload
 def tool(  # type: ignore[overload-cannot-match]  # It is for a union of functions, whose parameters differ.
     function: Callable[..., Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Tool | Any: ...
+) -> Tool: ...
 @overload
 def tool(
     *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
-) -> Callable[[Callable[_Inner, Any]], Tool[_Inner] | Any]: ...
+) -> Callable[[Callable[_Inner, Any]], Tool[_Inner]]: ...
 def tool(
     function: Callable[..., Any] | None = None, /, *, name: str = "", description: str = "", **options: Any
 ) -> Any:
