@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from agent_core import Agent, ConfigurationError, ProviderError
 from agent_tools import NoProgressError, Tool, Toolbox, calls
-from agent_tools.tools.described import DescribedTool
+from agent_tools.tools.tool import DescribedTool
 from tests.support.replies import Reply, WireCall, call, chunk
 from tests.support.server import Raw, error, stream
 

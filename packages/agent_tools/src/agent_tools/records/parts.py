@@ -84,7 +84,11 @@ class ToolResult(Part):
 
     @cached_property
     def text(self) -> str:
-        return as_text(_without(self.value, self.private))
+        return as_text(self.public_value)
+
+    @property
+    def public_value(self) -> Any:
+        return _without(self.value, self.private)
 
     @property
     def shown(self) -> str:

@@ -13,9 +13,8 @@ from agent_core.extend import JSONObject, ValidationError, resolve
 from ..errors import ToolError
 from ..records.exceptions import safe_text
 from ..records.parts import ToolCall
-from ..tools.approval import apply_rule
 from ..tools.coercion import coerce
-from ..tools.tool import Tool
+from ..tools.tool import Tool, apply_rule
 
 logger = logging.getLogger("agent_tools")
 

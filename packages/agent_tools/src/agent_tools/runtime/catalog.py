@@ -14,10 +14,9 @@ from agent_core import AgentError, ConfigurationError, Run
 from ..errors import ToolError, ToolMissing
 from ..records.exceptions import safe_text
 from ..records.parts import READ_RESULT
-from ..tools.delegates import Delegate, Handoff
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
-from ..tools.tool import Tool
+from ..tools.tool import Delegate, Handoff, Tool
 from ..tools.toolbox import Toolbox
 from ..tools.toolset import ToolSet, wire_name
 from . import guard

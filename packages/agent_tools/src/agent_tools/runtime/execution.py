@@ -47,7 +47,7 @@ from ..records.pending import (
 )
 from ..records.results import checked_result, result_of
 from ..records.trust import source_of
-from ..tools.delegates import Delegate
+from ..tools.tool import Delegate
 from . import guard
 from .admission import Checked, check, copied
 from .catalog import Catalog

@@ -104,7 +104,7 @@ def _ending(run: Run, progress: Progress) -> RunFinished | None:
     if final := next((result for result in results if result.final), None):
         output = run.agent.typed_output
         try:
-            return run.finish("done", output.shape.load(final.value) if output else final.value)
+            return run.finish("done", output.shape.load(final.value) if output else final.public_value)
         except ValidationError as error:
             raise OutputError(f"{final.name} ended the run with a value that is not the output: {error}.") from error
     if results and run.iteration and _has_failed(run.context.messages[-2]):

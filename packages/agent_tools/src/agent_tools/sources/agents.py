@@ -16,8 +16,7 @@ from ..records.calls import calls
 from ..records.nesting import inner_changes, inner_context, inner_id, parent_of, without_inner
 from ..records.pending import open_calls
 from ..runtime.execution import Execution
-from ..tools.delegates import Delegate
-from ..tools.tool import Tool, ToolContext, ToolOptions, tool
+from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
 
 _MAX_DEPTH = 16
 _TIMEOUT_SECONDS = 900.0

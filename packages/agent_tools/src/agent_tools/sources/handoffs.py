@@ -10,8 +10,7 @@ from agent_core.extend import JSONObject, Shape, explains_arguments
 
 from ..errors import ToolError
 from ..records.nesting import parent_of
-from ..tools.delegates import Handoff
-from ..tools.tool import Tool, ToolContext, ToolOptions
+from ..tools.tool import Handoff, Tool, ToolContext, ToolOptions
 
 
 @explains_arguments

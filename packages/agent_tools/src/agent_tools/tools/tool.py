@@ -1,4 +1,7 @@
-"""A tool: what the model is told about it, and the code that runs it."""
+"""A tool: what the model is told about it, the code that runs it, and when that needs approval.
+
+A tool is immutable and holds nothing of a run, so agents and threads can share one.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
 
@@ -13,9 +17,8 @@ from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, OptionTypeError, Shape
+from agent_core.extend import JSONObject, MaybeAwaitable, OptionTypeError, Shape, signature_of
 
-from .approval import Approval as Approval
 from .results import call_and_read
 from .signature import read_parameters, read_signature
 
@@ -23,6 +26,9 @@ DepsT = TypeVar("DepsT", default=Any)
 Parameters = ParamSpec("Parameters", default=...)
 _Inner = ParamSpec("_Inner")
 Processor: TypeAlias = Callable[[Any], Any]
+Verdict: TypeAlias = MaybeAwaitable[bool | None]
+"""True waits for approval, False switches it off on purpose, and None leaves the call to the guard."""
+Approval: TypeAlias = bool | Callable[[JSONObject], Verdict] | Callable[[JSONObject, Any], Verdict] | None
 
 
 class ToolContext(Protocol[DepsT]):
@@ -198,6 +204,44 @@ class Tool(Generic[Parameters]):
         return evolve(self, arguments=bound.arguments, invoke=bound.invoke, function=bound.function)
 
 
+@frozen(eq=False)
+class Delegate(Tool):
+    """A tool whose calls an agent works on."""
+
+    target: Agent[Any] | Callable[[], Agent[Any]] = field(kw_only=True, repr=False)
+
+    @cached_property
+    def agent(self) -> Agent[Any]:
+        if isinstance(self.target, Agent):
+            return self.target
+        agent = self.target()
+        if not isinstance(agent, Agent):
+            raise ConfigurationError(f"The function of {self.name} must return an Agent, not {type(agent).__name__}.")
+        return agent
+
+
+@frozen(eq=False)
+class Handoff(Delegate):
+    """A call of it passes the conversation to the agent, which the context then knows as ``agent_name``."""
+
+    agent_name: str = field(kw_only=True)
+
+
+@frozen(eq=False)
+class DescribedTool(Tool):
+    """Its results have a type that is described to model-written code, but not enforced."""
+
+    result_schema: JSONObject = field(kw_only=True, repr=False)
+
+    def data_of(self, value: Any) -> Any:
+        """The part of a result that the schema describes, without a wrapper or the prose that a model gets."""
+        described = set(self.result_schema.get("properties") or ())
+        for keys, wanted in (({"text", "data"}, "data"), ({"result"}, "result")):
+            if self.result_schema and isinstance(value, dict) and set(value) == keys and described != keys:
+                value = value[wanted]
+        return value
+
+
 @overload
 def tool(
     function: Callable[_Inner, Any], /, *, name: str = ..., description: str = ..., **options: Unpack[ToolOptions]
@@ -274,3 +318,14 @@ def as_tools(item: Any) -> list[Tool]:
             f"{item!r} is not a tool. Give a function, a Tool, a ToolGroup, or an object that has public methods."
         )
     return found
+
+
+def apply_rule(rule: Callable[..., Verdict], arguments: JSONObject, deps: Any) -> Verdict:
+    """A predicate that cannot do with the arguments alone is given the run's ``deps`` too."""
+    try:
+        signature_of(rule).bind(arguments)
+    except TypeError:
+        return rule(arguments, deps)
+    except ValueError:  # A built-in, such as bool, has no signature.
+        pass
+    return rule(arguments)

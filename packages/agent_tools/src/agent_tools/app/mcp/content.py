@@ -16,8 +16,7 @@ from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
 from ...sources.mcp.client import object_schema
 from ...sources.mcp.questions import QUESTION
-from ...tools.delegates import Delegate
-from ...tools.tool import Tool
+from ...tools.tool import Delegate, Tool
 from ...tools.toolset import wire_name
 
 _NO_FIELDS: JSONObject = {"type": "object", "properties": {}}

@@ -16,9 +16,8 @@ from ...events import CallProgress, CallStarted
 from ...records.parts import ToolCall
 from ...records.trust import UNTRUSTED
 from ...sources.agents import unwrapped
-from ...tools.delegates import Handoff
 from ...tools.groups import ToolGroup
-from ...tools.tool import Tool
+from ...tools.tool import Handoff, Tool
 from ...tools.toolbox import Toolbox
 
 logger = logging.getLogger("agent_tools")

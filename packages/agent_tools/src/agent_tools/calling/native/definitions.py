@@ -13,9 +13,8 @@ from agent_core import ConfigurationError, Profile
 from agent_core.extend import JSONObject, Provider, Shape, StaticList, schema_feature
 
 from ...records.parts import ToolCall, changed
-from ...tools.described import DescribedTool
 from ...tools.hosted import Hosted
-from ...tools.tool import Tool
+from ...tools.tool import DescribedTool, Tool
 from ...tools.toolset import ToolSet, wire_name
 from . import schemas
 from .adapters import ToolAdapter

@@ -21,7 +21,7 @@ from agent_core import Message, Settings, Text
 
 from ...records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, results_in
 from ...tools.arguments import excerpt
-from ...tools.delegates import Delegate
+from ...tools.tool import Delegate
 from ...tools.toolset import ToolSet
 from ..replies import set_aside
 from .history import as_json, as_text, exchanges_of

@@ -12,10 +12,9 @@ from agent_core import ConfigurationError
 from agent_core.extend import require_extra, resolve
 
 from ...runtime.execution import Execution
-from ...tools.delegates import Handoff
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.hosted import Hosted
-from ...tools.tool import Tool, ToolContext, tool
+from ...tools.tool import Handoff, Tool, ToolContext, tool
 from ...tools.toolbox import Toolbox
 from .functions import Listing, functions_for, identifier
 from .interpreter import Limits

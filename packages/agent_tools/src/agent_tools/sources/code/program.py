@@ -18,8 +18,7 @@ from agent_core.extend import JSONObject, in_thread, well_formed
 from ...errors import ToolError, ToolMissing
 from ...records.parts import as_text
 from ...runtime.execution import Execution
-from ...tools.described import DescribedTool
-from ...tools.tool import Tool
+from ...tools.tool import DescribedTool, Tool
 from .functions import Function
 from .interpreter import Asked, Interpreter, Limits, Round
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from agent_core.extend import JSONObject, Shape, json_text, resolve_reference
 
-from ...tools.described import DescribedTool
 from ...tools.signature import return_type
-from ...tools.tool import Tool
+from ...tools.tool import DescribedTool, Tool
 from .functions import Function, identifier
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}

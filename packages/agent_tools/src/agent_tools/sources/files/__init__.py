@@ -23,9 +23,8 @@ from agent_core import ConfigurationError, Media, Run
 from agent_core.extend import JSONObject, explains_arguments, in_thread
 
 from ...errors import ToolError
-from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup, built_in
-from ...tools.tool import Tool, ToolContext, ToolOptions, tool
+from ...tools.tool import Approval, Tool, ToolContext, ToolOptions, apply_rule, tool
 from ..protected import is_protected, trusted_program
 from . import textfile
 from .folder import Folder

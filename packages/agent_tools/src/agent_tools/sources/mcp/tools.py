@@ -20,8 +20,7 @@ from ...errors import Interrupted, ToolError
 from ...records.pending import INTERRUPTED
 from ...runtime.execution import Execution
 from ...runtime.inner import Inner
-from ...tools.described import DescribedTool
-from ...tools.tool import Tool, ToolContext, ToolOptions
+from ...tools.tool import DescribedTool, Tool, ToolContext, ToolOptions
 from .client import without_dangling_references
 from .connection import Connect, Lost, ServerConnection, reconnecting
 from .questions import ask_by_suspending, question_of

@@ -21,9 +21,8 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, explains_arguments, in_thread, resolve
 
 from ...errors import ToolError
-from ...tools.approval import Approval, apply_rule
 from ...tools.groups import GroupOptions, ToolGroup
-from ...tools.tool import Tool, ToolContext, ToolOptions, tool
+from ...tools.tool import Approval, Tool, ToolContext, ToolOptions, apply_rule, tool
 from ..secrets import without_secrets
 from .allowlist import AllowList
 from .job import UNATTENDED, Launcher, ShellJob, on_this_machine
