@@ -126,6 +126,15 @@ def test_a_stored_conversation_continues_with_its_waiting_call(cli, server):
     assert "openai-chat:chosen" in enter(child, f"/open {id}")
 
 
+def test_a_paused_turn_goes_on_with_the_model_that_it_was_sent_to(cli, server):
+    server.script(call("write_file", path="a.txt", content="x"), "Written.", "Hello.")
+    cli("chat", *cli.model, stdin=b"Write\n/model openai-chat:other\n")
+    elsewhere = cli("chat", *cli.model, "--model", "ollama:m", "--continue", "--yes", stdin=b"/retry\n")
+    assert "was sent to openai-chat:m" in elsewhere.stdout
+    cli("chat", *cli.model, "--model", "openai-chat:third", "--continue", "--yes", stdin=b"/retry\nHi\n")
+    assert [body["model"] for body in server.bodies] == ["m", "m", "third"]
+
+
 def test_takes_piped_lines_as_messages(cli, server):
     server.script("One.", "Two.")
     done = cli("chat", *cli.model, "--no-save", stdin=b"first\r\n\nsecond\n")

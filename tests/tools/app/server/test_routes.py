@@ -216,3 +216,16 @@ def test_half_a_surrogate_pair_breaks_nothing(start):
     client.post(f"{path}/messages", content=rb'{"text": "odd \ud83d"}').raise_for_status()
     assert [m["text"][:4] for m in client.settled(path)["messages"]] == ["odd ", "cut "]
     assert client.get(f"{path}/export?format=markdown").status_code == 200
+
+
+def test_a_paused_turn_goes_on_with_its_own_model_or_not_at_all(start):
+    one, two = PacedModel("Next"), PacedModel(call("order", quantity=1), "Ordered", model="two")
+    client = start(one, [order], models=[Model(two)])
+    path = client.new(model="paced:two")
+    approval = {"call_id": client.say(path, "Tea")["messages"][1]["calls"][0]["id"], "action": "approve"}
+    client.patch(path, json={"model": "paced:one"})
+    refused = start(one, [order]).post(f"{path}/decisions", json=approval)
+    assert (refused.status_code, "paced:two" in refused.text) == (409, True)
+    client.post(f"{path}/decisions", json=approval).raise_for_status()
+    assert client.settled(path)["messages"][-1]["text"] == "Ordered"
+    assert client.say(path, "More")["messages"][-1]["text"] == "Next"

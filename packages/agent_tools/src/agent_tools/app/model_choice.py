@@ -1,18 +1,42 @@
 """The model that a conversation's user has picked, on the page or in the terminal.
 
-The choice is kept in the conversation's state, and outlasts an edit or a withdrawal.
+The choice is kept in the conversation's state, and outlasts an edit or a withdrawal. It applies from the next turn:
+one that is paused goes on with the model that it was sent to.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..conversations import Conversation
+from agent_core import ContextProtocol
+
+from ..records.pending import open_calls
+
+if TYPE_CHECKING:
+    from ..conversations import Conversation
 
 CHOSEN_MODEL = "app.model"
+_SENT_TO = "app.sent_to"
 
 
 def kept_choice(chat: Conversation[Any]) -> dict[str, Any]:
     """The state that another version takes along: people pick another model in order to have it answer again."""
     chosen = chat.context.state.get(CHOSEN_MODEL)
     return {CHOSEN_MODEL: chosen} if chosen else {}
+
+
+def sent_to(model: str, before: ContextProtocol | None = None) -> dict[str, Any]:
+    """The state that names a turn's model.
+
+    Give the context ``before`` a turn that has not begun. If its input is refused, a paused turn then keeps its model.
+    """
+    if before is None:
+        return {_SENT_TO: {"model": model}}
+    return {_SENT_TO: {"model": model, "after": len(before.messages), "until_then": paused_model(before)}}
+
+
+def paused_model(context: ContextProtocol) -> str | None:
+    """The model of the turn whose calls are open, if there is one and its model is known."""
+    sent = context.state.get(_SENT_TO, {}) if open_calls(context) else {}
+    name: str | None = sent.get("model" if len(context.messages) > sent.get("after", 0) else "until_then")
+    return name

@@ -30,7 +30,7 @@ from ...records.parts import as_text, calls_in
 from ...runtime.team import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
-from ..model_choice import CHOSEN_MODEL, kept_choice
+from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
 from ..status import waiting_calls
 from .display import Display, signature
 from .hooks import only_there, other_folder
@@ -129,7 +129,11 @@ class TerminalChat:
 
     def _turn(self, input: Any, version: Chat | None = None) -> None:
         try:
-            result = take_turn(self._saved(), input, self._agent, self._display, self._approver, version)
+            chat, agent = self._saved(), self._agent
+            if version is None:
+                agent = self._resuming_agent() if input is None else agent
+                chat.set_state(sent_to(agent.model.name, chat.context))
+            result = take_turn(chat, input, agent, self._display, self._approver, version)
         except KeyboardInterrupt:
             self._screen.say("\nStopped. /retry carries on.", style="yellow")
             return
@@ -144,6 +148,15 @@ class TerminalChat:
             self._screen.say(why_unfinished(result), style="yellow")
         elif not self._agent.typed_output and not _was_streamed(result):
             self._display.write_reply(as_text(to_json_value(result.output)))
+
+    def _resuming_agent(self) -> Agent[Any]:
+        name = paused_model(self._chat.context)
+        if name is None or name == self._agent.model.name:
+            return self._agent
+        if name.partition(":")[0] != self._first_model.provider.name:  # Its address is not known.
+            raise ConfigurationError(f"This turn was sent to {name}. Choose that model again, or send a new message.")
+        self._screen.say(f"This turn goes on with {name}, which it was sent to.", style="dim")
+        return self._agent.copy(model=sibling_model(self._first_model, name))
 
     def _saved(self) -> Chat:
         if self._store and isinstance(self._chat, UnsavedChat):

@@ -32,6 +32,7 @@ from ...records.calls import Call
 from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
 from ...tools.groups import set_group
+from ..model_choice import sent_to
 from ..status import waiting_calls
 from .display import Display
 from .screen import Screen
@@ -141,6 +142,8 @@ def take_turn(
             display.end_reply()
         input, version, usage, charges = None, None, usage + result.usage, charges + result.charges
         waiting = waiting_calls(result.context) if result.status == "paused" else []
+        if waiting:
+            chat.set_state(sent_to(agent.model.name))
         if waiting and all(map(approver.is_automatic, waiting)):
             # Each resumed run counts from zero, so without this a model could go on for ever.
             if unattended_replies >= agent.max_iterations:

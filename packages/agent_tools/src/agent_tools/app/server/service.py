@@ -11,7 +11,6 @@ import hashlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -33,7 +32,7 @@ from ...runtime.team import Team
 from ...sources.mcp.server import MCPServer
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
-from ..model_choice import CHOSEN_MODEL, kept_choice
+from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
 from ..status import cost_as_json
 from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
@@ -185,7 +184,12 @@ class Visit:
         tools: Sequence[Tool] = (),
     ) -> Events:
         """Starts a turn, which goes on whatever becomes of the request."""
-        model = await asyncio.to_thread(self._prepare, chat, decisions)
+        model = await asyncio.to_thread(self._prepare, chat, decisions, resuming=content is None)
+        return await self._start_on(model, chat, content, tools)
+
+    async def _start_on(
+        self, model: Model, chat: Conversation[Any], content: list[str | Media] | None, tools: Sequence[Tool] = ()
+    ) -> Events:
         own = model is self.store.agent.model
         events = await chat.astart(content, deps=self._deps, model=None if own else model, tools=tools)
         self.service.announce_change(chat)
@@ -195,8 +199,9 @@ class Visit:
         self, chat: Conversation[Any], index: int | None, content: list[str | Media] | None
     ) -> Events:
         """Starts a turn that replaces a user message, by default the latest, or without ``content`` its answer."""
-        state = await asyncio.to_thread(kept_choice, chat) | {_ERROR: None}
-        return await self.start(replacing(chat, index, state), content)
+        model = await asyncio.to_thread(lambda: self._model(chat.context))
+        state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | {_ERROR: None}
+        return await self._start_on(model, replacing(chat, index, state), content)
 
     def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
@@ -222,13 +227,14 @@ class Visit:
         except Exception as error:
             await self.keep_error(chat, error)
 
-    def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision]) -> Model:
-        if decisions:
-            decide(chat, partial(_decided, decisions))
+    def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision], *, resuming: bool) -> Model:
+        """Records the decisions and the turn's model, or nothing if a turn is running or that model is gone."""
         context = chat.context
-        if _ERROR in context.state:
-            chat.set_state({_ERROR: None})
-        return self._model(context)
+        name = (resuming and paused_model(context)) or self._model(context).name
+        if name not in self.service.models:
+            raise HTTPException(409, f"This turn was sent to {name}, which is not offered here. Send a new message.")
+        decide(chat, lambda latest: _decided(decisions, latest).with_state(sent_to(name, latest) | {_ERROR: None}))
+        return self.service.models[name]
 
     def _model(self, context: Context) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
