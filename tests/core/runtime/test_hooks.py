@@ -49,7 +49,10 @@ def test_a_hook_may_have_helpers_and_decorators():
 
         @logged
         async def wrap_model_call(self, run, request, call_next):
-            return await call_next(request)
+            return await call_next(self.prepare_messages(request))
+
+        def prepare_messages(self, request):
+            return request
 
         def check_inputs(self, run, part):
             return part.text.upper()

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from attrs import field, fields, frozen
 
-from ._internal.bridge import run_sync
-from ._internal.callbacks import MaybeAwaitable
-from ._internal.copying import copy_or_share
+from ._internal.arguments import accepted_by, at_least, check_option_names, spell_out_options
+from ._internal.bridge import MaybeAwaitable, run_sync
 from ._internal.extras import missing_runtime
 from ._internal.jsonio import JSONObject
-from ._internal.signatures import spell_out_options
-from ._internal.validators import accepted_by, at_least, check_option_names
 from .context.context import Context, ContextProtocol
 from .errors import AgentError, ConfigurationError, OptionTypeError
 from .events import OutputT, Result, RunFinished
@@ -27,12 +25,11 @@ from .runtime.budget import Budget
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
 from .runtime.gateway import first_body
-from .runtime.hooks import Hook, check_hook
+from .runtime.hooks import Hook, check_hook, takes
 from .runtime.lifecycle import drive
 from .runtime.registry import Loop, LoopFactory, find_runtime
 from .runtime.run import DepsT, Run
 from .runtime.streams import AsyncStream, Stream
-from .schema import signature_of
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -94,18 +91,23 @@ def _holds_iterator(item: Any) -> bool:
     return isinstance(item, Iterator) or (type(item) in (list, tuple) and any(map(_holds_iterator, item)))
 
 
-def _takes_a_run(function: Any) -> bool:
+def _copy_or_share(value: Any, memo: dict[int, Any]) -> Any:
+    """A deep copy, in which an object that holds a lock, a file or a connection is shared instead."""
+    if type(value) in (list, tuple):
+        return type(value)(_copy_or_share(item, memo) for item in value)
+    if type(value) is dict:
+        return {key: _copy_or_share(item, memo) for key, item in value.items()}
+    known = set(memo)
     try:
-        signature_of(function).bind(None)
+        return copy.deepcopy(value, memo)
     except TypeError:
-        return False
-    except ValueError:  # Some built-in functions have no signature.
-        pass
-    return True
+        for half_made in memo.keys() - known - {id(memo)}:
+            del memo[half_made]
+        return value
 
 
 _is_instructions = accepted_by(
-    lambda value: isinstance(value, str | Prompt) or _takes_a_run(value),
+    lambda value: isinstance(value, str | Prompt) or takes(value, 1),
     "a str, a Prompt or a function with one parameter, the run",
 )
 _is_prompt = accepted_by(lambda value: isinstance(value, Prompt), 'a Prompt, such as Prompt("Answer {{ input }}")')
@@ -196,9 +198,9 @@ class Agent(Generic[OutputT, DepsT]):
         options = {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
         # What the runtime was given may own processes and connections, which only the original would close.
         shared: dict[str, Any] = {"tools": list(self.tools) if isinstance(self.tools, list) else self.tools}
-        copied = {name: copy_or_share(value, memo) for name, value in options.items() if name not in shared}
+        copied = {name: _copy_or_share(value, memo) for name, value in options.items() if name not in shared}
         Agent.__init__(clone, **copied, **shared)
-        getattr(clone, "__dict__", {}).update(copy_or_share(getattr(self, "__dict__", {}), memo))
+        getattr(clone, "__dict__", {}).update(_copy_or_share(getattr(self, "__dict__", {}), memo))
         return clone
 
     def run(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Result[OutputT]:

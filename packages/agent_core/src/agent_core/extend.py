@@ -1,10 +1,8 @@
 """What a provider, a runtime or a store needs, beyond the names in ``agent_core``."""
 
 from . import telemetry
-from ._internal.blame import explains_arguments
-from ._internal.bridge import in_thread, run_sync
-from ._internal.callbacks import MaybeAwaitable, resolve, revised
-from ._internal.copying import evolve
+from ._internal.arguments import explains_arguments
+from ._internal.bridge import MaybeAwaitable, in_thread, resolve, revised, run_sync
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
@@ -71,7 +69,6 @@ __all__ = [
     "charges_of",
     "dump_message",
     "dump_part",
-    "evolve",
     "explains_arguments",
     "in_thread",
     "is_closed",

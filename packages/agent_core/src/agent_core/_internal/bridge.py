@@ -11,20 +11,35 @@ import contextvars
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from . import loops
 
 T = TypeVar("T")
+MaybeAwaitable: TypeAlias = T | Awaitable[T]
+"""What a callback returns if it may be sync or async."""
 
 # A signal that another thread gets does not wake the main one, so no wait is longer than this.
 _WAKE_SECONDS = 0.2
 # A loop that takes no job in this time may be blocked by code that waits for that very job.
 _BLOCKED_SECONDS = 3.0
 _END: Any = object()
+
+
+async def resolve(value: MaybeAwaitable[T]) -> T:
+    """The result of a callback that may be sync or async."""
+    if value is not None and isinstance(value, Awaitable):
+        return await value
+    return value
+
+
+async def revised(original: T, change: MaybeAwaitable[T | None]) -> T:
+    """What a hook returned, or the original if it returned nothing."""
+    changed = await change if isinstance(change, Awaitable) else change
+    return original if changed is None else changed
 
 
 class _Caller:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from attrs import field, frozen
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 from ..errors import OptionTypeError
 from .charges import all_charges, waiting_key, waiting_keys
 from .messages import Charge, Message, Usage

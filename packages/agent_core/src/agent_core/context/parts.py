@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from attrs import field, frozen
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 from .._internal.jsonio import JSONObject
 from ..errors import PromptError
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from attrs import field, frozen
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 from ..errors import ConfigurationError
 from .messages import Usage
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media, Part

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 
 
 @explains_arguments

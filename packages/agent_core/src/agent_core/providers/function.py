@@ -12,8 +12,7 @@ from typing import Any
 
 from attrs import evolve
 
-from .._internal.bridge import in_thread
-from .._internal.callbacks import resolve
+from .._internal.bridge import in_thread, resolve
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..errors import AgentError, ProviderError

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from attrs import evolve, field, frozen
 from attrs.validators import optional
 
-from .._internal.blame import explains_arguments
-from .._internal.validators import accepted_by, at_least, positive
+from .._internal.arguments import accepted_by, at_least, explains_arguments, positive
 from ..context.prices import Prices
 from ..errors import ConfigurationError, OptionTypeError
 from .endpoints import ENDPOINTS, Endpoint

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from attrs import field, frozen
 from attrs.validators import optional
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments, one_of, positive
 from .._internal.extras import install_hint
-from .._internal.validators import one_of, positive
 from ..context.charges import UNKNOWN_MODEL
 from ..context.prices import as_optional_dollars, is_listed
 from ..errors import BudgetError, ConfigurationError, OptionTypeError

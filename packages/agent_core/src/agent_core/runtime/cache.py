@@ -28,7 +28,7 @@ from typing import Any, Self
 
 from attrs import evolve
 
-from .._internal.blame import explains_arguments
+from .._internal.arguments import explains_arguments
 from .._internal.jsonio import MAX_DEPTH, JSONObject, exact_json_text, json_bytes, parse_json
 from ..context.memo import Memo
 from ..context.messages import Message, Usage

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
-from .._internal.callbacks import revised
+from .._internal.bridge import revised
 from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text

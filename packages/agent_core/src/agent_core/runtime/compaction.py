@@ -9,8 +9,7 @@ from typing import Protocol
 from attrs import evolve, field, frozen
 from attrs.converters import optional
 
-from .._internal.blame import explains_arguments
-from .._internal.validators import positive
+from .._internal.arguments import explains_arguments, positive
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
 from ..events import Events, ModelFinished

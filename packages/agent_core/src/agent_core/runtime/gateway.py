@@ -16,7 +16,7 @@ from typing import TypeAlias
 from attrs import evolve
 
 from .. import telemetry
-from .._internal.callbacks import revised
+from .._internal.bridge import revised
 from .._internal.jsonio import JSONObject, parse_json
 from ..context.charges import charges_of
 from ..context.messages import Message

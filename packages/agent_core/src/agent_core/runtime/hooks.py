@@ -7,11 +7,11 @@ is made.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from .._internal.callbacks import MaybeAwaitable
+from .._internal.bridge import MaybeAwaitable
 from ..context.messages import Message
 from ..errors import ConfigurationError, OptionTypeError
 from ..events import Result
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _STAGES: dict[str, type[Hook]] = {}
 """Each method that a run calls, with the class that declares it."""
 _ONLY_SYNC = {"before_send"}
+# One or two wrong letters in a name reach it. check_count and check_output do not.
+_LIKENESS = 0.85
 
 
 class Hook:
@@ -149,26 +151,23 @@ def check_hook(hook: object) -> None:
     classes = [cls for cls in type(hook).__mro__[:-1] if cls not in _STAGES.values()]
     members = {name: value for holder in (*reversed(classes), hook) for name, value in vars(holder).items()}
     for name, value in members.items():
-        if name in _STAGES:
-            problem = _misdeclared(hook, name)
-        elif name.startswith("_") or hasattr(Hook, name):
-            continue
+        if name in _STAGES and isinstance(hook, _STAGES[name]):
+            problem = _misdeclared(getattr(hook, name), name)
         else:
-            problem = _misspelt(name, value, members.values())
+            problem = None if name.startswith("_") or hasattr(Hook, name) else _never_called(name, value)
+            if problem and _is_used(name, members):
+                continue
         if problem:
             raise OptionTypeError(f"{type(hook).__name__}.{name} {problem}.")
 
 
-def _misdeclared(hook: Hook, stage: str) -> str | None:
-    owner, method = _STAGES[stage], getattr(hook, stage)
-    if not isinstance(hook, owner):
-        return f"is called only on a {owner.__name__}. Subclass that"
-    declared = getattr(owner, stage)
-    if not callable(method) or not _takes(method, _parameters(declared)[1:]):
+def _misdeclared(method: Any, stage: str) -> str | None:
+    declared = getattr(_STAGES[stage], stage)
+    if not callable(method) or not takes(method, len(_parameters(declared)) - 1):
         return f"must take ({', '.join(_parameters(declared))})"
-    layers = (method, inspect.unwrap(method), method.__call__)  # A decorator or an object may stand for a function.
     if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
         return "has a yield, so its body would never run"
+    layers = (method, inspect.unwrap(method), method.__call__)  # A decorator or an object may stand for a function.
     is_async = any(map(inspect.iscoroutinefunction, layers))
     if inspect.iscoroutinefunction(declared) and not is_async:
         return "must be async"
@@ -177,36 +176,40 @@ def _misdeclared(hook: Hook, stage: str) -> str | None:
     return None
 
 
-def _misspelt(name: str, value: object, members: Iterable[object]) -> str | None:
-    """A helper is known by being used in its class, or by looking like no stage in its name or its parameters."""
+def _never_called(name: str, value: object) -> str | None:
+    """Why a member looks as if it were meant for a run: by its spelling, or by being made of the stages' words."""
     from difflib import get_close_matches
 
+    if name in _STAGES:
+        return f"is called only on a {_STAGES[name].__name__}. Subclass that"
+    advice = None
     if isinstance(value, bool):
-        candidates, is_made_of_their_words = ["holds_text", "inherited"], False
+        for option in get_close_matches(name.lower(), ("holds_text", "inherited"), 1, _LIKENESS):
+            advice = f"Did you mean {option}?"
     elif inspect.isfunction(value):
-        candidates = [s for s, owner in _STAGES.items() if _takes(value, _parameters(getattr(owner, s)))]
         words = {word for stage in _STAGES for word in stage.split("_")}
-        takes_a_run = _parameters(value)[1:2] == ["run"]
-        is_made_of_their_words = takes_a_run and "_" in name and set(name.split("_")) <= words
-    else:
-        return None
-    nearest = get_close_matches(name.lower(), candidates, 1, 0.85)
-    if not nearest and not is_made_of_their_words:
-        return None
-    codes = (inspect.unwrap(m).__code__ for m in members if m is not value and inspect.isfunction(m))
-    if any(name in _names_in(code) for code in codes):
-        return None
-    advice = f"Did you mean {nearest[0]}?" if nearest else f"The stages are {', '.join(_STAGES)}."
-    return f"would never be used. {advice} If it is a helper, begin its name with an underscore"
+        if "_" in name and set(name.split("_")) <= words and _parameters(value)[1:2] == ["run"]:
+            advice = f"The stages are {', '.join(_STAGES)}."
+        for stage in get_close_matches(name.lower(), _STAGES, 1, _LIKENESS):
+            if takes(value, len(_parameters(getattr(_STAGES[stage], stage)))):
+                advice = f"Did you mean {stage}?"
+    return advice and f"would never be used. {advice} If it is a helper, begin its name with an underscore"
+
+
+def _is_used(name: str, members: Mapping[str, object]) -> bool:
+    """Whether another method of the hook names it, which makes it a helper."""
+    others = (inspect.unwrap(value) for other, value in members.items() if other != name and inspect.isfunction(value))
+    return any(name in _names_in(method.__code__) for method in others if inspect.isfunction(method))
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
     return list(signature_of(function).parameters)
 
 
-def _takes(function: Callable[..., Any], arguments: Sequence[str]) -> bool:
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with so many arguments."""
     try:
-        signature_of(function).bind(*arguments)
+        signature_of(function).bind(*range(count))
     except TypeError:
         return False
     except ValueError:  # Some built-in functions have no signature.

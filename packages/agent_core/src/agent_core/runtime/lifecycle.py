@@ -13,7 +13,7 @@ from typing import Any
 from attrs import evolve
 
 from .. import telemetry
-from .._internal.callbacks import resolve
+from .._internal.bridge import resolve
 from .._internal.loops import require_loop
 from ..context.parts import kind_of
 from ..errors import AgentError, BudgetError

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._internal.callbacks import MaybeAwaitable, resolve
+from .._internal.bridge import MaybeAwaitable, resolve
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic
 from attrs import Factory, define, field, setters
 from typing_extensions import TypeVar
 
-from .._internal.bridge import Job, current_job
-from .._internal.callbacks import resolve
+from .._internal.bridge import Job, current_job, resolve
 from ..context.charges import charges_of
 from ..context.context import Context
 from ..context.messages import Charge, Message, Usage

@@ -10,10 +10,10 @@ from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agent_core import Message, ModelFinished, Part, ProviderError, Reasoning, ReasoningDelta, Request, Text, TextDelta
-from agent_core.extend import Events, Provider, evolve
+from agent_core.extend import Events, Provider
 
 from ..records.parts import ToolCall, calls_in, results_in
 from ..tools.arguments import excerpt

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from agent_core import Media, Message, Part, Timing, Usage
-from agent_core.extend import JSONObject, evolve, json_text
+from agent_core.extend import JSONObject, json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)

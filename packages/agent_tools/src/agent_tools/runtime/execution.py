@@ -13,12 +13,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
+from attrs import evolve
+
 from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
 from agent_core.extend import (
     CONVERSATION_ID,
     Emit,
     JSONObject,
-    evolve,
     json_text,
     revised,
     telemetry,

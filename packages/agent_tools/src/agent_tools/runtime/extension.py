@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from attrs import evolve
+
 from agent_core import Message, Request, Run
-from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, evolve, revised
+from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, revised
 
 from ..calling.method import Calling
 from ..calling.native.adapters import adapter_for

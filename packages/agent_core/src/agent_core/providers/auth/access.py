@@ -18,8 +18,7 @@ from urllib.parse import quote
 import httpx
 from httpx import URL
 
-from ..._internal.bridge import in_thread
-from ..._internal.callbacks import MaybeAwaitable, resolve
+from ..._internal.bridge import MaybeAwaitable, in_thread, resolve
 from ..._internal.jsonio import JSONObject
 from ...errors import ConfigurationError, ProviderError
 from .. import wire

@@ -11,8 +11,10 @@ import re
 from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 
+from attrs import evolve
+
 from agent_core import Message, Part, Request, Text
-from agent_core.extend import Fold, Memo, Provider, evolve, readable_by
+from agent_core.extend import Fold, Memo, Provider, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
