@@ -30,7 +30,7 @@ def test_an_answer_streams_and_reports_its_usage():
     assert result.usage.input_tokens > 20 and 0 < result.usage.output_tokens < 24
 
 
-def test_the_cache_and_guessed_tokens_leave_the_reply_as_transformers_writes_it():
+def test_the_cache_leaves_the_reply_as_transformers_writes_it():
     first = agent().run("Repeat this: the quick brown fox jumps over the lazy dog.")
     second = agent().run("Now repeat it once more.", context=first.context)
     assert second.usage.cached_tokens >= first.usage.input_tokens
@@ -45,7 +45,7 @@ def test_the_cache_and_guessed_tokens_leave_the_reply_as_transformers_writes_it(
 
 def test_a_model_whose_cache_cannot_be_wound_back_gives_the_same_reply(monkeypatch):
     expected = agent().run(CAPITAL).text
-    for name, value in {"_rewinds": False, "_guesses": False, "_caches": []}.items():
+    for name, value in {"_rewinds": False, "_caches": []}.items():
         monkeypatch.setattr(local._load_engine(NAME), name, value)
     assert [(r.text, r.usage.cached_tokens) for r in (agent().run(CAPITAL), agent().run(CAPITAL))] == [
         (expected, 0)
@@ -62,24 +62,6 @@ def test_limits_and_stop_sequences():
 def test_sampling_follows_the_seed():
     texts = [agent().run("Name a pet.", settings={"temperature": 1.5, "seed": seed}).text for seed in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]
-
-
-def test_guesses_do_not_change_a_seeded_reply(monkeypatch):
-    def reply():
-        return agent().run("Tell a story of a cat.", settings={"temperature": 1, "seed": 3, "max_tokens": 12}).text
-
-    expected = reply()
-    monkeypatch.setattr(local_engine, "_guess", lambda tokens: [5, 6])
-    assert reply() == expected
-
-
-def test_a_wrong_guess_at_the_last_token_is_not_reused(monkeypatch):
-    engine = local._load_engine(NAME)
-    monkeypatch.setattr(engine, "_caches", [])
-    monkeypatch.setattr(local_engine, "_guess", lambda tokens: [5, 6])
-    first = agent().run(CAPITAL, settings={"max_tokens": 2})
-    second = agent().run("Go on.", context=first.context)
-    assert second.usage.cached_tokens == first.usage.input_tokens + 1
 
 
 def test_closing_a_stream_stops_the_model(monkeypatch):
