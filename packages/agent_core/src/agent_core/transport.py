@@ -25,7 +25,7 @@ from httpx._utils import URLPattern, get_environment_proxies  # httpx applies th
 
 from .errors import ConfigurationError
 
-__all__ = ["LeasingTransport"]
+__all__ = ["LeasingTransport", "default_tls"]
 
 _IDLE_SECONDS = 30.0
 _LIMITS = httpx.Limits(max_keepalive_connections=1, keepalive_expiry=_IDLE_SECONDS)
@@ -101,6 +101,7 @@ async def _keep_proxy_alive(event: str, details: dict[str, Any]) -> None:
 
 
 def default_tls() -> ssl.SSLContext:
+    """Trusts the system's certificates, or those that ``SSL_CERT_FILE`` or ``SSL_CERT_DIR`` names."""
     file = os.environ.get("SSL_CERT_FILE")
     try:
         return _trusting(file, os.environ.get("SSL_CERT_DIR"))

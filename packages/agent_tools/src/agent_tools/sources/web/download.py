@@ -7,19 +7,17 @@ to the caller, so each is checked in turn. No more than ``max_bytes`` is kept, c
 from __future__ import annotations
 
 import socket
-import ssl
 import zlib
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
-from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from os import environ
 
 import httpx
 from attrs import frozen
 
 from agent_core import ConfigurationError
 from agent_core.extend import in_thread
+from agent_core.transport import default_tls
 
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
@@ -121,7 +119,7 @@ async def download(address: str, guard: AddressPolicy, max_bytes: int) -> WebPag
 @asynccontextmanager
 async def _get(url: httpx.URL, addresses: list[str]) -> AsyncIterator[httpx.Response]:
     """The request goes to a checked address, with the name in Host and TLS. A proxy would look the name up itself."""
-    tls = _tls(environ.get("SSL_CERT_FILE"), environ.get("SSL_CERT_DIR")) if url.scheme == "https" else False
+    tls = default_tls() if url.scheme == "https" else False
     async with httpx.AsyncHTTPTransport(verify=tls) as transport:
         for address in addresses:
             is_last = address == addresses[-1]
@@ -174,8 +172,3 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
 
 def _is_pdf(content: bytearray) -> bool:
     return media_type_of(bytes(content[:HEAD_BYTES])) == PDF
-
-
-@lru_cache(maxsize=1)
-def _tls(*_trust_settings: str | None) -> ssl.SSLContext:
-    return httpx.create_ssl_context()
