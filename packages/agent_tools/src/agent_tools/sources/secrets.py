@@ -21,8 +21,8 @@ from .store_files import is_store_file
 HEAD_BYTES = 2**13
 """How much of an ordinary file is looked at for a private key."""
 
-KEY_MARKERS = "PRIVATE KEY|PuTTY-User-Key-File|AGE-SECRET-KEY"
-"""A regular expression that every file with a private key matches."""
+KEY_MARKERS = ("PRIVATE KEY", "PuTTY-User-Key-File", "AGE-SECRET-KEY")
+"""Every file with a private key holds one of these."""
 
 
 def _any_of(globs: str) -> re.Pattern[str]:
@@ -78,7 +78,8 @@ def has_secret_name(path: str) -> bool:
 
 
 def holds_private_key(head: bytes) -> bool:
-    return b"KEY" in head.upper() and bool(_PRIVATE_KEY.search(head))
+    # The markers first, because the expression is slow.
+    return any(marker.encode() in head for marker in KEY_MARKERS) and bool(_PRIVATE_KEY.search(head))
 
 
 class SecretFiles:

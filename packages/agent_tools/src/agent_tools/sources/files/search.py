@@ -170,7 +170,7 @@ def _candidates(
         expressions.append(_NOT_UTF8)
     command = [program, *_ALWAYS, *_ignoring(tree), *_only_names(glob)]
     if secrets:
-        expressions.append(f"(?-i:{KEY_MARKERS})")
+        expressions += [f"(?-i:{marker})" for marker in KEY_MARKERS]
     found = _listed([*command, *_MATCHING, *(f"--regexp={each}" for each in expressions)], tree)
     if found is None or not secrets:
         return found
