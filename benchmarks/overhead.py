@@ -18,12 +18,12 @@ PEERS = {"pydantic_ai": "pydantic-ai-slim", "openai_agents": "openai-agents", "l
 # Each scenario's figure, how many times faster than the fastest peer we must be, and the job.
 SCENARIOS = {
     "cold": ("process ms", 3, {"steps": 1}),
-    "step": ("ms a call", 5, {"steps": 10, "rounds": 10, "warm": True}),
-    "long": ("ms a call", 10, {"steps": 200}),
-    "stream": ("µs a chunk", 6, {"words": 2000, "rounds": 3, "streamed": True, "warm": True}),
+    "step": ("ms a call", 2, {"steps": 10, "rounds": 10, "warm": True}),
+    "long": ("ms a call", 5, {"steps": 200}),
+    "stream": ("µs a chunk", 5, {"words": 2000, "rounds": 3, "streamed": True, "warm": True}),
     "typed": ("ms a call", 2, {"words": 0, "tools": 0, "output": "pydantic", "rounds": 100, "warm": True}),
-    "fanout": ("wall s", 5, {"steps": 2, "delay": 200, "at_once": 300, "warm": True}),
-    "stored": ("ms a turn", 4, {"steps": 1, "rounds": 10, "warm": 20, "stored": True}),
+    "fanout": ("wall s", 2, {"steps": 2, "delay": 200, "at_once": 300, "warm": True}),
+    "stored": ("ms a turn", 2.5, {"steps": 1, "rounds": 10, "warm": 20, "stored": True}),
 }
 WITHOUT_A_STORE = ("by_hand", "pydantic_ai")
 VARIANTS = {

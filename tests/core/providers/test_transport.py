@@ -4,6 +4,8 @@ import asyncio
 import gc
 import socket
 import ssl
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 
@@ -31,6 +33,15 @@ def test_concurrent_runs_lease_connections_that_close_with_their_loop(server):
     asyncio.run(waves())
     assert len({request.port for request in server.requests}) <= 20
     assert not any(loop.is_closed() for loop in transport._free_lists)
+
+
+def test_httpx_is_imported_for_a_model_that_needs_it_and_without_its_command_line():
+    program = """
+import sys
+from agent_core import Model
+print("httpx" in sys.modules, Model("vllm:m") and "httpcore" in sys.modules, "rich" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "True", "False"]
 
 
 def test_tls_is_verified(monkeypatch, tmp_path):

@@ -246,4 +246,5 @@ def _model_names(listing: JSONObject) -> list[str]:
 def _request_id(response: httpx.Response | None) -> str | None:
     if response is None:
         return None
-    return next(filter(None, map(response.headers.get, _ID_HEADERS)), None)
+    headers = dict(response.headers.items())  # httpx would search them all for each name.
+    return next(filter(None, map(headers.get, _ID_HEADERS)), None)

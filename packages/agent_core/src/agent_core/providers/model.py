@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import evolve, field, frozen
@@ -189,6 +193,23 @@ def make_provider(name: str, options: Model) -> Provider:
         if not isinstance(provider, Provider):
             raise OptionTypeError(f"The factory of {prefix!r} must return an instance of a subclass of Provider.")
         return provider
+    _import_httpx()
     from .http import HTTPProvider
 
     return HTTPProvider(prefix, model, source, options)
+
+
+@cache
+def _import_httpx() -> None:
+    """Imports what a request needs, and no more, when the first model is made."""
+    if "httpx" not in sys.modules:
+        # httpx would import its own command line, with click, rich and pygments: an eighth of a cold start.
+        sys.modules["httpx._main"] = None  # type: ignore[assignment]
+        try:
+            import_module("httpx")
+        finally:
+            sys.modules.pop("httpx._main", None)
+    # httpx leaves these to the first request, where they would block the event loop for a tenth of a second.
+    for name in ("httpcore", "anyio._backends._asyncio"):
+        with suppress(ImportError):
+            import_module(name)

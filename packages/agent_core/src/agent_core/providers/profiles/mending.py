@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, cast
 
 from attrs import evolve
@@ -72,8 +72,8 @@ class Mending:
         if applied:
             profile = with_remedies(profile, applied)
             omitted = omitted.union(*(remedy.omits for remedy in applied))
-        self.body, self._sent = b"", _fitted(self._original, profile, omitted)
-        return evolve(self._sent, on_body=self._before_send)
+        self.body, self._sent = b"", _fitted(self._original, profile, omitted, self._before_send)
+        return self._sent
 
     def _before_send(self, body: bytes) -> None:
         if self.error and body == self._refused_body:
@@ -143,6 +143,7 @@ class Mending:
             if sent != wanted and memory.is_new(f"{setting}={sent!r}") and not self._mends:
                 instead = "it is left out" if sent is None else f"{sent!r} is sent"
                 logger.warning("%s does not take %s=%r, so %s.", name, setting, wanted, instead)
+        del self._sent, self._untried  # They refer back to this object, which would keep each body until a collection.
 
     def _learn(self, mends: list[_Mend]) -> None:
         settings = self._original.settings
@@ -155,7 +156,7 @@ class Mending:
                 logger.warning(text, self._model.name, remedy.summary, refusal.text)
 
 
-def _fitted(request: Request, profile: Profile, omitted: Collection[int]) -> Request:
+def _fitted(request: Request, profile: Profile, omitted: Collection[int], on_body: Callable[[bytes], None]) -> Request:
     """The request as the profile allows it, changed as little as can be."""
     settings, messages, schema = request.settings, request.messages, request.output_schema
     if (wanted := settings.get("reasoning")) is not None and profile.refuses:
@@ -171,7 +172,7 @@ def _fitted(request: Request, profile: Profile, omitted: Collection[int]) -> Req
         if schema and not (profile.takes("output_schema") and profile.takes(schema_feature(schema))):
             schema = None
     settings = _fitted_settings(settings, profile)
-    return evolve(request, messages=messages, settings=settings, output_schema=schema, profile=profile)
+    return evolve(request, messages=messages, settings=settings, output_schema=schema, profile=profile, on_body=on_body)
 
 
 def _fitted_settings(settings: Settings, profile: Profile) -> Settings:
