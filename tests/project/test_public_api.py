@@ -104,6 +104,11 @@ def test_what_the_manual_has_shown_is_still_there(tmp_path):
     assert sorted(set(pinned) - surface(tmp_path).keys()) == [], "Restore these, or give the changelog an upgrade step."
 
 
+def test_each_name_for_extensions_is_in_a_guide():
+    shown = set().union(*map(code_words, MANUAL))
+    assert sorted(set(import_module("agent_core.extend").__all__) - shown) == []
+
+
 def test_the_reference_covers_every_public_module():
     """Building the site checks that each of their names is in it."""
     pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/api/*.md"))

@@ -119,6 +119,13 @@ def test_a_sub_agents_own_budget_binds_it_through_its_pauses():
     assert "used 40 tokens" in result.text
 
 
+def test_a_turn_that_paused_with_no_budget_counts_from_its_users_message():
+    agent = refunding()
+    paused = agent.run("Go", context=playing().run("Hi").context).context
+    with pytest.raises(BudgetError, match="used 10 tokens"):
+        agent.run(context=approve(paused, waiting(paused)[0].id), budget=Budget(5))
+
+
 def test_each_turn_has_the_whole_budget():
     agent = refunding(budget=Budget(85))
     first = approving_all(agent)
