@@ -62,6 +62,15 @@ def test_a_refusal_is_overruled_only_by_a_call_that_fits_the_question(server):
     assert made(agent_on(server).run("How tall is Mira?")) == []
 
 
+def test_a_refusal_is_not_overruled_by_an_action(server):
+    def close_account(name: str) -> str:
+        return "Closed."
+
+    server.script(DECLINED, plan(("close_account", {"name": "Mira"}), BALANCE), plan(BALANCE), "No.")
+    agent = agent_on(server, [tool(balance, read_only=True), close_account])
+    assert made(agent.run("Is Mira broke?")) == [BALANCE]
+
+
 def test_a_composed_value_runs_when_both_prompts_call(server):
     server.script(*[plan(BALANCE)] * 3, "312.")
     assert made(agent_on(server).run("What have I got?")) == [BALANCE]

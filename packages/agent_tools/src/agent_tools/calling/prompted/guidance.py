@@ -19,10 +19,8 @@ from attrs import evolve
 
 from agent_core import Message, Settings, Text
 
-from ...records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, results_in
+from ...records.parts import ToolCall, ToolResult, calls_in, results_in
 from ...tools.arguments import excerpt
-from ...tools.tool import Delegate
-from ...tools.toolset import ToolSet
 from ..replies import set_aside
 from .history import as_json, as_text, exchanges_of
 from .rounds import Round, Step, closing, paragraphs
@@ -60,7 +58,7 @@ def next_round(step: Step) -> Round:
     review = _Review(step)
     if len(step.set_aside) > _MAX_OBJECTIONS:
         return closing(step._replace(request=request), review.left_undone(step.set_aside[-1]))
-    messages = list(_with_next_steps(_without_past_failures(request.messages), _lookups(step.toolset)))
+    messages = list(_with_next_steps(_without_past_failures(request.messages), step.lookups))
     if step.set_aside:
         if calls := calls_in(step.set_aside[-1]):  # An answer is not shown again, as it would only be copied.
             messages.append(Message("assistant", calls))
@@ -68,12 +66,6 @@ def next_round(step: Step) -> Round:
     instructions = paragraphs(request.instructions, _ADVICE)
     request = evolve(request, messages=as_text(messages, step.provider), instructions=instructions)
     return Round(request, review.judge, uses_api=True)
-
-
-def _lookups(toolset: ToolSet) -> list[str]:
-    """An agent or code is declared read-only because its own calls are guarded, but those may change things."""
-    reading = [tool for tool in toolset.tools.values() if tool.read_only and tool.name != READ_RESULT]
-    return [tool.name for tool in reading if not tool.resumable and not isinstance(tool, Delegate)]
 
 
 def _without_past_failures(messages: Sequence[Message]) -> list[Message]:
@@ -119,7 +111,7 @@ class _Review:
     def __init__(self, step: Step) -> None:
         request = step.request
         exchanges = exchanges_of(request.messages)
-        self._step, self._toolset, self._lookups = step, step.toolset, _lookups(step.toolset)
+        self._step, self._toolset, self._lookups = step, step.toolset, step.lookups
         self._made = exchanges[-1].calls
         self._said = "\n".join(exchange.question for exchange in exchanges)
         results = [result.shown for exchange in exchanges for _, result in exchange.calls]

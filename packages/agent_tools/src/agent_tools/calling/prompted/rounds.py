@@ -14,8 +14,8 @@ from attrs import evolve
 from agent_core import Message, Request
 from agent_core.extend import JSONObject, Provider
 
-from ...records.parts import ToolCall, calls_in
-from ...tools.tool import Tool
+from ...records.parts import READ_RESULT, ToolCall, calls_in
+from ...tools.tool import Delegate, Tool
 from ...tools.toolset import ToolSet
 from ..replies import Scan, reason_of, set_aside
 from .history import as_json, as_text, exchanges_of
@@ -48,6 +48,12 @@ class Step(NamedTuple):
     @property
     def may_call(self) -> bool:
         return bool(self.toolset.tools) and self.choice != "none"
+
+    @property
+    def lookups(self) -> list[str]:
+        """The tools that are declared read-only, but for agents and code, whose own calls may change things."""
+        reading = [tool for tool in self.toolset.tools.values() if tool.read_only and tool.name != READ_RESULT]
+        return [tool.name for tool in reading if not tool.resumable and not isinstance(tool, Delegate)]
 
     @property
     def reasons(self) -> list[str]:

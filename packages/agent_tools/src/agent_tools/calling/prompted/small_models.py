@@ -116,9 +116,17 @@ class _Planner:
         if _is_answer(plan):
             return plan
         calls = self._worth_running(plan)
-        if _DECLINED in self._step.reasons:  # The call must fit what was said. A lone value may be composed.
-            calls = [call for call in calls if len(found := self._found(call)) == 1 or all(found)]
+        if _DECLINED in self._step.reasons:
+            calls = [call for call in calls if self._may_overrule_refusal(call)]
         return _narrowed(plan, calls) if calls else set_aside(plan, _NOTHING_NEW)
+
+    def _may_overrule_refusal(self, call: ToolCall) -> bool:
+        """Where lookups are declared, any other tool is an action, and a person must see it first."""
+        lookups, tool = self._step.lookups, self._step.toolset.tools.get(call.name)
+        if lookups and call.name not in lookups and not (tool and tool.needs_approval is True):
+            return False
+        found = self._found(call)
+        return len(found) == 1 or all(found)  # It must fit what was said. A lone value may be composed.
 
     def _worth_running(self, plan: Message) -> list[ToolCall]:
         toolset, exchange = self._step.toolset, self._exchange
