@@ -31,11 +31,11 @@ Shop().sell("one")  # wrong
 
 any_tool: Tool = stock
 any_tool(1, 2)
-growing = [stock]
+growing: list[Tool] = [stock]
 growing.append(wait)
-mixed = [stock, wait, Shop().sell]
+mixed: list[Tool] = [stock, wait, Shop().sell]
 names(growing + mixed)
-Toolbox(mixed)
-chosen = stock
+Toolbox([stock, wait, Shop().sell])
+chosen: Tool = stock
 chosen = wait
 tool(names if mixed else print)

@@ -227,3 +227,8 @@ def test_an_output_type_may_require_a_private_field():
 
 def test_a_processor_may_be_lazy():
     assert outcome(lambda: [1, 0, 2], process=[lambda rows: filter(None, rows)]).result == [1, 2]
+
+
+def test_a_final_value_with_no_output_type_has_no_private_fields():
+    end = tool(lambda: Finish(Account()), name="end")
+    assert Agent(ScriptedModel(ToolCall("1", "end")), tools=[end]).run("Go").output == {"name": "Kim"}
