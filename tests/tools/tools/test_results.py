@@ -71,6 +71,7 @@ async def later(items):
         (lambda: itertools.groupby("aab"), [["a", ["a", "a"]], ["b", ["b"]]]),
         (lambda: [Report(later([iter([1]), later([2])]))], [{"rows": [[1], [2]]}]),
         (lambda: types.SimpleNamespace(rows=iter([1])), {"rows": [1]}),
+        (lambda: iter([types.SimpleNamespace(_token="hidden")]), [{}]),
         (lambda: [once := iter([1]), once], [[1], [1]]),
         (lambda: [collections.UserString("Ann")], ["Ann"]),
         (lambda: ipaddress.ip_network("10.0.0.0/8"), "10.0.0.0/8"),

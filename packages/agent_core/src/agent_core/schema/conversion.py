@@ -93,7 +93,7 @@ class _Conversion:
             self._cycles += 1
             return f"<the {type(value).__name__} above>"
         fields = _public_fields(value)
-        if not fields:
+        if not fields and type(value).__name__ not in _NAMESPACES:  # A namespace's text shows its private fields.
             return well_formed(str(value))
         is_outermost, cycles = not self._entered, self._cycles
         self._entered[id(value)] = value

@@ -8,7 +8,7 @@ and a thousand in German, so it is never read as an int or a float.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .._internal.jsonio import JSONObject, LongNumber
@@ -25,7 +25,7 @@ def may_hold_risky_number(json_text: str) -> bool:
 
 def exact_numbers(data: Any, schema: JSONObject, has_decimals: bool) -> Any:
     """The data with each ``LongNumber`` in the plain form that its place wants. Data without one is not copied."""
-    if not _holds(data, lambda value: isinstance(value, LongNumber)):
+    if not _holds([data], LongNumber, lambda _: True):
         return data
 
     def rewritten(value: Any, place: Subschema) -> Any:
@@ -55,24 +55,24 @@ def _plain(number: LongNumber, types: set[str], has_decimals: bool) -> float | s
 def ambiguous_numbers(data: Any, schema: JSONObject) -> list[Problem]:
     """A problem for each text like "1.000" that stands where a number is wanted. pydantic would read it as 1."""
 
-    def is_suspect(value: Any) -> bool:
-        return isinstance(value, str) and is_ambiguous(value)
-
     def found(value: Any, place: Subschema, path: Path) -> Iterator[Problem]:
         if isinstance(value, list | dict):
             place = place.fitting(value)
             for step, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from found(item, place.at(step), (*path, step))
-        elif is_suspect(value) and "integer" in place.types and "string" not in place.types:
+        elif isinstance(value, str) and is_ambiguous(value) and place.types & {"integer", "string"} == {"integer"}:
             yield Problem(f"{value!r} can be read in two ways. Write a JSON number, with no separator", path=path)
 
-    return list(found(data, Subschema(schema), ())) if _holds(data, is_suspect) else []
+    return list(found(data, Subschema(schema), ())) if _holds([data], str, is_ambiguous) else []
 
 
-def _holds(data: Any, test: Callable[[Any], bool]) -> bool:
-    """A quick look, so that most values are never walked beside their schema."""
-    if isinstance(data, dict):
-        data = data.values()
-    elif not isinstance(data, list):
-        return test(data)
-    return any(_holds(item, test) for item in data)
+def _holds(values: Iterable[Any], cls: type, test: Callable[[Any], bool]) -> bool:
+    """A quick look for one such value, so that most data is never walked beside its schema."""
+    for value in values:
+        kind = type(value)
+        if kind is cls:
+            if test(value):
+                return True
+        elif (kind is dict and _holds(value.values(), cls, test)) or (kind is list and _holds(value, cls, test)):
+            return True
+    return False
