@@ -63,10 +63,16 @@ def models_for(run: Run, chosen: Model | None) -> Sequence[Model]:
     return [run.model, *run.agent.fallbacks]
 
 
-async def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
+def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
     run.check_budgets()
     models = models_for(run, chosen)
     caches = [hook for hook in reversed(run.hooks) if isinstance(hook, ReplyCache)]
+    if len(models) == 1 and not caches:  # Each generator that it passes costs every streamed piece some time.
+        return _one_model(run, request, models[0], has_fallback=False)
+    return _first_to_answer(run, request, models, caches)
+
+
+async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], caches: Sequence[ReplyCache]) -> Events:
     miss: NotRecordedError | None = None
     for model in models:
         events = _one_model(run, request, model, has_fallback=model is not models[-1])
