@@ -30,7 +30,7 @@ def test_tools_lists_a_working_mcp_server_beside_one_that_fails(cli):
     (cli.folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
     done = cli("tools", "--tools", "none", "--mcp", "mcp.json")
     assert "good (MCP server)" in done.stdout
-    assert "good__double  Doubles.\\x1b[2J\n    number: integer, required\n" in done.stdout
+    assert "good__double (asks first)  Doubles.\\x1b[2J\n    number: integer, required\n" in done.stdout
     assert done.returncode == 1
     assert re.fullmatch(r"Error: The tools of 'bad' .*not-there.*\n", done.stderr)
 
