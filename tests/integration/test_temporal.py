@@ -290,6 +290,16 @@ def test_models_go_by_name_and_deps_as_data(opened, server, url):
     assert "test-key" not in str(sql(url, "SELECT * FROM agent_turns"))
 
 
+def test_a_paused_turn_resumes_on_the_workers_model_that_it_was_sent_to(opened):
+    provider = ScriptedModel(ToolCall("c", "pay"), "Private.")
+    provider.model = "private"
+    private, pay = Model(provider), tool(lambda: "paid", name="pay", needs_approval=True)
+    chat = opened("Public.", tools=[pay], worker={"models": [private]}).open("a")
+    chat.send("Pay", model=private)
+    chat.approve("c")
+    assert chat.resume().text == "Private."
+
+
 def test_an_absent_temporal_is_a_clear_error(url):
     with Conversations(Agent(str), url, temporal=f"127.0.0.1:{free_port()}") as store:
         with pytest.raises(StoreError, match="does not answer at 127.0.0.1"):

@@ -2,11 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
 
-from agent_core import ConfigurationError, Context, ContextError, Hook, Media
+from agent_core import ConfigurationError, Context, ContextError, Hook, Media, ProviderError
+from agent_core.testing import ScriptedModel
 from agent_tools import DecisionError, ToolCall, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationNotFoundError, ModelUsage, StoreError
 from agent_tools.conversations.sql import migrations, schema
@@ -70,6 +72,21 @@ def test_pages_hold_each_conversation_once_with_the_latest_first(opened, monkeyp
     listed = [item for page in pages for item in page.items]
     assert (len(pages), sorted(item.id for item in listed), listed[0].id) == (3, sorted(ids), min(ids))
     assert listed[0].title == "A question that goes on that goes on that goes on that goes…"
+
+
+@pytest.mark.parametrize("first_reply", [ToolCall("c", "echo", {"text": "x"}), ProviderError("No", status=400)])
+def test_an_unfinished_turn_is_not_resumed_on_another_model_unasked(opened, first_reply):
+    private, tools = ScriptedModel(first_reply, "Private."), [tool(echo, needs_approval=True)]
+    chat = opened(tools=tools).open("a")
+    with suppress(ProviderError):
+        chat.send("Secret", model=private)
+        chat.approve("c")
+    elsewhere = opened("Public.", tools=tools).open("a")
+    for resume in (chat.resume, elsewhere.resume, elsewhere.fork().resume):
+        with pytest.raises(ConfigurationError, match="was sent to"):
+            resume()
+    assert elsewhere.resume(model=private).text == "Private."
+    assert elsewhere.regenerate().text == "Public."
 
 
 def test_a_given_title_is_kept(opened):

@@ -5,8 +5,9 @@ import itertools
 import pytest
 from attrs import evolve
 
-from agent_core import ConfigurationError
-from agent_tools import ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny
+from agent_core import Agent, ConfigurationError
+from agent_core.testing import ScriptedModel
+from agent_tools import ToolCall, ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny, tool
 from tests.tools.runtime.nested import Shop, outline, playing, reloaded, task, waiting
 from tests.tools.sources.support import ask
 
@@ -118,3 +119,25 @@ def test_an_approved_call_of_a_permitted_group_waits_for_its_deps(shop):
         agent.run(context=approve(context, waiting(context)[0].id))
     agent.run(context=raised.value.context, deps="ann")
     assert shop.ran == {("refund", 5): 1}
+
+
+@pytest.fixture
+def paying():
+    return Agent(ScriptedModel("The agent's own."), tools=[tool(lambda: "paid", name="pay", needs_approval=True)])
+
+
+def test_a_paused_turn_goes_on_with_the_model_that_it_named(paying, monkeypatch):
+    private = ScriptedModel(ToolCall("c", "pay"), "Private.")
+    monkeypatch.setattr("agent_core.providers.model.make_provider", lambda name, model: private)
+    ended = paying.run(context=approve(reloaded(paying.run("Pay", model="own:private").context), "c"))
+    assert (ended.text, paying.run("And now?", context=ended.context).text) == ("Private.", "The agent's own.")
+
+
+def test_a_turn_that_was_given_a_model_object_goes_on_only_with_a_model_that_is_passed(paying):
+    private = ScriptedModel(ToolCall("c", "pay"), "Private.")
+    context = approve(paying.run("Pay", model=private).context, "c")
+    with pytest.raises(ConfigurationError, match="sent to scripted:scripted.*model=") as refused:
+        paying.run(context=context)
+    assert refused.value.context == context
+    assert paying.run(context=context, model=private).text == "Private."
+    assert paying.run(context=context, model=paying.model).text == "The agent's own."

@@ -211,7 +211,7 @@ class Agent(Generic[OutputT, DepsT]):
             context: The conversation so far, such as an earlier ``result.context``.
             variables: Values for the templates: a mapping, or an object with fields.
             deps: Anything that your code needs, as ``run.deps``. It is not sent to the model.
-            model: Replaces the agent's model for this run.
+            model: Replaces the agent's, until the turn ends. If it is more than a name, pass it again to carry on.
             settings: Merged into the agent's settings.
             tools: Added to the agent's own.
             budget: Replaces the agent's budget, until the turn ends.
@@ -330,6 +330,7 @@ class Agent(Generic[OutputT, DepsT]):
             streaming=streaming,
             tools=_rereadable(options.get("tools")),
             budget=options.get("budget") or self.budget,
+            given_model=model,
             given_budget=options.get("budget"),
             parent=options.get("parent"),
         )

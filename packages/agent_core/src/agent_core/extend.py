@@ -28,6 +28,7 @@ from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
 from .runtime.prompts import brief_agent
 from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
+from .runtime.turn_model import turn_model
 from .runtime.window import rewound
 from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 
@@ -96,6 +97,7 @@ __all__ = [
     "telemetry",
     "to_json_value",
     "total_cost",
+    "turn_model",
     "well_formed",
     "with_charges_of",
 ]

@@ -39,3 +39,13 @@ def test_an_answer_stays_if_no_other_comes(start):
         assert client.post(f"{path}/{route}", json=body).status_code == status
     view = until(lambda: (view := client.get(path).json())["error"] and view)
     assert (said(view), view["versions"]) == (["a", "One"], [])
+
+
+def test_a_turn_that_failed_on_another_model_can_be_tried_on_the_agents_own(start):
+    client = start(PacedModel("One"), models=[Model(PacedModel(ProviderError("No luck."), model="two"))])
+    path = client.new(model="paced:two")
+    client.post(f"{path}/messages", json={"text": "a"}).raise_for_status()
+    until(lambda: client.get(path).json()["error"])
+    client.patch(path, json={"model": "paced:one"})
+    client.post(f"{path}/resume").raise_for_status()
+    assert said(client.settled(path)) == ["a", "One"]

@@ -25,6 +25,7 @@ from .model_call import plain_loop
 from .prompts import recall_variables, render_input, render_instructions
 from .registry import Loop, LoopFactory, find_runtime
 from .run import Run
+from .turn_model import note_model, recall_model
 
 logger = logging.getLogger("agent_core")
 
@@ -43,8 +44,11 @@ def drive(run: Run, loop: Loop | LoopFactory | None) -> Events:
 async def _drive(run: Run, bound: Loop | LoopFactory | None) -> Events:
     require_loop()
     try:
-        loop = await _begin(run, bound)
+        await _begin(run)
+        model_note = recall_model(run)
+        loop = await _make_loop(run, bound)
         await _take_input(run)
+        note_model(run, model_note)  # Only now, since an input that is refused leaves a paused turn as it was.
         result = None
         while result is None:
             run.in_hooks = False
@@ -64,13 +68,16 @@ async def _drive(run: Run, bound: Loop | LoopFactory | None) -> Events:
     yield RunFinished(result)
 
 
-async def _begin(run: Run, bound: Loop | LoopFactory | None) -> Loop:
+async def _begin(run: Run) -> None:
     given = run.context
     await run.use_hooks(run.agent.hooks)
     if run.context is not given:  # A hook may have loaded the conversation.
         run.ledger.reopen(run.context)
     run.budget = run.budget or run.agent.budget
     recall_given_budget(run)
+
+
+async def _make_loop(run: Run, bound: Loop | LoopFactory | None) -> Loop:
     bound = bound or _loop_for_context(run)
     loop = await bound.make(run) if isinstance(bound, LoopFactory) else bound
     run.require_prices(run.agent)
@@ -111,6 +118,7 @@ async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
 async def _succeed(run: Run, result: Result[Any]) -> Result[Any]:
     if result.status == "done":
         end_turn(run)
+        note_model(run, None)
     await _end(run)
     if result.context is not run.context:
         result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))

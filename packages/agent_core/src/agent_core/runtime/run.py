@@ -110,6 +110,8 @@ class Run(Generic[DepsT]):
     other_budgets: Sequence[Budget] = field(init=False, default=())
     """Those that a runtime adds, which hold as well."""
     max_iterations: int = field(init=False, default=Factory(lambda run: run.agent.max_iterations, takes_self=True))
+    given_model: object = None
+    """What was passed to the run as ``model=``."""
     given_budget: Budget | None = None
     """The one that was passed to the run, which is kept for the rest of the turn."""
     parent: Run | None = None

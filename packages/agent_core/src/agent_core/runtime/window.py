@@ -17,6 +17,7 @@ from ..providers.protocol import RequestExtension
 from .compaction import Summary, drop_to_fit, summary_message, total_size
 from .ledger import TURN
 from .run import Run
+from .turn_model import TURN_MODEL
 
 _CUT = "core.compaction"
 _OVERSIZED = "core.oversized"
@@ -35,7 +36,7 @@ class _Cut:
 def rewound(context: Context, length: int) -> Context:
     """The context's first messages, without the state of core's that describes the later ones."""
     return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((_CUT, _OVERSIZED, TURN, *waiting_keys(context.state)))
+        dict.fromkeys((_CUT, _OVERSIZED, TURN, TURN_MODEL, *waiting_keys(context.state)))
     )
 
 

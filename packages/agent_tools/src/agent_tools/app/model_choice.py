@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from agent_core import ContextProtocol
+from agent_core import Context
+from agent_core.extend import turn_model
 
 from ..records.pending import open_calls
 
@@ -25,7 +26,7 @@ def kept_choice(chat: Conversation[Any]) -> dict[str, Any]:
     return {CHOSEN_MODEL: chosen} if chosen else {}
 
 
-def sent_to(model: str, before: ContextProtocol | None = None) -> dict[str, Any]:
+def sent_to(model: str, before: Context | None = None) -> dict[str, Any]:
     """The state that names a turn's model.
 
     Give the context ``before`` a turn that has not begun. If its input is refused, a paused turn then keeps its model.
@@ -35,8 +36,10 @@ def sent_to(model: str, before: ContextProtocol | None = None) -> dict[str, Any]
     return {_SENT_TO: {"model": model, "after": len(before.messages), "until_then": paused_model(before)}}
 
 
-def paused_model(context: ContextProtocol) -> str | None:
+def paused_model(context: Context) -> str | None:
     """The model of the turn whose calls are open, if there is one and its model is known."""
-    sent = context.state.get(_SENT_TO, {}) if open_calls(context) else {}
+    if not open_calls(context):
+        return None
+    sent = context.state.get(_SENT_TO, {})
     name: str | None = sent.get("model" if len(context.messages) > sent.get("after", 0) else "until_then")
-    return name
+    return turn_model(context) or name

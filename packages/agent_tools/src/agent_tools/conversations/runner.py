@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
@@ -22,13 +22,14 @@ from agent_core import (
     ContextError,
     Event,
     Hook,
+    Model,
     ModelFinished,
     Request,
     Result,
     Run,
     RunFinished,
 )
-from agent_core.extend import Emit, added_charges, state_changes
+from agent_core.extend import Emit, added_charges, state_changes, turn_model
 
 from ..records.parts import calls_in
 from ..records.pending import open_calls
@@ -37,7 +38,7 @@ from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
 from .sql.store import Admit, Standing, Step, Store
 from .threads import call_in
-from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnRequest
+from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnOptions, TurnRequest
 from .versions import Branch, Replacement
 
 # PostgreSQL frees the locks of a process a moment after it has died.
@@ -65,8 +66,17 @@ class _ExtraInstructions(Hook):
 class SavingAgent:
     """An agent as runners need it. Saving is its last hook, so that it saves what the others have changed."""
 
-    def __init__(self, agent: Agent[Any]) -> None:
+    def __init__(self, agent: Agent[Any], models: Sequence[Model] = ()) -> None:
+        """``models`` are a worker's. A turn that was sent to one of them resumes on it."""
         self._plain = agent.copy(hooks=[*agent.hooks, _Saving()])
+        self._models = {model.name: model for model in models}
+
+    def options(self, request: TurnRequest, context: Context) -> TurnOptions:
+        if request.input is not None or request.options.get("model"):
+            return request.options
+        # Another answer is a new turn, although it has no input.
+        model = self._plain.model if request.replacing else self._models.get(turn_model(context) or "")
+        return request.options | {"model": model}
 
     def for_turn(self, context: Context) -> Agent[Any]:
         """A hook that sees requests makes each model call dearer, so only a conversation that needs one gets it."""
@@ -182,9 +192,10 @@ class TurnRunner:
     async def _work(self, request: TurnRequest) -> Result[Any]:
         _current.set(self)
         agent, self._reader = self._agent.for_turn(self._saved), request.reader
+        options = self._agent.options(request, self._saved)
         if not request.streaming:
-            return await agent.arun(request.input, context=self._saved, **request.options)
-        async with agent.astream(request.input, context=self._saved, **request.options) as events:
+            return await agent.arun(request.input, context=self._saved, **options)
+        async with agent.astream(request.input, context=self._saved, **options) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result

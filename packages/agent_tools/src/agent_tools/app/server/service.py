@@ -19,7 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from agent_core import AgentError, Context, Media, Model
-from agent_core.extend import Events, JSONObject, charges_in, total_cost
+from agent_core.extend import Events, JSONObject, charges_in, total_cost, turn_model
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
@@ -190,7 +190,8 @@ class Visit:
     async def _start_on(
         self, model: Model, chat: Conversation[Any], content: list[str | Media] | None, tools: Sequence[Tool] = ()
     ) -> Events:
-        own = model is self.store.agent.model
+        # The agent's own has to be named only to take over a turn that failed on another.
+        own = model is self.store.agent.model and not await asyncio.to_thread(lambda: turn_model(chat.context))
         events = await chat.astart(content, deps=self._deps, model=None if own else model, tools=tools)
         self.service.announce_change(chat)
         return events

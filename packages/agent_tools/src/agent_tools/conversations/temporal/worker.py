@@ -49,7 +49,7 @@ async def serve(
     if max_turns < 1:
         raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
     known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
-    setup = _Setup(SavingAgent(agent), store, known, codec.by_name(tools), deps)
+    setup = _Setup(SavingAgent(agent, models), store, known, codec.by_name(tools), deps)
 
     @activity.defn(name=ACTIVITY)
     async def run_turn(turn_id: str) -> None:
