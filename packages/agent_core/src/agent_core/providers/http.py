@@ -35,6 +35,7 @@ from .wire.sse import EventFramer
 
 # The model's own timeout limits the rest. It measures progress, where httpx's would measure bytes.
 _TIMEOUT = httpx.Timeout(None, connect=10)
+_NO_STREAM = httpx.ByteStream(b"")
 _NETWORK_ERRORS = (httpx.RequestError, OSError)
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _PROBE_SECONDS = 2.0
@@ -99,6 +100,7 @@ class HTTPProvider(Provider):
         finally:
             if response:
                 await response.aclose()
+                response.stream = _NO_STREAM  # httpx's refers back, which keeps each request's body until a collection.
         if request_id := _request_id(response):
             reply = evolve(reply, request_id=request_id)
         yield ModelFinished(body.mark(reply))
