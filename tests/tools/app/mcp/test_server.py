@@ -103,7 +103,7 @@ def test_a_client_that_cannot_ask_gets_nothing_approved(mode):
 
 @both_protocols
 def test_an_agent_reports_progress_and_asks_from_within(mode):
-    asks_user = Tool.from_schema("ask_user", "", {"type": "object"})
+    asks_user = Tool.from_schema("ask_user", "", {"type": "object"}, read_only=True)
     replies = [ask("look_up", order=1), [ask("refund", order=1), ask("ask_user")], "All done", ProviderError("Down")]
     model, callback = ScriptedModel(*replies), answering("accept", {"result": "Thanks"})
     server = mcp_server(Agent(model, name="shop", tools=[look_up, refund, asks_user]))
