@@ -52,6 +52,18 @@ def test_a_queue_that_moves_may_be_longer_than_the_timeout():
     assert [outcome.status for outcome in outcomes] == ["done"] * 6
 
 
+def test_a_loop_that_was_blocked_does_not_fail_its_queue():
+    async def reply(request):
+        if request.messages[-1].text == "Block":
+            await asyncio.sleep(0.01)
+            time.sleep(1.2)
+            await asyncio.sleep(0.01)
+        return "Hi"
+
+    outcomes = Agent(Model(reply, max_concurrent=1, timeout=0.1)).map(["Block", "Go"])
+    assert [outcome.text for outcome in outcomes] == ["Hi"] * 2
+
+
 @pytest.mark.parametrize("limit", [{"max_concurrent": 1}, {"per_minute": 1}])
 def test_a_queue_that_stands_still_times_out(limit):
     async def main():

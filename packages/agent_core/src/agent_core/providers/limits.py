@@ -28,7 +28,7 @@ _RAMP_SECONDS = 5.0
 _LATE_SECONDS = 0.02
 # How long a free place is left for the loop that has waited longest.
 _HEAD_START_SECONDS = 0.05
-# Requests that hang get to time out, and so free their places, before those behind them give up.
+# From when a stall is seen. Meanwhile requests that hang can time out, and a loop that was blocked can catch up.
 _GRACE_SECONDS = 1.0
 
 
@@ -40,12 +40,12 @@ class Limiter:
         self._places = max_concurrent or math.inf
         self._gap = 60 / per_minute if per_minute else 0.0
         self._next_start = self._paused_at = self._resumes_at = -math.inf
-        self._moved_at = self._left_at = self._served_at = -math.inf
+        self._moved_at = self._left_at = self._served_at = self._stall_seen_at = -math.inf
         self._empty()
         _limiters.add(self)
 
     def _empty(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may close an abandoned run while this thread holds it.
         self._in_flight: dict[object, float] = {}
         """When each request under way began, oldest first."""
         self._lines: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
@@ -104,10 +104,10 @@ class Limiter:
                         free_at = max(free_at, self._left_at) + _HEAD_START_SECONDS
                     if free_at <= now:
                         self._wake_heads()
-                        del self._heads[first]  # One that missed its turn asks again when its loop next runs.
+                        self._heads.pop(first, None)  # One that missed its turn asks again when its loop next runs.
                         return self._start(now)
                     news.clear()
-                give_up_at = max(arrived, self._moved_at, self._resumes_at) + self._timeout + _GRACE_SECONDS
+                give_up_at = self._give_up_at(arrived, now)
                 if give_up_at <= now:
                     raise self._stalled()
                 with suppress(TimeoutError):
@@ -116,6 +116,14 @@ class Limiter:
         finally:
             with self._lock:
                 self._heads.pop(loop, None)
+
+    def _give_up_at(self, arrived: float, now: float) -> float:
+        due = max(arrived, self._moved_at, self._resumes_at) + self._timeout
+        if due > now:
+            return due
+        if self._stall_seen_at < self._moved_at:
+            self._stall_seen_at = now
+        return self._stall_seen_at + _GRACE_SECONDS
 
     def _free_at(self) -> float:
         if len(self._in_flight) >= self._places:
@@ -130,7 +138,7 @@ class Limiter:
         return ticket
 
     def _wake_heads(self) -> None:
-        for loop, news in self._heads.items():
+        for loop, news in list(self._heads.items()):
             with suppress(RuntimeError):  # Its loop is closed.
                 loop.call_soon_threadsafe(news.set)
 
