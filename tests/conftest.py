@@ -26,7 +26,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=10_000)
+EXAMPLES = int(os.environ.get("HYPOTHESIS_EXAMPLES", 10_000))
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=EXAMPLES)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

@@ -15,7 +15,8 @@ from agent_tools import Conversations
 processes = multiprocessing.get_context(multiprocessing.get_all_start_methods()[-1])
 if processes.get_start_method() == "forkserver":
     libraries = ["pytest", "cattrs", "jsonschema", "psycopg", "agent_tools.conversations.worker", "agent_tools.runtime"]
-    processes.set_forkserver_preload([*libraries, "tests.tools.conversations.crashing"])
+    children = ["tests.tools.conversations.crashing", "tests.tools.conversations.jobs"]
+    processes.set_forkserver_preload([*libraries, "pydantic_monty", "docstring_parser", *children])
 
 
 @pytest.fixture
