@@ -36,10 +36,11 @@ from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref, Snapshot
-from .sql.store import Admit, Standing, Step, Store
+from .sql.rows import Head
+from .sql.store import Admit, Branch, Standing, Step, Store
 from .threads import call_in
 from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnOptions, TurnRequest
-from .versions import Branch, Replacement
+from .versions import Replacement
 
 # PostgreSQL frees the locks of a process a moment after it has died.
 _PATIENCE_SECONDS = 0.5
@@ -125,17 +126,22 @@ class TurnRunner:
 
     async def claim(self, admit: Admit | None = None) -> None:
         """By default it must be idle. Call ``release`` afterwards, even if this fails."""
-        claim = partial(self._store.claim, self._ref, self.token, admit or self._store.require_idle)
+        claimed = None if admit else self._store.reclaim(self._ref, self._adopt)
+        self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
+        self._revision, self._owner = head.revision, head.owner
+
+    def _adopt(self, token: int) -> None:
+        self.token = token
+
+    async def _claim_anew(self, admit: Admit) -> tuple[Context, Head]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                self._saved, head = await self._store.database.threads.run(claim)
-                break
+                return await self._store.database.threads.run(partial(self._store.claim, self._ref, self.token, admit))
             except ConversationBusyError:
                 if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.05)
-        self._revision, self._owner = head.revision, head.owner
 
     async def release(self) -> None:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.
@@ -185,9 +191,9 @@ class TurnRunner:
     async def _go_back(self, replacement: Replacement, has_input: bool) -> None:
         position = replacement.position(self._saved.messages, has_input)
         if position < len(self._saved.messages):  # Otherwise there is no answer yet, and so nothing to replace.
-            self._branch = Branch(position, self._saved)
-            rewind = partial(self._store.rewound, self._ref, self._branch, replacement)
-            self._saved = await self._store.database.threads.run(rewind)
+            branch = partial(self._store.branch, self._ref, self._saved, position)
+            self._branch, start = await self._store.database.threads.run(branch)
+            self._saved = start.with_state(replacement.state)
 
     async def _work(self, request: TurnRequest) -> Result[Any]:
         _current.set(self)

@@ -25,10 +25,16 @@ WAIT_SECONDS = 30
 NEWS_SECONDS = 0.05
 _URL_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
-Purpose: TypeAlias = Literal["read", "write", "claim", "migrate"]
+Purpose: TypeAlias = Literal["read", "write", "claim", "glance", "migrate", "tidy"]
+
+
+class WouldWaitError(Exception):
+    """What was to be done at once has to be done on a thread instead."""
 
 
 class Database(ForkAware, ABC):
+    driver_error: type[Exception]
+
     def __init__(self, name: str, writers: int) -> None:
         self.name, self.threads = name, Threads(writers)
         super().__init__()
@@ -52,6 +58,10 @@ class Database(ForkAware, ABC):
     def claiming(self) -> AbstractContextManager[sa.Connection]:
         """A transaction whose writes matter only as long as the processes that use the database live."""
         return self._explained_transaction("claim")
+
+    def glancing(self) -> AbstractContextManager[sa.Connection]:
+        """A transaction that reads while no store writes. It raises WouldWaitError where it would have to wait."""
+        return self._explained_transaction("glance")
 
     def is_live(self, connection: sa.Connection, token: int | None) -> bool:
         return token is not None and bool(self.live_among(connection, [token]))
@@ -85,7 +95,7 @@ class Database(ForkAware, ABC):
 
     @abstractmethod
     def _transaction(self, purpose: Purpose) -> AbstractContextManager[sa.Connection]:
-        """No two processes are in one for "migrate" at the same time."""
+        """No two processes are in one for "migrate" at the same time. In one for "tidy", each statement commits."""
 
     def _is_passing(self, error: BaseException) -> bool:
         """Whether a driver's error is one that passes by itself, as in a restart."""
@@ -100,7 +110,7 @@ class Database(ForkAware, ABC):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.SQLAlchemyError, OSError) as error:
+        except (sa.exc.SQLAlchemyError, self.driver_error, OSError) as error:
             # Unchained: the driver's frames hold the password, and some error reporters show local variables.
             raise self._failure(error.orig or error if isinstance(error, sa.exc.StatementError) else error) from None
 

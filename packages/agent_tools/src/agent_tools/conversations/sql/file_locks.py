@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .database import WAIT_SECONDS
+from .database import WAIT_SECONDS, WouldWaitError
 
 if sys.platform != "win32":
     import fcntl
@@ -113,7 +113,7 @@ class LogGuard:
                 _lock_bytes(marks[-1], fcntl.F_RDLCK, start, length)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, waits: bool) -> Iterator[None]:
         """Keeps other stores from writing, even if SQLite's own lock is lost in the middle of a transaction."""
         deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0005
         while True:
@@ -121,6 +121,8 @@ class LogGuard:
                 fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
+                if not waits:
+                    raise WouldWaitError from None
                 if time.monotonic() > deadline:
                     raise TimeoutError("database is locked") from None
                 time.sleep(pause)

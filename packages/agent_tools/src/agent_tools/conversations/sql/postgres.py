@@ -19,7 +19,7 @@ import psycopg
 import sqlalchemy as sa
 
 from ..threads import Ticks
-from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose
+from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose, WouldWaitError
 
 _POOL_SIZE = 9
 _SCHEMA_LOCK = 0x6167656E745F6462
@@ -41,6 +41,8 @@ _inherited: list[object] = []
 
 
 class PostgreSQL(Database):
+    driver_error = psycopg.Error
+
     def __init__(self, url: sa.URL) -> None:
         defaults = {"connect_timeout": "10", "keepalives_idle": "10", "keepalives_interval": "5"}
         defaults |= {"tcp_user_timeout": f"{WAIT_SECONDS}000", "client_encoding": "utf8"}
@@ -91,6 +93,8 @@ class PostgreSQL(Database):
     @contextmanager
     def _transaction(self, purpose: Purpose) -> Iterator[sa.Connection]:
         """A claim is as durable as any write, since runners outlive a crash of the server."""
+        if purpose == "glance":
+            raise WouldWaitError
         with self._engine.connect() as connection:
             if purpose == "read":
                 connection.execution_options(isolation_level="REPEATABLE READ")

@@ -29,7 +29,7 @@ _TITLE_CHARS = 60
 _KEY = sa.bindparam("which", type_=sa.Text)
 THIS_ONE = conversations.c.key == _KEY
 _VERSION = schema.version.select().scalar_subquery()
-_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner"], _VERSION).where(THIS_ONE)
+_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner", "cancelled"], _VERSION).where(THIS_ONE)
 _LOCKED_HEAD = _HEAD.with_for_update(key_share=True)
 _UPDATE = conversations.update().where(THIS_ONE)
 _ADVANCE = _UPDATE.where(
@@ -68,6 +68,7 @@ class Head(NamedTuple):
     length: int
     revision: int
     runner: int | None
+    cancelled: bool
 
 
 def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:

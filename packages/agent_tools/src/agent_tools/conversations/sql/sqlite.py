@@ -21,7 +21,7 @@ import sqlalchemy as sa
 
 from ...sources.store_files import protect
 from ..threads import Ticks, every
-from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose
+from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose, WouldWaitError
 from .file_locks import LogGuard, RunLocks
 
 _READERS = 4
@@ -36,6 +36,8 @@ _SETTINGS = (
 
 
 class SQLite(Database):
+    driver_error = sqlite3.Error
+
     def __init__(self, url: sa.URL) -> None:
         if url.database and url.database != ":memory:":
             path = Path(url.database).expanduser().resolve()
@@ -55,6 +57,7 @@ class SQLite(Database):
         self._runs = RunLocks(str(path))
         self._runs.clear_dead()
         self._guard: LogGuard | None = None
+        self._writing: sa.Connection | None = None
         super().__init__(str(path), writers=1)
         weakref.finalize(self, _disconnect_at_exit, weakref.ref(self))
 
@@ -79,30 +82,32 @@ class SQLite(Database):
 
     @contextmanager
     def _transaction(self, purpose: Purpose) -> Iterator[sa.Connection]:
-        writes = purpose != "read"
-        with self._connection(writes) as connection:
-            # "Started" must be on the disk before a call runs. A claim need not be: a power cut ends its runner too.
-            synchronous = "NORMAL" if purpose == "claim" else "FULL"
-            if writes and connection.info.get("synchronous") != synchronous:
-                connection.info["synchronous"] = None
-                connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
-                connection.info["synchronous"] = synchronous
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-            yield connection
-
-    @contextmanager
-    def _connection(self, writes: bool) -> Iterator[sa.Connection]:
-        """Whatever transaction is begun on it is committed afterwards."""
-        is_replaced = False
+        writes, waits, is_replaced = purpose != "read", purpose != "glance", False
+        place = self._writer if writes else self._readers
+        if not place.acquire(waits):
+            raise WouldWaitError
         try:
-            with self._writer if writes else self._readers, self._engine.connect() as connection:
+            if not waits and not (self._guard and self._writing):
+                raise WouldWaitError
+            connection = self._writing if writes and self._writing else self._engine.connect()
+            if writes:
+                self._writing = connection  # Taking it from the pool for each save would cost as much as a statement.
+            guard = None
+            try:
                 guard = self._guard or self._guard_log(connection, writes)
-                try:
-                    with guard.writing() if guard and writes else nullcontext(), connection.begin():
-                        yield connection
-                finally:
-                    is_replaced = guard is not None and not guard.is_intact()
+                with guard.writing(waits) if guard and writes else nullcontext(), connection.begin():
+                    _begin(connection, purpose)
+                    yield connection
+            except BaseException:
+                if writes:
+                    self._writing = None  # The pool sees to whatever state it is in.
+                raise
+            finally:
+                is_replaced = guard is not None and not guard.is_intact()
+                if connection is not self._writing:
+                    connection.close()
         finally:
+            place.release()
             if is_replaced:
                 self.disconnect()
                 raise OSError("its files were removed or replaced while it was open, so it may lack the latest turns")
@@ -134,13 +139,13 @@ class SQLite(Database):
     def erase_deleted(self) -> None:
         """``secure_delete`` is not enough: a page keeps pieces of the rows that SQLite has moved to another."""
         with self._explained():
-            with self._connection(writes=True) as connection:
+            with self._transaction("tidy") as connection:
                 connection.exec_driver_sql("VACUUM")
             _wait_for(self._empty_log, "another program is still reading its log")
 
     def _empty_log(self) -> bool:
         """False if a reader still needs it. Writers wait meanwhile, so this waits only briefly."""
-        with self._connection(writes=True) as connection:
+        with self._transaction("tidy") as connection:
             connection.exec_driver_sql("PRAGMA busy_timeout = 10")
             try:
                 return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
@@ -160,6 +165,9 @@ class SQLite(Database):
             guard, self._guard = self._guard, None
             if guard and guard.is_intact():  # An old log would ruin a database that has been restored.
                 guard.unlock()
+            if self._writing:
+                self._writing.close()
+                self._writing = None
             self._engine.dispose()
             if guard:
                 guard.close()
@@ -175,6 +183,22 @@ def _make_file(path: Path, *_: object) -> None:
 def _prepare(connection: sqlite3.Connection, _: object) -> None:
     for setting in _SETTINGS:
         connection.execute(f"PRAGMA {setting}")
+
+
+def _begin(connection: sa.Connection, purpose: Purpose) -> None:
+    """The driver would begin a transaction only at its first write, which is too late to take the lock."""
+    driver = connection.connection
+    if purpose in ("read", "glance"):
+        driver.cursor().execute("BEGIN")
+        return
+    # "Started" must be on the disk before a call runs. A claim need not be: a power cut ends its runner too.
+    synchronous = "NORMAL" if purpose == "claim" else "FULL"
+    if driver.info.get("synchronous") != synchronous:
+        driver.info["synchronous"] = None
+        driver.cursor().execute(f"PRAGMA synchronous = {synchronous}")
+        driver.info["synchronous"] = synchronous
+    if purpose != "tidy":
+        driver.cursor().execute("BEGIN IMMEDIATE")
 
 
 def _disconnect_at_exit(reference: weakref.ref[SQLite]) -> None:

@@ -26,9 +26,9 @@ from ...records.copies import copied_for
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport, Versions
 from ..threads import ForkAware, Watcher, every
-from ..versions import Branch, Replacement, is_lasting, rewind, withdrawal_position
+from ..versions import is_lasting, rewind, withdrawal_position
 from . import rows, search, usage, versions
-from .database import Database, parse_url
+from .database import Database, WouldWaitError, parse_url
 from .rows import Head, locked_head, read_head
 from .schema import as_stored, conversations, new_stamp, turns
 from .search import Term
@@ -58,6 +58,15 @@ class Standing(NamedTuple):
     running: bool
 
 
+class Branch(NamedTuple):
+    """Where a turn will begin a version, and the conversation as the turn found it."""
+
+    position: int
+    replaced: Context
+    stamp: int
+    """That of the version's first message, by which a second try at saving it finds it begun."""
+
+
 class Step(NamedTuple):
     """What a runner saves. ``revision`` and ``before`` are the conversation's, as the runner last knew them."""
 
@@ -80,6 +89,8 @@ class _Known(NamedTuple):
     messages: tuple[Message, ...] = ()
     stamp: int | None = None
     """The last message's."""
+    runner: int | None = None
+    """The token of this process's runner, if that made the revision."""
     context: Context | None = None
     """For a run of decisions. No caller gets it, since a caller may change a value of its state in place."""
 
@@ -170,7 +181,7 @@ class Store(ForkAware):
 
     def _load(self, connection: sa.Connection, ref: Ref, head: Head) -> Context:
         """Reads only the messages that follow the known ones, unless the database no longer has those."""
-        revision, log, stamp, _ = self._known.get(ref.key, _Known())
+        revision, log, stamp, *_ = self._known.get(ref.key, _Known())
         if revision != head.revision:
             if len(log) > head.length or (log and rows.stamp_at(connection, ref, len(log) - 1) != stamp):
                 log = ()
@@ -236,7 +247,7 @@ class Store(ForkAware):
             changes = as_stored(state_changes(before.state, change(before).state))
             rows.change_state(connection, ref, changes, before.state, head.length)
             stamp = rows.stamp_at(connection, ref, head.length - 1)
-        self._remember(ref, _Known(revision, tuple(before.messages), stamp, before.with_state(changes)))
+        self._remember(ref, _Known(revision, tuple(before.messages), stamp, context=before.with_state(changes)))
 
     def withdraw(self, ref: Ref, index: int, state: Mapping[str, Any]) -> None:
         """Begins an empty version at a message, with these changes to the rewound state."""
@@ -311,11 +322,27 @@ class Store(ForkAware):
             rows.update(connection, ref, runner=token, cancelled=False)
             return self._load(connection, ref, head), head
 
-    def rewound(self, ref: Ref, branch: Branch, replacement: Replacement) -> Context:
-        """The start of the version that a turn will make. Nothing is stored."""
+    def reclaim(self, ref: Ref, adopt: Callable[[int], object]) -> tuple[Context, Head] | None:
+        """Like ``claim``, if all is as this process's last runner left it. ``adopt`` gets that runner's token.
+
+        That needs no write, and so no thread. None if it is not so, or if finding out would mean waiting.
+        """
+        known = self._known.get(ref.key, _Known())
+        if known.runner is None or ref.key in self._owed:
+            return None
+        with suppress(WouldWaitError), self.database.glancing() as connection:
+            head = read_head(connection, ref)
+            is_as_left = (head.runner, head.revision, head.cancelled) == (known.runner, known.revision, False)
+            if is_as_left and not self.database.is_live(connection, known.runner):
+                adopt(known.runner)
+                self.database.hold(known.runner)
+                return self._load(connection, ref, head), head
+        return None
+
+    def branch(self, ref: Ref, context: Context, position: int) -> tuple[Branch, Context]:
+        """For a turn that will make another version: where it does so, and that version's start. Nothing is stored."""
         with self.database.reading() as connection:
-            start = rewind(branch.replaced, branch.position, versions.history(connection, ref))
-        return start.with_state(replacement.state)
+            return Branch(position, context, new_stamp()), rewind(context, position, versions.history(connection, ref))
 
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if it has changes that are not the runner's."""
@@ -326,7 +353,7 @@ class Store(ForkAware):
             if not is_as_known:  # Someone else has written, or a commit that seemed to fail went through.
                 head = rows.own_head(connection, ref, step.token)
                 stored = self._load(connection, ref, head)
-                if step.branch and rows.stamp_at(connection, ref, step.branch.position) != step.token:
+                if step.branch and rows.stamp_at(connection, ref, step.branch.position) != step.branch.stamp:
                     if not _begin_version(connection, step, step.branch, stored):
                         rows.update(connection, ref, revision=revision)
                         return revision, None
@@ -335,15 +362,14 @@ class Store(ForkAware):
                     charges = usage.priced(added_charges(log[len(stored.messages) :], stored.state, step.after.state))
                 _advance(connection, step, head.revision, len(stored.messages), revision)
             length = len(stored.messages)
-            # A version's first messages bear its runner's token, so that a second try finds it begun.
-            stamp = step.token if step.branch and length == step.branch.position else revision
+            stamp = step.branch.stamp if step.branch and length == step.branch.position else revision
             rows.append(connection, ref, length, log[length:], stamp)
             usage.count(connection, ref.key, log[length:], charges)
             rows.change_state(connection, ref, step.changes, stored.state, len(log))
             if not is_as_known:
                 edited = rows.read_state(connection, ref)
         if len(log) > length:
-            self._remember(ref, _Known(revision, tuple(log), stamp))
+            self._remember(ref, _Known(revision, tuple(log), stamp, step.token))
         return revision, edited
 
     def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
