@@ -14,7 +14,14 @@ from agent_tools import Conversations
 # A fork server starts each child without importing everything again.
 processes = multiprocessing.get_context(multiprocessing.get_all_start_methods()[-1])
 if processes.get_start_method() == "forkserver":
-    libraries = ["pytest", "cattrs", "jsonschema", "psycopg", "agent_tools.conversations.worker", "agent_tools.runtime"]
+    libraries = [
+        "pytest",
+        "cattrs",
+        "jsonschema",
+        "psycopg",
+        "agent_tools.conversations.worker",
+        "agent_tools.runtime.loop",
+    ]
     children = ["tests.tools.conversations.crashing", "tests.tools.conversations.jobs"]
     processes.set_forkserver_preload([*libraries, "pydantic_monty", "docstring_parser", *children])
 

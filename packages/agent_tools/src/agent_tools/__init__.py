@@ -9,10 +9,10 @@ from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
 from .events import CallDelta, CallFinished, CallProgress, CallStarted, CallWaiting
 from .hooks import ToolHook
 from .records.calls import Call, calls
-from .records.decisions import approve, deny, supply
 from .records.parts import ToolCall, ToolResult
 from .records.results import Finish
-from .records.trust import clear_untrusted
+from .runtime.decisions import approve, deny, supply
+from .runtime.guard import clear_untrusted
 from .tools.groups import ToolGroup, set_group
 from .tools.hosted import citations, hosted
 from .tools.tool import Tool, ToolContext, tool
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from .calling.native.adapters import register_tool_adapter
     from .calling.text.parser import register_text_format
     from .conversations import Conversations
+    from .runtime.handoffs import handoff
     from .sources.agents import SubagentEvent, agent_tool
     from .sources.cache import cached
     from .sources.code import code_mode
     from .sources.files import files
-    from .sources.handoffs import handoff
     from .sources.mcp import MCPServer
     from .sources.plugins import plugins
     from .sources.skills import skills
@@ -49,7 +49,7 @@ _LAZY = {
     "agent_tool": ".sources.agents",
     "cached": ".sources.cache",
     "code_mode": ".sources.code",
-    "handoff": ".sources.handoffs",
+    "handoff": ".runtime.handoffs",
     "plugins": ".sources.plugins",
     "skills": ".sources.skills",
     "files": ".sources.files",

@@ -31,7 +31,7 @@ def test_inner_calls_are_indented_by_their_depth(capsys):
 
 def test_a_failed_command_gives_its_exit_status(capsys):
     details = {"outcome": "failed", "exit_status": 3, "sandbox": "The network is off."}
-    assert shown(capsys, CallFinished(Call("1", "run", {}, "ok", details=details))) == [
+    assert shown(capsys, CallFinished(Call("1", "run", {}, "error", details=details))) == [
         "✗ run() · exit 3",
         "  │ The network is off.",
     ]

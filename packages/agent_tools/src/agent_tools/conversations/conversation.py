@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
 from agent_core.extend import Events, explains_arguments, in_thread, run_sync
 
-from ..records.decisions import approve, deny, supply
-from ..records.trust import clear_untrusted
-from ..runtime.team import Team
+from ..runtime.decisions import approve, deny, supply
+from ..runtime.guard import clear_untrusted
+from ..runtime.handoffs import Team
 from ..tools.groups import set_group
 from .errors import busy
 from .info import ConversationInfo, Ref, Snapshot, Versions

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
 from agent_core.extend import require_extra, require_loop, run_sync
 
-from ..runtime.team import Team
+from ..runtime.handoffs import Team
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
 from .info import Page, Ref, UsageReport

@@ -21,8 +21,8 @@ from agent_core import Context, Media, Message, Text
 from agent_core.extend import json_text
 
 from ..records.calls import Call, arguments_used, calls
-from ..records.nesting import SEPARATOR, outermost
 from ..records.parts import ToolCall, as_text, calls_in
+from ..records.pending import SEPARATOR, outermost
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -16,11 +16,10 @@ from agent_core import ConfigurationError, Context, Message
 from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
 
 from ..records.calls import calls
-from ..records.copies import left_to_original
-from ..records.nesting import CALL_STATE
 from ..records.parts import calls_in
-from ..records.pending import RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
-from ..records.trust import UNTRUSTED
+from ..records.pending import CALL_STATE, RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
+from ..runtime.decisions import left_to_original
+from ..runtime.guard import UNTRUSTED
 
 
 @frozen

@@ -1,1 +1,1 @@
-"""Calls and results in the log, the calls still pending, and decisions about them."""
+"""Calls and results as a context holds them. Nothing here runs a tool or needs a run."""

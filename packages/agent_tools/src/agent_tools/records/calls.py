@@ -1,4 +1,7 @@
-"""Reading a conversation's calls."""
+"""``calls``: a conversation's calls as programs and pages read them, wherever in the context each is kept.
+
+Each ``Call`` is a copy, so changing one changes nothing. A call's id is the same before and after it ends.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,8 @@ from attrs import evolve, field, frozen
 from agent_core import ContextProtocol, Media, Timing
 from agent_core.extend import JSONObject, explains_arguments
 
-from .nesting import inner_id
 from .parts import ResultStatus, ToolCall, ToolResult, calls_in, results_in
-from .pending import CallState, call_state, closing_result, inner_calls, open_calls, saved_result
+from .pending import CallState, call_state, closing_result, inner_calls, inner_id, open_calls, saved_result
 
 
 @frozen

@@ -19,8 +19,18 @@ from agent_core import AgentError
 
 from ..errors import ToolError
 
+EXCEPTION = "exception"
+"""The key of a result's details that ``exception_in`` reads."""
+
 _OURS = ("agent_core", "agent_tools")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def exception_in(status: object, details: object) -> str | None:
+    """The type of the exception whose message a result holds, if that is not for users."""
+    if status == "error" and isinstance(details, dict):
+        return details.get(EXCEPTION)
+    return None
 
 
 def whole_text(error: BaseException) -> str:

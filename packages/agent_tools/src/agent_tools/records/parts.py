@@ -1,4 +1,8 @@
-"""Calls and results as they are stored in a context."""
+"""``ToolCall`` and ``ToolResult``: the parts that tools add to messages.
+
+They are stored, so a field may be added, with a default, but never renamed or removed. A result keeps its whole value,
+and ``shown`` is the share of it that the model is sent.
+"""
 
 from __future__ import annotations
 

@@ -1,22 +1,49 @@
-"""How far each call of the latest reply has got.
+"""The open calls: how far each has got, what it has done inside, and how it is closed if it never ends.
 
-Calls end in any order, but the log gets their results together and in call order. Until then each call's progress
-stands in the context's state, so that a saved context is enough to go on after a pause or a crash.
+Calls end in any order, but the log gets their results together and in call order. Until then all that is known of a
+call stands in the context's state, so a saved context is enough to go on after a pause or a crash.
+
+A running call may keep a log and a state of its own there. A sub-agent's log is its conversation, and any other tool's
+holds the calls that it has made. Each message and each value has its own key, so a step writes only what is new:
+
+    tools.call.a            how far the call ``a`` has got
+    tools.call.a~~log.0     the first message of its log
+    tools.call.a~~NAME      a value of its state
+    tools.call.a~b          how far its inner call ``b`` has got, whose id is ``a~b``; and so on down
+
+These keys are stored, so their form cannot change. When a call ends, its inner calls move into its result.
 """
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypedDict, cast
 
 from attrs import evolve
 
-from agent_core import ContextProtocol, Part
-from agent_core.extend import JSONObject, Memo, json_text, load_part
+from agent_core import Context, ContextProtocol, Message, Part
+from agent_core.extend import (
+    CONVERSATION_ID,
+    JSONObject,
+    Memo,
+    dump_message,
+    json_text,
+    keys_under,
+    load_message,
+    load_part,
+    state_changes,
+)
 
-from .nesting import SEPARATOR, inner_id, inner_log, log_key, open_inner_call, outermost, state_key, without_inner
 from .parts import ToolCall, ToolResult, calls_in, results_in
+
+SEPARATOR = "~"
+
+CALL_STATE = "tools.call."
+
+KEY_SCOPE = "tools.key_scope"
+"""The state key of what sets the idempotency keys of a conversation's copy apart from the original's."""
 
 RETIRED_IDS = "tools.retired_ids"
 """The state key with ids of our making that calls in another version of the conversation wait under."""
@@ -64,9 +91,102 @@ class CallState(TypedDict, total=False):
     result: JSONObject
 
 
+def state_key(call_id: str) -> str:
+    return CALL_STATE + call_id
+
+
+def inner_id(parent: str | None, call_id: str) -> str:
+    return call_id if parent is None else f"{parent}{SEPARATOR}{call_id}"
+
+
+def parent_of(call_id: str) -> str | None:
+    return call_id.rpartition(SEPARATOR)[0] or None
+
+
+def outermost(call_id: str) -> str:
+    """The id of the model's call that this one is part of, or its own."""
+    return call_id.partition(SEPARATOR)[0]
+
+
+def inner_key(parent: str, key: str) -> str:
+    """Where a key of a call's own state stands in its caller's."""
+    if key.startswith(CALL_STATE):
+        return state_key(inner_id(parent, key.removeprefix(CALL_STATE)))
+    return state_key(inner_id(parent, SEPARATOR + key))
+
+
+def log_key(parent: str, position: int) -> str:
+    return inner_key(parent, f"log.{position}")
+
+
+def inner_log(context: ContextProtocol, parent: str) -> list[Message]:
+    log: list[Message] = []
+    while stored := context.state.get(log_key(parent, len(log))):
+        log.append(load_message(stored))
+    return log
+
+
+def open_inner_call(context: ContextProtocol, call_id: str) -> ToolCall | None:
+    """An inner call that has not ended, under its full id. Only that part is loaded, since a log can be long."""
+    parent, _, own_id = call_id.rpartition(SEPARATOR)
+
+    def found_at(position: int) -> ToolCall | None:
+        for part in context.state.get(log_key(parent, position), {}).get("parts", ()):
+            if part.get("id") == own_id and part["kind"] == ToolCall.kind:
+                return cast(ToolCall, load_part(part | {"id": call_id}))
+        return None
+
+    # A sub-agent's open calls are in its last message, and any other tool's are numbered by their places.
+    is_conversation = context.state.get(log_key(parent, 0), {}).get("role") == "user"
+    if own_id.isdecimal() and not is_conversation:
+        return found_at(int(own_id) - 1)
+    length = 0
+    while log_key(parent, length) in context.state:
+        length += 1
+    return found_at(length - 1)
+
+
+def inner_context(context: ContextProtocol, parent: str) -> Context:
+    """The context that ``inner_changes`` has saved."""
+    log = inner_log(context, parent)
+    log_keys = {log_key(parent, position) for position in range(len(log))}
+    calls_prefix, values_prefix = inner_key(parent, CALL_STATE), inner_key(parent, "")
+    state = {}
+    for key in keys_under(context.state, calls_prefix):
+        if not key.startswith(values_prefix):
+            state[state_key(key.removeprefix(calls_prefix))] = context.state[key]
+        elif key not in log_keys:
+            state[key.removeprefix(values_prefix)] = context.state[key]
+    return Context(log, state)
+
+
+def inner_changes(parent: str, before: ContextProtocol, after: ContextProtocol) -> dict[str, Any]:
+    """The change to the caller's state that saves a call's context, which was ``before`` when it was last saved."""
+    old_log, log = before.messages, after.messages
+    changes: dict[str, Any] = {log_key(parent, position): None for position in range(len(log), len(old_log))}
+    for position, message in enumerate(log if log is not old_log else ()):
+        if position >= len(old_log) or message is not old_log[position]:
+            changes[log_key(parent, position)] = dump_message(message)
+    return changes | {inner_key(parent, key): value for key, value in state_changes(before.state, after.state).items()}
+
+
+def without_inner(state: Mapping[str, Any], parents: Iterable[str]) -> dict[str, None]:
+    """The state change that removes all that these calls have saved."""
+    return dict.fromkeys(keys_under(state, *(inner_key(parent, CALL_STATE) for parent in parents)))
+
+
 def call_state(context: ContextProtocol, call: ToolCall) -> CallState:
     state: CallState = context.state.get(state_key(call.id), {})
     return state
+
+
+def idempotency_key(reply: Message, call_id: str, context: ContextProtocol, conversation: ContextProtocol) -> str:
+    """For a call of this reply, or one inside it. In a sub-agent, ``conversation`` is the outermost run's context."""
+    identity: tuple[Any, ...] = (context.state.get(CONVERSATION_ID), reply.timing and reply.timing.started_at, call_id)
+    nonce = next((part.nonce for part in reply.parts if isinstance(part, ToolCall)), None)
+    if nonce or KEY_SCOPE in conversation.state:  # A call that was stored without either must keep its key.
+        identity += (nonce, conversation.state.get(CONVERSATION_ID), conversation.state.get(KEY_SCOPE))
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 
 def has_waited(state: CallState) -> bool:

@@ -1,4 +1,7 @@
-"""Turns what a tool returned or raised into a result."""
+"""How what a tool returned or raised becomes a result.
+
+A result is JSON data and attachments. A value that cannot be kept so gives an error which says that the tool did run.
+"""
 
 from __future__ import annotations
 

@@ -8,7 +8,6 @@ from agent_core import Agent
 from agent_core.extend import LoopFactory
 
 from ..hooks import ToolHook
-from .loop import ToolLoop
 
 
 class ToolRuntime:
@@ -18,6 +17,8 @@ class ToolRuntime:
         return bool(agent.tools) or any(isinstance(hook, ToolHook) for hook in agent.hooks)
 
     def bind(self, agent: Agent[Any]) -> LoopFactory:
+        from .loop import ToolLoop  # Late, so that reading or deciding a conversation loads no wire format.
+
         return ToolLoop(agent)
 
 

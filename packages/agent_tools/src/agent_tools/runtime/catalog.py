@@ -1,4 +1,8 @@
-"""Which of an agent's tools a run may use just now."""
+"""The catalog: which of an agent's tools a run may use just now.
+
+Each model call and each tool call asks again, so a group that is switched off, or whose source fails, takes effect at
+once and takes no other group's tools away. The loop's own tools, to read on in a result and to search, are added here.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +12,27 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Annotated
 
 from agent_core import AgentError, ConfigurationError, Run
 
 from ..errors import ToolError, ToolMissing
 from ..records.exceptions import safe_text
-from ..records.parts import READ_RESULT
+from ..records.parts import READ_RESULT, results_in
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
-from ..tools.tool import Delegate, Handoff, Tool
+from ..tools.tool import Delegate, Handoff, Tool, ToolContext, tool
 from ..tools.toolbox import Toolbox
 from ..tools.toolset import ToolSet, wire_name
 from . import guard
-from .paging import reading_tool
 from .tool_search import LOADED, Search
 
 logger = logging.getLogger("agent_tools")
 
 _KEPT_TOOLSETS = 32
 _LISTED_NAMES = 20
+
+_FOOTER_CHARS = 120
 
 
 class Catalog:
@@ -94,7 +100,7 @@ class Catalog:
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:
-        return (reading_tool(self.toolbox.max_result_chars),)
+        return (_reading_tool(self.toolbox.max_result_chars),)
 
 
 class _EnabledTools:
@@ -133,9 +139,9 @@ def _check_listings(listings: Mapping[ToolGroup, object]) -> None:
 
 def _distinct(tools: Iterable[Tool]) -> list[Tool]:
     by_name: dict[str, Tool] = {}
-    for tool in tools:
-        if by_name.setdefault(tool.name, tool) is not tool:
-            logger.warning("Two tools are named %r. The first is used.", tool.name)
+    for each in tools:
+        if by_name.setdefault(each.name, each) is not each:
+            logger.warning("Two tools are named %r. The first is used.", each.name)
     return list(by_name.values())
 
 
@@ -146,3 +152,19 @@ async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str], ca
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
         failures[group] = f"unavailable ({error if isinstance(error, AgentError) else safe_text(error)})"
         return ()
+
+
+def _reading_tool(max_result_chars: int) -> Tool:
+    page = max(max_result_chars - _FOOTER_CHARS, 1)  # So that a page is never cut again.
+
+    async def read_result(context: ToolContext, call_id: str, start: Annotated[int, {"minimum": 0}] = 0) -> str:
+        """Read on in an earlier result that was cut, from the character at start."""
+        results = (result for message in reversed(context.run.context.messages) for result in results_in(message))
+        text = next((result.text for result in results if result.call_id == call_id), None)
+        if text is None:
+            raise ToolError(f"No result has the call_id {call_id!r}. Use the one named where the result was cut.")
+        if start + page >= len(text):
+            return f"{text[start:]}\n[This is the end.]"
+        return f"{text[start : start + page]}\n[Of {len(text):,} characters. Read on with start={start + page}.]"
+
+    return tool(read_result, name=READ_RESULT, idempotent=True, read_only=True)

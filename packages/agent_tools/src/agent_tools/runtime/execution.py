@@ -1,15 +1,20 @@
-"""Runs one call, through the hooks."""
+"""Execution: one call as it runs, through the hooks and under its time limit.
+
+Whatever the tool returns or raises becomes its result, which has passed the hooks. The exceptions are a call that waits
+and an error that ends the whole run: a check's, a budget's, a failed save, or one that would lose a person's decision.
+Recording the outcome is the scheduler's job.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import copy
-import hashlib
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, cast
 
@@ -17,7 +22,6 @@ from attrs import evolve
 
 from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
 from agent_core.extend import (
-    CONVERSATION_ID,
     Emit,
     JSONObject,
     json_text,
@@ -30,35 +34,34 @@ from agent_core.extend import (
 from ..errors import ToolCallError, ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
-from ..records.copies import KEY_SCOPE
-from ..records.exceptions import safe_text, whole_text
-from ..records.nesting import SEPARATOR, inner_id
-from ..records.outcomes import EXCEPTION, exception_in
+from ..records.exceptions import EXCEPTION, exception_in, safe_text, whole_text
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
+    SEPARATOR,
     CallState,
     call_state,
     forgetting,
     has_waited,
+    idempotency_key,
     inner_calls,
+    inner_id,
     interrupted,
     unfinished_calls,
     with_account,
     with_inner,
 )
 from ..records.results import checked_result, result_of
-from ..records.trust import source_of
 from ..tools.tool import Delegate
-from . import guard
 from .admission import Checked, check, copied
 from .catalog import Catalog
-from .clock import Clock
-from .inner import Inner, Suspended
-from .policy import guard_of, lineage, shows_exceptions
+from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
+from .suspension import Inner, Suspended
 
 logger = logging.getLogger("agent_tools")
 
 _MAX_NESTING = 8
+
+_running: ContextVar[tuple[Clock, ...]] = ContextVar("clocks", default=())
 
 
 class Execution:
@@ -91,13 +94,7 @@ class Execution:
 
     @property
     def idempotency_key(self) -> str:
-        made_at = self._reply.timing and self._reply.timing.started_at
-        identity: tuple[Any, ...] = (self.run.context.state.get(CONVERSATION_ID), made_at, self.call_id)
-        nonce = next((part.nonce for part in self._reply.parts if isinstance(part, ToolCall)), None)
-        conversation = lineage(self.run)[0].context.state
-        if nonce or KEY_SCOPE in conversation:  # A call that was stored without either must keep its key.
-            identity += (nonce, conversation.get(CONVERSATION_ID), conversation.get(KEY_SCOPE))
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+        return idempotency_key(self._reply, self.call_id, self.run.context, lineage(self.run)[0].context)
 
     @property
     def calls_others(self) -> bool:
@@ -139,7 +136,7 @@ class Execution:
         call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
         checked = await check(call, await self._catalog.find(run, name)).judged(self.deps)
         cannot_wait = f"{name} needs the user's decision, so only the model or a resumable tool can call it."
-        if not checked.tool.invoke or checked.asks or guard.objection(run, self._catalog.toolbox, checked):
+        if not checked.tool.invoke or checked.asks or objection(run, self._catalog.toolbox, checked):
             raise ToolError(cannot_wait)
         execution = Execution(run, self._catalog, self._emit, checked, self.inner.beneath(call), CallState())
         if checked.tool.resumable:  # What it saved before a crash may have been for other arguments.
@@ -236,7 +233,7 @@ class Execution:
             return self._failure(error)
         finally:
             if self.tool.untrusted and not inner.waits:  # An error or a partial result can carry their words too.
-                guard.mark(self.run, source_of(call))
+                mark(self.run, source_of(call))
 
     def _ends_the_run(self, error: BaseException) -> bool:
         """A budget that a tool has set for some work of its own is only that tool's concern."""
@@ -310,8 +307,8 @@ class Execution:
         if changed.call.arguments == state.get("rewritten", self._checked.call.arguments):
             return changed.values
         changed = await changed.judged(self.deps)
-        objection = None if state.get("started") else guard.objection(self.run, self._catalog.toolbox, changed)
-        if not (state.get("approved") or changed.asks or objection):
+        objected = None if state.get("started") else objection(self.run, self._catalog.toolbox, changed)
+        if not (state.get("approved") or changed.asks or objected):
             return changed.values
         # To wait now would repeat what has run, and to ask a third time might never end.
         if self.attempts or state.get("started") or "rewritten" in state:
@@ -321,8 +318,8 @@ class Execution:
         self.new_question = CallState(
             waiting_for="approval",
             rewritten=to_json_value(changed.call.arguments),
-            reason=f"A hook has changed the arguments. {objection or ''}".strip(),
-            waivable=not (objection and guard_of(self.run)),
+            reason=f"A hook has changed the arguments. {objected or ''}".strip(),
+            waivable=not (objected and guard_of(self.run)),
         )
         self.inner.waits = True
         raise Suspended
@@ -341,3 +338,62 @@ def _is_the_calls_own(error: BaseException) -> bool:
 
 def _wrapped(hook: ToolHook, run: Run, inner: Callable[[ToolCall], Awaitable[Any]], call: ToolCall) -> Awaitable[Any]:
     return hook.wrap_tool_call(run, call, inner)
+
+
+class Clock:
+    """A time limit that is used like ``asyncio.timeout``, and stands still while a person is being asked."""
+
+    def __init__(self, seconds: float) -> None:
+        self._timeout, self._loop = asyncio.timeout(seconds), asyncio.get_running_loop()
+        self._pauses = 0
+        self._seconds_left = seconds
+
+    @property
+    def expired(self) -> bool:
+        return self._timeout.expired()
+
+    async def __aenter__(self) -> None:
+        await self._timeout.__aenter__()
+        self._outer = _running.get()
+        _running.set((*self._outer, self))
+
+    async def __aexit__(self, *error: Any) -> None:
+        _running.set(self._outer)
+        await self._timeout.__aexit__(*error)
+
+    def _pause(self) -> None:
+        self._pauses += 1
+        if (end := self._timeout.when()) is not None:
+            self._seconds_left = end - self._loop.time()
+            self._end_at(None)
+
+    def _resume(self) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            self._end_at(self._loop.time() + self._seconds_left)
+
+    def _end_at(self, when: float | None) -> None:
+        with suppress(RuntimeError):  # The call has ended.
+            self._timeout.reschedule(when)
+
+
+def running_clocks() -> tuple[Clock, ...]:
+    """That of this task's call, and of each call around it."""
+    return _running.get()
+
+
+@contextmanager
+def paused(clocks: Iterable[Clock]) -> Iterator[None]:
+    """The time inside it is not counted. Safe from any thread."""
+
+    def tell_each(change: Callable[[Clock], None]) -> None:
+        for clock in held:
+            with suppress(RuntimeError):  # Its loop has closed.
+                clock._loop.call_soon_threadsafe(change, clock)
+
+    held = set(clocks)
+    tell_each(Clock._pause)
+    try:
+        yield
+    finally:
+        tell_each(Clock._resume)

@@ -5,6 +5,8 @@
 - The strict guard lets only read-only calls pass. The default one also lets pass a call whose approval the user has
   switched off, and the fetch of an address that the model did not make up.
 - It goes by what tools declare and by what stands in the log, and never by what a text means.
+- Neither a sub-agent nor a handoff is a way round it, or round ``show_exceptions``. Any agent on the way may choose the
+  strict value, and otherwise the choice is that of the agent that was run.
 """
 
 from __future__ import annotations
@@ -12,24 +14,78 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import evolve, field, frozen
 
-from agent_core import Media, Message, Run
+from agent_core import ContextProtocol, Media, Message, Run
 from agent_core.extend import Fold
 
 from ..records.calls import arguments_used, calls
-from ..records.parts import ToolResult, results_in
-from ..records.trust import UNTRUSTED, marking, source_of
+from ..records.parts import ToolCall, ToolResult, results_in
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted, citations, used_hosted_tool
 from ..tools.tool import Tool
 from ..tools.toolbox import Toolbox
 from .admission import Checked
-from .policy import guard_of, lineage
+
+_GUARD = "tools.guarded"
+_SHOW_EXCEPTIONS = "tools.show_exceptions"
+
+ContextT = TypeVar("ContextT", bound=ContextProtocol)
+
+UNTRUSTED = "tools.untrusted"
+"""The state key of the mark: words for the first such result, or False once the application has cleared it."""
 
 HOSTED = "what a tool of the provider's returned"
+
+
+def adopt_options(run: Run, toolboxes: Sequence[Toolbox]) -> None:
+    """Keeps the choices of the agents that have had the conversation in the state, where sub-agents find them.
+
+    The toolbox of the agent that was run comes first.
+    """
+    choices = {
+        _GUARD: _binding([toolbox.guard for toolbox in toolboxes], strict=True),
+        _SHOW_EXCEPTIONS: _binding([toolbox.show_exceptions for toolbox in toolboxes], strict=False),
+    }
+    if changes := {key: choice for key, choice in choices.items() if run.context.state.get(key) is not choice}:
+        run.set_state(changes)
+
+
+def guard_of(run: Run) -> bool | None:
+    return _binding([each.context.state.get(_GUARD) for each in lineage(run)], strict=True)
+
+
+def shows_exceptions(run: Run) -> bool | None:
+    return _binding([each.context.state.get(_SHOW_EXCEPTIONS) for each in lineage(run)], strict=False)
+
+
+def lineage(run: Run) -> list[Run]:
+    """The runs that lead to this one, from the outermost down to itself."""
+    return [*lineage(run.parent), run] if run.parent else [run]
+
+
+def _binding(choices: Sequence[bool | None], *, strict: bool) -> bool | None:
+    return strict if strict in choices else choices[0]
+
+
+def clear_untrusted(context: ContextT) -> ContextT:
+    """Vouches for all that the conversation holds, so that the guard lets calls run until the next untrusted result.
+
+    Calls that already wait still need their decision.
+    """
+    return context.with_state({UNTRUSTED: False})
+
+
+def marking(context: ContextProtocol, source: str) -> dict[str, Any]:
+    """The state change that marks a conversation, unless an earlier result has."""
+    return {UNTRUSTED: context.state.get(UNTRUSTED) or source}
+
+
+def source_of(call: ToolCall | ToolResult) -> str:
+    call_id = call.id if isinstance(call, ToolCall) else call.call_id
+    return f"the result of {call.name} (id {call_id})"
 
 
 def mark(run: Run, source: str) -> None:

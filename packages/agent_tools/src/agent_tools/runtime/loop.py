@@ -1,28 +1,31 @@
-"""The tool loop. At each turn of it, the context alone says what happens next."""
+"""The tool loop: run the open calls, end or hand over, ask the model, and again.
+
+The context alone says which step has work to do, so a run that carries on after a pause, an error or a crash enters the
+same loop as a new one. Nothing that must outlive the run is kept here.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
-from agent_core import Agent, Message, OutputError, Run, RunFinished, TextDelta
-from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_model, relay, resolve
+from agent_core import Agent, Message, OutputError, Run, RunFinished
+from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, relay, resolve
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
-from . import policy
-from .batch import Batch
-from .extension import ToolExtension
-from .fragments import WholeCalls
-from .intake import call_ids
-from .progress import Progress
-from .team import Seat, Team
+from .admission import Repeats
+from .guard import adopt_options
+from .handoffs import Seat, Team
+from .model_call import ask_model, call_ids
+from .scheduler import Batch
 
 
 class ToolLoop(LoopFactory):
+    """One for each agent, shared by its runs."""
+
     def __init__(self, agent: Agent[Any]) -> None:
         self._team = Team(agent)
 
@@ -34,50 +37,72 @@ class ToolLoop(LoopFactory):
         run.reachable = (run.agent, *team.reachable)
         if (successor := team.handed_to(run, run.context.messages)) and successor is not run.agent:
             await seat.give_to(successor)
-        return partial(tool_loop, team, seat)
+        return lambda run: _Loop(run, team, seat).events()
 
 
-async def tool_loop(team: Team, seat: Seat, run: Run) -> Events:
-    catalog = team.catalog(run.agent)
-    progress = Progress(catalog.toolbox.max_retries)
-    used_ids = call_ids(run.context)
-    policy.adopt(run, team.toolboxes_used(run))
-    while True:
-        if open_calls(run.context) and not run.inbox:
-            batch = Batch(run, catalog, progress)
-            if run.streaming:
-                async with aclosing(relay(batch.perform)) as events:
-                    async for event in events:
-                        yield event
-            else:
-                await _perform_quietly(batch)
+class _Loop:
+    def __init__(self, run: Run, team: Team, seat: Seat) -> None:
+        self._run, self._team, self._seat = run, team, seat
+        self._catalog = team.catalog(run.agent)
+        self._repeats = Repeats(self._catalog.toolbox.max_retries)
+        self._used_ids = call_ids(run.context)
+        adopt_options(run, team.toolboxes_used(run))
+
+    async def events(self) -> Events:
+        while True:
+            async with aclosing(self._run_open_calls()) as events:
+                async for event in events:
+                    yield event
+            if finished := await self._end_iteration():
+                break
+            await self._follow_handoff()
+            if finished := self._run.settle():
+                break
+            async with aclosing(await self._begin_iteration()) as events:
+                async for event in events:
+                    yield event
+        yield finished
+
+    async def _run_open_calls(self) -> Events:
+        """A new message from the user comes first, and closes them."""
+        run = self._run
+        if run.inbox or not open_calls(run.context):
+            return
+        batch = Batch(run, self._catalog, self._repeats)
+        if not run.streaming:
+            await _perform_quietly(batch)
+            return
+        async with aclosing(relay(batch.perform)) as events:
+            async for event in events:
+                yield event
+
+    async def _end_iteration(self) -> RunFinished | None:
+        run = self._run
         if run.iteration:
             for hook in tool_hooks(run):
                 await resolve(hook.on_iteration_end(run))
-        if run.inbox:
-            if open_calls(run.context):
-                Batch(run, catalog, progress).abandon()
-            progress.restart()
-        elif finished := _ending(run, progress):
-            break
+        if not run.inbox:
+            return _ending(run, self._repeats)
+        if open_calls(run.context):
+            Batch(run, self._catalog, self._repeats).abandon()
+        self._repeats.restart()
+        return None
+
+    async def _follow_handoff(self) -> None:
+        run, team = self._run, self._team
         successor = team.handed_to(run, run.context.messages[-1:])
         if successor and successor is not run.agent:
-            await seat.give_to(successor)
+            await self._seat.give_to(successor)
             await brief_agent(run)
-            catalog = team.catalog(run.agent)
-            policy.adopt(run, team.toolboxes_used(run))
-        if finished := run.settle():
-            break
+            self._catalog = team.catalog(successor)
+            adopt_options(run, team.toolboxes_used(run))
+
+    async def _begin_iteration(self) -> Events:
+        """The events of the model's next reply."""
+        run = self._run
         for hook in tool_hooks(run):
             await resolve(hook.on_iteration_start(run))
-        whole_calls = WholeCalls() if _streams_arguments(run) else None
-        async with aclosing(call_model(run, ToolExtension(run, catalog, progress.stalled, used_ids))) as events:
-            async for event in events:
-                if whole_calls and type(event) is not TextDelta:
-                    for delta in whole_calls.due_before(event):
-                        yield delta
-                yield event
-    yield finished
+        return ask_model(run, self._catalog, self._used_ids, stalled=self._repeats.stalled)
 
 
 async def _perform_quietly(batch: Batch) -> None:
@@ -92,11 +117,7 @@ async def _perform_quietly(batch: Batch) -> None:
             raise asyncio.CancelledError
 
 
-def _streams_arguments(run: Run) -> bool:
-    return run.streaming and run.model.provider.format not in (None, "neutral")  # Those have no wire.
-
-
-def _ending(run: Run, progress: Progress) -> RunFinished | None:
+def _ending(run: Run, repeats: Repeats) -> RunFinished | None:
     """The ways in which calls end a run: one waits, one finished it, or none of them can run."""
     if open_calls(run.context):
         return run.finish("paused")
@@ -109,7 +130,7 @@ def _ending(run: Run, progress: Progress) -> RunFinished | None:
             raise OutputError(f"{final.name} ended the run with a value that is not the output: {error}.") from error
     if results and run.iteration and _has_failed(run.context.messages[-2]):
         return run.finish("incomplete")
-    progress.check(results)
+    repeats.check(results)
     return None
 
 

@@ -1,4 +1,7 @@
-"""The tool with which the model finds tools that are too many to describe."""
+"""The tool with which the model finds tools that are too many to describe.
+
+What a conversation has found is in its state, in a stable order, so that the provider's cache of the prompt holds.
+"""
 
 from __future__ import annotations
 

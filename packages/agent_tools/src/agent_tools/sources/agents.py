@@ -1,4 +1,8 @@
-"""An agent as another agent's tool."""
+"""Sub-agents: an agent as another agent's tool.
+
+A sub-agent's conversation is its call's log, and each of its checkpoints is one of its caller's. So it pauses, stops
+and goes on as any resumable call does, in any process. Only a whole answer is a success.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,7 @@ from agent_core.extend import explains_arguments
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
-from ..records.nesting import inner_changes, inner_context, inner_id, parent_of, without_inner
-from ..records.pending import open_calls
+from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
 from ..runtime.execution import Execution
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
 

@@ -25,9 +25,9 @@ from ...conversations import Conversation, Conversations
 from ...conversations.conversation import replacing, withdraw
 from ...conversations.versions import answer_position
 from ...records.calls import calls
-from ...records.nesting import outermost
 from ...records.parts import as_text, calls_in
-from ...runtime.team import Team
+from ...records.pending import outermost
+from ...runtime.handoffs import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to

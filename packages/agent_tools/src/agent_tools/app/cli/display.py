@@ -9,9 +9,8 @@ from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
 from ...records.calls import Call, arguments_used
-from ...records.nesting import SEPARATOR
-from ...records.outcomes import verdict_on
 from ...records.parts import as_text, calls_in
+from ...records.pending import SEPARATOR
 from ...sources.agents import unwrapped
 from ...tools.hosted import citations
 from ..status import ending
@@ -80,7 +79,7 @@ class Display:
             self.screen.say(f"— {reply.agent}", style="dim")
 
     def outcome(self, call: Call, title: str) -> None:
-        mark, colour = _OUTCOMES.get(verdict_on(call.status, call.details), ("–", "yellow"))
+        mark, colour = _OUTCOMES.get(call.status, ("–", "yellow"))
         how = ending(call) or call.status
         facts = [] if how == "ok" else [how]
         facts += [f"{call.timing.duration:.1f} s"] if call.timing else []

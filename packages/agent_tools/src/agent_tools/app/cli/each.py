@@ -29,7 +29,7 @@ from agent_core import (
 )
 from agent_core.extend import Bulk, charges_in, json_text, total_cost
 
-from ...records.decisions import approve
+from ...runtime.decisions import approve
 from ..status import cost_as_json, waiting_calls
 from .input_file import Row, read_rows
 from .run import UNFINISHED, report, why_unfinished

@@ -18,7 +18,7 @@ from ...errors import ToolError
 from ...hooks import ToolHook
 from ...records.parts import ToolCall
 from ...records.pending import open_calls
-from ...runtime.team import Team
+from ...runtime.handoffs import Team
 from ...tools.groups import ToolGroup
 
 _FOLDER = "app.folder"

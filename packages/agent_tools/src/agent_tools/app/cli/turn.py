@@ -29,8 +29,8 @@ from agent_core import (
 from agent_core.extend import Charge, JSONObject, json_text, parse_json
 
 from ...records.calls import Call
-from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
+from ...runtime.decisions import approve, deny, supply
 from ...tools.groups import set_group
 from ..model_choice import sent_to
 from ..status import waiting_calls

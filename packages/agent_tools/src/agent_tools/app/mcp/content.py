@@ -12,8 +12,8 @@ from agent_core import ContextProtocol, Media
 from agent_core.extend import JSONObject
 
 from ...records.calls import Call, arguments_used
-from ...records.decisions import approve, deny, supply
 from ...records.parts import as_text
+from ...runtime.decisions import approve, deny, supply
 from ...sources.mcp.client import object_schema
 from ...sources.mcp.questions import QUESTION
 from ...tools.tool import Delegate, Tool

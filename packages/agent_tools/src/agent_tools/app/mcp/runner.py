@@ -14,7 +14,7 @@ from agent_core.extend import JSONObject
 
 from ...events import CallProgress, CallStarted
 from ...records.parts import ToolCall
-from ...records.trust import UNTRUSTED
+from ...runtime.guard import UNTRUSTED
 from ...sources.agents import unwrapped
 from ...tools.groups import ToolGroup
 from ...tools.tool import Handoff, Tool

@@ -17,7 +17,7 @@ from agent_core.extend import JSONObject
 from ...conversations.errors import WorkerError
 from ...events import CallFinished
 from ...records.calls import Call, calls
-from ...records.outcomes import exception_in
+from ...records.exceptions import exception_in
 from ...records.parts import as_text
 from ...sources.agents import unwrapped
 

@@ -24,11 +24,11 @@ from agent_core.extend import Events, JSONObject, charges_in, total_cost, turn_m
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
 from ...errors import DecisionError, ToolError
-from ...records.decisions import approve, deny, supply
 from ...records.parts import ToolCall
 from ...records.pending import CallState, call_state
 from ...runtime.admission import check
-from ...runtime.team import Team
+from ...runtime.decisions import approve, deny, supply
+from ...runtime.handoffs import Team
 from ...sources.mcp.server import MCPServer
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool

@@ -22,7 +22,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from agent_core import ConfigurationError, Context, ContextError, Message
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_changes, with_charges_of
 
-from ...records.copies import copied_for
+from ...runtime.decisions import copied_for
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
 from ..info import ConversationInfo, Page, Ref, UsageReport, Versions
 from ..threads import ForkAware, Watcher, every

@@ -16,9 +16,8 @@ import sqlalchemy as sa
 from agent_core import Message
 from agent_core.extend import Charge, likely_cost, load_part, total_cost
 
-from ...records.nesting import state_key
-from ...records.outcomes import verdict_on
 from ...records.parts import ToolResult, results_in
+from ...records.pending import state_key
 from ..info import ModelUsage, ToolUsage, UsageReport
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
 
@@ -58,7 +57,7 @@ def count(connection: sa.Connection, key: str, messages: Sequence[Message], char
 
 
 def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
-    status, duration = verdict_on(result.status, result.details), result.timing and result.timing.duration
+    status, duration = result.status, result.timing and result.timing.duration
     yield {"name": result.name, "status": status, "duration": duration}
     for _, inner in result.inner_calls():
         if inner:

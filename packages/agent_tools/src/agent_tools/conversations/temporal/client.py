@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from agent_core import Agent, Event, Result, RunFinished, Usage
 from agent_core.extend import Events, Shape, in_thread
 
-from ...runtime.team import Team
+from ...runtime.handoffs import Team
 from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import Ref, Snapshot
 from ..sql.store import Store

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from agent_core.extend import JSONObject, Shape, in_thread, parse_json, resolve, to_json_value
 
 from ...errors import ToolError
-from ...runtime.inner import Inner
+from ...runtime.suspension import Inner
 from ...tools.coercion import coerce
 from ...tools.tool import Tool
 

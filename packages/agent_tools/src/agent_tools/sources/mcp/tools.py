@@ -19,7 +19,7 @@ from agent_core.extend import JSONObject, Shape
 from ...errors import Interrupted, ToolError
 from ...records.pending import INTERRUPTED
 from ...runtime.execution import Execution
-from ...runtime.inner import Inner
+from ...runtime.suspension import Inner
 from ...tools.tool import DescribedTool, Tool, ToolContext, ToolOptions
 from .client import without_dangling_references
 from .connection import Connect, Lost, ServerConnection, reconnecting

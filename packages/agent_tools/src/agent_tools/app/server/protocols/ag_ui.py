@@ -25,8 +25,8 @@ from ....conversations.errors import busy
 from ....conversations.turns import EXTRA_INSTRUCTIONS
 from ....errors import DecisionError, ToolError
 from ....records.calls import Call
-from ....records.nesting import outermost
 from ....records.parts import calls_in
+from ....records.pending import outermost
 from ....tools.tool import Tool
 from ...status import waiting_calls
 from .. import bodies

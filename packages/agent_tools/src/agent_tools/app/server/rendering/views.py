@@ -19,9 +19,8 @@ from agent_core.extend import JSONObject
 
 from ....conversations import ConversationInfo, UsageReport, Versions
 from ....records.calls import Call, arguments_used, calls
-from ....records.nesting import outermost
 from ....records.parts import calls_in, results_in
-from ....records.pending import CallState, call_state, open_calls, unfinished_calls
+from ....records.pending import CallState, call_state, open_calls, outermost, unfinished_calls
 from ....sources.mcp.server import MCPServer
 from ....tools.groups import ToolGroup
 from ....tools.hosted import citations

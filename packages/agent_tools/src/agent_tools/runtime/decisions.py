@@ -1,4 +1,8 @@
-"""Deciding the calls that wait."""
+"""What a person decides about the calls that wait, and what a copy of a conversation may do with them.
+
+A decision only changes the context: the next run acts on it. A call takes a decision until it has started, at any
+depth, and deciding one wakes the calls that it is inside. A fork makes no call that its original would make unasked.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,23 @@ from agent_core import ContextProtocol
 from agent_core.extend import dump_part, explains_arguments, to_json_value
 
 from ..errors import DecisionError
-from .calls import calls
-from .nesting import SEPARATOR, state_key
-from .parts import ToolCall, ToolResult
-from .pending import CallState, call_state, path_to, state_change, unfinished_calls
-from .results import result_of
-from .trust import ContextT, marking, source_of
+from ..records.calls import calls
+from ..records.parts import ToolCall, ToolResult
+from ..records.pending import (
+    KEY_SCOPE,
+    SEPARATOR,
+    CallState,
+    call_state,
+    closing_result,
+    forgetting,
+    open_calls,
+    path_to,
+    state_change,
+    state_key,
+    unfinished_calls,
+)
+from ..records.results import result_of
+from .guard import ContextT, marking, source_of
 
 
 @explains_arguments
@@ -84,3 +99,23 @@ def _undecided(context: ContextProtocol, call_id: str) -> list[ToolCall]:
     else:
         reason = f"has ended as {known.status}"
     raise DecisionError(f"The call {call_id!r} {reason}, so it takes no decision.")
+
+
+def left_to_original(context: ContextT) -> ContextT:
+    """The context without the calls that the original would make unasked. Those that wait for a decision stay."""
+    for call in open_calls(context):
+        state = call_state(context, call)
+        if state.get("started") and not state.get("suspended"):
+            closed = CallState(result=dump_part(closing_result(context, call)))
+            context = context.with_state(forgetting(context, [call]) | state_change(call, closed))
+    for *_, call in list(unfinished_calls(context)):
+        if not call_state(context, call).keys() & {"waiting_for", "started"}:
+            context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
+    return context
+
+
+def copied_for(owner: str, context: ContextT) -> ContextT:
+    """Two owners may each have a copy under one id, and its open calls are then two calls each."""
+    if open_calls(context):
+        return context.with_state({KEY_SCOPE: owner})
+    return context

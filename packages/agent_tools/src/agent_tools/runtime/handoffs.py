@@ -1,17 +1,52 @@
-"""An agent and those that it can hand the conversation to, and which of them has it."""
+"""Handoffs: the tool that passes a conversation to another agent, and which agent has it.
+
+The log alone says who has it: a handoff's result names the agent, so a fork or an edit rewinds that too. Names must
+therefore mean the same in every process, and no two agents that can reach each other may share one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from agent_core import Agent, ConfigurationError, Message, Run
+from agent_core.extend import JSONObject, Shape, explains_arguments
 
+from ..errors import ToolError
 from ..records.parts import results_in
+from ..records.pending import parent_of
 from ..tools.groups import ToolGroup
+from ..tools.tool import Handoff, Tool, ToolContext, ToolOptions
 from ..tools.toolbox import Toolbox, extended
 from .catalog import Catalog
+
+
+@explains_arguments
+def handoff(
+    agent: Agent[Any] | Callable[[], Agent[Any]], description: str, *, name: str = "", **options: Unpack[ToolOptions]
+) -> Tool:
+    """The tool ``transfer_to_NAME``, which passes the conversation to the agent, for this turn and later ones.
+
+    ``description`` tells the model when to use it. ``name`` is the agent's unless you give one. For an agent that is
+    not made yet, as in a cycle, give a function that returns it, and its name:
+
+        billing = Agent(model, name="billing", tools=[handoff(lambda: triage, "Anything else.", name="triage")])
+        triage = Agent(model, name="triage", tools=[handoff(billing, "Questions about invoices.")])
+    """
+    if isinstance(agent, Agent):
+        name = name or agent.name
+    elif not callable(agent) or not name:
+        raise ConfigurationError("handoff takes an Agent, or a function that returns one together with name=.")
+
+    async def transfer(arguments: JSONObject, context: ToolContext) -> str:
+        if parent_of(context.call_id):
+            raise ToolError("Only the model can transfer the conversation, and a tool cannot.")
+        return f"Transferred. You are now {name}: go on with the user's request."
+
+    options = ToolOptions(idempotent=True, read_only=True) | options
+    no_arguments = Shape({"type": "object", "properties": {}})
+    return Handoff(f"transfer_to_{name}", description, no_arguments, transfer, target=agent, agent_name=name, **options)
 
 
 class Seat:
@@ -31,7 +66,7 @@ class Seat:
 
 
 class Team:
-    """One for each agent that is run, shared by its runs. A run's own tools are ``extra`` for every member."""
+    """An agent and all that it can hand the conversation to. Its runs share it, unless they have ``extra`` tools."""
 
     def __init__(self, entry: Agent[Any], base: Team | None = None, extra: tuple[Any, ...] = ()) -> None:
         self._entry, self._base, self._extra = entry, base, extra
@@ -64,7 +99,7 @@ class Team:
         return self._members.get(name)
 
     def handed_to(self, run: Run, messages: Sequence[Message]) -> Agent[Any] | None:
-        """The agent of the last handoff in these messages. The log says so, so a fork or an edit rewinds it too."""
+        """The agent of the last handoff in these messages."""
         if len(self._members) == 1:
             return None
         names = (result.handed_to for message in reversed(messages) for result in results_in(message))
@@ -84,7 +119,7 @@ class Team:
 
     @cached_property
     def _members(self) -> dict[str, Agent[Any]]:
-        """By the names that a context knows them by, which must mean the same in every process."""
+        """By the names that a context knows them by."""
         members = {self._entry.name: self._entry}
         queue = [self._entry]
         for agent in queue:

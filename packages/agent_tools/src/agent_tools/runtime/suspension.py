@@ -1,7 +1,8 @@
-"""What lets a running call suspend: the calls that it makes and the values that it saves are kept in the context.
+"""Suspension: how a running call waits for a decision inside it, or is stopped, and goes on later.
 
-Nothing of the tool's code is kept. To go on, the tool is run again from its start, and each call that it had already
-made gives its recorded result at once.
+The calls that it makes and the values that it saves are kept in the context, and nothing of its code is. To go on, the
+tool is run again from its start, and each call that it had made gives its recorded result at once. None of its calls
+outlives it, and once it waits or is stopped, nothing that the tool does can undo that.
 """
 
 from __future__ import annotations
@@ -19,9 +20,8 @@ from agent_core import GuardrailError, Message, Run
 from agent_core.extend import dump_message, to_json_value
 
 from ..errors import ToolError
-from ..records.nesting import inner_id, inner_key, log_key
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, call_state, inner_calls, state_change
+from ..records.pending import CallState, call_state, inner_calls, inner_id, inner_key, log_key, state_change
 from ..tools.tool import Tool
 
 Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[ToolResult | None]]
@@ -33,7 +33,7 @@ class Suspended(BaseException):
 
 
 class Inner:
-    """The inside of one running call. Once it waits or is stopped, nothing that the tool does can undo that."""
+    """The inside of one running call."""
 
     def __init__(self, run: Run, call: ToolCall, advance: Advance) -> None:
         self.waits = False
@@ -111,7 +111,6 @@ class Inner:
         pass
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        """None of the tool's calls outlives it."""
         self._closed = True
         if isinstance(error, asyncio.CancelledError):
             self._cancel_others()

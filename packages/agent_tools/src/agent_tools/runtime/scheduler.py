@@ -1,50 +1,67 @@
-"""Takes each recorded call, the model's or a tool's, from where it stands as far as it can go."""
+"""The scheduler: which calls run, in what order, and how their results reach the context.
+
+A call, the model's or a tool's, is taken from where its state says that it stands as far as it can go: it is refused,
+waits, or runs.
+
+- A call is saved as started before it runs, and its result is saved before anything else begins in its place.
+- A call with a result never runs again. One that had started does only if its tool is idempotent or resumable.
+- No call passes one that must run alone, even while that one waits.
+- When a run is stopped, a resumable call stays open and any other that was running ends as interrupted.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from itertools import groupby
 
 from attrs import evolve
 
-from agent_core import ConfigurationError, Event, GuardrailError, Message, Run
+from agent_core import ConfigurationError, Event, GuardrailError, Message, Run, Usage
 from agent_core.extend import Emit, charges_of, dump_part
 
-from ..errors import ToolError, ToolMissing
+from ..errors import ToolCallError, ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
 from ..records.calls import Call, record, records_of
-from ..records.nesting import log_key, parent_of, without_inner
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
     CallState,
     call_state,
     closing_result,
+    forgetting,
     has_waited,
     interrupted,
+    log_key,
+    open_calls,
+    parent_of,
     saved_result,
     state_change,
     with_account,
     with_inner,
+    without_inner,
 )
 from ..records.results import result_of
 from ..tools.tool import Tool
 from . import guard
-from .admission import Checked, check
+from .admission import REPEATED, Checked, Repeats, check
 from .catalog import Catalog
 from .execution import Execution
-from .inner import Inner
-from .policy import guard_of
-from .slots import Order, Slots
+from .suspension import Inner
 
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
 
 
-class Dispatcher:
+class Scheduler:
+    """For the calls that one tool makes, which come one at a time."""
+
     def __init__(self, run: Run, catalog: Catalog, emit: Emit) -> None:
         self._run, self._catalog, self._emit = run, catalog, emit
-        self._slots: dict[str | None, Slots] = {}
-        self._order = Order()
+        self._slots: dict[str | None, _Slots] = {}
+        self._order = _Order()
 
     async def advance(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         """Does all that can be done for a call that a tool has made. None if it waits."""
@@ -53,7 +70,7 @@ class Dispatcher:
             return result
         parent = parent_of(call.id)
         if parent not in self._slots:
-            self._slots[parent] = Slots(self._catalog.toolbox.max_parallel)
+            self._slots[parent] = _Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
             async with self._slots[parent].take(alone=checked.tool.alone):
                 if self._is_held(call, checked) or self._is_queued(call, checked.tool):
@@ -118,7 +135,7 @@ class Dispatcher:
             return False
         reason = guard.objection(self._run, self._catalog.toolbox, checked)
         if reason:
-            why = CallState(waiting_for="approval", reason=reason, waivable=not guard_of(self._run))
+            why = CallState(waiting_for="approval", reason=reason, waivable=not guard.guard_of(self._run))
             self._wait(call, checked.tool, why)
         return bool(reason)
 
@@ -137,7 +154,7 @@ class Dispatcher:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
         before = call_state(self._run.context, call)
         await self._mark_started(call)
-        inner = Inner(self._run, call, Dispatcher(self._run, self._catalog, self._emit).advance)
+        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit).advance)
         execution = Execution(self._run, self._catalog, self._emit, checked, inner, before)
         try:
             result = await execution.perform()
@@ -251,3 +268,150 @@ def _stopped(call: ToolCall, execution: Execution) -> ToolResult:
     if execution.attempts:
         return ToolResult(call.id, call.name, "interrupted", _STOPPED_AFTER)
     return ToolResult(call.id, call.name, "denied", _STOPPED_BEFORE)
+
+
+class Batch(Scheduler):
+    """For the calls of one reply, whose results join the log together."""
+
+    def __init__(self, run: Run, catalog: Catalog, repeats: Repeats) -> None:
+        super().__init__(run, catalog, lambda event: None)
+        self._repeats = repeats
+        self._calls = open_calls(run.context)
+        self._by_id = {call.id: call for call in self._calls}
+        saved = (saved_result(run.context, call) for call in self._calls)
+        self._results = {result.call_id: result for result in saved if result}
+        self._handoff = next((call for call in self._calls if call.name in catalog.handoffs), None)
+        self._refused = 0
+        self._halt: Exception | None = None
+
+    def abandon(self) -> None:
+        """Closes the calls without running any, because the user has sent a new message."""
+        self._results = {call.id: closing_result(self._run.context, call) for call in self._calls}
+        self._log_results()
+
+    async def perform(self, emit: Emit) -> None:
+        """Does all that can be done. Afterwards the results are in the log, unless a call waits for a decision."""
+        self._emit = emit
+        if len(self._results) == len(self._calls):
+            self._log_results()
+        ready = [
+            checked for call in self._calls if call.id not in self._results if (checked := await self._admit(call))
+        ]
+        for alone, stretch in groupby(ready, lambda checked: checked.tool.alone):
+            waiting = list(stretch)
+            await self._run_all(iter(waiting), 1 if alone else min(len(waiting), self._catalog.toolbox.max_parallel))
+        await self._run.checkpoint()
+        if self._halt:
+            vars(self._halt).pop("context", None)  # It may be a sub-agent's.
+            raise self._halt
+
+    async def _find(self, call: ToolCall) -> Tool:
+        if call.problem or self._repeats.refuses(call):
+            raise ToolError(call.problem or f"Not run. {REPEATED}")
+        if call.name in self._catalog.handoffs and call is not self._handoff:
+            raise ToolError("Not run: the conversation can be transferred to only one agent at a time.")
+        return await super()._find(call)
+
+    async def _run_all(self, queue: Iterator[Checked], width: int) -> None:
+        async def work() -> None:
+            while not self._halt and (checked := next(queue, None)):
+                await self._run_one(checked)
+
+        if width == 1:
+            await work()
+            return
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(width):
+                    group.create_task(work())
+        except ExceptionGroup as failures:  # Only a hook can fail here, and its error is raised as it is.
+            raise failures.exceptions[0] from failures.exceptions[0].__cause__
+
+    async def _run_one(self, checked: Checked) -> None:
+        call = self._by_id[checked.call.id]
+        try:
+            await self._catalog.find(self._run, call.name)  # An earlier call or a hook may have switched it off.
+        except ToolError as error:
+            super()._refuse(call, error)
+            return
+        if self._is_held(call, checked) or self._is_queued(call, checked.tool):
+            return
+        if checked.tool.polls:
+            self._repeats.polled.add(call.name)
+        execution = await self._execute(call, checked)
+        stopped_by = execution.inner.stopped_by
+        if isinstance(stopped_by, GuardrailError):
+            raise stopped_by
+        if stopped_by:  # The calls that are running may finish, so that carrying on loses nothing.
+            self._halt = self._halt or stopped_by
+        elif execution.error and self._catalog.toolbox.on_error == "halt" and not self._halt:
+            self._halt = ToolCallError(f"The tool {call.name} failed: {self._results[call.id].text[:500]}")
+            self._halt.__cause__ = execution.error
+        await self._run.checkpoint()
+
+    def _refuse(self, call: ToolCall, error: ToolError) -> None:
+        self._refused += 1
+        super()._refuse(call, error)
+
+    def _store(self, call: ToolCall, result: ToolResult) -> None:
+        self._results[call.id] = result
+        if len(self._results) == len(self._calls):
+            self._log_results()
+        else:
+            super()._store(call, result)
+
+    def _log_results(self) -> None:
+        if self._handoff and self._results[self._handoff.id].status == "ok":
+            name = self._catalog.handoffs[self._handoff.name].agent_name
+            self._results[self._handoff.id] = evolve(self._results[self._handoff.id], handed_to=name)
+        results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]
+        self._repeats.observe(self._calls, results, all_refused=self._refused == len(results))
+        if self._repeats.repeating:
+            results[-1] = evolve(results[-1], remark=REPEATED)
+        results[-1] = guard.stamped(self._run, results[-1])
+        spent = [result.usage for result in results if result.usage]
+        self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
+        self._run.set_state(forgetting(self._run.context, self._calls))
+
+
+class _Slots:
+    """Lets calls run in the order that they came, at most ``width`` at a time, and some of them alone."""
+
+    def __init__(self, width: int) -> None:
+        self._width = self._free = width
+        self._queue = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def take(self, *, alone: bool) -> AsyncIterator[None]:
+        places = self._width if alone else 1
+        async with self._queue:
+            while self._free < places:
+                self._freed.clear()
+                await self._freed.wait()
+            self._free -= places
+        try:
+            yield
+        finally:
+            self._free += places
+            self._freed.set()
+
+
+class _Order:
+    """No call crosses one that runs alone, even while one of them waits for a decision."""
+
+    def __init__(self) -> None:
+        self._positions: dict[str, int] = {}
+        self._first_waiting = self._first_waiting_alone = math.inf
+
+    def enter(self, call_id: str) -> None:
+        self._positions.setdefault(call_id, len(self._positions))
+
+    def note_waiting(self, call_id: str, *, alone: bool) -> None:
+        position = self._positions[call_id]
+        self._first_waiting = min(self._first_waiting, position)
+        if alone:
+            self._first_waiting_alone = min(self._first_waiting_alone, position)
+
+    def holds_back(self, call_id: str, *, alone: bool) -> bool:
+        return self._positions[call_id] > (self._first_waiting if alone else self._first_waiting_alone)

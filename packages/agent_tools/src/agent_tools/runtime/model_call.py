@@ -1,0 +1,270 @@
+"""The tools' share of one model call: what goes into the request, and how the reply's calls come out.
+
+- What is sent has exactly one result after each call, whatever the log holds. The log itself is never changed.
+- What is stored has, for each call, its tool's real name and an id that no other call has. A call that may be
+  incomplete is marked, and never runs.
+- A stream reports each call's arguments once, under the id that it will be stored with.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import aclosing
+from typing import NamedTuple
+
+from attrs import evolve
+
+from agent_core import ContextProtocol, Event, Message, ModelFinished, ModelRestarted, Request, Run, TextDelta
+from agent_core.extend import (
+    Events,
+    Fold,
+    ItemReader,
+    JSONObject,
+    Provider,
+    Refusal,
+    Remedy,
+    call_model,
+    json_text,
+    revised,
+)
+
+from ..calling.method import Calling
+from ..calling.native.adapters import Fragment, FragmentReader, adapter_for
+from ..calling.refusals import tool_remedies
+from ..calling.replies import SetAside
+from ..events import CallDelta
+from ..hooks import tool_hooks
+from ..records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, results_in
+from ..records.pending import RETIRED_IDS, SEPARATOR, closing_result
+from ..tools.hosted import used_hosted_tool
+from ..tools.toolset import ToolSet
+from . import guard
+from .catalog import Catalog
+
+_MAX_CALLS = 10_000
+"""In one reply."""
+
+_STOPPED = {
+    "length": "The reply was cut off at the output token limit, so this call may be incomplete and was not run. "
+    "Send it again in smaller pieces.",
+    "filter": "The reply was stopped by a content filter, so this call was not run.",
+    "other": "The reply did not end normally ({reason}), so this call was not run.",
+}
+_CALL_IDS = Fold("tools.call_ids", frozenset[str]())
+
+
+def ask_model(run: Run, catalog: Catalog, used_ids: set[str], *, stalled: bool) -> Events:
+    """Appends one reply to the log. If the model is ``stalled``, it is asked to answer without calls."""
+    events = call_model(run, _ToolExtension(run, catalog, stalled, used_ids))
+    if run.streaming and run.model.provider.format not in (None, "neutral"):  # Those have no wire.
+        return _with_whole_calls(events)
+    return events
+
+
+class _ToolExtension:
+    """What core calls at each stage of the model call."""
+
+    def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
+        self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
+        self._toolset: ToolSet
+        self._may_search_unseen = False
+        self._set_aside: list[Message] = []
+
+    async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
+        for hook in tool_hooks(self._run):
+            messages = await revised(messages, hook.prepare_messages(self._run, messages))
+        self._toolset = await self._catalog.toolset(self._run, paging=_survey(messages).has_cut_result)
+        return messages
+
+    def apply(self, request: Request, provider: Provider) -> Events:
+        toolbox = self._catalog.toolbox
+        # In this format, a search that is not cited leaves no trace in the reply.
+        self._may_search_unseen = provider.format == "openai-chat" and bool(self._toolset.hosted)
+        messages = _repaired(request.messages, self._run.context, toolbox.max_result_chars)
+        if messages is not request.messages:
+            request = evolve(request, messages=messages)
+        if added := self._instructions():
+            request = evolve(request, instructions="\n\n".join([request.instructions, *added]).lstrip("\n"))
+        adapter = adapter_for(provider) if request.stream else None
+        if adapter and adapter.fragment_reader:
+            deltas = _CallDeltas(adapter.fragment_reader(), self._toolset, self._used_ids)
+            request = evolve(request, item_reader=ItemReader(deltas.read, adapter.FRAGMENT_MARKER))
+        calling = Calling(toolbox.calling, self._toolset, self._choice(), toolbox.choice, self._set_aside)
+        return calling.apply(request, provider)
+
+    def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
+        return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
+
+    def describe(self) -> JSONObject:
+        tools = [tool for tool in self._toolset.tools.values() if tool.name != READ_RESULT]
+        return {
+            "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
+            "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
+            "choice": self._choice() if tools else None,
+            **({"round": len(self._set_aside)} if self._set_aside else {}),
+            **({"instructions": added} if (added := self._instructions()) else {}),
+        }
+
+    def accept(self, reply: Message) -> Message | None:
+        if self._may_search_unseen or used_hosted_tool(reply):
+            guard.mark(self._run, guard.HOSTED)
+        if any(type(part) is SetAside for part in reply.parts):
+            self._set_aside.append(reply)
+            return None
+        return _admitted(reply, self._toolset, self._used_ids)
+
+    def _instructions(self) -> list[str]:
+        return [text for group in self._toolset.groups if (text := group.instructions_for(self._run.deps))]
+
+    def _choice(self) -> str:
+        choice = self._catalog.toolbox.choice
+        if self._stalled:
+            return "none"
+        if choice in ("auto", "none"):
+            return choice
+        # A call that is forced at every step would leave the model no way to answer.
+        latest = next(message for message in reversed(self._run.context.messages) if message.parts)
+        if latest.role == "user" and (choice == "required" or choice in self._toolset.tools):
+            return choice
+        return "auto"
+
+
+class _Survey(NamedTuple):
+    """What each step must know of the history that it sends."""
+
+    has_cut_result: bool = False
+    is_paired: bool = True
+    """Up to the last message."""
+    unanswered: tuple[str, ...] = ()
+    """The ids of the last message's calls."""
+
+
+_SURVEY = Fold("tools.survey", _Survey())
+
+
+def _survey(messages: Sequence[Message]) -> _Survey:
+    return _SURVEY.of(messages, _extended_survey)
+
+
+def _repaired(messages: Sequence[Message], context: ContextProtocol, max_result_chars: int) -> Sequence[Message]:
+    """Every call is followed at once by exactly one result, and no result stands without its call."""
+    found = _survey(messages)
+    if found.is_paired and not found.unanswered:
+        return messages
+    results = {result.call_id: result for m in (*context.messages, *messages) for result in results_in(m)}
+    repaired = []
+    for message in messages:
+        if results_in(message):
+            message = evolve(message, parts=tuple(p for p in message.parts if not isinstance(p, ToolResult)))
+        if message.parts:
+            repaired.append(message)
+        if calls := calls_in(message):
+            answers = (results.get(call.id) or closing_result(context, call) for call in calls)
+            repaired.append(Message("runtime", tuple(answer.shortened(max_result_chars) for answer in answers)))
+    return repaired
+
+
+def _extended_survey(earlier: _Survey, messages: Sequence[Message], start: int) -> _Survey:
+    has_cut_result, is_paired, unanswered = earlier
+    for message in messages[start:]:
+        asked, answered = [], []
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                asked.append(part.id)
+            elif isinstance(part, ToolResult):
+                answered.append(part.call_id)
+                has_cut_result = has_cut_result or part.limit is not None
+        is_paired = is_paired and tuple(answered) == unanswered
+        unanswered = tuple(asked)
+    return _Survey(has_cut_result, is_paired, unanswered)
+
+
+def call_ids(context: ContextProtocol) -> set[str]:
+    """Those that a new call may not have."""
+    return {*_CALL_IDS.of(context.messages, _add_ids), *context.state.get(RETIRED_IDS, ())}
+
+
+def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> frozenset[str]:
+    return ids.union([call.id for message in messages[start:] for call in calls_in(message)])
+
+
+def _admitted(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
+    """Gives each call its tool's real name, an id of its own and exact numbers, and marks the calls of a cut reply."""
+    made = calls_in(reply)
+    if not made:
+        return reply
+    if len(made) > _MAX_CALLS:  # To answer each would cost as much as to run them.
+        excess = f"The reply had {len(made):,} calls, and may have {_MAX_CALLS:,}, so none was run. Make fewer at once."
+        others = (part for part in reply.parts if not isinstance(part, ToolCall))
+        reply = evolve(reply, parts=(*others, evolve(made[0], problem=excess)))
+    nonce = os.urandom(8).hex()
+    stopped = _STOPPED.get(reply.finish_reason or "", "").format(reason=reply.native_finish_reason)
+    parts = list(reply.parts)
+    for position, call in enumerate(parts):
+        if isinstance(call, ToolCall):
+            call_id = _fresh_id(call.id, used_ids)
+            name = toolset.real_name(call.name) or "unnamed"
+            # Gemini ends abnormally when it calls a tool that is not there, and that is a mistake it can correct.
+            is_mistake = reply.finish_reason == "other" and name not in toolset.tools
+            problem = stopped if stopped and not is_mistake else call.problem
+            tool = toolset.tools.get(name)
+            arguments = tool.arguments.exact(call.arguments) if tool else call.arguments
+            parts[position] = evolve(call, id=call_id, name=name, arguments=arguments, problem=problem, nonce=nonce)
+    return evolve(reply, parts=tuple(parts))
+
+
+def _fresh_id(call_id: str, used_ids: set[str]) -> str:
+    """The id if it will do, or else a new one. Either is added to ``used_ids``."""
+    number = len(used_ids)
+    # With the separator in it, an id could pass for that of an inner call.
+    while not call_id.strip() or call_id in used_ids or SEPARATOR in call_id:
+        number += 1
+        call_id = f"call{number:05}"  # Nine letters and digits, which even Mistral takes.
+    used_ids.add(call_id)
+    return call_id
+
+
+class _CallDeltas:
+    """For one attempt at a reply. The calls get the ids and names that they will be stored under."""
+
+    def __init__(self, reader: FragmentReader, toolset: ToolSet, used_ids: set[str]) -> None:
+        self._reader, self._toolset, self._used_ids = reader, toolset, set(used_ids)
+        self._opened: dict[Hashable, Fragment] = {}
+        self._ids: dict[Hashable, str] = {}
+
+    def read(self, item: JSONObject) -> list[Event]:
+        """The deltas in one item of the provider's stream."""
+        deltas: list[Event] = []
+        for fragment in self._reader(item):
+            if fragment.name:
+                self._opened[fragment.key] = fragment
+            if fragment.text and fragment.key in self._opened:  # Otherwise the call is the provider's own.
+                name = self._toolset.real_name(self._opened[fragment.key].name)
+                deltas.append(CallDelta(self._id_of(fragment.key), name, fragment.text))
+        return deltas
+
+    def _id_of(self, key: Hashable) -> str:
+        if key not in self._ids:  # In the order of the reply, in which they will be admitted.
+            for opened in self._opened.values():
+                if opened.key not in self._ids:
+                    self._ids[opened.key] = _fresh_id(opened.id, self._used_ids)
+        return self._ids[key]
+
+
+async def _with_whole_calls(events: Events) -> Events:
+    """Adds one delta for each call that the stream has not shown in pieces."""
+    shown: set[str] = set()
+    async with aclosing(events):
+        async for event in events:
+            if type(event) is TextDelta:
+                pass
+            elif isinstance(event, CallDelta):
+                shown.add(event.call_id)
+            elif isinstance(event, ModelRestarted):
+                shown.clear()
+            elif isinstance(event, ModelFinished):
+                for call in calls_in(event.message):
+                    if call.id not in shown:
+                        yield CallDelta(call.id, call.name, json_text(call.arguments))
+            yield event
