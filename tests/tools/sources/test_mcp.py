@@ -265,6 +265,7 @@ def test_one_servers_failure_does_not_stop_the_others(mock, caplog):
     assert good.status == "ok" and "unavailable" in bad.result
     for clue in ["no-such-program", "bad token [hidden]", "no answer in 0.5 s"]:
         assert clue in caplog.text
+    assert "no-such-program was not found" in groups[0].status.reason
     assert "made-up-token" not in caplog.text and "bad token" not in bad.result
 
 

@@ -12,6 +12,7 @@ import logging
 import math
 import os
 import re
+import shutil
 import sys
 import threading
 import time
@@ -111,6 +112,8 @@ class Command:
 
         argv = [self.program, *self.args]
         if sys.platform != "win32":
+            if not self._exists():  # The shell would say so only on standard error, which users are not shown.
+                raise FileNotFoundError(f"the program {self.program} was not found, or is not executable")
             # The SDK ends the process group only if the leader lingers, and does not tell us its id. So that a
             # launcher which exits cannot leave the real server behind, the process reports its id first.
             argv = ["/bin/sh", "-c", 'echo $$ >&2; exec "$@"', "sh", *argv]
@@ -127,6 +130,10 @@ class Command:
                 await end_group(clues.leader, _STOP_SECONDS)
             for _ in range(50):  # Its last words may still be in the pipe.
                 await asyncio.sleep(0.01 if reader.is_alive() else 0)
+
+    def _exists(self) -> bool:
+        folders = [""] if os.sep in self.program else os.get_exec_path(os.environ | self.env)
+        return any(shutil.which(os.path.join(self.cwd or ".", folder, self.program)) for folder in folders)
 
     def _read_stderr(self, descriptor: int, clues: Clues) -> None:
         with io.TextIOWrapper(open_pipe(descriptor), encoding="utf-8", errors="replace") as stream:
