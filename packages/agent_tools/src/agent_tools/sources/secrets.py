@@ -26,7 +26,7 @@ KEY_MARKERS = ("PRIVATE KEY", "PuTTY-User-Key-File", "AGE-SECRET-KEY")
 
 
 def _any_of(globs: str) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, globs.split())), re.IGNORECASE)
+    return re.compile("|".join(map(fnmatch.translate, globs.split())))
 
 
 _NAMES = _any_of("""
@@ -38,16 +38,15 @@ _NAMES = _any_of("""
     credentials.csv .secrets secrets.json secrets.toml .secrets.toml secrets.yml secrets.yaml
     client_secret*.json service[-_]account*.json serviceaccount*.json
 """)
-_PATHS = _any_of("""
-    */.ssh/* */.gnupg/* */.aws/*/cache/* */.azure/*token* */gcloud/*.db */.kube/config */.docker/config.json
-    */gh/hosts.yml */.codex/auth.json */huggingface/token */huggingface/stored_tokens
-    */oauth/oauth.sqlite3*
-""")
+_PATHS = re.compile(
+    r"/(\.ssh/|\.gnupg/|\.aws/\w+/cache/|\.azure/.*token|gcloud/\w+\.db$|\.kube/config$|\.docker/config\.json$|"
+    r"gh/hosts\.yml$|\.codex/auth\.json$|huggingface/(token|stored_tokens)$|oauth/oauth\.sqlite3)"
+)
 _PUBLIC = _any_of("""
     *.pub known_hosts* *[._-]example *[._-]sample *[._-]template *.dist *.tpl *.tmpl *.example.* *.sample.*
     example.env sample.env template.env
 """)
-_BACKUP_ENDING = re.compile(r"(~|\.(bak|backup|old|orig|save))$", re.IGNORECASE)
+_BACKUP_ENDING = re.compile(r"(~|\.(bak|backup|old|orig|save))$")
 _PRIVATE_KEY = re.compile(
     rb'-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----[\r\n]|"private_key"\s*:\s*"-----BEGIN|'
     rb"^PuTTY-User-Key-File-\d|^AGE-SECRET-KEY-1",
@@ -72,9 +71,9 @@ _VALUE = re.compile(
 
 def has_secret_name(path: str) -> bool:
     """By the path alone, in any letter case."""
-    path = _BACKUP_ENDING.sub("", path.replace(os.sep, "/"))
+    path = _BACKUP_ENDING.sub("", path.replace(os.sep, "/").lower())
     name = path.rpartition("/")[2]
-    return bool(_NAMES.match(name) or _PATHS.match(path)) and not _PUBLIC.match(name)
+    return bool(_NAMES.match(name) or _PATHS.search(path)) and not _PUBLIC.match(name)
 
 
 def holds_private_key(head: bytes) -> bool:
