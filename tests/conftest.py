@@ -10,7 +10,9 @@ from tests.support.server import Server
 
 # No test may spend a developer's keys or reach their servers, here or in a child process.
 CLOUDS = ("AWS_", "GOOGLE_", "AZURE_", "GCLOUD_", "GCE_", "CLOUD_ML_", "ANTHROPIC_VERTEX_")
-KEYS = re.compile(r"_(API_KEY|API_TOKEN|AUTH_TOKEN|BASE_URL|OPENAI_ENDPOINT)$|^(AGENT_MODEL$|OLLAMA_|OTEL_)")
+KEYS = re.compile(
+    r"_(API_KEY|API_TOKEN|AUTH_TOKEN|BASE_URL|OPENAI_ENDPOINT|ORG_ID|PROJECT_ID|CUSTOM_HEADERS)$|^(AGENT_MODEL$|OLLAMA_|OTEL_)"
+)
 for name in list(os.environ):
     if KEYS.search(name) or name.startswith(CLOUDS):
         del os.environ[name]

@@ -21,7 +21,7 @@ LAYERS = {
 # Public attributes whose type is defined above them. These imports are for type checkers alone.
 TYPES_FROM_ABOVE = {
     ("agent_core.runtime.run", "agent_core.agent"),  # run.agent
-    ("agent_core.runtime.run", "agent_core.runtime.budget"),  # run.budget
+    ("agent_core.runtime.costs", "agent_core.runtime.run"),  # A budget checks the run that has it.
     ("agent_core.runtime.hooks", "agent_core.runtime.run"),  # Each stage takes the run that has the hooks.
     ("agent_core.runtime.checks", "agent_core.runtime.run"),  # Likewise.
     ("agent_core.runtime.registry", "agent_core.agent"),  # Runtime.bind(agent)
@@ -34,7 +34,10 @@ TOOL_WORDS = {
     "_internal/extras.py": {"tools"},  # The extra that brings that runtime.
     # The endings that are normal, and the blocks that the server itself runs.
     "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},
-    "providers/wire/chat.py": {"tool_calls", "tool_call", "tool_use", "function_call"},
+    # What is billed for those that the server runs, and the name of a kind of thinking.
+    "providers/wire/gemini.py": {"toolUsePromptTokenCount"},
+    "providers/profiles/profile.py": {"between_tools"},
+    "providers/wire/chat.py": {"tool_calls", "tool_call", "tool_use", "function_call", "executed_tools"},
     # Converse has a rule for the turn that holds results, and streams these two blocks in pieces.
     "providers/wire/converse.py": {"tool_use", "toolUse", "toolResult"},
 }

@@ -303,7 +303,7 @@ def test_bedrock_needs_a_real_region(monkeypatch, region, message):
         (
             "claude-x@1",
             "us-east5",
-            "us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5/publishers/anthropic/models/claude-x@1:rawPredict",
+            "us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5/publishers/anthropic/models/claude-x@1:streamRawPredict",
         ),
         (
             "projects/q/locations/us-west1/endpoints/7",
@@ -433,3 +433,20 @@ def test_a_model_that_is_gone_from_a_cloud_lists_the_others(aws, monkeypatch, na
 def test_a_cloud_that_withholds_its_list_leaves_the_error_as_it_is(server, provider):
     with pytest.raises(ProviderError, match="Gone.$"):
         Agent(server.script(error(404, "Gone.")).model(provider)).run("Hi")
+
+
+@pytest.mark.parametrize("format", ["openai", "openai-chat", "anthropic"])
+def test_the_sdks_headers_go_only_to_the_address_that_the_environment_names(server, monkeypatch, format):
+    vendor = format.removesuffix("-chat").upper()
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")
+    monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", "X-Gate: a:long secret\r\n\nX-Team: theirs")
+    server.script("Hi", error(400, "No use for a:long secret"))
+    Agent(server.model(format)).run("Hi")
+    monkeypatch.setenv(f"{vendor}_BASE_URL", server.url)
+    with pytest.raises(ProviderError, match=r"No use for \[hidden\]"):
+        Agent(server.model(format, headers={"X-Team": "ours"})).run("Hi")
+    names = ("x-gate", "x-team", "openai-organization", "openai-project")
+    before, after = ([request.headers.get(name) for name in names] for request in server.requests)
+    assert before == [None] * 4
+    assert after == ["a:long secret", "ours", *(["org-1", "proj-1"] if vendor == "OPENAI" else [None, None])]

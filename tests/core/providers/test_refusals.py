@@ -300,7 +300,7 @@ def test_a_model_that_is_gone_lists_the_others(server, format, refusal):
     assert caught.value.status == refusal.status
 
 
-@pytest.mark.parametrize("name", ["claude-sonnet-5-5", "claude-fable-5-1", "claude-opus-5-5-20261001"])
+@pytest.mark.parametrize("name", ["claude-sonnet-5-6", "claude-fable-5-1", "claude-opus-5-5-20261001"])
 def test_todays_claude_is_sent_what_it_takes_the_first_time(server, caplog, name):
     settings = {"temperature": 0, "top_p": 0.5, "reasoning": "none"}
     agent = Agent(server.script("Hi", "Hi").model("anthropic", name), settings=settings)
@@ -325,12 +325,59 @@ def test_todays_claude_is_sent_what_it_takes_the_first_time(server, caplog, name
         ("openai:gpt-4.1", {"temperature": 0}, {"temperature": 0, "include": None}),
         ("openrouter:openai/gpt-6.1-sol", {"reasoning": "minimal"}, {"reasoning_effort": "low"}),
         ("openrouter:anthropic/claude-opus-4.7", {"temperature": 0}, {"temperature": None}),
+        ("anthropic:claude-sonnet-5-6", {"temperature": 0}, {"temperature": None, "max_tokens": 128_000}),
+        ("anthropic:claude-sonnet-5-5", {"reasoning": "none"}, {"thinking": {"type": "between_tools"}}),
+        ("anthropic:claude-sonnet-5-6", {"reasoning": "none"}, {"output_config": {"effort": "low"}}),
         ("openai:gpt-9", {"temperature": 0, "reasoning": "minimal"}, {"temperature": 0}),
     ],
 )
 def test_what_a_name_tells(name, settings, expected):
     body = Agent(name, settings=settings).preview("Go")
     assert {key: body.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(("name", "level"), [("4-neon", "XHIGH"), ("helium", "XHIGH"), ("4-argon", "HIGH")])
+def test_gemini_gets_the_highest_level_that_it_takes(name, level):
+    body = Agent(f"gemini:gemini-{name}", settings={"reasoning": "xhigh"}).preview("Go")
+    assert body["generationConfig"]["thinkingConfig"]["thinkingLevel"] == level
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"code": "project_spend_limit_exceeded"},
+        {"code": "organization_usage_limit_exceeded"},
+        {"code": "credit_balance_exhausted"},
+        {"type": "exceeded_current_quota_error"},
+        {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel-FreeTier"}]}]},
+    ],
+)
+def test_a_spent_quota_is_final(server, fields):
+    with pytest.raises(ProviderError):
+        Agent(server.script(error(429, "No.", {"x-should-retry": "true"}, **fields), "Hi").model()).run("Hi")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("code", ["image_parse_error", "failed_to_download_image", "empty_image_file"])
+def test_a_response_that_failed_on_an_image_is_final_and_later_turns_go_on(server, code):
+    failed = Raw({"status": "failed", "output": [], "error": {"code": code, "message": "It cannot be used."}})
+    server.default = lambda request: failed if b"input_image" in request.raw else "Hello."
+    agent = Agent(server.model("openai"))
+    with pytest.raises(ProviderError) as caught:
+        agent.run(["What is this?", Media.from_url(f"{server.url}/a.png")])
+    assert len(server.requests) == 1
+    assert agent.run("Never mind.", context=caught.value.context).text == "Hello."
+
+
+def test_converses_limit_on_documents_does_not_end_a_conversation(server):
+    refusal = Raw({"message": "You can't include more than 5 documents in a request."}, 400)
+    server.default = lambda request: refusal if request.raw.count(b'"document":') > 5 else "Read."
+    agent, context = Agent(server.model("bedrock")), None
+    for number in range(7):
+        context = agent.run(
+            ["Read.", Media.from_bytes(b"%%PDF%d" % number, "application/pdf")], context=context
+        ).context
+    assert b'"document":' in server.requests[-1].raw
 
 
 def test_instructions_go_where_the_model_caches_them():

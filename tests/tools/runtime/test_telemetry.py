@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
+
+from agent_core import Message, Usage, telemetry
 
 PROGRAM = """
 import json
@@ -62,6 +65,14 @@ def test_spans_nest_and_hold_no_content():
     assert (tool["gen_ai.tool.call.id"], tool["error.type"]) == ("c1", "KeyError")
     assert seen["metrics"] == {"gen_ai.client.operation.duration": 2, "gen_ai.client.token.usage": 4}
     assert "private" not in json.dumps(seen) and not any(span[3] for span in seen["spans"])
+
+
+def test_a_calls_span_has_its_id_and_each_kind_of_token():
+    span = Mock()
+    reply = Message("assistant", (), usage=Usage(10, 9, 1, 5, 7), request_id="req_1", response_id="msg_1")
+    telemetry.describe_reply(span, "", [], reply)
+    names = ("response.id", "usage.cache_write.input_tokens", "usage.reasoning.output_tokens")
+    assert [span.set_attributes.call_args.args[0][f"gen_ai.{name}"] for name in names] == ["msg_1", 7, 5]
 
 
 def test_content_is_recorded_when_asked_for():

@@ -2,9 +2,9 @@
 
 from .agent import Agent
 from .context.context import Context, ContextProtocol
+from .context.costs import Prices
 from .context.messages import Message, Timing, Usage
 from .context.parts import Media, Part, Reasoning, Text
-from .context.prices import Prices
 from .errors import (
     AgentError,
     BudgetError,
@@ -25,9 +25,9 @@ from .providers.model import Model
 from .providers.profiles.profile import Profile
 from .providers.protocol import Request
 from .providers.settings import Settings
-from .runtime.budget import Budget
 from .runtime.cache import ReplyCache
 from .runtime.compaction import SlidingWindow, Summary, TokenWindow
+from .runtime.costs import Budget
 from .runtime.hooks import Hook
 from .runtime.run import Run
 from .runtime.streams import AsyncStream, Stream

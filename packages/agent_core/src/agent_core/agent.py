@@ -21,9 +21,9 @@ from .prompt.template import Prompt, as_variables
 from .providers.model import Model, as_model
 from .providers.protocol import Provider, Request
 from .providers.settings import Settings, check_settings, merge_settings
-from .runtime.budget import Budget
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction
+from .runtime.costs import Budget
 from .runtime.gateway import first_body
 from .runtime.hooks import Hook, check_hook, takes
 from .runtime.lifecycle import drive

@@ -92,6 +92,7 @@ class ProviderError(AgentError):
         self.request_id = request_id
         self.partial_text = ""
         self.param: str | None = None
+        self._body: object = None  # What the server sent, until its usage has been read.
 
 
 class ContextOverflowError(ProviderError):

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias
 from attrs import field, frozen
 from typing_extensions import TypeVar
 
-from .context.charges import total_cost, usage_by_model
 from .context.context import Context
+from .context.costs import total_cost, usage_by_model
 from .context.messages import Charge, Message, Usage
 from .errors import ProviderError
 

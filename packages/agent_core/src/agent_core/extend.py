@@ -6,8 +6,8 @@ from ._internal.bridge import MaybeAwaitable, in_thread, resolve, revised, run_s
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
-from .context.charges import WAITING_CHARGE, added_charges, charges_of, likely_cost, total_cost
 from .context.context import charges_in, with_charges_of
+from .context.costs import WAITING_CHARGE, added_charges, charges_of, likely_cost, total_cost
 from .context.memo import Fold, Memo
 from .context.messages import Charge
 from .context.parts import Native

@@ -118,12 +118,14 @@ async def holding(messages: tuple[str, ...], events: Events) -> Events:
 def describe_reply(span: Span, instructions: str, messages: Sequence[Message], reply: Message) -> None:
     usage = reply.usage
     attributes = {
+        "response.id": reply.response_id or reply.request_id,
         "response.model": reply.served_model,
         "response.finish_reasons": [reply.native_finish_reason or reply.finish_reason or "stop"],
         "usage.input_tokens": usage and usage.input_tokens,
         "usage.output_tokens": usage and usage.output_tokens,
         "usage.cache_read.input_tokens": usage and usage.cached_tokens,
-        "usage.cache_creation.input_tokens": usage and usage.cache_write_tokens,
+        "usage.cache_write.input_tokens": usage and usage.cache_write_tokens,
+        "usage.reasoning.output_tokens": usage and usage.reasoning_tokens,
     }
     if captures_content():
         if instructions:

@@ -6,10 +6,10 @@ from itertools import permutations
 import pytest
 
 from agent_core import Agent, Context, SlidingWindow
-from agent_tools import calls
+from agent_tools import Tool, calls, hosted
 from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call
-from tests.support.server import FORMATS, Raw, stream
+from tests.support.server import FORMATS, Raw, error, stream
 from tests.support.tides import fragment, made, run, tide
 
 
@@ -84,3 +84,36 @@ def test_reasoning_state_is_sent_back_on_openai_style_apis(server):
     for provider, sent, echoed in (("deepseek", reply, "Hm"), ("deepseek", call("tide"), ""), ("groq", reply, None)):
         Agent(server.script(sent, "Done").model(provider), tools=[tide]).run("Go")
         assert server.bodies[-1]["messages"][1].get("reasoning_content") == echoed
+
+
+@pytest.mark.parametrize(("name", "requests"), [("mistralai/Devstral-2", 2), ("house-model", 3)])
+def test_a_user_never_follows_a_result_for_a_model_that_refuses_it(server, name, requests):
+    def answer(request):
+        roles = " ".join(message["role"] for message in request.body["messages"])
+        return error(400, "Unexpected role 'user' after role 'tool'") if "tool user" in roles else "Very well."
+
+    agent = Agent(
+        server.script(call("wait")).model("vllm", name), tools=[Tool.from_schema("wait", "", {"type": "object"})]
+    )
+    server.default = answer
+    assert agent.run("Leave it.", context=agent.run("Wait.").context).text == "Very well."
+    assert len(server.requests) == requests
+
+
+def in_container(id, expires="2999-01-01T00:00:00Z"):
+    return Raw(Reply("Ran.").body("anthropic") | {"container": {"id": id, "expires_at": expires}})
+
+
+def test_hosted_code_keeps_its_container_while_that_lasts(server):
+    gone = error(404, "Container not found: c1", type="not_found_error")
+    server.script(in_container("c1"), "No code.", gone, in_container("c2", "2001-01-01T00:00:00Z"), "Done.")
+    agent, context = Agent(server.model("anthropic"), tools=[hosted("code_execution")]), Context()
+    for _ in range(4):
+        context = Context.from_json(agent.run("Go on.", context=context).context.to_json())
+    assert [body.get("container") for body in server.bodies] == [None, "c1", "c1", None, None]
+
+
+def test_a_container_is_named_only_beside_hosted_code(server):
+    model = server.script(in_container("c1"), "Hi").model("anthropic")
+    Agent(model, tools=[tide]).run("Hi", context=Agent(model, tools=[hosted("code_execution")]).run("Go").context)
+    assert "container" not in server.bodies[1]

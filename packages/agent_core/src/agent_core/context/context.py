@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from .._internal.arguments import explains_arguments
 from ..errors import OptionTypeError
-from .charges import all_charges, waiting_key, waiting_keys
+from .costs import all_charges, waiting_key, waiting_keys
 from .messages import Charge, Message, Usage
 from .state import changed_state
 from .stored_form import dump_charges, dump_context, load_context

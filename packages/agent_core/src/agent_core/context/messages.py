@@ -57,10 +57,30 @@ class Usage:
 
 
 @frozen
+class Bill:
+    """What a provider reported for one response, kept in its own words so that it can be priced later."""
+
+    format: str
+    """The wire format that ``usage`` is in."""
+    usage: dict[str, Any] = field(hash=False)
+    model: str | None = None
+    terms: dict[str, str] = field(factory=dict, hash=False)
+    """What was not at the standard rate, as in ``{"service_tier": "flex"}``."""
+    fees: dict[str, int] = field(factory=dict, hash=False)
+    """The uses of what the provider ran itself, as in ``{"web_searches": 2}``."""
+    hour_writes: int = 0
+    """The tokens that were written to a one-hour cache."""
+    is_aside: bool = False
+    """It is for another model that the provider consulted, whose tokens are not in the reply's ``Usage``."""
+    host: str | None = None
+    at: float | None = None
+
+
+@frozen
 class Charge:
     """One model call in the ledger. ``cost`` is in dollars, from the model's prices or from the provider.
 
-    The estimates are there only if the provider left out a count. Budgets use them, and no total includes them.
+    The estimates are there only if a count or a price is missing. Budgets use them, and no total includes them.
     """
 
     model: str
@@ -68,6 +88,7 @@ class Charge:
     cost: Decimal | None = None
     estimate: Usage | None = None
     estimated_cost: Decimal | None = None
+    bills: tuple[Bill, ...] = field(default=(), repr=False)
 
 
 @frozen
@@ -88,7 +109,7 @@ def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
 class Message:
     """One entry of the log. A ``runtime`` message is one that the library adds, such as a request to try again.
 
-    The fields after ``parts`` describe a model's reply. Equality ignores timing, request id, charges and agent.
+    The fields after ``parts`` describe a model's reply. Equality ignores timing, ids, bills, charges and agent.
     """
 
     role: Role
@@ -105,6 +126,10 @@ class Message:
     timing: Timing | None = field(default=None, eq=False)
     cost: Decimal | None = field(default=None, kw_only=True)
     """In dollars, from the model's prices or from the provider."""
+    bills: tuple[Bill, ...] = field(default=(), kw_only=True, eq=False, repr=False)
+    """What the provider reported, from which a listed price is worked out."""
+    response_id: str | None = field(default=None, kw_only=True, eq=False, repr=False)
+    """The id in the response's body. ``request_id`` is the one in its headers, where there is one."""
     charges: tuple[Charge, ...] | None = field(default=None, kw_only=True, eq=False, repr=False)
     """The model calls that are entered with this message, if they are not just its own."""
     agent: str | None = field(default=None, kw_only=True, eq=False)

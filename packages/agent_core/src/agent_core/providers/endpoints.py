@@ -20,6 +20,8 @@ class Endpoint:
             address in ``base_url_variable``, and to ``other_hosts``.
         other_hosts: A regular expression for the vendor's other HTTPS hosts, such as its regions.
         key_header: The header that carries the key.
+        header_variables: Headers, each with a variable that may hold it. They go only where such a key does.
+        headers_variable: One that holds more headers, a "Name: value" on each line. The same holds for them.
 
     The other fields describe how the server differs from the format's owner.
     """
@@ -33,6 +35,8 @@ class Endpoint:
     other_hosts: str | None = None
     key_required: bool = True
     key_header: str = "authorization"
+    header_variables: tuple[tuple[str, str], ...] = ()
+    headers_variable: str | None = None
     takes_tokens: bool = False
     """Whether an ``api_key`` function gives a bearer token, and not a key for ``key_header``."""
     cloud: str | None = None
@@ -53,6 +57,7 @@ class Endpoint:
 
 _OPENAI = "https://api.openai.com/v1"
 _OPENAI_REGIONS = r"[\w-]+\.api\.openai\.com"
+_OPENAI_HEADERS = (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))
 
 ENDPOINTS = {
     "openai": Endpoint(
@@ -61,12 +66,16 @@ ENDPOINTS = {
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
         other_hosts=_OPENAI_REGIONS,
+        header_variables=_OPENAI_HEADERS,
+        headers_variable="OPENAI_CUSTOM_HEADERS",
     ),
     "openai-chat": Endpoint(
         base_url=_OPENAI,
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
         other_hosts=_OPENAI_REGIONS,
+        header_variables=_OPENAI_HEADERS,
+        headers_variable="OPENAI_CUSTOM_HEADERS",
         max_tokens_field="max_completion_tokens",
     ),
     "anthropic": Endpoint(
@@ -76,6 +85,7 @@ ENDPOINTS = {
         base_url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         key_header="x-api-key",
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     ),
     "gemini": Endpoint(
         format="gemini",

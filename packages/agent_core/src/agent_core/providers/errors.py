@@ -22,9 +22,13 @@ _MAX_MESSAGE = 2000
 _SHOWN_MODELS = 30
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + "+/=._~-"
 _SPENT = re.compile(
-    r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|spend_limit_reached", re.IGNORECASE
+    r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|(spend|usage)_limit_(reached|exceeded)"
+    r"|credit_balance_exhausted|exceeded_current_quota|ServiceQuotaExceeded|'quotaId': '\w*PerDay",
+    re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient (balance|credit|funds)|out of credit|credit balance", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient (balance|credit|funds)|out of credit|credit balance|too many tokens per day", re.IGNORECASE
+)
 _UNKNOWN_MODEL = re.compile(
     r"model_(not_found|decommissioned)|invalid.model|unknown model|not a valid model|DeploymentNotFound|^model: "
     r"|model identifier is invalid"
@@ -37,7 +41,9 @@ ERROR_KEYS = frozenset(("error", "errors", "base_resp", "detail", "msg", "error_
 _MESSAGE_KEYS = ("message", "detail", "status_msg", "msg", "error_msg", "error_message")
 _REPLY_KEYS = frozenset(("choices", "content", "output", "candidates", "type"))
 # Inside a 200 stream there is no status, so the code has to say that trying again is pointless.
-_PERMANENT = re.compile(r"invalid|authentication|permission|not_found|too_large|policy|filter", re.IGNORECASE)
+_PERMANENT = re.compile(
+    r"invalid|authentication|permission|not_found|too_large|policy|filter|image|residency", re.IGNORECASE
+)
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
@@ -57,7 +63,7 @@ def from_response(status: int, headers: Mapping[str, str], text: str) -> Provide
         body = {"message": text.strip() or "(no message)"}
     error = from_body(body, status)
     error.retry_after = _retry_after(headers) or error.retry_after
-    if headers.get("x-should-retry") in ("true", "false"):
+    if headers.get("x-should-retry") in ("true", "false") and not _SPENT.search(str(body)):
         error.retryable = headers["x-should-retry"] == "true"
     return error
 
@@ -105,6 +111,7 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
         retryable=retryable and not overflow and not spent,
         retry_after=_google_delay(detail),
     )
+    error._body = body
     error.param = "model" if unknown_model else str(detail.get("param") or "") or None
     error.partial_text = str(detail.get("failed_generation") or "")  # Groq's copy of a reply that it rejected.
     return error

@@ -10,6 +10,7 @@ import asyncio
 import logging
 import os
 import re
+import time
 from collections.abc import Hashable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ import httpx
 from attrs import evolve
 
 from .._internal.jsonio import JSONObject
+from ..context.messages import Message
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
 from ..transport import LeasingTransport
@@ -30,7 +32,7 @@ from .protocol import Provider, Request
 from .request_body import BodyEncoder
 from .response_body import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
 from .thinking import template_variables
-from .wire import Framing
+from .wire import Billing, Continuing, Framing, Lengthy, Metered, StreamDecoder
 from .wire.sse import EventFramer
 
 # The model's own timeout limits the rest. It measures progress, where httpx's would measure bytes.
@@ -46,6 +48,8 @@ _SHORTEST_SECRET = 8
 _BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _LONGEST_NAME = 200
+_MAX_RESPONSES = 100
+_ABOUT_STREAMING = re.compile(r"\bstream|ResponseStream", re.IGNORECASE)
 _NAME_KEYS = {
     "data": ("id", "name"),
     "models": ("id", "name"),
@@ -64,6 +68,10 @@ class HTTPProvider(Provider):
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
         self._framer = self._wire.Framer if isinstance(self._wire, Framing) else EventFramer
+        self._billing = self._wire if isinstance(self._wire, Billing) else None
+        self._lengthy = self._wire if isinstance(self._wire, Lengthy) else None
+        self._continuing = self._wire if isinstance(self._wire, Continuing) else None
+        self._host = self._base.host
         self.address = str(self._base)
         self._in_format: dict[str, HTTPProvider] = {}
         self._client = _checked(options.http_client) if options.http_client else _OwnClient()
@@ -75,35 +83,80 @@ class HTTPProvider(Provider):
         variables = template_variables(request.settings)
         if variables and (self._access.endpoint.takes_template_variables or "chat_template" in await self.describe()):
             request = evolve(request, extra_body={"chat_template_kwargs": variables, **request.extra_body})
-        body = self._encoder.encode(request)
-        if request.on_body:
-            request.on_body(body.content)
-        check_allowed(f"{self.name}:{self.model}")
-        authorized = await self._access.authorize(request.stream, body.content)
-        response, framer = None, self._framer()
-        try:
-            async with asyncio.timeout(self._options.timeout):
-                response = await self._send("POST", authorized, body.content)
-                streamed = is_event_stream(response, request.stream, framer.media_type)
-                whole = None if streamed else await read_json(response)
-            if whole is None:
-                decoder = self._wire.StreamDecoder()
-                reader = StreamReader(response, framer, decoder, self._options.timeout, request.item_reader)
-                while events := await reader.read():
-                    for event in events:
-                        yield event
-            with BlamingTheReply():
-                reply = self._wire.decode(decoder.body() if whole is None else whole)
-        except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
-            # Without its cause, whose request and text may hold the key.
-            raise self._explained(error, authorized.secrets, _request_id(response)) from None
-        finally:
-            if response:
-                await response.aclose()
-                response.stream = _NO_STREAM  # httpx's refers back, which keeps each request's body until a collection.
+        earlier: JSONObject | None = None
+        asked_for: list[JSONObject] = []
+        while True:
+            streams_inside = not request.stream and self._lengthy is not None and self._lengthy.may_be_long(request)
+            sent = evolve(request, stream=True) if streams_inside else request
+            if asked_for:
+                sent = evolve(sent, extra_body={**sent.extra_body, **asked_for[-1]})
+            body = self._encoder.encode(sent)
+            if request.on_body:
+                request.on_body(body.content)
+            check_allowed(f"{self.name}:{self.model}")
+            authorized = await self._access.authorize(sent.stream, body.content)
+            response, framer, decoder, whole = None, self._framer(), None, None
+            try:
+                async with asyncio.timeout(self._options.timeout):
+                    response = await self._send("POST", authorized, body.content)
+                    expects_stream = request.stream or (streams_inside and "content-type" in response.headers)
+                    if not is_event_stream(response, expects_stream, framer.media_type):
+                        whole = await read_json(response)
+                if whole is None:
+                    decoder = self._wire.StreamDecoder()
+                    reader = StreamReader(response, framer, decoder, self._options.timeout, request.item_reader)
+                    while events := await reader.read():
+                        for event in events:
+                            yield event
+                with BlamingTheReply():
+                    whole = decoder.body() if whole is None and decoder else whole or {}
+                    billed = reply = self._stamped(self._wire.decode(whole), response)
+                    rest = self._continuing and self._continuing.continuation(whole)
+                    if self._continuing and earlier:
+                        whole = self._continuing.joined(earlier, whole)
+                        reply = evolve(billed, parts=self._wire.decode(whole).parts)
+            except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as cause:
+                self._bill_failure(request, whole, cause, decoder)
+                error = self._explained(cause, authorized.secrets, _request_id(response))
+                if streams_inside and error.status in (400, 403, 422) and _ABOUT_STREAMING.search(str(error)):
+                    self._lengthy = None  # A gateway may not stream, and Bedrock has a permission for it.
+                    continue
+                raise error from None  # Without its cause, whose request and text may hold the key.
+            except (asyncio.CancelledError, GeneratorExit) as cause:
+                self._bill_failure(request, whole, cause, decoder)
+                raise
+            finally:
+                if response:
+                    await response.aclose()
+                    response.stream = _NO_STREAM  # httpx's refers back, which keeps the request until a collection.
+            may_go_on = request.on_billed(billed) if request.on_billed else True
+            if not rest or not may_go_on or rest in asked_for or len(asked_for) == _MAX_RESPONSES:
+                yield ModelFinished(body.mark(reply))
+                return
+            earlier = whole
+            asked_for.append(rest)
+
+    def _stamped(self, reply: Message, response: httpx.Response | None) -> Message:
+        """With the ids, and with where and when it was billed, since prices depend on both."""
+        bills = tuple([evolve(bill, host=self._host, at=round(time.time(), 3)) for bill in reply.bills])
         if request_id := _request_id(response):
-            reply = evolve(reply, request_id=request_id)
-        yield ModelFinished(body.mark(reply))
+            return evolve(reply, bills=bills, request_id=request_id, response_id=reply.request_id)
+        return evolve(reply, bills=bills)
+
+    def _bill_failure(
+        self, request: Request, whole: JSONObject | None, cause: BaseException, decoder: StreamDecoder | None
+    ) -> None:
+        """Usage may stand in the reply, in the error that came in its place, or in the start of a stream."""
+        error_body = None
+        if isinstance(cause, ProviderError):
+            error_body, cause._body = cause._body, None  # It may quote the key.
+        for body in (whole, error_body, decoder.so_far() if isinstance(decoder, Metered) else None):
+            billed = None
+            with suppress(MalformedReply), BlamingTheReply():
+                billed = self._billing.billed(body) if self._billing and isinstance(body, dict) else None
+            if billed and billed.usage and request.on_billed:
+                request.on_billed(self._stamped(billed, None))
+                return
 
     def account(self) -> Hashable | None:
         options = self._options
@@ -152,7 +205,7 @@ class HTTPProvider(Provider):
 
     async def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> httpx.Response:
         """The response's body is still to be read."""
-        headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._options.headers}
+        headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._access.headers()}
         request = self._client.build_request(method, authorized.url, headers=headers, content=body, timeout=_TIMEOUT)
         sending = _sending.set(True)
         try:
@@ -189,7 +242,7 @@ class HTTPProvider(Provider):
             text += f". The server has no {path} under this base URL. Check the URL, which may need /v1"
             text += ", or try openai-chat for Chat Completions." if self.format == "openai" else "."
         unsent = (os.environ.get(variable, "").strip() for variable in self._access.endpoint.key_variables)
-        for secret in (*secrets, *unsent, *self._options.headers.values()):
+        for secret in (*secrets, *unsent, *self._access.headers().values()):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
         error.args, error.request_id = (text,), request_id

@@ -14,7 +14,7 @@ from attrs import evolve, field, frozen
 from attrs.validators import optional
 
 from .._internal.arguments import accepted_by, at_least, explains_arguments, positive
-from ..context.prices import Prices
+from ..context.costs import Prices
 from ..errors import ConfigurationError, OptionTypeError
 from .endpoints import ENDPOINTS, Endpoint
 from .limits import Limiter

@@ -65,7 +65,9 @@ class BodyEncoder:
         messages = request.messages
         encoded, is_smooth = self._whole.of(messages, self._extend)
         if not is_smooth:
-            messages = self._smoothed(compress(messages, encoded))
+            profile = request.profile
+            separate = profile.family == "mistral" or not profile.takes("user_after_result")
+            messages = self._smoothed(compress(messages, encoded), separate or self._quirks.needs_reply_after_runtime)
         if request.profile.binds_reasoning:
             messages = without_stale(messages, request, lambda m: self._memo.get(m, self._encode))
         if messages is not request.messages:
@@ -78,14 +80,14 @@ class BodyEncoder:
         is_smooth = earlier.is_smooth and all(added) and self._wire.JOINED_ROLES.isdisjoint(neighbours)
         return _Encoded(earlier.items + tuple(added), is_smooth)
 
-    def _smoothed(self, messages: Iterable[Message]) -> list[Message]:
+    def _smoothed(self, messages: Iterable[Message], reply_after_runtime: bool) -> list[Message]:
         """Joins or separates the neighbours that the endpoint would refuse."""
         smoothed: list[Message] = []
         for message in messages:
             roles = (smoothed[-1].role if smoothed else "", message.role)
             if roles not in self._wire.JOINED_ROLES:
                 smoothed.append(message)
-            elif roles[0] == "runtime" and self._quirks.needs_reply_after_runtime:
+            elif roles[0] == "runtime" and reply_after_runtime:
                 smoothed += [Message.assistant("Noted."), message]
             else:
                 parts = sendable_parts(self._provider, smoothed[-1]) + sendable_parts(self._provider, message)

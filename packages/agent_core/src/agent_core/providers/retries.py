@@ -2,6 +2,7 @@
 
 Each attempt takes its turn at the model's limiter. A failure is followed by a mended request if it is a refusal, by the
 same request if it may pass, and otherwise by the error. A stream that has shown part of a failed attempt is told so.
+An attempt that reports usage is entered in the ledger at once, and may spend the budget for the next.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -18,7 +20,7 @@ from attrs import evolve
 from .. import telemetry
 from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
-from ..errors import ProviderError
+from ..errors import BudgetError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
 from .errors import add_offered_models, cut_short
 from .model import Model, limiter_for
@@ -36,9 +38,15 @@ _MAX_REQUEUES = 25
 class Attempts:
     """Calls the model until it answers or the retries are spent."""
 
-    def __init__(self, model: Model, request: Request) -> None:
+    def __init__(
+        self, model: Model, request: Request, enter: Callable[[Message], None], check_budgets: Callable[[], None]
+    ) -> None:
         if model.settings:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
+        self._enter, self._check_budgets = enter, check_budgets
+        self._said: list[str] = []
+        self.is_billed = False
+        """Whether the provider has had the latest attempt entered in the ledger."""
         self.streamed: list[str] | None = None
         """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
         self._model, self._is_stream, self._stop = model, request.stream, request.settings.get("stop")
@@ -66,13 +74,14 @@ class Attempts:
 
     async def _events(self) -> Events:
         while True:
-            request = self._mending.request()
+            request = self._mending.request(self._on_billed)
             provider = self._model.provider
             if request.profile.format:
                 provider = provider.in_format(request.profile.format)
             ticket = await self._limiter.enter()
             started_at, began, first_token = time.time(), time.monotonic(), None
-            said: list[str] = []
+            said = self._said = []
+            self.is_billed = False
             reply = None
             try:
                 async with aclosing(self._send(request, provider)) as events:
@@ -80,11 +89,12 @@ class Attempts:
                         self._limiter.note_progress()
                         if isinstance(event, ModelFinished):
                             reply = event.message
-                        elif request.stream:
+                            continue
+                        if type(event) is TextDelta:
+                            said.append(event.text)
+                        if request.stream:
                             if first_token is None:
                                 first_token, self.streamed = time.monotonic() - began, said
-                            if type(event) is TextDelta:
-                                said.append(event.text)
                             yield event
                 if reply is None:
                     raise cut_short()
@@ -103,6 +113,8 @@ class Attempts:
             if first_token is not None:
                 self.streamed = None
                 yield ModelRestarted(failure)
+            if self.is_billed:
+                self._check_budgets()
             if delay:
                 await asyncio.sleep(delay)
         reply = self._completed(reply, request, Timing(started_at, time.monotonic() - began, first_token))
@@ -111,6 +123,16 @@ class Attempts:
                 self.streamed = [reply.text]
                 yield delta
         yield ModelFinished(reply)
+
+    def _on_billed(self, billed: Message) -> bool:
+        self.is_billed = True
+        self._enter(billed if billed.parts else evolve(billed, parts=[Text("".join(self._said))]))
+        try:
+            if billed.finish_reason == "length":
+                self._check_budgets()
+        except BudgetError:
+            return False
+        return True
 
     def _send(self, request: Request, provider: Provider) -> Events:
         events = request.extension.apply(request, provider) if request.extension else provider.generate(request)

@@ -114,7 +114,7 @@ async def cached(cache: ReplyCache, run: Run, request: Request, model: Model, fi
         if request.stream:
             yield ModelRestarted(ProviderError("An equal request was answered first."))
     run.usage += Usage(0, 0)  # With no call at all, the run's counts would read as unknown.
-    reply = evolve(load_message(record["reply"]), usage=Usage(0, 0), cost=Decimal(0), charges=None)
+    reply = evolve(load_message(record["reply"]), usage=Usage(0, 0), cost=Decimal(0), bills=(), charges=None)
     for delta in unsent_deltas(reply, None) if request.stream else ():
         yield delta
     yield ModelFinished(reply)

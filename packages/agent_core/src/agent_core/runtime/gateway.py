@@ -18,7 +18,7 @@ from attrs import evolve
 from .. import telemetry
 from .._internal.bridge import revised
 from .._internal.jsonio import JSONObject, parse_json
-from ..context.charges import charges_of
+from ..context.costs import charges_of
 from ..context.messages import Message
 from ..errors import ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
@@ -28,8 +28,8 @@ from ..providers.protocol import Request
 from ..providers.retries import Attempts, unsent_deltas
 from ..providers.trimming import trimming_warning
 from .cache import NotRecordedError, ReplyCache, cached
+from .costs import charge_for
 from .hooks import Hook, defines
-from .ledger import charge_for, priced
 from .run import Run
 
 logger = logging.getLogger("agent_core")
@@ -94,23 +94,30 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
 
 
 async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: bool) -> Events:
-    attempts = Attempts(model, request)
+    def enter(billed: Message) -> None:
+        run.charge(charge_for(model, request, billed))
+
+    attempts = Attempts(model, request, enter, run.check_budgets)
     try:
         async with aclosing(_out_of_spans(run, attempts.events())) as events:
             async for event in events:
                 if type(event) is ModelFinished:
-                    reply = priced(model, event.message)
+                    reply = event.message
                 else:
                     yield event
     except (asyncio.CancelledError, GeneratorExit):
-        if attempts.streamed is not None:  # The provider bills what it has written, though it never says how much.
-            run.charge(charge_for(model, request, Message.assistant("".join(attempts.streamed))))
+        # The provider bills what it has written, though it never says how much.
+        if attempts.streamed is not None and not attempts.is_billed:
+            enter(Message.assistant("".join(attempts.streamed)))
         raise
     except ProviderError as error:
         if has_fallback and attempts.streamed is not None:
             yield ModelRestarted(error)
         raise
-    run.charge(charge_for(model, request, reply))
+    if not attempts.is_billed:
+        enter(reply)
+    if model.prices:
+        reply = evolve(reply, cost=charge_for(model, request, reply).cost)
     run.check_budgets(more_needed=False)
     if warning := trimming_warning(model, request, reply, attempts.bytes_sent):
         run.warn_once("trimming", warning)

@@ -19,8 +19,8 @@ from ..context.parts import kind_of
 from ..errors import AgentError, BudgetError
 from ..events import Events, Result, RunFinished
 from ..prompt.template import Prompt
-from .budget import end_turn, forget_given_budget, join_turn, recall_given_budget
 from .checks import check_inbox, checked_input, checked_output, input_as_passed, output_checks
+from .costs import end_turn, forget_given_budget, join_turn, recall_given_budget
 from .model_call import plain_loop
 from .prompts import recall_variables, render_input, render_instructions
 from .registry import Loop, LoopFactory, find_runtime

@@ -16,20 +16,19 @@ from attrs import Factory, define, field, setters
 from typing_extensions import TypeVar
 
 from .._internal.bridge import Job, current_job, resolve
-from ..context.charges import charges_of
 from ..context.context import Context
+from ..context.costs import charges_of
 from ..context.messages import Charge, Message, Usage
 from ..errors import IterationLimitError, OutputError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
 from ..providers.settings import Settings
 from .checks import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
+from .costs import Budget, Ledger
 from .hooks import Hook, as_written, defines, holds, passed_down
-from .ledger import Ledger
 
 if TYPE_CHECKING:
     from ..agent import Agent
-    from .budget import Budget
 
 DepsT = TypeVar("DepsT", default=Any)
 logger = logging.getLogger("agent_core")

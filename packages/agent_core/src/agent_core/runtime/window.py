@@ -9,13 +9,13 @@ from typing import Any
 from attrs import asdict, evolve, frozen
 
 from ..context import oversized
-from ..context.charges import waiting_keys
 from ..context.context import Context, split_iterations
+from ..context.costs import waiting_keys
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..errors import ContextOverflowError, ProviderError
 from ..providers.protocol import RequestExtension
 from .compaction import Summary, drop_to_fit, summary_message, total_size
-from .ledger import TURN
+from .costs import TURN
 from .run import Run
 from .turn_model import TURN_MODEL
 

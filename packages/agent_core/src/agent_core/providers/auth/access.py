@@ -95,12 +95,29 @@ class Access:
             return authorized
         return await self.without_key(authorized.url, body)
 
+    def headers(self) -> Mapping[str, str]:
+        """Those that the environment holds for the vendor's SDK, and over them the model's own."""
+        found = {}
+        for name, variable in self.endpoint.header_variables:
+            if value := os.environ.get(variable, "").strip():
+                found[name] = value
+        for line in os.environ.get(self.endpoint.headers_variable or "", "").splitlines():
+            name, colon, value = line.partition(":")
+            if colon and name.strip():
+                found[name.strip().lower()] = value.strip()
+        if not found or not self.is_trusted:
+            return self.options.headers
+        for name, value in found.items():
+            if not (f"{name}{value}".isascii() and f"{name}{value}".isprintable()):
+                raise ConfigurationError(f"The environment's header {name!r} is not valid in HTTP.")
+        return {**found, **self.options.headers}
+
     async def listings(self) -> list[Authorized]:
         """Where a GET gives the models that are on offer."""
         return [self.with_key(self.url("/models", _WHOLE_LIST.get(self.endpoint.format, {})), await self.key())]
 
     async def without_key(self, url: URL, body: bytes) -> Authorized:
-        if not self.options.headers and not self.options.http_client:
+        if not self.headers() and not self.options.http_client:
             raise ConfigurationError(f"{self.name}:{self.model} needs an API key. {self.key_advice()}")
         return Authorized(url, {}, ())
 
@@ -154,7 +171,7 @@ class Access:
     def key_digest(self) -> int:
         """Tells one user's credentials from another's, without holding them."""
         keys = [self.options.api_key] if self.options.api_key else map(os.environ.get, self.endpoint.key_variables)
-        return hash((*keys, self._login, *self.options.headers.items()))
+        return hash((*keys, self._login, *self.headers().items()))
 
     def key_advice(self) -> str:
         if self.is_trusted:

@@ -33,7 +33,7 @@ MAX_MENDS = 3
 """How many further requests one model call may spend on refusals."""
 
 _OPTIONAL_SETTINGS = ("top_p", "temperature", "seed", "stop")
-_UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only"
+_UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only|container not"
 _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
 _MODERATION = r"content.(policy|filter|management)|moderation"
 # A refusal of a schema quotes the user's own names, such as get_balance.
@@ -65,14 +65,15 @@ class Mending:
         self.body = b""
         """What was sent last, if the provider shows it."""
 
-    def request(self) -> Request:
+    def request(self, on_billed: Callable[[Message], bool]) -> Request:
         """The request to send next."""
         profile, omitted = known_profile(self._model), self._memory.omitted
         applied = self._memory.remedies(self._original.settings) + [mend.remedy for mend in self._mends]
         if applied:
             profile = with_remedies(profile, applied)
             omitted = omitted.union(*(remedy.omits for remedy in applied))
-        self.body, self._sent = b"", _fitted(self._original, profile, omitted, self._before_send)
+        self.body = b""
+        self._sent = _fitted(self._original, profile, omitted, on_body=self._before_send, on_billed=on_billed)
         return self._sent
 
     def _before_send(self, body: bytes) -> None:
@@ -156,7 +157,7 @@ class Mending:
                 logger.warning(text, self._model.name, remedy.summary, refusal.text)
 
 
-def _fitted(request: Request, profile: Profile, omitted: Collection[int], on_body: Callable[[bytes], None]) -> Request:
+def _fitted(request: Request, profile: Profile, omitted: Collection[int], **callbacks: Any) -> Request:
     """The request as the profile allows it, changed as little as can be."""
     settings, messages, schema = request.settings, request.messages, request.output_schema
     if (wanted := settings.get("reasoning")) is not None and profile.refuses:
@@ -172,7 +173,7 @@ def _fitted(request: Request, profile: Profile, omitted: Collection[int], on_bod
         if schema and not (profile.takes("output_schema") and profile.takes(schema_feature(schema))):
             schema = None
     settings = _fitted_settings(settings, profile)
-    return evolve(request, messages=messages, settings=settings, output_schema=schema, profile=profile, on_body=on_body)
+    return evolve(request, messages=messages, settings=settings, output_schema=schema, profile=profile, **callbacks)
 
 
 def _fitted_settings(settings: Settings, profile: Profile) -> Settings:

@@ -44,6 +44,8 @@ class Profile:
     """The longest reply that it can be asked for."""
     max_temperature: float | None = None
     reasons_by_default: bool = False
+    thinking_off: str = "disabled"
+    """The type of thinking by which Claude is told not to."""
     summarises_reasoning: bool = False
     """It shows its reasoning only when it is asked for a summary."""
     binds_reasoning: bool = False
@@ -54,6 +56,8 @@ class Profile:
     """If not, they are sent as a leading message, which it does cache."""
     searches_web: bool = False
     """It has a web search of its own in Chat Completions."""
+    bills_each_search: bool = True
+    """If not, a reply has one fee however often the provider searched for it."""
     small: bool = False
     """It has two billion parameters or fewer, and needs simpler prompts."""
     format: str | None = None
@@ -83,7 +87,8 @@ def _known(name: str) -> Profile:
     if found := _GPT.search(name):
         return _gpt(name, _version(*found.groups()))
     if _O_SERIES.search(name):
-        return Profile(family="gpt", refuses=_SAMPLING, reasons_by_default=True, schema_with_calls=True)
+        refuses = (*_SAMPLING, "effort:none", "effort:minimal", "effort:xhigh")
+        return Profile(family="gpt", refuses=refuses, reasons_by_default=True, schema_with_calls=True)
     if "gemini-" in name:
         return _gemini(name)
     size = _SIZE.search(name)
@@ -109,21 +114,25 @@ def _claude(name: str) -> Profile:
         refuses.add("effort")
     if version == (4, 5):
         max_tokens = 64_000
+    if version in ((4, 5), (4, 6)):
+        refuses.add("top_p_with_temperature")
     if version == (4, 6):
         refuses.add("effort:xhigh")
-    if (4, 6) <= version <= (5, 5):
+    if (4, 6) <= version <= (5, 6):
         max_tokens = 128_000
-    if (4, 7) <= version <= (5, 5):
+    if (4, 7) <= version <= (5, 6):
         refuses |= {*_SAMPLING, "reasoning_budget"}
     always_reasons = line in ("fable", "mythos") and version[0] == 5
-    if always_reasons or (version == (5, 5) and line != "haiku"):
-        refuses |= {"effort:none", "forced_choice"}
+    pauses_thinking = (line, version) == ("sonnet", (5, 5))
+    if always_reasons or (version in ((5, 5), (5, 6)) and line != "haiku"):
+        refuses |= {"forced_choice"} if pauses_thinking else {"effort:none", "forced_choice"}
     return Profile(
         family="claude",
         refuses=refuses,
         refuses_while_reasoning=(*_SAMPLING, "forced_choice") if version <= (4, 5) else (),
         max_tokens=max_tokens,
         reasons_by_default=version[0] == 5,
+        thinking_off="between_tools" if pauses_thinking else "disabled",
         summarises_reasoning=version >= (4, 7),
         binds_reasoning=always_reasons or version >= (5, 5),
         schema_with_calls=True,
@@ -138,6 +147,8 @@ def _gpt(name: str, version: tuple[int, int]) -> Profile:
     refuses = {"effort:minimal"} if (5, 1) <= version < (7, 0) else set()
     if version[0] == 6 and ("astra" in name or (version >= (6, 1) and "sol" in name)):
         refuses.add("effort:none")
+    if "-pro" in name and version <= (5, 5):
+        refuses |= {"effort:none", "effort:minimal", "effort:low"}
     return Profile(
         family="gpt",
         refuses=refuses,
@@ -152,10 +163,16 @@ def _gpt(name: str, version: tuple[int, int]) -> Profile:
 
 def _gemini(name: str) -> Profile:
     found = _GEMINI.search(name)
+    if "gemini-helium" in name:
+        return Profile(family="gemini", reasons_by_default=True, schema_with_calls=True)
     if not found:
-        return Profile(family="gemini")
+        return Profile(family="gemini", refuses="effort:xhigh")
     version = _version(*found.groups())
     if version < (3, 0):
-        return Profile(family="gemini", refuses="effort")
-    refuses = {"effort:none", "effort:minimal"} if (3, 7) <= version < (5, 0) else ()
+        return Profile(family="gemini", refuses="effort", bills_each_search=False)
+    refuses = set()
+    if (3, 7) <= version < (5, 0) or (version <= (3, 1) and "-pro" in name):
+        refuses |= {"effort:none", "effort:minimal"}
+    if version < (4, 0) or "argon" in name or "carbon" in name:
+        refuses.add("effort:xhigh")
     return Profile(family="gemini", refuses=refuses, reasons_by_default=True, schema_with_calls=True)

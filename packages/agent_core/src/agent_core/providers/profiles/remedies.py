@@ -44,7 +44,10 @@ _REASONING = r"effort|reason(ing|\b)|think|budget|\b(minimal|xhigh)\b"
 _INSTRUCTIONS = r"\b(system|developer)\W* ?(role|message|prompt|instruction|with)"
 _IMAGES = r"\b(image|vision)"
 # The last is all that Ollama says of a PDF.
-_MEDIA = rf"{_IMAGES}|\b(multi.?modal|media|mime|audio|video|pdf|attachment|(file|url|link)s?\b|s3uri|message format)"
+_MEDIA = (
+    rf"{_IMAGES}|\b(multi.?modal|media|mime|audio|video|pdf|attachment|(document|file|url|link)s?\b|s3uri"
+    r"|message format)"
+)
 
 _UNKNOWN_FIELD = r"unknown|unrecogni[sz]ed|unexpected|extra (input|field)|not permitted|unsupported (param|prop|field)"
 _OUT_OF_RANGE = r"\brange\b|between|less than|greater than|maximum|minimum|at most|[<>]="
@@ -163,6 +166,17 @@ def _instructions(request: Request, provider: Provider, refusal: Refusal) -> Ite
     yield Remedy("sending the instructions as a user message", refuses=("instructions",))
 
 
+def _container(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
+    if sent := re.search(rb'"container":"([\w-]+)"', refusal.body):
+        yield Remedy(
+            "asking for a new container, without the files of the last", refuses=(f"container:{sent[1].decode()}",)
+        )
+
+
+def _order(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
+    yield Remedy("putting a short reply between results and a user's message", refuses=("user_after_result",))
+
+
 def _attachments(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     """Those of the message being answered always stay. Of the rest, what no model has answered goes first."""
     if unanswered := _unanswered(request, texts=False):
@@ -181,6 +195,7 @@ def _attachments(request: Request, provider: Provider, refusal: Refusal) -> Iter
 
 
 _TABLE: tuple[tuple[str, _Row], ...] = (
+    ("container", _container),
     (_REPLAY, _replay),
     ("|".join(_OUR_FIELDS.values()), _our_fields),
     ("|".join(_SETTINGS.values()), _settings),
@@ -188,6 +203,7 @@ _TABLE: tuple[tuple[str, _Row], ...] = (
     (_OUTPUT_SCHEMA, _output_schema),
     (_REASONING, _reasoning),
     (_INSTRUCTIONS, _instructions),
+    (r"role\W+user\W+after role|roles must alternate", _order),
     (_MEDIA, _attachments),
 )
 

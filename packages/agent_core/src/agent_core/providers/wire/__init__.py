@@ -41,7 +41,7 @@ class StreamDecoder(Protocol):
 class WireFormat(Protocol):
     """A module, or any object, that writes requests and reads replies.
 
-    It may also have the members of ``Framing`` and ``Arranging``.
+    It may also have the members of ``Framing``, ``Arranging``, ``Billing``, ``Lengthy`` and ``Continuing``.
 
     Attributes:
         HISTORY: The body's field for the conversation.
@@ -83,6 +83,41 @@ class Arranging(Protocol):
 
     def arrange(self, messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
         """The messages to send."""
+
+
+@runtime_checkable
+class Billing(Protocol):
+    """A wire format whose failed responses may report usage."""
+
+    def billed(self, body: JSONObject) -> Message:
+        """A reply with no parts, that has what the body says of usage and cost."""
+
+
+@runtime_checkable
+class Lengthy(Protocol):
+    """A wire format whose long replies must be streamed, also for a caller who wants them whole."""
+
+    def may_be_long(self, request: Request) -> bool:
+        """Whether the reply may take longer than a connection can stay silent."""
+
+
+@runtime_checkable
+class Continuing(Protocol):
+    """A wire format that gives a long reply in several responses."""
+
+    def continuation(self, body: JSONObject) -> JSONObject | None:
+        """The fields that ask for the rest, if the reply is unfinished."""
+
+    def joined(self, earlier: JSONObject, later: JSONObject) -> JSONObject:
+        """One body with the content of both."""
+
+
+@runtime_checkable
+class Metered(Protocol):
+    """A stream decoder that learns of usage before the stream's end."""
+
+    def so_far(self) -> JSONObject:
+        """A body for ``Billing.billed``, without any count that is out of date."""
 
 
 @runtime_checkable

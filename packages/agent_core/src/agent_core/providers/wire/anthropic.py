@@ -9,14 +9,14 @@ from attrs import evolve
 
 from ..._internal.jsonio import JSONObject, well_formed
 from ...context.memo import Memo
-from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
 from ..endpoints import Endpoint
 from ..profiles.effort import BUDGETS
 from ..protocol import Request
-from .common import natives, parsed_if_json, renamed, wants_summary, without
+from .common import Billed, natives, parsed_if_json, renamed, terms, wants_summary, without
 from .strict_schema import ANTHROPIC, closed
 
 HISTORY = "messages"
@@ -27,6 +27,8 @@ JOINED_ROLES = {("assistant", "assistant"), *((a, b) for a in ("user", "runtime"
 _MAX_TOKENS = 8192
 _MAX_TOKENS_OF_CLAUDE = 32_000
 _LEAST_BUDGET = 1024
+_MOST_TOKENS_UNSTREAMED = 21_333  # By the reckoning of Anthropic's SDK, more may take over ten minutes.
+_FEES = {"web_search_requests": "web_searches", "code_execution_requests": "code_executions"}
 _FINISH: dict[str | None, FinishReason] = {
     None: "stop",
     "end_turn": "stop",
@@ -49,7 +51,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     settings = request.settings
     body: JSONObject = {"model": model} | reasoning_fields(request)
     body |= renamed(settings, temperature="temperature", top_p="top_p", stop="stop_sequences")
-    if container := _container_to_resume(request.messages):
+    if (container := _container_to_resume(request.messages)) and request.profile.takes(f"container:{container}"):
         body["container"] = container
     if request.instructions:
         body["system"] = request.instructions
@@ -69,7 +71,7 @@ def reasoning_fields(request: Request) -> JSONObject:
     usual = profile.max_tokens or (_MAX_TOKENS_OF_CLAUDE if profile.family == "claude" else _MAX_TOKENS)
     limit = request.settings.get("max_tokens") or usual
     if wanted in ("none", 0):
-        return {"max_tokens": limit, "thinking": {"type": "disabled"}}
+        return {"max_tokens": limit, "thinking": {"type": profile.thinking_off}}
     if isinstance(wanted, int):
         budget = max(wanted, _LEAST_BUDGET)
         if budget >= limit or "max_tokens" not in request.settings:
@@ -86,6 +88,11 @@ def reasoning_fields(request: Request) -> JSONObject:
         if not profile.max_tokens and "max_tokens" not in request.settings:
             body["max_tokens"] += BUDGETS.get(wanted, 0)
     return body
+
+
+def may_be_long(request: Request) -> bool:
+    limit = (request.settings.get("extra_body") or {}).get("max_tokens") or reasoning_fields(request)["max_tokens"]
+    return isinstance(limit, int) and limit > _MOST_TOKENS_UNSTREAMED
 
 
 def _container_to_resume(messages: Sequence[Message]) -> str | None:
@@ -156,22 +163,50 @@ def decode(body: JSONObject) -> Message:
             case _:
                 parts.append(Native("block", block))
     finish = _FINISH.get(body.get("stop_reason") or None, "other")
-    if finish == "paused" and body.get("container"):
-        parts.append(Native("field", {"container": body["container"]["id"]}))
+    if container := body.get("container"):
+        parts.append(Native("field", {"container": container["id"], "expires_at": container.get("expires_at")}))
     return Message(
         "assistant",
         tuple(parts),
         served_model=body.get("model"),
         finish_reason=finish,
         native_finish_reason=body.get("stop_reason"),
-        usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
+        **_billed(body),
     )
 
 
-def _decode_usage(usage: JSONObject | None) -> Usage | None:
-    if not usage:
-        return None
+def billed(body: JSONObject) -> Message:
+    return Message("assistant", (), **_billed(body))
+
+
+def _billed(body: JSONObject) -> Billed:
+    if not (usage := body.get("usage")):
+        return {}
+    model = body.get("model")
+    on = terms(service_tier=usage.get("service_tier"), speed=usage.get("speed"), region=usage.get("inference_geo"))
+    uses = without(usage.get("server_tool_use") or {}, "web_fetch_requests")  # Fetching has no fee.
+    fees = {_FEES.get(name, name): count for name, count in uses.items() if count and type(count) is int}
+    total = _decode_usage(usage)
+    bills = [Bill("anthropic", without(usage, "iterations", "server_tool_use"), model, on, fees, _hour_writes(usage))]
+    # The counts at the top are only those of the messages of the model that answered.
+    steps = usage.get("iterations") or ()
+    fell_back = any(step.get("type") == "fallback_message" for step in steps)
+    for step in steps:
+        kind, writer = step.get("type"), step.get("model") or model
+        if kind == "compaction":
+            total += _decode_usage(step)
+            bills.append(Bill("anthropic", step, writer, on, hour_writes=_hour_writes(step)))
+        elif kind not in ("message", "fallback_message") or (fell_back and writer != model):
+            bills.append(Bill("anthropic", step, writer, without(on, "speed"), is_aside=True))
+    return {"usage": total, "bills": tuple(bills)}
+
+
+def _hour_writes(usage: JSONObject) -> int:
+    return int((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+
+
+def _decode_usage(usage: JSONObject) -> Usage:
     sent, cached = usage.get("input_tokens"), usage.get("cache_read_input_tokens")
     cache_writes = usage.get("cache_creation_input_tokens")
     if sent is not None:
@@ -215,6 +250,10 @@ class StreamDecoder:
                 self._pieces[index, name].append(value)
                 if value and name in ("text", "thinking"):
                     events.append(TextDelta(value) if name == "text" else ReasoningDelta(value))
+
+    def so_far(self) -> JSONObject:
+        is_current = self._message.get("stop_reason") or not self._blocks
+        return self._message | {"usage": self._usage if is_current else without(self._usage, "output_tokens")}
 
     def body(self) -> JSONObject:
         if not self._complete:

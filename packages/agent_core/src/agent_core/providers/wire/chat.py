@@ -7,15 +7,16 @@ from itertools import groupby
 from typing import Any
 
 from ..._internal.jsonio import JSONObject, well_formed
-from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...errors import ProviderError
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
 from ..endpoints import Endpoint
+from ..profiles.profile import Profile
 from ..protocol import Request
 from ..thinking import ThinkingSplitter, split_thinking
-from .common import natives, renamed, reported_cost, without
+from .common import Billed, natives, renamed, reported_cost, terms, without
 from .strict_schema import openai_format
 
 HISTORY = "messages"
@@ -146,9 +147,8 @@ def decode(body: JSONObject) -> Message:
         served_model=body.get("model"),
         finish_reason="filter" if refusal else _finish(reason),
         native_finish_reason=reason,
-        usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
-        cost=reported_cost(body.get("usage")),
+        **_billed(body),
     )
 
 
@@ -181,15 +181,29 @@ def _is_blank(value: Any) -> bool:
     return not value or (isinstance(value, dict) and not any(value.values()))
 
 
-def _decode_usage(usage: JSONObject | None) -> Usage | None:
-    if not usage:
-        return None
+def billed(body: JSONObject) -> Message:
+    return Message("assistant", (), **_billed(body))
+
+
+def _billed(body: JSONObject) -> Billed:
+    if not (usage := body.get("usage")):
+        return {}
     sent, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if sent is not None and written is not None:  # Gemini counts reasoning only in the total.
         written = max(written, (usage.get("total_tokens") or 0) - sent)
     details = usage.get("prompt_tokens_details") or {}
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    return Usage(sent, written, details.get("cached_tokens"), reasoning, details.get("cache_write_tokens"))
+    model, fees = body.get("model"), {}
+    if Profile.of(model or "").searches_web:  # It searches for every reply.
+        fees["web_searches"] = 1
+    if ran := ((body.get("choices") or [{}])[0].get("message") or {}).get("executed_tools"):  # Groq's own.
+        fees["hosted_calls"] = len(ran)
+    on = terms(service_tier=body.get("service_tier"))
+    return {
+        "usage": Usage(sent, written, details.get("cached_tokens"), reasoning, details.get("cache_write_tokens")),
+        "bills": (Bill("openai-chat", usage | {"completion_tokens": written}, model, on, fees),),
+        "cost": reported_cost(usage),
+    }
 
 
 class StreamDecoder:
@@ -206,6 +220,8 @@ class StreamDecoder:
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         if not self._body.get("model"):
             self._body.update(id=item.get("id"), model=item.get("model"))
+        if item.get("service_tier"):
+            self._body["service_tier"] = item["service_tier"]
         if "usage" in item or "x_groq" in item:
             self._body["usage"] = (
                 item.get("usage") or (item.get("x_groq") or {}).get("usage") or self._body.get("usage")
@@ -253,6 +269,9 @@ class StreamDecoder:
 
     def saw_terminator(self) -> None:
         self._complete = True
+
+    def so_far(self) -> JSONObject:
+        return self._body
 
     def body(self) -> JSONObject:
         if not self._complete or not self._body:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict
 
 from ..._internal.jsonio import JSONObject, parse_json
+from ...context.messages import Bill, Usage
 from ...context.parts import Native, Part
 from ..profiles.profile import Profile
 
@@ -15,6 +16,21 @@ _STRICT_KEYWORDS = {
     *("description", "title", "format"),
 }
 _STRICT_FORMATS = (None, "date-time", "date", "time", "uuid", "email")
+_STANDARD_TERMS = ("", "default", "standard", "auto", "on_demand", "global", "not_available", "unspecified")
+
+
+class Billed(TypedDict, total=False):
+    """The fields of a ``Message`` that say what it cost."""
+
+    usage: Usage
+    bills: tuple[Bill, ...]
+    cost: Decimal | None
+
+
+def terms(**reported: Any) -> dict[str, str]:
+    """Those that are not the standard ones, in lower case."""
+    words = {name: value.lower() for name, value in reported.items() if isinstance(value, str)}
+    return {name: word for name, word in words.items() if word not in _STANDARD_TERMS}
 
 
 def renamed(settings: Mapping[str, Any], **wire_names: str) -> JSONObject:

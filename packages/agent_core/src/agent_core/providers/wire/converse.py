@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..._internal.jsonio import JSONObject, json_text, well_formed
-from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
@@ -17,7 +17,7 @@ from ..endpoints import Endpoint
 from ..profiles.effort import as_level
 from ..protocol import Request
 from . import anthropic, aws_frames, converse_media
-from .common import parsed_if_json, renamed
+from .common import Billed, parsed_if_json, renamed, terms
 from .strict_schema import ANTHROPIC, closed
 
 HISTORY = "messages"
@@ -48,10 +48,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     config = renamed(request.settings, **names)
     if request.profile.family == "claude":
         reasoning = anthropic.reasoning_fields(request)
-        limit = reasoning.pop("max_tokens")
-        # Bedrock holds the whole limit against the account's quota, so none is sent unless it is needed.
-        if "maxTokens" in config or "budget_tokens" in reasoning.get("thinking", ()):
-            config["maxTokens"] = limit
+        config["maxTokens"] = reasoning.pop("max_tokens")  # Without it, Bedrock stops Claude at 4,096.
     else:
         reasoning = _effort_fields(request)
     if config:
@@ -66,6 +63,10 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         structure = {"jsonSchema": {"name": "output", "schema": json_text(schema)}}
         body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
     return body
+
+
+def may_be_long(request: Request) -> bool:
+    return request.profile.family == "claude" and anthropic.may_be_long(request)
 
 
 def _effort_fields(request: Request) -> JSONObject:
@@ -144,11 +145,16 @@ def decode(body: JSONObject) -> Message:
     return Message(
         "assistant",
         tuple(parts),
-        served_model=((body.get("trace") or {}).get("promptRouter") or {}).get("invokedModelId"),
+        served_model=_routed_to(body),
         finish_reason=_FINISH.get(reason, "other"),
         native_finish_reason=reason or None,
-        usage=_decode_usage(body.get("usage")),
+        **_billed(body),
     )
+
+
+def _routed_to(body: JSONObject) -> str | None:
+    model: str | None = ((body.get("trace") or {}).get("promptRouter") or {}).get("invokedModelId")
+    return model
 
 
 def _decode_block(block: JSONObject) -> Part:
@@ -166,13 +172,21 @@ def _decode_block(block: JSONObject) -> Part:
     return Native("block", block)
 
 
-def _decode_usage(usage: JSONObject | None) -> Usage | None:
-    if not usage:
-        return None
+def billed(body: JSONObject) -> Message:
+    return Message("assistant", (), **_billed(body))
+
+
+def _billed(body: JSONObject) -> Billed:
+    if not (usage := body.get("usage")):
+        return {}
     sent, read, written = (usage.get(name) for name in ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"))
     if sent is not None:
         sent += (read or 0) + (written or 0)
-    return Usage(sent, usage.get("outputTokens"), read, cache_write_tokens=written)
+    tier, speed = body.get("serviceTier") or {}, body.get("performanceConfig") or {}
+    on = terms(service_tier=tier.get("type"), latency=speed.get("latency"))
+    hour_writes = sum(each["inputTokens"] for each in usage.get("cacheDetails") or () if each.get("ttl") == "1h")
+    bill = Bill("bedrock", usage, _routed_to(body), on, hour_writes=hour_writes)
+    return {"usage": Usage(sent, usage.get("outputTokens"), read, cache_write_tokens=written), "bills": (bill,)}
 
 
 class StreamDecoder:

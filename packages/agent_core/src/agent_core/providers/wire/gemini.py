@@ -6,13 +6,14 @@ from itertools import groupby
 from urllib.parse import quote
 
 from ..._internal.jsonio import JSONObject, well_formed
-from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
 from ..endpoints import Endpoint
+from ..profiles.profile import Profile
 from ..protocol import Request
-from .common import renamed, without
+from .common import Billed, renamed, terms, without
 
 HISTORY = "contents"
 HEADERS: dict[str, str] = {}
@@ -51,7 +52,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         case int(budget):
             config["thinkingConfig"] = {"thinkingBudget": budget, **shown}
         case str(effort):
-            config["thinkingConfig"] = {"thinkingLevel": effort.removeprefix("x").upper(), **shown}
+            config["thinkingConfig"] = {"thinkingLevel": effort.upper(), **shown}
     if request.output_schema and endpoint.schema_mode:
         config |= {"responseMimeType": "application/json", "responseJsonSchema": request.output_schema}
     body: JSONObject = {"generationConfig": config} if config else {}
@@ -106,17 +107,51 @@ def decode(body: JSONObject) -> Message:
         served_model=body.get("modelVersion"),
         finish_reason="filter" if filtered else _FINISH.get(reason, "other"),
         native_finish_reason=reason,
-        usage=_decode_usage(body.get("usageMetadata") or {}),
         request_id=body.get("responseId"),
+        **_billed(body),
     )
 
 
-def _decode_usage(usage: JSONObject) -> Usage | None:
+def continuation(body: JSONObject) -> JSONObject | None:
+    for candidate in (body.get("candidates") or ())[:1]:
+        if candidate.get("finishReason") == "CONTINUATION" and (token := candidate.get("continuationToken")):
+            return {"continuationToken": token}
+    return None
+
+
+def joined(earlier: JSONObject, later: JSONObject) -> JSONObject:
+    first, second = earlier["candidates"][0], (later.get("candidates") or [{}])[0]
+    parts = [part for each in (first, second) for part in (each.get("content") or {}).get("parts") or ()]
+    sources = {name: first[name] for name in _SOURCES if name in first}
+    return later | {"candidates": [sources | second | {"content": {"parts": parts}}]}
+
+
+def billed(body: JSONObject) -> Message:
+    return Message("assistant", (), **_billed(body))
+
+
+def _billed(body: JSONObject) -> Billed:
+    usage = body.get("usageMetadata") or {}
     if "promptTokenCount" not in usage and "candidatesTokenCount" not in usage:
-        return None
-    thoughts = usage.get("thoughtsTokenCount")
-    written = (usage.get("candidatesTokenCount") or 0) + (thoughts or 0)
-    return Usage(usage.get("promptTokenCount"), written, usage.get("cachedContentTokenCount"), thoughts)
+        return {}
+    sent, thoughts = usage.get("promptTokenCount"), usage.get("thoughtsTokenCount")
+    if sent is not None:
+        sent += usage.get("toolUsePromptTokenCount") or 0
+    written = None if body.get("isCut") else (usage.get("candidatesTokenCount") or 0) + (thoughts or 0)
+    tier = usage.get("serviceTier") or str(usage.get("trafficType") or "").removeprefix("ON_DEMAND_")
+    on = terms(service_tier=tier.removeprefix("TRAFFIC_TYPE_"))
+    bill = Bill("gemini", usage, body.get("modelVersion"), on, _fees(body))
+    return {"usage": Usage(sent, written, usage.get("cachedContentTokenCount"), thoughts), "bills": (bill,)}
+
+
+def _fees(body: JSONObject) -> dict[str, int]:
+    grounding = (body.get("candidates") or [{}])[0].get("groundingMetadata") or {}
+    fees = {}
+    if queries := set(filter(None, grounding.get("webSearchQueries") or ())):
+        fees["web_searches"] = len(queries) if Profile.of(body.get("modelVersion") or "").bills_each_search else 1
+    if any("maps" in chunk for chunk in grounding.get("groundingChunks") or ()):
+        fees["map_searches"] = 1
+    return fees
 
 
 class StreamDecoder:
@@ -134,6 +169,10 @@ class StreamDecoder:
                 if text := block.get("text"):
                     events.append(ReasoningDelta(text) if block.get("thought") else TextDelta(text))
         return False
+
+    def so_far(self) -> JSONObject:
+        is_cut = bool(self._parts) and not self._candidate.get("finishReason")
+        return self._body | {"candidates": [self._candidate], "isCut": is_cut}
 
     def body(self) -> JSONObject:
         if not self._candidate.get("finishReason") and not (self._body.get("promptFeedback") or {}).get("blockReason"):

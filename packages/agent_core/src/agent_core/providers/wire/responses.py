@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from ..._internal.jsonio import JSONObject, well_formed
-from ...context.messages import FinishReason, Message, Role, Usage
+from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
 from ..endpoints import Endpoint
 from ..protocol import Request
-from .common import natives, renamed, reported_cost, wants_summary, without
+from .common import Billed, natives, renamed, reported_cost, terms, wants_summary, without
 from .strict_schema import openai_format
 
 HISTORY = "input"
@@ -26,6 +28,13 @@ _INCOMPLETE: dict[str | None, FinishReason] = {
     None: "length",
     "max_output_tokens": "length",
     "content_filter": "filter",
+}
+# The items that have a fee beyond their tokens.
+_FEES = {
+    "web_search_call": "web_searches",
+    "file_search_call": "storage_searches",
+    "code_interpreter_call": "code_executions",
+    "image_generation_call": "images",
 }
 
 
@@ -131,19 +140,33 @@ def decode(body: JSONObject) -> Message:
         served_model=body.get("model"),
         finish_reason=finish,
         native_finish_reason=reason or body.get("status"),
-        usage=_decode_usage(body.get("usage")),
         request_id=body.get("id"),
-        cost=reported_cost(body.get("usage")),
+        **_billed(body),
     )
 
 
-def _decode_usage(usage: JSONObject | None) -> Usage | None:
-    if not usage:
-        return None
+def billed(body: JSONObject) -> Message:
+    return Message("assistant", (), **_billed(body))
+
+
+def _billed(body: JSONObject) -> Billed:
+    if not (usage := body.get("usage")):
+        return {}
     details = usage.get("input_tokens_details") or {}
     cached, cache_writes = details.get("cached_tokens"), details.get("cache_write_tokens")
     reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
-    return Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached, reasoning, cache_writes)
+    paid = [item for item in body.get("output") or () if item.get("type") in _FEES and not _is_reading(item)]
+    fees = dict(Counter(_FEES[item["type"]] for item in paid)) if paid else {}
+    return {
+        "usage": Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached, reasoning, cache_writes),
+        "bills": (Bill("openai", usage, body.get("model"), terms(service_tier=body.get("service_tier")), fees),),
+        "cost": reported_cost(usage),
+    }
+
+
+def _is_reading(item: JSONObject) -> bool:
+    """Looking at a page that a search has found is not another search."""
+    return (item.get("action") or {}).get("type") in ("open_page", "find_in_page", "find")
 
 
 class StreamDecoder:

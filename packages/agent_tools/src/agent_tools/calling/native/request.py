@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import hashlib
 import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import cache, lru_cache, partial
 
 from attrs import evolve
 
 from agent_core import Message, Part, Request, Text
-from agent_core.extend import Fold, Memo, Provider, readable_by
+from agent_core.extend import Fold, Memo, Native, Provider, readable_by
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name
@@ -42,8 +45,24 @@ def lower(request: Request, provider: Provider, adapter: ToolAdapter, toolset: T
             body |= adapter.choose(wire_name(choice))
     if toolset.hosted and (has_tools or choice != "none"):
         body = with_hosted(body, toolset, provider, request.profile)
+        runs_code = provider.format == "anthropic" and any(tool.name == "code_execution" for tool in toolset.hosted)
+        if runs_code and (container := _container(request, provider)):
+            body["container"] = container
     schema = request.output_schema if request.profile.schema_with_calls else None  # The instructions still state it.
     return evolve(request, messages=messages, extra_body=body, output_schema=schema)
+
+
+def _container(request: Request, provider: Provider) -> str | None:
+    """Where Claude's hosted code last ran, and has its files, unless that is gone."""
+    for message in reversed(request.messages):
+        for part in readable_by(provider, message).parts:
+            match part:
+                case Native(place="field", data={"container": str(container)}):
+                    with suppress(TypeError, ValueError):
+                        if datetime.fromisoformat(part.data.get("expires_at", "")).timestamp() <= time.time():
+                            return None
+                    return container if request.profile.takes(f"container:{container}") else None
+    return None
 
 
 class _History:
