@@ -175,6 +175,20 @@ def test_a_key_in_the_query_is_sent_and_not_logged(server, caplog):
     assert "/v1/chat/completions" in caplog.text and "hush" not in caplog.text
 
 
+def test_a_server_that_was_too_busy_to_describe_itself_is_asked_again(monkeypatch):
+    monkeypatch.setattr("agent_core.providers.http._PROBE_SECONDS", 0.2)
+    delays = iter([60, 0])
+
+    async def answer(request):
+        await asyncio.sleep(next(delays))
+        return httpx.Response(200, json={"key": request.headers["authorization"]})
+
+    model = Model(
+        "llamacpp:m", api_key=lambda: "k", http_client=httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    )
+    assert [asyncio.run(model.provider.describe()) for _ in range(3)] == [{}, *[{"key": "Bearer k"}] * 2]
+
+
 def test_a_servers_cookie_is_not_sent_back(server):
     agent = Agent(server.script(Raw(Reply("Hi").body("openai-chat"), headers={"set-cookie": "user=ann"}), "Hi").model())
     assert [agent.run("Hi").text for _ in range(2)] == ["Hi"] * 2

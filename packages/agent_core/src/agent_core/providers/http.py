@@ -41,6 +41,7 @@ _NO_STREAM = httpx.ByteStream(b"")
 _NETWORK_ERRORS = (httpx.RequestError, OSError)
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _PROBE_SECONDS = 2.0
+_MAX_SLOW_PROBES = 3
 _LISTING_SECONDS = 5.0
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
@@ -78,6 +79,7 @@ class HTTPProvider(Provider):
         self._encoder = BodyEncoder(self, self._access)
         self.report = {} if self._access.hosted or self.format not in _LLAMA_CPP_FORMATS else None
         self._probe: asyncio.Task[JSONObject] | None = None
+        self._slow_probes = 0
 
     async def generate(self, request: Request) -> Events:
         variables = template_variables(request.settings)
@@ -193,21 +195,26 @@ class HTTPProvider(Provider):
 
     async def _fetch_report(self) -> JSONObject:
         url = self._base.copy_with(path=path_of(self._base).removesuffix("/v1") + "/props")
-        authorized = self._access.with_key(url, self._access.fixed_key())
         try:
+            authorized = self._access.with_key(url, await self._access.key())
             async with asyncio.timeout(_PROBE_SECONDS), aclosing(await self._send("GET", authorized)) as response:
                 self.report = await read_json(response)
-        except (ProviderError, ValueError, *_NETWORK_ERRORS) as error:
+        except TimeoutError:  # It may be busy, or may never answer such a request.
+            self._slow_probes += 1
+            self.report = None if self._slow_probes < _MAX_SLOW_PROBES else {}
+        except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
             # A server that is still starting is asked again next time.
-            starting = error.status == 503 if isinstance(error, ProviderError) else type(error) is httpx.ConnectError
-            self.report = None if starting else {}
+            if isinstance(error, ProviderError):
+                self.report = None if error.status in (None, 503) else {}
+            else:
+                self.report = None if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else {}
         return self.report or {}
 
     async def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> httpx.Response:
         """The response's body is still to be read."""
         headers = {**_HEADERS, **self._wire.HEADERS, **authorized.headers, **self._access.headers()}
         request = self._client.build_request(method, authorized.url, headers=headers, content=body, timeout=_TIMEOUT)
-        sending = _sending.set(True)
+        _sending.set(True)
         try:
             return await self._client.send(request, stream=True, follow_redirects=False)
         except RuntimeError as error:
@@ -218,7 +225,7 @@ class HTTPProvider(Provider):
                 "transport=LeasingTransport(), which works on any."
             ) from None
         finally:
-            _sending.reset(sending)
+            _sending.set(False)
 
     def _explained(self, cause: Exception, secrets: tuple[str, ...], request_id: str | None) -> ProviderError:
         if isinstance(cause, ProviderError):
