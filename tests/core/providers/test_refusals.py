@@ -92,6 +92,13 @@ def test_a_call_that_runs_out_of_mends_lets_the_next_go_on(server):
     assert (len(server.requests), agent.run("Go").text, len(server.requests)) == (1 + MAX_MENDS, "Hi", 6)
 
 
+def test_settings_that_a_refusal_lists_are_left_out_together(server):
+    settings = {"temperature": 0, "top_p": 0.5, "seed": 1, "stop": ["x"]}
+    words = "Unsupported parameters: 'seed', 'stop', 'top_p' and 'temperature'."
+    model = refusing(server, *((name, words) for name in settings)).model()
+    assert Agent(model, settings=settings).run("Go").text == "Hi" and len(server.requests) == 2
+
+
 def test_several_refusals_in_the_same_words(server):
     words = "temperature and top_p are not supported."
     refusing(server, ("temperature", words), ("top_p", words))

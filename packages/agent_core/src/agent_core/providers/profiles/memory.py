@@ -26,8 +26,8 @@ _KEPT_NOTES = 1000
 
 class _Lesson(NamedTuple):
     remedy: Remedy
-    value: object
-    """What the refused request had for the remedy's setting."""
+    values: list[Any]
+    """What the refused request had for the remedy's settings."""
     lapses_at: float
 
 
@@ -46,8 +46,8 @@ class Memory:
         now = time.monotonic()
         return [
             remedy
-            for remedy, value, lapses_at in self._lessons
-            if lapses_at > now and (settings is None or settings.get(remedy.setting or "") == value)
+            for remedy, values, lapses_at in self._lessons
+            if lapses_at > now and (settings is None or remedy.values_in(settings) == values)
         ]
 
     @property
@@ -65,7 +65,7 @@ class Memory:
             added = self._omitted | dict.fromkeys(remedy.omits, now + LESSON_SECONDS)
             self._omitted = dict(list(added.items())[-_KEPT_OMISSIONS:])
         if remedy.refuses or remedy.changes:
-            new = _Lesson(evolve(remedy, omits=frozenset()), settings.get(remedy.setting or ""), now + LESSON_SECONDS)
+            new = _Lesson(evolve(remedy, omits=frozenset()), remedy.values_in(settings), now + LESSON_SECONDS)
             others = [lesson for lesson in self._lessons if lesson.lapses_at > now and lesson[:2] != new[:2]]
             self._lessons = [*others, new][-_KEPT_LESSONS:]
 

@@ -149,7 +149,7 @@ class Mending:
     def _learn(self, mends: list[_Mend]) -> None:
         settings = self._original.settings
         for remedy, refusal, is_certain in mends:
-            suspicion = f"suspected {remedy.summary} {settings.get(remedy.setting or '')} {hash(remedy.omits)}"
+            suspicion = f"suspected {remedy.summary} {remedy.values_in(settings)} {hash(remedy.omits)}"
             if is_certain or not self._memory.is_new(suspicion):
                 self._memory.learn(remedy, settings)
             if self._memory.is_new(remedy.summary):

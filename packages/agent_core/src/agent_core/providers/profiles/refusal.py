@@ -37,10 +37,14 @@ class Remedy:
     """They are added to ``refuses_while_reasoning`` instead, since the model was reasoning."""
     changes: Mapping[str, Any] = field(factory=dict, kw_only=True)
     """Other fields of the profile."""
-    setting: str | None = field(default=None, kw_only=True)
-    """The setting that was refused. Later requests get the remedy only if they have the same value for it."""
+    settings: tuple[str, ...] = field(default=(), kw_only=True)
+    """Those that were refused. Later requests get the remedy only if they have the same values for them."""
     omits: frozenset[int] = field(default=frozenset(), kw_only=True)
     """The keys of attachments, of long messages and of replies' reasoning to leave out."""
+
+    def values_in(self, settings: Mapping[str, Any]) -> list[Any]:
+        """What a request with these settings has for those that were refused."""
+        return [settings.get(name) for name in self.settings]
 
 
 def with_remedies(profile: Profile, remedies: Iterable[Remedy]) -> Profile:

@@ -61,6 +61,7 @@ _STATED_LIMIT = re.compile(
     r"(\d+(?:\.\d+)?)(?![\w-])",
     re.IGNORECASE,
 )
+_BETWEEN_NAMES = re.compile(r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?")
 _MAX_TOKENS_FIELD = re.compile(rb'"(max_?(?:output_?|completion_)?tokens)":(\d+)', re.IGNORECASE)
 _WINDOW = re.compile(r"context \w+ (?:is|of) (?:only )?(\d{3,9})\b", re.IGNORECASE)
 _USUAL_MAX_TOKENS = (8192, 4096)
@@ -96,16 +97,28 @@ def _our_fields(request: Request, provider: Provider, refusal: Refusal) -> Itera
 
 def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     sent = (name for name in _SETTINGS if request.settings.get(name) is not None)
-    places = {name: found.start() for name in sent if (found := re.search(f"(?i){_SETTINGS[name]}", refusal.text))}
+    places = {name: found.span() for name in sent if (found := re.search(f"(?i){_SETTINGS[name]}", refusal.text))}
     if places.keys() >= {"top_p", "temperature"} and refusal.mentions(r"\bboth\b|together|only one"):
-        yield Remedy("leaving out top_p beside temperature", refuses=("top_p_with_temperature",), setting="top_p")
-    # The first that it names is the one refused. It may go on to list those that it takes.
-    for name in sorted(places, key=places.__getitem__):
-        if name == "stop" or not refusal.mentions(_OUT_OF_RANGE):
-            summary = "ending replies at the stop words on our side" if name == "stop" else f"leaving out {name}"
-            yield Remedy(summary, refuses=(name,), depends_on_reasoning=request.is_reasoning, setting=name)
-        elif name == "temperature" and (limit := _stated_limit(refusal, below=request.settings["temperature"])):
-            yield Remedy(f"sending temperature={limit:g}", changes={"max_temperature": limit}, setting=name)
+        yield Remedy("leaving out top_p beside temperature", refuses=("top_p_with_temperature",), settings=("top_p",))
+    if refusal.mentions(_OUT_OF_RANGE):
+        if "temperature" in places and (limit := _stated_limit(refusal, below=request.settings["temperature"])):
+            changes = {"max_temperature": limit}
+            yield Remedy(f"sending temperature={limit:g}", changes=changes, settings=("temperature",))
+        places = {name: place for name, place in places.items() if name == "stop"}  # There may be too many.
+    if names := _first_list(places, refusal.text):
+        summary = f"leaving out {', '.join(names)}{' (which we enforce ourselves)' if names[-1] == 'stop' else ''}"
+        yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=names)
+
+
+def _first_list(places: dict[str, tuple[int, int]], text: str) -> tuple[str, ...]:
+    """The first name in the text, and those listed with it. A refusal may go on to list the settings that it takes."""
+    ordered = sorted(places, key=places.__getitem__)
+    listed = ordered[:1]
+    for before, name in pairwise(ordered):
+        if not _BETWEEN_NAMES.fullmatch(text[places[before][1] : places[name][0]]):
+            break
+        listed.append(name)
+    return tuple(name for name in _SETTINGS if name in listed)
 
 
 def _max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -122,7 +135,7 @@ def _max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Itera
 
 
 def _lowering_max_tokens(limit: int) -> Remedy:
-    return Remedy(f"sending max_tokens={limit}", changes={"max_tokens": limit}, setting="max_tokens")
+    return Remedy(f"sending max_tokens={limit}", changes={"max_tokens": limit}, settings=("max_tokens",))
 
 
 def _stated_limit(refusal: Refusal, below: float) -> float:
@@ -138,13 +151,13 @@ def _output_schema(request: Request, provider: Provider, refusal: Refusal) -> It
 
 def _reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     def sending(summary: str, *refused: str) -> Remedy:
-        return Remedy(f"sending {summary}", refuses=refused, setting="reasoning")
+        return Remedy(f"sending {summary}", refuses=refused, settings=("reasoning",))
 
     sent = request.settings.get("reasoning")
     nothing = sending("no reasoning setting", "effort", "effort:none", "reasoning_budget")
     if sent is None:
         if request.profile.reasons_by_default:
-            yield Remedy("not asking it to reason", changes={"reasons_by_default": False}, setting="reasoning")
+            yield Remedy("not asking it to reason", changes={"reasons_by_default": False}, settings=("reasoning",))
         return
     if isinstance(sent, int) and sent:
         yield sending("no reasoning budget, but an effort if it takes one", "reasoning_budget")
