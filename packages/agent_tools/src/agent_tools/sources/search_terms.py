@@ -1,0 +1,99 @@
+"""Text as search terms, in any language, with no need to know which.
+
+A term holds only letters, digits and marks, so in quotes it is never a database's syntax. Indexes store terms: a change
+to what these functions return needs a migration of the store, and a new version of the documents' index.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import lru_cache
+
+MAX_WORD_CHARS = 64
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+"""Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces."""
+
+_RUN = re.compile(rf"([{UNSPACED}]+)|[^ {UNSPACED}]+")
+# Unicode takes these for letters of their own, but people type them without the stroke.
+_PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
+_STEMMERS = {
+    "LATIN": "english",
+    "CYRILLIC": "russian",
+    "ARABIC": "arabic",
+    "GREEK": "greek",
+    "DEVANAGARI": "hindi",
+    "TAMIL": "tamil",
+    "ARMENIAN": "armenian",
+}
+_BEGINNING_CHARS = 5
+_MAX_QUERY_TERMS = 200
+# Questions are full of these and documents are not, so their rarity would pass for importance.
+_FUNCTION_WORDS = """
+    a about an and any are as at be been by can could did do does for from had has have he her his how i if in into is
+    it its me my of on or our s she should so than that the their them there these they this those to was we were what
+    when where which who whom whose why will with would you your
+"""
+_UNASKED = frozenset(_FUNCTION_WORDS.split())
+
+
+def _is_mark(letter: str) -> bool:
+    return unicodedata.category(letter).startswith("M")
+
+
+def _is_vowel_sign(letter: str) -> bool:
+    """The scripts of India and Sri Lanka write vowels as marks. They tell words apart, and nobody leaves them out."""
+    return "\u0900" <= letter <= "\u0dff" and "VOWEL SIGN" in unicodedata.name(letter, "")
+
+
+class _Folding(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        letters = unicodedata.normalize("NFKD", chr(code)).casefold().translate(_PLAIN)
+        kept = [letter for letter in letters if _is_vowel_sign(letter) or not _is_mark(letter)]
+        folded = self[code] = "".join(letter if letter.isalnum() or _is_mark(letter) else " " for letter in kept)
+        return folded
+
+
+FOLDING = _Folding({ord("\N{SOFT HYPHEN}"): "", ord("™"): " ", ord("℠"): " "})
+"""A table for ``str.translate`` that drops case and accents, and makes a space of all that is in no word."""
+
+
+def words_of(text: str) -> list[str]:
+    """Folded. Where there are no spaces, each character counts as a word, and so does each pair."""
+    folded = text.translate(FOLDING)
+    if folded.isascii():
+        return folded.split()
+    found = []
+    for match in _RUN.finditer(folded):
+        found += _with_pairs(match[1]) if match[1] else [match[0]]
+    return found
+
+
+def index_terms(text: str) -> list[str]:
+    """What a ranked index holds of a text, with repeats."""
+    return [term for word in words_of(text) for term in _forms(word[:MAX_WORD_CHARS])]
+
+
+def query_terms(query: str) -> list[str]:
+    """What to look for, each once. A text that has any of them matches."""
+    words = words_of(query)
+    asked = [word for word in words if word not in _UNASKED] or words
+    return list(dict.fromkeys(term for word in asked for term in _forms(word[:MAX_WORD_CHARS])))[:_MAX_QUERY_TERMS]
+
+
+@lru_cache(maxsize=2**17)
+def _forms(word: str) -> tuple[str, ...]:
+    """A word's stem in its script's commonest language, and its beginning, which serves as a stem in the others."""
+    from Stemmer import Stemmer
+
+    script = unicodedata.name(word[0], "").partition(" ")[0]
+    if script == "HANGUL":  # Korean joins particles and nouns to a word.
+        return tuple(_with_pairs(unicodedata.normalize("NFC", word)))
+    if word[0].isdigit() or _RUN.findall(word)[0]:
+        return (word,)
+    stem = Stemmer(_STEMMERS[script], 0).stemWord(word) if script in _STEMMERS else word
+    return stem or word, f"{word[:_BEGINNING_CHARS]}ǀ"  # The letter at its end keeps it apart from the stems.
+
+
+def _with_pairs(run: str) -> list[str]:
+    return [*run, *(run[start : start + 2] for start in range(len(run) - 1))]
