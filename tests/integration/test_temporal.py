@@ -216,13 +216,15 @@ def test_a_turn_that_outlasts_its_workers_grace_goes_on_elsewhere(url, address, 
 
 @pytest.mark.parametrize("stored_first", [False, True])
 def test_a_new_answer_that_goes_on_elsewhere_makes_one_version(url, address, queue, monkeypatch, stored_first):
-    async def slowly(request):
-        return await gate.wait()
+    class Slow(Hook):
+        async def after_render(self, run, request):
+            if model.requests and not stored_first:
+                await gate.wait()
 
     monkeypatch.setattr("agent_tools.conversations.temporal.worker._GRACE", timedelta(0))
     gate = Gate()
-    model = ScriptedModel("Old", ToolCall("", "wait") if stored_first else slowly, "New")
-    agent = Agent(model, tools=[tool(gate.wait, idempotent=True)])
+    model = ScriptedModel("Old", *[ToolCall("", "wait")] * stored_first, "New")
+    agent = Agent(model, hooks=[Slow()], tools=[tool(gate.wait, idempotent=True)])
     with Conversations(agent, url, temporal=address, task_queue=queue) as store, ThreadPoolExecutor() as pool:
         with working(store):
             (chat := store.open("a")).send("Hello")

@@ -1,4 +1,7 @@
-"""What the store tells about its conversations."""
+"""What the store tells about its conversations: lists, versions, snapshots and usage.
+
+These are frozen values. None refers to the database, so each stays as it was when it was read.
+"""
 
 from __future__ import annotations
 

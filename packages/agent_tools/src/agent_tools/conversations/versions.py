@@ -37,13 +37,6 @@ class Replacement:
         return input_position(self.index, log) + (not has_input)
 
 
-class Branch(NamedTuple):
-    """Where a turn will begin a version, and the conversation as the turn found it."""
-
-    position: int
-    replaced: Context
-
-
 class Change(NamedTuple):
     """A key of the state had the value ``before`` until it was changed, at this length of the log."""
 

@@ -1,4 +1,7 @@
-"""Hands turns to Temporal, and follows them. It keeps nothing, so any process can follow any turn."""
+"""The client's side of Temporal: it hands a turn over, and follows it.
+
+It keeps nothing, so any process can follow any turn. A turn that it could not hand over is ended, and never runs later.
+"""
 
 from __future__ import annotations
 

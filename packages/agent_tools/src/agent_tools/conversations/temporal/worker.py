@@ -1,4 +1,8 @@
-"""Serves a task queue. Each attempt at a turn is the same runner as in a single process."""
+"""The worker that serves a Temporal task queue.
+
+Each attempt at a turn is the same runner as in a single process. One that takes over from a lost worker fences that
+worker out, and does not store the turn's input a second time.
+"""
 
 from __future__ import annotations
 
