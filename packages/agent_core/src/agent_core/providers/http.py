@@ -26,6 +26,7 @@ from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
 from ..transport import LeasingTransport
 from .auth.access import Access, Authorized, HTTPOptions, path_of
+from .continuation import continued
 from .endpoints import Endpoint
 from .overrides import check_allowed
 from .protocol import Provider, Request
@@ -49,7 +50,6 @@ _SHORTEST_SECRET = 8
 _BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _LONGEST_NAME = 200
-_MAX_RESPONSES = 100
 _ABOUT_STREAMING = re.compile(r"\bstream|ResponseStream", re.IGNORECASE)
 _NAME_KEYS = {
     "data": ("id", "name"),
@@ -81,62 +81,67 @@ class HTTPProvider(Provider):
         self._probe: asyncio.Task[JSONObject] | None = None
         self._slow_probes = 0
 
-    async def generate(self, request: Request) -> Events:
+    def generate(self, request: Request) -> Events:
+        if not request.stream and self._lengthy and self._lengthy.may_be_long(request):
+            return self._streamed_inside(request)
+        if self._continuing:
+            return continued(self._exchange, request, self._continuing.CONTINUATION)
+        return self._exchange(request)
+
+    async def _streamed_inside(self, request: Request) -> Events:
+        """So that the timeout is for each event, and not for the whole reply."""
+        try:
+            async with aclosing(self._exchange(evolve(request, stream=True), wants_whole=True)) as events:
+                async for event in events:
+                    yield event
+        except ProviderError as error:
+            if error.status not in (400, 403, 422) or not _ABOUT_STREAMING.search(str(error)):
+                raise
+            self._lengthy = None  # A gateway may not stream, and Bedrock has a permission for it.
+            async with aclosing(self._exchange(request)) as events:
+                async for event in events:
+                    yield event
+
+    async def _exchange(self, request: Request, *, wants_whole: bool = False) -> Events:
         variables = template_variables(request.settings)
         if variables and (self._access.endpoint.takes_template_variables or "chat_template" in await self.describe()):
             request = evolve(request, extra_body={"chat_template_kwargs": variables, **request.extra_body})
-        earlier: JSONObject | None = None
-        asked_for: list[JSONObject] = []
-        while True:
-            streams_inside = not request.stream and self._lengthy is not None and self._lengthy.may_be_long(request)
-            sent = evolve(request, stream=True) if streams_inside else request
-            if asked_for:
-                sent = evolve(sent, extra_body={**sent.extra_body, **asked_for[-1]})
-            body = self._encoder.encode(sent)
-            if request.on_body:
-                request.on_body(body.content)
-            check_allowed(f"{self.name}:{self.model}")
-            authorized = await self._access.authorize(sent.stream, body.content)
-            response, framer, decoder, whole = None, self._framer(), None, None
-            try:
-                async with asyncio.timeout(self._options.timeout):
-                    response = await self._send("POST", authorized, body.content)
-                    expects_stream = request.stream or (streams_inside and "content-type" in response.headers)
-                    if not is_event_stream(response, expects_stream, framer.media_type):
-                        whole = await read_json(response)
-                if whole is None:
-                    decoder = self._wire.StreamDecoder()
-                    reader = StreamReader(response, framer, decoder, self._options.timeout, request.item_reader)
-                    while events := await reader.read():
-                        for event in events:
-                            yield event
+        body = self._encoder.encode(request)
+        if request.on_body:
+            request.on_body(body.content)
+        check_allowed(f"{self.name}:{self.model}")
+        authorized = await self._access.authorize(request.stream, body.content)
+        response, framer, decoder, whole = None, self._framer(), None, None
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                response = await self._send("POST", authorized, body.content)
+                expects_stream = request.stream and (not wants_whole or "content-type" in response.headers)
+                if not is_event_stream(response, expects_stream, framer.media_type):
+                    whole = await read_json(response)
+            if whole is None:
+                decoder = self._wire.StreamDecoder()
+                reader = StreamReader(response, framer, decoder, self._options.timeout, request.item_reader)
+                while events := await reader.read():
+                    for event in events:
+                        yield event
                 with BlamingTheReply():
-                    whole = decoder.body() if whole is None and decoder else whole or {}
-                    billed = reply = self._stamped(self._wire.decode(whole), response)
-                    rest = self._continuing and self._continuing.continuation(whole)
-                    if self._continuing and earlier:
-                        whole = self._continuing.joined(earlier, whole)
-                        reply = evolve(billed, parts=self._wire.decode(whole).parts)
-            except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as cause:
-                self._bill_failure(request, whole, cause, decoder)
-                error = self._explained(cause, authorized.secrets, _request_id(response))
-                if streams_inside and error.status in (400, 403, 422) and _ABOUT_STREAMING.search(str(error)):
-                    self._lengthy = None  # A gateway may not stream, and Bedrock has a permission for it.
-                    continue
-                raise error from None  # Without its cause, whose request and text may hold the key.
-            except (asyncio.CancelledError, GeneratorExit) as cause:
-                self._bill_failure(request, whole, cause, decoder)
-                raise
-            finally:
-                if response:
-                    await response.aclose()
-                    response.stream = _NO_STREAM  # httpx's refers back, which keeps the request until a collection.
-            may_go_on = request.on_billed(billed) if request.on_billed else True
-            if not rest or not may_go_on or rest in asked_for or len(asked_for) == _MAX_RESPONSES:
-                yield ModelFinished(body.mark(reply))
-                return
-            earlier = whole
-            asked_for.append(rest)
+                    whole = decoder.body()
+            with BlamingTheReply():
+                reply = self._stamped(self._wire.decode(whole), response)
+            if request.on_billed:
+                request.on_billed(reply)
+        except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
+            self._bill_failure(request, whole, error, decoder)
+            # Without its cause, whose request and text may hold the key.
+            raise self._explained(error, authorized.secrets, _request_id(response)) from None
+        except (asyncio.CancelledError, GeneratorExit) as error:
+            self._bill_failure(request, whole, error, decoder)
+            raise
+        finally:
+            if response:
+                await response.aclose()
+                response.stream = _NO_STREAM  # httpx's refers back, which keeps each request's body until a collection.
+        yield ModelFinished(body.mark(reply))
 
     def _stamped(self, reply: Message, response: httpx.Response | None) -> Message:
         """With the ids, and with where and when it was billed, since prices depend on both."""

@@ -62,7 +62,7 @@ class Account:
                 # Flex costs less than the standard rate, so a budget can count that.
                 gaps = costs.listed_quote(charge).gaps - {"service_tier=flex"}
                 if gaps:
-                    self.unpriced[charge.model] = gaps
+                    self.unpriced[charge.model] = gaps - {"tokens"} or gaps
         return self._cost
 
 

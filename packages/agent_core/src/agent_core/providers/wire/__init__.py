@@ -105,11 +105,8 @@ class Lengthy(Protocol):
 class Continuing(Protocol):
     """A wire format that gives a long reply in several responses."""
 
-    def continuation(self, body: JSONObject) -> JSONObject | None:
-        """The fields that ask for the rest, if the reply is unfinished."""
-
-    def joined(self, earlier: JSONObject, later: JSONObject) -> JSONObject:
-        """One body with the content of both."""
+    CONTINUATION: str
+    """The field that asks for the rest. ``decode`` ends an unfinished reply with a native part that holds it."""
 
 
 @runtime_checkable

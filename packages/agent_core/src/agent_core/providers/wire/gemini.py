@@ -18,6 +18,7 @@ from .common import Billed, renamed, terms, without
 HISTORY = "contents"
 HEADERS: dict[str, str] = {}
 JOINED_ROLES = {("assistant", "assistant"), ("user", "user")}
+CONTINUATION = "continuationToken"
 
 _FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE", "MODEL_ARMOR", "ESCALATION")
 _FINISH: dict[str | None, FinishReason] = {
@@ -100,6 +101,8 @@ def decode(body: JSONObject) -> Message:
     reason = blocked or candidate.get("finishReason")
     if reason and reason.startswith("MALFORMED"):
         raise errors.failed_ending(reason, candidate.get("finishMessage", ""))
+    if reason == "CONTINUATION" and candidate.get(CONTINUATION):
+        parts.append(Native("field", {CONTINUATION: candidate[CONTINUATION]}))
     filtered = blocked or (reason or "").endswith(_FILTERED)
     return Message(
         "assistant",
@@ -110,20 +113,6 @@ def decode(body: JSONObject) -> Message:
         request_id=body.get("responseId"),
         **_billed(body),
     )
-
-
-def continuation(body: JSONObject) -> JSONObject | None:
-    for candidate in (body.get("candidates") or ())[:1]:
-        if candidate.get("finishReason") == "CONTINUATION" and (token := candidate.get("continuationToken")):
-            return {"continuationToken": token}
-    return None
-
-
-def joined(earlier: JSONObject, later: JSONObject) -> JSONObject:
-    first, second = earlier["candidates"][0], (later.get("candidates") or [{}])[0]
-    parts = [part for each in (first, second) for part in (each.get("content") or {}).get("parts") or ()]
-    sources = {name: first[name] for name in _SOURCES if name in first}
-    return later | {"candidates": [sources | second | {"content": {"parts": parts}}]}
 
 
 def billed(body: JSONObject) -> Message:
