@@ -6,7 +6,7 @@ import pytest
 
 from agent_core import Agent, ModelRestarted, RunFinished, TextDelta
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolError, agent_tool, calls, deny, tool
+from agent_tools import ToolError, agent_tool, calls, deny, files, tool
 from tests.tools.calling.test_templates import DROPS_CALLS
 
 
@@ -141,6 +141,15 @@ def test_only_a_tool_that_is_declared_read_only_is_named(server, agent_for, slip
     agent_for(*slip, tools=[book_room, get_and_clear_alerts, helper, find_room]).run("Book Room 4.")
     said = "".join(last_said(server, index).rpartition("</tool_response>")[2] for index in range(len(server.bodies)))
     assert not any(name in said for name in ("book_room", "get_and_clear_alerts", "get_help"))
+
+
+def test_a_failed_edit_leads_to_the_files_reader(server, agent_for, tmp_path):
+    (tmp_path / "a.ini").write_text("port = 81\n")
+    edits = [written("edit_file", path="a.ini", old=old, new="90") for old in ("80", "81")]
+    replies = [edits[0], "Sorry.", written("read_file", path="a.ini"), edits[1], "Done."]
+    agent_for(*replies, tools=[files(tmp_path, needs_approval=False)]).run("Set the port in a.ini to 90.")
+    assert last_said(server, 2).endswith("read_file with only the path.")
+    assert (tmp_path / "a.ini").read_text() == "port = 90\n"
 
 
 def test_after_a_failed_action_the_answer_stands(server, agent_for):

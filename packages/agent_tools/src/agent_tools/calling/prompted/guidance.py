@@ -21,6 +21,7 @@ from agent_core import Message, Settings, Text
 
 from ...records.parts import ToolCall, ToolResult, calls_in, results_in
 from ...tools.arguments import excerpt
+from ...tools.toolset import ToolSet
 from ..replies import set_aside
 from .history import as_json, as_text, exchanges_of
 from .rounds import Round, Step, closing, paragraphs
@@ -58,7 +59,7 @@ def next_round(step: Step) -> Round:
     review = _Review(step)
     if len(step.set_aside) > _MAX_OBJECTIONS:
         return closing(step._replace(request=request), review.left_undone(step.set_aside[-1]))
-    messages = list(_with_next_steps(_without_past_failures(request.messages), step.lookups))
+    messages = list(_with_next_steps(_without_past_failures(step), step.lookups))
     if step.set_aside:
         if calls := calls_in(step.set_aside[-1]):  # An answer is not shown again, as it would only be copied.
             messages.append(Message("assistant", calls))
@@ -68,19 +69,31 @@ def next_round(step: Step) -> Round:
     return Round(request, review.judge, uses_api=True)
 
 
-def _without_past_failures(messages: Sequence[Message]) -> list[Message]:
-    """Leaves out the steps that wholly failed, once a later one has worked. Shown them, it talks of nothing else."""
+def _without_past_failures(step: Step) -> list[Message]:
+    """Leaves out a failed step once a later one has worked. Shown it, the model talks of nothing else.
+
+    A failed action stays in sight, unless the later step read what it acted on, so that it can be made properly.
+    """
     kept: list[Message] = []
-    for message in messages:
-        if any(result.status == "ok" for result in results_in(message)):
-            while len(kept) > 2 and _wholly_failed(kept[-2]):
+    lookups = set(step.lookups)
+    for message in step.request.messages:
+        if worked := [result.name for result in results_in(message) if result.status == "ok"]:
+            passing = lookups.union(*(_group_of(name, step.toolset) for name in worked if name in lookups))
+            while len(kept) > 2 and _holds_only_failed(kept[-2], passing):
                 del kept[-3:-1]
         kept.append(message)
     return kept
 
 
-def _wholly_failed(message: Message) -> bool:
-    return {result.status for result in results_in(message)} == {"error"}
+def _holds_only_failed(message: Message, names: set[str]) -> bool:
+    results = results_in(message)
+    return bool(results) and all(result.status == "error" and result.name in names for result in results)
+
+
+def _group_of(name: str, toolset: ToolSet) -> set[str]:
+    """The names of the tools in the same group as this one."""
+    groups = ({tool.name for tool in group.tools} for group in toolset.groups)
+    return next((names for names in groups if name in names), set())
 
 
 def _with_next_steps(messages: Sequence[Message], lookups: list[str]) -> Iterator[Message]:
@@ -158,8 +171,19 @@ class _Review:
         if self._step.set_aside or reply.finish_reason not in (None, "stop") or not self._made:
             return ""
         call, result = self._made[-1]
-        if result.status == "error" and call.name in self._lookups:
-            return f"Do not ask me for anything. First call {self._untried_lookups() or call.name}."
+        if result.status != "error":
+            return ""
+        helpers = self._untried_lookups() or call.name if call.name in self._lookups else self._reader_for(call)
+        return f"Do not ask me for anything. First call {helpers}." if helpers else ""
+
+    def _reader_for(self, action: ToolCall) -> str:
+        """An untried lookup of an action's own group that shows what it acted on, as a file's reader does."""
+        siblings = _group_of(action.name, self._toolset)
+        untried = siblings.intersection(self._lookups).difference(call.name for call, _ in self._made)
+        for name in sorted(untried):
+            needed = self._required(name)
+            if needed and set(needed) <= action.arguments.keys():  # With its options, the model reads too little.
+                return f"{name} with only the {' and the '.join(needed)}"
         return ""
 
     def _earlier_result(self, call: ToolCall) -> ToolResult | None:

@@ -112,5 +112,5 @@ def exchanges_of(messages: Sequence[Message]) -> list[Exchange]:
 
 
 def _replaces(new: ToolCall, old: ToolCall) -> bool:
-    """The same tool with better values, or a better tool for the same value."""
-    return new.name == old.name or any(value in new.arguments.values() for value in old.arguments.values())
+    """The same tool and values, better written. Any other failure must reach the answer."""
+    return new.name == old.name and all(value in new.arguments.values() for value in old.arguments.values())
