@@ -72,3 +72,12 @@ def test_a_call_that_cannot_be_forced_is_asked_for_until_it_comes(server, provid
     result = Agent(server.model(provider), tools=Toolbox([stock], calling=calling, choice=choice)).run("How many?")
     assert (result.text, len(calls(result.context))) == ("There are 3.", 1)
     assert [b"Do not answer yet" in request.raw for request in server.requests] == [False, True, False]
+
+
+def test_the_reader_of_long_results_is_described_only_once_one_is_cut(server):
+    def dump() -> str:
+        return "word " * 50_000
+
+    server.script('<tool_call>{"name": "dump"}</tool_call>', "Done.")
+    Agent(server.model(), tools=Toolbox([dump], calling="text")).run("Go")
+    assert ["read_result" in body["messages"][0]["content"] for body in server.bodies] == [False, True]

@@ -16,7 +16,7 @@ from agent_core import ConfigurationError, Message, ModelFinished, Request, Text
 from agent_core.extend import Events, Provider
 
 from ..errors import NoProgressError
-from ..records.parts import calls_in
+from ..records.parts import READ_RESULT, calls_in, results_in
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet, wire_name
 from .native.adapters import adapter_for
@@ -66,6 +66,7 @@ class Calling:
         else:
             from .prompted import guidance, rounds, small_models
 
+            self.toolset = _without_idle_paging(self.toolset, request.messages)
             if has_api:
                 next_round = guidance.next_round
             else:
@@ -150,6 +151,17 @@ class Calling:
         """After a reminder, a way's rounds begin again."""
         starts = [at + 1 for at, reply in enumerate(self.set_aside) if reason_of(reply) == _MISSED]
         return self.set_aside[max(starts, default=0) :]
+
+
+def _without_idle_paging(toolset: ToolSet, messages: Sequence[Message]) -> ToolSet:
+    """A tool with nothing to read only distracts a weak model."""
+    if READ_RESULT not in toolset.tools or any(result.limit for m in messages for result in results_in(m)):
+        return toolset
+    if "tools.unpaged" not in toolset.memo:
+        others = [tool for tool in toolset.tools.values() if tool.name != READ_RESULT]
+        toolset.memo["tools.unpaged"] = ToolSet(others, toolset.hosted, toolset.groups)
+    unpaged: ToolSet = toolset.memo["tools.unpaged"]
+    return unpaged
 
 
 def _can_force(request: Request, provider: Provider) -> bool:
