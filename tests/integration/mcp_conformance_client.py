@@ -80,7 +80,7 @@ def auth():
 
 def call_all(request):
     tools = request.extra_body.get("tools", ())
-    return [ToolCall("", tool["name"], {"a": 2, "b": 3}) for tool in tools] or "None"
+    return [ToolCall("", tool["name"], {"a": 2, "b": 3}) for tool in tools if tool["name"] != "read_result"] or "None"
 
 
 with MCPServer.http(

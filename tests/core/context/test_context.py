@@ -9,18 +9,11 @@ from agent_core import (
     Agent,
     Context,
     ContextError,
-    ContextOverflowError,
     ContextProtocol,
     Message,
     MissingRuntimeError,
-    ProviderError,
-    SlidingWindow,
-    Summary,
-    TokenWindow,
 )
 from agent_core.testing import ScriptedModel
-from tests.support.replies import Reply
-from tests.support.server import Raw, error
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -89,63 +82,3 @@ def test_a_context_of_your_own():
     assert isinstance(Context(), ContextProtocol)
     context = Agent(ScriptedModel("Hi")).run("Hello", context=Wrapper(Context())).context
     assert (type(context), len(context.messages)) == (Wrapper, 2)
-
-
-def test_sliding_window_changes_what_is_sent_and_not_what_is_stored():
-    model = ScriptedModel("Done")
-    result = Agent(model, instructions="Keep me", compaction=SlidingWindow(2)).run("Now", context=chat(5))
-    assert [m.text[:3] for m in model.requests[0].messages] == ["q4 ", "a4", "Now"]
-    assert (model.requests[0].instructions, len(result.context.messages)) == ("Keep me", 12)
-
-
-def test_token_window_keeps_its_prefix_between_cuts():
-    model = ScriptedModel(*["ok"] * 40)
-    agent, context = Agent(model, compaction=TokenWindow(1000)), None
-    for turn in range(40):
-        context = agent.run(f"{turn} " + "x" * 400, context=context).context
-    assert max(sum(m.size for m in request.messages) for request in model.requests) <= 4000
-    assert 3 <= len({request.messages[0].text for request in model.requests}) <= 8
-
-
-def test_a_summary_is_made_once_counted_and_saved():
-    writer, model = ScriptedModel("The gist"), ScriptedModel("One", "Two")
-    agent = Agent(model, compaction=Summary(500, writer))
-    first = agent.run("Now", context=chat(6, 400))
-    agent.run("More", context=Context.from_json(first.context.to_json()))
-    assert "q0" in writer.requests[0].messages[0].text
-    assert all("The gist" in r.messages[0].text and "q0" not in str(r.messages) for r in model.requests)
-    assert first.usage.input_tokens > first.message.usage.input_tokens and first.usage == first.context.usage
-
-
-def test_a_failed_summary_does_not_stop_the_conversation(caplog):
-    agent = Agent(ScriptedModel("Fine"), compaction=Summary(500, ScriptedModel(ProviderError("Down"))))
-    assert agent.run("Now", context=chat(6, 400)).text == "Fine"
-    assert "summary failed" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("format", "refusal"),
-    [
-        ("openai", error(400, "Your input exceeds the context window", code="context_length_exceeded")),
-        ("anthropic", error(400, "prompt is too long: 5000 tokens > 1000 maximum")),
-        ("gemini", error(400, "The input token count (5000) exceeds the maximum number of tokens allowed (1000).")),
-        ("openai-chat", error(500, "the request exceeds the available context size")),
-        ("openai-chat", Raw("Request Entity Too Large", 413)),
-        ("openai", error(429, "Request too large for m on tokens per min (TPM): Limit 3000, Requested 5100.")),
-    ],
-)
-def test_overflow_compacts_and_tries_once_more(server, format, refusal):
-    agent = Agent(server.script(refusal, "Fits", refusal, refusal).model(format))
-    assert agent.run("Now", context=chat(20, 1000)).text == "Fits"
-    assert len(server.requests[1].raw) < len(server.requests[0].raw) / 2 and b"Now" in server.requests[1].raw
-    with pytest.raises(ContextOverflowError):
-        agent.run("Now", context=chat(20, 1000))
-    assert len(server.requests) == 4
-
-
-def test_silent_truncation_is_warned_of(server, caplog):
-    agent = Agent(server.script(Reply("a", usage=(19_000, 1)), Reply("b", usage=(2000, 1))).model())
-    agent.run("word " * 16_000)
-    assert not caplog.text
-    agent.run("word " * 16_000)
-    assert "counted 2,000 input tokens of about 20,000" in caplog.text

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_core import Agent, Context, Message, ProviderError
+from agent_core import Agent, Context, ProviderError
 from tests.support.replies import Reply, chunk
 from tests.support.server import Raw, stream
 
@@ -93,21 +93,3 @@ def test_a_server_side_call_without_its_result_is_not_sent_back(server, said):
     agent.run("And?", context=agent.run("Go").context)
     assert b"server_tool_use" not in server.requests[1].raw
     assert all(message["content"] for message in server.bodies[1]["messages"])
-
-
-@pytest.mark.parametrize(
-    ("provider", "counts", "warns"),
-    [
-        ("ollama", [2600, 3900, 4000, 3950], True),
-        ("openai-chat", [2600, 3900, 4000, 3950], True),
-        ("ollama", [1600], True),
-        ("ollama", [2600, 3900, 5200, 6500], False),
-        ("openai-chat", [1900, 2800, 3700, 4600], False),
-    ],
-)
-def test_a_server_that_trims_the_conversation_is_noticed(server, caplog, provider, counts, warns):
-    agent = Agent(server.script(*(Reply("Hi", usage=(count, 1)) for count in counts)).model(provider))
-    context = Context([Message.user("word " * 1000), Message.assistant("Yes")])
-    for _ in counts:
-        context = agent.run("word " * 1000, context=context).context
-    assert ("OLLAMA_CONTEXT_LENGTH" in caplog.text) == warns

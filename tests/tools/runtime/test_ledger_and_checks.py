@@ -19,8 +19,8 @@ from agent_core import (
 )
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, Finish, ToolCall, ToolContext, ToolHook, calls, tool
+from tests.core.runtime.test_compaction import windowed
 from tests.core.runtime.test_ledger import model as steady
-from tests.core.runtime.test_oversized import windowed
 
 
 def look_up(word: str) -> str:

@@ -136,11 +136,7 @@ def test_a_runs_own_tools_are_added_for_that_run_under_the_agents_options():
     agent = Agent(model, tools=Toolbox([shop.refund], max_result_chars=3))
     agent.run("Go", tools=[shop.look])
     agent.run("Go")
-    assert [offered(request) for request in model.requests] == [
-        ["refund", "look"],
-        ["refund", "look", "read_result"],
-        ["refund"],
-    ]
+    assert [offered(request) for request in model.requests] == [["refund", "look"], ["refund", "look"], ["refund"]]
     assert calls(Agent(model).run("Go", tools=[shop.look]).context)[0].result == "order 2"
     with pytest.raises(ConfigurationError, match="Two tools are named 'refund'"):
         agent.run("Go", tools=[Shop().refund])

@@ -34,7 +34,7 @@ def test_the_run_goes_on_after_an_unknown_or_disabled_tool(server):
     server.script(Reply(calls=[WireCall("tide"), WireCall("tyde")]), "Sorry")
     _, off, unknown = calls(Agent(server.model(), tools=tools).run("Again", context=context).context)
     assert "switched off" in off.result and "Unknown tool 'tyde'" in unknown.result
-    assert [definition["function"]["name"] for definition in server.bodies[-1]["tools"]] == ["other"]
+    assert [definition["function"]["name"] for definition in server.bodies[-1]["tools"]] == ["other", "read_result"]
 
 
 @pytest.mark.parametrize("format", FORMATS)

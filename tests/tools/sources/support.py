@@ -22,7 +22,7 @@ def use(group, name, /, **arguments):
 
 
 def offered(request):
-    return [tool["name"] for tool in request.extra_body.get("tools", ())]
+    return [tool["name"] for tool in request.extra_body.get("tools", ()) if tool["name"] != "read_result"]
 
 
 def is_alive(pid):

@@ -42,8 +42,8 @@ def test_anthropic():
     tools = body("anthropic:m", tide, hosted("web_search", **SEARCH), hosted("web_fetch"), hosted("code_execution"))[
         "tools"
     ]
-    assert [tool["name"] for tool in tools] == ["tide", "web_search", "web_fetch", "code_execution"]
-    assert tools[1]["user_location"] == PLACE and tools[1]["allowed_domains"] == ["a.test"]
+    assert [tool["name"] for tool in tools] == ["tide", "read_result", "web_search", "web_fetch", "code_execution"]
+    assert tools[2]["user_location"] == PLACE and tools[2]["allowed_domains"] == ["a.test"]
     assert all(fits(ToolUnionParam, tool) for tool in tools[1:])
 
 

@@ -19,7 +19,17 @@ from .errors import (
     ProviderError,
     Retry,
 )
-from .events import Event, ModelFinished, ModelRestarted, OutputDelta, ReasoningDelta, Result, RunFinished, TextDelta
+from .events import (
+    Compacted,
+    Event,
+    ModelFinished,
+    ModelRestarted,
+    OutputDelta,
+    ReasoningDelta,
+    Result,
+    RunFinished,
+    TextDelta,
+)
 from .prompt.template import Prompt
 from .providers.model import Model
 from .providers.profiles.profile import Profile
@@ -38,6 +48,7 @@ __all__ = [
     "AsyncStream",
     "Budget",
     "BudgetError",
+    "Compacted",
     "ConfigurationError",
     "Context",
     "ContextError",

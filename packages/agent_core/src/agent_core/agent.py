@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast, overload
 
 from attrs import field, fields, frozen
 
@@ -49,7 +49,7 @@ class AgentOptions(TypedDict, total=False):
     settings: Settings | None
     fallbacks: Sequence[ModelLike]
     budget: Budget | None
-    compaction: Compaction | None
+    compaction: Compaction | bool | None
     max_iterations: int
 
 
@@ -106,13 +106,19 @@ def _copy_or_share(value: Any, memo: dict[int, Any]) -> Any:
         return value
 
 
+def _true_as_default(compaction: Compaction | bool | None) -> Compaction | Literal[False] | None:
+    return None if compaction is True else compaction
+
+
 _is_instructions = accepted_by(
     lambda value: isinstance(value, str | Prompt) or takes(value, 1),
     "a str, a Prompt or a function with one parameter, the run",
 )
 _is_prompt = accepted_by(lambda value: isinstance(value, Prompt), 'a Prompt, such as Prompt("Answer {{ input }}")')
 _is_budget = accepted_by(lambda value: isinstance(value, Budget), "a Budget, such as Budget(50_000)")
-_is_compaction = accepted_by(lambda value: hasattr(value, "drop"), "a strategy, such as Summary(100_000)")
+_is_compaction = accepted_by(
+    lambda value: value is False or isinstance(value, Compaction), "False or a strategy, such as Summary(100_000)"
+)
 _RUN_OPTION_KINDS = (("budget", Budget, "Budget(50_000)"), ("parent", Run, "the run that a hook is given"))
 
 
@@ -134,7 +140,8 @@ class Agent(Generic[OutputT, DepsT]):
         settings: How the model writes, such as ``{"temperature": 0}``.
         fallbacks: Models to try in order when ``model`` fails.
         budget: A limit on tokens or money.
-        compaction: What to leave out of a long conversation: a ``SlidingWindow``, ``TokenWindow`` or ``Summary``.
+        compaction: By default old results are cleared from the request, and a full window is summarised. False sends
+            everything, and a ``Summary``, ``TokenWindow`` or ``SlidingWindow`` sends less.
         max_iterations: The most replies that one run may ask for.
 
     Example:
@@ -154,7 +161,9 @@ class Agent(Generic[OutputT, DepsT]):
     settings: Settings = field(default=None, converter=check_settings)
     fallbacks: tuple[Model, ...] = field(default=(), converter=_as_models)
     budget: Budget | None = field(default=None, validator=_is_budget)
-    compaction: Compaction | None = field(default=None, validator=_is_compaction)
+    compaction: Compaction | Literal[False] | None = field(
+        default=None, converter=_true_as_default, validator=_is_compaction
+    )
     max_iterations: int = field(default=20, validator=at_least(1))
     typed_output: Output | None = field(init=False, repr=False)
     _loop: Loop | LoopFactory | None = field(init=False, repr=False)

@@ -100,6 +100,27 @@ class ModelRestarted(Event):
 
 
 @frozen
+class Compacted(Event):
+    """From the next request on, the model is sent less of the conversation. What is stored stays whole."""
+
+    kind: Literal["cleared", "summary", "dropped"]
+    """Whether results and attachments gave way to a line each, or messages to a summary, or messages to nothing."""
+    count: int
+    """How many of them."""
+    tokens: int
+    """About how many fewer each request has."""
+    position: int
+    """The length of the log when it happened."""
+    summary: str = ""
+    """The whole summary, which takes the place of any before it."""
+
+    def __str__(self) -> str:
+        verb = {"cleared": "Cleared", "summary": "Summarised", "dropped": "Dropped"}[self.kind]
+        what = "result" if self.kind == "cleared" else "message"
+        return f"{verb} {self.count:,} older {what}{'s' * (self.count != 1)}, saving about {self.tokens:,} tokens"
+
+
+@frozen
 class ModelFinished(Event):
     """A reply is whole, and has been stored."""
 

@@ -23,13 +23,13 @@ from .providers.replay import readable_by
 from .providers.wire import WireFormat, register_wire_format
 from .providers.wire.common import is_closed
 from .runtime.bulk import Bulk
-from .runtime.compaction import Compaction
+from .runtime.compaction import Compaction, transcript
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
 from .runtime.prompts import brief_agent
 from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
 from .runtime.turn_model import turn_model
-from .runtime.window import rewound
+from .runtime.window import compactions, rewound
 from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "call_model",
     "charges_in",
     "charges_of",
+    "compactions",
     "dump_message",
     "dump_part",
     "explains_arguments",
@@ -97,6 +98,7 @@ __all__ = [
     "telemetry",
     "to_json_value",
     "total_cost",
+    "transcript",
     "turn_model",
     "well_formed",
     "with_charges_of",

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .sources.code import code_mode
     from .sources.files import files
     from .sources.mcp import MCPServer
+    from .sources.planning import planning
     from .sources.plugins import plugins
     from .sources.skills import skills
     from .sources.terminal import Launcher, Sandbox, terminal
@@ -50,6 +51,7 @@ _LAZY = {
     "cached": ".sources.cache",
     "code_mode": ".sources.code",
     "handoff": ".runtime.handoffs",
+    "planning": ".sources.planning",
     "plugins": ".sources.plugins",
     "skills": ".sources.skills",
     "files": ".sources.files",
@@ -118,6 +120,7 @@ __all__ = [
     "handoff",
     "hosted",
     "mcp_server",
+    "planning",
     "plugins",
     "register_text_format",
     "register_tool_adapter",

@@ -27,7 +27,7 @@ def start(cli, *arguments):
 
 
 def offered(body):
-    return {tool["function"]["name"] for tool in body.get("tools", [])}
+    return {tool["function"]["name"] for tool in body.get("tools", [])} - {"read_result"}
 
 
 def said(body):

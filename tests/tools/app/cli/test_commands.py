@@ -62,4 +62,9 @@ def test_plugins_are_listed_and_chosen_by_tool_or_by_category(cli, server):
     assert "sums.basic (plugin sums 1.0)" in cli("tools", env=env).stdout
     server.script("OK")
     cli.run("Hi", "--tools", "one,two,maths", env=env)
-    assert [tool["function"]["name"] for tool in server.bodies[0]["tools"]] == ["sums__one", "sums__two", "sums__four"]
+    assert [tool["function"]["name"] for tool in server.bodies[0]["tools"]] == [
+        "sums__one",
+        "sums__two",
+        "sums__four",
+        "read_result",
+    ]

@@ -31,7 +31,7 @@ agent = Agent("anthropic:unused", output=Total, tools=[add])
 
 
 def offered(body):
-    return [tool["function"]["name"] for tool in body.get("tools", [])]
+    return [tool["function"]["name"] for tool in body.get("tools", []) if tool["function"]["name"] != "read_result"]
 
 
 def test_answers_from_a_file_with_only_the_answer_on_standard_output(cli, server):

@@ -61,7 +61,9 @@ class PacedModel(Provider):
         yield ModelFinished(Message("assistant", (*([Text(text)] if text else []), *parts), usage=Usage(100, 20)))
 
     def offered(self, index=-1):
-        return [tool["name"] for tool in self.requests[index].extra_body.get("tools", [])]
+        return [
+            tool["name"] for tool in self.requests[index].extra_body.get("tools", []) if tool["name"] != "read_result"
+        ]
 
 
 @contextmanager

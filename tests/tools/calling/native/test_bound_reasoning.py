@@ -81,7 +81,7 @@ def test_every_change_of_the_prefix_is_survived(server, name, change):
         result = speaker.run("Go", context=Context.from_json(context.to_json()))
         assert result.text == "Done"
         context = result.context
-    assert binding.refusals == (name == UNKNOWN)
+    assert binding.refusals == (name == UNKNOWN and change != "paging")
     assert sum(bool(message.reasoning) for message in context.messages) == 5
     if change == "paging" or (change, name) == ("deferred", KNOWN):  # What followed the change is still sent.
         assert thoughts_sent(server) >= 3

@@ -31,7 +31,7 @@ def test_strict_mode_is_not_forced_on_open_schemas(server):
     def closed(name: str): ...
 
     result = run(server, "openai", call("label", tags={"a": "b"}, copies=None), tools=[label, closed])
-    assert [definition["strict"] for definition in server.bodies[0]["tools"]] == [False, True]
+    assert [definition["strict"] for definition in server.bodies[0]["tools"][:2]] == [False, True]
     assert calls(result.context)[0].result == [{"a": "b"}, 1]
 
 
@@ -40,7 +40,7 @@ def test_dotted_or_over_long_tool_names_can_be_called(server):
     tools = [Tool.from_schema(name, "", {}, lambda _, name=name: name) for name in names]
 
     def call_each(request):
-        return Reply(calls=[WireCall(definition["name"]) for definition in request.body["tools"]])
+        return Reply(calls=[WireCall(definition["name"]) for definition in request.body["tools"][:-1]])
 
     assert [(c.name, c.result) for c in calls(run(server, "anthropic", call_each, tools=tools).context)] == [
         (n, n) for n in names

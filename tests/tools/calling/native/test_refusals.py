@@ -182,7 +182,9 @@ def test_ollama_gets_no_references_and_no_choice(server):
 def test_a_schema_that_cannot_be_sent_is_an_error_unless_it_is_a_servers(server, caplog):
     broken = of_a_server("broken", {"type": "object", "properties": {"a": {"$ref": "other.json#/a"}}})
     result = Agent(server.script(call("tide"), "Done").model("anthropic"), tools=[broken, tide]).run("Go")
-    assert [tool["name"] for tool in server.bodies[0]["tools"]] == ["tide"] and outcomes(result)[0][0] == "ok"
+    assert [tool["name"] for tool in server.bodies[0]["tools"]] == ["tide", "read_result"] and outcomes(result)[0][
+        0
+    ] == "ok"
     assert caplog.text.count("broken is left out") == 1
     with pytest.raises(ConfigurationError, match="tool broken cannot be sent"):
         Agent(server.model("anthropic"), tools=[foreign("broken", broken.parameters), tide]).run("Go")
@@ -199,7 +201,9 @@ def test_a_schema_that_the_provider_refuses_is_an_error_unless_it_is_a_servers(s
     agent.run("Go")
     server.requests.clear()
     agent.run("Go")
-    assert [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies] == [["tide", "twin"]]
+    assert [[tool["function"]["name"] for tool in body["tools"]] for body in server.bodies] == [
+        ["tide", "twin", "read_result"]
+    ]
     assert "leaving out the tool find" in caplog.text
 
 
@@ -212,7 +216,7 @@ def test_strict_mode_is_left_off_for_the_refused_tool_alone(server):
 
     serve(server, lambda request: request.body["tools"][0]["strict"], "Invalid schema for function 'moon'")
     Agent(server.model("openai"), tools=[moon, sun]).run("Go")
-    assert [tool["strict"] for tool in server.bodies[-1]["tools"]] == [False, True]
+    assert [tool["strict"] for tool in server.bodies[-1]["tools"][:2]] == [False, True]
 
 
 def piece(name=None, arguments=None, id=None):

@@ -52,6 +52,18 @@ class Part:
         """The part cut to about ``size`` characters, if it can be cut without loss."""
         return self
 
+    def cleared(self) -> Self:
+        """A line in the place of an old result, if the model has a way to get that back."""
+        return self
+
+    def carried(self) -> tuple[str, str] | None:
+        """A key and a text that is still sent once the part has been dropped. Of one key, the latest counts."""
+        return None
+
+    def file_bytes(self) -> int:
+        """How many bytes of a request its images and other binary files take."""
+        return 0
+
     def without_media(self) -> Part:
         """The part for a model that has refused its image or file."""
         return self
@@ -166,6 +178,10 @@ class Media(Part):
         if self.is_text:
             return len(self.data or "") * 3 // 4
         return _MEDIA_SIZE
+
+    def file_bytes(self) -> int:
+        """The length of its data, unless it is a text file."""
+        return 0 if self.is_text else len(self.data or "")
 
     def without_media(self) -> Part:
         """A text file as it is, or else a note that says what was attached."""

@@ -47,7 +47,12 @@ _PERMANENT = re.compile(
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
-    r"|longer than the maximum model length|prompt too long",
+    r"|longer than the maximum model length|(prompt|input|request|messages?) (is |are |was )?too (long|large)"
+    r"|maximum input length|too (many|much) (\w+ ){0,2}(tokens|images|media)\b|current length is \d+ while limit"
+    r"|`inputs` tokens \+|string too long\. expected|range of input length|exceed\w* (the )?model token limit"
+    # Any other sentence that sets the tokens that were sent against a limit.
+    r"|\b(tokens in (the )?(request|prompt|input)|(prompt|input|total)[ _](message )?(tokens?|length))\b.{0,60}"
+    r"(exceed|more than|greater than|longer than|larger than|above the|over the)",
     re.IGNORECASE,
 )
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.

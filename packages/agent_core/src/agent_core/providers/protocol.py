@@ -62,6 +62,14 @@ class Provider:
 class RequestExtension(Protocol):
     """Lets a runtime put its own parts in a request. Subclass it to get the defaults."""
 
+    async def size(self) -> int:
+        """Before compaction: about how many characters it adds to the request, beside the messages."""
+        return 0
+
+    def how_to_recall(self) -> str:
+        """A sentence that tells the model how to look up messages that are not sent, if it can."""
+        return ""
+
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         """Once for each model call, after compaction: the messages to send."""
         return messages
@@ -114,6 +122,8 @@ class Request:
     """A provider calls it with the exact body, just before sending."""
     purpose: Literal["reply", "summary"] = field(default="reply", kw_only=True)
     """Whether it asks for the conversation's next reply, or for a summary of its older messages."""
+    cache_points: tuple[int, ...] = field(default=(0,), kw_only=True, repr=False)
+    """The starts of the messages that a later request will share, each as the number of replies that follow it."""
     profile: Profile = field(default=Profile(), repr=False)
     """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
     item_reader: ItemReader | None = field(default=None, kw_only=True, repr=False)

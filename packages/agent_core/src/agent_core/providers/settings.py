@@ -20,8 +20,8 @@ class Settings(TypedDict, total=False):
     seed: int
     reasoning: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | int
     """An effort, or a budget in tokens for the Anthropic and Gemini models that take one."""
-    cache: bool
-    """False leaves out the prompt caching marks."""
+    cache: bool | Literal["1h"]
+    """False leaves out the prompt caching marks, and "1h" asks for a cache that lasts an hour, not five minutes."""
     extra_body: Mapping[str, Any]
     """Merged into the request body. None removes a field."""
 
@@ -42,6 +42,8 @@ def check_settings(settings: Settings | None) -> Settings:
 def _check_value(name: str, value: Any) -> None:
     if isinstance(value, float) and not math.isfinite(value):
         raise OptionTypeError(f"The setting {name} must be a finite number, not {value}.")
+    if name == "cache" and value not in (True, False, None, "1h"):
+        raise OptionTypeError(f'The setting cache must be True, False or "1h", not {value!r}.')
     if name == "extra_body" and value and not isinstance(value, Mapping):
         raise OptionTypeError(f"The setting extra_body must be a dict, not {type(value).__name__}.")
 

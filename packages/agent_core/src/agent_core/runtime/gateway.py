@@ -26,7 +26,7 @@ from ..providers.model import Model
 from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
 from ..providers.retries import Attempts, unsent_deltas
-from ..providers.trimming import trimming_warning
+from ..providers.truncation import check_whole
 from .cache import NotRecordedError, ReplyCache, cached
 from .costs import charge_for
 from .hooks import Hook, defines
@@ -119,8 +119,12 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
     if model.prices:
         reply = evolve(reply, cost=charge_for(model, request, reply).cost)
     run.check_budgets(more_needed=False)
-    if warning := trimming_warning(model, request, reply, attempts.bytes_sent):
-        run.warn_once("trimming", warning)
+    try:
+        check_whole(model, request, reply, attempts.bytes_sent)
+    except ProviderError as error:
+        if has_fallback and attempts.streamed is not None:
+            yield ModelRestarted(error)
+        raise
     yield ModelFinished(reply)
 
 

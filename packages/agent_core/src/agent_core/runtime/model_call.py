@@ -54,8 +54,13 @@ async def _step(run: Run, extension: RequestExtension | None) -> Events:
     charged = len(run.ledger.spent.charges)
     given: Message | None = None
     try:
+        await window.fit()
         while given is None:
             shown = False
+            if window.events:
+                await run.checkpoint()  # A summary is paid for.
+            while window.events:
+                yield window.events.pop(0)
             try:
                 async with aclosing(ask(run, await _request(run, window, extension))) as events:
                     async for event in events:
@@ -110,15 +115,15 @@ def _stopped_reply(run: Run, text: str, charged_before: int) -> Message:
 
 
 async def _request(run: Run, window: Window, extension: RequestExtension | None) -> Request:
-    messages = await window.messages()
     output = run.agent.typed_output
     return Request(
-        await extension.prepare(messages) if extension else messages,
+        await extension.prepare(window.messages) if extension else window.messages,
         run.instructions,
         run.settings,
         output.schema if output else None,
         run.streaming,
         extension=extension,
+        cache_points=window.cache_points,
     )
 
 

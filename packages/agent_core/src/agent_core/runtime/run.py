@@ -211,7 +211,7 @@ class Run(Generic[DepsT]):
             if agent.budget:
                 budgets.append(agent.budget)
         for budget in budgets:
-            for model in (first, *agent.fallbacks, getattr(agent.compaction, "model", None)):
+            for model in (first, *agent.fallbacks, agent.compaction and agent.compaction.model):
                 if isinstance(model, Model):
                     budget.require_price(model)
 

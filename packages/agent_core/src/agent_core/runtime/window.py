@@ -1,181 +1,450 @@
-"""Chooses what to send of a conversation. The log stays whole; the context's state records what is left out."""
+"""Chooses what to send of a conversation. The log stays whole, and one record in the state says what is left out.
+
+Room is made in this order, each step only if those before it do not make enough:
+
+1. Old results are cleared. This is also done in batches long before the window is full, because it saves money.
+2. The oldest messages give way to the strategy's summary. If that fails, they stay.
+3. The attachments of earlier user messages give way to a note, and the latest results are shown in part.
+
+Between two changes of the record, each request begins with the one before it, so that the provider's cache holds. The
+message being answered is sent whole or not at all: if it is too large its turn fails, and later turns get its start.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from attrs import asdict, evolve, frozen
 
-from ..context import oversized
 from ..context.context import Context, split_iterations
 from ..context.costs import waiting_keys
+from ..context.memo import Fold, Memo
 from ..context.messages import CHARS_PER_TOKEN, Message
+from ..context.parts import Media, Native, Part, Text
 from ..errors import ContextOverflowError, ProviderError
+from ..events import Compacted
+from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
-from .compaction import Summary, drop_to_fit, summary_message, total_size
+from .compaction import CUT, Compaction, FullWindow, summary_message, window_of
 from .costs import TURN
 from .run import Run
 from .turn_model import TURN_MODEL
 
-_CUT = "core.compaction"
 _OVERSIZED = "core.oversized"
+_DEFAULT = FullWindow()
+
+_LATEST_RESULTS = 10
+# A clearing makes the provider cache all that follows it again, so it must save at least that, and at least this.
+_SMALLEST_CLEARING = 30_000 * CHARS_PER_TOKEN
+# Gemini takes 20 MB in a request, and Anthropic 32.
+_MOST_BYTES = 18 * 2**20
+# The rest is for the reply, and for what the estimate misses.
+_FULL = 0.8
 _SMALLEST_PART = 500
-_MOST_ROUNDS_OF_EXCERPTS = 3
+_MOST_REFUSALS = 3
+_MESSAGES_AFTER_FAILURE = 8
+_KEPT_CHANGES = 50
+_COUNT = re.compile(r"(?<![\w.,-])(?:\d{1,3}(?:,\d{3})+|\d{3,8})(?![\w-])")
 
 
 @frozen
 class _Cut:
+    """What is not sent. Each position is one in the log, and is about the messages before it."""
+
     made_for: str
     start: int = 0
     summary: str = ""
+    cleared: int = 0
+    detached: int = 0
+    shortened: int = 0
     part_size: int | None = None
+    window: int | None = None
+    """The limit that a refusal has stated."""
+    changed_at: int = 0
+    """A reply before this position counted the tokens of another choice of messages."""
+    failed_at: int = 0
+    changes: Sequence[Any] = ()
+    """The position, kind, count and tokens of each of the latest clearings and summaries."""
+
+
+class _Load(NamedTuple):
+    chars: float
+    bytes: float
+    """Of images and other files."""
+
+    def less(self, other: _Load) -> _Load:
+        return _Load(self.chars - other.chars, self.bytes - other.bytes)
+
+    def fits(self, room: _Load) -> bool:
+        return self.chars <= room.chars and self.bytes <= room.bytes
+
+
+_NOTHING, _ANY = _Load(0, 0), float("inf")
+_CLEARED = Memo[Message | None]("core.cleared")
+_TOTALS = Fold("core.totals", (_NOTHING, 0))
+_CARRIED = Fold[dict[str, str]]("core.carried", {})
 
 
 def rewound(context: Context, length: int) -> Context:
     """The context's first messages, without the state of core's that describes the later ones."""
     return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((_CUT, _OVERSIZED, TURN, TURN_MODEL, *waiting_keys(context.state)))
+        dict.fromkeys((CUT, _OVERSIZED, TURN, TURN_MODEL, *waiting_keys(context.state)))
     )
 
 
+def compactions(context: Context) -> list[Compacted]:
+    """The latest clearings and summaries of a conversation, oldest first. Only the last summary has its text."""
+    cut = context.state.get(CUT, {})
+    found = [Compacted(kind, count, tokens, position) for position, kind, count, tokens in cut.get("changes", ())]
+    for index in [index for index, change in enumerate(found) if change.kind == "summary"][-1:]:
+        found[index] = evolve(found[index], summary=cut["summary"])
+    return found
+
+
 class Window:
-    """The messages for one reply, made smaller each time that the provider refuses them as too large."""
+    """The messages for one reply."""
 
     def __init__(self, run: Run, extension: RequestExtension | None) -> None:
         self._run, self._extension = run, extension
-        self._cut_before = run.context.state.get(_CUT)
-        self._rounds_of_excerpts = 0
-        self._halved = False
+        self._strategy: Compaction = run.agent.compaction or _DEFAULT
+        self._is_off = run.agent.compaction is False
+        self._log = self._readable_log()
+        self._cut = self._first_cut = self._stored_cut()
+        self._refusals = 0
+        self._failure: ProviderError | None = None
+        self.messages = self._log
+        self.events: list[Compacted] = []
+        """What has been done, for the step to report."""
 
-    async def messages(self) -> Sequence[Message]:
-        """Any summary, the user message being answered, and whole iterations."""
-        run, log = self._run, self._log()
-        strategy = run.agent.compaction
-        if strategy is None and _CUT not in run.context.state:
-            return log
-        cut = self._cut()
-        if strategy:
-            reserved = (len(run.instructions) + len(cut.summary)) // CHARS_PER_TOKEN
-            cut = await self._advance(log, cut, strategy.drop(split_iterations(log[cut.start :]), reserved))
-        return _view(log, cut)
+    async def fit(self) -> None:
+        """Makes the room that is due before the request is sent."""
+        if self._is_off:
+            return
+        run = self._run
+        reserved = len(run.instructions) + (await self._extension.size() if self._extension else 0)
+        self.messages = self._view(self._cut)
+        load, clearable = _totals(self.messages)
+        # What the provider counts beyond our estimate takes room as the instructions do.
+        reserved = max(reserved, self._counted() - int(load.chars))
+        if clearable >= _SMALLEST_CLEARING:
+            self._clear_batch()
+        if load.bytes > _MOST_BYTES:
+            await self._make_room(_Load(_ANY, _MOST_BYTES / 2), _Load(_ANY, _MOST_BYTES))
+        if self._strategy is not _DEFAULT:
+            iterations = split_iterations(self._whole(self._cut))
+            count = self._strategy.drop(iterations, (reserved + len(self._cut.summary)) // CHARS_PER_TOKEN)
+            await self._drop(self._cut.start + sum(map(len, iterations[:-1][: max(count, 0)])))
+        if window := window_of(run, run.model):
+            full, size = window * CHARS_PER_TOKEN * _FULL, self._load().chars
+            # Where the latest message alone is too large, a summary would be paid for in vain.
+            if size + reserved > full and self._log[-1].size * (self._log[-1].role == "user") < full / _FULL:
+                room = size * full / (size + reserved)
+                await self._make_room(_Load(room / 2, _ANY), _Load(room, _ANY))
 
     async def shrink(self, error: ContextOverflowError) -> bool:
-        """Makes the next request smaller. False if it is no use to try again."""
-        log, cut = self._log(), self._cut()
-        sent = {position: log[position] for position in _positions(log, cut)}
-        turn_start = _latest_input(log)
-        if self._excerpt(oversized.too_large_earlier(sent, turn_start, last_resort=False)):
-            return True
-        if not self._halved:
-            self._halved = True
-            if await self._halve(log, cut, error):
+        """Makes the next request half as large or less. False if it is no use to try again."""
+        if self._is_off:
+            return False
+        self._refusals += 1
+        before = self._load()
+        # Most providers name their limit and the size that was sent.
+        counts = sorted({int(found.replace(",", "")) for found in _COUNT.findall(str(error).partition(": ")[2])})
+        share = counts[-2] / counts[-1] if len(counts) > 1 else 1.0
+        latest = self._unanswered()
+        if self._refusals <= _MOST_REFUSALS and not (latest and latest.size > before.chars * share):
+            if error.status == 413 and before.bytes > before.chars:
+                room = _Load(_ANY, before.bytes / 2)
+            else:
+                room = _Load(before.chars * min(0.5, 0.6 * share), _ANY)
+            if share < 1 and error.status != 413:
+                self._change(evolve(self._cut, window=max(counts[-2], self._last_count()[1])))
+            await self._make_room(room, room)
+            if not before.fits(self._load()):
                 return True
-        if self._excerpt(oversized.too_large_earlier(sent, turn_start, last_resort=True)):
-            return True
-        unanswered = not any(message.role == "assistant" for message in log[turn_start:])
-        if unanswered and oversized.is_too_large(log[turn_start], sent):
-            self._mark_oversized([turn_start])
-            error.args = (
-                f"{str(error).removesuffix('.')}. The latest message is too large for {self._run.model.name}. "
-                "Send less, or use a model with a larger window. Later turns go on with only its start.",
-            )
+        self._give_up(error)
         return False
 
-    def _log(self) -> Sequence[Message]:
+    @property
+    def cache_points(self) -> tuple[int, ...]:
+        """The end, and where the clearings end: the next one changes nothing before that."""
+        cut, first = self._cut, self._first_cut
+        if self._strategy.slides and cut.start:
+            return ()
+        if cut.cleared <= cut.start:
+            return (0,)
+        ends = {max(first.cleared, cut.start), cut.cleared}
+        return (0, *sorted({sum(message.role == "assistant" for message in self._log[end:]) for end in ends}))
+
+    def _clear_batch(self) -> None:
+        position, kept = len(self._log), 0
+        while position and kept < _LATEST_RESULTS:
+            position -= 1
+            kept += len(self._log[position].parts) * (self._log[position].role == "runtime")
+        if position > self._cut.cleared:
+            before = self._log[max(self._cut.start, self._cut.cleared) : position]
+            saved = sum(message.size - _cleared(message).size for message in before)
+            if saved >= max(_SMALLEST_CLEARING, sum(message.size for message in self._log[position:])):
+                self._clear(evolve(self._cut, cleared=position))
+
+    async def _make_room(self, wanted: _Load, most: _Load) -> None:
+        """Gets down to what is ``wanted``, so that room lasts a while. The last resorts are only for the ``most``."""
+        cleared = self._cleared_for(wanted)
+        if wanted.chars < _ANY and not _totals(self._view(cleared))[0].fits(wanted):
+            start = self._start_for(wanted.chars / 2)
+            # A summary of less would be no shorter.
+            if sum(message.size for message in self._log[self._cut.start : start]) > _SMALLEST_PART:
+                await self._drop(start)
+            cleared = self._cleared_for(wanted)
+        self._clear(cleared)
+        if not self._load().fits(most):
+            end = self._end_for(wanted, self._cut.detached, _latest(self._log, "user"), self._detached)
+            self._clear(evolve(self._cut, detached=end))
+        if not self._load().fits(most) and most.chars < _ANY:
+            size = max(_SMALLEST_PART, int(most.chars) // max(len(message.parts) for message in self.messages))
+            size = min(size, self._cut.part_size or size) if self._cut.shortened == len(self._log) else size
+            self._clear(evolve(self._cut, shortened=len(self._log), part_size=size))
+
+    def _cleared_for(self, room: _Load) -> _Cut:
+        """Never what follows the last reply, which the model has yet to see."""
+        end = self._end_for(room, self._cut.cleared, _latest(self._log, "assistant"), _cleared)
+        return evolve(self._cut, cleared=end)
+
+    def _end_for(self, room: _Load, done: int, stop: int, lighter: Callable[[Message], Message]) -> int:
+        """How far the messages must be made lighter, oldest first, for all to fit."""
+        load, position = self._load(), max(done, self._cut.start)
+        while position < stop and not load.fits(room):
+            load = load.less(_load_of(self._log[position]).less(_load_of(lighter(self._log[position]))))
+            position += 1
+        return position
+
+    def _start_for(self, room: float) -> int:
+        """The first message that can begin a request of this size, or else the last that can begin one at all."""
+        start, messages = self._cut.start, self._whole(self._cut)
+        left = sum(message.size for message in messages)
+        asked = self._log[_latest(self._log[:start], "user")].size if start else 0
+        for position, message in enumerate(messages, self._cut.start):
+            if message.role == "user":
+                start, asked = position, message.size
+            elif message.role == "assistant" and self._log[position - 1].role != "user":
+                start = position
+            if start == position and left + asked * (message.role != "user") <= room:
+                break
+            left -= message.size
+        return start
+
+    def _clear(self, cut: _Cut) -> None:
+        view = self._view(cut)
+        count = sum(
+            whole != light
+            for old, new in zip(self.messages, view, strict=True)
+            if old is not new
+            for whole, light in zip(old.parts, new.parts, strict=True)
+        )
+        if count:
+            self._change(cut, Compacted("cleared", count, 0, len(self._log)))
+
+    async def _drop(self, start: int) -> None:
+        run, cut = self._run, self._cut
+        is_resting = 0 < cut.failed_at > len(self._log) - _MESSAGES_AFTER_FAILURE and not self._refusals
+        if start <= cut.start or is_resting:
+            return
+        summary = cut.summary
+        if summarises := type(self._strategy).summarise is not Compaction.summarise:
+            # A summary is stored, so it must not be made from what was withheld from the store.
+            dropped: Sequence[Message] = [
+                run.context.messages[position] if position in run.withheld else message
+                for position, message in enumerate(self._whole(cut)[: start - cut.start], cut.start)
+            ]
+            if self._extension:
+                dropped = await self._extension.prepare(dropped)
+            try:
+                summary = await self._strategy.summarise(run, summary, dropped)
+            except ProviderError as error:
+                run.warn_once("summary", f"The summary failed, so the older messages are still sent: {error}")
+                self._failure = error
+                self._change(evolve(cut, failed_at=len(self._log)))
+                return
+        event = Compacted("summary" if summarises else "dropped", start - cut.start, 0, len(self._log), summary)
+        self._change(evolve(cut, start=start, summary=summary, failed_at=0), event)
+
+    def _change(self, cut: _Cut, event: Compacted | None = None) -> None:
+        if event:
+            before, self.messages = self._load(), self._view(cut)
+            event = evolve(event, tokens=max(0, int(before.chars - self._load().chars)) // CHARS_PER_TOKEN)
+            self.events.append(event)
+            noted = [[event.position, event.kind, event.count, event.tokens]] if event.kind != "dropped" else []
+            cut = evolve(cut, changed_at=len(self._log), changes=[*cut.changes, *noted][-_KEPT_CHANGES:])
+        self._cut = cut
+        self._run.set_state({CUT: asdict(cut) | {"changes": list(cut.changes)}})
+
+    def _give_up(self, error: ContextOverflowError) -> None:
+        """Says why, and takes back what was left out in vain for a message that is too large by itself."""
+        run, latest, said = self._run, self._unanswered(), str(error).removesuffix(".")
+        if latest and _is_too_large(latest, self._load()):
+            self._change(self._first_cut)
+            by_model = run.context.state.get(_OVERSIZED, {})
+            marked = sorted({*by_model.get(run.model.name, ()), _latest(self._log, "user")})
+            run.set_state({_OVERSIZED: {**by_model, run.model.name: marked}})
+            error.args = (
+                f"{said}. The latest message is too large for {run.model.name}. "
+                "Send less, or use a model with a larger window. Later turns go on with only its start.",
+            )
+        elif self._failure:
+            error.args = (f"{said}. Older messages could not be left out, since their summary failed: {self._failure}",)
+
+    def _stored_cut(self) -> _Cut:
+        strategy = f" {self._strategy!r}"
+        made_for = self._run.model.name + strategy
+        stored = self._run.context.state.get(CUT)
+        if not stored or self._is_off or not stored["made_for"].endswith(strategy):
+            return _Cut(made_for)
+        cut = _Cut(**stored)
+        if cut.start >= len(self._log) or cut.changed_at > len(self._log):  # The log was shortened by hand.
+            return _Cut(made_for)
+        if cut.made_for == made_for:
+            return cut
+        # A summary is paid for, and any model can read it. Another model may have room for the rest.
+        start = cut.start if cut.summary else 0
+        return _Cut(made_for, start, cut.summary, cut.cleared, changed_at=len(self._log), changes=cut.changes)
+
+    def _readable_log(self) -> Sequence[Message]:
         """The log as this model sees it, position for position."""
         run = self._run
-        too_large = run.context.state.get(_OVERSIZED, {}).get(run.model.name, ())
+        too_large = () if self._is_off else run.context.state.get(_OVERSIZED, {}).get(run.model.name, ())
         if not too_large and not run.withheld:
             return run.context.messages
         log = [run.withheld.get(position, message) for position, message in enumerate(run.context.messages)]
-        turn_start = _latest_input(log)
         for position in too_large:
-            if position < turn_start:  # The message being answered is sent whole or not at all.
-                log[position] = oversized.excerpt(log[position])
+            if position < _latest(log, "user"):
+                log[position] = excerpt(log[position])
         return log
 
-    def _excerpt(self, positions: Sequence[int]) -> bool:
-        if not positions or self._rounds_of_excerpts == _MOST_ROUNDS_OF_EXCERPTS:
-            return False
-        self._rounds_of_excerpts += 1
-        self._halved = False
-        self._mark_oversized(positions)
-        return True
+    def _view(self, cut: _Cut) -> Sequence[Message]:
+        """Any summary, what is carried past it, the user message being answered, and the messages from the start."""
+        if not cut.start:
+            return self._whole(cut)
+        before, head = self._log[: cut.start], []
+        notes = [note for note in (self._how_to_recall() if cut.summary else "",) if note]
+        notes += _CARRIED.of(before, _carry).values()
+        if cut.summary or notes:
+            text = "\n\n".join([cut.summary, *notes]).strip()
+            head.append(summary_message(text) if cut.summary else Message.user(text))
+        asked = _latest(before, "user")
+        # Providers want a user turn first, and the model needs its task.
+        if self._log[cut.start].role != "user" and before[asked].role == "user":
+            head.append(self._detached(before[asked]) if asked < cut.detached else before[asked])
+        return [*head, *self._whole(cut)]
 
-    def _mark_oversized(self, positions: Sequence[int]) -> None:
-        """What was dropped to make room for these messages comes back."""
-        run = self._run
-        by_model = run.context.state.get(_OVERSIZED, {})
-        marked = sorted({*by_model.get(run.model.name, ()), *positions})
-        run.set_state({_OVERSIZED: {**by_model, run.model.name: marked}, _CUT: self._cut_before})
+    def _whole(self, cut: _Cut) -> Sequence[Message]:
+        """The messages from the start on, position for position."""
+        end = max(cut.start, cut.cleared, cut.detached, cut.shortened)
+        if end == cut.start:
+            return self._log[end:]
+        old = list(self._log[cut.start : end])
+        cleared = _CLEARED.each(self._log[cut.start : cut.cleared], _without_results)
+        old[: len(cleared)] = [light or whole for light, whole in zip(cleared, old, strict=False)]
+        for index in range(cut.detached - cut.start):
+            old[index] = self._detached(old[index])
+        for index in range(len(cleared), cut.shortened - cut.start):
+            if (size := cut.part_size) and old[index].size > size:
+                parts = [part if part.carried() else part.shortened(size) for part in old[index].parts]
+                old[index] = _with_parts(old[index], parts) or old[index]
+        return [*old, *self._log[end:]]
 
-    async def _halve(self, log: Sequence[Message], cut: _Cut, error: ContextOverflowError) -> bool:
-        """Makes the next request half as large or less. False if nothing can go."""
-        before = total_size(_view(log, cut))
-        # Most providers name the limit and the size sent, and there is only one more try.
-        counts = sorted({int(n) for n in re.findall(r"(?<![\w-])\d{3,8}(?![\w-])", str(error).partition("): ")[2])})
-        share = min(0.5, 0.6 * counts[-2] / counts[-1]) if len(counts) > 1 else 0.5
-        room = int(before * share)
-        cut = await self._advance(log, cut, drop_to_fit(split_iterations(log[cut.start :]), room))
-        view = _view(log, cut)
-        if total_size(view) > room:
-            cut = evolve(cut, part_size=max(_SMALLEST_PART, room // max(len(message.parts) for message in view)))
-            self._run.set_state({_CUT: asdict(cut)})
-        return total_size(_view(log, cut)) < before
+    def _detached(self, message: Message) -> Message:
+        if message.role != "user" or not _files(message):
+            return message
 
-    def _cut(self) -> _Cut:
-        run = self._run
-        strategy = f" {run.agent.compaction!r}"
-        made_for = run.model.name + strategy
-        stored: dict[str, Any] = run.context.state.get(_CUT, {})
-        if stored.get("start", 0) >= len(run.context.messages):  # The log was shortened by hand.
-            return _Cut(made_for)
-        if stored.get("made_for") == made_for:
-            return _Cut(**stored)
-        # A summary is paid for, and any model can read it.
-        if stored.get("summary") and stored["made_for"].endswith(strategy):
-            return _Cut(made_for, stored["start"], stored["summary"])
-        return _Cut(made_for)
+        def noted(part: Part) -> Part:
+            if isinstance(part, Media) and not part.is_text:
+                return Text(f"[{part.name or part.media_type} was attached here, and is left out to save room.{how}]")
+            return part
 
-    async def _advance(self, log: Sequence[Message], cut: _Cut, count: int) -> _Cut:
-        run = self._run
-        iterations = split_iterations(log[cut.start :])[:-1][:count] if count > 0 else []
-        if not iterations:
-            return cut
-        start, summary = cut.start + sum(map(len, iterations)), cut.summary
-        if strategy := run.agent.compaction:
-            # A summary is stored, so it must not be made from what was withheld from the store.
-            dropped: Sequence[Message] = [
-                run.context.messages[i] if i in run.withheld else log[i] for i in range(cut.start, start)
-            ]
-            if self._extension and isinstance(strategy, Summary):
-                dropped = await self._extension.prepare(dropped)
-            try:
-                summary = await strategy.summarise(run, summary, dropped)
-            except ProviderError as error:
-                run.warn_once("summary", f"The summary failed, so older messages are left out without one: {error}")
-        cut = evolve(cut, start=start, summary=summary)
-        run.set_state({_CUT: asdict(cut)})
-        return cut
+        how = f" {self._how_to_recall()}".rstrip()
+        return Memo[Message](f"core.detached{how}").get(message, lambda m: evolve(m, parts=map(noted, m.parts)))
 
+    def _how_to_recall(self) -> str:
+        return self._extension.how_to_recall() if self._extension else ""
 
-def _latest_input(log: Sequence[Message]) -> int:
-    return next((position for position in reversed(range(len(log))) if log[position].role == "user"), 0)
+    def _load(self) -> _Load:
+        return _totals(self.messages)[0]
+
+    def _last_count(self) -> tuple[int, int]:
+        """The position of the last reply, and the tokens that this model counted for it, or 0."""
+        position = _latest(self._log, "assistant")
+        reply = self._log[position]
+        if not reply.usage or reply.model != self._run.model.provider.model:
+            return position, 0
+        # Work on the provider's side counts the conversation once for each of its own rounds.
+        if self._run.model.provider.format != "openai-chat" and any(isinstance(part, Native) for part in reply.parts):
+            return position, 0
+        return position, reply.usage.input_tokens or 0
+
+    def _counted(self) -> int:
+        """The request's size in characters, going by the provider's last count and what was added since, or 0."""
+        position, tokens = self._last_count()
+        if not tokens or position < self._cut.changed_at:
+            return 0
+        added = sum(message.size for message in self._log[position:])
+        density = tokens * CHARS_PER_TOKEN / max(self._load().chars - added, 1)
+        return tokens * CHARS_PER_TOKEN + int(added * min(max(density, 1), 3))
+
+    def _unanswered(self) -> Message | None:
+        position = _latest(self._log, "user")
+        return None if any(message.role == "assistant" for message in self._log[position:]) else self._log[position]
 
 
-def _positions(log: Sequence[Message], cut: _Cut) -> list[int]:
-    positions = list(range(cut.start, len(log)))
-    if log[cut.start].role != "user":  # Providers want a user turn first, and the model needs its task.
-        positions[:0] = next(([i] for i in reversed(range(cut.start)) if log[i].role == "user"), [])
-    return positions
+def _latest(log: Sequence[Message], role: str) -> int:
+    for position in range(len(log) - 1, 0, -1):
+        if log[position].role == role:
+            return position
+    return 0
 
 
-def _view(log: Sequence[Message], cut: _Cut) -> list[Message]:
-    view = [log[position] for position in _positions(log, cut)]
-    if cut.summary:
-        view.insert(0, summary_message(cut.summary))
-    if size := cut.part_size:
-        view = [evolve(m, parts=tuple(p.shortened(size) for p in m.parts)) if m.size > size else m for m in view]
-    return view
+def _with_parts(message: Message, parts: Sequence[Part]) -> Message | None:
+    """None if they are the same, since a memo may not hold its own message."""
+    if all(new is old for new, old in zip(parts, message.parts, strict=True)):
+        return None
+    return evolve(message, parts=parts)
+
+
+def _without_results(message: Message) -> Message | None:
+    return _with_parts(message, [part.cleared() for part in message.parts]) if message.role == "runtime" else None
+
+
+def _cleared(message: Message) -> Message:
+    return _CLEARED.get(message, _without_results) or message
+
+
+def _load_of(message: Message) -> _Load:
+    return _Load(message.size, sum(part.file_bytes() for part in message.parts))
+
+
+def _totals(messages: Sequence[Message]) -> tuple[_Load, int]:
+    """Their load, and about how many characters of it are results that could be cleared."""
+    return _TOTALS.of(messages, _add)
+
+
+def _add(earlier: tuple[_Load, int], messages: Sequence[Message], start: int) -> tuple[_Load, int]:
+    (chars, files), results = earlier
+    for message in messages[start:]:
+        chars += message.size
+        files += sum(part.file_bytes() for part in message.parts)
+        results += message.size * (message.role == "runtime")
+    return _Load(chars, files), results
+
+
+def _carry(earlier: dict[str, str], messages: Sequence[Message], start: int) -> dict[str, str]:
+    return earlier | dict(filter(None, (part.carried() for message in messages[start:] for part in message.parts)))
+
+
+def _files(message: Message) -> list[Media]:
+    return [part for part in message.parts if isinstance(part, Media) and not part.is_text]
+
+
+def _is_too_large(message: Message, sent: _Load) -> bool:
+    """Whether the message is why even a request that was cut down is refused."""
+    has_document = any(not part.is_image for part in _files(message))  # A small file may have many pages.
+    return excerpt(message) is not message and (has_document or sum(_load_of(message)) > sum(sent) / 2)

@@ -19,6 +19,8 @@ ValueT = TypeVar("ValueT", bound=Part | Message)
 
 READ_RESULT = "read_result"
 
+_SMALLEST_CLEARED = 300
+
 
 @frozen
 class ToolCall(Part):
@@ -51,7 +53,7 @@ class ToolResult(Part):
     """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
 
     kind = "tools.result"
-    unsent = ("replay", "timing", "usage", "details", "inner")
+    unsent = ("replay", "timing", "usage", "details", "inner", "keep")
     traced_role = "tool"
     call_id: str
     name: str
@@ -59,7 +61,7 @@ class ToolResult(Part):
     value: Any = None
     media: tuple[Media, ...] = ()
     limit: int | None = None
-    """How many characters the model is shown, if not all."""
+    """How many characters the model is shown, if not all. A result that has been cleared has 0."""
     edited_arguments: JSONObject | None = None
     remark: str | None = None
     """A word from the loop to the model, after the value."""
@@ -81,6 +83,8 @@ class ToolResult(Part):
 
     Only a final value has private fields, since the run's output is built from it.
     """
+    keep: Literal["all", "latest"] | None = None
+    """Its tool's option: it is never cleared, and is carried past a summary."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""
@@ -98,7 +102,11 @@ class ToolResult(Part):
     def shown(self) -> str:
         """The text that the model is sent. If it is cut, it says how to read on."""
         text = self.text
-        if self.limit is not None:
+        if self.limit == 0:
+            text = (
+                f"[Cleared: {len(text):,} characters from {self.name}. Reopen: {READ_RESULT}(call_id={self.call_id!r})]"
+            )
+        elif self.limit is not None:
             text = (
                 f"{text[: self.limit]}\n[Cut at {self.limit:,} of {len(text):,} characters. To read on, call "
                 f"{READ_RESULT} with call_id={json_text(self.call_id)} and start={self.limit}.]"
@@ -121,6 +129,23 @@ class ToolResult(Part):
         if size >= shown:
             return self
         return evolve(self, limit=size)
+
+    def cleared(self) -> Self:
+        """A line that says what was there. A short result says more in as little room."""
+        if self.keep or self.size() < _SMALLEST_CLEARED:
+            return self
+        attached = ", ".join(media.name or media.media_type for media in self.media)
+        return evolve(self, limit=0, media=(), remark=f"It had attached: {attached}." if attached else None)
+
+    def carried(self) -> tuple[str, str] | None:
+        """Its text, if its tool declares that its results are kept."""
+        if not self.keep:
+            return None
+        return self.name + (self.text if self.keep == "all" else ""), str(self)
+
+    def file_bytes(self) -> int:
+        """Those of its attachments."""
+        return sum(media.file_bytes() for media in self.media)
 
     def without_media(self) -> Self:
         """The result with a remark in place of the attachments that are not text."""

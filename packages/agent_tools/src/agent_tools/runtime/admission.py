@@ -111,7 +111,7 @@ class Repeats:
     def observe(self, calls: Sequence[ToolCall], results: Sequence[ToolResult], *, all_refused: bool) -> None:
         self._refused_in_a_row = self._refused_in_a_row + 1 if all_refused else 0
         pairs = zip(calls, results, strict=True)
-        made = [(c.name, c.arguments, r.status, r.value) for c, r in pairs if c.name not in self.polled]
+        made = [(c.name, c.arguments, r.status, r.value, r.media) for c, r in pairs if c.name not in self.polled]
         if all_refused or not made:
             self.repeating = False
             return

@@ -12,27 +12,25 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Annotated
 
 from agent_core import AgentError, ConfigurationError, Run
 
 from ..errors import ToolError, ToolMissing
 from ..records.exceptions import safe_text
-from ..records.parts import READ_RESULT, results_in
+from ..records.parts import READ_RESULT
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
-from ..tools.tool import Delegate, Handoff, Tool, ToolContext, tool
+from ..tools.tool import Delegate, Handoff, Tool
 from ..tools.toolbox import Toolbox
 from ..tools.toolset import ToolSet, wire_name
 from . import guard
+from .history import reading_tool
 from .tool_search import LOADED, Search
 
 logger = logging.getLogger("agent_tools")
 
 _KEPT_TOOLSETS = 32
 _LISTED_NAMES = 20
-
-_FOOTER_CHARS = 120
 
 
 class Catalog:
@@ -46,7 +44,7 @@ class Catalog:
         self._enabled: dict[tuple[int, ...], _EnabledTools] = {}
 
     async def toolset(self, run: Run, *, paging: bool = False) -> ToolSet:
-        """The tools to describe to the model. ``paging`` adds the one that reads on in a long result."""
+        """The tools to describe to the model. ``paging`` adds ``read_result`` even if there is no other."""
         enabled = await self._enabled_tools(run, paging, {})
         if not enabled.search:
             return enabled.whole
@@ -67,7 +65,7 @@ class Catalog:
             if reason and (name.startswith(f"{group.name}__") or name in known):
                 kind = ToolMissing if group in failures or group.unavailable else ToolError
                 raise kind(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
-        names = [wire_name(name) for name in toolset.tools]
+        names = [wire_name(name) for name in toolset.tools if name != READ_RESULT]
         if len(names) > _LISTED_NAMES:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolMissing(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
@@ -83,9 +81,8 @@ class Catalog:
                 listed = [group.tools for group in groups]
             else:
                 listed = await asyncio.gather(*(_listed(run, group, failures, called) for group in groups))
-        # A model that binds its reasoning gets read_result from the start, since adding it would void that reasoning.
-        if not paging and run.model.profile.binds_reasoning:
-            paging = bool(self.toolbox.tools) or any(listed)
+        # It is there from the start, since a change to the tools voids the provider's cache of all that follows.
+        paging = paging or bool(self.toolbox.tools) or any(listed)
         key = (paging, *map(id, groups), *map(id, listed))
         if (enabled := self._enabled.get(key)) is None:
             if len(self._enabled) >= _KEPT_TOOLSETS:
@@ -100,7 +97,7 @@ class Catalog:
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:
-        return (_reading_tool(self.toolbox.max_result_chars),)
+        return (reading_tool(self.toolbox.max_result_chars),)
 
 
 class _EnabledTools:
@@ -111,6 +108,8 @@ class _EnabledTools:
         deferred = {group: tools for group, tools in groups.items() if group.deferred and tools}
         self.search = Search(list(deferred), list(chain(*deferred.values()))) if deferred else None
         shown = [tools for group, tools in groups.items() if group not in deferred]
+        if any(tool.name == READ_RESULT for tool in chain(own, *groups.values())):
+            extra = ()
         self._shown = _distinct(chain(own, *shown, extra, [self.search.tool] if self.search else []))
         hosted = [group for group in groups if isinstance(group, Hosted)]
         offering = [group for group, tools in groups.items() if tools]
@@ -152,19 +151,3 @@ async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str], ca
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
         failures[group] = f"unavailable ({error if isinstance(error, AgentError) else safe_text(error)})"
         return ()
-
-
-def _reading_tool(max_result_chars: int) -> Tool:
-    page = max(max_result_chars - _FOOTER_CHARS, 1)  # So that a page is never cut again.
-
-    async def read_result(context: ToolContext, call_id: str, start: Annotated[int, {"minimum": 0}] = 0) -> str:
-        """Read on in an earlier result that was cut, from the character at start."""
-        results = (result for message in reversed(context.run.context.messages) for result in results_in(message))
-        text = next((result.text for result in results if result.call_id == call_id), None)
-        if text is None:
-            raise ToolError(f"No result has the call_id {call_id!r}. Use the one named where the result was cut.")
-        if start + page >= len(text):
-            return f"{text[start:]}\n[This is the end.]"
-        return f"{text[start : start + page]}\n[Of {len(text):,} characters. Read on with start={start + page}.]"
-
-    return tool(read_result, name=READ_RESULT, idempotent=True, read_only=True)

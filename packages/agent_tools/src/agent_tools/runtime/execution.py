@@ -35,7 +35,7 @@ from ..errors import ToolCallError, ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
 from ..records.exceptions import EXCEPTION, exception_in, safe_text, whole_text
-from ..records.parts import ToolCall, ToolResult
+from ..records.parts import READ_RESULT, ToolCall, ToolResult
 from ..records.pending import (
     SEPARATOR,
     CallState,
@@ -179,7 +179,10 @@ class Execution:
         if result is None:
             return None
         timing = Timing(started_at, seconds)
-        result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=self.calls_others)
+        # What read_result gives may be the model's own earlier words.
+        composed = self.calls_others or call.name == READ_RESULT
+        keep = self.tool.keep if result.status == "ok" else None
+        result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=composed, keep=keep)
         if result.status != "ok":
             # A plain tool's error is all that it has to say.
             result = self.cut_short(result, with_partial=self._timed_out or self.tool.resumable)

@@ -1,6 +1,5 @@
 """The tools' share of one model call: what goes into the request, and how the reply's calls come out.
 
-- What is sent has exactly one result after each call, whatever the log holds. The log itself is never changed.
 - What is stored has, for each call, its tool's real name and an id that no other call has. A call that may be
   incomplete is marked, and never runs.
 - A stream reports each call's arguments once, under the id that it will be stored with.
@@ -11,7 +10,6 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import aclosing
-from typing import NamedTuple
 
 from attrs import evolve
 
@@ -26,7 +24,6 @@ from agent_core.extend import (
     Remedy,
     call_model,
     json_text,
-    revised,
 )
 
 from ..calling.method import Calling
@@ -34,12 +31,11 @@ from ..calling.native.adapters import Fragment, FragmentReader, adapter_for
 from ..calling.refusals import tool_remedies
 from ..calling.replies import SetAside
 from ..events import CallDelta
-from ..hooks import tool_hooks
-from ..records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, results_in
-from ..records.pending import RETIRED_IDS, SEPARATOR, closing_result
+from ..records.parts import READ_RESULT, ToolCall, calls_in
+from ..records.pending import RETIRED_IDS, SEPARATOR
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet
-from . import guard
+from . import guard, history
 from .catalog import Catalog
 
 _MAX_CALLS = 10_000
@@ -68,20 +64,28 @@ class _ToolExtension:
     def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
         self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
         self._toolset: ToolSet
+        self._listed_for: ContextProtocol | None = None
         self._may_search_unseen = False
         self._set_aside: list[Message] = []
 
+    async def size(self) -> int:
+        self._toolset, self._listed_for = await self._catalog.toolset(self._run), self._run.context
+        return self._toolset.size + sum(map(len, self._instructions()))
+
+    def how_to_recall(self) -> str:
+        return history.HOW_TO_RECALL if READ_RESULT in self._toolset.tools else ""
+
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
-        for hook in tool_hooks(self._run):
-            messages = await revised(messages, hook.prepare_messages(self._run, messages))
-        self._toolset = await self._catalog.toolset(self._run, paging=_survey(messages).has_cut_result)
+        messages = await history.prepared(self._run, messages)
+        if self._listed_for is not self._run.context or not self._toolset.tools:  # A hook may have switched a group.
+            self._toolset = await self._catalog.toolset(self._run, paging=history.survey(messages).has_cut_result)
         return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
         toolbox = self._catalog.toolbox
         # In this format, a search that is not cited leaves no trace in the reply.
         self._may_search_unseen = provider.format == "openai-chat" and bool(self._toolset.hosted)
-        messages = _repaired(request.messages, self._run.context, toolbox.max_result_chars)
+        messages = history.repaired(request.messages, self._run.context, toolbox.max_result_chars)
         if messages is not request.messages:
             request = evolve(request, messages=messages)
         if added := self._instructions():
@@ -128,56 +132,6 @@ class _ToolExtension:
         if latest.role == "user" and (choice == "required" or choice in self._toolset.tools):
             return choice
         return "auto"
-
-
-class _Survey(NamedTuple):
-    """What each step must know of the history that it sends."""
-
-    has_cut_result: bool = False
-    is_paired: bool = True
-    """Up to the last message."""
-    unanswered: tuple[str, ...] = ()
-    """The ids of the last message's calls."""
-
-
-_SURVEY = Fold("tools.survey", _Survey())
-
-
-def _survey(messages: Sequence[Message]) -> _Survey:
-    return _SURVEY.of(messages, _extended_survey)
-
-
-def _repaired(messages: Sequence[Message], context: ContextProtocol, max_result_chars: int) -> Sequence[Message]:
-    """Every call is followed at once by exactly one result, and no result stands without its call."""
-    found = _survey(messages)
-    if found.is_paired and not found.unanswered:
-        return messages
-    results = {result.call_id: result for m in (*context.messages, *messages) for result in results_in(m)}
-    repaired = []
-    for message in messages:
-        if results_in(message):
-            message = evolve(message, parts=tuple(p for p in message.parts if not isinstance(p, ToolResult)))
-        if message.parts:
-            repaired.append(message)
-        if calls := calls_in(message):
-            answers = (results.get(call.id) or closing_result(context, call) for call in calls)
-            repaired.append(Message("runtime", tuple(answer.shortened(max_result_chars) for answer in answers)))
-    return repaired
-
-
-def _extended_survey(earlier: _Survey, messages: Sequence[Message], start: int) -> _Survey:
-    has_cut_result, is_paired, unanswered = earlier
-    for message in messages[start:]:
-        asked, answered = [], []
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                asked.append(part.id)
-            elif isinstance(part, ToolResult):
-                answered.append(part.call_id)
-                has_cut_result = has_cut_result or part.limit is not None
-        is_paired = is_paired and tuple(answered) == unanswered
-        unanswered = tuple(asked)
-    return _Survey(has_cut_result, is_paired, unanswered)
 
 
 def call_ids(context: ContextProtocol) -> set[str]:

@@ -83,7 +83,7 @@ class Library:
         listing = "".join(f"\n- {skill.name}: {skill.description}" for skill in self.skills.values())
         description = f"Load a skill's instructions. Do so first whenever a task fits one of these:{listing}"
         tools = [
-            tool(self.load_skill, description=description, idempotent=True, read_only=True),
+            tool(self.load_skill, description=description, idempotent=True, read_only=True, keep="all"),
             tool(self.read_skill_file, idempotent=True, read_only=True, needs_approval=self._is_secret),
         ]
         summary = f"Instructions for {', '.join(skill.name for skill in self.skills.values()) or 'no task yet'}."

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Concatenate, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
@@ -85,6 +85,8 @@ class ToolOptions(TypedDict, total=False):
     """Others can write what it returns, as with mail or a web page."""
     read_only: bool
     """It changes nothing and sends nothing out, so the guard never holds it."""
+    keep: Literal["all", "latest"] | None
+    """Which of its results stay in every request, however long the conversation, as instructions must."""
     output: Any
     """A type or JSON Schema that the result must fit."""
     process: Sequence[Processor]
@@ -99,6 +101,11 @@ def _check_approval(_: object, __: Attribute[Any], value: Any) -> None:
 def _check_timeout(_: object, __: Attribute[Any], value: Any) -> None:
     if value is not None and not (isinstance(value, Real | Decimal) and float(value) > 0):
         raise OptionTypeError(f"A tool's timeout must be a number of seconds above 0, not {value!r}.")
+
+
+def _check_keep(_: object, __: Attribute[Any], value: Any) -> None:
+    if value not in ("all", "latest", None):
+        raise OptionTypeError(f'A tool\'s keep must be "all" or "latest", not {value!r}.')
 
 
 def _check_option_names(options: Mapping[str, Any]) -> None:
@@ -142,6 +149,7 @@ class Tool(Generic[Parameters]):
     alone: bool = field(default=False, kw_only=True)
     untrusted: bool = field(default=False, kw_only=True)
     read_only: bool = field(default=False, kw_only=True)
+    keep: Literal["all", "latest"] | None = field(default=None, validator=_check_keep, kw_only=True)
     output: Shape | None = field(default=None, converter=_optional_shape, kw_only=True, repr=False)
     process: Sequence[Processor] = field(default=(), kw_only=True, repr=False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import Any
 
 from agent_core import ConfigurationError
@@ -29,6 +30,11 @@ class ToolSet:
         """Those that offer tools, deferred ones included."""
         self.memo: dict[Hashable, Any] = {}
         self._names = {wire_name(name): name for name in self.tools}
+
+    @cached_property
+    def size(self) -> int:
+        """About how many characters their definitions take."""
+        return sum(len(tool.name) + len(tool.description) + len(str(tool.parameters)) for tool in self.tools.values())
 
     def real_name(self, called: str) -> str:
         """The tool's own name. One with debris on it, such as a leaked channel token, is cleaned only to a match."""

@@ -124,7 +124,7 @@ class Mending:
         may_be_history = blames_request or (may_blame and status is not None and (last_retry or not error.retryable))
         if isinstance(error, ContextOverflowError):
             yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_small_window(refusal))
-            may_be_history = status == 413
+            may_be_history = False  # The window makes room, and knows what is old.
         elif is_refusal and (refusal.mentions(_SCHEMA) or not refusal.mentions(_MODERATION)):
             named = remedies.named(sent, provider, refusal)
             yield from (_Mend(remedy, refusal, refusal.mentions(_REFUSING)) for remedy in named)

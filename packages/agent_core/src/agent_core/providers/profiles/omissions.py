@@ -9,15 +9,16 @@ from attrs import evolve
 from ..._internal.jsonio import json_text
 from ...context.memo import Memo
 from ...context.messages import Message
-from ...context.oversized import excerpt
-from ...context.parts import Part
+from ...context.parts import Media, Part, Text
 from ...context.stored_form import dump_part
 from ..replay import is_replayed, without_replay
 
 _ATTACHMENTS = Memo[dict[int, int]]("core.attachments")
 _REPLAY = Memo[int | None]("core.replay")
 _LONG_TEXT = Memo[int | None]("core.long_text")
+_EXCERPTS = Memo[Message]("core.excerpt")
 _LONG_TEXT_CHARS = 10_000
+_EXCERPT_CHARS = 1000
 
 
 def attachment_keys(message: Message) -> dict[int, int]:
@@ -60,6 +61,31 @@ def without_omitted(messages: Sequence[Message], omitted: Container[int]) -> lis
             message = evolve(message, parts=parts)
         kept.append(message)
     return kept
+
+
+def excerpt(message: Message) -> Message:
+    """What is sent in the place of a user's message that is too large. One that is small already stays as it is."""
+    cut = _EXCERPTS.get(message, _start_of)
+    has_document = any(isinstance(part, Media) and not part.is_image and not part.is_text for part in message.parts)
+    if has_document or cut.size < (message.size + sum(part.file_bytes() for part in message.parts)) / 2:
+        return cut
+    return message
+
+
+def _start_of(message: Message) -> Message:
+    parts: list[Part] = []
+    names, room = [], _EXCERPT_CHARS
+    for part in message.parts:
+        if isinstance(part, Media):
+            names.append(part.name or part.media_type)
+        elif isinstance(part, Text) and room:
+            # Half at most of a long text, to leave room for a question after it.
+            text = part.text if len(part.text) <= room else part.text[: room // 2 + 1]
+            parts.append(Text(text))
+            room -= len(text)
+    attached = f" Attachments left out: {', '.join(names)[:_EXCERPT_CHARS]}." if names else ""
+    parts.append(Text(f"\n[This message was too large to send whole, so it is cut.{attached}]"))
+    return evolve(message, parts=parts)
 
 
 def _attachment_keys(message: Message) -> dict[int, int]:

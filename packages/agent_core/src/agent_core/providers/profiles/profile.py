@@ -19,6 +19,16 @@ _GEMINI = re.compile(r"gemini-(\d+)(?:\.(\d+))?")
 _MISTRAL = re.compile(r"(mis|mix|codes|magis|devs|minis|pix)tral")
 _OTHER_FAMILIES = re.compile(r"(?<![a-z])(nova(?![a-z])|qwen|grok)")
 _SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+(?:\.\d+)?)b|\d{3}m)(?![a-z])")
+# The first that fits counts. Any other model's window is learnt from its first refusal.
+_WINDOWS = (
+    (r"claude-([a-z]+-)?(4[-.][6-8]|5)(?!\d)", 1_000_000),
+    (r"claude-([a-z]+-)?[34](?!\d)", 200_000),
+    (r"gpt-(4o|4-turbo|5[\d.]*-chat)", 128_000),
+    (r"gpt-(5(\.[1-3])?(?![.\d])|5\.\d-(mini|nano|cyber))", 272_000),
+    (r"gpt-(4\.1|5\.[4-6]|6)(?!\d)", 922_000),
+    (_O_SERIES.pattern, 200_000),
+    (r"gemini-(2\.[05]|3(\.\d)?)-(pro|flash)(?!.*(image|tts))|gemini-4", 1_048_576),
+)
 
 
 def _as_names(names: Iterable[str]) -> frozenset[str]:
@@ -42,6 +52,8 @@ class Profile:
     refuses_while_reasoning: frozenset[str] = field(default=frozenset(), converter=_as_names)
     max_tokens: int | None = None
     """The longest reply that it can be asked for."""
+    context_window: int | None = None
+    """The most tokens that it reads. A conversation is summarised before it gets there."""
     max_temperature: float | None = None
     reasons_by_default: bool = False
     thinking_off: str = "disabled"
@@ -66,7 +78,7 @@ class Profile:
     @staticmethod
     def of(name: str, **changes: Any) -> Profile:
         """What we know of the model with this name, with any fields replaced."""
-        known = _known(name.lower())
+        known = _with_window(name.lower())
         return evolve(known, **changes) if changes else known
 
     def takes(self, feature: str) -> bool:
@@ -80,6 +92,11 @@ class Profile:
 
 
 @lru_cache(maxsize=256)
+def _with_window(name: str) -> Profile:
+    window = next((tokens for pattern, tokens in _WINDOWS if re.search(pattern, name)), None)
+    return evolve(_known(name), context_window=window)
+
+
 def _known(name: str) -> Profile:
     """Limits are stated only for generations that exist. Nothing would tell us that a later one had lost them."""
     if "claude" in name:

@@ -16,6 +16,7 @@ from .. import errors
 from ..endpoints import Endpoint
 from ..profiles.effort import BUDGETS
 from ..protocol import Request
+from . import cache_marks
 from .common import Billed, natives, parsed_if_json, renamed, terms, wants_summary, without
 from .strict_schema import ANTHROPIC, closed
 
@@ -54,15 +55,30 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     if (container := _container_to_resume(request.messages)) and request.profile.takes(f"container:{container}"):
         body["container"] = container
     if request.instructions:
-        body["system"] = request.instructions
+        body["system"] = cached_instructions(request)
     if request.output_schema and endpoint.schema_mode and (schema := closed(request.output_schema, ANTHROPIC)):
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
-    if settings.get("cache", True):
+    if 0 in request.cache_points and (mark := cache_mark(request)):
         # At the top, the mark follows the conversation's end without changing the bytes of any message.
-        body["cache_control"] = {"type": "ephemeral"}
+        body |= mark
     if request.stream:
         body["stream"] = True
     return body
+
+
+def cache_mark(request: Request) -> JSONObject:
+    if not request.settings.get("cache", True):
+        return {}
+    return {"cache_control": {"type": "ephemeral", **cache_marks.lifetime(request)}}
+
+
+def cached_instructions(request: Request) -> str | list[JSONObject]:
+    """With a mark of their own, so that other conversations read them from the cache."""
+    mark = cache_mark(request)
+    is_marked = mark and cache_marks.is_worth_a_mark(request) and cache_marks.marks_instructions(request)
+    if is_marked and request.instructions.strip():
+        return [{"type": "text", "text": request.instructions, **mark}]
+    return request.instructions
 
 
 def reasoning_fields(request: Request) -> JSONObject:
@@ -103,6 +119,15 @@ def _container_to_resume(messages: Sequence[Message]) -> str | None:
 
 
 def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
+    messages = _without_orphans(messages)
+    if mark := cache_mark(request):
+        for position in cache_marks.marked_positions(messages, request):
+            marked = evolve(messages[position], parts=(*messages[position].parts, Native("field", mark)))
+            messages = [*messages[:position], marked, *messages[position + 1 :]]
+    return messages
+
+
+def _without_orphans(messages: Sequence[Message]) -> Sequence[Message]:
     """Leaves out the server's own calls that never got a result, unless their turn is still going on."""
     blocks = _SERVER_BLOCKS.each(messages, _server_blocks)
     if not any(begun for begun, _ in blocks):
@@ -131,6 +156,8 @@ def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject
     blocks = [block for part in parts if (block := _encode_block(part))]
     if all(block.get("type") in ("thinking", "redacted_thinking") for block in blocks):
         return []  # A turn may be neither empty nor end in thinking.
+    if isinstance(last := parts[-1], Native) and last.place == "field" and "cache_control" in last.data:
+        blocks[-1] = blocks[-1] | last.data
     return [{"role": "assistant" if role == "assistant" else "user", "content": blocks}]
 
 

@@ -16,7 +16,7 @@ from .. import errors
 from ..endpoints import Endpoint
 from ..profiles.effort import as_level
 from ..protocol import Request
-from . import anthropic, aws_frames, converse_media
+from . import anthropic, aws_frames, cache_marks, converse_media
 from .common import Billed, parsed_if_json, renamed, terms
 from .strict_schema import ANTHROPIC, closed
 
@@ -25,7 +25,6 @@ HEADERS: dict[str, str] = {}
 JOINED_ROLES = anthropic.JOINED_ROLES
 Framer = aws_frames.Framer
 
-_CACHE_POINT = {"cachePoint": {"type": "default"}}
 _FINISH: dict[str, FinishReason] = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -57,8 +56,8 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         body["additionalModelRequestFields"] = reasoning
     if request.instructions.strip():
         body["system"] = [{"text": request.instructions}]
-        if _caches(request):
-            body["system"].append(_CACHE_POINT)
+        if (point := _cache_point(request)) and cache_marks.marks_instructions(request):
+            body["system"].append(point)
     if request.output_schema and endpoint.schema_mode and (schema := closed(request.output_schema, ANTHROPIC)):
         structure = {"jsonSchema": {"name": "output", "schema": json_text(schema)}}
         body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": structure}}
@@ -87,23 +86,27 @@ def _effort_fields(request: Request) -> JSONObject:
     return {"reasoning_effort": level}
 
 
-def _caches(request: Request) -> bool:
+def _cache_point(request: Request) -> JSONObject | None:
     """Other models refuse a cache point, so they get one only if ``cache=True`` asks for it."""
-    return request.settings.get("cache", request.profile.family in ("claude", "nova"))
+    if not request.settings.get("cache", request.profile.family in ("claude", "nova")):
+        return None
+    return {"cachePoint": {"type": "default", **cache_marks.lifetime(request)}}
 
 
 def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
-    """The conversation begins and ends with the user, and a cache point follows its end."""
+    """The conversation begins and ends with the user, and has its cache points."""
     converse_media.check_latest(request.messages, model)
     arranged = converse_media.with_distinct_names(messages)
     if not arranged or arranged[0].role == "assistant":
         arranged.insert(0, Message.user("(The conversation begins.)"))
     if arranged[-1].role == "assistant":
         arranged.append(Message.user("Go on."))
-    last = arranged[-1]
-    # Nova takes a cache point only after text.
-    if _caches(request) and (request.profile.family != "nova" or isinstance(last.parts[-1], Text)):
-        arranged[-1] = Message(last.role, (*last.parts, Native("block", _CACHE_POINT)))
+    if point := _cache_point(request):
+        for position in cache_marks.marked_positions(arranged, request) + [-1] * (0 in request.cache_points):
+            message = arranged[position]
+            # Nova takes a cache point only after text.
+            if request.profile.family != "nova" or isinstance(message.parts[-1], Text):
+                arranged[position] = Message(message.role, (*message.parts, Native("block", point)))
     return arranged
 
 
@@ -115,7 +118,7 @@ def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject
         return [{"role": "assistant", "content": blocks}]
     results = [block for block in blocks if "toolResult" in block]
     others = [block for block in blocks if "toolResult" not in block]
-    if not results or others in ([], [_CACHE_POINT]):
+    if not results or all("cachePoint" in block for block in others):
         return [{"role": "user", "content": blocks}]
     # Llama takes nothing beside results, and Claude no documents. The roles must still alternate.
     turns = [("user", results), ("assistant", [{"text": "Noted."}]), ("user", others)]

@@ -25,7 +25,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
-_TOOLS_HELP = "Comma-separated: files, web, terminal, a plugin or its category, or none."
+_TOOLS_HELP = "Comma-separated: files, web, terminal, planning, a plugin or its category, or none."
 _model = click.option(
     "--model", "-m", metavar="PROVIDER:NAME", help="Else AGENT_MODEL, a provider with a key, or local."
 )

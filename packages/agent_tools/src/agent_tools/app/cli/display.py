@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from agent_core import Event, Message, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
+from agent_core import Compacted, Event, Message, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
 from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
@@ -12,6 +12,7 @@ from ...records.calls import Call, arguments_used
 from ...records.parts import as_text, calls_in
 from ...records.pending import SEPARATOR
 from ...sources.agents import unwrapped
+from ...sources.planning import plan_in
 from ...tools.hosted import citations
 from ..status import ending
 from .screen import Screen, one_line
@@ -19,6 +20,7 @@ from .screen import Screen, one_line
 _PROGRESS_LINES = 40
 _SUMMARY_CHARS = 100
 _OUTCOMES = {"ok": ("✓", "green"), "error": ("✗", "red")}
+_STEPS = {"pending": ("○", ""), "in_progress": ("●", "bold"), "done": ("✓", "dim")}
 
 
 class Display:
@@ -53,6 +55,10 @@ class Display:
                 if not self._reply and calls_in(message) and message.text.strip():
                     self.screen.say(message.text.strip(), style="dim")
                 self.credit(message)
+            case Compacted(kind="cleared" | "summary") as change:
+                self.screen.say(f"⋯ {change}", style="dim")
+            case CallStarted(call) if call.name == "update_plan":  # The plan itself follows at once.
+                pass
             case CallStarted(call):
                 self._started.add(call.id)
                 self.screen.say(_indent(call.id), ("→ ", "cyan"), signature(call))
@@ -79,6 +85,12 @@ class Display:
             self.screen.say(f"— {reply.agent}", style="dim")
 
     def outcome(self, call: Call, title: str) -> None:
+        if (plan := plan_in(call)) is not None:
+            self.screen.say(_indent(call.id), ("Plan", "cyan"))
+            for step in plan:
+                mark, style = _STEPS[step["status"]]
+                self.screen.say(_indent(call.id), (f"  {mark} {one_line(step['text'], 500)}", style))
+            return
         mark, colour = _OUTCOMES.get(call.status, ("–", "yellow"))
         how = ending(call) or call.status
         facts = [] if how == "ok" else [how]

@@ -22,7 +22,8 @@ from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox, extended
 from .project import Project
 
-BUILT_IN = ("files", "web", "terminal")
+_SWITCHES = ("files", "web", "terminal")
+BUILT_IN = (*_SWITCHES, "planning")
 
 # In the order in which their keys are looked for.
 DEFAULT_MODELS = {
@@ -128,13 +129,13 @@ class Options(ModelOptions):
         return _with_groups(own, self.groups(switchable=False), guard=self.guard)
 
     def groups(self, *, switchable: bool) -> list[ToolGroup]:
-        """Where the user can switch groups, the default is all the built-in ones, with only ``files`` on."""
+        """Where the user can switch groups, the default is three built-in ones, with only ``files`` on."""
         if self.tools or self.agent:
             names = dict.fromkeys(name.lower() for name in _split(self.tools))
             groups = [self._built_in(name) for name in names if name in BUILT_IN]
             groups += _plugins([name for name in names if name not in (*BUILT_IN, "none")])
         elif switchable:
-            groups = [self._switch(name) for name in BUILT_IN]
+            groups = [self._switch(name) for name in _SWITCHES]
         else:
             groups = [] if self.mcp else [agent_tools.files(read_only=True)]
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
@@ -171,6 +172,8 @@ class Options(ModelOptions):
     def _built_in(self, name: str) -> ToolGroup:
         if name == "web":
             return agent_tools.web(allow_hosts=_split(self.allow_host))
+        if name == "planning":
+            return agent_tools.planning()
         if name == "files":
             return agent_tools.files(Path.cwd(), needs_approval=not self.yes)
         sandbox = None

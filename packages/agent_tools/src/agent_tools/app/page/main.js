@@ -2,6 +2,7 @@
 import { follow, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
 import { $, el, fill, formatDollars, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
+import { showPlan } from "./plan.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
@@ -37,6 +38,7 @@ function open(choices = defaultChoices()) {
   showSettings({ ...choices, title: "" });
   showStatus({ status: "idle" });
   showUsage({});
+  showPlan([]);
   showProblem(lateProblems.get(id) ?? "");
   lateProblems.delete(id);
   showConnection("");
@@ -71,8 +73,10 @@ const countSent = ({ messages }) => messages.filter(({ role }) => role === "user
 const CUSTOM_EVENTS = {
   call: (call) => thread.putCall(call),
   call_progress: ({ call_id, text }) => thread.call(call_id)?.addOutput(text),
+  compacted: (change) => thread.addCompaction(change),
   markdown: (change) => thread.redraft(change),
   model_restarted: ({ message_id }) => thread.discard(message_id),
+  plan: ({ steps }) => showPlan(steps),
   reply: (message) => thread.put(message),
   settings: showSettings,
   usage: showUsage,
@@ -97,7 +101,8 @@ function showSnapshot(conversation) {
   }
   showConnection("");
   $("main").classList.toggle("empty", !messages.length && !conversation.versions.length && !error && !unconfirmed);
-  thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages);
+  thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages, conversation.compactions);
+  showPlan(conversation.plan);
   versions.show(conversation);
   showSettings(conversation);
   showUsage(conversation.usage, conversation.cost);

@@ -12,6 +12,8 @@ const isLong = (text) => text.length > 300 || text.split("\n").length > 10;
 
 class ReplyView {
   #shown;
+  #noted;
+  notes = el("div.compactions");
   speaker = el("p.speaker");
   thoughts = el("div");
   reasoning = el("details.reasoning", { hidden: true }, el("summary", {}, icon("chevron"), "Reasoning"), this.thoughts);
@@ -19,7 +21,7 @@ class ReplyView {
   sources = el("div.sources");
   calls = el("div.calls");
   footer = el("footer");
-  node = el("article.reply", { "aria-label": "Reply" }, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
+  node = el("article.reply", { "aria-label": "Reply" }, this.notes, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
 
   update({ text, reasoning, blocks, sources, calls, model, finish_reason, rejected }) {
     const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason, rejected]);
@@ -33,6 +35,12 @@ class ReplyView {
     const note = rejected ? REJECTED : (ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply"));
     const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
     fill(this.footer, about, note && el("span.ending", {}, note));
+  }
+
+  showCompactions(changes = []) {
+    const noted = JSON.stringify(changes);
+    if (noted !== this.#noted) fill(this.notes, changes.map(compactionNote));
+    this.#noted = noted;
   }
 
   /** The reply that carries this one on shows its text too. */
@@ -54,7 +62,15 @@ class ReplyView {
   }
 }
 
+/** A clearing or a summary. The latest summary opens to show its text. */
+function compactionNote({ text, summary }) {
+  if (!summary) return el("p.speaker", {}, text);
+  return el("details.reasoning", {}, el("summary.speaker", {}, icon("chevron"), text), el("div", { dir: "auto" }, summary));
+}
+
 export class Thread {
+  /** By the id of the reply that follows them. */
+  #compactions = new Map();
   #messages = new Map();
   #calls = new Map();
   #drafts = new Set();
@@ -69,7 +85,9 @@ export class Thread {
   }
 
   /** Makes the thread match a snapshot. A run that is going on is replayed after it. */
-  show(messages) {
+  show(messages, compactions) {
+    this.#compactions = new Map();
+    for (const change of compactions) this.#compactions.set(change.before, [...(this.#compactions.get(change.before) ?? []), change]);
     // Another version has the same ids for other messages, so all goes from the first that differs.
     let differs = false;
     for (const [index, [id, { input }]] of [...this.#messages].entries()) {
@@ -93,6 +111,7 @@ export class Thread {
     const reply = this.#viewOf(message.id, () => new ReplyView());
     this.#drafts.delete(message.id);
     reply.update(message);
+    reply.showCompactions(this.#compactions.get(message.id));
     if (message.continues) this.#before(message.id)?.giveWay();
     const tookOver = this.#agent && message.agent && message.agent !== this.#agent;
     reply.speaker.textContent = tookOver ? `${message.agent} took over` : "";
@@ -112,6 +131,13 @@ export class Thread {
       else reply.calls.append(view.node);
     }
     this.#calls.get(call.id).update(call);
+  }
+
+  /** A snapshot may have it already, since a run is replayed after one. */
+  addCompaction(change) {
+    const others = (this.#compactions.get(change.before) ?? []).filter(({ text }) => text !== change.text);
+    this.#compactions.set(change.before, [...others, change]);
+    this.draft(change.before).showCompactions(this.#compactions.get(change.before));
   }
 
   draft(id) {

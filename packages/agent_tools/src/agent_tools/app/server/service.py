@@ -30,6 +30,7 @@ from ...runtime.admission import check
 from ...runtime.decisions import approve, deny, supply
 from ...runtime.handoffs import Team
 from ...sources.mcp.server import MCPServer
+from ...sources.planning import latest_plan
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
 from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
@@ -134,6 +135,8 @@ class Visit:
             "usage": asdict(context.usage),
             "cost": cost_as_json(total_cost(charges_in(context))),
             "versions": views.versions_view(chat.versions, context),
+            "compactions": views.compaction_views(context),
+            "plan": list(latest_plan(context)),
             "messages": messages,
         }
 

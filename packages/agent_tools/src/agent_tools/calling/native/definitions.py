@@ -9,7 +9,7 @@ import logging
 
 from attrs import evolve
 
-from agent_core import ConfigurationError, Profile
+from agent_core import ConfigurationError, Profile, Request
 from agent_core.extend import JSONObject, Provider, Shape, StaticList, schema_feature
 
 from ...records.parts import ToolCall, changed
@@ -21,6 +21,7 @@ from .adapters import ToolAdapter
 
 logger = logging.getLogger("agent_tools")
 
+_SMALLEST_CACHED = 2000  # Bytes. No model caches fewer than 512 tokens.
 _ANTHROPIC = {"web_search": "20250305", "web_fetch": "20250910", "code_execution": "20250825"}
 _GEMINI = {"web_search": "googleSearch", "web_fetch": "urlContext", "code_execution": "codeExecution"}
 
@@ -49,6 +50,23 @@ class Definitions:
             lax = {wire_name(tool.name) for tool in tools if {"strict", feature_of(tool, "strict")} & profile.refuses}
             defined = [d | {"strict": False} if d.get("strict") and d.get("name") in lax else d for d in defined]
         self.body = StaticList(defined)
+        self._marked: dict[bool | str, StaticList] = {}
+
+    def cached(self, request: Request, provider: Provider) -> StaticList:
+        """``body`` with a cache mark after it where that is needed, so that runs with other instructions share it."""
+        setting = request.settings.get("cache", True)
+        is_claude_on_bedrock = provider.format == "bedrock" and request.profile.family == "claude"
+        takes_mark = provider.format == "anthropic" or is_claude_on_bedrock
+        if not (setting and takes_mark and len(self.body.encoded) >= _SMALLEST_CACHED):
+            return self.body
+        if setting not in self._marked:
+            lifetime = {"ttl": "1h"} if setting == "1h" else {}
+            if is_claude_on_bedrock:
+                marked = [*self.body, {"cachePoint": {"type": "default", **lifetime}}]
+            else:
+                marked = [*self.body[:-1], self.body[-1] | {"cache_control": {"type": "ephemeral", **lifetime}}]
+            self._marked[setting] = StaticList(marked)
+        return self._marked[setting]
 
     def _sendable(self, tool: Tool, provider: Provider, profile: Profile) -> Tool:
         schema = schemas.portable(tool.parameters)

@@ -38,7 +38,7 @@ def lower(request: Request, provider: Provider, adapter: ToolAdapter, toolset: T
         return evolve(request, messages=messages)
     body = dict(request.extra_body)
     if has_tools:
-        body["tools"] = definitions.body
+        body["tools"] = definitions.cached(request, provider)
         if choice in ("none", "required"):
             body |= adapter.choose(choice)
         elif choice != "auto" and any(tool.name == choice for tool in definitions.tools):

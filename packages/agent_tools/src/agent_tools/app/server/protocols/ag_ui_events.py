@@ -13,6 +13,7 @@ from typing import Any
 from attrs import asdict
 
 from agent_core import (
+    Compacted,
     Context,
     Event,
     Message,
@@ -31,10 +32,11 @@ from ....events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ....records.calls import Call, calls, record
 from ....records.parts import ToolCall, calls_in
 from ....sources.agents import unwrapped
+from ....sources.planning import plan_in
 from ...status import waiting_calls
 from ..bodies import TEXT, object_schema
 from ..errors import error_text, result_text
-from ..rendering.views import call_view, message_view
+from ..rendering.views import call_view, compaction_view, message_view
 
 APPROVAL = object_schema(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=TEXT)
 """The answer to an interrupt that asks for approval."""
@@ -98,6 +100,8 @@ class Translator:
                 yield from self._drop_unfinished()
             case ModelFinished(message):
                 yield from self._reply(message)
+            case Compacted(kind="cleared" | "summary") as change:
+                yield custom("compacted", compaction_view(change, self._reply_id))
             case CallStarted(call):
                 yield custom("call", call_view(call, "running", self.start_times.get(call.id, time.time())))
             case CallProgress(call_id, text):
@@ -106,6 +110,8 @@ class Translator:
                 yield custom("call", call_view(call))
             case CallFinished(call):
                 yield from self._result(call)
+                if not call.parent and (plan := plan_in(call)) is not None:
+                    yield custom("plan", {"steps": plan})
             case RunFinished(result):
                 yield from self._close()
                 yield from self._late_results(result.context)

@@ -10,12 +10,13 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any
 
 from attrs import asdict
 
-from agent_core import AgentError, Context, ContextProtocol, Media, Message
-from agent_core.extend import JSONObject
+from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, Message
+from agent_core.extend import JSONObject, compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions
 from ....records.calls import Call, arguments_used, calls
@@ -95,6 +96,17 @@ def versions_view(places: Sequence[Versions], context: ContextProtocol) -> list[
     """Each place has the id of the current version's first message, or None if it has none."""
     ids = {position: id for id, position in positions(context).items()} if places else {}
     return [asdict(place) | {"message": ids.get(place.index)} for place in places]
+
+
+def compaction_views(context: Context) -> list[JSONObject]:
+    changes = compactions(context)
+    replies = [0, *accumulate(message.role == "assistant" for message in context.messages)] if changes else []
+    return [compaction_view(change, f"assistant-{replies[change.position] + 1}") for change in changes]
+
+
+def compaction_view(change: Compacted, reply_id: str) -> JSONObject:
+    """It is shown before the first reply that was written after it."""
+    return {"before": reply_id, "kind": change.kind, "text": str(change), "summary": change.summary}
 
 
 def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:

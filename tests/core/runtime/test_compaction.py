@@ -1,0 +1,234 @@
+"""What is sent of a conversation that is too long, or of a message that is too large."""
+
+import pytest
+
+from agent_core import (
+    Agent,
+    Compacted,
+    Context,
+    ContextOverflowError,
+    Media,
+    Message,
+    Model,
+    ProviderError,
+    SlidingWindow,
+    Summary,
+    Text,
+    TokenWindow,
+    Usage,
+)
+from agent_core.testing import ScriptedModel
+from tests.core.context.test_context import chat
+from tests.support.replies import Reply
+from tests.support.server import Raw, error
+
+HUGE = {
+    "text": "word " * 200_000,
+    "text file": ["Read this", Media.from_bytes(b"line\n" * 200_000, "text/plain", "big.txt")],
+    "PDF": ["Read this", Media.from_bytes(b"%PDF" * 250_000, "application/pdf", "big.pdf")],
+    "many parts": ["x" * 1000] * 1000,
+}
+STRATEGIES = [None, SlidingWindow(10), TokenWindow(4000), Summary(4000)]
+
+
+def windowed(limit=20_000, *, counts=False, name="small"):
+    """A model that refuses what is over its limit, with or without saying by how much."""
+
+    def answer(request):
+        parts = [part for message in request.messages for part in message.parts]
+        size = sum(len(part.data if isinstance(part, Media) else part.text) for part in parts)
+        if size > limit:
+            raise ContextOverflowError(f"m (400): {size // 4} tokens > {limit // 4} maximum" if counts else "Too large")
+        return "The gist" if request.purpose == "summary" else "Fine"
+
+    provider = ScriptedModel(*[answer] * 1000)
+    provider.model = name
+    return Model(provider)
+
+
+def history():
+    return Context([m for n in range(3) for m in (Message.user(f"fact {n} " + "x" * 500), Message.assistant("Noted"))])
+
+
+def failed(agent, given, context):
+    with pytest.raises(ContextOverflowError, match="latest message is too large") as caught:
+        agent.run(given, context=context)
+    return Context.from_json(caught.value.context.to_json())
+
+
+def last_sent(model):
+    return " ".join(message.text for message in model.provider.requests[-1].messages)
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("strategy", STRATEGIES, ids=repr)
+@pytest.mark.parametrize("kind", HUGE)
+def test_a_message_too_large_for_any_request_fails_only_its_own_turn(kind, strategy, counts):
+    model = windowed(counts=counts)
+    agent = Agent(model, compaction=strategy)
+    context = failed(agent, HUGE[kind], history())
+    huge = context.messages[-1]
+    for _ in range(2):
+        requests = len(model.provider.requests)
+        context = agent.run("And now?", context=context).context
+        assert len(model.provider.requests) == requests + 1
+        assert all(words in last_sent(model) for words in ("fact 0", "fact 2", "too large to send whole"))
+    assert context.messages[6] == huge and huge.parts[-1].size() >= 1000
+
+
+@pytest.mark.parametrize("strategy", [None, Summary(4000)], ids=repr)
+@pytest.mark.parametrize("answered", [False, True])
+def test_such_a_message_that_has_not_failed_a_turn_is_summarised_whole(strategy, answered):
+    model, huge = windowed(), Message.user("word " * 20_000)
+    context = history().append(*([huge, Message.assistant("Read")] if answered else [huge] * 2))
+    assert Agent(model, compaction=strategy).run("And now?", context=context).text == "Fine"
+    read = [r.messages[0].text for r in model.provider.requests if r.purpose == "summary"]
+    assert "The gist" in last_sent(model) and sum(text.count("word") for text in read if len(text) <= 20_000) > 19_990
+
+
+def test_sending_it_again_fails_again_and_a_larger_model_gets_it_whole():
+    small, large = windowed(), windowed(2_000_000, name="large")
+    context = failed(Agent(small), None, failed(Agent(small), HUGE["text"], history()))
+    context = Agent(large).run("Try it now", context=context).context
+    assert HUGE["text"] in last_sent(large)
+    assert Agent(small).run("And you?", context=context).text == "Fine"
+
+
+def test_a_summary_reads_only_the_start_of_it():
+    model = windowed()
+    agent = Agent(model, compaction=Summary(1000))
+    context = failed(agent, HUGE["text"], history())
+    for _ in range(4):
+        context = agent.run("y" * 1000, context=context).context
+    assert "The gist" in last_sent(model) and len(model.provider.requests) < 12
+
+
+def test_a_message_that_failed_for_another_reason_outlasts_old_history():
+    model, pasted = windowed(), "pasted " * 600
+    old = [m for _ in range(20) for m in (Message.user("x" * 1000), Message.assistant("Noted"))]
+    Agent(model).run("Try again", context=Context([*old, Message.user(pasted)]))
+    assert pasted in last_sent(model)
+
+
+def test_a_small_file_with_too_many_pages():
+    def answer(request):
+        if any(isinstance(part, Media) for message in request.messages for part in message.parts):
+            raise ContextOverflowError("Too large")
+        return "Fine"
+
+    model = Model(ScriptedModel(*[answer] * 10))
+    old = Context([m for n in range(20) for m in (Message.user(f"fact {n} " * 500), Message.assistant("Noted"))])
+    book = Message.user("Read this", Media.from_url("https://example.com/book.pdf"))
+    assert Agent(model).run("And now?", context=failed(Agent(model), book, old)).text == "Fine"
+    assert "fact 0" in last_sent(model)
+
+
+def test_sliding_window_changes_what_is_sent_and_not_what_is_stored():
+    model = ScriptedModel("Done")
+    result = Agent(model, instructions="Keep me", compaction=SlidingWindow(2)).run("Now", context=chat(5))
+    assert [m.text[:3] for m in model.requests[0].messages] == ["q4 ", "a4", "Now"]
+    assert (model.requests[0].instructions, len(result.context.messages)) == ("Keep me", 12)
+
+
+def test_token_window_keeps_its_prefix_between_cuts():
+    model = ScriptedModel(*["ok"] * 40)
+    agent, context = Agent(model, compaction=TokenWindow(1000)), None
+    for turn in range(40):
+        context = agent.run(f"{turn} " + "x" * 400, context=context).context
+    assert max(sum(m.size for m in request.messages) for request in model.requests) <= 4000
+    assert 3 <= len({request.messages[0].text for request in model.requests}) <= 8
+
+
+def test_a_summary_is_made_once_counted_and_saved():
+    writer, model = ScriptedModel("The gist"), ScriptedModel("One", "Two")
+    agent = Agent(model, compaction=Summary(500, writer))
+    first = agent.run("Now", context=chat(6, 400))
+    agent.run("More", context=Context.from_json(first.context.to_json()))
+    assert "q0" in writer.requests[0].messages[0].text
+    assert all("The gist" in r.messages[0].text and "q0" not in str(r.messages) for r in model.requests)
+    assert first.usage.input_tokens > first.message.usage.input_tokens and first.usage == first.context.usage
+
+
+@pytest.mark.parametrize(
+    "failure", [ProviderError("Down"), " ", Message("assistant", [Text("The")], finish_reason="length")]
+)
+def test_a_summary_that_fails_is_cut_or_is_empty_drops_nothing(caplog, failure):
+    model, writer = ScriptedModel("Fine", "Fine"), ScriptedModel(failure)
+    agent = Agent(model, compaction=Summary(500, writer))
+    agent.run("More", context=agent.run("Now", context=chat(6, 400)).context)
+    assert [len(request.messages) for request in model.requests] == [13, 15]
+    assert "summary failed" in caplog.text and len(writer.requests) == 1
+    refusing = ScriptedModel(ContextOverflowError("Too large"), failure)
+    with pytest.raises(ContextOverflowError, match="summary failed"):
+        Agent(refusing).run("Now", context=chat(6, 400))
+
+
+def test_a_known_window_is_summarised_by_the_providers_count_before_it_is_full():
+    dense = Message("assistant", [Text("Noted")], usage=Usage(170_000, 1))
+    provider = ScriptedModel(dense, "The gist", "Fine", "Fine")
+    agent = Agent(Model(provider, profile="claude-haiku-4-5"))
+    with agent.stream("Now", context=agent.run("Hi", context=chat(100, 2000)).context) as stream:
+        (event,) = [event for event in stream if isinstance(event, Compacted)]
+    agent.run("More", context=stream.context)
+    assert [request.purpose for request in provider.requests] == ["reply", "summary", "reply", "reply"]
+    assert (event.kind, event.summary) == ("summary", "The gist") and "The gist" in provider.requests[3].messages[
+        0
+    ].text
+
+
+def test_a_window_that_a_refusal_stated_is_not_run_into_again():
+    model, context = windowed(counts=True), None
+    for turn in range(60):
+        context = Agent(model).run(f"{turn} " + "x" * 1000, context=context).context
+    assert sum(request.purpose == "reply" for request in model.provider.requests) == 61
+
+
+def test_with_compaction_off_an_overflow_is_raised():
+    model = windowed()
+    with pytest.raises(ContextOverflowError):
+        Agent(model, compaction=False).run("Now", context=chat(30, 1000))
+    assert len(model.provider.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "refusal"),
+    [
+        ("openai", error(400, "Your input exceeds the context window", code="context_length_exceeded")),
+        ("anthropic", error(400, "prompt is too long: 5000 tokens > 1000 maximum")),
+        ("gemini", error(400, "The input token count (5000) exceeds the maximum number of tokens allowed (1000).")),
+        ("openai-chat", error(500, "the request exceeds the available context size")),
+        ("openai-chat", error(400, "tokens in request more than max tokens allowed")),
+        ("openai-chat", error(400, "Input tokens exceed the configured limit of 4,000 tokens.")),
+        ("openai-chat", error(422, "`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000")),
+        ("openai-chat", error(400, "Current length is 5000 while limit is 4096")),
+        ("openai-chat", Raw("Request Entity Too Large", 413)),
+        ("openai", error(429, "Request too large for m on tokens per min (TPM): Limit 3000, Requested 5100.")),
+    ],
+)
+def test_an_overflow_is_summarised_and_sent_again(server, format, refusal):
+    server.script(refusal).default = lambda request: "The gist" if b"Summarise" in request.raw else "Fits"
+    assert Agent(server.model(format)).run("Now", context=chat(20, 1000)).text == "Fits"
+    first, *summaries, last = [request.raw for request in server.requests]
+    assert len(last) < len(first) / 2 and b"Now" in last and b"The gist" in last
+    assert all(b"q%d " % turn in b"".join([*summaries, last]) for turn in range(20))
+
+
+@pytest.mark.parametrize("provider", ["ollama", "openai-chat"])
+def test_a_server_that_silently_cuts_the_prompt_has_overflowed(server, provider):
+    def answer(request):
+        text = " ".join(message["content"] for message in request.body["messages"])
+        read = text[-4096 * 4 :]
+        return Reply("No peanuts" if "peanuts" in read else "Satay", usage=(len(read) // 4, 1))
+
+    server.default = answer
+    agent, context = Agent(server.model(provider)), None
+    for said in ["I am allergic to peanuts.", *["word " * 400] * 20]:
+        context = agent.run(said, context=context).context
+    assert {message.text for message in context.messages[1::2]} == {"No peanuts"}
+    with pytest.raises(ContextOverflowError, match="counted 4,096 input tokens.*OLLAMA_CONTEXT_LENGTH"):
+        agent.run("word " * 40_000)
+
+
+@pytest.mark.parametrize(("text", "counted"), [("word " * 4000, 4000), ("-" * 90_000, 1500), ("word " * 9000, 10)])
+def test_a_count_that_is_possible_or_is_no_count_at_all_is_no_overflow(server, text, counted):
+    assert Agent(server.script(Reply("Hi", usage=(counted, 1))).model("openai-chat")).run(text).text == "Hi"
