@@ -22,7 +22,7 @@ from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
 from ..tools.groups import set_group
 from .errors import busy
-from .info import ConversationInfo, Ref, Snapshot, Versions
+from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Versions
 from .transcript import transcript
 from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -55,6 +55,20 @@ class Conversation(Generic[OutputT]):
     def info(self) -> ConversationInfo:
         """Its id, owner, title and times, as they are stored now."""
         return self._store.info(self._ref)
+
+    @property
+    def status(self) -> ConversationStatus:
+        """One of "idle", "running", "waiting", "failed" and "unfinished".
+
+        It has failed if its last turn raised. It is unfinished if that turn was stopped or cut short, lost its
+        process, or has its decisions and has not been resumed.
+        """
+        return "running" if self.is_running() else self.info.status
+
+    @property
+    def error(self) -> str | None:
+        """Why its last turn failed, or None."""
+        return self.info.error
 
     @property
     def context(self) -> Context:
@@ -156,9 +170,8 @@ class Conversation(Generic[OutputT]):
 
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``start``, for async code."""
-        turn = await self._turns.start(
-            self._ref, TurnRequest(input, options, streaming=True, replacing=self._replacing)
-        )
+        request = TurnRequest(input, options, streaming=True, replacing=self._replacing, in_background=True)
+        turn = await self._turns.start(self._ref, request)
         return turn.events(joining=True)
 
     def watch(self) -> Generator[Event, None, None]:

@@ -21,7 +21,7 @@ from agent_core.extend import require_extra, require_loop, run_sync
 from ..runtime.handoffs import Team
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
-from .info import Page, Ref, UsageReport
+from .info import STATUSES, ConversationStatus, Page, Ref, UsageReport
 from .turns import Turns
 
 if TYPE_CHECKING:
@@ -110,9 +110,19 @@ class Conversations(Generic[OutputT]):
     def _handle(self, owner: str, ref: Ref) -> Conversation[OutputT]:
         return Conversation(self._store, self._turns, self._team, owner, ref)
 
-    def list(self, *, owner: str = "", limit: int = 50, after: str | None = None) -> Page:
-        """The owner's conversations, the one with the latest message first."""
-        return self._store.page(check_owner(owner), _check_limit(limit), after)
+    def list(
+        self,
+        *,
+        owner: str = "",
+        limit: int = 50,
+        after: str | None = None,
+        everyone: bool = False,
+        status: ConversationStatus | None = None,
+    ) -> Page:
+        """The conversations of one owner or of ``everyone``, the one with the latest message first."""
+        if status not in (None, *STATUSES):
+            raise ConfigurationError(f"status must be one of {', '.join(STATUSES)}, not {status!r}.")
+        return self._store.page(None if everyone else check_owner(owner), _check_limit(limit), after, status)
 
     def search(
         self, words: str, *, owner: str = "", limit: int = 50, after: str | None = None, partial: bool = False

@@ -6,10 +6,31 @@ These are frozen values. None refers to the database, so each stays as it was wh
 from __future__ import annotations
 
 from decimal import Decimal
+from typing import Literal, TypeAlias, get_args
 
 from attrs import field, frozen
 
-from agent_core import Context, Event
+from agent_core import Context, Event, Message
+
+from ..records.parts import calls_in, results_in
+from ..records.pending import CALL_STATE
+
+ConversationStatus: TypeAlias = Literal["idle", "running", "waiting", "failed", "unfinished"]
+STATUSES: tuple[ConversationStatus, ...] = get_args(ConversationStatus)
+
+
+def status_of(context: Context) -> ConversationStatus:
+    """For a context that no turn has just left, such as an import, or one with a new decision."""
+    if not context.messages or is_answer(context.messages[-1]):
+        return "idle"
+    states = (value for key, value in context.state.items() if key.startswith(CALL_STATE))
+    return "waiting" if any(isinstance(state, dict) and "waiting_for" in state for state in states) else "unfinished"
+
+
+def is_answer(message: Message) -> bool:
+    if message.role == "assistant":
+        return message.finish_reason in (None, "stop") and not calls_in(message)
+    return any(result.final for result in results_in(message))
 
 
 @frozen
@@ -23,6 +44,10 @@ class ConversationInfo:
     updated_at: float
     snippet: str | None = field(default=None, eq=False)
     """In the result of a search, a line of plain text from a message that has one of the words."""
+    status: ConversationStatus = field(default="idle", kw_only=True)
+    """As ``Conversation.status`` describes it."""
+    error: str | None = field(default=None, kw_only=True)
+    """Why its last turn failed, if it did."""
 
 
 @frozen

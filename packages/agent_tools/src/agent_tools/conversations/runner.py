@@ -10,6 +10,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
@@ -31,11 +32,12 @@ from agent_core import (
 )
 from agent_core.extend import Emit, added_charges, state_changes, turn_model
 
+from ..records.exceptions import safe_text
 from ..records.parts import calls_in
 from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import Ref, Snapshot
+from .info import ConversationStatus, Ref, Snapshot, is_answer
 from .sql.rows import Head
 from .sql.store import Admit, Branch, Standing, Step, Store
 from .threads import call_in
@@ -47,6 +49,8 @@ _PATIENCE_SECONDS = 0.5
 # How long a turn waits for a database that is restarting, before it ends and leaves its step to be saved later.
 _OUTAGE_SECONDS = 20.0
 _RETRY_SECONDS = 0.2
+_STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
+_MAX_ERROR_CHARS = 2000
 
 _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
@@ -115,6 +119,10 @@ class TurnRunner:
         """Until the turn has begun the version that it was asked for."""
         self._revision: int
         self._owner: str
+        self._status: ConversationStatus = "running"
+        """As it is stored. A turn that ends with an answer has saved that with its status, and needs no more."""
+        self._ending: tuple[ConversationStatus, str | None] | None = None
+        """The status and the error to leave. Until the turn begins, they are those that it found."""
         self._charged_late = 0
         """How many model calls were entered after the conversation had been deleted."""
         self._failed: Step | None = None
@@ -124,11 +132,15 @@ class TurnRunner:
         self._held: list[Event] | None = None
         """While a reply waits to be saved with the start of its first call, the events that tell of it wait too."""
 
-    async def claim(self, admit: Admit | None = None) -> None:
-        """By default it must be idle. Call ``release`` afterwards, even if this fails."""
-        claimed = None if admit else self._store.reclaim(self._ref, self._adopt)
+    async def claim(self, admit: Admit | None = None, *, saves_at_once: bool = False) -> None:
+        """By default it must be idle. Call ``release`` afterwards, even if this fails.
+
+        A turn that ``saves_at_once``, as one with an input does, may leave it to that save to mark it as running.
+        """
+        claimed = self._store.reclaim(self._ref, self._adopt) if saves_at_once and not admit else None
         self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
         self._revision, self._owner = head.revision, head.owner
+        self._status, self._ending = head.status if claimed else "running", (head.status, head.error)
 
     def _adopt(self, token: int) -> None:
         self.token = token
@@ -147,7 +159,18 @@ class TurnRunner:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.
         if self._failed and self._has_saved and not self._abandoned:
             self._store.save_later(self._failed)
-        await self._store.database.release(self.token)
+        try:
+            if self._ending and self._ending != (self._status, None) and not (self._failed or self._abandoned):
+                with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
+                    end = partial(self._store.end_turn, self._ref, self.token, *self._ending)
+                    await self._store.database.threads.run(end)
+        finally:
+            await self._store.database.release(self.token)
+
+    def fail(self, error: Exception) -> None:
+        """Makes this the turn's error, if it has the conversation."""
+        if self._ending:
+            self._ending = "failed", safe_text(error)[:_MAX_ERROR_CHARS]
 
     def stop(self) -> None:
         """Ends the run with the status "cancelled"."""
@@ -163,6 +186,16 @@ class TurnRunner:
     async def run(self, request: TurnRequest) -> Result[Any]:
         if request.replacing:
             await self._go_back(request.replacing, has_input=request.input is not None)
+        self._ending = "unfinished", None
+        try:
+            result = await self._run_until_stopped(request)
+        except Exception as error:
+            self.fail(error)
+            raise
+        self._ending = _STATUS_AFTER.get(result.status, "unfinished"), None
+        return result
+
+    async def _run_until_stopped(self, request: TurnRequest) -> Result[Any]:
         self._emit(Snapshot(self._saved))
         loop = asyncio.get_running_loop()
         work = self._task = loop.create_task(self._work(request))
@@ -242,7 +275,7 @@ class TurnRunner:
             context, began = run.context, time.monotonic()
             step = self._step_to(context)
             try:
-                await self._store.database.threads.run(partial(self._write, step), partial(self._took, run, context))
+                await self._store.database.threads.run(partial(self._write, step), partial(self._took, run, step))
                 return
             except StoreError as error:
                 self._give_up_at = self._give_up_at or began + _OUTAGE_SECONDS
@@ -263,7 +296,10 @@ class TurnRunner:
         if self._failed:
             changes |= {name: context.state.get(name) for name in self._failed.changes}
         charges = added_charges(context.messages[known:], self._saved.state, context.state)
-        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges, self._branch)
+        status = self._status
+        if len(context.messages) > known:
+            status = "idle" if is_answer(context.messages[-1]) else "running"
+        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges, status, self._branch)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:
@@ -278,8 +314,9 @@ class TurnRunner:
             self._charged_late = len(step.charges)
             raise
 
-    def _took(self, run: Run, context: Context, outcome: tuple[int, dict[str, Any] | None]) -> None:
-        """The database has ``context`` now."""
+    def _took(self, run: Run, step: Step, outcome: tuple[int, dict[str, Any] | None]) -> None:
+        """The database has the step now."""
+        context, self._status = step.after, step.status
         self._revision, edited = outcome
         self._failed, self._give_up_at = None, 0.0
         known = len(self._saved.messages)

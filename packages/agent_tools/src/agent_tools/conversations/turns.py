@@ -68,6 +68,7 @@ class TurnRequest:
     options: TurnOptions = field(converter=_check_options)
     streaming: bool
     replacing: Replacement | None = None
+    in_background: bool = field(default=False, kw_only=True)
     reader: EventReader = field(factory=EventReader, eq=False)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from agent_core import Agent, Event, RunFinished
 from agent_core.extend import Events, require_loop
 
+from ..records.exceptions import safe_text
 from .info import Ref
 from .runner import SavingAgent, TurnRunner
 from .sql.store import Store
@@ -73,12 +74,14 @@ class LocalTurn:
         last: list[Event] = []
         try:
             try:
-                await self._runner.claim()
+                await self._runner.claim(saves_at_once=request.input is not None)
                 last.append(RunFinished(await self._runner.run(request)))
             finally:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.
         except BaseException as error:  # Even a hook's sys.exit() is for those who follow the turn.
-            logger.info("The turn of conversation %r failed: %r", ref.id, error)
+            is_unheard = request.in_background and self._events  # Otherwise the caller gets the error.
+            level = logging.ERROR if is_unheard else logging.INFO
+            logger.log(level, "The turn of conversation %r failed: %s", ref.id, safe_text(error))
             self._error = error
         finally:
             self._put(*last, ended=True)

@@ -12,10 +12,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from agent_core import ContextError, Message
+from agent_core import Context, ContextError, Message
 from agent_core.extend import load_message
 
-from . import schema, search
+from ..info import Ref, status_of
+from . import rows, schema, search
 from .schema import conversations, indexed, messages
 
 
@@ -29,12 +30,20 @@ def _to_version_2(connection: sa.Connection) -> None:
 
 
 def _to_version_3(connection: sa.Connection) -> None:
-    """Indexes everything anew. Version 1 had no index, and its processes could spoil that of version 2."""
+    """Also indexes everything anew. Version 1 had no index, and its processes could spoil that of version 2."""
+    _add_column(connection, conversations.c.status, "'unfinished'")
+    for column in (conversations.c.error, *schema.usage.c["agent", "purpose", "depth", "error", "body"]):
+        _add_column(connection, column)
+    schema.by_status.create(connection)
+    schema.pieces.create(connection)
     connection.execute(search.words.delete())
     connection.execute(indexed.delete())
     for key, title in connection.execute(sa.select(conversations.c.key, conversations.c.title)).all():
         search.add_conversation(connection, key, title)
-        search.add_messages(connection, key, _readable_messages(connection, key))
+        log, ref = dict(_readable_messages(connection, key)), Ref(key, "")
+        search.add_messages(connection, key, log.items())
+        with suppress(ContextError):
+            rows.update(connection, ref, status=status_of(Context(log.values(), rows.read_state(connection, ref))))
 
 
 MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2, _to_version_3]

@@ -15,7 +15,7 @@ from agent_core import Message, Text
 from agent_core.extend import dump_message, load_message
 
 from ..errors import ConversationBusyError, ConversationNotFoundError
-from ..info import Ref
+from ..info import ConversationStatus, Ref
 from ..versions import is_lasting
 from . import schema, search
 from .schema import conversations, messages, state, state_history
@@ -29,7 +29,8 @@ _TITLE_CHARS = 60
 _KEY = sa.bindparam("which", type_=sa.Text)
 THIS_ONE = conversations.c.key == _KEY
 _VERSION = schema.version.select().scalar_subquery()
-_HEAD = sa.select(*conversations.c["owner", "length", "revision", "runner", "cancelled"], _VERSION).where(THIS_ONE)
+_HEAD_COLUMNS = conversations.c["owner", "length", "revision", "runner", "cancelled", "status", "error"]
+_HEAD = sa.select(*_HEAD_COLUMNS, _VERSION).where(THIS_ONE)
 _LOCKED_HEAD = _HEAD.with_for_update(key_share=True)
 _UPDATE = conversations.update().where(THIS_ONE)
 _ADVANCE = _UPDATE.where(
@@ -69,6 +70,8 @@ class Head(NamedTuple):
     revision: int
     runner: int | None
     cancelled: bool
+    status: ConversationStatus
+    error: str | None
 
 
 def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:

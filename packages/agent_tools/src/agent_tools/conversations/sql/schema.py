@@ -1,6 +1,8 @@
 """The tables. A change to them needs a new ``VERSION``, a step in ``migrations.py`` and a fixture in the tests.
 
-Any text can be stored: what either database would refuse is escaped as in JSON. The index of words is in ``search.py``.
+A table that holds anything of an owner's has a column ``owner``, or is deleted with its conversation, so that ``erase``
+finds it. Any text can be stored: what either database would refuse is escaped as in JSON. The index of words is in
+``search.py``.
 """
 
 from __future__ import annotations
@@ -110,9 +112,13 @@ conversations = sa.Table(
     # The token of the latest runner, the only one that may write. It is live while it holds the token's lock.
     sa.Column("runner", sa.BigInteger),
     sa.Column("cancelled", sa.Boolean, nullable=False, default=False),
+    # As the latest turn left it. "running" outlasts a runner that dies: see listing.py.
+    sa.Column("status", sa.Text),
+    sa.Column("error", AnyText),
     sa.UniqueConstraint("owner", "id", name="agent_conversations_id"),
     sa.Index("agent_conversations_latest", "owner", "updated_at", "key"),
 )
+by_status = sa.Index("agent_conversations_status", *conversations.c["status", "updated_at", "key", "owner"])
 
 messages = sa.Table(
     "agent_messages",
@@ -162,7 +168,7 @@ versions = sa.Table(
     sa.Column("made_calls", sa.Boolean, nullable=False, default=False),
 )
 
-# One row for each model call (status is null) and each finished tool call.
+# One row for each finished tool call, and for each model call: its status is null, or "failed" if nothing was billed.
 usage = sa.Table(
     "agent_usage",
     metadata,
@@ -173,6 +179,21 @@ usage = sa.Table(
     sa.Column("status", sa.Text),
     sa.Column("duration", sa.Double),
     *_charge_columns(),
+    sa.Column("agent", AnyText),
+    sa.Column("purpose", AnyText),
+    sa.Column("depth", sa.Integer),
+    sa.Column("error", AnyText),
+    # Names the request's body among the pieces, if it was recorded.
+    sa.Column("body", sa.Text),
+)
+
+# The recorded bodies of requests, cut up so that what they share is stored once. See steps.py.
+pieces = sa.Table(
+    "agent_pieces",
+    metadata,
+    _conversation(primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("text", AnyText, nullable=False),
 )
 
 # The model calls of conversations that have been deleted. They still count against their owner.

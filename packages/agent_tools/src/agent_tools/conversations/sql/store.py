@@ -19,19 +19,18 @@ from typing import Any, NamedTuple, TypeAlias
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from agent_core import ConfigurationError, Context, ContextError, Message
+from agent_core import Context, ContextError, Message
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_changes, with_charges_of
 
 from ...runtime.decisions import copied_for
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
-from ..info import ConversationInfo, Page, Ref, UsageReport, Versions
+from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of
 from ..threads import ForkAware, Watcher, every
 from ..versions import is_lasting, rewind, withdrawal_position
-from . import rows, search, usage, versions
+from . import listing, rows, search, usage, versions
 from .database import Database, WouldWaitError, parse_url
 from .rows import Head, locked_head, read_head
 from .schema import as_stored, conversations, new_stamp, turns
-from .search import Term
 
 Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
@@ -78,6 +77,7 @@ class Step(NamedTuple):
     changes: Mapping[str, Any]
     charges: Sequence[Charge]
     """The model calls since the last step."""
+    status: ConversationStatus
     branch: Branch | None = None
     """If the turn's first message is to begin another version. ``before`` is then the start of that version."""
 
@@ -141,23 +141,12 @@ class Store(ForkAware):
             key = connection.scalar(_FIND, {"owner": owner, "id": id})
         return Ref(key, id) if key else None
 
-    def page(self, owner: str, limit: int, after: str | None, terms: Sequence[Term] = ()) -> Page:
-        """With ``terms``, only of the conversations that hold them all."""
-        order = (conversations.c.updated_at, conversations.c.key)
-        query = conversations.select().where(conversations.c.owner == owner).order_by(*map(sa.desc, order))
-        if after:
-            query = query.where(sa.tuple_(*order) < _read_cursor(after))
-        with self.database.reading() as connection:
-            if terms:
-                query = query.where(search.holds_all(connection, terms))
-            found = connection.execute(query.limit(limit + 1)).all()
-            snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
-        cursor = f"{found[-2].updated_at!r}_{found[-2].key}" if len(found) > limit else None
-        return Page(tuple(_info(row, snippets.get(row.key)) for row in found[:limit]), cursor)
+    def page(self, owner: str | None, limit: int, after: str | None, status: ConversationStatus | None) -> Page:
+        return listing.page(self.database, owner, limit, after, status)
 
     def search(self, owner: str, limit: int, after: str | None, words: str, is_partial: bool) -> Page:
         terms = search.terms_of(words, partial=is_partial)
-        return self.page(owner, limit, after, terms) if terms else Page((), None)
+        return listing.page(self.database, owner, limit, after, terms=terms) if terms else Page((), None)
 
     def usage(self, owner: str | None, since: float | None, until: float | None) -> UsageReport:
         with self.database.reading() as connection:
@@ -166,9 +155,9 @@ class Store(ForkAware):
     def info(self, ref: Ref) -> ConversationInfo:
         with self.database.reading() as connection:
             row = connection.execute(_INFO, {"which": ref.key}).first()
-        if row is None:
-            raise rows.deleted(ref)
-        return _info(row)
+            if row is None:
+                raise rows.deleted(ref)
+            return listing.info(row, listing.running_keys(self.database, connection, conversations.c.key == ref.key))
 
     def load(self, ref: Ref) -> Context:
         with self.database.reading() as connection:
@@ -207,7 +196,9 @@ class Store(ForkAware):
         row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
         with self.database.writing() as connection:
             insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
-            insert = insert.on_conflict_do_nothing().values(created_at=now, updated_at=now, **row)
+            insert = insert.on_conflict_do_nothing().values(
+                created_at=now, updated_at=now, status=status_of(context), **row
+            )
             if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
                 return None
             head = locked_head(connection, ref)
@@ -244,7 +235,10 @@ class Store(ForkAware):
             before = known.context if known.revision == head.revision else None
             if before is None:
                 before = self._load(connection, ref, head)
-            changes = as_stored(state_changes(before.state, change(before).state))
+            after = change(before)
+            changes = as_stored(state_changes(before.state, after.state))
+            if only_idle and head.status == "waiting":  # This may be the last decision that it waits for.
+                rows.update(connection, ref, status=status_of(after))
             rows.change_state(connection, ref, changes, before.state, head.length)
             stamp = rows.stamp_at(connection, ref, head.length - 1)
         self._remember(ref, _Known(revision, tuple(before.messages), stamp, context=before.with_state(changes)))
@@ -319,7 +313,7 @@ class Store(ForkAware):
         with self.database.claiming() as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
-            rows.update(connection, ref, runner=token, cancelled=False)
+            rows.update(connection, ref, runner=token, cancelled=False, status="running", error=None)
             return self._load(connection, ref, head), head
 
     def reclaim(self, ref: Ref, adopt: Callable[[int], object]) -> tuple[Context, Head] | None:
@@ -333,7 +327,7 @@ class Store(ForkAware):
         with suppress(WouldWaitError), self.database.glancing() as connection:
             head = read_head(connection, ref)
             is_as_left = (head.runner, head.revision, head.cancelled) == (known.runner, known.revision, False)
-            if is_as_left and not self.database.is_live(connection, known.runner):
+            if is_as_left and head.status == "idle" and not self.database.is_live(connection, known.runner):
                 adopt(known.runner)
                 self.database.hold(known.runner)
                 return self._load(connection, ref, head), head
@@ -372,6 +366,11 @@ class Store(ForkAware):
             self._remember(ref, _Known(revision, tuple(log), stamp, step.token))
         return revision, edited
 
+    def end_turn(self, ref: Ref, token: int, status: ConversationStatus, error: str | None) -> None:
+        with self.database.writing() as connection:
+            rows.own_head(connection, ref, token)
+            rows.update(connection, ref, status=status, error=error)
+
     def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
         """Enters model calls that ended after their conversation was deleted."""
         priced = usage.priced(charges)
@@ -400,7 +399,7 @@ class Store(ForkAware):
 
 def _advance(connection: sa.Connection, step: Step, known: int, length: int, revision: int) -> bool:
     new = step.after.messages[length:]
-    growth = {"length": length + len(new), "updated_at": time.time()} if new else {}
+    growth = {"length": length + len(new), "updated_at": time.time(), "status": step.status} if new else {}
     return rows.advance(connection, step.ref, step.token, known, rows.title_of(new), revision=revision, **growth)
 
 
@@ -419,15 +418,3 @@ def _begin_version(connection: sa.Connection, step: Step, branch: Branch, stored
     own_turn = (turns.c.conversation == ref.key) & (turns.c.runner == step.token)
     connection.execute(turns.update().where(own_turn).values(first_length=-1))
     return True
-
-
-def _info(row: Any, snippet: str | None = None) -> ConversationInfo:
-    return ConversationInfo(row.id, row.owner, row.title, row.created_at, row.updated_at, snippet)
-
-
-def _read_cursor(cursor: str) -> tuple[float, str]:
-    moment, _, key = str(cursor).partition("_")
-    try:
-        return float(moment), uuid.UUID(key).hex
-    except ValueError:
-        raise ConfigurationError("after must be the next of an earlier page.") from None

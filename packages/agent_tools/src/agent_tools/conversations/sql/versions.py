@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from agent_core import ConfigurationError, Context
 from agent_core.extend import dump_message, load_message
 
-from ..info import Ref, Versions
+from ..info import Ref, Versions, status_of
 from ..versions import Change, has_run_calls, succeeding
 from . import rows
 from .schema import conversations, new_stamp, state_history, versions
@@ -103,7 +103,7 @@ def _set_aside(connection: sa.Connection, ref: Ref, current: Context, position: 
 def _make_current(connection: sa.Connection, ref: Ref, current: Context, new: Context, position: int) -> None:
     rows.append(connection, ref, position, new.messages[position:], new_stamp())
     rows.replace_state(connection, ref, new.state)
-    rows.update(connection, ref, length=len(new.messages))
+    rows.update(connection, ref, length=len(new.messages), status=status_of(new), error=None)
     title = connection.scalar(sa.select(conversations.c.title).where(conversations.c.key == ref.key))
     if title == rows.title_of(current.messages):  # Nobody chose it, so it follows the first message.
         rows.set_title(connection, ref, rows.title_of(new.messages))

@@ -116,6 +116,7 @@ class _Attempt:
                 raise
             except Exception as error:
                 logger.warning("The turn of conversation %r failed: %r", self._ref.id, error)
+                self._runner.fail(error)
                 outcome = {"error": codec.dump_error(error)}
             await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
         finally:

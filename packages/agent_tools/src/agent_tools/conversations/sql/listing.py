@@ -1,0 +1,85 @@
+"""Lists of conversations, by owner, status or words. No list reads a message or the state.
+
+The stored status "running" means that a turn began and has not ended. It is shown so only while that turn's runner
+lives, and as "unfinished" once it has died. A turn that waits for a Temporal worker counts as running too.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from agent_core import ConfigurationError
+
+from ..info import STATUSES, ConversationInfo, ConversationStatus, Page
+from . import search
+from .database import Database
+from .schema import conversations, turns
+
+_ORDER = (conversations.c.updated_at, conversations.c.key)
+
+
+def running_keys(database: Database, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> set[str]:
+    begun = sa.select(conversations.c.runner, conversations.c.key).where(conversations.c.status == "running", *where)
+    keys = {runner: key for runner, key in connection.execute(begun) if runner is not None}
+    queued = sa.select(turns.c.conversation).where(turns.c.ended_at.is_(None), turns.c.runner.is_(None))
+    return {*map(keys.__getitem__, database.live_among(connection, keys)), *connection.scalars(queued)}
+
+
+def page(
+    database: Database,
+    owner: str | None,
+    limit: int,
+    after: str | None,
+    status: ConversationStatus | None = None,
+    terms: Sequence[search.Term] = (),
+) -> Page:
+    """Of all owners if ``owner`` is None. With ``terms``, only of the conversations that hold them all."""
+    query = conversations.select().order_by(*map(sa.desc, _ORDER)).limit(limit + 1)
+    if owner is not None:
+        # Few are other than idle, so those are found sooner by status. The expression keeps the owner's index out.
+        column = conversations.c.owner if status in (None, "idle") else conversations.c.owner.concat("")
+        query = query.where(column == owner)
+    if after:
+        query = query.where(sa.tuple_(*_ORDER) < _read_cursor(after))
+    with database.reading() as connection:
+        if terms:
+            query = query.where(search.holds_all(connection, terms))
+        running = running_keys(database, connection)
+        parts = _conditions(status, running) if status or owner is None else [sa.true()]
+        found = [row for part in parts for row in connection.execute(query.where(part))]
+        found = sorted(found, key=lambda row: (row.updated_at, row.key), reverse=True)[: limit + 1]
+        snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
+    cursor = f"{found[-2].updated_at!r}_{found[-2].key}" if len(found) > limit else None
+    return Page(tuple(info(row, running, snippets.get(row.key)) for row in found[:limit]), cursor)
+
+
+def _conditions(status: ConversationStatus | None, running: Collection[str]) -> list[sa.ColumnElement[bool]]:
+    """One for each stored status, since the index has each of those in order."""
+    is_running = conversations.c.key.in_(sa.bindparam("running", list(running), literal_execute=True))
+    if status is None:
+        return [conversations.c.status == stored for stored in STATUSES]
+    if status == "running":
+        return [is_running]
+    stored_as = ("unfinished", "running") if status == "unfinished" else (status,)
+    return [(conversations.c.status == stored) & ~is_running for stored in stored_as]
+
+
+def info(row: Any, running: Collection[str], snippet: str | None = None) -> ConversationInfo:
+    status, error = "unfinished" if row.status == "running" else row.status, row.error
+    if row.key in running:
+        status, error = "running", None
+    return ConversationInfo(
+        row.id, row.owner, row.title, row.created_at, row.updated_at, snippet, status=status, error=error
+    )
+
+
+def _read_cursor(cursor: str) -> tuple[float, str]:
+    moment, _, key = str(cursor).partition("_")
+    try:
+        return float(moment), uuid.UUID(key).hex
+    except ValueError:
+        raise ConfigurationError("after must be the next of an earlier page.") from None
