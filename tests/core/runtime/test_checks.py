@@ -304,3 +304,32 @@ def test_instructions_quote_data_as_the_check_passed_it():
 
     agent = Agent(lambda request: request.instructions, instructions=Prompt("On {{ input.card }}"), hooks=[Redact()])
     assert agent.run({"card": CARD}).text == "On ####"
+
+
+class Refuses(Hook):
+    def check_output(self, run, output):
+        if f"{CARD} " in str(output):
+            raise GuardrailError("No cards.")
+
+
+@pytest.mark.parametrize(("hook", "output"), [(ByOutput, str), (Refuses, str), (Refuses, Refund)])
+@pytest.mark.parametrize(
+    "replay", [None, {"type": "reasoning", "summary": [{"text": f"{CARD} it is"}], "encrypted_content": "x"}]
+)
+def test_a_secret_that_is_only_in_the_reasoning_is_neither_shown_nor_stored(hook, output, replay):
+    model, saves = ScriptedModel([Reasoning(f"{CARD} it is", replay=replay), '{"amount": 5}']), Saves()
+    events = list(Agent(model, output=output, hooks=[hook(), saves]).stream("Hi"))
+    assert events[-1].result.status == "done"
+    assert f"{CARD} " not in f"{events}{saves.saved}"
+    assert ("encrypted_content" in saves.saved[-1]) == bool(replay)
+
+
+def test_reasoning_that_the_checks_pass_is_kept():
+    assert Agent(ScriptedModel([Reasoning("Easy"), "Yes"]), hooks=[ByOutput()]).run("Hi").message.reasoning == "Easy"
+
+
+def test_the_model_gets_withheld_reasoning_back_while_its_work_goes_on():
+    model = ScriptedModel(Message("assistant", [Reasoning(f"{CARD} it is"), Text("So ")], finish_reason="paused"), "no")
+    result = Agent(model, hooks=[ByOutput()]).run("Hi")
+    assert model.requests[1].messages[-1].reasoning == f"{CARD} it is"
+    assert f"{CARD} " not in result.context.to_json()

@@ -114,6 +114,19 @@ def _without_reasoning(message: Message) -> Message:
     return evolve(message, parts=[part for part in message.parts if not _is_reasoning(part)])
 
 
+def without_readable_reasoning(reply: Message) -> Message:
+    """The reply with no word of its reasoning, in a form that its provider still takes."""
+    parts: list[Part] = []
+    for part in reply.parts:
+        if isinstance(part, Reasoning) and part.replay and part.replay.get("type") == "reasoning":
+            # The Responses API ties the later items to this one, and needs only its encrypted content.
+            item = {key: value for key, value in part.replay.items() if key != "content"}
+            parts.append(evolve(part, text="", replay=item | {"summary": []}))
+        elif not _is_reasoning(part):
+            parts.append(part)
+    return evolve(reply, parts=parts)
+
+
 def _is_reasoning(part: Part) -> bool:
     """A router puts the signatures in a field of its own."""
     return isinstance(part, Reasoning) or (isinstance(part, Native) and "reasoning_details" in part.data)

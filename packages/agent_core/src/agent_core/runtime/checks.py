@@ -17,9 +17,10 @@ from .._internal.bridge import revised
 from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
-from ..errors import ConfigurationError, OutputError, Retry, ValidationError
+from ..errors import ConfigurationError, GuardrailError, OutputError, Retry, ValidationError
 from ..prompt.output import Output
 from ..prompt.template import user_message
+from ..providers.replay import without_readable_reasoning
 from ..schema import to_json_value
 from .hooks import CallersPolicy, Hook, as_written, defines, holds
 
@@ -181,8 +182,19 @@ async def _passed_by(hook: Hook, run: Run, output: Any) -> Any:
 async def checked_reply(run: Run, reply: Message) -> tuple[Message, Verdict | None]:
     """The reply to store, and the verdict on it if it ends an answer. The checks see that answer whole."""
     checks = output_checks(run)
-    if not _is_answer(reply):
-        return await _checked_aside(run, reply, [hook for hook in checks if holds(hook)]), None
+    holding = [hook for hook in checks if holds(hook)]
+    if _is_answer(reply):
+        reply, verdict = await _checked_answer(run, reply, checks)
+    else:
+        reply, verdict = await _checked_aside(run, reply, holding), None
+    if holding and not await _reasoning_passes(run, reply, holding):
+        if verdict is None:  # The work goes on, and a provider may need the reasoning back for that.
+            run.withheld[len(run.context.messages)] = reply
+        reply = without_readable_reasoning(reply)
+    return reply, verdict
+
+
+async def _checked_answer(run: Run, reply: Message, checks: Sequence[Hook]) -> tuple[Message, Verdict | None]:
     start = said_before(run.context.messages)
     verdict = read_answer(run.agent.typed_output, start + reply.text)
     if checks and verdict.accepted:
@@ -203,13 +215,7 @@ async def _checked_aside(run: Run, reply: Message, checks: Sequence[Hook]) -> Me
     """Text that is no answer, as it is cut short or comes before more work, must pass the checks that hold text."""
     if not checks or not reply.text.strip():
         return reply
-    passed = ""
-    if all(_type_read_by(hook, run) is str for hook in checks):  # A check of typed output cannot read prose.
-        with suppress(Retry):
-            text = reply.text
-            for hook in checks:
-                text = await _passed_by(hook, run, text)
-            passed = text if isinstance(text, str) else _as_text(run, text)
+    passed = await _checked_prose(run, reply.text, checks)
     if passed == reply.text:
         return reply
     parts = [part for part in reply.parts if not isinstance(part, Text)]
@@ -218,6 +224,25 @@ async def _checked_aside(run: Run, reply: Message, checks: Sequence[Hook]) -> Me
     if passed:
         parts.insert(sum(isinstance(part, Reasoning) for part in parts), Text(passed))
     return evolve(reply, parts=parts)
+
+
+async def _reasoning_passes(run: Run, reply: Message, checks: Sequence[Hook]) -> bool:
+    """It is signed, so it is kept whole or not at all. Thinking about what is forbidden does not end the run."""
+    text = "\n\n".join(part.text for part in reply.parts if isinstance(part, Reasoning)).strip()
+    try:
+        return not text or await _checked_prose(run, text, checks) == text
+    except GuardrailError:
+        return False
+
+
+async def _checked_prose(run: Run, text: str, checks: Sequence[Hook]) -> str:
+    """What the checks leave of it. That is nothing if one asks again, or is of typed output and cannot read prose."""
+    if all(_type_read_by(hook, run) is str for hook in checks):
+        with suppress(Retry):
+            for hook in checks:
+                text = await _passed_by(hook, run, text)
+            return text if isinstance(text, str) else _as_text(run, text)
+    return ""
 
 
 def _is_an_output(run: Run, value: bool) -> bool:
