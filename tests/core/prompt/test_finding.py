@@ -76,3 +76,10 @@ def test_a_wrong_answer_does_not_pass_as_a_model_with_only_defaults():
 
     with pytest.raises(OutputError, match="size: "):
         read('{"value": {"size": "big"}}', Settings | None)
+
+
+@pytest.mark.parametrize(("reply", "output"), [("See [2]. I found none.", list[int]), ("I left {} out.", dict)])
+def test_brackets_in_a_refusal_are_not_an_answer(reply, output):
+    with pytest.raises(OutputError, match="not JSON"):
+        read(reply, output)
+    assert read("The ids are [2].", list[int]) == [2]

@@ -128,3 +128,11 @@ def test_a_constraint_that_pydantic_would_ignore_is_refused():
 
     with pytest.raises(ConfigurationError, match="Refund.amount cannot be enforced"):
         Agent(ScriptedModel(), output=Refund)
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize("around", ["{}", "Here it is:\n```json\n{}\n```"])
+def test_a_key_with_two_values_is_asked_for_again(kind, around):
+    hint = kind("Order", {"line": kind("Line", {"count": int})})
+    replies = [around.format(f'{{"line": {{"count": 1, "count": {last}}}}}') for last in (2, 1)]
+    assert "'count' is given twice" in answer(hint, *replies)[1]

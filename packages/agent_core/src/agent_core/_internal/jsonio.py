@@ -36,15 +36,25 @@ def _parse_float(text: str) -> float:
     return long
 
 
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> JSONObject:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        for key, value in pairs:
+            if value != found[key]:
+                raise ValueError(f"the key {key[:100]!r} is given twice, with different values")
+    return found
+
+
 _scan = make_scanner(json.JSONDecoder(parse_float=_parse_float))  # type: ignore[arg-type]
+_scan_unique = make_scanner(json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_with_unique_keys))  # type: ignore[arg-type]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
-def parse_json(text: str, max_depth: int = MAX_DEPTH) -> Any:
-    """Like ``json.loads``. Raises ValueError for bad or too deeply nested JSON."""
+def parse_json(text: str, max_depth: int = MAX_DEPTH, *, unique: bool = False) -> Any:
+    """Like ``json.loads``. Raises ValueError for bad or too deep JSON, and if ``unique`` for a key with two values."""
     text = text.strip(" \t\n\r")  # json.loads does this with two patterns, which is a tenth of a streamed chunk's cost.
     try:
-        value, end = _scan(text, 0)
+        value, end = (_scan_unique if unique else _scan)(text, 0)
     except StopIteration as stop:
         raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:

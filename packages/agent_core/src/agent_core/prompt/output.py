@@ -27,6 +27,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _TOKEN = re.compile(_STRING.pattern + r"|[\[\]{}]", re.DOTALL)
 _KEY = re.compile(r"""(\w+)["']?\s*:""")
 _CITATION = re.compile(r"\[\s*\d*\s*\]")
+_MENTION = re.compile(r"\[\d+\]|\{\}")
 _INTERVAL = re.compile(r"\[[-\d.]+, *[^\s,\[\]{}()]+\)")
 _NEARBY = 30
 
@@ -90,7 +91,7 @@ def find_json(reply: str, keys: Collection[str], *, takes_list: bool) -> Any:
     if len(fenced) == 1 and not _OPENER.match(fenced[0].strip()):
         with suppress(ValueError):
             return _parse(fenced[0])
-    spans = list(_spans(reply)) or [whole]
+    spans = [span for span in _spans(reply) if not _is_mentioned(span)] or [whole]
     # The choice never depends on which one is valid: that would take an example in place of a faulty answer.
     preferences: list[Callable[[_Span], Any]] = [
         lambda span: not _CITATION.fullmatch(span.text) or _stands_alone(span),
@@ -143,12 +144,12 @@ def _span(reply: str, start: int, end: int) -> _Span:
 
 def _parse(text: str) -> Any:
     try:
-        return parse_json(text)
+        return parse_json(text, unique=True)
     except json.JSONDecodeError as error:
         if not error.msg.startswith("Invalid control character"):
             raise
     # A raw line break or tab in a string can mean only itself.
-    return parse_json(_STRING.sub(lambda string: json.dumps(json.loads(string[0], strict=False)), text))
+    return parse_json(_STRING.sub(lambda string: json.dumps(json.loads(string[0], strict=False)), text), unique=True)
 
 
 def _keys(span: _Span) -> set[str]:
@@ -157,6 +158,11 @@ def _keys(span: _Span) -> set[str]:
     if isinstance(span.data, dict):
         return set(span.data)
     return set()
+
+
+def _is_mentioned(span: _Span) -> bool:
+    """Whether it is a ``[2]`` or a ``{}`` that words follow on its line, as in a refusal that cites a source."""
+    return bool(_MENTION.fullmatch(span.text) and re.match(r".*\w", span.after))
 
 
 def _stands_alone(span: _Span) -> bool:

@@ -75,14 +75,17 @@ class Shape:
 
 
 def load_text(shape: Shape, text: str, parse: Load) -> Any:
-    """The value in a text. pydantic reads clean JSON itself, which is faster; ``parse`` gives the data otherwise."""
+    """The value in a text. pydantic reads clean JSON itself; ``parse`` gives the data otherwise."""
     if shape._adapter and not shape._has_decimals and not may_hold_risky_number(text):
         try:
-            return shape._adapter.load_text(text)
+            value = shape._adapter.load_text(text)
         except UnreadableText:
             pass
         except Misfit as misfit:
             raise ValidationError("; ".join(_worded(misfit))) from misfit.__cause__
+        else:
+            parse(text)  # It refuses a key with two values, of which pydantic takes the last.
+            return value
     return shape.load(parse(text))
 
 
