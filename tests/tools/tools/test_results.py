@@ -11,6 +11,7 @@ import types
 from contextlib import closing
 
 import attrs
+import httpx
 import pydantic
 import pytest
 import sqlalchemy
@@ -233,3 +234,27 @@ def test_a_processor_may_be_lazy():
 def test_a_final_value_with_no_output_type_has_no_private_fields():
     end = tool(lambda: Finish(Account()), name="end")
     assert Agent(ScriptedModel(ToolCall("1", "end")), tools=[end]).run("Go").output == {"name": "Kim"}
+
+
+def response():
+    request = httpx.Request("GET", "http://127.0.0.1/?key=made-up")
+    return httpx.Response(403, text="No", headers={"set-cookie": "id=made-up"}, request=request)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, as_async])
+def test_an_http_response_gives_its_status_and_text(wrap):
+    assert outcome(wrap(lambda: [response()])).result == [{"status_code": 403, "text": "No"}]
+
+
+def test_a_librarys_exception_inside_a_result_gives_only_its_type():
+    with pytest.raises(httpx.HTTPStatusError, match="made-up") as caught:
+        response().raise_for_status()
+    assert outcome(lambda: [caught.value, ValueError("Mine")]).result == ["HTTPStatusError", "Mine"]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, as_async])
+def test_the_timeout_covers_an_objects_lazy_attribute(wrap):
+    release = threading.Event()
+    call = outcome(wrap(lambda: types.SimpleNamespace(rows=map(release.wait, [10]))), timeout=0.05)
+    release.set()
+    assert "timed out" in call.result

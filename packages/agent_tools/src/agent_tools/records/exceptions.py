@@ -55,6 +55,11 @@ def safe_text(error: BaseException, function: Callable[..., Any] | None = None) 
     return text
 
 
+def returned_text(error: BaseException) -> str:
+    """The same for an exception that stands inside a result."""
+    return safe_text(error).removeprefix(f"{type(error).__name__}: ")
+
+
 def _is_from_library(error: BaseException, own: tuple[str, ...]) -> bool:
     origin = error.__traceback__
     while origin and origin.tb_next:

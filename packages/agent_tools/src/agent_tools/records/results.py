@@ -15,7 +15,7 @@ from agent_core.extend import JSONObject, well_formed
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data
 from ..tools.tool import Tool
-from .exceptions import safe_text, whole_text
+from .exceptions import returned_text, safe_text, whole_text
 from .parts import ToolCall, ToolResult
 
 
@@ -48,7 +48,7 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
     try:
-        kept, private = _as_output(data) if final else (result_data(data), None)
+        kept, private = _as_output(data) if final else (result_data(data, tell=returned_text), None)
         result = ToolResult(call.id, call.name, "ok", kept, media, final=final, private=private)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")

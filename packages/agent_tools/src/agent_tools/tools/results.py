@@ -33,6 +33,7 @@ _SCALAR_TYPES = frozenset(_SCALARS)
 _AT_HAND = (*_SCALARS, bytes, bytearray, memoryview, list, tuple, deque, abc.Mapping, abc.Set, enum.Enum, type)
 # An iterable with one of these is a record, a table or a text, which conversion knows how to read.
 _CONVERTERS = ("model_dump", "to_dict", "tolist", "casefold")
+_Tell = abc.Callable[[BaseException], str]
 
 
 async def call_and_read(function: abc.Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +52,23 @@ async def call_and_read(function: abc.Callable[..., Any], /, *args: Any, **kwarg
         reader.is_abandoned = True
 
 
-def result_data(value: Any, *, private: bool = False) -> Any:
-    """A result as JSON data. Fields named ``_x`` or declared with ``repr=False`` are kept only with ``private``."""
-    reader = _Reader()
+def result_data(value: Any, *, private: bool = False, tell: _Tell | None = None) -> Any:
+    """A result as JSON data. Fields named ``_x`` or declared with ``repr=False`` are kept only with ``private``.
 
+    An exception in it, as ``asyncio.gather`` returns them, becomes what ``tell`` says of it, or else its type's name.
+    """
+    return _converted(value, _Reader(), private, tell)
+
+
+def _converted(value: Any, reader: _Reader, private: bool = False, tell: _Tell | None = None) -> Any:
     def prepare(value: Any) -> Any:
         cls: type = type(value)
         if cls in (dict, list, Media):  # Media hides its data from repr only for its size.
             return value
+        if isinstance(value, BaseException):
+            return tell(value) if tell else cls.__name__
+        if _is_response(value):  # Its other attributes are its connection, its cookies and its address with any key.
+            return {"status_code": value.status_code, "text": value.text}
         if inspect.iscoroutine(value):
             value.close()
             raise ValueError(f"it holds a call of {value.__name__} that was not awaited")
@@ -99,6 +109,10 @@ class _Reader:
 
     def _read_anew(self, value: Any, depth: int) -> Any:
         cls: type = type(value)
+        if _is_response(value):
+            return value
+        if _has_lazy_attribute(value):  # Conversion knows which attributes count, and here the timeout covers it.
+            return _converted(value, self)
         if not _is_lazy(cls):
             read = ((key, part, self.read(part, depth)) for key, part in _parts(value))
             changes = {key: new for key, old, new in read if new is not old}
@@ -158,6 +172,21 @@ def _is_lazy(cls: type) -> bool:
     return not (has_text and cls.__module__.partition(".")[0] in sys.stdlib_module_names)
 
 
+def _is_response(value: Any) -> bool:
+    """Whether it is an HTTP client's, such as that of httpx or requests."""
+    return all(hasattr(type(value), name) for name in ("raise_for_status", "text")) and hasattr(value, "status_code")
+
+
+def _has_lazy_attribute(value: Any) -> bool:
+    """Of an ordinary object only: a record's fields are read one by one."""
+    cls: type = type(value)
+    if issubclass(cls, (*_AT_HAND, BaseException)) or _is_lazy(cls) or hasattr(cls, "model_dump"):
+        return False
+    parts = [part for name, part in getattr(value, "__dict__", {}).items() if not name.startswith("_")]
+    iterables = [part for part in parts if isinstance(part, abc.Iterable) and not isinstance(part, io.IOBase)]
+    return any(map(_is_lazy, map(type, iterables))) and not _declared_fields(cls)
+
+
 def _is_flat(value: Any) -> bool:
     """Whether it is a plain container of scalars."""
     if type(value) not in (dict, list, tuple):
@@ -173,7 +202,7 @@ def _may_block(value: Any) -> bool:
         if not isinstance(value, _SCALARS) and not _is_flat(value) and id(value) not in seen:
             seen.add(id(value))
             cls: type = type(value)
-            if _is_lazy(cls) and isinstance(value, abc.Iterable):
+            if (_is_lazy(cls) and isinstance(value, abc.Iterable)) or _has_lazy_attribute(value):
                 return True
             waiting += (part for _, part in _parts(value))
     return False
