@@ -3,9 +3,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from agent_core import Agent, Message, ProviderError, Text, TextDelta, Usage
+from agent_core import Agent, Context, Message, ProviderError, Text, TextDelta, Usage
 from agent_core.testing import ScriptedModel
-from agent_tools import CallFinished, SubagentEvent, ToolContext, ToolGroup, agent_tool, cached, calls, tool
+from agent_tools import CallFinished, SubagentEvent, ToolCall, ToolContext, ToolGroup, agent_tool, cached, calls, tool
 from tests.tools.sources.support import ask, run, use
 
 
@@ -134,3 +134,12 @@ def test_deps_that_cannot_be_compared_get_no_kept_result(caplog):
     count, _ = counter(seconds=1000)
     assert [calls(run([count], ask("count"), deps=bytearray(b"a")).context)[0].result for _ in "aa"] == [1, 2]
     assert "per function" in caplog.text
+
+
+def test_a_cached_result_is_not_shared_by_users_whom_only_the_state_tells_apart():
+    def me(context: ToolContext) -> str:
+        return context.run.context.state["shop.user"]
+
+    agent = Agent(ScriptedModel(*[ToolCall("", "me"), "Done"] * 2), tools=[cached(me, 60)])
+    for user in ("ann", "bea"):
+        assert calls(agent.run("Go", context=Context().with_state({"shop.user": user})).context)[0].result == user

@@ -15,6 +15,7 @@ KEY = "-----BEGIN RSA PRIVATE KEY-----\nmade-up\n-----END RSA PRIVATE KEY-----\n
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\npublic\n-----END CERTIFICATE-----\n"
 SECRET = dict.fromkeys([".env", "api/.ENV.Local", "prod.env", ".netrc~", "id_ed25519", ".kube/config"], "A=made-up")
 SECRET |= {".aws/credentials": "made-up", "both.pem": CERTIFICATE * 200 + KEY, "deploy": KEY.replace("\n", "\r\n")}
+SECRET |= {".mcp.json": "made-up", "token.json": "made-up"}
 SECRET |= {"gcp-41.json": '{"private_key": "-----BEGIN PRIVATE KEY-----\\nmade-up"}'}
 ORDINARY = dict.fromkeys([".env.example", "id_rsa.pub", "env.py", "secrets.py", "venv/.env/activate"], "A=plain")
 ORDINARY |= {"ca.pem": CERTIFICATE, "check.py": 'HEADER = "-----BEGIN PRIVATE KEY-----"\n'}

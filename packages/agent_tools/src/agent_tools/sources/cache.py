@@ -1,6 +1,6 @@
 """Keeping a tool's results for a while.
 
-A result is used again only for arguments and ``deps`` that are known to be the same. In doubt, the tool runs.
+A result is used again only for arguments, ``deps`` and state that are known to be the same. In doubt, the tool runs.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def cached(
     results = Expiring[tuple[Any, str | None]](seconds, max_entries)
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
-        sharers = per(context.deps) if per else context.deps
+        sharers = per(context.deps) if per else (context.deps, _own_state(context))
         try:
             key = _fingerprint(sharers, 0 if per else _OPENED_LEVELS), _fingerprint(arguments, _OPENED_LEVELS)
         except (TypeError, RecursionError):
@@ -66,6 +66,12 @@ def cached(
         return kept[0]
 
     return evolve(inner, invoke=invoke_once)
+
+
+def _own_state(context: ToolContext) -> tuple[JSONObject, JSONObject]:
+    """A tool can also tell its user from the variables, or from a key that the program keeps in the conversation."""
+    state = context.run.context.state
+    return dict(context.run.variables), {key: state[key] for key in state if not key.startswith(("core.", "tools."))}
 
 
 def _fingerprint(value: Any, levels: int) -> Hashable:

@@ -36,7 +36,8 @@ _NAMES = _any_of("""
     .dockercfg kubeconfig *.kubeconfig *.tfstate *.tfvars *.tfvars.json credentials.tfrc.json
     credentials .credentials *credentials.json credentials.toml credentials.yml credentials.yaml credentials.ini
     credentials.csv .secrets secrets.json secrets.toml .secrets.toml secrets.yml secrets.yaml
-    client_secret*.json service[-_]account*.json serviceaccount*.json
+    client_secret*.json service[-_]account*.json serviceaccount*.json token.json
+    .mcp.json claude_desktop_config.json
 """)
 _PATHS = re.compile(
     r"/(\.ssh/|\.gnupg/|\.aws/\w+/cache/|\.azure/.*token|gcloud/\w+\.db$|\.kube/config$|\.docker/config\.json$|"
