@@ -21,7 +21,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
 from agent_core import Agent, AgentError, Budget, BudgetError, GuardrailError, Hook, Model, Prices, Retry
-from agent_tools import Conversations, DecisionError, Toolbox, ToolContext, ToolError, agent_tool, calls, handoff, tool
+from agent_tools import Conversations, DecisionError, ToolContext, ToolError, agent_tool, calls, handoff, tool
 from agent_tools.conversations import ConversationBusyError, ConversationNotFoundError
 
 
@@ -84,8 +84,7 @@ def support_agent(name, job, *tools, hooks=()):
         user = run.deps
         return f"You work for the shop {user.shop}. {job} The customer is {user.name}. Write in {user.language}."
 
-    # An exception's text may hold what is not for customers.
-    return Agent(MODEL, name=name, instructions=instructions, tools=Toolbox(tools, show_exceptions=False), hooks=hooks)
+    return Agent(MODEL, name=name, instructions=instructions, tools=list(tools), hooks=hooks)
 
 
 back_to_triage = handoff(lambda: triage, "Anything that is not your job.", name="triage")
