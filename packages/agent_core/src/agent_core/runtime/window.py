@@ -46,7 +46,7 @@ _SMALLEST_PART = 500
 _MOST_REFUSALS = 3
 _MESSAGES_AFTER_FAILURE = 8
 _KEPT_CHANGES = 50
-_COUNT = re.compile(r"(?<![\w.,-])(?:\d{1,3}(?:,\d{3})+|\d{3,8})(?![\w-])")
+_COUNT = re.compile(r"(?<![\w.,-])(?:\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])")
 
 
 @frozen
@@ -109,6 +109,7 @@ class Window:
     def __init__(self, run: Run, extension: RequestExtension | None) -> None:
         self._run, self._extension = run, extension
         self._strategy: Compaction = run.agent.compaction or _DEFAULT
+        self._summarises = type(self._strategy).summarise is not Compaction.summarise
         self._is_off = run.agent.compaction is False
         self._log = self._readable_log()
         self._cut = self._first_cut = self._stored_cut()
@@ -174,8 +175,9 @@ class Window:
             return ()
         if cut.cleared <= cut.start:
             return (0,)
-        ends = {max(first.cleared, cut.start), cut.cleared}
-        return (0, *sorted({sum(message.role == "assistant" for message in self._log[end:]) for end in ends}))
+        # The results at an end may be the next to go, so the point is before the reply that they answer.
+        ends = {max(first.cleared - 1, cut.start), cut.cleared - 1}
+        return tuple(sorted({0, *(sum(message.role == "assistant" for message in self._log[end:]) for end in ends)}))
 
     def _clear_batch(self) -> None:
         position, kept = len(self._log), 0
@@ -185,7 +187,8 @@ class Window:
         if position > self._cut.cleared:
             before = self._log[max(self._cut.start, self._cut.cleared) : position]
             saved = sum(message.size - _cleared(message).size for message in before)
-            if saved >= max(_SMALLEST_CLEARING, sum(message.size for message in self._log[position:])):
+            cached = sum(message.size for message in self._log[position : _latest(self._log, "assistant")])
+            if saved >= max(_SMALLEST_CLEARING, cached):
                 self._clear(evolve(self._cut, cleared=position))
 
     async def _make_room(self, wanted: _Load, most: _Load) -> None:
@@ -251,7 +254,7 @@ class Window:
         if start <= cut.start or is_resting:
             return
         summary = cut.summary
-        if summarises := type(self._strategy).summarise is not Compaction.summarise:
+        if self._summarises:
             # A summary is stored, so it must not be made from what was withheld from the store.
             dropped: Sequence[Message] = [
                 run.context.messages[position] if position in run.withheld else message
@@ -266,7 +269,7 @@ class Window:
                 self._failure = error
                 self._change(evolve(cut, failed_at=len(self._log)))
                 return
-        event = Compacted("summary" if summarises else "dropped", start - cut.start, 0, len(self._log), summary)
+        event = Compacted("summary" if self._summarises else "dropped", start - cut.start, 0, len(self._log), summary)
         self._change(evolve(cut, start=start, summary=summary, failed_at=0), event)
 
     def _change(self, cut: _Cut, event: Compacted | None = None) -> None:
@@ -303,11 +306,11 @@ class Window:
         cut = _Cut(**stored)
         if cut.start >= len(self._log) or cut.changed_at > len(self._log):  # The log was shortened by hand.
             return _Cut(made_for)
-        if cut.made_for == made_for:
+        if cut.made_for == made_for and (cut.summary or not cut.start or not self._summarises):
             return cut
         # A summary is paid for, and any model can read it. Another model may have room for the rest.
         start = cut.start if cut.summary else 0
-        return _Cut(made_for, start, cut.summary, cut.cleared, changed_at=len(self._log), changes=cut.changes)
+        return _Cut(made_for, start, cut.summary, cut.cleared, changed_at=cut.changed_at, changes=cut.changes)
 
     def _readable_log(self) -> Sequence[Message]:
         """The log as this model sees it, position for position."""

@@ -1,0 +1,38 @@
+"""Clearings, summaries and the plan, in real Chromium."""
+
+from playwright.sync_api import expect
+
+from agent_core import Model, Profile
+from agent_tools import planning
+from tests.integration.page.support import expect_answers, say
+from tests.tools.app.server.support import Gate, PacedModel, call
+
+
+def read_report(year: int):
+    return f"Report of {year}. " * 900
+
+
+def plan(*statuses):
+    texts = ["Read the reports", "Compare the <b>years</b>", "Write the answer"]
+    return call("update_plan", steps=[{"text": text, "status": s} for text, s in zip(texts, statuses, strict=True)])
+
+
+def test_clearings_summaries_and_the_plan_show_during_a_run_and_after_a_reload(start):
+    gate = Gate()
+    reads = [call("read_report", year=year) for year in (2023, 2024, 2025)]
+    replies = [plan("done", "in_progress", "pending"), *reads, ["Sales rose.", gate], "Ada wants <i>sales</i>.", "Yes."]
+    page = start(Model(PacedModel(*replies), profile=Profile(context_window=12_000)), [read_report, planning()])
+    say(page, "Compare the reports. " * 30)
+    notes, steps = page.locator(".compactions:not(:empty)"), page.locator("#plan li")
+    expect(steps).to_have_text(["✓Read the reports", "●Compare the <b>years</b>", "○Write the answer"])
+    expect(notes).to_contain_text(["Cleared 2 older results"])
+    gate.set()
+    expect_answers(page, "Sales rose.")
+    say(page, "Is that so? " * 2200)
+    for _ in range(2):
+        expect_answers(page, "Sales rose.", "Yes.")
+        expect(notes).to_contain_text(["Cleared 2 older results", "Summarised 10 older messages"])
+        notes.locator("summary").click()
+        expect(page.get_by_text("Ada wants <i>sales</i>.")).to_be_visible()
+        expect(page.locator("#plan summary")).to_contain_text("1 of 3 done")
+        page.reload()
