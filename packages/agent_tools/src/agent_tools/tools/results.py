@@ -180,11 +180,11 @@ def _is_response(value: Any) -> bool:
 def _has_lazy_attribute(value: Any) -> bool:
     """Of an ordinary object only: a record's fields are read one by one."""
     cls: type = type(value)
-    if issubclass(cls, (*_AT_HAND, BaseException)) or _is_lazy(cls) or hasattr(cls, "model_dump"):
+    if _is_lazy(cls) or issubclass(cls, (*_AT_HAND, BaseException)) or hasattr(cls, "model_dump"):
         return False
     parts = [part for name, part in getattr(value, "__dict__", {}).items() if not name.startswith("_")]
-    iterables = [part for part in parts if isinstance(part, abc.Iterable) and not isinstance(part, io.IOBase)]
-    return any(map(_is_lazy, map(type, iterables))) and not _declared_fields(cls)
+    kinds: list[Any] = [type(part) for part in parts if isinstance(part, abc.Iterable)]
+    return any(_is_lazy(kind) and not issubclass(kind, io.IOBase) for kind in kinds) and not _declared_fields(cls)
 
 
 def _is_flat(value: Any) -> bool:
