@@ -29,6 +29,7 @@ from tests.integration.store_servers import free_port, postgres_server, temporal
 from tests.support.waiting import until
 from tests.tools.conversations.crashing import effects_in, make_agent
 from tests.tools.conversations.support import Gate, texts
+from tests.tools.conversations.test_operating import *  # noqa: F403
 from tests.tools.conversations.test_several_agents import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403
@@ -86,9 +87,9 @@ def opened(url, address):
     """A client, and for an agent with something to say a worker in a thread. They share only the servers."""
     with ExitStack() as stack:
 
-        def open_store(*replies, agent=None, worker=None, **options):
+        def open_store(*replies, agent=None, worker=None, record=False, **options):
             served = agent or Agent(ScriptedModel(*replies), **options)
-            where = {"temporal": address, "task_queue": uuid.uuid4().hex}
+            where = {"temporal": address, "task_queue": uuid.uuid4().hex, "record": record}
             if agent or replies:
                 stack.enter_context(working(stack.enter_context(Conversations(served, url, **where)), **worker or {}))
             return stack.enter_context(Conversations(served, url, **where))

@@ -31,8 +31,9 @@ def opened(url):
     """Opens the database afresh, as another process would, for an agent or for a script of replies."""
     with ExitStack() as stack:
 
-        def open_store(*replies, agent=None, **options):
-            return stack.enter_context(Conversations(agent or Agent(ScriptedModel(*replies), **options), url))
+        def open_store(*replies, agent=None, record=False, **options):
+            agent = agent or Agent(ScriptedModel(*replies), **options)
+            return stack.enter_context(Conversations(agent, url, record=record))
 
         yield open_store
 

@@ -28,7 +28,7 @@ from .runtime.gateway import first_body
 from .runtime.hooks import Hook, check_hook, takes
 from .runtime.lifecycle import drive
 from .runtime.registry import Loop, LoopFactory, find_runtime
-from .runtime.run import DepsT, Run
+from .runtime.run import DepsT, Keeper, Run
 from .runtime.streams import AsyncStream, Stream
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class RunOptions(TypedDict, Generic[DepsT], total=False):
     tools: Any
     budget: Budget | None
     parent: Run | None
+    keeper: Keeper | None
 
 
 def _as_models(models: Sequence[ModelLike]) -> tuple[Model, ...]:
@@ -225,6 +226,7 @@ class Agent(Generic[OutputT, DepsT]):
             tools: Added to the agent's own.
             budget: Replaces the agent's budget, until the turn ends.
             parent: The run that this one works for, whose ledger and budget it shares.
+            keeper: For a store: it names the conversation, and is told of each model call.
 
         Raises:
             AgentError: The run failed. The error's ``context`` can be carried on from.
@@ -341,7 +343,8 @@ class Agent(Generic[OutputT, DepsT]):
             budget=options.get("budget") or self.budget,
             given_model=model,
             given_budget=options.get("budget"),
-            parent=options.get("parent"),
+            parent=(parent := options.get("parent")),
+            keeper=parent.keeper if parent else options.get("keeper"),
         )
 
     def _loop_for(self, run: Run) -> Loop | LoopFactory | None:

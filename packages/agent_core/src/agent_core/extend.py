@@ -28,6 +28,7 @@ from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
 from .runtime.prompts import brief_agent
 from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
+from .runtime.run import Keeper, ModelCall
 from .runtime.turn_model import turn_model
 from .runtime.window import compactions, rewound
 from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
@@ -47,10 +48,12 @@ __all__ = [
     "Fold",
     "ItemReader",
     "JSONObject",
+    "Keeper",
     "Loop",
     "LoopFactory",
     "MaybeAwaitable",
     "Memo",
+    "ModelCall",
     "Native",
     "OptionTypeError",
     "Provider",

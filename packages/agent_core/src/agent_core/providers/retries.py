@@ -54,11 +54,17 @@ class Attempts:
         self._mending, self._limiter = Mending(model, request), limiter_for(model)
         self._retries = self._requeues = 0
         self._waited = 0.0
+        self._started_at = 0.0
 
     @property
-    def bytes_sent(self) -> int:
-        """Of the latest attempt, or 0 if the provider does not show its body."""
-        return len(self._mending.body)
+    def body(self) -> bytes:
+        """Of the latest attempt. It is empty if the provider does not show it."""
+        return self._mending.body
+
+    def lap(self) -> Timing:
+        """Since the latest attempt began, or since the last lap within it."""
+        started_at, self._started_at = self._started_at, time.time()
+        return Timing(started_at, max(self._started_at - started_at, 0))
 
     def events(self) -> Events:
         """Ends with ``ModelFinished``."""
@@ -80,6 +86,7 @@ class Attempts:
                 provider = provider.in_format(request.profile.format)
             ticket = await self._limiter.enter()
             started_at, began, first_token = time.time(), time.monotonic(), None
+            self._started_at = started_at
             said = self._said = []
             self.is_billed = False
             reply = None

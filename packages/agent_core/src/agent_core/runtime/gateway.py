@@ -19,7 +19,7 @@ from .. import telemetry
 from .._internal.bridge import revised
 from .._internal.jsonio import JSONObject, parse_json
 from ..context.costs import charges_of
-from ..context.messages import Message
+from ..context.messages import Charge, Message
 from ..errors import ConfigurationError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
 from ..providers.model import Model
@@ -30,7 +30,7 @@ from ..providers.truncation import check_whole
 from .cache import NotRecordedError, ReplyCache, cached
 from .costs import charge_for
 from .hooks import Hook, defines
-from .run import Run
+from .run import ModelCall, Run
 
 logger = logging.getLogger("agent_core")
 
@@ -95,7 +95,12 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
 
 async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: bool) -> Events:
     def enter(billed: Message) -> None:
-        run.charge(charge_for(model, request, billed))
+        run.charge(charge := charge_for(model, request, billed))
+        report(charge, None)
+
+    def report(charge: Charge | None, error: ProviderError | None) -> None:
+        if run.keeper:
+            run.keeper.note_call(run, ModelCall(model.name, request, attempts.body, attempts.lap(), charge, error))
 
     attempts = Attempts(model, request, enter, run.check_budgets)
     try:
@@ -111,6 +116,7 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
             enter(Message.assistant("".join(attempts.streamed)))
         raise
     except ProviderError as error:
+        report(None, error)
         if has_fallback and attempts.streamed is not None:
             yield ModelRestarted(error)
         raise
@@ -120,7 +126,7 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
         reply = evolve(reply, cost=charge_for(model, request, reply).cost)
     run.check_budgets(more_needed=False)
     try:
-        check_whole(model, request, reply, attempts.bytes_sent)
+        check_whole(model, request, reply, len(attempts.body))
     except ProviderError as error:
         if has_fallback and attempts.streamed is not None:
             yield ModelRestarted(error)

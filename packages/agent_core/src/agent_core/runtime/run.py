@@ -10,7 +10,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
 from attrs import Factory, define, field, setters
 from typing_extensions import TypeVar
@@ -18,10 +18,11 @@ from typing_extensions import TypeVar
 from .._internal.bridge import Job, current_job, resolve
 from ..context.context import Context
 from ..context.costs import charges_of
-from ..context.messages import Charge, Message, Usage
-from ..errors import IterationLimitError, OutputError
+from ..context.messages import Charge, Message, Timing, Usage
+from ..errors import IterationLimitError, OutputError, ProviderError
 from ..events import Result, RunFinished, Status
 from ..providers.model import Model
+from ..providers.protocol import Request
 from ..providers.settings import Settings
 from .checks import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
 from .costs import Budget, Ledger
@@ -73,6 +74,28 @@ class Inbox(deque[Message]):
         return message
 
 
+class ModelCall(NamedTuple):
+    """A call that was billed, or one that failed for good."""
+
+    model: str
+    request: Request
+    body: bytes
+    """As it was sent. It is empty if the provider does not show it."""
+    timing: Timing
+    charge: Charge | None
+    error: ProviderError | None
+
+
+class Keeper(Protocol):
+    """What a store is to the runs of one turn."""
+
+    conversation_id: str
+    owner: str
+
+    def note_call(self, run: Run, call: ModelCall) -> None:
+        """It may be called from any thread."""
+
+
 @define(eq=False, kw_only=True, on_setattr=setters.NO_OP)
 class Run(Generic[DepsT]):
     """One run of an agent, while it is under way. You never make one yourself.
@@ -115,6 +138,8 @@ class Run(Generic[DepsT]):
     """The one that was passed to the run, which is kept for the rest of the turn."""
     parent: Run | None = None
     """The run on whose behalf this one works, and whose ledger and budget it shares."""
+    keeper: Keeper | None = None
+    """The store's side of the turn, if the conversation is stored."""
     reachable: Sequence[Agent[Any]] = field(init=False, default=())
     """The agents that may work on this conversation. A runtime lists them, so that their variables are kept."""
     ledger: Ledger = field(
@@ -149,6 +174,16 @@ class Run(Generic[DepsT]):
         for hook in _others(self.hooks, self._begun):
             self._begun.append(hook)
             await resolve(hook.before_run(self))
+
+    @property
+    def conversation_id(self) -> str | None:
+        """The id of the stored conversation that the run works for, or None outside a store."""
+        return self.keeper.conversation_id if self.keeper else None
+
+    @property
+    def owner(self) -> str | None:
+        """That conversation's owner, or None outside a store."""
+        return self.keeper.owner if self.keeper else None
 
     @property
     def holds_text(self) -> bool:
@@ -187,7 +222,7 @@ class Run(Generic[DepsT]):
 
     def charge(self, charge: Charge) -> None:
         """Enters a model call in the ledger of this run and of each above it. Safe from any thread."""
-        for run in self._lineage():
+        for run in self.lineage():
             with run._lock:
                 run.ledger.enter(charge)
                 run.usage += charge.usage
@@ -196,7 +231,7 @@ class Run(Generic[DepsT]):
         """Raises BudgetError if the budget of this run, or of one above it, allows no further model call."""
         if not (self.budget or self.other_budgets or self.parent):
             return
-        for run in self._lineage():
+        for run in self.lineage():
             for budget in run._budgets():
                 budget.check(run, more_needed=more_needed)
 
@@ -204,7 +239,7 @@ class Run(Generic[DepsT]):
         """Raises ConfigurationError if a budget of money could not count what the agent spends for this run."""
         if not (self.budget or self.other_budgets or self.parent or agent.budget):
             return
-        budgets = [budget for run in self._lineage() for budget in run._budgets()]
+        budgets = [budget for run in self.lineage() for budget in run._budgets()]
         first = self.model
         if agent is not self.agent:
             first = agent.model
@@ -220,7 +255,8 @@ class Run(Generic[DepsT]):
             yield self.budget
         yield from self.other_budgets
 
-    def _lineage(self) -> Iterator[Run]:
+    def lineage(self) -> Iterator[Run]:
+        """This run, and then each above it."""
         run: Run | None = self
         while run:
             yield run

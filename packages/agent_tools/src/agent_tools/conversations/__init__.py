@@ -3,7 +3,7 @@
 from .conversation import Conversation
 from .conversations import Conversations
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import ConversationInfo, ModelUsage, Page, Snapshot, ToolUsage, UsageReport, Versions
+from .info import ConversationInfo, ModelUsage, Page, Snapshot, Step, ToolUsage, UsageReport, Versions
 
 __all__ = [
     "Conversation",
@@ -14,6 +14,7 @@ __all__ = [
     "ModelUsage",
     "Page",
     "Snapshot",
+    "Step",
     "StoreError",
     "ToolUsage",
     "UsageReport",

@@ -22,7 +22,7 @@ from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
 from ..tools.groups import set_group
 from .errors import busy
-from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Versions
+from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
 from .transcript import transcript
 from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -74,6 +74,10 @@ class Conversation(Generic[OutputT]):
     def context(self) -> Context:
         """As it is stored now."""
         return self._store.load(self._ref)
+
+    def steps(self) -> tuple[Step, ...]:
+        """Each model call that was made for it, in order: those of summaries, sub-agents and other versions too."""
+        return self._store.steps(self._ref)
 
     def send(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Runs one turn. Calls that still wait for a decision are closed as not run."""
@@ -204,17 +208,17 @@ class Conversation(Generic[OutputT]):
             return True
         return self._store.ask_to_stop(self._ref)
 
-    def approve(self, call_id: str, arguments: Mapping[str, Any] | None = None) -> None:
-        """Like ``deny`` and ``supply``, it records the decision. ``resume`` acts on it."""
-        self._decide(lambda context: approve(context, call_id, arguments))
+    def approve(self, call_id: str, arguments: Mapping[str, Any] | None = None, *, by: str | None = None) -> None:
+        """Like ``deny`` and ``supply``, it records the decision, and ``by`` whom. ``resume`` acts on it."""
+        self._decide(lambda context: approve(context, call_id, arguments, by=by))
 
-    def deny(self, call_id: str, reason: str = "") -> None:
+    def deny(self, call_id: str, reason: str = "", *, by: str | None = None) -> None:
         """Refuses a waiting call. On ``resume``, the model is told the reason."""
-        self._decide(lambda context: deny(context, call_id, reason))
+        self._decide(lambda context: deny(context, call_id, reason, by=by))
 
-    def supply(self, call_id: str, value: Any) -> None:
+    def supply(self, call_id: str, value: Any, *, by: str | None = None) -> None:
         """Gives a waiting call its result. On ``resume``, the model is sent it."""
-        self._decide(lambda context: supply(context, call_id, value))
+        self._decide(lambda context: supply(context, call_id, value, by=by))
 
     def _decide(self, decision: Callable[[Context], Context]) -> None:
         self._store.set_state(self._ref, decision, only_idle=True)

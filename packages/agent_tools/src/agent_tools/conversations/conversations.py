@@ -52,6 +52,7 @@ class Conversations(Generic[OutputT]):
         url: An SQLite file or a PostgreSQL database.
         temporal: An address or a ``temporalio`` client. With it, turns run on Temporal's workers.
         task_queue: The queue of those workers.
+        record: Whether the turns that run in this process keep the body of each request, for ``steps()``.
 
     Example:
         >>> with Conversations(Agent("anthropic:claude-sonnet-5-5"), "sqlite:///chats.db") as conversations:
@@ -66,6 +67,7 @@ class Conversations(Generic[OutputT]):
         *,
         temporal: str | Client | None = None,
         task_queue: str = "agent-core",
+        record: bool = False,
     ) -> None:
         if not isinstance(agent, Agent):
             raise ConfigurationError(f"Conversations takes an Agent first, not {type(agent).__name__}.")
@@ -78,6 +80,7 @@ class Conversations(Generic[OutputT]):
         self.agent = agent
         self._team = Team(agent)
         self._store = Store.open(url)
+        self._store.keeps_bodies = record
         self._temporal: TemporalTurns | None = None
         if temporal:
             from .temporal import client
@@ -144,6 +147,20 @@ class Conversations(Generic[OutputT]):
         """Calls for each tool, and tokens and cost for each model, of one owner or of ``everyone``."""
         return self._store.usage(None if everyone else check_owner(owner), _unix_time(since), _unix_time(until))
 
+    def erase(self, *, owner: str) -> int:
+        """Removes all that is the owner's, with what they have spent, and stops their turns. Gives how many
+        conversations there were."""
+        return self._store.erase(check_owner(owner))
+
+    def purge(self, *, before: datetime | float) -> int:
+        """Removes the conversations of all owners whose latest message is from before then, unless they are running.
+
+        The record of what they cost goes too. Gives how many there were.
+        """
+        if (moment := _unix_time(before)) is None:
+            raise ConfigurationError("purge needs a time, such as before=datetime.now() - timedelta(days=90).")
+        return self._store.purge(moment)
+
     def work(self, **options: Unpack[WorkerOptions]) -> None:
         """Serves the task queue, ``max_turns`` at a time, until Ctrl-C or SIGTERM. Turns then get time to end."""
         with ExitStack() as stack, suppress(KeyboardInterrupt):
@@ -192,5 +209,5 @@ def _unix_time(moment: datetime | float | None) -> float | None:
     if isinstance(moment, datetime):
         return moment.timestamp()
     if moment is not None and not isinstance(moment, int | float):
-        raise ConfigurationError(f"since and until take a datetime or a Unix time, not {type(moment).__name__}.")
+        raise ConfigurationError(f"A time is a datetime or a Unix time, not {type(moment).__name__}.")
     return moment

@@ -5,12 +5,13 @@ These are frozen values. None refers to the database, so each stays as it was wh
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import field, frozen
 
-from agent_core import Context, Event, Message
+from agent_core import Context, Event, Message, Usage
 
 from ..records.parts import calls_in, results_in
 from ..records.pending import CALL_STATE
@@ -76,6 +77,30 @@ class Snapshot(Event):
     """The whole conversation. It replaces all that a watcher has seen, and later events build on it."""
 
     context: Context = field(repr=False)
+
+
+@frozen(kw_only=True)
+class Step:
+    """One model call. Those from before schema version 3 have no ``agent``, ``purpose`` or ``seconds``."""
+
+    model: str
+    agent: str | None
+    purpose: str | None
+    """"reply" or "summary"."""
+    usage: Usage
+    cost: Decimal | None
+    started_at: float
+    seconds: float | None
+    depth: int
+    """0 for the conversation's own agent, 1 for an agent that works for that one, and so on."""
+    error: str | None
+    """If the call failed, after its retries."""
+    _read_body: Callable[[], Any] | None = field(eq=False, repr=False)
+
+    @property
+    def body(self) -> Any:
+        """The JSON that was sent, as data, or None if it was not recorded. It is put together at each use."""
+        return self._read_body() if self._read_body else None
 
 
 @frozen

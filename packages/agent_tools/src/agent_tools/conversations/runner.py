@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 import time
+from collections import Counter
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -30,7 +31,7 @@ from agent_core import (
     Run,
     RunFinished,
 )
-from agent_core.extend import Emit, added_charges, state_changes, turn_model
+from agent_core.extend import Emit, ModelCall, added_charges, state_changes, turn_model
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
@@ -38,6 +39,7 @@ from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
+from .recording import MAX_ERROR_CHARS, Record, Recorder
 from .sql.rows import Head
 from .sql.store import Admit, Branch, Standing, Step, Store
 from .threads import call_in
@@ -50,7 +52,6 @@ _PATIENCE_SECONDS = 0.5
 _OUTAGE_SECONDS = 20.0
 _RETRY_SECONDS = 0.2
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
-_MAX_ERROR_CHARS = 2000
 
 _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
@@ -118,7 +119,10 @@ class TurnRunner:
         self._branch: Branch | None = None
         """Until the turn has begun the version that it was asked for."""
         self._revision: int
-        self._owner: str
+        self.conversation_id, self.owner = ref.id, ""
+        self._recorder = Recorder(keeps_bodies=store.keeps_bodies)
+        self._records: list[Record] = []
+        """Of the model calls that no step has saved yet."""
         self._status: ConversationStatus = "running"
         """As it is stored. A turn that ends with an answer has saved that with its status, and needs no more."""
         self._ending: tuple[ConversationStatus, str | None] | None = None
@@ -139,7 +143,7 @@ class TurnRunner:
         """
         claimed = self._store.reclaim(self._ref, self._adopt) if saves_at_once and not admit else None
         self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
-        self._revision, self._owner = head.revision, head.owner
+        self._revision, self.owner = head.revision, head.owner
         self._status, self._ending = head.status if claimed else "running", (head.status, head.error)
 
     def _adopt(self, token: int) -> None:
@@ -162,15 +166,13 @@ class TurnRunner:
         try:
             if self._ending and self._ending != (self._status, None) and not (self._failed or self._abandoned):
                 with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
-                    end = partial(self._store.end_turn, self._ref, self.token, *self._ending)
+                    end = partial(self._store.end_turn, self._ref, self.token, *self._ending, self._records)
                     await self._store.database.threads.run(end)
         finally:
             await self._store.database.release(self.token)
 
     def fail(self, error: Exception) -> None:
-        """Makes this the turn's error, if it has the conversation."""
-        if self._ending:
-            self._ending = "failed", safe_text(error)[:_MAX_ERROR_CHARS]
+        self._ending = "failed", safe_text(error)[:MAX_ERROR_CHARS]
 
     def stop(self) -> None:
         """Ends the run with the status "cancelled"."""
@@ -233,8 +235,8 @@ class TurnRunner:
         agent, self._reader = self._agent.for_turn(self._saved), request.reader
         options = self._agent.options(request, self._saved)
         if not request.streaming:
-            return await agent.arun(request.input, context=self._saved, **options)
-        async with agent.astream(request.input, context=self._saved, **options) as events:
+            return await agent.arun(request.input, context=self._saved, keeper=self, **options)
+        async with agent.astream(request.input, context=self._saved, keeper=self, **options) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result
@@ -245,6 +247,9 @@ class TurnRunner:
                     if isinstance(event, ModelFinished) and calls_in(event.message):
                         await self._reader.wait_while_away()
         return result
+
+    def note_call(self, run: Run, call: ModelCall) -> None:
+        self._records.append(self._recorder.record(run, call))
 
     def checkpoint(self, run: Run) -> Awaitable[None] | None:
         self._run = self._run or run
@@ -299,7 +304,8 @@ class TurnRunner:
         status = self._status
         if len(context.messages) > known:
             status = "idle" if is_answer(context.messages[-1]) else "running"
-        return Step(self._ref, self.token, self._revision, self._saved, context, changes, charges, status, self._branch)
+        news = changes, charges, self._records.copy(), status
+        return Step(self._ref, self.token, self._revision, self._saved, context, *news, self._branch)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:
@@ -310,13 +316,17 @@ class TurnRunner:
             self._failed = step
             raise
         except ConversationNotFoundError:
-            self._store.charge_owner(self._owner, step.charges[self._charged_late :])
+            self._store.charge_owner(self.owner, step.charges[self._charged_late :])
             self._charged_late = len(step.charges)
             raise
 
     def _took(self, run: Run, step: Step, outcome: tuple[int, dict[str, Any] | None]) -> None:
         """The database has the step now."""
         context, self._status = step.after, step.status
+        # A sub-agent's call may have ended after the context was taken, and then its charge comes with the next step.
+        saved = Counter(step.charges)
+        saved.subtract(record.charge for record in step.records if record.charge)
+        self._records[: len(step.records)] = [r for r in step.records if r.charge and saved[r.charge] < 0]
         self._revision, edited = outcome
         self._failed, self._give_up_at = None, 0.0
         known = len(self._saved.messages)

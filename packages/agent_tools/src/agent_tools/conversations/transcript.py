@@ -10,6 +10,7 @@ import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache
 from itertools import pairwise
 from textwrap import indent
@@ -103,7 +104,18 @@ def _attachment_lines(media: Media) -> str:
 
 def _call_lines(call: Call) -> str:
     outcome = call.status if call.status == "pending" else f"{call.status}: {as_text(call.result)}"
-    return indent(f"{call.name}({json_text(arguments_used(call))})\n{outcome}", "    " * call.id.count(SEPARATOR))
+    lines = [f"{call.name}({json_text(arguments_used(call))})", *filter(None, [decision_line(call)]), outcome]
+    return indent("\n".join(lines), "    " * call.id.count(SEPARATOR))
+
+
+def decision_line(call: Call) -> str:
+    if call.decided_at is None:
+        return ""
+    line = f"decided by {json_text(call.decided_by)}" if call.decided_by else "decided"
+    line += f" at {datetime.fromtimestamp(call.decided_at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if call.decided_arguments != arguments_used(call):
+        line += f", on seeing {json_text(call.decided_arguments)}"
+    return line
 
 
 def _escaped(name: str) -> str:

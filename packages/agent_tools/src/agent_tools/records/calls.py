@@ -49,6 +49,12 @@ class Call:
     """``guard=True`` holds it, so an answer that was given beforehand, such as "always", must not decide it."""
     composed: bool = field(default=False, repr=False)
     """Its result was put together by code, an agent or a tool that calls others."""
+    decided_by: str | None = field(default=None, eq=False, kw_only=True)
+    """The ``by`` that ``approve``, ``deny`` or ``supply`` was given."""
+    decided_at: float | None = field(default=None, eq=False, kw_only=True)
+    """When, as a Unix time. It is None if nobody has decided the call."""
+    decided_arguments: JSONObject | None = field(default=None, eq=False, repr=False, kw_only=True)
+    """The arguments that the call had then, before any edit that came with the decision."""
 
 
 def arguments_used(call: Call) -> JSONObject:
@@ -62,8 +68,11 @@ def record(
 ) -> Call:
     """Its data is copied, so that whoever changes it does not change the log."""
     arguments = copy.deepcopy(call.arguments)
+    state, decided = state or CallState(), dict[str, Any]()
+    if decision := result.decision if result else state.get("decision"):
+        seen = copy.deepcopy(decision.get("arguments", arguments))
+        decided = {"decided_by": decision.get("by"), "decided_at": decision.get("at"), "decided_arguments": seen}
     if result is None:
-        state = state or CallState()
         return Call(
             call.id,
             call.name,
@@ -73,6 +82,7 @@ def record(
             parent=parent,
             reason=state.get("reason"),
             strict="reason" in state and not state.get("waivable"),
+            **decided,
         )
     return Call(
         call.id,
@@ -86,6 +96,7 @@ def record(
         details=copy.deepcopy(result.details),
         composed=result.composed,
         parent=parent,
+        **decided,
     )
 
 

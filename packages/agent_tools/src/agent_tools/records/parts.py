@@ -53,7 +53,7 @@ class ToolResult(Part):
     """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
 
     kind = "tools.result"
-    unsent = ("replay", "timing", "usage", "details", "inner", "keep")
+    unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision")
     traced_role = "tool"
     call_id: str
     name: str
@@ -86,6 +86,9 @@ class ToolResult(Part):
     keep: Literal["all", "latest"] | None = None
     """Its tool's option: it is never cleared, and is carried past a summary."""
 
+    decision: JSONObject | None = field(default=None, eq=False, kw_only=True)
+    """If the call was decided: ``by`` whom, ``at`` what time, and the ``arguments`` shown, if not the model's."""
+
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""
         return cast("list[tuple[ToolCall, ToolResult]]", list(zip(self.inner[::2], self.inner[1::2], strict=True)))
@@ -96,6 +99,7 @@ class ToolResult(Part):
 
     @property
     def public_value(self) -> Any:
+        """The value without its private fields."""
         return _without(self.value, self.private)
 
     @property

@@ -87,7 +87,8 @@ class CallState(TypedDict, total=False):
     last_words: JSONObject
     """The result that it gets if it never goes on."""
     keeps_inner: bool
-    """Its inner calls stay on record even if it ends well."""
+    decision: JSONObject
+    """As in ``ToolResult``."""
     result: JSONObject
 
 
@@ -259,7 +260,7 @@ def interrupted(context: ContextProtocol, call: ToolCall) -> ToolResult:
     text = _STOPPED if log_key(call.id, 0) in context.state else INTERRUPTED
     if call_state(context, call).get("suspended"):
         text = _GIVEN_UP
-    return ToolResult(call.id, call.name, "interrupted", text)
+    return ToolResult(call.id, call.name, "interrupted", text, decision=call_state(context, call).get("decision"))
 
 
 def closing_result(context: ContextProtocol, call: ToolCall, why_not_run: str = _SUPERSEDED) -> ToolResult:
@@ -269,10 +270,12 @@ def closing_result(context: ContextProtocol, call: ToolCall, why_not_run: str = 
         return result
     # Without any state, the context may have been saved just before the call began.
     if state and not state.get("started"):
-        return ToolResult(call.id, call.name, "denied", why_not_run)
+        return ToolResult(call.id, call.name, "denied", why_not_run, decision=state.get("decision"))
     is_whole = bool(state.get("suspended") or state.get("stopped"))
     if "last_words" in state:
-        result = evolve(cast(ToolResult, load_part(state["last_words"])), call_id=call.id)
+        result = evolve(
+            cast(ToolResult, load_part(state["last_words"])), call_id=call.id, decision=state.get("decision")
+        )
         return with_inner(context, call, result)
     return with_account(context, with_inner(context, call, interrupted(context, call), is_whole=is_whole))
 
@@ -284,8 +287,6 @@ def with_inner(context: ContextProtocol, call: ToolCall, result: ToolResult, *, 
     """
     if result.inner or log_key(call.id, 0) not in context.state:
         return result
-    if result.status == "ok" and not call_state(context, call).get("keeps_inner"):
-        return result
     parts: list[Part] = []
     for inner, outcome in inner_calls(context, call):
         if outcome is None and is_whole and not call_state(context, inner):
@@ -293,7 +294,7 @@ def with_inner(context: ContextProtocol, call: ToolCall, result: ToolResult, *, 
         outcome = outcome or closing_result(context, inner, _LEFT_BEHIND)
         own_id = inner.id.removeprefix(inner_id(call.id, ""))
         parts += [evolve(inner, id=own_id), evolve(outcome, call_id=own_id)]
-    return evolve(result, inner=tuple(parts), composed=True)
+    return evolve(result, inner=tuple(parts), composed=result.composed or bool(parts))
 
 
 def with_account(context: ContextProtocol, result: ToolResult, *, quotes_results: bool = True) -> ToolResult:

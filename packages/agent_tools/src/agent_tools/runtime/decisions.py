@@ -6,11 +6,14 @@ depth, and deciding one wakes the calls that it is inside. A fork makes no call 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
+from attrs import evolve
+
 from agent_core import ContextProtocol
-from agent_core.extend import dump_part, explains_arguments, to_json_value
+from agent_core.extend import JSONObject, dump_part, explains_arguments, to_json_value
 
 from ..errors import DecisionError
 from ..records.calls import calls
@@ -33,13 +36,18 @@ from .guard import ContextT, marking, source_of
 
 
 @explains_arguments
-def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None = None) -> ContextT:
-    """Lets the call run, with other ``arguments`` if given. They are validated when it runs."""
+def approve(
+    context: ContextT, call_id: str, arguments: Mapping[str, Any] | None = None, *, by: str | None = None
+) -> ContextT:
+    """Lets the call run, with other ``arguments`` if given. They are validated when it runs.
+
+    ``by`` names who decided. It is kept with the time and the arguments that they saw, and the model is not told.
+    """
     *outer, call = _undecided(context, call_id)
     state = call_state(context, call)
     if state.get("waiting_for") == "result":
         raise DecisionError(f"{call.name} has no handler, so there is nothing to approve. Supply its result.")
-    decision = CallState(approved=True)
+    decision = CallState(approved=True, decision=_signed(state, by))
     if state.get("had_deps"):
         decision["had_deps"] = True
     if arguments is not None and not isinstance(arguments, Mapping):
@@ -54,23 +62,31 @@ def approve(context: ContextT, call_id: str, arguments: Mapping[str, Any] | None
 
 
 @explains_arguments
-def deny(context: ContextT, call_id: str, reason: str = "") -> ContextT:
+def deny(context: ContextT, call_id: str, reason: str = "", *, by: str | None = None) -> ContextT:
     """Refuses the call. The model is told, with the reason."""
     *outer, call = _undecided(context, call_id)
     text = "The user denied this call, so it was not run."
     if reason:
         text += f" Reason: {reason}"
-    denial = ToolResult(call.id, call.name, "denied", text)
+    denial = ToolResult(call.id, call.name, "denied", text, decision=_signed(call_state(context, call), by))
     return _decided(context, outer, call, CallState(result=dump_part(denial)))
 
 
 @explains_arguments
-def supply(context: ContextT, call_id: str, value: Any) -> ContextT:
+def supply(context: ContextT, call_id: str, value: Any, *, by: str | None = None) -> ContextT:
     """Gives the call's result in place of running it. An exception is given as its error."""
     *outer, call = _undecided(context, call_id)
     if call_state(context, call).get("untrusted"):
         context = context.with_state(marking(context, source_of(call)))
-    return _decided(context, outer, call, CallState(result=dump_part(result_of(call, value))))
+    result = evolve(result_of(call, value), decision=_signed(call_state(context, call), by))
+    return _decided(context, outer, call, CallState(result=dump_part(result)))
+
+
+def _signed(state: CallState, by: str | None) -> JSONObject:
+    if not isinstance(by, str | None):
+        raise DecisionError(f"by must be a str, such as a user's id, not {type(by).__name__}.")
+    shown = state.get("rewritten", state.get("arguments"))
+    return {"by": by, "at": time.time()} | ({} if shown is None else {"arguments": shown})
 
 
 def _decided(context: ContextT, outer: list[ToolCall], call: ToolCall, decision: CallState) -> ContextT:

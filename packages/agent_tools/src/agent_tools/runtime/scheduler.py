@@ -174,7 +174,7 @@ class Scheduler:
             self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.
             self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
-            self._update(call, CallState(suspended=True, keeps_inner=True))
+            self._update(call, CallState(suspended=True))
             self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             context = self._run.context
@@ -206,8 +206,7 @@ class Scheduler:
         run = self._run
         state = call_state(run.context, call)
         started = state | CallState(started=True, started_at=time.time())
-        if state.get("started"):  # What it did before has been shown, and must not vanish.
-            started["keeps_inner"] = True
+        if state.get("started"):
             started.pop("stopped", None)
             started.pop("last_words", None)
         run.set_state(state_change(call, started))
@@ -241,9 +240,11 @@ class Scheduler:
 
     def _finish(self, call: ToolCall, result: ToolResult) -> None:
         context = self._run.context
-        edit = call_state(context, call).get("arguments")
-        if edit is not None:
-            result = evolve(result, edited_arguments=edit)
+        state = call_state(context, call)
+        if "arguments" in state:
+            result = evolve(result, edited_arguments=state["arguments"])
+        if "decision" in state:
+            result = evolve(result, decision=state["decision"])
         self._store(call, with_inner(context, call, result))
         self._report(CallFinished, call, result)
 

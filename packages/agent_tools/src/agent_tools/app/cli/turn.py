@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import difflib
+import os
 import sys
 import threading
 from collections.abc import Generator, Mapping
@@ -62,14 +63,14 @@ class UnsavedChat:
         finally:
             self.context = stream.context
 
-    def approve(self, call_id: str, arguments: Any = None) -> None:
-        self.context = approve(self.context, call_id, arguments)
+    def approve(self, call_id: str, arguments: Any = None, *, by: str | None = None) -> None:
+        self.context = approve(self.context, call_id, arguments, by=by)
 
-    def deny(self, call_id: str, reason: str = "") -> None:
-        self.context = deny(self.context, call_id, reason)
+    def deny(self, call_id: str, reason: str = "", *, by: str | None = None) -> None:
+        self.context = deny(self.context, call_id, reason, by=by)
 
-    def supply(self, call_id: str, value: Any) -> None:
-        self.context = supply(self.context, call_id, value)
+    def supply(self, call_id: str, value: Any, *, by: str | None = None) -> None:
+        self.context = supply(self.context, call_id, value, by=by)
 
     def set_group(self, name: str, enabled: bool) -> None:
         self.context = set_group(self.context, name, enabled)
@@ -93,28 +94,29 @@ class Approver:
 
     def decide(self, chat: Chat, call: Call, display: Display) -> bool:
         """False if there is nobody to ask."""
+        user = os.environ.get("USER") or os.environ.get("USERNAME") or "the terminal's user"
         if self.is_automatic(call):
-            chat.approve(call.id)
+            chat.approve(call.id, by=f"{user}, in advance")
             return True
         if not sys.stderr.isatty():  # Standard input may be a pipe that held the prompt, so it tells nothing.
             return False
         describe(display.screen, call)
         if call.waiting_for == "result":
-            chat.supply(call.id, ask("Its result: "))
+            chat.supply(call.id, ask("Its result: "), by=user)
             return True
         while True:
             answer, _, reason = ask("Run it? [y]es, [n]o, [e]dit, [a]lways: ").strip().partition(" ")
             match answer.lower().rstrip(","), reason:
                 case ("y" | "yes", ""):
-                    chat.approve(call.id)
+                    chat.approve(call.id, by=user)
                 case ("a" | "always", ""):
                     self._trusted.add(call.name)
-                    chat.approve(call.id)
+                    chat.approve(call.id, by=user)
                 case ("n" | "no", _):
-                    chat.deny(call.id, reason.strip())
+                    chat.deny(call.id, reason.strip(), by=user)
                     display.outcome(evolve(call, status="denied"), call.name)
                 case ("e" | "edit", ""):
-                    chat.approve(call.id, edit_arguments(display.screen, call.arguments))
+                    chat.approve(call.id, edit_arguments(display.screen, call.arguments), by=user)
                 case _:
                     display.screen.say("Type y, n, e or a. Words after n go to the model as the reason.", style="dim")
                     continue

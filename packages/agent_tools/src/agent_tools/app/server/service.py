@@ -237,24 +237,27 @@ class Visit:
         name = (resuming and paused_model(context)) or self._model(context).name
         if name not in self.service.models:
             raise HTTPException(409, f"This turn was sent to {name}, which is not offered here. Send a new message.")
-        decide(chat, lambda latest: _decided(decisions, latest).with_state(sent_to(name, latest) | {_ERROR: None}))
+        decide(
+            chat,
+            lambda latest: _decided(decisions, latest, self.owner).with_state(sent_to(name, latest) | {_ERROR: None}),
+        )
         return self.service.models[name]
 
     def _model(self, context: Context) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
 
 
-def _decided(decisions: Sequence[Decision], context: Context) -> Context:
+def _decided(decisions: Sequence[Decision], context: Context, by: str) -> Context:
     """Unlike a program, a tab may not take back a decision: it may be another tab's, and about to be acted on."""
     for decision in decisions:
         call = ToolCall(decision.call_id, "the call", {})
         state = call_state(context, call)
         if decision.action == "approve":
-            context = approve(context, call.id, decision.arguments)
+            context = approve(context, call.id, decision.arguments, by=by)
         elif decision.action == "deny":
-            context = deny(context, call.id, decision.reason)
+            context = deny(context, call.id, decision.reason, by=by)
         else:
-            context = supply(context, call.id, decision.value)
+            context = supply(context, call.id, decision.value, by=by)
         if state.get("approved") and "waiting_for" not in state:
             raise DecisionError(f"The call {call.id!r} has been approved already, so it takes no other decision.")
         edit = call_state(context, call).get("arguments")

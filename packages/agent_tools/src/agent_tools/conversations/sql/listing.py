@@ -69,7 +69,8 @@ def _conditions(status: ConversationStatus | None, running: Collection[str]) -> 
 
 
 def info(row: Any, running: Collection[str], snippet: str | None = None) -> ConversationInfo:
-    status, error = "unfinished" if row.status == "running" else row.status, row.error
+    status: ConversationStatus = "unfinished" if row.status == "running" else row.status
+    error = row.error
     if row.key in running:
         status, error = "running", None
     return ConversationInfo(

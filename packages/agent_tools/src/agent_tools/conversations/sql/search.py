@@ -87,12 +87,9 @@ def remove_messages(connection: sa.Connection, key: str, start: int) -> None:
     connection.execute(_DELETE, {"which": key, "slot": start + 1, "last": _SLOTS - 1})
 
 
-def remove_conversation(connection: sa.Connection, key: str) -> None:
-    connection.execute(_DELETE, {"which": key, "slot": 0, "last": _SLOTS - 1})
-    if connection.dialect.name == "sqlite":
-        # FTS5 keeps a removed row's words until it merges their pages. "optimize" would do that more quickly, but
-        # SQLite 3.40 finds the index malformed after a thousand of those.
-        connection.execute(words.insert().values(agent_words="rebuild"))
+def remove_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
+    if keys:
+        connection.execute(_DELETE, [{"which": key, "slot": 0, "last": _SLOTS - 1} for key in keys])
 
 
 def holds_all(connection: sa.Connection, terms: Sequence[Term]) -> sa.ColumnElement[bool]:

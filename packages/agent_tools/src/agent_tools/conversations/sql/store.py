@@ -25,12 +25,14 @@ from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_chan
 from ...runtime.decisions import copied_for
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
 from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of
+from ..info import Step as ModelStep
+from ..recording import Record
 from ..threads import ForkAware, Watcher, every
 from ..versions import is_lasting, rewind, withdrawal_position
-from . import listing, rows, search, usage, versions
-from .database import Database, WouldWaitError, parse_url
+from . import erasure, listing, rows, search, steps, usage, versions
+from .database import WAIT_SECONDS, Database, WouldWaitError, parse_url
 from .rows import Head, locked_head, read_head
-from .schema import as_stored, conversations, new_stamp, turns
+from .schema import as_stored, conversations, deleted_usage, new_stamp, turns
 
 Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
@@ -77,6 +79,7 @@ class Step(NamedTuple):
     changes: Mapping[str, Any]
     charges: Sequence[Charge]
     """The model calls since the last step."""
+    records: Sequence[Record]
     status: ConversationStatus
     branch: Branch | None = None
     """If the turn's first message is to begin another version. ``before`` is then the start of that version."""
@@ -98,6 +101,7 @@ class _Known(NamedTuple):
 class Store(ForkAware):
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.keeps_bodies = False
         self.watcher = Watcher(self._look, partial(every, _LOOK_SECONDS))
         super().__init__()
 
@@ -163,6 +167,11 @@ class Store(ForkAware):
         with self.database.reading() as connection:
             return self._load(connection, ref, read_head(connection, ref))
 
+    def steps(self, ref: Ref) -> tuple[ModelStep, ...]:
+        with self.database.reading() as connection:
+            read_head(connection, ref)
+            return steps.read(connection, ref.key)
+
     def versions(self, ref: Ref) -> tuple[Versions, ...]:
         with self.database.reading() as connection:
             read_head(connection, ref)
@@ -216,16 +225,48 @@ class Store(ForkAware):
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
             self.database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
             usage.keep_for_owner(connection, ref.key)
-            search.remove_conversation(connection, ref.key)
-            connection.execute(conversations.delete().where(rows.THIS_ONE), {"which": ref.key})
+            erasure.remove_conversations(connection, [ref.key])
+            erasure.rebuild_indexes(connection)
+        self._clear_away([ref.key], f"The conversation {ref.id!r} is")
+
+    def erase(self, owner: str) -> int:
+        with self.database.writing() as connection:
+            runners = erasure.remove_owner(connection, owner)
+            live = self.database.live_among(connection, [token for token in runners.values() if token])
+            erasure.rebuild_indexes(connection)
+        # A live turn stops once it finds its conversation gone, and enters its last model call for the owner.
+        deadline = time.monotonic() + WAIT_SECONDS
+        while live and time.monotonic() < deadline:
+            time.sleep(_LOOK_SECONDS / 4)
+            with self.database.writing() as connection:
+                live = self.database.live_among(connection, live)
+                connection.execute(deleted_usage.delete().where(deleted_usage.c.owner == owner))
+        self._clear_away(runners, "All that was the owner's is")
+        if live:
+            raise StoreError("The owner's conversations are deleted, but a turn has yet to stop. Erase again later.")
+        return len(runners)
+
+    def purge(self, before: float) -> int:
+        old = sa.select(conversations.c.key).where(conversations.c.updated_at < before).with_for_update()
+        with self.database.writing() as connection:
+            keys = set(connection.scalars(old)) - listing.running_keys(self.database, connection)
+            erasure.remove_conversations(connection, keys)
+            connection.execute(deleted_usage.delete().where(deleted_usage.c.at < before))
+            erasure.rebuild_indexes(connection)
+        self._clear_away(keys, "Each old conversation is")
+        return len(keys)
+
+    def _clear_away(self, keys: Collection[str], subject: str) -> None:
+        """What this process and the database's files still hold of deleted conversations."""
         with self._remembering:
-            self._known.pop(ref.key, None)
+            for key in keys:
+                self._known.pop(key, None)
         try:
             self.database.erase_deleted()
         except StoreError as error:
             raise StoreError(
-                f"The conversation {ref.id!r} is deleted, but the database's files may still hold its text, until "
-                f"a later delete succeeds. {error}"
+                f"{subject} deleted, but the database's files may still hold its text, until a later delete "
+                f"succeeds. {error}"
             ) from None
 
     def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
@@ -341,24 +382,28 @@ class Store(ForkAware):
     def save(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         """Gives the new revision, and the whole state if it has changes that are not the runner's."""
         ref, log, revision = step.ref, step.after.messages, new_stamp()
-        stored, charges, edited = step.before, usage.priced(step.charges), None
+        records, pieces = steps.cut_up(step.records)
+        stored, charges, edited = step.before, usage.described(step.charges, records), None
         with self.database.writing() as connection:
             is_as_known = not step.branch and _advance(connection, step, step.revision, len(stored.messages), revision)
             if not is_as_known:  # Someone else has written, or a commit that seemed to fail went through.
                 head = rows.own_head(connection, ref, step.token)
                 stored = self._load(connection, ref, head)
                 if step.branch and rows.stamp_at(connection, ref, step.branch.position) != step.branch.stamp:
-                    if not _begin_version(connection, step, step.branch, stored):
+                    steps.keep(connection, ref.key, pieces)
+                    if not _begin_version(connection, step._replace(records=records), step.branch, stored):
                         rows.update(connection, ref, revision=revision)
                         return revision, None
                     stored, charges = Context(step.before.messages, rows.read_state(connection, ref)), []
                 else:
-                    charges = usage.priced(added_charges(log[len(stored.messages) :], stored.state, step.after.state))
+                    new = added_charges(log[len(stored.messages) :], stored.state, step.after.state)
+                    charges = usage.described(new, records)
                 _advance(connection, step, head.revision, len(stored.messages), revision)
             length = len(stored.messages)
             stamp = step.branch.stamp if step.branch and length == step.branch.position else revision
             rows.append(connection, ref, length, log[length:], stamp)
             usage.count(connection, ref.key, log[length:], charges)
+            steps.keep(connection, ref.key, pieces)
             rows.change_state(connection, ref, step.changes, stored.state, len(log))
             if not is_as_known:
                 edited = rows.read_state(connection, ref)
@@ -366,9 +411,15 @@ class Store(ForkAware):
             self._remember(ref, _Known(revision, tuple(log), stamp, step.token))
         return revision, edited
 
-    def end_turn(self, ref: Ref, token: int, status: ConversationStatus, error: str | None) -> None:
+    def end_turn(
+        self, ref: Ref, token: int, status: ConversationStatus, error: str | None, records: Sequence[Record]
+    ) -> None:
+        """``records`` are of the calls that failed after the last step."""
+        records, pieces = steps.cut_up(records)
         with self.database.writing() as connection:
             rows.own_head(connection, ref, token)
+            usage.count(connection, ref.key, (), usage.described((), records))
+            steps.keep(connection, ref.key, pieces)
             rows.update(connection, ref, status=status, error=error)
 
     def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
@@ -406,7 +457,7 @@ def _advance(connection: sa.Connection, step: Step, known: int, length: int, rev
 def _begin_version(connection: sa.Connection, step: Step, branch: Branch, stored: Context) -> bool:
     """Enters the step's model calls. Only if it has a message, it also sets ``stored`` aside, and gives True."""
     ref, charged = step.ref, with_charges_of(step.after, stored)
-    usage.count(connection, ref.key, (), usage.priced(added_charges((), stored.state, charged.state)))
+    usage.count(connection, ref.key, (), usage.described(added_charges((), stored.state, charged.state), step.records))
     if len(step.after.messages) == branch.position:
         charges = state_changes(stored.state, charged.state)
         rows.change_state(connection, ref, charges, stored.state, len(stored.messages))

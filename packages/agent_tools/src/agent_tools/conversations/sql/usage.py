@@ -7,6 +7,7 @@ its model calls to its owner, so it frees no money.
 from __future__ import annotations
 
 import time
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias, cast
@@ -19,6 +20,7 @@ from agent_core.extend import Charge, likely_cost, load_part, total_cost
 from ...records.parts import ToolResult, results_in
 from ...records.pending import state_key
 from ..info import ModelUsage, ToolUsage, UsageReport
+from ..recording import Record
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
@@ -26,6 +28,8 @@ _Query: TypeAlias = "sa.Select[Any, int]"
 _STATUSES = ("ok", "error", "denied", "interrupted")
 _CHARGE_COLUMNS = ("at", "name", *TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
+_FAILED = "failed"
+_BLANK = dict.fromkeys(column.key for column in usage.c if column.key not in ("number", "conversation"))
 _INSERT = usage.insert().inline()
 
 # Money is stored in whole picodollars, since SQLite has no exact decimals.
@@ -43,6 +47,28 @@ def priced(charges: Iterable[Charge]) -> list[dict[str, Any]]:
         row |= {"at": time.time(), "name": charge.model if ":" in charge.model else _OTHER, "cost": _stored(cost)}
         rows.append(row | {"estimated_cost": _stored(likely_cost(charge)) if cost is None else None})
     return rows
+
+
+def described(charges: Sequence[Charge], records: Sequence[Record]) -> list[dict[str, Any]]:
+    """Like ``priced``, with what was recorded of each call, and with a row for each call that failed."""
+    waiting: defaultdict[Charge | None, deque[dict[str, Any]]] = defaultdict(deque)
+    for record in records:
+        waiting[record.charge].append(record.columns)
+    rows = [_BLANK | row for row in priced(charges)]
+    for row, charge in zip(rows, charges, strict=True):
+        if equal := waiting[charge]:
+            row |= equal.popleft()
+    return rows + [_BLANK | columns | {"status": _FAILED} for columns in waiting[None]]
+
+
+def model_calls(connection: sa.Connection, key: str) -> Sequence[Any]:
+    is_call = (usage.c.status.is_(None) & (usage.c.name != _OTHER)) | (usage.c.status == _FAILED)
+    query = usage.select().where(usage.c.conversation == key, is_call).order_by(usage.c.at, usage.c.number)
+    return connection.execute(query).all()
+
+
+def dollars(stored: int | None) -> Decimal | None:
+    return None if stored is None else Decimal(stored) / 10**_DECIMALS
 
 
 def _stored(dollars: Decimal | None) -> int | None:
@@ -83,7 +109,7 @@ def report(connection: sa.Connection, owner: str | None, since: float | None, un
         gone = gone.where(deleted_usage.c.owner == owner)
     by_status = (sa.func.count(sa.case((usage.c.status == status, 1))) for status in _STATUSES)
     timed = (sa.func.count(usage.c.duration), sa.func.coalesce(sa.func.sum(usage.c.duration), 0.0))
-    tools = kept.add_columns(*by_status, *timed).where(usage.c.status.is_not(None))
+    tools = kept.add_columns(*by_status, *timed).where(usage.c.status.in_(_STATUSES))
     models, spent = _models(connection, usage, kept.where(usage.c.status.is_(None)))
     deleted, spent_in_deleted = _models(connection, deleted_usage, gone)
     used = _tools(connection.execute(tools), _not_yet_logged(connection, owner, since, until))

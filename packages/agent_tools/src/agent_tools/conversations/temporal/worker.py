@@ -116,7 +116,6 @@ class _Attempt:
                 raise
             except Exception as error:
                 logger.warning("The turn of conversation %r failed: %r", self._ref.id, error)
-                self._runner.fail(error)
                 outcome = {"error": codec.dump_error(error)}
             await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
         finally:
@@ -131,7 +130,11 @@ class _Attempt:
 
     async def _run_publishing(self) -> JSONObject:
         setup, runner = self._setup, self._runner
-        request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
+        try:
+            request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
+        except Exception as error:
+            runner.fail(error)
+            raise
         if self._cancelled:
             runner.stop()
         if self._input_is_stored:

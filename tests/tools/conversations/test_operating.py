@@ -1,0 +1,237 @@
+"""Statuses, decisions, steps and erasure. tests/integration runs these on PostgreSQL and on Temporal too."""
+
+import json
+import time
+from datetime import datetime, timedelta
+
+import pytest
+
+from agent_core import Agent, AgentError, ConfigurationError, Context, Hook, ProviderError, Retry
+from agent_core.testing import ScriptedModel
+from agent_tools import ToolCall, agent_tool, calls, tool
+from agent_tools.conversations.sql import schema
+from tests.support.replies import call
+from tests.support.server import FORMATS, error
+from tests.support.waiting import until
+from tests.tools.conversations.support import Gate
+from tests.tools.conversations.test_store import echo, sql
+
+refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
+
+
+def by_status(store, **options):
+    found = {
+        name: store.list(status=name, **options).items
+        for name in ("idle", "running", "waiting", "failed", "unfinished")
+    }
+    assert all(item.status == name for name, items in found.items() for item in items)
+    return {name: [item.id for item in items] for name, items in found.items() if items}
+
+
+def all_rows(url):
+    return {
+        table: rows
+        for table in (*schema.metadata.tables, "agent_words")
+        if (rows := sql(url, f"SELECT * FROM {table}"))
+    }
+
+
+def test_conversations_of_all_owners_are_listed_by_status(opened):
+    gate = Gate()
+    script = [
+        "Hi",
+        ToolCall("r", "refund", {"order": 7}),
+        ProviderError("out of credit"),
+        ToolCall("", "wait", {}),
+        "Hi",
+    ]
+    store, other = opened(*script, tools=[refund, gate.wait]), opened()
+    store.open("a", owner="ann").send("Hello")
+    store.open("b", owner="bob").send("Refund")
+    with pytest.raises(ProviderError):
+        store.open("c", owner="ann").send("Hello")
+    store.open("d", owner="bob").start("Wait")
+    assert gate.entered.wait(30)
+    assert by_status(other, everyone=True) == {"idle": ["a"], "waiting": ["b"], "failed": ["c"], "running": ["d"]}
+    assert by_status(other, owner="ann") == {"idle": ["a"], "failed": ["c"]}
+    first = other.list(everyone=True, limit=3)
+    items = [*first.items, *other.list(everyone=True, after=first.next).items]
+    assert [(item.owner, item.id) for item in items] == [("bob", "d"), ("ann", "c"), ("bob", "b"), ("ann", "a")]
+    failed, running = other.get("c", owner="ann"), other.get("d", owner="bob")
+    assert (failed.status, running.status, running.error) == ("failed", "running", None)
+    assert "out of credit" in failed.error
+
+    store.get("d", owner="bob").cancel()
+    until(lambda: running.status == "unfinished")
+    store.get("c", owner="ann").resume()
+    other.get("b", owner="bob").approve("r")
+    assert by_status(other, everyone=True) == {"idle": ["c", "a"], "unfinished": ["d", "b"]}
+    assert failed.error is None
+    with pytest.raises(ConfigurationError, match="one of idle"):
+        other.list(status="paused")
+
+
+def test_a_turn_whose_runner_is_gone_is_unfinished(opened, url):
+    store = opened("Hi")
+    store.open("a").send("Hello")
+    sql(url, "UPDATE agent_conversations SET status = 'running'")
+    assert (store.get("a").status, by_status(store)) == ("unfinished", {"unfinished": ["a"]})
+
+
+def test_a_refused_edit_leaves_the_status_and_a_copy_or_version_has_its_own(opened):
+    chat = opened(ToolCall("r", "refund", {"order": 7}), "No.", tools=[refund]).open("a")
+    chat.send("Refund")
+    assert (chat.fork().status, chat.status) == ("waiting", "waiting")
+    with pytest.raises(ConfigurationError):
+        chat.edit(9, "Other")
+    assert chat.status == "waiting"
+    chat.regenerate()
+    assert chat.status == "idle"
+    chat.switch_version(1, 0)
+    assert chat.status == "waiting"
+
+
+def test_a_background_turn_that_fails_is_logged_as_a_problem(opened, caplog):
+    chat = opened(ProviderError("out of credit")).open("a")
+    with pytest.raises(ProviderError):
+        list(chat.start("Hello"))
+    assert any("out of credit" in record.getMessage() and record.levelno >= 30 for record in caplog.records)
+
+
+def test_a_decision_keeps_who_made_it_and_when_and_what_they_saw(opened):
+    model = ScriptedModel([ToolCall(id, "refund", {"order": 7}) for id in "abc"], "Done.")
+    chat, began = opened(agent=Agent(model, tools=[refund])).open("a"), time.time()
+    chat.send("Refund")
+    chat.approve("a", {"order": 8}, by="zelda")
+    chat.deny("b", by="yves")
+    chat.supply("c", "by hand")
+    before = calls(chat.context)
+    chat.resume()
+    for made in (before, calls(Context.from_json(chat.export()))):
+        assert [(c.decided_by, c.decided_arguments) for c in made] == [
+            (by, {"order": 7}) for by in ("zelda", "yves", None)
+        ]
+        assert all(began <= c.decided_at <= time.time() for c in made)
+    assert 'decided by "zelda" at 20' in chat.export("markdown")
+    assert 'on seeing {"order":7}' in chat.export("markdown").replace(": ", ":")
+
+
+def test_a_run_and_its_sub_agents_know_the_conversation_and_its_owner(opened):
+    seen = []
+
+    def instructions(run):
+        seen.append((run.conversation_id, run.owner))
+        return "Be brief."
+
+    helper = Agent(ScriptedModel("Found."), instructions=instructions, name="helper")
+    script = ToolCall("", "helper", {"task": "Look"}), "Done."
+    chat = opened(*script, instructions=instructions, tools=[agent_tool(helper, "Helps")]).open("a", owner="ann")
+    Agent(ScriptedModel("Hi"), instructions=instructions).run("Again", context=chat.send("Go").context)
+    assert seen == [("a", "ann"), ("a", "ann"), (None, None)]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_steps_are_the_requests_that_were_sent(opened, server, format):
+    server.script(
+        call("helper", task="Look"), call("echo", text='a},{\n"日本語\0'), "Found.", "Done.", error(400, "bad")
+    )
+    helper = Agent(server.model(format), tools=[echo], name="helper")
+    agent = Agent(server.model(format), tools=[agent_tool(helper, "Helps")], name="boss")
+    store = opened(agent=agent, record=True)
+    chat = store.open("a")
+    chat.send("Go")
+    with pytest.raises(ProviderError):
+        chat.send("Again")
+    steps = opened().get("a").steps()
+    assert [step.body for step in steps] == server.bodies
+    assert [(s.agent, s.depth) for s in steps] == [("boss", 0), ("helper", 1), ("helper", 1), ("boss", 0), ("boss", 0)]
+    assert [(s.usage.input_tokens, s.error and "bad" in s.error) for s in steps] == [(10, None)] * 4 + [(None, True)]
+    assert all((s.model, s.purpose) == (f"{format}:m", "reply") and s.seconds > 0 for s in steps)
+    assert [c.name for c in calls(chat.context)] == ["helper", "echo"]
+    report = store.usage()
+    assert ({used.name for used in report.tools}, report.models[0].replies) == ({"helper", "echo"}, 4)
+
+
+def test_no_body_is_kept_unasked(opened, url):
+    chat = opened("Hi", "Hello").open("a")
+    chat.send("Hello")
+    chat.regenerate()
+    assert [(step.purpose, step.body) for step in chat.steps()] == [("reply", None)] * 2
+    assert "agent_pieces" not in all_rows(url)
+
+
+def test_recorded_bodies_grow_with_the_conversation_and_not_with_its_square(opened, url, server):
+    def long(n: int):
+        return f"result {n} " * 100
+
+    chat = opened(agent=Agent(server.model(), tools=[long], max_iterations=99), record=True).open("a")
+    sizes = []
+    for start in (0, 25):
+        server.script(*(call("long", n=n) for n in range(start, start + 25)), "Done.")
+        chat.send("Go")
+        sizes.append(sql(url, "SELECT sum(length(text)) FROM agent_pieces")[0][0])
+    assert sizes[1] < 2.5 * sizes[0] and sizes[1] < 3 * len(server.requests[-1].raw)
+    assert [step.body for step in chat.steps()] == server.bodies
+
+
+def test_withheld_text_and_keys_are_not_recorded(opened, url, server):
+    judge = Agent(server.model())
+
+    class Check(Hook):
+        async def check_output(self, run, output):
+            if (await judge.arun(output, parent=run)).text == "bad":
+                raise Retry("not that")
+
+    server.script("The PIN is 4-7-1-1", "bad", "I cannot say.", "good")
+    hosted = {"type": "url", "authorization_token": "tok-1", "headers": {"X-Custom": "tok-2"}}
+    agent = Agent(server.model(), hooks=[Check()], settings={"extra_body": {"mcp_servers": [hosted]}})
+    chat = opened(agent=agent, record=True).open("a")
+    chat.send("The PIN?")
+    assert "4-7-1-1" in json.dumps(server.bodies[2])
+    assert [step.body is not None for step in chat.steps()] == [True, False, False, False]
+    assert not any(secret in str(all_rows(url)) for secret in ("4-7-1-1", "tok-1", "tok-2", "test-key"))
+
+
+def test_erasing_an_owner_leaves_nothing_of_theirs_even_of_a_live_turn(opened, url, tmp_path):
+    gate = Gate()
+    script = "lupus", "lupus", "lupus", "Hi", ToolCall("", "wait", {})
+    store = opened(*script, tools=[gate.wait], record=True)
+    for id in ("a", "gone"):
+        store.open(id, owner="zelda").send("lupus")
+    store.get("a", owner="zelda").regenerate()
+    store.get("gone", owner="zelda").delete()
+    store.open("a", owner="bob").send("Hello")
+    store.open("live", owner="zelda").start("lupus")
+    assert gate.entered.wait(30)
+    assert opened().erase(owner="zelda") == 2
+    left = str(all_rows(url)).encode() + b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert b"zelda" not in left and b"lupus" not in left
+    assert [item.owner for item in store.search("hello", owner="bob").items] == ["bob"]
+    store.erase(owner="bob")
+    assert all_rows(url).keys() == {"agent_schema"}
+
+
+def test_purging_removes_what_is_old_and_not_running(opened, url, tmp_path):
+    gate = Gate()
+    store = opened("lupus", ToolCall("", "wait", {}), "Hi", "Done", tools=[gate.wait], record=True)
+    store.open("old", owner="zelda").send("lupus")
+    store.open("live").start("Wait")
+    assert gate.entered.wait(30)
+    moment = time.time()
+    store.open("new").send("Hello")
+    assert store.purge(before=datetime.now() - timedelta(days=1)) == 0
+    assert store.purge(before=moment) == 1
+    assert [item.id for item in store.list(everyone=True).items] == ["new", "live"]
+    left = str(all_rows(url)).encode() + b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert b"zelda" not in left and b"lupus" not in left
+    gate.open.set()
+    with pytest.raises(AgentError, match="needs a time"):
+        store.purge(before=None)
+
+
+def test_erasure_reaches_every_table():
+    def is_reached(table):
+        parents = [key.column.table for key in table.foreign_keys if key.ondelete == "CASCADE"]
+        return "owner" in table.c or any(map(is_reached, parents))
+
+    assert [table.name for table in schema.metadata.sorted_tables if not is_reached(table)] == ["agent_schema"]
