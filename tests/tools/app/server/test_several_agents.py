@@ -6,8 +6,9 @@ import pytest
 
 from agent_core import Agent, GuardrailError, Hook, Model, Prices, Retry
 from agent_tools import Toolbox, ToolGroup, agent_tool, handoff, terminal, tool
+from tests.support.waiting import until
 
-from .support import PacedModel, call, running_app, text_of
+from .support import Gate, PacedModel, call, running_app, text_of
 
 
 @tool(needs_approval=True)
@@ -51,6 +52,21 @@ def test_a_call_two_levels_down_is_listed_under_its_parents_and_decided(tmp_path
         client.post(f"{path}/decisions", json={"call_id": made[3]["id"], "action": "approve"}).raise_for_status()
         _, asking, answer = client.settled(path)["messages"]
         assert (asking["calls"][3]["result"], answer["text"]) == ("Refunded 7.", "Done.")
+
+
+def test_a_stopped_sub_agent_shows_its_finished_calls_and_goes_on(tmp_path):
+    model = PacedModel(call("look"), [Gate()], "It is lost.")
+    clerk = agent_tool(Agent(model, name="clerk", tools=[look]), "Looks.")
+    with running_app(tmp_path, PacedModel(call("clerk", task="Look"), "Done."), [clerk]) as client:
+        path = client.new()
+        client.post(f"{path}/messages", json={"text": "Where is it?"})
+        until(lambda: len(model.requests) == 2)
+        client.post(f"{path}/stop")
+        view = client.settled(path)
+        shown = [(c["name"], c["status"]) for c in view["messages"][-1]["calls"]]
+        assert (view["status"], shown) == ("unfinished", [("clerk", "interrupted"), ("look", "done")])
+        client.post(f"{path}/resume")
+        assert [c["result"] for c in client.settled(path)["messages"][1]["calls"]] == ["It is lost.", look()]
 
 
 @pytest.mark.parametrize("approved", [True, False])
