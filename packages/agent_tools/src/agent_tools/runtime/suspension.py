@@ -101,7 +101,7 @@ class Inner:
         """Has the whole run end with the error, which would otherwise be only this call's."""
         self.stopped_by = self.stopped_by or error
         if isinstance(error, GuardrailError):
-            self._cancel_others()
+            self.cancel_calls()
 
     def beneath(self, call: ToolCall) -> Inner:
         """The inside of a call that this one makes without recording it."""
@@ -113,11 +113,12 @@ class Inner:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._closed = True
         if isinstance(error, asyncio.CancelledError):
-            self._cancel_others()
+            self.cancel_calls()
         if self._tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _cancel_others(self) -> None:
+    def cancel_calls(self) -> None:
+        """Stops those that are under way, which would otherwise finish if one of them waits."""
         for task in self._tasks.keys() - {asyncio.current_task()}:
             if not task.cancelling():
                 task.cancel()
