@@ -130,7 +130,7 @@ def test_images_and_files(server, format, tmp_path):
 
 
 def test_a_file_that_cannot_be_sent_is_refused_at_once(tmp_path):
-    (tmp_path / "old.txt").write_bytes("café".encode("latin-1"))
+    (tmp_path / "old.txt").write_bytes(b"\0\1\2\x80")
     with pytest.raises(PromptError, match="old.txt is not UTF-8"):
         Media.from_path(tmp_path / "old.txt")
     with pytest.raises(PromptError, match="Cannot read"):

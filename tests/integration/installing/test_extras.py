@@ -13,6 +13,7 @@ from tests.integration.installing.support import ROOT, model
 from tests.integration.store_servers import postgres_server, temporal_server
 from tests.support.replies import call
 from tests.support.server import Raw
+from tests.tools.sources.documents.support import xlsx
 from tests.tools.sources.support import pdf_of
 
 RUNS_CODE = """
@@ -63,6 +64,12 @@ def use_pdf(env, server):
     (env.folder / "a.pdf").write_bytes(pdf_of("Tides"))
     result = result_of(env, server, call("read_file", path="a.pdf"))
     assert "[Page 1 of 1]\nTides" in result, result
+
+
+def use_documents(env, server):
+    (env.folder / "a.xlsx").write_bytes(xlsx(Tides=[["High", 4]]))
+    result = result_of(env, server, call("search_documents", query="high"), "--documents", ".")
+    assert "| High | 4 |" in result, result
 
 
 def use_mcp(env, server):

@@ -38,18 +38,17 @@ def test_a_file_and_a_late_refusal_stay_with_their_conversation(start):
     expect(button(page, "Remove a.txt")).to_be_visible()
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_text_in_another_encoding_is_named_at_once_and_leaves_no_empty_chat(start, encoding):
+def test_a_file_that_cannot_be_read_is_named_and_leaves_no_empty_chat(start):
     page = start(PacedModel("Seen"))
-    attach(page, "prices.csv", "café;3\r\n".encode(encoding), "text/csv")
-    expect(page.locator("#problem")).to_contain_text('Save As "CSV UTF-8"')
+    attach(page, "prices.csv", b"\0\1\2", "text/csv")
     with page.expect_response(lambda response: response.request.method == "DELETE"):
         say(page, "Look")
+    expect(page.locator("#problem")).to_contain_text("prices.csv is not text")
     expect(page.locator("#text")).to_have_value("Look")
     expect(page.locator("nav a")).to_have_count(0)
     button(page, "Remove prices.csv").click()
-    attach(page, "prices.csv", "café;3\r\n".encode("utf-8-sig"), "text/csv")
-    expect(page.locator(".attachment:not(.refused)")).to_be_visible()
+    attach(page, "prices.csv", "café;3\r\n".encode("utf-16"), "text/csv")
+    expect(page.locator(".attachment")).to_be_visible()
     button(page, "Send").click()
     expect_answers(page, "Seen")
     assert len(page.client.get("/api/conversations").json()) == 1

@@ -8,6 +8,7 @@ from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, files
 from agent_tools.sources.files import patterns, tree
+from tests.tools.sources.documents.support import docx
 from tests.tools.sources.support import make_files, pdf_of, use
 
 
@@ -120,10 +121,18 @@ def test_ignored_files_are_left_out_unless_their_folder_is_asked_for(tmp_path, s
         assert names(search("hit", path=name if name.startswith("src") else name.split("/")[0])) == [name]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
-def test_a_file_in_another_encoding_is_named_and_not_missed(tmp_path, search, encoding):
-    make_files(tmp_path, {"a": "un café".encode(encoding)})
-    assert search("café").endswith("[Not searched, as not readable as UTF-8 text: a.]")
+def test_text_is_found_however_it_was_saved(tmp_path, search):
+    saved = {encoding: "un café noir".encode(encoding) for encoding in ("cp1252", "utf-16")}
+    saved |= {"pieces": "un cafe\u0301 noir", "word": docx("un café noir")}
+    make_files(tmp_path, saved | {"zip": b"PK\x03\x04\0"})
+    for query in ("café", "cafe\u0301"):
+        *found, skipped = search(query).splitlines()
+        assert set(found) == {f"{name}:1: un café noir" for name in saved} and "not readable: zip" in skipped
+
+
+def test_a_search_that_finds_nothing_names_what_is_ignored(tmp_path, search):
+    make_files(tmp_path, {"a/.gitignore": "data/", "a/data/b": "hit", "a/c": ""})
+    assert "Not searched, as ignored: a/data/." in search("hit")
 
 
 def test_a_match_deep_in_a_large_file_is_found(tmp_path, search):

@@ -55,13 +55,15 @@ def test_an_edit_leaves_mixed_line_ends_alone(root, group):
     assert (root / "a").read_bytes() == b"a\nx\r\ny\r\nc\n"
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_is_named_and_never_edited(root, group, encoding):
-    (root / "a").write_bytes(content := "café".encode(encoding))
-    assert "UTF-8" in use(group, "read_file", path="a").result
-    assert "Not searched" in use(group, "search_files", query="caf").result
-    assert use(group, "edit_file", path="a", old="c", new="k").status == "error"
-    assert (root / "a").read_bytes() == content
+@pytest.mark.parametrize(("mark", "encoding"), [("", "cp1252"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")])
+def test_another_encoding_is_read_and_kept(root, group, mark, encoding):
+    (root / "a").write_bytes(f"{mark}café Müller\r\n".encode(encoding))
+    notice = "" if mark else "[Read as cp1252, which is a guess.]\n"
+    assert use(group, "read_file", path="a").result == f"{notice}café Müller\n"
+    use(group, "edit_file", path="a", old="café", new="thé")
+    assert (root / "a").read_bytes() == f"{mark}thé Müller\r\n".encode(encoding)
+    use(group, "write_file", path="a", content="crème\n")
+    assert (root / "a").read_bytes() == f"{mark}crème\r\n".encode(encoding)
 
 
 @pytest.mark.parametrize(("old", "problem"), [("x", "not in it"), ("aa", "more than once"), ("", "not valid")])
@@ -209,10 +211,9 @@ def test_a_pdf_is_read_as_lines_of_text(root, group):
     assert "damaged" in use(group, "read_file", path="cut.pdf").result
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
-def test_a_write_never_changes_the_encoding(root, group, encoding):
-    (root / "a").write_bytes(content := ("plain\r\n" * 9999 + "café").encode(encoding))
-    assert "saved as UTF-8" in use(group, "write_file", path="a", content="new").result
+def test_a_change_that_the_encoding_cannot_hold_is_refused(root, group):
+    (root / "a").write_bytes(content := ("plain\r\n" * 9999 + "café").encode("cp1252"))
+    assert "cp1252, which has no '→'" in use(group, "write_file", path="a", content="→").result
     assert (root / "a").read_bytes() == content
 
 

@@ -90,7 +90,7 @@ def test_a_bad_entry_leaves_the_others_working(file, caplog, bad, problem):
         (rb'{"servers": {"a": {"command": "C:\Data"}}}', "escape"),
         (b'{"other": {}}', "mcpServers"),
         (b'{"servers": []}', "mcpServers"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"\0\1\2", "neither text"),
         (b"[" * 500_000, "nested"),
         (b" " * 20_000_000, "larger"),
     ],

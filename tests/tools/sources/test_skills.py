@@ -52,7 +52,7 @@ def test_a_description_is_prose(tmp_path):
         ("Just words", "between two lines of ---"),
         ("---\nname: broken\n---\n", "needs a description"),
         ("---\ndescription: 'open\n---\n", "not YAML"),
-        (SKILL.encode("utf-16"), "saved as UTF-8"),
+        (b"\0\1\2", "neither text"),
         (SKILL, "has its name"),
         (SKILL + "x" * 2**20, "larger than"),
     ],

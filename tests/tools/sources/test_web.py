@@ -11,6 +11,7 @@ from agent_core import ConfigurationError
 from agent_tools import web
 from agent_tools.sources.web.download import is_public
 from tests.support.server import Raw, Server
+from tests.tools.sources.documents.support import docx
 from tests.tools.sources.support import pdf_of, use
 
 PAGE = """<html><head><title>Tides</title><style>p {}</style></head><body><nav>Menu</nav><form>
@@ -235,6 +236,10 @@ def test_a_refresh_header_is_followed_and_a_refresh_into_an_app_is_not(site):
     site.serve("The manual.", path="/manual")
     assert fetch(site.serve("Moved.", refresh="0; url=/manual")) == "The manual."
     assert fetch(site.serve(refresh("0; url=notes://open", "Open the app"))).endswith("notes://open]\nOpen the app")
+
+
+def test_a_document_is_read(site):
+    assert fetch(site.serve(docx("Tides"), "application/msword")) == "Tides\n"
 
 
 def test_a_pdf_is_read_even_if_it_is_served_as_bytes(site):

@@ -9,6 +9,7 @@ from agent_tools.app.cli.input_file import Row, read_rows
 from tests.support.replies import Reply, call
 from tests.support.server import error
 from tests.support.waiting import until
+from tests.tools.sources.documents.support import xlsx
 
 SHOP = """
 from agent_core import Agent, Model, Prices
@@ -102,12 +103,9 @@ def test_a_template_finds_fields_in_any_case_and_names_those_there_are():
         Question.of(["{{ title }}"], []).input_for(row)
 
 
-def rows_of(path, content):
+def rows_of(path, content, **options):
     path.write_bytes(content)
-    with read_rows(path) as (total, rows):
-        found = list(rows)
-    assert total == len(found)
-    return found
+    return read_rows(path, **options)
 
 
 @pytest.mark.parametrize(
@@ -129,10 +127,14 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
     ("name", "content", "values"),
     [
         ("in.csv", b"id;Price, net\n1;1,50\n", [{"id": "1", "Price, net": "1,50"}]),
-        ("in.csv", b"Name, first;Town\nMeier, Anna;Bonn\n", [{"Name, first": "Meier, Anna", "Town": "Bonn"}]),
         ("in.csv", b"sep=;\nid;a,b,c\n1;1,50\n", [{"id": "1", "a,b,c": "1,50"}]),
         ("in.csv", b"SEP=|\r\nid|text\r\n1|a\r\n", [{"id": "1", "text": "a"}]),
         ("in.csv", b",text\n0,a\n", [{"index": "0", "text": "a"}]),
+        ("in.csv", b"Orders,\nMarch\n\nid,text\n1,a\n", [{"id": "1", "text": "a"}]),
+        ("in.csv", "id;text\r\n1;Müller\r\n".encode("cp1252"), [{"id": "1", "text": "Müller"}]),
+        ("in.csv", "id\ttext\r\n1\tCafé\r\n".encode("utf-16"), [{"id": "1", "text": "Café"}]),
+        ("in.json", b'[\n {"a": 1},\n "b"\n]', [{"a": 1}, "b"]),
+        ("in.xlsx", xlsx(A=[["Orders"], [], ["id", "text"], [1, "a"]]), [{"id": "1", "text": "a"}]),
         ("in.tsv", b"text\na, b\n", [{"text": "a, b"}]),
         ("in.tsv", b'n\ttext\n1\t"Great\n2\tsize 5"\n', [{"n": "1", "text": '"Great'}, {"n": "2", "text": 'size 5"'}]),
         ("in.tsv", b'\xef\xbb\xbfn\ttext\r\n\r\n1\t"Great" phone', [{"n": "1", "text": '"Great" phone'}]),
@@ -146,17 +148,25 @@ def test_punctuation_in_names_and_values_is_not_taken_for_the_tables_own(tmp_pat
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("in.csv", b"Orders,\nid,text\n1,a\n", "header on line 1 does not name"),
-        ("in.csv", b"Orders\nMarch\nid,text\n1,a\n", "Line 3 has a value in column 2"),
+        ("in.csv", b"Orders,\nname,text\nAnn,a\n", "header on line 1 does not name"),
+        ("in.csv", b"Report,March\nid,text\n1,a\n", "line 1 or on line 2"),
+        ("in.csv", b"1,Good,2024-03-05\n2,Bad,2024-03-06\n", "looks like data"),
+        ("in.csv", b"Good,yes\nBad,no\nFine,yes\n", "looks like data"),
+        ("in.xlsx", xlsx(A=[["a"]], B=[["b"]]), "sheets A, B. Choose one"),
         ("in.csv", b"id,id\n1,2\n", "'id' twice"),
         ("in.csv", b'id,text\n1,a\n2,"b\n3,c\n', "row on line 3"),
-        ("in.csv", "id\né\n".encode("cp1252"), "not UTF-8"),
-        ("in.json", b'[\n"a"\n]\n', "Line 1 is not JSON"),
-        ("in.json", b'["a", "b"]', "one JSON object or string"),
+        ("in.json", b'[\n"a"\n', "not a JSON list"),
+        ("in.json", b"[1, 2]", "one JSON object or string"),
+        ("in.csv", b"Name, first;Town\nMeier, Anna;Bonn\n", "both commas and semicolons"),
         ("in.jsonl", b'{"a": NaN}', "Line 1 is not JSON, as it has NaN"),
-        ("in.csv", b"id;price,net\n1;1,50\n", "both commas and semicolons"),
     ],
 )
 def test_a_file_that_would_be_misread_is_refused(tmp_path, name, content, words):
     with pytest.raises(PromptError, match=words):
         rows_of(tmp_path / name, content)
+
+
+def test_the_header_and_the_sheet_can_be_named(tmp_path):
+    book = xlsx(A=[["a"]], B=[[2024], [7]])
+    assert rows_of(tmp_path / "a", book, sheet="b", header=1) == [Row(2, {"2024": "7"})]
+    assert rows_of(tmp_path / "a", book, sheet="A", header=0) == [Row(1, {"column_1": "a"})]

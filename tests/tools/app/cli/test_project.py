@@ -30,9 +30,9 @@ def test_the_project_reaches_up_to_the_top_of_the_repository(tmp_path, monkeypat
     assert project.used == ["Instructions: ../AGENTS.md", "Instructions: agents.md", "Skills: tides"]
 
 
-@pytest.mark.parametrize("cause", ["outside", "UTF-8"])
+@pytest.mark.parametrize("cause", ["outside", "neither text"])
 def test_instructions_that_cannot_be_used_are_left_out_with_the_cause(tmp_path, monkeypatch, cause):
-    make_files(tmp_path, {"private": "Secret", "repo/wide": "Text".encode("utf-16")})
+    make_files(tmp_path, {"private": "Secret", "repo/wide": b"\0\1\2"})
     (tmp_path / "repo/AGENTS.md").symlink_to("../private" if cause == "outside" else "wide")
     monkeypatch.chdir(tmp_path / "repo")
     project = Project.here(with_skills=True)

@@ -108,7 +108,7 @@ def test_a_providers_error_is_one_line(cli, server):
     ("arguments", "stdin", "status", "words"),
     [
         ([], b" \n", 2, "Give a prompt"),
-        (["Hi"], "héllo".encode("utf-16"), 1, "not UTF-8"),
+        (["Hi"], b"\0\1\2", 1, "neither text"),
         (["Hi", "--tools", "fiels"], b"", 1, "files, web, terminal"),
     ],
 )

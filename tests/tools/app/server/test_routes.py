@@ -187,7 +187,7 @@ def test_bad_requests_name_the_cause_and_change_nothing(start):
         ("POST", send, {"text": " \n"}, 400, "empty"),
         ("POST", send, {"text": "a" * 1_000_001}, 413, "1,000,000"),
         ("POST", send, {"attachments": [{"data": "%%%"}]}, 400, "base64"),
-        ("POST", send, {"attachments": [attached("é".encode("utf-16"), "a.csv")]}, 415, "a.csv"),
+        ("POST", send, {"attachments": [attached(b"\0\1\2", "a.csv")]}, 415, "a.csv"),
         ("POST", send, {"attachments": [attached(b"a")] * 11}, 413, "limit is 10"),
         ("POST", send, {"attachments": [attached(b"a" * (10 * 2**20 + 1))]}, 413, "10 MB"),
         ("POST", send, iter([b" " * 2**20] * 33), 413, "32 MB"),

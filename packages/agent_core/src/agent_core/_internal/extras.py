@@ -1,4 +1,4 @@
-"""The runtimes that are installed, and how to install what is missing."""
+"""The runtimes and readers that are installed, and how to install what is missing."""
 
 import logging
 from functools import cache
@@ -10,16 +10,20 @@ from ..errors import ConfigurationError, MissingRuntimeError
 logger = logging.getLogger("agent_core")
 
 
-@cache
 def installed_runtimes() -> tuple[Any, ...]:
+    return installed("agent_core.runtimes")
+
+
+@cache
+def installed(group: str) -> tuple[Any, ...]:
     from importlib.metadata import entry_points
 
     found = []
-    for entry in entry_points(group="agent_core.runtimes"):
+    for entry in entry_points(group=group):
         try:
             found.append(entry.load())
         except Exception:
-            logger.warning("The runtime %s could not be loaded.", entry.value, exc_info=True)
+            logger.warning("The extension %s could not be loaded.", entry.value, exc_info=True)
     return tuple(found)
 
 
@@ -46,10 +50,8 @@ def install_hint(extra: str) -> str:
     from urllib.request import url2pathname
 
     # The root project first: when it came from git, core came from a temporary clone that is gone.
-    installed = [
-        found for name in ("agent-core-workspace", "agent-core") for found in metadata.distributions(name=name)
-    ]
-    origin = json.loads((installed and installed[0].read_text("direct_url.json")) or "{}")
+    ours = [found for name in ("agent-core-workspace", "agent-core") for found in metadata.distributions(name=name)]
+    origin = json.loads((ours and ours[0].read_text("direct_url.json")) or "{}")
     url, options = origin.get("url", ""), ""
     if vcs := origin.get("vcs_info"):
         folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
@@ -57,7 +59,7 @@ def install_hint(extra: str) -> str:
         url, options = f"{vcs['vcs']}+{url}@{vcs['commit_id']}{folder}", "--no-cache-dir "
     elif "dir_info" not in origin or not Path(url2pathname(urlsplit(url).path)).is_dir():
         return f'Run `pip install ".[{extra}]"` in a clone of the repository.'
-    requirement = f"{installed[0].name}[{extra}] @ {url}"
+    requirement = f"{ours[0].name}[{extra}] @ {url}"
     quoted = shlex.quote(requirement) if set('$`"!') & set(url) else f'"{requirement}"'
     return f"Install it with: pip install {options}{quoted}"
 

@@ -11,9 +11,10 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from .._internal.arguments import explains_arguments
+from .._internal.extras import installed
 from .._internal.jsonio import JSONObject
 from ..errors import PromptError
 
@@ -124,14 +125,19 @@ class Media(Part):
     @classmethod
     @explains_arguments
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Media:
-        """A local file. Without a known ending it is taken for text."""
+        """A local file. An installed reader turns a document, or text in another encoding, into plain text."""
         file = Path(path)
         try:
             _check_size(file.stat().st_size, str(file))
             content = file.read_bytes()
         except OSError as error:
             raise PromptError(f"Cannot read {file}: {error.strerror}.") from error
-        return cls.from_bytes(content, media_type or _guess_type(file.name) or "text/plain", file.name)
+        named = _guess_type(file.name) or "text/plain"
+        for read in () if media_type else installed("agent_core.readers"):
+            media: Media | None = read(content, file.name)
+            if media:  # Of a text file, the name says more, as in text/csv.
+                return evolve(media, media_type=named) if media.is_text and _is_textual(named) else media
+        return cls.from_bytes(content, media_type or named, file.name)
 
     @classmethod
     @explains_arguments
@@ -156,8 +162,7 @@ class Media(Part):
     @property
     def is_text(self) -> bool:
         """Whether it is a text file, which every model can read."""
-        textual = self.media_type.startswith("text/") or self.media_type.endswith(("json", "xml", "yaml", "toml"))
-        return textual and self.data is not None
+        return _is_textual(self.media_type) and self.data is not None
 
     @property
     def uri(self) -> str:
@@ -170,7 +175,9 @@ class Media(Part):
             content = base64.b64decode(self.data or "").decode("utf-8-sig")
         except ValueError:
             name = self.name or "The attachment"
-            raise PromptError(f"{name} is not UTF-8 text. Save it as UTF-8, or give its media_type.") from None
+            raise PromptError(
+                f"{name} is not UTF-8 text. Give its media_type, or install the documents extra."
+            ) from None
         return Text(f"Attached file {self.name or self.media_type}:\n" + content.replace("\r\n", "\n"))
 
     def size(self) -> int:
@@ -214,6 +221,10 @@ def kind_of(part: Part) -> str:
     if isinstance(part, UnknownPart):
         return str(part.stored["kind"])
     return part.kind
+
+
+def _is_textual(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type.endswith(("json", "xml", "yaml", "toml"))
 
 
 def _guess_type(name: str) -> str | None:

@@ -78,6 +78,7 @@ def has_secret_name(path: str) -> bool:
 
 
 def holds_private_key(head: bytes) -> bool:
+    head = head.replace(b"\0", b"")  # As UTF-16 has them.
     # The markers first, because the expression is slow.
     return any(marker.encode() in head for marker in KEY_MARKERS) and bool(_PRIVATE_KEY.search(head))
 

@@ -85,7 +85,9 @@ def cli() -> None:
 @_agent_options
 @click.option("--attach", "-a", metavar="FILE", type=_FILE, multiple=True, help="Send an image or a file too.")
 @_json
-@click.option("--each", metavar="FILE", type=_FILE_OR_PIPE, help="Run once for each row of JSON Lines or CSV.")
+@click.option("--each", metavar="FILE", type=_FILE_OR_PIPE, help="Run once for each row of JSON, CSV or a workbook.")
+@click.option("--header", metavar="LINE", type=click.IntRange(0), help="Where that table's header is; 0 for none.")
+@click.option("--sheet", metavar="NAME", help="Which sheet of that workbook.")
 @click.option("--concurrency", metavar="N", type=click.IntRange(1), default=32, help="Rows at once; 32 by default.")
 @click.option("--per-minute", metavar="N", type=_POSITIVE, help="The most requests a minute to the model.")
 @click.option("--cache", metavar="FILE", type=_NEW_FILE, help="Keep replies here, and pay for none twice.")
@@ -94,6 +96,8 @@ def run(
     attach: tuple[Path, ...],
     as_json: bool,
     each: Path | None,
+    header: int | None,
+    sheet: str | None,
     concurrency: int,
     per_minute: float | None,
     cache: Path | None,
@@ -116,9 +120,11 @@ def run(
 
     if each:
         from .each import Question, answer_each
+        from .input_file import read_rows
 
         question = Question.of(prompt, attach)
-        return answer_each(make_agent(), each, question, concurrency=concurrency, approve_all=options["yes"])
+        rows = read_rows(each, header, sheet)
+        return answer_each(make_agent(), rows, question, concurrency=concurrency, approve_all=options["yes"])
     input = read_input(prompt, attach)
     return answer(make_agent(), input, approve_all=options["yes"], as_json=as_json)
 

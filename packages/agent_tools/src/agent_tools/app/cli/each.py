@@ -31,7 +31,7 @@ from agent_core.extend import Bulk, charges_in, json_text, total_cost
 
 from ...runtime.decisions import approve
 from ..status import cost_as_json, waiting_calls
-from .input_file import Row, read_rows
+from .input_file import Row
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
 from .turn import Approver
@@ -118,21 +118,22 @@ class Tally:
         return 0 if self.statuses["done"] == self._total else UNFINISHED
 
 
-def answer_each(agent: Agent[Any], path: Path, question: Question, *, concurrency: int, approve_all: bool) -> int:
+def answer_each(
+    agent: Agent[Any], rows: Sequence[Row], question: Question, *, concurrency: int, approve_all: bool
+) -> int:
     """Writes each row's outcome in order, and returns the exit status."""
     screen = Screen(stderr=True)
-    with read_rows(path) as (total, rows):
-        tally = Tally(screen, total)
-        job = _Job(agent, question, Approver(approve_all), tally)
-        try:
-            with tally.bar, closing(Bulk(job.outcome, rows, concurrency).outcomes()) as outcomes:
-                for outcome in outcomes:
-                    if isinstance(outcome, AgentError):
-                        raise outcome
-                    sys.stdout.write(json.dumps(outcome) + "\n")
-                    sys.stdout.flush()
-        finally:
-            screen.say(str(tally))
+    tally = Tally(screen, len(rows))
+    job = _Job(agent, question, Approver(approve_all), tally)
+    try:
+        with tally.bar, closing(Bulk(job.outcome, rows, concurrency).outcomes()) as outcomes:
+            for outcome in outcomes:
+                if isinstance(outcome, AgentError):
+                    raise outcome
+                sys.stdout.write(json.dumps(outcome) + "\n")
+                sys.stdout.flush()
+    finally:
+        screen.say(str(tally))
     return tally.exit_status
 
 

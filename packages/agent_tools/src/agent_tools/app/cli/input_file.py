@@ -1,26 +1,39 @@
-"""The file of ``run --each``: JSON Lines, or CSV with a header."""
+"""The file of ``run --each``: JSON Lines, a JSON list, CSV or a workbook.
+
+A table's header is its first row, or the row under its titles. Where that is in doubt, nothing is run.
+"""
 
 from __future__ import annotations
 
 import csv
+import io
 import json
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import click
 
 from agent_core import PromptError
 from agent_core.extend import json_text, parse_json
 
+from ...sources.documents import reader
+
 MAX_CELL_CHARS = 20_000_000
+MAX_FILE_BYTES = 2**30
 _USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_DELIMITER_NOTE = re.compile(r"(?i)sep=([^\n\"])")  # As Excel reads it.
+_DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
+_SAMPLE_ROWS = 30
+_SAMPLE_CHARS = 20_000
+# A number, an amount, a date or an address, which no column is likely to be called.
+_VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
+_HEADER_ADVICE = "Pass --header with the number of the header's line, or --header 0 if there is none."
+
+Table: TypeAlias = Sequence[tuple[int, list[str]]]
+"""Each row that is not blank, with the line on which it starts."""
 
 
 class Row(NamedTuple):
@@ -30,126 +43,154 @@ class Row(NamedTuple):
     """Why the row cannot be run. Then ``value`` is what was read of it."""
 
 
-@contextmanager
-def read_rows(path: Path) -> Iterator[tuple[int, Iterator[Row]]]:
-    """How many rows there are, and the rows.
-
-    They are first copied to a temporary file, so that a damaged file is refused before anything is paid for.
-    """
-    name = "The piped input" if str(path) == "-" else str(path)
-    with tempfile.TemporaryFile("w+", encoding="ascii") as copy:
-        total = 0
-        for total, row in enumerate(_rows_in(path, name), 1):
-            if row.problem and total == 1:
-                raise PromptError(f"{name} cannot be read. {row.problem}")
-            copy.write(json.dumps(row) + "\n")
-        copy.seek(0)
-        yield total, (Row(*json.loads(line)) for line in copy)
-
-
-def _rows_in(path: Path, name: str) -> Iterator[Row]:
+def read_rows(path: Path, header: int | None = None, sheet: str | None = None) -> list[Row]:
+    """All at once, so that a damaged file is refused before anything is paid for."""
     try:
-        with click.open_file(path, encoding="utf-8-sig") as file:
-            delimiter = _USUAL_DELIMITERS.get(path.suffix.lower())
-            yield from _table_rows(_cells(file, delimiter)) if delimiter else _json_rows(file)
-    except UnicodeDecodeError:
-        raise PromptError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    except csv.Error as error:
-        raise PromptError(f"{name} cannot be read. {error}") from None
+        with click.open_file(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit, {MAX_FILE_BYTES:,} bytes")
+        kind = reader.kind_of(content)
+        if kind in ("Office document", "PDF"):
+            return list(_table_rows(_sheet(content, sheet), header))
+        text, encoding = reader.decode(content)
+        if not encoding.startswith("utf"):
+            click.echo(f"The file is read as {encoding}, which is a guess.", err=True)
+        text = reader.plain_newlines(text)
+        if delimiter := _USUAL_DELIMITERS.get(path.suffix.lower()):
+            return list(_table_rows(list(_cells(text, delimiter)), header))
+        rows = list(_json_rows(text))
+        if rows and rows[0].problem:
+            raise ValueError(rows[0].problem)
+        return rows
+    except ValueError as error:
+        name = "The piped input" if str(path) == "-" else str(path)
+        raise PromptError(f"{name} cannot be read: {str(error).removesuffix('.')}.") from None
 
 
-def _json_rows(file: IO[str]) -> Iterator[Row]:
-    advice = "Each line must be one JSON object or string, and a CSV file's name must end in .csv."
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
+def _json_rows(text: str) -> Iterator[Row]:
+    advice = "Give a JSON list or one JSON value a line, and end a CSV file's name in .csv."
+    if text.lstrip().startswith("["):
         try:
-            value = parse_json(line)
+            items = parse_json(text)
+        except ValueError as error:
+            raise ValueError(f"it is not a JSON list ({error}). {advice}") from None
+        yield from (_json_row(number, "Item", item) for number, item in enumerate(items, 1))
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield _json_row(number, "Line", parse_json(line))
         except ValueError as error:
             yield Row(number, line.strip(), f"Line {number} is not JSON ({getattr(error, 'msg', error)}). {advice}")
-            continue
-        try:
-            json_text(value)
-        except ValueError:
-            yield Row(number, line.strip(), f"Line {number} is not JSON, as it has NaN or Infinity. Use null.")
-            continue
-        if isinstance(value, dict | str):
-            yield Row(number, value)
-        else:
-            yield Row(number, value, f"Line {number} holds another kind of value. {advice}")
 
 
-def _table_rows(rows: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
-    line, header = next(rows, (0, []))
-    names = [name.strip() for name in header]
+def _json_row(number: int, unit: str, value: Any) -> Row:
+    try:
+        json_text(value)
+    except ValueError:
+        return Row(number, json.dumps(value), f"{unit} {number} is not JSON, as it has NaN or Infinity. Use null.")
+    if isinstance(value, dict | str):
+        return Row(number, value)
+    return Row(number, value, f"{unit} {number} holds another kind of value. It must be one JSON object or string.")
+
+
+def _sheet(content: bytes, name: str | None) -> Table:
+    sheets = [sheet for sheet in reader.sheets(content) if sheet.rows]
+    chosen = [sheet for sheet in sheets if (sheet.name.casefold() == name.casefold() if name else not sheet.is_hidden)]
+    if len(chosen) != 1 and sheets:
+        raise ValueError(f"it has the sheets {', '.join(sheet.name for sheet in sheets)}. Choose one with --sheet")
+    return chosen[0].rows if chosen else []
+
+
+def _cells(text: str, usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    from clevercsv import Detector
+
+    before = 0
+    if note := _DELIMITER_NOTE.match(text):
+        delimiter, before, text = note[1], note[0].count("\n"), text[note.end() :]
+    else:
+        sample = text[: text.find("\n", _SAMPLE_CHARS) + 1 or None][: 5 * _SAMPLE_CHARS].strip("\n")
+        dialect = Detector().detect(sample, delimiters=["\t"] if usual_delimiter == "\t" else [",", ";", "\t", "|"])
+        delimiter = (dialect and dialect.delimiter) or usual_delimiter
+        if delimiter == "," and ";" in "".join(sample.partition("\n")[0].split('"')[::2]):
+            raise ValueError('its first line has both commas and semicolons. Put "sep=;" or "sep=," above it')
+    # Where all lines have equally many tabs, each is a row, and many programs would have quoted nothing.
+    tabs = {line.count("\t") for line in text.split("\n") if line.strip()} if delimiter == "\t" else {0}
+    is_plain = len(tabs) == 1 and tabs != {0}
+    csv.field_size_limit(MAX_CELL_CHARS)
+    quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    number = before + 1
+    try:
+        for cells in rows:
+            if any(map(str.strip, cells)):
+                yield number, list(map(_unquoted, cells)) if is_plain else cells
+            number = before + rows.line_num + 1
+    except csv.Error as error:
+        reason = str(error).replace("\t", "\\t")
+        raise ValueError(f"the row on line {number} is not valid CSV ({reason}). Check its quotes") from None
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet quotes a whole value, and doubles the quotes in it. Any other quote is part of the text."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
+
+
+def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
+    if not table:
+        return
+    if header is None:
+        header = _header_line(table[:_SAMPLE_ROWS])
+        if header != table[0][0]:
+            click.echo(f"The header is on line {header}. What stands above it is passed over.", err=True)
+    if header == 0:
+        names = [f"column_{number + 1}" for number in range(max(len(cells) for _, cells in table))]
+    elif not (names := [name.strip() for line, cells in table if line == header for name in cells]):
+        raise ValueError(f"no row starts on line {header}. {_HEADER_ADVICE}")
     if len(names) > 1 and not names[0] and all(names[1:]) and "index" not in names:
         names[0] = "index"  # pandas and R leave the column of row numbers without a name.
     for name, count in Counter(names).items():
         if name and count > 1:
-            raise csv.Error(f"The header on line {line} has {name!r} twice. Give each column a name of its own.")
-    for number, cells in rows:
+            raise ValueError(f"the header on line {header} has {name!r} twice. Give each column a name of its own")
+    for number, cells in table:
+        if number <= header:
+            continue
         fields = {}
         for column, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1):
             if name:
                 fields[name] = cell
             elif cell.strip():  # The header may be a title, and then every row would be misread.
-                raise csv.Error(
-                    f"Line {number} has a value in column {column}, which the header on line {line} does not name. "
-                    "Put the header first, name every column, and quote values that hold the delimiter."
+                raise ValueError(
+                    f"line {number} has a value in column {column}, which the header on line {header} does not name. "
+                    f"Name every column, and quote values that hold the delimiter. {_HEADER_ADVICE}"
                 )
         yield Row(number, fields)
 
 
-def _cells(file: IO[str], usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line on which it starts."""
-    is_plain = _is_plain_tsv(file)
-    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-    if is_plain:
-        yield from ((number, list(map(_unquoted, line.rstrip("\n").split("\t")))) for number, line in lines)
-        return
-    start, first = next(lines, (1, ""))
-    if note := _DELIMITER_NOTE.match(first):
-        delimiter, start, first = note[1], start + 1, next(file, "")
-    else:
-        delimiter = _delimiter_of(first, start) or usual_delimiter
-    csv.field_size_limit(MAX_CELL_CHARS)
-    reader = csv.reader(chain([first], file), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = start
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield number, cells
-            number = start + reader.line_num
-    except csv.Error as error:
-        reason = str(error).replace("\t", "\\t")
-        raise csv.Error(f"The row on line {number} is not valid CSV ({reason}). Check its quotes.") from None
+def _header_line(table: Table) -> int:
+    """A row shows itself to be the header by having a name above a column of values, and no value of its own."""
+    rows = [[cell.strip() for cell in cells] for _, cells in table]
+    filled = [sum(map(bool, row)) for row in rows]
 
+    def below(position: int, column: int) -> list[str]:
+        return [row[column] for row in rows[position + 1 :] if column < len(row) and row[column]]
 
-def _is_plain_tsv(file: IO[str]) -> bool:
-    """Whether all lines have equally many tabs. Then each is a row, and many programs would have quoted nothing."""
-    if not file.seekable():
-        return False
-    counts = {line.count("\t") for line in file if line.strip()}
-    file.seek(0)
-    return len(counts) == 1 and counts != {0}
+    def names_values(position: int) -> bool:
+        columns = [below(position, column) for column, name in enumerate(rows[position]) if name]
+        has_values = any(column and all(map(_VALUE.fullmatch, column)) for column in columns)
+        return has_values and not any(map(_VALUE.fullmatch, rows[position]))
 
-
-def _unquoted(cell: str) -> str:
-    """A spreadsheet quotes a whole value, and doubles the quotes in it. Any other quote is part of the text."""
-    if len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', ""):
-        return cell[1:-1].replace('""', '"')
-    return cell
-
-
-def _delimiter_of(header: str, line: int) -> str | None:
-    unquoted = "".join(header.split('"')[::2])
-    if "\t" in unquoted:
-        return "\t"
-    # Before a space it may be a name's own punctuation, as in "Price, net".
-    found = set(re.findall("[,;](?! )", unquoted) or re.findall("[,;]", unquoted))
-    if len(found) > 1:
-        raise csv.Error(
-            f"The header on line {line} has both commas and semicolons. "
-            'Say which is the delimiter in a line above it, such as "sep=;".'
-        )
-    return next(iter(found), None)
+    found = next(filter(names_values, range(len(rows))), 0)
+    if found and max(filled[:found]) * 2 <= filled[found]:
+        return table[found][0]
+    # Far down, it is more likely a row with "n/a" for its numbers.
+    if 0 < found < 4:
+        raise ValueError(f"its header may be on line {table[0][0]} or on line {table[found][0]}. {_HEADER_ADVICE}")
+    for column, name in enumerate(rows[0]):
+        is_sentence = name.endswith((".", "!", "。")) and name.count(" ") > 2
+        if _VALUE.fullmatch(name) or is_sentence or (name and not names_values(0) and name in below(0, column)):
+            raise ValueError(
+                f"line {table[0][0]} looks like data and not a header, as it has {name!r}. {_HEADER_ADVICE}"
+            )
+    return table[0][0]

@@ -17,6 +17,7 @@ from agent_core.extend import to_json_value
 
 from ...records.calls import calls
 from ...records.parts import as_text
+from ...sources.documents import reader
 from ..status import cost_as_json, waiting_calls
 from .display import Display, signature
 from .screen import Screen, inert
@@ -37,11 +38,11 @@ def read_input(words: Sequence[str], attachments: Sequence[Path]) -> str | list[
 def _piped() -> str:
     if not isinstance(sys.stdin, io.TextIOWrapper) or sys.stdin.isatty():
         return ""
-    sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     try:
-        text = sys.stdin.read(MAX_PIPED_CHARS + 1)
-    except UnicodeDecodeError:
-        raise PromptError("The piped input is not UTF-8 text. Convert it, or pass a file with --attach.") from None
+        document = reader.read(sys.stdin.buffer.read(reader.MAX_BYTES + 1))
+    except ValueError as error:
+        raise PromptError(f"The piped input cannot be read: {error}.") from None
+    text = reader.notice(document.encoding) + document.text
     if len(text) > MAX_PIPED_CHARS:
         raise PromptError(f"The piped input is over the limit of {MAX_PIPED_CHARS:,} characters.")
     return text

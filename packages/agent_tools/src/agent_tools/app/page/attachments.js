@@ -2,16 +2,15 @@ import { addressOf } from "./api.js";
 import { el, formatBytes, icon } from "./dom.js";
 
 export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const SIGNATURES = /^(\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|%PDF-)/s;
 
 /** A picture, or a file's name and size. With `onRemove` it is one that has not been sent yet. */
-export function attachment({ name, media_type, size, problem }, url, onRemove) {
-  const content = IMAGE_TYPES.includes(media_type) && !problem
+export function attachment({ name, media_type, size }, url, onRemove) {
+  const content = IMAGE_TYPES.includes(media_type)
     ? el("img", { src: url, alt: name ?? "Image", title: name })
-    : el("span.file", {}, icon(problem ? "alert" : "file"), el("span.name", {}, name ?? media_type), el("small", {}, problem ? "cannot be sent" : formatBytes(size)));
+    : el("span.file", {}, icon("file"), el("span.name", {}, name ?? media_type), el("small", {}, formatBytes(size)));
   if (!onRemove) return el("a.attachment", { href: url, target: "_blank" }, content);
   const remove = el("button.icon", { type: "button", "aria-label": `Remove ${name}`, onclick: onRemove }, icon("close"));
-  return el(problem ? "span.attachment.refused" : "span.attachment", { title: problem }, content, remove);
+  return el("span.attachment", {}, content, remove);
 }
 
 /** The stored attachments of a message or a call. */
@@ -23,7 +22,7 @@ export function storedAttachments(path, { id, attachments }) {
 
 export function describeLimits({ max_count, max_bytes, max_total_bytes }) {
   const sizes = `${formatBytes(max_bytes)} each, ${formatBytes(max_total_bytes)} in all`;
-  return `Attach up to ${max_count} PNG, JPEG, GIF, WebP, PDF or UTF-8 text files: ${sizes}.`;
+  return `Attach up to ${max_count} images, documents or text files: ${sizes}.`;
 }
 
 /** Reads a chosen file, or says why it cannot join the others. */
@@ -38,21 +37,5 @@ export async function readFile(file, others, limits) {
     reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
     reader.readAsDataURL(file);
   });
-  const problem = problemWith(file.name, new Uint8Array(await file.arrayBuffer()));
-  return { name: file.name, media_type: file.type, size: file.size, data: url.split(";base64,")[1] ?? "", url, problem };
-}
-
-/** What the server would say of the file, only sooner. */
-function problemWith(name, bytes) {
-  if (SIGNATURES.test(String.fromCharCode(...bytes.subarray(0, 16))) || isUtf8(bytes)) return null;
-  const advice = 'If it is text, save it again as UTF-8: in Excel, Save As "CSV UTF-8".';
-  return `${name} is not a PNG, JPEG, GIF, WebP or PDF file, nor text saved as UTF-8. ${advice}`;
-}
-
-function isUtf8(bytes) {
-  try {
-    return !new TextDecoder("utf-8", { fatal: true }).decode(bytes).includes("\0");
-  } catch {
-    return false;
-  }
+  return { name: file.name, media_type: file.type, size: file.size, data: url.split(";base64,")[1] ?? "", url };
 }

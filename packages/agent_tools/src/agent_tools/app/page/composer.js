@@ -80,7 +80,7 @@ export class Composer {
     if (files === this.#shownFiles) return;
     this.#shownFiles = files;
     const remove = (file) => () => {
-      if (file.problem) showProblem("");
+      showProblem("");
       this.#change(this.#id, { files: files.filter((other) => other !== file) });
       this.focus();
     };
@@ -94,7 +94,6 @@ export class Composer {
       try {
         const read = await readFile(file, this.#drafts.get(id).files, this.limits);
         this.#change(id, { files: [...this.#drafts.get(id).files, read] });
-        if (read.problem && id === this.#id) showProblem(read.problem);
       } catch (error) {
         if (id === this.#id) showProblem(error.message);
       }

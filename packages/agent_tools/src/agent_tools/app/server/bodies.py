@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect, Request
 from agent_core import Media, PromptError
 from agent_core.extend import JSONObject, Shape, ValidationError, parse_json
 
-from ...sources.media_types import media_type_of
+from ...sources.documents import reader
 
 Body = TypeVar("Body")
 
@@ -27,7 +27,6 @@ TEXT = {"type": "string"}
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_TEXT_CHARS = 1_000_000
 ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
-_HOW_TO_SAVE = 'If it is text, save it again as UTF-8: in Excel, Save As "CSV UTF-8".'
 
 
 @frozen
@@ -130,18 +129,7 @@ def _media_of(attachments: Sequence[Attachment]) -> list[Media]:
         if len(content) > each or total > in_all:
             limits = f"{each // 2**20} MB for one attachment and {in_all // 2**20} MB for all"
             raise HTTPException(413, f"{name} does not fit: the limits are {limits}.")
-        media.append(Media.from_bytes(content, _type_of(content, name), attachment.name and name))
+        if not (item := reader.attachment(content, attachment.name and name)):
+            raise HTTPException(415, f"{name} is not text, a document, or a PNG, JPEG, GIF or WebP image.")
+        media.append(item)
     return media
-
-
-def _type_of(content: bytes, name: str) -> str:
-    if media_type := media_type_of(content):  # A browser goes by the name, which may be wrong.
-        return media_type
-    try:
-        if "\0" not in content.decode():
-            return "text/plain"
-    except UnicodeDecodeError:
-        pass
-    raise HTTPException(
-        415, f"{name} is not a PNG, JPEG, GIF, WebP or PDF file, nor text saved as UTF-8. {_HOW_TO_SAVE}"
-    )

@@ -101,7 +101,7 @@ class _FileTools:
         start_line: Annotated[int, {"minimum": 0}] = 1,
         end_line: int | None = None,
     ) -> str | Media:
-        """Read a file."""
+        """Read a file: text, an image, or a document such as a PDF, Word or Excel file."""
         content, file, version = await in_thread(self._folder.read, path, context, start_line, end_line)
         context.run.set_state({_key(file): version})
         return content

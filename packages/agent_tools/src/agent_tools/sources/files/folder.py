@@ -6,10 +6,10 @@ failure into a ToolError for the model.
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,15 +19,14 @@ from ...errors import ToolError
 from ...records.parts import ToolCall
 from ...records.pending import call_state
 from ...tools.tool import ToolContext
+from ..documents import reader
 from ..media_types import HEAD_BYTES, PDF, media_type_of
-from ..pdf import pdf_text
 from ..secrets import SecretFiles
 from ..store_files import is_store_file
 from . import textfile
 
 _PAGE_CHARS = 15_000
 _MAX_IMAGE_BYTES = 5 * 2**20  # More would be refused by Anthropic, in this and every later request.
-_PDF_SECONDS = 60
 
 
 class Reading(NamedTuple):
@@ -72,7 +71,7 @@ class Folder:
         except (FileExistsError, NotADirectoryError):
             raise ToolError(f"{path}: a part of the path is a file, not a folder.") from None
         except UnicodeDecodeError:
-            raise ToolError(f"{path}: {textfile.NOT_UTF8}.") from None
+            raise ToolError(f"{path}: {reader.NOT_TEXT}.") from None
         except (OSError, ValueError) as error:
             raise ToolError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -83,7 +82,7 @@ class Folder:
         with self.at(path) as file:
             if file.stat().st_size > max_bytes:
                 raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
-            return textfile.decoded(textfile.content_of(file))
+            return reader.plain_newlines(reader.decode(textfile.content_of(file))[0])
 
     def read(self, path: str, context: ToolContext, start_line: int, end_line: int | None = None) -> Reading:
         with self.at(path) as file:
@@ -91,8 +90,9 @@ class Folder:
             version = textfile.version(file)  # First, so that a change during the read counts as unseen.
             kind = media_type_of(textfile.content_of(file, HEAD_BYTES))
             if kind in (None, PDF):
-                lines = pdf_lines(file) if kind else textfile.lines(file)
-                return Reading(_page(lines, path, start_line, end_line), file, version)
+                blocks, notice = textfile.opened(file)
+                lines = (line for block in blocks for line in io.StringIO(block))
+                return Reading(notice + _page(lines, path, start_line, end_line), file, version)
             if file.stat().st_size > _MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {_MAX_IMAGE_BYTES:,} bytes.")
             return Reading(Media.from_bytes(textfile.content_of(file), kind, name=file.name), file, version)
@@ -107,18 +107,6 @@ def named(folder: Path, name: str) -> Path | None:
     if not found:
         return None
     return folder / (name if name in found else found[0])
-
-
-def pdf_lines(file: Path) -> list[str]:
-    status = file.stat()
-    if status.st_size > textfile.MAX_BYTES:
-        raise ValueError(f"it is larger than the limit for {PDF}, {textfile.MAX_BYTES:,} bytes")
-    return _pdf_lines(file, status.st_mtime_ns, status.st_size)
-
-
-@lru_cache(maxsize=2)
-def _pdf_lines(file: Path, *_version: int) -> list[str]:
-    return pdf_text(textfile.content_of(file), _PDF_SECONDS).splitlines(keepends=True)
 
 
 def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:

@@ -1,7 +1,7 @@
 """Finding the lines that match a query.
 
 Ripgrep, where it is installed, only narrows down the files, so the result is the same without it. Files that were
-skipped as secret or unreadable are named, and a search that stopped early says so.
+skipped as secret or unreadable are named, as are ignored ones if nothing is found. A search that stopped early says so.
 """
 
 from __future__ import annotations
@@ -9,18 +9,20 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from attrs import define, field
 
-from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ...errors import ToolError
+from ..documents import reader
 from ..secrets import HEAD_BYTES as FIRST_BYTES
 from ..secrets import KEY_MARKERS, SecretFiles, holds_private_key
 from ..store_files import StoreFiles
 from . import textfile
-from .folder import pdf_lines
 from .patterns import Glob, TooSlowError, plain_text, regular_expression
 from .tree import NOT_ENTERED, OutOfTimeError, Tree
 
@@ -35,8 +37,9 @@ _PARTICULAR = re.compile(r"\(\?(?!:)|\\[AZzGKmM<>]|\[\[|&&|--|~~|\{(?!\d)|[*+?}]
 _ALWAYS = ["--no-config", "--null", "--hidden"]
 _MATCHING = ["--files-with-matches", "--ignore-case", "--text", "--crlf"]
 _ONLY_GITS_RULES = ["--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
-# Files that are not UTF-8 are wanted too, so that the result can name them and does not just miss them.
-_BINARY = r"\x00"
+# Ripgrep cannot see the text of documents, of other encodings, or of letters that are written in pieces.
+_DOCUMENT = r'\x00|%PDF-|^\{\\rtf|"(?:cell_type|nbformat)"|^From:'
+_DECOMPOSED = r"[\p{M}\x{1100}-\x{11FF}]"
 _NOT_UTF8 = (
     r"(?-u:[\xC0-\xFF](?:[\x00-\x09\x0B\x0C\x0E-\x7F\xC0-\xFF]|$)|(?:^|[\x00-\x09\x0B\x0C\x0E-\x7F])[\x80-\xBF])"
 )
@@ -52,7 +55,8 @@ class _Skipped:
 
 class Query:
     def __init__(self, text: str, is_regex: bool) -> None:
-        self.text, self.is_regex = text, is_regex
+        self.text = text = _composed(text)
+        self.is_regex = is_regex
         self.is_portable = not (is_regex and _PARTICULAR.search(text))
         self._pattern = regular_expression(text) if is_regex else plain_text(text)
 
@@ -69,11 +73,12 @@ class Query:
             return True
 
 
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
 def in_file(file: Path, tree: Tree, query: Query) -> str:
-    """A PDF takes long to read, so it is searched only when it is asked for by name."""
-    is_pdf = media_type_of(textfile.content_of(file, HEAD_BYTES)) == PDF
-    blocks = pdf_lines(file) if is_pdf else textfile.blocks(file)
-    return _report(_matches(blocks, tree.name(str(file)), query, tree), query, None, _Skipped())
+    return _report(_matches(textfile.opened(file)[0], tree.name(str(file)), query, tree), query, None, _Skipped())
 
 
 def in_tree(tree: Tree, query: Query, glob: Glob | None, ripgrep: str | None, secrets: SecretFiles | None) -> str:
@@ -86,13 +91,13 @@ def in_tree(tree: Tree, query: Query, glob: Glob | None, ripgrep: str | None, se
         candidates.sort(key=lambda path: (path.count(os.sep), path.replace(os.sep, "\0")))
         files = filter(tree.shows, candidates)
     skipped = _Skipped()
-    return _report(_matches_in_all(files, tree, query, glob, secrets, skipped), query, glob, skipped)
+    return _report(_matches_in_all(files, tree, query, glob, secrets, skipped), query, glob, skipped, tree)
 
 
 def _matches_in_all(
     files: Iterable[str], tree: Tree, query: Query, glob: Glob | None, secrets: SecretFiles | None, skipped: _Skipped
 ) -> Iterator[str]:
-    stores = StoreFiles()
+    stores, documents = StoreFiles(), []
     for file in files:
         tree.check_time()
         name = tree.name(file)
@@ -104,18 +109,26 @@ def _matches_in_all(
                 if secrets and (secrets.by_name(file) or holds_private_key(start)):
                     skipped.secret.append(name)
                     continue
-                if b"\0" in start:
-                    raise ValueError(textfile.NOT_UTF8)
                 rest = stream.read(_GLANCE_BYTES) if len(start) == FIRST_BYTES else b""
-            if len(rest) == _GLANCE_BYTES or query.may_be_in(textfile.decoded(start + rest)):
-                yield from _matches(textfile.blocks(Path(file)), name, query, tree)
+            if reader.kind_of(start + rest, name):
+                documents.append((file, name))
+            elif len(rest) == _GLANCE_BYTES or query.may_be_in(_composed(reader.read(start + rest).text)):
+                yield from _matches(textfile.opened(Path(file))[0], name, query, tree)
         except (OSError, ValueError):
             skipped.unreadable.append(name)
+    for file, name in documents:  # Last, because they take longest.
+        tree.check_time()
+        try:
+            blocks = textfile.opened(Path(file))[0]
+        except (OSError, ValueError, ToolError):
+            skipped.unreadable.append(name)
+        else:
+            yield from _matches(blocks, name, query, tree)
 
 
 def _matches(blocks: Iterable[str], name: str, query: Query, tree: Tree) -> Iterator[str]:
     first = 1
-    for block in blocks:
+    for block in map(_composed, blocks):
         tree.check_time()
         lines = block.removesuffix("\n").split("\n") if query.may_be_in(block) else []
         for number, line in enumerate(lines, first):
@@ -127,7 +140,9 @@ def _matches(blocks: Iterable[str], name: str, query: Query, tree: Tree) -> Iter
         first += block.count("\n")
 
 
-def _report(matches: Iterator[str], query: Query, glob: Glob | None, skipped: _Skipped) -> str:
+def _report(
+    matches: Iterator[str], query: Query, glob: Glob | None, skipped: _Skipped, tree: Tree | None = None
+) -> str:
     lines: list[str] = []
     try:
         for match in matches:
@@ -143,11 +158,20 @@ def _report(matches: Iterator[str], query: Query, glob: Glob | None, skipped: _S
             lines.append("[A match cannot span lines. Search for one of them.]")
         if glob:
             lines.append("[Only files that fit the glob, and are not ignored, were searched.]")
+        elif tree and (ignored := _ignored(tree)):
+            lines.append(f"[Not searched, as ignored: {_some_of(ignored)}. Give one as the path to search it.]")
     if skipped.unreadable:
-        lines.append(f"[Not searched, as not readable as UTF-8 text: {_some_of(skipped.unreadable)}.]")
+        lines.append(f"[Not searched, as not readable: {_some_of(skipped.unreadable)}. read_file says why.]")
     if skipped.secret:
         lines.append(skipped_secrets(skipped.secret))
     return "\n".join(lines)
+
+
+def _ignored(tree: Tree) -> list[str]:
+    if not tree.ignored:  # Ripgrep may have done the walking.
+        with suppress(OutOfTimeError):
+            list(tree.levels())
+    return tree.ignored
 
 
 def skipped_secrets(names: list[str]) -> str:
@@ -165,9 +189,9 @@ def _candidates(
     """At least the files in which the query is and the secret ones, or None if ripgrep cannot tell."""
     if not query.is_portable:
         return None
-    expressions = [query.text if query.is_regex else re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", query.text), _BINARY]
-    if not query.text.isascii():
-        expressions.append(_NOT_UTF8)
+    expressions = [query.text if query.is_regex else re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", query.text), _DOCUMENT]
+    if query.is_regex or not query.text.isascii():
+        expressions += [_NOT_UTF8, _DECOMPOSED]
     command = [program, *_ALWAYS, *_ignoring(tree), *_only_names(glob)]
     if secrets:
         expressions += [f"(?-i:{marker})" for marker in KEY_MARKERS]

@@ -1,15 +1,17 @@
-"""Reading and changing UTF-8 files.
+"""Reading files as text, and changing those that are text.
 
-- The model sees plain newlines. A change keeps the file's line ends, byte order mark and permissions.
-- A change is all or nothing, and a file in another encoding is never changed.
+- The model sees plain newlines. A change keeps the file's encoding, line ends, byte order mark and permissions.
+- A change is all or nothing. It is refused if the encoding cannot hold it, or if it would leave a document broken.
 - An edit whose old text is not found shows the nearest text, and how the two differ.
 """
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import heapq
 import io
+import json
 import os
 import re
 import secrets
@@ -19,21 +21,23 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import SequenceMatcher
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
+from typing import IO
 
+from ..documents import reader
+from ..documents.formats import cells_of
+from ..documents.reader import plain_newlines
 from ..protected import held, open_exactly
 
-MAX_BYTES = 100 * 2**20
-NOT_UTF8 = (
-    "it is not UTF-8 text. If it is text, it must first be saved as UTF-8, with an editor's Save As or with "
-    "iconv -f ITS_ENCODING -t UTF-8"
-)
 ABSENT = "absent"
 _HASHED_BYTES = 2**22
 _BLOCK_CHARS = 2**14
 _MAX_LINE_CHARS = 20_000_000
+_DOCUMENT_ENDINGS = re.compile(r"\.(?:(?:do[ct]|xl[st]|pp[st])[xmb]|doc|xls|ppt|od[tsp]|epub|pdf)$", re.IGNORECASE)
+_MARKUP_ENDINGS = {".ipynb": "notebook", ".rtf": "Office document"}
+_BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _BOM = "\ufeff"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -47,19 +51,31 @@ _TOKEN = re.compile(r"\w+|[ \t]+|.", re.DOTALL)
 _CHARACTER_NAMES = {"\t": "tab", " ": "space", "\n": "line break"}
 
 
-def blocks(file: Path) -> Iterator[str]:
-    """The text in pieces of whole lines, with plain newlines whatever the file uses."""
-    with open(file, encoding="utf-8-sig", opener=_open_regular) as stream:
+def opened(file: Path) -> tuple[Iterator[str], str]:
+    """The text in pieces of whole lines, with plain newlines, and the notice of a legacy encoding."""
+    status = file.stat()
+    if reader.kind_of(content_of(file, reader.KIND_BYTES), file.name):
+        reader.check_size(status.st_size)
+        return _blocks(io.StringIO(_document_text(file, status.st_mtime_ns, status.st_size))), ""
+    # A log may be of any size, so the largest files are read as UTF-8 and never held whole.
+    encoding = reader.decode(content_of(file))[1] if status.st_size <= reader.MAX_BYTES else "utf-8-sig"
+    return _blocks(open(file, encoding=encoding, opener=_open_regular)), reader.notice(encoding)
+
+
+@lru_cache(maxsize=4)
+def _document_text(file: Path, *_version: int) -> str:
+    return reader.read(content_of(file), file.name).text
+
+
+def _blocks(stream: IO[str]) -> Iterator[str]:
+    with stream:
         while block := stream.read(_BLOCK_CHARS):
             rest_of_line = stream.readline(_MAX_LINE_CHARS)
             if len(rest_of_line) == _MAX_LINE_CHARS:
                 raise ValueError(f"it has a line of over {_MAX_LINE_CHARS:,} characters")
-            yield _checked(block + rest_of_line)
-
-
-def lines(file: Path) -> Iterator[str]:
-    for block in blocks(file):
-        yield from io.StringIO(block)
+            if "\0" in block:
+                raise ValueError(reader.NOT_TEXT)
+            yield block + rest_of_line
 
 
 def content_of(file: Path, size: int = -1) -> bytes:
@@ -77,31 +93,51 @@ def version(file: Path) -> str:
     return hashlib.sha256(content_of(file)).hexdigest()[:32]
 
 
-def decoded(content: bytes) -> str:
-    """The text that ``lines`` would give."""
-    return _plain_newlines(_checked(content.decode().removeprefix(_BOM)))
-
-
 def write(file: Path, content: str) -> None:
-    """A file that exists lends its line ends and its byte order mark to the new content. It must be UTF-8 already."""
-    if file.exists():
-        with open(file, encoding="utf-8", newline="", opener=_open_regular) as stream:
-            first_line = _checked(stream.readline(_MAX_LINE_CHARS))
-            while more := stream.read(_BLOCK_CHARS):
-                _checked(more)
-        content = _BOM * first_line.startswith(_BOM) + _ending_like(first_line, content.removeprefix(_BOM))
-    _save(file, content.encode())
+    """A file that exists lends its encoding and its line ends to the new content."""
+    before = _to_change(file) if file.exists() else b""
+    text, encoding = reader.decode(before)
+    _save_text(file, _ending_like(text, content.removeprefix(_BOM) if before else content), encoding, before)
 
 
 def replace(file: Path, old: str, new: str) -> None:
-    if file.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit for editing, {MAX_BYTES:,} bytes")
-    text = _checked(content_of(file).decode())
+    before = _to_change(file)
+    text, encoding = reader.decode(before)
+    if reader.kind_of(before) == "notebook" and reader.read(before).kind:
+        text = _replaced_in_notebook(text, old, new)
+    elif _encoded(text, encoding, before) == before:
+        text = _replaced(text, old, new)
+    else:
+        raise ValueError(f"it is in {encoding}, and saving it would change other text. Have it saved as UTF-8 first")
+    _save_text(file, text, encoding, before)
+
+
+def _to_change(file: Path) -> bytes:
+    reader.check_size(file.stat().st_size)
+    content = content_of(file)
+    if (kind := reader.kind_of(content, file.name)) not in (None, "notebook"):
+        raise ValueError(f"this {kind} can be read, but not changed. Write a new text file, such as Markdown or CSV")
+    return content
+
+
+def _replaced_in_notebook(text: str, old: str, new: str) -> str:
+    """In the cells' sources, which is how the model has seen them."""
+    notebook = json.loads(text)
+    places = [(cell, "input" if "input" in cell else "source") for cell in cells_of(notebook)]
+    sources = _replaced("\0".join("".join(cell.get(key, "")) for cell, key in places), old, new).split("\0")
+    for (cell, key), source in zip(places, sources, strict=True):
+        if source != "".join(cell.get(key, "")):
+            cell[key] = source.splitlines(keepends=True)
+    indent = re.search(r"\n([ \t]+)", text)
+    return _ending_like(text, json.dumps(notebook, indent=indent and indent[1], ensure_ascii=False) + "\n")
+
+
+def _replaced(text: str, old: str, new: str) -> str:
     # The model has only seen plain newlines.
     wanted = re.compile(r"(?:\r\n|\r(?!\n)|(?<!\r)\n)".join(map(re.escape, _LINE_END.split(old))))
     match = wanted.search(text)
     if not match:
-        hint = _nearest(_plain_newlines(text.removeprefix(_BOM)), _plain_newlines(old))
+        hint = _nearest(plain_newlines(text), plain_newlines(old))
         raise ValueError(f"the old text is not in it.{hint and ' '}{hint}\nRead the file and copy the text exactly")
     if again := wanted.search(text, match.start() + 1):
         first, second = (len(_LINE_END.findall(text, 0, each.start())) + 1 for each in (match, again))
@@ -111,17 +147,26 @@ def replace(file: Path, old: str, new: str) -> None:
         )
     before, after = text[: match.start()], text[match.end() :]
     nearby = match[0] + after if _LINE_END.search(text, match.start()) else before
-    _save(file, (before + _ending_like(nearby, new) + after).encode())
+    return before + _ending_like(nearby, new) + after
 
 
-def _checked(text: str) -> str:
-    if "\0" in text:
-        raise ValueError(NOT_UTF8)
-    return text
+def _save_text(file: Path, text: str, encoding: str, before: bytes) -> None:
+    content = _encoded(text, encoding, before)
+    if ending := _DOCUMENT_ENDINGS.search(file.name):
+        if not before:  # Some programs do give a table in text such a name.
+            raise ValueError(f"a {ending[0]} file is not text, and would not open. Write Markdown or CSV instead")
+    elif (kind := _MARKUP_ENDINGS.get(file.suffix.lower())) and reader.read(content).kind != kind:
+        raise ValueError(f"that would not be a valid {file.suffix} file, so nothing was changed")
+    _save(file, content)
 
 
-def _plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _encoded(text: str, encoding: str, before: bytes) -> bytes:
+    if encoding in ("utf-16", "utf-32") and before.startswith(_BIG_ENDIAN):
+        text, encoding = _BOM + text, f"{encoding}-be"
+    try:
+        return text.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"it is in {encoding}, which has no {text[error.start]!r}, so nothing was changed") from None
 
 
 def _ending_like(example: str, text: str) -> str:

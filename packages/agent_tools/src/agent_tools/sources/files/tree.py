@@ -37,6 +37,8 @@ class Tree:
 
     def __init__(self, root: Path, start: Path) -> None:
         self.start = str(start)
+        self.ignored: list[str] = []
+        """What the walk has left out so far."""
         self._root = os.path.join(root, "")
         self._deadline = time.monotonic() + _SECONDS
         repository = next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
@@ -80,7 +82,16 @@ class Tree:
         rules = self._rules_of(folder)
         with suppress(OSError):
             if rules is not None:
-                return [e for e in _entries(folder) if not _is_ignored(rules, e.path, e.is_dir(follow_symlinks=False))]
+                shown = []
+                for entry in _entries(folder):
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    if _is_ignored(rules, entry.path, is_folder):
+                        self.ignored.append(self.name(entry.path) + "/" * is_folder)
+                    else:
+                        shown.append(entry)
+                return shown
+            if os.path.basename(folder) != ".git":
+                self.ignored.append(f"{self.name(folder)}/")
         return []
 
     def _rules_of(self, folder: str) -> Rules | None:

@@ -6,6 +6,7 @@ since any may be a key.
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from attrs import evolve, field, frozen
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, json_text
 
+from ..documents.reader import decode, plain_newlines
 from .auth import configured_auth
 from .tools import Selection
 from .transports import Command, Remote, Target
@@ -88,15 +90,13 @@ def _load(file: Path) -> Any:
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
-        text = file.read_text(encoding="utf-8-sig")
+        text = plain_newlines(decode(file.read_bytes())[0])
         if file.suffix.lower() == ".toml":
             return tomllib.loads(text)
         # Blanked, not removed, so that an error names the right line and column.
         for extra in (_COMMENT, _LAST_COMMA):
             text = extra.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
         return json.loads(text, object_pairs_hook=_without_repeats)
-    except UnicodeDecodeError:
-        reason = "it is not UTF-8 text. Save it as UTF-8"
     except RecursionError:
         reason = "it is nested too deeply"
     except (OSError, ValueError) as error:
@@ -226,8 +226,8 @@ class _EntryReader:
 
         if not (name := self._text("envfile")):
             return {}
-        with (self.workspace / os.path.expanduser(name)).open(encoding="utf-8-sig") as stream:
-            return {key: value for key, value in dotenv_values(stream=stream).items() if value is not None}
+        stream = io.StringIO(decode((self.workspace / os.path.expanduser(name)).read_bytes())[0], newline=None)
+        return {key: value for key, value in dotenv_values(stream=stream).items() if value is not None}
 
     def _expanded(self, value: Any, place: str, own_env: Mapping[str, str] | None = None) -> str:
         if isinstance(value, dict | list):

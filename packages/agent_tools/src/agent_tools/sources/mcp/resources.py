@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_core import Media, Message, Text
-from agent_core.extend import JSONObject
+from agent_core.extend import JSONObject, in_thread
 
 from ...errors import ToolError
 from ...tools.tool import Tool, ToolOptions, tool
@@ -32,7 +32,7 @@ async def list_resources(connect: Connect) -> list[JSONObject]:
 
 
 async def read_resource(connect: Connect, uri: str) -> list[str | Media]:
-    return [content_of(resource) for resource in await _contents(connect, uri)]
+    return await in_thread(list, map(content_of, await _contents(connect, uri)))
 
 
 async def _contents(connect: Connect, uri: str) -> list[Contents]:
@@ -69,8 +69,8 @@ def resource_tools(server: str, connect: Connect, options: ToolOptions) -> dict[
         """Reads one of the server's resources."""
         contents = await _for_the_model(_contents(connect, uri))
         if [resource.uri for resource in contents] == [uri]:
-            return joined([showable(content_of(contents[0]))])
-        return joined([item for resource in contents for item in with_address(resource)])
+            return await in_thread(lambda: joined([showable(content_of(contents[0]))]))
+        return await in_thread(lambda: joined([item for resource in contents for item in with_address(resource)]))
 
     functions: dict[str, Callable[..., Any]] = {"list_resources": listing, "read_resource": reading}
     return {name: tool(function, name=f"{server}__{name}", **options) for name, function in functions.items()}

@@ -14,7 +14,8 @@ from agent_core import Media
 from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...errors import ToolError
-from ..media_types import SIGNATURES, media_type_of
+from ..documents import reader
+from ..media_types import PDF, SIGNATURES, media_type_of
 
 if TYPE_CHECKING:
     from mcp import types
@@ -79,18 +80,18 @@ def with_address(resource: Contents) -> list[str | Media]:
 
 
 def content_of(resource: Contents) -> str | Media:
-    """A blob that is text counts as text, since servers send whole files so, often without a type."""
+    """A blob that is text or a document counts as text, since servers send whole files so, often without a type."""
     from mcp import types
 
     if isinstance(resource, types.TextResourceContents):
         return resource.text
     item = _binary(resource.blob, resource.mime_type)
     if isinstance(item, Media) and not _NEVER_TEXT.match(item.media_type):
-        charset = re.search(r"charset=\"?([\w-]+)", item.media_type)
+        content, charset = base64.b64decode(item.data or ""), re.search(r"charset=\"?([\w-]+)", item.media_type)
         with suppress(ValueError, LookupError):
-            text = base64.b64decode(item.data or "").decode(charset[1] if charset else "utf-8")
-            if "\0" not in text:
-                return text.removeprefix("\ufeff")
+            content = content.decode(charset[1]).encode() if charset else content
+        with suppress(reader.NotTextError):
+            return _text_of(content)
     return item
 
 
@@ -98,11 +99,23 @@ def showable(item: str | Media) -> str | Media:
     """The item, or a note in place of one that a model cannot be sent."""
     if isinstance(item, str):
         return item
+    if item.media_type == PDF:
+        return _text_of(base64.b64decode(item.data or ""))
     if not item.is_image or item.media_type not in SIGNATURES:
         return f"[Content of the type {item.media_type}, which cannot be shown.]"
     if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES:
         return item
     return "[An image too large to show.]"
+
+
+def _text_of(content: bytes) -> str:
+    try:
+        document = reader.read(content)
+    except reader.NotTextError:
+        raise
+    except (ValueError, ToolError) as error:
+        return f"[Content that cannot be shown: {error}.]"
+    return reader.notice(document.encoding) + document.text
 
 
 def _binary(data: str, label: str | None) -> str | Media:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from attrs import frozen
 
-from agent_core.extend import JSONObject, Shape
+from agent_core.extend import JSONObject, Shape, in_thread
 
 from ...errors import Interrupted, ToolError
 from ...records.pending import INTERRUPTED
@@ -144,7 +144,7 @@ class RemoteTool:
         result = await self._send(arguments, context, {})
         if result.result_type == "input_required":
             raise ToolError(f"The MCP server {self.server!r} has a question, and this call cannot wait for an answer.")
-        return value_of(cast("types.CallToolResult", result))
+        return await in_thread(value_of, cast("types.CallToolResult", result))
 
     async def call_in_rounds(self, arguments: JSONObject, context: ToolContext) -> Any:
         """The server ends a round with questions, and is called again with the answers and its own state."""
@@ -164,7 +164,7 @@ class RemoteTool:
                 await inner.checkpoint()
             result = await self._send(arguments, context, answers)
             if result.result_type != "input_required":
-                return value_of(cast("types.CallToolResult", result))
+                return await in_thread(value_of, cast("types.CallToolResult", result))
             saved = self._next_round(cast("types.InputRequiredResult", result), saved["round"] + 1)
             inner.save("mcp", saved)
         raise ToolError(f"The MCP server {self.server!r} still wanted input after {_MAX_ROUNDS} rounds.")

@@ -20,7 +20,7 @@ from agent_core.extend import in_thread
 from agent_core.transport import default_tls
 
 from ...errors import ToolError
-from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ..documents.reader import KIND_BYTES, kind_of
 
 _NAT64 = IPv6Network("64:ff9b::/96")
 
@@ -31,7 +31,7 @@ _HEADERS = {
     "accept-encoding": "gzip",
 }
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
-_MAYBE_PDF_ENDINGS = ("pdf", "octet-stream", "download", "binary", "unknown")
+_NEVER_DOCUMENTS = ("image/", "audio/", "video/", "font/")
 
 
 class AddressPolicy:
@@ -149,7 +149,7 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower() or "text/plain"
     is_text = media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
     not_text = ToolError(f"This is a file of the type {media_type[:100]}, which cannot be shown as text.")
-    if not is_text and not media_type.endswith(_MAYBE_PDF_ENDINGS):
+    if not is_text and media_type.startswith(_NEVER_DOCUMENTS):
         raise not_text
     encoding = response.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
@@ -159,16 +159,10 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
     content = bytearray()
     async for piece in response.aiter_raw():
         content += inflater.decompress(piece, max_bytes + 1 - len(content)) if inflater else piece
-        is_unwanted = not is_text and media_type != PDF and len(content) > HEAD_BYTES and not _is_pdf(content)
+        is_unwanted = not is_text and len(content) > KIND_BYTES and not kind_of(bytes(content[:KIND_BYTES]))
         if len(content) > max_bytes or (inflater and inflater.eof) or is_unwanted:
             break
-    if _is_pdf(content):
-        media_type = PDF
-    elif not is_text and media_type != PDF:
+    if not is_text and not kind_of(bytes(content[:KIND_BYTES])):
         raise not_text
     is_cut, refresh = len(content) > max_bytes, response.headers.get("refresh", "")
     return WebPage(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), is_cut, refresh)
-
-
-def _is_pdf(content: bytearray) -> bool:
-    return media_type_of(bytes(content[:HEAD_BYTES])) == PDF

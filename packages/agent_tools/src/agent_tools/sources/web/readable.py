@@ -1,6 +1,6 @@
-"""A downloaded page as text for a model: HTML as Markdown, a PDF as its text, and other text as it came.
+"""A downloaded page as text for a model: HTML as Markdown, a document as its text, and other text as it came.
 
-An encoding is never guessed, and a page that was cut says so.
+A page's declared encoding counts, as in a browser. One that is guessed is named, and a page that was cut says so.
 """
 
 from __future__ import annotations
@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
 from ...errors import ToolError
-from ..media_types import PDF
-from ..pdf import pdf_text
+from ..documents import reader
 from .download import Redirect, WebPage
 
 if TYPE_CHECKING:
@@ -39,8 +38,8 @@ _IN_XML = re.compile(rb"<\?xml[^>]*?encoding\s*=\s*[\"']([\w.:-]+)")
 
 def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redirect:
     notices = f"[Cut: only the first {len(page.content):,} bytes were read.]\n" if page.cut else ""
-    if page.media_type == PDF:
-        return _pdf(page, seconds)
+    if reader.kind_of(page.content):
+        return _document(page, seconds)
     if page.is_html:
         tree = _parsed(page)
         base = _base(page, tree)
@@ -56,13 +55,13 @@ def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redir
     return notices + (text if text.strip() else "The page has no text. It may need JavaScript, which is not run.")
 
 
-def _pdf(page: WebPage, seconds: float) -> str:
+def _document(page: WebPage, seconds: float) -> str:
     if page.cut:
-        raise ToolError(f"This file of the type {PDF} is larger than the limit, {len(page.content):,} bytes.")
+        raise ToolError(f"This document is larger than the limit, {len(page.content):,} bytes.")
     try:
-        return pdf_text(page.content, seconds)
+        return reader.read(page.content, seconds=seconds).text
     except ValueError as error:
-        raise ToolError(f"This file of the type {PDF} cannot be shown: {error}.") from None
+        raise ToolError(f"This file of the type {page.media_type} cannot be shown: {error}.") from None
 
 
 def _parsed(page: WebPage) -> LexborHTMLParser:
@@ -170,8 +169,12 @@ def _decoded(page: WebPage) -> str:
     if encoding is None:
         inner = filter(None, map(webencodings.lookup, _labels_inside(page)))
         # A label that could be read as ASCII is not in UTF-16, whatever it says.
-        encoding = next((each for each in inner if not each.name.startswith("utf-16")), webencodings.UTF8)
-    text: str = webencodings.decode(page.content, encoding)[0]
+        encoding = next((each for each in inner if not each.name.startswith("utf-16")), None)
+    if encoding is None and not page.cut:  # A cut may fall inside a character.
+        with suppress(reader.NotTextError):
+            guessed, name = reader.decode(page.content)
+            return reader.notice(name) + guessed
+    text: str = webencodings.decode(page.content, encoding or webencodings.UTF8)[0]
     return text
 
 

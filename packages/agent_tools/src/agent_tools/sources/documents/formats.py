@@ -1,0 +1,186 @@
+"""Each format of document as sections of Markdown. The libraries of the ``documents`` extra are imported late."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from . import isolated
+
+_HEADING_OR_CODE = re.compile(r"^(?:```.*?(?:^```|\Z)|(#{1,6})[ \t]+([^\n]+))", re.MULTILINE | re.DOTALL)
+_HEADING_MARKUP = re.compile(r"\*\*|<a id=[^>]*></a>|\\(?=\W)")
+_MAX_HEADING_CHARS = 120
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# The parts of a Word file that its converter leaves out.
+_MARGINS = {"header": "page header", "footer": "page footer", "comments": "comments"}
+
+
+class Section(NamedTuple):
+    place: str
+    """Such as "page 2", "sheet Prices", "slide 3" or "Leave > Illness". It is empty where there is only text."""
+    text: str
+    label: str = ""
+    """What is shown above the text, which needs none if it begins with its heading."""
+
+
+def by_heading(markdown: str) -> Iterator[Section]:
+    """Together, the sections are the whole text."""
+    start, trail = 0, dict[int, str]()
+    for match in _HEADING_OR_CODE.finditer(markdown):
+        if match[1]:
+            if match.start() > start:
+                yield Section(" > ".join(trail.values()), markdown[start : match.start()])
+            start, level = match.start(), len(match[1])
+            title = _HEADING_MARKUP.sub("", match[2][:1000]).strip()[:_MAX_HEADING_CHARS]
+            trail = {outer: name for outer, name in trail.items() if outer < level} | {level: title}
+    yield Section(" > ".join(trail.values()), markdown[start:])
+
+
+def pdf(content: bytes, seconds: float) -> Iterator[Section]:
+    pages = isolated.pdf_pages(content, seconds)
+    for number, text in enumerate(pages, 1):
+        yield Section(f"page {number}", text, f"Page {number} of {len(pages)}")
+
+
+def prose(content: bytes) -> Iterator[Section]:
+    """Word, OpenDocument texts and slides, old PowerPoint, RTF and EPUB."""
+    import anydoc
+
+    yield from by_heading(anydoc.to_markdown_bytes(content))
+    for part, place in _MARGINS.items():
+        trees = _parts(content, rf"word/{part}\d*\.xml")
+        lines = dict.fromkeys(_text_in(paragraph) for tree in trees for paragraph in tree.iterfind(".//{*}p"))
+        if text := "\n".join(filter(None, lines)):
+            yield Section(place, text, place.capitalize())
+
+
+def workbook(content: bytes, seconds: float) -> Iterator[Section]:
+    for sheet in isolated.sheets(content, seconds):
+        label = f"Sheet {sheet.name}{' (hidden)' * sheet.is_hidden}"
+        yield Section(f"sheet {sheet.name}", _table([cells for _, cells in sheet.rows]), label)
+    trees = _parts(content, r"xl/(comments/)?comments?\d*\.xml")
+    if notes := [f"{note.get('ref')}: {_text_in(note)}" for tree in trees for note in tree.iterfind(".//{*}comment")]:
+        yield Section("notes on cells", "\n".join(notes), "Notes on cells")
+
+
+def slides(content: bytes) -> Iterator[Section]:
+    from pptx.package import Package
+
+    # Its Presentation() refuses slide shows and templates.
+    package: Any = Package.open(io.BytesIO(content))
+    deck = package.main_document_part.presentation.slides
+    for number, slide in enumerate(deck, 1):
+        pieces = list(_in_shapes(slide.shapes))
+        for link in slide.part.rels.values():
+            if link.reltype.endswith("/diagramData"):  # SmartArt.
+                pieces += map(_text_in, ElementTree.fromstring(link.target_part.blob).iterfind(".//{*}p"))
+        notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
+        if notes is not None and notes.text.strip():
+            pieces.append(f"Notes: {notes.text}")
+        text = "\n\n".join(filter(str.strip, pieces)).replace("\v", "\n")
+        yield Section(f"slide {number}", text, f"Slide {number} of {len(deck)}")
+
+
+def _in_shapes(shapes: Iterable[Any]) -> Iterator[str]:
+    for shape in shapes:
+        if hasattr(shape, "shapes"):
+            yield from _in_shapes(shape.shapes)
+        elif shape.has_text_frame:
+            yield shape.text_frame.text
+        elif getattr(shape, "has_table", False):
+            yield _table([[cell.text for cell in row.cells] for row in shape.table.rows])
+        elif getattr(shape, "has_chart", False):
+            yield _chart(ElementTree.fromstring(shape.chart.part.blob))
+
+
+def _chart(tree: ElementTree.Element) -> str:
+    """From its XML, since python-pptx refuses several kinds of chart."""
+
+    def points(series: ElementTree.Element, *tags: str) -> dict[str | None, str]:
+        found = (point for tag in tags for point in series.iterfind(f"{{*}}{tag}//{{*}}pt"))
+        return {point.get("idx"): point.findtext("{*}v", "") for point in reversed(list(found))}
+
+    lines = [f"Chart: {', '.join(filter(None, map(_text_in, tree.iterfind('.//{*}title'))))}"]
+    for series in tree.iterfind(".//{*}ser"):
+        names, values = points(series, "cat", "xVal"), points(series, "val", "yVal")
+        pairs = ", ".join(f"{names.get(key, key)} = {value}" for key, value in reversed(values.items()))
+        lines.append(f"{series.findtext('{*}tx//{*}v', 'Series')}: {pairs}")
+    return "\n".join(lines)
+
+
+def cells_of(notebook: Any) -> list[Any]:
+    """Before version 4, they were in worksheets."""
+    return [cell for sheet in notebook.get("worksheets", [notebook]) for cell in sheet["cells"]]
+
+
+def notebook(text: str) -> Iterator[Section]:
+    for number, cell in enumerate(cells_of(json.loads(text)), 1):
+        pieces = ["".join(cell.get("source", cell.get("input", "")))]
+        for output in cell.get("outputs", ()):
+            data = output.get("data", output)
+            error = f"{output['ename']}: {output.get('evalue')}" if "ename" in output else "(not text)"
+            shown = "".join(data.get("text/markdown") or data.get("text/plain") or data.get("text") or error)
+            pieces.append(f"[Output]\n{_COLOUR.sub('', shown).rstrip()}")
+        yield Section(f"cell {number}", "\n".join(pieces), f"Cell {number}, {cell['cell_type']}")
+
+
+def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
+    """Its text, and the names and contents of its attachments."""
+    from email import message_from_bytes, policy
+
+    message = message_from_bytes(content, policy=policy.default)
+    lines = [f"{name}: {message[name]}" for name in ("From", "To", "Cc", "Date", "Subject") if message[name]]
+    text, attached = "", []
+    if body := message.get_body(("plain", "html")):
+        payload: Any = body.get_payload(decode=True)
+        text = payload.decode(body.get_content_charset("utf-8"), "replace")
+        text = from_html(text) if body.get_content_subtype() == "html" else text
+    pending: list[Any] = [message]
+    for part in pending:
+        if part.get_content_maintype() == "multipart":
+            pending += part.iter_parts()
+        elif part.get_content_type() == "message/rfc822":
+            attached.append((part.get_filename("message.eml"), part.get_content().as_bytes()))
+        elif part is not body and part.get_filename():
+            attached.append((part.get_filename(), part.get_payload(decode=True) or b""))
+    whole = "\n".join([*lines, "", *text.splitlines()])
+    return whole.encode(errors="replace").decode(), attached
+
+
+def from_html(html: str) -> str:
+    from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+
+    # Its own cleaning drops forms, and some sites put the whole page in one.
+    cleaning = PreprocessingOptions(enabled=False)
+    options = ConversionOptions(extract_metadata=False, compact_tables=True, preprocessing=cleaning, skip_images=True)
+    return convert(html, options).content or ""
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """The rule stands under the first row that is about as full as any, since those above it are titles."""
+    lines = ["| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) + " |" for row in rows]
+    if filled := [sum(map(bool, row)) for row in islice(rows, 20)]:
+        header = next(number for number, count in enumerate(filled) if count * 2 > max(filled) or not max(filled))
+        lines.insert(header + 1, "|" + " --- |" * len(rows[header]))
+    return "\n".join(lines)
+
+
+def _parts(content: bytes, pattern: str) -> Iterator[ElementTree.Element]:
+    if content.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            for name in archive.namelist():
+                if re.fullmatch(pattern, name):
+                    yield ElementTree.fromstring(archive.read(name))
+
+
+def _text_in(element: ElementTree.Element) -> str:
+    pieces = (
+        (node.text or "") if node.tag.endswith("}t") else " " * node.tag.endswith("}tab") for node in element.iter()
+    )
+    return "".join(pieces).strip()

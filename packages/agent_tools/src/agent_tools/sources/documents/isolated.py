@@ -1,0 +1,138 @@
+"""PDFs and workbooks, each read in a process of its own.
+
+Their libraries are native code that cannot be interrupted. PDFium is not safe in threads, and calamine takes gigabytes
+for a sheet with a stray cell far from the others. That process runs this file as a program, so its top imports only
+the standard library. Where there is nothing to be had, the functions raise ValueError with the reason as a clause.
+"""
+
+from __future__ import annotations
+
+import datetime
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+MAX_CHARS = 20_000_000
+TOO_MUCH_TEXT = f"it has more text than the limit, {MAX_CHARS:,} characters"
+_MAX_CELLS = 20_000_000
+_MAX_MEMORY_BYTES = 4 * 2**30
+
+
+class Sheet(NamedTuple):
+    name: str
+    is_hidden: bool
+    rows: list[tuple[int, list[str]]]
+    """Those that are not blank, each with its number."""
+
+
+def pdf_pages(content: bytes, seconds: float) -> list[str]:
+    return _apart("pdf", content, seconds)
+
+
+def sheets(content: bytes, seconds: float) -> list[Sheet]:
+    return [Sheet(*sheet) for sheet in _apart("workbook", content, seconds)]
+
+
+def _apart(kind: str, content: bytes, seconds: float) -> list[Any]:
+    command = [sys.executable, "-P", __file__, kind, str(int(seconds) + 5)]
+    # An application may have found its libraries by a path that it set itself.
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+    try:
+        reader = subprocess.run(command, input=content, capture_output=True, env=env, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise ValueError(f"reading it takes more than {seconds:g} s") from None
+    if reader.returncode == 1:
+        raise ValueError(reader.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    if reader.returncode:
+        raise ValueError("it is damaged, or takes too much memory, as a sheet does with a cell far from the others")
+    return list(json.loads(reader.stdout))
+
+
+def _pdf(content: bytes) -> list[str]:
+    import pypdfium2
+
+    pages: list[str] = []
+    size = 0
+    try:
+        document = pypdfium2.PdfDocument(content)
+        document.init_forms()
+        for number in range(len(document)):
+            if document.formenv:  # A form's values are text of the page once it is flattened and loaded again.
+                page = document[number]
+                page.flatten()
+                page.close()
+            page = document[number]
+            # PDFium writes U+FFFE for a hyphen at the end of a line.
+            text = page.get_textpage().get_text_range().replace("\ufffe", "-\n")
+            page.close()
+            pages.append("\n".join(text.strip().splitlines()).encode(errors="replace").decode())
+            if (size := size + len(text)) > MAX_CHARS:
+                sys.exit(TOO_MUCH_TEXT)
+    except pypdfium2.PdfiumError as error:
+        sys.exit("it needs a password" if "password" in str(error).lower() else "it is damaged, or is not a PDF")
+    if not any(pages):
+        sys.exit("it has no text. Its pages may be scans, which need OCR")
+    return pages
+
+
+def _workbook(content: bytes) -> list[Sheet]:
+    import python_calamine as calamine
+
+    found, size = [], 0
+    try:
+        workbook = calamine.load_workbook(io.BytesIO(content))
+        for about in workbook.sheets_metadata:
+            if about.typ != calamine.SheetTypeEnum.WorkSheet:
+                continue
+            try:
+                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+                merged = sheet.merged_cell_ranges or []
+            except calamine.MergedCellsNotSupported:
+                sheet, merged = workbook.get_sheet_by_name(about.name, load_merged_cells=False), []
+            if sheet.height * sheet.width > _MAX_CELLS:
+                sys.exit(f"the sheet {about.name} spans more cells than the limit, {_MAX_CELLS:,}")
+            grid = [list(map(_shown, row)) for row in sheet.to_python(preserve_errors=True)]
+            top, left = sheet.start or (0, 0)
+            rows = {number: row for number, row in enumerate(grid, top) if any(map(str.strip, row))}
+            # A cell that is merged downwards says something of each row beside it.
+            for (first, column), (last, _) in merged:
+                if first in rows and 0 <= column - left < len(rows[first]):
+                    for row in filter(None, map(rows.get, range(first + 1, min(last + 1, top + len(grid))))):
+                        row[column - left] = rows[first][column - left]
+            if (size := size + sum(len(cell) for row in rows.values() for cell in row)) > MAX_CHARS:
+                sys.exit(TOO_MUCH_TEXT)
+            used = [column for column in range(sheet.width) if any(row[column] for row in rows.values())]
+            numbered = [(number + 1, [row[column] for column in used]) for number, row in rows.items()]
+            found.append(Sheet(about.name, about.visible != calamine.SheetVisibleEnum.Visible, numbered))
+    except calamine.CalamineError as error:
+        is_locked = isinstance(error, calamine.PasswordError)
+        sys.exit("it needs a password" if is_locked else f"it is damaged or too large ({error})")
+    return found
+
+
+def _shown(value: Any) -> str:
+    match value:
+        case bool():
+            return str(value).upper()
+        case float():
+            return f"{value:.15g}" if abs(value) < 1e15 else f"{value:.0f}"  # The digits that a spreadsheet keeps.
+        case datetime.timedelta():
+            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(getattr(value, "value", value))  # An error, such as #DIV/0!, has one.
+
+
+if __name__ == "__main__":
+    if sys.platform != "win32":
+        signal.alarm(int(sys.argv[2]))  # In case whoever started it is killed.
+    if sys.platform == "linux" and sys.argv[1] == "workbook":
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    json.dump((_pdf if sys.argv[1] == "pdf" else _workbook)(sys.stdin.buffer.read()), sys.stdout)

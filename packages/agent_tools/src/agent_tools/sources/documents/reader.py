@@ -1,0 +1,208 @@
+"""The one reader: a file's bytes as text, in sections that each have their place.
+
+- What a file is comes from its content. Its name only tells mail from a text that looks like it.
+- A file that cannot be read raises ValueError, with the reason as a clause. A missing extra raises ToolError.
+- A legacy encoding is a guess, so whoever shows the text also shows ``notice``.
+"""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from agent_core import ConfigurationError, Media, PromptError
+from agent_core.extend import require_extra
+
+from ...errors import ToolError
+from ..media_types import HEAD_BYTES, PDF, media_type_of
+from . import formats, isolated
+from .formats import Section
+
+MAX_BYTES = 100 * 2**20
+MAX_UNPACKED_BYTES = 500 * 2**20
+SECONDS = 60
+KIND_BYTES = 2**16
+"""How much of a file tells its kind."""
+NOT_TEXT = "it is neither text nor a document that can be read"
+
+_MAX_MAIL_DEPTH = 5
+# Without a list, short texts are taken for rare encodings.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932 gb18030 cp949"
+_OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
+_NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|metadata|nbformat)"')
+_NOTEBOOK_KEY = re.compile(rb'"(?:cell_type|nbformat)"\s*:')
+_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*+)++")
+
+Kind = Literal["PDF", "Office document", "notebook", "mail"]
+
+
+class NotTextError(ValueError):
+    """The file is of no kind that has text, such as a picture or a program."""
+
+
+class Document(NamedTuple):
+    sections: list[Section]
+    encoding: str = "utf-8"
+    kind: Kind | None = None
+    """None for plain text, which is one section."""
+
+    @property
+    def text(self) -> str:
+        if not self.kind:
+            return self.sections[0].text
+        pieces = (f"[{label}]\n" * bool(label) + text for _, text, label in self.sections)
+        return "".join(piece.removesuffix("\n") + "\n" for piece in pieces if piece)
+
+
+def notice(encoding: str) -> str:
+    """A line that names a legacy encoding, or nothing."""
+    return "" if encoding.startswith("utf") else f"[Read as {encoding}, which is a guess.]\n"
+
+
+def decode(content: bytes) -> tuple[str, str]:
+    """A text file's text, with its own line ends, and its encoding."""
+    import chardet
+
+    guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS.split())["encoding"]
+    encoding = "utf-8" if guess in (None, "ascii") else codecs.lookup(guess or "").name
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        raise NotTextError(NOT_TEXT) from None
+    if "\0" in text:
+        raise NotTextError(NOT_TEXT)
+    return text, encoding
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def kind_of(content: bytes, name: str = "") -> Kind | None:
+    head = content[:KIND_BYTES]
+    if media_type_of(head[:HEAD_BYTES]) == PDF:
+        return "PDF"
+    if head.startswith(_OFFICE):
+        return "Office document"
+    if _NOTEBOOK.match(head) and _NOTEBOOK_KEY.search(head):
+        return "notebook"
+    if headers := _HEADERS.match(head):
+        names = {line.partition(b":")[0] for line in headers[0].lower().splitlines()}
+        if b"from" in names and (names & {b"mime-version", b"received"} or name.lower().endswith(".eml")):
+            return "mail"
+    return None
+
+
+def read(content: bytes, name: str = "", seconds: float = SECONDS, *, _depth: int = 0) -> Document:
+    check_size(len(content))
+    kind = kind_of(content, name)
+    if kind is None:
+        text, encoding = decode(content)
+        return Document([Section("", plain_newlines(text))], encoding)
+    try:
+        with _blaming_the_file(kind):
+            sections = list(_sections(kind, content, seconds, _depth))
+    except ValueError:
+        if kind == "notebook":  # It is shown as the text that it is, so that it can be mended.
+            return Document([Section("", plain_newlines(decode(content)[0]))])
+        raise
+    if sum(len(section.text) for section in sections) > isolated.MAX_CHARS:
+        raise ValueError(isolated.TOO_MUCH_TEXT)
+    return Document(sections, kind=kind)
+
+
+def sheets(content: bytes) -> list[isolated.Sheet]:
+    """A workbook's cells, for an "Office document"."""
+    with _blaming_the_file("Office document"):
+        if _office_format(content) not in ("xlsx", "ods"):
+            raise ValueError("it is not a workbook")
+        return isolated.sheets(content, SECONDS)
+
+
+def attachment(content: bytes, name: str | None) -> Media | None:
+    """The file as every model can be sent it, or None if it is of no kind that is known here.
+
+    Core calls this for ``Media.from_path``, through the entry point group ``agent_core.readers``.
+    """
+    if media_type := media_type_of(content[:HEAD_BYTES]):
+        return Media.from_bytes(content, media_type, name)
+    try:
+        document = read(content, name or "")
+    except NotTextError:
+        return None
+    except (ValueError, ToolError) as error:
+        raise PromptError(f"{name or 'The attachment'} cannot be read: {error}") from None
+    is_ready = not document.kind and document.encoding.startswith("utf-8")
+    return Media.from_bytes(
+        content if is_ready else (notice(document.encoding) + document.text).encode(), "text/plain", name
+    )
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit, {MAX_BYTES:,} bytes")
+
+
+def _sections(kind: Kind, content: bytes, seconds: float, depth: int) -> Iterator[Section]:
+    if kind == "PDF":
+        require_extra("Reading a PDF", "pdf", "pypdfium2")
+        yield from formats.pdf(content, seconds)
+    elif kind == "notebook":
+        yield from formats.notebook(decode(content)[0])
+    elif kind == "mail":
+        yield from _mail(content, seconds, depth)
+    elif (format := _office_format(content)) in ("xlsx", "ods"):
+        yield from formats.workbook(content, seconds)
+    else:
+        yield from formats.slides(content) if format == "pptx" else formats.prose(content)
+
+
+def _mail(content: bytes, seconds: float, depth: int) -> Iterator[Section]:
+    require_extra("Reading mail", "documents", "html_to_markdown")
+    text, attached = formats.mail(content)
+    yield Section("", text)
+    for name, inner in attached:
+        try:
+            if depth == _MAX_MAIL_DEPTH:
+                raise ValueError(f"it is nested more than {_MAX_MAIL_DEPTH} deep")
+            document = read(inner, name, seconds, _depth=depth + 1)
+            text = notice(document.encoding) + document.text
+        except (ValueError, ToolError) as error:
+            text = f"Not read: {error}."
+        yield Section(f"attachment {name}", text, f"Attachment {name}")
+
+
+def _office_format(content: bytes) -> str:
+    """Excel's older formats count as "xlsx"."""
+    if content.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                raise NotTextError(NOT_TEXT)
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"unpacked, it is larger than the limit, {MAX_UNPACKED_BYTES:,} bytes")
+    require_extra("Reading an Office document", "documents", "anydoc", "python_calamine", "pptx")
+    import anydoc
+
+    if format := anydoc.format_from_bytes(content):
+        return format
+    if "EncryptedPackage".encode("utf-16-le") in content:
+        raise ValueError("it needs a password")
+    raise NotTextError(NOT_TEXT)
+
+
+@contextmanager
+def _blaming_the_file(kind: Kind) -> Iterator[None]:
+    """Given a damaged file, the libraries raise errors of every class."""
+    try:
+        yield
+    except ConfigurationError as error:
+        raise ToolError(str(error)) from None  # Not a clause: a full stop would spoil the command that ends it.
+    except Exception as error:
+        if type(error) in (ValueError, NotTextError):
+            raise
+        raise ValueError(f"this {kind} is damaged, protected or too large ({error})") from None

@@ -1,0 +1,170 @@
+import base64
+import datetime
+import io
+import json
+import unicodedata
+from email.message import EmailMessage
+
+import pptx
+import pytest
+from mcp import types
+
+from agent_core import Media, PromptError
+from agent_tools import files
+from agent_tools.sources.documents import reader
+from agent_tools.sources.mcp.results import with_address
+from tests.support.shared import SHARED, require_shared
+from tests.tools.sources.documents.support import docx, xlsx, zipped
+from tests.tools.sources.support import make_files, pdf_of, use
+
+MINUTES = docx("# Slipway", "It closes in March.")
+CELL = {"cell_type": "code", "source": ["x = 1\n", "plot()"], "outputs": [{"data": {"image/png": "AAAA"}}]}
+NOTEBOOK = json.dumps({"cells": [CELL], "metadata": {}, "nbformat": 4}, indent=1)
+
+
+def sections(content):
+    return {place: text.strip() for place, text, _ in reader.read(content).sections}
+
+
+def test_every_file_of_the_formats_own_libraries_is_read():
+    require_shared()
+    texts = {file.name: reader.read(file.read_bytes()) for file in (SHARED / "documents").glob("*.*")}
+    assert len(texts) > 50 and all(document.kind for document in texts.values())
+    for name, words in {
+        "calamine_date_1904.xls": "| 2021-01-01 | 15 |",
+        "calamine_date.xlsx": "255:10:10",
+        "calamine_errors.xlsx": "#DIV/0!",
+        "mammoth_footnotes.docx": "A tachyon walks into a bar.",
+        "mammoth_comments.docx": "A tachyon walks into a bar.",
+        "mammoth_text-box.docx": "Datum plane",
+        "pypptx_cht-charts.pptx": "Series 1: Category 1 = 4.3",
+        "nbformat_test3.ipynb": "[Output]\nhello",
+    }.items():
+        assert words in texts[name].text, name
+
+
+def test_a_word_file_has_its_headings_insertions_and_margins():
+    changed = (
+        "<w:p><w:ins><w:r><w:t>April</w:t></w:r></w:ins><w:del><w:r><w:delText>May</w:delText></w:r></w:del></w:p>"
+    )
+    found = sections(docx("Minutes", "# Slipway", changed, header1="Draft", comments="Ask Ann"))
+    assert found == {"": "Minutes", "Slipway": "# Slipway\n\nApril", "page header": "Draft", "comments": "Ask Ann"}
+
+
+def test_a_workbook_has_dates_values_merged_cells_and_notes():
+    def change(sheet):
+        sheet.merge_range("A3:A4", "Quince")
+        sheet.write_formula("C4", "=C3*2", None, 0.1 + 0.2)
+        sheet.write_comment("B3", "Late")
+
+    rows = [["Harvest"], ["Crop", "Day", "Kilos"], ["", datetime.date(2025, 3, 4), 418], ["", "NA"]]
+    assert reader.read(xlsx(change, Crops=rows)).text.splitlines() == [
+        "[Sheet Crops]",
+        "| Harvest |  |  |",
+        "| Crop | Day | Kilos |",
+        "| --- | --- | --- |",
+        "| Quince | 2025-03-04 | 418 |",
+        "| Quince | NA | 0.3 |",
+        "[Notes on cells]",
+        "B3: Late",
+    ]
+
+
+def test_slides_have_their_numbers_and_notes():
+    deck, content = pptx.Presentation(), io.BytesIO()
+    for title in ("Tides", "Winds"):
+        slide = deck.slides.add_slide(deck.slide_layouts[0])
+        slide.shapes.title.text = title
+    slide.notes_slide.notes_text_frame.text = "Speak up"
+    deck.save(content)
+    assert sections(content.getvalue()) == {"slide 1": "Tides", "slide 2": "Winds\n\nNotes: Speak up"}
+
+
+def test_opendocument_is_read():
+    names = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "text", "table"))
+    cell = '<table:table-cell office:value-type="float" office:value="7"/>'
+    for kind, body, expected in [
+        ("text", '<text:h text:outline-level="1">Tides</text:h>', {"Tides": "# Tides"}),
+        (
+            "spreadsheet",
+            f'<table:table table:name="A"><table:table-row>{cell}</table:table-row></table:table>',
+            {"sheet A": "| 7 |\n| --- |"},
+        ),
+    ]:
+        inner = f"<office:body><office:{kind}>{body}</office:{kind}></office:body>"
+        entries = {"mimetype": f"application/vnd.oasis.opendocument.{kind}", "META-INF/manifest.xml": "<manifest/>"}
+        entries["content.xml"] = f"<office:document-content {names}>{inner}</office:document-content>"
+        assert sections(zipped(entries)) == expected
+
+
+def test_mail_has_its_headers_text_and_attachments():
+    mail = EmailMessage()
+    mail["From"], mail["Subject"] = "ann@example.com", "Grüße"
+    mail.set_content("<p>Café <b>closed</b></p>", subtype="html", charset="latin-1", cte="base64")
+    for name, content in {"a.docx": MINUTES, "b.bin": b"\0\1\2"}.items():
+        mail.add_attachment(content, "application", "octet-stream", filename=name)
+    found = sections(mail.as_bytes())
+    assert found[""] == "From: ann@example.com\nSubject: Grüße\n\nCafé **closed**"
+    assert "closes in March" in found["attachment a.docx"] and found["attachment b.bin"].startswith("Not read")
+
+
+def test_a_pdf_form_has_its_values():
+    field = b"/Annots[<</Type/Annot/Subtype/Widget/FT/Tx/F 4/T(Berth)/V(K17)/DA(/Helv 9 Tf)/Rect[9 9 90 30]>>]"
+    form = pdf_of("Berth").replace(b"/Type/Page/", b"%s/Type/Page/" % field)
+    assert "K17" in sections(form.replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>"))["page 1"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (MINUTES[:-40], "damaged"),
+        (zipped({"a.txt": "a"}), "neither text nor a document"),
+        (docx("a" * 2**21), "unpacked, it is larger than the limit"),
+        (xlsx(lambda sheet: sheet.write("XFD1048576", 1), A=[[1]]), "too large"),
+    ],
+    ids=["cut", "archive", "packed", "sparse"],
+)
+def test_a_file_that_cannot_be_read_says_why(content, words, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_UNPACKED_BYTES", 2**20)
+    with pytest.raises(ValueError, match=words):
+        reader.read(content)
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("agent_core._internal.extras._is_installed", lambda module: False)
+    make_files(tmp_path, {"a.docx": MINUTES})
+    assert "[documents]" in use(files(tmp_path), "read_file", path="a.docx").result
+
+
+def test_the_file_tools_read_a_document_by_its_content_and_never_break_it(tmp_path):
+    make_files(tmp_path, {"a.txt": MINUTES})
+    group = files(tmp_path, needs_approval=False)
+    assert use(group, "read_file", path="a.txt").result == "# Slipway\n\nIt closes in March.\n"
+    assert use(group, "edit_file", path="a.txt", old="March", new="May").status == "error"
+    for path in ("a.txt", "b.docx", "b.XLSX", "b.pdf", "b.ipynb"):
+        assert use(group, "write_file", path=path, content="Dear Ann").status == "error"
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"a.txt": MINUTES}
+
+
+def test_a_notebook_is_edited_as_it_is_read(tmp_path):
+    make_files(tmp_path, {"a.ipynb": NOTEBOOK})
+    group = files(tmp_path, needs_approval=False)
+    assert use(group, "read_file", path="a.ipynb").result == "[Cell 1, code]\nx = 1\nplot()\n[Output]\n(not text)\n"
+    use(group, "edit_file", path="a.ipynb", old="1\nplot()", new='2\nplot("é")')
+    assert json.loads((tmp_path / "a.ipynb").read_bytes())["cells"] == [CELL | {"source": ["x = 2\n", 'plot("é")']}]
+
+
+def test_an_attachment_is_sent_as_text(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "Müller")
+    make_files(tmp_path, {"a.docx": MINUTES, "b.csv": "Müller".encode("cp1252"), "c": decomposed, "d": MINUTES[:99]})
+    assert "closes in March" in Media.from_path(tmp_path / "a.docx").as_text().text
+    assert Media.from_path(tmp_path / "b.csv").as_text().text.endswith("[Read as cp1252, which is a guess.]\nMüller")
+    assert Media.from_path(tmp_path / "c").as_text().text.endswith(decomposed)
+    with pytest.raises(PromptError, match="d cannot be read"):
+        Media.from_path(tmp_path / "d")
+
+
+@pytest.mark.parametrize("content", [MINUTES, pdf_of("March"), "March".encode("utf-16")], ids=["docx", "pdf", "utf-16"])
+def test_an_mcp_resource_is_read(content):
+    resource = types.BlobResourceContents(uri="a://b", blob=base64.b64encode(content).decode())
+    assert "March" in with_address(resource)[0]
