@@ -145,10 +145,13 @@ class Site:
                 closing = threading.Thread(target=self.store.close)
                 closing.start()
                 self.undo += [closing.join, self.reopen]
-                await asyncio.Event().wait()
+                await self.await_cancellation()
             case "timeout":
-                running_clocks()[0]._end_at(0)
-                await asyncio.Event().wait()
+                clock = running_clocks()[0]
+                clock._end_at(0)
+                await asyncio.sleep(0)
+                if clock.expired:  # Otherwise its tool has paused, and only lets this call finish.
+                    await self.await_cancellation()
             case "fork":
                 await asyncio.to_thread(self.chat.fork, id=f"{self.chat.id}-fork")
             case "guardrail":
@@ -163,6 +166,10 @@ class Site:
                 patch = mock.patch.object(Store, "save", _unconfirmed(Store.save))
                 self.undo.append(patch.stop)
                 patch.start()
+
+    async def await_cancellation(self):
+        await asyncio.sleep(60)
+        self.report(("hung", self.fault, None))
 
     def reopen(self):
         self.store = Conversations(self.agent, self.url)

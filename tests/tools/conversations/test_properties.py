@@ -125,6 +125,7 @@ class StoredConversation(RuleBasedStateMachine):
         self.do(elsewhere, "turn", method, arguments, fault, at, streamed)
         if fault in ("full disk", "lost commit"):
             self.do(elsewhere, "do", "set_state", {})  # The step that failed is saved before any other change.
+        assert "hung" not in [what for what, _, _ in self.effects], f"A call outlived the {fault}."
         after = self.records()
         ended = {label for what, label, _ in self.effects[known:] if what == "ended"}
         if fault == "kill":  # A process may die between an effect and the commit of its result.
@@ -159,6 +160,11 @@ class StoredConversation(RuleBasedStateMachine):
     def decide_and_resume(self, decisions, how):
         self.decide(decisions, how["streamed"])
         self.resume(how)
+
+    @rule(elsewhere=st.booleans())
+    def approve_and_forget_the_deps(self, elsewhere):
+        self.decide(["approve"])
+        self.resume({"fault": "no deps", "elsewhere": elsewhere})
 
     @rule(decision=st.sampled_from(["approve", "deny"]), elsewhere=st.booleans())
     def decide_only(self, decision, elsewhere):
