@@ -74,8 +74,10 @@ def url(request, tmp_path):
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
     folder, command = tmp_path_factory.mktemp("release"), ["git", "archive", RELEASES[request.param], "packages"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"This copy lacks the release's commit: {archive.stderr.decode().strip()}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return folder
 
 
