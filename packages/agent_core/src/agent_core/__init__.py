@@ -31,6 +31,7 @@ from .events import (
     TextDelta,
 )
 from .prompt.template import Prompt
+from .providers.embedder import Embedder
 from .providers.model import Model
 from .providers.profiles.profile import Profile
 from .providers.protocol import Request
@@ -54,6 +55,7 @@ __all__ = [
     "ContextError",
     "ContextOverflowError",
     "ContextProtocol",
+    "Embedder",
     "Event",
     "GuardrailError",
     "Hook",

@@ -20,7 +20,7 @@ from typing import Any
 import httpx
 from attrs import evolve
 
-from .._internal.jsonio import JSONObject
+from .._internal.jsonio import JSONObject, json_bytes
 from ..context.messages import Message
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
@@ -164,6 +164,17 @@ class HTTPProvider(Provider):
             if billed and billed.usage and request.on_billed:
                 request.on_billed(self._stamped(billed, None))
                 return
+
+    async def post(self, path: str, body: JSONObject) -> JSONObject:
+        """One attempt at another of the server's paths, with the same credentials."""
+        content = json_bytes(body)
+        authorized = (await self._access.authorize(False, content))._replace(url=self._access.url(path, {}))
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                async with aclosing(await self._send("POST", authorized, content)) as response:
+                    return await read_json(response)
+        except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
+            raise self._explained(error, authorized.secrets, None) from None
 
     def account(self) -> Hashable | None:
         options = self._options

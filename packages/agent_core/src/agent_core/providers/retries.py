@@ -159,8 +159,8 @@ class Attempts:
             if is_crowded and model.max_retries and self._requeues < _MAX_REQUEUES:
                 logger.info("%s; going back in the queue.", error)
                 self._requeues += 1
-                return _delay(model, error, self._requeues - 1)
-        delay = _delay(model, error, self._retries)
+                return retry_delay(model, error, self._requeues - 1)
+        delay = retry_delay(model, error, self._retries)
         if is_last or self._waited + delay > model.max_retry_wait:
             return None
         logger.info("%s; trying again in %.1f s.", error, delay)
@@ -188,7 +188,7 @@ def unsent_deltas(reply: Message, said: str | None) -> list[TextDelta | Reasonin
     return []
 
 
-def _delay(model: Model, error: ProviderError, retries: int) -> float:
+def retry_delay(model: Model, error: ProviderError, retries: int) -> float:
     if error.retry_after is not None:
         return error.retry_after + random.uniform(0, model.retry_delay / 2)
     return min(model.retry_delay * 2.0 ** min(retries, 20), _MAX_BACKOFF) * random.uniform(0.75, 1)
