@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -34,6 +35,7 @@ _AGENT_OPTIONS = [
     _model,
     _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
+    click.option("--documents", metavar="FOLDER", type=_FOLDER, help="Let the model search and cite its files."),
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
     click.option(
         "--mcp-approval",

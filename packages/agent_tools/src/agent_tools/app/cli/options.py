@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import inspect
 import os
 import pkgutil
@@ -80,6 +81,7 @@ class Options(ModelOptions):
     mcp: Sequence[Path]
     allow_host: Sequence[str]
     yes: bool
+    documents: Path | None = None
     guard: bool | None = None
     sandbox: bool = False
     sandbox_read: Sequence[str] = ()
@@ -137,9 +139,13 @@ class Options(ModelOptions):
         elif switchable:
             groups = [self._switch(name) for name in _SWITCHES]
         else:
-            groups = [] if self.mcp else [agent_tools.files(read_only=True)]
+            groups = [] if self.documents or self.mcp else [agent_tools.files(read_only=True)]
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
+        if self.documents:
+            from ...sources.documents.shelf import documents
+
+            groups.append(documents(self.documents, index=_index_of(self.documents)))
         groups += self.project.groups
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
 
@@ -181,6 +187,12 @@ class Options(ModelOptions):
             sandbox = agent_tools.Sandbox(self.sandbox_read, self.sandbox_write, self.sandbox_network)
         asks = not (self.yes or sandbox)
         return agent_tools.terminal(needs_approval=asks, max_timeout=self.max_command_time, sandbox=sandbox)
+
+
+def _index_of(folder: Path) -> Path:
+    """In the user's cache, since the folder may be shared or read-only."""
+    name = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agent-core", f"documents-{name}.sqlite3")
 
 
 def models_with_keys() -> dict[str, str]:

@@ -10,6 +10,12 @@ const REJECTED = "Not accepted, so the model was asked again";
 /** Whether it may have to be scrolled, which must work by keyboard too. */
 const isLong = (text) => text.length > 300 || text.split("\n").length > 10;
 
+/** A link to a page, or a passage of the documents, which opens in place. */
+function source({ url, title, path, place, text }) {
+  if (!path) return build(["a", { href: url, title: url }, title || url]);
+  return el("details.passage", {}, el("summary", {}, icon("chevron"), el("b", {}, url), place), el("blockquote", { tabindex: 0 }, text));
+}
+
 class ReplyView {
   #shown;
   #noted;
@@ -23,14 +29,14 @@ class ReplyView {
   footer = el("footer");
   node = el("article.reply", { "aria-label": "Reply" }, this.notes, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
 
-  update({ text, reasoning, blocks, sources, calls, model, finish_reason, rejected }) {
+  update({ text, reasoning, blocks, sources, invented_sources = [], calls, model, finish_reason, rejected }) {
     const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason, rejected]);
     if (shown === this.#shown) return;
     this.#shown = shown;
     this.thoughts.textContent = reasoning;
     this.reasoning.hidden = !reasoning;
     fill(this.prose, blocks.map(build));
-    fill(this.sources, sources.map(({ url, title }) => build(["a", { href: url, title: url }, title || url])));
+    fill(this.sources, sources.map(source), invented_sources.map((id) => el("p.invented", {}, icon("alert"), `No search gave [${id}], so it is not a source.`)));
     this.node.classList.toggle("rejected", rejected);
     const note = rejected ? REJECTED : (ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply"));
     const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];

@@ -1,0 +1,55 @@
+"""A document cut into passages, which are what a search ranks and an answer cites. None spans two sections."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from . import formats, reader
+
+_PASSAGE_CHARS = 1000
+_MAX_HEADER_CHARS = 500
+_TABLE = re.compile(r"^(\|.*\n\|(?: -+ \|)+\n)(?:\|.*\n?)*", re.MULTILINE)
+_CSV = re.compile(r"\A(.*\n)(?s:.*)")
+
+
+@frozen
+class Passage:
+    """A piece of a document, as a search finds it."""
+
+    path: str
+    """Of its file, relative to the folder, with forward slashes."""
+    place: str
+    """Where it is in the file, such as "page 2", "sheet Prices", a heading, or "lines 10-24"."""
+    text: str
+    number: int = 0
+    """Its position among the file's passages, from 1."""
+
+
+def passages_of(content: bytes, path: str) -> Iterator[Passage]:
+    from semantic_text_splitter import TextSplitter
+
+    document, name = reader.read(content, path), path.lower()
+    sections = document.sections
+    if not document.kind and name.endswith((".html", ".htm")):
+        sections = list(formats.by_heading(formats.from_html(document.text)))
+    elif not document.kind and name.endswith((".md", ".markdown", ".mdx")):
+        sections = list(formats.by_heading(document.text))
+    has_lines = not document.kind and sections is document.sections
+    splitter, number = TextSplitter(_PASSAGE_CHARS), 0
+    for place, text, _ in sections:
+        tables, line, counted = (_CSV if name.endswith((".csv", ".tsv")) else _TABLE).finditer(text), 1, 0
+        table = next(tables, None)
+        for start, piece in splitter.chunk_indices(text):
+            if has_lines:
+                line, counted = line + text.count("\n", counted, start), start
+                last = line + piece.count("\n")
+                place = f"lines {line}-{last}" if last > line else f"line {line}"
+            while table and table.end() <= start:
+                table = next(tables, None)
+            if table and table.end(1) <= start and len(table[1]) < _MAX_HEADER_CHARS:
+                piece = table[1] + piece  # Rows mean little without their header.
+            number += 1
+            yield Passage(path, place, piece, number)
