@@ -34,6 +34,7 @@ from tests.tools.conversations.test_several_agents import *  # noqa: F403
 from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403
 from tests.tools.conversations.test_versions import *  # noqa: F403
+from tests.tools.conversations.test_waking import *  # noqa: F403
 
 IMPATIENT = """
 from agent_tools.conversations.temporal import workflow

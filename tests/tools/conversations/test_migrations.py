@@ -1,5 +1,6 @@
 """The databases of each release, in SQLite. tests/integration/test_upgrades.py runs those releases' own code."""
 
+import json
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
@@ -68,8 +69,12 @@ def test_a_migrated_database_has_the_same_tables_as_a_new_one(tmp_path, version)
     def layout(path):
         Conversations(agent(), path).close()
         found = sa.inspect(sa.create_engine(f"sqlite:///{path}", poolclass=sa.NullPool))
+
+        def indexes(table):  # An index's condition is an object that equals no other.
+            return json.dumps(found.get_indexes(table), default=str)
+
         return {
-            table: (sorted(f"{c['name']} {c['type']}" for c in found.get_columns(table)), found.get_indexes(table))
+            table: (sorted(f"{c['name']} {c['type']}" for c in found.get_columns(table)), indexes(table))
             for table in found.get_table_names()
         }
 

@@ -301,7 +301,7 @@ def test_bad_arguments_are_named(opened):
         "no group": lambda: chat.set_group("typo", True),
         "format": lambda: chat.export("pdf"),
         "from_json": lambda: store.create(context=chat.export()),
-        "needs Temporal": store.work,
+        "max_turns": lambda: store.work(max_turns=0),
     }.items():
         with pytest.raises(ConfigurationError, match=complaint):
             action()

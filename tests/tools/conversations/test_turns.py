@@ -11,7 +11,7 @@ from agent_core import Agent, Media, Prompt, PromptError, ProviderError, RunFini
 from agent_core.testing import ScriptedModel
 from agent_tools import CallFinished, CallStarted, DecisionError, Tool, ToolCall, ToolContext, ToolGroup, calls, tool
 from agent_tools.conversations import ConversationBusyError, Snapshot
-from agent_tools.sources.agents import agent_tool
+from agent_tools.runtime.agents import agent_tool
 from tests.support.waiting import until
 from tests.tools.conversations.support import Gate, texts
 

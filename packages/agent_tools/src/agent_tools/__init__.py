@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_core import ConfigurationError as _ConfigurationError
 
-from .errors import DecisionError, NoProgressError, ToolCallError, ToolError
+from .errors import DecisionError, NoProgressError, ToolCallError, ToolError, WorkflowChangedError
 from .events import CallDelta, CallFinished, CallProgress, CallStarted, CallWaiting
 from .hooks import ToolHook
 from .records.calls import Call, calls
@@ -13,6 +13,7 @@ from .records.parts import ToolCall, ToolResult
 from .records.results import Finish
 from .runtime.decisions import approve, deny, supply
 from .runtime.guard import clear_untrusted
+from .runtime.waits import signal
 from .tools.groups import ToolGroup, set_group
 from .tools.hosted import citations, hosted
 from .tools.tool import Tool, ToolContext, tool
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from .calling.native.adapters import register_tool_adapter
     from .calling.text.parser import register_text_format
     from .conversations import Conversations
+    from .runtime.agents import SubagentEvent, agent_tool
     from .runtime.handoffs import handoff
-    from .sources.agents import SubagentEvent, agent_tool
+    from .runtime.workflows import workflow
     from .sources.cache import cached
     from .sources.code import code_mode
     from .sources.files import files
@@ -46,8 +48,8 @@ _LAZY = {
     "register_tool_adapter": ".calling.native.adapters",
     "Conversations": ".conversations",
     "MCPServer": ".sources.mcp",
-    "SubagentEvent": ".sources.agents",
-    "agent_tool": ".sources.agents",
+    "SubagentEvent": ".runtime.agents",
+    "agent_tool": ".runtime.agents",
     "cached": ".sources.cache",
     "code_mode": ".sources.code",
     "handoff": ".runtime.handoffs",
@@ -59,6 +61,7 @@ _LAZY = {
     "Launcher": ".sources.terminal",
     "Sandbox": ".sources.terminal",
     "web": ".sources.web",
+    "workflow": ".runtime.workflows",
 }
 
 
@@ -105,6 +108,7 @@ __all__ = [
     "ToolHook",
     "ToolResult",
     "Toolbox",
+    "WorkflowChangedError",
     "ag_ui_response",
     "agent_tool",
     "ai_sdk_response",
@@ -125,9 +129,11 @@ __all__ = [
     "register_text_format",
     "register_tool_adapter",
     "set_group",
+    "signal",
     "skills",
     "supply",
     "terminal",
     "tool",
     "web",
+    "workflow",
 ]

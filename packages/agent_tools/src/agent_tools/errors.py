@@ -15,6 +15,10 @@ class Interrupted(ToolError):
     """A resumable tool has found that a crash caught it at a step which must not be repeated."""
 
 
+class WorkflowChangedError(AgentError):
+    """A workflow's code does not take the steps that it has on record. Nothing was run, and the record is whole."""
+
+
 class ToolCallError(AgentError):
     """A tool failed, and the toolbox says ``on_error="halt"``. The tool's exception is the cause."""
 

@@ -7,6 +7,7 @@ conversation. Each method is one transaction or one turn.
 from __future__ import annotations
 
 import asyncio
+import time
 import uuid
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from contextlib import aclosing
@@ -20,9 +21,11 @@ from agent_core.extend import Events, explains_arguments, in_thread, run_sync
 from ..runtime.decisions import approve, deny, supply
 from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
+from ..runtime.waits import signal
 from ..tools.groups import set_group
 from .errors import busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
+from .queue import enqueued, queued
 from .transcript import transcript
 from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -222,6 +225,26 @@ class Conversation(Generic[OutputT]):
 
     def _decide(self, decision: Callable[[Context], Context]) -> None:
         self._store.set_state(self._ref, decision, only_idle=True)
+
+    def signal(self, name: str, value: Any = None, *, key: str | None = None) -> None:
+        """Leaves a value for one ``wait_for`` of that name, at any time. Of several with one ``key``, one counts."""
+        self._post(lambda context: signal(context, name, value, key=key))
+
+    def enqueue(self, input: Any, *, key: str | None = None, model: str | None = None) -> None:
+        """Leaves a message, which a worker answers once the turn and its waiting calls are over. It is never busy.
+
+        Of several with one ``key``, one counts. ``model`` is the name of one of the worker's models.
+        """
+        self._post(lambda context: enqueued(context, input, key, model))
+
+    @property
+    def queued(self) -> list[Any]:
+        """The inputs that wait for their turn, oldest first."""
+        return [message.input for _, message in queued(self.context)]
+
+    def _post(self, change: Callable[[Context], Context]) -> None:
+        self._store.set_state(self._ref, change, only_idle=False, wakes=True)
+        run_sync(self._turns.set_alarm(self._ref, time.time()))
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""

@@ -16,20 +16,22 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import require_extra, require_loop, run_sync
+from agent_core.extend import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve, run_sync
 
 from ..runtime.handoffs import Team
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
 from .info import STATUSES, ConversationStatus, Page, Ref, UsageReport
-from .turns import Turns
+from .turns import TurnOptions, Turns
 
 if TYPE_CHECKING:
     from temporalio.client import Client
 
     from .temporal.client import TemporalTurns
+    from .waker import Waker
 
 _MAX_PAGE = 1000
+_WAKER_OPTIONS = ("turn_options", "max_turns", "max_attempts", "until")
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -39,7 +41,11 @@ class WorkerOptions(TypedDict, total=False):
     """The tools and groups that clients may pass as a turn's ``tools``."""
     deps: Callable[[Any], Any] | None
     """Makes a turn's deps from the JSON data that the client gave."""
+    turn_options: Callable[[Conversation[Any]], MaybeAwaitable[TurnOptions]] | None
+    """Gives the options, such as ``deps``, of a turn that nobody asked for."""
     max_turns: int
+    max_attempts: int
+    """How often a turn that keeps losing its process is resumed, before it has failed. 5 by default."""
     until: asyncio.Event | None
     on_ready: Callable[[], object] | None
 
@@ -51,7 +57,7 @@ class Conversations(Generic[OutputT]):
         agent: The agent that answers.
         url: An SQLite file or a PostgreSQL database.
         temporal: An address or a ``temporalio`` client. With it, turns run on Temporal's workers.
-        task_queue: The queue of those workers.
+        task_queue: Names the workers that run its turns. Agents that share a database each need their own.
         record: Whether the turns that run in this process keep the body of each request, for ``steps()``.
 
     Example:
@@ -80,7 +86,7 @@ class Conversations(Generic[OutputT]):
         self.agent = agent
         self._team = Team(agent)
         self._store = Store.open(url)
-        self._store.keeps_bodies = record
+        self._store.keeps_bodies, self._store.task_queue = record, task_queue
         self._temporal: TemporalTurns | None = None
         if temporal:
             from .temporal import client
@@ -148,8 +154,7 @@ class Conversations(Generic[OutputT]):
         return self._store.usage(None if everyone else check_owner(owner), _unix_time(since), _unix_time(until))
 
     def erase(self, *, owner: str) -> int:
-        """Removes all that is the owner's, with what they have spent, and stops their turns. Gives how many
-        conversations there were."""
+        """Removes all that is the owner's, with what they have spent, and gives the number of conversations."""
         return self._store.erase(check_owner(owner))
 
     def purge(self, *, before: datetime | float) -> int:
@@ -162,7 +167,10 @@ class Conversations(Generic[OutputT]):
         return self._store.purge(moment)
 
     def work(self, **options: Unpack[WorkerOptions]) -> None:
-        """Serves the task queue, ``max_turns`` at a time, until Ctrl-C or SIGTERM. Turns then get time to end."""
+        """Runs turns as they fall due, ``max_turns`` at a time, until Ctrl-C or SIGTERM. They then get time to end.
+
+        Due are timers, signals, queued messages and turns whose process died. On Temporal it runs all other turns too.
+        """
         with ExitStack() as stack, suppress(KeyboardInterrupt):
             if threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
@@ -170,11 +178,51 @@ class Conversations(Generic[OutputT]):
 
     async def awork(self, **options: Unpack[WorkerOptions]) -> None:
         """Like ``work``, until it is cancelled or ``until`` is set."""
-        if self._temporal is None:
-            raise ConfigurationError('A worker needs Temporal. Pass its address, such as temporal="localhost:7233".')
-        from .temporal.worker import serve
+        waker, until = self._waker(options, streaming=True), options.get("until") or asyncio.Event()
+        if self._temporal:
+            from .temporal.worker import serve
 
-        await serve(self.agent, self._store, self._temporal, **options)
+            served: Any = {name: value for name, value in options.items() if name not in _WAKER_OPTIONS}
+            await serve(self.agent, self._temporal, waker, until, **served)
+            return
+        if on_ready := options.get("on_ready"):
+            on_ready()
+        await waker.work(until)
+
+    def run_due(self, **options: Unpack[WorkerOptions]) -> int:
+        """Runs all that is due, waits for it, and gives the number of turns. It takes the options of ``work``.
+
+        A turn that fails raises nothing here: see its conversation's ``status``. On Temporal the workers run the turns.
+        """
+        return run_sync(self.arun_due(**options))
+
+    async def arun_due(self, **options: Unpack[WorkerOptions]) -> int:
+        """Like ``run_due``, for async code."""
+        return await self._waker(options, streaming=False).run_due()
+
+    def _waker(self, options: WorkerOptions, *, streaming: bool) -> Waker:
+        from .waker import Waker
+        from .worker import LocalTurns
+
+        if unknown := options.keys() - WorkerOptions.__annotations__.keys():
+            known = ", ".join(WorkerOptions.__annotations__)
+            raise OptionTypeError(f"A worker has no option {', '.join(unknown)}. Use {known}.")
+        if (max_turns := options.get("max_turns", 100)) < 1:
+            raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
+        make_options, make_deps = options.get("turn_options"), None
+        if isinstance(self._turns, LocalTurns):  # On Temporal these are for the worker that takes the turn.
+            self._turns.agent.models |= {model.name: model for model in options.get("models", ())}
+            make_deps = options.get("deps")
+
+        async def options_for(owner: str, ref: Ref) -> TurnOptions:
+            made = TurnOptions()
+            if make_options:
+                made |= await resolve(await in_thread(make_options, self._handle(owner, ref)))
+            if make_deps:
+                made["deps"] = await in_thread(make_deps, made.get("deps"))
+            return made
+
+        return Waker(self._store, self._turns, options_for, max_turns, options.get("max_attempts", 5), streaming)
 
     def close(self) -> None:
         """Stops the turns that run in this process, and closes the connections."""

@@ -16,7 +16,7 @@ from agent_core.extend import Charge, ModelCall
 
 from ..hooks import ToolHook
 from ..records.exceptions import safe_text
-from ..sources.agents import _SaveInCaller
+from ..runtime.agents import _SaveInCaller
 
 MAX_ERROR_CHARS = 2000
 

@@ -20,16 +20,20 @@ from attrs import evolve
 
 from agent_core import (
     Agent,
+    ConfigurationError,
     Context,
     ContextError,
     Event,
+    GuardrailError,
     Hook,
     Model,
     ModelFinished,
+    PromptError,
     Request,
     Result,
     Run,
     RunFinished,
+    Usage,
 )
 from agent_core.extend import Emit, ModelCall, added_charges, state_changes, turn_model
 
@@ -39,9 +43,10 @@ from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
+from .queue import Queued, due_at, is_cut_off, queued
 from .recording import MAX_ERROR_CHARS, Record, Recorder
 from .sql.rows import Head
-from .sql.store import Admit, Branch, Standing, Step, Store
+from .sql.store import Admit, Branch, Ending, Standing, Step, Store
 from .threads import call_in
 from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnOptions, TurnRequest
 from .versions import Replacement
@@ -75,14 +80,24 @@ class SavingAgent:
     def __init__(self, agent: Agent[Any], models: Sequence[Model] = ()) -> None:
         """``models`` are a worker's. A turn that was sent to one of them resumes on it."""
         self._plain = agent.copy(hooks=[*agent.hooks, _Saving()])
-        self._models = {model.name: model for model in models}
+        self.models = {model.name: model for model in (agent.model, *models)}
 
     def options(self, request: TurnRequest, context: Context) -> TurnOptions:
         if request.input is not None or request.options.get("model"):
             return request.options
         # Another answer is a new turn, although it has no input.
-        model = self._plain.model if request.replacing else self._models.get(turn_model(context) or "")
+        model = self._plain.model if request.replacing else self._other_model(turn_model(context))
         return request.options | {"model": model}
+
+    def _other_model(self, name: str | None) -> Model | None:
+        model = self.models.get(name or "")
+        return None if model is self._plain.model else model
+
+    def answering(self, request: TurnRequest, message: Queued) -> TurnRequest:
+        if message.model and message.model not in self.models:
+            raise ConfigurationError(f"A queued message is for {message.model}. Add it to the worker's models.")
+        model = self.models[message.model] if message.model else request.options.get("model")
+        return evolve(request, input=message.input, options=request.options | {"model": model})
 
     def for_turn(self, context: Context) -> Agent[Any]:
         """A hook that sees requests makes each model call dearer, so only a conversation that needs one gets it."""
@@ -125,8 +140,14 @@ class TurnRunner:
         """Of the model calls that no step has saved yet."""
         self._status: ConversationStatus = "running"
         """As it is stored. A turn that ends with an answer has saved that with its status, and needs no more."""
-        self._ending: tuple[ConversationStatus, str | None] | None = None
+        self._ending: Ending | None = None
         """The status and the error to leave. Until the turn begins, they are those that it found."""
+        self._found: Head
+        self._is_due = False
+        self._answering: str | None = None
+        """The state key of the queued message that is the turn's input, until that is in the log."""
+        self.due: float | None = None
+        """Once it is released: when the conversation next has work, as far as this turn knows."""
         self._charged_late = 0
         """How many model calls were entered after the conversation had been deleted."""
         self._failed: Step | None = None
@@ -136,7 +157,7 @@ class TurnRunner:
         self._held: list[Event] | None = None
         """While a reply waits to be saved with the start of its first call, the events that tell of it wait too."""
 
-    async def claim(self, admit: Admit | None = None, *, saves_at_once: bool = False) -> None:
+    async def claim(self, admit: Admit | None = None, *, saves_at_once: bool = False, is_due: bool = False) -> None:
         """By default it must be idle. Call ``release`` afterwards, even if this fails.
 
         A turn that ``saves_at_once``, as one with an input does, may leave it to that save to mark it as running.
@@ -144,7 +165,8 @@ class TurnRunner:
         claimed = self._store.reclaim(self._ref, self._adopt) if saves_at_once and not admit else None
         self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
         self._revision, self.owner = head.revision, head.owner
-        self._status, self._ending = head.status if claimed else "running", (head.status, head.error)
+        self._status, self._ending = head.status if claimed else "running", Ending(head.status, head.error)
+        self._found, self._is_due = head, is_due
 
     def _adopt(self, token: int) -> None:
         self.token = token
@@ -164,15 +186,19 @@ class TurnRunner:
         if self._failed and self._has_saved and not self._abandoned:
             self._store.save_later(self._failed)
         try:
-            if self._ending and self._ending != (self._status, None) and not (self._failed or self._abandoned):
-                with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
-                    end = partial(self._store.end_turn, self._ref, self.token, *self._ending, self._records)
-                    await self._store.database.threads.run(end)
+            if (ending := self._ending) and not (self._failed or self._abandoned):
+                self.due = None if ending.is_stalled else due_at(self._saved, ending.status)
+                if ending != Ending(self._status):
+                    with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
+                        ending = ending._replace(due=self.due)
+                        end = partial(self._store.end_turn, self._ref, self.token, ending, self._records)
+                        await self._store.database.threads.run(end)
         finally:
             await self._store.database.release(self.token)
 
     def fail(self, error: Exception) -> None:
-        self._ending = "failed", safe_text(error)[:MAX_ERROR_CHARS]
+        is_stalled = self._is_due and (self._answering is not None or not self._has_saved)
+        self._ending = Ending("failed", safe_text(error)[:MAX_ERROR_CHARS], is_stalled)
 
     def stop(self) -> None:
         """Ends the run with the status "cancelled"."""
@@ -188,14 +214,37 @@ class TurnRunner:
     async def run(self, request: TurnRequest) -> Result[Any]:
         if request.replacing:
             await self._go_back(request.replacing, has_input=request.input is not None)
-        self._ending = "unfinished", None
+        if request.is_due and not self._has_work():
+            self._emit(Snapshot(self._saved))
+            return Result(None, "", "cancelled", Usage(), self._saved)
+        self._ending = Ending("unfinished")
         try:
             result = await self._run_until_stopped(request)
         except Exception as error:
+            if self._answering and self._run and isinstance(error, GuardrailError | PromptError):
+                self._take_from_queue(self._run)  # It would be refused again, and hold up those behind it.
+                await self._save(self._run)
             self.fail(error)
             raise
-        self._ending = _STATUS_AFTER.get(result.status, "unfinished"), None
+        self._ending = Ending(_STATUS_AFTER.get(result.status, "unfinished"))
         return result
+
+    def _has_work(self) -> bool:
+        """Another worker may have done it since this one looked."""
+        due = due_at(self._saved, self._found.status)
+        is_awaited = self._found.due is not None or self._found.status == "running"
+        return is_awaited and due is not None and due <= time.time()
+
+    def _with_queued_input(self, request: TurnRequest) -> TurnRequest:
+        if not request.is_due or open_calls(self._saved) or is_cut_off(self._saved, self._found.status):
+            return request
+        self._answering, message = next(queued(self._saved))
+        return self._agent.answering(request, message)
+
+    def _take_from_queue(self, run: Run) -> None:
+        if self._answering:
+            run.set_state({self._answering: None})
+            self._answering = None
 
     async def _run_until_stopped(self, request: TurnRequest) -> Result[Any]:
         self._emit(Snapshot(self._saved))
@@ -232,6 +281,7 @@ class TurnRunner:
 
     async def _work(self, request: TurnRequest) -> Result[Any]:
         _current.set(self)
+        request = self._with_queued_input(request)
         agent, self._reader = self._agent.for_turn(self._saved), request.reader
         options = self._agent.options(request, self._saved)
         if not request.streaming:
@@ -255,6 +305,8 @@ class TurnRunner:
         self._run = self._run or run
         if run is not self._run:  # A tool may run the same agent on a context of its own.
             return None
+        if self._answering and len(run.context.messages) > len(self._saved.messages):
+            self._take_from_queue(run)
         if run.context is self._saved and not (self._failed or self._abandoned or self._saving.locked()):
             return None
         return self._save_in_turn(run)

@@ -69,6 +69,8 @@ class TurnRequest:
     streaming: bool
     replacing: Replacement | None = None
     in_background: bool = field(default=False, kw_only=True)
+    is_due: bool = field(default=False, kw_only=True)
+    """Nobody asked for it. It does what is due once it has the conversation, which may be nothing."""
     reader: EventReader = field(factory=EventReader, eq=False)
 
 
@@ -87,6 +89,9 @@ class Turns(Protocol):
         """Raises ConversationBusyError if the conversation has a turn already."""
 
     async def find(self, ref: Ref) -> Turn | None: ...
+
+    async def set_alarm(self, ref: Ref, when: float) -> None:
+        """Tells whatever wakes conversations, if that does not look for itself."""
 
     async def close(self) -> None: ...
 

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 from attrs import frozen
 
 from agent_core import ConfigurationError, Context, Message
-from agent_core.extend import WAITING_CHARGE, rewound, with_charges_of
+from agent_core.extend import WAITING_CHARGE, keys_under, rewound, with_charges_of
 
 from ..records.calls import calls
 from ..records.parts import calls_in
 from ..records.pending import CALL_STATE, RETIRED_IDS, call_state, forgetting, open_calls, unfinished_calls
 from ..runtime.decisions import left_to_original
 from ..runtime.guard import UNTRUSTED
+from ..runtime.waits import INBOX
 
 
 @frozen
@@ -46,8 +47,8 @@ class Change(NamedTuple):
 
 
 def is_lasting(name: str) -> bool:
-    """The other keys stand for work that is under way. It is over by the next user message, so they need no history."""
-    return not name.startswith((CALL_STATE, WAITING_CHARGE))
+    """The other keys need no history: work that is under way is over by the next user message, and the inbox stays."""
+    return not name.startswith((CALL_STATE, WAITING_CHARGE, INBOX))
 
 
 def rewind(context: Context, length: int, history: Sequence[Change]) -> Context:
@@ -62,10 +63,15 @@ def rewind(context: Context, length: int, history: Sequence[Change]) -> Context:
 
 
 def succeeding(replaced: Context, version: Context) -> Context:
-    """The version with what the replaced one has spent. An approval meant for that one will fit no new call."""
+    """The version with the replaced one's spending and inbox. An approval meant for that one will fit no new call."""
     waiting = [call.id for call in open_calls(replaced) if re.fullmatch(r"call\d{5,}", call.id)]
     retired = sorted({*replaced.state.get(RETIRED_IDS, ()), *waiting})
-    return with_charges_of(replaced, version.with_state({RETIRED_IDS: retired or None}))
+    inbox = {name: replaced.state[name] for name in keys_under(replaced.state, INBOX)}
+    return with_charges_of(replaced, _without_inbox(version).with_state({RETIRED_IDS: retired or None} | inbox))
+
+
+def _without_inbox(context: Context) -> Context:
+    return context.with_state(dict.fromkeys(keys_under(context.state, INBOX)))
 
 
 def has_run_calls(context: Context) -> bool:
@@ -109,6 +115,7 @@ def answer_position(log: Sequence[Message]) -> int:
 
 def forked(context: Context, length: int | None) -> Context:
     """A copy that repeats no call of the original unless someone decides that it shall."""
+    context = _without_inbox(context)
     log = context.messages
     if length is not None and (not isinstance(length, int) or not 0 <= length <= len(log)):
         raise ConfigurationError(f"messages must be from 0 to {len(log)}, the conversation's length, not {length!r}.")

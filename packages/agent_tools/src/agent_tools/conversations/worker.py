@@ -23,23 +23,26 @@ from .turns import TurnRequest, latest_snapshot
 
 logger = logging.getLogger("agent_tools")
 
+GRACE_SECONDS = 30.0
+"""How long a worker that is told to stop gives its turns to end."""
+
 
 class LocalTurns(ForkAware):
     def __init__(self, agent: Agent[Any], store: Store) -> None:
-        self._agent, self._store = SavingAgent(agent), store
+        self.agent, self._store = SavingAgent(agent), store
         super().__init__()
 
     def start_afresh(self) -> None:
         self._live: dict[LocalTurn, str] = {}
 
     async def start(self, ref: Ref, request: TurnRequest) -> LocalTurn:
-        turn = LocalTurn(self._agent, self._store, ref, request)
+        turn = LocalTurn(self.agent, self._store, ref, request)
         self._live[turn] = ref.key
         turn.task.add_done_callback(lambda _: self._live.pop(turn))
         try:
             await turn.claimed()
         except asyncio.CancelledError:
-            await turn.cancel()
+            turn.leave()
             await turn.wait()
             raise
         return turn
@@ -47,10 +50,13 @@ class LocalTurns(ForkAware):
     async def find(self, ref: Ref) -> LocalTurn | None:
         return next((turn for turn, key in self._live.copy().items() if key == ref.key and turn.is_live), None)
 
+    async def set_alarm(self, ref: Ref, when: float) -> None:
+        pass
+
     async def close(self) -> None:
         turns = self._live.copy()
         for turn in turns:
-            await turn.cancel()
+            turn.leave()
         for turn in turns:
             await turn.wait()
 
@@ -63,7 +69,7 @@ class LocalTurn:
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._runner = TurnRunner(agent, store, ref, self._put)
-        self._loop = require_loop()
+        self._loop, self._is_due = require_loop(), request.is_due
         self.task = asyncio.create_task(self._run(ref, request))
 
     @property
@@ -74,12 +80,13 @@ class LocalTurn:
         last: list[Event] = []
         try:
             try:
-                await self._runner.claim(saves_at_once=request.input is not None)
+                await self._runner.claim(saves_at_once=request.input is not None, is_due=request.is_due)
                 last.append(RunFinished(await self._runner.run(request)))
             finally:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.
         except BaseException as error:  # Even a hook's sys.exit() is for those who follow the turn.
-            is_unheard = request.in_background and self._events  # Otherwise the caller gets the error.
+            # Otherwise the caller gets the error, or the program is ending.
+            is_unheard = request.in_background and self._events and isinstance(error, Exception)
             level = logging.ERROR if is_unheard else logging.INFO
             logger.log(level, "The turn of conversation %r failed: %s", ref.id, safe_text(error))
             self._error = error
@@ -121,6 +128,10 @@ class LocalTurn:
 
     async def cancel(self) -> None:
         call_in(self._loop, self._runner.stop)
+
+    def leave(self) -> None:
+        """For a process that is ending. The next worker carries on with a turn that nobody asked for."""
+        call_in(self._loop, self._runner.abandon if self._is_due else self._runner.stop)
 
     async def wait(self) -> None:
         while await self._more_than(len(self._events)):

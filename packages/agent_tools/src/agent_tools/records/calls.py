@@ -49,6 +49,10 @@ class Call:
     """``guard=True`` holds it, so an answer that was given beforehand, such as "always", must not decide it."""
     composed: bool = field(default=False, repr=False)
     """Its result was put together by code, an agent or a tool that calls others."""
+    wakes_at: float | None = field(default=None, kw_only=True)
+    """While it sleeps, or waits for a signal with a timeout: until when, as a Unix time."""
+    signal: str | None = field(default=None, kw_only=True)
+    """While it waits for a signal, that signal's name."""
     decided_by: str | None = field(default=None, eq=False, kw_only=True)
     """The ``by`` that ``approve``, ``deny`` or ``supply`` was given."""
     decided_at: float | None = field(default=None, eq=False, kw_only=True)
@@ -78,7 +82,9 @@ def record(
             call.name,
             arguments,
             edited_arguments=copy.deepcopy(state.get("rewritten", state.get("arguments"))),
-            waiting_for=state.get("waiting_for"),
+            waiting_for=None if "since" in state else state.get("waiting_for"),
+            wakes_at=state.get("wakes_at"),
+            signal=state.get("signal"),
             parent=parent,
             reason=state.get("reason"),
             strict="reason" in state and not state.get("waivable"),

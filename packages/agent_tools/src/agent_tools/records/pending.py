@@ -61,6 +61,10 @@ _BY_ID = Memo[dict[str, ToolCall]]("tools.calls_by_id")
 
 class CallState(TypedDict, total=False):
     waiting_for: Literal["approval", "result"]
+    since: float
+    """When it began to wait, if it is a timer or a wait for a signal. Its result is then supplied by ``wake``."""
+    wakes_at: float
+    signal: str
     reason: str
     """Why it waits, if its tool's own rule is not the cause."""
     waivable: bool
@@ -86,7 +90,6 @@ class CallState(TypedDict, total=False):
     """It is resumable, and the run was stopped inside it. All that it had done is on record."""
     last_words: JSONObject
     """The result that it gets if it never goes on."""
-    keeps_inner: bool
     decision: JSONObject
     """As in ``ToolResult``."""
     result: JSONObject

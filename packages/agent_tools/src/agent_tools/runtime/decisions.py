@@ -125,7 +125,8 @@ def left_to_original(context: ContextT) -> ContextT:
             closed = CallState(result=dump_part(closing_result(context, call)))
             context = context.with_state(forgetting(context, [call]) | state_change(call, closed))
     for *_, call in list(unfinished_calls(context)):
-        if not call_state(context, call).keys() & {"waiting_for", "started"}:
+        state = call_state(context, call)
+        if "wakes_at" in state or not state.keys() & {"waiting_for", "started"}:
             context = deny(context, call.id, "It was left to the conversation that this one was forked from.")
     return context
 

@@ -8,13 +8,13 @@ Recording the outcome is the scheduler's job.
 from __future__ import annotations
 
 import asyncio
-import copy
 import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, cast
 
@@ -51,11 +51,13 @@ from ..records.pending import (
     with_inner,
 )
 from ..records.results import checked_result, result_of
-from ..tools.tool import Delegate
+from ..tools.tool import Delegate, Tool
 from .admission import Checked, check, copied
 from .catalog import Catalog
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
 from .suspension import Inner, Suspended
+from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
+from .workflows import step_of
 
 logger = logging.getLogger("agent_tools")
 
@@ -114,27 +116,45 @@ class Execution:
     def add_usage(self, usage: Usage) -> None:
         self.usage = self.usage + usage if self.usage else usage
 
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> Any:
+    async def call(self, name: Any, arguments: Any = None) -> Any:
         if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
+        step = step_of(name, arguments)
         if self.tool.resumable:
-            result = await self.inner.call(name, arguments)
+            result = await self.inner.step(step.name, step.arguments, step.tool)
         else:
-            result = await self._call_unrecorded(name, arguments)
+            result = await self._call_unrecorded(step.name, step.arguments, step.tool)
             if result.usage:
                 self.add_usage(result.usage)
             if result.status != "ok":
                 self._unrecorded_failures.append(result)
         if result.status != "ok":
             raise ToolError(result.text)
-        return copy.deepcopy(result.value)
+        return step.value_of(result)
 
-    async def _call_unrecorded(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+    async def sleep(self, until: timedelta | datetime | float) -> None:
+        await self._wait(SLEEP, time_limit(until))
+
+    async def wait_for(self, name: str, *, timeout: timedelta | datetime | float | None = None) -> Any:
+        limit = {} if timeout is None else time_limit(timeout)
+        return await self._wait(WAIT_FOR, {"signal": checked_name(name)} | limit)
+
+    async def _wait(self, tool: Tool, arguments: JSONObject) -> Any:
+        if not self.tool.resumable:
+            raise ToolError(f"{self.tool.name} cannot use {tool.name}, because it is not marked resumable=True.")
+        result = await self.inner.step(tool.name, arguments, tool, is_wait=True)
+        if result.status == "error":
+            raise TimeoutError(result.text.removeprefix("TimeoutError: "))
+        if result.status != "ok":
+            raise ToolError(result.text)
+        return copied(result.value)
+
+    async def _call_unrecorded(self, name: str, arguments: Mapping[str, Any], tool: Tool | None) -> ToolResult:
         """For a tool that cannot be run again from its start, and so cannot wait."""
         run = self.run
         self._unrecorded_calls += 1
         call = ToolCall(inner_id(self.call_id, str(self._unrecorded_calls)), name, to_json_value(arguments))
-        checked = await check(call, await self._catalog.find(run, name)).judged(self.deps)
+        checked = await check(call, tool or await self._catalog.find(run, name)).judged(self.deps)
         cannot_wait = f"{name} needs the user's decision, so only the model or a resumable tool can call it."
         if not checked.tool.invoke or checked.asks or objection(run, self._catalog.toolbox, checked):
             raise ToolError(cannot_wait)

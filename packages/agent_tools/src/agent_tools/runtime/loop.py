@@ -10,6 +10,8 @@ import asyncio
 from contextlib import aclosing
 from typing import Any
 
+from attrs import evolve
+
 from agent_core import Agent, Message, OutputError, Run, RunFinished
 from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, relay, resolve
 
@@ -21,6 +23,8 @@ from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import ask_model, call_ids
 from .scheduler import Batch
+from .waits import wake
+from .workflows import ENTRY, begin, workflow_in
 
 
 class ToolLoop(LoopFactory):
@@ -53,6 +57,8 @@ class _Loop:
             async with aclosing(self._run_open_calls()) as events:
                 async for event in events:
                     yield event
+            if wake(self._run):
+                continue
             if finished := await self._end_iteration():
                 break
             await self._follow_handoff()
@@ -102,6 +108,8 @@ class _Loop:
         run = self._run
         for hook in tool_hooks(run):
             await resolve(hook.on_iteration_start(run))
+        if entry := workflow_in(self._catalog.toolbox):
+            return begin(run, entry)
         return ask_model(run, self._catalog, self._used_ids, stalled=self._repeats.stalled)
 
 
@@ -125,9 +133,11 @@ def _ending(run: Run, repeats: Repeats) -> RunFinished | None:
     if final := next((result for result in results if result.final), None):
         output = run.agent.typed_output
         try:
-            return run.finish("done", output.shape.load(final.value) if output else final.public_value)
+            finished = run.finish("done", output.shape.load(final.value) if output else final.public_value)
         except ValidationError as error:
             raise OutputError(f"{final.name} ended the run with a value that is not the output: {error}.") from error
+        is_workflow = final.name == ENTRY and not finished.result.text
+        return RunFinished(evolve(finished.result, text=final.text)) if is_workflow else finished
     if results and run.iteration and _has_failed(run.context.messages[-2]):
         return run.finish("incomplete")
     repeats.check(results)

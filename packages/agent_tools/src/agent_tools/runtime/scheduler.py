@@ -50,6 +50,8 @@ from .admission import REPEATED, Checked, Repeats, check
 from .catalog import Catalog
 from .execution import Execution
 from .suspension import Inner
+from .waits import waiting_state
+from .workflows import workflow_in
 
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
@@ -118,7 +120,7 @@ class Scheduler:
         elif checked.asks or state.get("waiting_for") == "approval":
             self._wait(call, tool, CallState(waiting_for="approval"))
         elif tool.invoke is None:
-            self._wait(call, tool, CallState(waiting_for="result"))
+            self._wait(call, tool, waiting_state(self._run, call, tool))
         else:
             return checked
         return None
@@ -250,7 +252,9 @@ class Scheduler:
 
     def _store(self, call: ToolCall, result: ToolResult) -> None:
         changes = state_change(call, CallState(result=dump_part(result)))
-        if log_key(call.id, 0) in self._run.context.state:  # The result has what is to be kept of it.
+        # The result has what is to be kept of its log, unless a workflow may try the step again from where it failed.
+        may_go_on = result.status == "error" and parent_of(call.id) and workflow_in(self._catalog.toolbox)
+        if log_key(call.id, 0) in self._run.context.state and not may_go_on:
             changes |= without_inner(self._run.context.state, [call.id])
         self._run.set_state(changes)
 

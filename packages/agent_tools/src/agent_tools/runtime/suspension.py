@@ -10,26 +10,40 @@ from __future__ import annotations
 import asyncio
 import json
 import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from functools import cached_property
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from attrs import evolve
 
 from agent_core import GuardrailError, Message, Run
-from agent_core.extend import dump_message, to_json_value
+from agent_core.extend import dump_message, json_text, to_json_value
 
-from ..errors import ToolError
+from ..errors import ToolError, WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CallState, call_state, inner_calls, inner_id, inner_key, log_key, state_change
-from ..tools.tool import Tool
+from ..records.pending import call_state, inner_calls, inner_id, inner_key, log_key, state_change
+from ..tools.tool import Tool, ToolContext
 
 Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[ToolResult | None]]
 """Takes a recorded call as far as it can go. None means that it waits."""
 
+# Turns of the event loop in which code gets from one call to its next, through several levels of gather.
+_LULL_TURNS = 25
+# How long code that awaits something of its own gets to come back to its record: 2 seconds.
+_PATIENT_LOOKS, _LOOK_SECONDS = 200, 0.01
+
 
 class Suspended(BaseException):
     """Unwinds a tool that has to wait. Not an Exception, so that nothing takes it for a failure."""
+
+
+class Running(ToolContext, Protocol):
+    """What the runtime's own tools know of their call, besides what any tool does."""
+
+    tool: Tool
+    inner: Inner
+    attempts: int
 
 
 class Inner:
@@ -42,11 +56,17 @@ class Inner:
         """Whether a resumable call stays open if the run is stopped just now."""
         self.room = math.inf
         """How many more characters of results may be kept. Below 0, no further call begins."""
+        self.must_fit = False
+        """Whether no new step may begin while a recorded one has not been taken again."""
         self._run, self._call, self._advance = run, call, advance
         self._tasks: dict[asyncio.Task[ToolResult | None], ToolCall] = {}
         self._closed = False
         self._made = 0
-        self._recorded: defaultdict[str, deque[ToolCall]] | None = None
+        self._asked = self._held = 0
+        """How many steps were asked for, and how many of them wait until the record has been replayed."""
+        self._failed: list[ToolCall] = []
+        """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
+        self._closing: asyncio.Task[None] | None = None
 
     async def call(self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None) -> ToolResult:
         """Makes a recorded call of ``tool``, or of the agent's tool of that name. Raises Suspended if it waits.
@@ -70,6 +90,85 @@ class Inner:
             raise Suspended
         return result
 
+    async def step(
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
+    ) -> ToolResult:
+        """``call`` for Python code. A step that waits raises Suspended only once no other branch can get further.
+
+        So a timer holds up no other branch, and neither ``finally`` nor ``except`` can take a step on the way out.
+        """
+        if self._closed or self.stopped_by:
+            raise Suspended
+        self._asked += 1
+        self._failed.clear()
+        if (is_wait or self.must_fit) and self._recorded and _identity(name, arguments) not in self._recorded:
+            arguments = await self._in_place_of(name, arguments, is_wait)
+        try:
+            result = await self.call(name, arguments, tool)
+        except Suspended:
+            self._closing = self._closing or asyncio.create_task(self._close_when_idle())
+            await asyncio.shield(self._closing)
+            raise
+        if result.status != "ok" and self._recorded:  # Other branches had got further when it first failed.
+            await self._lull()
+        if result.status == "error":
+            self._failed.append(ToolCall(result.call_id, name))
+        return result
+
+    async def _in_place_of(self, name: str, arguments: Mapping[str, Any], is_wait: bool) -> Mapping[str, Any]:
+        """The arguments for a step that is not on record. A wait keeps the time that it was first given."""
+        self._held += 1
+        try:
+            await self._lull()
+            for earlier, *_ in self._recorded.values() if is_wait else ():
+                if (earlier.name, earlier.arguments.get("signal")) == (name, arguments.get("signal")):
+                    return earlier.arguments
+            if self.must_fit:
+                await self.require_replayed(f"calls {_shown(name, arguments)}")
+            return arguments
+        finally:
+            self._held -= 1
+
+    async def require_replayed(self, instead: str) -> None:
+        """Stops the run unless the code takes every recorded step again."""
+        patience = _PATIENT_LOOKS
+        while self._recorded and not (self._closed or self.stopped_by):
+            await asyncio.sleep(_LOOK_SECONDS)
+            patience -= not self._tasks
+            if self._recorded and patience <= 0:
+                missed = next(iter(self._recorded.values()))[0]
+                self.stop(
+                    WorkflowChangedError(
+                        f"The workflow {self._run.agent.name} does not fit its record: it {instead} without having "
+                        f"taken the step {_shown(missed.name, missed.arguments)}, id {missed.id}. No new step was run. "
+                        "Bring back the code that it began with and resume, or send it a new input."
+                    )
+                )
+
+    async def fail(self, error: Exception) -> NoReturn:
+        """Ends the run with the error, and leaves the call open. To resume it tries its last failed steps again."""
+        await self.__aexit__(None, None, None)
+        await self._lull()
+        if not self.stopped_by:
+            for call in self._failed:
+                self._run.set_state(state_change(call, None))
+        self.stop(error)
+        raise Suspended
+
+    async def _close_when_idle(self) -> None:
+        while not (self._closed or self.stopped_by):
+            await (asyncio.wait(self._tasks) if self._tasks else asyncio.sleep(_LOOK_SECONDS if self._held else 0))
+            await self._lull()
+            self._closed |= not (self._tasks or self._held)
+
+    async def _lull(self) -> None:
+        """Waits until the code has stopped asking for steps."""
+        asked = None
+        while asked != self._asked:
+            asked = self._asked
+            for _ in range(_LULL_TURNS):
+                await asyncio.sleep(0)
+
     def saved(self, name: str) -> Any:
         """The value that this call saved under the name, or None."""
         return self._run.context.state.get(inner_key(self._call.id, name))
@@ -77,12 +176,6 @@ class Inner:
     def save(self, name: str, value: Any) -> None:
         """Keeps JSON data until the call ends. It is stored at the next checkpoint."""
         self._run.set_state({inner_key(self._call.id, name): to_json_value(value)})
-
-    def keep_calls(self) -> None:
-        """Has the calls in its log stay on record, however it ends."""
-        state = call_state(self._run.context, self._call)
-        if not state.get("keeps_inner"):
-            self._run.set_state(state_change(self._call, state | CallState(keeps_inner=True)))
 
     async def checkpoint(self) -> None:
         """Lets hooks save the context. If they fail, the run ends with their error."""
@@ -116,6 +209,8 @@ class Inner:
             self.cancel_calls()
         if self._tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._closing:
+            await self._closing
 
     def cancel_calls(self) -> None:
         """Stops those that are under way, which would otherwise finish if one of them waits."""
@@ -142,23 +237,30 @@ class Inner:
                 if not call_state(self._run.context, call).keys() & {"started", "result"}:
                     task.cancel()
 
+    @cached_property
+    def _recorded(self) -> dict[str, deque[ToolCall]]:
+        """The calls on record that this run of the tool has not made again."""
+        recorded: dict[str, deque[ToolCall]] = {}
+        for call, _ in inner_calls(self._run.context, self._call):
+            recorded.setdefault(_identity(call.name, call.arguments), deque()).append(call)
+            self._made += 1
+        return recorded
+
     def _record(self, name: str, arguments: Mapping[str, Any]) -> ToolCall:
         """Calls are known by what they ask, since parallel ones may come in another order when the tool runs again."""
-        run = self._run
-        if self._recorded is None:
-            self._recorded = defaultdict(deque)
-            for call, _ in inner_calls(run.context, self._call):
-                self._recorded[_identity(call)].append(call)
-                self._made += 1
-        call = ToolCall(str(self._made + 1), name, to_json_value(arguments))
-        if earlier := self._recorded.get(_identity(call)):
+        if self._recorded and (earlier := self._recorded.get(identity := _identity(name, arguments))):
+            if len(earlier) == 1:
+                del self._recorded[identity]
             return earlier.popleft()
-        entry = {log_key(self._call.id, self._made): dump_message(Message("assistant", (call,)))}
-        run.set_state(entry)
-        self.keep_calls()
+        call = ToolCall(str(self._made + 1), name, to_json_value(arguments))
+        self._run.set_state({log_key(self._call.id, self._made): dump_message(Message("assistant", (call,)))})
         self._made += 1
         return evolve(call, id=inner_id(self._call.id, call.id))
 
 
-def _identity(call: ToolCall) -> str:
-    return json.dumps([call.name, call.arguments], sort_keys=True)
+def _identity(name: str, arguments: Mapping[str, Any]) -> str:
+    return json.dumps([name, to_json_value(arguments)], sort_keys=True)
+
+
+def _shown(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"{name}({json_text(to_json_value(arguments))[:200]})"

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -23,6 +24,7 @@ from .results import call_and_read
 from .signature import read_parameters, read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
+OutputT = TypeVar("OutputT")
 Parameters = ParamSpec("Parameters", default=...)
 _Inner = ParamSpec("_Inner")
 Processor: TypeAlias = Callable[[Any], Any]
@@ -58,8 +60,22 @@ class ToolContext(Protocol[DepsT]):
     def add_usage(self, usage: Usage) -> None:
         """Counts tokens that the tool spent towards the run's usage and budget."""
 
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        """Calls another of the agent's tools through the same checks and hooks. Raises ToolError if it fails."""
+    @overload
+    async def call(self, name: Agent[OutputT], arguments: Any) -> OutputT: ...
+    @overload
+    async def call(self, name: str | Callable[..., Any], arguments: Mapping[str, Any] | None = None) -> Any: ...
+    async def call(self, name: Any, arguments: Any = None) -> Any:
+        """Calls a tool or an agent through the same checks and hooks. Raises ToolError if it fails.
+
+        The name of one of the agent's tools gives JSON data. A tool or a function gives a value of its return type,
+        and an ``Agent``, which takes its input in place of arguments, gives its output.
+        """
+
+    async def sleep(self, until: timedelta | datetime | float) -> None:
+        """Pauses the run for a time, or until one. A number is seconds. The tool must be ``resumable``."""
+
+    async def wait_for(self, name: str, *, timeout: timedelta | datetime | float | None = None) -> Any:
+        """Pauses the run until a signal of that name has come, and gives its value. Raises TimeoutError."""
 
 
 class ToolOptions(TypedDict, total=False):

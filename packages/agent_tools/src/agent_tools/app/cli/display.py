@@ -11,7 +11,7 @@ from ...events import CallFinished, CallProgress, CallStarted
 from ...records.calls import Call, arguments_used
 from ...records.parts import as_text, calls_in
 from ...records.pending import SEPARATOR
-from ...sources.agents import unwrapped
+from ...runtime.agents import unwrapped
 from ...sources.planning import plan_in
 from ...tools.hosted import citations
 from ..status import ending

@@ -14,8 +14,8 @@ from agent_core.extend import JSONObject
 
 from ...events import CallProgress, CallStarted
 from ...records.parts import ToolCall
+from ...runtime.agents import unwrapped
 from ...runtime.guard import UNTRUSTED
-from ...sources.agents import unwrapped
 from ...tools.groups import ToolGroup
 from ...tools.tool import Handoff, Tool
 from ...tools.toolbox import Toolbox

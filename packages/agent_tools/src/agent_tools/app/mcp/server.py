@@ -27,7 +27,8 @@ from agent_core import Agent, AgentError, ConfigurationError, ContextProtocol
 from agent_core.extend import JSONObject, in_thread, run_sync
 
 from ...records.calls import Call, calls
-from ...sources.agents import agent_tool
+from ...records.pending import open_calls
+from ...runtime.agents import agent_tool
 from ...sources.cache import Expiring
 from ...tools.toolbox import Toolbox
 from ..http import config_for, has_bearer, listen
@@ -142,6 +143,8 @@ class ToolServer(mcpserver.MCPServer[Any]):
         while True:
             context = await self._runner.advance(context, report)
             waiting = waiting_calls(context)
+            if not waiting and open_calls(context):
+                return failure("The call stopped to wait for a time or a signal, which it cannot do over MCP.")
             if not waiting:
                 return result_for(calls(context)[0])
             if request is None or not _shows_forms(request):

@@ -19,7 +19,7 @@ from ...events import CallFinished
 from ...records.calls import Call, calls
 from ...records.exceptions import exception_in
 from ...records.parts import as_text
-from ...sources.agents import unwrapped
+from ...runtime.agents import unwrapped
 
 logger = logging.getLogger("agent_tools")
 

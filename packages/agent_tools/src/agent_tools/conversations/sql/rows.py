@@ -29,7 +29,9 @@ _TITLE_CHARS = 60
 _KEY = sa.bindparam("which", type_=sa.Text)
 THIS_ONE = conversations.c.key == _KEY
 _VERSION = schema.version.select().scalar_subquery()
-_HEAD_COLUMNS = conversations.c["owner", "length", "revision", "runner", "cancelled", "status", "error"]
+_HEAD_COLUMNS = conversations.c[
+    "owner", "length", "revision", "runner", "cancelled", "status", "error", "due", "attempts"
+]
 _HEAD = sa.select(*_HEAD_COLUMNS, _VERSION).where(THIS_ONE)
 _LOCKED_HEAD = _HEAD.with_for_update(key_share=True)
 _UPDATE = conversations.update().where(THIS_ONE)
@@ -72,6 +74,8 @@ class Head(NamedTuple):
     cancelled: bool
     status: ConversationStatus
     error: str | None
+    due: float | None
+    attempts: int | None
 
 
 def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:
@@ -103,6 +107,13 @@ def deleted(ref: Ref) -> ConversationNotFoundError:
 
 def update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
     connection.execute(_UPDATE, {"which": ref.key} | values)
+
+
+def make_due(connection: sa.Connection, ref: Ref, when: float, task_queue: str) -> None:
+    """Has a worker look at the conversation by then. One that has had a turn stays with that turn's workers."""
+    due = sa.case((conversations.c.due < when, conversations.c.due), else_=when)
+    queue = sa.func.coalesce(conversations.c.task_queue, sa.literal(task_queue, conversations.c.task_queue.type))
+    connection.execute(_UPDATE.values(due=due, task_queue=queue), {"which": ref.key})
 
 
 def advance(connection: sa.Connection, ref: Ref, token: int, known: int, first_words: str, **values: Any) -> bool:

@@ -115,10 +115,18 @@ conversations = sa.Table(
     # As the latest turn left it. "running" outlasts a runner that dies: see listing.py.
     sa.Column("status", sa.Text),
     sa.Column("error", AnyText),
+    # Whose workers wake it, when they are to look at it, and how often they have resumed its turn: see schedule.py.
+    sa.Column("task_queue", AnyText),
+    sa.Column("due", sa.Double),
+    sa.Column("attempts", sa.Integer),
     sa.UniqueConstraint("owner", "id", name="agent_conversations_id"),
     sa.Index("agent_conversations_latest", "owner", "updated_at", "key"),
 )
 by_status = sa.Index("agent_conversations_status", *conversations.c["status", "updated_at", "key", "owner"])
+_HAS_DUE = conversations.c.due.is_not(None)
+by_due = sa.Index(
+    "agent_conversations_due", *conversations.c["task_queue", "due"], sqlite_where=_HAS_DUE, postgresql_where=_HAS_DUE
+)
 
 messages = sa.Table(
     "agent_messages",

@@ -23,9 +23,11 @@ from agent_core import Context, ContextError, Message
 from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_changes, with_charges_of
 
 from ...runtime.decisions import copied_for
+from ...runtime.waits import INBOX
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
 from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of
 from ..info import Step as ModelStep
+from ..queue import has_queue
 from ..recording import Record
 from ..threads import ForkAware, Watcher, every
 from ..versions import is_lasting, rewind, withdrawal_position
@@ -85,6 +87,16 @@ class Step(NamedTuple):
     """If the turn's first message is to begin another version. ``before`` is then the start of that version."""
 
 
+class Ending(NamedTuple):
+    """How a turn leaves its conversation."""
+
+    status: ConversationStatus
+    error: str | None = None
+    is_stalled: bool = False
+    """It was due and failed before it got anywhere, so that to wake it again would only repeat that."""
+    due: float | None = None
+
+
 class _Known(NamedTuple):
     """What this process remembers of a conversation at a revision."""
 
@@ -102,6 +114,7 @@ class Store(ForkAware):
     def __init__(self, database: Database) -> None:
         self.database = database
         self.keeps_bodies = False
+        self.task_queue = ""
         self.watcher = Watcher(self._look, partial(every, _LOOK_SECONDS))
         super().__init__()
 
@@ -269,7 +282,9 @@ class Store(ForkAware):
                 f"succeeds. {error}"
             ) from None
 
-    def set_state(self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool) -> None:
+    def set_state(
+        self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool, wakes: bool = False
+    ) -> None:
         revision = new_stamp()
         with self._changing(ref, revision, only_idle=only_idle) as (connection, head):
             known = self._known.get(ref.key, _Known())
@@ -278,6 +293,8 @@ class Store(ForkAware):
                 before = self._load(connection, ref, head)
             after = change(before)
             changes = as_stored(state_changes(before.state, after.state))
+            if wakes:
+                rows.make_due(connection, ref, time.time(), self.task_queue)
             if only_idle and head.status == "waiting":  # This may be the last decision that it waits for.
                 rows.update(connection, ref, status=status_of(after))
             rows.change_state(connection, ref, changes, before.state, head.length)
@@ -291,12 +308,14 @@ class Store(ForkAware):
             position = withdrawal_position(index, context.messages)
             start = rewind(context, position, versions.history(connection, ref))
             versions.begin(connection, ref, context, start.with_state(state))
+            rows.make_due(connection, ref, time.time(), self.task_queue)  # Its queue may have waited for a call.
             # With no runner, a step that another process has yet to save cannot land in the wrong version.
             rows.update(connection, ref, runner=None)
 
     def switch_version(self, ref: Ref, index: int, version: int) -> None:
         with self._changing(ref, new_stamp()) as (connection, head):
             if versions.switch(connection, ref, self._load(connection, ref, head), index, version):
+                rows.make_due(connection, ref, time.time(), self.task_queue)
                 rows.update(connection, ref, runner=None)
 
     @contextmanager
@@ -308,6 +327,14 @@ class Store(ForkAware):
                 self.require_idle(connection, head)
             yield connection, head
             rows.update(connection, ref, revision=revision)
+
+    @contextmanager
+    def locked(self, ref: Ref) -> Iterator[tuple[sa.Connection, Head, Context]]:
+        """A transaction on a conversation that has no live runner, and gets none meanwhile."""
+        self._save_owed(ref.key)
+        with self.database.writing() as connection:
+            self.require_idle(connection, head := locked_head(connection, ref))
+            yield connection, head, self._load(connection, ref, head)
 
     # Who is running
 
@@ -354,8 +381,13 @@ class Store(ForkAware):
         with self.database.claiming() as connection:
             head = locked_head(connection, ref)
             admit(connection, head)
-            rows.update(connection, ref, runner=token, cancelled=False, status="running", error=None)
-            return self._load(connection, ref, head), head
+            context = self._load(connection, ref, head)
+            attempts = (head.attempts or 0) + 1 if head.status == "running" else 0
+            begun = {"status": "running", "error": None, "task_queue": self.task_queue, "attempts": attempts}
+            rows.update(connection, ref, runner=token, cancelled=False, **begun)
+            if has_queue(context):  # Now, since a turn that ends with an answer writes nothing after it.
+                rows.make_due(connection, ref, time.time(), self.task_queue)
+            return context, head
 
     def reclaim(self, ref: Ref, adopt: Callable[[int], object]) -> tuple[Context, Head] | None:
         """Like ``claim``, if all is as this process's last runner left it. ``adopt`` gets that runner's token.
@@ -411,16 +443,18 @@ class Store(ForkAware):
             self._remember(ref, _Known(revision, tuple(log), stamp, step.token))
         return revision, edited
 
-    def end_turn(
-        self, ref: Ref, token: int, status: ConversationStatus, error: str | None, records: Sequence[Record]
-    ) -> None:
+    def end_turn(self, ref: Ref, token: int, ending: Ending, records: Sequence[Record]) -> None:
         """``records`` are of the calls that failed after the last step."""
         records, pieces = steps.cut_up(records)
         with self.database.writing() as connection:
             rows.own_head(connection, ref, token)
             usage.count(connection, ref.key, (), usage.described((), records))
             steps.keep(connection, ref.key, pieces)
-            rows.update(connection, ref, status=status, error=error)
+            rows.update(connection, ref, status=ending.status, error=ending.error)
+            if ending.is_stalled:
+                rows.update(connection, ref, due=None)
+            elif ending.due is not None:
+                rows.make_due(connection, ref, ending.due, self.task_queue)
 
     def charge_owner(self, owner: str, charges: Sequence[Charge]) -> None:
         """Enters model calls that ended after their conversation was deleted."""
@@ -464,7 +498,7 @@ def _begin_version(connection: sa.Connection, step: Step, branch: Branch, stored
         return False
     versions.begin(connection, ref, stored, step.before)
     meanwhile = state_changes(branch.replaced.state, stored.state)  # Such as a group that was switched off.
-    kept = {name: value for name, value in meanwhile.items() if is_lasting(name)}
+    kept = {name: value for name, value in meanwhile.items() if is_lasting(name) or name.startswith(INBOX)}
     rows.change_state(connection, ref, kept, step.before.state, branch.position)
     own_turn = (turns.c.conversation == ref.key) & (turns.c.runner == step.token)
     connection.execute(turns.update().where(own_turn).values(first_length=-1))

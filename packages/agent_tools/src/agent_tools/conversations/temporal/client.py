@@ -6,6 +6,7 @@ It keeps nothing, so any process can follow any turn. A turn that it could not h
 from __future__ import annotations
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +28,9 @@ from ..threads import Watcher
 from ..turns import TurnRequest, latest_snapshot
 from . import codec
 from .mailbox import Mailbox, latest_events
-from .workflow import TurnWorkflow
+from .workflow import AlarmWorkflow, TurnWorkflow
+
+logger = logging.getLogger("agent_tools")
 
 
 class TemporalTurns:
@@ -85,6 +88,15 @@ class TemporalTurns:
             if found.status == WorkflowExecutionStatus.RUNNING:
                 return self._turn(client, ref, await found.memo_value("turn"), found.run_id, True)
         return None
+
+    async def set_alarm(self, ref: Ref, when: float) -> None:
+        try:
+            with _explained(), suppress(WorkflowAlreadyStartedError):
+                await (await self.client()).start_workflow(
+                    AlarmWorkflow.run, args=[ref.key, when], id=f"alarm-{ref.key}-{when}", task_queue=self.task_queue
+                )
+        except StoreError as error:  # The database has it, and the workers' sweep finds it there.
+            logger.warning("The conversation %r will wake late: %s", ref.id, error)
 
     def _turn(self, client: Client, ref: Ref, turn_id: str, run_id: str | None, streaming: bool) -> TemporalTurn:
         handle = client.get_workflow_handle(_workflow_id(ref), run_id=run_id)

@@ -7,7 +7,6 @@ among the events and errors that this process has loaded, so a row cannot make i
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeGuard, TypeVar
@@ -20,29 +19,25 @@ from agent_core import (
     ConfigurationError,
     Context,
     Event,
-    Media,
-    Message,
     Model,
     ModelFinished,
     ModelRestarted,
     OutputDelta,
-    Part,
-    Prompt,
-    PromptError,
     ProviderError,
     Result,
     RunFinished,
     Usage,
 )
-from agent_core.extend import Charge, JSONObject, Shape, dump_message, dump_part, load_message, load_part, to_json_value
+from agent_core.extend import Charge, JSONObject, Shape, dump_message, load_message, to_json_value
 
 from ...records.exceptions import safe_text
-from ...sources.agents import SubagentEvent
+from ...runtime.agents import SubagentEvent
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
 from ...tools.toolbox import Toolbox
 from ..errors import WorkerError
 from ..info import Snapshot
+from ..queue import dump_input, load_input
 from ..turns import TurnOptions, TurnRequest
 from ..versions import Replacement
 
@@ -56,8 +51,9 @@ _shape: Callable[[Any], Shape] = cache(Shape)
 def dump_request(request: TurnRequest) -> JSONObject:
     options = request.options
     data = {
-        "input": _dump_input(request.input),
+        "input": dump_input(request.input),
         "streaming": request.streaming,
+        "is_due": request.is_due,
         "replacing": request.replacing and asdict(request.replacing),
     }
     data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
@@ -120,30 +116,9 @@ def load_request(
         options["budget"] = Budget(**data["budget"])
     options["tools"] = [tools[name] for name in data.get("tools", ())]
     replacing = Replacement(**data["replacing"]) if data.get("replacing") else None
-    return TurnRequest(_load_input(data["input"]), options, data["streaming"], replacing)
-
-
-def _dump_input(given: Any) -> JSONObject:
-    if isinstance(given, Prompt | bytes):
-        raise PromptError("On Temporal an input cannot be a Prompt or bytes. Render it, or pass Media.")
-    if isinstance(given, Message):
-        return {"message": dump_message(given)}
-    if isinstance(given, Part | os.PathLike):  # The file is on this machine.
-        return {"part": dump_part(given if isinstance(given, Part) else Media.from_path(given))}
-    if isinstance(given, list | tuple):
-        return {"items": [_dump_input(item) for item in given]}
-    return {"value": given if isinstance(given, str) else to_json_value(given)}
-
-
-def _load_input(data: JSONObject) -> Any:
-    match data:
-        case {"message": message}:
-            return load_message(message)
-        case {"part": part}:
-            return load_part(part)
-        case {"items": items}:
-            return [_load_input(item) for item in items]
-    return data["value"]
+    return TurnRequest(
+        load_input(data["input"]), options, data["streaming"], replacing, is_due=data.get("is_due", False)
+    )
 
 
 def dump_events(events: Sequence[Event]) -> list[JSONObject]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -16,9 +17,10 @@ from typing import Any
 import sqlalchemy as sa
 from attrs import evolve, frozen
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
-from agent_core import Agent, ConfigurationError, Event, Model, ModelRestarted, ProviderError
+from agent_core import Agent, Event, Model, ModelRestarted, ProviderError
 from agent_core.extend import JSONObject, in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
@@ -26,32 +28,31 @@ from ..info import Ref
 from ..runner import SavingAgent, TurnRunner
 from ..sql.rows import Head
 from ..sql.store import Store
+from ..waker import Waker
+from ..worker import GRACE_SECONDS
 from . import codec
 from .client import TemporalTurns
 from .mailbox import Mailbox
-from .workflow import ACTIVITY, TurnWorkflow
+from .workflow import ACTIVITY, RING, AlarmWorkflow, TurnWorkflow
 
 logger = logging.getLogger("agent_tools")
 
 _HEARTBEAT = timedelta(seconds=2)
-_GRACE = timedelta(seconds=30)
 _PUBLISH_SECONDS = 0.05
 
 
 async def serve(
     agent: Agent[Any],
-    store: Store,
     temporal: TemporalTurns,
+    waker: Waker,
+    until: asyncio.Event,
     *,
     models: Sequence[Model] = (),
     tools: Sequence[Any] = (),
     deps: Callable[[Any], Any] | None = None,
-    max_turns: int = 100,
-    until: asyncio.Event | None = None,
     on_ready: Callable[[], object] | None = None,
 ) -> None:
-    if max_turns < 1:
-        raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
+    store = temporal.store
     known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
     setup = _Setup(SavingAgent(agent, models), store, known, codec.by_name(tools), deps)
 
@@ -61,26 +62,37 @@ async def serve(
         try:
             mailbox = Mailbox(store, turn_id)
             if letter := await in_thread(mailbox.receive):
-                await _Attempt(setup, mailbox, *letter).run()
+                ref, request = letter
+                if (due := await _Attempt(setup, mailbox, ref, request).run()) is not None:
+                    await temporal.set_alarm(ref, due)
         finally:
             beating.cancel()
+
+    @activity.defn(name=RING)
+    async def ring(key: str, when: float) -> None:
+        """It starts the turn and does not wait for it, which would take a second of the worker's places."""
+        with suppress(ConversationBusyError):
+            if time.time() >= when:  # The server's clock may be ahead of this one.
+                await waker.start(key)
+                return
+        raise ApplicationError("The conversation is busy.", category=ApplicationErrorCategory.BENIGN)
 
     async with Worker(
         await temporal.client(),
         task_queue=temporal.task_queue,
-        workflows=[TurnWorkflow],
-        activities=[run_turn],
-        max_concurrent_activities=max_turns,
+        workflows=[TurnWorkflow, AlarmWorkflow],
+        activities=[run_turn, ring],
+        max_concurrent_activities=waker.max_turns,
         # Each poll that a frozen worker has left open swallows a task, which then waits out its timeout.
         max_concurrent_activity_task_polls=1,
         max_concurrent_workflow_task_polls=2,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         max_heartbeat_throttle_interval=_HEARTBEAT,
-        graceful_shutdown_timeout=_GRACE,
+        graceful_shutdown_timeout=timedelta(seconds=GRACE_SECONDS),
     ):
         if on_ready:
             on_ready()
-        await (until or asyncio.Event()).wait()
+        await waker.work(until)
 
 
 async def _beat() -> None:
@@ -106,11 +118,14 @@ class _Attempt:
         self._news = asyncio.Event()
         self._claimed = self._input_is_stored = self._cancelled = False
 
-    async def run(self) -> None:
-        """An error of the run is the turn's outcome. Only a StoreError reaches Temporal, which then tries again."""
+    async def run(self) -> float | None:
+        """Gives the time at which the conversation is next due.
+
+        An error of the run is the turn's outcome. Only a StoreError reaches Temporal, which then tries again.
+        """
         try:
             try:
-                await self._runner.claim(self._admit)
+                await self._runner.claim(self._admit, is_due=self._request.get("is_due", False))
                 outcome = {"result": await self._run_publishing()}
             except StoreError:
                 raise
@@ -120,6 +135,7 @@ class _Attempt:
             await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
         finally:
             await self._runner.release()
+        return self._runner.due
 
     def _admit(self, connection: sa.Connection, conversation: Head) -> None:
         turn = self._mailbox.admit(connection, conversation, self._runner.token)

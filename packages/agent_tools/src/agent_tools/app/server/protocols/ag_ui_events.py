@@ -31,7 +31,7 @@ from ....conversations import Snapshot
 from ....events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ....records.calls import Call, calls, record
 from ....records.parts import ToolCall, calls_in
-from ....sources.agents import unwrapped
+from ....runtime.agents import unwrapped
 from ....sources.planning import plan_in
 from ...status import waiting_calls
 from ..bodies import TEXT, object_schema

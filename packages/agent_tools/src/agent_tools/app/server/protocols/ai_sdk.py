@@ -35,7 +35,7 @@ from ....errors import DecisionError, ToolError
 from ....events import CallFinished, CallStarted
 from ....records.calls import Call, calls
 from ....records.parts import calls_in
-from ....sources.agents import unwrapped
+from ....runtime.agents import unwrapped
 from ...status import waiting_calls
 from .. import bodies
 from ..bodies import TEXT, Decision, object_schema

@@ -7,22 +7,25 @@ and goes on as any resumable call does, in any process. Only a whole answer is a
 from __future__ import annotations
 
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, Unpack, cast
 
 from attrs import evolve, frozen
 
 from agent_core import Agent, BudgetError, Context, ContextProtocol, Event, Hook, Result, Run, RunFinished
-from agent_core.extend import explains_arguments
+from agent_core.extend import JSONObject, Shape, explains_arguments, to_json_value
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
-from ..runtime.execution import Execution
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
+from .suspension import Running
 
 _MAX_DEPTH = 16
-_TIMEOUT_SECONDS = 900.0
+# It only reads, as far as the guard goes: the agent's own calls are held one by one.
+_OPTIONS = ToolOptions(timeout=900.0, resumable=True, read_only=True)
+ANY_ARGUMENTS = Shape({"type": "object"})
 _FAILED_AT = "tools.failed_task"
 _CALL_EVENTS = (CallStarted, CallProgress, CallWaiting, CallFinished)
 
@@ -64,24 +67,43 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
         Args:
             task: What to do, with all that is needed to do it.
         """
-        result = await _Delegation(cast(Execution, context)).run(saving, task)
-        if result.status == "paused":
-            waiting = ", ".join(call.name for call in calls(result.context) if call.waiting_for)
-            raise ToolError(f"{name} stopped at {waiting}, which needs a decision, and this call cannot wait for one.")
-        if result.status != "done":
-            raise ToolError(f"The answer of {name} was cut short: {result.text}")
-        if _has_no_answer(result):
-            said = [message.text for message in result.context.messages if message.role == "assistant"]
-            earlier = "\n".join(text for text in said if text.strip())
-            raise ToolError(f"{name} ended without an answer." + (f" It had said:\n{earlier}" if earlier else ""))
-        return result.output
+        return await _output_of(saving, name, task, context)
 
     made = tool(delegate)
-    # It only reads, as far as the guard goes: the agent's own calls are held one by one.
-    options = ToolOptions(timeout=_TIMEOUT_SECONDS, resumable=True, read_only=True) | options
+    options = _OPTIONS | options
     return Delegate(
         name, description or made.description, made.arguments, made.invoke, function=delegate, target=agent, **options
     )
+
+
+def agent_step(agent: Agent[Any], input: Any) -> Tool:
+    """The tool for one ``context.call`` of an agent, which gets the input as it is and not as it is recorded."""
+
+    async def invoke(arguments: JSONObject, context: ToolContext) -> Any:
+        is_edited = arguments.get("input") != to_json_value(input)
+        return await _output_of(_saving(agent), agent.name, arguments.get("input") if is_edited else input, context)
+
+    return Delegate(agent.name, "", ANY_ARGUMENTS, invoke, target=agent, **_OPTIONS)
+
+
+@lru_cache(maxsize=256)
+def _saving(agent: Agent[Any]) -> Agent[Any]:
+    return agent.copy(hooks=[*agent.hooks, _SaveInCaller()])
+
+
+async def _output_of(saving: Agent[Any], name: str, task: Any, context: ToolContext) -> Any:
+    result = await _Delegation(cast(Running, context)).run(saving, task)
+    if result.status == "paused":
+        waiting = ", ".join(call.name for call in calls(result.context) if call.waiting_for)
+        why = f"at {waiting}, which needs a decision" if waiting else "to wait for a time or a signal"
+        raise ToolError(f"{name} stopped {why}, and this call cannot wait for one.")
+    if result.status != "done":
+        raise ToolError(f"The answer of {name} was cut short: {result.text}")
+    if _has_no_answer(result):
+        said = [message.text for message in result.context.messages if message.role == "assistant"]
+        earlier = "\n".join(text for text in said if text.strip())
+        raise ToolError(f"{name} ended without an answer." + (f" It had said:\n{earlier}" if earlier else ""))
+    return result.output
 
 
 def _has_no_answer(result: Result[Any]) -> bool:
@@ -100,7 +122,7 @@ class _SaveInCaller(Hook):
 class _Delegation:
     """A sub-agent's work on one call. Its conversation is kept in the caller's, so that it can go on from there."""
 
-    def __init__(self, call: Execution) -> None:
+    def __init__(self, call: Running) -> None:
         self._outer = _current.get(None)
         self._depth: int = self._outer._depth + 1 if self._outer else 1
         if self._depth > _MAX_DEPTH:
@@ -109,9 +131,9 @@ class _Delegation:
         self._saved: ContextProtocol = Context()
         self._run: Run | None = None
 
-    async def run(self, agent: Agent[Any], task: str) -> Result[Any]:
+    async def run(self, agent: Agent[Any], task: Any) -> Result[Any]:
         call = self._call
-        self._saved = began_with = self._earlier_work(task)
+        self._saved = began_with = self._earlier_work(to_json_value(task))
         token = _current.set(self)
         try:
             result = await self._converse(agent, None if began_with.messages else task)
@@ -126,7 +148,6 @@ class _Delegation:
             if is_where_it_paused and call.attempts == 1 and not isinstance(error, ToolCallError):
                 call.inner.stop(error)
             call.inner.save(_FAILED_AT, task)
-            call.inner.keep_calls()
             raise
         finally:
             _current.reset(token)
@@ -138,7 +159,7 @@ class _Delegation:
             call.inner.suspend()
         return result
 
-    def _earlier_work(self, task: str) -> ContextProtocol:
+    def _earlier_work(self, task: Any) -> ContextProtocol:
         """When a hook tries again, that is a new conversation, unless the same task had failed part-way."""
         call = self._call
         if (call.attempts > 1 and call.inner.saved(_FAILED_AT) != task) or not call.tool.resumable:
@@ -147,7 +168,7 @@ class _Delegation:
             call.inner.save(_FAILED_AT, None)
         return inner_context(call.run.context, call.call_id)
 
-    async def _converse(self, agent: Agent[Any], task: str | None) -> Result[Any]:
+    async def _converse(self, agent: Agent[Any], task: Any) -> Result[Any]:
         call, run = self._call, self._call.run
         if not run.streaming:
             return await agent.arun(task, context=self._saved, deps=run.deps, variables=run.variables, parent=run)

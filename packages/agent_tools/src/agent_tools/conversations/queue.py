@@ -1,0 +1,80 @@
+"""Queued messages, and the rule for when a conversation is due. Nothing here reads or writes the database.
+
+A queued message stands in the state, and leaves it in the save that puts it in the log, so it is answered once. It
+waits while any call is open, and so denies nothing. Only a turn that paused or lost its process goes on by itself.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from agent_core import Context, Media, Message, Part, Prompt, PromptError
+from agent_core.extend import JSONObject, dump_message, dump_part, load_message, load_part, to_json_value
+
+from ..records.pending import open_calls
+from ..runtime.waits import inbox, posted, wakes_at
+from .info import ConversationStatus, is_answer
+
+_MESSAGES = "message"
+
+
+class Queued(NamedTuple):
+    input: Any
+    model: str | None
+    """The name of the model that it is for, if one was chosen."""
+
+
+def enqueued(context: Context, input: Any, key: str | None, model: str | None) -> Context:
+    if input is None or (isinstance(input, str) and not input.strip()):
+        raise PromptError("The input is empty.")
+    return posted(context, _MESSAGES, {"input": dump_input(input), "model": model}, key)
+
+
+def queued(context: Context) -> Iterator[tuple[str, Queued]]:
+    """The messages with their state keys, oldest first."""
+    for name, item in inbox(context, _MESSAGES).items():
+        yield name, Queued(load_input(item["input"]), item["model"])
+
+
+def has_queue(context: Context) -> bool:
+    return bool(inbox(context, _MESSAGES))
+
+
+def is_cut_off(context: Context, status: ConversationStatus) -> bool:
+    """Whether a turn lost its process part-way. ``status`` is the stored one, of a conversation with no live runner."""
+    return status == "running" and bool(context.messages) and not is_answer(context.messages[-1])
+
+
+def due_at(context: Context, status: ConversationStatus) -> float | None:
+    """When a conversation with no live runner next has work, or None if that takes someone to act."""
+    if is_cut_off(context, status):
+        return time.time()
+    if open_calls(context):
+        return wakes_at(context) if status == "waiting" else None
+    return time.time() if has_queue(context) else None
+
+
+def dump_input(given: Any) -> JSONObject:
+    if isinstance(given, Prompt | bytes):
+        raise PromptError("In a queue or on Temporal an input cannot be a Prompt or bytes. Render it, or pass Media.")
+    if isinstance(given, Message):
+        return {"message": dump_message(given)}
+    if isinstance(given, Part | os.PathLike):  # The file is on this machine.
+        return {"part": dump_part(given if isinstance(given, Part) else Media.from_path(given))}
+    if isinstance(given, list | tuple):
+        return {"items": [dump_input(item) for item in given]}
+    return {"value": given if isinstance(given, str) else to_json_value(given)}
+
+
+def load_input(data: JSONObject) -> Any:
+    match data:
+        case {"message": message}:
+            return load_message(message)
+        case {"part": part}:
+            return load_part(part)
+        case {"items": items}:
+            return [load_input(item) for item in items]
+    return data["value"]

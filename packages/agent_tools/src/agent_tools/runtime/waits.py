@@ -1,0 +1,119 @@
+"""Timers and signals: how a call waits for a time, or for word from outside.
+
+A wait is a recorded call with no handler, and ``wake`` supplies its result as a person would. A signal stands in the
+state until a wait takes it, and both happen in one change, so none is lost and none is taken twice.
+"""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from agent_core import ConfigurationError, ContextProtocol, Run
+from agent_core.extend import JSONObject, OptionTypeError, explains_arguments, keys_under, to_json_value
+
+from ..records.parts import ToolCall
+from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
+from ..tools.tool import Tool
+from .decisions import supply
+from .guard import ContextT
+
+INBOX = "tools.inbox."
+"""The prefix of the state keys of what was sent to a conversation from outside. Those belong to no version of it."""
+
+_SIGNALS = "signal"
+_COUNT = f"{INBOX}count"
+_SEEN = f"{INBOX}seen."
+
+SLEEP = Tool.from_schema("sleep", "Waits for a time.", {"type": "object"}, read_only=True)
+WAIT_FOR = Tool.from_schema("wait_for", "Waits for a signal.", {"type": "object"}, read_only=True)
+
+
+@explains_arguments
+def signal(context: ContextT, name: str, value: Any = None, *, key: str | None = None) -> ContextT:
+    """Leaves a value for one ``wait_for`` of that name, now or later. Of several with one ``key``, one counts."""
+    item = {"name": checked_name(name), "value": to_json_value(value)}
+    return posted(context, _SIGNALS, item, None if key is None else f"{name} {key}")
+
+
+def posted(context: ContextT, kind: str, item: JSONObject, key: str | None) -> ContextT:
+    """The context with one more item in its inbox, unless one of that kind has had the key."""
+    seen = {f"{_SEEN}{kind}.{key}": True} if key is not None else {}
+    if any(name in context.state for name in seen):
+        return context
+    count = context.state.get(_COUNT, 0) + 1
+    return context.with_state({_COUNT: count, f"{INBOX}{kind}.{count:012}": item} | seen)
+
+
+def inbox(context: ContextProtocol, kind: str) -> dict[str, JSONObject]:
+    """The items of one kind by their state keys, oldest first."""
+    return {name: context.state[name] for name in sorted(keys_under(context.state, f"{INBOX}{kind}."))}
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise OptionTypeError(f"A signal's name must be some text, not {name!r}.")
+    return name
+
+
+def time_limit(when: timedelta | datetime | float) -> JSONObject:
+    """As the arguments of a wait."""
+    if isinstance(when, datetime):
+        return {"until": when.astimezone().isoformat() if when.tzinfo is None else when.isoformat()}
+    if not isinstance(when, timedelta | int | float):
+        raise OptionTypeError(f"A wait takes a timedelta, a datetime or seconds, not {when!r}.")
+    return {"seconds": (when if isinstance(when, timedelta) else timedelta(seconds=when)).total_seconds()}
+
+
+def waiting_state(run: Run, call: ToolCall, tool: Tool) -> CallState:
+    """What a call with no handler waits for, from now."""
+    state = CallState(waiting_for="result")
+    if (tool is not SLEEP and tool is not WAIT_FOR) or "since" in call_state(run.context, call):
+        return state
+    state |= CallState(since=time.time(), had_deps=run.deps is not None)
+    if "signal" in call.arguments:
+        state["signal"] = call.arguments["signal"]
+    if "until" in call.arguments:
+        state["wakes_at"] = datetime.fromisoformat(call.arguments["until"]).timestamp()
+    elif "seconds" in call.arguments:
+        state["wakes_at"] = state["since"] + call.arguments["seconds"]
+    return state
+
+
+def wakes_at(context: ContextProtocol) -> float | None:
+    """When ``wake`` will next have something to do, or None if that takes a signal which has not come."""
+    waits = [state for _, state in _waits(context)]
+    if {state.get("signal") for state in waits} & {item["name"] for item in inbox(context, _SIGNALS).values()}:
+        return time.time()
+    return min((state["wakes_at"] for state in waits if "wakes_at" in state), default=None)
+
+
+def wake(run: Run) -> bool:
+    """Ends each wait whose signal or time has come. False if there is none."""
+    context = run.context
+    if run.inbox or not open_calls(context):
+        return False
+    signals = inbox(context, _SIGNALS)
+    for call_id, state in _waits(context):
+        name = state.get("signal")
+        if taken := next((key for key, item in signals.items() if item["name"] == name), None):
+            context = supply(context.with_state({taken: None}), call_id, signals.pop(taken)["value"])
+        elif "wakes_at" in state and state["wakes_at"] <= time.time():
+            context = supply(context, call_id, name and TimeoutError(f"The signal {name!r} did not come in time."))
+        else:
+            continue
+        if state.get("had_deps") and run.deps is None:
+            raise ConfigurationError(
+                "The wait is over, but the run had deps, which are never stored. Resume with deps=, and give workers "
+                "turn_options= to make them."
+            )
+    has_woken, run.context = context is not run.context, context
+    return has_woken
+
+
+def _waits(context: ContextProtocol) -> list[tuple[str, CallState]]:
+    """The ids and states of the timers and the waits for signals, at any depth, oldest first."""
+    states = {key.removeprefix(CALL_STATE): context.state[key] for key in keys_under(context.state, CALL_STATE)}
+    ids = [id for id, state in states.items() if SEPARATOR * 2 not in id and "since" in state and path_to(context, id)]
+    return [(id, states[id]) for id in sorted(ids, key=lambda id: states[id]["since"])]

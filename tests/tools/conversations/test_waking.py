@@ -1,0 +1,111 @@
+"""Timers, signals and queued messages in a store. These run on PostgreSQL and Temporal too."""
+
+import time
+
+import pytest
+
+from agent_core import Agent, GuardrailError, Hook, PromptError, ProviderError
+from agent_core.testing import ScriptedModel
+from agent_tools import ToolCall, ToolContext, calls, tool, workflow
+from tests.tools.conversations.support import Gate, texts
+
+
+@workflow
+async def collect(seconds: float, context: ToolContext) -> str:
+    await context.sleep(seconds)
+    return await context.wait_for("word") + await context.wait_for("word")
+
+
+@tool(needs_approval=True)
+def refund() -> str:
+    return "Refunded"
+
+
+def test_a_job_sleeps_and_takes_its_signals_whenever_they_come(opened):
+    store = opened(agent=collect)
+    chat, sleeper = store.open("job"), store.open("sleeper")
+    chat.signal("word", "early ", key="1")
+    chat.signal("word", "early ", key="1")
+    assert (chat.send(0.3).status, sleeper.send(3600).status) == ("paused", "paused")
+    time.sleep(0.3)
+    store.run_due()
+    assert (chat.status, calls(chat.context)[-1].signal) == ("waiting", "word")
+    chat.signal("word", "late")
+    store.run_due()
+    assert (chat.status, calls(chat.context)[0].result) == ("idle", "early late")
+    assert (store.run_due(), [info.id for info in store.list(status="waiting").items]) == (0, ["sleeper"])
+
+
+def test_what_comes_during_a_run_is_kept_and_answered_in_order(opened):
+    gate = Gate()
+
+    @tool(resumable=True)
+    async def slow(context: ToolContext) -> str:
+        await context.call(gate.wait)
+        return await context.wait_for("paid")
+
+    store = opened(ToolCall("1", "slow"), "Paid.", "Yes.", "Still yes.", tools=[slow])
+    chat = store.open("chat")
+    events = chat.start("Wait for it")
+    gate.entered.wait()
+    chat.signal("paid", "R1")
+    for text, key in [("Any news?", "a"), ("Any news?", "a"), ("And now?", None)]:
+        chat.enqueue(text, key=key)
+    assert chat.queued == ["Any news?", "And now?"]
+    gate.open.set()
+    list(events)
+    store.run_due()
+    assert texts(chat.context) == ["Wait for it", "Paid.", "Any news?", "Yes.", "And now?", "Still yes."]
+    assert (calls(chat.context)[0].result, chat.queued) == ("R1", [])
+
+
+def test_a_queued_message_denies_nothing_and_stays_out_of_a_fork(opened):
+    store = opened(ToolCall("1", "refund"), "Refunded.", "It is done.", tools=[refund])
+    chat = store.open("chat")
+    chat.send("Refund it")
+    chat.enqueue("Any news?")
+    with pytest.raises(PromptError, match="empty"):
+        chat.enqueue(" ")
+    assert (store.run_due(), chat.status, chat.fork().queued) == (0, "waiting", [])
+    chat.approve("1")
+    chat.resume()
+    store.run_due()
+    assert texts(chat.context) == ["Refund it", "Refunded.", "Any news?", "It is done."]
+
+
+def test_a_failed_turn_is_not_retried_and_a_refused_message_holds_up_no_other(opened):
+    class NoSecrets(Hook):
+        def check_input(self, run, message):
+            if "secret" in message.text:
+                raise GuardrailError("No secrets.")
+
+    model = ScriptedModel(ProviderError("Down"))
+    store = opened(agent=Agent(model, hooks=[NoSecrets()]))
+    chat = store.open("chat")
+    chat.enqueue("A secret")
+    chat.enqueue("Hello")
+    store.run_due()
+    assert (store.run_due(), len(model.requests), chat.status) == (0, 1, "failed")
+    assert (texts(chat.context), chat.queued) == (["Hello"], [])
+
+
+def test_a_message_whose_turn_cannot_begin_stays_queued(opened):
+    store = opened("Hi.")
+    chat = store.open("chat")
+    chat.enqueue("Hello", model="private:model")
+    store.run_due()
+    assert (store.run_due(), chat.status, chat.queued) == (0, "failed", ["Hello"])
+    assert "private:model" in chat.error
+
+
+def test_a_fork_of_a_sleeping_job_never_wakes_and_another_version_keeps_the_signals(opened):
+    store = opened(agent=collect)
+    chat = store.open("job")
+    chat.send(3600)
+    chat.signal("word", "a")
+    chat.signal("word", "b")
+    store.run_due()
+    assert [call.status for call in calls(chat.fork().context)] == ["pending", "denied"]
+    assert chat.edit(0, 0).output == "ab"
+    chat.switch_version(0, 0)
+    assert chat.edit(0, 0).status == "paused"

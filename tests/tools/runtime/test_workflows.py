@@ -1,0 +1,241 @@
+import asyncio
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from agent_core import Agent, Budget, BudgetError, ConfigurationError, Context, Media, PromptError, ProviderError
+from agent_core.testing import ScriptedModel
+from agent_tools import (
+    ToolCall,
+    ToolContext,
+    ToolError,
+    WorkflowChangedError,
+    agent_tool,
+    approve,
+    calls,
+    signal,
+    tool,
+    workflow,
+)
+from agent_tools.runtime import suspension
+from tests.tools.conversations.support import reply
+
+
+@dataclass
+class Invoice:
+    total: Decimal
+    due: date
+    account: str = field(default="", repr=False)
+
+
+INVOICE = Invoice(Decimal("12.30"), date(2027, 1, 5), "DE89")
+
+
+@pytest.fixture
+def note():
+    async def note(text: str) -> str:
+        note.made.append(text)
+        return text
+
+    note.made = []
+    return note
+
+
+@pytest.fixture
+def later(monkeypatch):
+    now = time.time
+    return lambda **span: monkeypatch.setattr(time, "time", lambda: now() + timedelta(**span).total_seconds())
+
+
+def reloaded(result):
+    return Context.from_json(result.context.to_json())
+
+
+def test_steps_keep_their_types_across_a_wait_and_run_once():
+    model, posted = ScriptedModel({"total": "12.30", "due": "2027-01-05", "account": "DE89"}), []
+    extractor = Agent(model, output=Invoice)
+
+    def post(invoice: Invoice, reference: str) -> Invoice:
+        posted.append((invoice, reference))
+        return invoice
+
+    @workflow
+    async def intake(text: str, context: ToolContext) -> Invoice:
+        invoice = await context.call(extractor, text)
+        assert invoice == INVOICE
+        return await context.call(post, {"invoice": invoice, "reference": await context.wait_for("paid")})
+
+    paused = intake.run("12.30 by 5 January")
+    assert (paused.status, calls(paused.context)[-1].signal) == ("paused", "paid")
+    assert not any(call.waiting_for for call in calls(paused.context))
+    done = intake.run(context=signal(reloaded(paused), "paid", "R1"))
+    assert (done.output, posted, len(model.requests)) == (INVOICE, [(INVOICE, "R1")], 1)
+    assert "DE89" not in done.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (str, '{"a": 1}'),
+        (int, 7),
+        (date, date(2027, 1, 5)),
+        (Invoice, INVOICE),
+        (list[str], ["a", "b"]),
+        (list[str], ["a"]),
+        (Media, Media.from_bytes(b"%PDF-1.4", "application/pdf")),
+    ],
+)
+def test_the_input_arrives_as_the_parameters_type(kind, value):
+    @workflow
+    async def same(given: kind) -> kind:
+        assert given == value
+        return given
+
+    assert same.run(value).output == value
+
+
+def test_several_parameters_come_as_one_object_and_a_misfit_is_named():
+    @workflow
+    async def add(a: int, b: int) -> int:
+        return a + b
+
+    assert add.run({"a": 1, "b": 2}).output == 3
+    with pytest.raises(PromptError, match="does not fit the workflow add.*b"):
+        add.run({"a": 1})
+
+
+def test_a_waiting_branch_holds_up_no_other_and_nothing_runs_on_the_way_out(note, later):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def chain():
+            for step in "abc":
+                await context.call(note, {"text": step})
+
+        try:
+            await asyncio.gather(context.sleep(timedelta(days=1)), chain(), return_exceptions=True)
+        finally:
+            await context.call(note, {"text": "last"})
+
+    paused = job.run("go")
+    assert (job.run(context=paused.context).status, note.made) == ("paused", ["a", "b", "c"])
+    later(days=1)
+    assert (job.run(context=reloaded(paused)).status, note.made) == ("done", ["a", "b", "c", "last"])
+
+
+def test_a_wait_keeps_the_time_that_it_was_first_given(later):
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        await context.sleep(datetime.now(UTC) + timedelta(hours=1))
+        try:
+            return await context.wait_for("paid", timeout=timedelta(days=1))
+        except TimeoutError as error:
+            return str(error)
+
+    result = job.run("go")
+    later(hours=2)
+    assert (result := job.run(context=result.context)).status == "paused"
+    later(hours=27)
+    assert job.run(context=result.context).output == "The signal 'paid' did not come in time."
+
+
+def test_early_signals_are_taken_in_order_and_a_key_counts_once():
+    @workflow
+    async def job(text: str, context: ToolContext) -> list[int]:
+        return [await context.wait_for("n") for _ in range(3)]
+
+    context = Context()
+    for value, key in [(1, "a"), (9, "a"), (2, None), (2, None)]:
+        context = signal(signal(context, "other", 0), "n", value, key=key)
+    assert job.run("go", context=context).output == [1, 2, 2]
+
+
+def test_a_models_tool_can_wait_and_so_can_a_workflow_that_is_its_tool(later):
+    @tool(resumable=True)
+    async def check_tomorrow(context: ToolContext) -> str:
+        await context.sleep(timedelta(days=1))
+        return "A day has passed."
+
+    @tool
+    async def impatient(context: ToolContext) -> None:
+        await context.sleep(1)
+
+    @workflow
+    async def payment(text: str, context: ToolContext) -> str:
+        return await context.wait_for("paid")
+
+    made = [ToolCall("1", "check_tomorrow"), ToolCall("2", "payment", {"task": "A-7"}), ToolCall("3", "impatient")]
+    agent = Agent(ScriptedModel(*made, "Done."), tools=[check_tomorrow, impatient, agent_tool(payment, "Waits.")])
+    result = agent.run("go")
+    later(days=1)
+    result = agent.run(context=signal(agent.run(context=reloaded(result)).context, "paid", "R1"))
+    outcomes = [call.result for call in calls(result.context) if not call.parent]
+    assert outcomes[:2] == ["A day has passed.", "R1"]
+    assert "resumable=True" in outcomes[2]
+
+
+def test_a_step_is_approved_and_budgeted_like_any_call(note):
+    writer = Agent(ScriptedModel(reply("one", 90, 20), reply("two", 90, 20)))
+
+    @workflow(budget=Budget(100))
+    async def job(text: str, context: ToolContext) -> str:
+        await context.call(tool(note, needs_approval=True), {"text": await context.call(writer, "first")})
+        return await context.call(writer, "second")
+
+    paused = job.run("go").context
+    with pytest.raises(BudgetError) as spent:
+        job.run(context=approve(paused, calls(paused)[-1].id))
+    assert (job.run(context=spent.value.context, budget=Budget(500)).output, note.made) == ("two", ["one"])
+
+
+def test_resuming_a_failed_workflow_tries_only_what_failed_again(note):
+    model = ScriptedModel(ToolCall("1", "note", {"text": "inside"}), ProviderError("Down"), "Fine.")
+    helper = Agent(model, tools=[note])
+
+    async def broken() -> None:
+        note.made.append("broken")
+        raise ValueError("No")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        try:
+            await context.call(broken)
+        except ToolError:
+            return await context.call(helper, text)
+
+    with pytest.raises(ToolError, match="Down") as failed:
+        job.run("go")
+    assert job.run(context=failed.value.context).output == "Fine."
+    assert (note.made, len(model.requests)) == (["broken", "inside"], 3)
+
+
+def test_a_wait_that_had_deps_is_not_woken_without_them():
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        return await context.wait_for("go") + context.deps
+
+    context = signal(job.run("go", deps="!").context, "go", "now")
+    with pytest.raises(ConfigurationError, match="deps") as refused:
+        job.run(context=context)
+    assert job.run(context=refused.value.context, deps="!").output == "now!"
+
+
+def taking(note, steps):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        for step in steps:
+            await (context.wait_for("go") if step == "." else context.call(note, {"text": step}))
+
+    return job
+
+
+@pytest.mark.parametrize(("changed", "missed"), [("xab.c", "a"), ("ax.c", "b"), ("a.c", "b"), ("a.", "b")])
+def test_changed_code_stops_at_the_step_that_it_misses_and_the_old_code_goes_on(note, monkeypatch, changed, missed):
+    monkeypatch.setattr(suspension, "_PATIENT_LOOKS", 2)
+    context = signal(taking(note, "ab.c").run("go").context, "go")
+    with pytest.raises(WorkflowChangedError, match=f'the step note.*"{missed}"') as stopped:
+        taking(note, changed).run(context=context)
+    assert note.made == ["a", "b"]
+    assert (taking(note, "ba.xy").run(context=stopped.value.context).status, note.made) == ("done", list("abxy"))
