@@ -20,7 +20,7 @@ def test_gemini_is_sent_what_its_own_sdk_sends(server):
     genai = pytest.importorskip("google.genai")
     server.script(*[reply('{"embeddings": [{"values": [0.5]}]}')] * 2)
     assert Embedder("gemini:e", base_url=f"{server.url}/v1beta", api_key="k").embed(["a"], query=True) == [[0.5]]
-    client = genai.Client(api_key="k", vertexai=False, http_options={"base_url": server.url})
+    client = genai.Client(api_key="k", vertexai=False, http_options={"base_url": server.url, "api_version": "v1beta"})
     client.models.embed_content(model="e", contents=["a"], config={"task_type": "RETRIEVAL_QUERY"})
     ours, theirs = server.bodies
     theirs["requests"][0]["content"].pop("role", None)

@@ -9,13 +9,14 @@ from .errors import DecisionError, NoProgressError, ToolCallError, ToolError, Wo
 from .events import CallDelta, CallFinished, CallProgress, CallStarted, CallWaiting
 from .hooks import ToolHook
 from .records.calls import Call, calls
+from .records.citations import citations
 from .records.parts import ToolCall, ToolResult
 from .records.results import Finish
 from .runtime.decisions import approve, deny, supply
 from .runtime.guard import clear_untrusted
 from .runtime.waits import signal
 from .tools.groups import ToolGroup, set_group
-from .tools.hosted import citations, hosted
+from .tools.hosted import hosted
 from .tools.tool import Tool, ToolContext, tool
 from .tools.toolbox import Toolbox
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from .runtime.workflows import workflow
     from .sources.cache import cached
     from .sources.code import code_mode
+    from .sources.documents.passages import Passage
+    from .sources.documents.shelf import Shelf, documents
     from .sources.files import files
     from .sources.mcp import MCPServer
     from .sources.planning import planning
@@ -56,6 +59,9 @@ _LAZY = {
     "planning": ".sources.planning",
     "plugins": ".sources.plugins",
     "skills": ".sources.skills",
+    "documents": ".sources.documents.shelf",
+    "Shelf": ".sources.documents.shelf",
+    "Passage": ".sources.documents.passages",
     "files": ".sources.files",
     "terminal": ".sources.terminal",
     "Launcher": ".sources.terminal",
@@ -97,7 +103,9 @@ __all__ = [
     "Launcher",
     "MCPServer",
     "NoProgressError",
+    "Passage",
     "Sandbox",
+    "Shelf",
     "SubagentEvent",
     "Tool",
     "ToolCall",
@@ -120,6 +128,7 @@ __all__ = [
     "clear_untrusted",
     "code_mode",
     "deny",
+    "documents",
     "files",
     "handoff",
     "hosted",

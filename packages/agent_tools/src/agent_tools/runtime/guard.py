@@ -22,9 +22,10 @@ from agent_core import ContextProtocol, Media, Message, Run
 from agent_core.extend import Fold
 
 from ..records.calls import arguments_used, calls
+from ..records.citations import citations
 from ..records.parts import ToolCall, ToolResult, results_in
 from ..tools.groups import ToolGroup
-from ..tools.hosted import Hosted, citations, used_hosted_tool
+from ..tools.hosted import Hosted, used_hosted_tool
 from ..tools.tool import Tool
 from ..tools.toolbox import Toolbox
 from .admission import Checked

@@ -1,15 +1,13 @@
-"""Tools that the provider runs on its own side, and the sources that it cites."""
+"""Tools that the provider runs on its own side."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Literal, Unpack
 
-from attrs import frozen
-
-from agent_core import ConfigurationError, Message, Result, Text
-from agent_core.extend import JSONObject, Native, explains_arguments
+from agent_core import ConfigurationError, Message, Text
+from agent_core.extend import JSONObject, Native
 
 from .groups import GroupOptions, ToolGroup
 
@@ -18,7 +16,7 @@ _DESCRIPTIONS = {
     "web_fetch": "The provider reads web pages.",
     "code_execution": "The provider runs code in its own sandbox.",
 }
-_NOTES = ("citations", "annotations")
+NOTES = ("citations", "annotations")
 _LOCATION = ("city", "region", "country", "timezone")
 # In the types and field names under which providers report the work of their own tools.
 _TRACES = re.compile(
@@ -59,42 +57,12 @@ def hosted(
     return group
 
 
-@frozen
-class Citation:
-    url: str
-    title: str = ""
-
-
-@explains_arguments
-def citations(source: Result[Any] | Message) -> list[Citation]:
-    """The pages cited in a reply, or in all the replies since a result's last user message: each once, in order."""
-    messages = [source] if isinstance(source, Message) else list(source.context.messages)
-    start = max((position for position, message in enumerate(messages) if message.role == "user"), default=0)
-    found: dict[str, Citation] = {}
-    for message in messages[start:]:
-        for note in _notes(message):
-            if isinstance(url := note.get("url") or note.get("uri"), str):
-                found.setdefault(url, Citation(url, note.get("title") or ""))
-    return list(found.values())
-
-
 def used_hosted_tool(reply: Message) -> bool:
     """Whether the reply shows that the provider ran a tool for it."""
     for part in reply.parts:
         if isinstance(part, Native):
             if any(_TRACES.search(name) for name in (str(part.data.get("type")), *part.data)):
                 return True
-        elif isinstance(part, Text) and part.replay and any(part.replay.get(key) for key in _NOTES):
+        elif isinstance(part, Text) and part.replay and any(part.replay.get(key) for key in NOTES):
             return True
     return False
-
-
-def _notes(message: Message) -> Iterator[JSONObject]:
-    """Core keeps them as each provider wrote them, because they must be sent back that way."""
-    for part in message.parts:
-        if isinstance(part, Text) and part.replay:
-            yield from (note for key in _NOTES for note in part.replay.get(key) or ())
-        elif isinstance(part, Native) and part.place == "field":
-            yield from (note.get("url_citation") or {} for note in part.data.get("annotations") or ())
-            chunks = (part.data.get("groundingMetadata") or {}).get("groundingChunks") or ()
-            yield from (chunk.get("web") or {} for chunk in chunks)

@@ -171,6 +171,7 @@ class TerminalChat:
     def _replay(self) -> None:
         context = self._chat.context
         known = calls(context)
+        self._display.retrieved.see(context.messages)
         if (hidden := len(context.messages) - _REPLAYED_MESSAGES) > 0:
             self._screen.say(f"({hidden} earlier messages are not shown)", style="dim")
         for message in context.messages[-_REPLAYED_MESSAGES:]:

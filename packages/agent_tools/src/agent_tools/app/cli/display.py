@@ -9,11 +9,11 @@ from agent_core.extend import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
 from ...records.calls import Call, arguments_used
+from ...records.citations import Retrieved
 from ...records.parts import as_text, calls_in
 from ...records.pending import SEPARATOR
 from ...runtime.agents import unwrapped
 from ...sources.planning import plan_in
-from ...tools.hosted import citations
 from ..status import ending
 from .screen import Screen, one_line
 
@@ -39,6 +39,7 @@ class Display:
         self._started: set[str] = set()
         self._progress_lines: Counter[str] = Counter()
         self._thinking = False
+        self.retrieved = Retrieved()
 
     def show(self, event: Event) -> None:
         match unwrapped(event):
@@ -79,12 +80,17 @@ class Display:
         self.end_reply()
 
     def credit(self, reply: Message) -> None:
-        for cited in citations(reply):
-            self.screen.say(one_line(f"Source: {cited.url} {cited.title}", 2000), style="dim")
+        for cited in self.retrieved.cited_by(reply):
+            self.screen.say(
+                one_line(f"Source: {cited.url} {cited.place if cited.path else cited.title}", 2000), style="dim"
+            )
+        for id in self.retrieved.invented_by(reply):
+            self.screen.say(one_line(f"Not a source, as no search gave it: {id}", 2000), style="yellow")
         if self._host and reply.agent not in (None, self._host) and reply.text.strip():
             self.screen.say(f"— {reply.agent}", style="dim")
 
     def outcome(self, call: Call, title: str) -> None:
+        self.retrieved.add(call.details)
         if (plan := plan_in(call)) is not None:
             self.screen.say(_indent(call.id), ("Plan", "cyan"))
             for step in plan:

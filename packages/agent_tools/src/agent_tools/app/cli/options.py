@@ -143,9 +143,7 @@ class Options(ModelOptions):
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
         if self.documents:
-            from ...sources.documents.shelf import documents
-
-            groups.append(documents(self.documents, index=_index_of(self.documents)))
+            groups.append(agent_tools.documents(self.documents, index=_index_of(self.documents)))
         groups += self.project.groups
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
 

@@ -74,8 +74,9 @@ def decode(content: bytes) -> tuple[str, str]:
         text = content.decode(encoding)
     except UnicodeDecodeError:
         raise NotTextError(NOT_TEXT) from None
-    if "\0" in text:
-        raise NotTextError(NOT_TEXT)
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise NotTextError(f"{NOT_TEXT}, as line {line} has a NUL character")
     return text, encoding
 
 

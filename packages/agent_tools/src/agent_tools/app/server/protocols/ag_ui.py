@@ -79,6 +79,7 @@ async def respond(visit: Visit, request: Request) -> Response:
     unanswered = {*waiting, *map(outermost, waiting)} - decisions.keys()
     translator = Translator(chat.id, given["runId"], given.get("messages", ()), unanswered)
     translator.client_tools, translator.client_results = {tool.name for tool in tools}, set(decisions)
+    await to_thread(lambda: translator.retrieved.see(chat.context.messages))
     items = _translated(visit, chat, events, translator, shared[STATE])
     return event_stream(batched(items, visit.service.tasks))
 

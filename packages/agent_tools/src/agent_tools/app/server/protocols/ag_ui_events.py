@@ -30,6 +30,7 @@ from agent_core.extend import JSONObject, json_text, to_json_value
 from ....conversations import Snapshot
 from ....events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ....records.calls import Call, calls, record
+from ....records.citations import Retrieved
 from ....records.parts import ToolCall, calls_in
 from ....runtime.agents import unwrapped
 from ....sources.planning import plan_in
@@ -61,6 +62,7 @@ class Translator:
         """The names of those that the client runs. A call of one is left open for it, and is no interrupt."""
         self.client_results: Collection[str] = ()
         """The ids of the calls whose results the client has sent."""
+        self.retrieved = Retrieved()
         self._replies = 0
         self._usage = Usage()
         self._open: str | None = None
@@ -109,6 +111,7 @@ class Translator:
             case CallWaiting(call):
                 yield custom("call", call_view(call))
             case CallFinished(call):
+                self.retrieved.add(call.details)
                 yield from self._result(call)
                 if not call.parent and (plan := plan_in(call)) is not None:
                     yield custom("plan", {"steps": plan})
@@ -154,7 +157,7 @@ class Translator:
             yield from self._announce(call, self._reply_id)
         made = [call_view(record(call, None)) for call in calls_in(message)]
         rejected, self._void = self._void and not made, False
-        view = message_view(self._reply_id, message, made, rejected=rejected)
+        view = message_view(self._reply_id, message, made, self.retrieved, rejected=rejected)
         if not rejected:
             self._messages += _as_messages(self._reply_id, message)
         self._replies += 1

@@ -34,6 +34,7 @@ from ....conversations import Conversation, ConversationNotFoundError
 from ....errors import DecisionError, ToolError
 from ....events import CallFinished, CallStarted
 from ....records.calls import Call, calls
+from ....records.citations import Retrieved
 from ....records.parts import calls_in
 from ....runtime.agents import unwrapped
 from ...status import waiting_calls
@@ -71,6 +72,7 @@ async def respond(visit: Visit, request: Request) -> Response:
         chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
         decisions = await to_thread(lambda: _decisions(last, chat.context))
         events, chunks = await visit.start(chat, decisions=decisions), Chunks(last["parts"])
+    chunks.retrieved = await to_thread(lambda: Retrieved(chat.context.messages))
     response = event_stream(batched(_translated(visit, chat, events, chunks), visit.service.tasks), last="[DONE]")
     response.headers["x-vercel-ai-ui-message-stream"] = "v1"
     return response
@@ -177,6 +179,7 @@ class Chunks:
 
     def __init__(self, parts: Iterable[JSONObject]) -> None:
         self.finished = False
+        self.retrieved = Retrieved()
         self._states = {part["toolCallId"]: part.get("state") for part in parts if "toolCallId" in part}
         """Of the calls that the client knows, in its words."""
         self._made: set[str] = set()
@@ -187,7 +190,9 @@ class Chunks:
         self._finish_reason = "stop"
 
     def translate(self, event: Event) -> Iterator[JSONObject]:
-        match unwrapped(event):
+        if isinstance(inner := unwrapped(event), CallFinished):
+            self.retrieved.add(inner.call.details)
+        match inner:
             case TextDelta(text) if text:
                 yield from self._delta("text", text)
             case ReasoningDelta(text) if text:
@@ -233,13 +238,12 @@ class Chunks:
         self._in_reply = False
         self._finish_reason = _FINISH_REASONS.get(message.finish_reason, "other")
         self._made.update(call.id for call in calls_in(message))
-        for source in source_views(message):
-            yield {
-                "type": "source-url",
-                "sourceId": source["url"],
-                "url": source["url"],
-                "title": source["title"] or "",
-            }
+        for source in source_views(message, self.retrieved):
+            named = {"sourceId": source["url"], "title": source["title"]}
+            if "path" in source:
+                yield {"type": "source-document", **named, "mediaType": "text/plain", "filename": source["path"]}
+            else:
+                yield {"type": "source-url", **named, "url": source["url"]}
 
     def _announce(self, call: Call) -> Iterator[JSONObject]:
         if call.id not in self._states:

@@ -98,6 +98,7 @@ async def _watch(chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment,
                 translated.append(Moment(event.context, running))
                 if running:
                     translator.start_times = await asyncio.to_thread(lambda: start_times(chat.context))
+                    await asyncio.to_thread(lambda: translator.retrieved.see(chat.context.messages))
             if running and not started:
                 started = True
                 yield translator.started()

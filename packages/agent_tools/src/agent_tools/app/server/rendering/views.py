@@ -20,11 +20,11 @@ from agent_core.extend import JSONObject, compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions
 from ....records.calls import Call, arguments_used, calls
+from ....records.citations import Retrieved
 from ....records.parts import calls_in, results_in
 from ....records.pending import CallState, call_state, open_calls, outermost, unfinished_calls
 from ....sources.mcp.server import MCPServer
 from ....tools.groups import ToolGroup
-from ....tools.hosted import citations
 from ...status import cost_as_json, ending
 from ..errors import result_text
 from .diffs import diff_of
@@ -118,9 +118,12 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
     for call in calls(rest):
         families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued"), started.get(call.id)))
     log, views = context.messages, []
+    retrieved, seen = Retrieved(), 0
     for id, position in positions(context, start).items():
+        retrieved.see(log[seen:position])
+        seen = position
         made = [view for call in calls_in(log[position]) for view in families[call.id]]
-        views.append(message_view(id, log[position], made, rejected=_is_rejected(log, position)))
+        views.append(message_view(id, log[position], made, retrieved, rejected=_is_rejected(log, position)))
     return views
 
 
@@ -144,14 +147,17 @@ def _is_rejected(log: Sequence[Message], position: int) -> bool:
     return is_answered and not calls_in(log[position]) and log[position].finish_reason in _WHOLE
 
 
-def message_view(id: str, message: Message, call_views: list[JSONObject], *, rejected: bool) -> JSONObject:
+def message_view(
+    id: str, message: Message, call_views: list[JSONObject], retrieved: Retrieved, *, rejected: bool
+) -> JSONObject:
     view: JSONObject = {"id": id, "role": message.role, "text": message.text}
     if message.role == "user":
         return view | {"attachments": [_attachment_view(item) for item in media_in(message)]}
     return view | {
         "reasoning": message.reasoning,
         "calls": call_views,
-        "sources": source_views(message),
+        "sources": source_views(message, retrieved),
+        "invented_sources": retrieved.invented_by(message),
         "model": message.model and f"{message.provider}:{message.model}",
         "finish_reason": message.finish_reason,
         "agent": message.agent,
@@ -159,8 +165,9 @@ def message_view(id: str, message: Message, call_views: list[JSONObject], *, rej
     }
 
 
-def source_views(reply: Message) -> list[JSONObject]:
-    return [asdict(source) for source in citations(reply) if source.url.startswith(("https://", "http://"))]
+def source_views(reply: Message, retrieved: Retrieved) -> list[JSONObject]:
+    shown = (each for each in retrieved.cited_by(reply) if each.path or each.url.startswith(("https://", "http://")))
+    return [asdict(each) if each.path else {"url": each.url, "title": each.title} for each in shown]
 
 
 def call_view(call: Call, if_pending: str = "queued", started_at: float | None = None) -> JSONObject:

@@ -1,0 +1,139 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from agent_core import ConfigurationError
+from agent_tools import Passage, calls, citations, code_mode, documents
+from agent_tools.sources.documents import index
+from tests.tools.sources.documents.support import docx, xlsx
+from tests.tools.sources.support import ask, make_files, run, use
+
+RULES = docx("# Leave", "Staff get 27 holidays.", "# Parking", "Park behind the boathouse.", "# Pets", "No dogs.")
+
+
+def paths(shelf, query, **options):
+    return [passage.path for passage in shelf.search(query, **options)]
+
+
+def test_a_passage_has_its_file_its_place_and_its_tables_header(tmp_path):
+    rows = [["Fruit", "Price"], *([f"apple {number}", number] for number in range(300)), ["quince", 4.18]]
+    table = "".join(f"{name},{price}\n" for name, price in rows).replace("quince", "medlar")
+    make_files(tmp_path, {"hr/a.docx": RULES, "b.xlsx": xlsx(Prices=rows), "c.txt": "\n\nTides\nturn", "d.csv": table})
+    shelf = documents(tmp_path)
+    assert shelf.search("How many holidays?") == [Passage("hr/a.docx", "Leave", "# Leave\n\nStaff get 27 holidays.", 1)]
+    (cells,), (lines,) = shelf.search("quince"), shelf.search("medlar")
+    assert cells.place == "sheet Prices" and cells.text.startswith("| Fruit | Price |") and cells.number > 1
+    assert lines.text.startswith("Fruit,Price\n") and lines.place.endswith("-302")
+    assert shelf.search("tide")[0].place == "lines 3-4"
+
+
+def test_words_are_found_in_their_other_forms_in_any_script(tmp_path):
+    texts = {
+        "MULLER": "Frau Müller",
+        "Kündigungsfristen": "Die Kündigungsfrist",
+        "книга": "с книгами",
+        "天气": "今天天气很好",
+        "학교": "학교에서 만나요",
+        "كتاب": "قرأت الكتاب",
+        "อาหาร": "ร้านอาหารไทย",
+    }
+    make_files(tmp_path, {str(number): text for number, text in enumerate(texts.values())})
+    shelf = documents(tmp_path)
+    assert [shelf.search(query)[0].text for query in texts] == list(texts.values())
+    assert shelf.search('" OR * NEAR(') == shelf.search("") == []
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_the_index_follows_the_folder_and_is_kept(tmp_path, monkeypatch, is_large):
+    monkeypatch.setattr(index, "_RACE_NS", 0)
+    if is_large:
+        monkeypatch.setattr(index, "_ALWAYS_SCANNED_FILES", 0)
+        monkeypatch.setattr(index, "_SCAN_SHARE", 1e-9)
+    make_files(tmp_path, {"a": "tide", "b/c": "tide", "d": "tide"})
+    shelf = documents(tmp_path, index=tmp_path / "index")
+    assert len(shelf.search("tide")) == 3
+    (tmp_path / "a").write_text("winds")
+    assert sorted(paths(shelf, "tide")) == ["b/c", "d"]
+    (tmp_path / "d").rename(tmp_path / "b/e")
+    assert sorted(paths(shelf, "tide")) == ["b/c", "b/e"] and shelf.refresh() == {}
+    shelf.close()
+    monkeypatch.setattr(index, "passages_of", None)
+    assert paths(documents(tmp_path, index=tmp_path / "index"), "wind") == ["a"]
+
+
+def test_a_shortlist_that_is_too_short_is_not_the_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_SHORTLIST", 2)
+    make_files(tmp_path, {"1": "tide", "2": "tide quince", "3": "tide"})
+    assert paths(documents(tmp_path), "tide quince", limit=1) == ["2"]
+    assert len(paths(documents(tmp_path), "tide quince")) == 3
+
+
+def test_secret_linked_and_broken_files_are_left_out_and_stop_nothing(tmp_path):
+    key = "-----BEGIN PRIVATE KEY-----\ntide"
+    folder = tmp_path / "docs"
+    make_files(tmp_path, {"outside": "tide"})
+    make_files(
+        folder, {".env": "tide", "secrets.yaml": "tide", "k": key.encode("utf-16"), "x": RULES[:99], "ok": "tide"}
+    )
+    (folder / "link").symlink_to(tmp_path / "outside")
+    shelf = documents(folder)
+    assert paths(shelf, "tide") == ["ok"] and list(shelf.refresh()) == ["k", "link", "secrets.yaml", "x"]
+    assert "Not searched: k, link" in use(shelf, "search_documents", query="quince").result
+
+
+def test_another_database_is_never_taken_for_the_index(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.execute("CREATE TABLE files (name)")
+    with pytest.raises(ConfigurationError, match="another program's"):
+        documents(tmp_path, index=tmp_path / "db").search("a")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_user_sees_only_what_is_allowed(tmp_path, is_async):
+    def allow(path, user):
+        return asyncio.sleep(0, path.startswith(user)) if is_async else path.startswith(user)
+
+    make_files(tmp_path, {"ann/a": "salary and more", "bob/x": b"\0", **{f"bob/{n}": "salary" for n in range(9)}})
+    shelf = documents(tmp_path, allow=allow, embedder=lambda texts: [[1, len(text)] for text in texts])
+    asked = [
+        ask("search_documents", query="salary"),
+        ask("read_around", id="bob/1#1"),
+        ask("search_documents", query=""),
+    ]
+    found, around, nothing = calls(run([shelf], asked, deps="ann").context)
+    assert list(found.details["passages"]) == ["ann/a#1"] and around.status == "error" and "bob" not in nothing.result
+
+
+def test_only_passages_that_were_shown_are_cited(tmp_path):
+    make_files(tmp_path, {"a.docx": RULES})
+    shelf, answer = documents(tmp_path), "27 [a.docx#1], behind [a.docx#2]. See [b.pdf#1], [old/a.docx#1], [a.docx#10]."
+    result = run([shelf], ask("search_documents", query="holidays"), answer)
+    assert [(each.path, each.place) for each in citations(result)] == [("a.docx", "Leave")]
+    assert "27 holidays" in citations(result)[0].text
+    result = run([shelf], ask("read_around", id="[a.docx#3]"), answer, context=result.context)
+    assert [each.place for each in citations(result)] == ["Leave", "Parking"]
+    result = run([code_mode([shelf])], ask("run_code", code="await search_documents(query='park')"), answer)
+    assert [each.place for each in citations(result)] == ["Parking"]
+
+
+def test_an_embedder_adds_meaning_and_embeds_each_passage_once(tmp_path):
+    embedded = []
+
+    def embed(texts):
+        embedded.extend(texts)
+        return [[1, 0] if "car" in text or "vehicle" in text else [0, 1] for text in texts]
+
+    make_files(tmp_path, {"docs/1": "tides", "docs/2": "a car"})
+    for _ in range(2):
+        assert paths(documents(tmp_path / "docs", index=tmp_path / "index", embedder=embed), "vehicle") == ["2", "1"]
+    assert sorted(embedded) == ["a car", "tides", "vehicle", "vehicle"]
+
+
+def test_another_search_stands_behind_the_same_tool():
+    async def search(query, deps):
+        return [Passage("wiki/tides.html", "Spring", f"{query} for {deps}", 7)]
+
+    result = run([documents(search)], ask("search_documents", query="High"), "At noon [wiki/tides.html#7]", deps="ann")
+    assert [each.text for each in citations(result)] == ["High for ann"]
