@@ -1,4 +1,4 @@
-from agent_core import Message, ModelFinished, Text
+from agent_core import Compacted, Message, ModelFinished, Text
 from agent_tools import Call, CallFinished, CallProgress, CallStarted, SubagentEvent
 from agent_tools.app.cli.display import Display
 from agent_tools.app.cli.screen import Screen
@@ -39,6 +39,23 @@ def test_a_failed_command_gives_its_exit_status(capsys):
 
 def test_code_is_shown_line_by_line(capsys):
     assert shown(capsys, CallStarted(Call("1", "run_code", {"code": "a = 1\na"})))[1:] == ["  │ a = 1", "  │ a"]
+
+
+def test_the_plan_and_each_clearing_and_summary_are_shown(capsys):
+    plan = [{"text": "Read", "status": "done"}, {"text": "Write\nit", "status": "in_progress"}]
+    written = Call("1", "update_plan", {}, "ok", details={"plan": plan})
+    changes = (
+        Compacted("cleared", 17, 31_000, 9),
+        Compacted("dropped", 2, 9, 9),
+        Compacted("summary", 1, 800, 9, "Gist"),
+    )
+    assert shown(capsys, CallStarted(written), CallFinished(written), *changes) == [
+        "Plan",
+        "  ✓ Read",
+        "  ● Write it",
+        "⋯ Cleared 17 older results, saving about 31,000 tokens",
+        "⋯ Summarised 1 older message, saving about 800 tokens",
+    ]
 
 
 def test_a_reply_of_another_agent_is_signed(capsys):

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from operator import attrgetter, countOf
 from typing import Any, NamedTuple
 
 from attrs import asdict, evolve, frozen
@@ -43,6 +44,7 @@ _MOST_BYTES = 18 * 2**20
 # The rest is for the reply, and for what the estimate misses.
 _FULL = 0.8
 _SMALLEST_PART = 500
+_LINE_CHARS = 150
 _MOST_REFUSALS = 3
 _MESSAGES_AFTER_FAILURE = 8
 _KEPT_CHANGES = 50
@@ -84,6 +86,7 @@ class _Load(NamedTuple):
 _NOTHING, _ANY = _Load(0, 0), float("inf")
 _CLEARED = Memo[Message | None]("core.cleared")
 _TOTALS = Fold("core.totals", (_NOTHING, 0))
+_LIGHTENED = Fold[tuple[object, tuple[Message, ...]]]("core.lightened", (None, ()))
 _CARRIED = Fold[dict[str, str]]("core.carried", {})
 
 
@@ -115,7 +118,7 @@ class Window:
         self._cut = self._first_cut = self._stored_cut()
         self._refusals = 0
         self._failure: ProviderError | None = None
-        self.messages = self._log
+        self.messages, self._load, self._clearable = self._log, _NOTHING, 0
         self.events: list[Compacted] = []
         """What has been done, for the step to report."""
 
@@ -125,20 +128,19 @@ class Window:
             return
         run = self._run
         reserved = len(run.instructions) + (await self._extension.size() if self._extension else 0)
-        self.messages = self._view(self._cut)
-        load, clearable = _totals(self.messages)
+        self._show(self._cut)
         # What the provider counts beyond our estimate takes room as the instructions do.
-        reserved = max(reserved, self._counted() - int(load.chars))
-        if clearable >= _SMALLEST_CLEARING:
+        reserved = max(reserved, self._counted() - int(self._load.chars))
+        if self._clearable >= _SMALLEST_CLEARING:
             self._clear_batch()
-        if load.bytes > _MOST_BYTES:
+        if self._load.bytes > _MOST_BYTES:
             await self._make_room(_Load(_ANY, _MOST_BYTES / 2), _Load(_ANY, _MOST_BYTES))
         if self._strategy is not _DEFAULT:
             iterations = split_iterations(self._whole(self._cut))
             count = self._strategy.drop(iterations, (reserved + len(self._cut.summary)) // CHARS_PER_TOKEN)
             await self._drop(self._cut.start + sum(map(len, iterations[:-1][: max(count, 0)])))
         if window := window_of(run, run.model):
-            full, size = window * CHARS_PER_TOKEN * _FULL, self._load().chars
+            full, size = window * CHARS_PER_TOKEN * _FULL, self._load.chars
             # Where the latest message alone is too large, a summary would be paid for in vain.
             if size + reserved > full and self._log[-1].size * (self._log[-1].role == "user") < full / _FULL:
                 room = size * full / (size + reserved)
@@ -149,7 +151,7 @@ class Window:
         if self._is_off:
             return False
         self._refusals += 1
-        before = self._load()
+        before = self._load
         # Most providers name their limit and the size that was sent.
         counts = sorted({int(found.replace(",", "")) for found in _COUNT.findall(str(error).partition(": ")[2])})
         share = counts[-2] / counts[-1] if len(counts) > 1 else 1.0
@@ -162,7 +164,7 @@ class Window:
             if share < 1 and error.status != 413:
                 self._change(evolve(self._cut, window=max(counts[-2], self._last_count()[1])))
             await self._make_room(room, room)
-            if not before.fits(self._load()):
+            if not before.fits(self._load):
                 return True
         self._give_up(error)
         return False
@@ -177,19 +179,17 @@ class Window:
             return (0,)
         # The results at an end may be the next to go, so the point is before the reply that they answer.
         ends = {max(first.cleared - 1, cut.start), cut.cleared - 1}
-        return tuple(sorted({0, *(sum(message.role == "assistant" for message in self._log[end:]) for end in ends)}))
+        return tuple(sorted({0, *(countOf(map(attrgetter("role"), self._log[end:]), "assistant") for end in ends)}))
 
     def _clear_batch(self) -> None:
         position, kept = len(self._log), 0
         while position and kept < _LATEST_RESULTS:
             position -= 1
             kept += len(self._log[position].parts) * (self._log[position].role == "runtime")
-        if position > self._cut.cleared:
-            before = self._log[max(self._cut.start, self._cut.cleared) : position]
-            saved = sum(message.size - _cleared(message).size for message in before)
-            cached = sum(message.size for message in self._log[position : _latest(self._log, "assistant")])
-            if saved >= max(_SMALLEST_CLEARING, cached):
-                self._clear(evolve(self._cut, cleared=position))
+        saved = self._clearable - sum(map(_clearable, self._log[position:]))
+        cached = sum(message.size for message in self._log[position : _latest(self._log, "assistant")])
+        if position > self._cut.cleared and saved >= max(_SMALLEST_CLEARING, cached):
+            self._clear(evolve(self._cut, cleared=position))
 
     async def _make_room(self, wanted: _Load, most: _Load) -> None:
         """Gets down to what is ``wanted``, so that room lasts a while. The last resorts are only for the ``most``."""
@@ -201,10 +201,10 @@ class Window:
                 await self._drop(start)
             cleared = self._cleared_for(wanted)
         self._clear(cleared)
-        if not self._load().fits(most):
+        if not self._load.fits(most):
             end = self._end_for(wanted, self._cut.detached, _latest(self._log, "user"), self._detached)
             self._clear(evolve(self._cut, detached=end))
-        if not self._load().fits(most) and most.chars < _ANY:
+        if not self._load.fits(most) and most.chars < _ANY:
             size = max(_SMALLEST_PART, int(most.chars) // max(len(message.parts) for message in self.messages))
             size = min(size, self._cut.part_size or size) if self._cut.shortened == len(self._log) else size
             self._clear(evolve(self._cut, shortened=len(self._log), part_size=size))
@@ -216,7 +216,7 @@ class Window:
 
     def _end_for(self, room: _Load, done: int, stop: int, lighter: Callable[[Message], Message]) -> int:
         """How far the messages must be made lighter, oldest first, for all to fit."""
-        load, position = self._load(), max(done, self._cut.start)
+        load, position = self._load, max(done, self._cut.start)
         while position < stop and not load.fits(room):
             load = load.less(_load_of(self._log[position]).less(_load_of(lighter(self._log[position]))))
             position += 1
@@ -274,18 +274,23 @@ class Window:
 
     def _change(self, cut: _Cut, event: Compacted | None = None) -> None:
         if event:
-            before, self.messages = self._load(), self._view(cut)
-            event = evolve(event, tokens=max(0, int(before.chars - self._load().chars)) // CHARS_PER_TOKEN)
+            before = self._load
+            self._show(cut)
+            event = evolve(event, tokens=max(0, int(before.chars - self._load.chars)) // CHARS_PER_TOKEN)
             self.events.append(event)
             noted = [[event.position, event.kind, event.count, event.tokens]] if event.kind != "dropped" else []
             cut = evolve(cut, changed_at=len(self._log), changes=[*cut.changes, *noted][-_KEPT_CHANGES:])
         self._cut = cut
         self._run.set_state({CUT: asdict(cut) | {"changes": list(cut.changes)}})
 
+    def _show(self, cut: _Cut) -> None:
+        self.messages = self._view(cut)
+        self._load, self._clearable = _totals(self.messages)
+
     def _give_up(self, error: ContextOverflowError) -> None:
         """Says why, and takes back what was left out in vain for a message that is too large by itself."""
         run, latest, said = self._run, self._unanswered(), str(error).removesuffix(".")
-        if latest and _is_too_large(latest, self._load()):
+        if latest and _is_too_large(latest, self._load):
             self._change(self._first_cut)
             by_model = run.context.state.get(_OVERSIZED, {})
             marked = sorted({*by_model.get(run.model.name, ()), _latest(self._log, "user")})
@@ -345,16 +350,24 @@ class Window:
         end = max(cut.start, cut.cleared, cut.detached, cut.shortened)
         if end == cut.start:
             return self._log[end:]
+        # It is kept from step to step, for as long as the record is the same.
+        key = (cut.start, cut.cleared, cut.detached, cut.shortened, cut.part_size, self._how_to_recall())
+        kept_for, old = _LIGHTENED.of(
+            self._log, lambda kept, *_: kept if kept[0] == key else (key, self._lightened(cut, end))
+        )
+        return (old if kept_for == key else self._lightened(cut, end)) + tuple(self._log[end:])
+
+    def _lightened(self, cut: _Cut, end: int) -> tuple[Message, ...]:
         old = list(self._log[cut.start : end])
-        cleared = _CLEARED.each(self._log[cut.start : cut.cleared], _without_results)
-        old[: len(cleared)] = [light or whole for light, whole in zip(cleared, old, strict=False)]
+        cleared = old[: max(cut.cleared - cut.start, 0)]
+        old[: len(cleared)] = map(_cleared, cleared)
         for index in range(cut.detached - cut.start):
             old[index] = self._detached(old[index])
         for index in range(len(cleared), cut.shortened - cut.start):
             if (size := cut.part_size) and old[index].size > size:
                 parts = [part if part.carried() else part.shortened(size) for part in old[index].parts]
                 old[index] = _with_parts(old[index], parts) or old[index]
-        return [*old, *self._log[end:]]
+        return tuple(old)
 
     def _detached(self, message: Message) -> Message:
         if message.role != "user" or not _files(message):
@@ -370,9 +383,6 @@ class Window:
 
     def _how_to_recall(self) -> str:
         return self._extension.how_to_recall() if self._extension else ""
-
-    def _load(self) -> _Load:
-        return _totals(self.messages)[0]
 
     def _last_count(self) -> tuple[int, int]:
         """The position of the last reply, and the tokens that this model counted for it, or 0."""
@@ -391,7 +401,7 @@ class Window:
         if not tokens or position < self._cut.changed_at:
             return 0
         added = sum(message.size for message in self._log[position:])
-        density = tokens * CHARS_PER_TOKEN / max(self._load().chars - added, 1)
+        density = tokens * CHARS_PER_TOKEN / max(self._load.chars - added, 1)
         return tokens * CHARS_PER_TOKEN + int(added * min(max(density, 1), 3))
 
     def _unanswered(self) -> Message | None:
@@ -435,8 +445,14 @@ def _add(earlier: tuple[_Load, int], messages: Sequence[Message], start: int) ->
     for message in messages[start:]:
         chars += message.size
         files += sum(part.file_bytes() for part in message.parts)
-        results += message.size * (message.role == "runtime")
+        results += _clearable(message)
     return _Load(chars, files), results
+
+
+def _clearable(message: Message) -> int:
+    if message.role != "runtime":
+        return 0
+    return sum(max(part.size() - _LINE_CHARS, 0) for part in message.parts if not part.carried())
 
 
 def _carry(earlier: dict[str, str], messages: Sequence[Message], start: int) -> dict[str, str]:
