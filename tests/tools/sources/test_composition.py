@@ -31,7 +31,8 @@ def boss(*replies, **options):
 def test_an_agents_events_usage_and_typed_output_are_passed_up():
     agent = boss(costing(10, ask("whose")), costing(100, '{"height": 3}'), tools=[whose], output=Tide)
     *events, finished = agent.stream("Go", deps="Ada")
-    [call] = calls(finished.result.context)
+    call, made_inside = calls(finished.result.context)
+    assert (made_inside.parent, made_inside.result) == (call.id, "Ada")
     inner = [event.event for event in events if isinstance(event, SubagentEvent) and event.call_id == call.id]
     assert [event.call.result for event in inner if isinstance(event, CallFinished)] == ["Ada"]
     assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Done"

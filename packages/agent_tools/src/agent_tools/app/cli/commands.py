@@ -204,6 +204,47 @@ def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queu
 
 
 @cli.command()
+@click.argument("id", required=False)
+@_db
+@click.option("--owner", metavar="NAME", help="Only this owner's conversations.")
+@click.option("--status", type=click.Choice(["failed", "waiting", "unfinished", "running", "idle"]), help="Only these.")
+@click.option("--inbox", is_flag=True, help="List the calls that wait for a decision.")
+@click.option("--step", metavar="N", type=click.IntRange(1), help="Show this step's request, and what has changed.")
+@click.option("--find", metavar="TEXT", help="Say which steps' requests held this text.")
+@click.option("--page", is_flag=True, help="Serve a page on 127.0.0.1, and print its address.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Implies --page. By default any.")
+def inspect(
+    id: str | None,
+    db: str | None,
+    owner: str | None,
+    status: Any,
+    inbox: bool,
+    step: int | None,
+    find: str | None,
+    page: bool,
+    port: int | None,
+) -> None:
+    """List stored conversations by status, or show what happened in one."""
+    if id is None and (step or find):
+        raise click.UsageError("--step and --find need a conversation's ID.")
+    store = _store(Agent(str), db)  # No turn runs, so any model will do.
+    from . import inspect as shown
+
+    chat = None if id is None else shown.find(store, id, owner)
+    if page or port is not None:
+        from ..inspector.page import serve
+
+        with _until_stopped():
+            serve(store, port or 0, chat)
+    elif chat:
+        shown.show_conversation(chat, step, find)
+    elif inbox:
+        shown.show_inbox(store, owner)
+    else:
+        shown.show_list(store, status, owner)
+
+
+@cli.command()
 @_agent_options
 @click.option("--tools-only", is_flag=True, help="Offer the tools themselves, which needs no model.")
 @click.option("--description", metavar="TEXT", default="", help="What the server is for, in words for the client.")
@@ -309,4 +350,4 @@ def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[A
     from ...conversations import Conversations
 
     where = db or Path(click.get_app_dir("agent-core"), "conversations.db")
-    return click.get_current_context().with_resource(Conversations(agent, where, **options))
+    return click.get_current_context().with_resource(Conversations(agent, where, record=True, **options))

@@ -1,4 +1,4 @@
-"""Lists of conversations, by owner, status or words. No list reads a message or the state.
+"""Lists of conversations, by owner, status or words. No list loads a context.
 
 The stored status "running" means that a turn began and has not ended. It is shown so only while that turn's runner
 lives, and as "unfinished" once it has died. A turn that waits for a Temporal worker counts as running too.
@@ -17,7 +17,7 @@ from agent_core import ConfigurationError
 from ..info import STATUSES, ConversationInfo, ConversationStatus, Page
 from . import search
 from .database import Database
-from .schema import conversations, turns
+from .schema import conversations, state, turns
 
 _ORDER = (conversations.c.updated_at, conversations.c.key)
 
@@ -55,6 +55,16 @@ def page(
         snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
     cursor = f"{found[-2].updated_at!r}_{found[-2].key}" if len(found) > limit else None
     return Page(tuple(info(row, running, snippets.get(row.key)) for row in found[:limit]), cursor)
+
+
+def asking(database: Database) -> list[ConversationInfo]:
+    """Those with a call that waits for a person, whatever their status: a turn may fail or stop while one waits."""
+    value = sa.type_coerce(state.c.value, sa.Text)
+    asks = sa.or_(*(value.contains(f'"waiting_for":"{what}"') for what in ("approval", "result")))
+    query = conversations.select().where(conversations.c.key.in_(sa.select(state.c.conversation).where(asks)))
+    with database.reading() as connection:
+        running = running_keys(database, connection)
+        return [info(row, running) for row in connection.execute(query.order_by(*_ORDER))]
 
 
 def _conditions(status: ConversationStatus | None, running: Collection[str]) -> list[sa.ColumnElement[bool]]:

@@ -1,0 +1,183 @@
+"""One conversation as the inspector shows it, on the page and in the terminal alike.
+
+Model calls come from ``steps()`` and tool calls from the current version's context, and their times put them in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import groupby
+from typing import Any, Literal
+
+from attrs import define
+
+from agent_core import ContextError, Message
+from agent_core.extend import json_text
+
+from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations, Step
+from ...conversations.info import ConversationStatus
+from ...conversations.sql.listing import asking
+from ...records.calls import Call, arguments_used, calls
+from ...records.parts import calls_in
+from ...records.pending import SEPARATOR, outermost
+from .requests import Change, Sent, changes, rewritten
+
+URGENT_FIRST: tuple[ConversationStatus, ...] = ("failed", "waiting", "unfinished", "running", "idle")
+
+# No provider caches less than this, and the shortest caches last five minutes.
+_LEAST_CACHED_TOKENS = 1024
+_CACHE_SECONDS = 300
+
+
+@define
+class Entry:
+    kind: Literal["user", "model", "tool"]
+    at: float
+    name: str
+    text: str = ""
+    depth: int = 0
+    seconds: float | None = None
+    problem: str = ""
+    note: str = ""
+    """What the request changed of the one before, and whether the cache was missed for that."""
+    number: int = 0
+    """A model call's place among the steps, from 1."""
+    step: Step | None = None
+    previous: Entry | None = None
+    """The model call that this one follows on from."""
+    call: Call | None = None
+
+    @property
+    def stands_out(self) -> bool:
+        return bool(self.kind == "user" or self.problem or self.note or (self.call and self.call.decided_at))
+
+    def changes(self) -> list[Change] | None:
+        """None unless this request and the one before were both recorded."""
+        bodies = [entry.step.body if entry and entry.step else None for entry in (self.previous, self)]
+        return None if None in bodies else list(changes(*map(Sent.of, bodies)))
+
+
+class Timeline:
+    def __init__(self, chat: Conversation[Any]) -> None:
+        self.info, context = chat.info, chat.context
+        replies = {message.timing.started_at: message for message in context.messages if message.timing}
+        self.steps = list(_model_entries(chat.steps(), replies))
+        others = list(_other_entries(context.messages, calls(context)))
+        self.entries = sorted([*others, *self.steps], key=lambda entry: entry.at)
+
+    def find(self, text: str) -> str:
+        """In words, which steps' requests hold the text."""
+        needle = json_text(text)[1:-1].casefold()
+        bodies = ((entry.number, entry.step and entry.step.body) for entry in self.steps)
+        numbers = [number for number, body in bodies if body and needle in json_text(body).casefold()]
+        runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+        spans = ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        return f"Sent at steps {spans}, of {len(self.steps)}." if spans else "No recorded request holds that."
+
+    @property
+    def totals(self) -> dict[str, str]:
+        steps = [entry.step for entry in self.steps if entry.step and not entry.step.error]
+        read = sum(step.usage.input_tokens or 0 for step in steps)
+        cached = sum(step.usage.cached_tokens or 0 for step in steps)
+        costs = [step.cost for step in steps if step.cost is not None]
+        return {
+            "model calls": f"{len(self.steps):,}",
+            "tool calls": f"{sum(entry.kind == 'tool' for entry in self.entries):,}",
+            "failed": f"{sum(bool(entry.problem) for entry in self.entries):,}",
+            "tokens in": f"{read:,}",
+            "from the cache": f"{cached / (read or 1):.0%}",
+            "tokens out": f"{sum(step.usage.output_tokens or 0 for step in steps):,}",
+            "cost": money(sum(costs, Decimal(0))) if len(costs) == len(steps) else "unknown",
+        }
+
+
+def _model_entries(steps: tuple[Step, ...], replies: dict[float, Message]) -> Iterator[Entry]:
+    latest: dict[object, tuple[Entry, Step, Sent | None]] = {}
+    has_cache = any(step.usage.cached_tokens is not None for step in steps)
+    for number, step in enumerate(steps, 1):
+        entry = Entry(
+            "model", step.started_at, step.agent or step.model, "", step.depth, step.seconds, step.error or ""
+        )
+        entry.number, entry.step = number, step
+        if reply := replies.get(step.started_at):
+            entry.text = reply.text or "Calls " + ", ".join(call.name for call in calls_in(reply))
+        sent = None if (body := step.body) is None else Sent.of(body)
+        if step.purpose == "summary":
+            entry.note = "Summarises older messages."
+        elif sent or not step.depth:
+            # Each task of a sub-agent is a conversation of its own, which its first message tells from the others.
+            thread = step.depth and sent and (step.agent, sent.opening)
+            if thread in latest:
+                entry.previous, earlier, sent_earlier = latest[thread]
+                cause = rewritten(sent_earlier, sent) if sent and sent_earlier else None
+                entry.note = _note(earlier, step, cause, has_cache)
+            if not step.error:
+                latest[thread] = entry, step, sent
+        yield entry
+
+
+def _note(earlier: Step, step: Step, cause: str | None, has_cache: bool) -> str:
+    """``cause`` is what the request has rewritten, or None if that is not known."""
+    offered, cached = earlier.usage.input_tokens or 0, step.usage.cached_tokens or 0
+    if step.error or not has_cache or offered < _LEAST_CACHED_TOKENS or cached >= offered / 2:
+        return f"Since the last request, {cause}." if cause else ""
+    pause = step.started_at - earlier.started_at - (earlier.seconds or 0)
+    if step.model != earlier.model:
+        cause = "the model changed"
+    elif not cause and pause > _CACHE_SECONDS:
+        cause = f"the last request was {duration(pause)} earlier"
+    elif cause is None:
+        cause = "the requests were not recorded, so the cause is unknown"
+    return f"Cache missed: {cause or 'the request began as the last did, so the provider did not keep it'}."
+
+
+def _other_entries(log: Sequence[Message], made: list[Call]) -> Iterator[Entry]:
+    """What has no time of its own, such as a user's message, comes just after what preceded it."""
+    families: dict[str, list[Call]] = {}
+    for call in made:
+        families.setdefault(outermost(call.id), []).append(call)
+    now = 0.0
+    for message in log:
+        if message.timing:
+            now = message.timing.started_at + message.timing.duration
+        if message.role == "user":
+            yield Entry("user", now, "User", message.text)
+        for call in (call for part in calls_in(message) for call in families.pop(part.id, ())):
+            at, seconds = (call.timing.started_at, call.timing.duration) if call.timing else (now, None)
+            now = max(now, at)
+            problem = f"{call.status}: {call.result}" if call.status in ("error", "interrupted") else ""
+            depth = call.id.count(SEPARATOR)
+            yield Entry("tool", at, call.name, json_text(arguments_used(call)), depth, seconds, problem, call=call)
+
+
+def waiting_calls(store: Conversations[Any]) -> Iterator[tuple[ConversationInfo, Call]]:
+    """Those that wait for a person, the oldest first."""
+    for info in asking(store._store.database):
+        with suppress(ConversationNotFoundError, ContextError):
+            context = store.get(info.id, owner=info.owner).context
+            yield from ((info, call) for call in calls(context) if call.waiting_for in ("approval", "result"))
+
+
+def money(dollars: Decimal | None) -> str:
+    return "" if dollars is None else f"${dollars:,.4f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def moment(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def tokens(step: Step) -> str:
+    usage = step.usage
+    counts = {"in": usage.input_tokens, "cached": usage.cached_tokens, "out": usage.output_tokens}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count is not None)

@@ -1,0 +1,72 @@
+"""``agent-core inspect``. tests/integration/page/test_inspector.py uses its page in a browser."""
+
+import re
+
+import httpx
+import pytest
+
+from agent_core import Agent
+from agent_tools import Conversations
+from agent_tools.app.inspector.requests import Sent, rewritten
+from tests.support.replies import call
+from tests.support.server import FORMATS, Server
+from tests.tools.app.long_job import RULE, seed
+
+
+@pytest.fixture(scope="module")
+def db(tmp_path_factory):
+    with Server() as server:
+        seed(server, path := tmp_path_factory.mktemp("inspected") / "chats.db", invoices=24)
+    return ["--db", str(path)]
+
+
+def test_it_lists_by_status_and_shows_what_waits(cli, db):
+    listed, inbox = cli("inspect", *db).stdout, cli("inspect", "--inbox", *db).stdout
+    assert [line.split()[:4:3] for line in listed.splitlines()] == [
+        ["failed", "books"],
+        ["waiting", "ticket"],
+        ["idle", "greeting"],
+    ]
+    assert "credit balance" in listed and "\x1b" not in listed + inbox
+    assert re.fullmatch(r'.* ticket bob \w+ +refund\({"order":7.*waits for its approval\n', inbox)
+
+
+def test_the_timeline_leads_to_the_summary_that_lost_a_rule(cli, db):
+    shown = cli("inspect", "books", *db).stdout
+    assert "Cache missed: the instructions changed." in shown and "error: Account 4417 is frozen." in shown
+    assert re.search(r"auditor \{.*\n +4 .*auditor .*\$0\.\d+\n.* look_up ", shown)
+    summary = int(re.search(r"(\d+) [\d:]+ clerk .*Summarises", shown)[1])
+    assert cli("inspect", "books", "--find", RULE, *db).stdout.startswith(f"Sent at steps 6 to {summary},")
+    step = cli("inspect", "books", "--step", str(summary + 1), *db).stdout
+    assert re.search(
+        rf"Cache missed: \d+ messages became .*Removed: messages.*\n-[^\n]*{RULE}.*The request", step, re.S
+    )
+
+
+def test_the_page_opens_only_at_its_secret_address(cli, db):
+    address = cli.start("inspect", "ticket", "--page", *db).stdout.readline().decode().strip()
+    with httpx.Client(trust_env=False) as client:
+        page = client.get(address).text
+        assert "&lt;img src=x" in page and "<img" not in page
+        assert client.get(re.sub(r"(:\d+)/[^/]+", r"\1/guess", address)).status_code == 401
+        assert client.get(address, headers={"host": "evil.example"}).status_code == 403
+        assert client.get(address.replace("ticket", "none")).status_code == 404
+
+
+def test_our_own_commands_record(cli, server):
+    server.script("Hi")
+    cli("chat", *cli.model, "--tools", "none", stdin=b"Hello\n")
+    with Conversations(Agent(str), cli.env["AGENT_CORE_DB"]) as store:
+        assert [step.body for step in store.get(store.list().items[0].id).steps()] == server.bodies
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_request_that_only_adds_messages_has_rewritten_nothing(server, format):
+    def look(n: int):
+        return "word " * 2000
+
+    server.script(*(call("look", n=n) for n in range(3)), "Done.", "Done.")
+    agent = Agent(server.model(format), instructions="One.", tools=[look])
+    agent.copy(instructions="Two.").run("Again", context=agent.run("Go").context)
+    sent = [Sent.of(body) for body in server.bodies]
+    assert list(map(rewritten, sent, sent[1:])) == ["", "", "", "the instructions changed"]
