@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from attrs import field, frozen
 
 from agent_core import Context, Event, Message, Usage
+from agent_core.extend import keys_under
 
 from ..records.parts import calls_in, results_in
 from ..records.pending import CALL_STATE
@@ -24,8 +25,15 @@ def status_of(context: Context) -> ConversationStatus:
     """For a context that no turn has just left, such as an import, or one with a new decision."""
     if not context.messages or is_answer(context.messages[-1]):
         return "idle"
-    states = (value for key, value in context.state.items() if key.startswith(CALL_STATE))
-    return "waiting" if any(isinstance(state, dict) and "waiting_for" in state for state in states) else "unfinished"
+    return "waiting" if waiting_keys(context) else "unfinished"
+
+
+def waiting_keys(context: Context) -> list[str]:
+    """The state keys of the calls that wait."""
+    state = context.state
+    return [
+        key for key in keys_under(state, CALL_STATE) if isinstance(state[key], dict) and "waiting_for" in state[key]
+    ]
 
 
 def is_answer(message: Message) -> bool:

@@ -37,6 +37,9 @@ def _to_version_3(connection: sa.Connection) -> None:
     for column in schema.usage.c["agent", "purpose", "depth", "error", "body"]:
         _add_column(connection, column)
     schema.by_status.create(connection)
+    for index in schema.state_by_name:
+        index.create(connection)
+    connection.execute(sa.text("DROP INDEX ix_agent_state_conversation"))
     schema.by_due.create(connection)
     schema.pieces.create(connection)
     connection.execute(search.words.delete())

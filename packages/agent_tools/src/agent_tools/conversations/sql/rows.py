@@ -18,7 +18,7 @@ from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import ConversationStatus, Ref
 from ..versions import is_lasting
 from . import schema, search
-from .schema import conversations, messages, state, state_history
+from .schema import conversations, messages, start_of, state, state_history
 
 T = TypeVar("T")
 
@@ -53,13 +53,10 @@ _APPEND = messages.insert()
 
 _OWN_STATE = state.c.conversation == _KEY
 _NAME = sa.bindparam("changed", type_=state.c.name.type)
-_STATE = sa.select(state.c.name, state.c.value).where(_OWN_STATE)
-# Names have no index. Those that change are among the newest, so this finds one without going through thousands.
-_NAMED = state.c.number == (
-    sa.select(sa.func.max(state.c.number)).where(_OWN_STATE, state.c.name == _NAME).correlate(None).scalar_subquery()
-)
+_STATE = sa.select(state.c.name, state.c.value).where(_OWN_STATE).order_by(state.c.number)
+_NAMED = _OWN_STATE & (start_of(state.c.name) == start_of(_NAME)) & (state.c.name == _NAME)
 _ADD, _REPLACE, _REMOVE = state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED)
-_BEFORE = sa.select(state.c.value).where(_OWN_STATE, state.c.name == _NAME).scalar_subquery()
+_BEFORE = sa.select(state.c.value).where(_NAMED).scalar_subquery()
 _REMEMBER = state_history.insert().inline().values(conversation=_KEY, name=_NAME, before=_BEFORE)
 
 
@@ -171,17 +168,13 @@ def change_state(
         if is_lasting(name):
             remembered.append({"which": ref.key, "changed": name, "length": length})
         if value is None:
-            removed.append(name)
+            removed.append({"which": ref.key, "changed": name})
         elif stored.get(name) is None:
             added.append({"conversation": ref.key, "name": name, "value": value})
         else:
             replaced.append({"which": ref.key, "changed": name, "value": value})
-    for statement, rows in ((_REMEMBER, remembered), (_ADD, added), (_REPLACE, replaced)):
+    for statement, rows in ((_REMEMBER, remembered), (_ADD, added), (_REPLACE, replaced), (_REMOVE, removed)):
         _for_each(connection, statement, rows)
-    if len(removed) == 1:
-        connection.execute(_REMOVE, {"which": ref.key, "changed": removed.pop()})
-    for some in batches(removed):
-        connection.execute(state.delete().where(_OWN_STATE, state.c.name.in_(some)), {"which": ref.key})
 
 
 def replace_state(connection: sa.Connection, ref: Ref, values: Mapping[str, Any]) -> None:

@@ -142,10 +142,20 @@ state = sa.Table(
     "agent_state",
     metadata,
     _serial(),
-    _conversation(index=True),
-    # Not indexed: a name holds a call's id, which may be longer than PostgreSQL's index entries.
+    _conversation(),
     sa.Column("name", AnyText, nullable=False),
     sa.Column("value", Json),
+)
+
+
+def start_of(name: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+    """The part of a name that PostgreSQL indexes. A name holds a call's id, which may be too long for that."""
+    return sa.func.substr(name, sa.literal_column("1"), sa.literal_column("400"))
+
+
+state_by_name = (
+    sa.Index("agent_state_name", state.c.conversation, state.c.name).ddl_if(dialect="sqlite"),
+    sa.Index("agent_state_name_start", state.c.conversation, start_of(state.c.name)).ddl_if(dialect="postgresql"),
 )
 
 # The number by which the index of words knows a conversation. None is used twice.

@@ -25,7 +25,7 @@ from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_chan
 from ...runtime.decisions import copied_for
 from ...runtime.waits import INBOX
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
-from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of
+from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of, waiting_keys
 from ..info import Step as ModelStep
 from ..queue import has_queue
 from ..recording import Record
@@ -108,6 +108,8 @@ class _Known(NamedTuple):
     """The token of this process's runner, if that made the revision."""
     context: Context | None = None
     """For a run of decisions. No caller gets it, since a caller may change a value of its state in place."""
+    waiting: str | None = None
+    """The state key of a call that waits in ``context``. Until that changes, no decision can end the waiting."""
 
 
 class Store(ForkAware):
@@ -288,18 +290,22 @@ class Store(ForkAware):
         revision = new_stamp()
         with self._changing(ref, revision, only_idle=only_idle) as (connection, head):
             known = self._known.get(ref.key, _Known())
-            before = known.context if known.revision == head.revision else None
-            if before is None:
-                before = self._load(connection, ref, head)
+            if known.revision != head.revision:
+                known = _Known()
+            before = known.context or self._load(connection, ref, head)
             after = change(before)
             changes = as_stored(state_changes(before.state, after.state))
             if wakes:
                 rows.make_due(connection, ref, time.time(), self.task_queue)
-            if only_idle and head.status == "waiting":  # This may be the last decision that it waits for.
+            waiting = None if known.waiting in changes else known.waiting
+            if only_idle and head.status == "waiting" and not waiting:  # This may be the last decision.
                 rows.update(connection, ref, status=status_of(after))
+                if keys := waiting_keys(after):
+                    waiting = keys[len(keys) // 2]  # Decisions taken in order come to it only half-way.
             rows.change_state(connection, ref, changes, before.state, head.length)
             stamp = rows.stamp_at(connection, ref, head.length - 1)
-        self._remember(ref, _Known(revision, tuple(before.messages), stamp, context=before.with_state(changes)))
+        after = before.with_state(changes)
+        self._remember(ref, _Known(revision, tuple(before.messages), stamp, context=after, waiting=waiting))
 
     def withdraw(self, ref: Ref, index: int, state: Mapping[str, Any]) -> None:
         """Begins an empty version at a message, with these changes to the rewound state."""
