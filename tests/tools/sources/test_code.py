@@ -365,3 +365,29 @@ def test_an_mcp_tools_stub_has_the_type_of_what_the_code_gets():
     assert result == '[[],[{"name":"Oslo","size":0}],{"name":"Oslo","size":7}]'
     assert "m__cities(count: int) -> list[City]:" in description
     assert 'MCapitalResult = TypedDict("MCapitalResult", {"name": str, "size": int})' in description
+
+
+FORKING = """
+import gc, os, signal
+from agent_tools import code_mode, tool
+from tests.tools.sources.support import use
+
+def works(generations):
+    def fork() -> int:
+        if generations and not (pid := os.fork()):
+            signal.alarm(30)
+            gc.collect()
+            os._exit(0 if works(generations - 1) else 1)
+        return os.waitpid(pid, 0)[1] if generations else 0
+
+    failed = use(code_mode([]), "run_code", code="1 / 0")
+    forked = use(code_mode([fork]), "run_code", code="await fork() + 7")
+    return "ZeroDivisionError" in failed.result and forked.result == "7"
+
+assert works(2) and works(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
+def test_code_runs_in_a_forked_child_and_goes_on_in_its_parent():
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=50, cwd=Path(__file__).parents[3])

@@ -6,9 +6,12 @@ the same again. Monty's async interface is not used, because its threads can abo
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
@@ -29,6 +32,11 @@ if TYPE_CHECKING:
 _MAX_EXPORTED_CHARS = 10_000_000
 _CHARS_PER_VALUE = 8
 _OTHER_STEPS = 20_000
+_NATIVE = "pydantic_monty._monty"
+
+_loading: dict[int, threading.Lock] = {}
+"""By process, since a fork may come while one is held."""
+_loaded_by: int | None = None
 
 
 @frozen
@@ -75,6 +83,7 @@ class Interpreter:
 
     def advance(self, answers: Mapping[int, Any], now: float) -> Round:
         """Answers all of the last round, each with a value or an exception. Raises ToolError if the program fails."""
+        _renew_after_fork()
         import pydantic_monty as monty
 
         with self._lock:
@@ -216,6 +225,29 @@ class Interpreter:
                 return sorted(items, key=str)
             return items
         return value
+
+
+def _renew_after_fork() -> None:
+    """Gives a forked child a Monty of its own, if its parent has used Monty.
+
+    Monty starts its threads once, and a child has none of them. To use it there hangs the child, and the parent too,
+    whose poller it shares. A library can be loaded afresh only from another file.
+    """
+    global _loaded_by
+    pid = os.getpid()
+    with _loading.setdefault(pid, threading.Lock()):
+        if _loaded_by not in (None, pid):
+            original = str(sys.modules[_NATIVE].__file__)
+            with tempfile.TemporaryDirectory() as folder:
+                spec = importlib.util.spec_from_file_location(_NATIVE, shutil.copy(original, folder))
+                assert spec and spec.loader
+                native = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(native)
+            native.__file__ = original  # For this process's own children.
+            sys.modules[_NATIVE] = native
+            importlib.reload(sys.modules["pydantic_monty"])
+        importlib.import_module(_NATIVE)
+        _loaded_by = pid
 
 
 def _placeholder(name: str) -> Callable[[], None]:
