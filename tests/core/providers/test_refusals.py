@@ -356,12 +356,23 @@ def test_gemini_gets_the_highest_level_that_it_takes(name, level):
         {"code": "organization_usage_limit_exceeded"},
         {"code": "credit_balance_exhausted"},
         {"type": "exceeded_current_quota_error"},
+        {"type": "budget_exceeded"},
         {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel-FreeTier"}]}]},
     ],
 )
 def test_a_spent_quota_is_final(server, fields):
     with pytest.raises(ProviderError):
         Agent(server.script(error(429, "No.", {"x-should-retry": "true"}, **fields), "Hi").model()).run("Hi")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["Rate limit exceeded: free-models-per-day.", "You have reached your specified workspace API usage limits."],
+)
+def test_a_spent_quota_without_a_code_is_final(server, words):
+    with pytest.raises(ProviderError):
+        Agent(server.script(error(429, words), "Hi").model()).run("Hi")
     assert len(server.requests) == 1
 
 

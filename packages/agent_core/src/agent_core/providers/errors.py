@@ -23,11 +23,13 @@ _SHOWN_MODELS = 30
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + "+/=._~-"
 _SPENT = re.compile(
     r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|(spend|usage)_limit_(reached|exceeded)"
-    r"|credit_balance_exhausted|exceeded_current_quota|ServiceQuotaExceeded|'quotaId': '\w*PerDay",
+    r"|credit_balance_exhausted|exceeded_current_quota|budget_exceeded|ServiceQuotaExceeded|'quotaId': '\w*PerDay",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(
-    r"insufficient (balance|credit|funds)|out of credit|credit balance|too many tokens per day", re.IGNORECASE
+    r"insufficient (balance|credit|funds)|out of credit|credit balance|too many tokens per day|free-models-per-day"
+    r"|reached your specified (\w+ )?API usage limits",
+    re.IGNORECASE,
 )
 _UNKNOWN_MODEL = re.compile(
     r"model_(not_found|decommissioned)|invalid.model|unknown model|not a valid model|DeploymentNotFound|^model: "
