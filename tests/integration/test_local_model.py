@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 import transformers
 
-from agent_core import Agent, ContextOverflowError, Media, Model, ProviderError, RunFinished, TextDelta
+from agent_core import Agent, ContextOverflowError, Embedder, Media, Model, ProviderError, RunFinished, TextDelta
 from agent_core.providers.local import engine as local_engine
 from agent_core.providers.local import provider as local
 from agent_core.testing import ScriptedModel
@@ -20,6 +21,12 @@ CAPITAL = "What is the capital of France?"
 
 def agent(**options):
     return Agent(Model(f"local:{NAME}", settings={"max_tokens": 24}), **options)
+
+
+def test_a_local_embedder_puts_a_question_near_its_answer():
+    texts = ["Where can I leave my car?", "Vehicles park behind the boathouse.", "Quinces ripen late."]
+    question, answer, other = Embedder("local:sentence-transformers/all-MiniLM-L6-v2").embed(texts)
+    assert math.dist(question, answer) < math.dist(question, other) - 0.1
 
 
 def test_an_answer_streams_and_reports_its_usage():

@@ -34,6 +34,13 @@ def offered(body):
     return [tool["function"]["name"] for tool in body.get("tools", []) if tool["function"]["name"] != "read_result"]
 
 
+def test_answers_from_documents_and_names_its_sources(cli, server):
+    make_files(cli.folder, {"docs/a.md": "# Door\nThe code is 4711."})
+    server.script(call("search_documents", query="code"), "4711 [a.md#1] [b.pdf#2]")
+    done = cli.run("--documents", "docs", "What is the code?")
+    assert "Source: a.md#1 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
+
+
 def test_answers_from_a_file_with_only_the_answer_on_standard_output(cli, server):
     (cli.folder / "notes.txt").write_text("The code is 4711.")
     server.script(Reply("Let me look.", [WireCall("read_file", {"path": "notes.txt"})]), "It is **4711**.")

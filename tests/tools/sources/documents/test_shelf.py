@@ -4,8 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from agent_core import ConfigurationError
+from agent_core import Agent, ConfigurationError
+from agent_core.testing import ScriptedModel
 from agent_tools import Passage, calls, citations, code_mode, documents
+from agent_tools.app.server.protocols.ai_sdk import Chunks
 from agent_tools.sources.documents import index
 from tests.tools.sources.documents.support import docx, xlsx
 from tests.tools.sources.support import ask, make_files, run, use
@@ -116,6 +118,16 @@ def test_only_passages_that_were_shown_are_cited(tmp_path):
     assert [each.place for each in citations(result)] == ["Leave", "Parking"]
     result = run([code_mode([shelf])], ask("run_code", code="await search_documents(query='park')"), answer)
     assert [each.place for each in citations(result)] == ["Parking"]
+
+
+def test_the_ai_sdk_is_told_of_a_cited_passage(tmp_path):
+    make_files(tmp_path, {"a.docx": RULES})
+    model = ScriptedModel(ask("search_documents", query="dogs"), "No [a.docx#3].")
+    chunks = Chunks([])
+    sent = [
+        chunk for event in Agent(model, tools=[documents(tmp_path)]).stream("Go") for chunk in chunks.translate(event)
+    ]
+    assert [chunk["title"] for chunk in sent if chunk["type"] == "source-document"] == ["a.docx, Pets"]
 
 
 def test_an_embedder_adds_meaning_and_embeds_each_passage_once(tmp_path):

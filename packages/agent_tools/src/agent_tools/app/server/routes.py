@@ -125,8 +125,11 @@ async def attachment(request: Request) -> Response:
     item, content = media[index], base64.b64decode(data)
     if item.is_image and item.media_type in SIGNATURES:
         return Response(content, media_type=item.media_type)
+    name = item.name or "attachment"
+    if item.is_text and re.search(r"(?i)\.(doc|xls|pp[st]|od[tsp]|rtf|epub|eml|ipynb)\w?$", name):
+        name += ".txt"  # Only a document's text is kept, which its own program would not open.
     # Anything else, such as a tool's HTML or SVG, must never open as a page of this origin.
-    return Response(content, media_type="application/octet-stream", headers=_download(item.name or "attachment"))
+    return Response(content, media_type="application/octet-stream", headers=_download(name))
 
 
 async def events(request: Request) -> Response:

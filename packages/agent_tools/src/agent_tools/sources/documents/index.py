@@ -20,7 +20,6 @@ from typing import Any
 
 from agent_core import ConfigurationError, Embedder
 
-from ...errors import ToolError
 from ..protected import open_exactly
 from ..search_terms import index_terms, query_terms
 from ..secrets import HEAD_BYTES, SecretFiles, holds_private_key
@@ -98,7 +97,7 @@ class Index:
             return False
 
     def update(self) -> None:
-        started, now = time.thread_time(), time.time_ns()
+        started, now = time.monotonic(), time.time_ns()
         stamps, folders, files = {}, [""], {}
         for folder in folders:
             with suppress(OSError):
@@ -111,7 +110,7 @@ class Index:
                         # A second change within one tick of the clock would leave the stamp as it is.
                         files[folder + name] = "" if abs(now - status.st_ctime_ns) < _RACE_NS else stamp
         known = dict(self._db.execute("SELECT path, stamp FROM files"))
-        pause = (time.thread_time() - started) / _SCAN_SHARE if len(files) > _ALWAYS_SCANNED_FILES else 0
+        pause = (time.monotonic() - started) / _SCAN_SHARE if len(files) > _ALWAYS_SCANNED_FILES else 0
         self._store([(path, None, None, []) for path in known.keys() - files.keys()])
         secrets, batch, stored = SecretFiles(Path(self._root)), [], time.monotonic()
         for path, stamp in files.items():
@@ -145,7 +144,7 @@ class Index:
                     raise reader.NotTextError("it may hold secrets")
                 reader.check_size(os.fstat(stream.fileno()).st_size)
                 return path, stamp, None, list(passages_of(head + stream.read(), path))
-        except (OSError, ValueError, ToolError) as error:
+        except Exception as error:  # Whatever a library makes of one file, the others are read.
             problem = getattr(error, "strerror", None) or str(error)
             if not isinstance(error, reader.NotTextError) and path not in self._stamps:
                 logger.warning("%s is not searched: %s.", file, problem)
@@ -182,11 +181,11 @@ class Index:
         for term in terms:
             if term not in self._counts and (count := self._one("SELECT doc FROM counts WHERE term = ?", term)):
                 self._counts[term] = count
-        terms.sort(key=lambda term: self._counts.get(term, 0))
-        totals = accumulate(self._counts.get(term, 0) for term in terms)
-        rare = [term for term, total in zip(terms, totals, strict=True) if total <= _SHORTLIST]
+        terms = sorted(filter(self._counts.__contains__, terms), key=self._counts.__getitem__)
+        totals = accumulate(self._counts[term] for term in terms)
+        rare = [term for term, total in zip(terms, totals, strict=True) if total <= _SHORTLIST] or terms[:1]
         ranked = "SELECT rowid FROM words WHERE words MATCH ? {} ORDER BY bm25(words)"
-        if rare and rare != terms:
+        if rare != terms:
             shortlisted = ranked.format("AND +rowid IN (SELECT rowid FROM words WHERE words MATCH ?)")
             rows = self._db.execute(shortlisted, [_any_of(terms), _any_of(rare)])
             if len(found := self._first([id for (id,) in rows], limit, allows)) == limit:
