@@ -16,6 +16,7 @@ from agent_core import (
     Message,
     Model,
     ModelRestarted,
+    Prompt,
     PromptError,
     ProviderError,
     ReasoningDelta,
@@ -135,6 +136,26 @@ def test_a_file_that_cannot_be_sent_is_refused_at_once(tmp_path):
         Media.from_path(tmp_path / "old.txt")
     with pytest.raises(PromptError, match="Cannot read"):
         Media.from_path(tmp_path / "missing.png")
+
+
+def test_a_list_of_instructions_is_joined_and_each_template_keeps_its_own_text():
+    model = ScriptedModel("One.", "Two.")
+    parts = [
+        "Be {{ brief }}.",
+        Prompt("For {{ firm }}."),
+        lambda run: run.deps,
+        lambda run: "",
+        Prompt("In {{ tongue }}."),
+    ]
+    agent = Agent(model, instructions=parts)
+    first = agent.run("Hi", variables={"firm": "Acme", "tongue": "Dutch"}, deps="To Ann.")
+    agent.run("And?", context=first.context, variables={"tongue": "Welsh"}, deps="To Bo.")
+    assert [request.instructions for request in model.requests] == [
+        "Be {{ brief }}.\n\nFor Acme.\n\nTo Ann.\n\nIn Dutch.",
+        "Be {{ brief }}.\n\nFor Acme.\n\nTo Bo.\n\nIn Welsh.",
+    ]
+    with pytest.raises(TypeError, match="or a list of those"):
+        Agent(model, instructions=["Be brief.", 7])
 
 
 def test_preview_and_before_send_show_the_exact_body(server):

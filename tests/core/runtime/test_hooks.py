@@ -28,7 +28,6 @@ def yields(self, run, value):
         ("beforeRun", lambda self, run: None, "Did you mean before_run?"),
         ("before_model_call", lambda self, run, request: None, "The stages are before_run"),
         ("hold_text", True, "Did you mean holds_text?"),
-        ("before_send", waits, "cannot be async"),
         ("wrap_model_call", lambda self, run, request, call_next: None, "must be async"),
         ("check_output", yields, "has a yield"),
         ("check_output", lambda self, output: None, r"must take \(self, run, output\)"),

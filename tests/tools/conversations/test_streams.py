@@ -107,9 +107,9 @@ def test_a_signal_just_as_an_event_arrives_stops_the_run(chat, gate, monkeypatch
     until(gate.entered.is_set)
     run_sync = turns.run_sync
 
-    def interrupted(coroutine):
+    def interrupted(coroutine, waiter):
         monkeypatch.undo()
-        run_sync(coroutine)
+        run_sync(coroutine, waiter)
         raise TimeoutError
 
     monkeypatch.setattr(turns, "run_sync", interrupted)

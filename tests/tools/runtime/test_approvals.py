@@ -5,7 +5,7 @@ import itertools
 import pytest
 from attrs import evolve
 
-from agent_core import Agent, ConfigurationError
+from agent_core import Agent, ConfigurationError, Hook
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny, tool
 from tests.tools.runtime.nested import Shop, outline, playing, reloaded, task, waiting
@@ -141,3 +141,19 @@ def test_a_turn_that_was_given_a_model_object_goes_on_only_with_a_model_that_is_
     assert refused.value.context == context
     assert paying.run(context=context, model=private).text == "Private."
     assert paying.run(context=context, model=paying.model).text == "The agent's own."
+
+
+def test_a_preview_of_a_paused_context_runs_and_saves_nothing():
+    done = []
+
+    class Save(Hook):
+        def on_checkpoint(self, run):
+            done.append("saved")
+
+    paying = tool(lambda: done.append("paid"), name="pay", description="Pays.", needs_approval=True)
+    paused = Agent(ScriptedModel(ToolCall("1", "pay")), tools=[paying]).run("Go").context
+    agent = Agent("openai-chat:m", tools=[paying], hooks=[Save()])
+    for context in (paused, approve(paused, "1")):
+        assert "result would be here" in agent.preview(context=context)["messages"][-1]["content"]
+        assert agent.preview("Stop", context=context)["messages"][-1]["content"] == "Stop"
+    assert done == []

@@ -216,3 +216,14 @@ def test_processors():
     ]
     assert summarise(depth=2, items=1)({"a": [[1], [2]]}) == {"a": ["[a list of 1]", "[1 of 2 shown]"]}
     assert outcome(tool(lambda: rows, process=[sample(2), truncate(4)])).result == "[0,1[20 characters left out]"
+
+
+def test_a_handler_of_a_schema_may_take_the_context():
+    async def named(arguments, *, context: ToolContext[str]):
+        return context.deps
+
+    handlers = [lambda arguments, context: context.deps, named, lambda arguments, own="Own": own, len]
+    tools = [Tool.from_schema(f"t{n}", "Does.", {"type": "object"}, each) for n, each in enumerate(handlers)]
+    model = ScriptedModel([ToolCall(each.name, each.name) for each in tools], "Done.")
+    result = Agent(model, tools=tools).run("Go", deps="Ann")
+    assert [call.result for call in calls(result.context)] == ["Ann", "Ann", "Own", 0]

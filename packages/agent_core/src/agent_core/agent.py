@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, T
 from attrs import field, fields, frozen
 
 from ._internal.arguments import accepted_by, at_least, check_option_names, spell_out_options
-from ._internal.bridge import MaybeAwaitable, run_sync
+from ._internal.bridge import Waiter, run_sync
 from ._internal.extras import missing_runtime
 from ._internal.jsonio import JSONObject
 from .context.context import Context, ContextProtocol
@@ -27,6 +27,7 @@ from .runtime.costs import Budget
 from .runtime.gateway import first_body
 from .runtime.hooks import Hook, check_hook, takes
 from .runtime.lifecycle import drive
+from .runtime.prompts import InstructionPart
 from .runtime.registry import Loop, LoopFactory, find_runtime
 from .runtime.run import DepsT, Keeper, Run
 from .runtime.streams import AsyncStream, Stream
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 ModelLike: TypeAlias = Model | str | Provider | Callable[[Request], Any]
-Instructions: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
+Instructions: TypeAlias = InstructionPart | Sequence[InstructionPart]
 
 
 class AgentOptions(TypedDict, total=False):
@@ -111,9 +112,17 @@ def _true_as_default(compaction: Compaction | bool | None) -> Compaction | Liter
     return None if compaction is True else compaction
 
 
+def _list_as_tuple(instructions: Instructions) -> Instructions:
+    return tuple(instructions) if isinstance(instructions, list) else instructions
+
+
+def _are_instructions(value: Any) -> bool:
+    parts = value if isinstance(value, tuple) else [value]
+    return all(isinstance(part, str | Prompt) or takes(part, 1) for part in parts)
+
+
 _is_instructions = accepted_by(
-    lambda value: isinstance(value, str | Prompt) or takes(value, 1),
-    "a str, a Prompt or a function with one parameter, the run",
+    _are_instructions, "a str, a Prompt or a function with one parameter, the run, or a list of those"
 )
 _is_prompt = accepted_by(lambda value: isinstance(value, Prompt), 'a Prompt, such as Prompt("Answer {{ input }}")')
 _is_budget = accepted_by(lambda value: isinstance(value, Budget), "a Budget, such as Budget(50_000)")
@@ -134,6 +143,7 @@ class Agent(Generic[OutputT, DepsT]):
         output: The type, or the JSON Schema, of ``result.output``.
         name: Its name in traces, in ``result.agent`` and to other agents.
         instructions: The system prompt: text, which is never a template, a ``Prompt``, or a function of the run.
+            The parts of a list are joined by blank lines.
         prompt: A template that turns each input into the user's message.
         output_retries: How often the model is asked again for an output that was not accepted.
         tools: What the model can call, such as a list of functions. It needs the ``tools`` extra.
@@ -154,7 +164,7 @@ class Agent(Generic[OutputT, DepsT]):
     model: Model = field(converter=as_model)
     output: Any = str
     name: str = "agent"
-    instructions: Instructions = field(default="", validator=_is_instructions)
+    instructions: Instructions = field(default="", converter=_list_as_tuple, validator=_is_instructions)
     prompt: Prompt | None = field(default=None, validator=_is_prompt)
     output_retries: int = field(default=2, validator=at_least(0))
     tools: Any = field(default=None, converter=_rereadable)
@@ -237,7 +247,7 @@ class Agent(Generic[OutputT, DepsT]):
             >>> agent.run("What is its capital?", context=first.context).text
             'Paris.'
         """
-        return run_sync(self.arun(input, **options))
+        return run_sync(self.arun(input, **options), Waiter())
 
     async def arun(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> Result[OutputT]:
         """Runs one turn from async code. It takes the arguments of ``run``.
@@ -308,14 +318,14 @@ class Agent(Generic[OutputT, DepsT]):
             options["tools"] = _rereadable(options["tools"])
         return Bulk(lambda input: self.arun(input, **options), inputs, concurrency)
 
-    def preview(self, input: Any, **options: Unpack[RunOptions[DepsT]]) -> JSONObject:
+    def preview(self, input: Any = None, **options: Unpack[RunOptions[DepsT]]) -> JSONObject:
         """The body of the request that ``run`` would make for its first reply. Nothing is sent, and no key is needed.
 
-        If a summary is due, a note stands in its place.
+        No work is done for it: a note stands in for a summary that is due, and for what a paused context waits on.
         """
         model = as_model(options.get("model") or self.model)
-        if input is None or model.provider.format in (None, "neutral"):
-            raise ConfigurationError("preview needs an input, and a model that is sent a request body.")
+        if (input is None and options.get("context") is None) or model.provider.format in (None, "neutral"):
+            raise ConfigurationError("preview needs an input or a context, and a model that is sent a request body.")
         return first_body(lambda hooks: self.copy(hooks=hooks).run(input, **options), self.hooks)
 
     def _start(self, input: Any, streaming: bool, options: RunOptions) -> Run:

@@ -2,7 +2,7 @@
 
 from . import telemetry
 from ._internal.arguments import explains_arguments
-from ._internal.bridge import MaybeAwaitable, in_thread, resolve, revised, run_sync
+from ._internal.bridge import MaybeAwaitable, Waiter, call_back, in_thread, resolve, run_sync
 from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
@@ -24,6 +24,7 @@ from .providers.wire import WireFormat, register_wire_format
 from .providers.wire.common import is_closed
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction, transcript
+from .runtime.hooks import call_hooks, defines, revised_by
 from .runtime.lifecycle import CONVERSATION_ID
 from .runtime.model_call import call_model
 from .runtime.prompts import brief_agent
@@ -65,13 +66,17 @@ __all__ = [
     "StaticList",
     "Subschema",
     "ValidationError",
+    "Waiter",
     "WireFormat",
     "added_charges",
     "brief_agent",
+    "call_back",
+    "call_hooks",
     "call_model",
     "charges_in",
     "charges_of",
     "compactions",
+    "defines",
     "dump_message",
     "dump_part",
     "explains_arguments",
@@ -92,7 +97,7 @@ __all__ = [
     "require_loop",
     "resolve",
     "resolve_reference",
-    "revised",
+    "revised_by",
     "rewound",
     "run_sync",
     "schema_feature",

@@ -25,6 +25,10 @@ class ToolHook(Hook, declares_stages=True):
         """Return other messages to send. Calls and results are paired up again afterwards."""
         return None
 
+    def supply_result(self, run: Run, call: ToolCall) -> MaybeAwaitable[ToolResult | None]:
+        """Return a result, and it is stored as it is: the call neither waits for approval nor runs."""
+        return None
+
     async def wrap_tool_call(self, run: Run, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Any]]) -> Any:
         """Around each call that passed its checks. Returns the tool's value, or raises. Async only."""
         return await call_next(call)

@@ -1,19 +1,24 @@
 """The bridge between sync and async code, in both directions.
 
 Sync callers run coroutines on a background loop, and async code runs sync functions in threads. Whatever ends a
-caller's wait, such as Ctrl-C or a cancellation, also stops what it waited for.
+caller's wait, such as Ctrl-C or a cancellation, also stops what it waited for. A user's sync callback never runs on a
+loop: it runs on the thread that waits for its run, or else on one of its own.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import queue
 import threading
 import time
+import traceback
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext
+from itertools import pairwise
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from . import loops
@@ -26,7 +31,10 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 _WAKE_SECONDS = 0.2
 # A loop that takes no job in this time may be blocked by code that waits for that very job.
 _BLOCKED_SECONDS = 3.0
+# A stream's reader that has been away for this long may never come back.
+_AWAY_SECONDS = 3.0
 _END: Any = object()
+_WAKE: Any = object()
 
 
 async def resolve(value: MaybeAwaitable[T]) -> T:
@@ -36,16 +44,45 @@ async def resolve(value: MaybeAwaitable[T]) -> T:
     return value
 
 
-async def revised(original: T, change: MaybeAwaitable[T | None]) -> T:
-    """What a hook returned, or the original if it returned nothing."""
-    changed = await change if isinstance(change, Awaitable) else change
-    return original if changed is None else changed
+class Waiter:
+    """A sync caller's thread, lent to the sync callbacks of its run so that they have its connection and transaction.
+
+    One that ``comes_back``, as a stream's reader does, is waited for between its visits.
+    """
+
+    def __init__(self, *, comes_back: bool = False) -> None:
+        self._calls: deque[_Call[Any]] = deque()
+        self._job: Job[Any] | None = None
+        self._patience, self._back_by = _AWAY_SECONDS if comes_back else 0.0, 0.0
+
+    def _attend(self, job: Job[Any]) -> None:
+        self._job = None if asyncio._get_running_loop() else job
+
+    def _leave(self) -> None:
+        if self._job:
+            self._back_by = time.monotonic() + self._patience
+            self._job = None
+
+    def _is_expected(self) -> bool:
+        return self._job is not None or time.monotonic() < self._back_by
+
+    def _offer(self, call: _Call[Any]) -> None:
+        self._calls.append(call)
+        if job := self._job:
+            job.messages.put(_WAKE)
+
+    def _serve(self) -> None:
+        while self._job and self._calls:
+            error = self._calls.popleft().run()
+            if error and (isinstance(error, KeyboardInterrupt) or is_from_signal_handler(error)):
+                raise error  # It is meant for this thread, and the run might take it for the callback's own.
 
 
 class _Caller:
     """Sync code that we called. Cancellation cannot reach it, but can reach the jobs that it waits for."""
 
-    def __init__(self) -> None:
+    def __init__(self, waiter: Waiter | None = None) -> None:
+        self.waiter = waiter
         self.jobs: set[Job[Any]] = set()
         self.stops_next_job = False
 
@@ -62,10 +99,10 @@ _jobs: dict[object, Job[Any]] = {}
 class Job(Generic[T]):
     """A coroutine on a background loop. Leaving its ``with`` block cancels it, and waits until it has cleaned up."""
 
-    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+    def __init__(self, coroutine: Coroutine[Any, Any, T], waiter: Waiter | None = None) -> None:
         self.messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._coroutine = coroutine
-        self._blocks, self._caller, self._callees = loops.own_thread(), _caller.get(), _Caller()
+        self._coroutine, self._waiter = coroutine, waiter
+        self._blocks, self._caller, self._callees = loops.own_thread(), _caller.get(), _Caller(waiter)
         self._offered_to: list[loops.LoopThread] = []
         self._offered_at = 0.0
         self._lock = threading.Lock()
@@ -76,6 +113,7 @@ class Job(Generic[T]):
         self._error: BaseException | None = None
 
     def start(self) -> None:
+        self.attend()
         if self._caller:
             self._caller.jobs.add(self)
             if self._caller.stops_next_job:
@@ -84,13 +122,27 @@ class Job(Generic[T]):
 
     def receive(self) -> Any:
         """Waits for the next of the coroutine's ``messages``. After the last comes ``_END``."""
-        while True:
-            try:
-                return self.messages.get(timeout=_WAKE_SECONDS)
-            except queue.Empty:
-                pass
+        while (message := self._wait()) is _WAKE:
             if not self._thread and time.monotonic() - self._offered_at > _BLOCKED_SECONDS:
                 self._offer()
+        return message
+
+    def _wait(self) -> Any:
+        if self._waiter:
+            self._waiter._serve()
+        try:
+            return self.messages.get(timeout=_WAKE_SECONDS)
+        except queue.Empty:
+            return _WAKE
+
+    def attend(self) -> None:
+        """From now until ``leave``, the caller does nothing but wait for it."""
+        if self._waiter:
+            self._waiter._attend(self)
+
+    def leave(self) -> None:
+        if self._waiter:
+            self._waiter._leave()
 
     def result(self) -> T:
         if self._error is not None:
@@ -125,12 +177,15 @@ class Job(Generic[T]):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.attend()
         self.stop()
         # The garbage collector may get here on the job's own thread, or after that has ended.
         thread = self._thread
-        while not self._ended and thread and thread is not threading.current_thread() and thread.is_alive():
-            with suppress(queue.Empty):
-                self.messages.get(timeout=_WAKE_SECONDS)
+        try:
+            while not self._ended and thread and thread is not threading.current_thread() and thread.is_alive():
+                self._wait()
+        finally:
+            self.leave()
         if error is not None and error is not self._error:
             self._pass_context_to(error)
 
@@ -185,15 +240,17 @@ def current_job() -> Job[Any] | None:
     return _jobs.get(asyncio.current_task(loops.require_loop()))
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync(coroutine: Coroutine[Any, Any, T], waiter: Waiter | None = None) -> T:
     """Runs a coroutine from any sync code, even inside a running loop. Ctrl-C or any other exception cancels it."""
-    with Job(coroutine) as job:
+    with Job(coroutine, waiter) as job:
         job.start()
         job.receive()
         return job.result()
 
 
-def iterate_sync(items: AsyncGenerator[T, None], runs_ahead: Callable[[T], bool]) -> Generator[T, None, None]:
+def iterate_sync(
+    items: AsyncGenerator[T, None], runs_ahead: Callable[[T], bool], waiter: Waiter | None = None
+) -> Generator[T, None, None]:
     """Reads an async generator from sync code. It waits for the reader after each item but those that run ahead."""
     taken = asyncio.Semaphore(0)
 
@@ -204,10 +261,12 @@ def iterate_sync(items: AsyncGenerator[T, None], runs_ahead: Callable[[T], bool]
                 if not runs_ahead(item):
                     await taken.acquire()
 
-    with Job(pump()) as job:
+    with Job(pump(), waiter) as job:
         job.start()
         while (item := job.receive()) is not _END:
+            job.leave()
             yield item
+            job.attend()
             if not runs_ahead(item):
                 job.call_soon(taken.release)
         job.result()
@@ -218,27 +277,88 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
     Cancelling it cannot stop the function, but stops the sync run that the function is in or begins next.
     """
-    loop = loops.require_loop()
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-    caller, context = _Caller(), contextvars.copy_context()
-    context.run(_caller.set, caller)
-    work = (_settle, future, lambda: function(*args, **kwargs))
-    # Before the thread starts, so that its result always queues behind what it has sent to the loop, such as progress.
-    outcome = asyncio.wrap_future(future, loop=loop)
-    threading.Thread(target=context.run, args=work, name="agent-core-call", daemon=True).start()
+    return await _Call(lambda: function(*args, **kwargs)).outcome(None)
+
+
+async def call_back(function: Callable[..., MaybeAwaitable[T]], /, *args: Any, lock: Any = None) -> T:
+    """Calls a user's sync or async function. A sync one runs off the loop, holding ``lock`` if there is one."""
+    if inspect.iscoroutinefunction(function):
+        return await resolve(function(*args))
+
+    def produce() -> MaybeAwaitable[T]:
+        with lock or nullcontext():
+            return function(*args)
+
+    caller, call, before = _caller.get(), _Call(produce), contextvars.copy_context()
     try:
-        return await outcome
+        value = await call.outcome(caller.waiter if caller else None)
     except asyncio.CancelledError:
-        caller.stops_next_job = True
-        caller.stop_jobs()
+        call.take()  # So that a caller who comes back does not begin it.
         raise
+    for variable, now in call.context.items():  # What it has set holds for the rest of the run, as if it ran here.
+        if variable is not _caller and before.get(variable, _END) is not now:
+            variable.set(now)
+    return await resolve(value)
 
 
-def _settle(future: Future[T], produce: Callable[[], T]) -> None:
-    try:
-        future.set_result(produce())
-    except StopIteration as error:  # asyncio cannot carry this one.
-        future.set_exception(RuntimeError(f"StopIteration: {error}"))
-    except BaseException as error:
-        future.set_exception(error)
+class _Call(Generic[T]):
+    """A sync function that a task waits for. The first thread to take it runs it."""
+
+    def __init__(self, produce: Callable[[], T]) -> None:
+        self._produce, self._caller, self._taken = produce, _Caller(), threading.Lock()
+        self.context = contextvars.copy_context()
+        self.context.run(_caller.set, self._caller)
+        self._future: Future[T] = Future()
+        self._future.set_running_or_notify_cancel()
+
+    def take(self) -> bool:
+        return self._taken.acquire(blocking=False)
+
+    def run(self) -> BaseException | None:
+        """Gives what it raised."""
+        try:
+            if self.take():
+                self._future.set_result(self.context.run(self._produce))
+        except StopIteration as error:  # asyncio cannot carry this one.
+            self._future.set_exception(RuntimeError(f"StopIteration: {error}"))
+        except BaseException as error:
+            if not self._future.done():
+                self._future.set_exception(error)
+            return error
+        return None
+
+    async def outcome(self, waiter: Waiter | None) -> T:
+        # Before it begins, so that its result always queues behind what it has sent to the loop, such as progress.
+        outcome = asyncio.wrap_future(self._future, loop=loops.require_loop())
+        try:
+            if waiter and waiter._is_expected():
+                waiter._offer(self)
+                while not outcome.done() and waiter._is_expected():
+                    await asyncio.wait([outcome], timeout=_WAKE_SECONDS)
+            if not self._taken.locked():
+                self._start_thread()
+            return await outcome
+        except asyncio.CancelledError:
+            outcome.cancel()
+            self._caller.stops_next_job = True
+            self._caller.stop_jobs()
+            raise
+
+    def _start_thread(self) -> None:
+        try:
+            threading.Thread(target=self.run, name="agent-core-call", daemon=True).start()
+        except RuntimeError:
+            if threading.main_thread().is_alive():
+                raise
+            self.run()  # An interpreter that is exiting starts no thread, and a run must make its last checkpoint.
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """A handler is known by being given the frame that it interrupted."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(frame)
+        arguments = [*map(values.get, names), *values.get(rest or "", ())]
+        if any(argument is interrupted for argument in arguments):
+            return True
+    return False

@@ -108,7 +108,7 @@ class HTTPProvider(Provider):
             request = evolve(request, extra_body={"chat_template_kwargs": variables, **request.extra_body})
         body = self._encoder.encode(request)
         if request.on_body:
-            request.on_body(body.content)
+            await request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
         response, framer, decoder, whole = None, self._framer(), None, None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from attrs import field, frozen
@@ -118,7 +118,7 @@ class Request:
     extra_body: Mapping[str, Any] = field(factory=dict)
     """Fields that are added to the provider's request body."""
     extension: RequestExtension | None = None
-    on_body: Callable[[bytes], None] | None = None
+    on_body: Callable[[bytes], Awaitable[None]] | None = None
     """A provider calls it with the exact body, just before sending."""
     purpose: Literal["reply", "summary"] = field(default="reply", kw_only=True)
     """Whether it asks for the conversation's next reply, or for a summary of its older messages."""

@@ -7,8 +7,6 @@ the inputs is raised only after the outcomes that were paid for.
 from __future__ import annotations
 
 import asyncio
-import inspect
-import traceback
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -22,10 +20,9 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, closing
-from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from .._internal.bridge import Job, current_job, iterate_sync
+from .._internal.bridge import Job, current_job, is_from_signal_handler, iterate_sync
 from .._internal.loops import require_loop
 from ..errors import AgentError, ConfigurationError, OptionTypeError
 
@@ -157,13 +154,5 @@ async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
 
 
 def _means_stop_now(error: BaseException) -> bool:
-    """As Ctrl-C does, or an error from a signal handler, which is known by being given the frame it interrupted."""
-    if not isinstance(error, Exception):
-        return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for interrupted, frame in pairwise(frames):
-        names, rest, _, values = inspect.getargvalues(frame)
-        arguments = [*map(values.get, names), *values.get(rest or "", ())]
-        if any(argument is interrupted for argument in arguments):
-            return True
-    return False
+    """As Ctrl-C does, or an error from a signal handler."""
+    return not isinstance(error, Exception) or is_from_signal_handler(error)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
-from .._internal.bridge import revised
 from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
@@ -22,7 +21,7 @@ from ..prompt.output import Output
 from ..prompt.template import user_message
 from ..providers.replay import without_readable_reasoning
 from ..schema import to_json_value
-from .hooks import CallersPolicy, Hook, as_written, defines, holds
+from .hooks import CallersPolicy, Hook, as_written, defines, holds, revised_by
 
 if TYPE_CHECKING:
     from .run import Run
@@ -98,7 +97,7 @@ async def checked_input(run: Run, message: Message) -> Message:
         if not defines(hook, "check_input"):
             continue
         shown = evolve(message, parts=[each for part in message.parts for each in _with_its_text(part)])
-        passed: Message | str = await revised(shown, hook.check_input(run, shown))
+        passed: Message | str = await revised_by([hook], "check_input", run, shown)
         if isinstance(passed, bool):
             raise _not_a_predicate(hook, "check_input", passed)
         if isinstance(passed, str) and passed != shown.text:
@@ -173,7 +172,7 @@ async def checked_output(run: Run, output: Any, checks: Sequence[Hook]) -> Verdi
 
 
 async def _passed_by(hook: Hook, run: Run, output: Any) -> Any:
-    passed = await revised(output, hook.check_output(run, output))
+    passed = await revised_by([hook], "check_output", run, output)
     if isinstance(passed, bool) and not isinstance(output, bool) and not _is_an_output(run, passed):
         raise _not_a_predicate(as_written(hook), "check_output", passed)
     return passed

@@ -16,7 +16,6 @@ from typing import TypeAlias
 from attrs import evolve
 
 from .. import telemetry
-from .._internal.bridge import revised
 from .._internal.jsonio import JSONObject, parse_json
 from ..context.costs import charges_of
 from ..context.messages import Charge, Message
@@ -29,7 +28,7 @@ from ..providers.retries import Attempts, unsent_deltas
 from ..providers.truncation import check_whole
 from .cache import NotRecordedError, ReplyCache, cached
 from .costs import charge_for
-from .hooks import Hook, defines
+from .hooks import Hook, call_hooks, defines, revised_by
 from .run import ModelCall, Run
 
 logger = logging.getLogger("agent_core")
@@ -153,18 +152,17 @@ class _HookedCall:
 
     async def perform(self, emit: Emit) -> None:
         run, self._emit = self._run, emit
-        request = evolve(self._request, on_body=self._show_body)
-        for hook in run.hooks:
-            request = await revised(request, hook.after_render(run, request))
+        request = evolve(self._request, on_body=partial(call_hooks, run.hooks, "before_send", run))
+        request = await revised_by(run.hooks, "after_render", run, request)
         call: _CallNext = self._innermost
         for hook in reversed(run.hooks):
-            call = partial(_wrapped, hook, run, call)
+            if defines(hook, "wrap_model_call"):
+                call = partial(_wrapped, hook, run, call)
         reply = await call(request)
         if not self._calls and reply.timing is None:  # The hook made it. One that it has kept is paid for already.
             for charge in charges_of(reply):
                 run.charge(charge)
-        for hook in run.hooks:
-            reply = await revised(reply, hook.after_model_call(run, reply))
+        reply = await revised_by(run.hooks, "after_model_call", run, reply)
         if self._request.stream and (self._streamed is None or self._streamed.text != reply.text):
             if self._calls:
                 emit(restart("A hook replaced the reply."))
@@ -187,10 +185,6 @@ class _HookedCall:
             self._streamed = reply
         return reply
 
-    def _show_body(self, body: bytes) -> None:
-        for hook in self._run.hooks:
-            hook.before_send(self._run, body)
-
 
 def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Awaitable[Message]:
     return hook.wrap_model_call(run, request, inner)
@@ -203,7 +197,7 @@ def first_body(run_with: Callable[[Sequence[Hook]], object], hooks: Sequence[Hoo
     except _Previewed as previewed:
         body: JSONObject = parse_json(previewed.args[0].decode())
         return body
-    raise ConfigurationError("A hook answered before any request was made.")
+    raise ConfigurationError("No request would be made: the turn is over, or a hook answered. Give an input.")
 
 
 class _Previewed(BaseException):
@@ -220,5 +214,8 @@ class _NoSummary(Hook):
 
 
 class _Stop(Hook):
-    def before_send(self, run: Run, body: bytes) -> None:
+    async def before_run(self, run: Run) -> None:
+        run.is_preview = True
+
+    async def before_send(self, run: Run, body: bytes) -> None:
         raise _Previewed(body)

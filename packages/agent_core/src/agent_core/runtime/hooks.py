@@ -1,7 +1,7 @@
 """Hooks: your code at each stage of a run, and which of them hold in the runs that work for it.
 
 A hook is never skipped in silence: one with a method that no run would call as it is written is refused when the agent
-is made.
+is made. A stage that a hook does not override is never called, and a run's sync methods run one at a time.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from .._internal.bridge import MaybeAwaitable
+from .._internal.bridge import MaybeAwaitable, call_back
 from ..context.messages import Message
 from ..errors import ConfigurationError, OptionTypeError
 from ..events import Result
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _STAGES: dict[str, type[Hook]] = {}
 """Each method that a run calls, with the class that declares it."""
-_ONLY_SYNC = {"before_send"}
 # One or two wrong letters in a name reach it. check_count and check_output do not.
 _LIKENESS = 0.85
 
@@ -75,8 +74,9 @@ class Hook:
         """Around each model call with its retries and fallbacks. Async only."""
         return await call_next(request)
 
-    def before_send(self, run: Run, body: bytes) -> None:
-        """The exact body of each attempt. Sync only."""
+    def before_send(self, run: Run, body: bytes) -> MaybeAwaitable[None]:
+        """The exact body of each attempt."""
+        return None
 
     def after_model_call(self, run: Run, reply: Message) -> MaybeAwaitable[Message | None]:
         """Return a changed reply to store that one."""
@@ -107,8 +107,25 @@ _declare_stages(Hook)
 
 
 def defines(hook: Hook, stage: str) -> bool:
-    """Whether the hook has a method of its own for one of ``Hook``'s stages."""
-    return getattr(getattr(hook, stage), "__func__", None) is not getattr(Hook, stage)
+    """Whether the hook has a method of its own for a stage."""
+    return getattr(getattr(hook, stage), "__func__", None) is not getattr(_STAGES[stage], stage)
+
+
+async def call_hooks(hooks: Sequence[Hook], stage: str, run: Run, *arguments: Any) -> None:
+    """Calls that method of each hook in turn."""
+    for hook in hooks:
+        if defines(hook, stage):
+            await call_back(getattr(hook, stage), run, *arguments, lock=run.hook_lock)
+
+
+async def revised_by(hooks: Sequence[Hook], stage: str, run: Run, *arguments: Any) -> Any:
+    """Like ``call_hooks``, where each may return something in place of the last argument. Gives what that became."""
+    *others, value = arguments
+    for hook in hooks:
+        if defines(hook, stage):
+            changed = await call_back(getattr(hook, stage), run, *others, value, lock=run.hook_lock)
+            value = value if changed is None else changed
+    return value
 
 
 def holds(hook: Hook) -> bool:
@@ -171,8 +188,6 @@ def _misdeclared(method: Any, stage: str) -> str | None:
     is_async = any(map(inspect.iscoroutinefunction, layers))
     if inspect.iscoroutinefunction(declared) and not is_async:
         return "must be async"
-    if stage in _ONLY_SYNC and is_async:
-        return "cannot be async"
     return None
 
 

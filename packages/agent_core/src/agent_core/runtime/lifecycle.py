@@ -13,7 +13,6 @@ from typing import Any
 from attrs import evolve
 
 from .. import telemetry
-from .._internal.bridge import resolve
 from .._internal.loops import require_loop
 from ..context.parts import kind_of
 from ..errors import AgentError, BudgetError
@@ -21,8 +20,9 @@ from ..events import Events, Result, RunFinished
 from ..prompt.template import Prompt
 from .checks import check_inbox, checked_input, checked_output, input_as_passed, output_checks
 from .costs import end_turn, forget_given_budget, join_turn, recall_given_budget
+from .hooks import call_hooks
 from .model_call import plain_loop
-from .prompts import recall_variables, render_input, render_instructions
+from .prompts import instruction_parts, recall_variables, render_input, render_instructions
 from .registry import Loop, LoopFactory, find_runtime
 from .run import Run
 from .turn_model import note_model, recall_model
@@ -90,8 +90,7 @@ async def _take_input(run: Run) -> None:
     message = render_input(run)
     if message and run.hooks:
         passed = await checked_input(run, message)
-        source = run.agent.instructions
-        is_quoted = isinstance(source, Prompt) and "input" in source.names
+        is_quoted = any(isinstance(part, Prompt) and "input" in part.names for part in instruction_parts(run.agent))
         if passed != message and (isinstance(run.input, str) or is_quoted):
             run.input = input_as_passed(run.input, passed)
         message = passed
@@ -122,8 +121,7 @@ async def _succeed(run: Run, result: Result[Any]) -> Result[Any]:
     await _end(run)
     if result.context is not run.context:
         result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
-    for hook in run.hooks:
-        await resolve(hook.after_run(run, result))
+    await call_hooks(run.hooks, "after_run", run, result)
     return result
 
 
@@ -138,8 +136,7 @@ async def _fail(run: Run, error: BaseException) -> None:
     if isinstance(error, AgentError) or not hasattr(error, "context"):
         vars(error)["context"] = run.context
     if isinstance(error, Exception):
-        for hook in run.hooks:
-            await resolve(hook.on_error(run, error))
+        await call_hooks(run.hooks, "on_error", run, error)
 
 
 async def _end(run: Run) -> None:

@@ -7,11 +7,11 @@ keeps no other, since one that no prompt reads may be a secret.
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._internal.bridge import MaybeAwaitable, resolve
+from .._internal.bridge import MaybeAwaitable, call_back
 from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
@@ -19,6 +19,11 @@ from ..errors import PromptError
 from ..prompt.template import Prompt, input_items, user_message
 from ..schema import to_json_value
 from .run import Run
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+
+InstructionPart: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
 
 _INSTRUCTIONS = "core.instructions"
 _VARIABLES = "core.variables"
@@ -36,7 +41,7 @@ def recall_variables(run: Run) -> None:
     earlier = run.context.state.get(_VARIABLES, {})
     if not run.variables and (not earlier or _template_was_edited(run)):
         return
-    sources = [source for agent in (run.agent, *run.reachable) for source in (agent.instructions, agent.prompt)]
+    sources = [source for agent in (run.agent, *run.reachable) for source in (*instruction_parts(agent), agent.prompt)]
     prompts = [source for source in sources if isinstance(source, Prompt)]
     by_function = any(map(callable, sources))
     kept = dict(earlier)
@@ -54,15 +59,27 @@ def recall_variables(run: Run) -> None:
     run.variables = kept | run.variables
 
 
+def instruction_parts(agent: Agent[Any]) -> Sequence[InstructionPart]:
+    given = agent.instructions
+    return (given,) if isinstance(given, str | Prompt) or callable(given) else given
+
+
+def _templates(agent: Agent[Any]) -> dict[str, Prompt]:
+    """Those of its instructions, by the key of the state that keeps each one's text."""
+    prompts = (part for part in instruction_parts(agent) if isinstance(part, Prompt))
+    return {f"{_INSTRUCTIONS}.{i}" if i else _INSTRUCTIONS: prompt for i, prompt in enumerate(prompts)}
+
+
 async def render_instructions(run: Run) -> str:
-    source, output = run.agent.instructions, run.agent.typed_output
-    if isinstance(source, Prompt):
-        text = _from_template(run, source)
-    elif callable(source):
-        text = await _from_function(run, source)
-    else:
-        text = source
-    prompts = (source, run.agent.prompt, run.input)
+    parts, output, texts = instruction_parts(run.agent), run.agent.typed_output, []
+    keys = iter(_templates(run.agent))
+    for place, part in enumerate(parts):
+        if isinstance(part, Prompt):
+            texts.append(_from_template(run, part, next(keys)))
+        else:
+            texts.append(part if isinstance(part, str) else await _from_function(run, part, place))
+    text = "\n\n".join(filter(None, texts))
+    prompts = (*parts, run.agent.prompt, run.input)
     if output and not any(isinstance(p, Prompt) and "output_format" in p.names for p in prompts):
         return f"{text}\n\n{output.format}".lstrip()
     return text
@@ -84,16 +101,16 @@ def render_input(run: Run) -> Message | None:
     return user_message(given, _variables(run))
 
 
-async def _from_function(run: Run, function: Callable[[Run], MaybeAwaitable[str]]) -> str:
-    if run.agent not in run.instructions_made:
-        text = await resolve(function(run))
+async def _from_function(run: Run, function: Callable[[Run], MaybeAwaitable[str]], place: int) -> str:
+    if (run.agent, place) not in run.instructions_made:
+        text = await call_back(function, run)
         if not isinstance(text, str):
             raise PromptError(f"The instructions function must return a str, not {type(text).__name__}.")
-        run.instructions_made[run.agent] = text
-    return run.instructions_made[run.agent]
+        run.instructions_made[run.agent, place] = text
+    return run.instructions_made[run.agent, place]
 
 
-def _from_template(run: Run, prompt: Prompt) -> str:
+def _from_template(run: Run, prompt: Prompt, key: str) -> str:
     """The text is kept while its variables stay the same, since an object that is read back as JSON may not render."""
     output, kept = run.agent.typed_output, run.context.state.get(_VARIABLES, {})
     made_from = f"{prompt.source}{output and output.format}"
@@ -101,21 +118,22 @@ def _from_template(run: Run, prompt: Prompt) -> str:
         made_from += json_text(used)
     digest = _checksum(made_from)
     given_now = any(run.variables[name] is not kept.get(name) for name in prompt.names & run.variables.keys())
-    rendered = run.context.state.get(_INSTRUCTIONS, {})
+    rendered = run.context.state.get(key, {})
     if given_now or ("input" in prompt.names and run.input is not None) or rendered.get("template") != digest:
         rendered = {"template": digest, "text": prompt.render(_variables(run))}
         if used:
             rendered |= {"agent": run.agent.name, "source": _checksum(prompt.source)}
-        run.set_state({_INSTRUCTIONS: rendered})
+        run.set_state({key: rendered})
     return str(rendered["text"])
 
 
 def _template_was_edited(run: Run) -> bool:
     """Its variables may now mean something else, so it asks for them again."""
-    prompt, rendered = run.agent.instructions, run.context.state.get(_INSTRUCTIONS, {})
-    if not isinstance(prompt, Prompt) or rendered.get("agent") != run.agent.name:
-        return False
-    return bool(rendered["source"] != _checksum(prompt.source))
+    for key, prompt in _templates(run.agent).items():
+        rendered = run.context.state.get(key, {})
+        if rendered.get("agent") == run.agent.name and rendered["source"] != _checksum(prompt.source):
+            return True
+    return False
 
 
 def _checksum(text: str) -> int:

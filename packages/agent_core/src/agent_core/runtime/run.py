@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 from attrs import Factory, define, field, setters
 from typing_extensions import TypeVar
 
-from .._internal.bridge import Job, current_job, resolve
+from .._internal.bridge import Job, current_job
 from ..context.context import Context
 from ..context.costs import charges_of
 from ..context.messages import Charge, Message, Timing, Usage
@@ -26,7 +26,7 @@ from ..providers.protocol import Request
 from ..providers.settings import Settings
 from .checks import CARRY_ON, GIVE_AGAIN, Verdict, can_be_continued, from_library, read_answer, said_before
 from .costs import Budget, Ledger
-from .hooks import Hook, as_written, defines, holds, passed_down
+from .hooks import Hook, as_written, call_hooks, defines, holds, passed_down
 
 if TYPE_CHECKING:
     from ..agent import Agent
@@ -147,13 +147,17 @@ class Run(Generic[DepsT]):
     )
     withheld: dict[int, Message] = field(init=False, factory=dict)
     """By position in the log: what the model is shown in place of a message that could not be stored as it was."""
-    instructions_made: dict[Agent[Any], str] = field(init=False, factory=dict)
-    """What each agent's function gave, since an agent may become active more than once."""
+    instructions_made: dict[tuple[Agent[Any], int], str] = field(init=False, factory=dict)
+    """What each agent's functions gave, by their places, since an agent may become active more than once."""
     in_hooks: bool = field(init=False, default=True)
     """False while the runtime works. A run that begins then is a sub-agent, and otherwise some hook's helper."""
     _inherited: tuple[Hook, ...] = field(init=False, default=Factory(lambda run: run._from_parent(), takes_self=True))
     hooks: tuple[Hook, ...] = field(init=False, default=())
     """The hooks that apply, outermost first."""
+    hook_lock: threading.RLock = field(init=False, factory=threading.RLock)
+    """Held by a hook's sync method, so that an earlier checkpoint is never saved over a later one."""
+    is_preview: bool = field(init=False, default=False)
+    """It ends just before its first request is sent, and its runtime must do nothing on the way there."""
     _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
     _job: Job[Any] | None = field(init=False, default=None)
@@ -173,7 +177,7 @@ class Run(Generic[DepsT]):
         self.hooks = (*_others(self._inherited, own), *own)
         for hook in _others(self.hooks, self._begun):
             self._begun.append(hook)
-            await resolve(hook.before_run(self))
+            await call_hooks([hook], "before_run", self)
 
     @property
     def conversation_id(self) -> str | None:
@@ -206,17 +210,20 @@ class Run(Generic[DepsT]):
     def _log(self, message: Message) -> None:
         if message.role != "user":
             message = self.ledger.post(message)
-        self.context = self.ledger.saved_in(self.context.append(message))
+        with self._lock:
+            self.context = self.ledger.saved_in(self.context.append(message))
 
     def set_state(self, changes: Mapping[str, Any]) -> None:
-        """Sets keys of the context's state. None removes one."""
-        self.context = self.context.with_state(changes)
+        """Sets keys of the context's state. None removes one. Safe from any thread."""
+        with self._lock:
+            self.context = self.context.with_state(changes)
 
     async def checkpoint(self) -> None:
         """Lets hooks save the context. Call it before anything that must not be repeated."""
-        self.context = self.ledger.saved_in(self.context)
-        for hook in self.hooks:
-            await resolve(hook.on_checkpoint(self))
+        with self._lock:
+            self.context = self.ledger.saved_in(self.context)
+        if self.hooks and not self.is_preview:
+            await call_hooks(self.hooks, "on_checkpoint", self)
         if self._job and not self.inbox.closed:
             await self._job.heed_stop()
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncGenerator, Generator
 from typing import Any, Generic, Self
 
-from .._internal.bridge import iterate_sync
+from .._internal.bridge import Waiter, iterate_sync
 from .._internal.loops import require_loop
 from ..context.context import Context
 from ..events import AnyOutputT, Event, Events, RunFinished
@@ -140,7 +140,7 @@ class Stream(_Control, Generic[AnyOutputT]):
         self.close()
 
     def _pull(self) -> Generator[Event, None, None]:
-        return iterate_sync(self._controlled(), _runs_ahead)
+        return iterate_sync(self._controlled(), _runs_ahead, Waiter(comes_back=True))
 
 
 def _runs_ahead(event: Event) -> bool:

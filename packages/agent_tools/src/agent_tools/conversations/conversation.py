@@ -16,7 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
-from agent_core.extend import Events, explains_arguments, in_thread, run_sync
+from agent_core.extend import Events, Waiter, explains_arguments, in_thread, run_sync
 
 from ..runtime.decisions import approve, deny, supply
 from ..runtime.guard import clear_untrusted
@@ -84,7 +84,7 @@ class Conversation(Generic[OutputT]):
 
     def send(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Runs one turn. Calls that still wait for a decision are closed as not run."""
-        return run_sync(self.asend(input, **options))
+        return run_sync(self.asend(input, **options), Waiter())
 
     async def asend(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``send``, for async code."""
@@ -109,7 +109,7 @@ class Conversation(Generic[OutputT]):
 
         That message and all after it stay stored as another version. Calls that were made are not undone.
         """
-        return run_sync(self.aedit(index, input, **options))
+        return run_sync(self.aedit(index, input, **options), Waiter())
 
     async def aedit(self, index: int, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``edit``, for async code."""
@@ -119,7 +119,7 @@ class Conversation(Generic[OutputT]):
 
     def regenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Answers the latest user message again. The earlier answer stays stored as another version."""
-        return run_sync(self.aregenerate(**options))
+        return run_sync(self.aregenerate(**options), Waiter())
 
     async def aregenerate(self, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``regenerate``, for async code."""
@@ -150,7 +150,7 @@ class Conversation(Generic[OutputT]):
     def stream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Generator[Event, None, None]:
         """``send``, or with no input ``resume``, as events. Closing the generator stops the run."""
         request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
-        return TurnStream(pulled(self._attend(request)), request.reader)
+        return TurnStream(pulled(self._attend(request), Waiter(comes_back=True)), request.reader)
 
     def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``stream``, for async code."""

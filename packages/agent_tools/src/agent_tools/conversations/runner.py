@@ -35,7 +35,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Emit, ModelCall, added_charges, state_changes, turn_model
+from agent_core.extend import Emit, ModelCall, added_charges, resolve, state_changes, turn_model
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
@@ -62,12 +62,12 @@ _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
 
 class _Saving(Hook):
-    def on_checkpoint(self, run: Run) -> Awaitable[None] | None:
-        return _current.get().checkpoint(run)
+    async def on_checkpoint(self, run: Run) -> None:
+        await resolve(_current.get().checkpoint(run))
 
 
 class _ExtraInstructions(Hook):
-    def after_render(self, run: Run, request: Request) -> Request | None:
+    async def after_render(self, run: Run, request: Request) -> Request | None:
         text = run.context.state.get(EXTRA_INSTRUCTIONS)
         if not text or request.purpose != "reply":
             return None

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypedDict
 from attrs import field, frozen
 
 from agent_core import Budget, Event, Model, Request, Settings
-from agent_core.extend import Events, OptionTypeError, Provider, run_sync
+from agent_core.extend import Events, OptionTypeError, Provider, Waiter, run_sync
 
 from .info import Ref, Snapshot
 from .threads import is_store_thread
@@ -139,7 +139,7 @@ class AsyncTurnStream(AsyncGenerator[Event, None]):
         await self._events.aclose()
 
 
-def pulled(events: Events) -> Generator[Event, None, None]:
+def pulled(events: Events, waiter: Waiter | None = None) -> Generator[Event, None, None]:
     """The events for sync code. Closing the generator closes them."""
 
     async def pull() -> tuple[Event | None, asyncio.AbstractEventLoop]:
@@ -151,14 +151,14 @@ def pulled(events: Events) -> Generator[Event, None, None]:
     loop = None
     try:
         while True:
-            event, loop = run_sync(pull())
+            event, loop = run_sync(pull(), waiter)
             if event is None:
                 return
             yield event
     except BaseException:  # A signal's exception too, which may come just before or after a pull.
         # The garbage collector may get here after the loop has stopped, or on a thread that the turn needs.
         if loop is None or (loop.is_running() and not _is_needed_by_turns(loop)):
-            run_sync(close())
+            run_sync(close(), waiter)
         raise
 
 

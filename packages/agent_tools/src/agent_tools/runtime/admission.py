@@ -14,7 +14,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, ValidationError, resolve
+from agent_core.extend import JSONObject, ValidationError
 
 from ..errors import NoProgressError, ToolError
 from ..records.exceptions import safe_text
@@ -50,7 +50,7 @@ class Checked:
         if not callable(rule):
             return rule
         try:
-            return await resolve(apply_rule(rule, self._as_the_tool_gets_them(), deps))
+            return await apply_rule(rule, self._as_the_tool_gets_them(), deps)
         except Exception:
             logger.warning(
                 "The approval rule of %s failed, so the call waits for approval.", self.tool.name, exc_info=True

@@ -24,8 +24,10 @@ from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timi
 from agent_core.extend import (
     Emit,
     JSONObject,
+    call_back,
+    defines,
     json_text,
-    revised,
+    revised_by,
     telemetry,
     to_json_value,
     well_formed,
@@ -234,7 +236,7 @@ class Execution:
     async def _outcome(self) -> ToolResult | None:
         call, inner = self._checked.call, self.inner
         invoke: Callable[[ToolCall], Awaitable[Any]] = self._invoke
-        hooks = tool_hooks(self.run)
+        hooks = [hook for hook in tool_hooks(self.run) if defines(hook, "wrap_tool_call")]
         for hook in reversed(hooks):
             invoke = partial(_wrapped, hook, self.run, invoke)
         if hooks:  # They may change the arguments in place.
@@ -244,6 +246,8 @@ class Execution:
                 value = await invoke(call)
             if inner.waits or inner.stopped_by:
                 return None
+            if self.tool.process:
+                return await call_back(checked_result, self.tool, call, value)
             return checked_result(self.tool, call, value)
         except BaseException as error:
             if not _is_the_calls_own(error):
@@ -299,8 +303,8 @@ class Execution:
 
     async def _prepared(self, result: ToolResult) -> ToolResult | None:
         try:
-            for hook in tool_hooks(self.run):
-                result = await revised(result, hook.prepare_result(self.run, self._checked.call, result))
+            if hooks := tool_hooks(self.run):
+                result = await revised_by(hooks, "prepare_result", self.run, self._checked.call, result)
         except (GuardrailError, BudgetError) as error:
             self.inner.stop(error)
             return None

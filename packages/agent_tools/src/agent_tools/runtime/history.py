@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 from attrs import evolve
 
 from agent_core import ContextProtocol, Media, Message, Part, Request, Run, Text
-from agent_core.extend import Fold, revised, transcript
+from agent_core.extend import Fold, revised_by, transcript
 
 from ..errors import ToolError
 from ..hooks import tool_hooks
@@ -30,8 +30,8 @@ _MOST_FOUND = 20
 
 
 async def prepared(run: Run, messages: Sequence[Message]) -> Sequence[Message]:
-    for hook in tool_hooks(run):
-        messages = await revised(messages, hook.prepare_messages(run, messages))
+    if hooks := tool_hooks(run):
+        messages = await revised_by(hooks, "prepare_messages", run, messages)
     return messages
 
 
@@ -130,8 +130,7 @@ async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
 async def _as_sent(run: Run) -> Sequence[Message]:
     """The messages before this call. What a hook keeps from the model must not reach it as a result."""
     request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
-    for hook in run.hooks:
-        request = await revised(request, hook.after_render(run, request))
+    request = await revised_by(run.hooks, "after_render", run, request)
     return request.messages
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from attrs import evolve
 
 from agent_core import Agent, Message, OutputError, Run, RunFinished
-from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, relay, resolve
+from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_hooks, relay
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
@@ -72,7 +72,7 @@ class _Loop:
     async def _run_open_calls(self) -> Events:
         """A new message from the user comes first, and closes them."""
         run = self._run
-        if run.inbox or not open_calls(run.context):
+        if run.inbox or run.is_preview or not open_calls(run.context):
             return
         batch = Batch(run, self._catalog, self._repeats)
         if not run.streaming:
@@ -84,13 +84,13 @@ class _Loop:
 
     async def _end_iteration(self) -> RunFinished | None:
         run = self._run
-        if run.iteration:
-            for hook in tool_hooks(run):
-                await resolve(hook.on_iteration_end(run))
-        if not run.inbox:
+        if run.iteration and (hooks := tool_hooks(run)):
+            await call_hooks(hooks, "on_iteration_end", run)
+        if not run.inbox and not (run.is_preview and open_calls(run.context)):
             return _ending(run, self._repeats)
         if open_calls(run.context):
-            Batch(run, self._catalog, self._repeats).abandon()
+            stand_in = () if run.inbox else ("[The call's result would be here.]",)
+            Batch(run, self._catalog, self._repeats).abandon(*stand_in)
         self._repeats.restart()
         return None
 
@@ -106,8 +106,8 @@ class _Loop:
     async def _begin_iteration(self) -> Events:
         """The events of the model's next reply."""
         run = self._run
-        for hook in tool_hooks(run):
-            await resolve(hook.on_iteration_start(run))
+        if hooks := tool_hooks(run):
+            await call_hooks(hooks, "on_iteration_start", run)
         if entry := workflow_in(self._catalog.toolbox):
             return begin(run, entry)
         return ask_model(run, self._catalog, self._used_ids, stalled=self._repeats.stalled)

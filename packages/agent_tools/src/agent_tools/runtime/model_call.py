@@ -65,12 +65,15 @@ class _ToolExtension:
         self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
         self._toolset: ToolSet
         self._listed_for: ContextProtocol | None = None
+        self._instructions: list[str] = []
         self._may_search_unseen = False
         self._set_aside: list[Message] = []
 
     async def size(self) -> int:
         self._toolset, self._listed_for = await self._catalog.toolset(self._run), self._run.context
-        return self._toolset.size + sum(map(len, self._instructions()))
+        if self._toolset.groups:
+            self._instructions = await self._groups_instructions()
+        return self._toolset.size + sum(map(len, self._instructions))
 
     def how_to_recall(self) -> str:
         return history.HOW_TO_RECALL if READ_RESULT in self._toolset.tools else ""
@@ -79,6 +82,7 @@ class _ToolExtension:
         messages = await history.prepared(self._run, messages)
         if self._listed_for is not self._run.context or not self._toolset.tools:  # A hook may have switched a group.
             self._toolset = await self._catalog.toolset(self._run, paging=history.survey(messages).has_cut_result)
+            self._instructions = await self._groups_instructions() if self._toolset.groups else []
         return messages
 
     def apply(self, request: Request, provider: Provider) -> Events:
@@ -88,7 +92,7 @@ class _ToolExtension:
         messages = history.repaired(request.messages, self._run.context, toolbox.max_result_chars)
         if messages is not request.messages:
             request = evolve(request, messages=messages)
-        if added := self._instructions():
+        if added := self._instructions:
             request = evolve(request, instructions="\n\n".join([request.instructions, *added]).lstrip("\n"))
         adapter = adapter_for(provider) if request.stream else None
         if adapter and adapter.fragment_reader:
@@ -107,7 +111,7 @@ class _ToolExtension:
             "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
             "choice": self._choice() if tools else None,
             **({"round": len(self._set_aside)} if self._set_aside else {}),
-            **({"instructions": added} if (added := self._instructions()) else {}),
+            **({"instructions": self._instructions} if self._instructions else {}),
         }
 
     def accept(self, reply: Message) -> Message | None:
@@ -118,8 +122,8 @@ class _ToolExtension:
             return None
         return _admitted(reply, self._toolset, self._used_ids)
 
-    def _instructions(self) -> list[str]:
-        return [text for group in self._toolset.groups if (text := group.instructions_for(self._run.deps))]
+    async def _groups_instructions(self) -> list[str]:
+        return [text for group in self._toolset.groups if (text := await group._ask_instructions(self._run.deps))]
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice

@@ -21,12 +21,13 @@ from itertools import groupby
 from attrs import evolve
 
 from agent_core import ConfigurationError, Event, GuardrailError, Message, Run, Usage
-from agent_core.extend import Emit, charges_of, dump_part
+from agent_core.extend import Emit, call_back, charges_of, defines, dump_part
 
 from ..errors import ToolCallError, ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
+from ..hooks import ToolHook, tool_hooks
 from ..records.calls import Call, record, records_of
-from ..records.parts import ToolCall, ToolResult
+from ..records.parts import READ_RESULT, ToolCall, ToolResult
 from ..records.pending import (
     CallState,
     call_state,
@@ -50,6 +51,7 @@ from .admission import REPEATED, Checked, Repeats, check
 from .catalog import Catalog
 from .execution import Execution
 from .suspension import Inner
+from .tool_search import Search
 from .waits import waiting_state
 from .workflows import workflow_in
 
@@ -109,6 +111,9 @@ class Scheduler:
                 ) from None
             self._refuse(call, error)
             return None
+        if (hooks := tool_hooks(self._run)) and (given := await self._supplied(hooks, call, tool)):
+            self._finish(call, given)
+            return None
         if not state.get("approved"):
             checked = await checked.judged(self._run.deps)
         if state.get("started"):
@@ -123,6 +128,17 @@ class Scheduler:
             self._wait(call, tool, waiting_state(self._run, call, tool))
         else:
             return checked
+        return None
+
+    async def _supplied(self, hooks: list[ToolHook], call: ToolCall, tool: Tool) -> ToolResult | None:
+        """The loop's own tools always run, since they read only this conversation and its list of tools."""
+        if tool.name == READ_RESULT or isinstance(getattr(tool.function, "__self__", None), Search):
+            return None
+        for hook in hooks:
+            if not defines(hook, "supply_result"):
+                continue
+            if given := await call_back(hook.supply_result, self._run, call, lock=self._run.hook_lock):
+                return evolve(given, call_id=call.id, name=call.name)
         return None
 
     def _is_held(self, call: ToolCall, checked: Checked) -> bool:
@@ -289,9 +305,9 @@ class Batch(Scheduler):
         self._refused = 0
         self._halt: Exception | None = None
 
-    def abandon(self) -> None:
-        """Closes the calls without running any, because the user has sent a new message."""
-        self._results = {call.id: closing_result(self._run.context, call) for call in self._calls}
+    def abandon(self, *why_not_run: str) -> None:
+        """Closes the calls without running any, by default because the user has sent a new message."""
+        self._results = {call.id: closing_result(self._run.context, call, *why_not_run) for call in self._calls}
         self._log_results()
 
     async def perform(self, emit: Emit) -> None:

@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar, cast
 from attrs import evolve
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, explains_arguments
+from agent_core.extend import JSONObject, call_back, explains_arguments
 
 from ..runtime import guard
 from ..runtime.execution import Execution
@@ -47,7 +47,7 @@ def cached(
     results = Expiring[tuple[Any, str | None]](seconds, max_entries)
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
-        sharers = per(context.deps) if per else (context.deps, _own_state(context))
+        sharers = await call_back(per, context.deps) if per else (context.deps, _own_state(context))
         try:
             key = _fingerprint(sharers, 0 if per else _OPENED_LEVELS), _fingerprint(arguments, _OPENED_LEVELS)
         except (TypeError, RecursionError):

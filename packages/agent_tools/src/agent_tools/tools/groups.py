@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
-from agent_core.extend import MaybeAwaitable, explains_arguments, resolve, run_sync
+from agent_core.extend import MaybeAwaitable, call_back, explains_arguments, run_sync
 
 from .tool import Tool, as_tools
 
@@ -85,6 +85,10 @@ class ToolGroup:
         """Text that is added to the agent's instructions while the group offers tools. By default there is none."""
         return ""
 
+    async def _ask_instructions(self, deps: Any) -> str:
+        is_overridden = getattr(self.instructions_for, "__func__", None) is not ToolGroup.instructions_for
+        return await call_back(self.instructions_for, deps) if is_overridden else ""
+
     async def aclose(self) -> None:
         """Releases what the group holds, such as a connection. It may be used again afterwards."""
 
@@ -96,13 +100,18 @@ class ToolGroup:
         """Whether a run with these ``deps`` may use the group. Await the answer if ``permitted`` is async."""
         return self.permitted is None or self.permitted(deps)
 
+    async def is_permitted(self, deps: Any) -> bool:
+        """``permits``, for code on an event loop."""
+        rule = self.permitted if type(self).permits is ToolGroup.permits else self.permits
+        return rule is None or await call_back(rule, deps)
+
     def is_on(self, context: ContextProtocol) -> bool:
         """The position of this conversation's switch."""
         return bool(context.state.get(_key(self.name), self.enabled))
 
     async def why_off(self, context: ContextProtocol, deps: Any) -> str | None:
         """Why its tools are not offered in this conversation, or None if they are."""
-        if not await resolve(self.permits(deps)):
+        if not await self.is_permitted(deps):
             return "not permitted for this user"
         if self.unavailable:
             return f"unavailable ({self.unavailable})"

@@ -80,6 +80,19 @@ def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_typ
         ) from error
 
 
+def context_parameter(handler: Callable[..., Any], context_type: type) -> inspect.Parameter | None:
+    """A handler's second parameter if that is required, or any after the first that is annotated as the context."""
+    try:
+        parameters = list(signature_of(handler).parameters.values())[1:]
+    except ValueError:  # A built-in has no signature.
+        return None
+    for place, found in enumerate(parameters):
+        is_required = not place and found.default is found.empty and found.kind <= found.POSITIONAL_OR_KEYWORD
+        if is_required or _is_context(found.annotation, context_type):
+            return found
+    return None
+
+
 def return_type(function: Callable[..., Any]) -> Any:
     """Raises NameError if it cannot be resolved."""
     annotation = signature_of(function).return_annotation

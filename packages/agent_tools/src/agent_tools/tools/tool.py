@@ -18,10 +18,10 @@ from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, MaybeAwaitable, OptionTypeError, Shape, signature_of
+from agent_core.extend import JSONObject, MaybeAwaitable, OptionTypeError, Shape, call_back, signature_of
 
 from .results import call_and_read
-from .signature import read_parameters, read_signature
+from .signature import context_parameter, read_parameters, read_signature
 
 DepsT = TypeVar("DepsT", default=Any)
 OutputT = TypeVar("OutputT")
@@ -180,12 +180,13 @@ class Tool(Generic[Parameters]):
         name: str,
         description: str,
         json_schema: Mapping[str, Any],
-        handler: Callable[[JSONObject], Any] | None = None,
+        handler: Callable[[JSONObject], Any] | Callable[[JSONObject, ToolContext], Any] | None = None,
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """Makes a tool from the JSON Schema of its arguments.
 
-        ``handler`` takes the arguments as a dict. Without one, the run pauses and the caller supplies the result.
+        ``handler`` takes the arguments as a dict, and a ``ToolContext`` if it has a parameter for one. Without a
+        handler, the run pauses and the caller supplies the result.
         """
         _check_option_names(options)
         if not isinstance(json_schema, Mapping):
@@ -193,7 +194,16 @@ class Tool(Generic[Parameters]):
         json_schema, defaults = read_parameters(json_schema)
         if not name or json_schema.get("type", "object") != "object":
             raise ConfigurationError(f"The tool {name!r} needs a name, and a schema whose type is 'object'.")
-        invoke = (lambda arguments, _: call_and_read(handler, copy.deepcopy(defaults) | arguments)) if handler else None
+        if handler is None:
+            return cls(name, description, Shape(json_schema), None, **options)
+        place = context_parameter(handler, ToolContext)
+
+        def invoke(arguments: JSONObject, context: ToolContext) -> Awaitable[Any]:
+            arguments = copy.deepcopy(defaults) | arguments
+            if place and place.kind is place.POSITIONAL_ONLY:
+                return call_and_read(handler, arguments, context)
+            return call_and_read(handler, arguments, **{place.name: context} if place else {})
+
         return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
 
     @classmethod
@@ -344,12 +354,12 @@ def as_tools(item: Any) -> list[Tool]:
     return found
 
 
-def apply_rule(rule: Callable[..., Verdict], arguments: JSONObject, deps: Any) -> Verdict:
+async def apply_rule(rule: Callable[..., Verdict], arguments: JSONObject, deps: Any) -> bool | None:
     """A predicate that cannot do with the arguments alone is given the run's ``deps`` too."""
     try:
         signature_of(rule).bind(arguments)
     except TypeError:
-        return rule(arguments, deps)
+        return await call_back(rule, arguments, deps)
     except ValueError:  # A built-in, such as bool, has no signature.
         pass
-    return rule(arguments)
+    return await call_back(rule, arguments)

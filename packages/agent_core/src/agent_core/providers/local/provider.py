@@ -49,7 +49,7 @@ class LocalProvider(Provider):
     async def generate(self, request: Request) -> Events:
         prompt = await self.render(request)
         if request.on_body:
-            request.on_body(json_bytes({"model": self.model, "prompt": prompt}))
+            await request.on_body(json_bytes({"model": self.model, "prompt": prompt}))
         check_allowed(f"local:{self.model}")
         async with aclosing(relay(lambda emit: self._complete(prompt, request, emit))) as events:
             async for event in events:

@@ -76,12 +76,12 @@ class Mending:
         self._sent = _fitted(self._original, profile, omitted, on_body=self._before_send, on_billed=on_billed)
         return self._sent
 
-    def _before_send(self, body: bytes) -> None:
+    async def _before_send(self, body: bytes) -> None:
         if self.error and body == self._refused_body:
             raise self.error
         self.body = body
         if self._original.on_body:
-            self._original.on_body(body)
+            await self._original.on_body(body)
 
     def try_another(self, error: ProviderError, *, last_retry: bool) -> bool:
         """After a failure: whether there is another form of the request to send."""

@@ -42,7 +42,7 @@ class HomeFolder(ToolHook):
     def __init__(self, *, records: bool) -> None:
         self._records = records
 
-    def before_run(self, run: Run) -> None:
+    async def before_run(self, run: Run) -> None:
         if self._records and _FOLDER not in run.context.state:
             run.set_state({_FOLDER: os.getcwd()})
         if (folder := other_folder(run.context)) and run.input is None and open_calls(run.context):

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, Unpack, cast
 
 from agent_core import ConfigurationError
-from agent_core.extend import require_extra, resolve
+from agent_core.extend import require_extra
 
 from ...runtime.execution import Execution
 from ...tools.groups import GroupOptions, ToolGroup
@@ -95,7 +95,7 @@ class _CodeGroup(ToolGroup):
 
     async def _listed(self, deps: Any, code: str) -> Listing:
         """A server that is slow to start is waited for only if the code calls it."""
-        groups = [group for group in self._groups if await resolve(group.permits(deps))]
+        groups = [group for group in self._groups if await group.is_permitted(deps)]
         asked = (_or_none(g, g.tools_for(deps, needed=identifier(f"{g.name}__", ()) in code)) for g in groups)
         return dict(zip(groups, await asyncio.gather(*asked), strict=True))
 

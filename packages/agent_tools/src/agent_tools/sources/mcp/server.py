@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 from attrs import evolve
 
 from agent_core import ConfigurationError, Media, Message
-from agent_core.extend import JSONObject, require_extra
+from agent_core.extend import JSONObject, call_back, require_extra
 
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Tool
@@ -245,7 +245,7 @@ class MCPServer(ToolGroup):
 
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
         """This user's tools. A server that is late counts with those that it last listed, if any."""
-        server = self.for_user(deps)
+        server = await call_back(self.for_user, deps) if self._sign_in else self
         if needed and server._offered is None:
             return await server.list_tools()
         connection = server._connection()
@@ -264,6 +264,10 @@ class MCPServer(ToolGroup):
                 "To have a turn wait longer, set wait, or --mcp-wait on the command line."
             )
         return server._offered
+
+    async def _ask_instructions(self, deps: Any) -> str:
+        runs_users_code = self._sign_in or type(self).instructions_for is not MCPServer.instructions_for
+        return await super()._ask_instructions(deps) if runs_users_code else self.instructions_for(deps)
 
     def instructions_for(self, deps: Any) -> str:
         """The server's own words on how to use its tools."""

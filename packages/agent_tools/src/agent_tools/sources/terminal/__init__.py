@@ -18,7 +18,7 @@ from typing import Annotated, Any, Unpack
 from attrs import define, field
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, explains_arguments, in_thread, resolve
+from agent_core.extend import JSONObject, explains_arguments, in_thread
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup
@@ -90,7 +90,7 @@ def terminal(
         if command in allowed:
             return await in_thread(allowed.may_read_secrets, command, folder)
         if callable(needs_approval):
-            return await resolve(apply_rule(needs_approval, arguments, deps))
+            return await apply_rule(needs_approval, arguments, deps)
         return needs_approval
 
     runner = tool(
