@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_core import Agent
+from agent_core import Agent, Message
 from agent_core.testing import override
 from agent_tools import ToolCall
 from benchmarks.bulk import killed
@@ -29,7 +29,7 @@ def test_pydantic_evals_scores_an_agent(tmp_path, monkeypatch, capsys):
 
     def route(request):
         if request.messages[-1].text == "Urgent":
-            return ToolCall("1", "mail_team", {"team": "billing"})
+            return Message("assistant", (ToolCall("1", "mail_team", {"team": "billing"}),))
         return json.dumps({"value": "billing" if "card" in request.messages[-1].text else "delivery"})
 
     Path("chat.json").write_text(Agent(route, tools=[mail_team]).run("Urgent").context.to_json())

@@ -90,7 +90,8 @@ async def _take_input(run: Run) -> None:
     message = render_input(run)
     if message and run.hooks:
         passed = await checked_input(run, message)
-        is_quoted = any(isinstance(part, Prompt) and "input" in part.names for part in instruction_parts(run.agent))
+        parts = instruction_parts(run.agent.instructions)
+        is_quoted = any(isinstance(part, Prompt) and "input" in part.names for part in parts)
         if passed != message and (isinstance(run.input, str) or is_quoted):
             run.input = input_as_passed(run.input, passed)
         message = passed

@@ -9,7 +9,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from .._internal.bridge import MaybeAwaitable, call_back
 from .._internal.jsonio import json_text
@@ -19,9 +19,6 @@ from ..errors import PromptError
 from ..prompt.template import Prompt, input_items, user_message
 from ..schema import to_json_value
 from .run import Run
-
-if TYPE_CHECKING:
-    from ..agent import Agent
 
 InstructionPart: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
 
@@ -41,7 +38,11 @@ def recall_variables(run: Run) -> None:
     earlier = run.context.state.get(_VARIABLES, {})
     if not run.variables and (not earlier or _template_was_edited(run)):
         return
-    sources = [source for agent in (run.agent, *run.reachable) for source in (*instruction_parts(agent), agent.prompt)]
+    sources = [
+        source
+        for agent in (run.agent, *run.reachable)
+        for source in (*instruction_parts(agent.instructions), agent.prompt)
+    ]
     prompts = [source for source in sources if isinstance(source, Prompt)]
     by_function = any(map(callable, sources))
     kept = dict(earlier)
@@ -59,20 +60,19 @@ def recall_variables(run: Run) -> None:
     run.variables = kept | run.variables
 
 
-def instruction_parts(agent: Agent[Any]) -> Sequence[InstructionPart]:
-    given = agent.instructions
+def instruction_parts(given: InstructionPart | Sequence[InstructionPart]) -> Sequence[InstructionPart]:
     return (given,) if isinstance(given, str | Prompt) or callable(given) else given
 
 
-def _templates(agent: Agent[Any]) -> dict[str, Prompt]:
-    """Those of its instructions, by the key of the state that keeps each one's text."""
-    prompts = (part for part in instruction_parts(agent) if isinstance(part, Prompt))
+def _templates(run: Run) -> dict[str, Prompt]:
+    """Those of the instructions, by the key of the state that keeps each one's text."""
+    prompts = (part for part in instruction_parts(run.agent.instructions) if isinstance(part, Prompt))
     return {f"{_INSTRUCTIONS}.{i}" if i else _INSTRUCTIONS: prompt for i, prompt in enumerate(prompts)}
 
 
 async def render_instructions(run: Run) -> str:
-    parts, output, texts = instruction_parts(run.agent), run.agent.typed_output, []
-    keys = iter(_templates(run.agent))
+    parts, output, texts = instruction_parts(run.agent.instructions), run.agent.typed_output, []
+    keys = iter(_templates(run))
     for place, part in enumerate(parts):
         if isinstance(part, Prompt):
             texts.append(_from_template(run, part, next(keys)))
@@ -129,7 +129,7 @@ def _from_template(run: Run, prompt: Prompt, key: str) -> str:
 
 def _template_was_edited(run: Run) -> bool:
     """Its variables may now mean something else, so it asks for them again."""
-    for key, prompt in _templates(run.agent).items():
+    for key, prompt in _templates(run).items():
         rendered = run.context.state.get(key, {})
         if rendered.get("agent") == run.agent.name and rendered["source"] != _checksum(prompt.source):
             return True

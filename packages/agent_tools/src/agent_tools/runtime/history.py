@@ -130,8 +130,8 @@ async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
 async def _as_sent(run: Run) -> Sequence[Message]:
     """The messages before this call. What a hook keeps from the model must not reach it as a result."""
     request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
-    request = await revised_by(run.hooks, "after_render", run, request)
-    return request.messages
+    sent: Request = await revised_by(run.hooks, "after_render", run, request)
+    return sent.messages
 
 
 def _places(text: str, words: str) -> str:
