@@ -37,6 +37,7 @@ def offered(body):
 def test_answers_from_documents_and_names_its_sources(cli, server):
     make_files(cli.folder, {"docs/a.md": "# Door\nThe code is 4711."})
     server.script(call("search_documents", query="code"), "4711 [a.md#1] [b.pdf#2]")
+    cli.env["XDG_CACHE_HOME"] = str(cli.folder / "cache")
     done = cli.run("--documents", "docs", "What is the code?")
     assert "Source: a.md#1 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
 
