@@ -28,10 +28,10 @@ jobs:
         with:
           init-shell: none
       # The runner has both browsers.
-      - name: Install the sandbox and ripgrep
+      - name: Install the sandbox, PgBouncer and ripgrep
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -qq --yes bubblewrap ripgrep
+          sudo apt-get install -qq --yes bubblewrap pgbouncer ripgrep
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 

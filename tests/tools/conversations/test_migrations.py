@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from click.testing import CliRunner
 
-from agent_core import Context
+from agent_core import Agent, Context
 from agent_tools import Conversations, calls, tool
+from agent_tools.app.cli.commands import cli
+from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql import migrations, schema
 from tests.tools.conversations.support import texts
 from tests.tools.conversations.test_sqlite import agent
@@ -106,3 +109,15 @@ def test_words_that_were_indexed_under_another_owner_are_put_right(tmp_path):
         old.execute("INSERT INTO agent_words (words) VALUES ('lupus')")
     with Conversations(agent(), tmp_path / "old.db") as store:
         assert [len(store.search("lupus", owner=owner).items) for owner in ("ann", "bob")] == [0, 1]
+
+
+def test_without_migrate_an_engines_file_waits_for_the_db_command(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/app.db", poolclass=sa.NullPool)
+    agent = Agent(lambda request: "OK")
+    with pytest.raises(StoreError, match="agent-core db upgrade"):
+        Conversations(agent, engine, migrate=False)
+    assert sa.inspect(engine).get_table_names() == []
+    with closing(sqlite3.connect(tmp_path / "app.db")) as connection:
+        connection.executescript(CliRunner().invoke(cli, ["db", "sql", "--db", str(engine.url)]).stdout)
+    with Conversations(agent, engine, migrate=False) as store:
+        assert store.open("a").send("Hi").text == "OK"

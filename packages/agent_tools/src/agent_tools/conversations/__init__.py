@@ -1,7 +1,7 @@
 """Conversations that are stored as they happen, and so survive a crash."""
 
 from .conversation import Conversation
-from .conversations import Conversations
+from .conversations import Conversations, include_name
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationInfo, ModelUsage, Page, Snapshot, Step, ToolUsage, UsageReport, Versions
 
@@ -19,4 +19,5 @@ __all__ = [
     "ToolUsage",
     "UsageReport",
     "Versions",
+    "include_name",
 ]

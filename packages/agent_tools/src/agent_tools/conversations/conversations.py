@@ -25,6 +25,7 @@ from .info import STATUSES, ConversationStatus, Page, Ref, UsageReport
 from .turns import TurnOptions, Turns
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
     from temporalio.client import Client
 
     from .temporal.client import TemporalTurns
@@ -55,7 +56,8 @@ class Conversations(Generic[OutputT]):
 
     Args:
         agent: The agent that answers.
-        url: An SQLite file or a PostgreSQL database.
+        url: An SQLite file or a PostgreSQL database, or a SQLAlchemy ``Engine`` for either.
+        migrate: Whether to make or upgrade the tables. If not, `agent-core db upgrade` must have done so.
         temporal: An address or a ``temporalio`` client. With it, turns run on Temporal's workers.
         task_queue: Names the workers that run its turns. Agents that share a database each need their own.
         record: Whether the turns that run in this process keep the body of each request, for ``steps()``.
@@ -69,8 +71,9 @@ class Conversations(Generic[OutputT]):
     def __init__(
         self,
         agent: Agent[OutputT],
-        url: str | os.PathLike[str] = "sqlite:///conversations.db",
+        url: str | os.PathLike[str] | Engine = "sqlite:///conversations.db",
         *,
+        migrate: bool = True,
         temporal: str | Client | None = None,
         task_queue: str = "agent-core",
         record: bool = False,
@@ -85,7 +88,7 @@ class Conversations(Generic[OutputT]):
 
         self.agent = agent
         self._team = Team(agent)
-        self._store = Store.open(url)
+        self._store = Store.open(url, migrate=migrate)
         self._store.keeps_bodies, self._store.task_queue = record, task_queue
         self._temporal: TemporalTurns | None = None
         if temporal:
@@ -245,6 +248,13 @@ class Conversations(Generic[OutputT]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def include_name(name: str | None, type_: str, parent_names: object = None) -> bool:
+    """Alembic's ``include_name`` filter. It keeps autogenerate from proposing to drop the store's tables."""
+    from .sql.migrations import table_names
+
+    return type_ != "table" or name not in table_names()
 
 
 def _check_limit(limit: int) -> int:

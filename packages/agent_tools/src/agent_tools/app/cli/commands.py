@@ -13,6 +13,7 @@ import click
 from attrs import evolve
 
 from agent_core import Agent, ConfigurationError, Model, ReplyCache
+from agent_core.extend import require_extra
 
 from .options import ModelOptions, Options, models_with_keys, sibling_model
 
@@ -227,7 +228,7 @@ def inspect(
     """List stored conversations by status, or show what happened in one."""
     if id is None and (step or find):
         raise click.UsageError("--step and --find need a conversation's ID.")
-    store = _store(Agent(str), db)  # No turn runs, so any model will do.
+    store = _store(Agent(str), db, migrate=False)  # No turn runs, so any model will do.
     from . import inspect as shown
 
     chat = None if id is None else shown.find(store, id, owner)
@@ -297,6 +298,53 @@ def check(timeout: float, as_json: bool, **options: Any) -> int:
     return check_model(evolve(agent.model, timeout=timeout, max_retries=1), as_json=as_json)
 
 
+@cli.group("db")
+def database() -> None:
+    """Make or upgrade the store's tables, as a step of a deploy."""
+
+
+_grant = click.option("--grant", metavar="ROLE", multiple=True, help="Let this PostgreSQL role use the tables.")
+
+
+@database.command()
+@_db
+@_grant
+def upgrade(db: str | None, grant: tuple[str, ...]) -> None:
+    """Make the tables, or migrate those of an older release."""
+    require_extra("agent-core db", "chat", "sqlalchemy")
+    from ...conversations.sql import database, migrations, schema
+
+    grants = [line for role in grant for line in migrations.grants_sql(database.parse_url(_where(db)), role)]
+    opened = database.connect(_where(db))
+    click.get_current_context().call_on_close(opened.disconnect)
+    with opened.writing() as connection:
+        for statement in grants:
+            connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+    click.echo(f"The database {opened.name} is at schema version {schema.VERSION}.")
+
+
+@database.command()
+@_db
+@_grant
+def sql(db: str | None, grant: tuple[str, ...]) -> None:
+    """Print the SQL that makes the tables in a new database.
+
+    It connects to nothing, and is for PostgreSQL unless --db names SQLite. To migrate older tables, use upgrade.
+    """
+    require_extra("agent-core db", "chat", "sqlalchemy")
+    from sqlalchemy import make_url
+
+    from ...conversations.sql import database, migrations
+
+    url = database.parse_url(db) if db else make_url("postgresql://")
+    grants = [line for role in grant for line in migrations.grants_sql(url, role)]
+    click.echo(";\n\n".join(["BEGIN", *migrations.creation_sql(url), *grants, "COMMIT;"]))
+
+
+def _where(db: str | None) -> str | Path:
+    return db or Path(click.get_app_dir("agent-core"), "conversations.db")
+
+
 def _until_stopped() -> AbstractContextManager[None]:
     """Ctrl-C or SIGTERM is how a service ends, so it is no error."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -349,5 +397,4 @@ def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[A
     """Opens the store, which is closed when the command ends."""
     from ...conversations import Conversations
 
-    where = db or Path(click.get_app_dir("agent-core"), "conversations.db")
-    return click.get_current_context().with_resource(Conversations(agent, where, record=True, **options))
+    return click.get_current_context().with_resource(Conversations(agent, _where(db), record=True, **options))

@@ -39,11 +39,16 @@ class Database(ForkAware, ABC):
         self.name, self.threads = name, Threads(writers)
         super().__init__()
 
-    def bring_up_to_date(self) -> None:
+    def bring_up_to_date(self, may_migrate: bool) -> None:
         """Makes or migrates the tables. It refuses those of a newer release, and leaves them untouched."""
         with self.reading() as connection:
             if migrations.is_up_to_date(connection):
                 return
+        if not may_migrate:
+            raise StoreError(
+                f"The database {self.name} lacks this release's tables, and migrate=False forbids making them. "
+                "Run `agent-core db upgrade --db URL` as a role that may change the schema."
+            )
         with self._explained_transaction("migrate") as connection:
             migrations.migrate(connection)
 
@@ -126,7 +131,41 @@ class Database(ForkAware, ABC):
         return failure
 
 
+def connect(given: str | os.PathLike[str] | sa.Engine, *, migrate: bool = True) -> Database:
+    """The database at a URL or behind an engine, with this release's tables."""
+    database: Database
+    engine = given if isinstance(given, sa.Engine) else None
+    url = _url_of(given) if isinstance(given, sa.Engine) else parse_url(given)
+    if url.drivername == "sqlite":
+        from .sqlite import SQLite
+
+        database = SQLite(url)
+    else:
+        from .postgres import PostgreSQL
+
+        database = PostgreSQL(url, engine)
+    try:
+        database.bring_up_to_date(migrate)
+    except StoreError:
+        database.disconnect()
+        raise
+    return database
+
+
+def _url_of(engine: sa.Engine) -> sa.URL:
+    """Of an SQLite engine only the file is used, since our connections need settings that would change its own."""
+    if engine.name != "sqlite":
+        return parse_url(engine.url.render_as_string())
+    try:
+        with engine.connect() as connection:
+            return sa.URL.create("sqlite", database=connection.exec_driver_sql("PRAGMA database_list").all()[0].file)
+    except sa.exc.DBAPIError as error:
+        raise StoreError(f"The database {engine.url.database} cannot be opened: {error.orig}.") from None
+
+
 def parse_url(given: str | os.PathLike[str]) -> sa.URL:
+    if hasattr(given, "sync_engine"):
+        raise ConfigurationError("An AsyncEngine cannot be used. Pass a plain Engine, or the database's URL.")
     text = str(given)
     names_a_file = "://" not in text and (text == ":memory:" or text.lower().endswith((".db", ".sqlite", ".sqlite3")))
     if isinstance(given, os.PathLike) or names_a_file:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
-from agent_core import Context, ContextError, Message
+from agent_core import ConfigurationError, Context, ContextError, Message
 from agent_core.extend import load_message
 
 from ..info import Ref, status_of
@@ -71,11 +71,49 @@ def migrate(connection: sa.Connection) -> None:
             connection.exec_driver_sql(f"ALTER TABLE {conversations.name} RENAME COLUMN {old} TO {new}")
         for migration in MIGRATIONS[found - 1 :]:
             migration(connection)
+        connection.execute(schema.version.update().values(version=schema.VERSION))
     else:
-        schema.metadata.create_all(connection)
-        search.create_index(connection)
-    connection.execute(schema.version.delete())
+        _create(connection, checkfirst=True)
+
+
+def _create(connection: sa.Connection, *, checkfirst: bool) -> None:
+    schema.metadata.create_all(connection, checkfirst=checkfirst)
+    search.create_index(connection)
     connection.execute(schema.version.insert().values(version=schema.VERSION))
+
+
+def creation_sql(url: sa.URL) -> list[str]:
+    """The statements that give a new database of that kind its tables. It connects to nothing."""
+    statements = []
+
+    def note(statement: sa.ClauseElement, *_: object) -> None:
+        statements.append(str(statement.compile(dialect=mock.dialect, compile_kwargs={"literal_binds": True})).strip())
+
+    mock = sa.create_mock_engine(url, note)
+    _create(cast(sa.Connection, mock), checkfirst=False)
+    return statements
+
+
+def grants_sql(url: sa.URL, role: str) -> list[str]:
+    """All that a role needs to use the tables, and not to change them."""
+    if url.drivername == "sqlite":
+        raise ConfigurationError("SQLite has no roles, so there is nothing to grant.")
+    grantee = '"{}"'.format(role.replace('"', '""'))
+    tables = [table for table in schema.metadata.sorted_tables if table is not schema.version]
+    names = ", ".join([*(table.name for table in tables), search.words.name])
+    serials = [column for table in tables if (column := table.autoincrement_column) is not None]
+    sequences = ", ".join(f"{column.table.name}_{column.name}_seq" for column in serials)
+    return [
+        f"GRANT SELECT ON {schema.version.name} TO {grantee}",
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {names} TO {grantee}",
+        f"GRANT USAGE ON SEQUENCE {sequences} TO {grantee}",
+    ]
+
+
+def table_names() -> set[str]:
+    """With those that SQLite keeps for the index of words."""
+    kept_by_fts5 = ("_data", "_idx", "_content", "_docsize", "_config")
+    return {*schema.metadata.tables, *(search.words.name + ending for ending in ("", *kept_by_fts5))}
 
 
 def _stored_version(connection: sa.Connection) -> int:

@@ -58,7 +58,7 @@ class Term(NamedTuple):
 
 def create_index(connection: sa.Connection) -> None:
     for statement in _DEFINITIONS[connection.dialect.name]:
-        connection.exec_driver_sql(statement)
+        connection.execute(sa.text(statement))
 
 
 def add_conversation(connection: sa.Connection, key: str, title: str) -> None:
