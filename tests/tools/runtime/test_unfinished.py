@@ -92,6 +92,17 @@ def test_a_timeout_tells_the_model_what_was_done(kind):
     assert outline(result.context)[1:] == [("look", "ok"), ("stall", "interrupted")]
 
 
+def test_a_timeout_stops_the_running_calls_while_another_waits():
+    async def both(context: ToolContext) -> list:
+        made = (context.call(name, {"order": 1}) for name in ("refund", "stall"))
+        return await asyncio.gather(*made, return_exceptions=True)
+
+    agent = playing(ask("both"), tools=[Shop().refund, Stall().tool, tool(both, resumable=True, timeout=0.5)])
+    context = agent.run("Go").context
+    context = agent.run(context=approve(context, waiting(context)[0].id)).context
+    assert calls(context)[0].result == ["refunded 1", "through"]
+
+
 @pytest.mark.parametrize("error", [ProviderError("It is down.", status=400), ""])
 def test_a_sub_agent_that_fails_or_says_nothing_is_an_error_with_what_it_did(error):
     model = ScriptedModel(["I will look.", ask("look", order=1)], error)

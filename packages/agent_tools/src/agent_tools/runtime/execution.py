@@ -324,6 +324,7 @@ class Execution:
         except Exception as error:
             if isinstance(error, TimeoutError) and clock.expired:
                 self._timed_out = True
+                self.inner.cancel_calls()
                 raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
             self._raised_by_tool = error
             raise
