@@ -32,7 +32,7 @@ def test_tools_lists_a_working_mcp_server_beside_one_that_fails(cli):
     assert "good (MCP server)" in done.stdout
     assert "good__double (asks first)  Doubles.\\x1b[2J\n    number: integer, required\n" in done.stdout
     assert done.returncode == 1
-    assert re.fullmatch(r"Warning: .*not-there.*\nError: The tools of 'bad' .*\n", done.stderr)
+    assert re.fullmatch(r"Error: The tools of 'bad' .*not-there.*\n", done.stderr)
 
 
 def test_serve_prints_its_address_and_shares_conversations_with_chat(cli, server):

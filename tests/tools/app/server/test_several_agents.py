@@ -158,7 +158,7 @@ def test_a_command_that_fails_says_so_and_counts_as_failed(tmp_path):
     with running_app(tmp_path, model, [terminal(tmp_path, needs_approval=False)]) as client:
         path = client.new(groups={"terminal": True})
         (command,) = client.say(path, "Run it")["messages"][1]["calls"]
-        assert (command["status"], command["ending"], command["details"]["exit_status"]) == ("done", "exit 3", 3)
+        assert (command["status"], command["ending"], command["details"]["exit_status"]) == ("failed", "exit 3", 3)
         assert [(used["done"], used["failed"]) for used in client.get("/api/stats").json()] == [(0, 1)]
 
 
