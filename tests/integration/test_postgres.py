@@ -26,6 +26,7 @@ from tests.tools.conversations.test_surroundings import *  # noqa: F403
 from tests.tools.conversations.test_turns import *  # noqa: F403
 from tests.tools.conversations.test_versions import *  # noqa: F403
 from tests.tools.conversations.test_waking import *  # noqa: F403
+from tests.tools.conversations.test_workers import *  # noqa: F403
 
 # ruff: noqa: F811
 

@@ -35,6 +35,7 @@ from tests.tools.conversations.test_store import sql
 from tests.tools.conversations.test_turns import *  # noqa: F403
 from tests.tools.conversations.test_versions import *  # noqa: F403
 from tests.tools.conversations.test_waking import *  # noqa: F403
+from tests.tools.conversations.test_workers import *  # noqa: F403
 
 IMPATIENT = """
 from agent_tools.conversations.temporal import workflow
@@ -62,6 +63,11 @@ def url(postgres):
 @pytest.fixture
 def queue():
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def where(address, queue):
+    return {"temporal": address, "task_queue": queue}
 
 
 @contextmanager

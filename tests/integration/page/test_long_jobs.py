@@ -1,10 +1,10 @@
-"""Clearings, summaries and the plan, in real Chromium."""
+"""Clearings, summaries, the plan, timers and queued messages, in real Chromium."""
 
 from playwright.sync_api import expect
 
 from agent_core import Model, Profile
-from agent_tools import planning
-from tests.integration.page.support import expect_answers, say
+from agent_tools import ToolContext, planning, tool
+from tests.integration.page.support import button, expect_answers, say
 from tests.tools.app.server.support import Gate, PacedModel, call
 
 
@@ -36,3 +36,27 @@ def test_clearings_summaries_and_the_plan_show_during_a_run_and_after_a_reload(s
         expect(page.get_by_text("Ada wants <i>sales</i>.")).to_be_visible()
         expect(page.locator("#plan summary")).to_contain_text("1 of 3 done")
         page.reload()
+
+
+def test_what_is_typed_during_a_turn_or_a_timer_is_queued_and_then_answered_in_order(start):
+    @tool(resumable=True)
+    async def check_tomorrow(context: ToolContext) -> None:
+        await context.sleep(86_400)
+
+    gate = Gate()
+    page = start(PacedModel(["Looking.", gate], call("check_tomorrow"), "I stopped.", "No news."), [check_tomorrow])
+    queued, box = page.locator("#queued .bubble"), page.get_by_label("Message", exact=True)
+    say(page, "Where is my parcel?")
+    box.fill("Check again <b>tomorrow</b>")
+    button(page, "Queue").click()
+    expect(queued).to_have_text(["Check again <b>tomorrow</b>"])
+    box.fill("Any news?")
+    gate.set()
+    expect(button(page, "Stop waiting")).to_be_enabled()
+    say(page, "Any news?")
+    expect(queued).to_have_text(["Any news?"])
+    page.reload()
+    expect(queued).to_have_text(["Any news?"])
+    button(page, "Stop waiting").click()
+    expect_answers(page, "Looking.", "I stopped.", "No news.")
+    expect(queued).to_have_count(0)

@@ -82,6 +82,30 @@ def test_approves_denies_edits_and_trusts(cli, server):
     assert not (cli.folder.parent / "chats.db").exists()
 
 
+def test_what_is_typed_during_a_turn_is_queued_and_answers_no_question(cli, server):
+    release = threading.Event()
+
+    def slowly():
+        yield sse([chunk(content="Streaming so far")])
+        release.wait(120)
+        yield sse([chunk(finish="stop")])
+
+    child = start(cli)
+    write = call("write_file", path="a.txt", content="A")
+    server.script(Raw(slowly(), headers={"content-type": "text/event-stream"}), write, "Not written.", "Last.")
+    child.send("Talk\r")
+    child.expect_exact("Streaming so far")
+    for line in ("Write it", "y"):
+        child.send(f"{line}\r")
+        child.expect_exact(f"Queued: {line}")
+    release.set()
+    child.expect_exact("Run it?")
+    child.send("n\r")
+    child.expect_exact("Last.")
+    said = [message["content"] for message in server.bodies[-1]["messages"] if message["role"] == "user"]
+    assert (said, (cli.folder / "a.txt").exists()) == (["Talk", "Write it", "y"], False)
+
+
 def test_ctrl_c_stops_the_turn_and_not_the_chat(cli, server):
     release = threading.Event()
 

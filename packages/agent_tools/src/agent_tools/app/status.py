@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from decimal import Decimal
 
 from agent_core import Context, ContextProtocol
@@ -14,6 +15,15 @@ _ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in backg
 def waiting_calls(context: ContextProtocol) -> list[Call]:
     """Only the last message's can wait, so the rest of the log is not read."""
     return [call for call in calls(Context(context.messages[-1:], context.state)) if call.waiting_for]
+
+
+def awaited(call: Call) -> str | None:
+    """What a timer or a wait for a signal waits for, as a sentence."""
+    if call.signal is None and call.wakes_at is None:
+        return None
+    what = f" for the signal {call.signal!r}" if call.signal else ""
+    when = f" until {datetime.fromtimestamp(call.wakes_at):%Y-%m-%d %H:%M:%S}" if call.wakes_at else ""
+    return f"The turn waits{what}{when}."
 
 
 def ending(call: Call) -> str | None:

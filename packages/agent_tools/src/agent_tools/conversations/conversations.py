@@ -16,7 +16,16 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve, run_sync
+from agent_core.extend import (
+    Events,
+    MaybeAwaitable,
+    OptionTypeError,
+    in_thread,
+    require_extra,
+    require_loop,
+    resolve,
+    run_sync,
+)
 
 from ..runtime.handoffs import Team
 from .conversation import Conversation, OutputT, check_id, check_owner, create
@@ -255,6 +264,12 @@ def include_name(name: str | None, type_: str, parent_names: object = None) -> b
     from .sql.migrations import table_names
 
     return type_ != "table" or name not in table_names()
+
+
+async def start_due(store: Conversations[Any], chat: Conversation[Any], options: WorkerOptions) -> Events | None:
+    """Starts one conversation's turn if it is due, and gives what ``watch`` would."""
+    turn = await store._waker(options, streaming=True).start(chat._ref.key)
+    return turn.events(joining=True) if turn else None
 
 
 def _check_limit(limit: int) -> int:

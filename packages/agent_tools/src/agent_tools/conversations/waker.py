@@ -11,6 +11,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from attrs import define, field
 
@@ -24,7 +25,7 @@ from .worker import GRACE_SECONDS, LocalTurn, LocalTurns
 
 logger = logging.getLogger("agent_tools")
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 # Temporal's timers do the waking. This finds what a process stored just before it died, and could not tell Temporal.
 _SWEEP_SECONDS = 30.0
 
@@ -72,6 +73,8 @@ class Waker:
         return count
 
     async def work(self, until: asyncio.Event) -> None:
+        stopped = asyncio.create_task(until.wait())
+        seconds = _SWEEP_SECONDS if self._on_temporal else _POLL_SECONDS
         try:
             while not until.is_set():
                 try:
@@ -80,10 +83,11 @@ class Waker:
                     await self._begin_jobs()
                 except Exception as error:  # Such as a database that is away. What is due stays due.
                     logger.warning("What is due could not be run: %s", safe_text(error))
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_SWEEP_SECONDS if self._on_temporal else _POLL_SECONDS):
-                        await until.wait()
+                    await asyncio.wait([stopped], timeout=seconds)
+                awaited: list[asyncio.Task[Any]] = [stopped, *self._jobs.values()]
+                await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
+            stopped.cancel()
             await self._leave_jobs(0 if self._on_temporal else GRACE_SECONDS)
 
     async def _begin_jobs(self) -> bool:

@@ -26,7 +26,7 @@ from ...conversations.conversation import replacing, withdraw
 from ...conversations.versions import answer_position
 from ...records.calls import calls
 from ...records.parts import as_text, calls_in
-from ...records.pending import outermost
+from ...records.pending import open_calls, outermost
 from ...runtime.handoffs import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
@@ -38,6 +38,7 @@ from .options import sibling_model
 from .run import why_unfinished
 from .screen import Screen, one_line
 from .turn import Approver, Chat, UnsavedChat, take_turn
+from .typeahead import Typeahead
 
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
@@ -63,6 +64,7 @@ class TerminalChat:
         self._screen = Screen()
         self._display = Display(self._screen, self._screen, agent.name)
         self._approver = Approver(approve_all)
+        self._typeahead = Typeahead(self._screen)
         self._history = InMemoryHistory()
         versions = VersionCommands(self._screen, lambda: self._chat, self._turn, self._replay)
         self._commands: dict[str, tuple[Callable[[str], None], str, str]] = {
@@ -88,7 +90,7 @@ class TerminalChat:
         try:
             while True:
                 try:
-                    self._handle(read_line().strip())
+                    self._handle(self._queued_line() or read_line().strip())
                 except KeyboardInterrupt:
                     continue
                 except EOFError:
@@ -98,6 +100,15 @@ class TerminalChat:
         finally:
             if not isinstance(self._chat, UnsavedChat):
                 self._screen.say(f"To continue: agent-core chat --conversation {self._chat.id}", style="dim")
+
+    def _queued_line(self) -> str | None:
+        """A message stays queued while calls are open, since to send it would close them."""
+        lines = self._typeahead.lines
+        if not lines or (not lines[0].startswith("/") and open_calls(self._chat.context)):
+            return None
+        self._history.append_string(lines[0])
+        self._screen.say(("\n> ", "bold cyan"), lines[0])
+        return lines.popleft()
 
     def open(self, id: str, *, keep_model: bool = False) -> None:
         if not id:
@@ -133,7 +144,7 @@ class TerminalChat:
             if version is None:
                 agent = self._resuming_agent() if input is None else agent
                 chat.set_state(sent_to(agent.model.name, chat.context))
-            result = take_turn(chat, input, agent, self._display, self._approver, version)
+            result = take_turn(chat, input, agent, self._display, self._approver, version, self._typeahead.listening)
         except KeyboardInterrupt:
             self._screen.say("\nStopped. /retry carries on.", style="yellow")
             return

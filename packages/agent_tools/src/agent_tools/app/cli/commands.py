@@ -65,7 +65,7 @@ _AGENT_OPTIONS = [
 ]
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _db = click.option("--db", metavar="URL", envvar="AGENT_CORE_DB", help="A SQLite file, or a postgresql:// URL.")
-_task_queue = click.option("--task-queue", metavar="NAME", default="agent-core", help="Temporal's task queue.")
+_task_queue = click.option("--task-queue", metavar="NAME", help="Names the workers. agent-core by default.")
 
 
 def _agent_options(command: CommandT) -> CommandT:
@@ -146,7 +146,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
 
     agent, store = _agent(options, switchable=True, attended=True), None
     try:
-        store = None if no_save else _store(agent, db)
+        store = None if no_save else _store(agent, db, task_queue="terminal")  # No worker resumes its turns unseen.
     except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
         if db or latest or conversation:
             raise
@@ -173,34 +173,37 @@ def serve(
     token: str | None,
     also_model: tuple[str, ...],
     temporal: str | None,
-    task_queue: str,
+    task_queue: str | None,
     **options: Any,
 ) -> None:
     """Serve the chat page on 127.0.0.1."""
     from .. import server
 
     agent = _agent(options, switchable=True)
-    store = _store(agent, db, temporal=temporal, task_queue=task_queue)
+    store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(db, temporal))
     with _until_stopped():
-        server.serve(store, port=port, token=token, models=_other_models(agent, also_model, options))
+        server.serve(
+            store, port=port, token=token, models=_other_models(agent, also_model, options), works=not temporal
+        )
 
 
 @cli.command()
 @_agent_options
 @_db
 @click.option("--also-model", metavar="PROVIDER:NAME", multiple=True, help="Another model that turns may name.")
-@click.option(
-    "--temporal", metavar="HOST:PORT", default="127.0.0.1:7233", show_default=True, help="Temporal's address."
-)
+@click.option("--temporal", metavar="HOST:PORT", help="Run Temporal's turns too.")
 @_task_queue
-def worker(db: str | None, also_model: tuple[str, ...], temporal: str, task_queue: str, **options: Any) -> None:
-    """Run stored conversations' turns from Temporal."""
+def worker(
+    db: str | None, also_model: tuple[str, ...], temporal: str | None, task_queue: str | None, **options: Any
+) -> None:
+    """Run stored conversations' turns as they fall due."""
+    task_queue, where = task_queue or _default_queue(db, temporal), f" at {temporal}" if temporal else ""
     agent = _agent(options, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue)
     with _until_stopped():
         store.work(
             models=_other_models(agent, also_model, options),
-            on_ready=lambda: click.echo(f"Working on the task queue {task_queue} at {temporal}.", err=True),
+            on_ready=lambda: click.echo(f"Working on the task queue {task_queue}{where}.", err=True),
         )
 
 
@@ -391,6 +394,11 @@ def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, 
     if options["agent"] or options["base_url"]:
         return []
     return [Model(name) for name in models_with_keys() if name != agent.model.name]
+
+
+def _default_queue(db: str | None, temporal: str | None) -> str:
+    """All folders share the default database, and a turn must go on with the tools of its own."""
+    return "agent-core" if db or temporal else f"agent-core in {Path.cwd()}"
 
 
 def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[Any]:

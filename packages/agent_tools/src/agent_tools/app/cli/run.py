@@ -18,7 +18,7 @@ from agent_core.extend import to_json_value
 from ...records.calls import calls
 from ...records.parts import as_text
 from ...sources.documents import reader
-from ..status import cost_as_json, waiting_calls
+from ..status import awaited, cost_as_json, waiting_calls
 from .display import Display, signature
 from .screen import Screen, inert
 from .turn import Approver, UnsavedChat, take_turn
@@ -82,6 +82,8 @@ def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to 
     if result.status == "incomplete":
         filtered = result.message and result.message.finish_reason == "filter"
         return "The answer was cut short by " + ("the provider's filter." if filtered else "the model's length limit.")
+    if not waiting_calls(result.context):
+        return " ".join(filter(None, map(awaited, calls(result.context))))
     # One that --yes cannot settle comes first, since that option may have been given.
     call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or call.strict)
     if call.waiting_for == "result":

@@ -9,9 +9,8 @@ import asyncio
 import difflib
 import os
 import sys
-import threading
-from collections.abc import Generator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import define, evolve, field
@@ -37,6 +36,7 @@ from ..model_choice import sent_to
 from ..status import waiting_calls
 from .display import Display
 from .screen import Screen
+from .typeahead import keyboard
 
 if TYPE_CHECKING:
     from prompt_toolkit import PromptSession
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from ...conversations import Conversation
 
 _ANSWER_SECONDS = 110  # The server's call is open meanwhile, and times out at 120.
-_keyboard = threading.Lock()
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -124,17 +123,23 @@ class Approver:
 
 
 def take_turn(
-    chat: Chat, input: Any, agent: Agent[Any], display: Display, approver: Approver, version: Chat | None = None
+    chat: Chat,
+    input: Any,
+    agent: Agent[Any],
+    display: Display,
+    approver: Approver,
+    version: Chat | None = None,
+    listening: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Result[Any]:
     """The last run's result, with the whole turn's usage. It is "paused" only if there was nobody to ask.
 
-    ``version`` is the handle for the first run, if that is to begin another version.
+    ``version`` is the handle for the first run, if that is to begin another version. ``listening`` surrounds each run.
     """
     usage, unattended_replies = Usage(), 0
     charges: tuple[Charge, ...] = ()
     while True:
         try:
-            with closing((version or chat).stream(input, model=agent.model)) as events:
+            with listening(), closing((version or chat).stream(input, model=agent.model)) as events:
                 for event in events:
                     display.show(event)
                     unattended_replies += isinstance(event, ModelFinished)
@@ -192,7 +197,7 @@ def edit_arguments(screen: Screen, arguments: JSONObject) -> JSONObject:
 
 async def answer_at_terminal(question: JSONObject) -> str | None:
     """For an MCP server's question that cannot wait as a call. None, after Ctrl-C or a long silence, declines it."""
-    while not _keyboard.acquire(blocking=False):  # Each server asks from a thread of its own.
+    while not keyboard.acquire(blocking=False):  # Each server asks from a thread of its own.
         await asyncio.sleep(0.1)
     try:
         describe(Screen(stderr=True), Call("", "mcp_question", question, waiting_for="result"))
@@ -201,7 +206,7 @@ async def answer_at_terminal(question: JSONObject) -> str | None:
     except (EOFError, KeyboardInterrupt, TimeoutError):
         return None
     finally:
-        _keyboard.release()
+        keyboard.release()
 
 
 def ask(question: str, default: str = "") -> str:
@@ -217,5 +222,5 @@ def _session() -> PromptSession[str]:
     from prompt_toolkit.input import create_input
     from prompt_toolkit.output import create_output
 
-    keyboard, output = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr), create_output(sys.stderr)
-    return PromptSession(input=keyboard, output=output)
+    keys, output = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr), create_output(sys.stderr)
+    return PromptSession(input=keys, output=output)

@@ -49,6 +49,7 @@ export class CallView {
     this.#keepingPlace(() => this.#drawBody());
     if (!changed) return;
     if (call.waiting_for) this.#offerChoices();
+    else if (call.signal || call.wakes_at) this.#showWait();
     else fill(this.#decision);
     if (call.status === "waiting" || (call.status === "running" && call.name === TERMINAL)) this.#reveal();
     else if (this.#openedItself && call.result !== null && call.name !== TERMINAL) this.node.open = false;
@@ -140,6 +141,13 @@ export class CallView {
       details?.sandbox && el("p.muted", {}, asText(details.sandbox)),
       attachments.length && storedAttachments(this.path, this.#call),
     );
+  }
+
+  #showWait() {
+    const { signal, wakes_at } = this.#call;
+    const words = ["Waits", signal && `for the signal “${visible(signal)}”`, wakes_at && `until ${new Date(wakes_at * 1000).toLocaleString()}`];
+    const stop = el("button", { onclick: () => this.#send({ action: "deny" }) }, "Stop waiting");
+    fill(this.#decision, el("p", {}, `${words.filter(Boolean).join(" ")}.`), el("div.actions", {}, stop));
   }
 
   #offerChoices() {

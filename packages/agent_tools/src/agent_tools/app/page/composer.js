@@ -18,7 +18,7 @@ export class Composer {
     $("stop").onclick = onStop;
     $("composer").onsubmit = (event) => {
       event.preventDefault();
-      if (!$("send").disabled) onSend(this.take(this.#id));
+      if (!$(this.#busy ? "queue" : "send").disabled) onSend(this.take(this.#id));
     };
     text.oninput = () => this.#change(this.#id, { text: text.value });
     text.onkeydown = (event) => {
@@ -44,6 +44,10 @@ export class Composer {
   /** Not on a touch screen, where it would bring up the keyboard. */
   focus() {
     if (!TOUCH.matches) text.focus();
+  }
+
+  get busy() {
+    return this.#busy;
   }
 
   set busy(busy) {
@@ -77,6 +81,7 @@ export class Composer {
     text.style.height = "auto";
     text.style.height = `${text.scrollHeight}px`;
     $("send").disabled = this.#busy || !(typed.trim() || files.length);
+    $("queue").hidden = $("queue").disabled = !this.#busy || !(typed.trim() || files.length);
     if (files === this.#shownFiles) return;
     this.#shownFiles = files;
     const remove = (file) => () => {

@@ -18,11 +18,11 @@ const config = await signIn().catch((error) => {
   showProblem(error.message);
   throw error;
 });
-const composer = new Composer(config, { onSend: (message) => (sending = send(message)), onStop: stop });
+const composer = new Composer(config, { onSend: (message) => (sending = isWaited() ? enqueue(message, sending) : send(message)), onStop: stop });
 const settingsView = new SettingsView(config, change);
 const modelKey = `agent-core.model.${config.user}`;
 const lateProblems = new Map();
-let id, settings, thread, versions, unfollow, status, sent, lastProgress, configTimer;
+let id, settings, thread, versions, unfollow, status, sent, lastProgress, configTimer, isAsleep;
 let sending = Promise.resolve();
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
@@ -39,6 +39,8 @@ function open(choices = defaultChoices()) {
   showStatus({ status: "idle" });
   showUsage({});
   showPlan([]);
+  showQueue([]);
+  isAsleep = false;
   showProblem(lateProblems.get(id) ?? "");
   lateProblems.delete(id);
   showConnection("");
@@ -78,7 +80,10 @@ const CUSTOM_EVENTS = {
   model_restarted: ({ message_id }) => thread.discard(message_id),
   plan: ({ steps }) => showPlan(steps),
   reply: (message) => thread.put(message),
-  settings: showSettings,
+  settings: (now) => {
+    showSettings(now);
+    showQueue(now.queued);
+  },
   usage: showUsage,
 };
 
@@ -103,6 +108,8 @@ function showSnapshot(conversation) {
   $("main").classList.toggle("empty", !messages.length && !conversation.versions.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages, conversation.compactions);
   showPlan(conversation.plan);
+  showQueue(conversation.queued);
+  isAsleep = Boolean(messages.at(-1)?.calls?.some(({ signal, wakes_at }) => signal || wakes_at));
   versions.show(conversation);
   showSettings(conversation);
   showUsage(conversation.usage, conversation.cost);
@@ -117,6 +124,11 @@ function showSettings({ title, model, groups }) {
   document.title = title ? `${title} · ${config.title}` : config.title;
 }
 
+function showQueue(queued) {
+  const words = ({ text, attachments }) => [text, ...attachments.map(({ name }) => name)].filter(Boolean).join("\n");
+  fill($("queued"), queued.map((message) => el("article.user", {}, el("div.bubble", { dir: "auto" }, words(message)), el("span.muted", {}, "Queued"))));
+}
+
 /** The cost comes only with a snapshot, and is null where a price is unknown. */
 function showUsage({ input_tokens, output_tokens }, cost) {
   const [input, output] = [input_tokens, output_tokens].map((count) => count?.toLocaleString() ?? "?");
@@ -127,7 +139,7 @@ function showUsage({ input_tokens, output_tokens }, cost) {
 
 function showStatus({ status: now, error }) {
   if (status === "running" && now !== "running") {
-    $("announcer").textContent = error ?? ANNOUNCEMENTS[now] ?? "";
+    $("announcer").textContent = error ?? (isAsleep ? "The turn waits." : ANNOUNCEMENTS[now]) ?? "";
     if (config.groups.some(({ server }) => server)) refreshConfig();
   }
   if ($("status").contains(document.activeElement)) (TOUCH.matches ? $("scroller") : $("text")).focus();
@@ -185,6 +197,24 @@ async function send(message) {
   } catch (error) {
     report(await takeBack(mine), error.message);
   }
+}
+
+/** Whether a message has to wait: to send it now would be refused, or would end a timer. */
+function isWaited() {
+  return composer.busy || isAsleep;
+}
+
+async function enqueue(message, earlier) {
+  let home = id;
+  await earlier; // It may be the first message, which makes the conversation.
+  home ??= id;
+  if (!home) return composer.restore(null, message);
+  const attachments = message.files.map(({ name, data }) => ({ name, data }));
+  await saving;
+  await request("POST", `${pathOf(home)}/queue`, { text: message.text, attachments }).then(scrollToEnd, (error) => {
+    composer.restore(home, message);
+    report(home, error.message);
+  });
 }
 
 async function create() {
@@ -277,7 +307,7 @@ $("open-tools").onclick = refreshConfig;
 addEventListener("focus", refreshConfig);
 addEventListener("hashchange", () => open());
 // These buttons take each other's places, so the second click of a double click would press another.
-ignoreSecondClicks("#send, #stop, #status button, .decision button, .rewind button");
+ignoreSecondClicks("#send, #queue, #stop, #status button, .decision button, .rewind button");
 addEventListener("renamed", ({ detail }) => detail.id === id && showSettings(detail));
 open();
 refreshConfig();

@@ -5,6 +5,7 @@ Every request to the app passes ``auth.Gate``. A route of the user's own does no
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import secrets
 import socket
@@ -160,23 +161,34 @@ def serve(
     port: int = 8000,
     token: str | None = None,
     models: Sequence[Model | str] = (),
+    works: bool = True,
 ) -> None:
-    """Prints the page's address and serves it until a signal comes. Then it closes ``conversations``."""
+    """Prints the page's address and serves it until a signal comes. Then it closes ``conversations``.
+
+    If it ``works``, it also runs the turns that fall due.
+    """
     token = token or secrets.token_urlsafe(32)
     app = chat_app(conversations, token=token, models=models)
     listener = listen(_HOST, port)
     address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={quote(token, safe='')}"
 
+    stopping = asyncio.Event()
+
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
+            if works:
+                self.work = asyncio.create_task(conversations.awork(until=stopping, **app.state.service.worker_options))
             print(address, flush=True)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            stopping.set()
             for task in app.state.service.tasks:  # Or uvicorn would wait for every open tab to be closed.
                 task.cancel()
             await super().shutdown(sockets)
             await conversations.aclose()
+            if works:
+                await self.work
 
     with listener, suppress(KeyboardInterrupt):
         Server(config_for(app)).run([listener])

@@ -147,6 +147,12 @@ async def send(request: Request) -> Response:
     return _accepted(visit, chat, await visit.start(chat, content))
 
 
+async def enqueue(request: Request) -> Response:
+    visit, chat = await _open(request)
+    await visit.enqueue(chat, await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage)))
+    return as_json({}, 202)
+
+
 async def decide(request: Request) -> Response:
     visit, chat = await _open(request)
     decision = await bodies.read(request, bodies.Decision)
@@ -246,6 +252,7 @@ ROUTES = [
     Route(f"{_ONE}/attachment", attachment),
     Route(f"{_ONE}/events", events),
     Route(f"{_ONE}/messages", send, methods=["POST"]),
+    Route(f"{_ONE}/queue", enqueue, methods=["POST"]),
     Route(f"{_ONE}/decisions", decide, methods=["POST"]),
     Route(f"{_ONE}/resume", resume, methods=["POST"]),
     Route(f"{_ONE}/stop", stop, methods=["POST"]),

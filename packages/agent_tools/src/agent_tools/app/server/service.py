@@ -10,7 +10,8 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,9 +24,12 @@ from agent_core.extend import Events, JSONObject, charges_in, total_cost, turn_m
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
+from ...conversations.conversations import WorkerOptions, start_due
+from ...conversations.queue import queued
+from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
 from ...records.parts import ToolCall
-from ...records.pending import CallState, call_state
+from ...records.pending import CallState, call_state, open_calls
 from ...runtime.admission import check
 from ...runtime.decisions import approve, deny, supply
 from ...runtime.handoffs import Team
@@ -67,6 +71,22 @@ class Service:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
 
+    async def deps_of(self, owner: str) -> Any:
+        return await call(self.deps, owner) if self.deps else owner or None
+
+    @property
+    def worker_options(self) -> WorkerOptions:
+        return WorkerOptions(models=list(self.models.values()), turn_options=self._turn_options)
+
+    async def _turn_options(self, chat: Conversation[Any]) -> TurnOptions:
+        def note_model() -> None:
+            context = chat.context
+            for _, message in islice(queued(context), 0 if open_calls(context) else 1):
+                chat.set_state(sent_to(message.model or self.store.agent.model.name, context))
+
+        await asyncio.to_thread(note_model)
+        return TurnOptions(deps=await self.deps_of(chat.owner))
+
     def next_change(self, chat: Conversation[Any]) -> asyncio.Event:
         return self._changes.setdefault((chat.owner, chat.id), asyncio.Event())
 
@@ -86,7 +106,7 @@ class Visit:
     @classmethod
     async def of(cls, request: Request) -> Visit:
         service, owner = request.app.state.service, request.scope[OWNER]
-        deps = await call(service.deps, owner) if service.deps else owner or None
+        deps = await service.deps_of(owner)
         return cls(service, owner, deps, [group for group in service.team.groups if await call(group.permits, deps)])
 
     async def connect_servers(self) -> None:
@@ -142,7 +162,11 @@ class Visit:
 
     def settings(self, chat: Conversation[Any], latest: Context) -> JSONObject:
         groups = {group.name: group.is_on(latest) and not group.unavailable for group in self.groups}
-        return views.info_view(chat.info) | {"model": self._model(latest).name, "groups": groups}
+        return views.info_view(chat.info) | {
+            "model": self._model(latest).name,
+            "groups": groups,
+            "queued": views.queue_view(latest),
+        }
 
     def _compare_with_files(self, message: JSONObject) -> None:
         """A sub-agent's tools are not known here, so an inner call keeps the diff of its arguments."""
@@ -207,6 +231,18 @@ class Visit:
         state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | {_ERROR: None}
         return await self._start_on(model, replacing(chat, index, state), content)
 
+    async def enqueue(self, chat: Conversation[Any], content: list[str | Media]) -> None:
+        await asyncio.to_thread(lambda: chat.enqueue(content, model=self._model(chat.context).name))
+        self.service.announce_change(chat)
+        await self._go_on(chat)
+
+    async def _go_on(self, chat: Conversation[Any]) -> None:
+        """Answers the next queued message if it is due, so that the page's queue needs no worker."""
+        with suppress(AgentError):  # A turn that is running does this when it ends.
+            if events := await start_due(self.store, chat, self.service.worker_options):
+                self.service.announce_change(chat)
+                self.leave(chat, events)
+
     def leave(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
         self.service.in_background(self._follow(chat, events))
@@ -230,6 +266,7 @@ class Visit:
                     log_exception(event)
         except Exception as error:
             await self.keep_error(chat, error)
+        await self._go_on(chat)
 
     def _prepare(self, chat: Conversation[Any], decisions: Sequence[Decision], *, resuming: bool) -> Model:
         """Records the decisions and the turn's model, or nothing if a turn is running or that model is gone."""

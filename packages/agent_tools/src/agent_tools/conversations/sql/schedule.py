@@ -54,6 +54,8 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
         elif status == "running" and attempts >= max_attempts:
             status, error = "failed", f"The turn lost its process {attempts + 1} times. Resume it to try again."
         due = due_at(context, status)
+        if due is not None and head.due is not None and due <= time.time():
+            due = min(due, head.due)  # It keeps its place among those that are due.
         attempts = attempts if status == "running" else 0
         rows.update(connection, ref, due=due, status=status, error=error, attempts=attempts)
     return (head.owner, ref) if due is not None and due <= time.time() else None

@@ -19,6 +19,7 @@ from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, M
 from agent_core.extend import JSONObject, compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions
+from ....conversations.queue import queued
 from ....records.calls import Call, arguments_used, calls
 from ....records.citations import Retrieved
 from ....records.parts import calls_in, results_in
@@ -165,6 +166,15 @@ def message_view(
     }
 
 
+def queue_view(context: Context) -> list[JSONObject]:
+    views = []
+    for _, message in queued(context):
+        items = message.input if isinstance(message.input, list) else [message.input]
+        attached = [_attachment_view(item) for item in items if isinstance(item, Media)]
+        views.append({"text": "\n".join(item for item in items if isinstance(item, str)), "attachments": attached})
+    return views
+
+
 def source_views(reply: Message, retrieved: Retrieved) -> list[JSONObject]:
     shown = (each for each in retrieved.cited_by(reply) if each.path or each.url.startswith(("https://", "http://")))
     return [asdict(each) if each.path else {"url": each.url, "title": each.title} for each in shown]
@@ -172,7 +182,7 @@ def source_views(reply: Message, retrieved: Retrieved) -> list[JSONObject]:
 
 def call_view(call: Call, if_pending: str = "queued", started_at: float | None = None) -> JSONObject:
     if call.status == "pending":
-        status, result = "waiting" if call.waiting_for else if_pending, None
+        status, result = "waiting" if call.waiting_for or call.signal or call.wakes_at else if_pending, None
     else:
         status, result = _STATUSES.get(call.status, call.status), result_text(call)
         if len(result) > MAX_RESULT_CHARS:
@@ -185,6 +195,8 @@ def call_view(call: Call, if_pending: str = "queued", started_at: float | None =
         "edited_arguments": call.edited_arguments,
         "status": status,
         "waiting_for": call.waiting_for,
+        "signal": call.signal,
+        "wakes_at": call.wakes_at,
         "reason": call.reason,
         "result": result,
         "details": call.details,

@@ -1,0 +1,174 @@
+"""A state machine: a generated workflow, killed at any point and signalled at any time, ends as an undisturbed one.
+
+A kill is simulated here, so that hundreds are quick: from some point on, a store writes nothing and its steps have no
+effect. test_workers.py kills real processes.
+"""
+
+import asyncio
+import itertools
+import time
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from agent_core import Agent, Context
+from agent_tools import Conversations, ToolContext, calls, signal, tool, workflow
+
+plans = st.recursive(
+    st.sampled_from(["tool", "agent", "sleep", "signal"]),
+    lambda inner: st.tuples(st.sampled_from(["sequence", "gather"]), st.lists(inner, min_size=2, max_size=3)).map(list),
+    max_leaves=7,
+)
+
+
+class KilledError(Exception):
+    pass
+
+
+class Machine:
+    """Where the workflow runs. It dies after ``life`` moments: each is just before or after a commit or an effect."""
+
+    def __init__(self, url):
+        self.life, self.keys, self.repeated, self.chat = None, defaultdict(set), [], None
+        self.store = Conversations(self._workflow(), url)
+        database = self.store._store.database
+        database.writing, database.claiming = map(self._mortal, (database.writing, database.claiming))
+
+    def _mortal(self, transaction):
+        @contextmanager
+        def mortal():
+            self._moment()
+            with transaction() as connection:
+                yield connection
+            self._moment()
+
+        return mortal
+
+    def _moment(self):
+        if self.life is not None:
+            self.life -= 1
+            if self.life < 0:
+                raise KilledError
+
+    def _effect(self, label, key):
+        self._moment()
+        self.keys[label].add(key)
+        if self.chat and f"did {label}." in self.chat.export():
+            self.repeated.append(label)
+        self._moment()
+        return f"did {label}."
+
+    def _workflow(self):
+        agent = Agent(lambda request: self._effect(request.messages[-1].text, None))
+
+        @tool(idempotent=True)
+        async def act(label: str, context: ToolContext) -> str:
+            return self._effect(label, context.idempotency_key)
+
+        @workflow
+        async def job(plan: dict, context: ToolContext) -> list:
+            async def do(plan, label):
+                match plan:
+                    case "tool":
+                        return await context.call(act, {"label": label})
+                    case "agent":
+                        return await context.call(agent, label)
+                    case "sleep":
+                        return await context.sleep(3600)
+                    case "signal":
+                        return await context.wait_for(label)
+                    case ["gather", parts]:
+                        return await asyncio.gather(*(do(part, f"{label}{n}") for n, part in enumerate(parts)))
+                return [await do(part, f"{label}{n}") for n, part in enumerate(plan[1])]
+
+            return [await do(plan["of"], "s")]
+
+        return job
+
+
+def signals_of(plan, label="s"):
+    if isinstance(plan, str):
+        return [label] if plan == "signal" else []
+    return [name for n, part in enumerate(plan[1]) for name in signals_of(part, f"{label}{n}")]
+
+
+class Job(RuleBasedStateMachine):
+    def __init__(self, machine, outside, wait_an_hour):
+        super().__init__()
+        self.machine, self.wait_an_hour, self.chat = machine, wait_an_hour, outside.create()
+        self.names = None
+
+    @initialize(plan=plans)
+    def begin(self, plan):
+        machine, context = self.machine, Context()
+        machine.chat, self.names = None, signals_of(plan)
+        machine.keys.clear()
+        for name in self.names:
+            context = signal(context, name, f"got {name}")
+        result = machine.store.agent.run({"of": plan}, context=context)
+        while result.status == "paused":
+            self.wait_an_hour()
+            result = machine.store.agent.run(context=result.context)
+        self.output, self.effects = result.output, set(machine.keys)
+        machine.keys.clear()
+        machine.chat = self.chat
+        self.chat.enqueue({"of": plan})
+
+    @rule(life=st.integers(0, 24))
+    def work_until_killed(self, life):
+        self.machine.life = life
+        with suppress(KilledError):
+            self.machine.store.run_due(max_attempts=100)
+        self.machine.life = None
+
+    @rule(which=st.integers(0, 6))
+    def send_signal(self, which):
+        for name in itertools.islice(itertools.cycle(self.names), which, which + 1):
+            self.chat.signal(name, f"got {name}", key="once")
+
+    @rule()
+    def let_time_pass(self):
+        self.wait_an_hour()
+
+    def teardown(self):
+        if self.names is None:
+            return
+        for which in range(len(self.names)):
+            self.send_signal(which)
+        for _ in range(8):
+            self.machine.store.run_due(max_attempts=100)
+            self.wait_an_hour()
+        context = self.chat.context
+        assert self.chat.status == "idle", self.chat.error
+        assert [call.result for call in calls(context) if not call.parent] == [self.output]
+        assert {label: len(keys) for label, keys in self.machine.keys.items()} == dict.fromkeys(self.effects, 1)
+        assert (self.machine.repeated, [name for name in context.state if ".inbox.signal." in name]) == ([], [])
+
+
+def test_a_workflow_that_is_killed_and_signalled_at_any_time_ends_as_an_undisturbed_one(url, monkeypatch):
+    now, hours, machine = time.time, [], Machine(url)
+    monkeypatch.setattr(time, "time", lambda: now() + 3600 * len(hours))
+    examples = 20 if settings.default.derandomize else settings.default.max_examples
+    with machine.store, Conversations(machine.store.agent, url) as outside:
+        run_state_machine_as_test(
+            lambda: Job(machine, outside, lambda: hours.append(1)),
+            settings=settings(max_examples=examples, stateful_step_count=10, phases=[Phase.generate]),
+        )
+
+
+def test_a_turn_that_kills_each_worker_has_failed_after_a_few_attempts(url):
+    machine = Machine(url)
+    with machine.store as store:
+        chat = store.open("job")
+        chat.enqueue({"of": "tool"})
+        for life in (9, 4, 4):  # The first dies inside the step, and the others when they have claimed the turn.
+            machine.life = life
+            with suppress(KilledError):
+                store.run_due(max_attempts=2)
+        machine.life = None
+        assert (store.run_due(max_attempts=2), chat.status) == (0, "failed")
+        assert "lost its process 3 times" in chat.error
+        assert chat.resume().output == ["did s."]
