@@ -12,7 +12,7 @@ from ...conversations import Conversation, ConversationNotFoundError, Conversati
 from ...conversations.info import ConversationStatus
 from ...conversations.transcript import decision_line
 from ...records.calls import arguments_used
-from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, moment, money, tokens, waiting_calls
+from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, moment, money, standing, tokens, waiting_calls
 from .screen import Screen, one_line
 
 _STYLES = {"failed": "red", "waiting": "yellow", "unfinished": "magenta", "running": "blue", "idle": "green"}
@@ -91,7 +91,7 @@ def _show_entry(screen: Screen, entry: Entry) -> None:
     if step := entry.step:
         facts += [step.model, tokens(step), money(step.cost)]
     if call := entry.call:
-        facts += [f"waits for its {call.waiting_for}" if call.waiting_for else call.status, decision_line(call)]
+        facts += [standing(call), decision_line(call)]
     when = moment(entry.at)[11:] if entry.step or entry.seconds is not None else ""
     screen.say(
         (f"{entry.number or '':>4} {when:8} {'  ' * entry.depth}", "dim"),

@@ -59,6 +59,7 @@ _templates.filters |= {
 _templates.filters |= {
     "readable": lambda value: "\n".join(requests.readable(value)),
     "arguments": arguments_used,
+    "standing": timeline.standing,
     "decision": decision_line,
     "query": _query,
 }

@@ -52,7 +52,12 @@ class Entry:
 
     @property
     def stands_out(self) -> bool:
-        return bool(self.kind == "user" or self.problem or self.note or (self.call and self.call.decided_at))
+        return bool(
+            self.kind == "user"
+            or self.problem
+            or self.note
+            or (self.call and (self.call.decided_at or self.call.status != "ok"))
+        )
 
     def changes(self) -> list[Change] | None:
         """None unless this request and the one before were both recorded."""
@@ -66,6 +71,10 @@ class Timeline:
         replies = {message.timing.started_at: message for message in context.messages if message.timing}
         self.steps = list(_model_entries(chat.steps(), replies))
         others = list(_other_entries(context.messages, calls(context)))
+        by_id = {entry.call.id: entry for entry in others if entry.call}
+        for entry in reversed(others):  # A call that has paused has only the time of its last stretch.
+            if entry.call and (outer := by_id.get(entry.call.parent or "")):
+                outer.at = min(outer.at, entry.at)
         self.entries = sorted([*others, *self.steps], key=lambda entry: entry.at)
 
     def find(self, text: str) -> str:
@@ -146,8 +155,10 @@ def _other_entries(log: Sequence[Message], made: list[Call]) -> Iterator[Entry]:
         if message.role == "user":
             yield Entry("user", now, "User", message.text)
         for call in (call for part in calls_in(message) for call in families.pop(part.id, ())):
-            at, seconds = (call.timing.started_at, call.timing.duration) if call.timing else (now, None)
-            now = max(now, at)
+            at, seconds = (
+                (call.timing.started_at, call.timing.duration) if call.timing else (call.decided_at or now, None)
+            )
+            now = max(now, at + (seconds or 0))
             problem = f"{call.status}: {call.result}" if call.status in ("error", "interrupted") else ""
             depth = call.id.count(SEPARATOR)
             yield Entry("tool", at, call.name, json_text(arguments_used(call)), depth, seconds, problem, call=call)
@@ -159,6 +170,15 @@ def waiting_calls(store: Conversations[Any]) -> Iterator[tuple[ConversationInfo,
         with suppress(ConversationNotFoundError, ContextError):
             context = store.get(info.id, owner=info.owner).context
             yield from ((info, call) for call in calls(context) if call.waiting_for in ("approval", "result"))
+
+
+def standing(call: Call) -> str:
+    if call.waiting_for:
+        return f"waits for its {call.waiting_for}"
+    until = "" if call.wakes_at is None else f" until {moment(call.wakes_at)}"
+    if call.signal:
+        return f"waits for the signal {call.signal}{until}"
+    return f"sleeps{until}" if until else call.status
 
 
 def money(dollars: Decimal | None) -> str:

@@ -39,17 +39,19 @@ def page(
 ) -> Page:
     """Of all owners if ``owner`` is None. With ``terms``, only of the conversations that hold them all."""
     query = conversations.select().order_by(*map(sa.desc, _ORDER)).limit(limit + 1)
+    # Most are idle, so an owner's idle ones are found sooner by owner, and the others by status. SQLite cannot know
+    # that, so the column whose index it must not use is made an expression.
+    owners, statuses = conversations.c.owner, conversations.c.status
     if owner is not None:
-        # Few are other than idle, so those are found sooner by status. The expression keeps the owner's index out.
-        column = conversations.c.owner if status in (None, "idle") else conversations.c.owner.concat("")
-        query = query.where(column == owner)
+        query = query.where((owners if status in (None, "idle") else owners.concat("")) == owner)
+    stored = statuses.concat("") if owner is not None and status == "idle" else statuses
     if after:
         query = query.where(sa.tuple_(*_ORDER) < _read_cursor(after))
     with database.reading() as connection:
         if terms:
             query = query.where(search.holds_all(connection, terms))
         running = running_keys(database, connection)
-        parts = _conditions(status, running) if status or owner is None else [sa.true()]
+        parts = _conditions(stored, status, running) if status or owner is None else [sa.true()]
         found = [row for part in parts for row in connection.execute(query.where(part))]
         found = sorted(found, key=lambda row: (row.updated_at, row.key), reverse=True)[: limit + 1]
         snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
@@ -67,15 +69,17 @@ def asking(database: Database) -> list[ConversationInfo]:
         return [info(row, running) for row in connection.execute(query.order_by(*_ORDER))]
 
 
-def _conditions(status: ConversationStatus | None, running: Collection[str]) -> list[sa.ColumnElement[bool]]:
+def _conditions(
+    stored: sa.ColumnElement[str], status: ConversationStatus | None, running: Collection[str]
+) -> list[sa.ColumnElement[bool]]:
     """One for each stored status, since the index has each of those in order."""
     is_running = conversations.c.key.in_(sa.bindparam("running", list(running), literal_execute=True))
     if status is None:
-        return [conversations.c.status == stored for stored in STATUSES]
+        return [stored == name for name in STATUSES]
     if status == "running":
         return [is_running]
     stored_as = ("unfinished", "running") if status == "unfinished" else (status,)
-    return [(conversations.c.status == stored) & ~is_running for stored in stored_as]
+    return [(stored == name) & ~is_running for name in stored_as]
 
 
 def info(row: Any, running: Collection[str], snippet: str | None = None) -> ConversationInfo:
