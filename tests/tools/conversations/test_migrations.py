@@ -46,6 +46,7 @@ def test_a_version_1_database_opens_whole(tmp_path):
         assert [item.id for item in store.search("日本語", owner="ann").items] == ["every part"]
         assert "waiting" in [item.id for item in store.search("refund 7", owner="ann").items]
         waiting = store.get("waiting", owner="ann")
+        assert (waiting.status, [step.body for step in waiting.steps()]) == ("waiting", [None])
         waiting.approve("r")
         assert calls(waiting.resume().context)[0].result == "refunded 7"
 

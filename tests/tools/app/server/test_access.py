@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from agent_core import Agent, ConfigurationError
-from agent_tools import Conversations, ToolGroup
+from agent_tools import Conversations, ToolGroup, tool
 from agent_tools.app.server import chat_app, serve
 from agent_tools.app.server.routes import ROUTES
 from tests.tools.app.server.support import TOKEN, Client, PacedModel, call, listening
@@ -133,3 +133,15 @@ def test_a_browser_needs_both_its_cookie_and_its_key(start):
         assert (
             browser.get("/api/conversations", params={"key": next(iter(browser.cookies.values()))}).status_code == 401
         )
+
+
+def test_a_decision_records_who_was_signed_in(start):
+    order = tool(lambda: "ordered", name="order", needs_approval=True)
+    with Client(
+        start(PacedModel([call("order")], "Done"), [order], authenticate=by_header).url, {"x-user": "ann"}
+    ) as ann:
+        path = ann.new()
+        waiting = ann.say(path, "Order")["messages"][1]["calls"][0]
+        ann.post(f"{path}/decisions", json={"call_id": waiting["id"], "action": "approve"}).raise_for_status()
+        ann.settled(path)
+        assert 'decided by "ann"' in ann.get(f"{path}/export?format=markdown").text
