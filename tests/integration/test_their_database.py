@@ -22,7 +22,8 @@ from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, ToolCall, tool
 from agent_tools.app.cli.commands import cli
 from agent_tools.conversations import ConversationBusyError, StoreError, include_name
-from agent_tools.conversations.sql.database import connect, parse_url
+from agent_tools.conversations.sql.database import parse_url
+from agent_tools.conversations.sql.store import Store
 from tests.integration.store_servers import PASSWORD, free_port, postgres_server
 from tests.support.replies import call
 from tests.support.waiting import until
@@ -183,7 +184,7 @@ agent_tools.Conversations(agent, sys.argv[1]).open("a").send("Hi")"""
         assert sql(url, "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'") == []
         assert sql(url, "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'") == []
     assert {sql(pooled, "SHOW lock_timeout")[0] for _ in range(5)} == {("0",)}
-    database = connect(pooled)
+    database = Store.open(pooled).database
     assert next(ticks := database.announcements()) and next(ticks)  # It cannot listen there, so it keeps looking.
     database.disconnect()
 

@@ -315,10 +315,10 @@ _grant = click.option("--grant", metavar="ROLE", multiple=True, help="Let this P
 def upgrade(db: str | None, grant: tuple[str, ...]) -> None:
     """Make the tables, or migrate those of an older release."""
     require_extra("agent-core db", "chat", "sqlalchemy")
-    from ...conversations.sql import database, migrations, schema
+    from ...conversations.sql import database, migrations, schema, store
 
     grants = [line for role in grant for line in migrations.grants_sql(database.parse_url(_where(db)), role)]
-    opened = database.connect(_where(db))
+    opened = store.Store.open(_where(db)).database
     click.get_current_context().call_on_close(opened.disconnect)
     with opened.writing() as connection:
         for statement in grants:

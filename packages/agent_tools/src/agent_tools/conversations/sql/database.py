@@ -131,28 +131,7 @@ class Database(ForkAware, ABC):
         return failure
 
 
-def connect(given: str | os.PathLike[str] | sa.Engine, *, migrate: bool = True) -> Database:
-    """The database at a URL or behind an engine, with this release's tables."""
-    database: Database
-    engine = given if isinstance(given, sa.Engine) else None
-    url = _url_of(given) if isinstance(given, sa.Engine) else parse_url(given)
-    if url.drivername == "sqlite":
-        from .sqlite import SQLite
-
-        database = SQLite(url)
-    else:
-        from .postgres import PostgreSQL
-
-        database = PostgreSQL(url, engine)
-    try:
-        database.bring_up_to_date(migrate)
-    except StoreError:
-        database.disconnect()
-        raise
-    return database
-
-
-def _url_of(engine: sa.Engine) -> sa.URL:
+def url_of(engine: sa.Engine) -> sa.URL:
     """Of an SQLite engine only the file is used, since our connections need settings that would change its own."""
     if engine.name != "sqlite":
         return parse_url(engine.url.render_as_string())

@@ -37,11 +37,6 @@ _TOKEN = sa.bindparam("token", type_=sa.BigInteger)
 _IS_FREE = sa.select(sa.func.pg_try_advisory_xact_lock_shared(_TOKEN))
 # Without parameters, since a bound statement's snapshot would last as long as its transaction, and hold back VACUUM.
 _LOCK, _UNLOCK, _PING = "SELECT pg_advisory_lock({})", "SELECT pg_advisory_unlock({})", "SELECT 1"
-# Nothing can interrupt a statement, so one that waits for a locked table must end by itself.
-_LIMITS = (
-    f"SELECT set_config('idle_in_transaction_session_timeout', '{WAIT_SECONDS}s', {{local}});"
-    f"SELECT set_config('lock_timeout', '{WAIT_SECONDS}s', {{local}}) WHERE current_setting('lock_timeout') = '0'"
-)
 # Without these, the locks of a machine that froze or vanished would last for hours.
 _KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"
 _POOLED = "agent_core.pooled"
@@ -124,7 +119,7 @@ class PostgreSQL(Database):
                 connection.execution_options(isolation_level="REPEATABLE READ")
             with connection.begin():
                 if is_shared:
-                    connection.exec_driver_sql(_LIMITS.format(local=True))
+                    connection.exec_driver_sql(_limits(local=True))
                 if purpose == "migrate":
                     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # Another's migration may take long.
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
@@ -139,7 +134,7 @@ class PostgreSQL(Database):
                 if is_pooled and isinstance(driver, psycopg.Connection):
                     driver.prepare_threshold = None
                 if not is_pooled and not self._theirs:
-                    connection.exec_driver_sql(f"{_KEEPALIVES}; {_LIMITS.format(local=False)}")
+                    connection.exec_driver_sql(f"{_KEEPALIVES}; {_limits(local=False)}")
             connection.info[_POOLED] = is_pooled
         return bool(connection.info[_POOLED])
 
@@ -188,7 +183,7 @@ class PostgreSQL(Database):
             try:
                 if not self._locks.in_transaction() and self._locks.info[_POOLED]:
                     # A pooler may not notice that a machine has vanished. A live one pings: see ``renew``.
-                    self._locks.exec_driver_sql(_LIMITS.format(local=True))
+                    self._locks.exec_driver_sql(_limits(local=True))
                 self._locks.exec_driver_sql(statement.format(token))
                 if not self._held:
                     self._locks.commit()
@@ -235,3 +230,11 @@ class PostgreSQL(Database):
             return str(state).startswith(_PASSING)
         lost = self._engine.dialect.loaded_dbapi.OperationalError
         return isinstance(error, lost | ConnectionError | sa.exc.TimeoutError)
+
+
+def _limits(*, local: bool) -> str:
+    """Nothing can interrupt a statement, so one that waits for a locked table must end by itself."""
+    return (
+        f"SELECT set_config('idle_in_transaction_session_timeout', '{WAIT_SECONDS}s', {local});"
+        f"SELECT set_config('lock_timeout', '{WAIT_SECONDS}s', {local}) WHERE current_setting('lock_timeout') = '0'"
+    )

@@ -32,7 +32,7 @@ from ..recording import Record
 from ..threads import ForkAware, Watcher, every
 from ..versions import is_lasting, rewind, withdrawal_position
 from . import erasure, listing, rows, search, steps, usage, versions
-from .database import WAIT_SECONDS, Database, WouldWaitError, connect
+from .database import WAIT_SECONDS, Database, WouldWaitError, parse_url, url_of
 from .rows import Head, locked_head, read_head
 from .schema import as_stored, conversations, deleted_usage, new_stamp, turns
 
@@ -122,7 +122,22 @@ class Store(ForkAware):
 
     @classmethod
     def open(cls, given: str | os.PathLike[str] | sa.Engine, *, migrate: bool = True) -> Store:
-        return cls(connect(given, migrate=migrate))
+        database: Database
+        url = url_of(given) if isinstance(given, sa.Engine) else parse_url(given)
+        if url.drivername == "sqlite":
+            from .sqlite import SQLite
+
+            database = SQLite(url)
+        else:
+            from .postgres import PostgreSQL
+
+            database = PostgreSQL(url, given if isinstance(given, sa.Engine) else None)
+        try:
+            database.bring_up_to_date(migrate)
+        except StoreError:
+            database.disconnect()
+            raise
+        return cls(database)
 
     def start_afresh(self) -> None:
         self._known: OrderedDict[str, _Known] = OrderedDict()
