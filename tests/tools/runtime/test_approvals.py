@@ -7,7 +7,7 @@ from attrs import evolve
 
 from agent_core import Agent, ConfigurationError, Hook
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny, tool
+from agent_tools import ToolCall, ToolContext, ToolGroup, ToolHook, agent_tool, approve, calls, code_mode, deny, tool
 from tests.tools.runtime.nested import Shop, outline, playing, reloaded, task, waiting
 from tests.tools.sources.support import ask
 
@@ -110,6 +110,29 @@ def test_an_approval_inside_outlasts_the_tool_around_it(shop):
         playing(task("clerk"), tools=[shop.look]).run(context=approve(context, waiting(context)[0].id))
     before.run(context=raised.value.context)
     assert shop.ran == {("refund", 5): 1}
+
+
+def approved_with_deps(annotation):
+    @tool(needs_approval=True)
+    def pay(context: annotation) -> str:
+        return f"{context.deps} paid"
+
+    agent = playing(ask("pay"), tools=[pay])
+    context = agent.run("Go", deps="Ann").context
+    return agent, approve(context, waiting(context)[0].id)
+
+
+@pytest.mark.parametrize("annotation", [ToolContext, ToolContext[dict[str, int]], ToolContext[str | int]])
+def test_an_approved_call_that_can_read_deps_waits_for_them(annotation):
+    agent, context = approved_with_deps(annotation)
+    with pytest.raises(ConfigurationError, match="deps") as raised:
+        agent.run(context=context)
+    assert agent.run(context=raised.value.context, deps="Ann").text == "Ann paid"
+
+
+def test_an_approved_call_whose_deps_may_be_none_runs_without_them():
+    agent, context = approved_with_deps(ToolContext[str | None])
+    assert agent.run(context=context).text == "None paid"
 
 
 def test_an_approved_call_of_a_permitted_group_waits_for_its_deps(shop):

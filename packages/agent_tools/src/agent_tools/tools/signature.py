@@ -51,19 +51,19 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
             positional_only[parameter.name] = parameter.default
         hint = _resolve(parameter, target, name, context_type)
         if any((get_origin(option) or option) is context_type for option in (hint, *get_args(hint))):
-            context_parameter, needs_deps = parameter.name, _names_deps(hint, context_type)
+            context_parameter, needs_deps = parameter.name, _needs_deps(hint, context_type)
         else:
             required = parameter.default is parameter.empty
             fields.append(Field(parameter.name, hint, required, parameter.default, documented.get(parameter.name)))
     return Signature(name, description, fields, context_parameter, positional_only, needs_deps)
 
 
-def _names_deps(hint: Any, context_type: type) -> bool:
-    """Whether it is written as ``ToolContext[Shop]``, with a class that None does not fit."""
+def _needs_deps(hint: Any, context_type: type) -> bool:
+    """True unless it is written as ``ToolContext[None]`` or ``ToolContext[Shop | None]``."""
     if get_origin(hint) is not context_type:
-        return False
+        return True
     (deps_type,) = get_args(hint)
-    return isinstance(deps_type, type) and deps_type not in (Any, object, type(None))
+    return type(None) not in (deps_type, *get_args(deps_type))
 
 
 def _resolve(parameter: inspect.Parameter, function: Any, name: str, context_type: type) -> Any:

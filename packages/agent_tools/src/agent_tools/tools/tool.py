@@ -152,7 +152,7 @@ class Tool(Generic[Parameters]):
     """Takes the validated and structured arguments. None if the caller supplies the result."""
     function: Callable[..., Any] | None = field(default=None, repr=False, kw_only=True)
     needs_deps: bool = field(default=False, repr=False, kw_only=True)
-    """Its function's ``ToolContext`` names the type of ``deps``."""
+    """Its function takes a ``ToolContext``, and does not say that ``deps`` may be None."""
     on_waiting: Callable[[JSONObject, Run], None] | None = field(default=None, repr=False, kw_only=True)
     """Takes the arguments of a call that waits for approval, to note in the run's state what is being approved."""
     fetches: str = field(default="", repr=False, kw_only=True)
