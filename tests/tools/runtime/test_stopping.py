@@ -10,7 +10,8 @@ import pytest
 
 from agent_core import Agent, Hook
 from agent_core.testing import ScriptedModel
-from agent_tools import Conversations, calls, tool
+from agent_tools import Conversations, calls, code_mode, tool
+from tests.tools.runtime.nested import Shop, outline, playing, reloaded
 from tests.tools.sources.support import ask, use
 
 pytestmark = pytest.mark.timeout(60)
@@ -104,3 +105,35 @@ def test_an_exit_in_a_hook_reaches_a_conversations_caller_and_loses_nothing(tmp_
             chat.send("Go")
         assert chat.resume().text == "Done"
         assert "worked" in [call.result for call in calls(chat.context)] and len(set(done)) == len(done)
+
+
+def stopped_in_stall(reply, tools_around, **options):
+    """The agent and its context, after a cancel during the first call of ``stall``."""
+    attempts = []
+
+    async def stall() -> int:
+        attempts.append(1)
+        if len(attempts) == 1:
+            stream.cancel()
+            await asyncio.Event().wait()
+        return len(attempts)
+
+    agent = playing(reply, tools=tools_around(tool(stall, **options)))
+    stream = agent.stream("Go")
+    return agent, reloaded(list(stream)[-1].result.context)
+
+
+def test_a_call_that_a_stopped_run_never_reached_is_known_not_to_have_run():
+    reply = [ask("stall"), ask("look", order=1)]
+    agent, context = stopped_in_stall(reply, lambda stall: [stall, Shop().look], alone=True)
+    assert outline(agent.run("Never mind", context=context).context) == [("stall", "interrupted"), ("look", "denied")]
+    assert outline(agent.run(context=context).context) == [("stall", "interrupted"), ("look", "ok")]
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_stopped_program_makes_its_running_call_again_only_if_that_is_idempotent(idempotent):
+    reply = ask("run_code", code="await stall()")
+    agent, context = stopped_in_stall(reply, lambda stall: [code_mode([stall])], idempotent=idempotent)
+    ended = [status for _, status in outline(agent.run(context=context).context)]
+    assert ended == (["ok", "ok"] if idempotent else ["error", "interrupted"])
+    assert outline(agent.run("Never mind", context=context).context)[1] == ("stall", "interrupted")

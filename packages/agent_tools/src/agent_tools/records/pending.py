@@ -87,7 +87,7 @@ class CallState(TypedDict, total=False):
     suspended: bool
     """It can do nothing until one of its inner calls is decided."""
     stopped: bool
-    """It is resumable, and the run was stopped inside it. All that it had done is on record."""
+    """The run was stopped before it, or inside it where it can go on. All that it had done is on record."""
     last_words: JSONObject
     """The result that it gets if it never goes on."""
     decision: JSONObject

@@ -6,7 +6,8 @@ waits, or runs.
 - A call is saved as started before it runs, and its result is saved before anything else begins in its place.
 - A call with a result never runs again. One that had started does only if its tool is idempotent or resumable.
 - No call passes one that must run alone, even while that one waits.
-- When a run is stopped, a resumable call stays open and any other that was running ends as interrupted.
+- When a run is stopped, a resumable call stays open, as does an idempotent one that a tool made. Any other that was
+  running ends as interrupted.
 """
 
 from __future__ import annotations
@@ -177,7 +178,9 @@ class Scheduler:
         try:
             result = await execution.perform()
         except BaseException:
-            if checked.tool.resumable and inner.can_go_on:
+            # The model can ask again for a call that was interrupted, but a program would fail on it.
+            can_repeat = checked.tool.resumable or (checked.tool.idempotent and parent_of(call.id))
+            if can_repeat and inner.can_go_on:
                 self._leave_open(call, execution)
                 self._charge(execution)
             else:
@@ -224,9 +227,8 @@ class Scheduler:
         run = self._run
         state = call_state(run.context, call)
         started = state | CallState(started=True, started_at=time.time())
-        if state.get("started"):
-            started.pop("stopped", None)
-            started.pop("last_words", None)
+        started.pop("stopped", None)
+        started.pop("last_words", None)
         run.set_state(state_change(call, started))
         try:
             await run.checkpoint()
@@ -318,9 +320,15 @@ class Batch(Scheduler):
         ready = [
             checked for call in self._calls if call.id not in self._results if (checked := await self._admit(call))
         ]
-        for alone, stretch in groupby(ready, lambda checked: checked.tool.alone):
-            waiting = list(stretch)
-            await self._run_all(iter(waiting), 1 if alone else min(len(waiting), self._catalog.toolbox.max_parallel))
+        width = self._catalog.toolbox.max_parallel
+        try:
+            for alone, stretch in groupby(ready, lambda checked: checked.tool.alone):
+                waiting = list(stretch)
+                await self._run_all(iter(waiting), 1 if alone else min(len(waiting), width))
+        finally:  # Without a state, a call that the run never reached would be taken for one that may have begun.
+            for call in (checked.call for checked in ready if checked.call.id not in self._results):
+                if not call_state(self._run.context, call):
+                    self._update(call, CallState(stopped=True))
         await self._run.checkpoint()
         if self._halt:
             vars(self._halt).pop("context", None)  # It may be a sub-agent's.
