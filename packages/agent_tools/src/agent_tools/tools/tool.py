@@ -78,6 +78,9 @@ class ToolContext(Protocol[DepsT]):
         """Pauses the run until a signal of that name has come, and gives its value. Raises TimeoutError."""
 
 
+Handler: TypeAlias = Callable[[JSONObject], Any] | Callable[[JSONObject, ToolContext], Any]
+
+
 class ToolOptions(TypedDict, total=False):
     timeout: float | None
     """Seconds. The toolbox's timeout applies otherwise."""
@@ -180,7 +183,7 @@ class Tool(Generic[Parameters]):
         name: str,
         description: str,
         json_schema: Mapping[str, Any],
-        handler: Callable[[JSONObject], Any] | Callable[[JSONObject, ToolContext], Any] | None = None,
+        handler: Handler | None = None,
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """Makes a tool from the JSON Schema of its arguments.
