@@ -109,3 +109,12 @@ def test_a_fork_of_a_sleeping_job_never_wakes_and_another_version_keeps_the_sign
     assert chat.edit(0, 0).output == "ab"
     chat.switch_version(0, 0)
     assert chat.edit(0, 0).status == "paused"
+
+
+def test_a_signal_saves_a_job_from_a_purge_and_an_erased_job_leaves_nothing_due(opened):
+    store = opened(agent=collect)
+    for id in ("signalled", "forgotten"):
+        store.open(id, owner="ann").send(3600)
+    before = time.time()
+    store.open("signalled", owner="ann").signal("word", "private")
+    assert (store.purge(before=before), store.erase(owner="ann"), store.run_due()) == (1, 1, 0)

@@ -44,7 +44,10 @@ def is_answer(message: Message) -> bool:
 
 @frozen
 class ConversationInfo:
-    """A conversation's entry in a list. The times are Unix times, and ``updated_at`` is the latest message's."""
+    """A conversation's entry in a list. The times are Unix times.
+
+    ``updated_at`` is that of the latest message, signal or pause.
+    """
 
     id: str
     owner: str

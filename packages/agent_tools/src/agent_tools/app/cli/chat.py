@@ -157,7 +157,7 @@ class TerminalChat:
             return
         if result.status != "done":
             self._screen.say(why_unfinished(result), style="yellow")
-        elif not self._agent.typed_output and not _was_streamed(result):
+        elif not _was_streamed(result, is_typed=bool(self._agent.typed_output)):
             self._display.write_reply(as_text(to_json_value(result.output)))
 
     def _resuming_agent(self) -> Agent[Any]:
@@ -269,9 +269,10 @@ class TerminalChat:
         self._screen.say("Alt-Enter starts a new line, and the up arrow recalls a message.", style="dim")
 
 
-def _was_streamed(result: Result[Any]) -> bool:
+def _was_streamed(result: Result[Any], *, is_typed: bool) -> bool:
     """False if a tool ended the run with a value. An answer that was cut and carried on ends with the last reply."""
-    return result.output == result.text or (bool(result.text) and str(result.output).endswith(result.text))
+    said = result.message.text if result.message else ""
+    return result.output == said or (bool(said) and (is_typed or str(result.output).endswith(said)))
 
 
 @frozen

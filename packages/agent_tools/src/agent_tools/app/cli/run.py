@@ -59,7 +59,7 @@ def answer(agent: Agent[Any], input: str | list[str | Media], *, approve_all: bo
         print(json.dumps(report(agent, result), indent=2), flush=True)
     elif result.status != "paused":
         text = as_text(to_json_value(result.output)) if result.status == "done" else result.text
-        if not (live and text == result.text):
+        if not (live and result.message and text == result.message.text):
             _write(text)
     if result.status == "done":
         return 0

@@ -296,6 +296,7 @@ class Store(ForkAware):
             after = change(before)
             changes = as_stored(state_changes(before.state, after.state))
             if wakes:
+                rows.update(connection, ref, updated_at=time.time())  # So that no purge takes it for untouched.
                 rows.make_due(connection, ref, time.time(), self.task_queue)
             waiting = None if known.waiting in changes else known.waiting
             if only_idle and head.status == "waiting" and not waiting:  # This may be the last decision.
@@ -456,7 +457,9 @@ class Store(ForkAware):
             rows.own_head(connection, ref, token)
             usage.count(connection, ref.key, (), usage.described((), records))
             steps.keep(connection, ref.key, pieces)
-            rows.update(connection, ref, status=ending.status, error=ending.error)
+            # A workflow goes from wait to wait without a new message.
+            paused = {"updated_at": time.time()} if ending.status == "waiting" else {}
+            rows.update(connection, ref, status=ending.status, error=ending.error, **paused)
             if ending.is_stalled:
                 rows.update(connection, ref, due=None)
             elif ending.due is not None:
