@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from agent_tools import files, tool
 
-FAILURE = r"\b(not|no|cannot|unable|unavailable|fail\w*|sorry|full\w*|taken|already|declined|insufficient)\b|n't"
+FAILURE = (
+    r"\b(not|no|cannot|unable|unavailable|fail\w*|sorry|full\w*|taken|sold out|already|declined|insufficient)\b|n't"
+)
 """What an answer that reports a failure holds."""
 
 lookup = tool(read_only=True)

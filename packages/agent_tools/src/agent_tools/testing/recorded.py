@@ -31,6 +31,7 @@ class RecordedCalls(ToolHook):
         self._recorded = list(_with_inner((call, results[call.id]) for call in made))
 
     async def supply_result(self, run: Run, call: ToolCall) -> ToolResult:
+        """The recorded result of an equal call, or an error."""
         results = [result for recorded, result in self._recorded if _is_same(recorded, call)]
         if not results:
             return ToolResult(call.id, call.name, "error", "Not run: no such call was recorded.")
