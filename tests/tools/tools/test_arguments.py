@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_tools.tools.arguments import BadArguments, parse_arguments
-from agent_tools.tools.coercion import coerce
+from agent_tools.tools.arguments import BadArguments, coerce, parse_arguments
 
 
 @pytest.mark.parametrize("raw", ["", " ", "null", None, {}, "{}"])

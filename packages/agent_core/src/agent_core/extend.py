@@ -7,7 +7,7 @@ from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
 from .context.context import charges_in, with_charges_of
-from .context.costs import WAITING_CHARGE, added_charges, charges_of, likely_cost, total_cost
+from .context.costs import WAITING_CHARGE, added_charges, likely_cost, total_cost
 from .context.memo import Fold, Memo
 from .context.messages import Charge
 from .context.parts import Native
@@ -21,7 +21,6 @@ from .providers.profiles.refusal import Refusal, Remedy, schema_feature
 from .providers.protocol import ItemReader, Provider, RequestExtension
 from .providers.replay import readable_by
 from .providers.wire import WireFormat, register_wire_format
-from .providers.wire.common import is_closed
 from .runtime.bulk import Bulk
 from .runtime.compaction import Compaction, transcript
 from .runtime.hooks import call_hooks, defines, revised_by
@@ -32,12 +31,11 @@ from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
 from .runtime.run import Keeper, ModelCall
 from .runtime.turn_model import turn_model
 from .runtime.window import compactions, rewound
-from .schema import JSON_TYPES, Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
+from .schema import Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 
 __all__ = [
     "CONVERSATION_ID",
     "ENDPOINTS",
-    "JSON_TYPES",
     "WAITING_CHARGE",
     "Bulk",
     "Charge",
@@ -74,14 +72,12 @@ __all__ = [
     "call_hooks",
     "call_model",
     "charges_in",
-    "charges_of",
     "compactions",
     "defines",
     "dump_message",
     "dump_part",
     "explains_arguments",
     "in_thread",
-    "is_closed",
     "json_text",
     "keys_under",
     "likely_cost",

@@ -3,10 +3,9 @@
 from .conversion import to_json_value
 from .hints import Field, fields_of, signature_of
 from .shape import Shape, load_text
-from .subschemas import JSON_TYPES, Subschema, resolve_reference
+from .subschemas import Subschema, resolve_reference
 
 __all__ = [
-    "JSON_TYPES",
     "Field",
     "Shape",
     "Subschema",

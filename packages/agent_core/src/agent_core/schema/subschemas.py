@@ -38,6 +38,10 @@ class Subschema:
         """The JSON types that a value may have here."""
         return set().union(*map(_types, self._branches))
 
+    def allows(self, value: Any) -> bool:
+        """Whether this JSON value is of a type that is allowed here."""
+        return JSON_TYPES[float if isinstance(value, float) else type(value)] in self.types
+
     def fitting(self, value: list[Any] | dict[str, Any]) -> Subschema:
         """The members of a union that this list or object can be meant for."""
         kind = "array" if isinstance(value, list) else "object"

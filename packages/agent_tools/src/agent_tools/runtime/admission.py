@@ -19,7 +19,7 @@ from agent_core.extend import JSONObject, ValidationError
 from ..errors import NoProgressError, ToolError
 from ..records.exceptions import safe_text
 from ..records.parts import ToolCall, ToolResult
-from ..tools.coercion import coerce
+from ..tools.arguments import coerce
 from ..tools.tool import Tool, apply_rule
 
 logger = logging.getLogger("agent_tools")

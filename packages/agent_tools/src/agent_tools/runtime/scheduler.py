@@ -21,8 +21,8 @@ from itertools import groupby
 
 from attrs import evolve
 
-from agent_core import ConfigurationError, Event, GuardrailError, Message, Run, Usage
-from agent_core.extend import Emit, call_back, charges_of, defines, dump_part
+from agent_core import ConfigurationError, Context, Event, GuardrailError, Message, Run, Usage
+from agent_core.extend import Emit, call_back, charges_in, defines, dump_part
 
 from ..errors import ToolCallError, ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
@@ -217,7 +217,7 @@ class Scheduler:
     def _charge(self, execution: Execution) -> None:
         """For tokens that no result in the log will carry."""
         if execution.usage:
-            for charge in charges_of(Message("runtime", (), usage=execution.usage)):
+            for charge in charges_in(Context([Message("runtime", (), usage=execution.usage)])):
                 self._run.charge(charge)
 
     def _update(self, call: ToolCall, changes: CallState) -> None:

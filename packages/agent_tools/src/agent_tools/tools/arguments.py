@@ -7,9 +7,10 @@ run a tool with arguments that the model never wrote, so anything doubtful goes 
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from agent_core.extend import parse_json
+from agent_core.extend import Subschema, parse_json
 
 MAX_DEPTH = 100
 _QUOTED_CHARS = 1000
@@ -168,3 +169,40 @@ def _json_string(body: str) -> str:
 def _kind(value: object) -> str:
     kinds = {str: "a string", list: "a list", bool: "a boolean", int: "a number", float: "a number"}
     return kinds.get(type(value), type(value).__name__)
+
+
+def coerce(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts an argument of the wrong type, such as "7" for a number, where its schema leaves no doubt.
+
+    There are two changes. A string is read as JSON where no string is allowed, and a null is taken to mean "left out"
+    for an optional property that cannot be null. Whatever else is wrong is left for validation to report.
+    """
+    coerced: dict[str, Any] = _coerce(dict(arguments), Subschema(schema), 0)
+    return coerced
+
+
+def _coerce(value: Any, place: Subschema, depth: int) -> Any:
+    if isinstance(value, str) and place.may_read(value):
+        value = _from_text(value, place)
+    if depth > MAX_DEPTH or not isinstance(value, list | dict):
+        return value
+    place = place.fitting(value)
+    if isinstance(value, list):
+        return [_coerce(item, place.at(index), depth + 1) for index, item in enumerate(value)]
+    return {
+        name: _coerce(item, place.at(name), depth + 1)
+        for name, item in value.items()
+        if item is not None or not place.is_optional(name) or "null" in place.at(name).types
+    }
+
+
+def _from_text(text: str, place: Subschema) -> Any:
+    try:
+        value = read_json(text.lower() if text.lower() in ("true", "false") else text)
+    except BadArguments:
+        return text
+    if type(value) is float and value.is_integer() and abs(value) < 2**53 and not place.allows(value):
+        value = int(value)
+    if value is None or place.allows(value):
+        return value
+    return text

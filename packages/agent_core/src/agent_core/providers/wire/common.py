@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, TypedDict
 
@@ -11,11 +11,6 @@ from ...context.messages import Bill, Usage
 from ...context.parts import Native, Part
 from ..profiles.profile import Profile
 
-_STRICT_KEYWORDS = {
-    *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
-    *("description", "title", "format"),
-}
-_STRICT_FORMATS = (None, "date-time", "date", "time", "uuid", "email")
 _STANDARD_TERMS = ("", "default", "standard", "auto", "on_demand", "global", "not_available", "unspecified")
 
 
@@ -56,29 +51,6 @@ def parsed_if_json(text: str) -> Any:
 def wants_summary(profile: Profile) -> bool:
     """Whether to ask for a summary of the reasoning, without which there is no text of it."""
     return profile.summarises_reasoning and profile.takes("reasoning_summary")
-
-
-def is_closed(schema: JSONObject, *, all_required: bool) -> bool:
-    """Whether a provider's strict mode takes the schema as it stands. Rewriting it would change its meaning."""
-    for node in _nodes(schema):
-        if not isinstance(node, dict) or not node.keys() & {"type", "anyOf"}:
-            return False
-        if node.keys() - _STRICT_KEYWORDS - (set() if all_required else {"default"}):
-            return False
-        if node.get("format") not in _STRICT_FORMATS or (node.get("type") == "array" and "items" not in node):
-            return False
-        if "object" in node.get("type", ""):
-            optional = set(node.get("properties", ())) - set(node.get("required", ()))
-            if node.get("additionalProperties") is not False or (all_required and optional):
-                return False
-    return True
-
-
-def _nodes(schema: Any) -> Iterator[Any]:
-    yield schema
-    items = [schema["items"]] if "items" in schema else []
-    for child in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
-        yield from _nodes(child)
 
 
 def reported_cost(usage: JSONObject | None) -> Decimal | None:

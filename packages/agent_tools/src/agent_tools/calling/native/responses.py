@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from agent_core import Message, Part
-from agent_core.extend import JSONObject, Native, Provider, is_closed, json_text
+from agent_core.extend import JSONObject, Native, Provider, json_text
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool
@@ -13,11 +14,40 @@ from .adapters import Fragment, FragmentReader, definition, read_call, without
 
 ID_PATTERN = r"[A-Za-z0-9_-]{1,64}"
 
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
+    *("description", "title", "format"),
+}
+_STRICT_FORMATS = (None, "date-time", "date", "time", "uuid", "email")
+
 
 def define(tools: Sequence[Tool]) -> list[JSONObject]:
     # Left unsaid, strict mode is on, and makes optional fields required and free-form objects empty.
     definitions = [definition(tool, "parameters") for tool in tools]
-    return [{"type": "function", **d, "strict": is_closed(d["parameters"], all_required=True)} for d in definitions]
+    return [{"type": "function", **d, "strict": _is_closed(d["parameters"])} for d in definitions]
+
+
+def _is_closed(schema: JSONObject) -> bool:
+    """Whether OpenAI's strict mode takes the schema as it stands. Rewriting it would change its meaning."""
+    for node in _nodes(schema):
+        if not isinstance(node, dict) or not node.keys() & {"type", "anyOf"}:
+            return False
+        if node.keys() - _STRICT_KEYWORDS:
+            return False
+        if node.get("format") not in _STRICT_FORMATS or (node.get("type") == "array" and "items" not in node):
+            return False
+        if "object" in node.get("type", ""):
+            optional = set(node.get("properties", ())) - set(node.get("required", ()))
+            if node.get("additionalProperties") is not False or optional:
+                return False
+    return True
+
+
+def _nodes(schema: Any) -> Iterator[Any]:
+    yield schema
+    items = [schema["items"]] if "items" in schema else []
+    for child in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        yield from _nodes(child)
 
 
 def choose(choice: str) -> JSONObject:

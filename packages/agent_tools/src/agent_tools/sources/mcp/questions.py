@@ -11,7 +11,7 @@ from agent_core.extend import JSONObject, Shape, in_thread, parse_json, resolve,
 
 from ...errors import ToolError
 from ...runtime.suspension import Inner
-from ...tools.coercion import coerce
+from ...tools.arguments import coerce
 from ...tools.tool import Tool
 
 if TYPE_CHECKING:
