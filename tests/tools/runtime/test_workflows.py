@@ -141,6 +141,49 @@ def test_a_wait_keeps_the_time_that_it_was_first_given(later):
     assert job.run(context=result.context).output == "The signal 'paid' did not come in time."
 
 
+@pytest.mark.parametrize("until", [lambda: timedelta(days=1), lambda: datetime.now(UTC) + timedelta(days=1)])
+def test_branches_that_take_equal_steps_each_keep_their_own(note, later, until):
+    numbers = iter(range(1, 9))
+
+    async def ticket() -> int:
+        return next(numbers)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def parcel(name):
+            await context.wait_for(name)
+            number = await context.call(ticket)
+            await context.sleep(until())
+            await context.call(note, {"text": f"{name} {number}"})
+
+        await asyncio.gather(parcel("a"), parcel("b"))
+
+    result = job.run(context=signal(job.run("go").context, "b"))
+    later(days=2)
+    result = job.run(context=reloaded(result))
+    result = job.run(context=signal(reloaded(result), "a"))
+    later(days=4)
+    assert (job.run(context=reloaded(result)).status, note.made) == ("done", ["b 1", "a 2"])
+
+
+@pytest.mark.parametrize("never", [float("inf"), timedelta.max, datetime.max])
+def test_a_wait_for_ever_ends_at_a_time_that_can_be_shown(never):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await context.wait_for("paid", timeout=never)
+
+    assert datetime.fromtimestamp(calls(job.run("go").context)[-1].wakes_at).year > datetime.now().year + 90
+
+
+def test_a_key_counts_apart_for_each_name():
+    @workflow
+    async def job(text: str, context: ToolContext) -> list[int]:
+        return [await context.wait_for(name) for name in ("order", "order paid")]
+
+    context = signal(signal(Context(), "order", 1, key="paid 7"), "order paid", 2, key="7")
+    assert job.run("go", context=context).output == [1, 2]
+
+
 def test_early_signals_are_taken_in_order_and_a_key_counts_once():
     @workflow
     async def job(text: str, context: ToolContext) -> list[int]:

@@ -11,7 +11,8 @@ import asyncio
 import json
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NoReturn, Protocol, TypeAlias
 
@@ -22,7 +23,7 @@ from agent_core.extend import dump_message, json_text, to_json_value
 
 from ..errors import ToolError, WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import call_state, inner_calls, inner_id, inner_key, log_key, state_change
+from ..records.pending import SEPARATOR, call_state, inner_calls, inner_id, inner_key, log_key, state_change
 from ..tools.tool import Tool, ToolContext
 
 Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[ToolResult | None]]
@@ -32,6 +33,10 @@ Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[Too
 _LULL_TURNS = 25
 # How long code that awaits something of its own gets to come back to its record: 2 seconds.
 _PATIENT_LOOKS, _LOOK_SECONDS = 200, 0.01
+
+_LAST_STEP = ContextVar("last_step", default="")
+"""The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
+_START = "0"
 
 
 class Suspended(BaseException):
@@ -62,20 +67,26 @@ class Inner:
         self._tasks: dict[asyncio.Task[ToolResult | None], ToolCall] = {}
         self._closed = False
         self._made = 0
+        self._after: dict[str, dict[str, ToolCall]] = {}
+        """The calls of ``_recorded`` by id, under the number of the step that came before each in its branch."""
+        self._before: dict[str, str] = {}
+        """That number, by the call's id."""
         self._asked = self._held = 0
         """How many steps were asked for, and how many of them wait until the record has been replayed."""
         self._failed: list[ToolCall] = []
         """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
         self._closing: asyncio.Task[None] | None = None
 
-    async def call(self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None) -> ToolResult:
+    async def call(
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None, after: str | None = None
+    ) -> ToolResult:
         """Makes a recorded call of ``tool``, or of the agent's tool of that name. Raises Suspended if it waits.
 
         An error in the tool's place says why it cannot be used. The call may still be on record with a result.
         """
         if self._closed or self.stopped_by:
             raise Suspended
-        call = self._record(name, arguments)
+        call = self._record(name, arguments, after)
         task = asyncio.create_task(self._result(call, tool))
         self._tasks[task] = call
         task.add_done_callback(self._tasks.pop)
@@ -101,28 +112,41 @@ class Inner:
             raise Suspended
         self._asked += 1
         self._failed.clear()
-        if (is_wait or self.must_fit) and self._recorded and _identity(name, arguments) not in self._recorded:
+        inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
+        after = last if inside == self._call.id else _START
+        if self._recorded and (own := self._own(name, arguments, after, is_wait)):
+            arguments = own.arguments
+        elif self._recorded and (is_wait or self.must_fit or _identity(name, arguments) in self._recorded):
             arguments = await self._in_place_of(name, arguments, is_wait)
         try:
-            result = await self.call(name, arguments, tool)
+            result = await self.call(name, arguments, tool, after)
         except Suspended:
             self._closing = self._closing or asyncio.create_task(self._close_when_idle())
             await asyncio.shield(self._closing)
             raise
+        _LAST_STEP.set(result.call_id)
         if result.status != "ok" and self._recorded:  # Other branches had got further when it first failed.
             await self._lull()
         if result.status == "error":
             self._failed.append(ToolCall(result.call_id, name))
         return result
 
+    def _own(self, name: str, arguments: Mapping[str, Any], after: str | None, is_wait: bool) -> ToolCall | None:
+        """The recorded step of this branch. Others may ask for an equal one, and a replay has them in another order."""
+        following = {} if after is None else self._after.get(after, {})
+        equal = self._recorded.get(_identity(name, arguments), ()) if following else ()
+        found = next((call for call in equal if call.id in following), None)
+        return found or (_same_wait(following.values(), name, arguments) if is_wait else None)
+
     async def _in_place_of(self, name: str, arguments: Mapping[str, Any], is_wait: bool) -> Mapping[str, Any]:
-        """The arguments for a step that is not on record. A wait keeps the time that it was first given."""
+        """The arguments for a step that its branch has no record of, once the other branches have taken theirs."""
         self._held += 1
         try:
             await self._lull()
-            for earlier, *_ in self._recorded.values() if is_wait else ():
-                if (earlier.name, earlier.arguments.get("signal")) == (name, arguments.get("signal")):
-                    return earlier.arguments
+            if _identity(name, arguments) in self._recorded:
+                return arguments
+            if is_wait and (earlier := _same_wait((calls[0] for calls in self._recorded.values()), name, arguments)):
+                return earlier.arguments
             if self.must_fit:
                 await self.require_replayed(f"calls {_shown(name, arguments)}")
             return arguments
@@ -243,15 +267,22 @@ class Inner:
         recorded: dict[str, deque[ToolCall]] = {}
         for call, _ in inner_calls(self._run.context, self._call):
             recorded.setdefault(_identity(call.name, call.arguments), deque()).append(call)
+            self._before[call.id] = self.saved(f"after.{self._made + 1}") or str(self._made)
+            self._after.setdefault(self._before[call.id], {})[call.id] = call
             self._made += 1
         return recorded
 
-    def _record(self, name: str, arguments: Mapping[str, Any]) -> ToolCall:
+    def _record(self, name: str, arguments: Mapping[str, Any], after: str | None) -> ToolCall:
         """Calls are known by what they ask, since parallel ones may come in another order when the tool runs again."""
         if self._recorded and (earlier := self._recorded.get(identity := _identity(name, arguments))):
-            if len(earlier) == 1:
+            call = self._own(name, arguments, after, is_wait=False) or earlier[0]
+            earlier.remove(call)
+            del self._after[self._before[call.id]][call.id]
+            if not earlier:
                 del self._recorded[identity]
-            return earlier.popleft()
+            return call
+        if after not in (None, str(self._made)):  # Steps in sequence store nothing more.
+            self.save(f"after.{self._made + 1}", after)
         call = ToolCall(str(self._made + 1), name, to_json_value(arguments))
         self._run.set_state({log_key(self._call.id, self._made): dump_message(Message("assistant", (call,)))})
         self._made += 1
@@ -260,6 +291,12 @@ class Inner:
 
 def _identity(name: str, arguments: Mapping[str, Any]) -> str:
     return json.dumps([name, to_json_value(arguments)], sort_keys=True)
+
+
+def _same_wait(recorded: Iterable[ToolCall], name: str, arguments: Mapping[str, Any]) -> ToolCall | None:
+    """Whatever its time, since a wait keeps the one that it was first given."""
+    asked = name, arguments.get("signal")
+    return next((call for call in recorded if (call.name, call.arguments.get("signal")) == asked), None)
 
 
 def _shown(name: str, arguments: Mapping[str, Any]) -> str:

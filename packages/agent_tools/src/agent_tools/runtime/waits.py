@@ -6,12 +6,13 @@ state until a wait takes it, and both happen in one change, so none is lost and 
 
 from __future__ import annotations
 
+import math
 import time
 from datetime import datetime, timedelta
 from typing import Any
 
 from agent_core import ConfigurationError, ContextProtocol, Run
-from agent_core.extend import JSONObject, OptionTypeError, explains_arguments, keys_under, to_json_value
+from agent_core.extend import JSONObject, OptionTypeError, explains_arguments, json_text, keys_under, to_json_value
 
 from ..records.parts import ToolCall
 from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
@@ -26,6 +27,10 @@ _SIGNALS = "signal"
 _COUNT = f"{INBOX}count"
 _SEEN = f"{INBOX}seen."
 
+# A wait for ever, such as until ``datetime.max``, is cut to a time that a calendar and a timer can hold.
+_LONGEST_YEARS = 100
+_LONGEST_SECONDS = _LONGEST_YEARS * 365 * 86_400.0
+
 SLEEP = Tool.from_schema("sleep", "Waits for a time.", {"type": "object"}, read_only=True)
 WAIT_FOR = Tool.from_schema("wait_for", "Waits for a signal.", {"type": "object"}, read_only=True)
 
@@ -34,7 +39,7 @@ WAIT_FOR = Tool.from_schema("wait_for", "Waits for a signal.", {"type": "object"
 def signal(context: ContextT, name: str, value: Any = None, *, key: str | None = None) -> ContextT:
     """Leaves a value for one ``wait_for`` of that name, now or later. Of several with one ``key``, one counts."""
     item = {"name": checked_name(name), "value": to_json_value(value)}
-    return posted(context, _SIGNALS, item, None if key is None else f"{name} {key}")
+    return posted(context, _SIGNALS, item, None if key is None else json_text([name, str(key)]))
 
 
 def posted(context: ContextT, kind: str, item: JSONObject, key: str | None) -> ContextT:
@@ -59,11 +64,14 @@ def checked_name(name: str) -> str:
 
 def time_limit(when: timedelta | datetime | float) -> JSONObject:
     """As the arguments of a wait."""
+    if isinstance(when, datetime) and abs(when.year - datetime.now().year) > _LONGEST_YEARS:
+        when = math.copysign(math.inf, when.year - datetime.now().year)
     if isinstance(when, datetime):
         return {"until": when.astimezone().isoformat() if when.tzinfo is None else when.isoformat()}
-    if not isinstance(when, timedelta | int | float):
+    seconds = when.total_seconds() if isinstance(when, timedelta) else when
+    if not isinstance(seconds, int | float) or math.isnan(seconds):
         raise OptionTypeError(f"A wait takes a timedelta, a datetime or seconds, not {when!r}.")
-    return {"seconds": (when if isinstance(when, timedelta) else timedelta(seconds=when)).total_seconds()}
+    return {"seconds": float(min(max(seconds, 0), _LONGEST_SECONDS))}
 
 
 def waiting_state(run: Run, call: ToolCall, tool: Tool) -> CallState:
