@@ -116,6 +116,15 @@ def test_a_decision_keeps_who_made_it_and_when_and_what_they_saw(opened):
     assert 'on seeing {"order":7}' in chat.export("markdown").replace(": ", ":")
 
 
+def test_a_second_approval_runs_the_edit_that_it_saw(opened):
+    chat = opened(ToolCall("a", "refund", {"order": 7}), "Done.", tools=[refund]).open("a")
+    chat.send("Refund")
+    chat.approve("a", {"order": 8}, by="zelda")
+    chat.approve("a", by="yves")
+    (made,) = calls(chat.resume().context)
+    assert (made.decided_by, made.decided_arguments, made.result) == ("yves", {"order": 8}, "refunded 8")
+
+
 def test_a_run_and_its_sub_agents_know_the_conversation_and_its_owner(opened):
     seen = []
 
@@ -227,6 +236,19 @@ def test_purging_removes_what_is_old_and_not_running(opened, url, tmp_path):
     gate.open.set()
     with pytest.raises(AgentError, match="needs a time"):
         store.purge(before=None)
+
+
+def test_any_change_keeps_a_conversation_from_a_purge(opened):
+    store = opened(*[ToolCall("a", "refund", {"order": 7})] * 4, tools=[refund])
+    chats = [store.open(id) for id in ("untouched", "approved", "renamed", "tagged")]
+    for chat in chats:
+        chat.send("Refund")
+    moment = time.time()
+    chats[3].set_state({"keep": True})
+    chats[2].rename("Keep")
+    chats[1].approve("a")
+    assert store.purge(before=moment) == 1
+    assert [item.id for item in store.list().items] == ["tagged", "renamed", "approved"]
 
 
 def test_erasure_reaches_every_table():

@@ -53,6 +53,11 @@ def test_the_page_opens_only_at_its_secret_address(cli, db):
         assert client.get(address.replace("ticket", "none")).status_code == 404
 
 
+def test_a_mistyped_path_is_named_and_nothing_is_made(cli, tmp_path):
+    result = cli("inspect", "--db", str(tmp_path / "typo" / "chats.db"))
+    assert "There is no database at" in result.stderr and not (tmp_path / "typo").exists()
+
+
 def test_our_own_commands_record(cli, server):
     server.script("Hi")
     cli("chat", *cli.model, "--tools", "none", stdin=b"Hello\n")

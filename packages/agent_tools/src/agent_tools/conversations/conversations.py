@@ -170,7 +170,7 @@ class Conversations(Generic[OutputT]):
         return self._store.erase(check_owner(owner))
 
     def purge(self, *, before: datetime | float) -> int:
-        """Removes the conversations of all owners whose latest message is from before then, unless they are running.
+        """Removes the conversations of all owners that last changed before then, unless they are running.
 
         The record of what they cost goes too. Gives how many there were.
         """
@@ -281,6 +281,6 @@ def _check_limit(limit: int) -> int:
 def _unix_time(moment: datetime | float | None) -> float | None:
     if isinstance(moment, datetime):
         return moment.timestamp()
-    if moment is not None and not isinstance(moment, int | float):
+    if isinstance(moment, bool) or not isinstance(moment, int | float | None):
         raise ConfigurationError(f"A time is a datetime or a Unix time, not {type(moment).__name__}.")
     return moment

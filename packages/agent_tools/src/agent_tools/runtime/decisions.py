@@ -56,6 +56,8 @@ def approve(
     if "rewritten" in state and edit in (None, state["rewritten"]):
         # The hooks get what they got before, and must make the same of it.
         decision["rewritten"], edit = state["rewritten"], state.get("arguments")
+    elif edit is None:  # An earlier approval's edit is what they saw.
+        edit = state.get("arguments")
     if edit not in (None, call.arguments):
         decision["arguments"] = edit
     return _decided(context, outer, call, decision)

@@ -46,7 +46,7 @@ class Database(ForkAware, ABC):
                 return
         if not may_migrate:
             raise StoreError(
-                f"The database {self.name} lacks this release's tables, and migrate=False forbids making them. "
+                f"The database {self.name} lacks this release's tables. "
                 "Run `agent-core db upgrade --db URL` as a role that may change the schema."
             )
         with self._explained_transaction("migrate") as connection:

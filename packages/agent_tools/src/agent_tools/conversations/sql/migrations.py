@@ -32,7 +32,7 @@ def _to_version_2(connection: sa.Connection) -> None:
 def _to_version_3(connection: sa.Connection) -> None:
     """Also indexes everything anew. Version 1 had no index, and its processes could spoil that of version 2."""
     _add_column(connection, conversations.c.status, "'unfinished'")
-    for column in conversations.c["error", "task_queue", "due", "attempts"]:
+    for column in conversations.c["error", "task_queue", "due", "attempts", "changed_at"]:
         _add_column(connection, column)
     for column in schema.usage.c["agent", "purpose", "depth", "error", "body"]:
         _add_column(connection, column)

@@ -119,6 +119,8 @@ conversations = sa.Table(
     sa.Column("task_queue", AnyText),
     sa.Column("due", sa.Double),
     sa.Column("attempts", sa.Integer),
+    # The latest change that does not move it up a list, such as a decision or a new title. Only a purge reads it.
+    sa.Column("changed_at", sa.Double),
     sa.UniqueConstraint("owner", "id", name="agent_conversations_id"),
     sa.Index("agent_conversations_latest", "owner", "updated_at", "key"),
 )

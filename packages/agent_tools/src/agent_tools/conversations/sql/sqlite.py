@@ -20,6 +20,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from ...sources.store_files import protect
+from ..errors import StoreError
 from ..threads import Ticks, every
 from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose, WouldWaitError
 from .file_locks import LogGuard, RunLocks
@@ -38,9 +39,11 @@ _SETTINGS = (
 class SQLite(Database):
     driver_error = sqlite3.Error
 
-    def __init__(self, url: sa.URL) -> None:
+    def __init__(self, url: sa.URL, *, may_create: bool = True) -> None:
         if url.database and url.database != ":memory:":
             path = Path(url.database).expanduser().resolve()
+            if not may_create and not path.exists():
+                raise StoreError(f"There is no database at {path}. Check the path, or run `agent-core db upgrade`.")
         else:  # A real in-memory database could not be shared by threads.
             self._folder = tempfile.TemporaryDirectory(prefix="agent-core-", ignore_cleanup_errors=True)
             path = Path(self._folder.name, "conversations.db")

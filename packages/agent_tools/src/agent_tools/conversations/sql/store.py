@@ -127,7 +127,7 @@ class Store(ForkAware):
         if url.drivername == "sqlite":
             from .sqlite import SQLite
 
-            database = SQLite(url)
+            database = SQLite(url, may_create=migrate)
         else:
             from .postgres import PostgreSQL
 
@@ -235,6 +235,7 @@ class Store(ForkAware):
         with self.database.writing() as connection:
             locked_head(connection, ref)
             rows.set_title(connection, ref, title)
+            rows.update(connection, ref, changed_at=time.time())
 
     def delete(self, ref: Ref) -> None:
         with suppress(ConversationNotFoundError), self.database.writing() as connection:
@@ -262,7 +263,8 @@ class Store(ForkAware):
         return len(runners)
 
     def purge(self, before: float) -> int:
-        old = sa.select(conversations.c.key).where(conversations.c.updated_at < before).with_for_update()
+        is_old = (conversations.c.updated_at < before) & (sa.func.coalesce(conversations.c.changed_at, 0) < before)
+        old = sa.select(conversations.c.key).where(is_old).with_for_update()
         with self.database.writing() as connection:
             keys = set(connection.scalars(old)) - listing.running_keys(self.database, connection)
             erasure.remove_conversations(connection, keys)
@@ -296,7 +298,7 @@ class Store(ForkAware):
             after = change(before)
             changes = as_stored(state_changes(before.state, after.state))
             if wakes:
-                rows.update(connection, ref, updated_at=time.time())  # So that no purge takes it for untouched.
+                rows.update(connection, ref, updated_at=time.time())
                 rows.make_due(connection, ref, time.time(), self.task_queue)
             waiting = None if known.waiting in changes else known.waiting
             if only_idle and head.status == "waiting" and not waiting:  # This may be the last decision.
@@ -333,7 +335,7 @@ class Store(ForkAware):
             if only_idle:
                 self.require_idle(connection, head)
             yield connection, head
-            rows.update(connection, ref, revision=revision)
+            rows.update(connection, ref, revision=revision, changed_at=time.time())
 
     @contextmanager
     def locked(self, ref: Ref) -> Iterator[tuple[sa.Connection, Head, Context]]:
@@ -459,7 +461,7 @@ class Store(ForkAware):
             steps.keep(connection, ref.key, pieces)
             # A workflow goes from wait to wait without a new message.
             paused = {"updated_at": time.time()} if ending.status == "waiting" else {}
-            rows.update(connection, ref, status=ending.status, error=ending.error, **paused)
+            rows.update(connection, ref, status=ending.status, error=ending.error, changed_at=time.time(), **paused)
             if ending.is_stalled:
                 rows.update(connection, ref, due=None)
             elif ending.due is not None:
