@@ -38,5 +38,9 @@ def ending(call: Call) -> str | None:
     return _ENDINGS.get(str(details.get("outcome")))
 
 
+def money(dollars: Decimal | None) -> str:
+    return "" if dollars is None else f"${dollars:,.4f}"
+
+
 def cost_as_json(cost: Decimal | None) -> float | None:
     return None if cost is None else float(cost)

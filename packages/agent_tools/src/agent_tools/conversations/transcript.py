@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -21,9 +20,9 @@ from attrs import evolve
 from agent_core import Context, Media, Message, Text
 from agent_core.extend import json_text
 
-from ..records.calls import Call, arguments_used, calls
+from ..records.calls import Call, arguments_used, call_families
 from ..records.parts import ToolCall, as_text, calls_in
-from ..records.pending import SEPARATOR, outermost
+from ..records.pending import SEPARATOR
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -37,9 +36,7 @@ _LAYOUT = re.compile(r"^(?:\d+[.)]|[\s>+=:-](?<!\n))|.\n.|\r", re.MULTILINE)
 
 
 def transcript(title: str, context: Context) -> str:
-    families: defaultdict[str, list[Call]] = defaultdict(list)
-    for call in calls(context):
-        families[outermost(call.id)].append(call)
+    families = call_families(context)
     several_agents = len({message.agent for message in context.messages} - {None}) > 1
     blocks = [f"# {_escaped(title) or 'Conversation'}"]
     speaker = None

@@ -6,6 +6,7 @@ Each ``Call`` is a copy, so changing one changes nothing. A call's id is the sam
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from agent_core import ContextProtocol, Media, Timing
 from agent_core.extend import JSONObject, explains_arguments
 
 from .parts import ResultStatus, ToolCall, ToolResult, calls_in, results_in
-from .pending import CallState, call_state, closing_result, inner_calls, inner_id, open_calls, saved_result
+from .pending import CallState, call_state, closing_result, inner_calls, inner_id, open_calls, outermost, saved_result
 
 
 @frozen
@@ -117,6 +118,14 @@ def calls(context: ContextProtocol) -> list[Call]:
     for call in open_calls(context):
         records += records_of(context, call, saved_result(context, call))
     return records
+
+
+def call_families(context: ContextProtocol) -> defaultdict[str, list[Call]]:
+    """``calls``, grouped by the id of the model's call: that call first, and then those that were made inside it."""
+    families: defaultdict[str, list[Call]] = defaultdict(list)
+    for call in calls(context):
+        families[outermost(call.id)].append(call)
+    return families
 
 
 def records_of(

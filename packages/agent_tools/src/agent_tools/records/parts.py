@@ -196,5 +196,9 @@ def calls_in(message: Message) -> list[ToolCall]:
     return [part for part in message.parts if isinstance(part, ToolCall)]
 
 
+def media_in(message: Message) -> list[Media]:
+    return [part for part in message.parts if isinstance(part, Media)]
+
+
 def results_in(message: Message) -> list[ToolResult]:
     return [part for part in message.parts if isinstance(part, ToolResult)]

@@ -21,7 +21,7 @@ from ..records.parts import READ_RESULT
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
 from ..tools.tool import Delegate, Handoff, Tool
-from ..tools.toolbox import Toolbox
+from ..tools.toolbox import Toolbox, known_tools
 from ..tools.toolset import ToolSet, wire_name
 from . import guard
 from .history import reading_tool
@@ -38,8 +38,7 @@ class Catalog:
 
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
-        listed = chain(toolbox.tools, *(group.tools for group in toolbox.groups))
-        self.delegates = [tool for tool in listed if isinstance(tool, Delegate)]
+        self.delegates = [tool for tool in known_tools(toolbox) if isinstance(tool, Delegate)]
         self.handoffs = {tool.name: tool for tool in self.delegates if isinstance(tool, Handoff)}
         self._enabled: dict[tuple[int, ...], _EnabledTools] = {}
 

@@ -27,7 +27,7 @@ from ..records.parts import ToolCall, ToolResult, results_in
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted, used_hosted_tool
 from ..tools.tool import Tool
-from ..tools.toolbox import Toolbox
+from ..tools.toolbox import Toolbox, known_tools
 from .admission import Checked
 
 _GUARD = "tools.guarded"
@@ -64,7 +64,7 @@ def shows_exceptions(run: Run) -> bool | None:
 
 def lineage(run: Run) -> list[Run]:
     """The runs that lead to this one, from the outermost down to itself."""
-    return [*lineage(run.parent), run] if run.parent else [run]
+    return list(run.lineage())[::-1]
 
 
 def _binding(choices: Sequence[bool | None], *, strict: bool) -> bool | None:
@@ -141,7 +141,7 @@ def _alarm(run: Run, toolbox: Toolbox) -> str | None:
     if UNTRUSTED not in runs[0].context.state:
         for each in runs:
             log = _log_of(each)
-            untrusted = (log.has_run.get(tool.name) for tool in _tools_in(toolbox) if tool.untrusted)
+            untrusted = (log.has_run.get(tool.name) for tool in known_tools(toolbox) if tool.untrusted)
             if source := log.mark or next(filter(None, untrusted), None):
                 mark(each, source)
     return marked_by(run)
@@ -174,10 +174,6 @@ _LOG = Fold("tools.guard", _Log())
 
 def _log_of(run: Run) -> _Log:
     return _LOG.of(run.context.messages, _Log.extended)
-
-
-def _tools_in(toolbox: Toolbox) -> Iterator[Tool]:
-    return chain(toolbox.tools, *(group.tools for group in toolbox.groups))
 
 
 def _was_given(address: str, run: Run, fetch: Tool) -> bool:

@@ -6,6 +6,7 @@ import re
 
 PDF = "application/pdf"
 HEAD_BYTES = 16
+MAX_IMAGE_BYTES = 5 * 2**20  # More would be refused by Anthropic, in this and every later request.
 SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",

@@ -9,7 +9,7 @@ from agent_core import ConfigurationError, Message, Part, Reasoning, Text, Usage
 from agent_core.extend import JSONObject
 
 from ..records.parts import ToolCall
-from ..tools.toolbox import Toolbox
+from ..tools.toolbox import Toolbox, known_tools
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -35,8 +35,7 @@ def arguments(schema: JSONObject) -> SearchStrategy[Any]:
 
 def tool_calls(tools: Any) -> SearchStrategy[ToolCall]:
     """Calls to an agent's ``tools``: mostly good, and some with a bad id, an unknown name or wrong arguments."""
-    st, toolbox = _strategies(), Toolbox.of(tools)
-    known = [*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)]
+    st, known = _strategies(), known_tools(Toolbox.of(tools))
     ids = st.sampled_from(_IDS)
     good = st.one_of([st.builds(ToolCall, ids, st.just(tool.name), arguments(tool.parameters)) for tool in known])
     names = st.sampled_from([*(tool.name for tool in known), "no.such tool"])

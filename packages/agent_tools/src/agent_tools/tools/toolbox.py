@@ -72,7 +72,7 @@ class Toolbox:
         self.max_result_chars = max_result_chars
         self.show_exceptions = None if show_exceptions is None else bool(show_exceptions)
         self.guard = None if guard is None else bool(guard)
-        names = [tool.name for tool in (*self.tools, *(t for group in self.groups for t in group.tools))]
+        names = [tool.name for tool in known_tools(self)]
         _unique("tools", names)
         _unique("groups", [group.name for group in self.groups])
         if all(group.tools for group in self.groups):  # Otherwise some names are not known yet.
@@ -84,6 +84,11 @@ class Toolbox:
         if isinstance(tools, Toolbox):
             return tools
         return cls(tools or ())
+
+
+def known_tools(toolbox: Toolbox) -> list[Tool]:
+    """Its own tools and those that its groups have listed so far, whether or not the groups are on."""
+    return [*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)]
 
 
 def extended(toolbox: Toolbox, tools: Sequence[Any]) -> Toolbox:

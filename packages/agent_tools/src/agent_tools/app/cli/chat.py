@@ -24,14 +24,14 @@ from agent_core.extend import charges_in, resolve, run_sync, to_json_value, tota
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import replacing, withdraw
 from ...conversations.versions import answer_position
-from ...records.calls import calls
-from ...records.parts import as_text, calls_in
-from ...records.pending import open_calls, outermost
+from ...records.calls import call_families
+from ...records.parts import as_text, calls_in, media_in
+from ...records.pending import open_calls
 from ...runtime.handoffs import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
-from ..status import waiting_calls
+from ..status import money, waiting_calls
 from .display import Display, signature
 from .hooks import only_there, other_folder
 from .options import sibling_model
@@ -181,7 +181,7 @@ class TerminalChat:
 
     def _replay(self) -> None:
         context = self._chat.context
-        known = calls(context)
+        families = call_families(context)
         self._display.retrieved.see(context.messages)
         if (hidden := len(context.messages) - _REPLAYED_MESSAGES) > 0:
             self._screen.say(f"({hidden} earlier messages are not shown)", style="dim")
@@ -192,9 +192,8 @@ class TerminalChat:
             elif message.role == "assistant":
                 self._display.write_reply(message.text)
                 self._display.credit(message)
-                made = {part.id for part in calls_in(message)}
-                for call in known:
-                    if outermost(call.id) in made:
+                for part in calls_in(message):
+                    for call in families[part.id]:
                         self._display.outcome(call, signature(call))
         if folder := other_folder(context):
             self._screen.say(only_there(folder), style="yellow")
@@ -260,7 +259,7 @@ class TerminalChat:
     def _usage(self, _: str) -> None:
         context = self._chat.context
         usage, cost = context.usage, total_cost(charges_in(context))
-        price = "" if cost is None else f", ${cost:,.4f}"
+        price = "" if cost is None else f", {money(cost)}"
         self._screen.say(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out{price}")
 
     def _help(self, _: str) -> None:
@@ -298,7 +297,7 @@ class VersionCommands:
             self.screen.say("/edit NUMBER TEXT replaces one, and asks again from there.", style="dim")
             return
         position = self._position(number)
-        attached = [part for part in self._chat.context.messages[position].parts if isinstance(part, Media)]
+        attached = media_in(self._chat.context.messages[position])
         content = [*attached, text.strip()] if attached else text.strip()
         self.take_turn(content, replacing(self._chat, position, kept_choice(self._chat)))
         self._mention_calls(position)

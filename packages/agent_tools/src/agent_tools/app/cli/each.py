@@ -30,7 +30,7 @@ from agent_core import (
 from agent_core.extend import Bulk, charges_in, json_text, total_cost
 
 from ...runtime.decisions import approve
-from ..status import cost_as_json, waiting_calls
+from ..status import cost_as_json, money, waiting_calls
 from .input_file import Row
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
@@ -106,9 +106,9 @@ class Tally:
         if unfinished := self.statuses.total() - done - failed:
             pieces.append(f"{unfinished:,} unfinished")
         if not self._unpriced:
-            pieces.append(f"${self._cost:,.4f}")
+            pieces.append(money(self._cost))
         else:
-            pieces.append(f"at least ${self._cost:,.4f}" if self._cost else "cost unknown")
+            pieces.append(f"at least {money(self._cost)}" if self._cost else "cost unknown")
         return ", ".join(pieces)
 
     @property

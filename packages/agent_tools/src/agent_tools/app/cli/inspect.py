@@ -12,7 +12,8 @@ from ...conversations import Conversation, ConversationNotFoundError, Conversati
 from ...conversations.info import ConversationStatus
 from ...conversations.transcript import decision_line
 from ...records.calls import arguments_used
-from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, moment, money, standing, tokens, waiting_calls
+from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, moment, standing, tokens, waiting_calls
+from ..status import money
 from .screen import Screen, one_line
 
 _STYLES = {"failed": "red", "waiting": "yellow", "unfinished": "magenta", "running": "blue", "idle": "green"}

@@ -27,6 +27,7 @@ from ...conversations.transcript import decision_line
 from ...records.calls import arguments_used
 from ..http import config_for, is_secret, listen
 from ..server.auth import Gate
+from ..status import money
 from . import requests, timeline
 from .timeline import Timeline
 
@@ -48,7 +49,7 @@ _templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "template
 _templates.filters |= {
     function.__name__: function
     for function in (
-        timeline.money,
+        money,
         timeline.duration,
         timeline.moment,
         timeline.tokens,

@@ -20,9 +20,10 @@ from agent_core.extend import json_text
 from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations, Step
 from ...conversations.info import ConversationStatus
 from ...conversations.sql.listing import asking
-from ...records.calls import Call, arguments_used, calls
+from ...records.calls import Call, arguments_used, call_families, calls
 from ...records.parts import calls_in
-from ...records.pending import SEPARATOR, outermost
+from ...records.pending import SEPARATOR
+from ..status import money
 from .requests import Change, Sent, changes, rewritten
 
 URGENT_FIRST: tuple[ConversationStatus, ...] = ("failed", "waiting", "unfinished", "running", "idle")
@@ -70,7 +71,7 @@ class Timeline:
         self.info, context = chat.info, chat.context
         replies = {message.timing.started_at: message for message in context.messages if message.timing}
         self.steps = list(_model_entries(chat.steps(), replies))
-        others = list(_other_entries(context.messages, calls(context)))
+        others = list(_other_entries(context.messages, call_families(context)))
         by_id = {entry.call.id: entry for entry in others if entry.call}
         for entry in reversed(others):  # A call that has paused has only the time of its last stretch.
             if entry.call and (outer := by_id.get(entry.call.parent or "")):
@@ -143,11 +144,8 @@ def _note(earlier: Step, step: Step, cause: str | None, has_cache: bool) -> str:
     return f"Cache missed: {cause or 'the request began as the last did, so the provider did not keep it'}."
 
 
-def _other_entries(log: Sequence[Message], made: list[Call]) -> Iterator[Entry]:
+def _other_entries(log: Sequence[Message], families: dict[str, list[Call]]) -> Iterator[Entry]:
     """What has no time of its own, such as a user's message, comes just after what preceded it."""
-    families: dict[str, list[Call]] = {}
-    for call in made:
-        families.setdefault(outermost(call.id), []).append(call)
     now = 0.0
     for message in log:
         if message.timing:
@@ -179,10 +177,6 @@ def standing(call: Call) -> str:
     if call.signal:
         return f"waits for the signal {call.signal}{until}"
     return f"sleeps{until}" if until else call.status
-
-
-def money(dollars: Decimal | None) -> str:
-    return "" if dollars is None else f"${dollars:,.4f}"
 
 
 def duration(seconds: float | None) -> str:

@@ -18,7 +18,7 @@ from ...runtime.agents import unwrapped
 from ...runtime.guard import UNTRUSTED
 from ...tools.groups import ToolGroup
 from ...tools.tool import Handoff, Tool
-from ...tools.toolbox import Toolbox
+from ...tools.toolbox import Toolbox, known_tools
 
 logger = logging.getLogger("agent_tools")
 
@@ -32,7 +32,7 @@ class _NoModel(Hook):
 
 class CallRunner:
     def __init__(self, name: str, toolbox: Toolbox, deps: Any) -> None:
-        for tool in (*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)):
+        for tool in known_tools(toolbox):
             if isinstance(tool, Handoff):
                 raise ConfigurationError(f"{tool.name} is a handoff, which only an agent can make. Serve the agent.")
         self._toolbox, self._deps = copy.copy(toolbox), deps

@@ -27,6 +27,7 @@ from ...conversations import Conversation, Page, conversation
 from ...conversations.transcript import transcript
 from ...conversations.versions import answer_position, input_position
 from ...records.calls import calls
+from ...records.parts import media_in
 from ...sources.media_types import SIGNATURES
 from ..model_choice import kept_choice
 from . import bodies
@@ -175,7 +176,7 @@ async def edit(request: Request) -> Response:
     visit, chat = await _open(request)
     given, context = await bodies.read(request, bodies.Edit), await to_thread(lambda: chat.context)
     position = input_position(_position_of(given.message, context), context.messages)
-    content: list[str | Media] = [*views.media_in(context.messages[position])]
+    content: list[str | Media] = [*media_in(context.messages[position])]
     if given.text.strip() or not content:
         content[:0] = bodies.content_of(bodies.NewMessage(given.text))
     return _accepted(visit, chat, await visit.start_again(chat, position, content))
@@ -221,7 +222,7 @@ def _position_of(id: str, context: Context) -> int:
 def _media_of(context: Context, holder: str) -> list[Media]:
     """The attachments of the message or the call that has this id."""
     position = views.positions(context).get(holder)
-    of_message = [] if position is None else views.media_in(context.messages[position])
+    of_message = [] if position is None else media_in(context.messages[position])
     return of_message or [media for call in calls(context) if call.id == holder for media in call.media]
 
 

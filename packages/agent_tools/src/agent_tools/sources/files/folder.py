@@ -20,13 +20,12 @@ from ...records.parts import ToolCall
 from ...records.pending import call_state
 from ...tools.tool import ToolContext
 from ..documents import reader
-from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ..media_types import HEAD_BYTES, MAX_IMAGE_BYTES, PDF, media_type_of
 from ..secrets import SecretFiles
 from ..store_files import is_store_file
 from . import textfile
 
 _PAGE_CHARS = 15_000
-_MAX_IMAGE_BYTES = 5 * 2**20  # More would be refused by Anthropic, in this and every later request.
 
 
 class Reading(NamedTuple):
@@ -93,8 +92,8 @@ class Folder:
                 blocks, notice = textfile.opened(file)
                 lines = (line for block in blocks for line in io.StringIO(block))
                 return Reading(notice + _page(lines, path, start_line, end_line), file, version)
-            if file.stat().st_size > _MAX_IMAGE_BYTES:
-                raise ToolError(f"{path} is larger than the limit for {kind}, {_MAX_IMAGE_BYTES:,} bytes.")
+            if file.stat().st_size > MAX_IMAGE_BYTES:
+                raise ToolError(f"{path} is larger than the limit for {kind}, {MAX_IMAGE_BYTES:,} bytes.")
             return Reading(Media.from_bytes(textfile.content_of(file), kind, name=file.name), file, version)
 
 

@@ -15,13 +15,11 @@ from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...errors import ToolError
 from ..documents import reader
-from ..media_types import PDF, SIGNATURES, media_type_of
+from ..media_types import MAX_IMAGE_BYTES, PDF, SIGNATURES, media_type_of
 
 if TYPE_CHECKING:
     from mcp import types
 
-# A larger image, or one of another type, would be refused by some provider, in this and every later request.
-_MAX_IMAGE_BYTES = 5 * 2**20
 _NEVER_TEXT = re.compile(r"audio/|video/|image/(?!svg)|application/pdf")
 
 Contents: TypeAlias = "types.TextResourceContents | types.BlobResourceContents"
@@ -103,7 +101,7 @@ def showable(item: str | Media) -> str | Media:
         return _text_of(base64.b64decode(item.data or ""))
     if not item.is_image or item.media_type not in SIGNATURES:
         return f"[Content of the type {item.media_type}, which cannot be shown.]"
-    if len(item.data or "") * 3 // 4 <= _MAX_IMAGE_BYTES:
+    if len(item.data or "") * 3 // 4 <= MAX_IMAGE_BYTES:
         return item
     return "[An image too large to show.]"
 

@@ -7,7 +7,7 @@ holds the text of an unexpected exception.
 from __future__ import annotations
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -20,10 +20,10 @@ from agent_core.extend import JSONObject, compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions
 from ....conversations.queue import queued
-from ....records.calls import Call, arguments_used, calls
+from ....records.calls import Call, arguments_used, call_families
 from ....records.citations import Retrieved
-from ....records.parts import calls_in, results_in
-from ....records.pending import CallState, call_state, open_calls, outermost, unfinished_calls
+from ....records.parts import calls_in, media_in, results_in
+from ....records.pending import CallState, call_state, open_calls, unfinished_calls
 from ....sources.mcp.server import MCPServer
 from ....tools.groups import ToolGroup
 from ...status import cost_as_json, ending
@@ -112,19 +112,17 @@ def compaction_view(change: Compacted, reply_id: str) -> JSONObject:
 
 def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:
     """Of the log from ``start`` on."""
-    rest = Context(context.messages[start:], context.state)
+    families = call_families(Context(context.messages[start:], context.state))
     progress = {call.id: _progress(call_state(context, call), running) for *_, call in unfinished_calls(context)}
-    families: defaultdict[str, list[JSONObject]] = defaultdict(list)
     started = start_times(context)
-    for call in calls(rest):
-        families[outermost(call.id)].append(call_view(call, progress.get(call.id, "queued"), started.get(call.id)))
     log, views = context.messages, []
     retrieved, seen = Retrieved(), 0
     for id, position in positions(context, start).items():
         retrieved.see(log[seen:position])
         seen = position
-        made = [view for call in calls_in(log[position]) for view in families[call.id]]
-        views.append(message_view(id, log[position], made, retrieved, rejected=_is_rejected(log, position)))
+        made = (call for part in calls_in(log[position]) for call in families[part.id])
+        shown = [call_view(call, progress.get(call.id, "queued"), started.get(call.id)) for call in made]
+        views.append(message_view(id, log[position], shown, retrieved, rejected=_is_rejected(log, position)))
     return views
 
 
@@ -206,10 +204,6 @@ def call_view(call: Call, if_pending: str = "queued", started_at: float | None =
         "duration": call.timing and call.timing.duration,
         "diff": diff_of(call.name, arguments_used(call)),
     }
-
-
-def media_in(message: Message) -> list[Media]:
-    return [part for part in message.parts if isinstance(part, Media)]
 
 
 def _attachment_view(media: Media) -> JSONObject:
