@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, frozen
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from agent_core import (
@@ -30,11 +30,11 @@ from agent_core import (
 from agent_core.extend import Bulk, charges_in, json_text, total_cost
 
 from ...runtime.decisions import approve
-from ..status import cost_as_json, money, waiting_calls
+from ..status import cost_as_json, money
 from .input_file import Row
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
-from .turn import Approver
+from .turn import Approver, joined, paused_at
 
 
 @frozen
@@ -163,14 +163,12 @@ class _Job:
         agent = self.agent
         result = await agent.arun(input)
         for _ in range(agent.max_iterations):
-            context = result.context
-            waiting = waiting_calls(context) if result.status == "paused" else []
-            if not waiting or not all(map(self.approver.is_automatic, waiting)):
+            context, waiting = result.context, paused_at(result)
+            if not self.approver.answers_all(waiting):
                 return result
             for call in waiting:
                 context = approve(context, call.id)
-            more = await agent.arun(context=context)
-            result = evolve(more, usage=result.usage + more.usage, charges=result.charges + more.charges)
+            result = joined(result, await agent.arun(context=context))
         if result.status != "paused":
             return result
         limit = IterationLimitError(

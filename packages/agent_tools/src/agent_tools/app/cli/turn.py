@@ -9,7 +9,7 @@ import asyncio
 import difflib
 import os
 import sys
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -24,9 +24,8 @@ from agent_core import (
     ModelFinished,
     Result,
     RunFinished,
-    Usage,
 )
-from agent_core.extend import Charge, JSONObject, json_text, parse_json
+from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...records.calls import Call
 from ...records.parts import as_text
@@ -91,6 +90,10 @@ class Approver:
             return False
         return self.approve_all or call.name in self._trusted
 
+    def answers_all(self, waiting: Sequence[Call]) -> bool:
+        """Whether calls wait, and nobody has to be asked about any of them."""
+        return bool(waiting) and all(map(self.is_automatic, waiting))
+
     def decide(self, chat: Chat, call: Call, display: Display) -> bool:
         """False if there is nobody to ask."""
         user = os.environ.get("USER") or os.environ.get("USERNAME") or "the terminal's user"
@@ -135,8 +138,8 @@ def take_turn(
 
     ``version`` is the handle for the first run, if that is to begin another version. ``listening`` surrounds each run.
     """
-    usage, unattended_replies = Usage(), 0
-    charges: tuple[Charge, ...] = ()
+    so_far: Result[Any] | None = None
+    unattended_replies = 0
     while True:
         try:
             with listening(), closing((version or chat).stream(input, model=agent.model)) as events:
@@ -147,11 +150,12 @@ def take_turn(
                         result = event.result
         finally:
             display.end_reply()
-        input, version, usage, charges = None, None, usage + result.usage, charges + result.charges
-        waiting = waiting_calls(result.context) if result.status == "paused" else []
+        input, version = None, None
+        so_far = result if so_far is None else joined(so_far, result)
+        waiting = paused_at(result)
         if waiting:
             chat.set_state(sent_to(agent.model.name))
-        if waiting and all(map(approver.is_automatic, waiting)):
+        if approver.answers_all(waiting):
             # Each resumed run counts from zero, so without this a model could go on for ever.
             if unattended_replies >= agent.max_iterations:
                 raise IterationLimitError(
@@ -160,7 +164,17 @@ def take_turn(
         else:
             unattended_replies = 0
         if not waiting or not all(approver.decide(chat, call, display) for call in waiting):
-            return evolve(result, usage=usage, charges=charges)
+            return so_far
+
+
+def paused_at(result: Result[Any]) -> list[Call]:
+    """The calls that need a decision before the run can go on."""
+    return waiting_calls(result.context) if result.status == "paused" else []
+
+
+def joined(earlier: Result[Any], later: Result[Any]) -> Result[Any]:
+    """Two runs of one turn as one result: the later, with what both have spent."""
+    return evolve(later, usage=earlier.usage + later.usage, charges=earlier.charges + later.charges)
 
 
 def describe(screen: Screen, call: Call) -> None:
