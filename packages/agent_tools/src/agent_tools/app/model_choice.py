@@ -1,7 +1,8 @@
 """The model that a conversation's user has picked, on the page or in the terminal.
 
 The choice is kept in the conversation's state, and outlasts an edit or a withdrawal. It applies from the next turn:
-one that is paused goes on with the model that it was sent to.
+one that is paused goes on with the model that it was sent to. Core records that model only if it is not the agent's
+own, and the app may be started again with another model, so the app records the name for every turn.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ _SENT_TO = "app.sent_to"
 
 
 def kept_choice(chat: Conversation[Any]) -> dict[str, Any]:
-    """The state that another version takes along: people pick another model in order to have it answer again."""
+    """The state change that keeps the choice in a new version, since people pick a model to have it answer again."""
     chosen = chat.context.state.get(CHOSEN_MODEL)
     return {CHOSEN_MODEL: chosen} if chosen else {}
 

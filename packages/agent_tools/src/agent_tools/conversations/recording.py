@@ -16,7 +16,7 @@ from agent_core.extend import Charge, ModelCall
 
 from ..hooks import ToolHook
 from ..records.exceptions import safe_text
-from ..runtime.agents import _SaveInCaller
+from ..runtime.agents import SaveInCaller
 
 MAX_ERROR_CHARS = 2000
 
@@ -57,7 +57,7 @@ class Recorder:
 
 def _may_be_a_judge(run: Run) -> bool:
     """An agent that a hook runs is shown what that hook may then withhold."""
-    if run.parent is None or any(isinstance(hook, _SaveInCaller) for hook in run.hooks):
+    if run.parent is None or any(isinstance(hook, SaveInCaller) for hook in run.hooks):
         return False
     return run.parent.in_hooks or any(isinstance(hook, ToolHook) for hook in run.parent.hooks)
 

@@ -59,7 +59,7 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
     decision pauses the whole run.
     """
     name = name or agent.name
-    saving = agent.copy(hooks=[*agent.hooks, _SaveInCaller()])
+    saving = agent.copy(hooks=[*agent.hooks, SaveInCaller()])
 
     async def delegate(task: str, context: ToolContext) -> Any:
         """Gives the agent a task.
@@ -88,7 +88,7 @@ def agent_step(agent: Agent[Any], input: Any) -> Tool:
 
 @lru_cache(maxsize=256)
 def _saving(agent: Agent[Any]) -> Agent[Any]:
-    return agent.copy(hooks=[*agent.hooks, _SaveInCaller()])
+    return agent.copy(hooks=[*agent.hooks, SaveInCaller()])
 
 
 async def _output_of(saving: Agent[Any], name: str, task: Any, context: ToolContext) -> Any:
@@ -114,7 +114,9 @@ def _has_no_answer(result: Result[Any]) -> bool:
 _current: ContextVar[_Delegation] = ContextVar("agent_tools.delegation")
 
 
-class _SaveInCaller(Hook):
+class SaveInCaller(Hook):
+    """Makes each of a sub-agent's checkpoints one of its caller's. It also marks a run as a sub-agent's."""
+
     async def on_checkpoint(self, run: Run) -> None:
         await _current.get().save(run)
 

@@ -12,7 +12,7 @@ from ...conversations import Conversation, ConversationNotFoundError, Conversati
 from ...conversations.info import ConversationStatus
 from ...conversations.transcript import decision_line
 from ...records.calls import arguments_used
-from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, moment, standing, tokens, waiting_calls
+from ..inspector.timeline import URGENT_FIRST, Entry, Timeline, duration, inbox, moment, standing, tokens
 from ..status import money
 from .screen import Screen, one_line
 
@@ -55,7 +55,7 @@ def show_list(store: Conversations[Any], status: ConversationStatus | None, owne
 
 
 def show_inbox(store: Conversations[Any], owner: str | None) -> None:
-    screen, waiting = Screen(), [(info, call) for info, call in waiting_calls(store) if owner in (None, info.owner)]
+    screen, waiting = Screen(), [(info, call) for info, call in inbox(store) if owner in (None, info.owner)]
     for info, call in waiting:
         where = one_line(f"{moment(info.updated_at)}  {info.id}  {info.owner or '-'}  {call.id}", 1000)
         what = one_line(f"{call.name}({json_text(arguments_used(call))})", 2000)

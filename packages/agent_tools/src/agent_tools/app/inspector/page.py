@@ -81,7 +81,7 @@ def inspector_app(store: Conversations[Any], token: str) -> Starlette:
         return _render("list", page=page, tab=status or "all")
 
     def inbox(request: Request) -> Response:
-        return _render("inbox", waiting=list(timeline.waiting_calls(store)), tab="inbox")
+        return _render("inbox", waiting=list(timeline.inbox(store)), tab="inbox")
 
     def conversation(request: Request) -> Response:
         return _render(

@@ -162,8 +162,8 @@ def _other_entries(log: Sequence[Message], families: dict[str, list[Call]]) -> I
             yield Entry("tool", at, call.name, json_text(arguments_used(call)), depth, seconds, problem, call=call)
 
 
-def waiting_calls(store: Conversations[Any]) -> Iterator[tuple[ConversationInfo, Call]]:
-    """Those that wait for a person, the oldest first."""
+def inbox(store: Conversations[Any]) -> Iterator[tuple[ConversationInfo, Call]]:
+    """The calls of all conversations that wait for a person, the oldest first."""
     for info in asking(store._store.database):
         with suppress(ConversationNotFoundError, ContextError):
             context = store.get(info.id, owner=info.owner).context

@@ -203,7 +203,7 @@ async def switch_version(request: Request) -> Response:
 
 
 def _accepted(visit: Visit, chat: Conversation[Any], turn: Events) -> Response:
-    visit.leave(chat, turn)
+    visit.follow(chat, turn)
     return as_json({}, 202)
 
 

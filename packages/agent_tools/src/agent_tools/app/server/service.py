@@ -48,6 +48,7 @@ from .rendering.diffs import diff_with_file
 logger = logging.getLogger("agent_tools")
 
 _ERROR = "app.error"
+"""The state key of a failed turn's text for the page. The store's own record is for operators, and may say more."""
 
 
 class Service:
@@ -241,9 +242,9 @@ class Visit:
         with suppress(AgentError):  # A turn that is running does this when it ends.
             if events := await start_due(self.store, chat, self.service.worker_options):
                 self.service.announce_change(chat)
-                self.leave(chat, events)
+                self.follow(chat, events)
 
-    def leave(self, chat: Conversation[Any], events: Events) -> None:
+    def follow(self, chat: Conversation[Any], events: Events) -> None:
         """Follows a run in the background, to keep its error for a tab that opens later."""
         self.service.in_background(self._follow(chat, events))
 

@@ -37,12 +37,12 @@ def web(
     require_extra("web()", "web", "selectolax", "html_to_markdown", "webencodings")
     if timeout <= 0 or max_bytes <= 0:
         raise ConfigurationError("web() needs a positive timeout and max_bytes.")
-    guard = AddressPolicy([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
+    policy = AddressPolicy([allow_hosts] if isinstance(allow_hosts, str) else allow_hosts)
     begun = Expiring[str](_KEPT_SECONDS, _KEPT_PAGES)
 
     async def read(url: str, selector: str | None) -> str:
         for _ in range(_MAX_REDIRECTS + 1):
-            page = await download(url, guard, max_bytes)
+            page = await download(url, policy, max_bytes)
             found = page if isinstance(page, Redirect) else await in_thread(readable, page, selector, timeout)
             if isinstance(found, str):
                 return found

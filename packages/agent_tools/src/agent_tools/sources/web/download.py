@@ -103,12 +103,12 @@ class Redirect:
     url: str
 
 
-async def download(address: str, guard: AddressPolicy, max_bytes: int) -> WebPage | Redirect:
+async def download(address: str, policy: AddressPolicy, max_bytes: int) -> WebPage | Redirect:
     try:
         url = httpx.URL(address.strip())
         if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
             raise ToolError(f"Refused: {str(url)[:200]!r} is not a valid http:// or https:// address.")
-        async with _get(url, await guard.addresses(url)) as response:
+        async with _get(url, await policy.addresses(url)) as response:
             if response.has_redirect_location:
                 return Redirect(str(url.join(response.headers["location"])))
             return await _read(response, url, max_bytes)

@@ -42,7 +42,6 @@ from .. import bodies
 from ..bodies import TEXT, Decision, object_schema
 from ..errors import error_text, log_exception, result_text
 from ..rendering import views
-from ..rendering.views import source_views
 from ..responses import batched, event_stream
 from ..service import Visit
 
@@ -238,7 +237,7 @@ class Chunks:
         self._in_reply = False
         self._finish_reason = _FINISH_REASONS.get(message.finish_reason, "other")
         self._made.update(call.id for call in calls_in(message))
-        for source in source_views(message, self.retrieved):
+        for source in views.source_views(message, self.retrieved):
             named = {"sourceId": source["url"], "title": source["title"]}
             if "path" in source:
                 yield {"type": "source-document", **named, "mediaType": "text/plain", "filename": source["path"]}
