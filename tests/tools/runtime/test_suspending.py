@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from agent_tools import (
     deny,
     supply,
     tool,
+    workflow,
 )
 from tests.tools.runtime.nested import Saves, Shop, outline, playing, reloaded, task, waiting
 from tests.tools.sources.support import ask
@@ -348,3 +350,18 @@ def test_a_decision_on_an_outer_call_names_the_one_that_waits():
     outer, *_, refund = calls(context)
     with pytest.raises(DecisionError, match=f"Decide what waits in it: '{refund.id}'"):
         approve(context, outer.id)
+
+
+def test_a_step_may_be_a_callable_object_that_has_no_hash():
+    @dataclass
+    class Scale:
+        by: int
+
+        def __call__(self, n: int) -> int:
+            return n * self.by
+
+    @workflow
+    async def double(n: int, context: ToolContext) -> int:
+        return await context.call(Scale(2), {"n": n})
+
+    assert double.run(3).output == 6

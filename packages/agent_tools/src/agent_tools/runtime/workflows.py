@@ -209,16 +209,20 @@ def step_of(target: object, given: Any) -> Step:
         return Step(target, given or {})
     if not callable(target):
         raise OptionTypeError(f"context.call takes an Agent, a tool, a function or a tool's name, not {target!r}.")
-    made, returns = _tool_step(target)
+    # A callable object may have no hash, or be equal to one that does something else.
+    is_cacheable = isinstance(target, Tool) or inspect.isroutine(target)
+    made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
     return Step(made.name, given or {}, made, returns)
 
 
-@lru_cache(maxsize=256)
 def _tool_step(target: Callable[..., Any]) -> tuple[Tool, Shape | None]:
     made = target if isinstance(target, Tool) else tool(target)
     if made.process:  # What it gives is no longer of its type.
         return made, None
     return _keeping_whole(made), _returned_by(made)
+
+
+_cached_tool_step = lru_cache(maxsize=256)(_tool_step)
 
 
 def _keeping_whole(made: Tool) -> Tool:
