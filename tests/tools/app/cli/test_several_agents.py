@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from agent_core import Agent, Budget, BudgetError, Message, Usage
+from agent_core import Agent, Budget, BudgetError, IterationLimitError, Message, Usage
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, tool
+from agent_tools import ToolCall, ToolContext, agent_tool, tool, workflow
 from agent_tools.app.cli.display import Display
 from agent_tools.app.cli.screen import Screen
 from agent_tools.app.cli.turn import Approver, UnsavedChat, take_turn
@@ -68,3 +68,36 @@ def test_approving_does_not_renew_the_budget():
     with pytest.raises(BudgetError):
         take_turn(UnsavedChat(agent), "Go", agent, Display(Screen(), None), Approver(approve_all=True))
     assert len(model.requests) == 3
+
+
+@tool(needs_approval=True)
+def act(number: int) -> int:
+    return number
+
+
+def with_yes(agent):
+    return take_turn(UnsavedChat(agent), "Go", agent, Display(Screen(), None), Approver(approve_all=True))
+
+
+def delegating(steps, clerks_limit):
+    acts = [Message("assistant", (ToolCall(f"c{n}", "act", {"number": n}),)) for n in range(steps)]
+    clerk = Agent(ScriptedModel(*acts, "Acted."), name="clerk", tools=[act], max_iterations=clerks_limit)
+    model = ScriptedModel(Message("assistant", (ToolCall("a", "clerk", {"task": "Act"}),)), "Done.")
+    return Agent(model, tools=[agent_tool(clerk, "Acts.")], max_iterations=3)
+
+
+def test_yes_does_not_let_a_subagent_go_on_for_ever():
+    with pytest.raises(IterationLimitError, match="sub-agent has no answer after 4 model calls"):
+        with_yes(delegating(steps=10, clerks_limit=4))
+
+
+def test_yes_lets_a_subagent_use_all_of_its_own_limit():
+    assert with_yes(delegating(steps=5, clerks_limit=6)).text == "Done."
+
+
+def test_yes_does_not_take_a_workflows_steps_for_model_calls():
+    @workflow
+    async def job(text: str, context: ToolContext) -> int:
+        return sum([await context.call(act, {"number": n}) for n in range(5)])
+
+    assert with_yes(job.copy(max_iterations=2)).output == 10

@@ -18,6 +18,7 @@ from attrs import define, evolve, field
 from agent_core import (
     Agent,
     Context,
+    ContextProtocol,
     Event,
     IterationLimitError,
     Model,
@@ -29,7 +30,9 @@ from agent_core.extend import JSONObject, json_text, parse_json
 
 from ...records.calls import Call
 from ...records.parts import as_text
+from ...records.pending import inner_log, parent_of
 from ...runtime.decisions import approve, deny, supply
+from ...runtime.handoffs import Team
 from ...tools.groups import set_group
 from ..model_choice import sent_to
 from ..status import waiting_calls
@@ -139,7 +142,7 @@ def take_turn(
     ``version`` is the handle for the first run, if that is to begin another version. ``listening`` surrounds each run.
     """
     so_far: Result[Any] | None = None
-    unattended_replies = 0
+    unattended_replies = unattended_runs = 0
     while True:
         try:
             with listening(), closing((version or chat).stream(input, model=agent.model)) as events:
@@ -161,10 +164,29 @@ def take_turn(
                 raise IterationLimitError(
                     f"The agent has no answer after {unattended_replies} model calls. Raise --max-iterations."
                 )
+            unattended_runs += 1
+            if unattended_runs >= agent.max_iterations:
+                _check_subagents(agent, result.context, waiting)
         else:
-            unattended_replies = 0
+            unattended_replies = unattended_runs = 0
         if not waiting or not all(approver.decide(chat, call, display) for call in waiting):
             return so_far
+
+
+def _check_subagents(agent: Agent[Any], context: ContextProtocol, waiting: Sequence[Call]) -> None:
+    """Raises if one that waits has made more replies than any agent may. It too counts from zero after a pause."""
+    limit = max(each.max_iterations for each in (agent, *Team(agent).reachable))
+    for call in waiting:
+        outer = call.parent
+        while outer:
+            log = inner_log(context, outer)
+            is_conversation = bool(log) and log[0].role == "user"  # The log of code or a workflow has only calls.
+            replies = sum(message.role == "assistant" for message in log)
+            if is_conversation and replies >= limit:
+                raise IterationLimitError(
+                    f"A sub-agent has no answer after {replies} model calls. Raise --max-iterations."
+                )
+            outer = parent_of(outer)
 
 
 def paused_at(result: Result[Any]) -> list[Call]:
