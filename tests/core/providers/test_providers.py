@@ -21,7 +21,7 @@ from agent_core import (
 )
 from agent_core.providers import response_body
 from agent_core.providers.thinking import ThinkingSplitter
-from agent_core.providers.wire import sse as framing
+from agent_core.providers.wire import framing
 from tests.support.replies import Reply, chunk, sse
 from tests.support.server import FORMATS, Raw, error, stream
 

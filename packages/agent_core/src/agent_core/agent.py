@@ -209,13 +209,14 @@ class Agent(Generic[OutputT, DepsT]):
     def copy(self, *, output: Any, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[Any, DepsT]: ...
     def copy(self, **changes: Any) -> Agent[Any]:
         """A new agent with the given options replaced."""
-        return Agent(
-            **{name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)} | changes
-        )
+        return Agent(**self._constructor_arguments() | changes)
+
+    def _constructor_arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Agent[OutputT, DepsT]:
         clone = memo[id(self)] = object.__new__(type(self))  # First, since a hook may point back at the agent.
-        options = {name: getattr(self, name) for name in ("model", "output", *AgentOptions.__annotations__)}
+        options = self._constructor_arguments()
         # What the runtime was given may own processes and connections, which only the original would close.
         shared: dict[str, Any] = {"tools": list(self.tools) if isinstance(self.tools, list) else self.tools}
         copied = {name: _copy_or_share(value, memo) for name, value in options.items() if name not in shared}

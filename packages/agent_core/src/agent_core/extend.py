@@ -29,7 +29,7 @@ from .runtime.model_call import call_model
 from .runtime.prompts import brief_agent
 from .runtime.registry import Loop, LoopFactory, Runtime, register_runtime
 from .runtime.run import Keeper, ModelCall
-from .runtime.turn_model import turn_model
+from .runtime.turn import turn_model
 from .runtime.window import compactions, rewound
 from .schema import Field, Shape, Subschema, resolve_reference, signature_of, to_json_value
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from agent_core import Agent, Context, ContextOverflowError, Media, Message, ModelRestarted, ProviderError, TextDelta
-from agent_core.providers.wire.aws_frames import Framer
+from agent_core.providers.wire.framing import AWSFramer
 from agent_tools import Toolbox, calls, tool
 from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call, frame, frames
@@ -307,7 +307,7 @@ def test_a_validation_exception_and_a_huge_frame_are_final(server):
 
 
 def assert_read_as_by_botocore(data, size):
-    theirs, ours = EventStreamBuffer(), Framer()
+    theirs, ours = EventStreamBuffer(), AWSFramer()
     theirs.add_data(data)
     read = [json.loads(event) for at in range(0, len(data), size) for event in ours.feed(data[at : at + size])]
     assert read == [{message.headers[":event-type"]: json.loads(message.payload)} for message in theirs]

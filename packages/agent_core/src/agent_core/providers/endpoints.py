@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from .._internal.arguments import explains_arguments
 
@@ -55,29 +55,19 @@ class Endpoint:
     """Whether each reply says what it cost, so that a budget in dollars needs no prices."""
 
 
-_OPENAI = "https://api.openai.com/v1"
-_OPENAI_REGIONS = r"[\w-]+\.api\.openai\.com"
-_OPENAI_HEADERS = (("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID"))
+_OPENAI = Endpoint(
+    format="openai",
+    base_url="https://api.openai.com/v1",
+    base_url_variable="OPENAI_BASE_URL",
+    key_variables=("OPENAI_API_KEY",),
+    other_hosts=r"[\w-]+\.api\.openai\.com",
+    header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
+    headers_variable="OPENAI_CUSTOM_HEADERS",
+)
 
 ENDPOINTS = {
-    "openai": Endpoint(
-        format="openai",
-        base_url=_OPENAI,
-        base_url_variable="OPENAI_BASE_URL",
-        key_variables=("OPENAI_API_KEY",),
-        other_hosts=_OPENAI_REGIONS,
-        header_variables=_OPENAI_HEADERS,
-        headers_variable="OPENAI_CUSTOM_HEADERS",
-    ),
-    "openai-chat": Endpoint(
-        base_url=_OPENAI,
-        base_url_variable="OPENAI_BASE_URL",
-        key_variables=("OPENAI_API_KEY",),
-        other_hosts=_OPENAI_REGIONS,
-        header_variables=_OPENAI_HEADERS,
-        headers_variable="OPENAI_CUSTOM_HEADERS",
-        max_tokens_field="max_completion_tokens",
-    ),
+    "openai": _OPENAI,
+    "openai-chat": evolve(_OPENAI, format="openai-chat", max_tokens_field="max_completion_tokens"),
     "anthropic": Endpoint(
         format="anthropic",
         base_url="https://api.anthropic.com",

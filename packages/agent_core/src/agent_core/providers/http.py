@@ -11,7 +11,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from importlib import import_module
@@ -22,11 +22,11 @@ from attrs import evolve
 
 from .._internal.jsonio import JSONObject, json_bytes
 from ..context.messages import Message
+from ..context.parts import Native, Part
 from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
 from ..transport import LeasingTransport
 from .auth.access import Access, Authorized, HTTPOptions, path_of
-from .continuation import continued
 from .endpoints import Endpoint
 from .overrides import check_allowed
 from .protocol import Provider, Request
@@ -34,7 +34,7 @@ from .request_body import BodyEncoder
 from .response_body import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
 from .thinking import template_variables
 from .wire import Billing, Continuing, Framing, Lengthy, Metered, StreamDecoder
-from .wire.sse import EventFramer
+from .wire.framing import EventFramer
 
 # The model's own timeout limits the rest. It measures progress, where httpx's would measure bytes.
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -44,6 +44,7 @@ _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
 _PROBE_SECONDS = 2.0
 _MAX_SLOW_PROBES = 3
 _LISTING_SECONDS = 5.0
+_MAX_CONTINUATIONS = 100
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
@@ -85,7 +86,7 @@ class HTTPProvider(Provider):
         if not request.stream and self._lengthy and self._lengthy.may_be_long(request):
             return self._streamed_inside(request)
         if self._continuing:
-            return continued(self._exchange, request, self._continuing.CONTINUATION)
+            return _continued(self._exchange, request, self._continuing.CONTINUATION)
         return self._exchange(request)
 
     async def _streamed_inside(self, request: Request) -> Events:
@@ -270,6 +271,40 @@ class HTTPProvider(Provider):
                 text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
         error.args, error.request_id = (text,), request_id
         return error
+
+
+async def _continued(send: Callable[[Request], Events], request: Request, field: str) -> Events:
+    """Puts together a reply that a provider gives in several responses, as Gemini does with long ones.
+
+    An unfinished response ends with a native part that has ``field``, which is sent with the same request again. Each
+    response is billed on its own. The reply stays cut short if the budget is spent, or a response gets no further.
+    """
+    parts: list[Part] = []
+    asked_for: list[JSONObject] = [{}]
+    may_go_on = True
+
+    def on_billed(billed: Message) -> bool:
+        nonlocal may_go_on
+        may_go_on = request.on_billed(billed) if request.on_billed else True
+        return may_go_on
+
+    while True:
+        sent = evolve(request, extra_body={**request.extra_body, **asked_for[-1]}, on_billed=on_billed)
+        async with aclosing(send(sent)) as events:
+            async for event in events:
+                if type(event) is ModelFinished:
+                    reply = event.message
+                else:
+                    yield event
+        parts += reply.parts
+        last = parts[-1] if parts else None
+        if not isinstance(last, Native) or field not in last.data:
+            break
+        parts.pop()
+        if not may_go_on or last.data in asked_for or len(asked_for) > _MAX_CONTINUATIONS:
+            break
+        asked_for.append(last.data)
+    yield ModelFinished(evolve(reply, parts=parts))
 
 
 class _NoCookies(httpx.Cookies):

@@ -10,8 +10,7 @@ from attrs import field, frozen
 from .._internal.jsonio import JSONObject
 from ..context.messages import Message
 from ..events import Event, Events
-from .profiles.effort import is_reasoning
-from .profiles.profile import Profile
+from .profiles.profile import Profile, is_reasoning
 from .profiles.refusal import Refusal, Remedy
 from .settings import Settings
 

@@ -140,12 +140,11 @@ def _describe(request: Request, model: Model) -> JSONObject:
     start = next((n + 1 for n in reversed(range(len(messages))) if messages[n].role == "assistant"), 0)
     earlier = _DIGESTS.each(messages[:start], lambda message: _digest(_describe_message(message)))
     headers = sorted(header for header in model.headers.items() if header[0] not in _KEY_HEADERS)
+    served_by = [model.provider.identity() or model.base_url, headers]
     return (
         _describe_options(request, model)
         | {
-            "served_by": _digest(
-                [model.provider.identity() or model.base_url, headers]
-            ),  # An address may hold a secret.
+            "served_by": _digest(served_by),  # An address may hold a secret.
             "earlier_messages": _digest(earlier),
             "messages": [_describe_message(message) for message in messages[start:]],
         }

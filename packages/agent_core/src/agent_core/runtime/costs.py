@@ -28,7 +28,6 @@ from ..context.stored_form import dump_charges
 from ..errors import BudgetError, ConfigurationError, OptionTypeError
 from ..providers.model import Model
 from ..providers.protocol import Request
-from ..schema import to_json_value
 
 if TYPE_CHECKING:
     from .run import Run
@@ -245,35 +244,3 @@ class Budget:
         if spent < self.cost:
             return None
         return f"The {self.scope} has cost ${spent.normalize():,f}, and its budget is ${self.cost:,f}."
-
-
-def recall_given_budget(run: Run) -> None:
-    """A budget that was passed to the turn's first run holds in the later ones, unless they are given another."""
-    stored = run.context.state.get(TURN, {}).get("budget")
-    if stored and run.ledger.carries_on and not run.given_budget:
-        run.given_budget = Budget(**stored)
-        if run.budget is run.agent.budget:  # A hook has set none.
-            run.budget = run.given_budget
-
-
-def join_turn(run: Run) -> None:
-    """Notes where the turn began. The log cannot say: a message that steers a turn looks like one that begins it."""
-    turn: dict[str, Any] | None = None
-    is_noted = TURN in run.context.state and run.ledger.carries_on
-    if is_noted or run.budget or any(agent.budget for agent in run.reachable):
-        turn = {"after": len(run.ledger.earlier.charges) - len(run.ledger.turn.charges)}
-        if run.given_budget:
-            turn["budget"] = to_json_value(run.given_budget)
-    if turn != run.context.state.get(TURN):
-        run.set_state({TURN: turn})
-
-
-def forget_given_budget(run: Run) -> None:
-    """Once the caller is told that it is spent, carrying on is the caller's choice, under any budget or none."""
-    if "budget" in (turn := run.context.state.get(TURN, {})):
-        run.set_state({TURN: {"after": turn["after"]}})
-
-
-def end_turn(run: Run) -> None:
-    if TURN in run.context.state:
-        run.set_state({TURN: None})

@@ -19,13 +19,12 @@ from ..errors import AgentError, BudgetError
 from ..events import Events, Result, RunFinished
 from ..prompt.template import Prompt
 from .checks import check_inbox, checked_input, checked_output, input_as_passed, output_checks
-from .costs import end_turn, forget_given_budget, join_turn, recall_given_budget
 from .hooks import call_hooks
 from .model_call import plain_loop
 from .prompts import instruction_parts, recall_variables, render_input, render_instructions
 from .registry import Loop, LoopFactory, find_runtime
 from .run import Run
-from .turn_model import note_model, recall_model
+from .turn import end_turn, forget_given_budget, join_turn, note_model, recall_given_budget, recall_model
 
 logger = logging.getLogger("agent_core")
 
@@ -118,7 +117,6 @@ async def _checked(run: Run, result: Result[Any]) -> Result[Any] | None:
 async def _succeed(run: Run, result: Result[Any]) -> Result[Any]:
     if result.status == "done":
         end_turn(run)
-        note_model(run, None)
     await _end(run)
     if result.context is not run.context:
         result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol
 
 from attrs import Factory, define, field, setters
@@ -38,8 +38,8 @@ logger = logging.getLogger("agent_core")
 class Inbox(deque[Message]):
     """User messages that wait for the next model call. Those at the front are admitted: the checks have passed them."""
 
-    def __init__(self, messages: Iterable[Message] = ()) -> None:
-        super().__init__(messages)
+    def __init__(self) -> None:
+        super().__init__()
         self.closed = False
         self._admitted = 0
         self._lock = threading.Lock()
@@ -123,7 +123,7 @@ class Run(Generic[DepsT]):
     """The tokens that this run has used so far."""
     iteration: int = 0
     """How many replies the model has given in this run."""
-    inbox: Inbox = field(factory=Inbox, converter=Inbox)
+    inbox: Inbox = field(factory=Inbox)
     """User messages that wait for the next model call."""
     tools: Any = None
     """What this run has besides the agent's own. Only a runtime reads it."""

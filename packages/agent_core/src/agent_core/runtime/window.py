@@ -31,7 +31,7 @@ from ..providers.protocol import RequestExtension
 from .compaction import CUT, Compaction, FullWindow, summary_message, window_of
 from .costs import TURN
 from .run import Run
-from .turn_model import TURN_MODEL
+from .turn import TURN_MODEL
 
 _OVERSIZED = "core.oversized"
 _DEFAULT = FullWindow()

@@ -50,7 +50,7 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
         if parameter.kind is parameter.POSITIONAL_ONLY:
             positional_only[parameter.name] = parameter.default
         hint = _resolve(parameter, target, name, context_type)
-        if any((get_origin(option) or option) is context_type for option in (hint, *get_args(hint))):
+        if _is_context(hint, context_type):
             context_parameter, needs_deps = parameter.name, _needs_deps(hint, context_type)
         else:
             required = parameter.default is parameter.empty
@@ -107,7 +107,7 @@ def _evaluated(annotation: Any, function: Any, names: dict[str, Any]) -> Any:
 
 
 def _is_context(annotation: Any, context_type: type) -> bool:
-    """Whether an annotation that cannot be resolved as a whole is ``ToolContext[...]``."""
+    """Whether an annotation is ``ToolContext[...]``. One that could not be resolved is read as text."""
     text = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
     if isinstance(text, str):
         return re.match(rf"""['"]?(\w+\.)*{context_type.__name__}\b""", text) is not None

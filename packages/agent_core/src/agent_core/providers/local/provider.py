@@ -131,11 +131,8 @@ class LocalProvider(Provider):
             emit(event)
         usage = Usage(completion.input_tokens, completion.output_tokens, completion.cached_tokens)
         parts = tuple(split_thinking("".join(pieces)))
-        emit(
-            ModelFinished(
-                Message("assistant", parts, finish_reason="length" if completion.ran_out else "stop", usage=usage)
-            )
-        )
+        reply = Message("assistant", parts, finish_reason="length" if completion.ran_out else "stop", usage=usage)
+        emit(ModelFinished(reply))
 
 
 def _joined(turns: list[JSONObject]) -> list[JSONObject]:

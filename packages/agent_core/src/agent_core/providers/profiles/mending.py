@@ -22,9 +22,8 @@ from ..protocol import Request
 from ..replay import without_replay
 from ..settings import Settings
 from . import remedies
-from .effort import is_reasoning, nearest_reasoning
 from .omissions import attachment_keys, current_message, long_text_key, without_omitted
-from .profile import Profile
+from .profile import Profile, is_reasoning, nearest_reasoning
 from .refusal import Refusal, Remedy, schema_feature, with_remedies
 
 logger = logging.getLogger("agent_core")

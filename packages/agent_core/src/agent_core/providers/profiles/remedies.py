@@ -15,8 +15,8 @@ from typing import TypeAlias
 from ...context.parts import Media, Reasoning
 from ..protocol import Provider, Request
 from ..replay import wrote
-from .effort import BUDGETS, LEVELS
 from .omissions import attachment_keys, current_message, long_text_key, replay_key
+from .profile import BUDGETS, LEVELS
 from .refusal import Refusal, Remedy, schema_feature
 
 _Row: TypeAlias = Callable[[Request, Provider, Refusal], Iterator[Remedy]]

@@ -14,7 +14,7 @@ from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...events import Event, ReasoningDelta, TextDelta
 from .. import errors
 from ..endpoints import Endpoint
-from ..profiles.effort import BUDGETS
+from ..profiles.profile import BUDGETS
 from ..protocol import Request
 from . import cache_marks
 from .common import Billed, natives, parsed_if_json, renamed, terms, wants_summary, without
