@@ -103,6 +103,13 @@ def test_model_and_settings_for_one_call_and_copies(server):
     assert (last["model"], last["temperature"], last["top_p"], len(last["messages"])) == ("m", 1, 0.9, 1)
 
 
+@pytest.mark.parametrize(("of_model", "of_run", "sent"), [({"a": 1}, None, None), (None, {"a": 1}, 1)])
+def test_extra_body_may_be_none_like_any_other_setting(server, of_model, of_run, sent):
+    server.default = "Hi"
+    Agent(server.model(settings={"extra_body": of_model})).run("Hi", settings={"extra_body": of_run})
+    assert server.bodies[0].get("a") == sent
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [

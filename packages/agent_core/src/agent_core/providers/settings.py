@@ -50,7 +50,7 @@ def _check_value(name: str, value: Any) -> None:
 
 def merge_settings(base: Settings, changes: Settings) -> Settings:
     merged = base | changes
-    if "extra_body" in base and "extra_body" in changes:
+    if base.get("extra_body") is not None and changes.get("extra_body") is not None:
         removed = {key: None for key, value in changes["extra_body"].items() if value is None}
         merged["extra_body"] = merge(dict(base["extra_body"]), changes["extra_body"]) | removed
     return merged

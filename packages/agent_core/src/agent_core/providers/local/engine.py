@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import transformers
@@ -60,6 +60,7 @@ class Engine:
     ) -> Completion:
         """Continue the prompt, handing its text to `emit` as it comes."""
         self._cancelled = cancelled
+        settings = cast(Settings, {name: value for name, value in settings.items() if value is not None})
         tokens: list[int] = self._tokenizer(prompt, add_special_tokens=False, verbose=False).input_ids
         limit = settings.get("max_tokens", DEFAULT_MAX_TOKENS)
         if self._window:

@@ -68,7 +68,7 @@ class LocalProvider(Provider):
         turns = self._turns(request)
         controls = _control_tokens(self.model)
         options = template_variables(request.settings) | _defused(dict(request.extra_body), controls)
-        options |= request.settings.get("extra_body", {})
+        options |= request.settings.get("extra_body") or {}
         attempts = [turns]
         if request.instructions:
             # Some templates refuse a system message. Those models read instructions at the start of the first turn.
