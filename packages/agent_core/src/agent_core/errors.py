@@ -1,4 +1,7 @@
-"""The errors that the library raises."""
+"""The errors that the library raises.
+
+Each is an ``AgentError``. One about a wrong argument is also the built-in error that Python would raise for it.
+"""
 
 from __future__ import annotations
 

@@ -45,9 +45,10 @@ async def resolve(value: MaybeAwaitable[T]) -> T:
 
 
 class Waiter:
-    """A sync caller's thread, lent to the sync callbacks of its run so that they have its connection and transaction.
+    """Runs a run's sync callbacks on the caller's waiting thread, so that they have its connection and transaction.
 
-    One that ``comes_back``, as a stream's reader does, is waited for between its visits.
+    With ``comes_back``, a callback waits a few seconds for a caller that is busy, as a stream's reader is between
+    events. Otherwise it gets a thread of its own at once.
     """
 
     def __init__(self, *, comes_back: bool = False) -> None:
@@ -136,7 +137,7 @@ class Job(Generic[T]):
             return _WAKE
 
     def attend(self) -> None:
-        """From now until ``leave``, the caller does nothing but wait for it."""
+        """Makes the caller's thread available for sync callbacks, until ``leave``."""
         if self._waiter:
             self._waiter._attend(self)
 
@@ -315,7 +316,7 @@ class _Call(Generic[T]):
         return self._taken.acquire(blocking=False)
 
     def run(self) -> BaseException | None:
-        """Gives what it raised."""
+        """Runs the function, unless another thread has taken it. Returns the exception that it raised, if any."""
         try:
             if self.take():
                 self._future.set_result(self.context.run(self._produce))
@@ -354,7 +355,7 @@ class _Call(Generic[T]):
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """A handler is known by being given the frame that it interrupted."""
+    """Whether a signal handler raised it. A handler has the frame that it interrupted as an argument."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in pairwise(frames):
         names, rest, _, values = inspect.getargvalues(frame)

@@ -1,4 +1,7 @@
-"""JSON in and out, with a limit on nesting."""
+"""Reading and writing JSON, and putting a request body together from pieces that are already encoded.
+
+Parsing refuses deep nesting, and keeps the digits that a float would lose. Writing is compact.
+"""
 
 from __future__ import annotations
 

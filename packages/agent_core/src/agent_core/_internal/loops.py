@@ -64,7 +64,11 @@ class LoopThread(threading.Thread):
             self.loop.add_reader(bell, self._run_callbacks, bell)
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        """asyncio's own way ignores any OSError while it wakes the loop, and so a signal handler's TimeoutError."""
+        """Schedules a callback from any thread, and wakes the loop through a pipe of our own.
+
+        ``call_soon_threadsafe`` ignores any OSError while it wakes the loop, so it could swallow the TimeoutError of a
+        signal handler.
+        """
         if os.name != "posix":
             self.loop.call_soon_threadsafe(callback)
             return
@@ -104,7 +108,7 @@ def own_thread() -> LoopThread | None:
 
 
 def choose(job: object, tried: Collection[LoopThread]) -> LoopThread:
-    """The first loop that waits for no other. So no chain of waiting loops can close into a circle."""
+    """The first loop that is not waiting for another, or else a new one. So loops cannot deadlock on each other."""
     with _lock:
         if caller := own_thread():
             caller.waits_for.add(job)

@@ -46,7 +46,7 @@ _OWN_RATES = {
 
 
 def as_dollars(amount: Decimal | float | str) -> Decimal:
-    """By way of its text, so that 0.1 is a tenth and not the nearest binary fraction."""
+    """Converts through ``str``, so that 0.1 is a tenth and not the nearest binary fraction."""
     try:
         dollars = Decimal(str(amount))
     except InvalidOperation:
@@ -198,7 +198,7 @@ def _bill_quote(model: str, bill: Bill) -> Quote:
 
 @lru_cache(maxsize=256)
 def listed_as(provider: str, name: str, host: str | None) -> str | None:
-    """Whose price ``genai-prices`` has for the model, if it is installed and has one. A host that it knows decides."""
+    """The provider under which ``genai-prices`` lists the model, or None. A known host comes before the name."""
     if not find_spec("genai_prices"):
         return None
     import genai_prices  # It takes half a second, so it waits until someone asks for a cost.
@@ -233,7 +233,7 @@ def waiting_keys(state: Mapping[str, Any], start: int = 0) -> list[str]:
 
 
 def _waiting_count(state: Mapping[str, Any]) -> int:
-    """By halving, since each saved step asks, and the keys are numbered without a gap."""
+    """How many charges wait. It is a binary search, since each saved step asks, and the keys have no gaps."""
     beyond = 0
     while waiting_key(beyond) in state:
         beyond = 2 * beyond + 1

@@ -1,4 +1,7 @@
-"""Keeps what is derived from a message on that message, so that it is worked out once."""
+"""Caches for what is derived from one message (``Memo``) or from a whole history (``Fold``).
+
+Values are kept on the messages themselves, so they are freed with the conversation, and are never stored.
+"""
 
 from __future__ import annotations
 

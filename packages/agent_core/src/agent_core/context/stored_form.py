@@ -1,4 +1,8 @@
-"""The stored form of a context. What one release writes, every later release opens."""
+"""The stored form of a context: JSON with a version, the messages and the state.
+
+What one release writes, every later release opens. A part is stored under its ``kind``, never its module, and one of an
+unknown kind is kept as it is. A damaged context raises ``ContextError``.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A provider made from a plain function."""
+"""A provider made from a plain function, and the fingerprint by which a reply cache tells two functions apart.
+
+A sync function runs off the event loop. An exception that is not an ``AgentError`` becomes a ``ProviderError``.
+"""
 
 from __future__ import annotations
 

@@ -90,7 +90,7 @@ class HTTPProvider(Provider):
         return self._exchange(request)
 
     async def _streamed_inside(self, request: Request) -> Events:
-        """So that the timeout is for each event, and not for the whole reply."""
+        """Streams a reply that was asked for whole, so that the timeout is for each event and not for all of it."""
         try:
             async with aclosing(self._exchange(evolve(request, stream=True), wants_whole=True)) as events:
                 async for event in events:

@@ -1,4 +1,7 @@
-"""A model, and the registry that turns its name into a provider."""
+"""``Model``, which is a provider with its settings and limits, and the registry that turns a name into a provider.
+
+A model is immutable, and all the runs that use one object share its limits on rate and concurrency.
+"""
 
 from __future__ import annotations
 
@@ -138,7 +141,7 @@ class Model:
 
 
 def known_profile(model: Model) -> Profile:
-    """Without what refusals have taught. An Azure deployment can have any name, but its replies name its model."""
+    """The profile before refusals corrected it. An Azure deployment can have any name, so its replies say the model."""
     if model._known_profile:
         return model._known_profile
     if served := memory_for(model).served_model:

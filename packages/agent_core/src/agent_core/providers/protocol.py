@@ -1,4 +1,8 @@
-"""What a provider is, and the request that it gets, which is in no provider's format."""
+"""The interfaces around a model call: ``Provider``, the ``Request`` that it gets, and ``RequestExtension``.
+
+A request is in no provider's format, and a provider makes one attempt at it. Every optional member is declared here,
+with its default.
+"""
 
 from __future__ import annotations
 

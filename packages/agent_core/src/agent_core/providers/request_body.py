@@ -1,4 +1,7 @@
-"""Writes a request's body. Each message is encoded once, and remembers its bytes."""
+"""Writes a request's body in a wire format.
+
+Each message is encoded once for a model, and the history comes last, so a longer history only extends the bytes.
+"""
 
 from __future__ import annotations
 

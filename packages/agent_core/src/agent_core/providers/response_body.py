@@ -36,7 +36,7 @@ class MalformedReply(ValueError):
 
 
 class BlamingTheReply:
-    """Put it only around code that takes a reply apart. Anywhere else, these errors are bugs."""
+    """Turns a failure to parse into ``MalformedReply``. Use it only there: elsewhere these errors are bugs."""
 
     def __enter__(self) -> None:
         pass

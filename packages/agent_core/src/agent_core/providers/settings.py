@@ -1,4 +1,7 @@
-"""How a model writes, in no provider's words."""
+"""``Settings``: how a model writes, under the same names for every provider.
+
+A run's settings replace the agent's, and those the model's, name by name. Only ``extra_body`` is merged.
+"""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ def ask(run: Run, request: Request, model: Model | None = None) -> Events:
 
 
 def _touches_calls(hook: Hook) -> bool:
-    """One that only saves or logs the run need not cost each call a task, and each streamed piece a queue."""
+    """Whether the hook has a stage around model calls. Without one, a call needs no task and no queue."""
     return any(defines(hook, name) for name in _CALL_METHODS)
 
 
@@ -134,7 +134,7 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
 
 
 def _out_of_spans(run: Run, events: Events) -> Events:
-    """Held text is in the reply, and in the request too once a reply has been withheld."""
+    """Keeps held text out of the call's span. It is in the reply, and in the request once a reply was withheld."""
     if run.holds_text and telemetry.captures_content():
         return telemetry.holding(("input", "output") if run.withheld else ("output",), events)
     return events

@@ -153,7 +153,10 @@ def as_written(hook: Hook) -> Hook:
 
 
 def passed_down(hooks: Sequence[Hook], output: Any, *, to_sub_agent: bool) -> Iterator[Hook]:
-    """What a run's hooks are to one that works for it. A check's own helper gets no policy, or it would never end."""
+    """The hooks that a child run inherits from its parent.
+
+    A run that a hook starts gets no ``CallersPolicy``, since the check would start another such run, without end.
+    """
     for hook in hooks:
         if hook.inherited:
             yield hook

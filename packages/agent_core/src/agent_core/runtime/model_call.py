@@ -128,7 +128,7 @@ async def _request(run: Run, window: Window, extension: RequestExtension | None)
 
 
 def _corrections(given: Message, reply: Message, verdict: Verdict | None, holding: bool) -> Iterator[Event]:
-    """What brings the stream in line with the checks: it has shown the given reply, or nothing if that was held."""
+    """The events that make the streamed text match the checked reply. Nothing was streamed if text was held."""
     if verdict and not verdict.accepted:
         yield restart("The output was not accepted.")
     elif holding:

@@ -1,4 +1,7 @@
-"""Runtimes: how another package supplies the loop of an agent, and how core finds it."""
+"""Runtimes: how another package supplies the loop of an agent, and how core finds it.
+
+The first runtime that handles an agent runs it. Registered ones are asked before installed ones, the latest first.
+"""
 
 from __future__ import annotations
 

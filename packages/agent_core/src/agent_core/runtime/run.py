@@ -87,7 +87,7 @@ class ModelCall(NamedTuple):
 
 
 class Keeper(Protocol):
-    """What a store is to the runs of one turn."""
+    """A store's interface to the runs of one turn: it names the conversation, and is told of each model call."""
 
     conversation_id: str
     owner: str
@@ -335,7 +335,7 @@ class Run(Generic[DepsT]):
 
 
 def _others(hooks: Sequence[Hook], known: Sequence[Hook]) -> list[Hook]:
-    """By identity, since two hooks that compare equal may each keep a state."""
+    """The hooks that are not among the known ones. It compares by identity, since equal hooks may each keep a state."""
     return [hook for hook in hooks if not any(as_written(hook) is as_written(other) for other in known)]
 
 

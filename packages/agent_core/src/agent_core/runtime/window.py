@@ -417,7 +417,7 @@ def _latest(log: Sequence[Message], role: str) -> int:
 
 
 def _with_parts(message: Message, parts: Sequence[Part]) -> Message | None:
-    """None if they are the same, since a memo may not hold its own message."""
+    """The message with these parts, or None if they are its own, since a memo may not hold its own message."""
     if all(new is old for new, old in zip(parts, message.parts, strict=True)):
         return None
     return evolve(message, parts=parts)

@@ -154,7 +154,7 @@ class Calling:
 
 
 def _without_idle_paging(toolset: ToolSet, messages: Sequence[Message]) -> ToolSet:
-    """A tool with nothing to read only distracts a weak model."""
+    """Leaves out the tool that pages through results while none is cut, since it only distracts a weak model."""
     if READ_RESULT not in toolset.tools or any(result.limit for m in messages for result in results_in(m)):
         return toolset
     if "tools.unpaged" not in toolset.memo:

@@ -73,7 +73,7 @@ def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset
 
 
 def _blamed(tools: list[Tool], refusal: Refusal) -> list[Tool]:
-    """By its place in the request, or by its name."""
+    """The tools that the refusal names, by their place in the request or by name."""
     positions = _POSITION.findall(refusal.text)
     if positions:
         return tools[int(positions[-1]) :][:1]

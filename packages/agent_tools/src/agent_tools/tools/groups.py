@@ -1,4 +1,7 @@
-"""Groups of tools, which each conversation switches on and off."""
+"""``ToolGroup``: tools under one name, which each conversation switches on and off.
+
+The switch is in the conversation's state, not in the group, so that one group serves many conversations.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Tools that the provider runs on its own side."""
+"""Tools that the provider runs on its own side, such as its web search.
+
+Their calls and results come inside a reply, as the provider's own parts, so the loop never runs one.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The tools on offer at one model call, under names that every provider accepts."""
+"""``ToolSet``: the tools on offer at one model call, under names that every provider accepts.
+
+A tool's wire name depends only on its own name. A name that the model wrote is mended only if it then matches a tool.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +52,7 @@ class ToolSet:
         return self.real_name(called) in self.tools
 
     def refuse_hosted(self, provider: Provider, tool: Hosted | None = None) -> None:
-        """For a way of calling that has no room for hosted tools. Dropping one unsaid would change the answer."""
+        """Raises ConfigurationError if a hosted tool is on offer. Dropping it silently would change the answer."""
         if self.hosted:
             name = (tool or self.hosted[0]).name
             raise ConfigurationError(
@@ -59,7 +62,7 @@ class ToolSet:
 
 
 def wire_name(name: str) -> str:
-    """It depends on no other name, so it stays the same as tools come and go."""
+    """The name that providers are sent. It depends on no other name, so it stays the same as tools come and go."""
     if _PORTABLE.fullmatch(name):
         return name
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -1,4 +1,7 @@
-"""What we know of a model. This is the only place that reads anything from a model's name."""
+"""``Profile``: what a model takes, what its name says of that, and the nearest reasoning effort that it accepts.
+
+A profile is immutable. It may be incomplete, because a refusal corrects it.
+"""
 
 from __future__ import annotations
 
@@ -139,7 +142,10 @@ def _with_window(name: str) -> Profile:
 
 
 def _known(name: str) -> Profile:
-    """Limits are stated only for generations that exist. Nothing would tell us that a later one had lost them."""
+    """The profile for a name.
+
+    Only released generations get limits. If a later one had lost a limit, no refusal would tell us.
+    """
     if "claude" in name:
         return _claude(name)
     if found := _GPT.search(name):

@@ -1,4 +1,8 @@
-"""The wire formats: one module each, with no I/O."""
+"""What a wire format is, and the registry of them.
+
+Each format is one module, with no I/O, imported on first use. A stream is rebuilt into the body of a plain response, so
+that one ``decode`` reads both.
+"""
 
 from __future__ import annotations
 

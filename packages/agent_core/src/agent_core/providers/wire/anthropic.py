@@ -1,4 +1,8 @@
-"""Anthropic Messages."""
+"""Anthropic's Messages format.
+
+Thinking goes back with its signature, and a block that core does not know is kept as a ``Native`` part. Converse and
+Chat Completions borrow from here what is particular to Claude.
+"""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def lifetime(request: Request) -> JSONObject:
 
 
 def points(request: Request) -> tuple[int, ...]:
-    """Each as the number of replies that follow it."""
+    """The places to mark in the messages, each as the number of replies that follow it."""
     wanted, blocks = request.cache_points, 0
     if 0 in wanted and 1 not in wanted and len(wanted) < _MOST_MARKS:
         for message in reversed(request.messages):
@@ -34,7 +34,7 @@ def points(request: Request) -> tuple[int, ...]:
 
 
 def marks_instructions(request: Request) -> bool:
-    """Not where the messages take every mark: the first of those covers the instructions too."""
+    """Whether a mark is left for the instructions. If not, the first in the messages covers them too."""
     return len(points(request)) < _MOST_MARKS
 
 
@@ -45,7 +45,7 @@ def is_worth_a_mark(request: Request) -> bool:
 
 
 def marked_positions(messages: Sequence[Message], request: Request) -> list[int]:
-    """Of the messages, other than the last, that a mark follows."""
+    """The positions of the messages that a mark follows, other than the last message."""
     wanted, replies = set(points(request)) - {0}, 0
     positions: list[int] = []
     for position in range(len(messages) - 1, 0, -1):

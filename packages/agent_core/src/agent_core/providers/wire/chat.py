@@ -1,4 +1,8 @@
-"""OpenAI Chat Completions, and the many servers that imitate it."""
+"""OpenAI's Chat Completions format, and the many servers that imitate it.
+
+A reply is read in any of their dialects, and a field that core does not know is kept as a ``Native`` part. What a
+request must do differently for a server is declared in its ``Endpoint``.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the wire formats share."""
+"""Helpers that several wire formats share: for naming settings, picking native parts, and reading what was billed."""
 
 from __future__ import annotations
 

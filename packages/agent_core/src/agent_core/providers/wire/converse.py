@@ -1,4 +1,8 @@
-"""Bedrock's Converse, which serves many vendors' models."""
+"""Bedrock's Converse format, which serves many vendors' models.
+
+The conversation that is sent begins and ends with the user. An attachment that Converse cannot carry is an error when
+it has just been sent, and afterwards a note.
+"""
 
 from __future__ import annotations
 

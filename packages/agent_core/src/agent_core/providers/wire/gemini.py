@@ -1,4 +1,8 @@
-"""Gemini's generateContent."""
+"""Gemini's generateContent format.
+
+A thought signature goes back on the very part that carried it. A part that core does not know is kept as a ``Native``
+one.
+"""
 
 from __future__ import annotations
 

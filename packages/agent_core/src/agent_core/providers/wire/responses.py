@@ -1,4 +1,8 @@
-"""OpenAI Responses, used without server-side state."""
+"""OpenAI's Responses format, used without server-side state.
+
+Each request holds the whole conversation, with the encrypted reasoning of earlier replies. An item that core does not
+know is kept as a ``Native`` part.
+"""
 
 from __future__ import annotations
 

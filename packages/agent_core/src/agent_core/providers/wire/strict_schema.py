@@ -51,7 +51,7 @@ def closed(schema: JSONObject, mode: StrictMode) -> JSONObject | None:
 
 @lru_cache(maxsize=256)
 def _closed_text(text: str, mode: StrictMode) -> str:
-    """Kept as text, since closing would be a third of each request's cost, and a dict could be changed."""
+    """Cached, since closing would be a third of each request's cost. It is text, since a dict could be changed."""
     schema = json.loads(text)
     closing = _Closing(schema, mode)
     try:

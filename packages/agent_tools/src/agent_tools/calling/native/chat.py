@@ -1,4 +1,7 @@
-"""Tools in OpenAI Chat Completions."""
+"""Tools in OpenAI's Chat Completions.
+
+Compatible servers split a call into fragments in many ways. One assembler reads them all, and plain replies too.
+"""
 
 from __future__ import annotations
 

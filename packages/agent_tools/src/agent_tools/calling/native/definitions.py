@@ -98,7 +98,7 @@ class Definitions:
 
 
 def may_be_left_out(tool: Tool) -> bool:
-    """The user cannot mend a schema that a server has described, and it must not take the other tools with it."""
+    """Whether a server described the tool. The user cannot mend its schema, so that must not fail the other tools."""
     return isinstance(tool, DescribedTool)
 
 
@@ -116,7 +116,7 @@ def definitions_for(toolset: ToolSet, provider: Provider, adapter: ToolAdapter, 
 
 
 def is_ollama(provider: Provider) -> bool:
-    """Ollama drops references and the choice of tool without a word, so no refusal would teach us that."""
+    """Whether the server is Ollama, which silently drops references and the choice of tool, so no refusal tells us."""
     return provider.name == "ollama" or ":11434" in provider.address
 
 
