@@ -142,7 +142,8 @@ def test_a_wait_keeps_the_time_that_it_was_first_given(later):
 
 
 @pytest.mark.parametrize("until", [lambda: timedelta(days=1), lambda: datetime.now(UTC) + timedelta(days=1)])
-def test_branches_that_take_equal_steps_each_keep_their_own(note, later, until):
+@pytest.mark.parametrize("begin", [lambda step: step, asyncio.gather])
+def test_branches_that_take_equal_steps_each_keep_their_own(note, later, until, begin):
     numbers = iter(range(1, 9))
 
     async def ticket() -> int:
@@ -151,7 +152,7 @@ def test_branches_that_take_equal_steps_each_keep_their_own(note, later, until):
     @workflow
     async def job(text: str, context: ToolContext) -> None:
         async def parcel(name):
-            await context.wait_for(name)
+            await begin(context.wait_for(name))
             number = await context.call(ticket)
             await context.sleep(until())
             await context.call(note, {"text": f"{name} {number}"})
@@ -173,6 +174,19 @@ def test_a_wait_for_ever_ends_at_a_time_that_can_be_shown(never):
         await context.wait_for("paid", timeout=never)
 
     assert datetime.fromtimestamp(calls(job.run("go").context)[-1].wakes_at).year > datetime.now().year + 90
+
+
+def test_a_failure_in_a_task_group_is_told_by_its_cause():
+    def ship():
+        raise ToolError("Out of stock.")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(context.call(ship))
+
+    model = ScriptedModel(ToolCall("", "job", {"task": "go"}), "Sorry.")
+    assert "Out of stock." in calls(Agent(model, tools=[agent_tool(job, "Ships.")]).run("go").context)[0].result
 
 
 def test_a_key_counts_apart_for_each_name():

@@ -43,6 +43,9 @@ def safe_text(error: BaseException, function: Callable[..., Any] | None = None) 
     """The error without any library's words. The package of ``function`` counts as the tool's own code."""
     if isinstance(error, ToolError):
         return str(error)
+    if isinstance(error, BaseExceptionGroup):  # A TaskGroup's own words say nothing of the cause.
+        inside = dict.fromkeys(safe_text(each, function) for each in error.exceptions)
+        return f"{type(error).__name__}: {'; '.join(inside)}"
     own = (*_OURS, _package_of(function))
     if not isinstance(error, AgentError) and _is_from_library(error, own):
         return type(error).__name__

@@ -8,6 +8,7 @@ outlives it, and once it waits or is stopped, nothing that the tool does can und
 from __future__ import annotations
 
 import asyncio
+import heapq
 import json
 import math
 from collections import deque
@@ -76,6 +77,10 @@ class Inner:
         self._failed: list[ToolCall] = []
         """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
         self._closing: asyncio.Task[None] | None = None
+        self._given = 0
+        self._in_line: list[tuple[list[float], int, asyncio.Event]] = []
+        """Results that wait their turn in a replay, as a heap by when each first came."""
+        self._giving: asyncio.Task[None] | None = None
 
     async def call(
         self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None, after: str | None = None
@@ -125,11 +130,33 @@ class Inner:
             await asyncio.shield(self._closing)
             raise
         _LAST_STEP.set(result.call_id)
+        await self._in_turn(result.call_id.rpartition(SEPARATOR)[2])
         if result.status != "ok" and self._recorded:  # Other branches had got further when it first failed.
             await self._lull()
         if result.status == "error":
             self._failed.append(ToolCall(result.call_id, name))
         return result
+
+    async def _in_turn(self, number: str) -> None:
+        """A branch that gathers steps has no last step of its own, so those results come in their first order."""
+        self._given += 1
+        if number in self._after:
+            return
+        came = self.saved(f"came.{number}")
+        if self._recorded or self._in_line:
+            heapq.heappush(self._in_line, (came or [math.inf], self._given, turn := asyncio.Event()))
+            if not self._giving or self._giving.done():
+                self._giving = asyncio.create_task(self._give_in_turn())
+            await turn.wait()
+            self._given += 1
+        if not came and (self._tasks or self.waits or number != str(self._made)):
+            self.save(f"came.{number}", [self._made, self._given])
+
+    async def _give_in_turn(self) -> None:
+        while self._in_line:
+            await self._lull(for_line=False)
+            self._asked += 1
+            heapq.heappop(self._in_line)[-1].set()
 
     def _own(self, name: str, arguments: Mapping[str, Any], after: str | None, is_wait: bool) -> ToolCall | None:
         """The recorded step of this branch. Others may ask for an equal one, and a replay has them in another order."""
@@ -158,7 +185,7 @@ class Inner:
         patience = _PATIENT_LOOKS
         while self._recorded and not (self._closed or self.stopped_by):
             await asyncio.sleep(_LOOK_SECONDS)
-            patience -= not self._tasks
+            patience -= not (self._tasks or self._in_line)
             if self._recorded and patience <= 0:
                 missed = next(iter(self._recorded.values()))[0]
                 self.stop(
@@ -185,10 +212,10 @@ class Inner:
             await self._lull()
             self._closed |= not (self._tasks or self._held)
 
-    async def _lull(self) -> None:
-        """Waits until the code has stopped asking for steps."""
+    async def _lull(self, *, for_line: bool = True) -> None:
+        """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""
         asked = None
-        while asked != self._asked:
+        while asked != self._asked or (for_line and self._in_line):
             asked = self._asked
             for _ in range(_LULL_TURNS):
                 await asyncio.sleep(0)
@@ -233,8 +260,8 @@ class Inner:
             self.cancel_calls()
         if self._tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._closing:
-            await self._closing
+        for helper in filter(None, (self._giving, self._closing)):
+            await helper
 
     def cancel_calls(self) -> None:
         """Stops those that are under way, which would otherwise finish if one of them waits."""
