@@ -58,7 +58,7 @@ class Saves(Hook):
     def __init__(self, shop):
         self.shop, self.points = shop, []
 
-    def on_checkpoint(self, run):
+    async def on_checkpoint(self, run):
         self.points.append((run.context, self.shop.ran.copy()))
 
 

@@ -51,7 +51,7 @@ class Truth(Hook):
     ran_unapproved: list = field(factory=list)
     checkpoints: list = field(factory=list)
 
-    def on_checkpoint(self, run):
+    async def on_checkpoint(self, run):
         self.checkpoints.append((run.context, self.has_read))
 
 

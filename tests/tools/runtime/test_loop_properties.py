@@ -27,6 +27,7 @@ from hypothesis.stateful import (
 from agent_core import (
     Budget,
     BudgetError,
+    ConfigurationError,
     Context,
     GuardrailError,
     IterationLimitError,
@@ -158,6 +159,10 @@ class Conversation(RuleBasedStateMachine):
             assert not isinstance(failure, OutputError) or self.checked
             assert not isinstance(failure, BudgetError) or budget
             assert not isinstance(failure, GuardrailError) or world.trips or "forbidden" in text
+            world.context = failure.context
+        except ConfigurationError as failure:  # A call that has waited outlasts its tool.
+            assert "cannot go on" in str(failure) and self.tools != WORKERS
+            assert failure.context.messages == before.messages
             world.context = failure.context
         assert observer.replies <= MAX_ITERATIONS
         for request in SERVER.requests:

@@ -63,7 +63,9 @@ async def script(context: ToolContext, n: int = 0):
 class Meter(ToolHook):
     """On every agent."""
 
-    def after_model_call(self, run, reply):
+    inherited = False
+
+    async def after_model_call(self, run, reply):
         run.deps.billed += reply.usage
 
     async def wrap_tool_call(self, run, call, call_next):
@@ -85,22 +87,22 @@ class Observer(Hook):
         self.saved = []
         self.replies = 0
 
-    def after_model_call(self, run, reply):
+    async def after_model_call(self, run, reply):
         self.replies += 1
 
-    def on_checkpoint(self, run):
+    async def on_checkpoint(self, run):
         self.saved.append((run.context, run.deps.runs.copy(), run.deps.billed))
 
 
 class Checks(Hook):
     holds_text = True
 
-    def check_input(self, run, message):
+    async def check_input(self, run, message):
         if "forbidden" in message.text:
             raise GuardrailError("Forbidden")
         return Message.user(message.text.replace(SECRET, "*"))
 
-    def check_output(self, run, output):
+    async def check_output(self, run, output):
         if not output.strip():
             raise Retry("Say something.")
         return output.replace(SECRET, "*")

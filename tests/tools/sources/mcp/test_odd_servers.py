@@ -52,7 +52,7 @@ def test_odd_tools_are_called_and_unusable_ones_take_no_others_away(server, remo
     assert [(call.name, call.status, call.result) for call in made] == [(c.name, "ok", c.arguments) for c in asked]
     assert "'list' of the MCP server 's' is left out" in caplog.text
     sent = Agent("anthropic:claude-sonnet-4-5", tools=[remote]).preview("Go")["tools"]
-    assert len(sent) == len(ODD_TOOLS) and '"required": false' not in json.dumps(sent)
+    assert len(sent) == len([*ODD_TOOLS, "read_result"]) and '"required": false' not in json.dumps(sent)
 
 
 def test_a_call_that_ran_keeps_its_result_whatever_its_shape(server, remote):
