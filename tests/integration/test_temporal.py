@@ -11,7 +11,6 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -209,7 +208,7 @@ def test_a_worker_that_is_told_to_stop_ends_its_turns_first(client, start_worker
 
 
 def test_a_turn_that_outlasts_its_workers_grace_goes_on_elsewhere(url, address, queue, monkeypatch):
-    monkeypatch.setattr("agent_tools.conversations.temporal.worker._GRACE", timedelta(0))
+    monkeypatch.setattr("agent_tools.conversations.temporal.worker.GRACE_SECONDS", 0)
     gate = Gate()
     agent = Agent(ScriptedModel(ToolCall("", "wait"), "Done"), tools=[tool(gate.wait, idempotent=True)])
     with Conversations(agent, url, temporal=address, task_queue=queue) as store:
@@ -229,7 +228,7 @@ def test_a_new_answer_that_goes_on_elsewhere_makes_one_version(url, address, que
             if model.requests and not stored_first:
                 await gate.wait()
 
-    monkeypatch.setattr("agent_tools.conversations.temporal.worker._GRACE", timedelta(0))
+    monkeypatch.setattr("agent_tools.conversations.temporal.worker.GRACE_SECONDS", 0)
     gate = Gate()
     model = ScriptedModel("Old", *[ToolCall("", "wait")] * stored_first, "New")
     agent = Agent(model, hooks=[Slow()], tools=[tool(gate.wait, idempotent=True)])

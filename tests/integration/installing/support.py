@@ -58,11 +58,14 @@ class Environment:
         ) as process:
             try:
                 with httpx.Client(follow_redirects=True, timeout=60, trust_env=False) as browser:
-                    page = browser.get(process.stdout.readline().strip()).raise_for_status()
+                    address = httpx.URL(process.stdout.readline().strip())
+                    page = browser.get(address).raise_for_status()
                     assets = re.findall(r'(?:src|href)="([^"]+\.(?:js|css))"', page.text)
                     assert {Path(asset).suffix for asset in assets} == {".js", ".css"}
-                    for path in (*assets, "/api/conversations"):
+                    for path in assets:
                         browser.get(page.url.join(path)).raise_for_status()
+                    key = {"authorization": f"Bearer {address.params['token']}"}
+                    browser.get(page.url.join("/api/conversations"), headers=key).raise_for_status()
             finally:
                 process.terminate()
 

@@ -100,7 +100,8 @@ def ask(env, model, run="run('Hi').text"):
 
 def use_bedrock(env, server):
     server.default = "Hello"
-    assert ask(env, f"'bedrock:m', base_url='{server.url}'") == "Hello"
+    env.variables["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = server.url
+    assert ask(env, "'bedrock:m'") == "Hello"
     assert server.requests[-1].headers["authorization"].startswith("AWS4-HMAC-SHA256 Credential=dummy/")
 
 
@@ -114,7 +115,8 @@ def use_vertex(env, server):
     (env.folder / "account.json").write_text(json.dumps(account))
     env.variables["GOOGLE_APPLICATION_CREDENTIALS"] = "account.json"
     server.script(Raw({"access_token": "made-up", "expires_in": 3600}), "Hello")
-    assert ask(env, f"'vertex:gemini-x', base_url='{server.url}'") == "Hello"
+    env.variables["GOOGLE_VERTEX_BASE_URL"] = server.url
+    assert ask(env, "'vertex:gemini-x'") == "Hello"
     assert server.requests[-1].headers["authorization"] == "Bearer made-up"
 
 
@@ -138,6 +140,7 @@ USES = {
     "web": use_web,
     "code": use_code,
     "pdf": use_pdf,
+    "documents": use_documents,
     "mcp": use_mcp,
     "chat": use_chat,
     "postgres": use_postgres,

@@ -277,7 +277,7 @@ def test_attachments_are_sent_and_a_refused_one_loses_nothing(start):
 
     attach(page, "dot.png", PNG, "image/png")
     expect(button(page, "Remove dot.png")).to_be_visible()
-    attach(page, "a.zip", b"PK\x03\x04\x00")
+    attach(page, "a.zip", b"PK\x05\x06" + bytes(18))
     expect(button(page, "Remove a.zip")).to_be_visible()
     say(page, "Look")
     expect(page.locator("#problem")).to_contain_text("a.zip is not")
