@@ -76,10 +76,9 @@ def tour(start, folder, options, *groups):
     model = PacedModel(made, RICH + "\n```python\nx = 'a'  # b\n```", waiting, ProviderError("Refused.", status=401))
     tools = [files(folder), terminal(folder, needs_approval=False), ToolGroup("shop", [order, broken]), *groups]
     page = start(model, tools, options, models=[Model(PacedModel(model="a-long-family-name-instruct-70b"))])
-    attach(page, "prices.csv", "café".encode("cp1252"))
+    attach(page, "prices.csv", bytes(11 * 2**20))
     expect(page.locator("#problem")).to_be_visible()
     yield page, "welcome"
-    button(page, "Remove prices.csv").click()
     page.click("#open-tools")
     expect(page.locator("#tools")).not_to_contain_text("Connecting")
     yield page, "tools"

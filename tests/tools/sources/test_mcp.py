@@ -156,7 +156,7 @@ def test_dotted_or_over_long_tool_names_can_be_called(mock, server):
     def call_all(request):
         aliases = [tool["function"]["name"] for tool in request.body["tools"]]
         assert all(re.fullmatch(r"[\w-]{1,64}", alias) for alias in aliases)
-        return Reply(calls=[WireCall(alias) for alias in aliases])
+        return Reply(calls=[WireCall(alias) for alias in aliases if alias != "read_result"])
 
     groups = [mock(names=names, name="My Server"), mock(names=names[:1], name="other")]
     result = Agent(server.script(call_all, "Done").model(), tools=groups).run("Go")

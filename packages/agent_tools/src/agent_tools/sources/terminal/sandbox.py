@@ -111,7 +111,7 @@ class Bubblewrap:
 
     @contextmanager
     def __call__(self, command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[Sequence[str]]:
-        surveys = {root: Survey.of(root) for root in {self._folder, *self._listed}}
+        surveys = {folder: Survey.of(folder) for folder in {self._folder, *self._listed}}
         secrets = self._secrets(surveys[self._folder])
         with self._lock:
             if not self._running:  # A running command could swap a new folder for a link before it is mounted.
