@@ -92,10 +92,12 @@ def on_the_wire(message, fault, piece):
         return Raw((data[i : i + size] for i in range(0, len(data), size)), headers=headers)
 
     def cut(request):
+        # What a cut stream reports is billed, and a cut body reports nothing. With no tokens, the two worlds agree.
+        free = Reply(message.text, made, message.reasoning, message.finish_reason, (0, 0), piece)
         if not request.streamed:
-            return Raw(json.dumps(reply.body(request.format))[:-5], drop=True)
+            return Raw(json.dumps(free.body(request.format))[:-5], drop=True)
         from_the_ending = {"openai-chat": 3, "bedrock": 2}.get(request.format, 1)
-        return stream_in(request.format, reply.events(request.format)[:-from_the_ending])
+        return stream_in(request.format, free.events(request.format)[:-from_the_ending])
 
     failures = {
         "overloaded": error(529, "Overloaded"),

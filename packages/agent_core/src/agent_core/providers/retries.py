@@ -39,7 +39,11 @@ class Attempts:
     """Calls the model until it answers or the retries are spent."""
 
     def __init__(
-        self, model: Model, request: Request, enter: Callable[[Message], None], check_budgets: Callable[[], None]
+        self,
+        model: Model,
+        request: Request,
+        enter: Callable[[Attempts, Message], None],
+        check_budgets: Callable[[], None],
     ) -> None:
         if model.settings:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
@@ -133,7 +137,7 @@ class Attempts:
 
     def _on_billed(self, billed: Message) -> bool:
         self.is_billed = True
-        self._enter(billed if billed.parts else evolve(billed, parts=[Text("".join(self._said))]))
+        self._enter(self, billed if billed.parts else evolve(billed, parts=[Text("".join(self._said))]))
         try:
             if billed.finish_reason == "length":
                 self._check_budgets()

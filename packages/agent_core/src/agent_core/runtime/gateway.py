@@ -93,11 +93,12 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
 
 
 async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: bool) -> Events:
-    def enter(billed: Message) -> None:
+    # These take the attempts as an argument, or the two would form a cycle that keeps the conversation alive.
+    def enter(attempts: Attempts, billed: Message) -> None:
         run.charge(charge := charge_for(model, request, billed))
-        report(charge, None)
+        report(attempts, charge, None)
 
-    def report(charge: Charge | None, error: ProviderError | None) -> None:
+    def report(attempts: Attempts, charge: Charge | None, error: ProviderError | None) -> None:
         if run.keeper:
             run.keeper.note_call(run, ModelCall(model.name, request, attempts.body, attempts.lap(), charge, error))
 
@@ -112,15 +113,15 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
     except (asyncio.CancelledError, GeneratorExit):
         # The provider bills what it has written, though it never says how much.
         if attempts.streamed is not None and not attempts.is_billed:
-            enter(Message.assistant("".join(attempts.streamed)))
+            enter(attempts, Message.assistant("".join(attempts.streamed)))
         raise
     except ProviderError as error:
-        report(None, error)
+        report(attempts, None, error)
         if has_fallback and attempts.streamed is not None:
             yield ModelRestarted(error)
         raise
     if not attempts.is_billed:
-        enter(reply)
+        enter(attempts, reply)
     if model.prices:
         reply = evolve(reply, cost=charge_for(model, request, reply).cost)
     run.check_budgets(more_needed=False)
