@@ -181,8 +181,8 @@ def _bill_quote(model: str, bill: Bill) -> Quote:
     try:
         counts = dict(bill.usage)
         if counts and bill.format:
-            root, owner, flavour = _READERS[bill.format]
-            counts = vars(genai_prices.extract_usage({root: counts}, provider_id=owner, api_flavor=flavour).usage)
+            key, owner, flavour = _READERS[bill.format]
+            counts = vars(genai_prices.extract_usage({key: counts}, provider_id=owner, api_flavor=flavour).usage)
         counts |= {fee: uses for fee, uses in bill.fees.items() if fee in _OWN_RATES}
         whole = price(bill.terms)
         gaps = {
