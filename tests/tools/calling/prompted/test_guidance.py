@@ -156,3 +156,20 @@ def test_after_a_failed_action_the_answer_stands(server, agent_for):
     result = agent_for(BY_NAME, "There is no such room.").run("Book Room 4.")
     assert (outcomes(result), result.text) == ([("book_room", "error")], "There is no such room.")
     assert "call again" not in last_said(server, 1)
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_close_value_in_an_error_is_suggested_only_for_a_lookup(server, agent_for, read_only):
+    def room(name: str) -> str:
+        raise ToolError("The rooms are juniper-2 and oak.")
+
+    agent = agent_for(written("room", name="juniper"), "Sorry.", "Sorry.", tools=[tool(room, read_only=read_only)])
+    agent.run("Is juniper free?")
+    assert ('I meant "juniper-2"' in last_said(server, -1)) == read_only
+
+
+def test_until_a_call_has_worked_no_lookup_that_needs_an_id_is_named(server, agent_for):
+    seats = tool(lambda room_id: 4, name="count_seats", read_only=True)
+    keys = tool(lambda key_id: 1 / 0, name="find_key", read_only=True)
+    agent_for(written("find_key", key_id="K-100"), "Sorry.", "Sorry.", tools=[find_room, seats, keys]).run("K-100?")
+    assert last_said(server, -1).endswith("First call find_room.")

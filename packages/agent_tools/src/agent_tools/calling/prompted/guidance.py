@@ -12,6 +12,7 @@ A lookup is a tool that is declared ``read_only``. No other tool is ever named f
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Iterator, Sequence
 
@@ -29,6 +30,8 @@ from .rounds import Round, Step, closing, paragraphs
 _MAX_OBJECTIONS = 2
 _LONGEST_RESTATED = 400
 _MOST_NAMED = 4
+_COMPARED_CHARS = 1000
+_NAME = re.compile(r"\w(?:[\w./@-]*\w)?")
 _ID_NAME = re.compile(r"(^|[_-])(id|ID)$|[a-z](Id|ID)$")
 # A code, a phone number or an email address, but not a date or an amount.
 _ID_VALUE = re.compile(r"(?!\d{4}-\d\d|-?\d+$)[+#]?[A-Za-z_-]*\d{3}[\d -]*|\S+@\S+")
@@ -173,6 +176,9 @@ class _Review:
         call, result = self._made[-1]
         if result.status != "error":
             return ""
+        # Only for a lookup: an action must not be turned on something that is merely alike.
+        if call.name in self._lookups and (near := _near_value(call, result)):
+            return f"I meant {as_json(near[1])}. Call {call.name} with that as the {near[0]}."
         helpers = self._untried_lookups() or call.name if call.name in self._lookups else self._reader_for(call)
         return f"Do not ask me for anything. First call {helpers}." if helpers else ""
 
@@ -215,13 +221,25 @@ class _Review:
     def _untried_lookups(self, *besides: str) -> str:
         tried = {*besides, *(call.name for call, _ in self._made)}
         names = [name for name in self._lookups if name not in tried]
-        if not self._made:  # One that itself needs an id is no place to start.
+        # Until a call has worked, one that itself needs an id is no place to start.
+        if all(result.status != "ok" for _, result in self._made):
             names = [name for name in names if not any(map(_ID_NAME.search, self._required(name)))] or names
         return " or ".join(names) if len(names) <= _MOST_NAMED else ""
 
     def _required(self, name: str) -> Sequence[str]:
         required: Sequence[str] = self._toolset.tools[name].parameters.get("required", ())
         return required
+
+
+def _near_value(call: ToolCall, error: ToolResult) -> tuple[str, str] | None:
+    """A parameter, and a name in the error that is close to its value."""
+    names = _NAME.findall(error.text[:_COMPARED_CHARS])
+    for parameter, value in call.arguments.items():
+        if isinstance(value, str):
+            others = [name for name in names if name not in _NAME.findall(value) and name not in parameter]
+            if close := difflib.get_close_matches(value[:_COMPARED_CHARS], others, n=1):
+                return parameter, close[0]
+    return None
 
 
 def _is_same(call: ToolCall, other: ToolCall) -> bool:
