@@ -67,8 +67,9 @@ def use_pdf(env, server):
 
 
 def use_documents(env, server):
-    (env.folder / "a.xlsx").write_bytes(xlsx(Tides=[["High", 4]]))
-    result = result_of(env, server, call("search_documents", query="high"), "--documents", ".")
+    (env.folder / "shelf").mkdir()
+    (env.folder / "shelf" / "a.xlsx").write_bytes(xlsx(Tides=[["High", 4]]))
+    result = result_of(env, server, call("search_documents", query="high"), "--documents", "shelf")
     assert "| High | 4 |" in result, result
 
 
