@@ -101,7 +101,8 @@ class _FileTools:
         start_line: Annotated[int, {"minimum": 0}] = 1,
         end_line: int | None = None,
     ) -> str | Media:
-        """Read a file: text, an image, or a document such as a PDF, Word or Excel file."""
+        """Read a file."""
+        # Given a list of the formats, the embedded model does not call it for a plain file.
         content, file, version = await in_thread(self._folder.read, path, context, start_line, end_line)
         context.run.set_state({_key(file): version})
         return content
