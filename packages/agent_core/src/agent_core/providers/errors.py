@@ -21,32 +21,27 @@ from .protocol import Provider
 _MAX_MESSAGE = 2000
 _SHOWN_MODELS = 30
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + "+/=._~-"
-_SPENT = re.compile(
+_SPENT = (
     r"insufficient_(quota|balance)|billing_(hard_limit_reached|error|not_active)|(spend|usage)_limit_(reached|exceeded)"
-    r"|credit_balance_exhausted|exceeded_current_quota|budget_exceeded|ServiceQuotaExceeded|'quotaId': '\w*PerDay",
-    re.IGNORECASE,
+    r"|credit_balance_exhausted|exceeded_current_quota|budget_exceeded|ServiceQuotaExceeded|'quotaId': '\w*PerDay"
 )
-_NO_CREDIT = re.compile(
+_NO_CREDIT = (
     r"insufficient (balance|credit|funds)|out of credit|credit balance|too many tokens per day|free-models-per-day"
-    r"|reached your specified (\w+ )?API usage limits",
-    re.IGNORECASE,
+    r"|reached your specified (\w+ )?API usage limits"
 )
-_UNKNOWN_MODEL = re.compile(
+_UNKNOWN_MODEL = (
     r"model_(not_found|decommissioned)|invalid.model|unknown model|not a valid model|DeploymentNotFound|^model: "
     r"|model identifier is invalid"
     r"|\bmodels?\b\W*(\S+ ){0,3}(does not exist|not exist|(is |was )?not found"
-    r"|is (invalid|no longer (available|supported))|(has been|is|was) (retired|decommissioned|deprecated|removed))",
-    re.IGNORECASE,
+    r"|is (invalid|no longer (available|supported))|(has been|is|was) (retired|decommissioned|deprecated|removed))"
 )
 # Where servers put an error in a reply whose status is 200, and where they put its words.
 ERROR_KEYS = frozenset(("error", "errors", "base_resp", "detail", "msg", "error_msg", "message"))
 _MESSAGE_KEYS = ("message", "detail", "status_msg", "msg", "error_msg", "error_message")
 _REPLY_KEYS = frozenset(("choices", "content", "output", "candidates", "type"))
 # Inside a 200 stream there is no status, so the code has to say that trying again is pointless.
-_PERMANENT = re.compile(
-    r"invalid|authentication|permission|not_found|too_large|policy|filter|image|residency", re.IGNORECASE
-)
-_OVERFLOW = re.compile(
+_PERMANENT = r"invalid|authentication|permission|not_found|too_large|policy|filter|image|residency"
+_OVERFLOW = (
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
     r"|longer than the maximum model length|(prompt|input|request|messages?) (is |are |was )?too (long|large)"
@@ -54,11 +49,15 @@ _OVERFLOW = re.compile(
     r"|`inputs` tokens \+|string too long\. expected|range of input length|exceed\w* (the )?model token limit"
     # Any other sentence that sets the tokens that were sent against a limit.
     r"|\b(tokens in (the )?(request|prompt|input)|(prompt|input|total)[ _](message )?(tokens?|length))\b.{0,60}"
-    r"(exceed|more than|greater than|longer than|larger than|above the|over the)",
-    re.IGNORECASE,
+    r"(exceed|more than|greater than|longer than|larger than|above the|over the)"
 )
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
-_OVERFLOW_OF_RATE = re.compile(r"request (is )?too large", re.IGNORECASE)
+_OVERFLOW_OF_RATE = r"request (is )?too large"
+
+
+def _says(pattern: str, *texts: str) -> bool:
+    """The patterns are compiled here and not on import, since most programs never meet an error."""
+    return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
 
 
 def from_response(status: int, headers: Mapping[str, str], text: str) -> ProviderError:
@@ -70,7 +69,7 @@ def from_response(status: int, headers: Mapping[str, str], text: str) -> Provide
         body = {"message": text.strip() or "(no message)"}
     error = from_body(body, status)
     error.retry_after = _retry_after(headers) or error.retry_after
-    if headers.get("x-should-retry") in ("true", "false") and not _SPENT.search(str(body)):
+    if headers.get("x-should-retry") in ("true", "false") and not _says(_SPENT, str(body)):
         error.retryable = headers["x-should-retry"] == "true"
     return error
 
@@ -105,12 +104,12 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
     names = [code for code in codes if isinstance(code, str)]
     meant = status if status != 200 else next((c for c in codes if isinstance(c, int) and 400 <= c < 600), None)
     if meant is None:
-        retryable = not _PERMANENT.search(" ".join(names))
+        retryable = not _says(_PERMANENT, *names)
     else:
         retryable = meant in (408, 409, 429) or (meant >= 500 and meant != 501)
-    overflow = meant == 413 or bool((_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW).search(f"{names} {message}"))
-    spent = _SPENT.search(str(detail)) or _NO_CREDIT.search(message)
-    unknown_model = meant in (400, 404, 410, 422) and any(map(_UNKNOWN_MODEL.search, [message, *names]))
+    overflow = meant == 413 or _says(_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW, f"{names} {message}")
+    spent = _says(_SPENT, str(detail)) or _says(_NO_CREDIT, message)
+    unknown_model = meant in (400, 404, 410, 422) and _says(_UNKNOWN_MODEL, message, *names)
     error = (ContextOverflowError if overflow else ProviderError)(
         message,
         status=status,

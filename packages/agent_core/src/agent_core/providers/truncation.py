@@ -25,7 +25,7 @@ _REMEDIES = {
     "lmstudio": "load the model with a larger context length",
 }
 _ANY_REMEDY = "enlarge its context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
-_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|\w{1,12}")
+_WORD = r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|\w{1,12}"
 _MOST_CHARS_PER_TOKEN = 5
 _MARGIN = 0.9
 
@@ -95,7 +95,7 @@ def _add(earlier: _Sent, messages: Sequence[Message], start: int) -> _Sent:
 
 
 def _fewest_tokens(messages: Sequence[Message]) -> int:
-    return sum(len(_WORD.findall(_text_of(part))) for message in messages for part in message.parts)
+    return sum(len(re.findall(_WORD, _text_of(part))) for message in messages for part in message.parts)
 
 
 def _text_of(part: Part) -> str:

@@ -54,16 +54,15 @@ _OUT_OF_RANGE = r"\brange\b|between|less than|greater than|maximum|minimum|at mo
 _TOO_HIGH = r"too (large|high|big|many)|exceed|out of range"
 _THIS_SCHEMA = r"too (large|complex|many|deep)|grammar|invalid schema|propert|keyword|union|optional|limit|exceed"
 # A number is a limit only where it is called one. "Worker 512" is not.
-_STATED_LIMIT = re.compile(
-    r"(?:\b(?:at most|up to|max|maximum|limit|limited|cap(?:s|ped)?|ceiling|exceeds?|above|below|than)\b|[<>≤]=?"
+_STATED_LIMIT = (
+    r"(?i)(?:\b(?:at most|up to|max|maximum|limit|limited|cap(?:s|ped)?|ceiling|exceeds?|above|below|than)\b|[<>≤]=?"
     r"|(?:between|from|range|\[)\D{0,12}[01](?:\.0)?(?: \(inclusive\))? ?(?:and|to|,|\.\.|-))"
     r"(?:[\s`'\"(:=]|\b(?:of|is|at|to|or|equal|for|the|this|model|allowed|value|output|completion|\w*tokens)\b)*"
-    r"(\d+(?:\.\d+)?)(?![\w-])",
-    re.IGNORECASE,
+    r"(\d+(?:\.\d+)?)(?![\w-])"
 )
-_BETWEEN_NAMES = re.compile(r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?")
-_MAX_TOKENS_FIELD = re.compile(rb'"(max_?(?:output_?|completion_)?tokens)":(\d+)', re.IGNORECASE)
-_WINDOW = re.compile(r"context \w+ (?:is|of) (?:only )?(\d{3,9})\b", re.IGNORECASE)
+_BETWEEN_NAMES = r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?"
+_MAX_TOKENS_FIELD = rb'(?i)"(max_?(?:output_?|completion_)?tokens)":(\d+)'
+_WINDOW = r"(?i)context \w+ (?:is|of) (?:only )?(\d{3,9})\b"
 _USUAL_MAX_TOKENS = (8192, 4096)
 _LEAST_MAX_TOKENS = 256
 _BINDING = Remedy("leaving out reasoning whose conversation has changed", changes={"binds_reasoning": True})
@@ -115,14 +114,14 @@ def _first_list(places: dict[str, tuple[int, int]], text: str) -> tuple[str, ...
     ordered = sorted(places, key=places.__getitem__)
     listed = ordered[:1]
     for before, name in pairwise(ordered):
-        if not _BETWEEN_NAMES.fullmatch(text[places[before][1] : places[name][0]]):
+        if not re.fullmatch(_BETWEEN_NAMES, text[places[before][1] : places[name][0]]):
             break
         listed.append(name)
     return tuple(name for name in _SETTINGS if name in listed)
 
 
 def _max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
-    if not (sent := _MAX_TOKENS_FIELD.search(refusal.body)):
+    if not (sent := re.search(_MAX_TOKENS_FIELD, refusal.body)):
         return
     field, count = sent[1].decode(), int(sent[2])
     stated = int(_stated_limit(refusal, below=count)) - refusal.mentions("exclusive")
@@ -140,7 +139,7 @@ def _lowering_max_tokens(limit: int) -> Remedy:
 
 def _stated_limit(refusal: Refusal, below: float) -> float:
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", refusal.text)
-    return max((limit for limit in map(float, _STATED_LIMIT.findall(text)) if limit < below), default=0)
+    return max((limit for limit in map(float, re.findall(_STATED_LIMIT, text)) if limit < below), default=0)
 
 
 def _output_schema(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -223,7 +222,7 @@ _TABLE: tuple[tuple[str, _Row], ...] = (
 
 def for_small_window(refusal: Refusal) -> Iterator[Remedy]:
     """For an overflow that no cut of the conversation can mend, because max_tokens alone fills the window."""
-    sent, window = _MAX_TOKENS_FIELD.search(refusal.body), _WINDOW.search(refusal.text)
+    sent, window = re.search(_MAX_TOKENS_FIELD, refusal.body), re.search(_WINDOW, refusal.text)
     if sent and window and int(sent[2]) >= int(window[1]):
         yield _lowering_max_tokens(int(window[1]) // 2)
 

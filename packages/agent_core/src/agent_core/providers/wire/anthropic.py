@@ -59,30 +59,15 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     if (container := _container_to_resume(request.messages)) and request.profile.takes(f"container:{container}"):
         body["container"] = container
     if request.instructions:
-        body["system"] = cached_instructions(request)
+        body["system"] = cache_marks.marked_instructions(request)
     if request.output_schema and endpoint.schema_mode and (schema := closed(request.output_schema, ANTHROPIC)):
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
-    if 0 in request.cache_points and (mark := cache_mark(request)):
+    if 0 in request.cache_points and (mark := cache_marks.control(request)):
         # At the top, the mark follows the conversation's end without changing the bytes of any message.
         body |= mark
     if request.stream:
         body["stream"] = True
     return body
-
-
-def cache_mark(request: Request) -> JSONObject:
-    if not request.settings.get("cache", True):
-        return {}
-    return {"cache_control": {"type": "ephemeral", **cache_marks.lifetime(request)}}
-
-
-def cached_instructions(request: Request) -> str | list[JSONObject]:
-    """With a mark of their own, so that other conversations read them from the cache."""
-    mark = cache_mark(request)
-    is_marked = mark and cache_marks.is_worth_a_mark(request) and cache_marks.marks_instructions(request)
-    if is_marked and request.instructions.strip():
-        return [{"type": "text", "text": request.instructions, **mark}]
-    return request.instructions
 
 
 def reasoning_fields(request: Request) -> JSONObject:
@@ -124,7 +109,7 @@ def _container_to_resume(messages: Sequence[Message]) -> str | None:
 
 def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
     messages = _without_orphans(messages)
-    if mark := cache_mark(request):
+    if mark := cache_marks.control(request):
         for position in cache_marks.marked_positions(messages, request):
             marked = evolve(messages[position], parts=(*messages[position].parts, Native("field", mark)))
             messages = [*messages[:position], marked, *messages[position + 1 :]]

@@ -22,6 +22,22 @@ def lifetime(request: Request) -> JSONObject:
     return {"ttl": "1h"} if request.settings.get("cache") == "1h" else {}
 
 
+def control(request: Request) -> JSONObject:
+    """A mark as Anthropic writes it. Routers take the same in Chat Completions."""
+    if not request.settings.get("cache", True):
+        return {}
+    return {"cache_control": {"type": "ephemeral", **lifetime(request)}}
+
+
+def marked_instructions(request: Request) -> str | list[JSONObject]:
+    """With a mark of their own, so that other conversations read them from the cache."""
+    mark = control(request)
+    is_marked = mark and is_worth_a_mark(request) and marks_instructions(request)
+    if is_marked and request.instructions.strip():
+        return [{"type": "text", "text": request.instructions, **mark}]
+    return request.instructions
+
+
 def points(request: Request) -> tuple[int, ...]:
     """The places to mark in the messages, each as the number of replies that follow it."""
     wanted, blocks = request.cache_points, 0

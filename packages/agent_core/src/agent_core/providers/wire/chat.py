@@ -20,7 +20,7 @@ from ..endpoints import Endpoint
 from ..profiles.profile import Profile
 from ..protocol import Request
 from ..thinking import ThinkingSplitter, split_thinking
-from .anthropic import cache_mark, cached_instructions
+from . import cache_marks
 from .common import Billed, natives, renamed, reported_cost, terms, without
 from .strict_schema import openai_format
 
@@ -69,9 +69,9 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         if endpoint.stream_usage_option and profile.takes("stream_options"):
             body["stream_options"] = {"include_usage": True}
     if profile.family == "claude" and _is_router(endpoint):
-        body |= cache_mark(request) if 0 in request.cache_points else {}
+        body |= cache_marks.control(request) if 0 in request.cache_points else {}
         if request.instructions:
-            body[HISTORY] = [{"role": "system", "content": cached_instructions(request)}]
+            body[HISTORY] = [{"role": "system", "content": cache_marks.marked_instructions(request)}]
     return body
 
 
