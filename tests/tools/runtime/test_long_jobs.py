@@ -154,12 +154,18 @@ class Redact(Hook):
         return evolve(request, messages=[evolve(m, parts=map(redacted, m.parts)) for m in request.messages])
 
 
-def test_the_model_looks_up_what_a_summary_covers_as_the_hooks_let_it_be_seen():
+class RedactAround(Hook):
+    async def wrap_model_call(self, run, request, call_next):
+        return await call_next(Redact().after_render(run, request))
+
+
+@pytest.mark.parametrize("redact", [Redact(), RedactAround()])
+def test_the_model_looks_up_what_a_summary_covers_as_the_hooks_let_it_be_seen(redact):
     model = ScriptedModel("Noted", *fetches(6), "Done")
     agent = Agent(model, tools=[fetch], compaction=Summary(5000, ScriptedModel(*["Gist"] * 9)))
     context = agent.run("Audit", context=agent.run("I am allergic to peanuts. My card is 4111.").context).context
     assert "peanuts" not in seen(model.requests[-1]) and 'call_id="earlier"' in seen(model.requests[-1])
-    found = read(context, hooks=[Redact()], call_id="earlier", search="Peanuts allergy").result
+    found = read(context, hooks=[redact], call_id="earlier", search="Peanuts allergy").result
     assert "user: I am allergic to peanuts. My card is ####." in found
     assert read(context, call_id="earlier", search="shellfish").result == "Those words are not in it."
 

@@ -7,12 +7,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 from attrs import evolve
 
-from agent_core import ContextProtocol, Media, Message, Part, Request, Run, Text
+from agent_core import ContextProtocol, Hook, Media, Message, Part, Request, Run, Text
 from agent_core.extend import Fold, revised_by, transcript
 
 from ..errors import ToolError
@@ -128,10 +129,34 @@ async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
 
 
 async def _as_sent(run: Run) -> Sequence[Message]:
-    """The messages before this call. What a hook keeps from the model must not reach it as a result."""
+    """The messages before this call. What a hook keeps from the model must not reach it as a result.
+
+    So they pass the hooks as a summary's request does, and are stopped where the model would be called.
+    """
+
+    async def stop(request: Request) -> Message:
+        raise _Passed(request.messages)
+
+    call: Callable[[Request], Awaitable[Message]] = stop
+    for hook in reversed(run.hooks):
+        call = partial(_wrapped, hook, run, call)
     request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
-    sent: Request = await revised_by(run.hooks, "after_render", run, request)
-    return sent.messages
+    try:
+        await call(await revised_by(run.hooks, "after_render", run, request))
+    except _Passed as passed:
+        messages: Sequence[Message] = passed.args[0]
+        return messages
+    raise ToolError("The earlier messages cannot be looked up here.")
+
+
+class _Passed(BaseException):
+    """Not an Exception, so that no hook takes it for a failure and tries again."""
+
+
+def _wrapped(
+    hook: Hook, run: Run, inner: Callable[[Request], Awaitable[Message]], request: Request
+) -> Awaitable[Message]:
+    return hook.wrap_model_call(run, request, inner)
 
 
 def _places(text: str, words: str) -> str:
