@@ -20,7 +20,7 @@ from agent_core import (
     Text,
     Usage,
 )
-from agent_core.extend import Charge, charges_in, rewound, total_cost
+from agent_core.extend import Charge, charges_in, estimated_cost, rewound, total_cost
 from agent_core.testing import ScriptedModel
 from tests.core.context.test_context import chat
 
@@ -193,6 +193,7 @@ def test_a_cancelled_stream_is_charged_an_estimate():
 
     (charge,) = charges_in(asyncio.run(main()))
     assert (charge.usage, charge.cost, charge.estimate) == (Usage(), None, Usage(100, 1))
+    assert estimated_cost([charge]) == charge.estimated_cost == PRICES.cost(Usage(100, 1))
 
 
 class Redact(Hook):

@@ -15,7 +15,7 @@ from attrs import field, frozen
 from typing_extensions import TypeVar
 
 from .context.context import Context
-from .context.costs import total_cost, usage_by_model
+from .context.costs import estimated_cost, total_cost, usage_by_model
 from .context.messages import Charge, Message, Usage
 from .errors import ProviderError
 
@@ -52,6 +52,11 @@ class Result(Generic[OutputT]):
     def cost(self) -> Decimal | None:
         """What the run cost in dollars, or None if a model's price or a call's usage is unknown."""
         return total_cost(self.charges)
+
+    @property
+    def estimated_cost(self) -> Decimal | None:
+        """An estimate where ``cost`` is None although the models have prices, as after a stopped reply."""
+        return estimated_cost(self.charges)
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:

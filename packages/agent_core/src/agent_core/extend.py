@@ -7,7 +7,7 @@ from ._internal.extras import require_extra
 from ._internal.jsonio import JSONObject, StaticList, json_text, parse_json, well_formed
 from ._internal.loops import require_loop
 from .context.context import charges_in, with_charges_of
-from .context.costs import WAITING_CHARGE, added_charges, likely_cost, total_cost
+from .context.costs import WAITING_CHARGE, added_charges, estimated_cost, likely_cost, total_cost
 from .context.memo import Fold, Memo
 from .context.messages import Charge
 from .context.parts import Native
@@ -76,6 +76,7 @@ __all__ = [
     "defines",
     "dump_message",
     "dump_part",
+    "estimated_cost",
     "explains_arguments",
     "in_thread",
     "json_text",

@@ -138,6 +138,14 @@ def total_cost(charges: Iterable[Charge]) -> Decimal | None:
     return total
 
 
+def estimated_cost(charges: Sequence[Charge]) -> Decimal | None:
+    """An estimate in place of a ``total_cost`` that is unknown. None if that is known, or a model has no price."""
+    if total_cost(charges) is not None:
+        return None
+    costs = [cost for cost in map(likely_cost, charges) if cost is not None]
+    return sum(costs, Decimal(0)) if len(costs) == len(charges) else None
+
+
 def likely_cost(charge: Charge) -> Decimal | None:
     """What a limit counts: the cost, or else an estimate of all that has a price."""
     for cost in (charge.cost, charge.estimated_cost):

@@ -80,7 +80,7 @@ class Bill:
 class Charge:
     """One model call in the ledger. ``cost`` is in dollars, from the model's prices or from the provider.
 
-    The estimates are there only if a count or a price is missing. Budgets use them, and no total includes them.
+    The estimates are there only if a count or a price is missing. Budgets use them, and no ``cost`` includes them.
     """
 
     model: str

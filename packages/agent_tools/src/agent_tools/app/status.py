@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 
 from agent_core import Context, ContextProtocol
+from agent_core.extend import Charge, estimated_cost, total_cost
 
 from ..records.calls import Call, calls
 
@@ -38,9 +40,19 @@ def ending(call: Call) -> str | None:
     return _ENDINGS.get(str(details.get("outcome")))
 
 
-def money(dollars: Decimal | None) -> str:
-    return "" if dollars is None else f"${dollars:,.4f}"
+def money(cost: Decimal | None, estimate: Decimal | None = None) -> str:
+    if cost is not None:
+        return f"${cost:,.4f}"
+    return "" if estimate is None else f"about {money(estimate)}"
 
 
-def cost_as_json(cost: Decimal | None) -> float | None:
-    return None if cost is None else float(cost)
+def cost_fields(cost: Decimal | None, estimate: Decimal | None) -> dict[str, float | None]:
+    """For JSON. At most one of the two is a number."""
+    named = {"cost": cost, "estimated_cost": estimate}
+    return {name: None if dollars is None else float(dollars) for name, dollars in named.items()}
+
+
+def cost_of(charges: Iterable[Charge]) -> tuple[Decimal | None, Decimal | None]:
+    """What they cost, and any estimate in its place."""
+    listed = list(charges)
+    return total_cost(listed), estimated_cost(listed)

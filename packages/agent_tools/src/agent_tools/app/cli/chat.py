@@ -19,7 +19,7 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 
 from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media, Result
-from agent_core.extend import charges_in, resolve, run_sync, to_json_value, total_cost
+from agent_core.extend import charges_in, resolve, run_sync, to_json_value
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import replacing, withdraw
@@ -31,7 +31,7 @@ from ...runtime.handoffs import Team
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox
 from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
-from ..status import money, waiting_calls
+from ..status import cost_of, money, waiting_calls
 from .display import Display, signature
 from .hooks import only_there, other_folder
 from .options import sibling_model
@@ -258,8 +258,8 @@ class TerminalChat:
 
     def _usage(self, _: str) -> None:
         context = self._chat.context
-        usage, cost = context.usage, total_cost(charges_in(context))
-        price = "" if cost is None else f", {money(cost)}"
+        usage, cost = context.usage, money(*cost_of(charges_in(context)))
+        price = cost and f", {cost}"
         self._screen.say(f"{usage.input_tokens or 0:,} tokens in, {usage.output_tokens or 0:,} out{price}")
 
     def _help(self, _: str) -> None:

@@ -27,10 +27,10 @@ from agent_core import (
     Result,
     Usage,
 )
-from agent_core.extend import Bulk, charges_in, json_text, total_cost
+from agent_core.extend import Bulk, charges_in, json_text
 
 from ...runtime.decisions import approve
-from ..status import cost_as_json, money
+from ..status import cost_fields, cost_of, money
 from .input_file import Row
 from .run import UNFINISHED, report, why_unfinished
 from .screen import Screen
@@ -181,9 +181,9 @@ class _Job:
 def _failure(error: AgentError) -> tuple[Decimal | None, dict[str, Any]]:
     """What a run had cost when it failed, and its line's fields."""
     charges = list(charges_in(error.context)) if error.context else []
-    cost = total_cost(charges) if charges else Decimal(0)
+    cost, estimate = cost_of(charges)
     usage = sum((charge.usage for charge in charges), Usage(0, 0))
-    spent = {"usage": asdict(usage), "cost": cost_as_json(cost)}
+    spent = {"usage": asdict(usage), **cost_fields(cost, estimate)}
     return cost, {"status": "error", "text": None, "output": None, **spent, "error": str(error)}
 
 

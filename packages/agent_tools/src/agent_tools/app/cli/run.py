@@ -18,7 +18,7 @@ from agent_core.extend import to_json_value
 from ...records.calls import calls
 from ...records.parts import as_text
 from ...sources.documents import reader
-from ..status import awaited, cost_as_json, waiting_calls
+from ..status import awaited, cost_fields, waiting_calls
 from .display import Display, signature
 from .screen import Screen, inert
 from .turn import Approver, UnsavedChat, take_turn
@@ -104,6 +104,6 @@ def report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
         "agent": result.agent,
         "usage": asdict(result.usage),
         "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
-        "cost": cost_as_json(result.cost),
+        **cost_fields(result.cost, result.estimated_cost),
         "calls": [{name: getattr(call, name) for name in fields} for call in calls(result.context)],
     }

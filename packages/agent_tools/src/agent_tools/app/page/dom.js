@@ -71,9 +71,15 @@ export function formatBytes(bytes) {
 }
 
 /** Cents, and three significant digits of less than a dollar. */
-export function formatDollars(dollars) {
+function formatDollars(dollars) {
   const digits = { minimumFractionDigits: 2, maximumFractionDigits: dollars && dollars < 1 ? Math.min(8, 2 - Math.floor(Math.log10(dollars))) : 2 };
   return dollars.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
+}
+
+/** Of anything that has a cost, or an estimate in its place. Empty if it has neither. */
+export function formatCost({ cost, estimated_cost }) {
+  if (cost != null) return formatDollars(cost);
+  return estimated_cost == null ? "" : `about ${formatDollars(estimated_cost)}`;
 }
 
 export function formatSeconds(seconds) {

@@ -1,7 +1,7 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
 import { follow, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, formatDollars, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
+import { $, el, fill, formatCost, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
 import { showPlan } from "./plan.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
@@ -112,7 +112,7 @@ function showSnapshot(conversation) {
   isAsleep = Boolean(messages.at(-1)?.calls?.some(({ signal, wakes_at }) => signal || wakes_at));
   versions.show(conversation);
   showSettings(conversation);
-  showUsage(conversation.usage, conversation.cost);
+  showUsage(conversation.usage, formatCost(conversation));
   showStatus(unconfirmed ? { status: "running" } : conversation);
   refreshSidebar();
 }
@@ -129,12 +129,13 @@ function showQueue(queued) {
   fill($("queued"), queued.map((message) => el("article.user", {}, el("div.bubble", { dir: "auto" }, words(message)), el("span.muted", {}, "Queued"))));
 }
 
-/** The cost comes only with a snapshot, and is null where a price is unknown. */
+/** The cost comes only with a snapshot. A stopped reply has one, though nobody has counted its tokens. */
 function showUsage({ input_tokens, output_tokens }, cost) {
   const [input, output] = [input_tokens, output_tokens].map((count) => count?.toLocaleString() ?? "?");
   const total = (input_tokens ?? 0) + (output_tokens ?? 0);
-  const price = cost == null ? "" : `${formatDollars(cost)} · `;
-  fill($("usage"), total && [`${price}${total.toLocaleString()} tokens`, el("span", {}, ` · ${input} in, ${output} out`)]);
+  const price = cost ? `${cost} · ` : "";
+  if (total) fill($("usage"), `${price}${total.toLocaleString()} tokens`, el("span", {}, ` · ${input} in, ${output} out`));
+  else fill($("usage"), sent && cost);
 }
 
 function showStatus({ status: now, error }) {

@@ -1,8 +1,9 @@
 // The chart of each tool's calls, and what each model has cost.
 import { request } from "./api.js";
-import { $, el, fill, formatDollars } from "./dom.js";
+import { $, el, fill, formatCost } from "./dom.js";
 
 const OUTCOMES = ["done", "failed", "denied", "interrupted"];
+const ESTIMATED = "“About” marks an estimate: the provider gave no full count for a call, as when a reply is stopped.";
 
 export async function showStats() {
   fill($("chart"), el("p.muted", {}, "Counting…"));
@@ -29,15 +30,16 @@ function startOf(period) {
 }
 
 const headings = (...names) => el("thead", {}, el("tr", {}, names.map((name) => el("th", { scope: "col" }, name))));
-const price = (cost) => (cost === null ? "unknown" : formatDollars(cost));
+const price = (spender) => formatCost(spender) || "unknown";
 
-function spending({ models: kept, deleted, cost }) {
-  const models = [...kept, ...deleted.map((model) => ({ ...model, name: `${model.name} (deleted conversations)` }))];
+function spending(usage) {
+  const models = [...usage.models, ...usage.deleted.map((model) => ({ ...model, name: `${model.name} (deleted conversations)` }))];
   if (!models.length) return null;
   const line = (name, ...cells) => el("tr", {}, el("th", { scope: "row" }, name), cells.map((cell) => el("td", {}, cell.toLocaleString())));
-  const lines = models.map((model) => line(model.name, model.replies, model.input_tokens, model.output_tokens, price(model.cost)));
-  const total = models.length > 1 && el("tfoot", {}, line("Total", "", "", "", price(cost)));
-  return el("table", {}, headings("Model", "Calls", "Tokens in", "Tokens out", "Cost"), el("tbody", {}, lines), total);
+  const lines = models.map((model) => line(model.name, model.replies, model.input_tokens, model.output_tokens, price(model)));
+  const total = models.length > 1 && el("tfoot", {}, line("Total", "", "", "", price(usage)));
+  const note = models.some(({ estimated_cost }) => estimated_cost !== null) && el("p.muted", {}, ESTIMATED);
+  return [el("table", {}, headings("Model", "Calls", "Tokens in", "Tokens out", "Cost"), el("tbody", {}, lines), total), note];
 }
 
 function chart(tools) {

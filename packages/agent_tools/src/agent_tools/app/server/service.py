@@ -20,7 +20,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from agent_core import AgentError, Context, Media, Model
-from agent_core.extend import Events, JSONObject, charges_in, total_cost, turn_model
+from agent_core.extend import Events, JSONObject, charges_in, turn_model
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
@@ -38,7 +38,7 @@ from ...sources.planning import latest_plan
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
 from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
-from ..status import cost_as_json
+from ..status import cost_fields, cost_of
 from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
 from .errors import error_text, log_exception
@@ -154,7 +154,7 @@ class Visit:
             "status": "running" if running else views.status_of(context),
             "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
             "usage": asdict(context.usage),
-            "cost": cost_as_json(total_cost(charges_in(context))),
+            **cost_fields(*cost_of(charges_in(context))),
             "versions": views.versions_view(chat.versions, context),
             "compactions": views.compaction_views(context),
             "plan": list(latest_plan(context)),

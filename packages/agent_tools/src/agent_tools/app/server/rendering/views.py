@@ -26,7 +26,7 @@ from ....records.parts import calls_in, media_in, results_in
 from ....records.pending import CallState, call_state, open_calls, unfinished_calls
 from ....sources.mcp.server import MCPServer
 from ....tools.groups import ToolGroup
-from ...status import cost_as_json, ending
+from ...status import cost_fields, ending
 from ..errors import result_text
 from .diffs import diff_of
 
@@ -61,9 +61,9 @@ def group_view(group: ToolGroup, deps: Any) -> JSONObject:
 
 
 def spending_view(report: UsageReport) -> JSONObject:
-    view: JSONObject = {"cost": cost_as_json(report.cost), "spent": cost_as_json(report.spent)}
+    view: JSONObject = {**cost_fields(report.cost, None), "spent": float(report.spent)}
     for name, models in (("models", report.models), ("deleted", report.deleted)):
-        view[name] = [asdict(model) | {"cost": cost_as_json(model.cost)} for model in models]
+        view[name] = [asdict(model) | cost_fields(model.cost, None) for model in models]
     return view
 
 
