@@ -1,9 +1,9 @@
 """The limits that all runs of one model share: a count of requests in flight, an even rate, and a pause after a 429.
 
-The runs may be on any threads and event loops. Each loop has its own line, and only the first of each line asks for
-a place. These hold:
+The runs may be on any threads and event loops. Each loop's runs queue at an ``asyncio.Lock``, and the one that holds it
+sleeps until a request may start. These hold:
 
-- A place is taken, never handed over, so a waiter whose loop has stopped running holds up nobody.
+- A place is taken, never handed over as a semaphore's is, so a waiter whose loop has stopped running holds up nobody.
 - A wait fails once nothing has moved for the model's timeout. A long queue that keeps moving loses no run.
 - A forked child starts afresh, since its parent's requests never end there.
 """
@@ -14,7 +14,6 @@ import asyncio
 import math
 import os
 import threading
-from contextlib import suppress
 from time import monotonic
 from weakref import WeakSet, WeakValueDictionary
 
@@ -26,8 +25,8 @@ _DOUBLING_SECONDS = 0.5
 _RAMP_SECONDS = 5.0
 # Timers fire late. This much of it is made up for, or a high rate could not be reached.
 _LATE_SECONDS = 0.02
-# How long a free place is left for the loop that has waited longest.
-_HEAD_START_SECONDS = 0.05
+# How often the first of a line looks for a free place.
+_LOOK_SECONDS = 0.005
 # From when a stall is seen. Meanwhile requests that hang can time out, and a loop that was blocked can catch up.
 _GRACE_SECONDS = 1.0
 
@@ -40,7 +39,7 @@ class Limiter:
         self._places = max_concurrent or math.inf
         self._gap = 60 / per_minute if per_minute else 0.0
         self._next_start = self._paused_at = self._resumes_at = -math.inf
-        self._moved_at = self._left_at = self._served_at = self._stall_seen_at = -math.inf
+        self._moved_at = self._served_at = self._stall_seen_at = -math.inf
         self._empty()
         _limiters.add(self)
 
@@ -49,19 +48,19 @@ class Limiter:
         self._in_flight: dict[object, float] = {}
         """When each request under way began, oldest first."""
         self._lines: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
-        self._heads: dict[asyncio.AbstractEventLoop, asyncio.Event] = {}
-        """What wakes the first of each line, the longest waiting first."""
 
     async def enter(self) -> object:
         """Waits until a request may start, and gives its ticket for ``leave``."""
-        loop, arrived = asyncio.get_running_loop(), monotonic()
+        arrived = monotonic()
         with self._lock:
-            if not self._lines and self._free_at() <= arrived:
-                return self._start(arrived)
-            line = self._lines.setdefault(loop, asyncio.Lock())
+            if not self._lines and (ticket := self._start()):
+                return ticket
+            line = self._lines.setdefault(asyncio.get_running_loop(), asyncio.Lock())
         try:
             async with line:
-                return await self._wait_at_head(loop, arrived)
+                while not (ticket := self._start()):
+                    await asyncio.sleep(min(self._delay(), self._patience(arrived)))
+                return ticket
         finally:
             del line  # The line exists while someone is in it, and an error's traceback would keep it.
 
@@ -71,11 +70,10 @@ class Limiter:
 
     def leave(self, ticket: object, *, answered: bool) -> None:
         with self._lock:
-            self._moved_at = self._left_at = monotonic()
-            if answered and (len(self._in_flight) > 1 or self._heads):
+            self._moved_at = monotonic()
+            if answered and (len(self._in_flight) > 1 or self._lines):
                 self._served_at = self._moved_at
             self._in_flight.pop(ticket, None)
-            self._wake_heads()
 
     def refused(self, ticket: object, pause: float, *, recent: float) -> bool:
         """After a 429, and before ``leave``: pauses every request. True if other runs are using up the limit.
@@ -92,60 +90,34 @@ class Limiter:
                 self._resumes_at = max(self._resumes_at, now + min(pause, self._timeout))
             return is_crowded
 
-    async def _wait_at_head(self, loop: asyncio.AbstractEventLoop, arrived: float) -> object:
-        news = asyncio.Event()
-        try:
-            while True:
-                with self._lock:
-                    now = monotonic()
-                    self._heads.setdefault(loop, news)
-                    first, free_at = next(iter(self._heads)), self._free_at()
-                    if first is not loop:
-                        free_at = max(free_at, self._left_at) + _HEAD_START_SECONDS
-                    if free_at <= now:
-                        self._wake_heads()
-                        self._heads.pop(first, None)  # One that missed its turn asks again when its loop next runs.
-                        return self._start(now)
-                    news.clear()
-                give_up_at = self._give_up_at(arrived, now)
-                if give_up_at <= now:
-                    raise self._stalled()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(free_at, give_up_at) - now):
-                        await news.wait()
-        finally:
-            with self._lock:
-                self._heads.pop(loop, None)
+    def _start(self) -> object | None:
+        """A ticket, if a request may start just now."""
+        with self._lock:
+            if self._delay() > 0:
+                return None
+            now, ticket = monotonic(), object()
+            ramp_gap = _FIRST_GAP_SECONDS * 0.5 ** ((now - self._resumes_at) / _DOUBLING_SECONDS)
+            self._next_start = max(self._next_start, now - _LATE_SECONDS) + max(self._gap, ramp_gap)
+            self._in_flight[ticket] = self._moved_at = now
+            return ticket
 
-    def _give_up_at(self, arrived: float, now: float) -> float:
-        due = max(arrived, self._moved_at, self._resumes_at) + self._timeout
-        if due > now:
-            return due
-        if self._stall_seen_at < self._moved_at:
-            self._stall_seen_at = now
-        return self._stall_seen_at + _GRACE_SECONDS
-
-    def _free_at(self) -> float:
+    def _delay(self) -> float:
         if len(self._in_flight) >= self._places:
-            return math.inf
-        return max(self._next_start, self._resumes_at)
+            return _LOOK_SECONDS
+        return max(self._next_start, self._resumes_at) - monotonic()
 
-    def _start(self, now: float) -> object:
-        ramp_gap = _FIRST_GAP_SECONDS * 0.5 ** ((now - self._resumes_at) / _DOUBLING_SECONDS)
-        self._next_start = max(self._next_start, now - _LATE_SECONDS) + max(self._gap, ramp_gap)
-        ticket = object()
-        self._in_flight[ticket] = self._moved_at = now
-        return ticket
-
-    def _wake_heads(self) -> None:
-        for loop, news in list(self._heads.items()):
-            with suppress(RuntimeError):  # Its loop is closed.
-                loop.call_soon_threadsafe(news.set)
-
-    def _stalled(self) -> ProviderError:
+    def _patience(self, arrived: float) -> float:
+        """The seconds that a run may still wait. Raises ProviderError if there are none."""
+        now, give_up_at = monotonic(), max(arrived, self._moved_at, self._resumes_at) + self._timeout
+        if give_up_at <= now:
+            if self._stall_seen_at < self._moved_at:
+                self._stall_seen_at = now
+            give_up_at = self._stall_seen_at + _GRACE_SECONDS
+        if give_up_at > now:
+            return give_up_at - now
         limit = "max_concurrent" if len(self._in_flight) >= self._places else "per_minute"
         text = f"{self._name}: timed out after {self._timeout:g} s, waiting for its turn under {limit}."
-        return ProviderError(f"{text} Raise that limit, or the timeout.", code="timeout", retryable=True)
+        raise ProviderError(f"{text} Raise that limit, or the timeout.", code="timeout", retryable=True)
 
 
 _limiters: WeakSet[Limiter] = WeakSet()
