@@ -60,6 +60,7 @@ def test_a_database_with_versions_opens_whole(tmp_path, version):
         assert texts(chat.context) == ["Hello", "Bonjour, café.", "Cancel order 7", "Cancelled."]
         assert (report.deleted[0].cost, report.cost) == (Decimal("0.001"), Decimal("0.007218"))
         assert [item.snippet for item in store.search("cafe", owner="ann").items] == ["Bonjour, café."]
+        assert [item.snippet for item in store.search("refunds", owner="ann").items] == ["Refund order 7"]
         chat.switch_version(2, 0)
         assert chat.context.state["shop.step"] == 2
         chat.approve("r")

@@ -2,8 +2,9 @@
 
 import pytest
 
-from agent_core import ConfigurationError, Context, Message
+from agent_core import ConfigurationError, Context, Media, Message
 from agent_tools import ToolCall, tool
+from agent_tools.conversations.conversation import go_to_hit
 
 
 def found(store, words, **options):
@@ -116,15 +117,45 @@ def test_results_come_in_pages(opened):
     assert [info.id for info in first.items] + found(store, "same", after=first.next) == ["c", "b", "a"]
 
 
-def test_only_what_was_said_in_the_current_version_is_found(opened):
+def test_what_was_said_in_any_version_is_found(opened):
     store = opened(ToolCall("", "look"), "apples", "pears", tools=[tool(lambda: "hidden", name="look")])
     chat = store.open("a")
     chat.send("fruit")
     assert found(store, "hidden") == []
     chat.edit(0, "dessert")
-    assert (found(store, "apples"), found(store, "fruit"), found(store, "pears")) == ([], [], ["a"])
-    chat.switch_version(0, 0)
-    assert (found(store, "apples"), found(store, "dessert")) == (["a"], [])
+    for current, other in (("pears", "apples"), ("apples", "pears")):
+        results = [info for words in (current, other) for info in store.search(words).items]
+        assert [(info.snippet, info.in_other_version) for info in results] == [(current, False), (other, True)]
+        assert found(store, "fruit dessert") == ["a"] and found(store, other, owner="ann") == []
+        chat.switch_version(0, 0)
     chat.delete()
-    saying(store, "b", "other")
-    assert found(store, "apples") == found(store, "fruit") == []
+    saying(store, "b", "other").withdraw(0)
+    assert found(store, "apples") == found(store, "dessert") == []
+    assert found(store, "other") == ["b"]
+
+
+def test_other_forms_of_a_word_and_the_names_of_attachments_are_found(opened):
+    store = opened()
+    sheet = Media.from_bytes(b"private", "text/plain", "Q3_budget-final.csv")
+    store.create(
+        id="a", context=Context([Message.user("We were running the invoices, книги"), Message("user", [sheet])])
+    )
+    for words in ["run", "runs invoice", "invoicing", "книга", "budgets", "q3_budget-final.csv"]:
+        assert found(store, words) == ["a"], words
+    assert found(store, "runway") == found(store, "private") == []
+    assert found(store, "runni", partial=True) == ["a"]
+    assert store.search("budget").items[0].snippet == "Q3_budget-final.csv"
+
+
+def test_the_hit_is_the_message_with_most_of_the_words_however_deep_its_version(opened):
+    store = opened("One", "Straße and Cafe\u0301s, 北京", "Three", "A café")
+    chat = store.open("a")
+    chat.send("first")
+    chat.send("second")
+    chat.regenerate()
+    chat.edit(0, "other")
+    assert go_to_hit(chat, "cafe", {}).snippet == "A café" and len(chat.context.messages) == 2
+    hit = go_to_hit(chat, "strasse cafe 京", {})
+    assert hit.words == ["Straße", "Cafe\u0301s", "京"]
+    assert chat.context.messages[hit.position].text == hit.snippet
+    assert go_to_hit(chat, "nothing", {}) is None

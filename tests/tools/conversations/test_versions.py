@@ -1,6 +1,7 @@
 """Editing, asking again, withdrawing and moving between versions. PostgreSQL and Temporal run these too."""
 
 import asyncio
+import json
 import threading
 from contextlib import nullcontext
 from decimal import Decimal
@@ -25,6 +26,7 @@ from agent_core.extend import Charge
 from agent_core.testing import ScriptedModel
 from agent_tools import DecisionError, Toolbox, ToolCall, ToolGroup, calls, handoff, tool
 from agent_tools.conversations import ConversationBusyError, Versions
+from agent_tools.conversations.conversation import keyed, replacing
 from tests.support.waiting import until
 from tests.tools.conversations.support import Gate, reply, texts
 
@@ -265,3 +267,31 @@ def test_an_approval_for_a_replaced_version_fits_no_call_of_the_next(opened):
     assert len(set(ids)) == 3
     with pytest.raises(DecisionError):
         chat.approve(ids[0])
+
+
+def test_an_export_has_the_title_and_every_version(opened):
+    chat = opened("One", "Two", "Three", "Four").open("a")
+    chat.send("first")
+    chat.send("second")
+    chat.regenerate()
+    chat.edit(0, "other")
+    chat.rename("Plans")
+    data = json.loads(chat.export())
+    endings = [(v["index"], v["inside"], texts(Context.from_json(json.dumps(v)))) for v in data["versions"]]
+    assert (data["title"], endings) == ("Plans", [(3, 1, ["Two"]), (0, None, ["first", "One", "second", "Three"])])
+    assert Context.from_json(chat.export()) == chat.context
+    assert [line for line in chat.export("markdown").split("\n\n") if not line.startswith(("##", "*Model"))] == [
+        *("# Plans", "other", "Four"),
+        *("# Other version 1", "*From the answer to the user's message 2 on, within other version 2*", "Two"),
+        *("# Other version 2", "*From the user's message 1 on*", "first", "One", "second", "Three\n"),
+    ]
+
+
+def test_turns_with_one_key_are_stored_once_whatever_the_version(opened):
+    chat = opened("One", "Two", "Three").open("a")
+    for _ in range(2):
+        list(keyed(chat, "sent").start("first"))
+        list(replacing(keyed(chat, "edited"), 0, {}).start("other"))
+        list(replacing(keyed(chat, "again"), None, {}).start())
+    assert (texts(chat.context), chat.status) == (["other", "Three"], "idle")
+    assert [place.count for place in chat.versions] == [2, 2]

@@ -18,19 +18,21 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
 from agent_core.extend import Events, Waiter, explains_arguments, in_thread, run_sync
 
+from ..records.pending import open_calls
 from ..runtime.decisions import approve, deny, supply
 from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
 from ..runtime.waits import signal
 from ..tools.groups import set_group
-from .errors import busy
+from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
-from .queue import enqueued, queued
-from .transcript import transcript
+from .queue import enqueued, has_queue, queued
+from .transcript import as_json, transcript
 from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
 
 if TYPE_CHECKING:
+    from .sql.search import Hit
     from .sql.store import Store
 
 OutputT = TypeVar("OutputT")
@@ -50,6 +52,7 @@ class Conversation(Generic[OutputT]):
         self.id, self.owner = ref.id, owner
         self._store, self._turns, self._team, self._ref = store, turns, team, ref
         self._replacing: Replacement | None = None
+        self._key: str | None = None
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
@@ -139,8 +142,7 @@ class Conversation(Generic[OutputT]):
 
     def switch_version(self, index: int, version: int) -> None:
         """Goes on in another of the ``versions`` at this index, with its messages and its state."""
-        self._require_no_turn()
-        self._store.switch_version(self._ref, index, version)
+        switch_version(self, index, version, {})
 
     def _require_no_turn(self) -> None:
         """The database does not know of a turn that waits for a worker."""
@@ -177,7 +179,7 @@ class Conversation(Generic[OutputT]):
 
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``start``, for async code."""
-        request = TurnRequest(input, options, streaming=True, replacing=self._replacing, in_background=True)
+        request = TurnRequest(input, options, True, self._replacing, key=self._key, in_background=True)
         turn = await self._turns.start(self._ref, request)
         return turn.events(joining=True)
 
@@ -275,12 +277,10 @@ class Conversation(Generic[OutputT]):
         return Conversation(self._store, self._turns, self._team, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
-        """The JSON is lossless, and ``Context.from_json`` reads it."""
+        """With its title and all its versions. ``Context.from_json`` reads the current one from the JSON."""
         if format not in ("json", "markdown"):
             raise ConfigurationError(f"format must be 'json' or 'markdown', not {format!r}.")
-        if format == "json":
-            return self.context.to_json()
-        return transcript(self.info.title, self.context)
+        return export(self, format, lambda context: context)
 
     def delete(self) -> None:
         """Removes it, and stops a live run. What its model calls cost still counts against the owner."""
@@ -304,6 +304,36 @@ def replacing(chat: Conversation[OutputT], index: int | None, state: Mapping[str
     handle = copy(chat)
     handle._replacing = Replacement(index, state)
     return handle
+
+
+def keyed(chat: Conversation[OutputT], key: str | None) -> Conversation[OutputT]:
+    """A handle whose ``start`` does nothing if a turn with this key has stored a message."""
+    handle = copy(chat)
+    handle._key = key
+    return handle
+
+
+def export(chat: Conversation[Any], format: str, shown: Callable[[Context], Context]) -> str:
+    """``Conversation.export``, of what ``shown`` makes of each version."""
+    context, others = chat._store.load_all(chat._ref)
+    others = [other._replace(ending=shown(other.ending)) for other in others]
+    return (as_json if format == "json" else transcript)(chat.info.title, shown(context), others)
+
+
+def go_to_hit(chat: Conversation[Any], words: str, state: Mapping[str, Any]) -> Hit | None:
+    """Where a search finds the words. That version is made current, unless work under way would be set aside."""
+    hit, way = chat._store.hit(chat._ref, words) or (None, [])
+    if way and (chat.is_running() or open_calls(context := chat.context) or has_queue(context)):
+        raise ConversationBusyError("The words are in another version. Open the result again once this turn is over.")
+    for index, version in way:
+        switch_version(chat, index, version, state)
+    return hit
+
+
+def switch_version(chat: Conversation[Any], index: int, version: int, state: Mapping[str, Any]) -> None:
+    """``Conversation.switch_version``, with changes to that version's state."""
+    chat._require_no_turn()
+    chat._store.switch_version(chat._ref, index, version, state)
 
 
 def withdraw(chat: Conversation[Any], index: int, state: Mapping[str, Any]) -> None:

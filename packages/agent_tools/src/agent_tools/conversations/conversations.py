@@ -148,7 +148,7 @@ class Conversations(Generic[OutputT]):
     def search(
         self, words: str, *, owner: str = "", limit: int = 50, after: str | None = None, partial: bool = False
     ) -> Page:
-        """Like ``list``, of those whose title and messages hold all the words, whatever their case and accents.
+        """Like ``list``, of those that hold all the words, in any form and any version.
 
         With ``partial`` the last may be only the start of a word, as while someone types.
         """

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from attrs import field, frozen
 
@@ -60,6 +60,8 @@ class ConversationInfo:
     """As ``Conversation.status`` describes it."""
     error: str | None = field(default=None, kw_only=True)
     """Why its last turn failed, if it did."""
+    in_other_version: bool = field(default=False, kw_only=True, eq=False)
+    """Whether the ``snippet`` is from a version that is not the current one."""
 
 
 @frozen
@@ -81,6 +83,16 @@ class Versions:
     """They are numbered from 0, oldest first."""
     made_calls: bool
     """Whether tools have run in one of the others. What they did is not undone."""
+
+
+class OtherVersion(NamedTuple):
+    """A version that has been set aside."""
+
+    position: int
+    inside: int | None
+    """The index, among those set aside, of the version that has its earlier messages. None for the current one."""
+    ending: Context
+    """Its messages from the position on, and its state."""
 
 
 @frozen

@@ -15,10 +15,12 @@ from agent_core import Context, Media, Message, Part, Prompt, PromptError
 from agent_core.extend import JSONObject, dump_message, dump_part, load_message, load_part, to_json_value
 
 from ..records.pending import open_calls
-from ..runtime.waits import inbox, posted, wakes_at
+from ..runtime.waits import INBOX, inbox, posted, wakes_at, was_posted
 from .info import ConversationStatus, is_answer
 
 _MESSAGES = "message"
+_TURN_KEYS = f"{INBOX}turn_keys"
+_KEPT_KEYS = 50
 
 
 class Queued(NamedTuple):
@@ -31,6 +33,16 @@ def enqueued(context: Context, input: Any, key: str | None, model: str | None) -
     if input is None or (isinstance(input, str) and not input.strip()):
         raise PromptError("The input is empty.")
     return posted(context, _MESSAGES, {"input": dump_input(input), "model": model}, key)
+
+
+def has_key(context: Context, key: str) -> bool:
+    """Whether a message with this key has been queued, or one of the latest turns that stored anything had it."""
+    return key in context.state.get(_TURN_KEYS, ()) or was_posted(context, _MESSAGES, key)
+
+
+def keeping_key(context: Context, key: str) -> JSONObject:
+    """The change to the state that goes with a turn's first message, so that a repeat of its request does nothing."""
+    return {_TURN_KEYS: [*context.state.get(_TURN_KEYS, ()), key][-_KEPT_KEYS:]}
 
 
 def queued(context: Context) -> Iterator[tuple[str, Queued]]:

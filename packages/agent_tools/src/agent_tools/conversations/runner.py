@@ -43,7 +43,7 @@ from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
-from .queue import Queued, due_at, is_cut_off, queued
+from .queue import Queued, due_at, has_key, is_cut_off, keeping_key, queued
 from .recording import MAX_ERROR_CHARS, Record, Recorder
 from .sql.rows import Head
 from .sql.store import Admit, Branch, Ending, Standing, Step, Store
@@ -146,6 +146,8 @@ class TurnRunner:
         self._is_due = False
         self._answering: str | None = None
         """The state key of the queued message that is the turn's input, until that is in the log."""
+        self._key: str | None = None
+        """The request's, until the turn's first message is in the log."""
         self.due: float | None = None
         """Once it is released: when the conversation next has work, as far as this turn knows."""
         self._charged_late = 0
@@ -212,12 +214,12 @@ class TurnRunner:
         self.stop()
 
     async def run(self, request: TurnRequest) -> Result[Any]:
-        if request.replacing:
-            await self._go_back(request.replacing, has_input=request.input is not None)
-        if request.is_due and not self._has_work():
+        if (request.is_due and not self._has_work()) or (request.key and has_key(self._saved, request.key)):
             self._emit(Snapshot(self._saved))
             return Result(None, "", "cancelled", Usage(), self._saved)
-        self._ending = Ending("unfinished")
+        if request.replacing:
+            await self._go_back(request.replacing, has_input=request.input is not None)
+        self._ending, self._key = Ending("unfinished"), request.key
         try:
             result = await self._run_until_stopped(request)
         except Exception as error:
@@ -305,8 +307,11 @@ class TurnRunner:
         self._run = self._run or run
         if run is not self._run:  # A tool may run the same agent on a context of its own.
             return None
-        if self._answering and len(run.context.messages) > len(self._saved.messages):
+        if (self._answering or self._key) and len(run.context.messages) > len(self._saved.messages):
             self._take_from_queue(run)
+            if self._key:
+                run.set_state(keeping_key(run.context, self._key))
+                self._key = None
         if run.context is self._saved and not (self._failed or self._abandoned or self._saving.locked()):
             return None
         return self._save_in_turn(run)

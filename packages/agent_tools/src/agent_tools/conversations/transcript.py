@@ -1,12 +1,13 @@
-"""A conversation as a Markdown document, and a reply that was cut off as one text with its continuation.
+"""A conversation as a JSON or Markdown document, and a reply that was cut off as one text with its continuation.
 
-Only the document's own headings mark a turn, and nothing in it is HTML or loads an image. A model's reply keeps the
-rest of its Markdown. All other text, from users, tools and names, is shown exactly as it was written.
+In Markdown, only the document's own headings mark a turn or a version, and nothing is HTML or loads an image. A model's
+reply keeps the rest of its Markdown. All other text, from users, tools and names, is shown exactly as it was written.
 """
 
 from __future__ import annotations
 
 import base64
+import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ from agent_core.extend import json_text
 from ..records.calls import Call, arguments_used, call_families
 from ..records.parts import ToolCall, as_text, calls_in
 from ..records.pending import SEPARATOR
+from .info import OtherVersion
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -35,22 +37,45 @@ _SYNTAX = re.compile(r"[\\`*_\[\]<&#~|$]")
 _LAYOUT = re.compile(r"^(?:\d+[.)]|[\s>+=:-](?<!\n))|.\n.|\r", re.MULTILINE)
 
 
-def transcript(title: str, context: Context) -> str:
+def as_json(title: str, context: Context, others: Sequence[OtherVersion]) -> str:
+    """A saved context with two more fields, which ``Context.from_json`` passes over."""
+    versions = [{"index": index, "inside": inside} | json.loads(ending.to_json()) for index, inside, ending in others]
+    return json.dumps({"title": title} | json.loads(context.to_json()) | {"versions": versions})
+
+
+def transcript(title: str, context: Context, others: Sequence[OtherVersion] = ()) -> str:
+    blocks = [f"# {_escaped(title) or 'Conversation'}", *_turns(context)]
+    for number, other in enumerate(others, 1):
+        blocks += [f"# Other version {number}", f"*{_place_of(other, context, others)}*", *_turns(other.ending)]
+    return "\n\n".join(blocks).encode("utf-8", "replace").decode() + "\n"
+
+
+def _place_of(version: OtherVersion, context: Context, others: Sequence[OtherVersion]) -> str:
+    inputs, inner = 0, version
+    while inner.inside is not None:
+        outer = others[inner.inside]
+        inputs += sum(message.role == "user" for message in outer.ending.messages[: inner.position - outer.position])
+        inner = outer
+    inputs += sum(message.role == "user" for message in context.messages[: inner.position])
+    is_edit = version.ending.messages[0].role == "user"
+    place = f"the user's message {inputs + 1}" if is_edit else f"the answer to the user's message {inputs}"
+    return f"From {place} on" + ("" if version.inside is None else f", within other version {version.inside + 1}")
+
+
+def _turns(context: Context) -> Iterator[str]:
     families = call_families(context)
     several_agents = len({message.agent for message in context.messages} - {None}) > 1
-    blocks = [f"# {_escaped(title) or 'Conversation'}"]
     speaker = None
-    for message in _spoken(context.messages):
+    for message, models in _spoken(context.messages):
         heading = f"## {message.role.title()}"
         if several_agents and message.agent:
             heading += f" ({_escaped(message.agent)})"
-        if message.model:
-            heading += f"\n\n*Model: {_escaped(f'{message.provider}:{message.model}')}*"
+        if models:
+            heading += f"\n\n*Model: {_escaped(', '.join(dict.fromkeys(models)))}*"
         if heading != speaker:
             speaker = heading
-            blocks.append(heading)
-        blocks += _blocks(message, families)
-    return "\n\n".join(blocks).encode("utf-8", "replace").decode() + "\n"
+            yield heading
+        yield from _blocks(message, families)
 
 
 def continued(beginning: str, rest: str) -> str:
@@ -64,14 +89,18 @@ def continued(beginning: str, rest: str) -> str:
     return beginning.removesuffix("\n") + "\n" + rest
 
 
-def _spoken(log: Sequence[Message]) -> list[Message]:
-    spoken: list[Message] = []
+def _spoken(log: Sequence[Message]) -> list[tuple[Message, list[str]]]:
+    """Each with the models that wrote it."""
+    spoken: list[tuple[Message, list[str]]] = []
     for message in log:
-        if message.role == "assistant" and spoken and _is_cut_off(spoken[-1]):
+        models = [f"{message.provider}:{message.model}"] if message.model else []
+        if message.role == "assistant" and spoken and _is_cut_off(spoken[-1][0]):
+            beginning, earlier = spoken[-1]
             others = (part for part in message.parts if not isinstance(part, Text))
-            spoken[-1] = evolve(message, parts=(Text(continued(spoken[-1].text, message.text)), *others))
+            joined = evolve(message, parts=(Text(continued(beginning.text, message.text)), *others))
+            spoken[-1] = joined, earlier + models
         elif message.role != "runtime":
-            spoken.append(message)
+            spoken.append((message, models))
     return spoken
 
 

@@ -68,6 +68,8 @@ class TurnRequest:
     options: TurnOptions = field(converter=_check_options)
     streaming: bool
     replacing: Replacement | None = None
+    key: str | None = field(default=None, kw_only=True)
+    """If the conversation has had this key, the turn does nothing."""
     in_background: bool = field(default=False, kw_only=True)
     is_due: bool = field(default=False, kw_only=True)
     """Nobody asked for it. It does what is due once it has the conversation, which may be nothing."""

@@ -44,11 +44,15 @@ def signal(context: ContextT, name: str, value: Any = None, *, key: str | None =
 
 def posted(context: ContextT, kind: str, item: JSONObject, key: str | None) -> ContextT:
     """The context with one more item in its inbox, unless one of that kind has had the key."""
-    seen = {f"{_SEEN}{kind}.{key}": True} if key is not None else {}
-    if any(name in context.state for name in seen):
+    if key is not None and was_posted(context, kind, key):
         return context
+    seen = {f"{_SEEN}{kind}.{key}": True} if key is not None else {}
     count = context.state.get(_COUNT, 0) + 1
     return context.with_state({_COUNT: count, f"{INBOX}{kind}.{count:012}": item} | seen)
+
+
+def was_posted(context: ContextProtocol, kind: str, key: str) -> bool:
+    return f"{_SEEN}{kind}.{key}" in context.state
 
 
 def inbox(context: ContextProtocol, kind: str) -> dict[str, JSONObject]:

@@ -82,17 +82,22 @@ def query_terms(query: str) -> list[str]:
 
 
 @lru_cache(maxsize=2**17)
-def _forms(word: str) -> tuple[str, ...]:
-    """A word's stem in its script's commonest language, and its beginning, which serves as a stem in the others."""
+def stem_of(word: str) -> str:
+    """A folded word's stem, in its script's commonest language."""
     from Stemmer import Stemmer
 
-    script = unicodedata.name(word[0], "").partition(" ")[0]
-    if script == "HANGUL":  # Korean joins particles and nouns to a word.
+    language = _STEMMERS.get(unicodedata.name(word[0], "").partition(" ")[0])
+    return (language and Stemmer(language, 0).stemWord(word)) or word
+
+
+@lru_cache(maxsize=2**17)
+def _forms(word: str) -> tuple[str, ...]:
+    """A word's stem, and its beginning, which serves as a stem in the languages that have no stemmer here."""
+    if unicodedata.name(word[0], "").startswith("HANGUL"):  # Korean joins particles and nouns to a word.
         return tuple(_with_pairs(unicodedata.normalize("NFC", word)))
     if word[0].isdigit() or _RUN.findall(word)[0]:
         return (word,)
-    stem = Stemmer(_STEMMERS[script], 0).stemWord(word) if script in _STEMMERS else word
-    return stem or word, f"{word[:_BEGINNING_CHARS]}ǀ"  # The letter at its end keeps it apart from the stems.
+    return stem_of(word), f"{word[:_BEGINNING_CHARS]}ǀ"  # The letter at its end keeps it apart from the stems.
 
 
 def _with_pairs(run: str) -> list[str]:

@@ -54,9 +54,9 @@ def page(
         parts = _conditions(stored, status, running) if status or owner is None else [sa.true()]
         found = [row for part in parts for row in connection.execute(query.where(part))]
         found = sorted(found, key=lambda row: (row.updated_at, row.key), reverse=True)[: limit + 1]
-        snippets = search.snippets(connection, [row.key for row in found[:limit]], terms) if terms else {}
+        hits = search.hits(connection, [row.key for row in found[:limit]], terms) if terms else {}
     cursor = f"{found[-2].updated_at!r}_{found[-2].key}" if len(found) > limit else None
-    return Page(tuple(info(row, running, snippets.get(row.key)) for row in found[:limit]), cursor)
+    return Page(tuple(info(row, running, hits.get(row.key)) for row in found[:limit]), cursor)
 
 
 def asking(database: Database) -> list[ConversationInfo]:
@@ -82,14 +82,14 @@ def _conditions(
     return [(stored == name) & ~is_running for name in stored_as]
 
 
-def info(row: Any, running: Collection[str], snippet: str | None = None) -> ConversationInfo:
+def info(row: Any, running: Collection[str], hit: search.Hit | None = None) -> ConversationInfo:
     status: ConversationStatus = "unfinished" if row.status == "running" else row.status
     error = row.error
     if row.key in running:
         status, error = "running", None
-    return ConversationInfo(
-        row.id, row.owner, row.title, row.created_at, row.updated_at, snippet, status=status, error=error
-    )
+    about = row.id, row.owner, row.title, row.created_at, row.updated_at, hit.snippet if hit else None
+    is_elsewhere = hit is not None and hit.version is not None
+    return ConversationInfo(*about, status=status, error=error, in_other_version=is_elsewhere)
 
 
 def _read_cursor(cursor: str) -> tuple[float, str]:

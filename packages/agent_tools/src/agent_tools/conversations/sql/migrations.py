@@ -50,6 +50,11 @@ def _to_version_3(connection: sa.Connection) -> None:
         search.add_messages(connection, key, log.items())
         with suppress(ContextError):
             rows.update(connection, ref, status=status_of(Context(log.values(), rows.read_state(connection, ref))))
+    set_aside = sa.select(schema.versions.c.number).where(schema.versions.c.ending.is_not(None))
+    for number in connection.scalars(set_aside).all():
+        with suppress(ContextError):
+            ending = connection.execute(sa.select(schema.versions.c.ending).filter_by(number=number)).scalar_one()
+            search.add_version(connection, number, map(load_message, ending["messages"]))
 
 
 MIGRATIONS: list[Callable[[sa.Connection], None]] = [_to_version_2, _to_version_3]

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from ..info import Ref, status_of
 from ..queue import due_at, is_cut_off
 from . import rows
-from .schema import conversations
+from .schema import conversations, new_stamp
 from .store import Store
 
 _OURS = sa.select(*conversations.c["key", "runner", "due"]).where(conversations.c.task_queue == sa.bindparam("queue"))
@@ -66,4 +66,4 @@ def give_up(store: Store, key: str, error: str) -> None:
     ref = Ref(key, "")
     with store.database.writing() as connection:
         store.require_idle(connection, rows.locked_head(connection, ref))
-        rows.update(connection, ref, due=None, status="failed", error=error)
+        rows.update(connection, ref, due=None, status="failed", error=error, revision=new_stamp())

@@ -1,30 +1,34 @@
 """Search inside conversations: FTS5 in SQLite, and a GIN index of tsvectors in PostgreSQL.
 
-Text is cut into words here, so that both databases find the same. The index has a row for each title and each message
-with text. A row's id is its conversation's number followed by a slot: 0 for the title, and otherwise the message's
-position plus one. So the index alone tells which conversations match.
+Text is cut into words and stems here, so that both databases find the same. The index has a row for each title and
+each message with text. Such a row's id is its conversation's number followed by a slot: 0 for the title, and otherwise
+the message's position plus one. A version that has been set aside has one row, whose id is its number, negated.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
-from agent_core import ConfigurationError, Message
+from agent_core import ConfigurationError, Media, Message
 from agent_core.extend import load_message
 
-from ...sources.search_terms import FOLDING, MAX_WORD_CHARS, UNSPACED, words_of
-from .schema import conversations, indexed, messages
+from ...sources.search_terms import FOLDING, MAX_WORD_CHARS, UNSPACED, stem_of, words_of
+from .schema import conversations, indexed, messages, versions
 
 _MAX_INDEXED_BYTES = 500_000  # A tsvector holds a megabyte, with four bytes more for each word.
 _MAX_QUERY_CHARS = 1000
 _MAX_QUERY_WORDS = 64
 _MIN_PREFIX_CHARS = 3
 _SNIPPET_CHARS, _LEAD_CHARS = 160, 30
+_SPACED_WORD = re.compile(f"[^ {UNSPACED}]+")
 
 _SLOTS = 2**24
 _DEFINITIONS = {
@@ -43,17 +47,38 @@ _ID, _TEXT = _FIRST_ID + sa.bindparam("slot"), sa.bindparam("text", type_=sa.Tex
 _VECTOR = sa.func.array_to_tsvector(sa.func.string_to_array(_TEXT, sa.literal_column("' '")))
 # A restore may have left the index ahead of the messages, and that must not stop a save.
 _INSERTS = {
-    "sqlite": words.insert().prefix_with("OR REPLACE").values(rowid=_ID, words=_TEXT),
+    "sqlite": words.insert().prefix_with("OR REPLACE").values(words=_TEXT),
     "postgresql": postgresql.insert(words)
-    .values(rowid=_ID, words=_VECTOR)
+    .values(words=_VECTOR)
     .on_conflict_do_update(index_elements=["rowid"], set_={"words": sa.literal_column("excluded.words")}),
 }
+_INSERTS_IN_SLOT = {dialect: insert.values(rowid=_ID) for dialect, insert in _INSERTS.items()}
 _DELETE = words.delete().where(words.c.rowid.between(_ID, _FIRST_ID + sa.bindparam("last")))
+_VERSION_IDS = sa.select(-versions.c.number).where(versions.c.conversation == sa.bindparam("which"))
+_BODY = sa.select(messages.c.body).filter_by(conversation=sa.bindparam("which"), position=sa.bindparam("at"))
 
 
 class Term(NamedTuple):
     word: str
     is_prefix: bool = False
+
+    def matches(self, word: str) -> bool:
+        """As the index does."""
+        forms = {word, stem_of(word)}
+        begins = self.is_prefix and any(form.startswith(self.word) for form in forms)
+        return begins or not forms.isdisjoint((self.word, stem_of(self.word)))
+
+
+class Hit(NamedTuple):
+    """The message that has most of a search's terms."""
+
+    term_count: int
+    version: int | None
+    """The number of its version's row, if that has been set aside."""
+    position: int
+    snippet: str
+    words: list[str]
+    """Those that match, as the message spells them."""
 
 
 def create_index(connection: sa.Connection) -> None:
@@ -73,14 +98,23 @@ def set_title(connection: sa.Connection, key: str, title: str) -> None:
 
 def add_messages(connection: sa.Connection, key: str, placed: Iterable[tuple[int, Message]]) -> None:
     """Each comes with its position."""
-    _add(connection, key, [(position + 1, message.text) for position, message in placed if message.role != "runtime"])
+    _add(connection, key, [(position + 1, _text_of(message)) for position, message in placed])
+
+
+def add_version(connection: sa.Connection, number: int, ending: Iterable[Message]) -> None:
+    text = _distinct_words(" ".join(map(_text_of, ending)))
+    connection.execute(_INSERTS[connection.dialect.name].values(rowid=-number), {"text": text})
+
+
+def remove_version(connection: sa.Connection, number: int) -> None:
+    connection.execute(words.delete().where(words.c.rowid == -number))
 
 
 def _add(connection: sa.Connection, key: str, texts: list[tuple[int, str]]) -> None:
     if rows := [
         {"which": key, "slot": slot, "text": found} for slot, text in texts if (found := _distinct_words(text))
     ]:
-        connection.execute(_INSERTS[connection.dialect.name], rows)
+        connection.execute(_INSERTS_IN_SLOT[connection.dialect.name], rows)
 
 
 def remove_messages(connection: sa.Connection, key: str, start: int) -> None:
@@ -90,44 +124,76 @@ def remove_messages(connection: sa.Connection, key: str, start: int) -> None:
 def remove_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
     if keys:
         connection.execute(_DELETE, [{"which": key, "slot": 0, "last": _SLOTS - 1} for key in keys])
+        connection.execute(words.delete().where(words.c.rowid.in_(_VERSION_IDS)), [{"which": key} for key in keys])
 
 
 def holds_all(connection: sa.Connection, terms: Sequence[Term]) -> sa.ColumnElement[bool]:
-    """A condition on conversations. The terms may be in different messages."""
-    conditions = (indexed.c.number.in_(_matching(connection, term, _NUMBER).distinct()) for term in terms)
-    return conversations.c.key.in_(sa.select(indexed.c.conversation).where(*conditions))
+    """A condition on conversations. The terms may be in different messages, and in different versions."""
+
+    def holders(term: Term) -> sa.CompoundSelect[Any]:
+        current = indexed.c.number.in_(_matching(connection, term, _NUMBER).distinct())
+        others = sa.select(versions.c.conversation).where(_version_has(connection, term))
+        return sa.union_all(sa.select(indexed.c.conversation).where(current), others)
+
+    return sa.and_(*(conversations.c.key.in_(holders(term)) for term in terms))
 
 
-def snippets(connection: sa.Connection, keys: Collection[str], terms: Sequence[Term]) -> dict[str, str]:
-    """For each of these conversations that has one of the terms in a message, and not only in its title."""
+def hits(connection: sa.Connection, keys: Collection[str], terms: Sequence[Term]) -> dict[str, Hit]:
+    """Of these conversations, unless only the title matches. A tie goes to the current version, then to the first."""
     numbered = sa.select(indexed.c.number, indexed.c.conversation).where(indexed.c.conversation.in_(keys))
-    missing = {row.number: row.conversation for row in connection.execute(numbered)}
-    body_at = sa.select(messages.c.body).filter_by(conversation=sa.bindparam("which"), position=sa.bindparam("at"))
-    found = {}
+    key_of = {row.number: row.conversation for row in connection.execute(numbered)}
+    in_messages: dict[str, Counter[int]] = defaultdict(Counter)
+    in_versions: dict[str, Counter[int]] = defaultdict(Counter)
     for term in terms:
-        if not missing:
-            break
-        first = _matching(connection, term, _NUMBER, sa.func.min(_POSITION)).where(_NUMBER.in_(missing), _POSITION >= 0)
-        for number, position in connection.execute(first.group_by(_NUMBER)).all():
-            key = missing.pop(number)
-            if (body := connection.scalar(body_at, {"which": key, "at": position})) is not None:
-                found[key] = _snippet(load_message(body).text, term)
+        current = _matching(connection, term, _NUMBER, _POSITION).where(_NUMBER.in_(key_of), _POSITION >= 0)
+        for number, position in connection.execute(current):
+            in_messages[key_of[number]][position] += 1
+        others = sa.select(*versions.c["conversation", "number"]).where(versions.c.conversation.in_(keys))
+        for key, number in connection.execute(others.where(_version_has(connection, term))):
+            in_versions[key][number] += 1
+    found = {}
+    for key, counts in in_messages.items():
+        position = max(sorted(counts), key=counts.__getitem__)
+        body = connection.scalar(_BODY, {"which": key, "at": position})
+        if body and (hit := _hit(load_message(body), terms, None, position)):
+            found[key] = hit
+    for key, counts in in_versions.items():
+        number = max(sorted(counts), key=counts.__getitem__)
+        if key not in found or counts[number] > found[key].term_count:
+            row = connection.execute(versions.select().where(versions.c.number == number)).one()
+            for position, body in enumerate(row.ending["messages"] if row.ending else (), row.position):
+                hit = _hit(load_message(body), terms, number, position)
+                if hit and (key not in found or hit.term_count > found[key].term_count):
+                    found[key] = hit
     return found
+
+
+def _version_has(connection: sa.Connection, term: Term) -> sa.ColumnElement[bool]:
+    return versions.c.number.in_(_matching(connection, term, -words.c.rowid).where(words.c.rowid < 0))
 
 
 def _matching(connection: sa.Connection, term: Term, *columns: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
     """A term holds only letters and digits, so in quotes it is never syntax."""
+    word, stem = term.word, stem_of(term.word)
     if connection.dialect.name == "sqlite":
-        condition = words.c.agent_words.op("MATCH")(f'"{term.word}"' + "*" * term.is_prefix)
+        condition = words.c.agent_words.op("MATCH")(f'"{stem}" OR "{word}"' + "*" * term.is_prefix)
     else:
-        query = sa.cast(sa.literal(f"'{term.word}'" + ":*" * term.is_prefix), postgresql.TSQUERY)
+        query = sa.cast(sa.literal(f"'{stem}' | '{word}'" + ":*" * term.is_prefix), postgresql.TSQUERY)
         condition = words.c.words.op("@@")(query)
     return sa.select(*columns).where(condition)
 
 
+def _text_of(message: Message) -> str:
+    """What is searched of it."""
+    if message.role == "runtime":
+        return ""
+    return " ".join([message.text, *(part.name for part in message.parts if isinstance(part, Media) and part.name)])
+
+
 def _distinct_words(text: str) -> str:
-    """Each word once, between spaces."""
-    found = " ".join(word[:MAX_WORD_CHARS] for word in dict.fromkeys(words_of(text)))
+    """Each word and each stem once, between spaces."""
+    spelled = [word[:MAX_WORD_CHARS] for word in dict.fromkeys(words_of(text))]
+    found = " ".join(dict.fromkeys([*spelled, *map(stem_of, spelled)]))
     return found.encode()[:_MAX_INDEXED_BYTES].decode(errors="ignore").rstrip()
 
 
@@ -146,27 +212,29 @@ def terms_of(query: str, *, partial: bool) -> list[Term]:
     return sorted(dict.fromkeys(terms), key=lambda term: -len(term.word))
 
 
-def _snippet(text: str, term: Term) -> str:
-    """One line of the text, around the first place that has the term."""
-    pattern = re.escape(term.word)
-    if not re.match(f"[{UNSPACED}]", term.word):
-        is_whole = not term.is_prefix and len(term.word) < MAX_WORD_CHARS
-        pattern = f"(?<![^ {UNSPACED}]){pattern}" + (f"(?![^ {UNSPACED}])" if is_whole else "")
-    text = " ".join(text.split())
-    found = re.search(pattern, text.translate(FOLDING))
-    start = max(_unfolded(text, found.start() if found else 0) - _LEAD_CHARS, 0)
+def _hit(message: Message, terms: Sequence[Term], version: int | None, position: int) -> Hit | None:
+    text = " ".join(_text_of(message).split())
+    folded = text.translate(FOLDING)
+    found = [spans for term in terms if (spans := list(_spans(folded, term)))]
+    if not found:
+        return None
+    # Folding drops some characters and doubles others. These are where each of the text's ends in the folded one.
+    ends = range(1, len(text) + 1) if text.isascii() else list(accumulate(len(FOLDING[ord(c)]) for c in text))
+    places = [(bisect_right(ends, start), bisect_right(ends, end)) for spans in found for start, end in spans]
+    spelled = dict.fromkeys(text[start : max(end, start + 1)] for start, end in places)
+    return Hit(len(found), version, position, _snippet(text, places[0][0]), list(spelled))
+
+
+def _spans(folded: str, term: Term) -> Iterator[tuple[int, int]]:
+    if not _SPACED_WORD.match(term.word):
+        return (match.span() for match in re.finditer(re.escape(term.word), folded))
+    matching = {word for word in set(_SPACED_WORD.findall(folded)) if term.matches(word[:MAX_WORD_CHARS])}
+    return (match.span() for match in _SPACED_WORD.finditer(folded if matching else "") if match[0] in matching)
+
+
+def _snippet(text: str, around: int) -> str:
+    start = max(around - _LEAD_CHARS, 0)
     if start:
         start = text.find(" ", start - 1, start + _LEAD_CHARS) + 1 or start
     end = start + _SNIPPET_CHARS
     return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
-
-
-def _unfolded(text: str, offset: int) -> int:
-    """Where in a text stands that which has this offset once it is folded."""
-    if text.isascii():
-        return offset
-    for position, character in enumerate(text):
-        offset -= len(FOLDING[ord(character)])
-        if offset < 0:
-            return position
-    return len(text)

@@ -25,7 +25,17 @@ from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_chan
 from ...runtime.decisions import copied_for
 from ...runtime.waits import INBOX
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError, busy
-from ..info import ConversationInfo, ConversationStatus, Page, Ref, UsageReport, Versions, status_of, waiting_keys
+from ..info import (
+    ConversationInfo,
+    ConversationStatus,
+    OtherVersion,
+    Page,
+    Ref,
+    UsageReport,
+    Versions,
+    status_of,
+    waiting_keys,
+)
 from ..info import Step as ModelStep
 from ..queue import has_queue
 from ..recording import Record
@@ -35,6 +45,7 @@ from . import erasure, listing, rows, search, steps, usage, versions
 from .database import WAIT_SECONDS, Database, WouldWaitError, parse_url, url_of
 from .rows import Head, locked_head, read_head
 from .schema import as_stored, conversations, deleted_usage, new_stamp, turns
+from .search import Hit
 
 Admit: TypeAlias = Callable[[sa.Connection, Head], None]
 
@@ -192,6 +203,16 @@ class Store(ForkAware):
             read_head(connection, ref)
             return versions.listed(connection, ref)
 
+    def load_all(self, ref: Ref) -> tuple[Context, list[OtherVersion]]:
+        with self.database.reading() as connection:
+            return self._load(connection, ref, read_head(connection, ref)), versions.set_aside(connection, ref)
+
+    def hit(self, ref: Ref, words: str) -> tuple[Hit, list[tuple[int, int]]] | None:
+        """What a search for words that are being typed finds in it, and the switches of version that lead there."""
+        with self.database.reading() as connection:
+            hit = search.hits(connection, [ref.key], search.terms_of(words, partial=True)).get(ref.key)
+            return (hit, versions.way_to(connection, ref, hit.version)) if hit else None
+
     def _load(self, connection: sa.Connection, ref: Ref, head: Head) -> Context:
         """Reads only the messages that follow the known ones, unless the database no longer has those."""
         revision, log, stamp, *_ = self._known.get(ref.key, _Known())
@@ -321,9 +342,9 @@ class Store(ForkAware):
             # With no runner, a step that another process has yet to save cannot land in the wrong version.
             rows.update(connection, ref, runner=None)
 
-    def switch_version(self, ref: Ref, index: int, version: int) -> None:
+    def switch_version(self, ref: Ref, index: int, version: int, state: Mapping[str, Any]) -> None:
         with self._changing(ref, new_stamp()) as (connection, head):
-            if versions.switch(connection, ref, self._load(connection, ref, head), index, version):
+            if versions.switch(connection, ref, self._load(connection, ref, head), index, version, state):
                 rows.make_due(connection, ref, time.time(), self.task_queue)
                 rows.update(connection, ref, runner=None)
 

@@ -6,7 +6,7 @@ its ``current`` is that version as the transaction found it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -15,9 +15,9 @@ import sqlalchemy as sa
 from agent_core import ConfigurationError, Context
 from agent_core.extend import dump_message, load_message
 
-from ..info import Ref, Versions, status_of
+from ..info import OtherVersion, Ref, Versions, status_of
 from ..versions import Change, has_run_calls, succeeding
-from . import rows
+from . import rows, search
 from .schema import conversations, new_stamp, state_history, versions
 
 
@@ -28,6 +28,27 @@ def listed(connection: sa.Connection, ref: Ref) -> tuple[Versions, ...]:
             current = [row.is_current for row in siblings].index(True)
             found.append(Versions(position, len(siblings), current, any(row.made_calls for row in siblings)))
     return tuple(found)
+
+
+def set_aside(connection: sa.Connection, ref: Ref) -> list[OtherVersion]:
+    """Oldest first."""
+    query = versions.select().where(versions.c.conversation == ref.key, versions.c.ending.is_not(None))
+    found = connection.execute(query.order_by(versions.c.number)).all()
+    indexes = {row.number: index for index, row in enumerate(found)}
+    endings = (Context(map(load_message, row.ending["messages"]), row.ending["state"]) for row in found)
+    return [OtherVersion(row.position, indexes.get(row.inside), next(endings)) for row in found]
+
+
+def way_to(connection: sa.Connection, ref: Ref, number: int | None) -> list[tuple[int, int]]:
+    """The switches, each a position and a version, that make the version of this row current."""
+    query = sa.select(*versions.c["number", "position", "inside"]).where(versions.c.conversation == ref.key)
+    found = {row.number: row for row in connection.execute(query.order_by(versions.c.number))}
+    way: list[tuple[int, int]] = []
+    while row := found.get(number):
+        siblings = [other for other in found.values() if (other.position, other.inside) == (row.position, row.inside)]
+        way.insert(0, (row.position, siblings.index(row)))
+        number = row.inside
+    return way
 
 
 def history(connection: sa.Connection, ref: Ref) -> list[Change]:
@@ -46,8 +67,10 @@ def begin(connection: sa.Connection, ref: Ref, current: Context, start: Context)
     _make_current(connection, ref, current, start, position)
 
 
-def switch(connection: sa.Connection, ref: Ref, current: Context, position: int, version: int) -> bool:
-    """False if that version is current already."""
+def switch(
+    connection: sa.Connection, ref: Ref, current: Context, position: int, version: int, state: Mapping[str, Any]
+) -> bool:
+    """``state`` has changes to that version's. False if that version is current already."""
     is_in_log = type(position) is int and 0 <= position <= len(current.messages)
     siblings = _siblings(connection, ref, position) if is_in_log else []
     if type(version) is not int or not 0 <= version < len(siblings):
@@ -60,13 +83,15 @@ def switch(connection: sa.Connection, ref: Ref, current: Context, position: int,
     execute, number = connection.execute, siblings[version].number
     ending = execute(sa.select(versions.c.ending).where(versions.c.number == number)).scalar_one()
     execute(versions.update().where(versions.c.number == number).values(ending=None, made_calls=False))
+    search.remove_version(connection, number)
     execute(
         versions.update().where(versions.c.conversation == ref.key, versions.c.inside == number).values(inside=None)
     )
     for change in ending["history"]:
         execute(state_history.insert(), {"conversation": ref.key, **Change(*change)._asdict()})
     log = (*current.messages[:position], *map(load_message, ending["messages"]))
-    _make_current(connection, ref, current, succeeding(current, Context(log, ending["state"])), position)
+    new = succeeding(current, Context(log, ending["state"])).with_state(state)
+    _make_current(connection, ref, current, new, position)
     return True
 
 
@@ -94,6 +119,7 @@ def _set_aside(connection: sa.Connection, ref: Ref, current: Context, position: 
     }
     made_calls = has_run_calls(Context(tail, current.state))
     execute(versions.update().where(versions.c.number == number).values(ending=ending, made_calls=made_calls))
+    search.add_version(connection, number, tail)
     later = (versions.c.conversation == ref.key) & versions.c.inside.is_(None) & (versions.c.position > position)
     execute(versions.update().where(later).values(inside=number))
     execute(state_history.delete().where(state_history.c.conversation == ref.key, state_history.c.length > position))

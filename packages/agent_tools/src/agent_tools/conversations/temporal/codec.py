@@ -54,6 +54,7 @@ def dump_request(request: TurnRequest) -> JSONObject:
         "input": dump_input(request.input),
         "streaming": request.streaming,
         "is_due": request.is_due,
+        "key": request.key,
         "replacing": request.replacing and asdict(request.replacing),
     }
     data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
@@ -116,9 +117,8 @@ def load_request(
         options["budget"] = Budget(**data["budget"])
     options["tools"] = [tools[name] for name in data.get("tools", ())]
     replacing = Replacement(**data["replacing"]) if data.get("replacing") else None
-    return TurnRequest(
-        load_input(data["input"]), options, data["streaming"], replacing, is_due=data.get("is_due", False)
-    )
+    given, is_due = load_input(data["input"]), data.get("is_due", False)
+    return TurnRequest(given, options, data["streaming"], replacing, key=data.get("key"), is_due=is_due)
 
 
 def dump_events(events: Sequence[Event]) -> list[JSONObject]:

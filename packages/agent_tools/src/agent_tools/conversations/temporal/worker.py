@@ -154,7 +154,7 @@ class _Attempt:
         if self._cancelled:
             runner.stop()
         if self._input_is_stored:
-            request = evolve(request, input=None, replacing=None)
+            request = evolve(request, input=None, replacing=None, key=None)
         work = asyncio.create_task(runner.run(request))
         work.add_done_callback(lambda _: self._news.set())
         try:
