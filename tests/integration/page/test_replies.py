@@ -30,6 +30,7 @@ def test_maths_task_lists_and_line_breaks_in_tables(start):
     say(page, "Go")
     expect(page.locator("math")).to_have_text(["πr2", "ab\N{MINUS SIGN}c", "x1"])
     expect(page.locator(".prose p")).to_contain_text("costs $5 or $10.")
+    expect(button(page, "Send")).to_be_visible()
     above, below = (part.bounding_box() for part in page.locator("mfrac > *").all())
     assert above["y"] + above["height"] <= below["y"]
     expect(page.locator(".task")).to_have_text(["Measured", "Cut"])
@@ -98,3 +99,39 @@ def test_a_derivation_lines_up_and_its_result_is_boxed(start):
     assert upper["y"] < lower["y"]
     expect(page.locator("[notation=box]")).to_have_css("border-top-width", "1px")
     expect(page.locator("[notation$=strike]")).not_to_have_css("background-image", "none")
+
+
+BRACKETED = [
+    r"$$A = \begin{pmatrix} 1 & 2 \\ 3 & 4 \\ 5 & 6 \end{pmatrix}^T \begin{bmatrix} x \\ y \end{bmatrix}$$",
+    r"In a line, $\begin{vmatrix} a \\ b \\ c \end{vmatrix}$ and \(\begin{Bmatrix} a \\ b \\ c \end{Bmatrix}\).",
+    r"\[ f = \begin{cases} 1 & x > 0 \\ 0 & x = 0 \\ -1 & x < 0 \end{cases} \]",
+    r"$$\left( \frac{\frac{a}{b}}{\frac{c}{d}} \right) \begin{Vmatrix} a \\ b \\ c \end{Vmatrix}$$",
+]
+
+
+def test_brackets_are_as_tall_as_what_they_hold(start):
+    page = start(PacedModel("\n\n".join(BRACKETED)))
+    say(page, "Go")
+    expect(page.locator("math")).to_have_count(5)
+    expect(button(page, "Send")).to_be_visible()
+    shares = page.locator("mo[fence]").evaluate_all(
+        "(all) => all.map((mo) => mo.getBoundingClientRect().height"
+        " / mo.parentNode.querySelector('mtable, mfrac').getBoundingClientRect().height)"
+    )
+    assert len(shares) == 13
+    assert min(shares) > 0.85
+
+
+def test_prices_formulas_and_chinese_are_right_while_streaming_and_after(start):
+    gate = Gate()
+    text = r"$$-$$$ or $20 (US$). The $n$th is \[ 3x - 2 \] then. **注意：**请看https://example.com/a了解。"
+    page = start(PacedModel([*text, gate]))
+    say(page, "Go")
+    for ending in ("Stop", "Send"):
+        expect(button(page, ending)).to_be_visible()
+        expect(page.locator(".prose")).to_contain_text("了解。")
+        expect(page.locator(".prose")).to_contain_text("$$-$$$ or $20 (US$).")
+        expect(page.locator(".prose :is(math, strong, a)")).to_have_text(
+            ["n", "3x−2", "注意：", "https://example.com/a"]
+        )
+        gate.set()

@@ -56,3 +56,7 @@ def test_angle_brackets_and_the_addresses_of_links_are_shown():
 
 def test_entities_do_not_become_control_characters():
     assert drawn("a&#x202e;b\x1b[2J") == ["a\\u202eb\\x1b[2J"]
+
+
+def test_emphasis_needs_no_space_beside_chinese():
+    assert "注意：这是重点。" in drawn("**注意：**这是重点。")

@@ -8,10 +8,11 @@ from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import Segment, SegmentLines
 
+from ..cjk import allow_cjk
 from .screen import inert
 
 # Rich's own parser takes `List<String>` for HTML, and drops it.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).use(allow_cjk)
 _PREVIEW_CHARS = 20_000
 
 

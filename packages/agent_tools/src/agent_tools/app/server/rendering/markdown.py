@@ -17,6 +17,7 @@ from pygments.util import ClassNotFound
 from agent_core.extend import JSONObject
 
 from ....conversations.transcript import continued
+from ...cjk import allow_cjk
 from .maths import find_maths, formula
 
 Tree: TypeAlias = list[Any]
@@ -45,7 +46,8 @@ def _parse(text: str) -> list[Token] | None:
     if len(text) > MAX_MARKDOWN_CHARS:
         return None
     # A parser for each text, because its link finder keeps state and this runs in many threads.
-    parser = MarkdownIt("gfm-like", {"html": False, "maxNesting": _MAX_DEPTH, "tasklists": True}).use(find_maths)
+    parser = MarkdownIt("gfm-like", {"html": False, "maxNesting": _MAX_DEPTH, "tasklists": True})
+    parser.use(find_maths).use(allow_cjk)
     parser.linkify.set({"fuzzy_link": False})  # type: ignore[union-attr]  # Or "setup.py" would be a link.
     tokens = parser.parse(text)
     return None if any(token.level >= _MAX_DEPTH - 1 for token in tokens) else tokens

@@ -1,11 +1,15 @@
-"""Finds LaTeX in Markdown, and turns it into trees of MathML, which browsers draw by themselves."""
+"""Finds LaTeX in Markdown, and turns it into trees of MathML, which browsers draw by themselves.
+
+Markdown has no standard for maths, and replies use the same signs for money. So what stands between two dollar signs
+is a formula only if it is whole. The plugins for markdown-it look only beside the signs, and draw "$20 (US$)".
+"""
 
 from __future__ import annotations
 
 import html
 import re
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -14,15 +18,31 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline
 
+from ...cjk import is_cjk
+
 _MAX_CHARS = 5000
 _MAX_DEPTH = 40
 _CLOSERS = {"$$": "$$", "\\[": "\\]", "\\(": "\\)", "$": "$"}
 _DISPLAYED = ("$$", "\\[")
+# As with backticks, a run of dollar signs is closed only by an equal one: "$$-$$$" is a range of price levels.
+_DELIMITED = re.compile(
+    r"(?<!\$)(\$\$?)((?:[^\\$]|\\.)++)\1(?!\$)"
+    r"|(\\\()((?:[^\\]|\\[^()])++)\\\)"
+    r"|(\\\[)((?:[^\\]|\\[^\[\]])++)\\\]",
+    re.DOTALL,
+)
+_ONLY_IN_LATEX = re.compile(r"\\[A-Za-z{]|\^|_\{|^_\d")
+_WORD = re.compile(r"(?:^|[\w,]|\*\*)\s+\(?[^\W\d]{2}|[^\W\d]{2}\s+\w")
+# A citation's numbers, a tick, or words.
+_IN_ESCAPED_BRACKETS = re.compile(r"\d[\d,–-]*(, [\d–-]+)*|\S|(?!\s)(?=.*([^\W\d]{3}|[^\0-\u2e7f]))[^\\^_=+]*")
 _BAR = re.compile(r"(?<!\\)\|")
 _HIDDEN_BAR = "\0"  # The parser has replaced any that the text had.
 _DEFINITION = re.compile(r"\\(def|(re)?new(command|environment)|Declare)")  # A macro can expand without end.
 # The converter knows none of these environments, and would show their rows as one line with each "&" in it.
 _ROWS = re.compile(r"\\(begin|end)\{(?:aligned|gathered|(?:gather|multline|eqnarray)\*?)\}")
+# It also leaves a matrix's brackets loose among its neighbours, where a power or another matrix gets hold of them.
+_MATRIX = re.compile(r"\\(begin|end)\{([pbBvV])matrix\}")
+_BRACKETS = {"p": "()", "b": "[]", "B": (r"\{", r"\}"), "v": "||", "V": (r"\|", r"\|")}
 _ROW_GAP = re.compile(r"(?<=\\\\)\[-?[\d.]+(?:pt|em|ex|mm|cm)\]")
 _ESCAPED = re.compile(r"\\([%&$#_{}])")
 _TAGS = re.compile(
@@ -53,6 +73,9 @@ def _on_own_lines(state: StateBlock, first: int, end: int, only_asking: bool) ->
         return False
     if any(state.isEmpty(line) for line in range(first, last)):
         return False
+    content = state.src[start + 2 : close]
+    if not re.search(r"[\w\\]", content) or (opener == "\\[" and _IN_ESCAPED_BRACKETS.fullmatch(content)):
+        return False
     if not only_asking:
         token = state.push("maths", "math", 0)
         token.content = state.getLines(first, last + 1, state.blkIndent, False).strip()[2:-2]
@@ -74,24 +97,37 @@ def _in_a_line(state: StateInline, only_asking: bool) -> bool:
 
 def _formula_at(text: str, position: int, end: int) -> tuple[str, str] | None:
     """The opener and the content of the formula that begins there."""
-    opener = next((opener for opener in _CLOSERS if text.startswith(opener, position)), None)
-    if opener is None:
+    found = _DELIMITED.match(text, position, min(end, position + _MAX_CHARS))
+    if found is None:
         return None
-    start = position + len(opener)
-    close = text.find(_CLOSERS[opener], start, min(end, start + _MAX_CHARS))
-    after = close + len(opener)
-    if close <= start or not _is_formula(opener, text[start:close], text[after : after + 1]):
+    opener, content = (group for group in found.groups() if group)
+    if "`" in content or not content.strip():
         return None
-    return opener, text[start:close]
+    if opener == "\\[" and _IN_ESCAPED_BRACKETS.fullmatch(content):
+        return None
+    before, after = text[max(position - 1, 0) : position], text[found.end() : found.end() + 1]
+    return None if "$" in opener and _are_plain_dollars(opener, content, before, after) else (opener, content)
 
 
-def _is_formula(opener: str, content: str, following: str) -> bool:
-    """Prices, a shell's variables and escaped brackets are not."""
-    if "`" in content:
-        return False
-    if opener == "$":
-        return content == content.strip() and not re.match(r"[\w{(]", following, re.ASCII)
-    return opener != "\\[" or re.search(r"[\\^_=+]", content) is not None
+def _are_plain_dollars(sign: str, content: str, before: str, after: str) -> bool:
+    """Whether two dollar signs, or two pairs, belong to prices, price levels or variables."""
+    if _ONLY_IN_LATEX.search(content):
+        return sign == "$" and content[0].isspace() != content[-1].isspace()
+    depths = list(accumulate((character in "([") - (character in ")]") for character in content))
+    if depths[-1] or min(depths) < 0:  # $20 (US$)
+        return True
+    if not any(map(str.isalnum, content)):  # $$-$$, but not the operator $+$
+        return len(sign + content) > 2 or content in "-–/"
+    if "=" not in content and any(map(is_cjk, content)):  # Such prose has no spaces to tell it by.
+        return True
+    if sign == "$$":  # $$ or $$
+        return bool(_WORD.search(content)) and not re.search("[=+_]", content)
+    if content != content.strip() or re.match("[0-9{]", after) or re.match("[A-Za-z0-9]", before):  # $5-$10, 5$-10$
+        return True
+    if re.match("[A-Za-z_(]", after) and re.search("[A-Za-z]{3}", content):  # $HOME$PATH, but not $n$th
+        return True
+    is_unfinished = content[-1] in "-–~/:>,." or (content[-1] == "=" and after.isalpha())  # $5-$, $a/$b
+    return is_unfinished or (content[0].isdigit() and "=" not in content and bool(_WORD.search(content)))  # $5 in US$
 
 
 def _hide_bars_from_tables(state: StateCore) -> None:
@@ -141,11 +177,16 @@ def formula(latex: str, opener: str) -> list[Any]:
 def _converted(latex: str, display: str) -> Element:
     from latex2mathml.converter import convert_to_element
 
-    latex = _ROW_GAP.sub("", _ROWS.sub(r"\\\1{align*}", latex))
+    latex = _ROW_GAP.sub("", _ROWS.sub(r"\\\1{align*}", _MATRIX.sub(_bracketed, latex)))
     element = convert_to_element(latex, display=display)
     if element.find("mrow/mspace[@linebreak='newline']") is not None:  # Browsers break lines only in a table.
         return convert_to_element(rf"\begin{{align*}}{latex}\end{{align*}}", display=display)
     return element
+
+
+def _bracketed(edge: re.Match[str]) -> str:
+    left, right = _BRACKETS[edge[2]][0], _BRACKETS[edge[2]][1]
+    return rf"{{\left{left}\begin{{matrix}}" if edge[1] == "begin" else rf"\end{{matrix}}\right{right}}}"
 
 
 def _tree(element: Element, depth: int) -> list[Any]:
