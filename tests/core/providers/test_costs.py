@@ -58,6 +58,20 @@ def test_given_prices_come_before_the_routers_figure(server):
     assert Agent(router(server.script(billed(cost=5)), prices=Prices(10_000, 0))).run("Hi").cost == 1
 
 
+def test_a_call_with_no_price_halts_later_turns_until_the_model_has_prices(server):
+    server.default = billed()
+    budget = Budget(cost=3, scope="conversation")
+    first = Agent(router(server), budget=budget).run("Hi")
+    with pytest.raises(BudgetError, match="cost of openrouter:acme/unlisted is not known"):
+        Agent(router(server), budget=budget).run("More", context=first.context)
+
+    priced = Agent(router(server, prices=Prices(20_000, 0)), budget=budget)
+    second = priced.run("More", context=first.context)
+    with pytest.raises(BudgetError, match=r"has cost \$4"):
+        priced.run("More", context=second.context)
+    assert len(server.requests) == 2
+
+
 def test_a_money_budget_halts_when_the_figure_does_not_come(server):
     with pytest.raises(BudgetError, match="cost of openrouter:acme/unlisted is not known"):
         Agent(router(server.script(billed())), output=int).run("Hi", budget=Budget(cost=1))

@@ -56,6 +56,17 @@ def test_tokens_that_a_tool_adds_have_no_price():
     assert result.usage == result.context.usage
 
 
+@pytest.mark.parametrize("prices", [Prices(1, 1), None])
+def test_a_budget_counts_tokens_that_a_tool_adds_at_the_models_price(prices):
+    def search(context: ToolContext) -> None:
+        context.add_usage(Usage(1_000_000, 0))
+
+    scripted = ScriptedModel(ToolCall("c", "search"), "Done")
+    scripted.name, scripted.model = "openai", "gpt-4o"
+    with pytest.raises(BudgetError, match="has cost"):
+        Agent(Model(scripted, prices=prices), tools=[search], budget=Budget(cost=1)).run("Hi")
+
+
 def test_a_value_that_finishes_the_run_is_checked():
     class Even(Hook):
         def check_output(self, run, output):

@@ -23,7 +23,7 @@ from ..context import costs
 from ..context.context import Context, ContextProtocol, charges_in
 from ..context.costs import charges_of, waiting_charges, waiting_key, waiting_keys
 from ..context.memo import Fold
-from ..context.messages import Charge, Message, Usage
+from ..context.messages import Bill, Charge, Message, Usage
 from ..context.stored_form import dump_charges
 from ..errors import BudgetError, ConfigurationError, OptionTypeError
 from ..providers.model import Model
@@ -36,15 +36,21 @@ TURN = "core.turn"
 """The state key of an unfinished turn under a budget: how many charges came before it, and any budget of its own."""
 _FIRST_WAITING = waiting_key(0)
 _SIZE = Fold("core.size", 0)
+_CHEAPER = {"service_tier=flex"}  # A budget can count the standard rate for it.
 
 
 class Account:
-    """Charges, with the sums that budgets ask for before every call. Nothing is priced until one asks."""
+    """Charges, with the sums that budgets ask for before every call. Nothing is priced until one asks.
 
-    def __init__(self, charges: Iterable[Charge] = ()) -> None:
+    It is too late to give a price to the calls of an earlier run, and tokens that name no model never had one. Where
+    such a charge lacks a price, it is counted at that of the model which the run has now.
+    """
+
+    def __init__(self, charges: Iterable[Charge] = (), *, is_earlier: bool = False) -> None:
         self.charges: list[Charge] = []
         self.unpriced: dict[str, frozenset[str]] = {}
         """By model, what ``cost`` has had to leave out."""
+        self._is_earlier = is_earlier
         self.tokens, self._priced, self._cost = 0, 0, Decimal(0)
         for charge in charges:
             self.add(charge)
@@ -53,16 +59,28 @@ class Account:
         self.charges.append(charge)
         self.tokens += (charge.estimate or charge.usage).total_tokens or 0
 
-    def cost(self) -> Decimal:
+    def cost(self, model: Model) -> Decimal:
         for charge in self.charges[self._priced :]:
             self._priced += 1
-            self._cost += costs.likely_cost(charge) or 0
+            dollars, gaps = costs.likely_cost(charge) or Decimal(0), frozenset[str]()
             if charge.cost is None and (charge.estimated_cost is None or not charge.estimate):
-                # Flex costs less than the standard rate, so a budget can count that.
-                gaps = costs.listed_quote(charge).gaps - {"service_tier=flex"}
-                if gaps:
-                    self.unpriced[charge.model] = gaps - {"tokens"} or gaps
+                gaps = costs.listed_quote(charge).gaps - _CHEAPER
+            if gaps and (self._is_earlier or charge.model == costs.UNKNOWN_MODEL):
+                dollars, gaps = _quote_at(model, charge)
+            self._cost += dollars
+            if gaps := gaps - _CHEAPER:
+                self.unpriced[charge.model] = gaps - {"tokens"} or gaps
         return self._cost
+
+
+def _quote_at(model: Model, charge: Charge) -> costs.Quote:
+    usage = charge.estimate or charge.usage
+    if model.prices:
+        return costs.own_quote(model.prices, model.name, usage, charge.bills)
+    if charge.model != model.name:
+        bill = Bill("", {}, host=urlsplit(model.provider.address).hostname)
+        charge = Charge(model.name, usage, estimate=usage, bills=(bill,))
+    return costs.listed_quote(charge)
 
 
 class Ledger:
@@ -89,7 +107,7 @@ class Ledger:
 
     @cached_property
     def earlier(self) -> Account:
-        return Account(charges_in(self._opening))
+        return Account(charges_in(self._opening), is_earlier=True)
 
     @property
     def carries_on(self) -> bool:
@@ -99,7 +117,8 @@ class Ledger:
 
     @cached_property
     def turn(self) -> Account:
-        return Account(self.earlier.charges[self._charges_before_turn() :] if self.carries_on else ())
+        charges = self.earlier.charges[self._charges_before_turn() :] if self.carries_on else ()
+        return Account(charges, is_earlier=True)
 
     def _charges_before_turn(self) -> int:
         log, state = self._opening.messages, self._opening.state
@@ -231,16 +250,13 @@ class Budget:
     def _cost_exceeded(self, run: Run) -> str | None:
         if self.cost is None:
             return None
-        spent = run.ledger.spent.cost()
-        unpriced = run.ledger.spent.unpriced
-        for model in sorted(unpriced.keys() - {costs.UNKNOWN_MODEL}):
+        own, earlier = run.ledger.spent, self._earlier(run)
+        spent = own.cost(run.model) + earlier.cost(run.model)
+        for model, gaps in sorted((own.unpriced | earlier.unpriced).items()):
             return (
                 f"The budget cannot be kept, because the cost of {model} is not known: there is no price for "
-                f"{', '.join(sorted(unpriced[model]))}. Give the model prices, with any fees."
+                f"{', '.join(sorted(gaps))}. Give the model prices, with any fees."
             )
-        spent += self._earlier(run).cost()
-        if unpriced := unpriced | self._earlier(run).unpriced:
-            run.warn_once("unpriced", f"The budget leaves out tokens with no price: {', '.join(sorted(unpriced))}.")
         if spent < self.cost:
             return None
         return f"The {self.scope} has cost ${spent.normalize():,f}, and its budget is ${self.cost:,f}."
