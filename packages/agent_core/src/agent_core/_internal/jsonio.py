@@ -49,15 +49,21 @@ def _with_unique_keys(pairs: list[tuple[str, Any]]) -> JSONObject:
 
 
 _scan = make_scanner(json.JSONDecoder(parse_float=_parse_float))  # type: ignore[arg-type]
-_scan_unique = make_scanner(json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_with_unique_keys))  # type: ignore[arg-type]
+_scan_written = make_scanner(
+    json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_with_unique_keys, strict=False)  # type: ignore[arg-type]
+)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
-def parse_json(text: str, max_depth: int = MAX_DEPTH, *, unique: bool = False) -> Any:
-    """Like ``json.loads``. Raises ValueError for bad or too deep JSON, and if ``unique`` for a key with two values."""
+def parse_json(text: str, max_depth: int = MAX_DEPTH, *, by_hand: bool = False) -> Any:
+    """Like ``json.loads``. Raises ValueError for bad or too deep JSON.
+
+    ``by_hand`` is for what a model or a person wrote. A raw line break in a string then means itself, and a key with
+    two different values is refused.
+    """
     text = text.strip(" \t\n\r")  # json.loads does this with two patterns, which is a tenth of a streamed chunk's cost.
     try:
-        value, end = (_scan_unique if unique else _scan)(text, 0)
+        value, end = (_scan_written if by_hand else _scan)(text, 0)
     except StopIteration as stop:
         raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:

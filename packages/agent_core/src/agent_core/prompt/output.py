@@ -6,7 +6,6 @@ Without a schema mode, models put the JSON in a fence or among sentences, so it 
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -23,8 +22,7 @@ _FENCED = re.compile(r"```[a-zA-Z]*[ \t\r]*\n(.*?)```", re.DOTALL)
 _FENCE_BEFORE = re.compile(r"```[a-zA-Z]*\s*\Z")
 # Prose such as [see below] and {name} does not start like this. Broken JSON does, and is never searched inside.
 _OPENER = re.compile(r"""\{\s*(?:["'}]|\w+\s*:|//)|\[\s*(?:["'{\[\]]|[-\d]|true|false|null)""")
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
-_TOKEN = re.compile(_STRING.pattern + r"|[\[\]{}]", re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _KEY = re.compile(r"""(\w+)["']?\s*:""")
 _CITATION = re.compile(r"\[\s*\d*\s*\]")
 _MENTION = re.compile(r"\[\d+\]|\{\}")
@@ -90,7 +88,7 @@ def find_json(reply: str, keys: Collection[str], *, takes_list: bool) -> Any:
     fenced = _FENCED.findall(reply)
     if len(fenced) == 1 and not _OPENER.match(fenced[0].strip()):
         with suppress(ValueError):
-            return _parse(fenced[0])
+            return parse_json(fenced[0], by_hand=True)
     spans = [span for span in _spans(reply) if not _is_mentioned(span)] or [whole]
     # The choice never depends on which one is valid: that would take an example in place of a faulty answer.
     preferences: list[Callable[[_Span], Any]] = [
@@ -137,19 +135,9 @@ def _span(reply: str, start: int, end: int) -> _Span:
     before = ("\n" + reply[:start]) if start < _NEARBY else reply[start - _NEARBY : start]
     span = _Span(reply[start:end], before, reply[end : end + _NEARBY])
     try:
-        return span._replace(data=_parse(span.text))
+        return span._replace(data=parse_json(span.text, by_hand=True))
     except ValueError as error:
         return span._replace(error=error)
-
-
-def _parse(text: str) -> Any:
-    try:
-        return parse_json(text, unique=True)
-    except json.JSONDecodeError as error:
-        if not error.msg.startswith("Invalid control character"):
-            raise
-    # A raw line break or tab in a string can mean only itself.
-    return parse_json(_STRING.sub(lambda string: json.dumps(json.loads(string[0], strict=False)), text), unique=True)
 
 
 def _keys(span: _Span) -> set[str]:

@@ -16,7 +16,6 @@ MAX_DEPTH = 100
 _QUOTED_CHARS = 1000
 
 _CUT = "The call was cut off before its end, so it was not run. Send it again, in smaller pieces if it is long."
-_TOO_DEEP = f"The arguments are nested more than {MAX_DEPTH} levels deep."
 _OPENING_FENCE = re.compile(r"```[\w-]*")
 _TOKEN = re.compile(
     r"""
@@ -94,41 +93,17 @@ def check_json(value: object) -> None:
         if not containers:
             return
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    raise BadArguments(_TOO_DEEP)
-
-
-def _finite(number: str) -> float:
-    value: float = parse_json(number)  # It keeps the digits that a float would lose.
-    if not math.isfinite(value):
-        raise BadArguments(f"The arguments hold {number[:20]}, which is not a finite number.")
-    return value
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        for key, value in pairs:
-            if value != found[key]:
-                raise BadArguments(f"The arguments give {excerpt(key)!r} twice, with different values. Give it once.")
-    return found
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite, strict=False
-)
+    raise BadArguments(f"The arguments are nested more than {MAX_DEPTH} levels deep.")
 
 
 def _decode(text: str) -> Any:
     try:
-        value = _DECODER.decode(text)
-    except RecursionError:
-        raise BadArguments(_TOO_DEEP) from None
-    except (json.JSONDecodeError, BadArguments):
+        value = parse_json(text, MAX_DEPTH, by_hand=True)
+    except json.JSONDecodeError:
         raise
-    except ValueError:  # Python refuses to convert an integer of thousands of digits.
-        raise BadArguments("The arguments hold a number with too many digits.") from None
-    if text.count("{") + text.count("[") > MAX_DEPTH:
-        check_json(value)
+    except ValueError as error:
+        raise BadArguments(f"The arguments cannot be read: {error}.") from None
+    check_json(value)
     return value
 
 
