@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
+from agent_core import Model, Prices
 from agent_tools import MCPServer, files, terminal
-from tests.integration.page.support import add, button, expect_answers, order, path_of, say
+from tests.integration.page.support import add, button, expect_answers, expect_replies, order, path_of, say
 from tests.integration.store_servers import free_port
-from tests.tools.app.server.support import PacedModel, call
+from tests.tools.app.server.support import Gate, PacedModel, call
 
 SERVER = """
 from mcp.server.mcpserver import MCPServer
@@ -142,6 +143,19 @@ def test_the_terminal_pane_says_when_it_is_full_and_stays_at_its_end(start, tmp_
     top, below = page.locator(".terminal").evaluate("n => [n.scrollTop, n.scrollHeight - n.scrollTop - n.clientHeight]")
     assert top > 0
     assert below < 2
+
+
+def test_a_stopped_reply_has_an_estimated_cost_and_so_has_each_total_with_it(start):
+    page = start(Model(PacedModel(["four" * 100, Gate()], "Whole"), prices=Prices(0, 100)))
+    say(page, "Go")
+    expect_replies(page, "four" * 100)
+    button(page, "Stop").click()
+    expect(page.locator("#usage")).to_have_text("about $0.01")
+    say(page, "Again")
+    expect(page.locator("#usage")).to_contain_text("about $0.012 · 120 tokens")
+    button(page, "Tool usage").click()
+    expect(page.locator("#spending td:last-child")).to_have_text("about $0.012")
+    expect(page.locator("#spending")).to_contain_text("marks an estimate")
 
 
 def test_each_mcp_server_shows_its_tools_or_why_it_does_not_work(start, stack):

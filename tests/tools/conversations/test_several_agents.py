@@ -212,10 +212,13 @@ def test_an_unknown_cost_stays_unknown_and_a_limit_counts_an_estimate(opened):
     opened("No price").open("a").send("Two")
     report = opened().usage()
     assert (report.cost, report.spent, [used.cost for used in report.models]) == (None, CENT, [CENT, None])
+    assert report.estimated_cost is None
     uncounted = Message("assistant", [Text("x" * 4000)], usage=Usage())
     opened(agent=Agent(Model(ScriptedModel(uncounted), prices=Prices(0, 10)))).open("b", owner="bob").send("Three")
     report = opened().usage(owner="bob")
     assert (report.cost, report.spent) == (None, CENT)
+    (step,) = opened().get("b", owner="bob").steps()
+    assert report.estimated_cost == report.models[0].estimated_cost == step.estimated_cost == CENT
 
 
 def test_deleting_a_conversation_frees_no_money(opened):

@@ -112,6 +112,8 @@ class Step:
     """"reply" or "summary"."""
     usage: Usage
     cost: Decimal | None
+    estimated_cost: Decimal | None = None
+    """In place of a ``cost`` that is unknown, as that of a stopped reply is."""
     started_at: float
     seconds: float | None
     depth: int
@@ -159,6 +161,8 @@ class ModelUsage:
     cache_write_tokens: int = 0
     cost: Decimal | None = None
     """In dollars, or None if that of any call is unknown."""
+    estimated_cost: Decimal | None = None
+    """In place of a ``cost`` that is unknown, if each call has at least an estimate."""
 
 
 @frozen
@@ -178,6 +182,12 @@ class UsageReport:
         if any(model.cost is None for model in (*self.models, *self.deleted)):
             return None
         return self.spent
+
+    @property
+    def estimated_cost(self) -> Decimal | None:
+        """In place of a ``cost`` that is unknown, if each call has at least an estimate."""
+        estimates = [model.estimated_cost for model in (*self.models, *self.deleted) if model.cost is None]
+        return self.spent if estimates and None not in estimates else None
 
 
 @frozen

@@ -90,7 +90,7 @@ def _show_timeline(screen: Screen, timeline: Timeline) -> None:
 def _show_entry(screen: Screen, entry: Entry) -> None:
     facts = [duration(entry.seconds)]
     if step := entry.step:
-        facts += [step.model, tokens(step), money(step.cost)]
+        facts += [step.model, tokens(step), money(step.cost, step.estimated_cost)]
     if call := entry.call:
         facts += [standing(call), decision_line(call)]
     when = moment(entry.at)[11:] if entry.step or entry.seconds is not None else ""

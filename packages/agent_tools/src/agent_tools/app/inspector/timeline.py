@@ -93,6 +93,9 @@ class Timeline:
         read = sum(step.usage.input_tokens or 0 for step in steps)
         cached = sum(step.usage.cached_tokens or 0 for step in steps)
         costs = [step.cost for step in steps if step.cost is not None]
+        estimates = [step.estimated_cost for step in steps if step.estimated_cost is not None]
+        dollars = sum(costs + estimates, Decimal(0))
+        cost = money(None, dollars) if estimates else money(dollars)
         return {
             "model calls": f"{len(self.steps):,}",
             "tool calls": f"{sum(entry.kind == 'tool' for entry in self.entries):,}",
@@ -100,7 +103,7 @@ class Timeline:
             "tokens in": f"{read:,}",
             "from the cache": f"{cached / (read or 1):.0%}",
             "tokens out": f"{sum(step.usage.output_tokens or 0 for step in steps):,}",
-            "cost": money(sum(costs, Decimal(0))) if len(costs) == len(steps) else "unknown",
+            "cost": cost if len(costs + estimates) == len(steps) else "unknown",
         }
 
 

@@ -91,6 +91,7 @@ def read(connection: sa.Connection, key: str) -> tuple[Step, ...]:
             purpose=row.purpose,
             usage=Usage(**{column: getattr(row, column) for column in TOKEN_COLUMNS}),
             cost=usage.dollars(row.cost),
+            estimated_cost=usage.dollars(row.estimated_cost),
             started_at=row.at,
             seconds=row.duration,
             depth=row.depth or 0,

@@ -164,10 +164,12 @@ def _models(connection: sa.Connection, table: sa.Table, query: _Query) -> tuple[
     sums = (money // _SPLIT, money % _SPLIT, *table.c[TOKEN_COLUMNS])
     totals = (sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger) for column in sums)
     models, spent = [], Decimal(0)
-    for row in connection.execute(query.add_columns(sa.func.count(table.c.cost), *totals)):
-        name, calls, calls_with_cost, high, low, *tokens = row
+    for row in connection.execute(query.add_columns(sa.func.count(table.c.cost), sa.func.count(money), *totals)):
+        name, calls, calls_with_cost, calls_with_estimate, high, low, *tokens = row
         dollars = Decimal(high * _SPLIT + low) / 10**_DECIMALS
         counts = dict(zip(TOKEN_COLUMNS, tokens, strict=True))
-        models.append(ModelUsage(name, calls, **counts, cost=dollars if calls_with_cost == calls else None))
+        cost = dollars if calls_with_cost == calls else None
+        estimate = dollars if calls_with_cost < calls_with_estimate == calls else None
+        models.append(ModelUsage(name, calls, **counts, cost=cost, estimated_cost=estimate))
         spent += dollars
     return tuple(models), spent

@@ -61,9 +61,9 @@ def group_view(group: ToolGroup, deps: Any) -> JSONObject:
 
 
 def spending_view(report: UsageReport) -> JSONObject:
-    view: JSONObject = {**cost_fields(report.cost, None), "spent": float(report.spent)}
+    view: JSONObject = {**cost_fields(report.cost, report.estimated_cost), "spent": float(report.spent)}
     for name, models in (("models", report.models), ("deleted", report.deleted)):
-        view[name] = [asdict(model) | cost_fields(model.cost, None) for model in models]
+        view[name] = [asdict(model) | cost_fields(model.cost, model.estimated_cost) for model in models]
     return view
 
 
