@@ -10,7 +10,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -35,7 +35,7 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Emit, ModelCall, added_charges, resolve, state_changes, turn_model
+from agent_core.extend import Emit, JSONObject, ModelCall, added_charges, resolve, state_changes, turn_model
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
@@ -43,6 +43,7 @@ from ..records.pending import open_calls
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
+from .jobs import KeptJob
 from .queue import Queued, due_at, has_key, is_cut_off, keeping_key, queued
 from .recording import MAX_ERROR_CHARS, Record, Recorder
 from .sql.rows import Head
@@ -302,6 +303,9 @@ class TurnRunner:
 
     def note_call(self, run: Run, call: ModelCall) -> None:
         self._records.append(self._recorder.record(run, call))
+
+    def keep_job(self, name: str, title: str, stop: Callable[[], object]) -> Callable[[JSONObject], None]:
+        return KeptJob(self._store, self._ref, name, title, stop).end
 
     def checkpoint(self, run: Run) -> Awaitable[None] | None:
         self._run = self._run or run

@@ -2,6 +2,7 @@
 
 - A command gets no secret-looking variable, unless it is given in ``env``.
 - A command that fails or times out is an error. Either way its output is kept, and ``details`` say how it ended.
+- A background job is its owner's alone, and ends with the stored conversation that started it.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Annotated, Any, Unpack
 
 from attrs import define, field
 
-from agent_core import ConfigurationError
+from agent_core import AgentError, ConfigurationError, Run
 from agent_core.extend import JSONObject, explains_arguments, in_thread
 
 from ...errors import ToolError
@@ -25,15 +26,16 @@ from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Approval, Tool, ToolContext, ToolOptions, apply_rule, tool
 from ..secrets import without_secrets
 from .allowlist import AllowList
-from .job import UNATTENDED, Launcher, ShellJob, on_this_machine
+from .job import UNATTENDED, JobKeeper, Launcher, ShellJob, on_this_machine
 from .sandbox import Bubblewrap, Hints, Sandbox
 
 __all__ = ["Launcher", "Sandbox", "terminal"]
 
 _SPARE_SECONDS = 30  # A command's own timeout comes before its tool's, and keeps the output.
 
-_MAX_RUNNING_JOBS = 16
+_MAX_RUNNING_JOBS = 16  # For each owner.
 _MAX_KEPT_JOBS = 256
+_MAX_TITLE_CHARS = 200
 _FIRST_LOOK_SECONDS = 0.5  # A background job that fails at once is reported at once.
 
 
@@ -140,7 +142,8 @@ class Session:
     only: AllowList | None
     explain: Callable[[str, bool], str] | None = None
     """Takes a command's output and whether it failed, and says which limit of the sandbox it may have met."""
-    jobs: dict[str, ShellJob] = field(factory=dict)
+    jobs: dict[tuple[str | None, str], ShellJob] = field(factory=dict)
+    """By owner and name. Outside a store there is no owner."""
 
     async def run_terminal_command(
         self,
@@ -159,16 +162,19 @@ class Session:
             allowed = ", ".join(self.only.entries) or "none"
             raise ToolError(f"Not run. Only these commands may run, one at a time: {allowed}.")
         if background:
-            self._make_room()
+            self._make_room(context.run.owner)
         seconds = min(timeout or self.timeout, self.max_timeout)
         added = {**UNATTENDED, **self.env}
         launch = self.launcher(command, self.folder, added)
         report = None if background else context.progress
         job = ShellJob(launch, self.folder, without_secrets(os.environ) | added, report, is_background=background)
+        name = None
         try:
             await job.wait(_FIRST_LOOK_SECONDS if background else seconds)
             if not job.has_ended and not background:
                 await job.stop("timed_out")
+            elif not job.has_ended:
+                name = await self._leave_running(job, command, context.run)
         except (OSError, ValueError) as error:
             raise ToolError(f"The command could not be started: {error}.") from error
         except asyncio.CancelledError:
@@ -179,9 +185,7 @@ class Session:
             raise
         if job.outcome == "timed_out":
             raise ToolError(self._timeout_notice(seconds) + self._report(job, context))
-        if background and not job.has_ended:
-            name = secrets.token_hex(4)  # Conversations share a terminal, and must not guess each other's jobs.
-            self.jobs[name] = job
+        if name:
             return f"Started the job {name}. {self._report(job, context, name)}"
         return self._result(job, context)
 
@@ -193,30 +197,41 @@ class Session:
         Args:
             wait: Seconds to wait for its end
         """
-        found = self._find(job)
+        found = self._find(job, context)
         await found.wait(min(wait, self.max_timeout))
         return self._result(found, context, job)
 
     async def stop_terminal_job(self, job: str, context: ToolContext) -> str:
         """Stop a background job, and get its last output."""
-        found = self._find(job)
+        found = self._find(job, context)
         await found.stop()
         return self._report(found, context, job)
 
     async def stop_all(self) -> None:
         await asyncio.gather(*(job.stop() for job in list(self.jobs.values())))
 
-    def _find(self, name: str) -> ShellJob:
-        if name not in self.jobs:
-            raise ToolError(f"There is no job {name!r}. Jobs end with the program that started them: start it again.")
-        return self.jobs[name]
+    async def _leave_running(self, job: ShellJob, command: str, run: Run) -> str:
+        name = secrets.token_hex(4)  # Runs that have no owner must not guess each other's jobs.
+        if isinstance(run.keeper, JobKeeper):
+            try:
+                await in_thread(job.entrust, run.keeper, name, command[:_MAX_TITLE_CHARS])
+            except AgentError:  # Nobody could see it or stop it.
+                await job.stop()
+                raise
+        self.jobs[run.owner, name] = job
+        return name
 
-    def _make_room(self) -> None:
-        ended = [name for name, job in list(self.jobs.items()) if job.has_ended]
-        if len(self.jobs) - len(ended) >= _MAX_RUNNING_JOBS:
+    def _find(self, name: str, context: ToolContext) -> ShellJob:
+        if not (job := self.jobs.get((context.run.owner, name))):
+            raise ToolError(f"There is no job {name!r}. Jobs end with the program that started them: start it again.")
+        return job
+
+    def _make_room(self, owner: str | None) -> None:
+        jobs = self.jobs.copy()
+        if sum(whose == owner and not job.has_ended for (whose, _), job in jobs.items()) >= _MAX_RUNNING_JOBS:
             raise ToolError(f"Not run. {_MAX_RUNNING_JOBS} background jobs are running, which is the limit. Stop one.")
-        for name in ended[:-_MAX_KEPT_JOBS]:
-            self.jobs.pop(name, None)
+        for key in [key for key, job in jobs.items() if job.has_ended][:-_MAX_KEPT_JOBS]:
+            self.jobs.pop(key, None)
 
     def _timeout_notice(self, seconds: float) -> str:
         notice = f"The command timed out after {seconds:g} s and was stopped. "
@@ -232,8 +247,8 @@ class Session:
 
     def _report(self, job: ShellJob, context: ToolContext, name: str | None = None) -> str:
         """How the job stands: in words for the model, and in the call's details for programs."""
-        outcome, output = job.outcome, job.new_output()
-        context.details = {"outcome": outcome, "exit_status": None if outcome == "running" else job.exit_status}
+        context.details = job.details
+        outcome, output = context.details["outcome"], job.new_output()
         if name:
             context.details["job"] = name
         sentences = []

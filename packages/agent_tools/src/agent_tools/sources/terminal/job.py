@@ -23,7 +23,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
+
+from agent_core.extend import JSONObject
 
 from ..processes import open_pipe
 from .emulator import Emulator
@@ -72,6 +74,14 @@ class Launcher(Protocol):
         """
 
 
+@runtime_checkable
+class JobKeeper(Protocol):
+    """A run's keeper that also keeps track of the jobs that the run leaves behind, as a store's does."""
+
+    def keep_job(self, name: str, title: str, stop: Callable[[], object]) -> Callable[[JSONObject], None]:
+        """Gives the function to call with the job's ``details`` once it has ended. Both block."""
+
+
 def on_this_machine(command: str, cwd: Path, env: Mapping[str, str]) -> AbstractContextManager[Sequence[str]]:
     if sys.platform == "win32":
         shell = shutil.which("pwsh") or "powershell"
@@ -115,6 +125,16 @@ class ShellJob:
             return "succeeded"
         return "failed"
 
+    @property
+    def details(self) -> JSONObject:
+        outcome = self.outcome
+        return {"outcome": outcome, "exit_status": None if outcome == "running" else self.exit_status}
+
+    def entrust(self, keeper: JobKeeper, name: str, title: str) -> None:
+        """Lets the keeper stop it, and tells the keeper of its end."""
+        record_ending = keeper.keep_job(name, title, self._begin_to_stop)
+        self._ended.add_done_callback(lambda _: record_ending(self.details))
+
     def new_output(self) -> str:
         with self._lock:
             return self._screen.take()
@@ -131,13 +151,16 @@ class ShellJob:
 
     async def stop(self, outcome: Outcome = "stopped") -> None:
         """Ends the command and all that it started. That goes ahead even if this is cancelled."""
+        self._begin_to_stop(outcome)
+        with suppress(Exception):
+            await self.wait(_STOP_SECONDS)
+
+    def _begin_to_stop(self, outcome: Outcome = "stopped") -> None:
         with self._lock:
             if self.exit_status is None or (self._is_background and not self.has_ended):
                 self._stopped_as = self._stopped_as or outcome
             if self._process:
                 self._process.stop()
-        with suppress(Exception):
-            await self.wait(_STOP_SECONDS)
 
     def _run(self) -> None:
         try:
