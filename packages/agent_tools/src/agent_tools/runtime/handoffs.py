@@ -42,6 +42,7 @@ def handoff(
     async def transfer(arguments: JSONObject, context: ToolContext) -> str:
         if parent_of(context.call_id):
             raise ToolError("Only the model can transfer the conversation, and a tool cannot.")
+        context.details = {"handed_to": name}
         return f"Transferred. You are now {name}: go on with the user's request."
 
     options = ToolOptions(idempotent=True, read_only=True) | options
@@ -98,13 +99,16 @@ class Team:
     def member(self, name: str) -> Agent[Any] | None:
         return self._members.get(name)
 
-    def handed_to(self, run: Run, messages: Sequence[Message]) -> Agent[Any] | None:
-        """The agent of the last handoff in these messages."""
+    def successor_in(self, messages: Sequence[Message]) -> str | None:
+        """The name that the last handoff in these messages gave."""
         if len(self._members) == 1:
             return None
         names = (result.handed_to for message in reversed(messages) for result in results_in(message))
-        name = next(filter(None, names), None)
-        if name is None:
+        return next(filter(None, names), None)
+
+    def handed_to(self, run: Run, messages: Sequence[Message]) -> Agent[Any] | None:
+        """The agent of the last handoff in these messages."""
+        if (name := self.successor_in(messages)) is None:
             return None
         if name not in self._members:
             run.warn_once("handoff", f"The conversation is with {name!r}, which {self._entry.name!r} cannot reach.")

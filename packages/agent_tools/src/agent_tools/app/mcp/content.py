@@ -15,7 +15,7 @@ from ...records.calls import Call, arguments_used
 from ...records.parts import as_text
 from ...runtime.decisions import approve, deny, supply
 from ...sources.mcp.client import object_schema
-from ...sources.mcp.questions import QUESTION
+from ...sources.mcp.questions import is_question
 from ...tools.tool import Delegate, Tool
 from ...tools.toolset import wire_name
 
@@ -67,7 +67,7 @@ def form_for(call: Call) -> types.ElicitRequestFormParams:
     shown = _visible(json.dumps(arguments, indent=2, ensure_ascii=False))
     if call.waiting_for == "approval":
         lines, schema = [f"Allow this call of {call.name}?", call.reason, shown], _NO_FIELDS
-    elif _is_question(call):
+    elif is_question(call):
         lines = [f"{arguments['server']} asks: {arguments['message']}", arguments.get("url"), arguments.get("problem")]
         schema = arguments.get("schema", _NO_FIELDS)
     else:
@@ -85,11 +85,7 @@ def decided(context: ContextProtocol, call: Call, answer: types.ElicitResult) ->
         if is_refused:
             return deny(context, call.id)
         return approve(context, call.id)
-    return supply(context, call.id, content if _is_question(call) else content.get("result"))
-
-
-def _is_question(call: Call) -> bool:
-    return call.name == QUESTION.name and call.parent is not None
+    return supply(context, call.id, content if is_question(call) else content.get("result"))
 
 
 def _visible(text: str) -> str:

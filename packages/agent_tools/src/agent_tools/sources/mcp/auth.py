@@ -11,11 +11,11 @@ from attrs import evolve, frozen
 
 from agent_core import ConfigurationError
 
-from .transports import MCPServerError, Remote
+from .transports import MCPServerError, Remote, Target
 
 if TYPE_CHECKING:
     import httpx2
-    from mcp.client.oauth import AuthorizationRequiredError, OAuthApp, ServerSettings
+    from mcp.client.oauth import FileOAuthStore, OAuthApp, ServerSettings, UserAuth
 
 Auth: TypeAlias = 'Literal["oauth"] | httpx2.Auth | OAuthApp'
 OwnerOf: TypeAlias = Callable[[Any], str | None]
@@ -41,26 +41,27 @@ class SignIn:
     def target(self, owner: str) -> Remote:
         return evolve(self.remote, auth=self.app.auth(self.remote.url, user_id=owner))
 
-    async def start(self, server: str, deps: Any, session_id: str, refusal: AuthorizationRequiredError | None) -> str:
-        auth = self.app.auth(self.remote.url, user_id=self.owner_in(server, deps))
-        with self._explained(server):
-            request = await auth.start_authorization(refusal.challenge if refusal else None, session_id=session_id)
-        return request.url
 
-    async def finish(self, server: str, deps: Any, session_id: str, callback_url: str) -> None:
-        owner = self.owner_in(server, deps)
-        with self._explained(server):
-            await self.app.finish_authorization(callback_url, user_id=owner, session_id=session_id)
+def user_auth(target: Target | None) -> UserAuth | None:
+    """What holds a person's tokens for the server, if a person signs in to it."""
+    from mcp.client.oauth import BrowserAuth, UserAuth
 
-    @contextmanager
-    def _explained(self, server: str) -> Iterator[None]:
-        from mcp.client.oauth import OAuthError
+    if not isinstance(target, Remote):
+        return None
+    if isinstance(target.auth, BrowserAuth):
+        return target.auth.for_server(target.url)
+    return target.auth if isinstance(target.auth, UserAuth) else None
 
-        try:
-            yield
-        except (OAuthError, ValueError) as error:
-            reason = self.remote.redact(str(error))
-            raise MCPServerError(f"Signing in to the MCP server {server!r} failed: {reason}. Start again.") from None
+
+@contextmanager
+def explained(server: str, target: Target) -> Iterator[None]:
+    from mcp.client.oauth import OAuthError
+
+    try:
+        yield
+    except (OAuthError, ValueError) as error:
+        reason = target.redact(str(error))
+        raise MCPServerError(f"Signing in to the MCP server {server!r} failed: {reason}. Start again.") from None
 
 
 def authorized(remote: Remote, auth: Auth, owner_of: OwnerOf | None) -> Remote | SignIn:
@@ -81,12 +82,25 @@ def authorized(remote: Remote, auth: Auth, owner_of: OwnerOf | None) -> Remote |
 
 
 def _browser_auth(settings: dict[str, ServerSettings] | None = None) -> httpx2.Auth:
-    """For the person at this machine. The tokens are in a file that only that user can read."""
-    import click
-    from mcp.client.oauth import BrowserAuth, FileOAuthStore
+    """For the person at this machine."""
+    from mcp.client.oauth import BrowserAuth
 
-    store = FileOAuthStore(Path(click.get_app_dir("agent-core"), "oauth"), encryption_key=None)
-    return BrowserAuth("agent-core", store=store, server_settings=settings)
+    return BrowserAuth("agent-core", store=_local_tokens(), server_settings=settings)
+
+
+def page_auth() -> dict[str, Any]:
+    """A server's options for that person's chat page. It has the same tokens, but opens no browser by itself."""
+    from mcp.client.oauth import OAuthApp
+
+    return {"auth": OAuthApp("agent-core", store=_local_tokens()), "owner": lambda deps: "local"}
+
+
+def _local_tokens() -> FileOAuthStore:
+    """In a file that only this user can read."""
+    import click
+    from mcp.client.oauth import FileOAuthStore
+
+    return FileOAuthStore(Path(click.get_app_dir("agent-core"), "oauth"), encryption_key=None)
 
 
 def configured_auth(url: str, fields: dict[str, str], scopes: list[str] | None) -> httpx2.Auth:

@@ -31,7 +31,7 @@ from .transports import Clues, MCPServerError, Remote, Target
 
 if TYPE_CHECKING:
     from mcp import Client, types
-    from mcp.client.oauth import AuthorizationRequiredError
+    from mcp.client.oauth import Challenge
 
 T = TypeVar("T")
 
@@ -64,8 +64,7 @@ class Lost(MCPServerError):
 
 class ServerConnection:
     def __init__(self, name: str, target: Target, timeout: float, on_question: OnQuestion | None) -> None:
-        self.sign_in: AuthorizationRequiredError | None = None
-        """Set while the server refuses a user who has to sign in."""
+        self._needs_sign_in = False
         self._name, self._target, self._timeout, self._on_question = name, target, timeout, on_question
         self._trouble: str | None = None
         self._is_retired = self._has_died = False
@@ -105,13 +104,17 @@ class ServerConnection:
         reason = self._started.result() or self._trouble
         if self._is_retired:
             return ServerStatus("idle")
-        if self.sign_in:
+        if self._needs_sign_in:
             return ServerStatus("needs_sign_in", reason)
         if reason:
             return ServerStatus("failed", reason)
         if self.is_spent:
             return ServerStatus("failed", f"The connection to the MCP server {self._name!r} was lost.{self._clues}")
-        return ServerStatus("connected")
+        return ServerStatus("connecting" if self._listing.locked() else "connected")
+
+    @property
+    def challenge(self) -> Challenge | None:
+        return self._clues.challenge
 
     @property
     def asks_in_rounds(self) -> bool:
@@ -131,7 +134,7 @@ class ServerConnection:
         if not self._started.done():
             await asyncio.wrap_future(self._started)
         if failure := self._started.result():
-            raise MCPServerError(failure)
+            raise self._lost(may_have_run=False) if self._is_retired else MCPServerError(failure)
 
     async def definitions(self, fresh_at: float) -> list[types.Tool]:
         """The same list until the server may have changed it, or if its lifetime had run out by ``fresh_at``."""
@@ -163,11 +166,17 @@ class ServerConnection:
         """For a request that only reads."""
         return await self._submit(lambda: request(self._client), self._timeout)
 
+    def doubt(self) -> None:
+        """Has the next listing ask the server, or try to start it, whatever it last answered."""
+        self._changes += 1
+        if self.has_ended:
+            self._retry_at = 0
+
     def retire(self) -> None:
-        """Has it end once its requests have."""
+        """Has it end once its requests have, or at once if they wait for a sign-in."""
 
         def stop_if_idle() -> None:
-            if not self._requests and self._started.done():
+            if self._clues.is_signing_in or (not self._requests and self._started.done()):
                 self._stop.set()
 
         self._retry_at, self._is_retired = 0, True
@@ -215,7 +224,7 @@ class ServerConnection:
             async with Clock(seconds) if seconds else nullcontext():
                 self._requests.append(clocks := running_clocks())  # The task has the caller's context.
                 answer = await request()
-            self.sign_in = self._trouble = None
+            self._needs_sign_in, self._trouble = False, None
             return answer
         except ConnectionClosedError as error:
             raise self._lost(may_have_run=not isinstance(error.__cause__, httpx2.ConnectError)) from None
@@ -364,7 +373,7 @@ class ServerConnection:
             return f"it gave no answer in {self._timeout:g} s"
         text = str(error) or type(error).__name__
         if isinstance(error, AuthorizationRequiredError):
-            self.sign_in, text = error, f"the user has to sign in ({text})"
+            self._needs_sign_in, text = True, f"the user has to sign in ({text})"
         elif isinstance(error, MCPError) and isinstance(error.data, dict) and "elicitations" in error.data:
             text += f". The user must first do this: {json_text(error.data['elicitations'])}"
         return self._clues.redact(self._target.redact(text))[:2000].rstrip(".")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from agent_core.extend import JSONObject, Shape, in_thread, parse_json, resolve, to_json_value
 
 from ...errors import ToolError
+from ...records.calls import Call
 from ...runtime.suspension import Inner
 from ...tools.arguments import coerce
 from ...tools.tool import Tool
@@ -33,6 +34,10 @@ def question_of(server: str, request: types.ElicitRequestParams) -> JSONObject:
     return {"server": server, "message": request.message, "schema": request.requested_schema}
 
 
+def is_question(call: Call) -> bool:
+    return call.name == QUESTION.name and call.parent is not None
+
+
 async def ask_by_suspending(inner: Inner, question: JSONObject) -> JSONObject:
     """The protocol's response. The question is a call that waits for its result."""
     for _ in range(_MAX_TRIES):
@@ -41,10 +46,9 @@ async def ask_by_suspending(inner: Inner, question: JSONObject) -> JSONObject:
             return _DECLINE
         if result.status != "ok":
             return _CANCEL
-        try:
+        if not (problem := problem_with(question, result.value)):
             return _response(question, result.value)
-        except ValueError as error:
-            question = question | {"problem": f"The answer does not fit: {error}."}
+        question = question | {"problem": problem}
     raise ToolError(f"The MCP server {question['server']!r} asked a question, and got no answer that fits.")
 
 
@@ -58,6 +62,15 @@ async def ask_by_callback(callback: OnQuestion | None, question: JSONObject) -> 
     except Exception as error:
         logger.warning("The question of the MCP server %r got no answer: %s", question["server"], error)
         return _CANCEL
+
+
+def problem_with(question: JSONObject, answer: Any) -> str | None:
+    """Why the answer would be asked for again, for whoever can ask at once."""
+    try:
+        _response(question, answer)
+    except ValueError as error:
+        return f"The answer does not fit: {error}."
+    return None
 
 
 def _response(question: JSONObject, answer: Any) -> JSONObject:

@@ -27,7 +27,7 @@ from agent_core.extend import JSONObject, call_back, require_extra
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Tool
 from . import resources
-from .auth import Auth, OwnerOf, SignIn, authorized
+from .auth import Auth, OwnerOf, SignIn, authorized, explained, user_auth
 from .config import read_config
 from .connection import ServerConnection, ServerStatus, reconnecting
 from .questions import OnQuestion
@@ -36,6 +36,7 @@ from .transports import Command, MCPServerError, Remote, Target
 
 if TYPE_CHECKING:
     from mcp import types
+    from mcp.client.oauth import UserAuth
 
 logger = logging.getLogger("agent_tools")
 
@@ -216,19 +217,41 @@ class MCPServer(ToolGroup):
                 self._owners.pop(next(iter(self._owners)))._retire()
         return server
 
-    async def start_sign_in(self, deps: Any, session_id: str) -> str:
+    @property
+    def is_per_owner(self) -> bool:
+        """Whether each owner signs in."""
+        return self._sign_in is not None
+
+    async def start_sign_in(self, deps: Any, session_id: str, *, redirect_uri: str | None = None) -> str:
         """The address at which this owner signs in. ``session_id`` names the browser's session with your service."""
         server = self.for_user(deps)
-        sign_in = server._required_sign_in()
-        with suppress(MCPServerError):  # The refusal says where to sign in, and with which scopes.
-            await server._connected()
-        refusal = next((connection.sign_in for connection in server._connections[-1:]), None)
-        return await sign_in.start(self.name, deps, session_id, refusal)
+        auth, target = server._signer()
+        if server.status.state != "signing_in":
+            with suppress(MCPServerError):  # The refusal says where to sign in, and with which scopes.
+                await server._connected()
+        challenge = next((connection.challenge for connection in server._connections[-1:]), None)
+        with explained(self.name, target):
+            return (await auth.start_authorization(challenge, session_id=session_id, redirect_uri=redirect_uri)).url
 
     async def finish_sign_in(self, deps: Any, session_id: str, callback_url: str) -> None:
         """Stores the owner's tokens. ``callback_url`` is the whole address that the browser was sent back to."""
-        await self._required_sign_in().finish(self.name, deps, session_id, callback_url)
-        self.for_user(deps)._retire()
+        server = self.for_user(deps)
+        auth, target = server._signer()
+        with explained(self.name, target):
+            if self._sign_in:  # One route may serve all the servers of an app.
+                app = self._sign_in.app
+                await app.finish_authorization(callback_url, user_id=auth.user_id, session_id=session_id)
+            else:
+                await auth.finish_authorization(callback_url, session_id=session_id)
+        server._retire()
+
+    async def check(self) -> ServerStatus:
+        """The ``status`` once the server has been asked again, even if it has just failed."""
+        for connection in self._connections[-1:]:
+            connection.doubt()
+        with suppress(MCPServerError):
+            await self.list_tools()
+        return self.status
 
     async def list_tools(self) -> Sequence[Tool]:
         """Connects if need be, waiting up to ``connect_timeout``."""
@@ -321,10 +344,10 @@ class MCPServer(ToolGroup):
         else:
             self._target = found
 
-    def _required_sign_in(self) -> SignIn:
-        if self._sign_in is None:
-            raise ConfigurationError(f"Owners do not sign in to the MCP server {self.name!r}. Pass auth=OAuthApp(...).")
-        return self._sign_in
+    def _signer(self) -> tuple[UserAuth, Target]:
+        if self._target and (auth := user_auth(self._target)):
+            return auth, self._target
+        raise ConfigurationError(f"Nobody signs in to the MCP server {self.name!r}. Pass auth=OAuthApp(...).")
 
     def _copy_for(self, owner: str, sign_in: SignIn) -> Self:
         server = copy.copy(self)

@@ -31,6 +31,7 @@ from ..secrets import is_secret_value
 
 if TYPE_CHECKING:
     import httpx2
+    from mcp.client.oauth import Challenge
 
 logger = logging.getLogger("agent_tools.mcp")
 
@@ -59,6 +60,8 @@ class Clues:
     """Its last lines, for the log alone: they may be about any user's call."""
     status: int | None = None
     """Of the latest HTTP request, if it was refused."""
+    challenge: Challenge | None = None
+    """Of the latest refusal. It says where to sign in, and with which scopes."""
     has_auth: bool = False
     is_signing_in: bool = False
     """From a refusal that opens the browser, until the next request."""
@@ -170,7 +173,7 @@ class Remote:
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
         import httpx2
-        from mcp.client.oauth import BrowserAuth
+        from mcp.client.oauth import BrowserAuth, Challenge
         from mcp.client.sse import sse_client
         from mcp.client.streamable_http import streamable_http_client
 
@@ -184,6 +187,7 @@ class Remote:
         async def answered(response: httpx2.Response) -> None:
             if is_sse or response.request.method == "POST":
                 clues.status = response.status_code if response.is_error else None
+                clues.challenge = Challenge.from_response(response, self.url) or clues.challenge
                 clues.is_signing_in |= isinstance(self.auth, BrowserAuth) and clues.status in _REFUSALS
 
         hooks: dict[str, list[Any]] = {"request": [sent], "response": [answered]}
