@@ -3,8 +3,6 @@
 import asyncio
 import copy
 import math
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +12,7 @@ from agent_core import Agent, ContextOverflowError, Embedder, Media, Model, Prov
 from agent_core.providers.local import engine as local_engine
 from agent_core.providers.local import provider as local
 from agent_core.testing import ScriptedModel
+from tests.project.test_docs import ROOT, check_examples
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITAL = "What is the capital of France?"
@@ -128,7 +127,5 @@ def test_what_cannot_work_gets_a_clear_error(tmp_path):
         Agent(f"local:{tmp_path}").run("Hello")
 
 
-def test_the_example_in_the_docs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "local-models.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert "Paris" in capsys.readouterr().out
+def test_the_example_in_the_docs(tmp_path):
+    check_examples((ROOT / "docs" / "local-models.md").read_text(encoding="utf-8"), tmp_path)

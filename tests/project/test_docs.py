@@ -1,5 +1,10 @@
-"""Runs every Python example in the manual, and follows every link."""
+"""Runs every Python example in the manual, compares what it prints, and follows every link.
 
+An example's output stands in a text block directly after it, where "..." matches anything. Named models are served on
+loopback. They give the replies that a page lists, as in ``<!-- replies: [["tool", {"x": 1}], "Done."] -->``, then "OK".
+"""
+
+import json
 import os
 import pkgutil
 import re
@@ -10,17 +15,42 @@ from pathlib import Path
 import pytest
 
 from agent_tools.app.cli.options import DEFAULT_MODELS
+from tests.support.replies import call
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")])
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+END_OF_EXAMPLE = "\x1e"
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [code for code, _ in EXAMPLE.findall(page.read_text(encoding="utf-8"))]
 
 
 def name(page):
     return page.relative_to(ROOT).as_posix()
+
+
+def replies(markdown):
+    listed = [each for text in re.findall(r"<!-- replies: (.*?) -->", markdown) for each in json.loads(text)]
+    return [each if isinstance(each, str) else call(each[0], **each[1]) for each in listed]
+
+
+def check_examples(markdown, folder, variables=None):
+    """Runs a page's examples as one program, and compares what each prints with what the page shows."""
+    found = EXAMPLE.findall(markdown)
+    for code, shown in found:
+        assert shown or not re.search(r"^\s*print\(", code, re.MULTILINE), f"Show what this prints:\n{code}"
+    program = f"\nprint(end={END_OF_EXAMPLE!r})\n".join(code for code, _ in found)
+    (folder / "page.py").write_text(program, encoding="utf-8")
+    environment = os.environ | {"PYTHONUTF8": "1"} | (variables or {})
+    child = subprocess.run(
+        [sys.executable, "page.py"], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
+    )
+    assert child.returncode == 0, child.stderr
+    for (code, shown), printed in zip(found, child.stdout.split(END_OF_EXAMPLE), strict=True):
+        pattern = ".*".join(map(re.escape, shown.rstrip().split("...")))
+        assert re.fullmatch(pattern, printed.rstrip(), re.DOTALL), f"This prints {printed!r}:\n{code}"
 
 
 # The integration tests run the pages that need a server or a model, and the tutorial has a test of its own.
@@ -29,18 +59,28 @@ RUNNABLE.remove(ROOT / "docs" / "tutorial.md")
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=name)
-def test_examples_run(page, server, tmp_path):
-    server.default = "OK"
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
+def test_examples_print_what_the_page_shows(page, server, tmp_path):
+    markdown = page.read_text(encoding="utf-8")
+    server.script(*replies(markdown)).default = "OK"
     addresses = {
         "OPENAI_BASE_URL": f"{server.url}/v1",
         "ANTHROPIC_BASE_URL": server.url,
         "GOOGLE_GEMINI_BASE_URL": server.url,
     }
-    child = subprocess.run(
-        [sys.executable, "page.py"], cwd=tmp_path, env=os.environ | addresses, capture_output=True, text=True
-    )
-    assert child.returncode == 0, child.stderr
+    check_examples(markdown, tmp_path, addresses)
+
+
+@pytest.mark.parametrize(
+    ("markdown", "fault"),
+    [
+        ("```python\nprint(1)\n```\n\n```text\n2\n```\n", "This prints '1"),
+        ("```python\nfor each in []:\n    print(each)\n```\n", "Show what this prints"),
+        ("```python\nimport sys\nsys.stdout.write('1')\n```\n", "This prints '1"),
+    ],
+)
+def test_output_that_is_wrong_or_not_shown_is_found(markdown, fault, tmp_path):
+    with pytest.raises(AssertionError, match=fault):
+        check_examples(markdown, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
