@@ -3,7 +3,7 @@
 import sys
 
 from agent_core import ConfigurationError
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import pytest
 
 PACKAGES = Path(__file__).resolve().parents[2] / "packages"
 CORE, TOOLS = (PACKAGES / name / "src" / name for name in ("agent_core", "agent_tools"))
-PUBLIC_CORE = ("agent_core", "agent_core.extend", "agent_core.testing", "agent_core.transport")
+PUBLIC_CORE = re.compile(r"agent_core(\.extend(\.storage|\.plumbing)?|\.testing|\.transport)?")
 
 # From the top down. A module imports only from its own entry and from later ones.
 LAYERS = {
@@ -73,7 +73,7 @@ def test_tools_uses_only_cores_public_names():
     used = [(f, m, name) for f in TOOLS.rglob("*.py") for m, name in imports(f, TOOLS) if m.startswith("agent_core")]
     assert len(used) > 100
     for file, module, name in used:
-        assert module in PUBLIC_CORE and name in (None, *import_module(module).__all__), (file, module, name)
+        assert PUBLIC_CORE.fullmatch(module) and name in (None, *import_module(module).__all__), (file, module, name)
 
 
 @pytest.mark.parametrize("root", LAYERS, ids=lambda root: root.name)

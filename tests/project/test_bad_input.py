@@ -3,7 +3,7 @@
 import pytest
 
 from agent_core import Agent, AgentError, Budget, Context, Media, Model, Prompt, ReplyCache
-from agent_core.extend import explains_arguments
+from agent_core.extend.plumbing import explains_arguments
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, Sandbox, Tool, Toolbox, ToolError, approve, calls, files, terminal, tool
 

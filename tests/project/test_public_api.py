@@ -22,6 +22,8 @@ MANUAL = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.
 MODULES = [
     "agent_core",
     "agent_core.extend",
+    "agent_core.extend.plumbing",
+    "agent_core.extend.storage",
     "agent_core.testing",
     "agent_core.transport",
     "agent_tools",

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_core import Agent, Message
-from agent_core.extend import Fold
+from agent_core.extend.plumbing import Fold
 
 
 def texts(earlier, messages, start):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_core import Context
-from agent_core.extend import keys_under, state_changes
+from agent_core.extend.storage import keys_under, state_changes
 
 KEYS = st.integers(0, 400).map(str)
 CHANGES = st.dictionaries(KEYS, st.none() | st.lists(st.integers(0, 1), max_size=1), max_size=30)

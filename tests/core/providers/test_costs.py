@@ -6,7 +6,8 @@ import pytest
 
 from agent_core import Agent, Budget, BudgetError, Context, Model, Prices, ProviderError, Usage
 from agent_core._internal.jsonio import merge
-from agent_core.extend import charges_in, likely_cost, total_cost
+from agent_core.extend import charges_in, total_cost
+from agent_core.extend.storage import likely_cost
 from tests.support.replies import Reply, chunk
 from tests.support.server import Raw, stream, stream_in
 

@@ -16,7 +16,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from agent_core import Agent, ConfigurationError, Model, ProviderError
-from agent_core.extend import ENDPOINTS
+from agent_core.extend.plumbing import ENDPOINTS
 from tests.support.replies import Reply
 from tests.support.server import Raw, Server, error
 

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_core import Agent, ConfigurationError, Hook, Message
-from agent_core.extend import in_thread, run_sync
+from agent_core.extend import run_sync
+from agent_core.extend.plumbing import in_thread
 from agent_core.testing import ScriptedModel
 
 pytestmark = pytest.mark.timeout(60)

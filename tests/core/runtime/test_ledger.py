@@ -20,7 +20,8 @@ from agent_core import (
     Text,
     Usage,
 )
-from agent_core.extend import Charge, charges_in, estimated_cost, rewound, total_cost
+from agent_core.extend import Charge, charges_in, estimated_cost, total_cost
+from agent_core.extend.storage import rewound
 from agent_core.testing import ScriptedModel
 from tests.core.context.test_context import chat
 

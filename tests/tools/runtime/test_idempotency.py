@@ -3,7 +3,7 @@
 import pytest
 
 from agent_core import Context, Message, ReplyCache, Timing
-from agent_core.extend import CONVERSATION_ID
+from agent_core.extend.storage import CONVERSATION_ID
 from agent_tools import Conversations, ToolCall, ToolContext, agent_tool, approve, tool
 from tests.tools.runtime.nested import playing, reloaded, task, waiting
 from tests.tools.sources.support import ask

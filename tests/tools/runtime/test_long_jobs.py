@@ -24,7 +24,7 @@ from agent_core import (
     Summary,
     Text,
 )
-from agent_core.extend import compactions
+from agent_core.extend.storage import compactions
 from agent_core.testing import ScriptedModel
 from agent_tools import Toolbox, ToolCall, ToolResult, calls, planning, skills, tool
 from tests.support.replies import Reply, WireCall, call

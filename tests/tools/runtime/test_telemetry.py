@@ -97,7 +97,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes.gen_ai_attributes import GenAiProviderNameValues
 from agent_core import Agent
-from agent_core.extend import ENDPOINTS
+from agent_core.extend.plumbing import ENDPOINTS
 from agent_core.testing import ScriptedModel
 
 exporter, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider()

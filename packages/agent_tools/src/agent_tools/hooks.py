@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from agent_core import Hook, Message, Run
-from agent_core.extend import MaybeAwaitable
+from agent_core.extend.plumbing import MaybeAwaitable
 
 from .records.parts import ToolCall, ToolResult
 

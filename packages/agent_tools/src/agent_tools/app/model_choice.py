@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from agent_core import Context
-from agent_core.extend import turn_model
+from agent_core.extend.storage import turn_model
 
 from ..records.pending import open_calls
 

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 
 from agent_core import Message, ProviderError, Request
-from agent_core.extend import Provider, Refusal, Remedy, parse_json
+from agent_core.extend import Provider, Refusal, Remedy
+from agent_core.extend.plumbing import parse_json
 
 from ..records.parts import ToolCall
 from ..tools.arguments import excerpt

@@ -16,7 +16,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
-from agent_core.extend import Events, Waiter, explains_arguments, in_thread, run_sync
+from agent_core.extend import Events, run_sync
+from agent_core.extend.plumbing import Waiter, explains_arguments, in_thread
 
 from ..records.pending import open_calls
 from ..runtime.decisions import approve, deny, supply

@@ -16,16 +16,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import (
-    Events,
-    MaybeAwaitable,
-    OptionTypeError,
-    in_thread,
-    require_extra,
-    require_loop,
-    resolve,
-    run_sync,
-)
+from agent_core.extend import Events, run_sync
+from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve
 
 from ..runtime.handoffs import Team
 from .conversation import Conversation, OutputT, check_id, check_owner, create

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from attrs import field, frozen
 
 from agent_core import Context, Event, Message, Usage
-from agent_core.extend import keys_under
+from agent_core.extend.storage import keys_under
 
 from ..records.parts import calls_in, results_in
 from ..records.pending import CALL_STATE

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
-from agent_core.extend import JSONObject, dump_message, dump_part, load_message, load_part, to_json_value
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
 from ..runtime.waits import INBOX, inbox, posted, wakes_at, was_posted

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agent_core import Run
-from agent_core.extend import Charge, ModelCall
+from agent_core.extend import Charge
+from agent_core.extend.storage import ModelCall
 
 from ..hooks import ToolHook
 from ..records.exceptions import safe_text

@@ -35,7 +35,9 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Emit, JSONObject, ModelCall, added_charges, resolve, state_changes, turn_model
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import Emit, resolve
+from agent_core.extend.storage import ModelCall, added_charges, state_changes, turn_model
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in

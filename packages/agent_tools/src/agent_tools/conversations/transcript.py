@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from agent_core import Context, Media, Message, Text
-from agent_core.extend import json_text
+from agent_core.extend.plumbing import json_text
 
 from ..records.calls import Call, arguments_used, call_families
 from ..records.parts import ToolCall, as_text, calls_in

@@ -13,7 +13,8 @@ from typing import Any, Protocol, TypedDict
 from attrs import field, frozen
 
 from agent_core import Budget, Event, Model, Request, Settings
-from agent_core.extend import Events, OptionTypeError, Provider, Waiter, run_sync
+from agent_core.extend import Events, Provider, run_sync
+from agent_core.extend.plumbing import OptionTypeError, Waiter
 
 from .info import Ref, Snapshot
 from .threads import is_store_thread

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from attrs import frozen
 
 from agent_core import ConfigurationError, Context, Message
-from agent_core.extend import WAITING_CHARGE, keys_under, rewound, with_charges_of
+from agent_core.extend.storage import WAITING_CHARGE, keys_under, rewound, with_charges_of
 
 from ..records.calls import calls
 from ..records.parts import calls_in

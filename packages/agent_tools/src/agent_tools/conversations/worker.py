@@ -12,7 +12,8 @@ import threading
 from typing import Any
 
 from agent_core import Agent, Event, RunFinished
-from agent_core.extend import Events, require_loop
+from agent_core.extend import Events
+from agent_core.extend.plumbing import require_loop
 
 from ..records.exceptions import safe_text
 from .info import Ref

@@ -13,7 +13,8 @@ from typing import Any, Literal
 from attrs import evolve, field, frozen
 
 from agent_core import ContextProtocol, Media, Timing
-from agent_core.extend import JSONObject, explains_arguments
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import explains_arguments
 
 from .parts import ResultStatus, ToolCall, ToolResult, calls_in, results_in
 from .pending import CallState, call_state, closing_result, inner_calls, inner_id, open_calls, outermost, saved_result

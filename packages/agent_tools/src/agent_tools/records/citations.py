@@ -14,7 +14,8 @@ from typing import Any
 from attrs import frozen
 
 from agent_core import Message, Result, Text
-from agent_core.extend import JSONObject, Native, explains_arguments
+from agent_core.extend import JSONObject, Native
+from agent_core.extend.plumbing import explains_arguments
 
 from ..tools.hosted import NOTES
 from .parts import ToolResult, results_in

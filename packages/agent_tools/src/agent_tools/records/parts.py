@@ -12,7 +12,8 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 from attrs import evolve, field, frozen
 
 from agent_core import Media, Message, Part, Timing, Usage
-from agent_core.extend import JSONObject, json_text
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)

@@ -24,17 +24,9 @@ from typing import Any, Literal, TypedDict, cast
 from attrs import evolve
 
 from agent_core import Context, ContextProtocol, Message, Part
-from agent_core.extend import (
-    CONVERSATION_ID,
-    JSONObject,
-    Memo,
-    dump_message,
-    json_text,
-    keys_under,
-    load_message,
-    load_part,
-    state_changes,
-)
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import Memo, json_text
+from agent_core.extend.storage import CONVERSATION_ID, dump_message, keys_under, load_message, load_part, state_changes
 
 from .parts import ToolCall, ToolResult, calls_in, results_in
 

@@ -10,7 +10,8 @@ from typing import Any
 from attrs import evolve, frozen
 
 from agent_core import Media
-from agent_core.extend import JSONObject, well_formed
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import well_formed
 
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data

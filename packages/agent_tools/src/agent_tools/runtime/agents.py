@@ -13,7 +13,8 @@ from typing import Any, Unpack, cast
 from attrs import evolve, frozen
 
 from agent_core import Agent, BudgetError, Context, ContextProtocol, Event, Hook, Result, Run, RunFinished
-from agent_core.extend import JSONObject, Shape, explains_arguments, to_json_value
+from agent_core.extend import JSONObject, Shape, to_json_value
+from agent_core.extend.plumbing import explains_arguments
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting

@@ -13,7 +13,9 @@ from typing import Any
 from attrs import evolve
 
 from agent_core import ContextProtocol
-from agent_core.extend import JSONObject, dump_part, explains_arguments, to_json_value
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import explains_arguments
+from agent_core.extend.storage import dump_part
 
 from ..errors import DecisionError
 from ..records.calls import calls

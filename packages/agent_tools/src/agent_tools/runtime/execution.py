@@ -21,17 +21,8 @@ from typing import Any, cast
 from attrs import evolve
 
 from agent_core import AgentError, BudgetError, Event, GuardrailError, Run, Timing, Usage
-from agent_core.extend import (
-    Emit,
-    JSONObject,
-    call_back,
-    defines,
-    json_text,
-    revised_by,
-    telemetry,
-    to_json_value,
-    well_formed,
-)
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import Emit, call_back, defines, json_text, revised_by, telemetry, well_formed
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallProgress

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from attrs import evolve, field, frozen
 
 from agent_core import ContextProtocol, Media, Message, Run
-from agent_core.extend import Fold
+from agent_core.extend.plumbing import Fold
 
 from ..records.calls import arguments_used, calls
 from ..records.citations import citations

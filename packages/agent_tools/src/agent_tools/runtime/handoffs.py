@@ -11,7 +11,8 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from agent_core import Agent, ConfigurationError, Message, Run
-from agent_core.extend import JSONObject, Shape, explains_arguments
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import explains_arguments
 
 from ..errors import ToolError
 from ..records.parts import results_in

@@ -14,7 +14,8 @@ from typing import Annotated, Any, NamedTuple
 from attrs import evolve
 
 from agent_core import ContextProtocol, Hook, Media, Message, Part, Request, Run, Text
-from agent_core.extend import Fold, revised_by, transcript
+from agent_core.extend import transcript
+from agent_core.extend.plumbing import Fold, revised_by
 
 from ..errors import ToolError
 from ..hooks import tool_hooks

@@ -13,7 +13,8 @@ from typing import Any
 from attrs import evolve
 
 from agent_core import Agent, Message, OutputError, Run, RunFinished
-from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_hooks, relay
+from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_hooks
+from agent_core.extend.plumbing import relay
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in

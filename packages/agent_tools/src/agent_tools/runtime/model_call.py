@@ -14,17 +14,8 @@ from contextlib import aclosing
 from attrs import evolve
 
 from agent_core import ContextProtocol, Event, Message, ModelFinished, ModelRestarted, Request, Run, TextDelta
-from agent_core.extend import (
-    Events,
-    Fold,
-    ItemReader,
-    JSONObject,
-    Provider,
-    Refusal,
-    Remedy,
-    call_model,
-    json_text,
-)
+from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, call_model
+from agent_core.extend.plumbing import Fold, json_text
 
 from ..calling.method import Calling
 from ..calling.native.adapters import Fragment, FragmentReader, adapter_for

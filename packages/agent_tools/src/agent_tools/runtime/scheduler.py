@@ -22,7 +22,9 @@ from itertools import groupby
 from attrs import evolve
 
 from agent_core import ConfigurationError, Context, Event, GuardrailError, Message, Run, Usage
-from agent_core.extend import Emit, call_back, charges_in, defines, dump_part
+from agent_core.extend import charges_in
+from agent_core.extend.plumbing import Emit, call_back, defines
+from agent_core.extend.storage import dump_part
 
 from ..errors import ToolCallError, ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting

@@ -20,7 +20,9 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 from attrs import evolve
 
 from agent_core import GuardrailError, Message, Run
-from agent_core.extend import dump_message, json_text, to_json_value
+from agent_core.extend import to_json_value
+from agent_core.extend.plumbing import json_text
+from agent_core.extend.storage import dump_message
 
 from ..errors import ToolError, WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult

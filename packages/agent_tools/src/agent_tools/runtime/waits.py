@@ -12,7 +12,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from agent_core import ConfigurationError, ContextProtocol, Run
-from agent_core.extend import JSONObject, OptionTypeError, explains_arguments, json_text, keys_under, to_json_value
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json_text
+from agent_core.extend.storage import keys_under
 
 from ..records.parts import ToolCall
 from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to

@@ -32,7 +32,8 @@ from agent_core import (
     Run,
     Text,
 )
-from agent_core.extend import Events, JSONObject, OptionTypeError, Shape, ValidationError, parse_json, to_json_value
+from agent_core.extend import Events, JSONObject, Shape, ValidationError, to_json_value
+from agent_core.extend.plumbing import OptionTypeError, parse_json
 
 from ..errors import ToolCallError, ToolError
 from ..records.exceptions import safe_text

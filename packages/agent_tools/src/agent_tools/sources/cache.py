@@ -18,7 +18,8 @@ from typing import Any, Generic, TypeVar, cast
 from attrs import evolve
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, call_back, explains_arguments
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import call_back, explains_arguments
 
 from ..runtime import guard
 from ..runtime.execution import Execution

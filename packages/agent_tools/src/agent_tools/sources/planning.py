@@ -12,7 +12,8 @@ from typing import Annotated, Literal, Unpack
 from attrs import asdict, frozen
 
 from agent_core import ContextProtocol, Message
-from agent_core.extend import Fold, JSONObject, explains_arguments
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import Fold, explains_arguments
 
 from ..records.calls import Call
 from ..records.parts import ToolResult, results_in

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from agent_core.extend import ENDPOINTS
+from agent_core.extend.plumbing import ENDPOINTS
 
 from .protected import open_exactly
 from .store_files import is_store_file

@@ -14,7 +14,8 @@ from typing import Annotated, Unpack
 from attrs import frozen
 
 from agent_core import ConfigurationError, Media
-from agent_core.extend import JSONObject, explains_arguments
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import explains_arguments
 
 from ..errors import ToolError
 from ..tools.groups import GroupOptions, ToolGroup, built_in

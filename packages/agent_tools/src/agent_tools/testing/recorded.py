@@ -8,7 +8,7 @@ from itertools import takewhile
 from attrs import evolve
 
 from agent_core import ContextProtocol, Run
-from agent_core.extend import OptionTypeError
+from agent_core.extend.plumbing import OptionTypeError
 
 from ..hooks import ToolHook
 from ..records.parts import ToolCall, ToolResult, calls_in, results_in

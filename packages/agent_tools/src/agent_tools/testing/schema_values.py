@@ -16,7 +16,8 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
-from agent_core.extend import JSONObject, Shape, resolve_reference
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import resolve_reference
 
 _OPTIONAL_DEPTH = 4
 _MAX_DEPTH = 12

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agent_core.extend import Subschema, parse_json
+from agent_core.extend.plumbing import Subschema, parse_json
 
 MAX_DEPTH = 100
 _QUOTED_CHARS = 1000

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
-from agent_core.extend import MaybeAwaitable, call_back, explains_arguments, run_sync
+from agent_core.extend import run_sync
+from agent_core.extend.plumbing import MaybeAwaitable, call_back, explains_arguments
 
 from .tool import Tool, as_tools
 

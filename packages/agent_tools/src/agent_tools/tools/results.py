@@ -21,7 +21,8 @@ from typing import Any
 import attrs
 
 from agent_core import Media
-from agent_core.extend import in_thread, resolve, to_json_value
+from agent_core.extend import to_json_value
+from agent_core.extend.plumbing import in_thread, resolve
 
 from ..errors import ToolError
 

@@ -14,7 +14,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, ForwardRef, NamedTuple, get_args, get_origin, get_type_hints
 
 from agent_core import ConfigurationError
-from agent_core.extend import Field, JSONObject, signature_of
+from agent_core.extend import Field, JSONObject
+from agent_core.extend.plumbing import signature_of
 
 # The parameters' part of a Google, a NumPy and a Sphinx docstring. It goes into the schema, and all else stays.
 _PARAMETER_SECTIONS = re.compile(

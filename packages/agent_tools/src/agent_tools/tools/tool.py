@@ -18,7 +18,8 @@ from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
-from agent_core.extend import JSONObject, MaybeAwaitable, OptionTypeError, Shape, call_back, signature_of
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, call_back, signature_of
 
 from .results import call_and_read
 from .signature import context_parameter, read_parameters, read_signature

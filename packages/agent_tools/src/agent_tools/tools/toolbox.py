@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from agent_core import ConfigurationError
-from agent_core.extend import explains_arguments
+from agent_core.extend.plumbing import explains_arguments
 
 from .groups import ToolGroup
 from .tool import Tool, as_tools

@@ -13,7 +13,7 @@ import click
 from attrs import evolve
 
 from agent_core import Agent, ConfigurationError, Model, ReplyCache
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 from .options import ModelOptions, Options, models_with_keys, sibling_model
 

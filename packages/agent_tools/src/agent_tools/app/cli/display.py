@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from agent_core import Compacted, Event, Message, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta
-from agent_core.extend import json_text
+from agent_core.extend.plumbing import json_text
 
 from ...events import CallFinished, CallProgress, CallStarted
 from ...records.calls import Call, arguments_used

@@ -27,7 +27,8 @@ from agent_core import (
     Result,
     Usage,
 )
-from agent_core.extend import Bulk, charges_in, json_text
+from agent_core.extend import charges_in
+from agent_core.extend.plumbing import Bulk, json_text
 
 from ...runtime.decisions import approve
 from ..status import cost_fields, cost_of, money

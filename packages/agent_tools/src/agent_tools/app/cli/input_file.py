@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 import click
 
 from agent_core import PromptError
-from agent_core.extend import json_text, parse_json
+from agent_core.extend.plumbing import json_text, parse_json
 
 from ...sources.documents import reader
 

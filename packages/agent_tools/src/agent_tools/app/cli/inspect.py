@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from agent_core import ConfigurationError
-from agent_core.extend import json_text
+from agent_core.extend.plumbing import json_text
 
 from ...conversations import Conversation, ConversationNotFoundError, Conversations
 from ...conversations.info import ConversationStatus

@@ -17,7 +17,7 @@ from attrs import evolve, frozen
 
 import agent_tools
 from agent_core import Agent, ConfigurationError, Model
-from agent_core.extend import ENDPOINTS, require_extra
+from agent_core.extend.plumbing import ENDPOINTS, require_extra
 
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox, extended

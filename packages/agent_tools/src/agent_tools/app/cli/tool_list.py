@@ -6,7 +6,8 @@ import asyncio
 import json
 from collections.abc import Sequence
 
-from agent_core.extend import JSONObject, json_text, run_sync
+from agent_core.extend import JSONObject, run_sync
+from agent_core.extend.plumbing import json_text
 
 from ...sources.plugins import plugins
 from ...tools.groups import ToolGroup

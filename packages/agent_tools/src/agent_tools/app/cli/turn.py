@@ -26,7 +26,8 @@ from agent_core import (
     Result,
     RunFinished,
 )
-from agent_core.extend import JSONObject, json_text, parse_json
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text, parse_json
 
 from ...records.calls import Call
 from ...records.parts import as_text

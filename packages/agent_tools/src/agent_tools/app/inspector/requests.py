@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher, unified_diff
 from typing import Any, NamedTuple
 
-from agent_core.extend import json_text
+from agent_core.extend.plumbing import json_text
 
 _HISTORIES = ("messages", "input", "contents")
 _CACHE_MARKS = {"cache_control", "cachePoint"}

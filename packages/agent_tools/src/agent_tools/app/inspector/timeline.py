@@ -15,7 +15,7 @@ from typing import Any, Literal
 from attrs import define
 
 from agent_core import ContextError, Message
-from agent_core.extend import json_text
+from agent_core.extend.plumbing import json_text
 
 from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations, Step
 from ...conversations.info import ConversationStatus

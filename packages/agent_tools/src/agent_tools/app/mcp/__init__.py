@@ -1,6 +1,6 @@
 """An agent or a set of tools as an MCP server."""
 
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 require_extra("Serving MCP", "mcp", "mcp", "uvicorn")
 

@@ -24,7 +24,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_core import Agent, AgentError, ConfigurationError, ContextProtocol
-from agent_core.extend import JSONObject, in_thread, run_sync
+from agent_core.extend import JSONObject, run_sync
+from agent_core.extend.plumbing import in_thread
 
 from ...records.calls import Call, calls
 from ...records.pending import open_calls

@@ -1,6 +1,6 @@
 """The chat app's server: the page, JSON routes, AG-UI and the Vercel AI SDK's stream."""
 
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 require_extra("The chat app", "chat", "starlette", "uvicorn", "sqlalchemy", "linkify_it")
 

@@ -24,7 +24,8 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 
 from agent_core import AgentError, ConfigurationError, Model
-from agent_core.extend import ValidationError, explains_arguments
+from agent_core.extend import ValidationError
+from agent_core.extend.plumbing import explains_arguments
 
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError

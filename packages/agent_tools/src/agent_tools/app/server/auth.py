@@ -25,7 +25,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_core import ConfigurationError
-from agent_core.extend import resolve
+from agent_core.extend.plumbing import resolve
 
 from ..http import has_bearer, is_secret
 from .responses import refusal

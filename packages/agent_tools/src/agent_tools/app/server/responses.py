@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from starlette.responses import Response, StreamingResponse
 
-from agent_core.extend import JSONObject, json_text, well_formed
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text, well_formed
 
 T = TypeVar("T")
 

@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 from agent_core import ConfigurationError, Message, Part, Request
-from agent_core.extend import JSONObject, Provider, well_formed
+from agent_core.extend import JSONObject, Provider
+from agent_core.extend.plumbing import well_formed
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.arguments import BadArguments, excerpt, parse_arguments

@@ -11,7 +11,8 @@ from typing import Any
 import attrs
 
 from agent_core import Message, Part, Profile
-from agent_core.extend import JSONObject, Native, Provider, json_text, well_formed
+from agent_core.extend import JSONObject, Native, Provider
+from agent_core.extend.plumbing import json_text, well_formed
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool

@@ -10,7 +10,8 @@ import logging
 from attrs import evolve
 
 from agent_core import ConfigurationError, Profile, Request
-from agent_core.extend import JSONObject, Provider, Shape, StaticList, schema_feature
+from agent_core.extend import JSONObject, Provider, Shape
+from agent_core.extend.plumbing import StaticList, schema_feature
 
 from ...records.parts import ToolCall, changed
 from ...tools.hosted import Hosted

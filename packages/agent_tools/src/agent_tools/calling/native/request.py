@@ -17,7 +17,8 @@ from functools import cache, lru_cache, partial
 from attrs import evolve
 
 from agent_core import Message, Part, Request, Text
-from agent_core.extend import Fold, Memo, Native, Provider, readable_by
+from agent_core.extend import Native, Provider, readable_by
+from agent_core.extend.plumbing import Fold, Memo
 
 from ...records.parts import ToolCall, ToolResult, calls_in, changed, results_in
 from ...tools.toolset import ToolSet, wire_name

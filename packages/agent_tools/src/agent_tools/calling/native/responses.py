@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agent_core import Message, Part
-from agent_core.extend import JSONObject, Native, Provider, json_text
+from agent_core.extend import JSONObject, Native, Provider
+from agent_core.extend.plumbing import json_text
 
 from ...records.parts import ToolCall, ToolResult
 from ...tools.tool import Tool

@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agent_core.extend import JSONObject, Shape, resolve_reference
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import resolve_reference
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")

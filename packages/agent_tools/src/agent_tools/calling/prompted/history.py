@@ -13,7 +13,8 @@ from functools import partial
 from attrs import Factory, define
 
 from agent_core import Media, Message, Part, Text
-from agent_core.extend import JSONObject, Memo, Provider, readable_by
+from agent_core.extend import JSONObject, Provider, readable_by
+from agent_core.extend.plumbing import Memo
 
 from ...records.parts import ToolCall, ToolResult, calls_in, results_in
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from agent_core.extend import Subschema
+from agent_core.extend.plumbing import Subschema
 
 from ...tools.arguments import BadArguments, parse_arguments, read_json
 from .reader import Reader, Reading, TextCall, broken, cut_off

@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias
 import sqlalchemy as sa
 
 from agent_core import AgentError, ConfigurationError
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 from ..errors import StoreError
 from ..threads import ForkAware, Threads, Ticks

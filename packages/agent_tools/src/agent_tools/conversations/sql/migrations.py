@@ -13,7 +13,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from agent_core import ConfigurationError, Context, ContextError, Message
-from agent_core.extend import load_message
+from agent_core.extend.storage import load_message
 
 from ..info import Ref, status_of
 from . import rows, schema, search

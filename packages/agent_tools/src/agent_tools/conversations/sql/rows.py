@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from agent_core import Message, Text
-from agent_core.extend import dump_message, load_message
+from agent_core.extend.storage import dump_message, load_message
 
 from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import ConversationStatus, Ref

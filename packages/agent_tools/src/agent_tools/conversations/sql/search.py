@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 
 from agent_core import ConfigurationError, Media, Message
-from agent_core.extend import load_message
+from agent_core.extend.storage import load_message
 
 from ...sources.search_terms import FOLDING, MAX_WORD_CHARS, UNSPACED, stem_of, words_of
 from .schema import conversations, indexed, messages, versions

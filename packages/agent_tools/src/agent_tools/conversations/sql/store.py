@@ -20,7 +20,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agent_core import Context, ContextError, Message
-from agent_core.extend import CONVERSATION_ID, Charge, added_charges, state_changes, with_charges_of
+from agent_core.extend import Charge
+from agent_core.extend.storage import CONVERSATION_ID, added_charges, state_changes, with_charges_of
 
 from ...runtime.decisions import copied_for
 from ...runtime.waits import INBOX

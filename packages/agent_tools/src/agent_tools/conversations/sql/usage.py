@@ -15,7 +15,8 @@ from typing import Any, TypeAlias, cast
 import sqlalchemy as sa
 
 from agent_core import Message
-from agent_core.extend import Charge, likely_cost, load_part, total_cost
+from agent_core.extend import Charge, total_cost
+from agent_core.extend.storage import likely_cost, load_part
 
 from ...records.parts import ToolResult, results_in
 from ...records.pending import state_key

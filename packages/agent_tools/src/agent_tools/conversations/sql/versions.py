@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from agent_core import ConfigurationError, Context
-from agent_core.extend import dump_message, load_message
+from agent_core.extend.storage import dump_message, load_message
 
 from ..info import OtherVersion, Ref, Versions, status_of
 from ..versions import Change, has_run_calls, succeeding

@@ -18,7 +18,8 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from agent_core import Agent, Event, Result, RunFinished, Usage
-from agent_core.extend import Events, Shape, in_thread
+from agent_core.extend import Events, Shape
+from agent_core.extend.plumbing import in_thread
 
 from ...runtime.handoffs import Team
 from ..errors import ConversationNotFoundError, StoreError, busy

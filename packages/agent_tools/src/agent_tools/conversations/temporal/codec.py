@@ -28,7 +28,8 @@ from agent_core import (
     RunFinished,
     Usage,
 )
-from agent_core.extend import Charge, JSONObject, Shape, dump_message, load_message, to_json_value
+from agent_core.extend import Charge, JSONObject, Shape, to_json_value
+from agent_core.extend.storage import dump_message, load_message
 
 from ...records.exceptions import safe_text
 from ...runtime.agents import SubagentEvent

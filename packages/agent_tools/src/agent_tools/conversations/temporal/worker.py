@@ -21,7 +21,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker
 
 from agent_core import Agent, Event, Model, ModelRestarted, ProviderError
-from agent_core.extend import JSONObject, in_thread
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from ..info import Ref

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, Unpack, cast
 
 from agent_core import ConfigurationError
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 from ...runtime.execution import Execution
 from ...tools.groups import GroupOptions, ToolGroup

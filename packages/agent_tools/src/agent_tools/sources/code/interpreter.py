@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import Factory, define, frozen
 
-from agent_core.extend import JSONObject, json_text, to_json_value
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import json_text
 
 from ...errors import ToolError
 from ...records.parts import as_text

@@ -13,7 +13,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from agent_core.extend import JSONObject, in_thread, well_formed
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import in_thread, well_formed
 
 from ...errors import ToolError, ToolMissing
 from ...records.parts import as_text

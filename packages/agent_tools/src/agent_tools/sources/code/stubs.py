@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from agent_core.extend import JSONObject, Shape, json_text, resolve_reference
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import json_text, resolve_reference
 
 from ...tools.signature import return_type
 from ...tools.tool import DescribedTool, Tool

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from agent_core import ConfigurationError, Media, PromptError
-from agent_core.extend import require_extra
+from agent_core.extend.plumbing import require_extra
 
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of

@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Annotated, Any, TypeAlias, Unpack
 
 from agent_core import ConfigurationError, Embedder
-from agent_core.extend import MaybeAwaitable, explains_arguments, in_thread, require_extra, resolve, run_sync
+from agent_core.extend import run_sync
+from agent_core.extend.plumbing import MaybeAwaitable, explains_arguments, in_thread, require_extra, resolve
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup

@@ -20,7 +20,8 @@ from typing import Annotated, Any, Unpack
 from attrs import evolve
 
 from agent_core import ConfigurationError, Media, Run
-from agent_core.extend import JSONObject, explains_arguments, in_thread
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import explains_arguments, in_thread
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in

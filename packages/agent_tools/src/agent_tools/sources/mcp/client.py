@@ -16,7 +16,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, Shape, json_text
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import json_text
 
 from .questions import question_of
 from .transports import Clues

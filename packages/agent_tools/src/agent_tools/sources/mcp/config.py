@@ -21,7 +21,8 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, json_text
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text
 
 from ..documents.reader import decode, plain_newlines
 from .auth import configured_auth

@@ -22,7 +22,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from attrs import frozen
 
-from agent_core.extend import JSONObject, json_text
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text
 
 from ...runtime.execution import Clock, paused, running_clocks
 from .client import all_pages, new_client, repaired_message

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from agent_core.extend import JSONObject, Shape, in_thread, parse_json, resolve, to_json_value
+from agent_core.extend import JSONObject, Shape, to_json_value
+from agent_core.extend.plumbing import in_thread, parse_json, resolve
 
 from ...errors import ToolError
 from ...records.calls import Call

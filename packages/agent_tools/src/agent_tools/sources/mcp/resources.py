@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_core import Media, Message, Text
-from agent_core.extend import JSONObject, in_thread
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import in_thread
 
 from ...errors import ToolError
 from ...tools.tool import Tool, ToolOptions, tool

@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agent_core import Media
-from agent_core.extend import JSONObject, json_text, parse_json
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import json_text, parse_json
 
 from ...errors import ToolError
 from ..documents import reader

@@ -22,7 +22,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 from attrs import evolve
 
 from agent_core import ConfigurationError, Media, Message
-from agent_core.extend import JSONObject, call_back, require_extra
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import call_back, require_extra
 
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Tool

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from attrs import frozen
 
-from agent_core.extend import JSONObject, Shape, in_thread
+from agent_core.extend import JSONObject, Shape
+from agent_core.extend.plumbing import in_thread
 
 from ...errors import Interrupted, ToolError
 from ...records.pending import INTERRUPTED

@@ -19,7 +19,8 @@ from typing import Annotated, Any, Unpack
 from attrs import define, field
 
 from agent_core import AgentError, ConfigurationError, Run
-from agent_core.extend import JSONObject, explains_arguments, in_thread
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import explains_arguments, in_thread
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup

@@ -25,7 +25,7 @@ from pathlib import Path
 from attrs import field, frozen
 
 from agent_core import ConfigurationError
-from agent_core.extend import explains_arguments
+from agent_core.extend.plumbing import explains_arguments
 
 from .. import protected
 from ..protected import is_within, trusted_program

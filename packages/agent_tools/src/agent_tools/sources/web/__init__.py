@@ -9,7 +9,7 @@ from typing import Annotated, Unpack
 from attrs import evolve
 
 from agent_core import ConfigurationError
-from agent_core.extend import explains_arguments, in_thread, require_extra
+from agent_core.extend.plumbing import explains_arguments, in_thread, require_extra
 
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in

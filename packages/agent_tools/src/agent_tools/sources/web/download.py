@@ -16,7 +16,7 @@ import httpx
 from attrs import frozen
 
 from agent_core import ConfigurationError
-from agent_core.extend import in_thread
+from agent_core.extend.plumbing import in_thread
 from agent_core.transport import default_tls
 
 from ...errors import ToolError

@@ -18,7 +18,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_core import AgentError, Context, ContextProtocol, Media, Message, RunFinished
-from agent_core.extend import Events, JSONObject, Shape, ValidationError, json_text
+from agent_core.extend import Events, JSONObject, Shape, ValidationError
+from agent_core.extend.plumbing import json_text
 
 from ....conversations import Conversation, ConversationNotFoundError
 from ....conversations.errors import busy

@@ -25,7 +25,8 @@ from agent_core import (
     TextDelta,
     Usage,
 )
-from agent_core.extend import JSONObject, json_text, to_json_value
+from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import json_text
 
 from ....conversations import Snapshot
 from ....events import CallFinished, CallProgress, CallStarted, CallWaiting

@@ -16,7 +16,8 @@ from typing import Any
 from attrs import asdict
 
 from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, Message
-from agent_core.extend import JSONObject, compactions
+from agent_core.extend import JSONObject
+from agent_core.extend.storage import compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions
 from ....conversations.queue import queued

@@ -1,0 +1,48 @@
+"""Helpers that our other package shares with core: JSON, threads, schemas, caches and checks of arguments.
+
+Yours may use them too, but they can change with any minor release.
+"""
+
+from .. import telemetry
+from .._internal.arguments import explains_arguments
+from .._internal.bridge import MaybeAwaitable, Waiter, call_back, in_thread, resolve
+from .._internal.extras import require_extra
+from .._internal.jsonio import StaticList, json_text, parse_json, well_formed
+from .._internal.loops import require_loop
+from ..context.memo import Fold, Memo
+from ..errors import OptionTypeError
+from ..events import Emit, relay
+from ..providers.endpoints import ENDPOINTS
+from ..providers.profiles.refusal import schema_feature
+from ..runtime.bulk import Bulk
+from ..runtime.hooks import defines, revised_by
+from ..schema import Subschema, resolve_reference, signature_of
+
+__all__ = [
+    "ENDPOINTS",
+    "Bulk",
+    "Emit",
+    "Fold",
+    "MaybeAwaitable",
+    "Memo",
+    "OptionTypeError",
+    "StaticList",
+    "Subschema",
+    "Waiter",
+    "call_back",
+    "defines",
+    "explains_arguments",
+    "in_thread",
+    "json_text",
+    "parse_json",
+    "relay",
+    "require_extra",
+    "require_loop",
+    "resolve",
+    "resolve_reference",
+    "revised_by",
+    "schema_feature",
+    "signature_of",
+    "telemetry",
+    "well_formed",
+]
