@@ -18,7 +18,10 @@ class AgentError(Exception):
 
 
 class ConfigurationError(AgentError, ValueError):
-    """An agent or model is set up in a way that cannot work."""
+    """An agent or model is set up in a way that cannot work.
+
+    It is also a ``ValueError``, and a ``TypeError`` for an unknown option or the wrong kind of value.
+    """
 
 
 class OptionTypeError(ConfigurationError, TypeError):

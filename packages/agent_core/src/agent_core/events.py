@@ -91,7 +91,10 @@ class ReasoningDelta(Event):
 
 @frozen
 class OutputDelta(Event):
-    """The typed output's JSON data so far, not yet validated. Later events share parts of it, so do not change it."""
+    """The typed output's JSON data so far, not yet validated. Later events share parts of it, so do not change it.
+
+    A number appears once it is whole, and a long output gives one event for each 1/256 by which it grows.
+    """
 
     is_delta = True
     partial: Any

@@ -9,7 +9,10 @@ from .records.calls import Call
 
 @frozen
 class CallDelta(Event):
-    """A piece of a call's arguments, as raw text, while the model writes them."""
+    """A piece of a call's arguments, as raw text, while the model writes them.
+
+    ``ModelRestarted`` makes it void. Gemini, calls in text and held text give one piece, and a scripted model none.
+    """
 
     is_delta = True
     call_id: str

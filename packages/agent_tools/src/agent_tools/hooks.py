@@ -30,7 +30,11 @@ class ToolHook(Hook, declares_stages=True):
         return None
 
     async def wrap_tool_call(self, run: Run, call: ToolCall, call_next: Callable[[ToolCall], Awaitable[Any]]) -> Any:
-        """Around each call that passed its checks. Returns the tool's value, or raises. Async only."""
+        """Around each call that passed its checks. Returns the tool's value, or raises. Async only.
+
+        A call that waits inside passes it each time it goes on. If it changes arguments that need approval, the call
+        waits with them as ``edited_arguments``, and it must give the same ones the next time.
+        """
         return await call_next(call)
 
     def prepare_result(self, run: Run, call: ToolCall, result: ToolResult) -> MaybeAwaitable[ToolResult | None]:

@@ -71,6 +71,8 @@ def _as_fees(fees: Mapping[str, Decimal | float | str]) -> Mapping[str, Decimal]
 class Prices:
     """A model's prices, in dollars for a million tokens.
 
+    They hold for every service tier. A write to the one-hour cache costs at least twice ``input``.
+
     Args:
         input: For what the model reads.
         output: For what it writes, reasoning included.

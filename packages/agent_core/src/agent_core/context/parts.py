@@ -92,7 +92,7 @@ class Text(Part):
 
 @frozen
 class Reasoning(Part):
-    """The model's thinking. It is sent back only to the model that wrote it."""
+    """The model's thinking. It is sent back only to its model, or to that provider's other Claudes or Geminis."""
 
     kind = "core.reasoning"
     text: str
@@ -107,7 +107,10 @@ class Reasoning(Part):
 @explains_arguments
 @frozen
 class Media(Part):
-    """An image or a file: base64 ``data``, or a ``url`` that the provider fetches."""
+    """An image or a file: base64 ``data``, or a ``url`` that the provider fetches.
+
+    Chat Completions carries audio only as wav or mp3, and takes a URL only for an image, except on OpenRouter.
+    """
 
     kind = "core.media"
     media_type: str

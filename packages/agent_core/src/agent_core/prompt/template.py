@@ -28,6 +28,9 @@ _SUPPLIED = ("input", "output_format")
 class Prompt:
     """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
 
+    The context keeps the variables that prompts read, or all that are JSON data if any instructions are a function.
+    They come back as JSON data unless ``variables`` gives their type. After you edit the template, pass them again.
+
     Args:
         source: The template. Besides its variables it can use ``input``, the run's input, and ``output_format``,
             the output's schema.

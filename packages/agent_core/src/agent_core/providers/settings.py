@@ -14,7 +14,11 @@ from ..errors import OptionTypeError
 
 
 class Settings(TypedDict, total=False):
-    """How the model writes. A provider that lacks a setting ignores it, except that ``stop`` always holds."""
+    """How the model writes. A provider that lacks a setting ignores it, except that ``stop`` always holds.
+
+    Anthropic's API needs ``max_tokens``, which includes thinking. It defaults to the model's limit if that is known, or
+    else to 32,000 for Claude and 8,192 for others.
+    """
 
     temperature: float
     top_p: float

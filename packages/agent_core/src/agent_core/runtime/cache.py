@@ -62,9 +62,13 @@ class NotRecordedError(GuardrailError):
 class ReplyCache(Hook):
     """Answers a request that was answered before from a file, at no cost. It also serves the agent's sub-agents.
 
+    Two models are the same if their name, address and headers are, apart from a key. A scripted model is known by its
+    script, and a function by its code and the values that it was made with. Equal requests that are made at once share
+    one reply, unless they are streamed.
+
     Args:
         path: A JSON Lines file, which is made if it is missing. Processes may share it.
-        replay_only: If true, any other request raises an ``AgentError``, and nothing is sent.
+        replay_only: If true, any other request raises ``GuardrailError``, and nothing is sent.
 
     Example:
         >>> agent = Agent("anthropic:claude-sonnet-5-5", hooks=[ReplyCache("replies.jsonl")])

@@ -61,7 +61,10 @@ class Hook:
         return None
 
     def check_input(self, run: Run, message: Message) -> MaybeAwaitable[Message | str | None]:
-        """Each user message, before it is stored or sent. Return another to replace it, or raise ``GuardrailError``."""
+        """Each user message, before it is stored or sent. Return another to replace it, or raise ``GuardrailError``.
+
+        Text replaces its text and its text files, and keeps the other media. A ``Message`` replaces all of it.
+        """
         return None
 
     def after_render(self, run: Run, request: Request) -> MaybeAwaitable[Request | None]:
@@ -83,7 +86,12 @@ class Hook:
         return None
 
     def check_output(self, run: Run, output: Any) -> MaybeAwaitable[Any]:
-        """The answer, as the output's type. Return another to replace it, or raise ``Retry`` or ``GuardrailError``."""
+        """The answer, as the output's type. Return another to replace it, or raise ``Retry`` or ``GuardrailError``.
+
+        A bool is an error unless the output may be one. Held text that is cut short or comes before a call is checked
+        too, and is left out on ``Retry`` or if the output is typed. Reasoning is kept only if it passes unchanged, and
+        refusing it does not end the run. A reply that is asked for again is stored as a note, though the model sees it.
+        """
         return None
 
     def on_checkpoint(self, run: Run) -> MaybeAwaitable[None]:

@@ -83,7 +83,10 @@ class Conversation(Generic[OutputT]):
         return self._store.load(self._ref)
 
     def steps(self) -> tuple[Step, ...]:
-        """Each model call that was made for it, in order: those of summaries, sub-agents and other versions too."""
+        """Each model call that was made for it, in order: those of summaries, sub-agents and other versions too.
+
+        A step's ``error``, like the conversation's, names a library's exception only by its type.
+        """
         return self._store.steps(self._ref)
 
     def send(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
@@ -271,7 +274,10 @@ class Conversation(Generic[OutputT]):
     def fork(
         self, *, id: str | None = None, title: str | None = None, messages: int | None = None
     ) -> Conversation[OutputT]:
-        """A copy with the same owner, of all or of the first ``messages``."""
+        """A copy with the same owner, of all or of the first ``messages``.
+
+        It has the latest state. Calls that the original would run unasked are closed in the copy.
+        """
         if title is None:
             title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages))

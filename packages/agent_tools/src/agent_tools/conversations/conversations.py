@@ -55,6 +55,10 @@ class WorkerOptions(TypedDict, total=False):
 class Conversations(Generic[OutputT]):
     """An agent's conversations, saved at each step. One object serves all threads and event loops.
 
+    An ``Engine`` for PostgreSQL may use psycopg or psycopg2. The store keeps one of its connections for locks, uses the
+    schema of ``search_path``, and leaves it open. It opens an SQLite file itself, in WAL mode. A statement waits up to
+    30 s for another program's lock.
+
     Args:
         agent: The agent that answers.
         url: An SQLite file or a PostgreSQL database, or a SQLAlchemy ``Engine`` for either.
@@ -143,6 +147,9 @@ class Conversations(Generic[OutputT]):
         """Like ``list``, of those that hold all the words, in any form and any version.
 
         With ``partial`` the last may be only the start of a word, as while someone types.
+
+        Chinese, Japanese and Thai match by pairs of characters. The index takes 64 characters of a word, and 500 kB of
+        a message's distinct words.
         """
         return self._store.search(check_owner(owner), _check_limit(limit), after, words, partial)
 
@@ -174,6 +181,9 @@ class Conversations(Generic[OutputT]):
         """Runs turns as they fall due, ``max_turns`` at a time, until Ctrl-C or SIGTERM. They then get time to end.
 
         Due are timers, signals, queued messages and turns whose process died. On Temporal it runs all other turns too.
+
+        For Temporal's turns, ``models`` and ``tools`` are those that a client may name, and ``deps`` makes the real
+        ones from its JSON data. ``on_ready`` is called once the worker has connected.
         """
         with ExitStack() as stack, suppress(KeyboardInterrupt):
             if threading.current_thread() is threading.main_thread():

@@ -51,7 +51,17 @@ class ToolCall(Part):
 
 @frozen(slots=False)  # With slots, a cached property slows the reading of every field.
 class ToolResult(Part):
-    """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``."""
+    """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``.
+
+    A tool's value becomes JSON data as follows.
+
+    - Dates are in ISO form, decimals are strings, and bytes are base64.
+    - An object gives its fields, or its own ``__str__`` unless it is a model, a dataclass or an attrs class.
+    - A generator, cursor or query set is a list of up to 1,000,000 items, read within the timeout.
+    - A row or a named tuple is keyed by column, and a response of httpx or requests has ``status_code`` and ``text``.
+    - A SQLAlchemy instance that has expired and cannot be loaded says so. Use ``expire_on_commit=False``.
+    - A pandas table gives its columns keyed by the index, or ``index``, ``columns`` and ``data`` if a label repeats.
+    """
 
     kind = "tools.result"
     unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision")

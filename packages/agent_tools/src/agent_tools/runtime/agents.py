@@ -58,6 +58,8 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
 
     Each call starts a new conversation with the caller's ``deps``, variables and budget. A call in it that needs a
     decision pauses the whole run.
+
+    ``timeout`` begins anew after a pause. An empty answer, or a spent budget of the agent's own, is the call's error.
     """
     name = name or agent.name
     saving = agent.copy(hooks=[*agent.hooks, SaveInCaller()])

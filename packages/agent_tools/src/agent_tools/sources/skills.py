@@ -48,6 +48,10 @@ def skills(folder: str | os.PathLike[str], *more: str | os.PathLike[str], **opti
 
     The model is sent only their names and descriptions, until it loads one. Of two skills with one name, the first
     counts. One that cannot be read is logged as a warning and left out.
+
+    It looks three folders deep, once. ``SKILL.md`` may have 1 MiB, and needs a ``description`` of up to 4,096
+    characters. ``disable-model-invocation: true`` hides a skill, and other fields, such as ``allowed-tools``, are
+    ignored.
     """
     library = Library([Path(each).expanduser() for each in (folder, *more)])
     for problem in library.problems:

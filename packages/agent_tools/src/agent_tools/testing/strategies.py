@@ -26,7 +26,10 @@ def _strategies() -> ModuleType:
 
 
 def arguments(schema: JSONObject) -> SearchStrategy[Any]:
-    """Values that fit a schema: its types, choices, bounds, patterns and formats."""
+    """Values that fit a schema: its types, choices, bounds, patterns and formats.
+
+    It does not see a validator, or a rule such as ``max_digits``.
+    """
     _strategies()
     from .schema_values import fitting
 

@@ -59,7 +59,10 @@ class ToolContext(Protocol[DepsT]):
         """Adds an event to the run's stream. Safe from any thread."""
 
     def add_usage(self, usage: Usage) -> None:
-        """Counts tokens that the tool spent towards the run's usage and budget."""
+        """Counts tokens that the tool spent towards the run's usage and budget.
+
+        They have no price.
+        """
 
     @overload
     async def call(self, name: Agent[OutputT], arguments: Any) -> OutputT: ...

@@ -48,6 +48,10 @@ def _as_names(names: Iterable[str]) -> frozenset[str]:
 class Profile:
     """What a model takes. It need not be complete, because a provider's refusal corrects it.
 
+    ``refuses`` takes the names of settings, and top_p_with_temperature, effort, effort:LEVEL, reasoning_budget,
+    output_schema, instructions, cache, stream_options, reasoning_summary, encrypted_reasoning, user_after_result,
+    replay, forced_choice, no_choice, strict, references, property_names and tools.
+
     Example:
         >>> profile = Profile.of("gpt-6.1-sol", max_tokens=16_000)
         >>> profile.takes("effort:none")

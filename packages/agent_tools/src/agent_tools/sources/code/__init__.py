@@ -50,6 +50,11 @@ def code_mode(
 ) -> ToolGroup:
     """The group "code", whose one tool ``run_code`` runs the model's Python with ``tools`` as async functions.
 
+    The code has ``json``, ``re``, ``math``, ``datetime``, ``random`` and ``asyncio.gather``, but no ``yield``, ``del``,
+    ``Semaphore`` or ``wait_for``. A failed or interrupted call raises ``RuntimeError`` in it, and a denied one
+    ``PermissionError``. Its calls' arguments and its last value may have 10 million characters together. A worker that
+    is forked after its parent has run code needs a temporary folder that is not mounted ``noexec``.
+
     Args:
         tools: What an agent's ``tools`` takes, groups and MCP servers included.
         max_calls: The most calls and sleeps that one program may make.

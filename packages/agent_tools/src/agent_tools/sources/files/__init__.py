@@ -51,6 +51,9 @@ def files(
 
     Secret files, such as ``.env``, are read and edited only after approval, unless ``read_secrets`` is true.
     ``untrusted`` tells the guard that others can write the files, as in a folder of downloads.
+
+    Globs match in any letter case, and at any depth if they have no slash. A search follows no links, and matches
+    within one line. Your global ignore file is not read. Text of over 100 MiB is read only as UTF-8.
     """
     folder = Folder(root, keeps_secrets=not read_secrets)
     if not folder.root.is_dir():

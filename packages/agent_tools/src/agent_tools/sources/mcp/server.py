@@ -70,6 +70,11 @@ class MCPServer(ToolGroup):
     """The tools of a Model Context Protocol server. Make one with ``stdio``, ``http`` or ``from_config``.
 
     It connects on first use, and stays connected until it is closed or the program ends.
+
+    ``only`` and ``exclude`` take the server's names for its tools, with ``*`` as a wildcard. ``timeout`` is for one
+    call, and ``connect_timeout`` for starting, listing or reading. Its instructions are cut at 20,000 characters. A
+    result that breaks its schema is still given, since the call has run. A process keeps 200 signed-in owners
+    connected.
     """
 
     source = "MCP server"
@@ -182,6 +187,12 @@ class MCPServer(ToolGroup):
         ``inputs`` fill in ``${input:...}``.
         ``auth`` is for the remote servers that have neither headers nor OAuth settings of their own.
         An entry that cannot be used gives a warning and an unavailable group, so that the others still work.
+
+        A tool must be in each of the entry's lists, such as ``includeTools``, and in your ``only``. A list such as
+        ``excludeTools`` wins over those. ``${NAME}``, ``${env:NAME}``, ``${NAME:-default}`` and VS Code's variables are
+        filled in, and an ``${input:my-key}`` that is not given is the variable MY_KEY. ``"oauth"`` is true, or has
+        ``scopes``, ``clientId``, ``issuer``, ``clientSecret``, ``redirectUri`` and ``grantType``. The file may have 16
+        MiB.
         """
         _require_sdk()
         servers = []

@@ -64,6 +64,11 @@ def terminal(
     file. With ``needs_approval=False`` as well, no other command runs at all.
 
     The guard takes the output as ``untrusted`` unless a ``Sandbox`` keeps commands off the network.
+
+    Editors close at once, pagers print everything, and a request for a password fails, unless ``env`` says otherwise.
+    The first 200,000 characters of output arrive as ``CallProgress``. A call's ``details`` have the ``outcome``
+    (succeeded, failed, timed_out, stopped or running), the ``exit_status``, any ``job``, and under ``sandbox`` a limit
+    that it met.
     """
     folder = Path(cwd).expanduser().resolve()
     if not folder.is_dir() or timeout <= 0:

@@ -65,7 +65,19 @@ _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 
 
 class Launcher(Protocol):
-    """Runs the terminal's commands somewhere else, such as in a container. Pass one as ``terminal(sandbox=)``."""
+    """Runs the terminal's commands somewhere else, such as in a container. Pass one as ``terminal(sandbox=)``.
+
+    This sketch has not been run against Docker:
+
+        @contextmanager
+        def in_container(command, cwd, env):
+            name, variables = f"agent-{uuid.uuid4()}", [f"--env={key}" for key in env]
+            options = [f"--name={name}", "--network=none", f"--volume={cwd}:/work", "--workdir=/work", *variables]
+            try:
+                yield ["docker", "run", *options, "python:3.12", "bash", "-c", command]
+            finally:
+                subprocess.run(["docker", "rm", "--force", name], capture_output=True)
+    """
 
     def __call__(self, command: str, cwd: Path, env: Mapping[str, str], /) -> AbstractContextManager[Sequence[str]]:
         """Gives the local program, with its arguments, that runs the shell command with the variables in ``env``.

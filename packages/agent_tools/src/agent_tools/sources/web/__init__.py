@@ -33,7 +33,11 @@ def web(
     needs_approval: Approval = None,
     **options: Unpack[GroupOptions],
 ) -> ToolGroup:
-    """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``."""
+    """The group "web". It reaches public addresses, and the names, ``name:port``s and networks in ``allow_hosts``.
+
+    HTML becomes Markdown, and over 5,000 nested elements are refused. A fetch follows up to 10 redirects within
+    ``timeout`` seconds, and a page is cut at ``max_bytes`` after decompression.
+    """
     require_extra("web()", "web", "selectolax", "html_to_markdown", "webencodings")
     if timeout <= 0 or max_bytes <= 0:
         raise ConfigurationError("web() needs a positive timeout and max_bytes.")
