@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say
 from tests.support.waiting import until
-from tests.tools.app.server.support import Gate, PacedModel
+from tests.tools.app.server.support import PNG, Gate, PacedModel
 
 
 def test_a_file_and_a_late_refusal_stay_with_their_conversation(start):
@@ -82,3 +82,52 @@ def test_a_long_draft_survives_a_reload_and_the_deletion_of_its_conversation(sta
     expect(page.locator("#problem")).to_contain_text("no conversation")
     assert page.input_value("#text") == draft
     until(lambda: "#c=" not in page.url)
+
+
+def test_a_reload_keeps_an_image_and_names_one_that_is_too_large_to_keep(start):
+    page = start(PacedModel("Seen"))
+    attach(page, "dot.png", PNG, "image/png")
+    expect(button(page, "Remove dot.png")).to_be_visible()
+    page.reload()
+    say(page, "Look")
+    expect_answers(page, "Seen")
+    expect(page.locator("#thread img")).to_have_js_property("naturalWidth", 1)
+    attach(page, "photo.png", PNG + bytes(2**21), "image/png")
+    expect(button(page, "Remove photo.png")).to_be_visible()
+    page.reload()
+    expect_answers(page, "Seen")
+    expect(page.locator("#problem")).to_contain_text("attach again: photo.png")
+    expect(page.locator("#composer .attachment")).to_have_count(0)
+
+
+def test_an_open_edit_outlasts_leaving_and_all_unsent_text_outlasts_a_deletion(start):
+    page = start(PacedModel("Hi"))
+    say(page, "Hello")
+    expect_answers(page, "Hi")
+    button(page, "Edit message").click()
+    page.get_by_label("Edited message").fill("Hello there")
+    page.fill("#text", "And then")
+    button(page, "New chat").click()
+    expect(page.locator("#welcome")).to_be_visible()
+    page.reload()
+    page.get_by_role("link", name="Hello").click()
+    expect(page.get_by_label("Edited message")).to_have_value("Hello there")
+    button(page, "Options for Hello").click()
+    button(page, "Delete").click()
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page.locator("#problem")).to_contain_text("draft has moved")
+    expect(page.locator("#text")).to_have_value("Hello there\nAnd then")
+
+
+def test_a_refused_file_gets_the_advice_that_fits_it(start):
+    page = start(PacedModel())
+    page.evaluate("""() => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(10 * 2 ** 20 + 2048)], "scan.pdf"));
+        document.querySelector("main").dispatchEvent(new DragEvent("drop", {dataTransfer}));
+    }""")
+    expect(page.locator("#problem")).to_contain_text("scan.pdf does not fit: it is 2 KB over the limit of 10 MB")
+    attach(page, "IMG_1.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "image/heic")
+    expect(button(page, "Remove IMG_1.HEIC")).to_be_visible()
+    say(page, "Look")
+    expect(page.locator("#problem")).to_contain_text("is a HEIC photo. Export it as JPEG")

@@ -5,10 +5,10 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from agent_core import Media, ProviderError
-from tests.integration.page.support import add, button, expect_answers, order, say, second_tab
+from agent_core import Media, Model, ProviderError
+from tests.integration.page.support import PHONE, add, button, expect_answers, order, say, second_tab
 from tests.integration.page.test_accessibility import AXE
-from tests.tools.app.server.support import DEADLINE, PNG, PacedModel, call
+from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, call
 
 
 def expect_thread(page, *texts):
@@ -152,3 +152,57 @@ def test_images_of_one_size_in_two_versions_are_not_taken_for_each_other(start):
     button(page, "Previous version").click()
     expect(image).not_to_have_attribute("src", address)
     assert page.request.get(image.evaluate("image => image.src")).body() == first
+
+
+def test_the_chosen_model_stays_in_another_version_and_an_answer_names_all_that_wrote_it(start):
+    page = start(PacedModel("One", "Two", ["Half", Gate()]), models=[Model(PacedModel("B", " done", model="two"))])
+    say(page, "Hello")
+    expect_answers(page, "One")
+    button(page, "Another answer").click()
+    expect_answers(page, "Two")
+    page.get_by_label("Model").select_option("paced:two")
+    button(page, "Previous version").click()
+    expect_answers(page, "One")
+    say(page, "Who?")
+    expect_answers(page, "One", "B")
+    page.get_by_label("Model").select_option("paced:one")
+    say(page, "Long")
+    expect(page.get_by_text("Half")).to_be_visible()
+    button(page, "Stop").click()
+    page.get_by_label("Model").select_option("paced:two")
+    button(page, "Continue").click()
+    expect(page.locator(".model")).to_have_text(["paced:one", "paced:two", "paced:one, paced:two"])
+    assert "*Model: paced:one, paced:two*" in page.client.store.get(page.url.partition("#c=")[2]).export("markdown")
+
+
+def test_on_a_phone_enter_makes_a_new_line_in_an_edit_which_stays_with_its_version(start):
+    page = start(PacedModel("One", "Two", "Three"), (), PHONE | {"has_touch": True, "is_mobile": True})
+    chat = page.client.store.open("a")
+    chat.send("Old")
+    chat.edit(0, "New")
+    page.goto(page.url + "#c=a")
+    button(page, "Edit message").click()
+    box = page.get_by_label("Edited message")
+    box.fill("a")
+    page.keyboard.type("\nb")
+    chat.switch_version(0, 0)
+    expect(page.locator("#problem")).to_contain_text("unsent edit is kept")
+    button(page, "Next version").click()
+    expect(box).to_have_value("a\nb")
+    button(page, "Save and send").click()
+    expect_thread(page, "a\nb", "Three")
+    button(page, "Previous version").click()
+    expect_thread(page, "New", "Two")
+    expect(box).to_have_count(0)
+
+
+def test_a_turn_that_a_worker_started_shows_why_it_failed(start):
+    page = start(PacedModel("One", ProviderError("The credit has run out."), "Two"))
+    say(page, "Hello")
+    expect_answers(page, "One")
+    page.client.store.get(page.url.partition("#c=")[2]).enqueue("Later")
+    assert page.client.store.run_due() == 1
+    expect(page.locator("#status p")).to_have_text("The credit has run out.")
+    button(page, "Retry").click()
+    expect_answers(page, "One", "Two")
+    expect(page.locator("#status")).to_be_empty()

@@ -1,7 +1,7 @@
 from tests.tools.app.cli.test_chat import enter, said, start
 
 
-def test_a_message_is_edited_answered_again_withdrawn_and_brought_back(cli, server):
+def test_a_message_is_edited_answered_again_withdrawn_and_brought_back(cli, server, tmp_path):
     child = start(cli)
     server.script("First.", "Second.", "Third.", "Fourth.")
     assert "not stored yet" in enter(child, "/regenerate")
@@ -16,3 +16,6 @@ def test_a_message_is_edited_answered_again_withdrawn_and_brought_back(cli, serv
     assert "withdrawn" in enter(child, "/withdraw")
     enter(child, "Anew")
     assert said(server.bodies[-1]) == ["Anew"]
+    assert "Saved" in enter(child, f"/export {tmp_path}/all.md")
+    assert all(text in (tmp_path / "all.md").read_text() for text in ("# Anew", "First.", "Third.", "Fourth."))
+    assert "exists" in enter(child, f"/export {tmp_path}/all.md")

@@ -2,7 +2,7 @@ import base64
 
 from agent_core import Model, ProviderError
 from tests.support.waiting import until
-from tests.tools.app.server.support import PNG, PacedModel
+from tests.tools.app.server.support import PNG, PacedModel, running_app
 
 
 def said(view):
@@ -49,3 +49,41 @@ def test_a_turn_that_failed_on_another_model_can_be_tried_on_the_agents_own(star
     client.patch(path, json={"model": "paced:one"})
     client.post(f"{path}/resume").raise_for_status()
     assert said(client.settled(path)) == ["a", "One"]
+
+
+def test_a_key_counts_once_across_routes_and_a_restart_unless_nothing_was_stored(tmp_path):
+    requests = [
+        ("messages", {"text": "a", "key": "1"}),
+        ("edit", {"message": "user-1", "text": "b", "key": "2"}),
+        ("regenerate", {"key": "3"}),
+        ("queue", {"text": "c", "key": "4"}),
+    ]
+    with running_app(tmp_path, PacedModel("One", "Two", ProviderError("No."), "Three", "Four")) as client:
+        path = client.new()
+        for route, body in (*requests[:3], *requests[2:]):
+            assert client.post(f"{path}/{route}", json=body).json() == {}
+            client.settled(path)
+        assert client.post(f"{path}/messages", json={"text": "a", "key": "k" * 201}).status_code == 400
+    with running_app(tmp_path, PacedModel()) as client:
+        for route, body in (*requests, ("queue", requests[0][1]), ("messages", requests[3][1])):
+            assert client.post(f"{path}/{route}", json=body).json() == {"repeated": True}
+        assert said(client.settled(path)) == ["b", "Three", "c", "Four"]
+
+
+def test_a_search_result_does_not_set_aside_a_version_that_has_work_waiting(start):
+    client = start(PacedModel("Apples", "Pears"))
+    chat = client.store.open("a")
+    chat.send("Fruit")
+    chat.regenerate()
+    chat.enqueue("Later")
+    assert client.post("/api/conversations/a/find", json={"q": "apple"}).status_code == 409
+    found = client.post("/api/conversations/a/find", json={"q": "pear"}).json()
+    assert found == {"message": "assistant-1", "words": ["Pears"]}
+
+
+def test_of_an_unexpected_exception_in_a_workers_turn_only_the_type_is_shown(start):
+    client = start(PacedModel(RuntimeError("password: hunter2")))
+    client.store.open("a").enqueue("Hello")
+    client.store.run_due()
+    error = client.get("/api/conversations/a").json()["error"]
+    assert "RuntimeError" in error and "hunter2" not in error

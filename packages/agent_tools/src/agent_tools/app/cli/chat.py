@@ -22,7 +22,7 @@ from agent_core import Agent, AgentError, BudgetError, ConfigurationError, Guard
 from agent_core.extend import charges_in, resolve, run_sync, to_json_value
 
 from ...conversations import Conversation, Conversations
-from ...conversations.conversation import replacing, withdraw
+from ...conversations.conversation import replacing, switch_version, withdraw
 from ...conversations.versions import answer_position
 from ...records.calls import call_families
 from ...records.parts import as_text, calls_in, media_in
@@ -76,6 +76,7 @@ class TerminalChat:
             "/regenerate": (versions.regenerate, "", "Ask for another answer to your last message."),
             "/withdraw": (versions.withdraw, "[NUMBER]", "Take back your last message, or all from that one on."),
             "/versions": (versions.versions, "[PLACE NUMBER]", "List the versions that those made, or go to one."),
+            "/export": (versions.export, "FILE", "Save every version in a new .md or .json file."),
             "/history": (self._list, "", "List stored conversations."),
             "/open": (self.open, "ID", "Continue a stored conversation."),
             "/new": (self._new, "", "Start a new conversation."),
@@ -324,9 +325,21 @@ class VersionCommands:
         name, _, number = " ".join(argument.lower().split()).rpartition(" ")
         if name not in places or number not in map(str, range(1, places[name].count + 1)):
             raise ConfigurationError(f"There is no version {argument!r}. /versions lists them.")
-        self._chat.switch_version(places[name].index, int(number) - 1)
+        switch_version(self._chat, places[name].index, int(number) - 1, kept_choice(self._chat))
         self.replay()
         self._mention_calls(places[name].index)
+
+    def export(self, path: str) -> None:
+        path = os.path.expanduser(path.strip("'\""))
+        if not path.lower().endswith((".md", ".json")):
+            raise ConfigurationError("Name a file that ends in .md or .json: /export FILE.")
+        text = self._chat.export("json" if path.lower().endswith(".json") else "markdown")
+        try:
+            with open(path, "x", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise ConfigurationError(f"{path} cannot be made: {error.strerror}. Name another file.") from None
+        self.screen.say(f"Saved in {path}.", style="dim")
 
     def _mention_calls(self, position: int) -> None:
         if any(place.made_calls for place in self._chat.versions if place.index == position):

@@ -27,6 +27,9 @@ export function addressOf(path, query) {
 
 export const request = async (method, path, body) => (await exchange(method, path, body)).answer;
 
+/** Names a request, which the server then acts on once however often it is sent. `randomUUID` would need HTTPS. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 /** The first pages of the conversations, or of those that hold some words, and whether there are more. */
 export async function listConversations(pages, words) {
   const items = [];

@@ -25,17 +25,24 @@ export function describeLimits({ max_count, max_bytes, max_total_bytes }) {
   return `Attach up to ${max_count} images, documents or text files: ${sizes}.`;
 }
 
+/** By how much, since a size just over a limit would be rounded to it. */
+function excessOf(file, others, { max_count, max_bytes, max_total_bytes }) {
+  const total = others.reduce((sum, other) => sum + other.size, file.size);
+  const over = (size, limit) => `${formatBytes(size - limit)} over the limit of ${formatBytes(limit)}`;
+  if (file.size > max_bytes) return `it is ${over(file.size, max_bytes)} for one file`;
+  if (total > max_total_bytes) return `the files would be ${over(total, max_total_bytes)} for one message`;
+  return others.length >= max_count && `a message takes up to ${max_count} files`;
+}
+
 /** Reads a chosen file, or says why it cannot join the others. */
 export async function readFile(file, others, limits) {
-  const total = others.reduce((sum, other) => sum + other.size, file.size);
-  if (file.size > limits.max_bytes || total > limits.max_total_bytes || others.length >= limits.max_count) {
-    throw new Error(`${file.name} (${formatBytes(file.size)}) does not fit. ${describeLimits(limits)}`);
-  }
+  const excess = excessOf(file, others, limits);
+  if (excess) throw new Error(`${file.name} does not fit: ${excess}.`);
   const url = await new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
     reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
     reader.readAsDataURL(file);
   });
-  return { name: file.name, media_type: file.type, size: file.size, data: url.split(";base64,")[1] ?? "", url };
+  return { name: file.name, media_type: file.type, size: file.size, data: url.split(";base64,")[1] ?? "" };
 }

@@ -1,19 +1,18 @@
 // The message box, with its attachments.
 import { attachment, describeLimits, readFile } from "./attachments.js";
-import { $, fill, showProblem, TOUCH } from "./dom.js";
-import { Drafts } from "./drafts.js";
+import { $, fill, isSendKey, showProblem, TOUCH } from "./dom.js";
 
 const text = $("text");
 
 export class Composer {
-  #id;
+  #id = null;
   #drafts;
   #shownFiles;
   #busy = false;
 
-  constructor(config, { onSend, onStop }) {
+  constructor(config, drafts, { onSend, onStop }) {
     this.limits = config.attachments;
-    this.#drafts = new Drafts(config.user);
+    this.#drafts = drafts;
     $("attach-limits").textContent = $("attach").title = describeLimits(this.limits);
     $("stop").onclick = onStop;
     $("composer").onsubmit = (event) => {
@@ -22,8 +21,7 @@ export class Composer {
     };
     text.oninput = () => this.#change(this.#id, { text: text.value });
     text.onkeydown = (event) => {
-      // On a touch screen, Enter is the only way to a new line.
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing || TOUCH.matches) return;
+      if (!isSendKey(event)) return;
       event.preventDefault();
       $("composer").requestSubmit();
     };
@@ -37,6 +35,8 @@ export class Composer {
 
   open(id) {
     this.#id = id;
+    const lost = this.#drafts.takeLost(id);
+    if (lost.length) showProblem(`Too large to keep over a reload, so attach again: ${lost.join(", ")}.`);
     this.#draw();
     this.focus();
   }
@@ -70,6 +70,13 @@ export class Composer {
     this.#draw();
   }
 
+  /** For a conversation that is gone. True if it had a draft, which has moved to the new chat. */
+  rescue(id) {
+    const hadDraft = this.#drafts.rescue(id);
+    this.#draw();
+    return hadDraft;
+  }
+
   #change(id, changes) {
     this.#drafts.change(id, changes);
     this.#draw();
@@ -89,7 +96,7 @@ export class Composer {
       this.#change(this.#id, { files: files.filter((other) => other !== file) });
       this.focus();
     };
-    fill($("attachments"), files.map((file) => attachment(file, file.url, remove(file))));
+    fill($("attachments"), files.map((file) => attachment(file, `data:${file.media_type};base64,${file.data}`, remove(file))));
   }
 
   /** Reading takes time, in which another conversation may be opened. */

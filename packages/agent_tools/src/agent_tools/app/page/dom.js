@@ -60,7 +60,17 @@ export function ignoreSecondClicks(selector) {
   addEventListener("click", ignore, true);
 }
 
+/** On a touch screen, Enter is the only way to a new line. */
+export const isSendKey = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && !TOUCH.matches;
+
+/** In the place of a problem, for what is none. */
+export function showNotice(message) {
+  showProblem(message);
+  $("problem").classList.remove("error");
+}
+
 export function showProblem(message) {
+  $("problem").classList.add("error");
   const dismiss = el("button.icon.small", { "aria-label": "Dismiss", onclick: () => showProblem("") }, icon("close"));
   fill($("problem"), icon("alert"), el("p", {}, message), dismiss).hidden = !message;
 }

@@ -1,15 +1,18 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
-import { follow, pathOf, request, signIn } from "./api.js";
+import { follow, newKey, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, formatCost, icon, ignoreSecondClicks, showProblem, TOUCH } from "./dom.js";
+import { $, el, fill, formatCost, icon, ignoreSecondClicks, showNotice, showProblem, TOUCH } from "./dom.js";
+import { Drafts } from "./drafts.js";
+import { markHit } from "./marks.js";
 import { showPlan } from "./plan.js";
 import { SettingsView } from "./settings.js";
-import { linkTo, openId, refreshSidebar, showSidebar, titleOf } from "./sidebar.js";
+import { linkTo, openId, refreshSidebar, showSidebar, takeWords, titleOf } from "./sidebar.js";
 import { showStats } from "./stats.js";
-import { scrollToEnd, Thread } from "./thread.js";
+import { scrollTo, scrollToEnd, Thread } from "./thread.js";
 import { Versions } from "./versions.js";
 
 const ANNOUNCEMENTS = { idle: "The reply is complete.", waiting: "A call waits for your decision." };
+const REPEATED = "That had already arrived, so it was not sent again.";
 /** The reason for a failure is stored a moment after its run has ended. */
 const PATIENT_CHECKS = 6;
 const CHECK_MS = 500;
@@ -18,7 +21,8 @@ const config = await signIn().catch((error) => {
   showProblem(error.message);
   throw error;
 });
-const composer = new Composer(config, { onSend: (message) => (sending = isWaited() ? enqueue(message, sending) : send(message)), onStop: stop });
+const drafts = new Drafts(config.user);
+const composer = new Composer(config, drafts, { onSend, onStop: stop });
 const settingsView = new SettingsView(config, change);
 const modelKey = `agent-core.model.${config.user}`;
 const lateProblems = new Map();
@@ -26,15 +30,17 @@ let id, settings, thread, versions, unfollow, status, sent, lastProgress, config
 let sending = Promise.resolve();
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
+/** Where a search has found its words, until a snapshot has shown that. */
+let hit;
 /** Changes of settings, in order. A message waits for them. */
 let saving = Promise.resolve();
 
 function open(choices = defaultChoices()) {
   id = openId();
   sent = 0;
-  unconfirmed = status = lastProgress = undefined;
+  unconfirmed = hit = status = lastProgress = undefined;
   thread = new Thread(pathOf(id), (decision) => post("decisions", decision));
-  versions = new Versions(thread, attempt);
+  versions = new Versions(thread, attempt, editsOf(id));
   showSettings({ ...choices, title: "" });
   showStatus({ status: "idle" });
   showUsage({});
@@ -48,6 +54,20 @@ function open(choices = defaultChoices()) {
   composer.open(id);
   scrollToEnd();
   refreshSidebar();
+  const words = takeWords();
+  if (words) openAtHit(words);
+  else listen();
+}
+
+const editsOf = (id) => ({ get: () => drafts.get(id).edits, set: (edits) => drafts.change(id, { edits }) });
+
+/** The server first goes to the version that has the words. */
+async function openAtHit(words) {
+  const opened = thread;
+  unfollow?.();
+  const found = await attempt("find", { q: words });
+  if (thread !== opened) return;
+  hit = found;
   listen();
 }
 
@@ -114,6 +134,8 @@ function showSnapshot(conversation) {
   showSettings(conversation);
   showUsage(conversation.usage, formatCost(conversation));
   showStatus(unconfirmed ? { status: "running" } : conversation);
+  if (thread.nodeOf(hit?.message)) scrollTo(markHit(thread.nodeOf(hit.message), hit.words));
+  hit = undefined;
   refreshSidebar();
 }
 
@@ -162,7 +184,9 @@ async function post(route, body) {
   const path = `${pathOf(id)}/${route}`;
   showProblem("");
   await saving;
-  return request("POST", path, body);
+  const answer = await request("POST", path, body);
+  if (answer?.repeated) showNotice(REPEATED);
+  return answer;
 }
 
 /** Resolves to the server's answer, or to nothing once the problem is reported. */
@@ -183,6 +207,26 @@ function stop() {
   sending.then(() => id && (id === of || !of) && status === "running" && attempt("stop"));
 }
 
+function onSend(message) {
+  // The running turn may be this very message's, which the server cannot tell until it has stored it.
+  const isQueued = isWaited() && !(composer.busy && message.attempt?.isQueued === false);
+  sending = isQueued ? enqueue(message, sending) : send(message);
+}
+
+/** True if the server had it already. A message that may have arrived keeps its key, for the next try. */
+async function deliver(message, home, isQueued) {
+  const earlier = message.attempt;
+  message.attempt = { key: earlier?.key ?? newKey(), isQueued };
+  const body = { text: message.text, attachments: message.files.map(({ name, data }) => ({ name, data })), key: message.attempt.key };
+  await saving;
+  const answer = await request("POST", `${pathOf(home)}/${isQueued ? "queue" : "messages"}`, body).catch((error) => {
+    if (error.status < 500) message.attempt = earlier;
+    throw error;
+  });
+  if (answer?.repeated && home === id) showNotice(REPEATED);
+  return answer?.repeated;
+}
+
 async function send(message) {
   const mine = { message, id, after: sent, isFirst: !id, settings, checks: 0 };
   mine.preview = { id: "unconfirmed", role: "user", text: message.text, attachments: [] };
@@ -191,10 +235,8 @@ async function send(message) {
   try {
     if (mine.isFirst) mine.id = await create();
     if (mine.id === id) showUnconfirmed(mine);
-    await saving;
-    const attachments = message.files.map(({ name, data }) => ({ name, data }));
-    await request("POST", `${pathOf(mine.id)}/messages`, { text: message.text, attachments });
-    setTimeout(checkArrival, CHECK_MS, mine);
+    if (await deliver(message, mine.id, false)) dropUnconfirmed(mine);
+    else setTimeout(checkArrival, CHECK_MS, mine);
   } catch (error) {
     report(await takeBack(mine), error.message);
   }
@@ -210,9 +252,8 @@ async function enqueue(message, earlier) {
   await earlier; // It may be the first message, which makes the conversation.
   home ??= id;
   if (!home) return composer.restore(null, message);
-  const attachments = message.files.map(({ name, data }) => ({ name, data }));
-  await saving;
-  await request("POST", `${pathOf(home)}/queue`, { text: message.text, attachments }).then(scrollToEnd, (error) => {
+  showProblem("");
+  await deliver(message, home, true).then(scrollToEnd, (error) => {
     composer.restore(home, message);
     report(home, error.message);
   });
@@ -234,6 +275,14 @@ function showUnconfirmed(mine) {
   scrollToEnd();
 }
 
+function dropUnconfirmed(mine) {
+  if (mine.id !== id) return;
+  thread.discard(mine.preview.id);
+  unconfirmed = lastProgress = undefined;
+  showStatus({ status: "idle" });
+  listen();
+}
+
 /** A run can fail before it stores its message. A snapshot cannot tell, for it may be older than the run. */
 async function checkArrival(mine) {
   if (mine.hasArrived) return;
@@ -241,6 +290,7 @@ async function checkArrival(mine) {
   const now = await request("GET", pathOf(mine.id)).catch((error) => (error.status < 500 ? null : again()));
   if (!now || countSent(now) > mine.after) return;
   if (now.status === "running" || (!now.error && ++mine.checks < PATIENT_CHECKS)) return again();
+  mine.message.attempt = null;
   const home = await takeBack(mine);
   if (mine.isFirst && now.error && home === id) showStatus({ status: "idle", error: now.error });
   else if (mine.isFirst && now.error) report(home, now.error);
@@ -254,19 +304,14 @@ async function takeBack(mine) {
   if (isUnused) {
     leave(mine.id, mine.settings);
     await request("DELETE", pathOf(mine.id)).then(refreshSidebar, () => {});
-  } else if (home === id) {
-    thread.discard(mine.preview.id);
-    unconfirmed = lastProgress = undefined;
-    showStatus({ status: "idle" });
-    listen();
-  }
+  } else dropUnconfirmed(mine);
   composer.restore(home, mine.message);
   return home;
 }
 
 /** For a conversation that is gone. Its draft moves to a new chat. */
 function leave(gone, choices) {
-  composer.restore(null, composer.take(gone));
+  composer.rescue(gone);
   if (gone !== id) return;
   history.replaceState(null, "", "#");
   open(choices);
@@ -308,7 +353,8 @@ $("open-tools").onclick = refreshConfig;
 addEventListener("focus", refreshConfig);
 addEventListener("hashchange", () => open());
 // These buttons take each other's places, so the second click of a double click would press another.
-ignoreSecondClicks("#send, #queue, #stop, #status button, .decision button, .rewind button");
+ignoreSecondClicks("#send, #queue, #stop, #status button, .decision button, .rewind button, .versions .again");
+addEventListener("deleted", ({ detail }) => composer.rescue(detail.id) && showNotice("Its unsent draft has moved to New chat."));
 addEventListener("renamed", ({ detail }) => detail.id === id && showSettings(detail));
 open();
 refreshConfig();

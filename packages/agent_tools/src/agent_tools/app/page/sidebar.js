@@ -11,7 +11,14 @@ let requests = 0;
 
 export const titleOf = ({ title }) => title.trim() || "New chat";
 export const openId = () => new URLSearchParams(location.hash.slice(1)).get("c");
-export const linkTo = (id) => `#${new URLSearchParams({ c: id })}`;
+export const linkTo = (id, words) => `#${new URLSearchParams(words ? { c: id, q: words } : { c: id })}`;
+
+/** The words of the search result that was opened. They leave the address, so that a reload changes no version. */
+export function takeWords() {
+  const words = openId() && new URLSearchParams(location.hash.slice(1)).get("q");
+  if (words) history.replaceState(null, "", linkTo(openId()));
+  return words;
+}
 
 export async function refreshSidebar() {
   const mine = ++requests;
@@ -31,7 +38,7 @@ export function showSidebar(shown) {
 
 function draw() {
   const { items: found, words, problem } = conversations;
-  const state = JSON.stringify([found.map((item) => [item.id, item.title, item.snippet, periodOf(item)]), words, problem, openId(), conversations.more]);
+  const state = JSON.stringify([found.map((item) => [item.id, item.title, item.snippet, item.in_other_version, periodOf(item)]), words, problem, openId(), conversations.more]);
   if (state === drawn) return; // Drawing again would cancel a click in progress.
   drawn = state;
   const periods = [...Map.groupBy(found, periodOf)];
@@ -74,8 +81,9 @@ function periodOf({ updated }) {
 
 function row(item) {
   const current = item.id === openId() && "page";
-  const link = el("a", { href: linkTo(item.id), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
+  const link = el("a", { href: linkTo(item.id, item.snippet && conversations.words), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
   if (item.snippet) link.append(el("small.snippet", { dir: "auto" }, item.snippet));
+  if (item.in_other_version) link.append(el("small.elsewhere", {}, "In another version"));
   const more = el("button.icon.small", { "aria-label": `Options for ${titleOf(item)}` }, icon("more"));
   more.onclick = () => openMenu(item, more);
   return el("li", { "data-id": item.id }, link, more);
@@ -117,6 +125,7 @@ async function remove(item) {
   if (!(await confirmed($("delete")))) return;
   if (item.id === openId()) location.hash = "";
   await request("DELETE", pathOf(item.id));
+  dispatchEvent(new CustomEvent("deleted", { detail: item }));
 }
 
 $("conversations").onkeydown = moveAmongRows;

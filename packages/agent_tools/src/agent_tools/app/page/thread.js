@@ -29,8 +29,8 @@ class ReplyView {
   footer = el("footer");
   node = el("article.reply", { "aria-label": "Reply" }, this.notes, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
 
-  update({ text, reasoning, blocks, sources, invented_sources = [], calls, model, finish_reason, rejected }) {
-    const shown = JSON.stringify([text, reasoning, calls.length, model, finish_reason, rejected]);
+  update({ text, reasoning, blocks, sources, invented_sources = [], calls, finish_reason, rejected }, models) {
+    const shown = JSON.stringify([text, reasoning, calls.length, models, finish_reason, rejected]);
     if (shown === this.#shown) return;
     this.#shown = shown;
     this.thoughts.textContent = reasoning;
@@ -39,7 +39,7 @@ class ReplyView {
     fill(this.sources, sources.map(source), invented_sources.map((id) => el("p.invented", {}, icon("alert"), `No search gave [${id}], so it is not a source.`)));
     this.node.classList.toggle("rejected", rejected);
     const note = rejected ? REJECTED : (ENDINGS[finish_reason] ?? (!text && !calls.length && "The model gave an empty reply"));
-    const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, model)] : [];
+    const about = !calls.length && text && !rejected ? [copyButton("Copy reply", () => text), el("span.model", {}, models.join(", "))] : [];
     fill(this.footer, about, note && el("span.ending", {}, note));
   }
 
@@ -81,6 +81,8 @@ export class Thread {
   #calls = new Map();
   #drafts = new Set();
   #busy = false;
+  /** Those that have written the latest answer. */
+  #models = new Set();
   /** The agent of the latest reply. */
   #agent;
 
@@ -113,10 +115,12 @@ export class Thread {
   }
 
   put(message) {
+    if (message.role === "user") this.#models.clear();
     if (message.role === "user") return this.#viewOf(message.id, () => this.#userView(message));
     const reply = this.#viewOf(message.id, () => new ReplyView());
     this.#drafts.delete(message.id);
-    reply.update(message);
+    if (message.model && !message.rejected) this.#models.add(message.model);
+    reply.update(message, [...this.#models]);
     reply.showCompactions(this.#compactions.get(message.id));
     if (message.continues) this.#before(message.id)?.giveWay();
     const tookOver = this.#agent && message.agent && message.agent !== this.#agent;
@@ -163,7 +167,7 @@ export class Thread {
   }
 
   nodeOf(id) {
-    return this.#messages.get(id).node;
+    return this.#messages.get(id)?.node;
   }
 
   call(id) {
@@ -204,6 +208,12 @@ export function scrollToEnd() {
   following = true;
   scroller.scrollTop = scroller.scrollHeight;
   lastTop = scroller.scrollTop;
+}
+
+export function scrollTo(node) {
+  following = false;
+  node.scrollIntoView({ block: "center" });
+  scroller.onscroll();
 }
 
 scroller.onscroll = () => {

@@ -1,5 +1,6 @@
 // Editing and withdrawing a message, asking for another answer, and moving between the versions that these make.
-import { $, el, fill, icon } from "./dom.js";
+import { newKey } from "./api.js";
+import { $, el, fill, icon, isSendKey, showNotice } from "./dom.js";
 
 const NOT_UNDONE = "Calls that were already made are not undone.";
 
@@ -15,8 +16,12 @@ export class Versions {
   #hasCalls = new Set();
   /** The place that was last moved at, and which way, until its arrows can take the focus again. */
   #moved;
+  /** The edit forms that are open, each with its edit: a message's `id`, what it `was`, its new `text` and a `key`. */
+  #forms = new Map();
 
-  constructor(thread, post) {
+  /** `edits` keeps those that have not been sent: it has `get()` and `set(edits)`. */
+  constructor(thread, post, edits) {
+    this.edits = edits;
     this.thread = thread;
     this.post = post;
   }
@@ -40,6 +45,23 @@ export class Versions {
       $("thread").append(fill(this.#end, el("span", {}, "This version ends here."), this.#arrows(places.get(null))));
     }
     this.#returnFocus();
+    this.#showEdits(messages, status);
+  }
+
+  /** An edit is kept until it is cancelled or stands in the thread, and its form is open wherever its message shows. */
+  #showEdits(messages, status) {
+    const textOf = ({ id }) => messages.find((message) => message.id === id)?.text;
+    const unsent = this.edits.get().filter((edit) => textOf(edit) === edit.was || textOf(edit)?.trim() !== edit.text.trim());
+    this.edits.set(unsent);
+    for (const [form, edit] of this.#forms) {
+      if (form.isConnected) continue;
+      this.#forms.delete(form);
+      if (unsent.includes(edit)) showNotice("Your unsent edit is kept with its message, in another version.");
+    }
+    for (const edit of unsent) {
+      const node = textOf(edit) === edit.was && status !== "running" && this.thread.nodeOf(edit.id);
+      if (node && !node.querySelector(".rewind")) this.#edit(node, edit);
+    }
   }
 
   #draw(message, place, answer) {
@@ -50,10 +72,10 @@ export class Versions {
     node.querySelector(":scope > .versions")?.remove();
     const bar = el("div.versions");
     const own = message.role === "user" && [
-      iconButton("edit", "Edit message", () => this.#edit(node, bar, message)),
-      iconButton("withdraw", "Withdraw message", () => this.#withdraw(node, bar, message)),
+      iconButton("edit", "Edit message", () => this.#edit(node, { id: message.id, was: message.text, text: message.text, key: newKey() }).focus()),
+      iconButton("withdraw", "Withdraw message", () => this.#withdraw(node, message)),
     ];
-    const again = answer && iconButton("again", "Another answer", () => this.#regenerate(node, bar, answer));
+    const again = answer && this.#againButton(node, answer);
     node.append(fill(bar, place && this.#arrows(place), own, again));
   }
 
@@ -82,35 +104,63 @@ export class Versions {
     this.#moved = undefined;
   }
 
-  #edit(node, bar, { id, text }) {
-    const box = el("textarea", { "aria-label": "Edited message", dir: "auto", rows: Math.min(10, text.split("\n").length + 1) });
-    box.value = text;
+  /** Opens the form, and gives its box. */
+  #edit(node, edit) {
+    const box = el("textarea", { "aria-label": "Edited message", dir: "auto", rows: Math.min(10, edit.text.split("\n").length + 1) });
+    const others = () => this.edits.get().filter((other) => other !== edit);
+    box.value = edit.text;
+    box.oninput = () => {
+      if (box.value !== edit.text) Object.assign(edit, { text: box.value, key: newKey() });
+      this.edits.set(edit.text === edit.was ? others() : [...others(), edit]);
+    };
     box.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      if (!isSendKey(event)) return;
       event.preventDefault();
       box.form.requestSubmit();
     };
     const note = `The answers from here on stay as an earlier version. ${NOT_UNDONE}`;
-    this.#ask(node, bar, note, "Save and send", () => this.post("edit", { message: id, text: box.value }), box);
+    const send = async () => {
+      const answer = await this.post("edit", { message: edit.id, text: edit.text, key: edit.key });
+      if (answer?.repeated) onCancel();
+      return answer;
+    };
+    const onCancel = () => this.edits.set(others());
+    this.#forms.set(this.#ask(node, note, "Save and send", send, { box, onCancel }), edit);
+    return box;
   }
 
-  #withdraw(node, bar, { id }) {
+  #withdraw(node, { id }) {
     const note = `This message and all after it are set aside, and the model no longer sees them. ${NOT_UNDONE}`;
-    this.#ask(node, bar, note, "Withdraw", () => this.post("withdraw", { message: id }));
+    this.#ask(node, note, "Withdraw", () => this.post("withdraw", { message: id }));
   }
 
-  async #regenerate(node, bar, answer) {
-    const send = () => this.post("regenerate");
-    if (this.#hasCalls.has(answer)) this.#ask(node, bar, `${NOT_UNDONE} The new answer may make them again.`, "Answer again", send);
-    else if (await send()) $("text").focus();
+  /** One key serves it, since another answer has another button. */
+  #againButton(node, answer) {
+    const key = newKey();
+    const send = () => this.post("regenerate", { key });
+    let isAsking = false;
+    const button = iconButton("again", "Another answer", async () => {
+      if (this.#hasCalls.has(answer)) return this.#ask(node, `${NOT_UNDONE} The new answer may make them again.`, "Answer again", send);
+      if (isAsking) return;
+      isAsking = true;
+      if (await send()) $("text").focus();
+      isAsking = false;
+    });
+    button.classList.add("again");
+    return button;
   }
 
   /** A form in the bar's place. It stays, with what was typed, if the server refuses. */
-  #ask(node, bar, note, label, send, box) {
+  #ask(node, note, label, send, { box, onCancel } = {}) {
     const opener = document.activeElement;
-    const close = () => {
+    const remove = () => {
       form.remove();
-      (opener.isConnected ? opener : $("text")).focus();
+      this.#forms.delete(form);
+    };
+    const close = () => {
+      remove();
+      onCancel?.();
+      (node.contains(opener) ? opener : $("text")).focus();
     };
     const submit = el("button.primary", {}, label);
     const actions = el("div.actions", {}, el("button", { type: "button", onclick: close }, "Cancel"), submit);
@@ -127,10 +177,11 @@ export class Versions {
       const accepted = await send();
       submit.disabled = false;
       if (!accepted) return;
-      form.remove();
+      remove();
       $("text").focus();
     };
-    node.insertBefore(form, bar);
-    (box ?? submit).focus();
+    node.querySelector(":scope > .versions").before(form);
+    if (!box) submit.focus();
+    return form;
   }
 }

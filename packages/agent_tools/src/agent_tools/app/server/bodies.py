@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, cast
@@ -27,6 +28,8 @@ TEXT = {"type": "string"}
 MAX_REQUEST_BYTES = 32 * 2**20
 MAX_TEXT_CHARS = 1_000_000
 ATTACHMENT_LIMITS = {"max_count": 10, "max_bytes": 10 * 2**20, "max_total_bytes": 20 * 2**20}
+_MAX_KEY_CHARS = 200
+_PHONE_PHOTO = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1|avif)", re.DOTALL)
 
 
 @frozen
@@ -42,8 +45,19 @@ class Attachment:
     name: str | None = None
 
 
+@frozen(kw_only=True)
+class Keyed:
+    """A request that a client may repeat. Of several with one key, one counts."""
+
+    key: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.key is not None and not 0 < len(self.key) <= _MAX_KEY_CHARS:
+            raise ValueError(f"a key must have 1 to {_MAX_KEY_CHARS} characters")
+
+
 @frozen
-class NewMessage:
+class NewMessage(Keyed):
     text: str = ""
     attachments: list[Attachment] = field(factory=list)
 
@@ -63,7 +77,7 @@ class Withdrawal:
 
 
 @frozen
-class Edit:
+class Edit(Keyed):
     message: str
     text: str
 
@@ -72,6 +86,11 @@ class Edit:
 class VersionChoice:
     index: int
     version: int
+
+
+@frozen
+class Search:
+    q: str
 
 
 _shape: Callable[[Any], Shape] = cache(Shape)
@@ -129,6 +148,9 @@ def _media_of(attachments: Sequence[Attachment]) -> list[Media]:
         if len(content) > each or total > in_all:
             limits = f"{each // 2**20} MB for one attachment and {in_all // 2**20} MB for all"
             raise HTTPException(413, f"{name} does not fit: the limits are {limits}.")
+        if photo := _PHONE_PHOTO.match(content):
+            kind = "an AVIF" if photo[1] == b"avif" else "a HEIC"
+            raise HTTPException(415, f"{name} is {kind} photo. Export it as JPEG or PNG, and attach that.")
         if not (item := reader.attachment(content, attachment.name and name)):
             raise HTTPException(415, f"{name} is not text, a document, or a PNG, JPEG, GIF or WebP image.")
         media.append(item)

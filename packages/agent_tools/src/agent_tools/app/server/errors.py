@@ -32,8 +32,24 @@ def error_text(error: Exception) -> str:
         return _only_type("turn", type(error).__name__)
     if isinstance(error, WorkerError):
         return _only_type("turn", error.kind)
-    text, lacks_key = _ADVICE_TO_PROGRAMMERS.subn("", str(error)[:_MAX_ERROR_CHARS])
-    if lacks_key or (isinstance(error, ProviderError) and error.status == 401):
+    return _for_users(str(error), is_key_refused=isinstance(error, ProviderError) and error.status == 401)
+
+
+def stored_error_text(stored: str) -> str:
+    """The same from the store's record of a failed turn, where the name of an exception's class leads its text."""
+    kind, _, text = stored.partition(": ")
+    if kind in _names_from(AgentError):
+        return _for_users(text or kind)
+    return _only_type("turn", kind) if kind.isidentifier() else _for_users(stored)
+
+
+def _names_from(base: type) -> set[str]:
+    return {base.__name__}.union(*map(_names_from, base.__subclasses__()))
+
+
+def _for_users(text: str, *, is_key_refused: bool = False) -> str:
+    text, lacks_key = _ADVICE_TO_PROGRAMMERS.subn("", text[:_MAX_ERROR_CHARS])
+    if lacks_key or is_key_refused:
         return f"Whoever runs this app must give it a working key for this model.\n{text}"
     return text
 

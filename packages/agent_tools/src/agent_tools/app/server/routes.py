@@ -1,7 +1,8 @@
 """The JSON routes, which docs/chat-app.md describes.
 
 Each looks a conversation up by its owner, so another owner's is a 404. A route that starts a turn answers 202 at
-once, and the turn's events go to the conversation's event stream.
+once, and the turn's events go to the conversation's event stream. If the conversation has had its key, it starts
+nothing.
 """
 
 from __future__ import annotations
@@ -9,9 +10,9 @@ from __future__ import annotations
 import base64
 import re
 from asyncio import to_thread
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from attrs import evolve
@@ -24,7 +25,7 @@ from agent_core import Context, Media
 from agent_core.extend import Events
 
 from ...conversations import Conversation, Page, conversation
-from ...conversations.transcript import transcript
+from ...conversations.queue import has_key
 from ...conversations.versions import answer_position, input_position
 from ...records.calls import calls
 from ...records.parts import media_in
@@ -36,6 +37,8 @@ from .protocols.page_stream import follow, with_markdown
 from .rendering import views
 from .responses import as_json, event_stream
 from .service import Visit
+
+KeyedBody = TypeVar("KeyedBody", bound=bodies.Keyed)
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
 
@@ -111,8 +114,7 @@ async def export(request: Request) -> Response:
     if format not in _EXPORTS:
         raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
     ending, media_type = _EXPORTS[format]
-    context, title = await to_thread(lambda: (without_exceptions(chat.context), chat.info.title))
-    text = await to_thread(context.to_json) if format == "json" else await to_thread(transcript, title, context)
+    text, title = await to_thread(lambda: (conversation.export(chat, format, without_exceptions), chat.info.title))
     name = "-".join(re.findall(r"\w+", title))[:60] or "conversation"
     return Response(text.encode("utf-8", "replace"), media_type=media_type, headers=_download(f"{name}.{ending}"))
 
@@ -142,15 +144,27 @@ async def events(request: Request) -> Response:
     return event_stream(batches)
 
 
-async def send(request: Request) -> Response:
-    visit, chat = await _open(request)
-    content = await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage))
-    return _accepted(visit, chat, await visit.start(chat, content))
+def _once(
+    kind: type[KeyedBody], act: Callable[[Visit, Conversation[Any], KeyedBody], Awaitable[Response]]
+) -> Callable[[Request], Awaitable[Response]]:
+    """The route for a request that is sent again when its answer is lost. The turn itself settles a race of two."""
+
+    async def route(request: Request) -> Response:
+        visit, chat = await _open(request)
+        given = await bodies.read(request, kind)
+        if given.key and has_key(await to_thread(lambda: chat.context), given.key):
+            return as_json({"repeated": True}, 202)
+        return await act(visit, conversation.keyed(chat, given.key), given)
+
+    return route
 
 
-async def enqueue(request: Request) -> Response:
-    visit, chat = await _open(request)
-    await visit.enqueue(chat, await to_thread(bodies.content_of, await bodies.read(request, bodies.NewMessage)))
+async def send(visit: Visit, chat: Conversation[Any], given: bodies.NewMessage) -> Response:
+    return _accepted(visit, chat, await visit.start(chat, await to_thread(bodies.content_of, given)))
+
+
+async def enqueue(visit: Visit, chat: Conversation[Any], given: bodies.NewMessage) -> Response:
+    await visit.enqueue(chat, await to_thread(bodies.content_of, given), given.key)
     return as_json({}, 202)
 
 
@@ -172,9 +186,8 @@ async def stop(request: Request) -> Response:
     return as_json({"stopped": await to_thread(chat.cancel)})
 
 
-async def edit(request: Request) -> Response:
-    visit, chat = await _open(request)
-    given, context = await bodies.read(request, bodies.Edit), await to_thread(lambda: chat.context)
+async def edit(visit: Visit, chat: Conversation[Any], given: bodies.Edit) -> Response:
+    context = await to_thread(lambda: chat.context)
     position = input_position(_position_of(given.message, context), context.messages)
     content: list[str | Media] = [*media_in(context.messages[position])]
     if given.text.strip() or not content:
@@ -182,8 +195,7 @@ async def edit(request: Request) -> Response:
     return _accepted(visit, chat, await visit.start_again(chat, position, content))
 
 
-async def regenerate(request: Request) -> Response:
-    visit, chat = await _open(request)
+async def regenerate(visit: Visit, chat: Conversation[Any], _: bodies.Keyed) -> Response:
     await to_thread(lambda: answer_position(chat.context.messages))  # On Temporal the turn would refuse too late.
     return _accepted(visit, chat, await visit.start_again(chat, None, None))
 
@@ -198,8 +210,17 @@ async def withdraw(request: Request) -> Response:
 async def switch_version(request: Request) -> Response:
     visit, chat = await _open(request)
     given = await bodies.read(request, bodies.VersionChoice)
-    await to_thread(chat.switch_version, given.index, given.version)
+    await to_thread(lambda: conversation.switch_version(chat, given.index, given.version, kept_choice(chat)))
     return await _changed(visit, chat)
+
+
+async def find(request: Request) -> Response:
+    visit, chat = await _open(request)
+    given = await bodies.read(request, bodies.Search)
+    hit = await to_thread(lambda: conversation.go_to_hit(chat, given.q, kept_choice(chat)))
+    visit.service.announce_change(chat)
+    ids = {position: id for id, position in views.positions(await to_thread(lambda: chat.context)).items()}
+    return as_json({"message": hit and ids.get(hit.position), "words": hit.words if hit else []})
 
 
 def _accepted(visit: Visit, chat: Conversation[Any], turn: Events) -> Response:
@@ -252,15 +273,16 @@ ROUTES = [
     Route(f"{_ONE}/export", export),
     Route(f"{_ONE}/attachment", attachment),
     Route(f"{_ONE}/events", events),
-    Route(f"{_ONE}/messages", send, methods=["POST"]),
-    Route(f"{_ONE}/queue", enqueue, methods=["POST"]),
+    Route(f"{_ONE}/messages", _once(bodies.NewMessage, send), methods=["POST"]),
+    Route(f"{_ONE}/queue", _once(bodies.NewMessage, enqueue), methods=["POST"]),
     Route(f"{_ONE}/decisions", decide, methods=["POST"]),
     Route(f"{_ONE}/resume", resume, methods=["POST"]),
     Route(f"{_ONE}/stop", stop, methods=["POST"]),
-    Route(f"{_ONE}/edit", edit, methods=["POST"]),
-    Route(f"{_ONE}/regenerate", regenerate, methods=["POST"]),
+    Route(f"{_ONE}/edit", _once(bodies.Edit, edit), methods=["POST"]),
+    Route(f"{_ONE}/regenerate", _once(bodies.Keyed, regenerate), methods=["POST"]),
     Route(f"{_ONE}/withdraw", withdraw, methods=["POST"]),
     Route(f"{_ONE}/version", switch_version, methods=["POST"]),
+    Route(f"{_ONE}/find", find, methods=["POST"]),
     Route(_ONE, show),
     Route(_ONE, change, methods=["PATCH"]),
     Route(_ONE, delete, methods=["DELETE"]),

@@ -41,7 +41,7 @@ from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
 from ..status import cost_fields, cost_of
 from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
-from .errors import error_text, log_exception
+from .errors import error_text, log_exception, stored_error_text
 from .rendering import views
 from .rendering.diffs import diff_with_file
 
@@ -147,12 +147,11 @@ class Visit:
         latest = chat.context
         context = context or latest
         messages = views.message_views(context, running, start)
-        error = latest.state.get(_ERROR, {})
         for message in messages[-1:]:
             self._compare_with_files(message)
         return self.settings(chat, latest) | {
             "status": "running" if running else views.status_of(context),
-            "error": error["text"] if not running and error.get("after") == len(latest.messages) else None,
+            "error": None if running else _error_of(chat, latest),
             "usage": asdict(context.usage),
             **cost_fields(*cost_of(charges_in(context))),
             "versions": views.versions_view(chat.versions, context),
@@ -232,8 +231,8 @@ class Visit:
         state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | {_ERROR: None}
         return await self._start_on(model, replacing(chat, index, state), content)
 
-    async def enqueue(self, chat: Conversation[Any], content: list[str | Media]) -> None:
-        await asyncio.to_thread(lambda: chat.enqueue(content, model=self._model(chat.context).name))
+    async def enqueue(self, chat: Conversation[Any], content: list[str | Media], key: str | None) -> None:
+        await asyncio.to_thread(lambda: chat.enqueue(content, key=key, model=self._model(chat.context).name))
         self.service.announce_change(chat)
         await self._go_on(chat)
 
@@ -283,6 +282,14 @@ class Visit:
 
     def _model(self, context: Context) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
+
+
+def _error_of(chat: Conversation[Any], latest: Context) -> str | None:
+    """Of a turn that a worker or another program started, there is only the store's record."""
+    kept = latest.state.get(_ERROR, {})
+    if kept.get("after") == len(latest.messages):
+        return str(kept["text"])
+    return (stored := chat.error) and stored_error_text(stored)
 
 
 def _decided(decisions: Sequence[Decision], context: Context, by: str) -> Context:
