@@ -33,8 +33,7 @@ from .protocol import Provider, Request
 from .request_body import BodyEncoder
 from .response_body import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
 from .thinking import template_variables
-from .wire import Billing, Continuing, Framing, Lengthy, Metered, StreamDecoder
-from .wire.framing import EventFramer
+from .wire import Metered, StreamDecoder
 
 # The model's own timeout limits the rest. It measures progress, where httpx's would measure bytes.
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -69,10 +68,7 @@ class HTTPProvider(Provider):
         self.reports_cost = self._access.endpoint.reports_cost
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
-        self._framer = self._wire.Framer if isinstance(self._wire, Framing) else EventFramer
-        self._billing = self._wire if isinstance(self._wire, Billing) else None
-        self._lengthy = self._wire if isinstance(self._wire, Lengthy) else None
-        self._continuing = self._wire if isinstance(self._wire, Continuing) else None
+        self._may_stream = True
         self._host = self._base.host
         self.address = str(self._base)
         self._in_format: dict[str, HTTPProvider] = {}
@@ -83,10 +79,10 @@ class HTTPProvider(Provider):
         self._slow_probes = 0
 
     def generate(self, request: Request) -> Events:
-        if not request.stream and self._lengthy and self._lengthy.may_be_long(request):
+        if not request.stream and self._may_stream and self._wire.may_be_long(request):
             return self._streamed_inside(request)
-        if self._continuing:
-            return _continued(self._exchange, request, self._continuing.CONTINUATION)
+        if self._wire.CONTINUATION:
+            return _continued(self._exchange, request, self._wire.CONTINUATION)
         return self._exchange(request)
 
     async def _streamed_inside(self, request: Request) -> Events:
@@ -98,7 +94,7 @@ class HTTPProvider(Provider):
         except ProviderError as error:
             if error.status not in (400, 403, 422) or not _ABOUT_STREAMING.search(str(error)):
                 raise
-            self._lengthy = None  # A gateway may not stream, and Bedrock has a permission for it.
+            self._may_stream = False  # A gateway may not stream, and Bedrock has a permission for it.
             async with aclosing(self._exchange(request)) as events:
                 async for event in events:
                     yield event
@@ -112,7 +108,7 @@ class HTTPProvider(Provider):
             await request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
-        response, framer, decoder, whole = None, self._framer(), None, None
+        response, framer, decoder, whole = None, self._wire.Framer(), None, None
         try:
             async with asyncio.timeout(self._options.timeout):
                 response = await self._send("POST", authorized, body.content)
@@ -161,7 +157,7 @@ class HTTPProvider(Provider):
         for body in (whole, error_body, decoder.so_far() if isinstance(decoder, Metered) else None):
             billed = None
             with suppress(MalformedReply), BlamingTheReply():
-                billed = self._billing.billed(body) if self._billing and isinstance(body, dict) else None
+                billed = Message("assistant", (), **self._wire.billed(body)) if isinstance(body, dict) else None
             if billed and billed.usage and request.on_billed:
                 request.on_billed(self._stamped(billed, None))
                 return

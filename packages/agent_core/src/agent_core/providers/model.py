@@ -197,9 +197,11 @@ def make_provider(name: str, options: Model) -> Provider:
             raise OptionTypeError(f"The factory of {prefix!r} must return an instance of a subclass of Provider.")
         return provider
     _import_httpx()
+    from .auth.access import HTTPOptions
     from .http import HTTPProvider
 
-    return HTTPProvider(prefix, model, source, options)
+    reach = HTTPOptions(options.base_url, options.api_key, options.headers, options.timeout, options.http_client)
+    return HTTPProvider(prefix, model, source, reach)
 
 
 @cache

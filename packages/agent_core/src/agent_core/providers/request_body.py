@@ -18,7 +18,6 @@ from ..errors import OptionTypeError
 from .auth.access import Access
 from .protocol import Provider, Request
 from .replay import bound, sendable_parts, without_stale
-from .wire import Arranging
 
 
 class Body(NamedTuple):
@@ -42,7 +41,6 @@ class BodyEncoder:
         self._provider, self._wire, self._host_fields = provider, access.wire, access.extra_body
         vendor = access.vendor
         self._quirks = vendor if vendor and vendor.format == provider.format else access.endpoint
-        self._arrange = access.wire.arrange if isinstance(access.wire, Arranging) else None
         name = f"{provider.name}:{provider.model} {provider.format} {access.base.host}"
         self._memo = Memo[bytes](f"core.encoded {name}")
         self._whole = Fold(f"core.encoded_history {name}", _Encoded((), is_smooth=True))
@@ -56,7 +54,7 @@ class BodyEncoder:
                 fields = merge(fields, extra)
         leading = [json_bytes(item) for item in fields.pop(self._wire.HISTORY, ())]
         messages, history = self._history(request)
-        arranged = self._arrange(messages, request, self._provider.model) if self._arrange else messages
+        arranged = self._wire.arrange(messages, request, self._provider.model)
         sent = history if arranged is messages else self._memo.each(arranged, self._encode)
         try:
             content = encode_body(fields, self._wire.HISTORY, [*leading, *filter(None, sent)])

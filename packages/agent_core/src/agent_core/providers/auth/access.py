@@ -12,10 +12,11 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import httpx
+from attrs import frozen
 from httpx import URL
 
 from ..._internal.bridge import MaybeAwaitable, in_thread, resolve
@@ -33,19 +34,15 @@ _OLLAMA_PORT = 11434
 _VENDORS = {e.base_url.split("/")[2]: e for e in reversed(ENDPOINTS.values()) if e.key_required and e.base_url}
 
 
-class HTTPOptions(Protocol):
+@frozen(repr=False)
+class HTTPOptions:
     """What a ``Model`` says about reaching its server."""
 
-    @property
-    def base_url(self) -> str | None: ...
-    @property
-    def api_key(self) -> str | KeyFunction | None: ...
-    @property
-    def headers(self) -> Mapping[str, str]: ...
-    @property
-    def timeout(self) -> float: ...
-    @property
-    def http_client(self) -> httpx.AsyncClient | None: ...
+    base_url: str | None
+    api_key: str | KeyFunction | None
+    headers: Mapping[str, str]
+    timeout: float
+    http_client: httpx.AsyncClient | None
 
 
 class Key(NamedTuple):

@@ -6,9 +6,9 @@ that one ``decode`` reads both.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Protocol, cast, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from ..._internal.jsonio import JSONObject
 from ...context.messages import Message, Role
@@ -17,6 +17,8 @@ from ...errors import ConfigurationError
 from ...events import Event
 from ..endpoints import Endpoint
 from ..protocol import Request
+from .common import Billed
+from .framing import EventFramer
 
 
 class Framer(Protocol):
@@ -42,75 +44,56 @@ class StreamDecoder(Protocol):
         """Raises ProviderError if the stream was cut."""
 
 
-class WireFormat(Protocol):
-    """A module, or any object, that writes requests and reads replies.
+class WireFormat:
+    """Writes requests and reads replies. A format is a module or any object with these members.
 
-    It may also have the members of ``Framing``, ``Arranging``, ``Billing``, ``Lengthy`` and ``Continuing``.
+    Those from ``Framer`` on may be left out.
 
     Attributes:
         HISTORY: The body's field for the conversation.
         HEADERS: Sent with every request.
         JOINED_ROLES: Neighbours with these roles are sent as one message.
+        StreamDecoder: Makes the decoder of one streamed reply.
+        Framer: Makes the framer of one streamed reply. By default a stream is server-sent events.
+        CONTINUATION: The field that asks for the rest of a reply that comes in several responses. ``decode`` ends an
+            unfinished reply with a native part that holds it.
     """
 
     HISTORY: str
     HEADERS: dict[str, str]
     JOINED_ROLES: set[tuple[str, str]]
-
-    def StreamDecoder(self) -> StreamDecoder:
-        """A new decoder for one streamed reply."""
+    StreamDecoder: Callable[[], StreamDecoder]
 
     def path(self, model: str, stream: bool) -> tuple[str, dict[str, str]]:
         """The request's path under the base URL, and its query parameters."""
+        raise NotImplementedError
 
     def fields(self, request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         """The body without the conversation. Items under ``HISTORY`` go before it."""
+        raise NotImplementedError
 
     def encode(self, role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
         """One message, as items of the list under ``HISTORY``."""
+        raise NotImplementedError
 
     def decode(self, body: JSONObject) -> Message:
         """The reply in a response's body."""
+        raise NotImplementedError
 
-
-@runtime_checkable
-class Framing(Protocol):
-    """A wire format whose streams are not server-sent events."""
-
-    def Framer(self) -> Framer:
-        """A new framer for one streamed reply."""
-
-
-@runtime_checkable
-class Arranging(Protocol):
-    """A wire format with rules that span the conversation."""
+    Framer: Callable[[], Framer] = EventFramer
+    CONTINUATION: str | None = None
 
     def arrange(self, messages: Sequence[Message], request: Request, model: str) -> Sequence[Message]:
-        """The messages to send."""
+        """The messages to send, for rules that span the conversation."""
+        return messages
 
-
-@runtime_checkable
-class Billing(Protocol):
-    """A wire format whose failed responses may report usage."""
-
-    def billed(self, body: JSONObject) -> Message:
-        """A reply with no parts, that has what the body says of usage and cost."""
-
-
-@runtime_checkable
-class Lengthy(Protocol):
-    """A wire format whose long replies must be streamed, also for a caller who wants them whole."""
+    def billed(self, body: JSONObject) -> Billed:
+        """What a body says of usage and cost, so that a response which failed counts too."""
+        return {}
 
     def may_be_long(self, request: Request) -> bool:
-        """Whether the reply may take longer than a connection can stay silent."""
-
-
-@runtime_checkable
-class Continuing(Protocol):
-    """A wire format that gives a long reply in several responses."""
-
-    CONTINUATION: str
-    """The field that asks for the rest. ``decode`` ends an unfinished reply with a native part that holds it."""
+        """Whether the reply may take longer than a connection can stay silent, and so must be streamed."""
+        return False
 
 
 @runtime_checkable
@@ -118,7 +101,7 @@ class Metered(Protocol):
     """A stream decoder that learns of usage before the stream's end."""
 
     def so_far(self) -> JSONObject:
-        """A body for ``Billing.billed``, without any count that is out of date."""
+        """A body for ``WireFormat.billed``, without any count that is out of date."""
 
 
 @runtime_checkable
@@ -130,19 +113,20 @@ class Terminated(Protocol):
 
 
 # A string names a module here, which is imported on first use.
-_formats: dict[str, WireFormat | str] = {
+_formats: dict[str, object] = {
     "openai": "responses",
     "openai-chat": "chat",
     "anthropic": "anthropic",
     "gemini": "gemini",
     "bedrock": "converse",
 }
-_MEMBERS = ("HISTORY", "HEADERS", "JOINED_ROLES", "StreamDecoder", "path", "fields", "encode", "decode")
+_REQUIRED = ("HISTORY", "HEADERS", "JOINED_ROLES", "StreamDecoder", "path", "fields", "encode", "decode")
+_OPTIONAL = ("Framer", "CONTINUATION", "arrange", "billed", "may_be_long")
 
 
-def register_wire_format(name: str, format: WireFormat) -> None:
+def register_wire_format(name: str, format: object) -> None:
     """Makes ``Endpoint(format=name)`` work. The format is a module or an instance: see ``WireFormat``."""
-    if missing := [member for member in _MEMBERS if not hasattr(format, member)]:
+    if missing := [member for member in _REQUIRED if not hasattr(format, member)]:
         raise ConfigurationError(f"The wire format {name!r} lacks {', '.join(missing)}. See WireFormat.")
     _formats[name] = format
 
@@ -151,7 +135,7 @@ def load(name: str) -> WireFormat:
     if name not in _formats:
         known = ", ".join(_formats)
         raise ConfigurationError(f"There is no wire format {name!r}. Use one of {known}, or register_wire_format.")
-    found = _formats[name]
-    if isinstance(found, str):
-        return cast(WireFormat, import_module(f".{found}", __name__))
-    return found
+    found, wire = _formats[name], WireFormat()
+    source = import_module(f".{found}", __name__) if isinstance(found, str) else found
+    vars(wire).update({member: getattr(source, member) for member in _REQUIRED + _OPTIONAL if hasattr(source, member)})
+    return wire

@@ -188,15 +188,11 @@ def decode(body: JSONObject) -> Message:
         finish_reason=finish,
         native_finish_reason=body.get("stop_reason"),
         request_id=body.get("id"),
-        **_billed(body),
+        **billed(body),
     )
 
 
-def billed(body: JSONObject) -> Message:
-    return Message("assistant", (), **_billed(body))
-
-
-def _billed(body: JSONObject) -> Billed:
+def billed(body: JSONObject) -> Billed:
     if not (usage := body.get("usage")):
         return {}
     model = body.get("model")

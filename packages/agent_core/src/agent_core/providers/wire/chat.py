@@ -155,7 +155,7 @@ def decode(body: JSONObject) -> Message:
         finish_reason="filter" if refusal else _finish(reason),
         native_finish_reason=reason,
         request_id=body.get("id"),
-        **_billed(body),
+        **billed(body),
     )
 
 
@@ -188,11 +188,7 @@ def _is_blank(value: Any) -> bool:
     return not value or (isinstance(value, dict) and not any(value.values()))
 
 
-def billed(body: JSONObject) -> Message:
-    return Message("assistant", (), **_billed(body))
-
-
-def _billed(body: JSONObject) -> Billed:
+def billed(body: JSONObject) -> Billed:
     if not (usage := body.get("usage")):
         return {}
     sent, written = usage.get("prompt_tokens"), usage.get("completion_tokens")

@@ -250,7 +250,7 @@ def decode(body: JSONObject) -> Message:
         served_model=_routed_to(body),
         finish_reason=_FINISH.get(reason, "other"),
         native_finish_reason=reason or None,
-        **_billed(body),
+        **billed(body),
     )
 
 
@@ -274,11 +274,7 @@ def _decode_block(block: JSONObject) -> Part:
     return Native("block", block)
 
 
-def billed(body: JSONObject) -> Message:
-    return Message("assistant", (), **_billed(body))
-
-
-def _billed(body: JSONObject) -> Billed:
+def billed(body: JSONObject) -> Billed:
     if not (usage := body.get("usage")):
         return {}
     sent, read, written = (usage.get(name) for name in ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"))

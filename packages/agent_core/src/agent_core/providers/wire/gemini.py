@@ -115,15 +115,11 @@ def decode(body: JSONObject) -> Message:
         finish_reason="filter" if filtered else _FINISH.get(reason, "other"),
         native_finish_reason=reason,
         request_id=body.get("responseId"),
-        **_billed(body),
+        **billed(body),
     )
 
 
-def billed(body: JSONObject) -> Message:
-    return Message("assistant", (), **_billed(body))
-
-
-def _billed(body: JSONObject) -> Billed:
+def billed(body: JSONObject) -> Billed:
     usage = body.get("usageMetadata") or {}
     if "promptTokenCount" not in usage and "candidatesTokenCount" not in usage:
         return {}

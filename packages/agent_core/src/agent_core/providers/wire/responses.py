@@ -145,15 +145,11 @@ def decode(body: JSONObject) -> Message:
         finish_reason=finish,
         native_finish_reason=reason or body.get("status"),
         request_id=body.get("id"),
-        **_billed(body),
+        **billed(body),
     )
 
 
-def billed(body: JSONObject) -> Message:
-    return Message("assistant", (), **_billed(body))
-
-
-def _billed(body: JSONObject) -> Billed:
+def billed(body: JSONObject) -> Billed:
     if not (usage := body.get("usage")):
         return {}
     details = usage.get("input_tokens_details") or {}
