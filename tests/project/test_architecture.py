@@ -30,7 +30,6 @@ TYPES_FROM_ABOVE = {
 # The words about tools that a file of core may use. Anywhere else there are none.
 TOOL_WORDS = {
     "agent.py": {"tools"},  # The keyword that a runtime reads.
-    "runtime/run.py": {"tools"},  # The same, for one run.
     "_internal/extras.py": {"tools"},  # The extra that brings that runtime.
     # The endings that are normal, and the blocks that the server itself runs.
     "providers/wire/anthropic.py": {"tool_use", "server_tool_use", "mcp_tool_use", "tool_use_id"},

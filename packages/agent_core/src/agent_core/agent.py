@@ -335,12 +335,12 @@ class Agent(Generic[OutputT, DepsT]):
             if (value := options.get(name)) is not None and not isinstance(value, kind):
                 raise OptionTypeError(f"{name} must be a {kind.__name__}, such as {example}, not {value!r}.")
         context, model, settings = options.get("context"), options.get("model"), options.get("settings")
-        if context is not None and not hasattr(context, "with_state"):
+        if context is None:
+            context = Context()
+        elif not isinstance(context, Context | ContextProtocol):
             raise ConfigurationError(
                 f"context must be a Context, such as result.context, not {type(context).__name__}."
             )
-        if context is None:
-            context = Context()
         return Run(
             agent=self,
             model=as_model(model) if model else self.model,
@@ -350,18 +350,16 @@ class Agent(Generic[OutputT, DepsT]):
             variables=as_variables(options.get("variables")),
             deps=options.get("deps"),
             streaming=streaming,
-            tools=_rereadable(options.get("tools")),
+            options={**options, "tools": _rereadable(options.get("tools"))},
             budget=options.get("budget") or self.budget,
-            given_model=model,
-            given_budget=options.get("budget"),
             parent=(parent := options.get("parent")),
             keeper=parent.keeper if parent else options.get("keeper"),
         )
 
     def _loop_for(self, run: Run) -> Loop | LoopFactory | None:
-        if self._loop or not run.tools:
+        if self._loop or not run.options["tools"]:
             return self._loop
-        equipped = self.copy(tools=run.tools)  # It fails if no runtime is installed.
+        equipped = self.copy(tools=run.options["tools"])  # It fails if no runtime is installed.
         runtime = find_runtime(lambda runtime: runtime.handles(equipped))
         return runtime.bind(self) if runtime else None
 

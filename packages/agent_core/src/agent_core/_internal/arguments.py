@@ -86,22 +86,11 @@ def _explaining(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         except (TypeError, ValueError, AttributeError) as error:
-            _raise_if_explained(function, name, error, args, kwargs)
-            raise
+            if isinstance(error, AgentError) or not (complaint := _wrong_argument(function, name, args, kwargs)):
+                raise
+            raise (OptionAttributeError if isinstance(error, AttributeError) else OptionTypeError)(complaint) from error
 
     return call
-
-
-def _raise_if_explained(
-    function: Callable[..., Any], name: str, error: Exception, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> None:
-    if isinstance(error, AgentError):
-        return
-    complaint = _wrong_argument(function, name, args, kwargs)
-    if complaint and isinstance(error, AttributeError):
-        raise OptionAttributeError(complaint) from error
-    if complaint:
-        raise OptionTypeError(complaint) from error
 
 
 def _wrong_argument(

@@ -125,17 +125,13 @@ class Run(Generic[DepsT]):
     """How many replies the model has given in this run."""
     inbox: Inbox = field(factory=Inbox)
     """User messages that wait for the next model call."""
-    tools: Any = None
-    """What this run has besides the agent's own. Only a runtime reads it."""
+    options: dict[str, Any] = field(factory=dict, repr=False)
+    """The keywords that were passed to the run, of which some are only for a runtime to read."""
     budget: Budget | None = None
     """The agent's, unless the caller or a hook has given another."""
     other_budgets: Sequence[Budget] = field(init=False, default=())
     """Those that a runtime adds, which hold as well."""
     max_iterations: int = field(init=False, default=Factory(lambda run: run.agent.max_iterations, takes_self=True))
-    given_model: object = None
-    """What was passed to the run as ``model=``."""
-    given_budget: Budget | None = None
-    """The one that was passed to the run, which is kept for the rest of the turn."""
     parent: Run | None = None
     """The run on whose behalf this one works, and whose ledger and budget it shares."""
     keeper: Keeper | None = None

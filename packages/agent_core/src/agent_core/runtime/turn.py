@@ -27,11 +27,10 @@ def turn_model(context: Context) -> str | None:
 
 def recall_model(run: Run) -> dict[str, object] | None:
     """Sets ``run.model`` to the turn's, if the run carries one on. Returns the note for ``note_model`` to keep."""
-    if run.given_model:
-        if run.given_model is run.agent.model:
+    if given := run.options.get("model"):
+        if given is run.agent.model:
             return None
-        source = run.given_model if isinstance(run.given_model, str) else None
-        return {"name": run.model.name, "source": source}
+        return {"name": run.model.name, "source": given if isinstance(given, str) else None}
     noted: dict[str, object] | None = run.context.state.get(TURN_MODEL) if run.input is None else None
     if noted:
         if not isinstance(noted["source"], str):
@@ -51,10 +50,10 @@ def note_model(run: Run, note: dict[str, object] | None) -> None:
 def recall_given_budget(run: Run) -> None:
     """A budget that was passed to the turn's first run holds in the later ones, unless they are given another."""
     stored = run.context.state.get(TURN, {}).get("budget")
-    if stored and run.ledger.carries_on and not run.given_budget:
-        run.given_budget = Budget(**stored)
+    if stored and run.ledger.carries_on and not run.options.get("budget"):
+        run.options["budget"] = Budget(**stored)
         if run.budget is run.agent.budget:  # A hook has set none.
-            run.budget = run.given_budget
+            run.budget = run.options["budget"]
 
 
 def join_turn(run: Run) -> None:
@@ -63,8 +62,8 @@ def join_turn(run: Run) -> None:
     is_noted = TURN in run.context.state and run.ledger.carries_on
     if is_noted or run.budget or any(agent.budget for agent in run.reachable):
         turn = {"after": len(run.ledger.earlier.charges) - len(run.ledger.turn.charges)}
-        if run.given_budget:
-            turn["budget"] = to_json_value(run.given_budget)
+        if given := run.options.get("budget"):
+            turn["budget"] = to_json_value(given)
     if turn != run.context.state.get(TURN):
         run.set_state({TURN: turn})
 

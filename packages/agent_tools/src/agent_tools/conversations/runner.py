@@ -109,7 +109,7 @@ class SavingAgent:
     def starts_calls_at_once(self, run: Run) -> bool:
         """Whether the last message has calls, and no hook, rule or switch has a say before they are marked started."""
         calls = open_calls(run.context)
-        if not calls or run.agent is not self._plain or len(run.hooks) > 1 or run.tools:
+        if not calls or run.agent is not self._plain or len(run.hooks) > 1 or run.options["tools"]:
             return False
         return all(call.name in self._unconditional_tools for call in calls)
 

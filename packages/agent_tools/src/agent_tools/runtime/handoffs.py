@@ -76,8 +76,8 @@ class Team:
         self.catalog(entry)  # So that a wrong tool is found when the agent is made.
 
     def for_run(self, run: Run) -> Team:
-        if run.tools:
-            return Team(self._entry, self, (run.tools,))
+        if extra := run.options["tools"]:
+            return Team(self._entry, self, (extra,))
         return self
 
     def catalog(self, agent: Agent[Any]) -> Catalog:
