@@ -10,10 +10,10 @@ sleeps until a request may start. These hold:
 
 from __future__ import annotations
 
-import asyncio
 import math
 import os
 import threading
+from asyncio import AbstractEventLoop, Lock, get_running_loop, sleep
 from time import monotonic
 from weakref import WeakSet, WeakValueDictionary
 
@@ -47,7 +47,7 @@ class Limiter:
         self._lock = threading.RLock()  # The collector may close an abandoned run while this thread holds it.
         self._in_flight: dict[object, float] = {}
         """When each request under way began, oldest first."""
-        self._lines: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
+        self._lines: WeakValueDictionary[AbstractEventLoop, Lock] = WeakValueDictionary()
 
     async def enter(self) -> object:
         """Waits until a request may start, and gives its ticket for ``leave``."""
@@ -55,11 +55,11 @@ class Limiter:
         with self._lock:
             if not self._lines and (ticket := self._start()):
                 return ticket
-            line = self._lines.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+            line = self._lines.setdefault(get_running_loop(), Lock())
         try:
             async with line:
                 while not (ticket := self._start()):
-                    await asyncio.sleep(min(self._delay(), self._patience(arrived)))
+                    await sleep(min(self._delay(), self._patience(arrived)))
                 return ticket
         finally:
             del line  # The line exists while someone is in it, and an error's traceback would keep it.
