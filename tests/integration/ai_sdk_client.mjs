@@ -10,7 +10,8 @@ const state = {
   replaceMessage: (index, message) => (state.messages = state.messages.with(index, structuredClone(message))),
   snapshot: structuredClone,
 };
-const transport = new ai.DefaultChatTransport({ api: url, headers: { Authorization: `Bearer ${token}` } });
+const headers = { Authorization: `Bearer ${token}` };
+const transport = new ai.DefaultChatTransport({ api: url, headers });
 const chat = new (class extends ai.AbstractChat {})({ id: "chat", state, transport });
 const toolsIn = (wanted) => chat.lastMessage.parts.filter((part) => part.state === wanted);
 
@@ -23,6 +24,9 @@ const ACTIONS = {
   send: (message) => chat.sendMessage(message),
   edit: (text) => chat.sendMessage({ text, messageId: chat.messages[0].id }),
   regenerate: () => chat.regenerate(),
+  async load() {
+    chat.messages = await ai.validateUIMessages({ messages: await (await fetch(`${url}?id=chat`, { headers })).json() });
+  },
   async decide(answer) {
     for (const { approval } of toolsIn("approval-requested")) await chat.addToolApprovalResponse({ id: approval.id, ...answer });
     await answerIf(ai.lastAssistantMessageIsCompleteWithApprovalResponses);

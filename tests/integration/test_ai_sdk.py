@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_core import Agent, Model, ProviderError, Reasoning
-from agent_tools import Tool, agent_tool, tool
+from agent_core import Agent, Media, Model, ProviderError, Reasoning, Summary
+from agent_tools import Conversations, Tool, agent_tool, chat_app, planning, tool
 from tests.support.waiting import until
-from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Gate, PacedModel, call, running_app
+from tests.tools.app.server.support import DEADLINE, PNG, TOKEN, Client, Gate, PacedModel, call, listening, running_app
 from tests.tools.conversations.support import texts
 
 
@@ -40,7 +40,9 @@ def parts(moment):
 def test_a_call_is_decided(tmp_path, approved, outcome):
     model = PacedModel([Reasoning("Pens."), "One ", "moment.", call("broken"), call("order", quantity=5)], "Done.")
     with running_app(tmp_path, model, [order, broken]) as client:
-        asked, answered = converse(client, ("send", {"text": "Pens"}), ("decide", {"approved": approved}))
+        steps = ("send", {"text": "Pens"}), ["load"], ("decide", {"approved": approved}), ["load"]
+        asked, asked_when_loaded, answered, loaded = converse(client, *steps)
+    assert [parts(asked_when_loaded), parts(loaded)] == [parts(asked), parts(answered)]
     before = [("reasoning", "Pens."), ("text", "One moment."), ("tool-broken", "output-error")]
     assert parts(asked) == [*before, ("tool-order", "approval-requested")]
     assert parts(answered) == [*before, ("tool-order", outcome), ("text", "Done.")]
@@ -51,7 +53,9 @@ def test_a_call_inside_a_subagent_is_approved_and_the_browser_gives_a_result(tmp
     clerk = Agent(PacedModel(call("order", quantity=2), "Ordered."), name="clerk", tools=[order])
     tools = [agent_tool(clerk, "Orders."), Tool.from_schema("locate", "Where the user is.", {"type": "object"})]
     with running_app(tmp_path, PacedModel(call("clerk", task="Pens"), call("locate"), "Done."), tools) as client:
-        seen = converse(client, ("send", {"text": "Pens"}), ("decide", {"approved": True}), ("supply", "Oslo"))
+        seen = converse(
+            client, ("send", {"text": "Pens"}), ["load"], ("decide", {"approved": True}), ("supply", "Oslo")
+        )
         assert "Oslo" in client.store.get("chat").export()
     results = [("tool-clerk", "Ordered."), ("tool-order", {"ordered": 2}), ("tool-locate", "Oslo")]
     assert parts(seen[-1]) == [*results, ("text", "Done.")]
@@ -70,7 +74,7 @@ def test_an_error_another_answer_and_an_edit(tmp_path):
         assert texts(chat.context) == ["a", "One", "b", "Again"]
         assert chat.context.messages[0].parts[1].media_type == "image/png"
     assert "No luck." in seen[1]["error"]
-    assert parts(seen[3]) == [("text", "Wrong"), ("data-void", None), ("text", "Again")]
+    assert parts(seen[3]) == [("text", "Again")]
 
 
 def test_stopping_ends_the_turn_and_keeps_its_text(tmp_path):
@@ -79,3 +83,28 @@ def test_stopping_ends_the_turn_and_keeps_its_text(tmp_path):
         chat = client.store.get("chat")
         until(lambda: not chat.is_running())
         assert texts(chat.context) == ["Go", "So far"]
+
+
+def test_a_conversation_from_elsewhere_is_loaded_and_edited(tmp_path):
+    with running_app(tmp_path, PacedModel("One", "Two", "Again", "Anew")) as client:
+        chat = client.store.open("chat")
+        chat.send(["a", Media.from_bytes(PNG, "image/png")])
+        chat.send("b")
+        loaded, again, _ = converse(client, ["load"], ["regenerate"], ("edit", "c"))
+        assert texts(chat.context) == ["c", "Anew"]
+    assert [message["role"] for message in loaded["messages"]] == ["user", "assistant"] * 2
+    assert loaded["messages"][0]["parts"][1]["url"] == f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+    assert (len(again["messages"]), parts(again)) == (4, [("text", "Again")])
+
+
+def test_the_plan_and_a_summary_reach_the_client_and_are_there_after_loading(tmp_path):
+    plans = [call("update_plan", steps=[{"text": "Read", "status": status}]) for status in ("pending", "done")]
+    replies = iter([*plans, "word " * 3000, "Short.", "Last."])
+    model = PacedModel(default=lambda request: next(replies) if request.purpose == "reply" else "They talked.")
+    store = Conversations(Agent(model, tools=[planning()], compaction=Summary(2000)), tmp_path / "chats.db")
+    with listening(chat_app(store, token=TOKEN), store) as url, Client(url) as client:
+        *_, live, loaded = converse(client, *(("send", {"text": text}) for text in "abc"), ["load"])
+    for moment in (live, loaded):
+        data = [part["data"] for message in moment["messages"] for part in message["parts"] if "data" in part]
+        assert data[0] == {"steps": [{"text": "Read", "status": "done"}]}
+        assert (data[-1]["kind"], "They talked." in data[-1]["summary"]) == ("summary", True)

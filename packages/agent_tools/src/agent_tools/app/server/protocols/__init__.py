@@ -1,1 +1,1 @@
-"""The streams that the server speaks: AG-UI, the Vercel AI SDK's, and the page's own."""
+"""The streams that the server speaks: AG-UI, the Vercel AI SDK's, OpenAI's, and the page's own."""

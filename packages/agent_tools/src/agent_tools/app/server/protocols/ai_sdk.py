@@ -1,4 +1,5 @@
-"""The route for the Vercel AI SDK's ``useChat``: it takes the client's request, and streams UI message chunks.
+"""The route for the Vercel AI SDK's ``useChat``: it takes the client's request, and streams UI message chunks, or gives
+the messages of a stored conversation.
 
 The stored conversation is what counts. Only the client's last message is read, as new input or as answers to waiting
 calls. Closing the connection stops the turn.
@@ -6,9 +7,9 @@ calls. Closing the connection stops the turn.
 
 from __future__ import annotations
 
-import asyncio
 from asyncio import to_thread
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
@@ -18,32 +19,24 @@ from starlette.responses import Response
 
 from agent_core import (
     Context,
-    Event,
     Media,
     Message,
-    ModelFinished,
-    ModelRestarted,
-    ReasoningDelta,
-    Result,
-    RunFinished,
-    TextDelta,
 )
-from agent_core.extend import Events, JSONObject, Shape, ValidationError, to_json_value
+from agent_core.extend import Events, JSONObject, Shape
+from agent_core.extend.storage import keys_under
 
 from ....conversations import Conversation, ConversationNotFoundError
 from ....errors import DecisionError, ToolError
-from ....events import CallFinished, CallStarted
-from ....records.calls import Call, calls
 from ....records.citations import Retrieved
-from ....records.parts import calls_in
-from ....runtime.agents import unwrapped
 from ...status import waiting_calls
 from .. import bodies
 from ..bodies import TEXT, Decision, object_schema
-from ..errors import error_text, log_exception, result_text
+from ..errors import error_text
 from ..rendering import views
-from ..responses import batched, event_stream
+from ..responses import as_json, batched, event_stream
 from ..service import Visit
+from .ai_sdk_messages import Chunks, stored_messages
+from .clients import content_of, followed, inline_file
 
 _SENT_AT = "ai_sdk.sent_at."
 """With the client's id of a user message, the state key for the length of the log when it came."""
@@ -56,22 +49,21 @@ _PART = object_schema(["type"], approval=_APPROVAL, **_PART_TEXTS)
 _MESSAGE = object_schema(["id", "role", "parts"], id=_ID, role=TEXT, parts={"type": "array", "items": _PART})
 _INPUT = Shape(object_schema(["id", "messages"], id=TEXT, messages={"type": "array", "items": _MESSAGE, "minItems": 1}))
 
-_FINISH_REASONS = {None: "stop", "stop": "stop", "length": "length", "filter": "content-filter"}
-_ENDED = ("output-available", "output-error", "output-denied")
-
 
 async def respond(visit: Visit, request: Request) -> Response:
+    if request.method != "POST":
+        return await to_thread(_stored, visit, request.query_params.get("id", ""))
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
     last = given["messages"][-1]
     if last["role"] == "user":
         content = await to_thread(_content, last)
         chat = await to_thread(_open, visit, given)
-        events, chunks = await _answer(visit, chat, given, content), Chunks([])
+        events, parts = await _answer(visit, chat, given, content), []
     else:
         chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
         decisions = await to_thread(lambda: _decisions(last, chat.context))
-        events, chunks = await visit.start(chat, decisions=decisions), Chunks(last["parts"])
-    chunks.retrieved = await to_thread(lambda: Retrieved(chat.context.messages))
+        events, parts = await visit.start(chat, decisions=decisions), last["parts"]
+    chunks = Chunks(parts, await to_thread(lambda: Retrieved(chat.context.messages)))
     response = event_stream(batched(_translated(visit, chat, events, chunks), visit.service.tasks), last="[DONE]")
     response.headers["x-vercel-ai-ui-message-stream"] = "v1"
     return response
@@ -80,20 +72,30 @@ async def respond(visit: Visit, request: Request) -> Response:
 async def _translated(
     visit: Visit, chat: Conversation[Any], events: Events, chunks: Chunks
 ) -> AsyncGenerator[JSONObject, None]:
+    yield {"type": "start"}
     try:
-        async with aclosing(events):
-            yield {"type": "start"}
-            async for event in events:
-                log_exception(event)
+        # Closing the connection is this client's only way to say "stop".
+        async with aclosing(followed(visit, chat, events, stops=True)) as turn:
+            async for event in turn:
                 for chunk in chunks.translate(event):
                     yield chunk
-    except (asyncio.CancelledError, GeneratorExit):
-        if not chunks.finished:  # Closing the connection is this client's only way to say "stop".
-            await to_thread(chat.cancel)
-        raise
     except Exception as error:
-        await visit.keep_error(chat, error)
         yield {"type": "error", "errorText": error_text(error)}
+
+
+def _stored(visit: Visit, id: str) -> Response:
+    context = visit.store.get(id, owner=visit.owner).context
+    return as_json(stored_messages(context, {position: id for id, position in _inputs(context).items()}))
+
+
+def _inputs(context: Context) -> dict[str, int]:
+    """The position of each user message, by an id of ours and then by any that the client gave it."""
+    positions = [position for position, message in enumerate(context.messages) if message.role == "user"]
+    found = {f"stored-input-{position}": position for position in positions}
+    for key in keys_under(context.state, _SENT_AT):
+        for position in positions[bisect_left(positions, context.state[key]) :][:1]:
+            found[key.removeprefix(_SENT_AT)] = position
+    return found
 
 
 def _open(visit: Visit, given: JSONObject) -> Conversation[Any]:
@@ -115,17 +117,15 @@ def _open(visit: Visit, given: JSONObject) -> Conversation[Any]:
 
 async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, content: list[str | Media]) -> Events:
     """A message that has come before is being edited, or wants another answer. Either makes a version."""
-    key, context = _SENT_AT + given["messages"][-1]["id"], await to_thread(lambda: chat.context)
-    log, sent_at = context.messages, context.state.get(key)
-    inputs = [position for position, message in enumerate(log) if message.role == "user"]
-    if sent_at is not None:
-        position = next((position for position in inputs if position >= sent_at), None)
-    elif inputs and given.get("trigger") == "regenerate-message" and log[inputs[-1]] == Message.user(*content):
-        position = inputs[-1]
-    elif inputs and given.get("messageId"):
-        raise HTTPException(409, "That message did not come through this route, so it cannot be replaced from here.")
-    else:
-        position = None
+    id, context = given["messages"][-1]["id"], await to_thread(lambda: chat.context)
+    key, log, inputs = _SENT_AT + id, context.messages, _inputs(context)
+    position = inputs.get(id)
+    if position is None and inputs and key not in context.state:
+        latest = max(inputs.values())
+        if given.get("trigger") == "regenerate-message" and log[latest] == Message.user(*content):
+            position = latest
+        elif given.get("messageId"):
+            raise HTTPException(409, "The conversation has no message with that id. Load its messages again.")
     if position is None:
         await to_thread(chat.set_state, {key: len(log)})
         return await visit.start(chat, content)
@@ -139,16 +139,8 @@ def _text(message: JSONObject) -> str:
 
 
 def _content(message: JSONObject) -> list[str | Media]:
-    return bodies.content_of(bodies.NewMessage(_text(message), list(_attachments(message))))
-
-
-def _attachments(message: JSONObject) -> Iterator[bodies.Attachment]:
-    for part in message["parts"]:
-        if part["type"] == "file":
-            head, _, data = part.get("url", "").partition(",")
-            if not (head.startswith("data:") and head.endswith(";base64")):
-                raise ValidationError("a file needs a data URL in base64.")
-            yield bodies.Attachment(data, part.get("filename"))
+    files = (part for part in message["parts"] if part["type"] == "file")
+    return content_of([_text(message)], (inline_file(part.get("url", ""), part.get("filename")) for part in files))
 
 
 def _decisions(message: JSONObject, context: Context) -> list[Decision]:
@@ -168,125 +160,3 @@ def _decisions(message: JSONObject, context: Context) -> list[Decision]:
     if not decisions and views.status_of(context) != "unfinished":
         raise DecisionError("The request answers no call that waits, and has no new message.")
     return decisions
-
-
-class Chunks:
-    """Translates a run's events for one response. ``parts`` are those of the client's message that it continues.
-
-    A call is announced once it runs or waits. One that is only queued would keep the client from sending its answers.
-    """
-
-    def __init__(self, parts: Iterable[JSONObject]) -> None:
-        self.finished = False
-        self.retrieved = Retrieved()
-        self._states = {part["toolCallId"]: part.get("state") for part in parts if "toolCallId" in part}
-        """Of the calls that the client knows, in its words."""
-        self._made: set[str] = set()
-        self._open: JSONObject | None = None
-        """The chunk that will end the text or reasoning that has started."""
-        self._blocks = 0
-        self._in_step = self._in_reply = False
-        self._finish_reason = "stop"
-
-    def translate(self, event: Event) -> Iterator[JSONObject]:
-        if isinstance(inner := unwrapped(event), CallFinished):
-            self.retrieved.add(inner.call.details)
-        match inner:
-            case TextDelta(text) if text:
-                yield from self._delta("text", text)
-            case ReasoningDelta(text) if text:
-                yield from self._delta("reasoning", text)
-            case ModelRestarted() if self._in_reply:
-                yield from self._close()
-                self._in_reply = False
-                yield {"type": "data-void", "data": {}}  # The protocol cannot take text back.
-            case ModelFinished(message):
-                yield from self._reply(message)
-            case CallStarted(call) if call.parent is None:
-                yield from self._announce(call)
-            case CallFinished(call) if call.parent is None or call.id in self._states:
-                yield from self._result(call)
-            case RunFinished(result):
-                self.finished = True
-                yield from self._end(result)
-
-    def _new_step(self) -> Iterator[JSONObject]:
-        if self._in_step:
-            yield {"type": "finish-step"}
-        self._in_step = True
-        yield {"type": "start-step"}
-
-    def _delta(self, kind: str, text: str) -> Iterator[JSONObject]:
-        if not self._in_reply:
-            self._in_reply = True
-            yield from self._new_step()
-        if self._open is None or self._open["type"] != f"{kind}-end":
-            yield from self._close()
-            self._blocks += 1
-            self._open = {"type": f"{kind}-end", "id": str(self._blocks)}
-            yield self._open | {"type": f"{kind}-start"}
-        yield self._open | {"type": f"{kind}-delta", "delta": text}
-
-    def _close(self) -> Iterator[JSONObject]:
-        if self._open:
-            yield self._open
-        self._open = None
-
-    def _reply(self, message: Message) -> Iterator[JSONObject]:
-        yield from self._close() if self._in_reply else self._new_step()
-        self._in_reply = False
-        self._finish_reason = _FINISH_REASONS.get(message.finish_reason, "other")
-        self._made.update(call.id for call in calls_in(message))
-        for source in views.source_views(message, self.retrieved):
-            named = {"sourceId": source["url"], "title": source["title"]}
-            if "path" in source:
-                yield {"type": "source-document", **named, "mediaType": "text/plain", "filename": source["path"]}
-            else:
-                yield {"type": "source-url", **named, "url": source["url"]}
-
-    def _announce(self, call: Call) -> Iterator[JSONObject]:
-        if call.id not in self._states:
-            self._states[call.id] = "input-available"
-            yield {
-                "type": "tool-input-available",
-                "toolCallId": call.id,
-                "toolName": call.name,
-                "input": call.arguments,
-            }
-
-    def _result(self, call: Call) -> Iterator[JSONObject]:
-        yield from self._announce(call)
-        if self._states[call.id] in _ENDED:
-            return
-        chunk: JSONObject = {"type": "tool-output-error", "errorText": result_text(call)}
-        if call.status == "ok":
-            chunk = {"type": "tool-output-available", "output": to_json_value(call.result)}
-        elif call.status == "denied":
-            chunk = {"type": "tool-output-denied"}
-        self._states[call.id] = chunk["type"].removeprefix("tool-")
-        yield chunk | {"toolCallId": call.id}
-
-    def _ask(self, waiting: list[Call]) -> Iterator[JSONObject]:
-        # The client answers once its last step is settled, which a call with a waiting one inside it never is.
-        if any(call.parent and call.id not in self._states for call in waiting):
-            yield from self._new_step()
-        for call in waiting:
-            yield from self._announce(call)
-            if call.waiting_for == "approval" and self._states[call.id] != "approval-requested":
-                request = {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": call.id}
-                yield request | ({"approvalDescriptor": {"reason": call.reason}} if call.reason else {})
-
-    def _end(self, result: Result[Any]) -> Iterator[JSONObject]:
-        yield from self._close()
-        for call in calls(result.context):  # One that is denied or stopped ends without an event.
-            if call.status != "pending" and (call.id in self._states or call.id in self._made):
-                yield from self._result(call)
-        if result.status == "paused":
-            self._finish_reason = "tool-calls"
-            yield from self._ask(waiting_calls(result.context))
-        if self._in_step:
-            yield {"type": "finish-step"}
-        if result.status == "cancelled":
-            yield {"type": "abort"}
-        else:
-            yield {"type": "finish", "finishReason": self._finish_reason}

@@ -123,7 +123,7 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
         seen = position
         made = (call for part in calls_in(log[position]) for call in families[part.id])
         shown = [call_view(call, progress.get(call.id, "queued"), started.get(call.id)) for call in made]
-        views.append(message_view(id, log[position], shown, retrieved, rejected=_is_rejected(log, position)))
+        views.append(message_view(id, log[position], shown, retrieved, rejected=is_rejected(log, position)))
     return views
 
 
@@ -141,7 +141,7 @@ def _progress(state: CallState, running: bool) -> str:
     return "running" if running else "interrupted"
 
 
-def _is_rejected(log: Sequence[Message], position: int) -> bool:
+def is_rejected(log: Sequence[Message], position: int) -> bool:
     """The library answers a whole reply with no calls only to ask for another."""
     is_answered = position + 1 < len(log) and log[position + 1].role == "runtime"
     return is_answered and not calls_in(log[position]) and log[position].finish_reason in _WHOLE
