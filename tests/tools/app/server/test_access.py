@@ -39,7 +39,7 @@ def test_the_address_gives_a_cookie_that_scripts_cannot_read(start):
         assert "token" in browser.get("/?token=wrong", headers={"accept": "text/html"}).text
         page = browser.get("/", params={"token": 'a;b,"c%41'})
         assert "HttpOnly" in page.headers["set-cookie"]
-        assert "SameSite=strict" in page.headers["set-cookie"]
+        assert "SameSite=lax" in page.headers["set-cookie"]
         assert "default-src 'none'" in page.headers["content-security-policy"]
         assert "unsafe" not in page.headers["content-security-policy"]
         assert browser.get("/static/main.js").status_code == 200

@@ -1,4 +1,4 @@
-"""The chat app's server: the page, JSON routes, AG-UI and the Vercel AI SDK's stream."""
+"""The chat app's server: the page, JSON routes, and the protocols of other front ends."""
 
 from agent_core.extend.plumbing import require_extra
 

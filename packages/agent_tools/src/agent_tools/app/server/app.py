@@ -59,6 +59,7 @@ def chat_app(
     models: Sequence[Model | str] = (),
     hosts: Sequence[str] = (),
     title: str = "agent-core",
+    address: str | None = None,
 ) -> Starlette:
     """The chat page and its routes, as an ASGI app. Give a ``token`` for one user, or ``authenticate`` for many.
 
@@ -72,6 +73,8 @@ def chat_app(
         models: The picker's choices beside the agent's own. Users can choose no others.
         hosts: The host names that the app answers to, beside loopback.
         title: The name in the sidebar and the browser's tab.
+        address: The page's address in users' browsers, for links in replies to OpenAI's clients. By default it is
+            the one that the client asked.
     """
     if not isinstance(conversations, Conversations):
         raise ConfigurationError('chat_app takes a store, such as Conversations(agent, "sqlite:///chats.db").')
@@ -79,7 +82,10 @@ def chat_app(
         raise ConfigurationError("chat_app needs either token= or authenticate=, because its users can run tools.")
     if token is not None and (len(token) < _MIN_TOKEN_CHARS or not all("!" <= character <= "~" for character in token)):
         raise ConfigurationError(f"The token must have at least {_MIN_TOKEN_CHARS} ASCII characters, and no spaces.")
-    protocols = [_protocol_route("/ag-ui", ag_ui.respond), _protocol_route("/ai-sdk", ai_sdk.respond)]
+    protocols = [
+        _protocol_route("/ag-ui", ag_ui.respond, "POST"),
+        _protocol_route("/ai-sdk", ai_sdk.respond, "GET", "POST"),
+    ]
     app = Starlette(
         routes=[
             Route("/", _page_file),
@@ -90,6 +96,7 @@ def chat_app(
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
     )
     app.state.service = Service(conversations, _several(models), deps, title)
+    app.state.service.address = address
     return app
 
 
@@ -109,6 +116,8 @@ async def ai_sdk_response(
 ) -> Response:
     """Answers a request of the Vercel AI SDK's ``useChat`` with a UI message stream, or with a refusal as JSON.
 
+    A GET with ``?id=`` gets that conversation's ``messages``.
+
     It checks no identity or origin: your route does, and passes the user's id as ``owner``. Requests with one owner
     share their conversations.
     """
@@ -126,11 +135,11 @@ async def _on_own_route(
         return await _refuse(request, error)
 
 
-def _protocol_route(path: str, respond: _Protocol) -> Route:
+def _protocol_route(path: str, respond: _Protocol, *methods: str) -> Route:
     async def endpoint(request: Request) -> Response:
         return await respond(await Visit.of(request), request)
 
-    return Route(path, endpoint, methods=["POST"])
+    return Route(path, endpoint, methods=methods)
 
 
 def _several(items: Sequence[Any]) -> Sequence[Any]:
@@ -147,13 +156,13 @@ async def _page_file(request: Request) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail, error.headers)
+        return refusal(request, error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):
-        return refusal(400, f"The request is not valid: {error}")
+        return refusal(request, 400, f"The request is not valid: {error}")
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
     if status >= 500:
         logger.error("%s", error)
-    return refusal(status, str(error))
+    return refusal(request, status, str(error))
 
 
 def serve(
@@ -171,7 +180,8 @@ def serve(
     token = token or secrets.token_urlsafe(32)
     app = chat_app(conversations, token=token, models=models)
     listener = listen(_HOST, port)
-    address = f"http://{_HOST}:{listener.getsockname()[1]}/?token={quote(token, safe='')}"
+    app.state.service.address = f"http://{_HOST}:{listener.getsockname()[1]}"  # "localhost" would lack the cookie.
+    address = f"{app.state.service.address}/?token={quote(token, safe='')}"
 
     stopping = asyncio.Event()
 

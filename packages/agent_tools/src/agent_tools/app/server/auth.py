@@ -2,7 +2,8 @@
 
 A program sends the token. A browser holds two secrets that are derived from it, and needs both to use a route:
 
-- A cookie. Browsers send it to every port of the host, so by itself it opens only the page's own files.
+- A cookie. Browsers send it to every port of the host, and with a link from another site, so by itself it opens
+  only the page's own files.
 - A key, which the page keeps where only its own origin can read it. The addresses of images, downloads and streams
   carry it into histories and logs, so by itself it opens nothing.
 """
@@ -28,7 +29,7 @@ from agent_core import ConfigurationError
 from agent_core.extend.plumbing import resolve
 
 from ..http import has_bearer, is_secret
-from .responses import refusal
+from .responses import FROM_OPENAI_CLIENT, refusal
 
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
@@ -69,6 +70,7 @@ class Gate:
         if scope["type"] != "http":  # Lifespan events. No route takes a WebSocket.
             await self._app(scope, receive, send)
             return
+        scope[FROM_OPENAI_CLIENT] = scope["path"].removeprefix(scope.get("root_path", "")).startswith("/v1/")
         request, added = Request(dict(scope)), Response(headers=_HEADERS)
         del added.headers["content-length"]
 
@@ -83,7 +85,7 @@ class Gate:
             scope[OWNER] = await self._owner(Request(scope), added)
             send = self._while_signed_in(request, scope[OWNER], send)
         except HTTPException as error:
-            app = refusal(error.status_code, error.detail, error.headers)
+            app = refusal(request, error.status_code, error.detail, error.headers)
             if error.detail in (_NO_TOKEN, _NO_OWNER) and "text/html" in request.headers.get("accept", ""):
                 app = HTMLResponse(_REFUSAL_PAGE.format(error.detail), error.status_code, error.headers)
         with suppress(_SignedOut):
@@ -139,7 +141,7 @@ class Gate:
             secure = request.scope["scheme"] == "https"
             cookie, _ = self._browser_secrets
             added.set_cookie(
-                name, cookie, _COOKIE_SECONDS, path=root or "/", secure=secure, httponly=True, samesite="strict"
+                name, cookie, _COOKIE_SECONDS, path=root or "/", secure=secure, httponly=True, samesite="lax"
             )
             return True
         if name not in request.cookies:

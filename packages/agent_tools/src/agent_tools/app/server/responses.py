@@ -10,12 +10,16 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from agent_core.extend import JSONObject
 from agent_core.extend.plumbing import json_text, well_formed
 
 T = TypeVar("T")
+
+FROM_OPENAI_CLIENT = "agent_tools.openai"
+"""The key in the ASGI scope that asks for errors in OpenAI's shape."""
 
 FRAME_SECONDS = 0.05
 _KEEP_ALIVE_SECONDS = 15
@@ -28,8 +32,14 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
     return Response(well_formed(json_text(value)), status, headers, "application/json")
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    return as_json({"error": message}, status, headers)
+def refusal(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    body = openai_error(status, message) if request.scope.get(FROM_OPENAI_CLIENT) else {"error": message}
+    return as_json(body, status, headers)
+
+
+def openai_error(status: int, message: str, code: str | None = None) -> JSONObject:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
 def event_stream(batches: Batches, last: str = "") -> Response:

@@ -19,7 +19,7 @@ from attrs import asdict, evolve
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from agent_core import AgentError, Context, Media, Model
+from agent_core import AgentError, Context, Media, Model, Settings
 from agent_core.extend import Events, JSONObject, charges_in, turn_model
 
 from ...conversations import Conversation, Conversations
@@ -58,6 +58,8 @@ class Service:
         self, store: Conversations[Any], models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
     ) -> None:
         self.store, self.deps, self.title = store, deps, title
+        self.address: str | None = None
+        """Of the page, where it is not the one that a request names."""
         self.team = Team(store.agent)
         self.models = {store.agent.model.name: store.agent.model}
         for given in models:
@@ -100,7 +102,7 @@ class Visit:
     """One owner's request. The methods that are not async use the database, so they belong in a thread."""
 
     def __init__(self, service: Service, owner: str, deps: Any, groups: Sequence[ToolGroup] = ()) -> None:
-        self.service, self.store, self.owner, self._deps = service, service.store, owner, deps
+        self.service, self.store, self.owner, self.deps = service, service.store, owner, deps
         self.groups = groups
         """Those that the owner is permitted, and so may see and switch."""
 
@@ -118,7 +120,7 @@ class Visit:
 
     async def _connect(self, group: MCPServer) -> None:
         try:
-            server = group.for_user(self._deps)
+            server = group.for_user(self.deps)
             if server.status.state == "idle":
                 await server.list_tools()
         except Exception:
@@ -129,7 +131,7 @@ class Visit:
             "user": hashlib.sha256(self.owner.encode(errors="replace")).hexdigest()[:16],
             "title": self.service.title,
             "models": list(self.service.models),
-            "groups": [views.group_view(group, self._deps) for group in self.groups],
+            "groups": [views.group_view(group, self.deps) for group in self.groups],
             "attachments": ATTACHMENT_LIMITS,
         }
 
@@ -209,17 +211,18 @@ class Visit:
         content: list[str | Media] | None = None,
         decisions: Sequence[Decision] = (),
         tools: Sequence[Tool] = (),
+        settings: Settings | None = None,
     ) -> Events:
         """Starts a turn, which goes on whatever becomes of the request."""
         model = await asyncio.to_thread(self._prepare, chat, decisions, resuming=content is None)
-        return await self._start_on(model, chat, content, tools)
+        return await self._start_on(model, chat, content, tools=tools, settings=settings or None)
 
     async def _start_on(
-        self, model: Model, chat: Conversation[Any], content: list[str | Media] | None, tools: Sequence[Tool] = ()
+        self, model: Model, chat: Conversation[Any], content: list[str | Media] | None, **options: Any
     ) -> Events:
         # The agent's own has to be named only to take over a turn that failed on another.
         own = model is self.store.agent.model and not await asyncio.to_thread(lambda: turn_model(chat.context))
-        events = await chat.astart(content, deps=self._deps, model=None if own else model, tools=tools)
+        events = await chat.astart(content, deps=self.deps, model=None if own else model, **options)
         self.service.announce_change(chat)
         return events
 

@@ -14,12 +14,13 @@ import sqlalchemy as sa
 
 from agent_core import ConfigurationError
 
-from ..info import STATUSES, ConversationInfo, ConversationStatus, Page
+from ..info import STATUSES, ConversationInfo, ConversationStatus, Page, Ref
 from . import search
 from .database import Database
-from .schema import conversations, state, turns
+from .schema import conversations, start_of, state, turns
 
 _ORDER = (conversations.c.updated_at, conversations.c.key)
+_SEARCHED_FOR_STATE = 2000
 
 
 def running_keys(database: Database, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> set[str]:
@@ -27,6 +28,16 @@ def running_keys(database: Database, connection: sa.Connection, *where: sa.Colum
     keys = {runner: key for runner, key in connection.execute(begun) if runner is not None}
     queued = sa.select(turns.c.conversation).where(turns.c.ended_at.is_(None), turns.c.runner.is_(None))
     return {*map(keys.__getitem__, database.live_among(connection, keys)), *connection.scalars(queued)}
+
+
+def holding(database: Database, owner: str, names: Sequence[str]) -> dict[str, Ref]:
+    """State is indexed within a conversation, so only the owner's latest ones are looked at."""
+    latest = sa.select(conversations.c.id, *_ORDER).where(conversations.c.owner == owner)
+    recent = latest.order_by(*map(sa.desc, _ORDER)).limit(_SEARCHED_FOR_STATE).subquery()
+    query = sa.select(state.c.name, recent.c.key, recent.c.id).join(recent, recent.c.key == state.c.conversation)
+    query = query.where(state.c.name.in_(names), start_of(state.c.name).in_(names)).order_by(recent.c.updated_at)
+    with database.reading() as connection:
+        return {name: Ref(key, id) for name, key, id in connection.execute(query)}
 
 
 def page(
