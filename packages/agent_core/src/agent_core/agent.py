@@ -208,7 +208,11 @@ class Agent(Generic[OutputT, DepsT]):
     @overload
     def copy(self, *, output: Any, model: ModelLike = ..., **options: Unpack[AgentOptions]) -> Agent[Any, DepsT]: ...
     def copy(self, **changes: Any) -> Agent[Any]:
-        """A new agent with the given options replaced."""
+        """A new agent with the given options replaced.
+
+        ``copy.deepcopy`` also copies settings and hooks, but shares tools, connections and hooks that hold a lock or a
+        file.
+        """
         return Agent(**self._constructor_arguments() | changes)
 
     def _constructor_arguments(self) -> dict[str, Any]:
@@ -308,7 +312,10 @@ class Agent(Generic[OutputT, DepsT]):
     def amap(
         self, inputs: Iterable[Any] | AsyncIterable[Any], *, concurrency: int = 32, **options: Unpack[RunOptions[DepsT]]
     ) -> AsyncGenerator[Result[OutputT] | AgentError, None]:
-        """Like ``map``, for async code. The inputs may be async too."""
+        """Like ``map``, for async code. The inputs may be async too.
+
+        They are read while the body of your loop runs, so give an async cursor a connection of its own.
+        """
         return self._bulk(inputs, concurrency, options).async_outcomes()
 
     def _bulk(self, inputs: object, concurrency: int, options: RunOptions) -> Bulk[Result[OutputT]]:
@@ -323,6 +330,8 @@ class Agent(Generic[OutputT, DepsT]):
         """The body of the request that ``run`` would make for its first reply. Nothing is sent, and no key is needed.
 
         No work is done for it: a note stands in for a summary that is due, and for what a paused context waits on.
+
+        The hooks do run, so an agent that a hook runs calls its model.
         """
         model = as_model(options.get("model") or self.model)
         if (input is None and options.get("context") is None) or model.provider.format in (None, "neutral"):

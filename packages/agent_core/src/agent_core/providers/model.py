@@ -60,6 +60,10 @@ _is_prices = accepted_by(lambda value: isinstance(value, Prices), "Prices, such 
 class Model:
     """A model, with where it is reached and how it is retried. An agent takes its name alone if the defaults do.
 
+    A query in ``base_url`` is kept, and a login in it is sent as Basic authentication. If an ``api_key`` function
+    raises, that is a ``ProviderError`` with the code "credentials", and its text, which may be secret, is only in the
+    cause.
+
     Args:
         source: "provider:name", a ``Provider``, or a function that takes a ``Request`` and returns the reply.
         base_url: Replaces the provider's address.

@@ -34,6 +34,10 @@ def handoff(
 
         billing = Agent(model, name="billing", tools=[handoff(lambda: triage, "Anything else.", name="triage")])
         triage = Agent(model, name="triage", tools=[handoff(billing, "Questions about invoices.")])
+
+    The reply's other calls finish first, and a second transfer in it is refused. The new agent's ``before_run`` is
+    called as it takes over, and its ``check_input`` sees only later messages. Groups of one name share their switch.
+    Inside a sub-agent, a handoff holds only for that task.
     """
     if isinstance(agent, Agent):
         name = name or agent.name
