@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent_core import Agent, OutputDelta
 from agent_core.prompt.output import Output
-from agent_core.prompt.partial import PartialOutput
+from agent_core.prompt.partial_output import PartialOutput
 from agent_core.testing import ScriptedModel
 
 ANY_OBJECT = Output({"type": "object"})

@@ -18,7 +18,7 @@ from ..context.parts import Text
 from ..errors import ContextOverflowError, ProviderError
 from ..events import Event, Events, ModelFinished, ModelRestarted, OutputDelta, TextDelta
 from ..prompt.output import Output
-from ..prompt.partial import PartialOutput
+from ..prompt.partial_output import PartialOutput
 from ..providers.protocol import Request, RequestExtension
 from ..providers.retries import unsent_deltas
 from .checks import Verdict, check_inbox, checked_reply

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from agent_core.extend.plumbing import ENDPOINTS
 
-from .protected import open_exactly
+from .protection import open_exactly
 from .store_files import is_store_file
 
 HEAD_BYTES = 2**13

@@ -5,7 +5,8 @@ The switch is in the conversation's state, not in the group, so that one group s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
 from agent_core import ContextProtocol
@@ -13,6 +14,8 @@ from agent_core.extend import run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, call_back, explains_arguments
 
 from .tool import Tool, as_tools
+
+logger = logging.getLogger("agent_tools")
 
 ContextT = TypeVar("ContextT", bound=ContextProtocol)
 
@@ -123,6 +126,14 @@ class ToolGroup:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+async def listed_or_none(group: ToolGroup, listing: Awaitable[Sequence[Tool]]) -> Sequence[Tool]:
+    try:
+        return await listing
+    except Exception as error:  # One source's failure must not take the others' tools away.
+        logger.warning("The tools of %r are left out: %s", group.name, error)
+        return ()
 
 
 def built_in(name: str, tools: Iterable[Tool], category: str, description: str, options: GroupOptions) -> ToolGroup:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import logging
 import uuid
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Hook, Message, RunFinished, Text
@@ -16,11 +15,9 @@ from ...events import CallProgress, CallStarted
 from ...records.parts import ToolCall
 from ...runtime.agents import unwrapped
 from ...runtime.guard import UNTRUSTED
-from ...tools.groups import ToolGroup
+from ...tools.groups import listed_or_none
 from ...tools.tool import Handoff, Tool
 from ...tools.toolbox import Toolbox, known_tools
-
-logger = logging.getLogger("agent_tools")
 
 
 class _NoModel(Hook):
@@ -44,18 +41,13 @@ class CallRunner:
     async def tools(self) -> list[Tool]:
         """Those that can be called. As in the loop, the first of a name counts."""
         groups = [group for group in self._toolbox.groups if not await group.why_off(Context(), self._deps)]
+        # Most clients ask for the list only once.
+        listings = (listed_or_none(group, group.tools_for(self._deps, needed=True)) for group in groups)
         by_name: dict[str, Tool] = {}
-        for tools in (self._toolbox.tools, *await asyncio.gather(*map(self._tools_of, groups))):
+        for tools in (self._toolbox.tools, *await asyncio.gather(*listings)):
             for tool in tools:
                 by_name.setdefault(tool.name, tool)
         return list(by_name.values())
-
-    async def _tools_of(self, group: ToolGroup) -> Sequence[Tool]:
-        try:
-            return await group.tools_for(self._deps, needed=True)  # Most clients ask for the list only once.
-        except Exception as error:
-            logger.warning("The tools of %r are left out: %s", group.name, error)
-            return ()
 
     def begin(self, name: str, arguments: JSONObject) -> ContextProtocol:
         call = ToolCall(uuid.uuid4().hex, name, arguments)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, Unpack, cast
 
@@ -12,16 +11,13 @@ from agent_core import ConfigurationError
 from agent_core.extend.plumbing import require_extra
 
 from ...runtime.execution import Execution
-from ...tools.groups import GroupOptions, ToolGroup
+from ...tools.groups import GroupOptions, ToolGroup, listed_or_none
 from ...tools.hosted import Hosted
 from ...tools.tool import Handoff, Tool, ToolContext, tool
 from ...tools.toolbox import Toolbox
-from .functions import Listing, functions_for, identifier
+from .functions import Listing, functions_for, identifier, stubs
 from .interpreter import Limits
 from .program import Program
-from .stubs import stubs
-
-logger = logging.getLogger("agent_tools")
 
 _KEPT_LISTINGS = 32
 _DESCRIPTION = """\
@@ -89,7 +85,7 @@ class _CodeGroup(ToolGroup):
         self.tools = self._runner({group: group.tools for group in self._groups})
 
     async def list_tools(self) -> Sequence[Tool]:
-        return self._runner({group: await _or_none(group, group.list_tools()) for group in self._groups})
+        return self._runner({group: await listed_or_none(group, group.list_tools()) for group in self._groups})
 
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
         return self._runner(await self._listed(deps, ""))
@@ -101,7 +97,7 @@ class _CodeGroup(ToolGroup):
     async def _listed(self, deps: Any, code: str) -> Listing:
         """A server that is slow to start is waited for only if the code calls it."""
         groups = [group for group in self._groups if await group.is_permitted(deps)]
-        asked = (_or_none(g, g.tools_for(deps, needed=identifier(f"{g.name}__", ()) in code)) for g in groups)
+        asked = (listed_or_none(g, g.tools_for(deps, needed=identifier(f"{g.name}__", ()) in code)) for g in groups)
         return dict(zip(groups, await asyncio.gather(*asked), strict=True))
 
     def _runner(self, listed: Listing) -> Sequence[Tool]:
@@ -125,11 +121,3 @@ class _CodeGroup(ToolGroup):
     async def run_code(self, code: str, context: ToolContext) -> str:
         functions = functions_for(self._own, await self._listed(context.deps, code))
         return await Program(code, functions, self._limits, cast(Execution, context)).run()
-
-
-async def _or_none(group: ToolGroup, listing: Awaitable[Sequence[Tool]]) -> Sequence[Tool]:
-    try:
-        return await listing
-    except Exception as error:  # One source's failure must not take the others' tools away.
-        logger.warning("The tools of %r are left out of code mode: %s", group.name, error)
-        return ()

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from . import isolated
+from . import isolation
 
 _HEADING_OR_CODE = re.compile(r"^(?:```.*?(?:^```|\Z)|(#{1,6})[ \t]+([^\n]+))", re.MULTILINE | re.DOTALL)
 _HEADING_MARKUP = re.compile(r"\*\*|<a id=[^>]*></a>|\\(?=\W)")
@@ -43,7 +43,7 @@ def by_heading(markdown: str) -> Iterator[Section]:
 
 
 def pdf(content: bytes, seconds: float) -> Iterator[Section]:
-    pages = isolated.pdf_pages(content, seconds)
+    pages = isolation.pdf_pages(content, seconds)
     for number, text in enumerate(pages, 1):
         yield Section(f"page {number}", text, f"Page {number} of {len(pages)}")
 
@@ -61,7 +61,7 @@ def prose(content: bytes) -> Iterator[Section]:
 
 
 def workbook(content: bytes, seconds: float) -> Iterator[Section]:
-    for sheet in isolated.sheets(content, seconds):
+    for sheet in isolation.sheets(content, seconds):
         label = f"Sheet {sheet.name}{' (hidden)' * sheet.is_hidden}"
         yield Section(f"sheet {sheet.name}", _table([cells for _, cells in sheet.rows]), label)
     trees = _parts(content, r"xl/(comments/)?comments?\d*\.xml")

@@ -20,7 +20,7 @@ from typing import Any
 
 from agent_core import ConfigurationError, Embedder
 
-from ..protected import open_exactly
+from ..protection import open_exactly
 from ..search_terms import index_terms, query_terms
 from ..secrets import HEAD_BYTES, SecretFiles, holds_private_key
 from ..store_files import is_store_file

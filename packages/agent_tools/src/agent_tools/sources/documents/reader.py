@@ -20,7 +20,7 @@ from agent_core.extend.plumbing import require_extra
 
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
-from . import formats, isolated
+from . import formats, isolation
 from .formats import Section
 
 MAX_BYTES = 100 * 2**20
@@ -112,17 +112,17 @@ def read(content: bytes, name: str = "", seconds: float = SECONDS, *, _depth: in
         if kind == "notebook":  # It is shown as the text that it is, so that it can be mended.
             return Document([Section("", plain_newlines(decode(content)[0]))])
         raise
-    if sum(len(section.text) for section in sections) > isolated.MAX_CHARS:
-        raise ValueError(isolated.TOO_MUCH_TEXT)
+    if sum(len(section.text) for section in sections) > isolation.MAX_CHARS:
+        raise ValueError(isolation.TOO_MUCH_TEXT)
     return Document(sections, kind=kind)
 
 
-def sheets(content: bytes) -> list[isolated.Sheet]:
+def sheets(content: bytes) -> list[isolation.Sheet]:
     """A workbook's cells, for an "Office document"."""
     with _blaming_the_file("Office document"):
         if _office_format(content) not in ("xlsx", "ods"):
             raise ValueError("it is not a workbook")
-        return isolated.sheets(content, SECONDS)
+        return isolation.sheets(content, SECONDS)
 
 
 def attachment(content: bytes, name: str | None) -> Media | None:

@@ -26,7 +26,7 @@ from agent_core.extend.plumbing import explains_arguments, in_thread
 from ...errors import ToolError
 from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, Tool, ToolContext, ToolOptions, apply_rule, tool
-from ..protected import is_protected, trusted_program
+from ..protection import is_protected, trusted_program
 from . import textfile
 from .folder import Folder
 

@@ -29,7 +29,7 @@ from typing import IO
 from ..documents import reader
 from ..documents.formats import cells_of
 from ..documents.reader import plain_newlines
-from ..protected import held, open_exactly
+from ..protection import held, open_exactly
 
 ABSENT = "absent"
 _HASHED_BYTES = 2**22

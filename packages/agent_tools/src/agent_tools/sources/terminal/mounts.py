@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from attrs import define, field
 
-from ..protected import is_within, open_exactly
+from ..protection import is_within, open_exactly
 from ..secrets import SecretFiles, has_secret_name
 from ..store_files import is_store_file
 

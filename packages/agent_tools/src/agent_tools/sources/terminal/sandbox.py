@@ -27,8 +27,8 @@ from attrs import field, frozen
 from agent_core import ConfigurationError
 from agent_core.extend.plumbing import explains_arguments
 
-from .. import protected
-from ..protected import is_within, trusted_program
+from .. import protection
+from ..protection import is_within, trusted_program
 from ..store_files import own_files
 from . import mounts, seccomp
 from .mounts import Mounts, Survey
@@ -107,7 +107,7 @@ class Bubblewrap:
         self._read_only: Mounts = {}
         self._above_secrets: Mounts = {}
         self._prove(folder)
-        protected.sandboxes.add(self)
+        protection.sandboxes.add(self)
 
     @contextmanager
     def __call__(self, command: str, cwd: Path, env: Mapping[str, str]) -> Iterator[Sequence[str]]:

@@ -16,7 +16,7 @@ from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, tool
 from ..cache import Expiring
 from .download import AddressPolicy, Redirect, download
-from .readable import readable
+from .page_text import readable
 
 _MAX_REDIRECTS = 10
 _PAGE_CHARS = 5_000
