@@ -29,7 +29,7 @@ from agent_core import (
 from agent_core.extend import Provider
 from agent_tools import Conversations, ToolCall, ToolContext, ToolError, agent_tool, code_mode, tool
 from agent_tools.conversations import StoreError
-from agent_tools.conversations.sql.store import Store
+from agent_tools.conversations.sql import saving
 from agent_tools.runtime.execution import running_clocks
 
 ENDINGS = {
@@ -163,7 +163,7 @@ class Site:
                 self.undo.append(partial(resource.setrlimit, resource.RLIMIT_FSIZE, limits))
                 resource.setrlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
             case "lost commit":
-                patch = mock.patch.object(Store, "save", _unconfirmed(Store.save))
+                patch = mock.patch.object(saving, "save", _unconfirmed(saving.save))
                 self.undo.append(patch.stop)
                 patch.start()
 

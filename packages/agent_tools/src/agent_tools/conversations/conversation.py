@@ -215,7 +215,7 @@ class Conversation(Generic[OutputT]):
         if turn := run_sync(self._turns.find(self._ref)):
             run_sync(turn.cancel())
             return True
-        return self._store.ask_to_stop(self._ref)
+        return self._store.changes.ask_to_stop(self._ref)
 
     def approve(self, call_id: str, arguments: Mapping[str, Any] | None = None, *, by: str | None = None) -> None:
         """Like ``deny`` and ``supply``, it records the decision, and ``by`` whom. ``resume`` acts on it."""
@@ -230,7 +230,7 @@ class Conversation(Generic[OutputT]):
         self._decide(lambda context: supply(context, call_id, value, by=by))
 
     def _decide(self, decision: Callable[[Context], Context]) -> None:
-        self._store.set_state(self._ref, decision, only_idle=True)
+        self._store.changes.set_state(self._ref, decision, only_idle=True)
 
     def signal(self, name: str, value: Any = None, *, key: str | None = None) -> None:
         """Leaves a value for one ``wait_for`` of that name, at any time. Of several with one ``key``, one counts."""
@@ -249,27 +249,27 @@ class Conversation(Generic[OutputT]):
         return [message.input for _, message in queued(self.context)]
 
     def _post(self, change: Callable[[Context], Context]) -> None:
-        self._store.set_state(self._ref, change, only_idle=False, wakes=True)
+        self._store.changes.set_state(self._ref, change, only_idle=False, wakes=True)
         run_sync(self._turns.set_alarm(self._ref, time.time()))
 
     def set_group(self, name: str, enabled: bool) -> None:
         """A live run follows the switch from its next step."""
         if name not in (names := [group.name for group in self._team.groups]):
             raise ConfigurationError(f"The agent has no group {name!r}. Its groups: {', '.join(names) or 'none'}.")
-        self._store.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
+        self._store.changes.set_state(self._ref, lambda context: set_group(context, name, enabled), only_idle=False)
 
     def clear_untrusted(self) -> None:
         """Vouches for all that the conversation holds, for the guard. It must not be running."""
-        self._store.set_state(self._ref, clear_untrusted, only_idle=True)
+        self._store.changes.set_state(self._ref, clear_untrusted, only_idle=True)
 
     @explains_arguments
     def set_state(self, changes: Mapping[str, Any]) -> None:
         """Sets keys of your own in the context's state, such as ``myapp.model``. None removes one."""
-        self._store.set_state(self._ref, lambda context: context.with_state(changes), only_idle=False)
+        self._store.changes.set_state(self._ref, lambda context: context.with_state(changes), only_idle=False)
 
     def rename(self, title: str) -> None:
         """Sets its title."""
-        self._store.rename(self._ref, _check_title(title))
+        self._store.changes.rename(self._ref, _check_title(title))
 
     def fork(
         self, *, id: str | None = None, title: str | None = None, messages: int | None = None
@@ -292,7 +292,7 @@ class Conversation(Generic[OutputT]):
     def delete(self) -> None:
         """Removes it, and stops a live run. What its model calls cost still counts against the owner."""
         self.cancel()
-        self._store.delete(self._ref)
+        self._store.erasure.delete(self._ref)
 
 
 def decide(chat: Conversation[Any], decision: Callable[[Context], Context]) -> None:
@@ -340,18 +340,18 @@ def go_to_hit(chat: Conversation[Any], words: str, state: Mapping[str, Any]) -> 
 def switch_version(chat: Conversation[Any], index: int, version: int, state: Mapping[str, Any]) -> None:
     """``Conversation.switch_version``, with changes to that version's state."""
     chat._require_no_turn()
-    chat._store.switch_version(chat._ref, index, version, state)
+    chat._store.changes.switch_version(chat._ref, index, version, state)
 
 
 def withdraw(chat: Conversation[Any], index: int, state: Mapping[str, Any]) -> None:
     """``Conversation.withdraw``, with changes to the rewound state."""
     chat._require_no_turn()
-    chat._store.withdraw(chat._ref, index, state)
+    chat._store.changes.withdraw(chat._ref, index, state)
 
 
 def create(store: Store, owner: str, id: str | None, title: str, context: Context) -> Ref:
     id = uuid.uuid4().hex if id is None else check_id(id)
-    if ref := store.create(check_owner(owner), id, _check_title(title), context):
+    if ref := store.changes.create(check_owner(owner), id, _check_title(title), context):
         return ref
     raise ConfigurationError(f"There is already a conversation {id!r}. Open it, or choose another id.")
 

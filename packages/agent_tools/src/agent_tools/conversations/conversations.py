@@ -104,7 +104,7 @@ class Conversations(Generic[OutputT]):
 
     def open(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
         """Makes it if it is new. Each owner has ids of their own."""
-        ref = self._store.find(check_owner(owner), check_id(id)) or self._store.create(owner, id, "", Context())
+        ref = self._store.find(check_owner(owner), check_id(id)) or self._store.changes.create(owner, id, "", Context())
         if ref:
             return self._handle(owner, ref)
         return self.get(id, owner=owner)
@@ -166,7 +166,7 @@ class Conversations(Generic[OutputT]):
 
     def erase(self, *, owner: str) -> int:
         """Removes all that is the owner's, with what they have spent, and gives the number of conversations."""
-        return self._store.erase(check_owner(owner))
+        return self._store.erasure.erase(check_owner(owner))
 
     def purge(self, *, before: datetime | float) -> int:
         """Removes the conversations of all owners that last changed before then, unless they are running.
@@ -175,7 +175,7 @@ class Conversations(Generic[OutputT]):
         """
         if (moment := _unix_time(before)) is None:
             raise ConfigurationError("purge needs a time, such as before=datetime.now() - timedelta(days=90).")
-        return self._store.purge(moment)
+        return self._store.erasure.purge(moment)
 
     def work(self, **options: Unpack[WorkerOptions]) -> None:
         """Runs turns as they fall due, ``max_turns`` at a time, until Ctrl-C or SIGTERM. They then get time to end.

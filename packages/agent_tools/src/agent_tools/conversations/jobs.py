@@ -47,7 +47,7 @@ class KeptJob:
 
     def _record(self, details: JSONObject) -> None:
         change = {self._key: details | {"title": self._title}}
-        self._store.set_state(self._ref, lambda context: context.with_state(change), only_idle=False)
+        self._store.changes.set_state(self._ref, lambda context: context.with_state(change), only_idle=False)
 
     def _let_go(self) -> None:
         self._unsubscribe()
@@ -87,4 +87,4 @@ def stop_job(chat: Conversation[Any], name: str) -> None:
         record = context.state.get(_JOB + name, {})
         return context.with_state({_JOB + name: record | {"is_to_stop": True}}) if "lock" in record else context
 
-    chat._store.set_state(chat._ref, ask, only_idle=False)
+    chat._store.changes.set_state(chat._ref, ask, only_idle=False)

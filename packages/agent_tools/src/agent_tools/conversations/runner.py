@@ -48,8 +48,10 @@ from .info import ConversationStatus, Ref, Snapshot, is_answer
 from .jobs import KeptJob
 from .queue import Queued, due_at, has_key, is_cut_off, keeping_key, queued
 from .recording import MAX_ERROR_CHARS, Record, Recorder
+from .sql import saving
 from .sql.rows import Head
-from .sql.store import Admit, Branch, Ending, Standing, Step, Store
+from .sql.saving import Admit, Branch, Ending, Step
+from .sql.store import Standing, Store
 from .threads import call_in
 from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnOptions, TurnRequest
 from .versions import Replacement
@@ -167,7 +169,7 @@ class TurnRunner:
 
         A turn that ``saves_at_once``, as one with an input does, may leave it to that save to mark it as running.
         """
-        claimed = self._store.reclaim(self._ref, self._adopt) if saves_at_once and not admit else None
+        claimed = saving.reclaim(self._store, self._ref, self._adopt) if saves_at_once and not admit else None
         self._saved, head = claimed or await self._claim_anew(admit or self._store.require_idle)
         self._revision, self.owner = head.revision, head.owner
         self._status, self._ending = head.status if claimed else "running", Ending(head.status, head.error)
@@ -180,7 +182,9 @@ class TurnRunner:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return await self._store.database.threads.run(partial(self._store.claim, self._ref, self.token, admit))
+                return await self._store.database.threads.run(
+                    partial(saving.claim, self._store, self._ref, self.token, admit)
+                )
             except ConversationBusyError:
                 if time.monotonic() > deadline:
                     raise
@@ -189,14 +193,14 @@ class TurnRunner:
     async def release(self) -> None:
         # A turn that has saved nothing has done nothing, and its caller will send the message again.
         if self._failed and self._has_saved and not self._abandoned:
-            self._store.save_later(self._failed)
+            self._store.owe(self._ref.key, partial(saving.save, self._store, self._failed))
         try:
             if (ending := self._ending) and not (self._failed or self._abandoned):
                 self.due = None if ending.is_stalled else due_at(self._saved, ending.status)
                 if ending != Ending(self._status):
                     with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
                         ending = ending._replace(due=self.due)
-                        end = partial(self._store.end_turn, self._ref, self.token, ending, self._records)
+                        end = partial(saving.end_turn, self._store, self._ref, self.token, ending, self._records)
                         await self._store.database.threads.run(end)
         finally:
             await self._store.database.release(self.token)
@@ -280,7 +284,7 @@ class TurnRunner:
     async def _go_back(self, replacement: Replacement, has_input: bool) -> None:
         position = replacement.position(self._saved.messages, has_input)
         if position < len(self._saved.messages):  # Otherwise there is no answer yet, and so nothing to replace.
-            branch = partial(self._store.branch, self._ref, self._saved, position)
+            branch = partial(saving.branch, self._store, self._ref, self._saved, position)
             self._branch, start = await self._store.database.threads.run(branch)
             self._saved = start.with_state(replacement.state)
 
@@ -374,12 +378,12 @@ class TurnRunner:
         try:
             if self._failed:
                 self._store.database.renew()
-            return self._store.save(step)
+            return saving.save(self._store, step)
         except StoreError:
             self._failed = step
             raise
         except ConversationNotFoundError:
-            self._store.charge_owner(self.owner, step.charges[self._charged_late :])
+            saving.charge_owner(self._store, self.owner, step.charges[self._charged_late :])
             self._charged_late = len(step.charges)
             raise
 

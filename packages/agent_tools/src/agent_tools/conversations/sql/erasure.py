@@ -1,37 +1,101 @@
 """Removing conversations, and all else that is an owner's, so that no table or index keeps any of it.
 
-Each function works inside one transaction. ``Database.erase_deleted`` then clears SQLite's files.
+The rows go in one transaction. ``Database.erase_deleted`` then clears SQLite's files.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from . import rows, search
-from .schema import conversations, metadata
+from ..errors import ConversationNotFoundError, StoreError
+from ..info import Ref
+from . import listing, rows, search, usage
+from .database import WAIT_SECONDS
+from .rows import locked_head
+from .schema import conversations, deleted_usage, metadata
+
+if TYPE_CHECKING:
+    from .store import Store
+
+_LOOK_SECONDS = 0.1
 
 
-def remove_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
+class Erasure:
+    def __init__(self, store: Store) -> None:
+        self._store, self._database = store, store.database
+
+    def delete(self, ref: Ref) -> None:
+        with suppress(ConversationNotFoundError), self._database.writing() as connection:
+            self._database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
+            usage.keep_for_owner(connection, ref.key)
+            _remove_conversations(connection, [ref.key])
+            _rebuild_indexes(connection)
+        self._clear_away([ref.key], f"The conversation {ref.id!r} is")
+
+    def erase(self, owner: str) -> int:
+        with self._database.writing() as connection:
+            runners = _remove_owner(connection, owner)
+            live = self._database.live_among(connection, [token for token in runners.values() if token])
+            _rebuild_indexes(connection)
+        # A live turn stops once it finds its conversation gone, and enters its last model call for the owner.
+        deadline = time.monotonic() + WAIT_SECONDS
+        while live and time.monotonic() < deadline:
+            time.sleep(_LOOK_SECONDS)
+            with self._database.writing() as connection:
+                live = self._database.live_among(connection, live)
+                connection.execute(deleted_usage.delete().where(deleted_usage.c.owner == owner))
+        self._clear_away(runners, "All that was the owner's is")
+        if live:
+            raise StoreError("The owner's conversations are deleted, but a turn has yet to stop. Erase again later.")
+        return len(runners)
+
+    def purge(self, before: float) -> int:
+        is_old = (conversations.c.updated_at < before) & (sa.func.coalesce(conversations.c.changed_at, 0) < before)
+        old = sa.select(conversations.c.key).where(is_old).with_for_update()
+        with self._database.writing() as connection:
+            keys = set(connection.scalars(old)) - listing.running_keys(self._database, connection)
+            _remove_conversations(connection, keys)
+            connection.execute(deleted_usage.delete().where(deleted_usage.c.at < before))
+            _rebuild_indexes(connection)
+        self._clear_away(keys, "Each old conversation is")
+        return len(keys)
+
+    def _clear_away(self, keys: Collection[str], subject: str) -> None:
+        """What this process and the database's files still hold of deleted conversations."""
+        self._store.forget(keys)
+        try:
+            self._database.erase_deleted()
+        except StoreError as error:
+            raise StoreError(
+                f"{subject} deleted, but the database's files may still hold its text, until a later delete "
+                f"succeeds. {error}"
+            ) from None
+
+
+def _remove_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
     """The tables that have a conversation's key follow by their foreign keys."""
     search.remove_conversations(connection, keys)
     for some in rows.batches(list(keys)):
         connection.execute(conversations.delete().where(conversations.c.key.in_(some)))
 
 
-def remove_owner(connection: sa.Connection, owner: str) -> dict[str, int | None]:
+def _remove_owner(connection: sa.Connection, owner: str) -> dict[str, int | None]:
     """Gives the keys of the conversations that it removed, with their runners."""
     theirs = sa.select(conversations.c.key, conversations.c.runner).where(conversations.c.owner == owner)
     runners = {row.key: row.runner for row in connection.execute(theirs.with_for_update())}
-    remove_conversations(connection, runners)
+    _remove_conversations(connection, runners)
     for table in reversed(metadata.sorted_tables):
         if "owner" in table.c and table is not conversations:
             connection.execute(table.delete().where(table.c.owner == owner))
     return runners
 
 
-def rebuild_indexes(connection: sa.Connection) -> None:
+def _rebuild_indexes(connection: sa.Connection) -> None:
     """FTS5 keeps a removed row's words until it merges their pages.
 
     "optimize" would do that more quickly, but SQLite 3.40 finds the index malformed after a thousand of those.

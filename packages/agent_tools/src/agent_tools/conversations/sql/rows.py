@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from agent_core import Message, Text
+from agent_core import Context, Message, Text
 from agent_core.extend.storage import dump_message, load_message
 
 from ..errors import ConversationBusyError, ConversationNotFoundError
@@ -73,6 +73,21 @@ class Head(NamedTuple):
     error: str | None
     due: float | None
     attempts: int | None
+
+
+class Known(NamedTuple):
+    """What this process remembers of a conversation at a revision."""
+
+    revision: int | None = None
+    messages: tuple[Message, ...] = ()
+    stamp: int | None = None
+    """The last message's."""
+    runner: int | None = None
+    """The token of this process's runner, if that made the revision."""
+    context: Context | None = None
+    """For a run of decisions. No caller gets it, since a caller may change a value of its state in place."""
+    waiting: str | None = None
+    """The state key of a call that waits in ``context``. Until that changes, no decision can end the waiting."""
 
 
 def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:

@@ -1,0 +1,118 @@
+"""Changes to a conversation that are not a runner's: making it, decisions, signals, titles and versions.
+
+Each method is one transaction, under the head's lock. One that changes the messages or the state makes a new
+revision, by which a live runner finds the change at its next save.
+"""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from agent_core import Context
+from agent_core.extend.storage import CONVERSATION_ID, state_changes
+
+from ...runtime.decisions import copied_for
+from ..errors import ConversationNotFoundError
+from ..info import Ref, status_of, waiting_keys
+from ..versions import rewind, withdrawal_position
+from . import rows, search, versions
+from .rows import Head, Known, locked_head
+from .schema import as_stored, conversations, new_stamp
+
+if TYPE_CHECKING:
+    from .store import Store
+
+
+class Changes:
+    def __init__(self, store: Store) -> None:
+        self._store, self._database = store, store.database
+
+    def create(self, owner: str, id: str, title: str, context: Context) -> Ref | None:
+        """None if the owner has that id already."""
+        ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
+        title = title or rows.title_of(log)
+        row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
+        with self._database.writing() as connection:
+            insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
+            insert = insert.on_conflict_do_nothing().values(
+                created_at=now, updated_at=now, status=status_of(context), **row
+            )
+            if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
+                return None
+            head = locked_head(connection, ref)
+            search.add_conversation(connection, ref.key, title)
+            rows.append(connection, ref, 0, log, head.revision)
+            rows.replace_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
+        return ref
+
+    def rename(self, ref: Ref, title: str) -> None:
+        with self._database.writing() as connection:
+            locked_head(connection, ref)
+            rows.set_title(connection, ref, title)
+            rows.update(connection, ref, changed_at=time.time())
+
+    def set_state(
+        self, ref: Ref, change: Callable[[Context], Context], *, only_idle: bool, wakes: bool = False
+    ) -> None:
+        revision = new_stamp()
+        with self._changing(ref, revision, only_idle=only_idle) as (connection, head):
+            known = self._store.known(ref)
+            if known.revision != head.revision:
+                known = Known()
+            before = known.context or self._store.context_in(connection, ref, head)
+            after = change(before)
+            changes = as_stored(state_changes(before.state, after.state))
+            if wakes:
+                rows.update(connection, ref, updated_at=time.time())
+                rows.make_due(connection, ref, time.time(), self._store.task_queue)
+            waiting = None if known.waiting in changes else known.waiting
+            if only_idle and head.status == "waiting" and not waiting:  # This may be the last decision.
+                rows.update(connection, ref, status=status_of(after))
+                if keys := waiting_keys(after):
+                    waiting = keys[len(keys) // 2]  # Decisions taken in order come to it only half-way.
+            rows.change_state(connection, ref, changes, before.state, head.length)
+            stamp = rows.stamp_at(connection, ref, head.length - 1)
+        after = before.with_state(changes)
+        self._store.remember(ref, Known(revision, tuple(before.messages), stamp, context=after, waiting=waiting))
+
+    def withdraw(self, ref: Ref, index: int, state: Mapping[str, Any]) -> None:
+        """Begins an empty version at a message, with these changes to the rewound state."""
+        with self._changing(ref, new_stamp()) as (connection, head):
+            context = self._store.context_in(connection, ref, head)
+            position = withdrawal_position(index, context.messages)
+            start = rewind(context, position, versions.history(connection, ref))
+            versions.begin(connection, ref, context, start.with_state(state))
+            rows.make_due(connection, ref, time.time(), self._store.task_queue)  # Its queue may have waited for a call.
+            # With no runner, a step that another process has yet to save cannot land in the wrong version.
+            rows.update(connection, ref, runner=None)
+
+    def switch_version(self, ref: Ref, index: int, version: int, state: Mapping[str, Any]) -> None:
+        with self._changing(ref, new_stamp()) as (connection, head):
+            if versions.switch(connection, ref, self._store.context_in(connection, ref, head), index, version, state):
+                rows.make_due(connection, ref, time.time(), self._store.task_queue)
+                rows.update(connection, ref, runner=None)
+
+    @contextmanager
+    def _changing(self, ref: Ref, revision: int, *, only_idle: bool = True) -> Iterator[tuple[sa.Connection, Head]]:
+        self._store.save_owed(ref.key)
+        with self._database.writing() as connection:
+            head = locked_head(connection, ref)
+            if only_idle:
+                self._store.require_idle(connection, head)
+            yield connection, head
+            rows.update(connection, ref, revision=revision, changed_at=time.time())
+
+    def ask_to_stop(self, ref: Ref) -> bool:
+        """False if there is no runner to ask."""
+        with suppress(ConversationNotFoundError), self._database.writing() as connection:
+            head = locked_head(connection, ref)
+            rows.update(connection, ref, cancelled=True)
+            return self._database.is_live(connection, head.runner)
+        return False
