@@ -1,5 +1,6 @@
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -296,3 +297,145 @@ def test_changed_code_stops_at_the_step_that_it_misses_and_the_old_code_goes_on(
         taking(note, changed).run(context=context)
     assert note.made == ["a", "b"]
     assert (taking(note, "ba.xy").run(context=stopped.value.context).status, note.made) == ("done", list("abxy"))
+
+
+async def slowly(text: str, seconds: float) -> str:
+    await asyncio.sleep(seconds)
+    return text
+
+
+def replayed(race):
+    """What each run of a workflow that races and then waits twice made of the race, and the last run's result."""
+    outcomes = []
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        outcomes.append(await race(context))
+        for _ in range(2):
+            await context.wait_for("go")
+
+    result = job.run("go")
+    for _ in range(2):
+        result = job.run(context=signal(reloaded(result), "go"))
+    assert result.status == "done"
+    return outcomes
+
+
+async def first_of(*steps, cancels=True):
+    done, pending = await asyncio.wait(map(asyncio.ensure_future, steps), return_when=asyncio.FIRST_COMPLETED)
+    for task in pending if cancels else ():
+        task.cancel()
+    return [task.result() for task in done]
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_race_has_the_same_winner_in_each_replay_and_the_loser_is_not_run_again(cancels, idempotent):
+    began = []
+
+    @tool(idempotent=idempotent)
+    async def quote(text: str, seconds: float) -> str:
+        began.append(text)
+        return await slowly(text, seconds)
+
+    def race(context):
+        steps = (context.call(quote, {"text": text, "seconds": wait}) for text, wait in (("slow", 0.2), ("quick", 0)))
+        return first_of(*steps, cancels=cancels)
+
+    assert (replayed(race), began) == ([["quick"]] * 3, ["slow", "quick"])
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.parametrize("limit", ["timeout", "wait_for"])
+def test_a_step_that_ran_out_of_time_does_so_in_each_replay(limit, idempotent):
+    began = []
+
+    @tool(idempotent=idempotent)
+    async def quote() -> str:
+        began.append(1)
+        return await slowly("late", 60 if len(began) == 1 else 0)
+
+    async def race(context):
+        try:
+            if limit == "wait_for":
+                return await asyncio.wait_for(context.call(quote), 0.1)
+            async with asyncio.timeout(0.1):
+                return await context.call(quote)
+        except TimeoutError:
+            return "timed out"
+
+    assert (replayed(race), began) == (["timed out"] * 3, [1])
+
+
+def test_a_task_group_fails_in_each_replay_as_it_did():
+    async def broken() -> None:
+        raise ToolError("No")
+
+    async def race(context):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(context.call(slowly, {"text": "slow", "seconds": 60}))
+                group.create_task(context.call(broken))
+        except ExceptionGroup as errors:
+            return [str(error) for error in errors.exceptions]
+
+    assert replayed(race) == [["No"]] * 3
+
+
+@pytest.mark.parametrize("sent", [["paid"], ["off"], ["paid", "off"]])
+def test_waits_can_race_and_the_loser_takes_no_signal_and_holds_nothing_up(note, sent):
+    @workflow
+    async def job(text: str, context: ToolContext) -> list[str]:
+        won = await first_of(context.wait_for("paid"), context.wait_for("off"), context.sleep(3600))
+        await context.call(tool(note, alone=True), {"text": won[0]})
+        return [*won, await context.wait_for("off" if won == ["paid"] else "paid")]
+
+    context = reloaded(job.run("go"))
+    for name in sent:
+        context = signal(context, name, name)
+    result = job.run(context=context)
+    for name in {"paid", "off"} - set(sent):
+        assert len([call for call in calls(result.context) if call.parent and call.status == "pending"]) == 1
+        result = job.run(context=signal(reloaded(result), name, name))
+    assert (result.output[0], sorted(result.output), note.made) == (sent[0], ["off", "paid"], sent[:1])
+
+
+def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
+    limits = [0.05, None]
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.call(slowly, {"text": "slow", "seconds": 60}), limits.pop(0))
+        await context.wait_for("go")
+
+    context = signal(job.run("go").context, "go")
+    monkeypatch.setattr(suspension, "_PATIENT_LOOKS", 2)
+    with pytest.raises(WorkflowChangedError, match="slowly.*had cancelled"):
+        job.run(context=context)
+
+
+def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note):
+    @tool(idempotent=True)
+    async def fetch() -> str:
+        if not note.made:
+            running.cancel()
+            await asyncio.sleep(60)
+        return "fetched"
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        try:
+            return await context.call(fetch)
+        finally:
+            await context.call(note, {"text": "tidied"})
+
+    async def stopped():
+        nonlocal running
+        running = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError) as stop:
+            await job.arun("go")
+        return stop.value.context
+
+    running = None
+    assert (job.run(context=asyncio.run(stopped())).output, note.made) == ("fetched", ["tidied"])

@@ -68,6 +68,8 @@ class Execution:
         """``state`` is where the call stood before this start."""
         self.run, self.deps, self.call_id = run, run.deps, checked.call.id
         self.tool, self.inner = checked.tool, inner
+        self.result: ToolResult | None = None
+        """As the scheduler has recorded it."""
         self.error: BaseException | None = None
         self.usage: Usage | None = None
         self.details: JSONObject | None = None

@@ -55,9 +55,10 @@ from .catalog import Catalog
 from .execution import Execution
 from .suspension import Inner
 from .tool_search import Search
-from .waits import waiting_state
+from .waits import put_back, waiting_state
 from .workflows import workflow_in
 
+_CANCELLED = "The call was not run: its caller cancelled it."
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
 
@@ -86,7 +87,16 @@ class Scheduler:
             await run.checkpoint()
             if execution.inner.stopped_by:
                 raise execution.inner.stopped_by
+            return execution.result
         return saved_result(run.context, call)
+
+    def withdraw(self, call: ToolCall) -> None:
+        """Closes a call that is not running, and whose result nobody will read."""
+        self._order.forget(call.id)
+        if result := saved_result(self._run.context, call):
+            guard.lineage(self._run)[0].set_state(put_back(call, result))
+        else:
+            self._finish(call, closing_result(self._run.context, call, _CANCELLED))
 
     async def _admit(self, call: ToolCall, tool: Tool | ToolError | None = None) -> Checked | None:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
@@ -175,7 +185,7 @@ class Scheduler:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
         before = call_state(self._run.context, call)
         await self._mark_started(call)
-        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit).advance)
+        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit))
         execution = Execution(self._run, self._catalog, self._emit, checked, inner, before)
         try:
             result = await execution.perform()
@@ -191,7 +201,7 @@ class Scheduler:
                     self._charge(execution)
             raise
         if result:
-            self._finish(call, result)
+            execution.result = self._finish(call, result)
         elif execution.new_question:
             edit = CallState(arguments=before["arguments"]) if "arguments" in before else None
             self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.
@@ -260,7 +270,7 @@ class Scheduler:
         else:
             self._finish(call, result_of(call, error))
 
-    def _finish(self, call: ToolCall, result: ToolResult) -> None:
+    def _finish(self, call: ToolCall, result: ToolResult) -> ToolResult:
         context = self._run.context
         state = call_state(context, call)
         if "arguments" in state:
@@ -269,6 +279,7 @@ class Scheduler:
             result = evolve(result, decision=state["decision"])
         self._store(call, with_inner(context, call, result))
         self._report(CallFinished, call, result)
+        return result
 
     def _store(self, call: ToolCall, result: ToolResult) -> None:
         changes = state_change(call, CallState(result=dump_part(result)))
@@ -433,16 +444,24 @@ class _Order:
 
     def __init__(self) -> None:
         self._positions: dict[str, int] = {}
+        self._waiting: dict[str, bool] = {}
+        """Whether each runs alone."""
         self._first_waiting = self._first_waiting_alone = math.inf
 
     def enter(self, call_id: str) -> None:
         self._positions.setdefault(call_id, len(self._positions))
 
     def note_waiting(self, call_id: str, *, alone: bool) -> None:
-        position = self._positions[call_id]
+        position, self._waiting[call_id] = self._positions[call_id], alone
         self._first_waiting = min(self._first_waiting, position)
         if alone:
             self._first_waiting_alone = min(self._first_waiting_alone, position)
+
+    def forget(self, call_id: str) -> None:
+        if self._waiting.pop(call_id, None) is not None:
+            self._first_waiting = self._first_waiting_alone = math.inf
+            for other, alone in self._waiting.items():
+                self.note_waiting(other, alone=alone)
 
     def holds_back(self, call_id: str, *, alone: bool) -> bool:
         return self._positions[call_id] > (self._first_waiting if alone else self._first_waiting_alone)

@@ -3,6 +3,9 @@
 The calls that it makes and the values that it saves are kept in the context, and nothing of its code is. To go on, the
 tool is run again from its start, and each call that it had made gives its recorded result at once. None of its calls
 outlives it, and once it waits or is stopped, nothing that the tool does can undo that.
+
+Steps that overlap end one at a time, and a replay ends them in that order again, so a race has the same winner. A step
+that the code cancelled gives no result in a replay: it waits to be cancelled again.
 """
 
 from __future__ import annotations
@@ -11,13 +14,14 @@ import asyncio
 import heapq
 import json
 import math
+import sys
+import time
+from asyncio import CancelledError
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, NoReturn, Protocol, TypeAlias
-
-from attrs import evolve
+from typing import Any, NoReturn, Protocol
 
 from agent_core import GuardrailError, Message, Run
 from agent_core.extend import to_json_value
@@ -28,9 +32,6 @@ from ..errors import ToolError, WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import SEPARATOR, call_state, inner_calls, inner_id, inner_key, log_key, state_change
 from ..tools.tool import Tool, ToolContext
-
-Advance: TypeAlias = Callable[[ToolCall, Tool | ToolError | None], Awaitable[ToolResult | None]]
-"""Takes a recorded call as far as it can go. None means that it waits."""
 
 # Turns of the event loop in which code gets from one call to its next, through several levels of gather.
 _LULL_TURNS = 25
@@ -54,10 +55,18 @@ class Running(ToolContext, Protocol):
     attempts: int
 
 
+class InnerScheduler(Protocol):
+    async def advance(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
+        """Takes a recorded call as far as it can go. None means that it waits."""
+
+    def withdraw(self, call: ToolCall) -> None:
+        """Closes a call that is not running, and whose result nobody will read."""
+
+
 class Inner:
     """The inside of one running call."""
 
-    def __init__(self, run: Run, call: ToolCall, advance: Advance) -> None:
+    def __init__(self, run: Run, call: ToolCall, scheduler: InnerScheduler) -> None:
         self.waits = False
         self.stopped_by: Exception | None = None
         self.can_go_on = True
@@ -66,7 +75,8 @@ class Inner:
         """How many more characters of results may be kept. Below 0, no further call begins."""
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
-        self._run, self._call, self._advance = run, call, advance
+        self._run, self._call, self._scheduler = run, call, scheduler
+        self._task, self._began = asyncio.current_task(), time.monotonic()
         self._tasks: dict[asyncio.Task[ToolResult | None], ToolCall] = {}
         self._closed = False
         self._made = 0
@@ -78,35 +88,42 @@ class Inner:
         """How many steps were asked for, and how many of them wait until the record has been replayed."""
         self._failed: list[ToolCall] = []
         """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
+        self._cancelled: list[tuple[ToolCall, int]] = []
+        """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
+        self._outlived = 0
+        """The cancellations that the tool's task has got over. Before Python 3.13, a TaskGroup leaves one behind."""
+        self._open = self._waiting = 0
+        """How many steps have not ended, and how many of them can get no further in this run."""
         self._closing: asyncio.Task[None] | None = None
-        self._given = 0
-        self._in_line: list[tuple[list[float], int, asyncio.Event]] = []
-        """Results that wait their turn in a replay, as a heap by when each first came."""
+        self._ended = 0
+        """The last place in the order in which steps have ended."""
+        self._places: dict[str, int] = {}
+        """Those on record, by the step's number."""
+        self._in_line: list[tuple[float, int, asyncio.Future[None], ToolCall | None]] = []
+        """Steps that wait for their turn to end, as a heap by their places. One to be cancelled has its call."""
         self._giving: asyncio.Task[None] | None = None
 
-    async def call(
-        self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None, after: str | None = None
-    ) -> ToolResult:
+    async def call(self, name: str, arguments: Mapping[str, Any], tool: Tool | ToolError | None = None) -> ToolResult:
         """Makes a recorded call of ``tool``, or of the agent's tool of that name. Raises Suspended if it waits.
 
         An error in the tool's place says why it cannot be used. The call may still be on record with a result.
         """
-        if self._closed or self.stopped_by:
-            raise Suspended
-        call = self._record(name, arguments, after)
+        if result := await self._outcome(self._record(name, arguments, None), tool):
+            return result
+        self.waits |= not self.stopped_by
+        raise Suspended
+
+    async def _outcome(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         task = asyncio.create_task(self._result(call, tool))
         self._tasks[task] = call
         task.add_done_callback(self._tasks.pop)
         try:
-            result = await asyncio.shield(task)
-        except asyncio.CancelledError:
+            return await asyncio.shield(task)
+        except CancelledError:
             # A task group cancels the other calls when one has to wait, but those are to finish.
             if not self.waits and not self.stopped_by:
                 task.cancel()
             raise
-        if result is None:
-            raise Suspended
-        return result
 
     async def step(
         self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
@@ -119,46 +136,92 @@ class Inner:
             raise Suspended
         self._asked += 1
         self._failed.clear()
+        if self._task and self._task is asyncio.current_task() and not isinstance(sys.exception(), CancelledError):
+            self._outlived = self._task.cancelling()
+        asked, is_first = self._asked, not self._open
         inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
         after = last if inside == self._call.id else _START
         if self._recorded and (own := self._own(name, arguments, after, is_wait)):
             arguments = own.arguments
         elif self._recorded and (is_wait or self.must_fit or _identity(name, arguments) in self._recorded):
             arguments = await self._in_place_of(name, arguments, is_wait)
+        call = self._record(name, arguments, after)
+        number = _number(call)
+        place = self._places.get(number)
+        self._open += 1
         try:
-            result = await self.call(name, arguments, tool, after)
-        except Suspended:
-            self._closing = self._closing or asyncio.create_task(self._close_when_idle())
-            await asyncio.shield(self._closing)
+            if place and self.saved(f"cancelled.{number}"):
+                await self._turn(place, call)
+                raise Suspended
+            result = await self._outcome(call, tool) or await self._wait_with_the_others()
+            overlaps = not is_first or asked != self._asked
+            # One that ended alone has no place. It is known by the step that followed it, or else is the last.
+            if place or (number not in self._after and (overlaps or self._recorded)):
+                await self._turn(place or math.inf)
+                if not place:
+                    self._ended += 1
+                    self.save(f"place.{number}", self._ended)
+        except CancelledError:
+            if not (place or number in self._after or self._closed or self.stopped_by):
+                self._ended += 1
+                self._cancelled.append((call, self._ended))
             raise
-        _LAST_STEP.set(result.call_id)
-        await self._in_turn(result.call_id.rpartition(SEPARATOR)[2])
-        if result.status != "ok" and self._recorded:  # Other branches had got further when it first failed.
-            await self._lull()
+        finally:
+            self._open -= 1
+        _LAST_STEP.set(call.id)
         if result.status == "error":
-            self._failed.append(ToolCall(result.call_id, name))
+            self._failed.append(call)
         return result
 
-    async def _in_turn(self, number: str) -> None:
-        """A branch that gathers steps has no last step of its own, so those results come in their first order."""
-        self._given += 1
-        if number in self._after:
-            return
-        came = self.saved(f"came.{number}")
-        if self._recorded or self._in_line:
-            heapq.heappush(self._in_line, (came or [math.inf], self._given, turn := asyncio.Event()))
-            if not self._giving or self._giving.done():
-                self._giving = asyncio.create_task(self._give_in_turn())
-            await turn.wait()
-            self._given += 1
-        if not came and (self._tasks or self.waits or number != str(self._made)):
-            self.save(f"came.{number}", [self._made, self._given])
+    async def _wait_with_the_others(self) -> NoReturn:
+        if not self._closing or self._closing.done():
+            self._closing = asyncio.create_task(self._close_when_idle())
+        self._waiting += 1
+        try:
+            await asyncio.shield(self._closing)
+        finally:
+            self._waiting -= 1
+        if (task := asyncio.current_task()) and task is not self._task:  # In a race, nobody may ask how it ended.
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        raise Suspended
+
+    async def _turn(self, place: float, to_be_cancelled: ToolCall | None = None) -> None:
+        self._asked += 1
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._in_line, (place, self._asked, turn, to_be_cancelled))
+        if not self._giving or self._giving.done():
+            self._giving = asyncio.create_task(self._give_in_turn())
+        await turn
 
     async def _give_in_turn(self) -> None:
         while self._in_line:
             await self._lull(for_line=False)
-            self._asked += 1
-            heapq.heappop(self._in_line)[-1].set()
+            *_, turn, to_be_cancelled = heapq.heappop(self._in_line)
+            if to_be_cancelled:
+                await self._require_cancelled(to_be_cancelled, turn)
+            if not turn.done():
+                turn.set_result(None)
+
+    async def _require_cancelled(self, call: ToolCall, turn: asyncio.Future[None]) -> None:
+        """A time limit that cancelled it has at most as long to run as the code had run then."""
+        deadline = time.monotonic() + self.saved(f"cancelled.{_number(call)}") + _PATIENT_LOOKS * _LOOK_SECONDS
+        while not (turn.done() or self._closed or self.stopped_by):
+            await asyncio.wait([turn], timeout=_LOOK_SECONDS)
+            if not turn.done() and time.monotonic() > deadline:
+                self._misfit("waits for", call, ", which it had cancelled")
+
+    def _record_cancellations(self) -> None:
+        """Not while the tool itself is being cancelled: the steps that this stops are to go on in the next run."""
+        while self._cancelled and not (self._task and self._task.cancelling() > self._outlived):
+            self._record_cancellation(*self._cancelled.pop())
+
+    def _record_cancellation(self, call: ToolCall, place: int) -> None:
+        self.save(f"place.{_number(call)}", place)
+        self.save(f"cancelled.{_number(call)}", time.monotonic() - self._began + _LOOK_SECONDS)
+        if stopping := next((task for task, its in self._tasks.items() if its is call), None):
+            stopping.add_done_callback(lambda _: self._scheduler.withdraw(call))
+        else:
+            self._scheduler.withdraw(call)
 
     def _own(self, name: str, arguments: Mapping[str, Any], after: str | None, is_wait: bool) -> ToolCall | None:
         """The recorded step of this branch. Others may ask for an equal one, and a replay has them in another order."""
@@ -189,35 +252,43 @@ class Inner:
             await asyncio.sleep(_LOOK_SECONDS)
             patience -= not (self._tasks or self._in_line)
             if self._recorded and patience <= 0:
-                missed = next(iter(self._recorded.values()))[0]
-                self.stop(
-                    WorkflowChangedError(
-                        f"The workflow {self._run.agent.name} does not fit its record: it {instead} without having "
-                        f"taken the step {_shown(missed.name, missed.arguments)}, id {missed.id}. No new step was run. "
-                        "Bring back the code that it began with and resume, or send it a new input."
-                    )
-                )
+                self._misfit(f"{instead} without having taken", next(iter(self._recorded.values()))[0])
+
+    def _misfit(self, does: str, step: ToolCall, more: str = "") -> None:
+        self.stop(
+            WorkflowChangedError(
+                f"The workflow {self._run.agent.name} does not fit its record: it {does} the step "
+                f"{_shown(step.name, step.arguments)}, id {step.id}{more}. No new step was run. Its code has changed, "
+                "or goes by the clock or by chance. Bring back the code that it began with and resume, or send it a "
+                "new input."
+            )
+        )
 
     async def fail(self, error: Exception) -> NoReturn:
         """Ends the run with the error, and leaves the call open. To resume it tries its last failed steps again."""
-        await self.__aexit__(None, None, None)
+        await self.__aexit__(None, error, None)
         await self._lull()
         if not self.stopped_by:
             for call in self._failed:
                 self._run.set_state(state_change(call, None))
+                self.save(f"place.{_number(call)}", None)
         self.stop(error)
         raise Suspended
 
     async def _close_when_idle(self) -> None:
-        while not (self._closed or self.stopped_by):
+        while self._waiting and not (self._closed or self.stopped_by):
             await (asyncio.wait(self._tasks) if self._tasks else asyncio.sleep(_LOOK_SECONDS if self._held else 0))
             await self._lull()
-            self._closed |= not (self._tasks or self._held)
+            if self._waiting and not (self._tasks or self._held or self._closed):
+                self._record_cancellations()
+                self._closed = self.waits = True
 
     async def _lull(self, *, for_line: bool = True) -> None:
         """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""
         asked = None
-        while asked != self._asked or (for_line and self._in_line):
+        while asked != self._asked:
+            if for_line and self._giving:
+                await asyncio.shield(self._giving)
             asked = self._asked
             for _ in range(_LULL_TURNS):
                 await asyncio.sleep(0)
@@ -251,14 +322,17 @@ class Inner:
 
     def beneath(self, call: ToolCall) -> Inner:
         """The inside of a call that this one makes without recording it."""
-        return Inner(self._run, call, self._advance)
+        return Inner(self._run, call, self._scheduler)
 
     async def __aenter__(self) -> None:
         pass
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if (self._open or self._cancelled) and not (error or self._closed):
+            await asyncio.sleep(0)  # The loser of a race may have been cancelled just now.
+            self._record_cancellations()
         self._closed = True
-        if isinstance(error, asyncio.CancelledError):
+        if isinstance(error, CancelledError):
             self.cancel_calls()
         if self._tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -272,14 +346,13 @@ class Inner:
                 task.cancel()
 
     async def _result(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
+        self._record_cancellations()
         try:
-            result = await self._advance(call, tool)
+            result = await self._scheduler.advance(call, tool)
         except Exception as error:  # A tool's failure is a result, so this is a hook's or a budget's.
             self.stop(error)
             return None
-        if result is None:
-            self.waits = True
-        elif 0 <= self.room < math.inf:
+        if result and 0 <= self.room < math.inf:
             self._make_room_for(result)
         return result
 
@@ -299,10 +372,14 @@ class Inner:
             self._before[call.id] = self.saved(f"after.{self._made + 1}") or str(self._made)
             self._after.setdefault(self._before[call.id], {})[call.id] = call
             self._made += 1
+            if place := self.saved(f"place.{self._made}"):
+                self._places[str(self._made)], self._ended = place, max(self._ended, place)
         return recorded
 
     def _record(self, name: str, arguments: Mapping[str, Any], after: str | None) -> ToolCall:
         """Calls are known by what they ask, since parallel ones may come in another order when the tool runs again."""
+        if self._closed or self.stopped_by:
+            raise Suspended
         if self._recorded and (earlier := self._recorded.get(identity := _identity(name, arguments))):
             call = self._own(name, arguments, after, is_wait=False) or earlier[0]
             earlier.remove(call)
@@ -315,7 +392,11 @@ class Inner:
         call = ToolCall(str(self._made + 1), name, to_json_value(arguments))
         self._run.set_state({log_key(self._call.id, self._made): dump_message(Message("assistant", (call,)))})
         self._made += 1
-        return evolve(call, id=inner_id(self._call.id, call.id))
+        return ToolCall(inner_id(self._call.id, call.id), name, call.arguments)
+
+
+def _number(call: ToolCall) -> str:
+    return call.id.rpartition(SEPARATOR)[2]
 
 
 def _identity(name: str, arguments: Mapping[str, Any]) -> str:

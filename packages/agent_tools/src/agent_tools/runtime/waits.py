@@ -16,7 +16,7 @@ from agent_core.extend import JSONObject, to_json_value
 from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json_text
 from agent_core.extend.storage import keys_under
 
-from ..records.parts import ToolCall
+from ..records.parts import ToolCall, ToolResult
 from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
 from ..tools.tool import Tool
 from .decisions import supply
@@ -55,6 +55,13 @@ def posted(context: ContextT, kind: str, item: JSONObject, key: str | None) -> C
 
 def was_posted(context: ContextProtocol, kind: str, key: str) -> bool:
     return f"{_SEEN}{kind}.{key}" in context.state
+
+
+def put_back(wait: ToolCall, result: ToolResult) -> JSONObject:
+    """The state change that leaves the signal of a wait which was cancelled for the next, ahead of all others."""
+    if wait.name != WAIT_FOR.name or result.status != "ok" or "signal" not in wait.arguments:
+        return {}
+    return {f"{INBOX}{_SIGNALS}.{0:012}.{wait.id}": {"name": wait.arguments["signal"], "value": result.value}}
 
 
 def inbox(context: ContextProtocol, kind: str) -> dict[str, JSONObject]:
