@@ -11,7 +11,6 @@ The office's service sends mail at /mail and keeps the books at /ledger, and the
 import asyncio
 import hmac
 import os
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -112,18 +111,9 @@ async def review(request):
     return HTMLResponse("Thank you. The first answer counts.")
 
 
-@asynccontextmanager
-async def lifespan(app):
-    async with store:
-        work = asyncio.create_task(store.awork(until=(stop := asyncio.Event())))
-        yield
-        stop.set()
-        await work
-
-
 routes = [
     Route("/invoices/{id}", invoice, methods=["GET", "PUT"]),
     Route("/invoices/{id}/payment", payment, methods=["POST"]),
     Route("/review/{token}", review, methods=["GET", "POST"]),
 ]
-app = Starlette(routes=routes, lifespan=lifespan)
+app = Starlette(routes=routes, lifespan=store.lifespan)

@@ -10,7 +10,7 @@ Subscribe the app to app_mention at /events, and give /actions as its address fo
 import asyncio
 import json
 import os
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from html import escape
 from urllib.parse import parse_qs
 
@@ -104,14 +104,5 @@ async def actions(request):
     return Response()
 
 
-@asynccontextmanager
-async def lifespan(app):
-    async with store:
-        work = asyncio.create_task(store.awork(until=(stop := asyncio.Event())))
-        yield
-        stop.set()
-        await work
-
-
 routes = [Route("/events", events, methods=["POST"]), Route("/actions", actions, methods=["POST"])]
-app = Starlette(routes=routes, lifespan=lifespan)
+app = Starlette(routes=routes, lifespan=store.lifespan)

@@ -10,8 +10,8 @@ import asyncio
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
@@ -202,6 +202,18 @@ class Conversations(Generic[OutputT]):
         if on_ready := options.get("on_ready"):
             on_ready()
         await waker.work(until)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None, **options: Unpack[WorkerOptions]) -> AsyncIterator[None]:
+        """For a web app's ``lifespan=``: runs ``awork`` while the app is up, and then closes the store."""
+        options["until"] = stop = options.get("until") or asyncio.Event()
+        async with self:
+            work = asyncio.create_task(self.awork(**options))
+            try:
+                yield
+            finally:
+                stop.set()
+                await work
 
     def run_due(self, **options: Unpack[WorkerOptions]) -> int:
         """Runs all that is due, waits for it, and gives the number of turns. It takes the options of ``work``.
