@@ -19,7 +19,8 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 
 from agent_core import Agent, AgentError, BudgetError, ConfigurationError, GuardrailError, Media, Result
-from agent_core.extend import charges_in, resolve, run_sync, to_json_value
+from agent_core.extend import charges_in, run_sync, to_json_value
+from agent_core.extend.plumbing import resolve
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import replacing, switch_version, withdraw
