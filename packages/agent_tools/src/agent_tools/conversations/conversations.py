@@ -16,7 +16,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack
 
 from agent_core import Agent, ConfigurationError, Context, ContextProtocol, Model
-from agent_core.extend import Events, run_sync
+from agent_core.extend import Charge, Events, run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve
 
 from ..runtime.handoffs import Team
@@ -284,6 +284,19 @@ async def start_due(store: Conversations[Any], chat: Conversation[Any], options:
     """Starts one conversation's turn if it is due, and gives what ``watch`` would."""
     turn = await store._waker(options, streaming=True).start(chat._ref.key)
     return turn.events(joining=True) if turn else None
+
+
+def holding(store: Conversations[Any], owner: str, keys: Sequence[str]) -> dict[str, Conversation[Any]]:
+    """For each of these keys, the owner's latest conversation whose state has it."""
+    from .sql import listing
+
+    found = listing.holding(store._store.database, check_owner(owner), keys)
+    return {key: store._handle(owner, ref) for key, ref in found.items()}
+
+
+def charge(store: Conversations[Any], owner: str, charges: Sequence[Charge]) -> None:
+    """Enters an owner's model calls that belong to no conversation."""
+    store._store.charge_owner(owner, charges)
 
 
 def _check_limit(limit: int) -> int:
