@@ -102,14 +102,18 @@ def tour(start, folder, options, *groups):
     yield page, "usage"
 
 
-@pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=str)
-def test_axe_finds_nothing_serious(start, tmp_path, options):
+def serious_faults(screens):
     found = []
-    for page, screen in tour(start, tmp_path, options | {"reduced_motion": "reduce"}):
+    for page, screen in screens:
         if not page.evaluate("'axe' in window"):
             page.evaluate(AXE.read_text())
         report = page.evaluate("axe.run({preload: false, resultTypes: ['violations']})")
         assert report["passes"]
         serious = [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")]
         found += [(screen, fault["id"], node["html"]) for fault in serious for node in fault["nodes"]]
-    assert found == []
+    return found
+
+
+@pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=str)
+def test_axe_finds_nothing_serious(start, tmp_path, options):
+    assert serious_faults(tour(start, tmp_path, options | {"reduced_motion": "reduce"})) == []

@@ -5,11 +5,12 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from playwright.sync_api import expect
 
-from agent_core import Model, Prices
-from agent_tools import MCPServer, files, terminal
-from tests.integration.page.support import add, button, expect_answers, expect_replies, order, path_of, say
+from agent_core import Agent, Model, Prices
+from agent_tools import MCPServer, agent_tool, code_mode, files, handoff, terminal, tool
+from tests.integration.page.support import add, button, expect_answers, expect_replies, order, path_of, say, second_tab
 from tests.integration.store_servers import free_port
 from tests.tools.app.server.support import Gate, PacedModel, call
 
@@ -55,6 +56,88 @@ def test_an_edit_of_the_wrong_type_is_refused_in_its_form(start):
     button(page, "Approve edited call").click()
     expect_answers(page, "Done")
     assert model.requests[-1].messages[-1].parts[0].value == "ordered 5 pens"
+
+
+def test_enter_adds_no_line_to_a_path_and_an_optional_argument_can_be_added(start, tmp_path):
+    @tool(needs_approval=True)
+    def note(text: str, urgent: bool = False, copies: int | None = None, to: str = "all"):
+        return [text, urgent, copies, to]
+
+    model = PacedModel(call("write_file", path="a.txt", content="one"), call("note", text="Hi"), "Done")
+    page = start(model, [files(tmp_path), note])
+    say(page, "Go")
+    button(page.locator(".decision"), "Edit").click()
+    page.get_by_label("content").press("End")
+    page.keyboard.type("\ntwo")
+    page.get_by_label("path").fill("b.txt")
+    page.keyboard.press("Enter")
+    button(page.locator(".decision"), "Edit").click()
+    assert (tmp_path / "b.txt").read_text() == "one\ntwo"
+    button(page, "More lines").click()
+    page.keyboard.type("Ann")
+    for name, keys in [("urgent", " "), ("copies", "3"), ("to", "")]:
+        button(page, f"Add {name}").click()
+        page.keyboard.type(keys)
+    button(page, "Approve edited call").click()
+    expect_answers(page, "Done")
+    assert model.requests[-1].messages[-1].parts[0].value == ["Hi\nAnn", True, 3, "all"]
+
+
+def test_a_tab_that_loses_the_race_for_a_decision_keeps_no_error(start):
+    page = start(PacedModel([call("order", item="pens", quantity=n) for n in (1, 2)], "Done"), [order])
+    say(page, "Order")
+    expect(page.locator(".badge")).to_have_text(["waiting", "waiting"])
+    late, held = second_tab(page), []
+    late.route("**/decisions", lambda route: held.append(route))
+    button(late, "Approve").first.click()
+    button(page, "Approve").first.click()
+    expect(late.locator(".badge")).to_have_text(["done", "waiting"])
+    expect(button(late, "Approve")).to_be_enabled()
+    with late.expect_response("**/decisions") as refusal:
+        held[0].continue_()
+    assert (refusal.value.finished(), refusal.value.status) == (None, 409)
+    late.evaluate("fetch('static/icon.svg')")  # The page has read the refusal by then.
+    assert late.get_by_role("alert").count() == 0
+
+
+def test_a_handoff_is_told_before_the_next_reply_and_the_picker_follows_it(start):
+    gate = Gate()
+    shop = Agent(PacedModel([gate, "Hello"], model="two"), name="shop")
+    page = start(PacedModel(call("transfer_to_shop")), [handoff(shop, "Orders.")])
+    say(page, "Go")
+    for step in (gate.set, page.reload, lambda: None):
+        expect(page.locator(".speaker:not(:empty)")).to_have_text(["shop took over"])
+        expect(page.locator("#model option:checked")).to_have_text("paced:two")
+        expect(page.locator("#model")).to_be_disabled()
+        step()
+    expect_answers(page, "Hello")
+    button(page, "New chat").click()
+    expect(page.locator("#model option")).to_have_text(["paced:one"])
+    expect(page.locator("#model")).to_be_enabled()
+
+
+@pytest.mark.parametrize("inside", ["code", "agent"])
+def test_inner_calls_are_in_order_while_they_run(start, inside):
+    gate = Gate()
+
+    @tool(alone=True)
+    async def slow():
+        await gate.passed()
+
+    tools = [slow, add, order]
+    if inside == "code":
+        code = "import asyncio\nawait asyncio.gather(slow(), add(1, 2), order('pens', 1))"
+        page = start(PacedModel(call("run_code", code=code)), [code_mode(tools)])
+    else:
+        model = PacedModel([call("slow"), call("add", a=1, b=2), call("order", item="pens", quantity=1)])
+        page = start(
+            PacedModel(call("clerk", task="Go")), [agent_tool(Agent(model, name="clerk", tools=tools), "Does.")]
+        )
+    say(page, "Go")
+    expect(page.locator(".inner .badge").first).to_have_text("running")
+    gate.set()
+    expect(page.locator(".inner .badge")).to_have_text(["done", "done", "waiting"])
+    expect(page.locator(".inner .name")).to_have_text(["slow", "add", "order"])
 
 
 def test_of_two_decisions_at_the_same_instant_one_is_refused_and_each_is_counted_at_once(start):

@@ -7,11 +7,11 @@ from datetime import datetime
 from decimal import Decimal
 
 from agent_core import Context, ContextProtocol
-from agent_core.extend import Charge, estimated_cost, total_cost
+from agent_core.extend import Charge, JSONObject, estimated_cost, total_cost
 
 from ..records.calls import Call, calls
 
-_ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in background"}
+_ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in background", "lost": "ended"}
 
 
 def waiting_calls(context: ContextProtocol) -> list[Call]:
@@ -30,9 +30,11 @@ def awaited(call: Call) -> str | None:
 
 def ending(call: Call) -> str | None:
     """How a command ended, in a word or two, unless it simply succeeded."""
-    details = call.details
-    if not details or call.status not in ("ok", "error"):
-        return None
+    return ending_in(call.details) if call.details and call.status in ("ok", "error") else None
+
+
+def ending_in(details: JSONObject) -> str | None:
+    """The same, from a call's details or a background job's."""
     if details.get("outcome") == "failed":
         if details.get("exit_status") is None:
             return "failed"

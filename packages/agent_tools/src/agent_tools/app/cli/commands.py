@@ -179,7 +179,7 @@ def serve(
     """Serve the chat page on 127.0.0.1."""
     from .. import server
 
-    agent = _agent(options, switchable=True)
+    agent = _agent(options | {"has_page": True}, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(db, temporal))
     with _until_stopped():
         server.serve(

@@ -95,6 +95,7 @@ class Options(ModelOptions):
     mcp_wait: float | None = None
     is_attended: bool = False
     """Whether the turns are those of the person at this terminal, if there is one."""
+    has_page: bool = False
 
     @cached_property
     def project(self) -> Project:
@@ -148,6 +149,7 @@ class Options(ModelOptions):
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
 
     def _servers_in(self, path: Path) -> Sequence[ToolGroup]:
+        from ...sources.mcp.auth import page_auth
         from .turn import answer_at_terminal
 
         options: dict[str, Any] = {"resources": True}
@@ -155,7 +157,9 @@ class Options(ModelOptions):
             options["needs_approval"] = {"none": False, "writes": "writes", "all": True}[approval]
         if self.mcp_wait:
             options["wait"] = self.mcp_wait
-        if sys.stderr.isatty():  # Otherwise nobody may be there to sign in.
+        if self.has_page:
+            options |= page_auth()
+        elif sys.stderr.isatty():  # Otherwise nobody may be there to sign in.
             options |= {"auth": "oauth", "on_question": answer_at_terminal if self.is_attended else None}
         return agent_tools.MCPServer.from_config(path, **options)
 

@@ -3,10 +3,12 @@ import { follow, newKey, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
 import { $, el, fill, formatCost, icon, ignoreSecondClicks, showNotice, showProblem, TOUCH } from "./dom.js";
 import { Drafts } from "./drafts.js";
+import { showJobs } from "./jobs.js";
 import { markHit } from "./marks.js";
 import { showPlan } from "./plan.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, takeWords, titleOf } from "./sidebar.js";
+import { continueSignIn } from "./sign-in.js";
 import { showStats } from "./stats.js";
 import { scrollTo, scrollToEnd, Thread } from "./thread.js";
 import { Versions } from "./versions.js";
@@ -46,6 +48,7 @@ function open(choices = defaultChoices()) {
   showUsage({});
   showPlan([]);
   showQueue([]);
+  showBackground({});
   isAsleep = false;
   showProblem(lateProblems.get(id) ?? "");
   lateProblems.delete(id);
@@ -103,6 +106,7 @@ const CUSTOM_EVENTS = {
   settings: (now) => {
     showSettings(now);
     showQueue(now.queued);
+    showBackground(now.jobs);
   },
   usage: showUsage,
 };
@@ -129,6 +133,7 @@ function showSnapshot(conversation) {
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages, conversation.compactions);
   showPlan(conversation.plan);
   showQueue(conversation.queued);
+  showBackground(conversation.jobs);
   isAsleep = Boolean(messages.at(-1)?.calls?.some(({ signal, wakes_at }) => signal || wakes_at));
   versions.show(conversation);
   showSettings(conversation);
@@ -139,11 +144,16 @@ function showSnapshot(conversation) {
   refreshSidebar();
 }
 
-function showSettings({ title, model, groups }) {
-  settings = { title, model, groups };
+function showSettings({ title, model, groups, handed_to }) {
+  settings = { title, model, groups, handed_to };
   settingsView.show(settings);
   $("title").textContent = id ? titleOf(settings) : "";
   document.title = title ? `${title} · ${config.title}` : config.title;
+}
+
+function showBackground(jobs) {
+  thread.showJobs(jobs);
+  showJobs(jobs, (job) => attempt("stop-job", { job }));
 }
 
 function showQueue(queued) {
@@ -318,9 +328,9 @@ function leave(gone, choices) {
 }
 
 /** Repeats while an MCP server is starting. False if another user has signed in, for whom the page loads afresh. */
-async function refreshConfig() {
+async function refreshConfig({ afresh } = {}) {
   clearTimeout(configTimer);
-  const now = await request("GET", "api/config").catch(() => null);
+  const now = await request("GET", afresh ? "api/config?afresh=1" : "api/config").catch(() => null);
   if (!now) return true;
   if (now.user !== config.user) {
     history.replaceState(null, "", "#");
@@ -349,12 +359,13 @@ $("skip").onclick = () => {
   showSidebar(false);
   $("text").focus();
 };
-$("open-tools").onclick = refreshConfig;
+$("open-tools").onclick = () => refreshConfig({ afresh: !$("tools").matches(":popover-open") });
 addEventListener("focus", refreshConfig);
 addEventListener("hashchange", () => open());
 // These buttons take each other's places, so the second click of a double click would press another.
 ignoreSecondClicks("#send, #queue, #stop, #status button, .decision button, .rewind button, .versions .again");
 addEventListener("deleted", ({ detail }) => composer.rescue(detail.id) && showNotice("Its unsent draft has moved to New chat."));
-addEventListener("renamed", ({ detail }) => detail.id === id && showSettings(detail));
+addEventListener("renamed", ({ detail }) => detail.id === id && showSettings({ ...settings, title: detail.title }));
 open();
+await continueSignIn();
 refreshConfig();

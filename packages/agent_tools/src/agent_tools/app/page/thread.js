@@ -26,8 +26,9 @@ class ReplyView {
   prose = el("div.prose");
   sources = el("div.sources");
   calls = el("div.calls");
+  handover = el("p.speaker");
   footer = el("footer");
-  node = el("article.reply", { "aria-label": "Reply" }, this.notes, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.footer);
+  node = el("article.reply", { "aria-label": "Reply" }, this.notes, this.speaker, this.reasoning, this.prose, this.sources, this.calls, this.handover, this.footer);
 
   update({ text, reasoning, blocks, sources, invented_sources = [], calls, finish_reason, rejected }, models) {
     const shown = JSON.stringify([text, reasoning, calls.length, models, finish_reason, rejected]);
@@ -83,8 +84,10 @@ export class Thread {
   #busy = false;
   /** Those that have written the latest answer. */
   #models = new Set();
-  /** The agent of the latest reply. */
+  /** The agent of the latest reply, unless that reply has told of its successor. */
   #agent;
+  #latest;
+  #jobs = {};
 
   constructor(path, decide) {
     this.path = path;
@@ -126,7 +129,10 @@ export class Thread {
     const tookOver = this.#agent && message.agent && message.agent !== this.#agent;
     reply.speaker.textContent = tookOver ? `${message.agent} took over` : "";
     this.#agent = message.agent ?? this.#agent;
+    this.#latest = { reply, ids: message.calls.filter(({ parent }) => !parent).map(({ id }) => id) };
     for (const call of message.calls) this.putCall(call, reply);
+    for (const [parent, inner] of Map.groupBy(message.calls, ({ parent }) => parent)) this.call(parent)?.arrange(inner.map(({ id }) => this.call(id)));
+    this.#showHandover();
   }
 
   /** An inner call goes beneath its parent, and any other into its reply. */
@@ -137,10 +143,28 @@ export class Thread {
       const view = new CallView(this.path, this.decide);
       view.busy = this.#busy;
       this.#calls.set(call.id, view);
-      if (parent) parent.adopt(view);
+      if (parent) parent.adopt(view, call.id);
       else reply.calls.append(view.node);
     }
-    this.#calls.get(call.id).update(call);
+    // A job's own record comes a moment after the live call that has started it.
+    if (!reply && call.details?.outcome === "running") this.#jobs[call.details.job] ??= { outcome: "running", ending: call.ending };
+    this.#calls.get(call.id).update(call, this.#jobs);
+    if (!reply && !call.parent) this.#showHandover();
+  }
+
+  showJobs(jobs) {
+    Object.assign(this.#jobs, jobs);
+    for (const view of this.#calls.values()) if (view.call.details?.job) view.update(view.call, this.#jobs);
+  }
+
+  /** Another agent has the conversation as soon as all the calls of the reply that hands it over have ended. */
+  #showHandover() {
+    if (!this.#latest) return;
+    const { reply, ids } = this.#latest;
+    const hasEnded = ids.every((id) => this.call(id)?.call.result != null);
+    const handoff = hasEnded && ids.map((id) => this.call(id).call).find(({ status, details }) => status === "done" && details?.handed_to);
+    reply.handover.textContent = handoff ? `${handoff.details.handed_to} took over` : "";
+    if (handoff) this.#agent = undefined;
   }
 
   /** A snapshot may have it already, since a run is replayed after one. */

@@ -30,7 +30,7 @@ from agent_core.extend.plumbing import explains_arguments
 from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
 from ...errors import DecisionError
 from ..http import config_for, listen
-from . import routes
+from . import mcp_servers, routes
 from .auth import Authenticate, Gate
 from .protocols import ag_ui, ai_sdk
 from .responses import refusal
@@ -90,6 +90,7 @@ def chat_app(
         routes=[
             Route("/", _page_file),
             Route("/static/{name}", _page_file),
+            mcp_servers.CALLBACK,
             Mount("/api", routes=[*routes.ROUTES, *protocols]),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],

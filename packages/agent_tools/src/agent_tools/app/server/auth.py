@@ -36,6 +36,10 @@ Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None
 OWNER = "agent_tools.owner"
 """The key of the owner's id in the ASGI scope."""
 
+SIGN_IN_CALLBACK = "/oauth/{issuer_hash}/callback"
+"""The one route that needs no identity. It reads and changes nothing, and sends the browser on to the page."""
+
+_CALLBACK = re.compile(SIGN_IN_CALLBACK.format(issuer_hash="[^/]+"))
 _LOOPBACK = {"localhost", "127.0.0.1", "[::1]"}
 _COOKIE_SECONDS = 30 * 86_400
 _KEY_HEADER = "x-page-key"
@@ -82,8 +86,9 @@ class Gate:
         app = self._app
         try:
             self._check_source(request)
-            scope[OWNER] = await self._owner(Request(scope), added)
-            send = self._while_signed_in(request, scope[OWNER], send)
+            if not _CALLBACK.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
+                scope[OWNER] = await self._owner(Request(scope), added)
+                send = self._while_signed_in(request, scope[OWNER], send)
         except HTTPException as error:
             app = refusal(request, error.status_code, error.detail, error.headers)
             if error.detail in (_NO_TOKEN, _NO_OWNER) and "text/html" in request.headers.get("accept", ""):

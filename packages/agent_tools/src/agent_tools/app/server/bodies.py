@@ -72,6 +72,11 @@ class Decision:
 
 
 @frozen
+class JobChoice:
+    job: str
+
+
+@frozen
 class Withdrawal:
     message: str
 

@@ -24,14 +24,14 @@ from starlette.routing import Route
 from agent_core import Context, Media
 from agent_core.extend import Events
 
-from ...conversations import Conversation, Page, conversation
+from ...conversations import Conversation, Page, conversation, jobs
 from ...conversations.queue import has_key
 from ...conversations.versions import answer_position, input_position
 from ...records.calls import calls
 from ...records.parts import media_in
 from ...sources.media_types import SIGNATURES
 from ..model_choice import kept_choice
-from . import bodies
+from . import bodies, mcp_servers
 from .errors import without_exceptions
 from .protocols.page_stream import follow, with_markdown
 from .rendering import views
@@ -50,7 +50,7 @@ async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
 
 async def config(request: Request) -> Response:
     visit = await Visit.of(request)
-    await visit.connect_servers()
+    await mcp_servers.connect(visit, afresh=request.query_params.get("afresh") == "1")
     return as_json(await to_thread(visit.config))
 
 
@@ -186,6 +186,12 @@ async def stop(request: Request) -> Response:
     return as_json({"stopped": await to_thread(chat.cancel)})
 
 
+async def stop_job(request: Request) -> Response:
+    visit, chat = await _open(request)
+    await to_thread(jobs.stop_job, chat, (await bodies.read(request, bodies.JobChoice)).job)
+    return await _changed(visit, chat)
+
+
 async def edit(visit: Visit, chat: Conversation[Any], given: bodies.Edit) -> Response:
     context = await to_thread(lambda: chat.context)
     position = input_position(_position_of(given.message, context), context.messages)
@@ -266,6 +272,7 @@ def _download(name: str) -> dict[str, str]:
 _ONE = "/conversations/{id:path}"
 ROUTES = [
     Route("/config", config),
+    Route("/sign-in", mcp_servers.sign_in, methods=["POST"]),
     Route("/stats", stats),
     Route("/usage", usage),
     Route("/conversations", list_conversations),
@@ -278,6 +285,7 @@ ROUTES = [
     Route(f"{_ONE}/decisions", decide, methods=["POST"]),
     Route(f"{_ONE}/resume", resume, methods=["POST"]),
     Route(f"{_ONE}/stop", stop, methods=["POST"]),
+    Route(f"{_ONE}/stop-job", stop_job, methods=["POST"]),
     Route(f"{_ONE}/edit", _once(bodies.Edit, edit), methods=["POST"]),
     Route(f"{_ONE}/regenerate", _once(bodies.Keyed, regenerate), methods=["POST"]),
     Route(f"{_ONE}/withdraw", withdraw, methods=["POST"]),

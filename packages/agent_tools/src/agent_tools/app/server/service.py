@@ -25,14 +25,17 @@ from agent_core.extend import Events, JSONObject, charges_in, turn_model
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
 from ...conversations.conversations import WorkerOptions, start_due
+from ...conversations.jobs import jobs_of
 from ...conversations.queue import queued
 from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
+from ...records.calls import record
 from ...records.parts import ToolCall
-from ...records.pending import CallState, call_state, open_calls
+from ...records.pending import CallState, call_state, open_calls, parent_of, path_to
 from ...runtime.admission import check
 from ...runtime.decisions import approve, deny, supply
 from ...runtime.handoffs import Team
+from ...sources.mcp.questions import is_question, problem_with
 from ...sources.mcp.server import MCPServer
 from ...sources.planning import latest_plan
 from ...tools.groups import ToolGroup
@@ -69,10 +72,11 @@ class Service:
         """The tasks that read runs' events. Cancelling them stops no run."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
 
     async def deps_of(self, owner: str) -> Any:
         return await call(self.deps, owner) if self.deps else owner or None
@@ -112,26 +116,18 @@ class Visit:
         deps = await service.deps_of(owner)
         return cls(service, owner, deps, [group for group in service.team.groups if await call(group.permits, deps)])
 
-    async def connect_servers(self) -> None:
-        """Starts the MCP servers that new conversations use, so that a fault shows before the first message."""
-        for group in self.groups:
-            if isinstance(group, MCPServer) and group.enabled:
-                self.service.in_background(self._connect(group))
-
-    async def _connect(self, group: MCPServer) -> None:
-        try:
-            server = group.for_user(self.deps)
-            if server.status.state == "idle":
-                await server.list_tools()
-        except Exception:
-            logger.debug("The MCP server %r cannot be used. Its status says why.", group.name, exc_info=True)
+    def may_sign_in(self, group: ToolGroup) -> bool:
+        """To a server that all owners share, one of many could otherwise give them all their own account."""
+        return isinstance(group, MCPServer) and (group.is_per_owner or not self.owner)
 
     def config(self) -> JSONObject:
         return {
             "user": hashlib.sha256(self.owner.encode(errors="replace")).hexdigest()[:16],
             "title": self.service.title,
             "models": list(self.service.models),
-            "groups": [views.group_view(group, self.deps) for group in self.groups],
+            "groups": [
+                views.group_view(group, self.deps, may_sign_in=self.may_sign_in(group)) for group in self.groups
+            ],
             "attachments": ATTACHMENT_LIMITS,
         }
 
@@ -168,7 +164,16 @@ class Visit:
             "model": self._model(latest).name,
             "groups": groups,
             "queued": views.queue_view(latest),
+            "jobs": {name: views.job_view(job) for name, job in jobs_of(chat, latest).items()},
+            "handed_to": self._successor(latest),
         }
+
+    def _successor(self, context: Context) -> JSONObject | None:
+        """The agent that has the conversation, unless it is the first. The chosen model is only the first's."""
+        team = self.service.team
+        name = team.successor_in(context.messages)
+        agent = team.member(name) if name else None
+        return {"agent": name, "model": agent.model.name} if agent and agent is not self.store.agent else None
 
     def _compare_with_files(self, message: JSONObject) -> None:
         """A sub-agent's tools are not known here, so an inner call keeps the diff of its arguments."""
@@ -305,6 +310,7 @@ def _decided(decisions: Sequence[Decision], context: Context, by: str) -> Contex
         elif decision.action == "deny":
             context = deny(context, call.id, decision.reason, by=by)
         else:
+            _check_answer(context, decision)
             context = supply(context, call.id, decision.value, by=by)
         if state.get("approved") and "waiting_for" not in state:
             raise DecisionError(f"The call {call.id!r} has been approved already, so it takes no other decision.")
@@ -312,6 +318,14 @@ def _decided(decisions: Sequence[Decision], context: Context, by: str) -> Contex
         if edit is not None:
             _check_edit(evolve(call, arguments=edit), state)
     return context
+
+
+def _check_answer(context: Context, decision: Decision) -> None:
+    """Otherwise an MCP server's question would end as done, and be asked anew with an empty form."""
+    if path := path_to(context, decision.call_id):
+        asked = record(path[-1], None, parent=parent_of(decision.call_id))
+        if is_question(asked) and (problem := problem_with(asked.arguments, decision.value)):
+            raise HTTPException(400, problem)
 
 
 def _check_edit(call: ToolCall, state: CallState) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, evolve
 
 from agent_core import (
     Compacted,
@@ -33,7 +33,8 @@ from ....events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ....records.calls import Call, calls, record
 from ....records.citations import Retrieved
 from ....records.parts import ToolCall, calls_in
-from ....runtime.agents import unwrapped
+from ....records.pending import inner_id
+from ....runtime.agents import SubagentEvent, unwrapped
 from ....sources.planning import plan_in
 from ...status import waiting_calls
 from ..bodies import TEXT, object_schema
@@ -107,6 +108,8 @@ class Translator:
                 yield custom("compacted", compaction_view(change, self._reply_id))
             case CallStarted(call):
                 yield custom("call", call_view(call, "running", self.start_times.get(call.id, time.time())))
+            case SubagentEvent() as wrapped:  # Its calls are listed as it makes them, and may begin in another order.
+                yield from (custom("call", call_view(call)) for call in _calls_made(wrapped))
             case CallProgress(call_id, text):
                 yield custom("call_progress", {"call_id": call_id, "text": text})
             case CallWaiting(call):
@@ -199,6 +202,14 @@ class Translator:
         yield custom("model_restarted", {"message_id": self._reply_id})
         if self._from_client:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages)}
+
+
+def _calls_made(event: Event, parent: str | None = None) -> Iterator[Call]:
+    if isinstance(event, SubagentEvent):
+        yield from _calls_made(event.event, inner_id(parent, event.call_id))
+    elif isinstance(event, ModelFinished):
+        for call in calls_in(event.message):
+            yield record(evolve(call, id=inner_id(parent, call.id)), None, parent=parent)
 
 
 def _as_messages(id: str, reply: Message) -> Iterator[JSONObject]:

@@ -55,13 +55,13 @@ async def _runs_and_snapshots(visit: Visit, chat: Conversation[Any]) -> AsyncGen
 
 
 async def _settings(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment, None]:
-    """Changes to the title, the model, the switches and the queue during a run, when no snapshot is sent."""
+    """Changes to the title, the model, the switches, the queue and the jobs during a run, when no snapshot is sent."""
     told = None
     with suppress(AgentError):
         while True:
             change_here, change_anywhere = visit.service.next_change(chat), await next_change(chat)
             view = await asyncio.to_thread(lambda: visit.settings(chat, chat.context))
-            settings = {name: view[name] for name in ("title", "model", "groups", "queued")}
+            settings = {name: view[name] for name in ("title", "model", "handed_to", "groups", "queued", "jobs")}
             if told not in (None, settings) and await asyncio.to_thread(chat.is_running):
                 yield custom("settings", settings)
             told = settings

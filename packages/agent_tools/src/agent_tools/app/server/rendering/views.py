@@ -25,9 +25,10 @@ from ....records.calls import Call, arguments_used, call_families
 from ....records.citations import Retrieved
 from ....records.parts import calls_in, media_in, results_in
 from ....records.pending import CallState, call_state, open_calls, unfinished_calls
+from ....sources.mcp.questions import is_question
 from ....sources.mcp.server import MCPServer
 from ....tools.groups import ToolGroup
-from ...status import cost_fields, ending
+from ...status import cost_fields, ending, ending_in
 from ..errors import result_text
 from .diffs import diff_of
 
@@ -45,7 +46,7 @@ def info_view(info: ConversationInfo) -> JSONObject:
     return view
 
 
-def group_view(group: ToolGroup, deps: Any) -> JSONObject:
+def group_view(group: ToolGroup, deps: Any, *, may_sign_in: bool) -> JSONObject:
     view: JSONObject = {"name": group.name, "label": group.label, "description": group.description}
     view["unavailable"] = group.unavailable
     view["enabled"] = group.enabled and not group.unavailable
@@ -58,7 +59,12 @@ def group_view(group: ToolGroup, deps: Any) -> JSONObject:
     status = server.status
     tools = [tool.name.removeprefix(f"{group.name}__") for tool in server.tools]
     state = "connecting" if status.state == "idle" and view["enabled"] else status.state
-    return view | {"server": {"state": state, "reason": status.reason, "tools": tools}}
+    can_sign_in = may_sign_in and state in ("needs_sign_in", "signing_in")
+    return view | {"server": {"state": state, "reason": status.reason, "tools": tools, "can_sign_in": can_sign_in}}
+
+
+def job_view(job: JSONObject) -> JSONObject:
+    return job | {"ending": ending_in(job) or "done"}
 
 
 def spending_view(report: UsageReport) -> JSONObject:
@@ -114,15 +120,14 @@ def compaction_view(change: Compacted, reply_id: str) -> JSONObject:
 def message_views(context: ContextProtocol, running: bool, start: int = 0) -> list[JSONObject]:
     """Of the log from ``start`` on."""
     families = call_families(Context(context.messages[start:], context.state))
-    progress = {call.id: _progress(call_state(context, call), running) for *_, call in unfinished_calls(context)}
-    started = start_times(context)
+    states = {call.id: call_state(context, call) for *_, call in unfinished_calls(context)}
     log, views = context.messages, []
     retrieved, seen = Retrieved(), 0
     for id, position in positions(context, start).items():
         retrieved.see(log[seen:position])
         seen = position
         made = (call for part in calls_in(log[position]) for call in families[part.id])
-        shown = [call_view(call, progress.get(call.id, "queued"), started.get(call.id)) for call in made]
+        shown = [_stored_call_view(call, states.get(call.id, CallState()), running) for call in made]
         views.append(message_view(id, log[position], shown, retrieved, rejected=is_rejected(log, position)))
     return views
 
@@ -131,6 +136,11 @@ def start_times(context: ContextProtocol) -> dict[str, float]:
     """Of the calls that have begun and not ended."""
     states = ((call.id, call_state(context, call)) for *_, call in unfinished_calls(context))
     return {id: state["started_at"] for id, state in states if "started_at" in state}
+
+
+def _stored_call_view(call: Call, state: CallState, running: bool) -> JSONObject:
+    view = call_view(call, _progress(state, running), state.get("started_at"))
+    return view | {"parameters": state["parameters"]} if "parameters" in state else view
 
 
 def _progress(state: CallState, running: bool) -> str:
@@ -194,6 +204,7 @@ def call_view(call: Call, if_pending: str = "queued", started_at: float | None =
         "edited_arguments": call.edited_arguments,
         "status": status,
         "waiting_for": call.waiting_for,
+        "is_question": is_question(call),
         "signal": call.signal,
         "wakes_at": call.wakes_at,
         "reason": call.reason,
