@@ -296,7 +296,9 @@ def holding(store: Conversations[Any], owner: str, keys: Sequence[str]) -> dict[
 
 def charge(store: Conversations[Any], owner: str, charges: Sequence[Charge]) -> None:
     """Enters an owner's model calls that belong to no conversation."""
-    store._store.charge_owner(owner, charges)
+    from .sql import saving
+
+    saving.charge_owner(store._store, owner, charges)
 
 
 def _check_limit(limit: int) -> int:

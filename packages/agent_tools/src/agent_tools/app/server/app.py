@@ -32,7 +32,7 @@ from ...errors import DecisionError
 from ..http import config_for, listen
 from . import mcp_servers, routes
 from .auth import Authenticate, Gate
-from .protocols import ag_ui, ai_sdk
+from .protocols import ag_ui, ai_sdk, openai_chat
 from .responses import refusal
 from .service import Service, Visit
 
@@ -92,6 +92,9 @@ def chat_app(
             Route("/static/{name}", _page_file),
             mcp_servers.CALLBACK,
             Mount("/api", routes=[*routes.ROUTES, *protocols]),
+            _protocol_route("/v1/chat/completions", openai_chat.respond, "POST"),
+            _protocol_route("/v1/models", openai_chat.models, "GET"),
+            _protocol_route("/v1/models/{model:path}", openai_chat.models, "GET"),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
