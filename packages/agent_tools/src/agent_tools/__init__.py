@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .sources.documents.shelf import Shelf, documents
     from .sources.files import files
     from .sources.mcp import MCPServer
+    from .sources.openapi import openapi
     from .sources.planning import planning
     from .sources.plugins import plugins
     from .sources.skills import skills
@@ -56,6 +57,7 @@ _LAZY = {
     "cached": ".sources.cache",
     "code_mode": ".sources.code",
     "handoff": ".runtime.handoffs",
+    "openapi": ".sources.openapi",
     "planning": ".sources.planning",
     "plugins": ".sources.plugins",
     "skills": ".sources.skills",
@@ -133,6 +135,7 @@ __all__ = [
     "handoff",
     "hosted",
     "mcp_server",
+    "openapi",
     "planning",
     "plugins",
     "register_text_format",
