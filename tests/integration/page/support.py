@@ -1,12 +1,14 @@
 """Tools for the page's tests, and what a user does on it."""
 
 import os
+from pathlib import Path
 
 from playwright.sync_api import expect
 
 from agent_tools import tool
 from tests.tools.app.server.support import DEADLINE
 
+AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
 PHONE = {"viewport": {"width": 360, "height": 700}}
 
 expect.set_options(timeout=int(os.environ.get("PAGE_TEST_SECONDS", DEADLINE)) * 1000)
@@ -55,3 +57,17 @@ def second_tab(page):
 
 def path_of(page):
     return "/api/conversations/" + page.url.partition("#c=")[2]
+
+
+def axe_faults(page, themes=("light", "dark")):
+    """What axe finds serious on the screen as it stands. The theme None is the present one."""
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE.read_text())
+    found = []
+    for theme in themes:
+        page.emulate_media(color_scheme=theme, reduced_motion="reduce")
+        report = page.evaluate("axe.run({preload: false, resultTypes: ['violations']})")
+        assert report["passes"]
+        serious = [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")]
+        found += [(theme, fault["id"], node["html"]) for fault in serious for node in fault["nodes"]]
+    return found

@@ -1,17 +1,23 @@
 """The page by keyboard and on a phone, and what axe finds in it."""
 
-from pathlib import Path
-
 import pytest
 from playwright.sync_api import expect
 
 from agent_core import Model, ProviderError, Reasoning
 from agent_tools import ToolGroup, files, terminal
-from tests.integration.page.support import PHONE, attach, broken, button, expect_answers, order, path_of, say
+from tests.integration.page.support import (
+    PHONE,
+    attach,
+    axe_faults,
+    broken,
+    button,
+    expect_answers,
+    order,
+    path_of,
+    say,
+)
 from tests.integration.page.test_replies import RICH
 from tests.tools.app.server.support import PacedModel, call
-
-AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
 
 
 def test_the_message_box_is_a_few_keys_away_however_many_conversations_there_are(start):
@@ -103,15 +109,7 @@ def tour(start, folder, options, *groups):
 
 
 def serious_faults(screens):
-    found = []
-    for page, screen in screens:
-        if not page.evaluate("'axe' in window"):
-            page.evaluate(AXE.read_text())
-        report = page.evaluate("axe.run({preload: false, resultTypes: ['violations']})")
-        assert report["passes"]
-        serious = [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")]
-        found += [(screen, fault["id"], node["html"]) for fault in serious for node in fault["nodes"]]
-    return found
+    return [(screen, *fault) for page, screen in screens for fault in axe_faults(page, [None])]
 
 
 @pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=str)

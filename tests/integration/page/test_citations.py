@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from agent_tools import documents
-from tests.integration.page.support import say
+from tests.integration.page.support import axe_faults, say
 from tests.tools.app.server.support import PacedModel, call
 from tests.tools.sources.documents.support import docx, xlsx
 from tests.tools.sources.support import make_files
@@ -26,3 +26,4 @@ def test_a_cited_passage_opens_and_an_invented_one_is_marked(start, tmp_path):
     expect(page.locator(".passage blockquote").first).to_be_visible()
     expect(page.locator(".passage blockquote").first).to_contain_text("img src=x")
     expect(page.locator("#thread img")).to_have_count(0)
+    assert axe_faults(page) == []

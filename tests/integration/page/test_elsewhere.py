@@ -18,7 +18,7 @@ from tests.tools.app.server.support import DEADLINE, TOKEN, Gate, PacedModel, ca
 
 def scripted():
     orders = [call("order", item="pens", quantity=50), call("order", item="ink", quantity=9)]
-    return PacedModel(orders, ["```python\na = 1\n", Gate()], f"b = 2\n```\n\n{RICH}")
+    return PacedModel(orders, ["```python\na = 1\n", Gate()], f"b = 2\n```\n\n{RICH}", "Edited")
 
 
 @pytest.fixture
@@ -52,6 +52,8 @@ def test_the_main_flows_in_firefox(firefox, tmp_path):
         find("#model option")
         firefox.find_element("id", "files").send_keys(str(notes))
         find(".attachment")
+        firefox.refresh()
+        find(".attachment")
         find("#text").send_keys("Order", Keys.ENTER)
         find("button", "Edit").click()
         find(".decision label:nth-child(2) textarea").send_keys(Keys.END, Keys.BACKSPACE)
@@ -72,6 +74,14 @@ def test_the_main_flows_in_firefox(firefox, tmp_path):
         find("#new-title").send_keys(Keys.END, " pens", Keys.ENTER)
         find("#title", "Order pens")
         assert find("#text").get_property("value") == "A draft"
+        firefox.find_element("css selector", "[aria-label='Edit message']").send_keys(Keys.ENTER)
+        find(".rewind textarea").send_keys(" nothing")
+        firefox.refresh()
+        find(".rewind textarea").send_keys(Keys.ENTER)
+        find(".prose", "Edited")
+        find("#search").send_keys("b")
+        find(".elsewhere").click()
+        find("mark", "b")
         find("#open-stats").click()
         find("#chart td", "100%")
     assert model.requests[0].messages[0].parts[1].name == "notes.txt"

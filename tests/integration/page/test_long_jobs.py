@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from agent_core import Model, Profile
 from agent_tools import ToolContext, planning, tool
-from tests.integration.page.support import button, expect_answers, say
+from tests.integration.page.support import axe_faults, button, expect_answers, say
 from tests.tools.app.server.support import Gate, PacedModel, call
 
 
@@ -26,6 +26,7 @@ def test_clearings_summaries_and_the_plan_show_during_a_run_and_after_a_reload(s
     notes, steps = page.locator(".compactions:not(:empty)"), page.locator("#plan li")
     expect(steps).to_have_text(["✓Read the reports", "●Compare the <b>years</b>", "○Write the answer"])
     expect(notes).to_contain_text(["Cleared 2 older results"])
+    assert axe_faults(page) == []
     gate.set()
     expect_answers(page, "Sales rose.")
     say(page, "Is that so? " * 2200)
@@ -57,6 +58,7 @@ def test_what_is_typed_during_a_turn_or_a_timer_is_queued_and_then_answered_in_o
     expect(queued).to_have_text(["Any news?"])
     page.reload()
     expect(queued).to_have_text(["Any news?"])
+    assert axe_faults(page) == []
     button(page, "Stop waiting").click()
     expect_answers(page, "Looking.", "I stopped.", "No news.")
     expect(queued).to_have_count(0)

@@ -2,12 +2,10 @@
 
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from agent_core import Media, Model, ProviderError
-from tests.integration.page.support import PHONE, add, button, expect_answers, order, say, second_tab
-from tests.integration.page.test_accessibility import AXE
+from tests.integration.page.support import PHONE, add, axe_faults, button, expect_answers, order, say, second_tab
 from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, call
 
 
@@ -111,19 +109,16 @@ def test_escape_closes_an_edit_and_leaves_the_answer_running(start):
     expect_answers(page, "One", "Two")
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
-def test_axe_finds_nothing_serious_in_versions_and_search(start, theme):
-    options = {"color_scheme": theme, "reduced_motion": "reduce"}
-    page = start(PacedModel([call("add", a=1, b=2)], "Three", "It is 3"), [add], options)
+def test_axe_finds_nothing_serious_in_versions_and_search(start):
+    page = start(PacedModel([call("add", a=1, b=2)], "Three", "It is 3"), [add])
     chat = page.client.store.open("a")
     chat.send("Add")
     chat.regenerate()
-    page.get_by_label("Search chats").fill("add")
+    page.get_by_label("Search chats").fill("three")
     page.locator(".snippet").click()
+    expect(page.locator("mark")).to_have_text("Three")
     button(page, "Edit message").click()
-    page.evaluate(AXE.read_text())
-    report = page.evaluate("axe.run({preload: false})")
-    assert [fault for fault in report["violations"] if fault["impact"] in ("serious", "critical")] == []
+    assert axe_faults(page) == []
 
 
 def test_a_form_for_one_version_s_call_is_not_offered_for_another_s(start):

@@ -40,9 +40,9 @@ _WHOLE = (None, "stop", "filter")
 
 def info_view(info: ConversationInfo) -> JSONObject:
     created, updated = (datetime.fromtimestamp(at, UTC).isoformat() for at in (info.created_at, info.updated_at))
-    view = {"id": info.id, "title": info.title, "created": created, "updated": updated}
+    view: JSONObject = {"id": info.id, "title": info.title, "created": created, "updated": updated}
     if info.snippet:
-        view["snippet"] = info.snippet
+        return view | {"snippet": info.snippet, "in_other_version": info.in_other_version}
     return view
 
 
