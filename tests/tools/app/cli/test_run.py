@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.replies import Reply, WireCall, call
-from tests.support.server import error
+from tests.support.server import Raw, error
 from tests.support.waiting import until
 from tests.tools.sources.support import make_files
 
@@ -40,6 +40,18 @@ def test_answers_from_documents_and_names_its_sources(cli, server):
     cli.env["XDG_CACHE_HOME"] = str(cli.folder / "cache")
     done = cli.run("--documents", "docs", "What is the code?")
     assert "Source: a.md#1 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
+
+
+def test_calls_an_api_with_a_key_from_the_environment(cli, server):
+    make_files(cli.folder, {"api.yaml": "openapi: 3.1.0\npaths: {/order: {post: {operationId: order}}}"})
+    server.script(call("order"), Raw({"number": 7, "by": "key-of-ann"}), "Ordered.")
+    api = ["--openapi", "api.yaml", "--openapi-url", server.url, "--openapi-header", "X-Key: ${SHOP}"]
+    assert "SHOP, which is not set" in cli.run(*api, "Order").stderr
+    cli.env["SHOP"] = "key-of-ann"
+    assert cli.run(*api, "--yes", "Order").stdout == "Ordered.\n"
+    asked, ordered, told = server.requests
+    assert (offered(asked.body), ordered.path, ordered.headers["x-key"]) == (["order"], "/order", "key-of-ann")
+    assert json.loads(told.body["messages"][-1]["content"]) == {"number": 7, "by": "[hidden]"}
 
 
 def test_answers_from_a_file_with_only_the_answer_on_standard_output(cli, server):

@@ -37,6 +37,14 @@ _AGENT_OPTIONS = [
     _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
     click.option("--documents", metavar="FOLDER", type=_FOLDER, help="Let the model search and cite its files."),
+    click.option("--openapi", metavar="FILE", multiple=True, help="Add the operations of this API description."),
+    click.option("--openapi-url", metavar="URL", help="The address of that API, in place of the description's."),
+    click.option(
+        "--openapi-header",
+        metavar="'NAME: VALUE'",
+        multiple=True,
+        help="Send it to that API. ${VARIABLE} is filled in.",
+    ),
     click.option("--mcp", metavar="FILE", type=_FILE, multiple=True, help="Add the servers of an MCP config file."),
     click.option(
         "--mcp-approval",

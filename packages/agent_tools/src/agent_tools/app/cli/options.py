@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 from functools import cached_property
@@ -82,6 +83,9 @@ class Options(ModelOptions):
     allow_host: Sequence[str]
     yes: bool
     documents: Path | None = None
+    openapi: Sequence[str] = ()
+    openapi_url: str | None = None
+    openapi_header: Sequence[str] = ()
     guard: bool | None = None
     sandbox: bool = False
     sandbox_read: Sequence[str] = ()
@@ -140,13 +144,21 @@ class Options(ModelOptions):
         elif switchable:
             groups = [self._switch(name) for name in _SWITCHES]
         else:
-            groups = [] if self.documents or self.mcp else [agent_tools.files(read_only=True)]
+            groups = [] if self.documents or self.openapi or self.mcp else [agent_tools.files(read_only=True)]
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
         if self.documents:
             groups.append(agent_tools.documents(self.documents, index=_index_of(self.documents)))
-        groups += self.project.groups
+        groups += [*self._apis(), *self.project.groups]
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
+
+    def _apis(self) -> list[ToolGroup]:
+        if (self.openapi_url or self.openapi_header) and len(self.openapi) != 1:
+            raise ConfigurationError("--openapi-url and --openapi-header need exactly one --openapi.")
+        headers = dict(map(_header, self.openapi_header))
+        return [
+            agent_tools.openapi(spec, self.openapi_url, headers, needs_approval=not self.yes) for spec in self.openapi
+        ]
 
     def _servers_in(self, path: Path) -> Sequence[ToolGroup]:
         from ...sources.mcp.auth import page_auth
@@ -189,6 +201,17 @@ class Options(ModelOptions):
             sandbox = agent_tools.Sandbox(self.sandbox_read, self.sandbox_write, self.sandbox_network)
         asks = not (self.yes or sandbox)
         return agent_tools.terminal(needs_approval=asks, max_timeout=self.max_command_time, sandbox=sandbox)
+
+
+def _header(line: str) -> tuple[str, str]:
+    """Variables are filled in here, so that a key need not stand in the list of processes."""
+    name, colon, value = line.partition(":")
+    if not colon:
+        raise ConfigurationError("Write --openapi-header as 'Name: value'.")
+    try:
+        return name.strip(), re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], value)
+    except KeyError as error:
+        raise ConfigurationError(f"--openapi-header needs the variable {error.args[0]}, which is not set.") from None
 
 
 def _index_of(folder: Path) -> Path:
