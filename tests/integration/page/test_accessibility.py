@@ -108,10 +108,7 @@ def tour(start, folder, options, *groups):
     yield page, "usage"
 
 
-def serious_faults(screens):
-    return [(screen, *fault) for page, screen in screens for fault in axe_faults(page, [None])]
-
-
 @pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=str)
 def test_axe_finds_nothing_serious(start, tmp_path, options):
-    assert serious_faults(tour(start, tmp_path, options | {"reduced_motion": "reduce"})) == []
+    for page, screen in tour(start, tmp_path, options | {"reduced_motion": "reduce"}):
+        assert axe_faults(page, [None]) == [], screen

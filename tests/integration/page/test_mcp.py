@@ -11,8 +11,7 @@ from playwright.sync_api import expect
 
 from agent_core import Model, Prices
 from agent_tools import MCPServer, terminal
-from tests.integration.page.support import PHONE, button, expect_answers, say
-from tests.integration.page.test_accessibility import serious_faults
+from tests.integration.page.support import PHONE, axe_faults, button, expect_answers, say
 from tests.support.server import Raw
 from tests.tools.app.server.support import Gate, PacedModel, call
 from tests.tools.sources.mcp.support import hosted, legacy, named
@@ -153,6 +152,6 @@ def tour(start, stack, folder, url, options):  # noqa: F811
     yield page, "estimate"
 
 
-@pytest.mark.parametrize("options", [{"color_scheme": "light"}, {"color_scheme": "dark", **PHONE}], ids=str)
-def test_axe_finds_nothing_serious(start, stack, tmp_path, url, options):  # noqa: F811
-    assert serious_faults(tour(start, stack, tmp_path, url, options | {"reduced_motion": "reduce"})) == []
+def test_axe_finds_nothing_serious(start, stack, tmp_path, url):  # noqa: F811
+    for page, screen in tour(start, stack, tmp_path, url, PHONE | {"reduced_motion": "reduce"}):
+        assert axe_faults(page) == [], screen

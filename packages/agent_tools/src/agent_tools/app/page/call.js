@@ -130,7 +130,7 @@ export class CallView {
       el("span.name", {}, name),
       el("span.gist", {}, visible(String(gist ?? "").slice(0, 200))),
       stopped && el("span.duration", {}, "stopped"),
-      el("span.duration", { "data-since": status === "running" && started_at }, duration != null && formatSeconds(duration)),
+      el("span.duration", { "data-since": status === "running" && started_at }, duration != null && !this.#job && formatSeconds(duration)),
       el(`span.badge.${ending ? ENDING_TONES[outcome] : status}`, {}, ending ?? status),
     );
   }
@@ -158,7 +158,7 @@ export class CallView {
           ],
       result === null && isCommand && this.#atLimit,
       status === "queued" && el("p.muted", {}, QUEUED),
-      this.#job?.outcome === "lost" && el("p.muted", {}, LOST),
+      this.#job && this.#job.outcome !== "running" && el("p.muted", {}, this.#job.outcome === "lost" ? LOST : `It has ended since: ${this.#job.ending}.`),
       details?.sandbox && el("p.muted", {}, asText(details.sandbox)),
       attachments.length && storedAttachments(this.path, this.#call),
     );

@@ -65,7 +65,11 @@ export class DecisionView {
   #askQuestion() {
     const { server, message, schema, url, problem } = this.#call.arguments;
     const asked = Object.entries(schema?.properties ?? {});
-    const fieldFor = (name, about) => field(String(about.title ?? name), about, about.default ?? undefined, { required: schema.required?.includes(name) });
+    const fieldFor = (name, about) => {
+      const required = schema.required?.includes(name);
+      const value = about?.default ?? (required && about?.type === "array" ? [] : undefined);
+      return field(String(about?.title ?? name), about, value, { required });
+    };
     const fields = new Map(asked.map(([name, about]) => [name, fieldFor(name, about)]));
     const address = /^https?:\/\//i.test(url) ? el("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, visible(url)) : url && visible(url);
     const words = el("p.question", { dir: "auto" }, el("strong", {}, `${server} asks: `), visible(String(message)));

@@ -29,7 +29,7 @@ function controlFor(label, schema, value, lines) {
   const fits = (test) => value === undefined || test;
   const [one, many] = [choicesIn(schema), schema.type === "array" && choicesIn(schema.items ?? {})];
   if (one && fits(one.some(([choice]) => choice === value))) return menu(one, value);
-  if (many && fits(Array.isArray(value) && value.every((item) => many.some(([choice]) => choice === item)))) return ticks(label, many, value ?? []);
+  if (many && fits(Array.isArray(value) && value.every((item) => many.some(([choice]) => choice === item)))) return ticks(label, many, value);
   if (value === undefined ? schema.type === "boolean" : typeof value === "boolean") return tick(label, value);
   const isText = value === undefined ? [schema.type].flat().includes("string") : typeof value === "string";
   return isText ? text(label, schema, value, lines) : json(label, schema, value);
@@ -56,7 +56,7 @@ function tick(label, checked) {
 }
 
 function ticks(label, choices, values) {
-  const boxes = choices.map((choice) => tick(titleOf(choice), values.includes(choice[0])));
+  const boxes = choices.map((choice) => tick(titleOf(choice), values?.includes(choice[0])));
   const control = el("fieldset", {}, el("legend", {}, label), boxes.map(({ node }) => node));
   const isUntouched = () => boxes.every(({ control }) => control.checked === control.defaultChecked);
   return { control, node: control, read: () => (isUntouched() ? values : choices.filter((_, index) => boxes[index].read()).map(([value]) => value)) };

@@ -100,7 +100,7 @@ class ServerConnection:
     def status(self) -> ServerStatus:
         if self._clues.is_signing_in and not self.has_ended:
             return ServerStatus("signing_in")
-        if not self._started.done():
+        if not self._started.done() or self._listing.locked():
             return ServerStatus("connecting")
         reason = self._started.result() or self._trouble
         if self._is_retired:
@@ -111,7 +111,7 @@ class ServerConnection:
             return ServerStatus("failed", reason)
         if self.is_spent:
             return ServerStatus("failed", f"The connection to the MCP server {self._name!r} was lost.{self._clues}")
-        return ServerStatus("connecting" if self._listing.locked() else "connected")
+        return ServerStatus("connected")
 
     @property
     def challenge(self) -> Challenge | None:
