@@ -193,11 +193,11 @@ def _request_body(description: Description, entry: Entry, parameters: list[JSONO
     if not entry.data.get("requestBody"):
         return {}
     body = description.resolved(entry.data["requestBody"])
-    body = body | {"content": as_object(body.get("content")) or {"application/json": {}}}
-    schema = _media(description, body)[1]
-    is_empty = (
-        isinstance(schema, dict) and schema.get("properties") == {} and schema.get("additionalProperties") is False
-    )
+    body = {**body, "content": as_object(body.get("content")) or {"application/json": {}}}
+    # Stripe declares an empty form on each GET.
+    schema = flattened(description, _media(description, body)[1])
+    is_empty = not schema.get("properties") and schema.get("additionalProperties") is False
+    is_empty = is_empty and not schema.keys() & {"anyOf", "oneOf", "patternProperties", "items"}
     return {} if is_empty and not body.get("required") else body
 
 

@@ -98,7 +98,7 @@ def build(operation: Operation, arguments: JSONObject, server: httpx.URL, creden
     keys = {_escape(name): _escape(value) for name, value in credentials.query.items()}
     whole_query = "&".join(filter(None, [server.query.decode(), fixed, *_assignments(query, keys)]))
     url = f"{str(server.copy_with(query=None, fragment=None)).rstrip('/')}{path}{'?' * bool(whole_query)}{whole_query}"
-    content = {}
+    content: JSONObject = {}
     if operation.body and arguments.get("body") is not None:
         media_type, content = _content(operation.body, arguments["body"])
         if media_type != "application/json" or "content-type" not in headers:
