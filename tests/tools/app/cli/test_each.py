@@ -166,6 +166,32 @@ def test_a_file_that_would_be_misread_is_refused(tmp_path, name, content, words)
         rows_of(tmp_path / name, content)
 
 
+@pytest.mark.parametrize(
+    ("text", "is_total"),
+    [
+        ("item,price\nPan,1.10\nMug,2.20\nTotal,3.30", True),
+        ("item;price\nPan;1.000,50 €\nMug;\nCup;2,25 €\nSumme:;1.002,75 €", True),
+        ("id,n\n1,4\n2,5\n3,6\nYhteensä,15", True),
+        ("id,n\n1,4\n2,5\n3,6\n,15", True),
+        ("id,n\n1,4\n2,5\n3,6\nTotal,", True),
+        ("firm,n\nShell,4\nBP,5\nTotal,6", False),
+        ("name,n\nAnn,1\nBob,2\nCy,2\nDi,5", False),
+        ("id,n\n1,4\n2,5\n3,6\n3a,7", False),
+    ],
+)
+def test_a_total_is_not_run_and_a_row_that_only_resembles_one_is(tmp_path, capsys, text, is_total):
+    assert len(rows_of(tmp_path / "in.csv", text.encode())) == text.count("\n") - is_total
+    assert ("is the total" in capsys.readouterr().err) == is_total
+
+
+def test_a_header_that_nothing_confirms_is_named(tmp_path, capsys):
+    rows_of(tmp_path / "in.csv", b"Ann,Oslo\nBob,Rome\n")
+    assert "'Ann, Oslo'. If that is data, pass --header 0" in capsys.readouterr().err
+    rows_of(tmp_path / "in.csv", b"Ann,Oslo\nBob,Rome\n", header=1)
+    rows_of(tmp_path / "in.csv", b"id,town\n1,Rome\n")
+    assert not capsys.readouterr().err
+
+
 def test_the_header_and_the_sheet_can_be_named(tmp_path):
     book = xlsx(A=[["a"]], B=[[2024], [7]])
     assert rows_of(tmp_path / "a", book, sheet="b", header=1) == [Row(2, {"2024": "7"})]

@@ -1,6 +1,7 @@
 """The file of ``run --each``: JSON Lines, a JSON list, CSV or a workbook.
 
-A table's header is its first row, or the row under its titles. Where that is in doubt, nothing is run.
+A table's header is its first row, or the row under its titles. Where the table speaks against that, nothing is run.
+Standard error names a header that nothing confirms, and each row that is passed over.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -30,6 +32,9 @@ _SAMPLE_ROWS = 30
 _SAMPLE_CHARS = 20_000
 # A number, an amount, a date or an address, which no column is likely to be called.
 _VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
+_TOTAL = re.compile(
+    r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaa?le?|somme|suma|итого|[合总總][计計])\W*"
+)
 _HEADER_ADVICE = "Pass --header with the number of the header's line, or --header 0 if there is none."
 
 Table: TypeAlias = Sequence[tuple[int, list[str]]]
@@ -153,9 +158,10 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
     for name, count in Counter(names).items():
         if name and count > 1:
             raise ValueError(f"the header on line {header} has {name!r} twice. Give each column a name of its own")
-    for number, cells in table:
-        if number <= header:
-            continue
+    data = [row for row in table if row[0] > header]
+    if data and _is_total([cells for _, cells in data]):
+        click.echo(f"Line {data.pop()[0]} is the total of the rows above it, and is passed over.", err=True)
+    for number, cells in data:
         fields = {}
         for column, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1):
             if name:
@@ -166,6 +172,25 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
                     f"Name every column, and quote values that hold the delimiter. {_HEADER_ADVICE}"
                 )
         yield Row(number, fields)
+
+
+def _is_total(rows: list[list[str]]) -> bool:
+    """Whether the last row adds up the others. That alone may be chance, so it must also be labelled as a total is."""
+    columns = [[cell.strip() for cell in column] for column in zip_longest(*rows, fillvalue="")]
+    *names, label = columns[0]
+    is_named = any(_TOTAL.fullmatch(column[-1]) for column in columns)
+    # In any language, a total has no id or date of its own.
+    has_no_id = len(names) > 2 and not _VALUE.fullmatch(label) and all(map(_VALUE.fullmatch, names))
+    return (is_named and has_no_id) or ((is_named or has_no_id) and any(map(_adds_up, columns)))
+
+
+def _adds_up(column: list[str]) -> bool:
+    for point in ".,":
+        with suppress(ValueError):
+            *parts, total = (float(re.sub(rf"[^\w{point}-]", "", cell or "0").replace(",", ".")) for cell in column)
+            if total and abs(sum(parts) - total) < 0.006:  # It may be rounded to cents.
+                return True
+    return False
 
 
 def _header_line(table: Table) -> int:
@@ -193,4 +218,7 @@ def _header_line(table: Table) -> int:
             raise ValueError(
                 f"line {table[0][0]} looks like data and not a header, as it has {name!r}. {_HEADER_ADVICE}"
             )
+    if not names_values(0):
+        taken = f"Line {table[0][0]} is taken for the header, since a table of only words cannot show if it has one"
+        click.echo(f"{taken}: {', '.join(rows[0])[:200]!r}. If that is data, pass --header 0.", err=True)
     return table[0][0]
