@@ -7,6 +7,7 @@ from email.message import EmailMessage
 
 import pptx
 import pytest
+from aspose.email_foss.msg import MapiMessage
 from mcp import types
 
 from agent_core import Media, PromptError
@@ -106,6 +107,25 @@ def test_mail_has_its_headers_text_and_attachments():
     found = sections(mail.as_bytes())
     assert found[""] == "From: ann@example.com\nSubject: Grüße\n\nCafé **closed**"
     assert "closes in March" in found["attachment a.docx"] and found["attachment b.bin"].startswith("Not read")
+
+
+def test_outlooks_mail_is_read_with_what_is_attached():
+    mail = MapiMessage.create("Grüße", "Café closed")
+    mail.add_recipient("ann@example.com")
+    mail.add_attachment("a.docx", MINUTES)
+    mail.add_embedded_message_attachment(MapiMessage.create("Earlier", "Café open"), filename="b.msg")
+    found = sections(mail.to_bytes())
+    assert all(words in found[""] for words in ("ann@example.com", "Subject: Grüße", "\n\nCafé closed"))
+    assert "closes in March" in found["attachment a.docx"] and "Not read" in found["attachment b.msg"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "texts"),
+    [("cp1252", ["Café", "£5", "à", "3 \xd7 4", "è vero", "¥300", "ação"]), ("cp1251", ["Привет", "Иван, 5", "5 руб"])],
+)
+def test_a_few_words_keep_their_alphabet(encoding, texts):
+    for text in (form.format(text) for text in texts for form in ("{}\n", "id,text\r\n1,{}\r\n")):
+        assert reader.decode(text.encode(encoding)) == (text, encoding)
 
 
 def test_a_pdf_form_has_its_values():

@@ -135,7 +135,6 @@ def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     from email import message_from_bytes, policy
 
     message = message_from_bytes(content, policy=policy.default)
-    lines = [f"{name}: {message[name]}" for name in ("From", "To", "Cc", "Date", "Subject") if message[name]]
     text, attached = "", []
     if body := message.get_body(("plain", "html")):
         payload: Any = body.get_payload(decode=True)
@@ -149,8 +148,23 @@ def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
             attached.append((part.get_filename("message.eml"), part.get_content().as_bytes()))
         elif part is not body and part.get_filename():
             attached.append((part.get_filename(), part.get_payload(decode=True) or b""))
-    whole = "\n".join([*lines, "", *text.splitlines()])
-    return whole.encode(errors="replace").decode(), attached
+    return _letter(message, text), attached
+
+
+def outlook_mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
+    """The same for a .msg file. The library gives no data for a message or an object that Outlook has embedded."""
+    from aspose.email_foss import cfb, msg
+
+    message = msg.MapiMessage.from_msg_document(msg.MsgDocument.from_reader(msg.MsgReader(cfb.CFBReader(content))))
+    unread = b"Not read: it is embedded in Outlook's own format, or only linked. Save it as a file of its own."
+    attached = [(each.filename or "with no name", each.data or unread) for each in message.attachments]
+    text = message.body or from_html(message.body_html or "") or "[It has no text, or only RTF, which is not read.]"
+    return _letter(message.to_email_message(), text), attached
+
+
+def _letter(headers: Any, text: str) -> str:
+    lines = [f"{name}: {headers[name]}" for name in ("From", "To", "Cc", "Date", "Subject") if headers[name]]
+    return "\n".join([*lines, "", *text.splitlines()]).encode(errors="replace").decode()
 
 
 def from_html(html: str) -> str:

@@ -32,7 +32,10 @@ NOT_TEXT = "it is neither text nor a document that can be read"
 
 _MAX_MAIL_DEPTH = 5
 # Without a list, short texts are taken for rare encodings.
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932 gb18030 cp949"
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 gb18030 cp949"
+# cp1251 is on it only for a text that can have a Cyrillic word, or a lone "é" or "£" would be taken for a letter of it.
+_CYRILLIC_WORD = re.compile(rb"(?<![A-Za-z])[\xc0-\xff]{2}")
+_OUTLOOK_STREAM = "__properties_version1.0".encode("utf-16-le")
 _OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 _NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|metadata|nbformat)"')
 _NOTEBOOK_KEY = re.compile(rb'"(?:cell_type|nbformat)"\s*:')
@@ -68,7 +71,8 @@ def decode(content: bytes) -> tuple[str, str]:
     """A text file's text, with its own line ends, and its encoding."""
     import chardet
 
-    guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS.split())["encoding"]
+    candidates = _ENCODINGS.split() + ["cp1251"] * bool(not content.isascii() and _CYRILLIC_WORD.search(content))
+    guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=candidates)["encoding"]
     encoding = "utf-8" if guess in (None, "ascii") else codecs.lookup(guess or "").name
     try:
         text = content.decode(encoding)
@@ -156,16 +160,18 @@ def _sections(kind: Kind, content: bytes, seconds: float, depth: int) -> Iterato
     elif kind == "notebook":
         yield from formats.notebook(decode(content)[0])
     elif kind == "mail":
-        yield from _mail(content, seconds, depth)
-    elif (format := _office_format(content)) in ("xlsx", "ods"):
+        require_extra("Reading mail", "documents", "html_to_markdown")
+        yield from _mail(*formats.mail(content), seconds, depth)
+    elif (format := _office_format(content)) == "msg":
+        require_extra("Reading Outlook's mail", "documents", "aspose.email_foss", "html_to_markdown")
+        yield from _mail(*formats.outlook_mail(content), seconds, depth)
+    elif format in ("xlsx", "ods"):
         yield from formats.workbook(content, seconds)
     else:
         yield from formats.slides(content) if format == "pptx" else formats.prose(content)
 
 
-def _mail(content: bytes, seconds: float, depth: int) -> Iterator[Section]:
-    require_extra("Reading mail", "documents", "html_to_markdown")
-    text, attached = formats.mail(content)
+def _mail(text: str, attached: list[tuple[str, bytes]], seconds: float, depth: int) -> Iterator[Section]:
     yield Section("", text)
     for name, inner in attached:
         try:
@@ -191,6 +197,8 @@ def _office_format(content: bytes) -> str:
 
     if format := anydoc.format_from_bytes(content):
         return format
+    if _OUTLOOK_STREAM in content:
+        return "msg"
     if "EncryptedPackage".encode("utf-16-le") in content:
         raise ValueError("it needs a password")
     raise NotTextError(NOT_TEXT)
