@@ -115,6 +115,7 @@ def rows_of(path, content, **options):
         b'\xef\xbb\xbfid,text\r\n1,"a, b\r\nc"\r\n2',
         b'\nsep=;\nid;text;\n1;"a, b\nc";\n;;\n2;;\n',
         b'id\ttext\n1\t"a, b\nc"\n\n2\t\n',
+        b'```csv\nid,text\n1,"a, b\nc"\n2,\n```\n',
         b' id , text\n1, "a, b\nc"\n2, \n',
     ],
 )

@@ -28,6 +28,7 @@ MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30
 _USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
+_FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
 _SAMPLE_ROWS = 30
 _SAMPLE_CHARS = 20_000
 # A number, an amount, a date or an address, which no column is likely to be called.
@@ -111,6 +112,8 @@ def _sheet(content: bytes, name: str | None) -> Table:
 def _cells(text: str, usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
     from clevercsv import Detector
 
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1] + fenced[2]  # The lines keep their numbers.
     before = 0
     if note := _DELIMITER_NOTE.match(text):
         delimiter, before, text = note[1], note[0].count("\n"), text[note.end() :]
