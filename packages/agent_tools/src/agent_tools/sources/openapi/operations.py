@@ -188,8 +188,8 @@ def _request_body(description: Description, entry: Entry, parameters: list[JSONO
         required = [name for name, data in fields.items() if data.get("required") is True]
         has_file = any(is_file(data) or is_file(as_object(data.get("items"))) for data in fields.values())
         media_type = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
-        schema = {"type": "object", "properties": fields, "required": required}
-        return {"required": bool(required), "content": {media_type: {"schema": schema, "encoding": fields}}}
+        form = {"type": "object", "properties": fields, "required": required}
+        return {"required": bool(required), "content": {media_type: {"schema": form, "encoding": fields}}}
     if not entry.data.get("requestBody"):
         return {}
     body = description.resolved(entry.data["requestBody"])
