@@ -56,7 +56,7 @@ def test_the_main_flows_in_firefox(firefox, tmp_path):
         find(".attachment")
         find("#text").send_keys("Order", Keys.ENTER)
         find("button", "Edit").click()
-        find(".decision label:nth-child(2) textarea").send_keys(Keys.END, Keys.BACKSPACE)
+        find(".decision .field:nth-child(2) input").send_keys(Keys.END, Keys.BACKSPACE)
         find("button", "Approve edited call").click()
         find(".badge", "done")
         firefox.refresh()

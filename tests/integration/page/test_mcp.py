@@ -1,9 +1,7 @@
 """MCP servers on the page: their state, signing in, and their questions."""
 
-import webbrowser
 from urllib.parse import urlsplit
 
-import pytest
 from mcp import types
 from mcp.client.oauth import InMemoryOAuthStore, OAuthApp
 from mcp.server import mcpserver
@@ -74,11 +72,8 @@ def test_a_question_is_a_form_or_a_link_and_a_wrong_answer_leaves_it_waiting(sta
     assert results == [f"accept {answer}", "accept None", "decline None"]
 
 
-@pytest.mark.parametrize("auth", ["each owner", "oauth"])
-def test_the_link_signs_in_by_way_of_another_site(start, stack, server, url, auth, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(webbrowser, "open", lambda address: None)
-    if auth != "oauth":
-        auth = OAuthApp("shop", store=InMemoryOAuthStore())
+def test_the_link_signs_in_by_way_of_another_site(start, stack, server, url):  # noqa: F811
+    auth = OAuthApp("shop", store=InMemoryOAuthStore())
     group = stack.enter_context(MCPServer.http("wiki", url, auth=auth, needs_approval=False))
     page = start(PacedModel(call("wiki__who"), "Done"), [group], deps=lambda owner: "ada")
 

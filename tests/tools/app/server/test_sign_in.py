@@ -45,6 +45,18 @@ def test_only_the_owner_and_tab_that_began_finish_and_nobody_signs_in_for_all(tm
         assert servers(bob, "needs_sign_in", "signing_in")[0]["tools"] == []
 
 
+def test_the_link_frees_a_turn_that_waits_for_the_browser_of_a_single_user(tmp_path, url, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(webbrowser, "open", lambda address: None)
+    model = PacedModel("Hello")
+    with MCPServer.http("wiki", url, auth="oauth", wait=60) as group, running_app(tmp_path, model, [group]) as client:
+        client.post(f"{(path := client.new())}/messages", json={"text": "Hi"})
+        assert servers(client, "signing_in")[0]["can_sign_in"]
+        callback = callback_for(client.post("/api/sign-in", json=BEGUN).json()["url"], "ada")
+        client.post("/api/sign-in", json=BEGUN | {"callback": callback}).raise_for_status()
+        client.settled(path)
+        assert "wiki__ada" in model.offered()
+
+
 def test_serve_signs_in_by_the_link_without_a_terminal(tmp_path, server, url):  # noqa: F811
     (tmp_path / "mcp.json").write_text(json.dumps({"servers": {"wiki": {"url": url}}}))
     home = dict.fromkeys(["HOME", "XDG_CONFIG_HOME", "APPDATA"], str(tmp_path / "home"))
