@@ -59,7 +59,7 @@ def path_of(page):
     return "/api/conversations/" + page.url.partition("#c=")[2]
 
 
-def axe_faults(page, themes=("light", "dark")):
+def axe_faults(page, themes=("dark", "light")):
     """What axe finds serious on the screen as it stands. The theme None is the present one."""
     if not page.evaluate("'axe' in window"):
         page.evaluate(AXE.read_text())

@@ -38,7 +38,7 @@ def test_a_result_opens_at_its_hit_in_whichever_version_that_is(start):
     expect(page.locator(".hit img")).to_be_in_viewport()
     chat.edit(0, "Start again")
     box.fill("runs")
-    expect(result).to_contain_text("In another version")
+    expect(result).to_contain_text("runwayIn another version")
     result.click()
     expect(page.locator("mark")).to_have_text(["running"])
     expect(page.locator("mark")).to_be_in_viewport()

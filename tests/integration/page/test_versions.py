@@ -132,7 +132,7 @@ def test_a_form_for_one_version_s_call_is_not_offered_for_another_s(start):
     expect(page.locator(".gist")).to_have_text("tea")
     expect(button(page, "Approve edited call")).to_have_count(0)
     button(page, "Edit").click()
-    expect(page.locator(".decision textarea").first).to_have_value("tea")
+    expect(page.get_by_label("item", exact=True)).to_have_value("tea")
 
 
 def test_images_of_one_size_in_two_versions_are_not_taken_for_each_other(start):
