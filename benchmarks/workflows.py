@@ -4,7 +4,12 @@
     python benchmarks/workflows.py langgraph     # with langgraph and langgraph-checkpoint-sqlite installed
     python benchmarks/workflows.py idle
 
-Each step adds one to a number, and is on the disk before the next begins. Times are the process's CPU, of all threads.
+Each step adds one to a number, and is on the disk before the next begins: both use SQLite's WAL with synchronous=FULL.
+Each is timed through its sync and its async interface. A job's time includes making its conversation or thread, and
+leaves out imports, compiling and opening the database. Times are the process's CPU, of all threads.
+
+The step is the cheapest kind that each interface takes: a plain function for LangGraph's ``invoke``, and otherwise a
+coroutine function.
 """
 
 import asyncio
@@ -20,7 +25,7 @@ from typing import TypedDict
 SLEEPING_JOBS = 100_000
 
 
-def ours(path):
+def ours(path, runner):
     from agent_tools import Conversations, ToolContext, tool, workflow
 
     @tool(idempotent=True)  # As every node of LangGraph must be: one that a crash interrupts runs again.
@@ -35,31 +40,51 @@ def ours(path):
         return number
 
     store = Conversations(count, path)
-    return lambda steps: store.create().send(steps).output
+    yield "sync", lambda steps: store.create().send(steps).output
+    yield "async", lambda steps: runner.run(store.create().asend(steps)).output
 
 
-def langgraph(path):
+def langgraph(path, runner):
+    import aiosqlite
     from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
     from langgraph.graph import END, START, StateGraph
 
     class State(TypedDict):
         number: int
         steps: int
 
-    builder = StateGraph(State)
-    builder.add_node("add_one", lambda state: {"number": state["number"] + 1})
-    builder.add_edge(START, "add_one")
-    builder.add_conditional_edges("add_one", lambda state: "add_one" if state["number"] < state["steps"] else END)
-    graph = builder.compile(checkpointer=SqliteSaver(sqlite3.connect(path, check_same_thread=False)))
+    def add_one(state):
+        return {"number": state["number"] + 1}
 
-    def run(steps):
+    def route(state):
+        return "add_one" if state["number"] < state["steps"] else END
+
+    def as_async(function):
+        async def twin(state):
+            return function(state)
+
+        return twin
+
+    def compiled(node, edge, saver):
+        builder = StateGraph(State).add_node("add_one", node).add_edge(START, "add_one")
+        return builder.add_conditional_edges("add_one", edge).compile(checkpointer=saver)
+
+    def run(invoke, steps):
         config = {"configurable": {"thread_id": uuid.uuid4().hex}, "recursion_limit": steps + 1}
-        return graph.invoke({"number": 0, "steps": steps}, config, durability="sync")["number"]
+        return invoke({"number": 0, "steps": steps}, config, durability="sync")
 
-    return run
+    async def async_saver():
+        return AsyncSqliteSaver(await aiosqlite.connect(path))
+
+    graph = compiled(add_one, route, SqliteSaver(sqlite3.connect(path, check_same_thread=False)))
+    yield "sync", lambda steps: run(graph.invoke, steps)["number"]
+    graph = compiled(as_async(add_one), as_async(route), saver := runner.run(async_saver()))
+    yield "async", lambda steps: runner.run(run(graph.ainvoke, steps))["number"]
+    runner.run(saver.conn.close())
 
 
-def measure(run):
+def measure(interface, run):
     run(10)
     for steps, repeats in ((10, 31), (1000, 3), (4000, 1)):
         seconds = []
@@ -68,7 +93,7 @@ def measure(run):
             assert run(steps) == steps
             seconds.append(time.process_time() - began)
         median = statistics.median(seconds) * 1000
-        print(f"{steps:>5} steps: {median:8.1f} ms, {median / steps:.2f} ms a step")
+        print(f"{interface:>5} {steps:>5} steps: {median:8.1f} ms, {median / steps:.2f} ms a step")
 
 
 async def idle(path):
@@ -100,4 +125,6 @@ if __name__ == "__main__":
         if sys.argv[1:] == ["idle"]:
             asyncio.run(idle(path))
         else:
-            measure({"ours": ours, "langgraph": langgraph}[sys.argv[1]](path))
+            with asyncio.Runner() as runner:
+                for each in {"ours": ours, "langgraph": langgraph}[sys.argv[1]](path, runner):
+                    measure(*each)

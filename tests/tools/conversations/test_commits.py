@@ -1,11 +1,13 @@
 """What a turn commits, and when. tests/integration/test_postgres.py runs these too."""
 
+import asyncio
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 from agent_core import Hook, ModelFinished
-from agent_tools import ToolCall, ToolContext, ToolGroup, calls, tool
+from agent_tools import ToolCall, ToolContext, ToolGroup, calls, tool, workflow
 from agent_tools.conversations import ConversationBusyError
 from agent_tools.conversations.sql.database import Database
 from tests.support.waiting import until
@@ -114,3 +116,57 @@ def test_a_later_turn_sees_what_was_done_elsewhere_since_the_last(opened):
     assert chat.send("2").context.state["shop.step"] == 2
     elsewhere.send("3")
     assert texts(chat.send("4").context) == ["1", "One", "2", "Two", "3", "Three", "4", "Four"]
+
+
+def counting(step, between=None):
+    @workflow
+    async def count(steps: int, context: ToolContext) -> None:
+        for number in range(steps):
+            await context.call(step, {"number": number})
+            if between:
+                await between()
+
+    return count
+
+
+def statuses(chat):
+    return [call.status for call in calls(chat.context) if call.parent]
+
+
+@pytest.mark.parametrize(("idempotent", "each"), [(True, 1), (False, 2)])
+def test_a_step_begins_only_once_it_and_all_before_it_are_committed(opened, commits, idempotent, each):
+    @tool(idempotent=idempotent)
+    async def step(number: int) -> None:
+        assert statuses(chat) == ["ok"] * number + ["pending"]
+
+    chat = opened(agent=counting(step)).open("a")
+    commits.clear()
+    chat.send(9)
+    assert (statuses(chat), len(commits)) == (["ok"] * 9, 2 + 9 * each)
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_step_is_committed_when_its_workflow_awaits_something_else(opened, idempotent):
+    async def look():
+        if idempotent:
+            await asyncio.to_thread(until, lambda: statuses(chat) == ["ok"])
+        seen.append(statuses(chat))
+
+    seen, step = [], tool(lambda number: 1, name="step", idempotent=idempotent)
+    chat = opened(agent=counting(step, look)).open("a")
+    chat.send(1)
+    assert seen == [["ok"]]
+
+
+def test_a_late_checkpoint_that_fails_stops_the_run_before_the_next_step():
+    class Failing(Hook):
+        async def on_checkpoint(self, run):
+            if made and not failed:
+                failed.append(1)
+                raise OSError("Disk full")
+
+    made, failed = [], []
+    job = counting(tool(lambda number: made.append(number), name="step", idempotent=True), partial(asyncio.sleep, 0.01))
+    with pytest.raises(OSError, match="Disk full"):
+        job.copy(hooks=[Failing()]).run(2)
+    assert made == [0]

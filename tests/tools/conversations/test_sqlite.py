@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import subprocess
 import sys
+import threading
 import traceback
 from contextlib import closing, contextmanager
 
@@ -11,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from agent_core import Agent, ConfigurationError
+from agent_core.extend import run_sync
 from agent_core.testing import ScriptedModel
 from agent_tools import Conversations, ToolCall, ToolContext, calls, tool
 from agent_tools.conversations import StoreError
@@ -137,7 +139,8 @@ def test_the_databases_work_for_inner_calls_grows_no_faster_than_their_number(op
 
 
 @pytest.mark.parametrize("writer", ["this store", "another store", "another program"])
-def test_a_turn_that_waits_for_a_writer_leaves_the_event_loop_free(opened, tmp_path, writer):
+@pytest.mark.parametrize("sync", [False, True])
+def test_a_turn_that_waits_for_a_writer_leaves_the_event_loop_free(opened, tmp_path, writer, sync):
     @contextmanager
     def as_another_program():
         with closing(sqlite3.connect(tmp_path / "chats.db")) as connection:
@@ -146,12 +149,16 @@ def test_a_turn_that_waits_for_a_writer_leaves_the_event_loop_free(opened, tmp_p
 
     async def main():
         with writers[writer]():
-            turn = asyncio.create_task(chat.asend("Again"))
+            turn = asyncio.create_task(asyncio.to_thread(chat.send, "Again") if sync else chat.asend("Again"))
             await asyncio.sleep(0.1)
+            assert run_sync(own_thread()) is shared_loop  # A job goes elsewhere if that loop is blocked.
             assert not turn.done()
         return await turn
 
-    store = opened("One", "Two")
+    async def own_thread():
+        return threading.current_thread()
+
+    store, shared_loop = opened("One", "Two"), run_sync(own_thread())
     writers = {"this store": store._store.database.writing, "another store": opened()._store.database.writing}
     writers["another program"], chat = as_another_program, store.open("a")
     chat.send("Hello")

@@ -118,3 +118,32 @@ def test_a_signal_saves_a_job_from_a_purge_and_an_erased_job_leaves_nothing_due(
     before = time.time()
     store.open("signalled", owner="ann").signal("word", "private")
     assert (store.purge(before=before), store.erase(owner="ann"), store.run_due()) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("work", ["message", "wait"])
+def test_a_turn_that_nobody_asked_for_runs_nothing_without_the_deps_of_the_last(opened, work):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        seen.append(context.deps)
+        if text == "wait":
+            await context.wait_for("go")
+
+    seen, store = [], opened(agent=job)
+    chat = store.open("a")
+    chat.send(work, deps="ada")
+    chat.signal("go") if work == "wait" else chat.enqueue("again")
+    store.run_due()
+    assert (chat.status, "turn_options" in chat.error, seen, store.run_due()) == ("failed", True, ["ada"], 0)
+    chat.resume(deps="ada")
+    store.run_due(turn_options=lambda chat: {"deps": "ada"})
+    assert (chat.status, chat.queued, seen) == ("idle", [], ["ada", "ada"])
+
+
+def test_a_conversation_whose_last_message_had_no_deps_needs_none(opened):
+    store = opened("One", "Two", "Three")
+    chat = store.open("a")
+    chat.send("1", deps="ada")
+    chat.send("2")
+    chat.enqueue("3")
+    store.run_due()
+    assert texts(chat.context)[-1] == "Three"

@@ -51,6 +51,8 @@ class LoopThread(threading.Thread):
         super().__init__(name="agent-core", daemon=True)
         self.waits_for: set[object] = set()
         """The jobs that code on this loop has begun through the sync API. They block it."""
+        self.calls = 0
+        """How often other threads have given it something to do."""
         self._closing = False
         if _is_under_gevent():
             _keep_loops_apart()
@@ -69,6 +71,7 @@ class LoopThread(threading.Thread):
         ``call_soon_threadsafe`` ignores any OSError while it wakes the loop, so it could swallow the TimeoutError of a
         signal handler.
         """
+        self.calls += 1
         if os.name != "posix":
             self.loop.call_soon_threadsafe(callback)
             return
@@ -105,6 +108,15 @@ def own_thread() -> LoopThread | None:
     if not isinstance(thread, LoopThread):
         return None
     return thread
+
+
+def sole_use_of_loop() -> Callable[[], bool]:
+    """Gives a test of whether the loop has still no work but this task's, which is that of a sync caller."""
+    thread = own_thread()
+    if thread is None or len(asyncio.all_tasks()) > 1:
+        return lambda: False
+    calls = thread.calls
+    return lambda: thread.calls == calls
 
 
 def choose(job: object, tried: Collection[LoopThread]) -> LoopThread:

@@ -13,7 +13,7 @@ from functools import cached_property
 from math import isqrt
 from typing import Any
 
-_SMALL = 256
+_SMALL = 48
 
 
 def changed_state(state: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -29,11 +29,11 @@ def state_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[s
         return {}
     if isinstance(before, _LargeState) and isinstance(after, _LargeState) and before.shared is after.shared:
         old, new = before.recent, after.recent
-        keys = [key for key in old | new if old.get(key, ...) is not new.get(key, ...)]
+        keys = [key for key, value in new.items() if old.get(key, ...) is not value] + list(old.keys() - new.keys())
     else:
         before, after = _as_dict(before), _as_dict(after)
         keys = [key for key in before | after if before.get(key) is not after.get(key)]
-    return {key: after.get(key) for key in keys if before.get(key) != after.get(key)}
+    return {key: value for key in keys if (value := after.get(key)) != before.get(key)}
 
 
 def keys_under(state: Mapping[str, Any], *prefixes: str) -> list[str]:
@@ -108,6 +108,15 @@ class _LargeState(Mapping[str, Any]):
         if self.recent[key] is None:
             raise KeyError(key)
         return self.recent[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The inherited ``get`` and ``in`` raise and catch an error for each key that is missing."""
+        if key not in self.recent:
+            return self.shared.values.get(key, default)
+        return default if self.recent[key] is None else self.recent[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return self.recent[key] is not None if key in self.recent else key in self.shared.values
 
     def __iter__(self) -> Iterator[str]:
         return iter(_as_dict(self))

@@ -8,7 +8,7 @@ from .._internal.arguments import explains_arguments
 from .._internal.bridge import MaybeAwaitable, Waiter, call_back, in_thread, resolve
 from .._internal.extras import require_extra
 from .._internal.jsonio import StaticList, json_text, parse_json, well_formed
-from .._internal.loops import require_loop
+from .._internal.loops import require_loop, sole_use_of_loop
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, relay
@@ -43,6 +43,7 @@ __all__ = [
     "revised_by",
     "schema_feature",
     "signature_of",
+    "sole_use_of_loop",
     "telemetry",
     "well_formed",
 ]

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
 from agent_core.extend import Events, run_sync
-from agent_core.extend.plumbing import Waiter, explains_arguments, in_thread
+from agent_core.extend.plumbing import Waiter, explains_arguments, in_thread, sole_use_of_loop
 
 from ..records.pending import open_calls
 from ..runtime.decisions import approve, deny, supply
@@ -95,9 +95,8 @@ class Conversation(Generic[OutputT]):
 
     async def asend(self, input: Any, **options: Unpack[TurnOptions]) -> Result[OutputT]:
         """Like ``send``, for async code."""
-        async with aclosing(
-            self._attend(TurnRequest(input, options, streaming=False, replacing=self._replacing))
-        ) as events:
+        request = TurnRequest(input, options, streaming=False, replacing=self._replacing, is_alone=sole_use_of_loop())
+        async with aclosing(self._attend(request)) as events:
             async for event in events:
                 if isinstance(event, RunFinished):
                     result = event.result

@@ -20,7 +20,8 @@ from .info import Ref
 
 if TYPE_CHECKING:
     from .conversation import Conversation
-    from .sql.store import Standing, Store
+    from .sql.reading import Standing
+    from .sql.store import Store
 
 _JOB = f"{INBOX}job."
 

@@ -1,20 +1,20 @@
 """Runs one turn of a stored conversation, here or on Temporal: claims it, saves each checkpoint, and lets it go.
 
-A call is committed as started before it runs. A step that the database did not take is kept and saved later. An edit
-or a regenerate changes nothing until its first message is saved, in the transaction that sets the old version aside.
+A call is committed as started before it runs. The event loop waits for no lock, and for the disk only while a sync
+caller's turn is all that it has to do. A step that the database did not take is kept and saved later. An edit or a
+regenerate changes nothing until its first message is saved, in the transaction that sets the old version aside.
 """
 
 from __future__ import annotations
 
 import asyncio
-import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import evolve
 
@@ -36,12 +36,13 @@ from agent_core import (
     Usage,
 )
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import Emit, resolve
+from agent_core.extend.plumbing import Emit
 from agent_core.extend.storage import ModelCall, added_charges, state_changes, turn_model
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
 from ..records.pending import open_calls
+from ..runtime.waits import INBOX
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
@@ -49,12 +50,16 @@ from .jobs import KeptJob
 from .queue import Queued, due_at, has_key, is_cut_off, keeping_key, queued
 from .recording import MAX_ERROR_CHARS, Record, Recorder
 from .sql import saving
-from .sql.rows import Head
+from .sql.database import WouldWaitError, at_once
+from .sql.reading import Standing
+from .sql.rows import Head, new_token
 from .sql.saving import Admit, Branch, Ending, Step
-from .sql.store import Standing, Store
+from .sql.store import Store
 from .threads import call_in
 from .turns import EXTRA_INSTRUCTIONS, EventReader, TurnOptions, TurnRequest
 from .versions import Replacement
+
+T = TypeVar("T")
 
 # PostgreSQL frees the locks of a process a moment after it has died.
 _PATIENCE_SECONDS = 0.5
@@ -63,12 +68,18 @@ _OUTAGE_SECONDS = 20.0
 _RETRY_SECONDS = 0.2
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
 
+_HAD_DEPS = f"{INBOX}had_deps"
+_NO_DEPS = (
+    "Nothing was run: the conversation's last turn had deps, which are never stored. Give the worker turn_options= to "
+    "make them, then resume the conversation with deps=."
+)
+
 _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
 
 class _Saving(Hook):
     async def on_checkpoint(self, run: Run) -> None:
-        await resolve(_current.get().checkpoint(run))
+        await _current.get().checkpoint(run)
 
 
 class _ExtraInstructions(Hook):
@@ -128,9 +139,12 @@ class SavingAgent:
 
 
 class TurnRunner:
-    def __init__(self, agent: SavingAgent, store: Store, ref: Ref, emit: Emit) -> None:
-        self.token = secrets.randbits(62) | 1 << 62
+    def __init__(
+        self, agent: SavingAgent, store: Store, ref: Ref, emit: Emit, is_alone: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.token = new_token()
         self._agent, self._store, self._ref, self._emit = agent, store, ref, emit
+        self._is_alone = is_alone
         self._saving = asyncio.Lock()
         self._stopped = self._abandoned = self._has_saved = False
         self._task: asyncio.Task[Result[Any]] | None = None
@@ -151,6 +165,8 @@ class TurnRunner:
         self._is_due = False
         self._answering: str | None = None
         """The state key of the queued message that is the turn's input, until that is in the log."""
+        self._notes: dict[str, Any] = {}
+        """Changes to the state that go with the turn's first save."""
         self._key: str | None = None
         """The request's, until the turn's first message is in the log."""
         self.due: float | None = None
@@ -175,6 +191,14 @@ class TurnRunner:
         self._status, self._ending = head.status if claimed else "running", Ending(head.status, head.error)
         self._found, self._is_due = head, is_due
 
+    async def _in_store(self, work: Callable[[], T], then: Callable[[T], object] = lambda _: None) -> T:
+        """Handing a transaction to a thread costs more than the transaction, and is needless if nobody else waits."""
+        if self._store.database.is_local and self._is_alone():
+            with suppress(WouldWaitError):
+                then(result := at_once(work))
+                return result
+        return await self._store.database.threads.run(work, then)
+
     def _adopt(self, token: int) -> None:
         self.token = token
 
@@ -182,9 +206,7 @@ class TurnRunner:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return await self._store.database.threads.run(
-                    partial(saving.claim, self._store, self._ref, self.token, admit)
-                )
+                return await self._in_store(partial(saving.claim, self._store, self._ref, self.token, admit))
             except ConversationBusyError:
                 if time.monotonic() > deadline:
                     raise
@@ -201,7 +223,7 @@ class TurnRunner:
                     with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
                         ending = ending._replace(due=self.due)
                         end = partial(saving.end_turn, self._store, self._ref, self.token, ending, self._records)
-                        await self._store.database.threads.run(end)
+                        await self._in_store(end)
         finally:
             await self._store.database.release(self.token)
 
@@ -224,6 +246,7 @@ class TurnRunner:
         if (request.is_due and not self._has_work()) or (request.key and has_key(self._saved, request.key)):
             self._emit(Snapshot(self._saved))
             return Result(None, "", "cancelled", Usage(), self._saved)
+        self._note_deps(request)
         if request.replacing:
             await self._go_back(request.replacing, has_input=request.input is not None)
         self._ending, self._key = Ending("unfinished"), request.key
@@ -237,6 +260,15 @@ class TurnRunner:
             raise
         self._ending = Ending(_STATUS_AFTER.get(result.status, "unfinished"))
         return result
+
+    def _note_deps(self, request: TurnRequest) -> None:
+        """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""
+        has_deps, had_deps = request.options.get("deps") is not None, _HAD_DEPS in self._saved.state
+        if request.is_due and had_deps and not has_deps:
+            self.fail(error := ConfigurationError(_NO_DEPS))
+            raise error
+        if has_deps != had_deps and (has_deps or request.input is not None):
+            self._notes[_HAD_DEPS] = has_deps or None
 
     def _has_work(self) -> bool:
         """Another worker may have done it since this one looked."""
@@ -285,7 +317,7 @@ class TurnRunner:
         position = replacement.position(self._saved.messages, has_input)
         if position < len(self._saved.messages):  # Otherwise there is no answer yet, and so nothing to replace.
             branch = partial(saving.branch, self._store, self._ref, self._saved, position)
-            self._branch, start = await self._store.database.threads.run(branch)
+            self._branch, start = await self._in_store(branch)
             self._saved = start.with_state(replacement.state)
 
     async def _work(self, request: TurnRequest) -> Result[Any]:
@@ -313,20 +345,20 @@ class TurnRunner:
     def keep_job(self, name: str, title: str, stop: Callable[[], object]) -> Callable[[JSONObject], None]:
         return KeptJob(self._store, self._ref, name, title, stop).end
 
-    def checkpoint(self, run: Run) -> Awaitable[None] | None:
+    async def checkpoint(self, run: Run) -> None:
         self._run = self._run or run
         if run is not self._run:  # A tool may run the same agent on a context of its own.
-            return None
+            return
+        if self._notes and run.context is not self._saved:
+            run.set_state(self._notes)
+            self._notes = {}
         if (self._answering or self._key) and len(run.context.messages) > len(self._saved.messages):
             self._take_from_queue(run)
             if self._key:
                 run.set_state(keeping_key(run.context, self._key))
                 self._key = None
         if run.context is self._saved and not (self._failed or self._abandoned or self._saving.locked()):
-            return None
-        return self._save_in_turn(run)
-
-    async def _save_in_turn(self, run: Run) -> None:
+            return
         async with self._saving:
             if self._abandoned:
                 raise asyncio.CancelledError
@@ -347,7 +379,7 @@ class TurnRunner:
             context, began = run.context, time.monotonic()
             step = self._step_to(context)
             try:
-                await self._store.database.threads.run(partial(self._write, step), partial(self._took, run, step))
+                await self._in_store(partial(self._write, step), partial(self._took, run, step))
                 return
             except StoreError as error:
                 self._give_up_at = self._give_up_at or began + _OUTAGE_SECONDS
@@ -391,9 +423,10 @@ class TurnRunner:
         """The database has the step now."""
         context, self._status = step.after, step.status
         # A sub-agent's call may have ended after the context was taken, and then its charge comes with the next step.
-        saved = Counter(step.charges)
-        saved.subtract(record.charge for record in step.records if record.charge)
-        self._records[: len(step.records)] = [r for r in step.records if r.charge and saved[r.charge] < 0]
+        if step.records:
+            saved = Counter(step.charges)
+            saved.subtract(record.charge for record in step.records if record.charge)
+            self._records[: len(step.records)] = [r for r in step.records if r.charge and saved[r.charge] < 0]
         self._revision, edited = outcome
         self._failed, self._give_up_at = None, 0.0
         known = len(self._saved.messages)

@@ -69,7 +69,7 @@ class LocalTurn:
         self._error: BaseException | None = None
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
-        self._runner = TurnRunner(agent, store, ref, self._put)
+        self._runner = TurnRunner(agent, store, ref, self._put, request.is_alone)
         self._loop, self._is_due = require_loop(), request.is_due
         self.task = asyncio.create_task(self._run(ref, request))
 

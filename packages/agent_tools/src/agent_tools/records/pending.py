@@ -209,21 +209,26 @@ def open_calls(context: ContextProtocol) -> list[ToolCall]:
 
 
 def saved_result(context: ContextProtocol, call: ToolCall) -> ToolResult | None:
-    state = call_state(context, call)
-    if "result" not in state:
-        return None
-    # A sub-agent and its caller know one call by different ids, and either may have saved its result.
-    return evolve(cast(ToolResult, load_part(state["result"])), call_id=call.id)
+    return _result_in(call_state(context, call), call.id)
+
+
+def _result_in(state: CallState, call_id: str) -> ToolResult | None:
+    """A sub-agent and its caller know one call by different ids, and either may have saved its result."""
+    return cast(ToolResult, load_part(state["result"] | {"call_id": call_id})) if "result" in state else None
 
 
 def inner_calls(context: ContextProtocol, parent: ToolCall) -> Iterator[tuple[ToolCall, ToolResult | None]]:
     """The calls that an unfinished call has made, under their full ids, with the results of those that have ended."""
+    for made, logged in _logged_calls(context, parent):
+        call = evolve(made, id=inner_id(parent.id, made.id))
+        yield call, logged or saved_result(context, call)
+
+
+def _logged_calls(context: ContextProtocol, parent: ToolCall) -> Iterator[tuple[ToolCall, ToolResult | None]]:
+    """As the call's own log has them."""
     log = inner_log(context, parent.id)
     logged = {result.call_id: result for message in log for result in results_in(message)}
-    for message in log:
-        for made in calls_in(message):
-            call = evolve(made, id=inner_id(parent.id, made.id))
-            yield call, logged.get(made.id) or saved_result(context, call)
+    return ((made, logged.get(made.id)) for message in log for made in calls_in(message))
 
 
 def unfinished_calls(context: ContextProtocol, inside: ToolCall | None = None) -> Iterator[list[ToolCall]]:
@@ -283,12 +288,14 @@ def with_inner(context: ContextProtocol, call: ToolCall, result: ToolResult, *, 
     if result.inner or log_key(call.id, 0) not in context.state:
         return result
     parts: list[Part] = []
-    for inner, outcome in inner_calls(context, call):
-        if outcome is None and is_whole and not call_state(context, inner):
-            outcome = ToolResult(inner.id, inner.name, "denied", _LEFT_BEHIND)
-        outcome = outcome or closing_result(context, inner, _LEFT_BEHIND)
-        own_id = inner.id.removeprefix(inner_id(call.id, ""))
-        parts += [evolve(inner, id=own_id), evolve(outcome, call_id=own_id)]
+    for made, logged in _logged_calls(context, call):
+        full_id = inner_id(call.id, made.id)
+        state = context.state.get(state_key(full_id), {})
+        outcome = logged or _result_in(state, made.id)
+        if outcome is None and is_whole and not state:
+            outcome = ToolResult(made.id, made.name, "denied", _LEFT_BEHIND)
+        outcome = outcome or evolve(closing_result(context, evolve(made, id=full_id), _LEFT_BEHIND), call_id=made.id)
+        parts += [made, outcome]
     return evolve(result, inner=tuple(parts), composed=result.composed or bool(parts))
 
 

@@ -29,7 +29,7 @@ class Finish:
 
 def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     """A tool returns an image as ``Media``, alone or in a list beside other values."""
-    if isinstance(value, (str, dict)):
+    if isinstance(value, (str, dict, int, float)):
         return value, ()
     items = value if isinstance(value, list | tuple) else [value]
     media = tuple(item for item in items if isinstance(item, Media))
@@ -75,6 +75,8 @@ def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
 
 def _as_output(value: Any) -> tuple[Any, JSONObject | None]:
     """All of the data that the run's output is built from, and the places in it that the model is not to see."""
+    if isinstance(value, str | int | float | None):
+        return result_data(value), None
     if hasattr(type(value), "model_dump"):  # It is read back by pydantic's rules.
         dumped = value.model_dump(mode="json", by_alias=True, round_trip=True)
         whole, kept = result_data(value, private=True), result_data(dumped)

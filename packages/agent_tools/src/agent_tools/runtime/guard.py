@@ -64,7 +64,7 @@ def shows_exceptions(run: Run) -> bool | None:
 
 def lineage(run: Run) -> list[Run]:
     """The runs that lead to this one, from the outermost down to itself."""
-    return list(run.lineage())[::-1]
+    return list(run.lineage())[::-1] if run.parent else [run]
 
 
 def _binding(choices: Sequence[bool | None], *, strict: bool) -> bool | None:

@@ -3,7 +3,8 @@
 A call, the model's or a tool's, is taken from where its state says that it stands as far as it can go: it is refused,
 waits, or runs.
 
-- A call is saved as started before it runs, and its result is saved before anything else begins in its place.
+- A call is saved as started before it runs, and its result is saved before anything else begins in its place. Only an
+  idempotent call's result may reach the tool that made it first, so as to be saved with the start of the next.
 - A call with a result never runs again. One that had started does only if its tool is idempotent or resumable.
 - No call passes one that must run alone, even while that one waits.
 - When a run is stopped, a resumable call stays open, as does an idempotent one that a tool made. Any other that was
@@ -58,6 +59,9 @@ from .tool_search import Search
 from .waits import put_back, waiting_state
 from .workflows import workflow_in
 
+# Turns of the event loop in which a tool that awaits nothing else gets from one call's result to the next one's start.
+_TURNS_TO_NEXT_CALL = 4
+
 _CANCELLED = "The call was not run: its caller cancelled it."
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
@@ -66,8 +70,8 @@ _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may h
 class Scheduler:
     """For the calls that one tool makes, which come one at a time."""
 
-    def __init__(self, run: Run, catalog: Catalog, emit: Emit) -> None:
-        self._run, self._catalog, self._emit = run, catalog, emit
+    def __init__(self, run: Run, catalog: Catalog, emit: Emit, checkpoints: _Checkpoints) -> None:
+        self._run, self._catalog, self._emit, self._checkpoints = run, catalog, emit, checkpoints
         self._slots: dict[str | None, _Slots] = {}
         self._order = _Order()
 
@@ -80,11 +84,16 @@ class Scheduler:
         if parent not in self._slots:
             self._slots[parent] = _Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
+            admitted_in = run.context
             async with self._slots[parent].take(alone=checked.tool.alone):
-                if self._is_held(call, checked) or self._is_queued(call, checked.tool):
+                may_have_changed = run.parent or run.context is not admitted_in
+                if (may_have_changed and self._is_held(call, checked)) or self._is_queued(call, checked.tool):
                     return None
                 execution = await self._execute(call, checked)
-            await run.checkpoint()
+            if checked.tool.idempotent:
+                self._checkpoints.soon()
+            else:
+                await self._checkpoints.now()
             if execution.inner.stopped_by:
                 raise execution.inner.stopped_by
             return execution.result
@@ -185,7 +194,7 @@ class Scheduler:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
         before = call_state(self._run.context, call)
         await self._mark_started(call)
-        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit))
+        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit, self._checkpoints))
         execution = Execution(self._run, self._catalog, self._emit, checked, inner, before)
         try:
             result = await execution.perform()
@@ -243,7 +252,7 @@ class Scheduler:
         started.pop("last_words", None)
         run.set_state(state_change(call, started))
         try:
-            await run.checkpoint()
+            await self._checkpoints.now()
         except BaseException:
             run.set_state(state_change(call, state or None))
             raise
@@ -310,7 +319,7 @@ class Batch(Scheduler):
     """For the calls of one reply, whose results join the log together."""
 
     def __init__(self, run: Run, catalog: Catalog, repeats: Repeats) -> None:
-        super().__init__(run, catalog, lambda event: None)
+        super().__init__(run, catalog, lambda event: None, _Checkpoints(run))
         self._repeats = repeats
         self._calls = open_calls(run.context)
         self._by_id = {call.id: call for call in self._calls}
@@ -342,7 +351,8 @@ class Batch(Scheduler):
             for call in (checked.call for checked in ready if checked.call.id not in self._results):
                 if not call_state(self._run.context, call):
                     self._update(call, CallState(stopped=True))
-        await self._run.checkpoint()
+            await self._checkpoints.close()
+        await self._checkpoints.now()
         if self._halt:
             vars(self._halt).pop("context", None)  # It may be a sub-agent's.
             raise self._halt
@@ -389,7 +399,7 @@ class Batch(Scheduler):
         elif execution.error and self._catalog.toolbox.on_error == "halt" and not self._halt:
             self._halt = ToolCallError(f"The tool {call.name} failed: {self._results[call.id].text[:500]}")
             self._halt.__cause__ = execution.error
-        await self._run.checkpoint()
+        await self._checkpoints.now()
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:
         self._refused += 1
@@ -414,6 +424,52 @@ class Batch(Scheduler):
         spent = [result.usage for result in results if result.usage]
         self._run.append(Message("runtime", tuple(results), usage=sum(spent, Usage()) if spent else None))
         self._run.set_state(forgetting(self._run.context, self._calls))
+
+
+class _Checkpoints:
+    """Those of a reply's calls. One can be put off to share a commit with the next, unless the run waits first."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._put_off: asyncio.Handle | None = None
+        self._made_late: asyncio.Task[None] | None = None
+
+    async def now(self) -> None:
+        stands_for_another = self._put_off is not None
+        try:
+            await self.close()
+            await self._run.checkpoint()
+        except asyncio.CancelledError:
+            if stands_for_another:  # It may be only this call that is cancelled.
+                self.soon()
+            raise
+
+    def soon(self) -> None:
+        if not self._put_off:
+            self._count_down(_TURNS_TO_NEXT_CALL)
+
+    def _count_down(self, turns: int) -> None:
+        if turns:
+            self._put_off = asyncio.get_running_loop().call_soon(self._count_down, turns - 1)
+        else:
+            self._put_off, self._made_late = None, asyncio.create_task(self._after(self._made_late))
+
+    async def _after(self, earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await earlier
+        await self._run.checkpoint()
+
+    async def close(self) -> None:
+        """Drops one that is put off, and waits for one that was made late, whose error it raises."""
+        if self._put_off:
+            self._put_off.cancel()
+            self._put_off = None
+        if late := self._made_late:
+            try:
+                await asyncio.shield(late)
+            finally:
+                if late.done() and late is self._made_late:
+                    self._made_late = None
 
 
 class _Slots:

@@ -90,6 +90,8 @@ class Inner:
         """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
         self._cancelled: list[tuple[ToolCall, int]] = []
         """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
+        self._undecided: set[str] = set()
+        """The ids of the calls that wait. A tool that fails meanwhile waits too, so that no question is lost."""
         self._outlived = 0
         """The cancellations that the tool's task has got over. Before Python 3.13, a TaskGroup leaves one behind."""
         self._open = self._waiting = 0
@@ -218,6 +220,7 @@ class Inner:
     def _record_cancellation(self, call: ToolCall, place: int) -> None:
         self.save(f"place.{_number(call)}", place)
         self.save(f"cancelled.{_number(call)}", time.monotonic() - self._began + _LOOK_SECONDS)
+        self._undecided.discard(call.id)
         if stopping := next((task for task, its in self._tasks.items() if its is call), None):
             stopping.add_done_callback(lambda _: self._scheduler.withdraw(call))
         else:
@@ -336,6 +339,7 @@ class Inner:
             self.cancel_calls()
         if self._tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.waits |= bool(error and self._undecided) and self.room >= 0
         for helper in filter(None, (self._giving, self._closing)):
             await helper
 
@@ -352,7 +356,9 @@ class Inner:
         except Exception as error:  # A tool's failure is a result, so this is a hook's or a budget's.
             self.stop(error)
             return None
-        if result and 0 <= self.room < math.inf:
+        if result is None:
+            self._undecided.add(call.id)
+        elif 0 <= self.room < math.inf:
             self._make_room_for(result)
         return result
 

@@ -148,10 +148,11 @@ def _input_in(message: Message, takes: Tool) -> Any:
         with suppress(ValueError):
             data = parse_json(message.text)
             readings.insert(0 if isinstance(data, dict | list) else 1, data)
-    problems = [takes.arguments.problems(_arguments(takes, reading)) for reading in readings]
-    if all(problems):
-        raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems[0])}.")
-    return readings[problems.index([])]
+    for reading in readings:
+        if not takes.arguments.problems(_arguments(takes, reading)):
+            return reading
+    problems = takes.arguments.problems(_arguments(takes, readings[0]))
+    raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems)}.")
 
 
 def _arguments(takes: Tool, input: Any) -> Any:

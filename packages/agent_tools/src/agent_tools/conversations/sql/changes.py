@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -23,15 +23,19 @@ from ..errors import ConversationNotFoundError
 from ..info import Ref, status_of, waiting_keys
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
-from .rows import Head, Known, locked_head
+from .compiled import Compiled
+from .reading import Reader
+from .rows import Head, Known, locked_head, new_token
 from .schema import as_stored, conversations, new_stamp
 
-if TYPE_CHECKING:
-    from .store import Store
+_INSERTS = {
+    "sqlite": Compiled(sqlite.insert(conversations).on_conflict_do_nothing()),
+    "postgresql": Compiled(postgresql.insert(conversations).on_conflict_do_nothing()),
+}
 
 
 class Changes:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Reader) -> None:
         self._store, self._database = store, store.database
 
     def create(self, owner: str, id: str, title: str, context: Context) -> Ref | None:
@@ -39,17 +43,18 @@ class Changes:
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
         title = title or rows.title_of(log)
         row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
+        row |= {"created_at": now, "updated_at": now, "status": status_of(context), "cancelled": False}
+        # An empty one is as if a runner of this process had left it, so that its first turn can reclaim it.
+        token = row["runner"] = None if log or context.state else new_token()
         with self._database.writing() as connection:
-            insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(conversations)
-            insert = insert.on_conflict_do_nothing().values(
-                created_at=now, updated_at=now, status=status_of(context), **row
-            )
-            if not connection.execute(insert.execution_options(preserve_rowcount=True)).rowcount:
+            if not _INSERTS[connection.dialect.name].write(connection, row):
                 return None
             head = locked_head(connection, ref)
             search.add_conversation(connection, ref.key, title)
             rows.append(connection, ref, 0, log, head.revision)
-            rows.replace_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
+            rows.add_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
+        if token:
+            self._store.remember(ref, Known(head.revision, runner=token))
         return ref
 
     def rename(self, ref: Ref, title: str) -> None:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Literal, TypeAlias
+from contextvars import ContextVar
+from typing import Literal, TypeAlias, TypeVar
 
 import sqlalchemy as sa
 
@@ -20,6 +21,8 @@ from agent_core.extend.plumbing import require_extra
 from ..errors import StoreError
 from ..threads import ForkAware, Threads, Ticks
 from . import migrations
+
+T = TypeVar("T")
 
 WAIT_SECONDS = 30
 NEWS_SECONDS = 0.05
@@ -32,8 +35,22 @@ class WouldWaitError(Exception):
     """What was to be done at once has to be done on a thread instead."""
 
 
+may_wait = ContextVar("agent_tools.may_wait", default=True)
+
+
+def at_once(work: Callable[[], T]) -> T:
+    """Inside it, a transaction that would wait for a lock raises WouldWaitError as it begins."""
+    token = may_wait.set(False)
+    try:
+        return work()
+    finally:
+        may_wait.reset(token)
+
+
 class Database(ForkAware, ABC):
     driver_error: type[Exception]
+    is_local = False
+    """Whether its transactions run in this process. Only then can they be tried ``at_once``."""
 
     def __init__(self, name: str, writers: int) -> None:
         self.name, self.threads = name, Threads(writers)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
@@ -16,17 +15,15 @@ from ..errors import ConversationNotFoundError, StoreError
 from ..info import Ref
 from . import listing, rows, search, usage
 from .database import WAIT_SECONDS
+from .reading import Reader
 from .rows import locked_head
 from .schema import conversations, deleted_usage, metadata
-
-if TYPE_CHECKING:
-    from .store import Store
 
 _LOOK_SECONDS = 0.1
 
 
 class Erasure:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Reader) -> None:
         self._store, self._database = store, store.database
 
     def delete(self, ref: Ref) -> None:

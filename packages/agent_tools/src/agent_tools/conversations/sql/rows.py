@@ -6,6 +6,7 @@ Each change to the messages or the state gives the head a new random revision.
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ from ..errors import ConversationBusyError, ConversationNotFoundError
 from ..info import ConversationStatus, Ref
 from ..versions import is_lasting
 from . import schema, search
+from .compiled import Compiled
 from .schema import conversations, messages, start_of, state, state_history
 
 T = TypeVar("T")
@@ -32,18 +34,17 @@ _VERSION = schema.version.select().scalar_subquery()
 _HEAD_COLUMNS = conversations.c[
     "owner", "length", "revision", "runner", "cancelled", "status", "error", "due", "attempts"
 ]
-_HEAD = sa.select(*_HEAD_COLUMNS, _VERSION).where(THIS_ONE)
-_LOCKED_HEAD = _HEAD.with_for_update(key_share=True)
+_READ_HEAD = sa.select(*_HEAD_COLUMNS, _VERSION).where(THIS_ONE)
+_HEAD, _LOCKED_HEAD = Compiled(_READ_HEAD), Compiled(_READ_HEAD.with_for_update(key_share=True))
 _UPDATE = conversations.update().where(THIS_ONE)
-_ADVANCE = _UPDATE.where(
+_FENCED = _UPDATE.where(
     conversations.c.runner == sa.bindparam("token"),
     conversations.c.revision == sa.bindparam("known"),
     _VERSION.op("=")(sa.literal_column(str(schema.VERSION))),
 )
 _CHOSEN_TITLE = sa.func.nullif(conversations.c.title, sa.literal_column("''"))
-_ADVANCE_TITLED = _ADVANCE.values(
-    title=sa.func.coalesce(_CHOSEN_TITLE, sa.bindparam("first_words", type_=conversations.c.title.type))
-)
+_TITLE = sa.func.coalesce(_CHOSEN_TITLE, sa.bindparam("first_words", type_=conversations.c.title.type))
+_SET, _ADVANCE, _ADVANCE_TITLED = map(Compiled, (_UPDATE, _FENCED, _FENCED.values(title=_TITLE)))
 
 _OWN_MESSAGES = messages.c.conversation == _KEY
 _FROM_START = messages.c.position >= sa.bindparam("start")
@@ -55,9 +56,11 @@ _OWN_STATE = state.c.conversation == _KEY
 _NAME = sa.bindparam("changed", type_=state.c.name.type)
 _STATE = sa.select(state.c.name, state.c.value).where(_OWN_STATE).order_by(state.c.number)
 _NAMED = _OWN_STATE & (start_of(state.c.name) == start_of(_NAME)) & (state.c.name == _NAME)
-_ADD, _REPLACE, _REMOVE = state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED)
+_ADD, _REPLACE, _REMOVE = map(
+    Compiled, (state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED))
+)
 _BEFORE = sa.select(state.c.value).where(_NAMED).scalar_subquery()
-_REMEMBER = state_history.insert().inline().values(conversation=_KEY, name=_NAME, before=_BEFORE)
+_REMEMBER = Compiled(state_history.insert().inline().values(conversation=_KEY, name=_NAME, before=_BEFORE))
 
 
 class Head(NamedTuple):
@@ -90,8 +93,12 @@ class Known(NamedTuple):
     """The state key of a call that waits in ``context``. Until that changes, no decision can end the waiting."""
 
 
-def read_head(connection: sa.Connection, ref: Ref, query: sa.Executable = _HEAD) -> Head:
-    row = connection.execute(query, {"which": ref.key}).first()
+def new_token() -> int:
+    return secrets.randbits(62) | 1 << 62
+
+
+def read_head(connection: sa.Connection, ref: Ref, query: Compiled = _HEAD) -> Head:
+    row = query.first(connection, {"which": ref.key})
     if row is None:
         raise deleted(ref)
     *progress, version = row
@@ -118,7 +125,7 @@ def deleted(ref: Ref) -> ConversationNotFoundError:
 
 
 def update(connection: sa.Connection, ref: Ref, **values: Any) -> None:
-    connection.execute(_UPDATE, {"which": ref.key} | values)
+    _SET.write(connection, {"which": ref.key} | values)
 
 
 def make_due(connection: sa.Connection, ref: Ref, when: float, task_queue: str) -> None:
@@ -132,8 +139,8 @@ def advance(connection: sa.Connection, ref: Ref, token: int, known: int, first_w
     """The fence and an update in one. False unless the token may write and the revision is ``known``."""
     values |= {"which": ref.key, "token": token, "known": known}
     if first_words:
-        return bool(connection.execute(_ADVANCE_TITLED, values | {"first_words": first_words}).rowcount)
-    return bool(connection.execute(_ADVANCE, values).rowcount)
+        return bool(_ADVANCE_TITLED.write(connection, values | {"first_words": first_words}))
+    return bool(_ADVANCE.write(connection, values))
 
 
 def set_title(connection: sa.Connection, ref: Ref, title: str) -> None:
@@ -160,9 +167,10 @@ def read_messages(connection: sa.Connection, ref: Ref, start: int) -> tuple[tupl
 
 
 def append(connection: sa.Connection, ref: Ref, start: int, new: Sequence[Message], stamp: int) -> None:
-    row = {"conversation": ref.key, "stamp": stamp}
-    _for_each(connection, _APPEND, [row | {"position": i, "body": dump_message(m)} for i, m in enumerate(new, start)])
-    search.add_messages(connection, ref.key, enumerate(new, start))
+    if new:
+        row = {"conversation": ref.key, "stamp": stamp}
+        connection.execute(_APPEND, [row | {"position": i, "body": dump_message(m)} for i, m in enumerate(new, start)])
+        search.add_messages(connection, ref.key, enumerate(new, start))
 
 
 def cut_off(connection: sa.Connection, ref: Ref, start: int) -> None:
@@ -189,21 +197,21 @@ def change_state(
         else:
             replaced.append({"which": ref.key, "changed": name, "value": value})
     for statement, rows in ((_REMEMBER, remembered), (_ADD, added), (_REPLACE, replaced), (_REMOVE, removed)):
-        _for_each(connection, statement, rows)
+        if rows:
+            statement.write(connection, *rows)
 
 
 def replace_state(connection: sa.Connection, ref: Ref, values: Mapping[str, Any]) -> None:
     """Unlike a change, it leaves no history."""
     connection.execute(state.delete().where(_OWN_STATE), {"which": ref.key})
+    add_state(connection, ref, values)
+
+
+def add_state(connection: sa.Connection, ref: Ref, values: Mapping[str, Any]) -> None:
     rows = [{"conversation": ref.key, "name": name, "value": values[name]} for name in values]
-    _for_each(connection, _ADD, [row for row in rows if row["value"] is not None])
+    _ADD.write(connection, *(row for row in rows if row["value"] is not None))
 
 
 def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """A statement takes only so many values."""
     return (values[start : start + _VALUES_AT_ONCE] for start in range(0, len(values), _VALUES_AT_ONCE))
-
-
-def _for_each(connection: sa.Connection, statement: sa.Executable, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        connection.execute(statement, rows)

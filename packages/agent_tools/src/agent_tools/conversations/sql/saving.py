@@ -113,7 +113,9 @@ def save(store: Store, step: Step) -> tuple[int, dict[str, Any] | None]:
     records, pieces = steps.cut_up(step.records)
     stored, charges, edited = step.before, usage.described(step.charges, records), None
     with store.database.writing() as connection:
-        is_as_known = not step.branch and _advance(connection, step, step.revision, len(stored.messages), revision)
+        is_as_known = not step.branch and _advance(
+            store, connection, step, step.revision, len(stored.messages), revision
+        )
         if not is_as_known:  # Someone else has written, or a commit that seemed to fail went through.
             head = rows.own_head(connection, ref, step.token)
             stored = store.context_in(connection, ref, head)
@@ -126,12 +128,13 @@ def save(store: Store, step: Step) -> tuple[int, dict[str, Any] | None]:
             else:
                 new = added_charges(log[len(stored.messages) :], stored.state, step.after.state)
                 charges = usage.described(new, records)
-            _advance(connection, step, head.revision, len(stored.messages), revision)
+            _advance(store, connection, step, head.revision, len(stored.messages), revision)
         length = len(stored.messages)
         stamp = step.branch.stamp if step.branch and length == step.branch.position else revision
-        rows.append(connection, ref, length, log[length:], stamp)
-        usage.count(connection, ref.key, log[length:], charges)
-        steps.keep(connection, ref.key, pieces)
+        if len(log) > length or charges or pieces:
+            rows.append(connection, ref, length, log[length:], stamp)
+            usage.count(connection, ref.key, log[length:], charges)
+            steps.keep(connection, ref.key, pieces)
         rows.change_state(connection, ref, step.changes, stored.state, len(log))
         if not is_as_known:
             edited = rows.read_state(connection, ref)
@@ -163,9 +166,13 @@ def charge_owner(store: Store, owner: str, charges: Sequence[Charge]) -> None:
         usage.count_for_owner(connection, owner, priced)
 
 
-def _advance(connection: sa.Connection, step: Step, known: int, length: int, revision: int) -> bool:
+def _advance(store: Store, connection: sa.Connection, step: Step, known: int, length: int, revision: int) -> bool:
     new = step.after.messages[length:]
-    growth = {"length": length + len(new), "updated_at": time.time(), "status": step.status} if new else {}
+    if not new:
+        return rows.advance(connection, step.ref, step.token, known, "", revision=revision)
+    growth: dict[str, Any] = {"length": length + len(new), "updated_at": time.time(), "status": step.status}
+    if not length:  # Its first turn may have made no claim.
+        growth["task_queue"] = store.task_queue
     return rows.advance(connection, step.ref, step.token, known, rows.title_of(new), revision=revision, **growth)
 
 

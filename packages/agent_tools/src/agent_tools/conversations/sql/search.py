@@ -21,6 +21,7 @@ from agent_core import ConfigurationError, Media, Message
 from agent_core.extend.storage import load_message
 
 from ...sources.search_terms import FOLDING, MAX_WORD_CHARS, UNSPACED, stem_of, words_of
+from .compiled import Compiled
 from .schema import conversations, indexed, messages, versions
 
 _MAX_INDEXED_BYTES = 500_000  # A tsvector holds a megabyte, with four bytes more for each word.
@@ -52,8 +53,9 @@ _INSERTS = {
     .values(words=_VECTOR)
     .on_conflict_do_update(index_elements=["rowid"], set_={"words": sa.literal_column("excluded.words")}),
 }
-_INSERTS_IN_SLOT = {dialect: insert.values(rowid=_ID) for dialect, insert in _INSERTS.items()}
-_DELETE = words.delete().where(words.c.rowid.between(_ID, _FIRST_ID + sa.bindparam("last")))
+_INSERTS_IN_SLOT = {dialect: Compiled(insert.values(rowid=_ID)) for dialect, insert in _INSERTS.items()}
+_DELETE = Compiled(words.delete().where(words.c.rowid.between(_ID, _FIRST_ID + sa.bindparam("last"))))
+_NUMBER_IT = Compiled(indexed.insert().inline())
 _VERSION_IDS = sa.select(-versions.c.number).where(versions.c.conversation == sa.bindparam("which"))
 _BODY = sa.select(messages.c.body).filter_by(conversation=sa.bindparam("which"), position=sa.bindparam("at"))
 
@@ -87,12 +89,12 @@ def create_index(connection: sa.Connection) -> None:
 
 
 def add_conversation(connection: sa.Connection, key: str, title: str) -> None:
-    connection.execute(indexed.insert(), {"conversation": key})
+    _NUMBER_IT.write(connection, {"conversation": key})
     set_title(connection, key, title)
 
 
 def set_title(connection: sa.Connection, key: str, title: str) -> None:
-    connection.execute(_DELETE, {"which": key, "slot": 0, "last": 0})
+    _DELETE.write(connection, {"which": key, "slot": 0, "last": 0})
     _add(connection, key, [(0, title)])
 
 
@@ -111,19 +113,17 @@ def remove_version(connection: sa.Connection, number: int) -> None:
 
 
 def _add(connection: sa.Connection, key: str, texts: list[tuple[int, str]]) -> None:
-    if rows := [
-        {"which": key, "slot": slot, "text": found} for slot, text in texts if (found := _distinct_words(text))
-    ]:
-        connection.execute(_INSERTS_IN_SLOT[connection.dialect.name], rows)
+    rows = [{"which": key, "slot": slot, "text": found} for slot, text in texts if (found := _distinct_words(text))]
+    _INSERTS_IN_SLOT[connection.dialect.name].write(connection, *rows)
 
 
 def remove_messages(connection: sa.Connection, key: str, start: int) -> None:
-    connection.execute(_DELETE, {"which": key, "slot": start + 1, "last": _SLOTS - 1})
+    _DELETE.write(connection, {"which": key, "slot": start + 1, "last": _SLOTS - 1})
 
 
 def remove_conversations(connection: sa.Connection, keys: Collection[str]) -> None:
     if keys:
-        connection.execute(_DELETE, [{"which": key, "slot": 0, "last": _SLOTS - 1} for key in keys])
+        _DELETE.write(connection, *[{"which": key, "slot": 0, "last": _SLOTS - 1} for key in keys])
         connection.execute(words.delete().where(words.c.rowid.in_(_VERSION_IDS)), [{"which": key} for key in keys])
 
 

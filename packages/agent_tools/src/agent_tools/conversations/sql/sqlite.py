@@ -22,7 +22,7 @@ import sqlalchemy as sa
 from ...sources.store_files import protect
 from ..errors import StoreError
 from ..threads import Ticks, every
-from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose, WouldWaitError
+from .database import NEWS_SECONDS, WAIT_SECONDS, Database, Purpose, WouldWaitError, may_wait
 from .file_locks import LogGuard, RunLocks
 
 _READERS = 4
@@ -37,7 +37,7 @@ _SETTINGS = (
 
 
 class SQLite(Database):
-    driver_error = sqlite3.Error
+    driver_error, is_local = sqlite3.Error, True
 
     def __init__(self, url: sa.URL, *, may_create: bool = True) -> None:
         if url.database and url.database != ":memory:":
@@ -85,7 +85,7 @@ class SQLite(Database):
 
     @contextmanager
     def _transaction(self, purpose: Purpose) -> Iterator[sa.Connection]:
-        writes, waits, is_replaced = purpose != "read", purpose != "glance", False
+        writes, waits, is_replaced = purpose != "read", purpose != "glance" and may_wait.get(), False
         place = self._writer if writes else self._readers
         if not place.acquire(waits):
             raise WouldWaitError
@@ -99,7 +99,7 @@ class SQLite(Database):
             try:
                 guard = self._guard or self._guard_log(connection, writes)
                 with guard.writing(waits) if guard and writes else nullcontext(), connection.begin():
-                    _begin(connection, purpose)
+                    _begin(connection, purpose, waits)
                     yield connection
             except BaseException:
                 if writes:
@@ -188,20 +188,26 @@ def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {setting}")
 
 
-def _begin(connection: sa.Connection, purpose: Purpose) -> None:
+def _begin(connection: sa.Connection, purpose: Purpose, waits: bool) -> None:
     """The driver would begin a transaction only at its first write, which is too late to take the lock."""
-    driver = connection.connection
-    if purpose in ("read", "glance"):
-        driver.cursor().execute("BEGIN")
-        return
-    # "Started" must be on the disk before a call runs. A claim need not be: a power cut ends its runner too.
-    synchronous = "NORMAL" if purpose == "claim" else "FULL"
-    if driver.info.get("synchronous") != synchronous:
-        driver.info["synchronous"] = None
-        driver.cursor().execute(f"PRAGMA synchronous = {synchronous}")
-        driver.info["synchronous"] = synchronous
-    if purpose != "tidy":
-        driver.cursor().execute("BEGIN IMMEDIATE")
+    pooled = connection.connection
+    cursor, settings = pooled.cursor(), pooled.info
+    wanted = {"busy_timeout": f"{WAIT_SECONDS * 1000 * waits:.0f}"}
+    if purpose not in ("read", "glance"):
+        # "Started" must be on the disk before a call runs. A claim need not be: a power cut ends its runner too.
+        wanted["synchronous"] = "NORMAL" if purpose == "claim" else "FULL"
+    for name, value in wanted.items():
+        if settings.get(name) != value:
+            settings[name] = None
+            cursor.execute(f"PRAGMA {name} = {value}")
+            settings[name] = value
+    try:
+        if purpose != "tidy":
+            cursor.execute("BEGIN" if purpose in ("read", "glance") else "BEGIN IMMEDIATE")
+    except sqlite3.OperationalError as error:
+        if not waits and error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            raise WouldWaitError from None
+        raise
 
 
 def _disconnect_at_exit(reference: weakref.ref[SQLite]) -> None:

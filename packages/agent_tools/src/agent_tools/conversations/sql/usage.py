@@ -22,6 +22,7 @@ from ...records.parts import ToolResult, results_in
 from ...records.pending import state_key
 from ..info import ModelUsage, ToolUsage, UsageReport
 from ..recording import Record
+from .compiled import Compiled
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
 
 _Query: TypeAlias = "sa.Select[Any, int]"
@@ -31,7 +32,7 @@ _CHARGE_COLUMNS = ("at", "name", *TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
 _FAILED = "failed"
 _BLANK = dict.fromkeys(column.key for column in usage.c if column.key not in ("number", "conversation"))
-_INSERT = usage.insert().inline()
+_INSERT = Compiled(usage.insert().inline())
 
 # Money is stored in whole picodollars, since SQLite has no exact decimals.
 _DECIMALS = 12
@@ -52,6 +53,8 @@ def priced(charges: Iterable[Charge]) -> list[dict[str, Any]]:
 
 def described(charges: Sequence[Charge], records: Sequence[Record]) -> list[dict[str, Any]]:
     """Like ``priced``, with what was recorded of each call, and with a row for each call that failed."""
+    if not (charges or records):
+        return []
     waiting: defaultdict[Charge | None, deque[dict[str, Any]]] = defaultdict(deque)
     for record in records:
         waiting[record.charge].append(record.columns)
@@ -80,7 +83,7 @@ def count(connection: sa.Connection, key: str, messages: Sequence[Message], char
     results = (result for message in messages for result in results_in(message))
     calls = [row | {"at": time.time()} for result in results for row in _call_rows(result)]
     for rows in filter(None, (charges, calls)):
-        connection.execute(_INSERT, [row | {"conversation": key} for row in rows])
+        _INSERT.write(connection, *(row | {"conversation": key} for row in rows))
 
 
 def _call_rows(result: ToolResult) -> Iterator[dict[str, Any]]:
