@@ -54,6 +54,11 @@ def test_each_row_has_its_line_in_order_and_a_failure_spoils_no_other(cli, shop)
     assert done.returncode == 1 and done.stderr.endswith("2 of 4 done, 2 failed, $0.0200\n")
 
 
+def test_a_piped_table_is_read_once_its_header_is_named(cli, shop):
+    refused, done = (cli(*shop, "-", "{{ b }}", *more, stdin=b"a,b\n1,Hej\n") for more in ([], ["--header", "1"]))
+    assert "--header" in refused.stderr and [row["text"] for row in lines(done.stdout)] == ["Hej"]
+
+
 def test_yes_approves_calls_and_without_it_a_row_is_unfinished(cli, shop):
     (cli.folder / "in.csv").write_text("wish,order\nrefund,7\n")
     waiting, approved = (cli(*shop, "in.csv", "{{ wish }} {{ order }}", *more) for more in ([], ["--yes"]))
@@ -136,6 +141,9 @@ def test_a_table_is_the_same_however_it_was_saved(tmp_path, content):
         ("in.csv", "id\ttext\r\n1\tCafé\r\n".encode("utf-16"), [{"id": "1", "text": "Café"}]),
         ("in.json", b'[\n {"a": 1},\n "b"\n]', [{"a": 1}, "b"]),
         ("in.xlsx", xlsx(A=[["Orders"], [], ["id", "text"], [1, "a"]]), [{"id": "1", "text": "a"}]),
+        ("in.txt", "Orders\t\r\nid\ttext\r\n1\ta, b\r\n".encode("utf-16"), [{"id": "1", "text": "a, b"}]),
+        ("in.txt", b'"id"\t"text"\n1\ta\n', [{"id": "1", "text": "a"}]),
+        ("in.txt", b'"a"\t\n{"b":\t1}\n', ["a", {"b": 1}]),
         ("in.tsv", b"text\na, b\n", [{"text": "a, b"}]),
         ("in.tsv", b'n\ttext\n1\t"Great\n2\tsize 5"\n', [{"n": "1", "text": '"Great'}, {"n": "2", "text": 'size 5"'}]),
         ("in.tsv", b'\xef\xbb\xbfn\ttext\r\n\r\n1\t"Great" phone', [{"n": "1", "text": '"Great" phone'}]),
@@ -157,6 +165,7 @@ def test_punctuation_in_names_and_values_is_not_taken_for_the_tables_own(tmp_pat
         ("in.csv", b"id,id\n1,2\n", "'id' twice"),
         ("in.csv", b'id,text\n1,a\n2,"b\n3,c\n', "row on line 3"),
         ("in.json", b'[\n"a"\n', "not a JSON list"),
+        ("in.json", b'{\n "data": [{"a": 1}]\n}', "If it holds the list"),
         ("in.json", b"[1, 2]", "one JSON object or string"),
         ("in.csv", b"Name, first;Town\nMeier, Anna;Bonn\n", "both commas and semicolons"),
         ("in.jsonl", b'{"a": NaN}', "Line 1 is not JSON, as it has NaN"),

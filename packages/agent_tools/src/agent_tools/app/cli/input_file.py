@@ -28,6 +28,7 @@ MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30
 _USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
+_TABBED = re.compile(r'\s*+(?![\[{])(?!"[^\t\n]*"\s*$).*\t', re.MULTILINE)  # A first line with a tab, and no JSON.
 _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
 _SAMPLE_ROWS = 30
 _SAMPLE_CHARS = 20_000
@@ -63,7 +64,9 @@ def read_rows(path: Path, header: int | None = None, sheet: str | None = None) -
         if not encoding.startswith("utf"):
             click.echo(f"The file is read as {encoding}, which is a guess.", err=True)
         text = reader.plain_newlines(text)
-        if delimiter := _USUAL_DELIMITERS.get(path.suffix.lower()):
+        # Excel saves a table with tabs as .txt, and a pipe has no name.
+        by_content = "\t" if _TABBED.match(text) else "," * (header is not None and ".json" not in path.suffix)
+        if delimiter := _USUAL_DELIMITERS.get(path.suffix.lower(), by_content):
             return list(_table_rows(list(_cells(text, delimiter)), header))
         rows = list(_json_rows(text))
         if rows and rows[0].problem:
@@ -75,7 +78,7 @@ def read_rows(path: Path, header: int | None = None, sheet: str | None = None) -
 
 
 def _json_rows(text: str) -> Iterator[Row]:
-    advice = "Give a JSON list or one JSON value a line, and end a CSV file's name in .csv."
+    advice = "Give a JSON list or one JSON value a line. A CSV file needs a name that ends in .csv, or --header."
     if text.lstrip().startswith("["):
         try:
             items = parse_json(text)
@@ -83,6 +86,8 @@ def _json_rows(text: str) -> Iterator[Row]:
             raise ValueError(f"it is not a JSON list ({error}). {advice}") from None
         yield from (_json_row(number, "Item", item) for number, item in enumerate(items, 1))
         return
+    if re.match(r"\s*\{[ \t]*\n", text):
+        raise ValueError(f"it is a JSON object of many lines. If it holds the list, take that out. {advice}")
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():
