@@ -8,6 +8,7 @@ from agent_core import Agent, ConfigurationError
 from agent_core.testing import ScriptedModel
 from agent_tools import Passage, calls, citations, code_mode, documents
 from agent_tools.app.server.protocols.ai_sdk import Chunks
+from agent_tools.records.citations import Retrieved
 from agent_tools.sources.documents import index
 from tests.tools.sources.documents.support import docx, xlsx
 from tests.tools.sources.support import ask, make_files, run, use
@@ -29,6 +30,19 @@ def test_a_passage_has_its_file_its_place_and_its_tables_header(tmp_path):
     assert cells.place == "sheet Prices" and cells.text.startswith("| Fruit | Price |") and cells.number > 1
     assert lines.text.startswith("Fruit,Price\n") and lines.place.endswith("-302")
     assert shelf.search("tide")[0].place == "lines 3-4"
+
+
+@pytest.mark.parametrize("titles", ["", "Fruit, 2024\n\n", "sep=;\n", "Report;;\nExported;today;\n;;\n"])
+def test_the_header_of_a_csv_file_is_found_below_its_titles(tmp_path, titles):
+    rows = "".join(f"apple;{number},50;ripe, red, and sweet\n" for number in range(99))
+    make_files(tmp_path, {"a.csv": f"{titles}Fruit;Price;Note;Stock\n{rows}quince;4,18;;2"})
+    assert documents(tmp_path).search("quince")[0].text.startswith("Fruit;Price;Note;Stock\napple")
+
+
+def test_a_web_page_is_known_by_its_content(tmp_path):
+    make_files(tmp_path, {"export.xls": "<HTML><h1>Parts</h1><table><tr><td>Flange</td><td>9</td></tr></table></HTML>"})
+    (found,) = documents(tmp_path).search("flange")
+    assert found.place == "Parts" and "| Flange | 9 |" in found.text
 
 
 def test_words_are_found_in_their_other_forms_in_any_script(tmp_path):
@@ -123,7 +137,7 @@ def test_only_passages_that_were_shown_are_cited(tmp_path):
 def test_the_ai_sdk_is_told_of_a_cited_passage(tmp_path):
     make_files(tmp_path, {"a.docx": RULES})
     model = ScriptedModel(ask("search_documents", query="dogs"), "No [a.docx#3].")
-    chunks = Chunks([])
+    chunks = Chunks([], Retrieved())
     sent = [
         chunk for event in Agent(model, tools=[documents(tmp_path)]).stream("Go") for chunk in chunks.translate(event)
     ]

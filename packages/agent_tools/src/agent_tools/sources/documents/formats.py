@@ -176,11 +176,16 @@ def from_html(html: str) -> str:
     return convert(html, options).content or ""
 
 
+def header_of(rows: Iterable[Sequence[str]]) -> int:
+    """The position of the first row that is about as full as any, since those above it are titles."""
+    filled = [sum(map(bool, row)) for row in islice(rows, 20)]
+    return next((number for number, count in enumerate(filled) if count * 2 > max(filled)), 0)
+
+
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """The rule stands under the first row that is about as full as any, since those above it are titles."""
     lines = ["| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in row) + " |" for row in rows]
-    if filled := [sum(map(bool, row)) for row in islice(rows, 20)]:
-        header = next(number for number, count in enumerate(filled) if count * 2 > max(filled) or not max(filled))
+    if rows:
+        header = header_of(rows)
         lines.insert(header + 1, "|" + " --- |" * len(rows[header]))
     return "\n".join(lines)
 

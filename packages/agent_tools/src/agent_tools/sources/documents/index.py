@@ -66,7 +66,8 @@ class Index:
             self._db = sqlite3.connect(self._file, timeout=60, check_same_thread=False)
             self._prepare()
         except (OSError, sqlite3.Error) as error:
-            raise ConfigurationError(f"{file} cannot be the index: {error}. Delete it, or give another path.") from None
+            advice = "Give another path, or delete it if it is a damaged index."
+            raise ConfigurationError(f"{file} cannot be the index: {error}. {advice}") from None
 
     def _prepare(self) -> None:
         with self._db as db:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Iterator
 
@@ -12,7 +13,8 @@ from . import formats, reader
 _PASSAGE_CHARS = 1000
 _MAX_HEADER_CHARS = 500
 _TABLE = re.compile(r"^(\|.*\n\|(?: -+ \|)+\n)(?:\|.*\n?)*", re.MULTILINE)
-_CSV = re.compile(r"\A(.*\n)(?s:.*)")
+_CSV = re.compile(r"(.*\n)(?s:.*)")
+_HTML = re.compile(r"(?i)\s*<(!doctype html|html)\b")  # Many programs export it under the name .xls or .doc.
 
 
 @frozen
@@ -33,15 +35,16 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
 
     document, name = reader.read(content, path), path.lower()
     sections = document.sections
-    if not document.kind and name.endswith((".html", ".htm")):
+    if not document.kind and (name.endswith((".html", ".htm")) or _HTML.match(document.text)):
         sections = list(formats.by_heading(formats.from_html(document.text)))
     elif not document.kind and name.endswith((".md", ".markdown", ".mdx")):
         sections = list(formats.by_heading(document.text))
     has_lines = not document.kind and sections is document.sections
     splitter, number = TextSplitter(_PASSAGE_CHARS), 0
     for place, text, _ in sections:
-        tables, line, counted = (_CSV if name.endswith((".csv", ".tsv")) else _TABLE).finditer(text), 1, 0
-        table = next(tables, None)
+        is_csv = has_lines and name.endswith((".csv", ".tsv"))
+        tables = _CSV.finditer(text, _header_start(text)) if is_csv else _TABLE.finditer(text)
+        table, line, counted = next(tables, None), 1, 0
         for start, piece in splitter.chunk_indices(text):
             if has_lines:
                 line, counted = line + text.count("\n", counted, start), start
@@ -53,3 +56,11 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
                 piece = table[1] + piece  # Rows mean little without their header.
             number += 1
             yield Passage(path, place, piece, number)
+
+
+def _header_start(text: str) -> int:
+    """Where a CSV file's header begins. A comma must win clearly, since it also stands in titles and numbers."""
+    lines = text[: 20 * _PASSAGE_CHARS].split("\n")[:20]
+    delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in lines) - 3 * (mark == ","))
+    header = formats.header_of(next(csv.reader([line], delimiter=delimiter)) for line in lines)
+    return sum(len(line) + 1 for line in lines[:header])
