@@ -4,7 +4,7 @@ import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Media, Model, ReplyCache
 from agent_core.testing import ScriptedModel, forbid_real_models
-from agent_tools import ToolCall, agent_tool
+from agent_tools import ToolCall, ToolContext, agent_tool, calls, tool
 from tests.support.replies import call
 
 
@@ -45,3 +45,24 @@ def test_a_released_file_still_answers(version):
     ]
     with pytest.raises(AgentError, match="no reply to this request"):
         agent.copy(fallbacks=[]).run("Merci", context=first.context)
+
+
+def test_a_miss_in_a_file_of_version_1_shows_only_the_real_change():
+    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / "replies_v1.jsonl", replay_only=True)
+    agent = Agent("openai-chat:main", instructions="Be long.", tools=[tide], hooks=[cache], settings={"temperature": 0})
+    with pytest.raises(AgentError) as caught:
+        agent.run(["Tide at Brest?", Media.from_bytes(b"A note", "text/plain")])
+    changes = [line for line in str(caught.value).splitlines() if line.startswith(("+ ", "- "))]
+    assert changes == ['- "instructions": "Be brief.",', '+ "instructions": "Be long.",']
+
+
+def test_a_file_of_0_2_answers_after_a_sub_agent_and_a_resumable_tool():
+    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / "replies_v1_0.2.0.jsonl", replay_only=True)
+
+    @tool(resumable=True)
+    async def tides(context: ToolContext) -> str:
+        return await context.call("tide", {"port": "Brest"})
+
+    pilot = agent_tool(Agent("openai-chat:spare", name="pilot"), "Knows the coast.")
+    result = Agent("openai-chat:main", tools=[tide, tides, pilot], hooks=[cache]).run("Tide at Brest?")
+    assert (result.text, [call.result for call in calls(result.context)]) == ("At noon.", ["noon", "noon", "Noon."])

@@ -95,7 +95,7 @@ async def cached(cache: ReplyCache, run: Run, request: Request, model: Model, fi
     try:
         record = file.find(key) or (_find_version_1(file, request, model, first) if file.has_version_1 else None)
         if not record and cache._replay_only:
-            raise _miss(file, description)
+            raise _miss(file, description, _describe_version_1(request, first))
     except OSError as error:
         raise ConfigurationError(f"The reply cache {file.path} cannot be read: {error.strerror}.") from error
     if not record:
@@ -155,9 +155,12 @@ def _describe(request: Request, model: Model) -> JSONObject:
     )
 
 
+def _describe_version_1(request: Request, first: Model) -> JSONObject:
+    return _describe_options(request, first) | {"messages": list(map(_describe_message, request.messages))}
+
+
 def _find_version_1(file: _File, request: Request, model: Model, first: Model) -> JSONObject | None:
-    messages = [_describe_message(message) for message in request.messages]
-    record = file.find(_digest(_describe_options(request, first) | {"messages": messages}))
+    record = file.find(_digest(_describe_version_1(request, first)))
     if record and record["reply"].get("model") and "{provider}:{model}".format_map(record["reply"]) != model.name:
         return None
     return record
@@ -198,8 +201,10 @@ def _digest(description: Any) -> str:
     return hashlib.sha256(json_bytes(description)).hexdigest()[:32]
 
 
-def _miss(file: _File, description: JSONObject) -> NotRecordedError:
-    changes = _difference(description, (record["request"] for record in file.records()))
+def _miss(file: _File, description: JSONObject, in_version_1: JSONObject) -> NotRecordedError:
+    """Lines of version 1 are compared in their own form, so that the change of form does not hide the real one."""
+    changes = _difference(description, (record["request"] for record in file.records() if "version" in record))
+    changes = changes or _difference(in_version_1, (record["request"] for record in file.records()))
     nearest = f"It differs from the nearest one like this:\n{changes}" if changes else "The file holds none."
     return NotRecordedError(
         f"{file.path} has no reply to this request. Record it by running once without replay_only. {nearest}"

@@ -64,7 +64,7 @@ class ToolResult(Part):
     """
 
     kind = "tools.result"
-    unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision")
+    unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision", "composed")
     traced_role = "tool"
     call_id: str
     name: str
