@@ -138,7 +138,7 @@ def check_new_tool_appears(server):
     model = ScriptedModel(ask("sdk__unlock"), ask("sdk__hidden"), "Done")
     with server:
         *events, finished = Agent(model, tools=[server]).stream("Go")
-    assert [len(request.extra_body["tools"]) for request in model.requests] == [2, 3, 3]
+    assert [len(request.extra_body["tools"]) for request in model.requests] == [1, 2, 2]
     assert [call.result for call in calls(finished.result.context)] == [[1, 2], "found"]
     assert [event.text for event in events if isinstance(event, CallProgress)] == ["half"]
 

@@ -273,4 +273,4 @@ def test_a_chat_template_with_tools_gets_them_and_its_text_is_parsed():
 def test_a_scripted_model_is_shown_the_tools():
     model = ScriptedModel("Hello.")
     Agent(model, tools=[tide]).run("Hi")
-    assert [tool["name"] for tool in model.requests[0].extra_body["tools"]] == ["tide", "read_result"]
+    assert [tool["name"] for tool in model.requests[0].extra_body["tools"]] == ["tide"]

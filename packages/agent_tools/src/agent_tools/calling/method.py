@@ -103,7 +103,7 @@ class Calling:
             return request
         tools = [
             {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            for tool in self.toolset.tools.values()
+            for tool in _without_idle_paging(self.toolset, request.messages).tools.values()
         ]
         return evolve(request, extra_body={**request.extra_body, "tools": tools, "tool_choice": self.choice})
 
@@ -154,8 +154,11 @@ class Calling:
 
 
 def _without_idle_paging(toolset: ToolSet, messages: Sequence[Message]) -> ToolSet:
-    """Leaves out the tool that pages through results while none is cut, since it only distracts a weak model."""
-    if READ_RESULT not in toolset.tools or any(result.limit for m in messages for result in results_in(m)):
+    """Leaves out the tool that pages through results while none is cut or cleared.
+
+    It is offered early only for a provider's cache. It would distract a weak model, and clutter a script's requests.
+    """
+    if READ_RESULT not in toolset.tools or any(each.limit is not None for m in messages for each in results_in(m)):
         return toolset
     if "tools.unpaged" not in toolset.memo:
         others = [tool for tool in toolset.tools.values() if tool.name != READ_RESULT]
