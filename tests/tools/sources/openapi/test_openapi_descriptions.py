@@ -37,7 +37,7 @@ paths:
       operationId: 404
       summary: Lampes du café, à 5 £ la pièce
       parameters:
-        - {<<: *shared, name: on, schema: {type: string, enum: [on, no, 2024-01-31, 12:30, 007, 1, true]}}
+        - {<<: *shared, name: on, schema: {type: string, enum: [on, no, 2024-01-31, 12:30, 007, 1, 1.10, true]}}
         - {<<: *shared, name: 7, required: false, schema: {type: object, properties: {1.10: {maximum: 1e3}}}}
       responses: {200: {description: =}}
 """
@@ -78,7 +78,7 @@ def test_yaml_is_read_as_people_mean_it(tmp_path, encoding):
     assert (tool.name, tool.description) == ("_404", "Lampes du café, à 5 £ la pièce\nGET /lamps")
     assert tool.parameters["required"] == ["on"]
     assert tool.parameters["properties"] == {
-        "on": {"type": "string", "enum": ["on", "no", "2024-01-31", "12:30", "007", "1", "true"]},
+        "on": {"type": "string", "enum": ["on", "no", "2024-01-31", "12:30", "007", "1", "1.10", "true"]},
         "7": {"type": "object", "properties": {"1.10": {"maximum": 1000}}},
     }
 
@@ -88,7 +88,7 @@ def test_yaml_is_read_as_people_mean_it(tmp_path, encoding):
     [
         (None, "No such file"),
         ("", 'no "paths"'),
-        ("<html></html>", 'no "paths"'),
+        ("\n<!DOCTYPE html>\n<html>a: b: c</html>", "web page"),
         ("a: 1\nb: [\n}", "line 3"),
         ("a: *b", "no anchor"),
         ("[" * 100_000, "nest"),
@@ -100,6 +100,14 @@ def test_a_file_that_is_no_description_is_refused_with_the_cause(tmp_path, text,
         (tmp_path / "api.yaml").write_text(text)
     with pytest.raises(ConfigurationError, match=f"api.yaml cannot be read: .*{cause}"):
         openapi(str(tmp_path / "api.yaml"))
+
+
+def test_a_description_behind_a_login_says_how_to_send_one(api):
+    api.script(Raw({}, status=401), Raw(operation()))
+    with pytest.raises(ConfigurationError, match=r"401.*base_url has the same host"):
+        openapi(api.url, headers={"X-Key": KEY})
+    assert len(openapi(api.url, api.url, {"X-Key": KEY}).tools) == 1
+    assert [request.headers.get("x-key") for request in api.requests] == [None, KEY]
 
 
 def test_every_operation_gets_a_name_of_its_own_whatever_is_included():

@@ -61,6 +61,8 @@ class Description:
         response, content = run_sync(exchange(request, reader.MAX_BYTES))
         if not response.is_success:
             advice = " to another host, whose address you can give instead" if response.has_redirect_location else ""
+            if response.status_code in (401, 403) and not headers:
+                advice = ". Headers go with this request only if they are a dict, and base_url has the same host"
             raise ValueError(f"the server answered {response.status_code} {response.reason_phrase}{advice}")
         self.url = str(response.url)
         return content
@@ -107,6 +109,8 @@ def _parsed(content: bytes) -> Any:
         content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(reader.MAX_BYTES + 1)
     reader.check_size(len(content))
     text = reader.decode(content)[0]
+    if re.match(r"(?i)\s*<(!doctype html|html)", text):
+        raise ValueError("it is a web page. Give the JSON or YAML that the page shows, such as /openapi.json")
     with suppress(ValueError, RecursionError):  # JSON with a trailing comma is still YAML.
         return json.loads(text, strict=False)
     import yaml
@@ -154,8 +158,18 @@ def _scalar(text: str) -> Any:
     if text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     if number := _NUMBER.fullmatch(text):
-        return int(text) if number["whole"] else float(text)
+        return int(text) if number["whole"] else _Decimal(text)
     return text
+
+
+class _Decimal(float):
+    """It keeps its spelling, for where a text was meant: version 1.10 is not version 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def _mapping(items: list[Any]) -> JSONObject:

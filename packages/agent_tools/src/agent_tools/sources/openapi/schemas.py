@@ -173,7 +173,9 @@ def _own_keywords(schema: JSONObject) -> JSONObject:
         """People leave the quotes off a text in YAML, as in ``enum: [1, true]``."""
         if isinstance(value, date):
             return value.isoformat()
-        return json_text(value) if declared == "string" and isinstance(value, int | float) else value
+        if isinstance(value, float):
+            return str(value) if declared == "string" else float(value)
+        return json_text(value) if declared == "string" and isinstance(value, int) else value
 
     choices = [schema["const"]] if "const" in schema else as_list(schema.get("enum"))
     if choices and all(map(_is_plain, choices)) and declared != "array":
