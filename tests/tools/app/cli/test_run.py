@@ -42,6 +42,15 @@ def test_answers_from_documents_and_names_its_sources(cli, server):
     assert "Source: a.md#1 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
 
 
+def test_searches_each_of_several_folders_and_reports_citations_as_json(cli, server):
+    make_files(cli.folder, {"a/hr/x.md": "The code is 1.", "b/hr/x.md": "The code is 2."})
+    server.script(call("docs1_hr__search_documents", query="code"), "1 [docs1_hr:x.md#1] [docs2_hr:x.md#1]")
+    cli.env["XDG_CACHE_HOME"] = str(cli.folder / "cache")
+    report = json.loads(cli.run("--documents", "a/hr", "--documents", "b/hr", "--json", "The code?").stdout)
+    assert [(each["path"], each["text"]) for each in report["citations"]] == [("x.md", "The code is 1.")]
+    assert "docs2_hr__search_documents" in offered(server.bodies[0])
+
+
 def test_calls_an_api_with_a_key_from_the_environment(cli, server):
     make_files(cli.folder, {"api.yaml": "openapi: 3.1.0\npaths: {/order: {post: {operationId: order}}}"})
     server.script(call("order"), Raw({"number": 7, "by": "key-of-ann"}), "Ordered.")

@@ -134,6 +134,21 @@ def test_only_passages_that_were_shown_are_cited(tmp_path):
     assert [each.place for each in citations(result)] == ["Parking"]
 
 
+def test_an_id_that_ends_with_another_cites_only_its_own_file(tmp_path):
+    make_files(tmp_path, {"a.md": "Tides rise", "Copy of a.md": "Tides fall", "旧a.md": "Tides turn"})
+    result = run([documents(tmp_path)], ask("search_documents", query="tide"), "[Source: Copy of a.md#1] [旧a.md#1]")
+    assert [each.path for each in citations(result)] == ["Copy of a.md", "旧a.md"]
+    assert Retrieved(result.context.messages).invented_by(result.message) == []
+
+
+def test_named_folders_keep_their_tools_and_their_ids_apart(tmp_path):
+    make_files(tmp_path, {"a/x.md": "Tides rise", "b/x.md": "Tides fall"})
+    shelves = [documents(tmp_path / "a"), documents(tmp_path / "b", name="Sea charts")]
+    asked = [ask("search_documents", query="tide"), ask("Sea_charts__read_around", id="[Sea charts:x.md#1]")]
+    result = run(shelves, asked, "They fall [Sea charts:x.md#1].")
+    assert [(each.path, each.text) for each in citations(result)] == [("x.md", "Tides fall")]
+
+
 def test_the_ai_sdk_is_told_of_a_cited_passage(tmp_path):
     make_files(tmp_path, {"a.docx": RULES})
     model = ScriptedModel(ask("search_documents", query="dogs"), "No [a.docx#3].")

@@ -20,7 +20,7 @@ from agent_core.extend.plumbing import explains_arguments
 from ..tools.hosted import NOTES
 from .parts import ToolResult, results_in
 
-_ID_IN_BRACKETS = re.compile(r"\[([^\[\]#\n]{1,300}\.\w{1,9}#\d{1,9})\]")
+_ID_IN_BRACKETS = re.compile(r"\[(?:\w+: )?([^\[\]#\n]{1,300}\.\w{1,9}#\d{1,9})\]")
 
 
 @frozen
@@ -67,9 +67,10 @@ class Retrieved:
                 found.setdefault(url, Citation(url, note.get("title") or ""))
         text = reply.text if self._passages and reply.role == "assistant" else ""
         # With or without brackets, but not as the end of a longer path or the start of a longer number.
-        patterns = {id: rf"(?<![\w/.-]){re.escape(id)}(?!\d)" for id in self._passages if id in text}
-        places = {id: at.start() for id, pattern in patterns.items() if (at := re.search(pattern, text, re.ASCII))}
-        return [*found.values(), *(self._passages[id] for id in sorted(places, key=places.__getitem__))]
+        # They are sought together, so that "Copy of a.md#1" is not also found as "a.md#1".
+        ids = "|".join(re.escape(id) for id in self._passages if id and id in text)
+        written = re.findall(rf"(?<![\w/.-])(?:{ids})(?!\d)", text, re.ASCII) if ids else []
+        return [*found.values(), *(self._passages[id] for id in dict.fromkeys(written))]
 
     def invented_by(self, reply: Message) -> list[str]:
         """What the reply writes like a passage's id, although no such passage was shown."""

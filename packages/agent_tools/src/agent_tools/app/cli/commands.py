@@ -36,7 +36,7 @@ _AGENT_OPTIONS = [
     _model,
     _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
-    click.option("--documents", metavar="FOLDER", type=_FOLDER, help="Let the model search and cite its files."),
+    click.option("--documents", metavar="FOLDER", type=_FOLDER, multiple=True, help="Search and cite its files."),
     click.option("--openapi", metavar="FILE", multiple=True, help="Add the operations of this API description."),
     click.option("--openapi-url", metavar="URL", help="The address of that API, in place of the description's."),
     click.option(

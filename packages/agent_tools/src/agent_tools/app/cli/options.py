@@ -82,7 +82,7 @@ class Options(ModelOptions):
     mcp: Sequence[Path]
     allow_host: Sequence[str]
     yes: bool
-    documents: Path | None = None
+    documents: Sequence[Path] = ()
     openapi: Sequence[str] = ()
     openapi_url: str | None = None
     openapi_header: Sequence[str] = ()
@@ -147,10 +147,19 @@ class Options(ModelOptions):
             groups = [] if self.documents or self.openapi or self.mcp else [agent_tools.files(read_only=True)]
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
-        if self.documents:
-            groups.append(agent_tools.documents(self.documents, index=_index_of(self.documents)))
-        groups += [*self._apis(), *self.project.groups]
+        groups += [*self._shelves(), *self._apis(), *self.project.groups]
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
+
+    def _shelves(self) -> list[ToolGroup]:
+        """Several are numbered, since folders' names may be alike, or in letters that no tool's name can have."""
+        return [
+            agent_tools.documents(
+                folder,
+                name=f"docs{number}_{folder.resolve().name}" if len(self.documents) > 1 else None,
+                index=_index_of(folder),
+            )
+            for number, folder in enumerate(self.documents, 1)
+        ]
 
     def _apis(self) -> list[ToolGroup]:
         if (self.openapi_url or self.openapi_header) and len(self.openapi) != 1:

@@ -16,6 +16,7 @@ from agent_core import Agent, Media, PromptError, Result
 from agent_core.extend import to_json_value
 
 from ...records.calls import calls
+from ...records.citations import citations
 from ...records.parts import as_text
 from ...sources.documents import reader
 from ..status import awaited, cost_fields, waiting_calls
@@ -105,5 +106,6 @@ def report(agent: Agent[Any], result: Result[Any]) -> dict[str, Any]:
         "usage": asdict(result.usage),
         "usage_by_model": {name: asdict(usage) for name, usage in result.usage_by_model.items()},
         **cost_fields(result.cost, result.estimated_cost),
+        "citations": list(map(asdict, citations(result))),
         "calls": [{name: getattr(call, name) for name in fields} for call in calls(result.context)],
     }

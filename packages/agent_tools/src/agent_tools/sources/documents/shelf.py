@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import threading
 import zlib
 from collections import defaultdict
@@ -43,6 +44,7 @@ _INSTRUCTIONS = "When you use a passage of the documents, cite it by copying its
 def documents(
     folder: str | os.PathLike[str] | Search,
     *,
+    name: str | None = None,
     index: str | os.PathLike[str] | None = None,
     embedder: Embedder | str | Callable[[list[str]], Any] | None = None,
     allow: Allow | None = None,
@@ -53,6 +55,7 @@ def documents(
 
     Args:
         folder: Or another search: a function of the query and the run's ``deps`` that gives ``Passage`` objects.
+        name: For an agent with several. It names the group, and goes before its tools' names and its passages' ids.
         index: The file that keeps the index. Without it, each process reads the folder anew.
         embedder: Adds a search by meaning to the one by words.
         allow: Takes a file's path in the folder and the run's ``deps``, and says whether that user may see the file.
@@ -60,7 +63,7 @@ def documents(
     """
     if embedder is not None and not isinstance(embedder, Embedder):
         embedder = Embedder(embedder)
-    return Shelf(folder, index, embedder, allow, untrusted, options)
+    return Shelf(folder, name, index, embedder, allow, untrusted, options)
 
 
 class Shelf(ToolGroup):
@@ -71,6 +74,7 @@ class Shelf(ToolGroup):
     def __init__(
         self,
         folder: str | os.PathLike[str] | Search,
+        name: str | None,
         index: str | os.PathLike[str] | None,
         embedder: Embedder | None,
         allow: Allow | None,
@@ -79,6 +83,7 @@ class Shelf(ToolGroup):
     ) -> None:
         self._embedder, self._allow, self._lock = embedder, allow, threading.Lock()
         self._index: Index | None = None
+        self._prefix = f"{name}:" if name else ""
         self._service = folder if callable(folder) else None
         functions: list[Callable[..., Any]] = [self.search_documents]
         if not callable(folder):
@@ -90,8 +95,10 @@ class Shelf(ToolGroup):
             self._file = file / "documents.sqlite3" if file and file.is_dir() else file
             functions.append(self.read_around)
         reads = ToolOptions(idempotent=True, read_only=True, untrusted=untrusted, timeout=_FIRST_SEARCH_SECONDS)
-        defaults = GroupOptions(label="Documents", description="Search the documents.", category="knowledge")
-        super().__init__("documents", [tool(function, **reads) for function in functions], **defaults | options)
+        start = re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)[:40] + "__" if name else ""
+        tools = [tool(function, name=start + function.__name__, **reads) for function in functions]
+        defaults = GroupOptions(label=name or "Documents", description="Search the documents.", category="knowledge")
+        super().__init__(name or "documents", tools, **defaults | options)
 
     def instructions_for(self, deps: Any) -> str:
         """How to cite."""
@@ -130,7 +137,7 @@ class Shelf(ToolGroup):
     async def search_documents(self, query: str, context: ToolContext) -> str:
         """Search the user's documents for passages that answer a question."""
         found = await in_thread(self.search, query, _SHOWN_PASSAGES, deps=context.deps)
-        return _shown(found, context) if found else await in_thread(self._nothing_found, context.deps)
+        return _shown(found, context, self._prefix) if found else await in_thread(self._nothing_found, context.deps)
 
     def read_around(
         self, id: str, context: ToolContext, count: Annotated[int, {"minimum": 1, "maximum": 5}] = 1
@@ -141,14 +148,14 @@ class Shelf(ToolGroup):
             id: The passage's id
             count: How many on each side
         """
-        path, _, number = id.strip().removeprefix("[").removesuffix("]").rpartition("#")
+        path, _, number = id.strip().removeprefix("[").removesuffix("]").removeprefix(self._prefix).rpartition("#")
         found = []
         if number.isdecimal() and len(number) < 10 and self._allows(context.deps)(path):
             with self._current(force=True) as index:
                 found = index.between(path, int(number) - count, int(number) + count)
         if not found:
             raise ToolError(f"There is no passage {id}. Use an id that search_documents gave.")
-        return _shown(found, context)
+        return _shown(found, context, self._prefix)
 
     @contextmanager
     def _current(self, *, force: bool = False) -> Iterator[Index]:
@@ -183,9 +190,9 @@ def _waited_for(value: Any) -> Any:
     return run_sync(resolve(value)) if inspect.isawaitable(value) else value
 
 
-def _shown(passages: Sequence[Passage], context: ToolContext) -> str:
+def _shown(passages: Sequence[Passage], context: ToolContext, prefix: str) -> str:
     # Another service's passages need no numbers of their own.
-    by_id = {f"{each.path}#{each.number or zlib.crc32(each.text.encode()) % 10**6}": each for each in passages}
+    by_id = {f"{prefix}{each.path}#{each.number or zlib.crc32(each.text.encode()) % 10**6}": each for each in passages}
     kept = {id: {"path": each.path, "place": each.place, "text": each.text} for id, each in by_id.items()}
     context.details = {"passages": kept}
     return "\n\n".join(f"[{id}] {each.place}".rstrip() + f"\n{each.text}" for id, each in by_id.items())
