@@ -7,6 +7,7 @@ from email.message import EmailMessage
 
 import pptx
 import pytest
+import xlsxwriter
 from aspose.email_foss.msg import MapiMessage
 from mcp import types
 
@@ -68,6 +69,20 @@ def test_a_workbook_has_dates_values_merged_cells_and_notes():
         "| Quince | NA | 0.3 |",
         "[Notes on cells]",
         "B3: Late",
+    ]
+
+
+def test_a_code_keeps_its_zeros_and_a_formula_without_a_value_is_no_blank():
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        book.add_worksheet("Other").write_row("AA2", [1, 2, 3, 4])
+        sheet = book.add_worksheet("Towns")
+        sheet.write_row("AA2", [1067, "Dresden"], book.add_format({"num_format": "00000"}))
+        sheet.write_formula("AC2", "=AA2*2", None, "")
+        sheet.write("AD2", 7)
+    assert [sheet.rows for sheet in reader.sheets(content.getvalue())] == [
+        [[2, ["1", "2", "3", "4"]]],
+        [[2, ["01067", "Dresden", "[=AA2*2, not calculated]", "7"]]],
     ]
 
 

@@ -11,15 +11,21 @@ import datetime
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 MAX_CHARS = 20_000_000
 TOO_MUCH_TEXT = f"it has more text than the limit, {MAX_CHARS:,} characters"
 _MAX_CELLS = 20_000_000
 _MAX_MEMORY_BYTES = 4 * 2**30
+_NO_SAVED_VALUE = re.compile(rb"</f>\s*(?:<v ?/>|<v></v>|</c>)")
 
 
 class Sheet(NamedTuple):
@@ -85,6 +91,7 @@ def _workbook(content: bytes) -> list[Sheet]:
     found, size = [], 0
     try:
         workbook = calamine.load_workbook(io.BytesIO(content))
+        corrections = _corrections(content)
         for about in workbook.sheets_metadata:
             if about.typ != calamine.SheetTypeEnum.WorkSheet:
                 continue
@@ -97,6 +104,9 @@ def _workbook(content: bytes) -> list[Sheet]:
                 sys.exit(f"the sheet {about.name} spans more cells than the limit, {_MAX_CELLS:,}")
             grid = [list(map(_shown, row)) for row in sheet.to_python(preserve_errors=True)]
             top, left = sheet.start or (0, 0)
+            for down, across, text in corrections.get(about.name, ()):
+                if 0 <= down - top < len(grid) and 0 <= across - left < sheet.width:
+                    grid[down - top][across - left] = text
             rows = {number: row for number, row in enumerate(grid, top) if any(map(str.strip, row))}
             # A cell that is merged downwards says something of each row beside it.
             for (first, column), (last, _) in merged:
@@ -112,6 +122,44 @@ def _workbook(content: bytes) -> list[Sheet]:
         is_locked = isinstance(error, calamine.PasswordError)
         sys.exit("it needs a password" if is_locked else f"it is damaged or too large ({error})")
     return found
+
+
+def _corrections(content: bytes) -> dict[str, list[tuple[int, int, str]]]:
+    """For each sheet of an .xlsx, the cells that say more than their saved values, which is all that calamine gives."""
+    found = {}
+    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError), zipfile.ZipFile(io.BytesIO(content)) as parts:
+        names = ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml")
+        book, links, styles = (ElementTree.fromstring(parts.read(f"xl/{name}")) for name in names)
+        codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
+        formats = (codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/*"))
+        widths = {str(number): len(code) for number, code in enumerate(formats) if re.fullmatch("00+", code)}
+        targets = {link.get("Id"): link.get("Target", "").removeprefix("/xl/") for link in links}
+        for sheet in book.iterfind("{*}sheets/*"):
+            link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+            xml = parts.read(f"xl/{targets[link]}")
+            if widths or _NO_SAVED_VALUE.search(xml):
+                found[sheet.get("name", "")] = list(_corrected_cells(xml, widths))
+    return found
+
+
+def _corrected_cells(xml: bytes, widths: dict[str, int]) -> Iterator[tuple[int, int, str]]:
+    """A code whose format supplies its leading zeros, and a formula that a program wrote but nothing calculated."""
+    for _, row in ElementTree.iterparse(io.BytesIO(xml)):
+        if not row.tag.endswith("}row"):
+            continue
+        for cell in row:
+            if cell.get("t", "n") != "n" or not (place := re.fullmatch(r"([A-Z]+)(\d+)", cell.get("r", ""))):
+                continue
+            value, formula = cell.findtext("{*}v", ""), cell.findtext("{*}f")
+            if value.isdecimal() and (width := widths.get(cell.get("s", ""))):
+                text = value.zfill(width)
+            elif not value and formula is not None:
+                text = f"[={formula}, not calculated]"
+            else:
+                continue
+            column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(place[1])))
+            yield int(place[2]) - 1, column - 1, text
+        row.clear()
 
 
 def _shown(value: Any) -> str:
