@@ -23,7 +23,7 @@ def chat(turns, size=10):
     return Context([message for pair in pairs for message in pair])
 
 
-@pytest.mark.parametrize("fixture", ["context_v1.json", "context_v1_0.2.0.json"])
+@pytest.mark.parametrize("fixture", ["context_v1.json", "context_v1_0.2.0.json", "context_v1_0.3.0.json"])
 def test_a_version_1_context_opens_whole_and_saves_unchanged(fixture):
     """They hold every kind of part, tool calls too, and must also pass where only core is installed."""
     saved = (FIXTURES / fixture).read_text(encoding="utf-8")

@@ -7,6 +7,10 @@ from agent_core.testing import ScriptedModel, forbid_real_models
 from agent_tools import ToolCall, ToolContext, agent_tool, calls, tool
 from tests.support.replies import call
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+# The address at which the fixtures of version 2 were recorded. Nothing is sent to it.
+MAIN, SPARE = (Model(f"openai-chat:{name}", base_url="http://127.0.0.1:18765/v1") for name in ("main", "spare"))
+
 
 def test_a_sub_agents_miss_is_raised_as_it_is(server, tmp_path):
     def agent(instructions, replay_only):
@@ -34,9 +38,8 @@ def tide(port: str) -> str:
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_released_file_still_answers(version):
-    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / f"replies_v{version}.jsonl", replay_only=True)
-    main, spare = (Model(f"openai-chat:{name}", base_url="http://127.0.0.1:18765/v1") for name in ("main", "spare"))
-    agent = Agent(main, instructions="Be brief.", tools=[tide], fallbacks=[spare], hooks=[cache])
+    cache = ReplyCache(FIXTURES / f"replies_v{version}.jsonl", replay_only=True)
+    agent = Agent(MAIN, instructions="Be brief.", tools=[tide], fallbacks=[SPARE], hooks=[cache])
     first = agent.run(["Tide at Brest?", Media.from_bytes(b"A note", "text/plain")], settings={"temperature": 0})
     second = agent.run("Merci", context=first.context)
     assert [(result.text, result.message.model) for result in (first, second)] == [
@@ -48,7 +51,7 @@ def test_a_released_file_still_answers(version):
 
 
 def test_a_miss_in_a_file_of_version_1_shows_only_the_real_change():
-    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / "replies_v1.jsonl", replay_only=True)
+    cache = ReplyCache(FIXTURES / "replies_v1.jsonl", replay_only=True)
     agent = Agent("openai-chat:main", instructions="Be long.", tools=[tide], hooks=[cache], settings={"temperature": 0})
     with pytest.raises(AgentError) as caught:
         agent.run(["Tide at Brest?", Media.from_bytes(b"A note", "text/plain")])
@@ -56,13 +59,14 @@ def test_a_miss_in_a_file_of_version_1_shows_only_the_real_change():
     assert changes == ['- "instructions": "Be brief.",', '+ "instructions": "Be long.",']
 
 
-def test_a_file_of_0_2_answers_after_a_sub_agent_and_a_resumable_tool():
-    cache = ReplyCache(Path(__file__).parents[2] / "fixtures" / "replies_v1_0.2.0.jsonl", replay_only=True)
+@pytest.mark.parametrize("fixture", ["replies_v1_0.2.0.jsonl", "replies_v2_0.3.0.jsonl"])
+def test_a_released_file_answers_after_a_sub_agent_and_a_resumable_tool(fixture):
+    cache = ReplyCache(FIXTURES / fixture, replay_only=True)
 
     @tool(resumable=True)
     async def tides(context: ToolContext) -> str:
         return await context.call("tide", {"port": "Brest"})
 
-    pilot = agent_tool(Agent("openai-chat:spare", name="pilot"), "Knows the coast.")
-    result = Agent("openai-chat:main", tools=[tide, tides, pilot], hooks=[cache]).run("Tide at Brest?")
+    pilot = agent_tool(Agent(SPARE, name="pilot"), "Knows the coast.")
+    result = Agent(MAIN, tools=[tide, tides, pilot], hooks=[cache]).run("Tide at Brest?")
     assert (result.text, [call.result for call in calls(result.context)]) == ("At noon.", ["noon", "noon", "Noon."])

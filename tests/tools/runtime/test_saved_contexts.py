@@ -5,7 +5,22 @@ from pathlib import Path
 
 from agent_core import Agent, Budget, Context, Model, Prices
 from agent_core.testing import ScriptedModel
-from agent_tools import Toolbox, ToolCall, agent_tool, approve, calls, code_mode, deny, handoff, tool
+from agent_tools import (
+    Toolbox,
+    ToolCall,
+    ToolContext,
+    agent_tool,
+    approve,
+    calls,
+    citations,
+    code_mode,
+    deny,
+    handoff,
+    planning,
+    signal,
+    tool,
+    workflow,
+)
 from tests.tools.runtime.nested import Shop, playing, task, waiting
 from tests.tools.sources.support import ask
 
@@ -44,6 +59,36 @@ def test_a_context_of_0_2_goes_on_inside_a_subagents_code_after_a_handoff():
     assert "inbox" in made["e"].reason
     charges = [charge for message in result.context.messages for charge in message.charges or ()]
     assert Decimal("0.000168") in [charge.cost for charge in charges]  # It was waiting for a message.
+
+
+def test_a_context_of_0_3_goes_on_inside_a_workflow_with_its_summary_plan_and_decisions():
+    def book(order: int) -> str:
+        return "booked again"
+
+    def post(entry: str, reference: str) -> str:
+        return f"{entry} as {reference}"
+
+    @workflow
+    async def settle(task: str, context: ToolContext) -> str:
+        entry = await context.call(book, {"order": 7})
+        reference = await context.wait_for("paid")
+        return await context.call(post, {"entry": entry, "reference": reference})
+
+    model = ScriptedModel("Settled.")
+    agent = Agent(model, tools=[planning(), agent_tool(settle, "Settles an order.")])
+    context = Context.from_json((FIXTURES / "context_v1_0.3.0.json").read_bytes())
+    result = agent.run(context=signal(context, "paid", "R1"))
+
+    made = {call.id: call for call in calls(result.context)}
+    assert (result.text, made["w"].result) == ("Settled.", "booked 7 as R1")
+    assert (made["r"].decided_by, made["r"].edited_arguments) == ("bob", {"order": 7})
+    assert (made["d"].decided_by, made["d"].status) == ("cy", "denied")
+    assert [(cited.path, cited.place) for cited in citations(result)] == [("refunds.md", "Refunds")]
+    sent = [part for message in model.requests[0].messages for part in message.parts]
+    summary = model.requests[0].messages[0].text
+    assert "Ann sells shelves in Brest." in summary and "Settle order 7" in summary and "Oak" not in str(sent)
+    assert next(part.shown for part in sent if getattr(part, "call_id", "") == "jan").startswith("[Cleared")
+    assert made["jan"].result.startswith("Sales in January")
 
 
 def test_a_context_of_your_own_needs_only_the_protocols_members():
