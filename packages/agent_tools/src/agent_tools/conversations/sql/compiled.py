@@ -23,6 +23,11 @@ class _Form(NamedTuple):
     """The name of each, the value that the statement gives it, and what converts it for the driver."""
 
 
+def _is_direct(connection: sa.Connection) -> bool:
+    """Whoever listens for SQLAlchemy's statements, as a tracer does, still hears them all."""
+    return connection.dialect.name == "sqlite" and not connection.engine.dispatch.before_cursor_execute
+
+
 class Compiled:
     """An insert must be given each column that has a default in Python."""
 
@@ -36,19 +41,18 @@ class Compiled:
         """Runs it for each of the rows, which have the same names. Gives the number of rows that it changed."""
         if not rows:
             return 0
-        if connection.dialect.name != "sqlite":
+        if not _is_direct(connection):
             return connection.execute(self._statement, rows, execution_options={"preserve_rowcount": True}).rowcount
         sql, values = self._bound(rows)
         count: int = connection.connection.cursor().executemany(sql, values).rowcount
         return count
 
-    def first(self, connection: sa.Connection, given: Mapping[str, Any]) -> Sequence[Any] | None:
-        if connection.dialect.name != "sqlite":
-            return connection.execute(self._statement, given).first()
+    def read(self, connection: sa.Connection, given: Mapping[str, Any]) -> Sequence[Sequence[Any]]:
+        if not _is_direct(connection):
+            return connection.execute(self._statement, given).all()
         sql, [values] = self._bound([given])
-        for row in connection.connection.cursor().execute(sql, values).fetchall():
-            return [read(value) if read else value for read, value in zip(self._readers, row, strict=True)]
-        return None
+        rows = connection.connection.cursor().execute(sql, values).fetchall()
+        return [[read(item) if read else item for read, item in zip(self._readers, row, strict=True)] for row in rows]
 
     def _bound(self, rows: Sequence[Mapping[str, Any]]) -> tuple[str, list[list[Any]]]:
         names = tuple(rows[0])

@@ -50,11 +50,11 @@ _OWN_MESSAGES = messages.c.conversation == _KEY
 _FROM_START = messages.c.position >= sa.bindparam("start")
 _STAMP = sa.select(messages.c.stamp).where(_OWN_MESSAGES, messages.c.position == sa.bindparam("at"))
 _MESSAGES = sa.select(*messages.c["body", "stamp"]).where(_OWN_MESSAGES, _FROM_START).order_by(messages.c.position)
-_APPEND = messages.insert()
+_APPEND = Compiled(messages.insert())
 
 _OWN_STATE = state.c.conversation == _KEY
 _NAME = sa.bindparam("changed", type_=state.c.name.type)
-_STATE = sa.select(state.c.name, state.c.value).where(_OWN_STATE).order_by(state.c.number)
+_STATE = Compiled(sa.select(state.c.name, state.c.value).where(_OWN_STATE).order_by(state.c.number))
 _NAMED = _OWN_STATE & (start_of(state.c.name) == start_of(_NAME)) & (state.c.name == _NAME)
 _ADD, _REPLACE, _REMOVE = map(
     Compiled, (state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED))
@@ -98,10 +98,10 @@ def new_token() -> int:
 
 
 def read_head(connection: sa.Connection, ref: Ref, query: Compiled = _HEAD) -> Head:
-    row = query.first(connection, {"which": ref.key})
-    if row is None:
+    found = query.read(connection, {"which": ref.key})
+    if not found:
         raise deleted(ref)
-    *progress, version = row
+    *progress, version = found[0]
     if version != schema.VERSION:
         raise schema.newer_release(version)
     return Head(ref.id, *progress)
@@ -169,7 +169,7 @@ def read_messages(connection: sa.Connection, ref: Ref, start: int) -> tuple[tupl
 def append(connection: sa.Connection, ref: Ref, start: int, new: Sequence[Message], stamp: int) -> None:
     if new:
         row = {"conversation": ref.key, "stamp": stamp}
-        connection.execute(_APPEND, [row | {"position": i, "body": dump_message(m)} for i, m in enumerate(new, start)])
+        _APPEND.write(connection, *(row | {"position": i, "body": dump_message(m)} for i, m in enumerate(new, start)))
         search.add_messages(connection, ref.key, enumerate(new, start))
 
 
@@ -179,7 +179,7 @@ def cut_off(connection: sa.Connection, ref: Ref, start: int) -> None:
 
 
 def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
-    return {row.name: row.value for row in connection.execute(_STATE, {"which": ref.key})}
+    return {row[0]: row[1] for row in _STATE.read(connection, {"which": ref.key})}
 
 
 def change_state(
