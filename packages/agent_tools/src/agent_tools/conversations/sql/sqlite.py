@@ -98,9 +98,16 @@ class SQLite(Database):
             guard = None
             try:
                 guard = self._guard or self._guard_log(connection, writes)
-                with guard.writing(waits) if guard and writes else nullcontext(), connection.begin():
-                    _begin(connection, purpose, waits)
-                    yield connection
+                with guard.writing(waits) if guard and writes else nullcontext():
+                    pooled = connection.connection
+                    try:
+                        _begin(pooled, purpose, waits)
+                        yield connection
+                        # SQLAlchemy knows of the transaction only once it has run a statement in it.
+                        (connection if connection.in_transaction() else pooled).commit()
+                    except BaseException:
+                        (connection if connection.in_transaction() else pooled).rollback()
+                        raise
             except BaseException:
                 if writes:
                     self._writing = None  # The pool sees to whatever state it is in.
@@ -188,9 +195,8 @@ def _prepare(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {setting}")
 
 
-def _begin(connection: sa.Connection, purpose: Purpose, waits: bool) -> None:
+def _begin(pooled: sa.PoolProxiedConnection, purpose: Purpose, waits: bool) -> None:
     """The driver would begin a transaction only at its first write, which is too late to take the lock."""
-    pooled = connection.connection
     cursor, settings = pooled.cursor(), pooled.info
     wanted = {"busy_timeout": f"{WAIT_SECONDS * 1000 * waits:.0f}"}
     if purpose not in ("read", "glance"):
