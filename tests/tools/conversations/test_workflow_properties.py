@@ -18,7 +18,7 @@ from agent_core import Agent, Context
 from agent_tools import Conversations, ToolContext, calls, signal, tool, workflow
 
 plans = st.recursive(
-    st.sampled_from(["tool", "agent", "sleep", "signal"]),
+    st.sampled_from(["tool", "agent", "sleep", "signal", "race"]),
     lambda inner: st.tuples(st.sampled_from(["sequence", "gather"]), st.lists(inner, min_size=2, max_size=3)).map(list),
     max_leaves=7,
 )
@@ -80,6 +80,12 @@ class Machine:
                         return await context.sleep(3600)
                     case "signal":
                         return await context.wait_for(label)
+                    case "race":
+                        steps = context.wait_for("never"), context.call(act, {"label": label})
+                        loser, winner = map(asyncio.create_task, steps)
+                        await asyncio.wait([loser, winner], return_when=asyncio.FIRST_COMPLETED)
+                        loser.cancel()
+                        return await winner
                     case ["gather", parts]:
                         return await asyncio.gather(*(do(part, f"{label}{n}") for n, part in enumerate(parts)))
                 return [await do(part, f"{label}{n}") for n, part in enumerate(plan[1])]
