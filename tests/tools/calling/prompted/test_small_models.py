@@ -3,7 +3,7 @@
 import pytest
 
 from agent_core import Agent, Profile, TextDelta
-from agent_tools import Toolbox, calls, deny, tool
+from agent_tools import Passage, Toolbox, calls, citations, deny, documents, tool
 from agent_tools.calling.prompted.small_models import is_small
 from tests.tools.calling.text.writers import WRITERS
 
@@ -41,6 +41,15 @@ def test_a_repeat_is_not_run_and_the_answer_comes_from_a_prompt_without_tools(se
     (closing,) = server.bodies[2]["messages"]
     assert "312" in closing["content"] and closing["content"].endswith("What has Mira got?")
     assert server.bodies[0]["temperature"] == 0
+
+
+@pytest.mark.parametrize(("others", "output", "is_asked"), [([], str, True), ([BALANCE], str, False), ([], int, False)])
+def test_an_answer_that_rests_on_passages_is_asked_for_its_source(server, others, output, is_asked):
+    shelf = documents(lambda query, deps: [Passage("a.md", "", "Bo has 9.", 1), Passage("b.md", "", "Mira has 3.", 4)])
+    server.script(plan(("search_documents", {"query": "Mira"}), *others), "3", "3. Source: [b.md#4]")
+    result = agent_on(server, [shelf, balance]).copy(output=output).run("What has Mira got?")
+    assert ("[a.md#1] or [b.md#4]" in server.bodies[-1]["messages"][-1]["content"]) == is_asked
+    assert [each.path for each in citations(result)] == ["b.md"] * is_asked
 
 
 def test_a_call_with_a_placeholder_waits_for_the_value(server):

@@ -36,6 +36,16 @@ class Citation:
     text: str = ""
 
 
+def passages_in(details: JSONObject | None) -> dict[str, Citation]:
+    """Those of a call's ``details``, which any tool may set to anything, by their ids."""
+    found, passages = {}, (details or {}).get("passages")
+    for id, passage in passages.items() if isinstance(passages, dict) else ():
+        match passage:
+            case {"path": str(path), "place": str(place), "text": str(text)}:
+                found[id] = Citation(id, f"{path}, {place}" if place else path, path, place, text)
+    return found
+
+
 class Retrieved:
     """The passages that a conversation has been shown so far."""
 
@@ -53,12 +63,7 @@ class Retrieved:
             self._see_result(inner)
 
     def add(self, details: JSONObject | None) -> None:
-        """From a call's ``details``, which any tool may set to anything."""
-        passages = (details or {}).get("passages")
-        for id, passage in passages.items() if isinstance(passages, dict) else ():
-            match passage:
-                case {"path": str(path), "place": str(place), "text": str(text)}:
-                    self._passages[id] = Citation(id, f"{path}, {place}" if place else path, path, place, text)
+        self._passages |= passages_in(details)
 
     def cited_by(self, reply: Message) -> list[Citation]:
         found: dict[str, Citation] = {}

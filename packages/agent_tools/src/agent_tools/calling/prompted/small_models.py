@@ -21,6 +21,7 @@ from attrs import evolve
 from agent_core import Message, Profile, Reasoning, Settings
 from agent_core.extend import JSONObject
 
+from ...records.citations import passages_in
 from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
@@ -64,6 +65,10 @@ _CHAT: JSONObject = {
     "description": "Reply to a greeting, thanks, small talk, a writing task or a question about what was said earlier.",
     "arguments": {},
 }
+# They overlook a request to cite that stands among the instructions. Given no way out, they cite for a guess too.
+_CITING = """\
+If these passages do not hold the answer, say only "I did not find it." \
+Otherwise, answer, and then write "Source:" and the id of the passage: {ids}."""
 # SmolLM2 was trained to write one of these in place of an empty list. They are not meant for a user.
 _REFUSALS = ("with the provided tools", "lacks the parameters")
 
@@ -86,13 +91,14 @@ class _Planner:
         *self._earlier, self._exchange = exchanges
         said = [text for exchange in exchanges for text in (exchange.question, exchange.facts(), exchange.answer)]
         self._known = "\n".join(said).casefold()
+        self._citing = "" if step.request.output_schema else _how_to_cite(self._exchange)
 
     def next_round(self) -> Round:
         step, exchange = self._step, self._exchange
         denied = any(result.status == "denied" for _, result in exchange.calls)
         may_call = step.may_call and exchange.from_user and exchange.rounds < _MAX_STEPS and not denied
         if not may_call or _NOTHING_NEW in step.reasons:
-            return closing(step)
+            return closing(step, self._citing)
         is_careful = not step.set_aside and not exchange.calls and step.choice == "auto"
         prompt = _with_tools(_CAREFUL if is_careful else _EAGER, step.toolset, step.choice)
         request = evolve(
@@ -113,7 +119,7 @@ class _Planner:
         return set_aside(plan, _UNSUPPORTED if calls else _DECLINED)
 
     def _judge_eager(self, plan: Message) -> Message:
-        if _is_answer(plan):
+        if _is_answer(plan) and not self._citing:
             return plan
         calls = self._worth_running(plan)
         if _DECLINED in self._step.reasons:
@@ -145,6 +151,16 @@ class _Planner:
     def _found(self, call: ToolCall) -> list[bool]:
         """For each value in the call, whether the conversation holds it."""
         return [value in self._known for value in _values(call.arguments)]
+
+
+def _how_to_cite(exchange: Exchange) -> str:
+    """Nothing, unless passages are all that the answer can rest on."""
+    results = [result for _, result in exchange.calls if result.status == "ok"]
+    searches = {result.name for result in results if passages_in(result.details)}
+    if not results or any(result.name not in searches for result in results):
+        return ""
+    ids = dict.fromkeys(f"[{id}]" for result in results for id in passages_in(result.details))
+    return _CITING.format(ids=" or ".join(ids))
 
 
 def _narrowed(plan: Message, calls: list[ToolCall]) -> Message:
