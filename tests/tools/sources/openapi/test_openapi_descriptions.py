@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from agent_core import Agent, ConfigurationError, Model
-from agent_tools import calls, openapi
+from agent_tools import approve, calls, openapi
 from tests.support.server import FORMATS, Raw
 from tests.support.shared import SHARED, require_shared
 from tests.tools.sources.openapi.support import KEY, Api, described, operation, parameter
@@ -128,6 +128,16 @@ def test_a_read_runs_unasked_and_anything_else_waits(api):
     result = run([group], ask("get"), ask("delete"))
     assert (result.status, len(api.requests)) == ("paused", 1)
     assert result.context.state["tools.untrusted"]
+
+
+def test_an_approved_call_waits_for_the_deps_that_hold_its_key(api):
+    group = openapi(operation(method="post"), api.url, lambda key: {"X-Key": key})
+    context = run([group], ask("op"), deps=KEY).context
+    agent, context = Agent(lambda _: "Done", tools=[group]), approve(context, calls(context)[0].id)
+    with pytest.raises(ConfigurationError, match="Pass deps= again"):
+        agent.run(context=context)
+    agent.run(context=context, deps=KEY)
+    assert [request.headers["x-key"] for request in api.requests] == [KEY]
 
 
 def test_a_large_api_is_found_by_search(api):

@@ -120,6 +120,7 @@ class _Api:
             read_only=only_reads,
             idempotent=only_reads,
             untrusted=True,
+            needs_deps=callable(self._headers),
         )
 
     async def _call(
