@@ -17,6 +17,7 @@ from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.support.waiting import until
 from tests.tools.conversations.support import Gate, opened, texts  # noqa: F401
 from tests.tools.conversations.test_commits import *  # noqa: F403
+from tests.tools.conversations.test_memory import *  # noqa: F403
 from tests.tools.conversations.test_operating import *  # noqa: F403
 from tests.tools.conversations.test_recovery import *  # noqa: F403
 from tests.tools.conversations.test_search import *  # noqa: F403

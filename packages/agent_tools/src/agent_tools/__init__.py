@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .calling.native.adapters import register_tool_adapter
     from .calling.text.parser import register_text_format
     from .conversations import Conversations
+    from .conversations.memory import Memory, memory
     from .runtime.agents import SubagentEvent, agent_tool
     from .runtime.handoffs import handoff
     from .runtime.workflows import workflow
@@ -51,6 +52,8 @@ _LAZY = {
     "register_text_format": ".calling.text.parser",
     "register_tool_adapter": ".calling.native.adapters",
     "Conversations": ".conversations",
+    "Memory": ".conversations.memory",
+    "memory": ".conversations.memory",
     "MCPServer": ".sources.mcp",
     "SubagentEvent": ".runtime.agents",
     "agent_tool": ".runtime.agents",
@@ -104,6 +107,7 @@ __all__ = [
     "Finish",
     "Launcher",
     "MCPServer",
+    "Memory",
     "NoProgressError",
     "Passage",
     "Sandbox",
@@ -135,6 +139,7 @@ __all__ = [
     "handoff",
     "hosted",
     "mcp_server",
+    "memory",
     "openapi",
     "planning",
     "plugins",

@@ -3,7 +3,7 @@
 from .conversation import Conversation
 from .conversations import Conversations, include_name
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import ConversationInfo, ModelUsage, Page, Snapshot, Step, ToolUsage, UsageReport, Versions
+from .info import ConversationInfo, Fact, ModelUsage, Page, Snapshot, Step, ToolUsage, UsageReport, Versions
 
 __all__ = [
     "Conversation",
@@ -11,6 +11,7 @@ __all__ = [
     "ConversationInfo",
     "ConversationNotFoundError",
     "Conversations",
+    "Fact",
     "ModelUsage",
     "Page",
     "Snapshot",

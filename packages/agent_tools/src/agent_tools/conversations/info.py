@@ -65,6 +65,15 @@ class ConversationInfo:
 
 
 @frozen
+class Fact:
+    """What ``memory()`` keeps. ``remembered_at`` is the Unix time at which it was last stated."""
+
+    id: str
+    text: str
+    remembered_at: float
+
+
+@frozen
 class Page:
     """One page of conversations. Pass ``next`` as ``after`` for the following one; it is None on the last."""
 

@@ -77,6 +77,11 @@ _NO_DEPS = (
 _current: ContextVar[TurnRunner] = ContextVar("agent_tools.runner")
 
 
+def current_owner() -> str:
+    """Of the turn that this code runs in, even in an agent that a tool runs with no ``parent``. Outside any, ""."""
+    return runner.owner if (runner := _current.get(None)) else ""
+
+
 class _Saving(Hook):
     async def on_checkpoint(self, run: Run) -> None:
         await _current.get().checkpoint(run)

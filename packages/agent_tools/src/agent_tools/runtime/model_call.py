@@ -114,7 +114,7 @@ class _ToolExtension:
         return _admitted(reply, self._toolset, self._used_ids)
 
     async def _groups_instructions(self) -> list[str]:
-        return [text for group in self._toolset.groups if (text := await group._ask_instructions(self._run.deps))]
+        return [text for group in self._toolset.groups if (text := await group._ask_instructions(self._run))]
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice

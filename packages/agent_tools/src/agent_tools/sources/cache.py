@@ -69,10 +69,10 @@ def cached(
     return evolve(inner, invoke=invoke_once)
 
 
-def _own_state(context: ToolContext) -> tuple[JSONObject, JSONObject]:
-    """A tool can also tell its user from the variables, or from a key that the program keeps in the conversation."""
-    state = context.run.context.state
-    return dict(context.run.variables), {key: state[key] for key in state if not key.startswith(("core.", "tools."))}
+def _own_state(context: ToolContext) -> tuple[str | None, JSONObject, JSONObject]:
+    """A tool can also tell its user from the owner, the variables, or a key that the program keeps in the state."""
+    run, state = context.run, context.run.context.state
+    return run.owner, dict(run.variables), {key: state[key] for key in state if not key.startswith(("core.", "tools."))}
 
 
 def _fingerprint(value: Any, levels: int) -> Hashable:

@@ -7,7 +7,10 @@ to what these functions return needs a migration of the store, and a new version
 from __future__ import annotations
 
 import re
+import sqlite3
 import unicodedata
+from collections.abc import Iterable
+from contextlib import closing
 from functools import lru_cache
 
 MAX_WORD_CHARS = 64
@@ -79,6 +82,21 @@ def query_terms(query: str) -> list[str]:
     words = words_of(query)
     asked = [word for word in words if word not in _UNASKED] or words
     return list(dict.fromkeys(term for word in asked for term in _forms(word[:MAX_WORD_CHARS])))[:_MAX_QUERY_TERMS]
+
+
+def any_of(terms: Iterable[str]) -> str:
+    """A query for FTS5."""
+    return " OR ".join(f'"{term}"' for term in terms) or '""'
+
+
+def ranked(texts: Iterable[str], query: str) -> list[int]:
+    """The positions of the texts that match, the best by BM25 first. It is for texts too few to need a kept index."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE words USING fts5(terms, tokenize=ascii, content='')")
+        rows = enumerate(" ".join(index_terms(text)) for text in texts)
+        db.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", rows)
+        best = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words), rowid"
+        return [position for (position,) in db.execute(best, [any_of(query_terms(query))])]
 
 
 @lru_cache(maxsize=2**17)

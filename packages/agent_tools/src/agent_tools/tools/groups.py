@@ -9,7 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypedDict, TypeVar
 
-from agent_core import ContextProtocol
+from agent_core import ContextProtocol, Run
 from agent_core.extend import run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, call_back, explains_arguments
 
@@ -92,9 +92,9 @@ class ToolGroup:
         """Text that is added to the agent's instructions while the group offers tools. By default there is none."""
         return ""
 
-    async def _ask_instructions(self, deps: Any) -> str:
+    async def _ask_instructions(self, run: Run) -> str:
         is_overridden = getattr(self.instructions_for, "__func__", None) is not ToolGroup.instructions_for
-        return await call_back(self.instructions_for, deps) if is_overridden else ""
+        return await call_back(self.instructions_for, run.deps) if is_overridden else ""
 
     async def aclose(self) -> None:
         """Releases what the group holds, such as a connection. It may be used again afterwards."""

@@ -17,7 +17,7 @@ from . import listing, rows, search, usage
 from .database import WAIT_SECONDS
 from .reading import Reader
 from .rows import locked_head
-from .schema import conversations, deleted_usage, metadata
+from .schema import conversations, deleted_usage, facts, metadata
 
 _LOOK_SECONDS = 0.1
 
@@ -39,13 +39,14 @@ class Erasure:
             runners = _remove_owner(connection, owner)
             live = self._database.live_among(connection, [token for token in runners.values() if token])
             _rebuild_indexes(connection)
-        # A live turn stops once it finds its conversation gone, and enters its last model call for the owner.
+        # A live turn stops once it finds its conversation gone, but may still enter a model call or remember a fact.
         deadline = time.monotonic() + WAIT_SECONDS
         while live and time.monotonic() < deadline:
             time.sleep(_LOOK_SECONDS)
             with self._database.writing() as connection:
                 live = self._database.live_among(connection, live)
-                connection.execute(deleted_usage.delete().where(deleted_usage.c.owner == owner))
+                for table in (deleted_usage, facts):
+                    connection.execute(table.delete().filter_by(owner=owner))
         self._clear_away(runners, "All that was the owner's is")
         if live:
             raise StoreError("The owner's conversations are deleted, but a turn has yet to stop. Erase again later.")

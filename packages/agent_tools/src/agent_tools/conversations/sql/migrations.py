@@ -42,6 +42,7 @@ def _to_version_3(connection: sa.Connection) -> None:
     connection.execute(sa.text("DROP INDEX ix_agent_state_conversation"))
     schema.by_due.create(connection)
     schema.pieces.create(connection)
+    schema.facts.create(connection)
     connection.execute(search.words.delete())
     connection.execute(indexed.delete())
     for key, title in connection.execute(sa.select(conversations.c.key, conversations.c.title)).all():

@@ -228,6 +228,16 @@ deleted_usage = sa.Table(
     sa.Index("agent_deleted_usage_owner", "owner", "at"),
 )
 
+# What memory() keeps. It has no index of words: a search reads one owner's facts.
+facts = sa.Table(
+    "agent_facts",
+    metadata,
+    sa.Column("owner", AnyText, primary_key=True),
+    sa.Column("id", AnyText, primary_key=True),
+    sa.Column("text", AnyText, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+)
+
 # These two carry what would otherwise go through Temporal, and are cleared soon after a turn.
 turns = sa.Table(
     "agent_turns",

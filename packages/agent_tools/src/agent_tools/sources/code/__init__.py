@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, Unpack, cast
 
-from agent_core import ConfigurationError
+from agent_core import ConfigurationError, Run
 from agent_core.extend.plumbing import require_extra
 
 from ...runtime.execution import Execution
@@ -89,6 +89,10 @@ class _CodeGroup(ToolGroup):
 
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
         return self._runner(await self._listed(deps, ""))
+
+    async def _ask_instructions(self, run: Run) -> str:
+        texts = [await group._ask_instructions(run) for group in self._groups if await group.is_permitted(run.deps)]
+        return "\n\n".join(filter(None, texts))
 
     async def aclose(self) -> None:
         for group in self._groups:

@@ -21,7 +21,7 @@ from typing import Any
 from agent_core import ConfigurationError, Embedder
 
 from ..protection import open_exactly
-from ..search_terms import index_terms, query_terms
+from ..search_terms import any_of, index_terms, query_terms
 from ..secrets import HEAD_BYTES, SecretFiles, holds_private_key
 from ..store_files import is_store_file
 from . import reader
@@ -188,10 +188,10 @@ class Index:
         ranked = "SELECT rowid FROM words WHERE words MATCH ? {} ORDER BY bm25(words)"
         if rare != terms:
             shortlisted = ranked.format("AND +rowid IN (SELECT rowid FROM words WHERE words MATCH ?)")
-            rows = self._db.execute(shortlisted, [_any_of(terms), _any_of(rare)])
+            rows = self._db.execute(shortlisted, [any_of(terms), any_of(rare)])
             if len(found := self._first([id for (id,) in rows], limit, allows)) == limit:
                 return found
-        rows = self._db.execute(ranked.format(""), [_any_of(terms)])
+        rows = self._db.execute(ranked.format(""), [any_of(terms)])
         return self._first([id for (id,) in rows], limit, allows)
 
     def by_meaning(self, query: str, limit: int, allows: Callable[[str], bool], embedder: Embedder) -> list[Passage]:
@@ -235,7 +235,3 @@ class Index:
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _any_of(terms: Sequence[str]) -> str:
-    return " OR ".join(f'"{term}"' for term in terms) or '""'

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
 from attrs import evolve
 
-from agent_core import ConfigurationError, Media, Message
+from agent_core import ConfigurationError, Media, Message, Run
 from agent_core.extend import JSONObject
 from agent_core.extend.plumbing import call_back, require_extra
 
@@ -300,9 +300,9 @@ class MCPServer(ToolGroup):
             )
         return server._offered
 
-    async def _ask_instructions(self, deps: Any) -> str:
+    async def _ask_instructions(self, run: Run) -> str:
         runs_users_code = self._sign_in or type(self).instructions_for is not MCPServer.instructions_for
-        return await super()._ask_instructions(deps) if runs_users_code else self.instructions_for(deps)
+        return await super()._ask_instructions(run) if runs_users_code else self.instructions_for(run.deps)
 
     def instructions_for(self, deps: Any) -> str:
         """The server's own words on how to use its tools."""
