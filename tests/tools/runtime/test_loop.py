@@ -291,7 +291,8 @@ def test_loop_hooks(server, caplog):
     assert "add (call00001): ok" in caplog.text
 
 
-def test_an_approval_is_not_spent_on_a_run_that_lacks_the_deps():
+@pytest.mark.parametrize("has_schema", [False, True])
+def test_an_approval_is_not_spent_on_a_run_that_lacks_the_deps(has_schema):
     paid = []
 
     @tool(needs_approval=True)
@@ -299,7 +300,8 @@ def test_an_approval_is_not_spent_on_a_run_that_lacks_the_deps():
         paid.append(context.deps)
         return "Paid"
 
-    agent = Agent(ScriptedModel(ToolCall("1", "pay", {}), "Done"), tools=[pay])
+    described = Tool.from_schema("pay", "", {}, lambda _, context: pay.function(context), needs_approval=True)
+    agent = Agent(ScriptedModel(ToolCall("1", "pay", {}), "Done"), tools=[described if has_schema else pay])
     approved = approve(agent.run("Pay", deps="ann").context, "1")
     with pytest.raises(ConfigurationError, match="Pass deps= again") as caught:
         agent.run(context=approved)

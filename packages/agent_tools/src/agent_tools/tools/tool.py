@@ -211,7 +211,7 @@ class Tool(Generic[Parameters]):
                 return call_and_read(handler, arguments, context)
             return call_and_read(handler, arguments, **{place.name: context} if place else {})
 
-        return cls(name, description, Shape(json_schema), invoke, function=handler, **options)
+        return cls(name, description, Shape(json_schema), invoke, function=handler, needs_deps=bool(place), **options)
 
     @classmethod
     def from_object(cls, instance: object, **options: Unpack[ToolOptions]) -> list[Tool]:
