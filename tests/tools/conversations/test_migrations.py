@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from click.testing import CliRunner
 
 from agent_core import Agent, Context
-from agent_tools import Conversations, calls, tool
+from agent_tools import Conversations, ToolContext, calls, memory, tool, workflow
 from agent_tools.app.cli.commands import cli
 from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql import migrations, schema
@@ -27,7 +28,8 @@ NEW_CONVERSATION_OF_VERSION_1 = (
 
 def restore(version, path):
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((FIXTURES / f"conversations_v{version}.sql").read_text(encoding="utf-8"))
+        dump = (FIXTURES / f"conversations_v{version}.sql").read_text(encoding="utf-8")
+        connection.executescript(f"BEGIN;\n{dump}\nCOMMIT;")
 
 
 def test_a_version_1_database_opens_whole(tmp_path):
@@ -51,14 +53,14 @@ def test_a_version_1_database_opens_whole(tmp_path):
         assert calls(waiting.resume().context)[0].result == "refunded 7"
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_database_with_versions_opens_whole(tmp_path, version):
+@pytest.mark.parametrize(("version", "deleted", "cost"), [(2, "0.001", "0.007218"), (3, "0.00006", "0.00024")])
+def test_a_database_with_versions_opens_whole(tmp_path, version, deleted, cost):
     restore(version, tmp_path / "old.db")
     refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
     with Conversations(agent("Refunded.", tools=[refund]), tmp_path / "old.db") as store:
         chat, report = store.get("versions", owner="ann"), store.usage(owner="ann")
         assert texts(chat.context) == ["Hello", "Bonjour, café.", "Cancel order 7", "Cancelled."]
-        assert (report.deleted[0].cost, report.cost) == (Decimal("0.001"), Decimal("0.007218"))
+        assert (report.deleted[0].cost, report.cost) == (Decimal(deleted), Decimal(cost))
         assert [item.snippet for item in store.search("cafe", owner="ann").items] == ["Bonjour, café."]
         assert [item.snippet for item in store.search("refunds", owner="ann").items] == ["Refund order 7"]
         chat.switch_version(2, 0)
@@ -67,6 +69,57 @@ def test_a_database_with_versions_opens_whole(tmp_path, version):
         assert calls(chat.resume().context)[0].result == "refunded 7"
         chat.withdraw(2)
         assert chat.context.state["shop.step"] == 1
+
+
+def test_a_version_3_database_keeps_its_steps_and_facts_and_its_turns_go_on(tmp_path):
+    path = tmp_path / "old.db"
+    restore(3, path)
+    with closing(sqlite3.connect(path)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        assert [table for (table,) in tables if not connection.execute(f"SELECT 1 FROM {table}").fetchone()] == []
+    refund = tool(lambda order: f"refunded {order}", name="refund", needs_approval=True)
+    facts = memory(path)
+    with Conversations(agent("Both refunded.", "Not 3.", "Here.", tools=[refund, facts]), path) as store:
+        statuses = {item.id: item.status for item in store.list(owner="bob").items}
+        assert statuses == {"memory": "idle", "queued": "waiting", "failed": "failed"}
+        assert [fact.text for fact in facts.list(owner="bob")] == ["Bob drinks tea."]
+        assert texts(store.get("remote", owner="dee").context) == ["Hello", "From a worker."]
+
+        chat = store.get("queued", owner="bob")
+        assert ([call.decided_by for call in calls(chat.context)], chat.queued) == (["cy", None], ["And order 3?"])
+        system, *_, result = chat.steps()[1].body["messages"]
+        assert "Bob drinks tea." in system["content"] and result["content"] == "refunded 1"
+        chat.enqueue("And order 3?", key="event-1")
+        chat.approve("b")
+        assert chat.resume().text == "Both refunded."
+        store.run_due()
+        assert texts(chat.context)[-3:] == ["Both refunded.", "And order 3?", "Not 3."]
+
+        failed = store.get("failed", owner="bob")
+        assert "retired" in failed.error and "retired" in failed.steps()[0].error
+        assert (failed.resume().text, failed.error) == ("Here.", None)
+
+
+def test_a_sleeping_workflow_of_version_3_wakes_and_finds_its_signal(tmp_path, monkeypatch):
+    def book(order: str) -> str:
+        return "booked again"
+
+    morning = datetime(2100, 1, 1, tzinfo=UTC)
+
+    @workflow
+    async def settle(order: str, context: ToolContext) -> str:
+        entry = await context.call(book, {"order": order})
+        await context.sleep(morning)
+        return f"{entry} as {await context.wait_for('paid')}"
+
+    restore(3, tmp_path / "old.db")
+    with Conversations(settle, tmp_path / "old.db", task_queue="jobs") as store:
+        job = store.get("sleeping", owner="cy")
+        store.run_due()
+        assert (job.status, calls(job.context)[-1].wakes_at) == ("waiting", morning.timestamp())
+        monkeypatch.setattr("time.time", lambda: morning.timestamp() + 1)
+        assert (store.run_due(), job.status) == (1, "idle")
+        assert job.resume().output == "booked 7 as R1"
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
