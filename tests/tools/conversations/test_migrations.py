@@ -29,7 +29,7 @@ NEW_CONVERSATION_OF_VERSION_1 = (
 def restore(version, path):
     with closing(sqlite3.connect(path)) as connection:
         dump = (FIXTURES / f"conversations_v{version}.sql").read_text(encoding="utf-8")
-        connection.executescript(f"BEGIN;\n{dump}\nCOMMIT;")
+        connection.executescript(f"PRAGMA synchronous = OFF; {dump}")
 
 
 def test_a_version_1_database_opens_whole(tmp_path):
