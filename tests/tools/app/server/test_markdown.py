@@ -65,6 +65,7 @@ PRICES = [
     *("$5 and $10", "$5-$10", "$5–$10", "5$-10$", "$20 (US$)", "$20 in US$", "US$5, CA$7 or A$", "$5/month, $50/year"),
     *("$$-$$$", "$-$$", "$$–$$", "$$ - $$$", "$$ to $$$$", "($), ($$) or ($$$)", "$, $$, $$$", "$$/$$$", "$$$-$$$$"),
     *("One is $$ and the other $$.", "**$$** or **$$**", "价格是$20，折后15$", "$20（US$）", "$5 + tax (in US$)"),
+    *("Thai $$; Sushi $$", "A: $$ B: $$", "Thai $$ · Sushi $$", "Thai: $$ - Sushi: $$", "Thai $$ | Sushi $$"),
 ]
 
 
@@ -130,6 +131,9 @@ def test_other_text_keeps_commonmarks_rules_for_emphasis():
         ("**", "https://example.com/a", "**了解"),
         ("“", "https://example.com/a", "”里"),
         ("", "https://example.com/", "获取"),
+        ("انظر ", "https://example.com/a", "، ثم"),
+        ("देखें ", "https://example.com/a", "। फिर"),
+        ("«", "https://example.com/a", "» и"),
         ("詳細は", "https://example.com/docs/", "をご覧ください"),
         ("", "https://example.com/a", "에서 확인"),
         ("见", "https://zh.wikipedia.org/wiki/C语言", "。然后"),

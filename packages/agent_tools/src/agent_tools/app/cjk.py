@@ -1,6 +1,6 @@
 """Emphasis and bare links in Chinese, Japanese and Korean, where no space sets them off from the words beside them.
 
-Text without those scripts is parsed exactly as CommonMark says.
+Emphasis without those scripts is parsed exactly as CommonMark says.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ _CJK = re.compile(f"[{_LETTERS}{_PUNCTUATION}]")
 # Letters belong to an address where they begin a name in it: a host's, a value's, or a path's below the first level.
 # Hiragana there is a particle. A wiki's titles may mix scripts anywhere.
 _NAME_BEGINS = rf"(?:(?<=://)|(?<=[=#])|(?<=/)(?![\u3040-\u309f]))[{_LETTERS}]"
-_OTHER = rf"[^\s{_LETTERS}{_PUNCTUATION}“”…—]"
-_ADDRESS = re.compile(rf"{_OTHER}*?(?:/wiki/|{_NAME_BEGINS})[^\s{_PUNCTUATION}“”…—]*|{_OTHER}*")
+# The parser knows only ASCII's punctuation. The last six are Arabic, Urdu and Hindi stops.
+_ENDS = rf"\s{_PUNCTUATION}“”«»…—\u060c\u061b\u061f\u06d4\u0964\u0965"
+_OTHER = f"[^{_ENDS}{_LETTERS}]"
+_ADDRESS = re.compile(f"{_OTHER}*?(?:/wiki/|{_NAME_BEGINS})[^{_ENDS}]*|{_OTHER}*")
 _ONLY_A_HOST = re.compile(rf"\w+://[a-zA-Z0-9.:-]+/(?=[{_LETTERS}]+(?![{_LETTERS}/.]))")
 
 

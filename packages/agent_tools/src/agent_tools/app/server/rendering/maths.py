@@ -33,6 +33,8 @@ _DELIMITED = re.compile(
 )
 _ONLY_IN_LATEX = re.compile(r"\\[A-Za-z{]|\^|_\{|^_\d")
 _WORD = re.compile(r"(?:^|[\w,]|\*\*)\s+\(?[^\W\d]{2}|[^\W\d]{2}\s+\w")
+# What stands between two price levels of a list begins or ends with a separator, as in "$$; Sushi $$".
+_SEPARATED = re.compile(r"\s*([,;:]|[^\w\s]\s+[^\W\d]{3})|.*:\s*\Z", re.DOTALL)
 # A citation's numbers, a tick, or words.
 _IN_ESCAPED_BRACKETS = re.compile(r"\d[\d,–-]*(, [\d–-]+)*|\S|(?!\s)(?=.*([^\W\d]{3}|[^\0-\u2e7f]))[^\\^_=+]*")
 _BAR = re.compile(r"(?<!\\)\|")
@@ -121,7 +123,7 @@ def _are_plain_dollars(sign: str, content: str, before: str, after: str) -> bool
     if "=" not in content and any(map(is_cjk, content)):  # Such prose has no spaces to tell it by.
         return True
     if sign == "$$":  # $$ or $$
-        return bool(_WORD.search(content)) and not re.search("[=+_]", content)
+        return bool(_WORD.search(content) or _SEPARATED.match(content)) and not re.search("[=+_]", content)
     if content != content.strip() or re.match("[0-9{]", after) or re.match("[A-Za-z0-9]", before):  # $5-$10, 5$-10$
         return True
     if re.match("[A-Za-z_(]", after) and re.search("[A-Za-z]{3}", content):  # $HOME$PATH, but not $n$th
