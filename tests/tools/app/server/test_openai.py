@@ -127,6 +127,13 @@ def test_equal_requests_at_once_each_get_an_answer(start):
         ([["The answer ", "is", OVERLOADED], ["The", OVERLOADED], ["The ans", "wer is 42."]], "The answer is 42."),
         ([["It is forty", OVERLOADED], "It is four."], r"It is forty\s+\[.*written again.*\]\s+four."),
         ([["Yes. And", OVERLOADED], "Yes."], r"Yes. And\s+\[.*taken back.\]"),
+        (
+            [["```py\na\nb = 1", OVERLOADED], "```py\na\nb = 2\n```"],
+            r"```py\na\nb = 1\n```\s+\[.*\]\s+```py\nb = 2\n```",
+        ),
+        ([["```py\na", OVERLOADED], "```sh\nb\n```"], r"```py\na\n```\s+\[.*\]\s+```sh\nb\n```"),
+        ([["```\na\n```\nSo", OVERLOADED], "```\na\n```\nThus"], r"```\na\n```\nSo\s+\[.*\]\s+Thus"),
+        ([["Yes.\n~~~\na", OVERLOADED], "Yes."], r"Yes.\n~~~\na\n~~~\s+\[.*taken back.\]"),
     ],
 )
 def test_a_model_that_starts_again_repeats_no_text(start, attempts, streamed):
@@ -163,6 +170,13 @@ def test_an_approval_is_said_in_words_and_the_next_request_carries_on(start, pay
     }[then]
     assert (ask(app, *history, stream=stream), paid, len(chats(app))) == (answer, [5], 1)
     assert ask(app, *history, stream=stream, extra_headers={"x-stainless-retry-count": "1"}) == answer
+
+
+def test_a_yes_in_the_client_approves_nothing_as_the_notice_says(start, pay, paid):
+    app = start(PacedModel(call("pay", amount=5), "Not paid."), [tool(pay, needs_approval=True)])
+    notice = ask(app, "Pay")
+    assert "Writing here first cancels it" in notice
+    assert (ask(app, "Pay", notice, "Yes"), paid) == ("Not paid.", [])
 
 
 def test_the_clients_retry_after_a_timeout_collects_the_same_turn(start, pay, paid):
@@ -250,10 +264,11 @@ def test_owners_with_the_same_history_share_nothing(start, pay):
     assert len(chats(app, "ann")) == len(chats(app, "bob")) == 1
 
 
-def test_a_wrong_key_is_refused_in_openais_shape(start):
+@pytest.mark.parametrize("options", [{}, {"authenticate": lambda request: None}])
+def test_a_wrong_key_is_refused_in_openais_shape(start, options):
     with pytest.raises(openai.AuthenticationError) as raised:
-        api(start(PacedModel()), "wrong").models.list()
-    assert "token" in raised.value.body["message"]
+        api(start(PacedModel(), **options), "wrong").models.list()
+    assert "key or token that was sent" in raised.value.body["message"]
 
 
 @pytest.mark.parametrize(

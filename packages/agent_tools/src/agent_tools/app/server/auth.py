@@ -55,6 +55,7 @@ _HEADERS = {
 }
 _NO_TOKEN = "The access token is missing or wrong. Open the whole address that the server printed, with its token."
 _NO_OWNER = "You are not signed in. Sign in, then load this page again."
+_WRONG_KEY = "This app does not accept the key or token that was sent."
 _REFUSAL_PAGE = """<!doctype html><html lang="en"><meta name="color-scheme" content="light dark">
 <meta name="viewport" content="width=device-width"><title>No access</title><h1>No access</h1><p>{}</p></html>"""
 
@@ -123,10 +124,11 @@ class Gate:
             raise HTTPException(403, f"This app takes no requests from the origin {origin[:100]!r}.")
 
     async def _owner(self, request: Request, added: Response) -> str:
+        is_program = request.headers.get("authorization", "").lower().startswith("bearer ")  # It has no page to load.
         if self._authenticate:
             owner = await call(self._authenticate, request)
             if not owner:
-                raise HTTPException(401, _NO_OWNER)
+                raise HTTPException(401, _WRONG_KEY if is_program else _NO_OWNER)
             if not isinstance(owner, str):
                 raise ConfigurationError(f"authenticate must return a str or None, not {type(owner).__name__}.")
             return owner
@@ -134,7 +136,7 @@ class Gate:
             has_bearer(request.headers, self._token) or self._admits_browser(request, self._token, added)
         ):
             return ""
-        raise HTTPException(401, _NO_TOKEN, {"www-authenticate": "Bearer"})
+        raise HTTPException(401, _WRONG_KEY if is_program else _NO_TOKEN, {"www-authenticate": "Bearer"})
 
     def _admits_browser(self, request: Request, token: str, added: Response) -> bool:
         """The token gets the cookie in the page's address, and the key in the page's first request."""

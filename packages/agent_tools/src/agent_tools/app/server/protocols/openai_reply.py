@@ -44,6 +44,7 @@ from .openai_history import Place
 
 _CORRECTION = "\n\n[The reply broke off and was written again. From where it differs:]\n\n"
 _WITHDRAWAL = "\n\n[The end of this reply was taken back.]"
+_FENCE = re.compile(r"^ *(`{3,}(?!.*`)|~{3,})(.*)", re.MULTILINE)
 _FINISH_REASONS = {"length": "length", "filter": "content_filter"}
 
 Pieces = AsyncGenerator[str | JSONObject, None]
@@ -122,7 +123,8 @@ def _last_words(result: Result[Any], is_typed: bool, link: str) -> str:
                 lines.append(
                     f"`{call.name}` ({call.id}) is paused. {need.get(call.waiting_for or '') or awaited(call)}"
                 )
-        return "\n\n".join([*lines, f"Open {link} to deal with it, then write here to go on."])
+        advice = f"Open {link} to deal with it, then write here to go on. Writing here first cancels it, even a yes."
+        return "\n\n".join([*lines, advice])
     if result.status == "cancelled":
         return "[The reply was stopped.]"
     if is_typed:
@@ -163,9 +165,14 @@ class Reply:
         return "".join(self.add(TextDelta(each.text)) + self.add(ModelFinished(each)) for each in replies)
 
     def end(self, words: str) -> str:
-        withdrawal = self._say(_WITHDRAWAL if self._void else "")
-        self._gap = "\n\n" if self._pieces else ""
+        withdrawal = self._say(self._end_of_code() + _WITHDRAWAL if self._void else "")
+        self._gap = self._end_of_code() + "\n\n" if self._pieces else ""
         return withdrawal + self._say(words)
+
+    def _end_of_code(self) -> str:
+        """Or a note would be shown as a part of the code that it interrupts."""
+        fence = _open_fence(self.text)
+        return f"\n{fence[0].removesuffix(fence[2])}" if fence else ""
 
     def _beyond_void(self) -> str:
         void, attempt = self._void, self._attempt
@@ -175,13 +182,28 @@ class Reply:
         self._void = ""
         if shared == void:
             return attempt[len(void) :]
-        return _CORRECTION + attempt[len(re.sub(r"[!-~]{1,40}\Z", "", shared)) :]  # From the start of the word.
+        start = len(re.sub(r"[!-~]{1,40}\Z", "", shared))  # Of the word, and in code of the line.
+        if _open_fence(shared):
+            start = shared.rfind("\n") + 1
+        fence = _open_fence(shared[:start])
+        return self._end_of_code() + _CORRECTION + (f"{fence[0]}\n" if fence else "") + attempt[start:]
 
     def _say(self, text: str) -> str:
         if text:
             text, self._gap = self._gap + text, ""
             self._pieces.append(text)
         return text
+
+
+def _open_fence(text: str) -> re.Match[str] | None:
+    """The first line of the code block that the text ends in."""
+    opened = None
+    for fence in _FENCE.finditer(text):
+        if opened is None:
+            opened = fence
+        elif fence[1].startswith(opened[1]) and not fence[2].strip():
+            opened = None
+    return opened
 
 
 def _ending(result: Result[Any], usage: Usage) -> JSONObject:
