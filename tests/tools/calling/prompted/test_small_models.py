@@ -43,13 +43,34 @@ def test_a_repeat_is_not_run_and_the_answer_comes_from_a_prompt_without_tools(se
     assert server.bodies[0]["temperature"] == 0
 
 
-@pytest.mark.parametrize(("others", "output", "is_asked"), [([], str, True), ([BALANCE], str, False), ([], int, False)])
-def test_an_answer_that_rests_on_passages_is_asked_for_its_source(server, others, output, is_asked):
-    shelf = documents(lambda query, deps: [Passage("a.md", "", "Bo has 9.", 1), Passage("b.md", "", "Mira has 3.", 4)])
-    server.script(plan(("search_documents", {"query": "Mira"}), *others), "3", "3. Source: [b.md#4]")
-    result = agent_on(server, [shelf, balance]).copy(output=output).run("What has Mira got?")
-    assert ("[a.md#1] or [b.md#4]" in server.bodies[-1]["messages"][-1]["content"]) == is_asked
-    assert [each.path for each in citations(result)] == ["b.md"] * is_asked
+def shelved(server, *replies):
+    found = [Passage("a.md", "", "Bo has 3 pets.", 1), Passage("b.md", "", "Mira has 3 boats and 9 oars.", 4)]
+    server.script(plan(("search_documents", {"query": "Mira"})), plan(), *replies)
+    return agent_on(server, [documents(lambda query, deps: found)])
+
+
+@pytest.mark.parametrize(
+    ("answer", "named", "cited"),
+    [
+        ("Mira has 3 boats.", "It is [B.md#4].", " [b.md#4]"),
+        ("Boats and oars.", "b.md#4", " [b.md#4]"),
+        ("Mira has 3 boats.", "[a.md#1]", ""),
+        ("Mira has 3 boats.", "[c.md#4]", ""),
+        ("Mira has 70 boats.", "[b.md#4]", ""),
+        ("The passages do not say.", "[b.md#4]", ""),
+    ],
+)
+def test_an_answer_gets_the_source_that_the_model_names_only_if_that_bears_it_out(server, answer, named, cited):
+    *events, finished = shelved(server, answer, named).stream("What has Mira got?")
+    assert "".join(e.text for e in events if isinstance(e, TextDelta)) == finished.result.text == answer + cited
+    assert [each.path for each in citations(finished.result)] == ["b.md"] * bool(cited)
+    assert server.bodies[3]["messages"][-2] == {"role": "assistant", "content": answer}
+
+
+@pytest.mark.parametrize(("answer", "output"), [("3 [b.md#4]", str), ("3", int)])
+def test_no_source_is_asked_for_an_answer_that_has_one_or_is_typed(server, answer, output):
+    assert shelved(server, answer).copy(output=output).run("What has Mira got?").text == answer
+    assert len(server.bodies) == 3
 
 
 def test_a_call_with_a_placeholder_waits_for_the_value(server):

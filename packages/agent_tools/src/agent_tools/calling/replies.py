@@ -40,6 +40,8 @@ class SetAside(Part):
 
     kind = "tools.set_aside"
     reason: str
+    text: str = ""
+    """An answer that a later round completes."""
 
 
 def set_aside(reply: Message, reason: str) -> Message:

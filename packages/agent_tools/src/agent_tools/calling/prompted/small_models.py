@@ -1,11 +1,12 @@
 """Text calling for models that were trained to turn one question into calls, and never shown a result.
 
 Given results as further messages, such a model repeats its call for ever. So each step asks the question afresh, with
-the results so far above it, and the model writes its whole plan again. A step has at most three rounds:
+the results so far above it, and the model writes its whole plan again. A step has these rounds:
 
 1. The careful prompt, for a question's first step only.
 2. The eager prompt, if that gave no call worth running.
 3. The closing round, if neither did.
+4. A question for the source, if the results have passages.
 
 Both prompts list all the tools alike. No call runs twice for one question.
 """
@@ -21,11 +22,11 @@ from attrs import evolve
 from agent_core import Message, Profile, Reasoning, Settings
 from agent_core.extend import JSONObject
 
-from ...records.citations import passages_in
 from ...records.parts import READ_RESULT, ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..replies import set_aside
+from .citing import closing_with_source, passages_for
 from .history import Exchange, as_json, exchanges_of, written
 from .rounds import Round, Step, closing, definition, paragraphs
 
@@ -65,10 +66,6 @@ _CHAT: JSONObject = {
     "description": "Reply to a greeting, thanks, small talk, a writing task or a question about what was said earlier.",
     "arguments": {},
 }
-# They overlook a request to cite that stands among the instructions. Given no way out, they cite for a guess too.
-_CITING = """\
-If these passages do not hold the answer, say only "I did not find it." \
-Otherwise, answer, and then write "Source:" and the id of the passage: {ids}."""
 # SmolLM2 was trained to write one of these in place of an empty list. They are not meant for a user.
 _REFUSALS = ("with the provided tools", "lacks the parameters")
 
@@ -91,14 +88,14 @@ class _Planner:
         *self._earlier, self._exchange = exchanges
         said = [text for exchange in exchanges for text in (exchange.question, exchange.facts(), exchange.answer)]
         self._known = "\n".join(said).casefold()
-        self._citing = "" if step.request.output_schema else _how_to_cite(self._exchange)
+        self._passages = passages_for(step, self._exchange)
 
     def next_round(self) -> Round:
         step, exchange = self._step, self._exchange
         denied = any(result.status == "denied" for _, result in exchange.calls)
         may_call = step.may_call and exchange.from_user and exchange.rounds < _MAX_STEPS and not denied
         if not may_call or _NOTHING_NEW in step.reasons:
-            return closing(step, self._citing)
+            return closing_with_source(step, exchange.question, self._passages) if self._passages else closing(step)
         is_careful = not step.set_aside and not exchange.calls and step.choice == "auto"
         prompt = _with_tools(_CAREFUL if is_careful else _EAGER, step.toolset, step.choice)
         request = evolve(
@@ -119,7 +116,7 @@ class _Planner:
         return set_aside(plan, _UNSUPPORTED if calls else _DECLINED)
 
     def _judge_eager(self, plan: Message) -> Message:
-        if _is_answer(plan) and not self._citing:
+        if _is_answer(plan) and not self._passages:
             return plan
         calls = self._worth_running(plan)
         if _DECLINED in self._step.reasons:
@@ -151,16 +148,6 @@ class _Planner:
     def _found(self, call: ToolCall) -> list[bool]:
         """For each value in the call, whether the conversation holds it."""
         return [value in self._known for value in _values(call.arguments)]
-
-
-def _how_to_cite(exchange: Exchange) -> str:
-    """Nothing, unless passages are all that the answer can rest on."""
-    results = [result for _, result in exchange.calls if result.status == "ok"]
-    searches = {result.name for result in results if passages_in(result.details)}
-    if not results or any(result.name not in searches for result in results):
-        return ""
-    ids = dict.fromkeys(f"[{id}]" for result in results for id in passages_in(result.details))
-    return _CITING.format(ids=" or ".join(ids))
 
 
 def _narrowed(plan: Message, calls: list[ToolCall]) -> Message:
