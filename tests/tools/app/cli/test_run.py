@@ -51,6 +51,15 @@ def test_searches_each_of_several_folders_and_reports_citations_as_json(cli, ser
     assert "docs2_hr__search_documents" in offered(server.bodies[0])
 
 
+def test_remembers_from_one_run_to_the_next(cli, server):
+    server.script(call("remember", fact="Drinks tea."), "Noted.", "Tea.")
+    cli.env["AGENT_CORE_DB"] = str(cli.folder / "new" / "chats.db")
+    assert cli.run("--memory", "I drink tea.").stdout == "Noted.\n"
+    cli.run("--memory", "What do I drink?")
+    assert "Drinks tea." in server.bodies[-1]["messages"][0]["content"]
+    assert (cli.folder / "new" / "chats.db").exists()
+
+
 def test_calls_an_api_with_a_key_from_the_environment(cli, server):
     make_files(cli.folder, {"api.yaml": "openapi: 3.1.0\npaths: {/order: {post: {operationId: order}}}"})
     server.script(call("order"), Raw({"number": 7, "by": "key-of-ann"}), "Ordered.")

@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from agent_core import Agent, ConfigurationError
-from agent_tools import Conversations, ToolGroup, tool
+from agent_tools import Conversations, ToolGroup, code_mode, memory, tool
 from agent_tools.app.server import chat_app, serve
 from agent_tools.app.server.routes import ROUTES
 from tests.tools.app.server.support import TOKEN, Client, PacedModel, call, listening
@@ -59,6 +59,19 @@ def test_host_and_origin_are_checked(start):
         ({"origin": "null"}, 403),
     ]:
         assert client.post("/api/conversations", headers=headers).status_code == status, headers
+
+
+@pytest.mark.parametrize("in_code", [False, True])
+def test_each_owner_sees_and_deletes_only_their_own_facts(start, tmp_path, in_code):
+    notes = memory(tmp_path / "chats.db")
+    path = "/api/memory/" + notes.add("Keeps a quokka.", owner="ann").id
+    url = start(PacedModel(), [code_mode([notes]) if in_code else notes], authenticate=by_header).url
+    with Client(url, {"x-user": "ann"}) as ann, Client(url, {"x-user": "bob"}) as bob:
+        assert (bob.get("/api/memory").json(), bob.delete(path).status_code) == ([], 404)
+        assert ann.get("/api/config").json()["memory"]
+        assert [fact["text"] for fact in ann.get("/api/memory").json()] == ["Keeps a quokka."]
+        assert (ann.delete(path).status_code, ann.get("/api/memory").json()) == (204, [])
+    assert not any(b"quokka" in file.read_bytes() for file in tmp_path.glob("chats.db*") if file.is_file())
 
 
 async def is_admin(deps):

@@ -27,6 +27,7 @@ from .info import Fact
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
+    from .conversations import Conversations
     from .sql.database import Database
 
 T = TypeVar("T")
@@ -178,6 +179,12 @@ class Memory(ToolGroup):
     async def _in_thread(self, function: Callable[..., T], *arguments: Any, **named: Any) -> T:
         """A run that is stopped waits for it, so no fact is written after ``erase`` has seen the run end."""
         return await self._database.threads.run(partial(function, *arguments, **named))
+
+
+def memory_of(store: Conversations[Any], groups: Iterable[ToolGroup]) -> Memory:
+    """The one among the groups. Or else the store's database, where a sub-agent or code may have kept facts."""
+    found = next((group for group in groups if isinstance(group, Memory)), None)
+    return found or Memory(store._store.database, None, GroupOptions())
 
 
 def _checked(owner: str | None) -> str:

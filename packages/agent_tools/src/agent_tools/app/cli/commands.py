@@ -15,7 +15,7 @@ from attrs import evolve
 from agent_core import Agent, ConfigurationError, Model, ReplyCache
 from agent_core.extend.plumbing import require_extra
 
-from .options import ModelOptions, Options, models_with_keys, sibling_model
+from .options import ModelOptions, Options, database_at, models_with_keys, sibling_model
 
 if TYPE_CHECKING:
     from ...conversations import Conversations
@@ -37,6 +37,7 @@ _AGENT_OPTIONS = [
     _base_url,
     click.option("--tools", "-t", metavar="NAMES", multiple=True, help=_TOOLS_HELP),
     click.option("--documents", metavar="FOLDER", type=_FOLDER, multiple=True, help="Search and cite its files."),
+    click.option("--memory", is_flag=True, help="Remember facts between conversations, in the store's database."),
     click.option("--openapi", metavar="FILE", multiple=True, help="Add the operations of this API description."),
     click.option("--openapi-url", metavar="URL", help="The address of that API, in place of the description's."),
     click.option(
@@ -150,9 +151,11 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
     """Chat in the terminal."""
     if no_save and (latest or conversation):
         raise click.UsageError("--no-save cannot continue a stored conversation.")
+    if no_save and options["memory"]:
+        raise click.UsageError("--no-save stores nothing, so it cannot go with --memory.")
     from .chat import TerminalChat, latest_here
 
-    agent, store = _agent(options, switchable=True, attended=True), None
+    agent, store = _agent(options | {"db": db}, switchable=True, attended=True), None
     try:
         store = None if no_save else _store(agent, db, task_queue="terminal")  # No worker resumes its turns unseen.
     except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
@@ -187,7 +190,7 @@ def serve(
     """Serve the chat page on 127.0.0.1."""
     from .. import server
 
-    agent = _agent(options | {"has_page": True}, switchable=True)
+    agent = _agent(options | {"db": db, "has_page": True}, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(db, temporal))
     with _until_stopped():
         server.serve(
@@ -206,7 +209,7 @@ def worker(
 ) -> None:
     """Run stored conversations' turns as they fall due."""
     task_queue, where = task_queue or _default_queue(db, temporal), f" at {temporal}" if temporal else ""
-    agent = _agent(options, switchable=True)
+    agent = _agent(options | {"db": db}, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue)
     with _until_stopped():
         store.work(
@@ -325,8 +328,8 @@ def upgrade(db: str | None, grant: tuple[str, ...]) -> None:
     require_extra("agent-core db", "chat", "sqlalchemy")
     from ...conversations.sql import database, migrations, schema, store
 
-    grants = [line for role in grant for line in migrations.grants_sql(database.parse_url(_where(db)), role)]
-    opened = store.Store.open(_where(db)).database
+    grants = [line for role in grant for line in migrations.grants_sql(database.parse_url(database_at(db)), role)]
+    opened = store.Store.open(database_at(db)).database
     click.get_current_context().call_on_close(opened.disconnect)
     with opened.writing() as connection:
         for statement in grants:
@@ -350,10 +353,6 @@ def sql(db: str | None, grant: tuple[str, ...]) -> None:
     url = database.parse_url(db) if db else make_url("postgresql://")
     grants = [line for role in grant for line in migrations.grants_sql(url, role)]
     click.echo(";\n\n".join(["BEGIN", *migrations.creation_sql(url), *grants, "COMMIT;"]))
-
-
-def _where(db: str | None) -> str | Path:
-    return db or Path(click.get_app_dir("agent-core"), "conversations.db")
 
 
 def _until_stopped() -> AbstractContextManager[None]:
@@ -413,4 +412,4 @@ def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[A
     """Opens the store, which is closed when the command ends."""
     from ...conversations import Conversations
 
-    return click.get_current_context().with_resource(Conversations(agent, _where(db), record=True, **options))
+    return click.get_current_context().with_resource(Conversations(agent, database_at(db), record=True, **options))

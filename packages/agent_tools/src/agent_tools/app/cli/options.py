@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import click
 from attrs import evolve, frozen
 
 import agent_tools
@@ -83,6 +84,8 @@ class Options(ModelOptions):
     allow_host: Sequence[str]
     yes: bool
     documents: Sequence[Path] = ()
+    memory: bool = False
+    db: str | None = None
     openapi: Sequence[str] = ()
     openapi_url: str | None = None
     openapi_header: Sequence[str] = ()
@@ -147,6 +150,8 @@ class Options(ModelOptions):
             groups = [] if self.documents or self.openapi or self.mcp else [agent_tools.files(read_only=True)]
         if self.is_sandboxed and all(group.name != "terminal" for group in groups):
             groups.append(self._built_in("terminal"))
+        if self.memory:
+            groups.append(agent_tools.memory(database_at(self.db)))
         groups += [*self._shelves(), *self._apis(), *self.project.groups]
         return groups + [server for path in self.mcp for server in self._servers_in(path)]
 
@@ -221,6 +226,11 @@ def _header(line: str) -> tuple[str, str]:
         return name.strip(), re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], value)
     except KeyError as error:
         raise ConfigurationError(f"--openapi-header needs the variable {error.args[0]}, which is not set.") from None
+
+
+def database_at(db: str | None) -> str | Path:
+    """The variable is for the commands that have no --db."""
+    return db or os.environ.get("AGENT_CORE_DB") or Path(click.get_app_dir("agent-core"), "conversations.db")
 
 
 def _index_of(folder: Path) -> Path:

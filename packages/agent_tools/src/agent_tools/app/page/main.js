@@ -5,6 +5,7 @@ import { $, el, fill, formatCost, icon, ignoreSecondClicks, showNotice, showProb
 import { Drafts } from "./drafts.js";
 import { showJobs } from "./jobs.js";
 import { markHit } from "./marks.js";
+import { showMemory } from "./memory.js";
 import { showPlan } from "./plan.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, takeWords, titleOf } from "./sidebar.js";
@@ -338,6 +339,7 @@ async function refreshConfig({ afresh } = {}) {
     return false;
   }
   settingsView.describe(now.groups);
+  $("open-memory").hidden = !now.memory;
   if (now.groups.some(({ server }) => ["connecting", "signing_in"].includes(server?.state))) configTimer = setTimeout(refreshConfig, 1000);
   return true;
 }
@@ -354,6 +356,7 @@ function change(changes) {
 }
 
 $("app-title").textContent = config.title;
+$("open-memory").onclick = showMemory;
 $("open-stats").onclick = showStats;
 $("skip").onclick = () => {
   showSidebar(false);

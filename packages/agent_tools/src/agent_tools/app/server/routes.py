@@ -71,6 +71,19 @@ async def usage(request: Request) -> Response:
     return as_json(views.spending_view(await to_thread(visit.store.usage, owner=visit.owner, **_period(request))))
 
 
+async def list_facts(request: Request) -> Response:
+    visit = await Visit.of(request)
+    facts = await to_thread(visit.service.memory.list, owner=visit.owner)
+    return as_json([{"id": fact.id, "text": fact.text, "remembered": fact.remembered_at} for fact in facts])
+
+
+async def forget_fact(request: Request) -> Response:
+    visit = await Visit.of(request)
+    if not await to_thread(visit.service.memory.forget, request.path_params["id"], owner=visit.owner):
+        raise HTTPException(404, "There is no such fact.")
+    return Response(status_code=204)
+
+
 async def list_conversations(request: Request) -> Response:
     visit, limit = await Visit.of(request), _number(request, "limit", 100)
     words, query = request.query_params.get("q", ""), {"limit": str(limit)}
@@ -275,6 +288,8 @@ ROUTES = [
     Route("/sign-in", mcp_servers.sign_in, methods=["POST"]),
     Route("/stats", stats),
     Route("/usage", usage),
+    Route("/memory", list_facts),
+    Route("/memory/{id}", forget_fact, methods=["DELETE"]),
     Route("/conversations", list_conversations),
     Route("/conversations", create, methods=["POST"]),
     Route(f"{_ONE}/export", export),

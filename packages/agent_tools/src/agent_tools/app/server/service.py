@@ -11,6 +11,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
+from functools import cached_property
 from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
@@ -26,6 +27,7 @@ from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
 from ...conversations.conversations import WorkerOptions, start_due
 from ...conversations.jobs import jobs_of
+from ...conversations.memory import Memory, memory_of
 from ...conversations.queue import queued
 from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
@@ -71,6 +73,10 @@ class Service:
         self.tasks: set[asyncio.Task[None]] = set()
         """The tasks that read runs' events. Cancelling them stops no run."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
+
+    @cached_property
+    def memory(self) -> Memory:
+        return memory_of(self.store, self.team.groups)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -129,6 +135,7 @@ class Visit:
                 views.group_view(group, self.deps, may_sign_in=self.may_sign_in(group)) for group in self.groups
             ],
             "attachments": ATTACHMENT_LIMITS,
+            "memory": self.service.memory in self.groups or bool(self.service.memory.list(owner=self.owner)),
         }
 
     def view(
