@@ -23,8 +23,6 @@ from ..runtime.model_call import call_model
 from ..runtime.prompts import brief_agent
 from ..runtime.registry import Loop, LoopFactory, Runtime, register_runtime
 from ..schema import Field, Shape, to_json_value
-from .plumbing import *  # noqa: F403
-from .storage import *  # noqa: F403
 
 __all__ = [
     "Charge",

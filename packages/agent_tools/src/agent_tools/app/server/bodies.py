@@ -18,7 +18,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from agent_core import Media, PromptError
-from agent_core.extend import JSONObject, Shape, ValidationError, parse_json
+from agent_core.extend import JSONObject, Shape, ValidationError
+from agent_core.extend.plumbing import parse_json
 
 from ...sources.documents import reader
 

@@ -21,7 +21,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from agent_core import AgentError, Context, Media, Model, Settings
-from agent_core.extend import Events, JSONObject, charges_in, turn_model
+from agent_core.extend import Events, JSONObject, charges_in
+from agent_core.extend.storage import turn_model
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import decide, replacing
