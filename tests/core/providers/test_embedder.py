@@ -16,6 +16,12 @@ def test_an_openai_server_is_asked_again_and_its_vectors_are_put_in_order(server
     assert server.bodies[1] == {"model": "e", "input": ["passage: a", "passage: b"]}
 
 
+def test_a_wrong_address_names_the_path_that_was_asked(server):
+    server.script(Raw("Not Found", status=404))
+    with pytest.raises(ProviderError, match=r"no /embeddings under .* need /v1\.$"):
+        Embedder("openai:e", base_url=server.url, api_key="k").embed(["a"])
+
+
 def test_gemini_is_sent_what_its_own_sdk_sends(server):
     genai = pytest.importorskip("google.genai")
     server.script(*[reply('{"embeddings": [{"values": [0.5]}]}')] * 2)

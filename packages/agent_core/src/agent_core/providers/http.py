@@ -171,7 +171,7 @@ class HTTPProvider(Provider):
                 async with aclosing(await self._send("POST", authorized, content)) as response:
                     return await read_json(response)
         except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
-            raise self._explained(error, authorized.secrets, None) from None
+            raise self._explained(error, authorized.secrets, None, path) from None
 
     def account(self) -> Hashable | None:
         options = self._options
@@ -240,7 +240,9 @@ class HTTPProvider(Provider):
         finally:
             _sending.set(False)
 
-    def _explained(self, cause: Exception, secrets: tuple[str, ...], request_id: str | None) -> ProviderError:
+    def _explained(
+        self, cause: Exception, secrets: tuple[str, ...], request_id: str | None, path: str = ""
+    ) -> ProviderError:
         if isinstance(cause, ProviderError):
             error = cause
         elif isinstance(cause, TimeoutError):
@@ -258,9 +260,9 @@ class HTTPProvider(Provider):
         if error.status in (401, 403) and not secrets:
             text = f"{text.removesuffix('.')}. No key was sent. {self._access.key_advice()}"
         if error.status == 404 and _BARE_404.fullmatch(str(error)):
-            path, _ = self._wire.path(self.model, False)
-            text += f". The server has no {path} under this base URL. Check the URL, which may need /v1"
-            text += ", or try openai-chat for Chat Completions." if self.format == "openai" else "."
+            missing = path or self._wire.path(self.model, False)[0]
+            text += f". The server has no {missing} under this base URL. Check the URL, which may need /v1"
+            text += ", or try openai-chat for Chat Completions." if self.format == "openai" and not path else "."
         unsent = (os.environ.get(variable, "").strip() for variable in self._access.endpoint.key_variables)
         for secret in (*secrets, *unsent, *self._access.headers().values()):
             if len(secret) >= _SHORTEST_SECRET:
