@@ -8,7 +8,18 @@ import pytest
 
 from agent_core import Agent, ConfigurationError, ProviderError
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, ToolContext, agent_tool, cached, calls, code_mode, memory, tool, workflow
+from agent_tools import (
+    Conversations,
+    ToolCall,
+    ToolContext,
+    agent_tool,
+    cached,
+    calls,
+    code_mode,
+    memory,
+    tool,
+    workflow,
+)
 from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql import facts
 from tests.tools.conversations.test_operating import all_rows
@@ -185,12 +196,19 @@ def test_after_an_untrusted_result_a_change_waits_for_approval(opened, notes, wh
     assert len(kept(notes)) == (0 if change == "forget" else 2)
 
 
-def test_outside_a_store_the_owner_is_empty_or_comes_from_deps(url, notes):
-    for group in (notes, memory(url, migrate=False, owner=lambda deps: deps["user"])):
-        Agent(ScriptedModel(asks("remember", fact="Drinks tea."), "Done."), tools=[group]).run(
-            "Hi", deps={"user": "ann"}
-        )
-    assert kept(notes, None) == kept(notes, "") == kept(notes, "ann") == ["Drinks tea."]
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_with_no_owner_users_whom_deps_tell_apart_never_share_facts(url, notes, is_stored):
+    def remember(group, fact, deps):
+        agent = Agent(ScriptedModel(asks("remember", fact=fact), "Done."), tools=[group])
+        with Conversations(agent, url) as store:
+            (store.create().send if is_stored else agent.run)("Hi", deps=deps)
+
+    with pytest.raises(ConfigurationError, match="deps but no owner"):
+        remember(notes, "Is diabetic.", {"user": "ann"})
+    with closing(memory(url, owner=lambda deps: deps["user"])) as by_user:
+        remember(by_user, "Drinks tea.", {"user": "ann"})
+    remember(notes, "Works alone.", None)
+    assert kept(notes, None) == kept(notes, "") == ["Works alone."] and kept(notes, "ann") == ["Drinks tea."]
 
 
 def test_memory_makes_no_tables_unless_it_may_migrate(url):
