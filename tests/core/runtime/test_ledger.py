@@ -16,6 +16,7 @@ from agent_core import (
     Message,
     Model,
     Prices,
+    ProviderError,
     Summary,
     Text,
     Usage,
@@ -195,6 +196,34 @@ def test_a_cancelled_stream_is_charged_an_estimate():
     (charge,) = charges_in(asyncio.run(main()))
     assert (charge.usage, charge.cost, charge.estimate) == (Usage(), None, Usage(100, 1))
     assert estimated_cost([charge]) == charge.estimated_cost == PRICES.cost(Usage(100, 1))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("is_refused", "estimates"), [(False, [Usage(100, 0)]), (True, [])])
+def test_a_call_that_is_stopped_before_its_first_word_is_charged_unless_it_waits_to_retry(
+    stream, is_refused, estimates
+):
+    sent = asyncio.Event()
+
+    class Silent(ScriptedModel):
+        async def generate(self, request):
+            sent.set()
+            if is_refused:
+                raise ProviderError("Overloaded", retryable=True, retry_after=60)
+            yield await asyncio.Future()
+
+    async def main():
+        agent = Agent(Model(Silent(), prices=PRICES))
+        events = agent.astream("x" * 400)
+        task = asyncio.ensure_future(anext(events) if stream else agent.arun("x" * 400))
+        await sent.wait()
+        task.cancel()
+        try:
+            await task
+        except asyncio.CancelledError as error:
+            return events.context if stream else error.context
+
+    assert [charge.estimate for charge in charges_in(asyncio.run(main()))] == estimates
 
 
 class Redact(Hook):

@@ -51,6 +51,8 @@ class Attempts:
         self._said: list[str] = []
         self.is_billed = False
         """Whether the provider has had the latest attempt entered in the ledger."""
+        self.is_under_way = False
+        """Whether an attempt has been sent and has not failed, as opposed to waiting for its turn or for a retry."""
         self.streamed: list[str] | None = None
         """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
         self._model, self._is_stream, self._stop = model, request.stream, request.settings.get("stop")
@@ -92,7 +94,7 @@ class Attempts:
             started_at, began, first_token = time.time(), time.monotonic(), None
             self._started_at = started_at
             said = self._said = []
-            self.is_billed = False
+            self.is_billed, self.is_under_way = False, True
             reply = None
             try:
                 async with aclosing(self._send(request, provider)) as events:
@@ -111,7 +113,7 @@ class Attempts:
                     raise cut_short()
                 break
             except ProviderError as error:
-                failure = error
+                failure, self.is_under_way = error, False
                 failure.partial_text = "".join(said) or error.partial_text
                 if error is not self._mending.error:
                     telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)

@@ -111,9 +111,9 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
                 else:
                     yield event
     except (asyncio.CancelledError, GeneratorExit):
-        # The provider bills what it has written, though it never says how much.
-        if attempts.streamed is not None and not attempts.is_billed:
-            enter(attempts, Message.assistant("".join(attempts.streamed)))
+        # The provider bills what it has read and written, though it never says how much.
+        if (attempts.is_under_way or attempts.streamed is not None) and not attempts.is_billed:
+            enter(attempts, Message.assistant("".join(attempts.streamed or ())))
         raise
     except ProviderError as error:
         report(attempts, None, error)
