@@ -3,11 +3,12 @@
 import asyncio
 import base64
 import json
+import socket
 import sys
 
 import pytest
 
-from agent_core import Agent
+from agent_core import Agent, AgentError
 from agent_tools import MCPServer, calls
 from tests.tools.sources.mcp.support import ANY_OBJECT, legacy, named, text
 from tests.tools.sources.support import ask, run, use
@@ -132,3 +133,11 @@ def test_a_list_that_cannot_be_read_lets_no_tool_through(tmp_path):
     (tmp_path / "mcp.json").write_text('{"mcpServers": {"s": {"command": "x", "excludeTools": {"delete": true}}}}')
     (group,) = MCPServer.from_config(tmp_path / "mcp.json")
     assert group.status.state == "unavailable" and "list of names" in group.status.reason
+
+
+def test_a_remote_server_that_is_down_is_said_to_be_out_of_reach():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"
+        with MCPServer.http("s", url) as group, pytest.raises(AgentError, match="its address cannot be reached"):
+            asyncio.run(group.list_tools())

@@ -365,6 +365,7 @@ class ServerConnection:
         return lost
 
     def _reason(self, error: BaseException) -> str:
+        import httpx2
         from mcp.client.oauth import AuthorizationRequiredError
         from mcp.shared.exceptions import MCPError
 
@@ -373,6 +374,8 @@ class ServerConnection:
         if isinstance(error, TimeoutError):
             return f"it gave no answer in {self._timeout:g} s"
         text = str(error) or type(error).__name__
+        if isinstance(error.__cause__, httpx2.ConnectError):  # The SDK names only its type.
+            text = f"its address cannot be reached ({error.__cause__})"
         if isinstance(error, AuthorizationRequiredError):
             self._needs_sign_in, text = True, f"the user has to sign in ({text})"
         elif isinstance(error, MCPError) and isinstance(error.data, dict) and "elicitations" in error.data:
