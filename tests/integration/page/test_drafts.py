@@ -3,9 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from agent_tools import tool
 from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say
 from tests.support.waiting import until
-from tests.tools.app.server.support import PNG, Gate, PacedModel
+from tests.tools.app.server.support import PNG, Gate, PacedModel, call
 
 
 def test_a_file_and_a_late_refusal_stay_with_their_conversation(start):
@@ -131,3 +132,26 @@ def test_a_refused_file_gets_the_advice_that_fits_it(start):
     expect(button(page, "Remove IMG_1.HEIC")).to_be_visible()
     say(page, "Look")
     expect(page.locator("#problem")).to_contain_text("is a HEIC photo. Export it as JPEG")
+
+
+def test_a_calls_half_filled_form_survives_a_reload(start):
+    @tool(needs_approval=True)
+    def pay(amount: int, note: str = ""):
+        return f"{amount} {note}"
+
+    page = start(PacedModel(call("pay", amount=5), "Paid"), [pay])
+    say(page, "Pay")
+    button(page, "Deny").click()
+    page.get_by_label("Reason").fill("Too much")
+    page.reload()
+    expect(page.get_by_label("Reason")).to_have_value("Too much")
+    button(page, "Back").click()
+    button(page.locator(".decision"), "Edit").click()
+    page.get_by_label("amount").fill("3")
+    button(page, "Add note").click()
+    page.get_by_label("note").fill("rent")
+    page.reload()
+    button(page, "Approve edited call").click()
+    expect_answers(page, "Paid")
+    expect(page.locator(".call .output")).to_contain_text("3 rent")
+    assert "rent" not in page.evaluate("JSON.stringify(sessionStorage)")

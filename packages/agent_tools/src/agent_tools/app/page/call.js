@@ -32,9 +32,9 @@ export class CallView {
   #unfold = el("button.unfold", { hidden: true, onclick: () => this.#inner.classList.toggle("folded") });
   #openedItself = false;
 
-  constructor(path, decide) {
+  constructor(path, deciding) {
     this.path = path;
-    this.#decision = new DecisionView(decide, this.#summary);
+    this.#decision = new DecisionView(deciding, this.#summary);
     this.node = el("details.call", {}, this.#summary, this.#body, this.#unfold, this.#inner, this.#decision.node);
     this.#summary.addEventListener("click", () => (this.#openedItself = false));
   }

@@ -16,9 +16,10 @@ export class DecisionView {
   #busy = false;
   #refusal = el("p.invalid", { role: "alert" });
 
-  /** `decide` posts a decision. The focus rests on `anchor` meanwhile. */
-  constructor(decide, anchor) {
+  /** `decide` posts a decision, and the focus rests on `anchor` meanwhile. `forms` has those that are half typed. */
+  constructor({ decide, forms }, anchor) {
     this.decide = decide;
+    this.forms = forms;
     this.anchor = anchor;
   }
 
@@ -27,7 +28,9 @@ export class DecisionView {
     const changed = !this.#call || askedBy(call) !== askedBy(this.#call);
     [this.#call, this.#scripts] = [call, scripts];
     if (!changed) return;
-    if (call.waiting_for) this.#offerChoices();
+    const typed = this.forms.get().find(({ id, asked }) => id === call.id && asked === askedBy(call))?.decision;
+    if (typed) this.#reopen(typed);
+    else if (call.waiting_for) this.#offerChoices();
     else if (call.signal || call.wakes_at) this.#showWait();
     else fill(this.node);
   }
@@ -36,6 +39,19 @@ export class DecisionView {
   set busy(busy) {
     if (busy !== this.#busy) this.#refusal.remove();
     this.node.disabled = this.#busy = busy;
+  }
+
+  #reopen(typed) {
+    if (this.#call.is_question) this.#askQuestion(typed);
+    else if (typed.action === "approve") this.#askForArguments(typed);
+    else if (typed.action === "deny") this.#askForReason(typed);
+    else this.#askForResult(typed);
+  }
+
+  /** With no decision, forgets what was typed. */
+  #keep(decision) {
+    const others = this.forms.get().filter(({ id }) => id !== this.#call.id);
+    this.forms.set(decision ? [...others, { id: this.#call.id, asked: askedBy(this.#call), decision }] : others);
   }
 
   #button(selector, label, decision) {
@@ -62,12 +78,12 @@ export class DecisionView {
   }
 
   /** It is shown at once, so it leaves the focus where it is. */
-  #askQuestion() {
+  #askQuestion(typed) {
     const { server, message, schema, url, problem } = this.#call.arguments;
     const asked = Object.entries(schema?.properties ?? {});
     const fieldFor = (name, about) => {
       const required = schema.required?.includes(name);
-      const value = about?.default ?? (required && about?.type === "array" ? [] : undefined);
+      const value = (typed ? typed.value[name] : about?.default) ?? (required && about?.type === "array" ? [] : undefined);
       return field(String(about?.title ?? name), about, value, { required });
     };
     const fields = new Map(asked.map(([name, about]) => [name, fieldFor(name, about)]));
@@ -78,8 +94,8 @@ export class DecisionView {
     this.#show([words, address && el("p", {}, address), ...nodesOf(fields)], label, read, this.#button("button", "Decline", { action: "deny" }), problem);
   }
 
-  #askForArguments() {
-    const given = this.#call.edited_arguments ?? this.#call.arguments;
+  #askForArguments(typed) {
+    const given = typed?.arguments ?? this.#call.edited_arguments ?? this.#call.arguments;
     const known = new Map(Object.entries(this.#call.parameters?.properties ?? {}));
     const fieldFor = (name, value) => field(name, known.get(name), value, { lines: this.#scripts.includes(name) || "ask" });
     const fields = new Map(Object.entries(given).map(([name, value]) => [name, fieldFor(name, value)]));
@@ -95,30 +111,37 @@ export class DecisionView {
       return button;
     };
     const adders = el("div.actions.adders", {}, absent.map(adder));
-    this.#ask([...nodesOf(fields), adders], "Approve edited call", () => ({ action: "approve", arguments: valuesOf(fields) }));
+    this.#ask([...nodesOf(fields), adders], "Approve edited call", () => ({ action: "approve", arguments: valuesOf(fields) }), typed);
   }
 
-  #askForReason() {
-    const reason = el("input", { placeholder: "What should the model do instead?" });
-    this.#ask([el("label", {}, "Reason (optional)", reason)], "Deny call", () => ({ action: "deny", reason: reason.value }));
+  #askForReason(typed) {
+    const reason = el("input", { value: typed?.reason ?? "", placeholder: "What should the model do instead?" });
+    this.#ask([el("label", {}, "Reason (optional)", reason)], "Deny call", () => ({ action: "deny", reason: reason.value }), typed);
   }
 
-  #askForResult() {
-    const result = field("Result", {}, "", { lines: true });
-    this.#ask([result.node], "Send result", () => ({ action: "supply", value: result.read() }));
+  #askForResult(typed) {
+    const result = field("Result", {}, typed?.value ?? "", { lines: true });
+    this.#ask([result.node], "Send result", () => ({ action: "supply", value: result.read() }), typed);
   }
 
-  #ask(content, label, read) {
+  #ask(content, label, read, isReopened) {
     const back = () => {
+      this.#keep();
       this.#offerChoices();
       this.node.querySelector("button").focus();
     };
-    this.#show(content, label, read, el("button", { type: "button", onclick: back }, "Back")).elements[0].focus();
+    const form = this.#show(content, label, read, el("button", { type: "button", onclick: back }, "Back"));
+    if (!isReopened) form.elements[0].focus();
   }
 
   #show(content, label, read, otherButton, earlierProblem) {
     const problem = el("p.invalid", { role: "alert" }, earlierProblem);
     const form = el("form", {}, content, problem, el("div.actions", {}, el("button.primary", {}, label), otherButton));
+    form.oninput = () => {
+      try {
+        this.#keep(read());
+      } catch {} // A value is not whole yet, so the last that was stays.
+    };
     form.onsubmit = async (event) => {
       event.preventDefault();
       try {
@@ -139,6 +162,7 @@ export class DecisionView {
     this.node.disabled = true;
     try {
       await this.decide({ call_id: this.#call.id, ...decision });
+      this.#keep();
     } catch (error) {
       this.node.disabled = this.#busy;
       if (error.status === 400 && (decision.arguments || "value" in decision)) throw error; // For the form to show.

@@ -5,8 +5,8 @@ import { showProblem } from "./dom.js";
 const PREFIX = "agent-core.draft.";
 /** A tab's storage holds about five million characters, and text comes first. */
 const MAX_FILE_CHARS = 2_000_000;
-/** `attempt` describes a request for this very message that may have arrived. `edits` are those of open edit forms. */
-const EMPTY = { text: "", files: [], attempt: null, edits: [] };
+/** `attempt` describes a request for this very message that may have arrived. `edits` are of messages, `forms` of calls. */
+const EMPTY = { text: "", files: [], attempt: null, edits: [], forms: [] };
 
 export class Drafts {
   #prefix;
@@ -52,7 +52,7 @@ export class Drafts {
   rescue(id) {
     const { text, files } = this.take(id);
     const texts = [...this.get(id).edits.map((edit) => edit.text), text].filter(Boolean);
-    this.change(id, { edits: [] });
+    this.change(id, { edits: [], forms: [] });
     if (!texts.length && !files.length) return false;
     this.restore(null, { text: texts.join("\n"), files });
     return true;

@@ -42,8 +42,8 @@ function open(choices = defaultChoices()) {
   id = openId();
   sent = 0;
   unconfirmed = hit = status = lastProgress = undefined;
-  thread = new Thread(pathOf(id), (decision) => post("decisions", decision));
-  versions = new Versions(thread, attempt, editsOf(id));
+  thread = new Thread(pathOf(id), { decide: (decision) => post("decisions", decision), forms: draftOf(id, "forms") });
+  versions = new Versions(thread, attempt, draftOf(id, "edits"));
   showSettings({ ...choices, title: "" });
   showStatus({ status: "idle" });
   showUsage({});
@@ -63,7 +63,7 @@ function open(choices = defaultChoices()) {
   else listen();
 }
 
-const editsOf = (id) => ({ get: () => drafts.get(id).edits, set: (edits) => drafts.change(id, { edits }) });
+const draftOf = (id, field) => ({ get: () => drafts.get(id)[field], set: (value) => drafts.change(id, { [field]: value }) });
 
 /** The server first goes to the version that has the words. */
 async function openAtHit(words) {

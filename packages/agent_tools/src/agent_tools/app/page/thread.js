@@ -89,9 +89,9 @@ export class Thread {
   #latest;
   #jobs = {};
 
-  constructor(path, decide) {
+  constructor(path, deciding) {
     this.path = path;
-    this.decide = decide;
+    this.deciding = deciding;
     fill($("thread"));
   }
 
@@ -140,7 +140,7 @@ export class Thread {
     if (!this.#calls.has(call.id)) {
       const parent = this.#calls.get(call.parent);
       if (!parent && !reply) return;
-      const view = new CallView(this.path, this.decide);
+      const view = new CallView(this.path, this.deciding);
       view.busy = this.#busy;
       this.#calls.set(call.id, view);
       if (parent) parent.adopt(view, call.id);
