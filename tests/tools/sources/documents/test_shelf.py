@@ -61,6 +61,32 @@ def test_words_are_found_in_their_other_forms_in_any_script(tmp_path):
     assert shelf.search('" OR * NEAR(') == shelf.search("") == []
 
 
+# The last text answers the question.
+QUESTIONS = {
+    "Was kostet das Haus?": ["Der Zug fährt um acht.", "Alle Häuser sind verkauft."],
+    "GROSSE Straßen?": ["Der Zug fährt um acht.", "Die große Strasse ist gesperrt."],
+    "¿Qué país?": ["El tren sale a las ocho.", "Vendemos en doce países."],
+    "Сколько стоят новые ёлки?": ["Поезд уходит в восемь.", "Цена новой елки выросла."],
+    "Πόσες ημέρες άδειας;": ["Το τρένο φεύγει στις οκτώ.", "Η ΑΔΕΙΑ ΔΙΑΡΚΕΙ ΜΙΑ ΗΜΕΡΑ."],
+    "Okul nerede?": ["Tren sekizde kalkar.", "Çocuklar okullarda yemek yer."],
+    "İZMİR ılık mı?": ["Tren sekizde kalkar.", "Izmir'de hava ILIK."],
+    "كم مدة الاجازة؟": ["يغادر القطار في الثامنة.", "يحق للموظف إِجَازَةٌ سنوية."],
+    "कितनी छुट्टियाँ?": ["गाड़ी आठ बजे जाती है।", "हर साल बीस दिन की छुट्टी मिलती है।"],
+    "ข้าวราคาเท่าไร": ["ข่าวราคาถูก", "ข้าวราคาถูก"],
+    "Học sinh ở đâu?": ["Môn sinh học rất khó.", "Các học sinh đang ăn trưa trong sân."],
+    "có khách sạn không": ["Khách đợi ở sân.", "Kha\u0301ch sa\u0323n nằm gần ga tàu."],
+    "ﾊﾟｽﾜｰﾄﾞを変えたい": ["電車は八時に出ます。", "パスワードは毎月変更します。"],
+    "휴가는 며칠인가요?": ["기차는 여덟 시에 떠납니다.", "직원은 휴가를 이십 일 받습니다."],
+}
+
+
+@pytest.mark.parametrize("question", QUESTIONS, ids=range(len(QUESTIONS)))
+def test_a_question_finds_its_passage_among_other_languages(tmp_path, question):
+    texts = dict.fromkeys(text for texts in QUESTIONS.values() for text in texts)
+    make_files(tmp_path, {f"{number:02}": text for number, text in enumerate(texts)})
+    assert [passage.text for passage in documents(tmp_path).search(question, limit=1)] == QUESTIONS[question][-1:]
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_the_index_follows_the_folder_and_is_kept(tmp_path, monkeypatch, is_large):
     monkeypatch.setattr(index, "_RACE_NS", 0)

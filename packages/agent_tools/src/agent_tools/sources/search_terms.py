@@ -14,10 +14,16 @@ from contextlib import closing
 from functools import lru_cache
 
 MAX_WORD_CHARS = 64
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_UNSPACED_LETTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+UNSPACED = f"{_UNSPACED_LETTERS}\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 """Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces."""
 
 _RUN = re.compile(rf"([{UNSPACED}]+)|[^ {UNSPACED}]+")
+_TRIPLE = re.compile(f"(?=([{_UNSPACED_LETTERS}]{{3}}))")
+_ACCENTED_OR_KOREAN = "\u00df-\u00f6\u00f8-\u024f\u1e00-\u1eff\uac00-\ud7a3"
+_HAS_NEIGHBOURS = re.compile(f"[{_UNSPACED_LETTERS}{_ACCENTED_OR_KOREAN}]")
+_SHORT_WORD = f"[a-z{_ACCENTED_OR_KOREAN}]{{1,6}}"
+_SHORT_WORDS = re.compile(rf"\b({_SHORT_WORD})\s+(?=({_SHORT_WORD})\b)")
 # Unicode takes these for letters of their own, but people type them without the stroke.
 _PLAIN = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
 _STEMMERS = {
@@ -30,7 +36,8 @@ _STEMMERS = {
     "ARMENIAN": "armenian",
 }
 _BEGINNING_CHARS = 5
-_MAX_QUERY_TERMS = 200
+_OTHER_LATIN_STEMMERS = ("german", "spanish", "turkish")
+_MAX_QUERY_TERMS = 400
 # Questions are full of these and documents are not, so their rarity would pass for importance.
 _FUNCTION_WORDS = """
     a about an and any are as at be been by can could did do does for from had has have he her his how i if in into is
@@ -74,14 +81,15 @@ def words_of(text: str) -> list[str]:
 
 def index_terms(text: str) -> list[str]:
     """What a ranked index holds of a text, with repeats."""
-    return [term for word in words_of(text) for term in _forms(word[:MAX_WORD_CHARS])]
+    return [term for word in words_of(text) for term in _forms(word[:MAX_WORD_CHARS])] + _neighbours(text)
 
 
 def query_terms(query: str) -> list[str]:
     """What to look for, each once. A text that has any of them matches."""
     words = words_of(query)
     asked = [word for word in words if word not in _UNASKED] or words
-    return list(dict.fromkeys(term for word in asked for term in _forms(word[:MAX_WORD_CHARS])))[:_MAX_QUERY_TERMS]
+    terms = [term for word in asked for term in _forms(word[:MAX_WORD_CHARS])] + _neighbours(query)
+    return list(dict.fromkeys(terms))[:_MAX_QUERY_TERMS]
 
 
 def any_of(terms: Iterable[str]) -> str:
@@ -115,7 +123,31 @@ def _forms(word: str) -> tuple[str, ...]:
         return tuple(_with_pairs(unicodedata.normalize("NFC", word)))
     if word[0].isdigit() or _RUN.findall(word)[0]:
         return (word,)
-    return stem_of(word), f"{word[:_BEGINNING_CHARS]}ǀ"  # The letter at its end keeps it apart from the stems.
+    return stem_of(word), f"{_beginning(word)}ǀ"  # The letter at its end keeps it apart from the stems.
+
+
+def _beginning(word: str) -> str:
+    """It is a letter shorter where the last belongs to an ending, as in "Häuser", "okulda" or "छुट्टी"."""
+    from Stemmer import Stemmer
+
+    if len(word) < _BEGINNING_CHARS:
+        return word
+    shorter = word[: _BEGINNING_CHARS - 1]
+    stems = (Stemmer(language, 0).stemWord(word) for language in _OTHER_LATIN_STEMMERS if word.isascii())
+    return shorter if _is_vowel_sign(word[len(shorter)]) or shorter in stems else word[:_BEGINNING_CHARS]
+
+
+def _neighbours(text: str) -> list[str]:
+    """Where one unit says little, it also counts with those beside it.
+
+    Vietnamese and Korean have short words, which count in pairs. Folding takes most vowels from Thai, so its letters
+    count in threes, with their marks.
+    """
+    text = unicodedata.normalize("NFKC", text)
+    if text.isascii() or not _HAS_NEIGHBOURS.search(text := text.lower()):
+        return []
+    pairs = ("ǁ".join(pair) for pair in _SHORT_WORDS.findall(text) if not "".join(pair).isascii())
+    return [pair.translate(FOLDING).replace(" ", "") for pair in pairs] + _TRIPLE.findall(text)
 
 
 def _with_pairs(run: str) -> list[str]:
