@@ -47,7 +47,7 @@ def test_a_question_is_a_form_or_a_link_and_a_wrong_answer_leaves_it_waiting(sta
     group = stack.enter_context(MCPServer.http("air", stack.enter_context(airline()), needs_approval=False, wait=60))
     addresses = [call("air__book", pay_at=address) for address in ("http://127.0.0.1/pay", "javascript:void(0)")]
     model = PacedModel(call("air__book"), *addresses, "Booked")
-    page = start(model, [group])
+    page = start(model, [group], {"viewport": {"width": 360, "height": 480}})
     say(page, "Book")
     expect(page.locator(".question")).to_have_text("air asks: Who flies?")
     expect(page.locator("#thread")).not_to_contain_text("properties")
@@ -58,6 +58,7 @@ def test_a_question_is_a_form_or_a_link_and_a_wrong_answer_leaves_it_waiting(sta
         page.get_by_label("Seats").fill(wrong)
         button(page, "Send answer").click()
         expect(page.locator(".decision").get_by_role("alert")).to_contain_text(problem)
+        expect(page.locator(".decision").get_by_role("alert")).to_be_in_viewport(ratio=0.9)
     expect(page.locator(".badge")).to_have_text(["waiting", "waiting"])
     page.get_by_label("Seats").fill("2")
     button(page, "Send answer").click()

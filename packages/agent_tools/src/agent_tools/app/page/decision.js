@@ -148,7 +148,8 @@ export class DecisionView {
         await this.#send(read());
       } catch (error) {
         problem.textContent = error.message;
-        form.elements[0].focus();
+        form.elements[0].focus({ preventScroll: true }); // A long form's first field is far from its problem.
+        problem.scrollIntoView({ block: "nearest" });
       }
     };
     fill(this.node, form);
