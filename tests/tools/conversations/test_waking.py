@@ -1,5 +1,6 @@
 """Timers, signals and queued messages in a store. These run on PostgreSQL and Temporal too."""
 
+import asyncio
 import time
 
 import pytest
@@ -57,6 +58,38 @@ def test_what_comes_during_a_run_is_kept_and_answered_in_order(opened):
     store.run_due()
     assert texts(chat.context) == ["Wait for it", "Paid.", "Any news?", "Yes.", "And now?", "Still yes."]
     assert (calls(chat.context)[0].result, chat.queued) == ("R1", [])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_signal_stops_a_step_that_is_still_running_and_is_taken_once(opened, is_nested):
+    gate = Gate()
+
+    async def slow() -> str:
+        gate.entered.set()
+        return await asyncio.sleep(10, "finished")
+
+    @workflow
+    async def racing(text: str, context: ToolContext) -> str:
+        steps = map(asyncio.create_task, (context.call(slow), context.wait_for("stop")))
+        (winner,), losers = await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
+        for loser in losers:
+            loser.cancel()
+        return winner.result() + await context.wait_for("stop")
+
+    @workflow
+    async def outer(text: str, context: ToolContext) -> str:
+        return await context.call(racing, text)
+
+    store = opened(agent=outer if is_nested else racing)
+    chat = store.open("job")
+    events = chat.start("go")
+    gate.entered.wait()
+    chat.signal("stop", "first ")
+    list(events)
+    assert chat.status == "waiting"
+    chat.signal("stop", "second")
+    store.run_due()
+    assert calls(chat.context)[0].result == "first second"
 
 
 def test_a_queued_message_denies_nothing_and_stays_out_of_a_fork(opened):

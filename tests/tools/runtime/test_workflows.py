@@ -400,6 +400,39 @@ def test_waits_can_race_and_the_loser_takes_no_signal_and_holds_nothing_up(note,
     assert (result.output[0], sorted(result.output), note.made) == (sent[0], ["off", "paid"], sent[:1])
 
 
+@workflow
+async def nap(seconds: float, context: ToolContext) -> None:
+    await context.sleep(seconds)
+
+
+@pytest.mark.parametrize("timer", [lambda context: context.sleep(0.05), lambda context: context.call(nap, 0.05)])
+def test_a_timer_beats_a_step_that_is_still_running(timer):
+    def race(context):
+        return first_of(context.call(slowly, {"text": "slow", "seconds": 5}), timer(context))
+
+    assert replayed(race) == [[None]] * 3
+
+
+def test_timers_go_on_beside_a_long_step_and_what_they_held_back_runs(note):
+    async def long() -> None:
+        async with asyncio.timeout(10):
+            while len(note.made) < 2:
+                await asyncio.sleep(0.01)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def remind():
+            for text in "ab":
+                await context.sleep(0.01)
+                await context.call(note, {"text": text})
+
+        await asyncio.gather(context.call(long), remind())
+        slow = context.call(slowly, {"text": "slow", "seconds": 0.3})
+        await asyncio.gather(slow, context.sleep(0.01), context.call(tool(note, alone=True), {"text": "c"}))
+
+    assert (job.run("go").status, note.made) == ("done", ["a", "b", "c"])
+
+
 def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
     limits = [0.05, None]
 

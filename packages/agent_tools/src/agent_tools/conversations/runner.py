@@ -42,7 +42,7 @@ from agent_core.extend.storage import ModelCall, added_charges, state_changes, t
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
 from ..records.pending import open_calls
-from ..runtime.waits import INBOX
+from ..runtime.waits import INBOX, inbox
 from ..tools.toolbox import Toolbox
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
@@ -299,12 +299,16 @@ class TurnRunner:
         if self._stopped:
             loop.call_soon(work.cancel)
 
-        def stop_if_asked(standing: Standing | None) -> None:
-            """Another process can only ask through the database."""
+        def heed(standing: Standing | None) -> None:
+            """Another process can only stop the run, or signal it, through the database."""
             if standing is None or standing.cancelled or standing.runner != self.token:
                 call_in(loop, self.stop)
+            elif standing.revision != self._revision:
+                call_in(loop, partial(news.put_nowait, standing.revision))
 
-        unsubscribe = self._store.watcher.subscribe(self._ref.key, stop_if_asked)
+        news = asyncio.Queue[int]()
+        listening = loop.create_task(self._take_signals(news))
+        unsubscribe = self._store.watcher.subscribe(self._ref.key, heed)
         try:
             return await work
         except asyncio.CancelledError:
@@ -317,6 +321,24 @@ class TurnRunner:
             return self._run.finish("cancelled").result
         finally:
             unsubscribe()
+            listening.cancel()
+
+    async def _take_signals(self, news: asyncio.Queue[int]) -> None:
+        """Any save would find them too, but a wait may be racing a step that saves nothing for a long time."""
+        seen = None
+        while True:
+            revision = await news.get()
+            async with self._saving:
+                run, saved = self._run, self._saved
+                if revision in (seen, self._revision) or self._failed or self._branch:
+                    continue
+                if run and open_calls(run.context):
+                    with suppress(StoreError, ConversationNotFoundError):
+                        stored, seen = await self._in_store(partial(self._store.load, self._ref)), revision
+                        new = {key: item for key, item in inbox(stored, "signal").items() if key not in saved.state}
+                        if new and self._saved is saved:
+                            self._saved = saved.with_state(new)
+                            run.set_state(new)
 
     async def _go_back(self, replacement: Replacement, has_input: bool) -> None:
         position = replacement.position(self._saved.messages, has_input)

@@ -124,6 +124,15 @@ class SaveInCaller(Hook):
         await _current.get().save(run)
 
 
+def keep_in_callers(run: Run) -> Run:
+    """Copies a sub-agent's context into its callers' at once, with no checkpoint. Gives the outermost run."""
+    delegation = _current.get(None)
+    while delegation and delegation._run is run:
+        delegation._keep()
+        run, delegation = delegation._call.run, delegation._outer
+    return run
+
+
 class _Delegation:
     """A sub-agent's work on one call. Its conversation is kept in the caller's, so that it can go on from there."""
 

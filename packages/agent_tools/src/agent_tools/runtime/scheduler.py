@@ -16,7 +16,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager
 from itertools import groupby
 
@@ -52,11 +52,12 @@ from ..records.results import result_of
 from ..tools.tool import Tool
 from . import guard
 from .admission import REPEATED, Checked, Repeats, check
+from .agents import keep_in_callers
 from .catalog import Catalog
 from .execution import Execution
 from .suspension import Inner
 from .tool_search import Search
-from .waits import put_back, waiting_state
+from .waits import put_back, waiting_state, wake_steps
 from .workflows import workflow_in
 
 # Turns of the event loop in which a tool that awaits nothing else gets from one call's result to the next one's start.
@@ -98,6 +99,22 @@ class Scheduler:
                 raise execution.inner.stopped_by
             return execution.result
         return saved_result(run.context, call)
+
+    def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
+        """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
+        run = self._run
+        if not wake_steps(run, (call.id for call in waiting), keep_in_callers(run)):
+            return []
+        keep_in_callers(run)  # A signal and the wait that took it are saved together.
+        woken = [
+            call
+            for call in waiting
+            if "result" in (state := call_state(run.context, call))
+            or state.get("queued")
+            or state.get("suspended") is False
+        ]
+        self._order.forget(*(call.id for call in woken))
+        return woken
 
     def withdraw(self, call: ToolCall) -> None:
         """Closes a call that is not running, and whose result nobody will read."""
@@ -513,8 +530,8 @@ class _Order:
         if alone:
             self._first_waiting_alone = min(self._first_waiting_alone, position)
 
-    def forget(self, call_id: str) -> None:
-        if self._waiting.pop(call_id, None) is not None:
+    def forget(self, *call_ids: str) -> None:
+        if [self._waiting.pop(id) for id in call_ids if id in self._waiting]:
             self._first_waiting = self._first_waiting_alone = math.inf
             for other, alone in self._waiting.items():
                 self.note_waiting(other, alone=alone)

@@ -18,7 +18,7 @@ import sys
 import time
 from asyncio import CancelledError
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NoReturn, Protocol
@@ -37,6 +37,8 @@ from ..tools.tool import Tool, ToolContext
 _LULL_TURNS = 25
 # How long code that awaits something of its own gets to come back to its record: 2 seconds.
 _PATIENT_LOOKS, _LOOK_SECONDS = 200, 0.01
+# How often the steps that wait are looked at, for as long as others run.
+_WAKE_SECONDS = 0.1
 
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
@@ -58,6 +60,9 @@ class Running(ToolContext, Protocol):
 class InnerScheduler(Protocol):
     async def advance(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         """Takes a recorded call as far as it can go. None means that it waits."""
+
+    def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
+        """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
 
     def withdraw(self, call: ToolCall) -> None:
         """Closes a call that is not running, and whose result nobody will read."""
@@ -94,8 +99,10 @@ class Inner:
         """The ids of the calls that wait. A tool that fails meanwhile waits too, so that no question is lost."""
         self._outlived = 0
         """The cancellations that the tool's task has got over. Before Python 3.13, a TaskGroup leaves one behind."""
-        self._open = self._waiting = 0
-        """How many steps have not ended, and how many of them can get no further in this run."""
+        self._open = 0
+        """How many steps have not ended."""
+        self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
+        """Those of them that wait, by id, each with what wakes it in this run."""
         self._closing: asyncio.Task[None] | None = None
         self._ended = 0
         """The last place in the order in which steps have ended."""
@@ -155,7 +162,8 @@ class Inner:
             if place and self.saved(f"cancelled.{number}"):
                 await self._turn(place, call)
                 raise Suspended
-            result = await self._outcome(call, tool) or await self._wait_with_the_others()
+            while not (result := await self._outcome(call, tool)):
+                await self._wait_with_the_others(call)
             overlaps = not is_first or asked != self._asked
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             if place or (number not in self._after and (overlaps or self._recorded)):
@@ -175,14 +183,18 @@ class Inner:
             self._failed.append(call)
         return result
 
-    async def _wait_with_the_others(self) -> NoReturn:
+    async def _wait_with_the_others(self, call: ToolCall) -> None:
+        """Returns if the step is woken while another runs, so that a timer or a signal can win a race with it."""
         if not self._closing or self._closing.done():
             self._closing = asyncio.create_task(self._close_when_idle())
-        self._waiting += 1
+        woken = asyncio.get_running_loop().create_future()
+        self._waiting[call.id] = call, woken
         try:
-            await asyncio.shield(self._closing)
+            await asyncio.wait([self._closing, woken], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self._waiting -= 1
+            self._waiting.pop(call.id, None)
+        if woken.done() and not (self._closed or self.stopped_by):
+            return
         if (task := asyncio.current_task()) and task is not self._task:  # In a race, nobody may ask how it ended.
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
         raise Suspended
@@ -279,12 +291,29 @@ class Inner:
         raise Suspended
 
     async def _close_when_idle(self) -> None:
+        looked = time.monotonic()
         while self._waiting and not (self._closed or self.stopped_by):
-            await (asyncio.wait(self._tasks) if self._tasks else asyncio.sleep(_LOOK_SECONDS if self._held else 0))
+            if self._tasks and time.monotonic() - looked >= _WAKE_SECONDS:
+                self._wake()
+                looked = time.monotonic()
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=_WAKE_SECONDS)
+            else:
+                await asyncio.sleep(_LOOK_SECONDS if self._held else 0)
             await self._lull()
             if self._waiting and not (self._tasks or self._held or self._closed):
                 self._record_cancellations()
                 self._closed = self.waits = True
+
+    def _wake(self) -> None:
+        try:
+            woken = self._scheduler.wake([call for call, _ in self._waiting.values()])
+        except Exception as error:
+            self.stop(error)
+            return
+        for call in sorted(woken, key=lambda call: int(_number(call))):
+            self._undecided.discard(call.id)
+            self._waiting.pop(call.id)[1].set_result(None)
 
     async def _lull(self, *, for_line: bool = True) -> None:
         """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 from agent_core import ConfigurationError, ContextProtocol, Run
 from agent_core.extend import JSONObject, to_json_value
 from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json_text
-from agent_core.extend.storage import keys_under
+from agent_core.extend.storage import keys_under, state_changes
 
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
@@ -112,14 +113,23 @@ def wakes_at(context: ContextProtocol) -> float | None:
 
 def wake(run: Run) -> bool:
     """Ends each wait whose signal or time has come. False if there is none."""
-    context = run.context
-    if run.inbox or not open_calls(context):
-        return False
-    signals = inbox(context, _SIGNALS)
-    for call_id, state in _waits(context):
+    return not run.inbox and bool(open_calls(run.context)) and _wake(run, _waits(run.context), run)
+
+
+def wake_steps(run: Run, step_ids: Iterable[str], outermost: Run) -> bool:
+    """``wake`` for these calls and those inside them, while others run. The signals are with the outermost run."""
+    prefixes = tuple(id + SEPARATOR for id in step_ids)
+    return _wake(run, [wait for wait in _waits(run.context) if (wait[0] + SEPARATOR).startswith(prefixes)], outermost)
+
+
+def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run) -> bool:
+    context = before = run.context
+    signals, used = inbox(outermost.context, _SIGNALS), []
+    for call_id, state in waits:
         name = state.get("signal")
         if taken := next((key for key, item in signals.items() if item["name"] == name), None):
-            context = supply(context.with_state({taken: None}), call_id, signals.pop(taken)["value"])
+            used.append(taken)
+            context = supply(context, call_id, signals.pop(taken)["value"])
         elif "wakes_at" in state and state["wakes_at"] <= time.time():
             context = supply(context, call_id, name and TimeoutError(f"The signal {name!r} did not come in time."))
         else:
@@ -129,8 +139,11 @@ def wake(run: Run) -> bool:
                 "The wait is over, but the run had deps, which are never stored. Resume with deps=, and give workers "
                 "turn_options= to make them."
             )
-    has_woken, run.context = context is not run.context, context
-    return has_woken
+    if context is before:
+        return False
+    run.set_state(state_changes(before.state, context.state))  # A sync tool may be changing the state too.
+    outermost.set_state(dict.fromkeys(used))
+    return True
 
 
 def _waits(context: ContextProtocol) -> list[tuple[str, CallState]]:
