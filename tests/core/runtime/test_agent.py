@@ -115,6 +115,7 @@ def test_extra_body_may_be_none_like_any_other_setting(server, of_model, of_run,
     [
         (lambda: Agent("gpt-5"), "provider:name"),
         (lambda: Agent("openia:gpt-5"), "openai"),
+        (lambda: Agent("google:gemini-3"), "no provider 'google'"),
         (lambda: Agent("openai:m", settings={"temprature": 0}), "temprature"),
         (lambda: Agent("openai:m", hooks=[print]), "not a hook"),
         (lambda: Model("openai:m", base_url="localhost:1"), "http://"),

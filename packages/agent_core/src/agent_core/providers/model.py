@@ -194,7 +194,8 @@ def make_provider(name: str, options: Model) -> Provider:
         return LocalProvider(model)
     if source is None or not model:
         known = ", ".join(sorted([*_registry, "local"]))
-        raise ConfigurationError(f"Write the model as provider:name, not {name!r}. The providers are {known}.")
+        problem = f"There is no provider {prefix!r}. " if model else ""
+        raise ConfigurationError(f"{problem}Write the model as provider:name, not {name!r}. The providers are {known}.")
     if not isinstance(source, Endpoint):
         provider = source(model, options)
         if not isinstance(provider, Provider):
