@@ -46,6 +46,9 @@ def result_of(env, server, wanted, *options):
 
 def use_tools(env, server):
     env.check_main_job(server)
+    (env.folder / "api.yaml").write_text("openapi: 3.1.0\npaths: {/tide: {get: {operationId: tide}}}")
+    server.pages["/tide"] = Raw({"high": 4711})
+    assert "4711" in result_of(env, server, call("tide"), "--openapi", "api.yaml", "--openapi-url", server.url)
 
 
 def use_web(env, server):
@@ -81,6 +84,7 @@ def use_mcp(env, server):
 
 
 def use_chat(env, server):
+    assert "Remembered" in result_of(env, server, call("remember", fact="Sails."), "--memory")
     assert env.python(STORES_A_TURN, "sqlite:///a.db", "") == "Hello"
     env.check_page(server)
 
