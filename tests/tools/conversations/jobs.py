@@ -177,8 +177,10 @@ class Site:
 
 def _unconfirmed(save):
     def save_and_fail(*arguments):
-        save(*arguments)
-        raise StoreError("The connection was lost after the commit.")
+        outcome = save(*arguments)
+        if saving.save is save_and_fail:  # A step that is owed keeps this function after the fault is over.
+            raise StoreError("The connection was lost after the commit.")
+        return outcome
 
     return save_and_fail
 

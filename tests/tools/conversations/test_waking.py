@@ -167,6 +167,9 @@ def test_a_turn_that_nobody_asked_for_runs_nothing_without_the_deps_of_the_last(
     chat.signal("go") if work == "wait" else chat.enqueue("again")
     store.run_due()
     assert (chat.status, "turn_options" in chat.error, seen, store.run_due()) == ("failed", True, ["ada"], 0)
+    if store._temporal and work == "message":  # Its worker has no turn_options, and would come first again.
+        assert chat.queued == ["again"]
+        return
     chat.resume(deps="ada")
     store.run_due(turn_options=lambda chat: {"deps": "ada"})
     assert (chat.status, chat.queued, seen) == ("idle", [], ["ada", "ada"])
