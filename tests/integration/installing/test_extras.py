@@ -70,7 +70,7 @@ def use_pdf(env, server):
 
 
 def use_documents(env, server):
-    (env.folder / "shelf").mkdir()
+    (env.folder / "shelf").mkdir(exist_ok=True)
     (env.folder / "shelf" / "a.xlsx").write_bytes(xlsx(Tides=[["High", 4]]))
     result = result_of(env, server, call("search_documents", query="high"), "--documents", "shelf")
     assert "| High | 4 |" in result, result
