@@ -20,10 +20,10 @@ from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
 from .admission import Repeats
+from .batch import Batch
 from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import ask_model, call_ids
-from .scheduler import Batch
 from .waits import wake
 from .workflows import ENTRY, begin, workflow_in
 
