@@ -159,7 +159,8 @@ class Conversation(RuleBasedStateMachine):
         except (ProviderError, IterationLimitError, OutputError, BudgetError, GuardrailError) as failure:
             assert not isinstance(failure, ProviderError) or failure.status == 400, failure
             assert not isinstance(failure, OutputError) or self.checked
-            assert not isinstance(failure, BudgetError) or budget
+            # A turn that has paused keeps the budget that it was given.
+            assert not isinstance(failure, BudgetError) or budget or "budget" in before.state.get("core.turn", {})
             assert not isinstance(failure, GuardrailError) or world.trips or "forbidden" in text
             world.context = failure.context
         except ConfigurationError as failure:  # A call that has waited outlasts its tool.

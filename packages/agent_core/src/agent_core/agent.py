@@ -346,7 +346,7 @@ class Agent(Generic[OutputT, DepsT]):
         context, model, settings = options.get("context"), options.get("model"), options.get("settings")
         if context is None:
             context = Context()
-        elif not isinstance(context, Context | ContextProtocol):
+        elif not hasattr(context, "with_state"):  # From Python 3.12, isinstance would refuse a wrapper that delegates.
             raise ConfigurationError(
                 f"context must be a Context, such as result.context, not {type(context).__name__}."
             )

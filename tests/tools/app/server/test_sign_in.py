@@ -41,7 +41,7 @@ def test_only_the_owner_and_tab_that_began_finish_and_nobody_signs_in_for_all(tm
         finish = BEGUN | {"callback": callback}
         tries = [(nobody, finish), (bob, finish), (ada, finish | {"session": "other"}), (ada, finish)]
         assert [client.post("/api/sign-in", json=body).status_code for client, body in tries] == [401, 400, 400, 200]
-        assert "ada" in servers(ada, "connected", "signing_in")[0]["tools"]
+        assert "ada" in until(lambda: servers(ada, "connected", "signing_in")[0]["tools"])
         assert servers(bob, "needs_sign_in", "signing_in")[0]["tools"] == []
 
 

@@ -119,7 +119,7 @@ class Conversations(Generic[OutputT]):
         self, *, owner: str = "", title: str = "", id: str | None = None, context: ContextProtocol | None = None
     ) -> Conversation[OutputT]:
         """A new one, by default empty and with a random id."""
-        if context is not None and not isinstance(context, ContextProtocol):
+        if context is not None and not hasattr(context, "with_state"):
             raise ConfigurationError("context must be a Context. Read an export with Context.from_json.")
         start = Context() if context is None else Context(context.messages, context.state)
         return self._handle(owner, create(self._store, owner, id, title, start))

@@ -23,7 +23,7 @@ class RecordedCalls(ToolHook):
     """
 
     def __init__(self, context: ContextProtocol) -> None:
-        if not isinstance(context, ContextProtocol):
+        if not hasattr(context, "with_state"):
             raise OptionTypeError(f"RecordedCalls takes a Context, such as chat.context, not {type(context).__name__}.")
         results = {result.call_id: result for message in context.messages for result in results_in(message)}
         results |= {call.id: result for call in open_calls(context) if (result := saved_result(context, call))}
