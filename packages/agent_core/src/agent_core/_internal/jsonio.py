@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from json.scanner import make_scanner
 from typing import Any, TypeAlias
@@ -52,6 +52,7 @@ _scan = make_scanner(json.JSONDecoder(parse_float=_parse_float))  # type: ignore
 _scan_written = make_scanner(
     json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_with_unique_keys, strict=False)  # type: ignore[arg-type]
 )
+_scan_keys = make_scanner(json.JSONDecoder(object_pairs_hook=_with_unique_keys))  # type: ignore[arg-type]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -61,9 +62,18 @@ def parse_json(text: str, max_depth: int = MAX_DEPTH, *, by_hand: bool = False) 
     ``by_hand`` is for what a model or a person wrote. A raw line break in a string then means itself, and a key with
     two different values is refused.
     """
+    return _parsed(text, _scan_written if by_hand else _scan, max_depth)
+
+
+def check_structure(text: str) -> None:
+    """Raises ValueError for a key with two values or too deep nesting, for half the cost of ``parse_json``."""
+    _parsed(text, _scan_keys, MAX_DEPTH)
+
+
+def _parsed(text: str, scan: Callable[[str, int], tuple[Any, int]], max_depth: int) -> Any:
     text = text.strip(" \t\n\r")  # json.loads does this with two patterns, which is a tenth of a streamed chunk's cost.
     try:
-        value, end = (_scan_written if by_hand else _scan)(text, 0)
+        value, end = scan(text, 0)
     except StopIteration as stop:
         raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._internal.jsonio import JSONObject
+from .._internal.jsonio import JSONObject, check_structure
 from ..errors import OptionTypeError, ValidationError
 from .forms import form_of
 from .hints import Field
@@ -76,17 +76,23 @@ class Shape:
 
 def load_text(shape: Shape, text: str, parse: Load) -> Any:
     """The value in a text. pydantic reads clean JSON itself; ``parse`` gives the data otherwise."""
-    if shape._adapter and not shape._has_decimals and not may_hold_risky_number(text):
+    if shape._adapter and not shape._has_decimals and not may_hold_risky_number(text) and _is_clean(text):
         try:
-            value = shape._adapter.load_text(text)
+            return shape._adapter.load_text(text)
         except UnreadableText:
             pass
         except Misfit as misfit:
             raise ValidationError("; ".join(_worded(misfit))) from misfit.__cause__
-        else:
-            parse(text)  # It refuses a key with two values, of which pydantic takes the last.
-            return value
     return shape.load(parse(text))
+
+
+def _is_clean(text: str) -> bool:
+    """Of a key's two values, pydantic would take the last."""
+    try:
+        check_structure(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _worded(error: Misfit | RecursionError) -> list[str]:
