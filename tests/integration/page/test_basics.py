@@ -98,7 +98,7 @@ def test_calls_are_edited_and_denied_in_place(start):
     button(first, "Edit").click()
     first.get_by_label("quantity").fill("five")
     button(first, "Approve edited call").click()
-    expect(first.get_by_role("alert")).to_contain_text("quantity must be JSON")
+    expect(first.get_by_role("alert")).to_contain_text("quantity must be a whole number")
     first.get_by_label("quantity").fill("5")
     button(first, "Approve edited call").click()
     expect(page.locator(".badge")).to_have_text(["done", "waiting"])
