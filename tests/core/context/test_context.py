@@ -1,4 +1,7 @@
 import json
+import multiprocessing
+import os
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from agent_core import (
     ContextProtocol,
     Message,
     MissingRuntimeError,
+    Text,
 )
 from agent_core.testing import ScriptedModel
 
@@ -82,3 +86,18 @@ def test_a_context_of_your_own():
     assert isinstance(Context(), ContextProtocol)
     context = Agent(ScriptedModel("Hi")).run("Hello", context=Wrapper(Context())).context
     assert (type(context), len(context.messages)) == (Wrapper, 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_that_is_forked_while_a_message_is_measured_can_measure_its_own(monkeypatch):
+    inside, forked = threading.Event(), threading.Event()
+    monkeypatch.setattr(Text, "size", lambda part: part.text == "slow" and (inside.set() or forked.wait(30)))
+    threading.Thread(target=lambda: Message.user("slow").size).start()
+    assert inside.wait(30)
+    child = multiprocessing.get_context("fork").Process(target=lambda: Message.user("quick").size)
+    child.start()
+    forked.set()
+    child.join(10)
+    child.kill()
+    assert child.exitcode == 0

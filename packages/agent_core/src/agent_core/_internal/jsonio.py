@@ -9,9 +9,10 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from json.scanner import make_scanner
 from typing import Any, TypeAlias
+
+from .properties import cached_property
 
 JSONObject: TypeAlias = dict[str, Any]
 """A JSON object, as a dict."""

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from attrs import field, frozen
 
+from .._internal.properties import cached_property
 from .parts import Part, Reasoning, Text
 
 Role: TypeAlias = Literal["user", "assistant", "runtime"]

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from math import isqrt
 from typing import Any
+
+from .._internal.properties import cached_property
 
 _SMALL = 48
 

@@ -9,6 +9,7 @@ from .._internal.bridge import MaybeAwaitable, Waiter, call_back, in_thread, res
 from .._internal.extras import require_extra
 from .._internal.jsonio import StaticList, json_text, parse_json, well_formed
 from .._internal.loops import require_loop, sole_use_of_loop
+from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, relay
@@ -29,6 +30,7 @@ __all__ = [
     "StaticList",
     "Subschema",
     "Waiter",
+    "cached_property",
     "call_back",
     "defines",
     "explains_arguments",

@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from .._internal.jsonio import JSONObject, json_text, parse_json
+from .._internal.properties import cached_property
 from ..errors import ValidationError
 from ..schema import Shape, load_text, to_json_value
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
@@ -19,6 +18,7 @@ from attrs.validators import optional
 
 from .._internal.arguments import explains_arguments, one_of, positive
 from .._internal.extras import install_hint
+from .._internal.properties import cached_property
 from ..context import costs
 from ..context.context import Context, ContextProtocol, charges_in
 from ..context.costs import charges_of, waiting_charges, waiting_key, waiting_keys

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -36,7 +36,7 @@ from agent_core import (
     Usage,
 )
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import Emit
+from agent_core.extend.plumbing import Emit, cached_property
 from agent_core.extend.storage import ModelCall, added_charges, state_changes, turn_model
 
 from ..records.exceptions import safe_text

@@ -6,14 +6,13 @@ and ``shown`` is the share of it that the model is sent.
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
 from attrs import evolve, field, frozen
 
 from agent_core import Media, Message, Part, Timing, Usage
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import json_text
+from agent_core.extend.plumbing import cached_property, json_text
 
 ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)

@@ -10,10 +10,10 @@ import asyncio
 import difflib
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import chain
 
 from agent_core import AgentError, ConfigurationError, Run
+from agent_core.extend.plumbing import cached_property
 
 from ..errors import ToolError, ToolMissing
 from ..records.exceptions import safe_text

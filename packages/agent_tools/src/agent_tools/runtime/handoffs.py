@@ -7,12 +7,11 @@ therefore mean the same in every process, and no two agents that can reach each 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Unpack
 
 from agent_core import Agent, ConfigurationError, Message, Run
 from agent_core.extend import JSONObject, Shape
-from agent_core.extend.plumbing import explains_arguments
+from agent_core.extend.plumbing import cached_property, explains_arguments
 
 from ..errors import ToolError
 from ..records.parts import results_in

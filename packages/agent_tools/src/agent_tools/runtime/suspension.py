@@ -20,12 +20,11 @@ from asyncio import CancelledError
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, NoReturn, Protocol
 
 from agent_core import GuardrailError, Message, Run
 from agent_core.extend import to_json_value
-from agent_core.extend.plumbing import json_text
+from agent_core.extend.plumbing import cached_property, json_text
 from agent_core.extend.storage import dump_message
 
 from ..errors import ToolError, WorkflowChangedError

@@ -10,7 +10,8 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+
+from agent_core.extend.plumbing import cached_property
 
 from ..tools.groups import ToolGroup
 from ..tools.tool import Tool, ToolContext, tool

@@ -10,7 +10,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import Any, Concatenate, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 
@@ -19,7 +18,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from agent_core import Agent, ConfigurationError, Event, Run, Usage
 from agent_core.extend import JSONObject, Shape
-from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, call_back, signature_of
+from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, cached_property, call_back, signature_of
 
 from .results import call_and_read
 from .signature import context_parameter, read_parameters, read_signature

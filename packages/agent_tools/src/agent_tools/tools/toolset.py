@@ -8,11 +8,11 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from typing import Any
 
 from agent_core import ConfigurationError
 from agent_core.extend import Provider
+from agent_core.extend.plumbing import cached_property
 
 from .groups import ToolGroup
 from .hosted import Hosted

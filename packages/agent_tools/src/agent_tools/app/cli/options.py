@@ -10,7 +10,6 @@ import pkgutil
 import re
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from attrs import evolve, frozen
 
 import agent_tools
 from agent_core import Agent, ConfigurationError, Model
-from agent_core.extend.plumbing import ENDPOINTS, require_extra
+from agent_core.extend.plumbing import ENDPOINTS, cached_property, require_extra
 
 from ...tools.groups import ToolGroup
 from ...tools.toolbox import Toolbox, extended

@@ -15,7 +15,6 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from starlette.concurrency import run_in_threadpool
@@ -26,7 +25,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_core import ConfigurationError
-from agent_core.extend.plumbing import resolve
+from agent_core.extend.plumbing import cached_property, resolve
 
 from ..http import has_bearer, is_secret
 from .responses import FROM_OPENAI_CLIENT, refusal

@@ -11,7 +11,6 @@ import hashlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
-from functools import cached_property
 from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
@@ -22,6 +21,7 @@ from starlette.requests import Request
 
 from agent_core import AgentError, Context, Media, Model, Settings
 from agent_core.extend import Events, JSONObject, charges_in
+from agent_core.extend.plumbing import cached_property
 from agent_core.extend.storage import turn_model
 
 from ...conversations import Conversation, Conversations

@@ -1,0 +1,22 @@
+"""``cached_property`` without the lock that it has in Python 3.11.
+
+That lock is shared by all of a class's objects. A child that is forked while another thread holds it waits for ever.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+__all__ = ["cached_property"]
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        def __init__(self, function: object) -> None:
+            super().__init__(function)
+            self.lock = nullcontext()
