@@ -17,6 +17,8 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property(functools.cached_property):
+        """A property that is worked out once. Threads that race may each work it out."""
+
         def __init__(self, function: object) -> None:
             super().__init__(function)
             self.lock = nullcontext()
