@@ -16,6 +16,7 @@ from ..events import Emit, relay
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
 from ..runtime.bulk import Bulk
+from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
 from ..schema import Subschema, resolve_reference, signature_of
 
@@ -48,4 +49,5 @@ __all__ = [
     "sole_use_of_loop",
     "telemetry",
     "well_formed",
+    "wrapped_by_hooks",
 ]

@@ -155,11 +155,7 @@ class _HookedCall:
         run, self._emit = self._run, emit
         request = evolve(self._request, on_body=partial(call_hooks, run.hooks, "before_send", run))
         request = await revised_by(run.hooks, "after_render", run, request)
-        call: _CallNext = self._innermost
-        for hook in reversed(run.hooks):
-            if defines(hook, "wrap_model_call"):
-                call = partial(_wrapped, hook, run, call)
-        reply = await call(request)
+        reply = await wrapped_by_hooks(run, self._innermost)(request)
         if not self._calls and reply.timing is None:  # The hook made it. One that it has kept is paid for already.
             for charge in charges_of(reply):
                 run.charge(charge)
@@ -185,6 +181,14 @@ class _HookedCall:
         if number == self._calls and request.stream:
             self._streamed = reply
         return reply
+
+
+def wrapped_by_hooks(run: Run, call: _CallNext) -> _CallNext:
+    """The call inside each hook's ``wrap_model_call``, with the first hook outermost."""
+    for hook in reversed(run.hooks):
+        if defines(hook, "wrap_model_call"):
+            call = partial(_wrapped, hook, run, call)
+    return call
 
 
 def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Awaitable[Message]:

@@ -7,7 +7,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from agent_core.extend import JSONObject, run_sync
 
 from ..runtime.waits import INBOX, inbox
 from .info import Ref
+from .sql.rows import new_token
 
 if TYPE_CHECKING:
     from .conversation import Conversation
@@ -31,7 +31,7 @@ class KeptJob:
 
     def __init__(self, store: Store, ref: Ref, name: str, title: str, stop: Callable[[], object]) -> None:
         self._store, self._ref, self._key, self._title, self._stop = store, ref, _JOB + name, title, stop
-        self._token = secrets.randbits(62) | 1 << 62
+        self._token = new_token()
         self._revision: int | None = None
         self._unsubscribe = store.watcher.subscribe(ref.key, self._look)
         try:

@@ -7,15 +7,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from attrs import evolve
 
-from agent_core import ContextProtocol, Hook, Media, Message, Part, Request, Run, Text
+from agent_core import ContextProtocol, Media, Message, Part, Request, Run, Text
 from agent_core.extend import transcript
-from agent_core.extend.plumbing import Fold, revised_by
+from agent_core.extend.plumbing import Fold, revised_by, wrapped_by_hooks
 
 from ..errors import ToolError
 from ..hooks import tool_hooks
@@ -138,12 +137,9 @@ async def _as_sent(run: Run) -> Sequence[Message]:
     async def stop(request: Request) -> Message:
         raise _Passed(request.messages)
 
-    call: Callable[[Request], Awaitable[Message]] = stop
-    for hook in reversed(run.hooks):
-        call = partial(_wrapped, hook, run, call)
     request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
     try:
-        await call(await revised_by(run.hooks, "after_render", run, request))
+        await wrapped_by_hooks(run, stop)(await revised_by(run.hooks, "after_render", run, request))
     except _Passed as passed:
         messages: Sequence[Message] = passed.args[0]
         return messages
@@ -152,12 +148,6 @@ async def _as_sent(run: Run) -> Sequence[Message]:
 
 class _Passed(BaseException):
     """Not an Exception, so that no hook takes it for a failure and tries again."""
-
-
-def _wrapped(
-    hook: Hook, run: Run, inner: Callable[[Request], Awaitable[Message]], request: Request
-) -> Awaitable[Message]:
-    return hook.wrap_model_call(run, request, inner)
 
 
 def _places(text: str, words: str) -> str:
