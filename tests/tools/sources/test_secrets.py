@@ -28,6 +28,20 @@ def test_only_a_secret_file_waits_for_approval(tmp_path, path):
     group, is_secret = files(tmp_path, needs_approval=False), path in SECRET
     assert (use(group, "read_file", path=path).status == "pending") == is_secret
     assert (use(group, "edit_file", path=path, old="made up", new="").status == "pending") == is_secret
+    assert (use(group, "write_file", path=path, content="B=new").status == "pending") == is_secret
+    assert ((tmp_path / path).read_text() == "B=new") != is_secret
+
+
+def test_a_secret_file_is_created_unasked_and_replaced_once_approved_or_allowed(tmp_path):
+    group = files(tmp_path, needs_approval=lambda arguments: False)
+    assert use(group, "write_file", path=".env", content="A=1").status == "ok"
+    agent = Agent(ScriptedModel(ask("write_file", path="new/../.env", content="A=2"), "Done"), tools=[group])
+    paused = agent.run("Go").context
+    assert (tmp_path / ".env").read_text() == "A=1"
+    agent.run(context=approve(paused, calls(paused)[0].id))
+    assert (tmp_path / ".env").read_text() == "A=2"
+    use(files(tmp_path, needs_approval=False, read_secrets=True), "write_file", path=".env", content="A=3")
+    assert (tmp_path / ".env").read_text() == "A=3"
 
 
 def test_a_secret_file_is_read_once_approved_or_allowed(tmp_path):
@@ -54,11 +68,14 @@ def test_no_other_name_gives_a_secret_file_away(tmp_path):
 
 
 @on_posix
-def test_a_path_that_becomes_secret_after_the_call_was_let_through_is_refused(tmp_path):
+@pytest.mark.parametrize("call", [ask("read_file", path="a"), ask("write_file", path="a", content="")])
+def test_a_path_that_becomes_secret_after_the_call_was_let_through_is_refused(tmp_path, call):
     make_files(tmp_path, {".env": "made-up"})
-    reply = [ask("run_terminal_command", command="ln -s .env a"), ask("read_file", path="a")]
-    _, read = calls(run([terminal(tmp_path, needs_approval=False), files(tmp_path)], reply).context)
-    assert read.status == "error" and "may hold secrets" in read.result
+    reply = [ask("run_terminal_command", command="ln -s .env a"), call]
+    groups = [terminal(tmp_path, needs_approval=False), files(tmp_path, needs_approval=False)]
+    _, made = calls(run(groups, reply).context)
+    assert made.status == "error" and "may hold secrets" in made.result
+    assert (tmp_path / ".env").read_text() == "made-up"
 
 
 @pytest.mark.parametrize("program", ["alone", "rg"])

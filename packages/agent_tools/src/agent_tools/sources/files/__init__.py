@@ -1,7 +1,7 @@
 """The group "files": reading, searching and changing the files under one folder.
 
 - No path leads out of the folder.
-- Nothing of a secret file reaches the model without an approval, whatever ``needs_approval`` says.
+- No secret file is read, edited or replaced without an approval, whatever ``needs_approval`` says.
 - ``write_file`` never replaces what the conversation has not seen. The run's state holds each file's version from when
   it was read, written, or first waited for a write's approval, and a file that has changed since then is refused.
 """
@@ -49,7 +49,7 @@ def files(
 ) -> ToolGroup:
     """The group "files". ``needs_approval`` is for writing and editing; ``read_only`` leaves those tools out.
 
-    Secret files, such as ``.env``, are read and edited only after approval, unless ``read_secrets`` is true.
+    Secret files, such as ``.env``, are read and changed only after approval, unless ``read_secrets`` is true.
     ``untrusted`` tells the guard that others can write the files, as in a folder of downloads.
 
     Globs match in any letter case, and at any depth if they have no slash. A search follows no links, and matches
@@ -62,8 +62,9 @@ def files(
     def asks_to_read(arguments: JSONObject) -> bool | None:
         return folder.is_secret(arguments["path"]) or None
 
-    def asks_to_edit(arguments: JSONObject, deps: Any) -> Any:
-        if folder.is_secret(arguments["path"]):  # An edit that fails quotes the file.
+    def asks_to_change(arguments: JSONObject, deps: Any) -> Any:
+        # An edit that fails quotes the file, and a write would lose what the model could not read.
+        if folder.is_secret(path := arguments["path"]) and os.path.exists(os.path.realpath(folder.root / path)):
             return True
         return apply_rule(needs_approval, arguments, deps) if callable(needs_approval) else needs_approval
 
@@ -75,9 +76,9 @@ def files(
         tool(own.search_files, **reads),
     ]
     if not read_only:
-        writes = ToolOptions(needs_approval=needs_approval, alone=True, untrusted=untrusted)
-        edits = writes if needs_approval is True else writes | {"needs_approval": asks_to_edit}
-        tools += [evolve(tool(own.write_file, **writes), on_waiting=own.note_version), tool(own.edit_file, **edits)]
+        asks = True if needs_approval is True else asks_to_change
+        writes = ToolOptions(needs_approval=asks, alone=True, untrusted=untrusted)
+        tools += [evolve(tool(own.write_file, **writes), on_waiting=own.note_version), tool(own.edit_file, **writes)]
     description = f"{'Read' if read_only else 'Read and change'} the files in {folder.root}."
     return built_in("files", tools, "system", description, options)
 
@@ -168,7 +169,7 @@ class _FileTools:
             raise ToolError(f"{path} names a folder. Write a file in it, which makes the folder too.")
 
         def write() -> dict[str, str]:
-            with self._to_change(path) as file:
+            with self._to_change(path, context) as file:
                 seen = context.run.context.state.get(_key(file))
                 if seen and textfile.version(file) not in (seen, textfile.ABSENT):
                     raise ToolError(
@@ -185,8 +186,7 @@ class _FileTools:
         """Replace the text old, which must occur once in the file, with new."""
 
         def edit() -> dict[str, str]:
-            with self._to_change(path) as file:
-                self._folder.check_approved(file, path, context)
+            with self._to_change(path, context) as file:
                 # An edit keeps what others have changed, and does not show it to the model.
                 was_seen = context.run.context.state.get(_key(file)) == textfile.version(file)
                 textfile.replace(file, old, new)
@@ -203,10 +203,12 @@ class _FileTools:
                 run.set_state({_key(file): textfile.version(file)})
 
     @contextmanager
-    def _to_change(self, path: str) -> Iterator[Path]:
+    def _to_change(self, path: str, context: ToolContext) -> Iterator[Path]:
         with self._folder.at(path) as file, _changing:
             if is_protected(file):
                 raise ToolError(f"{path} is read-only while the sandbox is in use, because it acts outside it.")
+            if file.exists():
+                self._folder.check_approved(file, path, context)
             yield file
 
 

@@ -50,7 +50,7 @@ class Folder:
         return False
 
     def check_approved(self, file: Path, path: str, context: ToolContext) -> None:
-        """A running job may have made the path a link to a secret file after the call was let through."""
+        """A command may have made the path a secret file, or a link to one, after the call was let through."""
         is_approved = call_state(context.run.context, ToolCall(context.call_id, "")).get("approved")
         if not is_approved and self.is_secret(str(file)):
             raise ToolError(f"{path} may hold secrets. Call again, and the user will be asked.")
