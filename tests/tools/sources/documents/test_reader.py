@@ -14,6 +14,7 @@ from mcp import types
 from agent_core import Media, PromptError
 from agent_tools import files
 from agent_tools.sources.documents import reader
+from agent_tools.sources.documents.decoding import decode
 from agent_tools.sources.mcp.results import with_address
 from tests.support.shared import SHARED, require_shared
 from tests.tools.sources.documents.support import docx, xlsx, zipped
@@ -134,13 +135,38 @@ def test_outlooks_mail_is_read_with_what_is_attached():
     assert "closes in March" in found["attachment a.docx"] and "Not read" in found["attachment b.msg"]
 
 
+def test_mail_keeps_the_text_after_an_attachment_and_text_without_a_known_charset():
+    parts = [
+        b"Content-Type: text/plain; charset=unknown-8bit\n\n" + "Grüße aus Köln".encode("cp1252"),
+        b"Content-Type: text/plain\nContent-Disposition: inline; filename=a.txt\n\nAttached",
+        b"Content-Type: text/plain\n\n" + "Schöne Größe".encode("cp1252"),
+    ]
+    head = b"From: ann@example.com\nMIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n"
+    found = sections(b"\n--b\n".join([head, *parts]) + b"\n--b--\n")
+    guess = "[Read as cp1252, which is a guess.]"
+    text = f"From: ann@example.com\n\n{guess}\nGrüße aus Köln\n{guess}\nSchöne Größe"
+    assert found == {"": text, "attachment a.txt": "Attached"}
+
+
 @pytest.mark.parametrize(
     ("encoding", "texts"),
-    [("cp1252", ["Café", "£5", "à", "3 \xd7 4", "è vero", "¥300", "ação"]), ("cp1251", ["Привет", "Иван, 5", "5 руб"])],
+    [
+        ("utf-8", ["é", "£5", "Привет", "東京", "one\ftwo", "\x1b[31mFAIL\x1b[0m"]),
+        ("cp1252", ["Müller", "un café noir", "Price: £12.50 each", "¥300", "ação"]),
+        ("cp1251", ["Привет", "Иван, 5", "5 руб"]),
+        ("cp932", ["こんにちは世界"]),
+    ],
 )
 def test_a_few_words_keep_their_alphabet(encoding, texts):
     for text in (form.format(text) for text in texts for form in ("{}\n", "id,text\r\n1,{}\r\n")):
-        assert reader.decode(text.encode(encoding)) == (text, encoding)
+        assert decode(text.encode(encoding)) == (text, encoding)
+
+
+@pytest.mark.parametrize("text", ["Café", "£5", "à", "3 \xd7 4", "è vero"])
+def test_too_few_words_to_tell_the_encoding_are_shown_with_the_guess(text):
+    document = reader.read(content := text.encode("cp1252"))
+    assert document.text.encode(document.encoding) == content
+    assert document.text_with_notice.startswith(f"[Read as {document.encoding}, which is a guess.]")
 
 
 def test_a_pdf_form_has_its_values():
@@ -203,3 +229,8 @@ def test_an_attachment_is_sent_as_text(tmp_path):
 def test_an_mcp_resource_is_read(content):
     resource = types.BlobResourceContents(uri="a://b", blob=base64.b64encode(content).decode())
     assert "March" in with_address(resource)[0]
+
+
+def test_an_mcp_resource_that_is_only_labelled_as_a_pdf_gives_a_note():
+    resource = types.BlobResourceContents(uri="a://b", blob="AAEC", mime_type="application/pdf")
+    assert "cannot be shown" in with_address(resource)[0]

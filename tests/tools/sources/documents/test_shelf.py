@@ -39,6 +39,28 @@ def test_the_header_of_a_csv_file_is_found_below_its_titles(tmp_path, titles):
     assert documents(tmp_path).search("quince")[0].text.startswith("Fruit;Price;Note;Stock\napple")
 
 
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.csv", "|"), ("a.csv", "\t"), ("a.tsv", "\t")])
+def test_a_tables_title_and_cells_may_hold_other_delimiters(tmp_path, name, delimiter):
+    rows = [
+        ["Fruit", "Price", "Note"],
+        *(["apple", f"{number}.50", "ripe" + "; red" * (number % 4)] for number in range(99)),
+    ]
+    table = "".join(delimiter.join(row) + "\n" for row in [*rows, ["quince", "4.18", "hard; sour"]])
+    make_files(tmp_path, {name: f"Prices; March; 2024\n{table}"})
+    assert documents(tmp_path).search("quince")[0].text.startswith(delimiter.join(rows[0]) + "\napple")
+
+
+@pytest.mark.parametrize("rule", ["|---|---|", "|:--|--:|", "| :-: | - |"])
+def test_a_markdown_table_lends_its_header_however_it_is_ruled(tmp_path, rule):
+    make_files(tmp_path, {"a.md": f"| Fruit | Price |\n{rule}\n" + "| apple | 1 |\n" * 99 + "| quince | 4 |\n"})
+    assert documents(tmp_path).search("quince")[0].text.startswith("| Fruit | Price |")
+
+
+def test_deeply_nested_html_keeps_its_text(tmp_path):
+    make_files(tmp_path, {"a.html": "<script>hidden()</script>" + "<div>" * 2000 + "Nuts &amp; flanges"})
+    assert [each.text for each in documents(tmp_path).search("flange")] == ["Nuts & flanges"]
+
+
 def test_a_web_page_is_known_by_its_content(tmp_path):
     make_files(tmp_path, {"export.xls": "<HTML><h1>Parts</h1><table><tr><td>Flange</td><td>9</td></tr></table></HTML>"})
     (found,) = documents(tmp_path).search("flange")

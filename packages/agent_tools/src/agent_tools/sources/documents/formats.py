@@ -7,12 +7,17 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from html.parser import HTMLParser
 from itertools import islice
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from . import isolation
+from .decoding import decode_labelled
 
+USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
+_SAMPLE_CHARS = 20_000
 _HEADING_OR_CODE = re.compile(r"^(?:```.*?(?:^```|\Z)|(#{1,6})[ \t]+([^\n]+))", re.MULTILINE | re.DOTALL)
 _HEADING_MARKUP = re.compile(r"\*\*|<a id=[^>]*></a>|\\(?=\W)")
 _MAX_HEADING_CHARS = 120
@@ -135,20 +140,30 @@ def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     from email import message_from_bytes, policy
 
     message = message_from_bytes(content, policy=policy.default)
-    text, attached = "", []
-    if body := message.get_body(("plain", "html")):
-        payload: Any = body.get_payload(decode=True)
-        text = payload.decode(body.get_content_charset("utf-8"), "replace")
-        text = from_html(text) if body.get_content_subtype() == "html" else text
+    bodies, attached = list(_bodies(message)), []
     pending: list[Any] = [message]
     for part in pending:
         if part.get_content_maintype() == "multipart":
             pending += part.iter_parts()
         elif part.get_content_type() == "message/rfc822":
             attached.append((part.get_filename("message.eml"), part.get_content().as_bytes()))
-        elif part is not body and part.get_filename():
+        elif part.get_filename() and part not in bodies:
             attached.append((part.get_filename(), part.get_payload(decode=True) or b""))
-    return _letter(message, text), attached
+    texts = []
+    for body in bodies:
+        text = decode_labelled(body.get_payload(decode=True), body.get_content_charset())
+        texts.append(from_html(text) if body.get_content_subtype() == "html" else text)
+    return _letter(message, "\n".join(texts)), attached
+
+
+def _bodies(part: Any) -> Iterator[Any]:
+    """Some programs put an attachment where the writer did, and go on with the text in another part."""
+    if part.get_content_type() == "multipart/mixed":
+        for inner in part.iter_parts():
+            if not inner.get_filename():
+                yield from _bodies(inner)
+    elif (body := part.get_body(("plain", "html"))) is not None:
+        yield body
 
 
 def outlook_mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
@@ -167,13 +182,46 @@ def _letter(headers: Any, text: str) -> str:
     return "\n".join([*lines, "", *text.splitlines()]).encode(errors="replace").decode()
 
 
-def from_html(html: str) -> str:
+def from_html(html: str, address: str | None = None) -> str:
+    """As Markdown. Images are kept only for a page with an address, since no others could be fetched."""
     from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
-    # Its own cleaning drops forms, and some sites put the whole page in one.
-    cleaning = PreprocessingOptions(enabled=False)
-    options = ConversionOptions(extract_metadata=False, compact_tables=True, preprocessing=cleaning, skip_images=True)
-    return convert(html, options).content or ""
+    options = ConversionOptions(
+        base_url=address,
+        skip_images=address is None,
+        extract_metadata=False,
+        compact_tables=True,
+        preprocessing=PreprocessingOptions(enabled=False),  # It drops forms, and some sites put the whole page in one.
+    )
+    result = convert(html, options)
+    if not result.warnings:
+        return result.content or ""
+    # It has left out what is nested too deeply for it. Plain text loses nothing.
+    plain = _PlainText()
+    plain.feed(html)
+    plain.close()
+    return " ".join(plain.pieces)
+
+
+class _PlainText(HTMLParser):
+    def reset(self) -> None:
+        super().reset()
+        self.pieces: list[str] = []
+
+    def handle_data(self, data: str) -> None:
+        if self.cdata_elem not in ("script", "style"):
+            self.pieces.append(data)
+
+
+def delimiter_of(table: str, usual: str) -> str:
+    """The one that a CSV text names in its first line, or else CleverCSV's choice, or else the usual one."""
+    from clevercsv import Detector
+
+    if note := DELIMITER_NOTE.match(table):
+        return note[1]
+    sample = table[: table.find("\n", _SAMPLE_CHARS) + 1 or None][: 5 * _SAMPLE_CHARS].strip("\n")
+    dialect = Detector().detect(sample, delimiters=["\t"] if usual == "\t" else [",", ";", "\t", "|"])
+    return (dialect and dialect.delimiter) or usual
 
 
 def header_of(rows: Iterable[Sequence[str]]) -> int:

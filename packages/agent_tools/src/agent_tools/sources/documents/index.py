@@ -25,6 +25,7 @@ from ..search_terms import any_of, index_terms, query_terms
 from ..secrets import HEAD_BYTES, SecretFiles, holds_private_key
 from ..store_files import is_store_file
 from . import reader
+from .decoding import NotTextError
 from .passages import Passage, passages_of
 
 logger = logging.getLogger("agent_tools")
@@ -138,16 +139,16 @@ class Index:
         file = self._root + path
         try:
             if os.path.islink(file) or not os.path.isfile(file) or is_store_file(file):
-                raise reader.NotTextError("it is a link, or not an ordinary file")
+                raise NotTextError("it is a link, or not an ordinary file")
             with open(file, "rb", opener=open_exactly) as stream:
                 head = stream.read(HEAD_BYTES)
                 if secrets.by_name(file) or holds_private_key(head):
-                    raise reader.NotTextError("it may hold secrets")
+                    raise NotTextError("it may hold secrets")
                 reader.check_size(os.fstat(stream.fileno()).st_size)
                 return path, stamp, None, list(passages_of(head + stream.read(), path))
         except Exception as error:  # Whatever a library makes of one file, the others are read.
             problem = getattr(error, "strerror", None) or str(error)
-            if not isinstance(error, reader.NotTextError) and path not in self._stamps:
+            if not isinstance(error, NotTextError) and path not in self._stamps:
                 logger.warning("%s is not searched: %s.", file, problem)
             # A missing extra, or a disk's failure, passes without the file changing.
             return path, stamp if isinstance(error, ValueError) else "", problem, []

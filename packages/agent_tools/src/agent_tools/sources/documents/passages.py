@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import os
 import re
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from . import formats, reader
 
 _PASSAGE_CHARS = 1000
 _MAX_HEADER_CHARS = 500
-_TABLE = re.compile(r"^(\|.*\n\|(?: -+ \|)+\n)(?:\|.*\n?)*", re.MULTILINE)
+_TABLE = re.compile(r"^(\|.*\n\|[ :]*+-[ :|-]*+\n)(?:\|.*\n?)*", re.MULTILINE)
 _CSV = re.compile(r"(.*\n)(?s:.*)")
 _HTML = re.compile(r"(?i)\s*<(!doctype html|html)\b")  # Many programs export it under the name .xls or .doc.
 
@@ -40,10 +41,12 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
     elif not document.kind and name.endswith((".md", ".markdown", ".mdx")):
         sections = list(formats.by_heading(document.text))
     has_lines = not document.kind and sections is document.sections
+    delimiter = formats.USUAL_DELIMITERS.get(os.path.splitext(name)[1])
     splitter, number = TextSplitter(_PASSAGE_CHARS), 0
     for place, text, _ in sections:
-        is_csv = has_lines and name.endswith((".csv", ".tsv"))
-        tables = _CSV.finditer(text, _header_start(text)) if is_csv else _TABLE.finditer(text)
+        tables = (
+            _CSV.finditer(text, _header_start(text, delimiter)) if has_lines and delimiter else _TABLE.finditer(text)
+        )
         table, line, counted = next(tables, None), 1, 0
         for start, piece in splitter.chunk_indices(text):
             if has_lines:
@@ -58,9 +61,9 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
             yield Passage(path, place, piece, number)
 
 
-def _header_start(text: str) -> int:
-    """Where a CSV file's header begins. A comma must win clearly, since it also stands in titles and numbers."""
+def _header_start(text: str, usual_delimiter: str) -> int:
+    """Where a CSV file's header begins, below any titles."""
     lines = text[: 20 * _PASSAGE_CHARS].split("\n")[:20]
-    delimiter = max("\t;|,", key=lambda mark: sum(mark in line for line in lines) - 3 * (mark == ","))
+    delimiter = formats.delimiter_of("\n".join(lines), usual_delimiter)
     header = formats.header_of(next(csv.reader([line], delimiter=delimiter)) for line in lines)
     return sum(len(line) + 1 for line in lines[:header])

@@ -2,12 +2,10 @@
 
 - What a file is comes from its content. Its name only tells mail from a text that looks like it.
 - A file that cannot be read raises ValueError, with the reason as a clause. A missing extra raises ToolError.
-- A legacy encoding is a guess, so whoever shows the text also shows ``notice``.
 """
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 import zipfile
@@ -21,6 +19,10 @@ from agent_core.extend.plumbing import require_extra
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
 from . import formats, isolation
+from .decoding import NOT_TEXT, NotTextError
+from .decoding import decode as decode
+from .decoding import notice as notice
+from .decoding import plain_newlines as plain_newlines
 from .formats import Section
 
 MAX_BYTES = 100 * 2**20
@@ -28,13 +30,8 @@ MAX_UNPACKED_BYTES = 500 * 2**20
 SECONDS = 60
 KIND_BYTES = 2**16
 """How much of a file tells its kind."""
-NOT_TEXT = "it is neither text nor a document that can be read"
 
 _MAX_MAIL_DEPTH = 5
-# Without a list, short texts are taken for rare encodings.
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp932 gb18030 cp949"
-# cp1251 is on it only for a text that can have a Cyrillic word, or a lone "é" or "£" would be taken for a letter of it.
-_CYRILLIC_WORD = re.compile(rb"(?<![A-Za-z])[\xc0-\xff]{2}")
 _OUTLOOK_STREAM = "__properties_version1.0".encode("utf-16-le")
 _OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 _NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|metadata|nbformat)"')
@@ -42,10 +39,6 @@ _NOTEBOOK_KEY = re.compile(rb'"(?:cell_type|nbformat)"\s*:')
 _HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t].*\n)*+)++")
 
 Kind = Literal["PDF", "Office document", "notebook", "mail"]
-
-
-class NotTextError(ValueError):
-    """The file is of no kind that has text, such as a picture or a program."""
 
 
 class Document(NamedTuple):
@@ -61,31 +54,9 @@ class Document(NamedTuple):
         pieces = (f"[{label}]\n" * bool(label) + text for _, text, label in self.sections)
         return "".join(piece.removesuffix("\n") + "\n" for piece in pieces if piece)
 
-
-def notice(encoding: str) -> str:
-    """A line that names a legacy encoding, or nothing."""
-    return "" if encoding.startswith("utf") else f"[Read as {encoding}, which is a guess.]\n"
-
-
-def decode(content: bytes) -> tuple[str, str]:
-    """A text file's text, with its own line ends, and its encoding."""
-    import chardet
-
-    candidates = _ENCODINGS.split() + ["cp1251"] * bool(not content.isascii() and _CYRILLIC_WORD.search(content))
-    guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=candidates)["encoding"]
-    encoding = "utf-8" if guess in (None, "ascii") else codecs.lookup(guess or "").name
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        raise NotTextError(NOT_TEXT) from None
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise NotTextError(f"{NOT_TEXT}, as line {line} has a NUL character")
-    return text, encoding
-
-
-def plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    @property
+    def text_with_notice(self) -> str:
+        return notice(self.encoding) + self.text
 
 
 def kind_of(content: bytes, name: str = "") -> Kind | None:
@@ -143,9 +114,7 @@ def attachment(content: bytes, name: str | None) -> Media | None:
     except (ValueError, ToolError) as error:
         raise PromptError(f"{name or 'The attachment'} cannot be read: {error}") from None
     is_ready = not document.kind and document.encoding.startswith("utf-8")
-    return Media.from_bytes(
-        content if is_ready else (notice(document.encoding) + document.text).encode(), "text/plain", name
-    )
+    return Media.from_bytes(content if is_ready else document.text_with_notice.encode(), "text/plain", name)
 
 
 def check_size(size: int) -> None:
@@ -177,8 +146,7 @@ def _mail(text: str, attached: list[tuple[str, bytes]], seconds: float, depth: i
         try:
             if depth == _MAX_MAIL_DEPTH:
                 raise ValueError(f"it is nested more than {_MAX_MAIL_DEPTH} deep")
-            document = read(inner, name, seconds, _depth=depth + 1)
-            text = notice(document.encoding) + document.text
+            text = read(inner, name, seconds, _depth=depth + 1).text_with_notice
         except (ValueError, ToolError) as error:
             text = f"Not read: {error}."
         yield Section(f"attachment {name}", text, f"Attachment {name}")

@@ -19,7 +19,7 @@ from ...errors import ToolError
 from ...records.parts import ToolCall
 from ...records.pending import call_state
 from ...tools.tool import ToolContext
-from ..documents import reader
+from ..documents.decoding import NOT_TEXT, decode, plain_newlines
 from ..media_types import HEAD_BYTES, MAX_IMAGE_BYTES, PDF, media_type_of
 from ..secrets import SecretFiles
 from ..store_files import is_store_file
@@ -70,7 +70,7 @@ class Folder:
         except (FileExistsError, NotADirectoryError):
             raise ToolError(f"{path}: a part of the path is a file, not a folder.") from None
         except UnicodeDecodeError:
-            raise ToolError(f"{path}: {reader.NOT_TEXT}.") from None
+            raise ToolError(f"{path}: {NOT_TEXT}.") from None
         except (OSError, ValueError) as error:
             raise ToolError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -81,7 +81,7 @@ class Folder:
         with self.at(path) as file:
             if file.stat().st_size > max_bytes:
                 raise ToolError(f"{path} is larger than the limit, {max_bytes:,} bytes.")
-            return reader.plain_newlines(reader.decode(textfile.content_of(file))[0])
+            return plain_newlines(decode(textfile.content_of(file))[0])
 
     def read(self, path: str, context: ToolContext, start_line: int, end_line: int | None = None) -> Reading:
         with self.at(path) as file:

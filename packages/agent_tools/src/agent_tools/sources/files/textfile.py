@@ -27,8 +27,8 @@ from pathlib import Path
 from typing import IO
 
 from ..documents import reader
+from ..documents.decoding import NOT_TEXT, decode, notice, plain_newlines
 from ..documents.formats import cells_of
-from ..documents.reader import plain_newlines
 from ..protection import held, open_exactly
 
 ABSENT = "absent"
@@ -58,8 +58,8 @@ def opened(file: Path) -> tuple[Iterator[str], str]:
         reader.check_size(status.st_size)
         return _blocks(io.StringIO(_document_text(file, status.st_mtime_ns, status.st_size))), ""
     # A log may be of any size, so the largest files are read as UTF-8 and never held whole.
-    encoding = reader.decode(content_of(file))[1] if status.st_size <= reader.MAX_BYTES else "utf-8-sig"
-    return _blocks(open(file, encoding=encoding, opener=_open_regular)), reader.notice(encoding)
+    encoding = decode(content_of(file))[1] if status.st_size <= reader.MAX_BYTES else "utf-8-sig"
+    return _blocks(open(file, encoding=encoding, opener=_open_regular)), notice(encoding)
 
 
 @lru_cache(maxsize=4)
@@ -74,7 +74,7 @@ def _blocks(stream: IO[str]) -> Iterator[str]:
             if len(rest_of_line) == _MAX_LINE_CHARS:
                 raise ValueError(f"it has a line of over {_MAX_LINE_CHARS:,} characters")
             if "\0" in block:
-                raise ValueError(reader.NOT_TEXT)
+                raise ValueError(NOT_TEXT)
             yield block + rest_of_line
 
 
@@ -96,13 +96,13 @@ def version(file: Path) -> str:
 def write(file: Path, content: str) -> None:
     """A file that exists lends its encoding and its line ends to the new content."""
     before = _to_change(file) if file.exists() else b""
-    text, encoding = reader.decode(before)
+    text, encoding = decode(before)
     _save_text(file, _ending_like(text, content.removeprefix(_BOM) if before else content), encoding, before)
 
 
 def replace(file: Path, old: str, new: str) -> None:
     before = _to_change(file)
-    text, encoding = reader.decode(before)
+    text, encoding = decode(before)
     if reader.kind_of(before) == "notebook" and reader.read(before).kind:
         text = _replaced_in_notebook(text, old, new)
     elif _encoded(text, encoding, before) == before:

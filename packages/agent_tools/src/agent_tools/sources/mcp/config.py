@@ -24,7 +24,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject
 from agent_core.extend.plumbing import json_text
 
-from ..documents.reader import decode, plain_newlines
+from ..documents.decoding import decode, plain_newlines
 from .auth import configured_auth
 from .tools import Selection
 from .transports import Command, Remote, Target

@@ -16,6 +16,7 @@ from agent_core.extend.plumbing import json_text, parse_json
 
 from ...errors import ToolError
 from ..documents import reader
+from ..documents.decoding import NotTextError
 from ..media_types import MAX_IMAGE_BYTES, PDF, SIGNATURES, media_type_of
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def content_of(resource: Contents) -> str | Media:
         content, charset = base64.b64decode(item.data or ""), re.search(r"charset=\"?([\w-]+)", item.media_type)
         with suppress(ValueError, LookupError):
             content = content.decode(charset[1]).encode() if charset else content
-        with suppress(reader.NotTextError):
+        with suppress(NotTextError):
             return _text_of(content)
     return item
 
@@ -99,7 +100,8 @@ def showable(item: str | Media) -> str | Media:
     if isinstance(item, str):
         return item
     if item.media_type == PDF:
-        return _text_of(base64.b64decode(item.data or ""))
+        with suppress(NotTextError):  # Only its label says that it is one.
+            return _text_of(base64.b64decode(item.data or ""))
     if not item.is_image or item.media_type not in SIGNATURES:
         return f"[Content of the type {item.media_type}, which cannot be shown.]"
     if len(item.data or "") * 3 // 4 <= MAX_IMAGE_BYTES:
@@ -109,12 +111,11 @@ def showable(item: str | Media) -> str | Media:
 
 def _text_of(content: bytes) -> str:
     try:
-        document = reader.read(content)
-    except reader.NotTextError:
+        return reader.read(content).text_with_notice
+    except NotTextError:
         raise
     except (ValueError, ToolError) as error:
         return f"[Content that cannot be shown: {error}.]"
-    return reader.notice(document.encoding) + document.text
 
 
 def _binary(data: str, label: str | None) -> str | Media:

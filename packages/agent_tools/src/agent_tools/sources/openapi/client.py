@@ -23,6 +23,7 @@ from agent_core.transport import LeasingTransport
 
 from ...errors import ToolError
 from ..documents import reader
+from ..documents.decoding import decode_labelled
 from ..media_types import MAX_IMAGE_BYTES, PDF, media_type_of
 from ..secrets import without_secrets
 from .requests import HEADER_VALUE, Credentials, is_json
@@ -160,13 +161,10 @@ def _readable(response: httpx.Response, content: bytes, secrets: Secrets) -> Any
     label = response.headers.get("content-type", "")
     if (image := media_type_of(content)) and image != PDF and len(content) <= MAX_IMAGE_BYTES:
         return Media.from_bytes(content, image)
+    charset = response.charset_encoding or ("utf-8" if is_json(label) and b"\0" not in content else None)
     try:
-        is_declared = response.charset_encoding or (is_json(label) and b"\0" not in content)
-        if is_declared and not reader.kind_of(content):
-            text = httpx.Response(200, headers={"content-type": label}, content=content).text.removeprefix("\ufeff")
-        else:
-            document = reader.read(content)
-            text = reader.notice(document.encoding) + document.text
+        is_labelled_text = charset and not reader.kind_of(content)
+        text = decode_labelled(content, charset) if is_labelled_text else reader.read(content).text_with_notice
     except (ValueError, ToolError) as error:
         return secrets.hide(f"[{len(content):,} bytes of the type {label[:100] or 'unknown'}, not shown: {error}.]")
     if is_json(label):

@@ -25,6 +25,7 @@ from agent_core.extend.plumbing import resolve_reference
 
 from ...errors import ToolError
 from ..documents import reader
+from ..documents.decoding import decode
 from .client import exchange
 
 _FETCH_SECONDS = 30
@@ -108,7 +109,7 @@ def _parsed(content: bytes) -> Any:
     if content.startswith(b"\x1f\x8b"):
         content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(reader.MAX_BYTES + 1)
     reader.check_size(len(content))
-    text = reader.decode(content)[0]
+    text = decode(content)[0]
     if re.match(r"(?i)\s*<(!doctype html|html)", text):
         raise ValueError("it is a web page. Give the JSON or YAML that the page shows, such as /openapi.json")
     with suppress(ValueError, RecursionError):  # JSON with a trailing comma is still YAML.

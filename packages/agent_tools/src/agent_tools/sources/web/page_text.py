@@ -15,6 +15,8 @@ from urllib.parse import urldefrag, urljoin
 
 from ...errors import ToolError
 from ..documents import reader
+from ..documents.decoding import NotTextError, decode_labelled
+from ..documents.formats import from_html
 from .download import Redirect, WebPage
 
 if TYPE_CHECKING:
@@ -99,9 +101,6 @@ def _has_little_text(tree: LexborHTMLParser) -> bool:
 
 
 def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
-    from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
-    from selectolax.lexbor import LexborHTMLParser
-
     title = node.text(strip=True) if (node := tree.css_first("head > title")) else ""
     for image in tree.css("img[src^='data:']"):
         image.replace_with(image.attributes.get("alt") or "")
@@ -110,16 +109,7 @@ def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
     else:
         tree.strip_tags([*_NOT_TEXT, "nav", "head"])
         html = tree.html or ""
-    # Its own cleaning drops forms, and some sites put the whole page in one.
-    options = ConversionOptions(
-        base_url=base,
-        extract_metadata=False,
-        compact_tables=True,
-        preprocessing=PreprocessingOptions(enabled=False),
-    )
-    result = convert(html, options)
-    # It leaves out what is nested too deeply for it, with a warning. Plain text loses nothing.
-    text = LexborHTMLParser(html).text(separator=" ") if result.warnings else result.content or ""
+    text = from_html(html, base)
     heading = f"# {title}\n\n" if title and not selector and title not in text[:500] else ""
     return heading + text.strip()
 
@@ -171,9 +161,8 @@ def _decoded(page: WebPage) -> str:
         # A label that could be read as ASCII is not in UTF-16, whatever it says.
         encoding = next((each for each in inner if not each.name.startswith("utf-16")), None)
     if encoding is None and not page.cut:  # A cut may fall inside a character.
-        with suppress(reader.NotTextError):
-            guessed, name = reader.decode(page.content)
-            return reader.notice(name) + guessed
+        with suppress(NotTextError):
+            return decode_labelled(page.content, None)
     text: str = webencodings.decode(page.content, encoding or webencodings.UTF8)[0]
     return text
 
