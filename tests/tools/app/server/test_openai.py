@@ -290,3 +290,9 @@ def test_what_cannot_be_done_is_refused_and_stores_nothing(start, said, options,
         ask(app, *said, stream=True, **options)
     assert words in raised.value.body["message"]
     assert chats(app) == []
+
+
+def test_a_client_cannot_raise_a_token_limit_that_is_set_on_the_model(start):
+    model = PacedModel("Short.")
+    ask(start(Model(model, settings={"max_tokens": 50})), "Hi", max_tokens=9000)
+    assert model.requests[0].settings["max_tokens"] == 50

@@ -146,3 +146,26 @@ def test_each_new_message_of_an_ag_ui_client_is_stored_once(start):
         client.run(messages=[{"role": "user", "content": text} for text in texts])
     said = [[part.text for part in message.parts] for message in client.store.get("t").context.messages]
     assert said == [["a"], ["Hi"], ["a", "b"], ["c"], ["Done"]]
+
+
+def test_a_new_message_after_an_error_is_kept_though_the_imported_history_has_its_words(start):
+    model = PacedModel(ProviderError("Overloaded"), "Done")
+    client = start(model)
+    said = [{"role": role, "content": text} for role, text in (("user", "Yes"), ("assistant", "OK"), ("user", "Go"))]
+    client.run(messages=said)
+    client.run(messages=[*said, said[0]])
+    assert [message.text for message in client.store.get("t").context.messages] == ["Yes", "OK", "Go", "Yes", "Done"]
+
+
+def test_a_message_that_is_queued_during_another_clients_turn_is_answered_without_a_worker(start):
+    gate = Gate()
+    model = PacedModel(["One", gate], "Two")
+    client = start(model)
+    body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "First"}]}
+    with client.stream("POST", "/api/ag-ui", json=body) as response:
+        until(lambda: model.requests)
+        client.post("/api/conversations/t/queue", json={"text": "Second"}).raise_for_status()
+        gate.set()
+        response.read()
+    until(lambda: len(model.requests) == 2)
+    assert [m["text"] for m in client.settled("/api/conversations/t")["messages"]] == ["First", "One", "Second", "Two"]

@@ -250,11 +250,19 @@ class Visit:
     async def enqueue(self, chat: Conversation[Any], content: list[str | Media], key: str | None) -> None:
         await asyncio.to_thread(lambda: chat.enqueue(content, key=key, model=self._model(chat.context).name))
         self.service.announce_change(chat)
+        if await asyncio.to_thread(chat.is_running):
+            self.service.in_background(self._go_on_afterwards(chat))
+        else:
+            await self._go_on(chat)
+
+    async def _go_on_afterwards(self, chat: Conversation[Any]) -> None:
+        """The running turn may be another client's or another process's, which knows nothing of the page's queue."""
+        await end_of_turn(chat)
         await self._go_on(chat)
 
     async def _go_on(self, chat: Conversation[Any]) -> None:
         """Answers the next queued message if it is due, so that the page's queue needs no worker."""
-        with suppress(AgentError):  # A turn that is running does this when it ends.
+        with suppress(AgentError):  # Another request or a worker has been first.
             if events := await start_due(self.store, chat, self.service.worker_options):
                 self.service.announce_change(chat)
                 self.follow(chat, events)
@@ -298,6 +306,14 @@ class Visit:
 
     def _model(self, context: Context) -> Model:
         return self.service.models.get(context.state.get(CHOSEN_MODEL, ""), self.store.agent.model)
+
+
+async def end_of_turn(chat: Conversation[Any]) -> None:
+    """Waits for the running turn. If that fails, its error stays with the conversation, and is not raised here."""
+    with suppress(Exception):
+        async with aclosing(chat.awatch()) as events:
+            async for _ in events:
+                pass
 
 
 def _error_of(chat: Conversation[Any], latest: Context) -> str | None:

@@ -23,10 +23,10 @@ from agent_core.extend.plumbing import json_text
 
 from ....conversations import Conversation, ConversationNotFoundError
 from ....conversations.errors import busy
+from ....conversations.info import is_answer
 from ....conversations.turns import EXTRA_INSTRUCTIONS
 from ....errors import DecisionError, ToolError
 from ....records.calls import Call
-from ....records.parts import calls_in
 from ....records.pending import outermost
 from ....tools.tool import Tool
 from ...status import waiting_calls
@@ -122,7 +122,7 @@ def _not_stored(inputs: list[list[str | Media]], context: ContextProtocol) -> li
     for message in reversed(context.messages if views.status_of(context) == "unfinished" else ()):
         if message.role == "user":
             unanswered.update(message.parts)
-        elif message.finish_reason == "stop" and not calls_in(message):
+        elif is_answer(message):
             break
     content: list[str | Media] = []
     for items in inputs:

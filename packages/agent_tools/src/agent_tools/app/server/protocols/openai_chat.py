@@ -19,7 +19,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_core import (
-    Agent,
     AgentError,
     ContextOverflowError,
     Model,
@@ -94,7 +93,8 @@ async def respond(visit: Visit, request: Request) -> Response:
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
     agent, streams = visit.store.agent, bool(given.get("stream"))
     said = await to_thread(_said, given["messages"])
-    model, settings = _model(visit, given.get("model")), _settings(given, agent)
+    model = _model(visit, given.get("model"))
+    settings = _settings(given, (model.settings | agent.settings).get("max_tokens"))
     system = (_text(message) for message in given["messages"] if message["role"] in ("system", "developer"))
     instructions = extra_instructions(_PREFACE, system, "system messages")
     if given.get("model") == NO_TOOLS or (len(said) == 1 and _OPEN_WEBUI_CHORE.match(said[0].text)):
@@ -120,12 +120,12 @@ def _model(visit: Visit, name: str | None) -> Model:
     return offered.get(name or "", visit.store.agent.model)
 
 
-def _settings(given: JSONObject, agent: Agent[Any]) -> Settings:
+def _settings(given: JSONObject, token_limit: int | None) -> Settings:
     settings = {ours: given[theirs] for theirs, ours in _SETTINGS.items() if given.get(theirs) not in (None, "", [])}
     if isinstance(settings.get("stop"), str):
         settings["stop"] = [settings["stop"]]
-    if "max_tokens" in settings and (limit := (agent.settings or {}).get("max_tokens")):
-        settings["max_tokens"] = min(settings["max_tokens"], limit)
+    if "max_tokens" in settings and token_limit:
+        settings["max_tokens"] = min(settings["max_tokens"], token_limit)
     return cast(Settings, settings)
 
 

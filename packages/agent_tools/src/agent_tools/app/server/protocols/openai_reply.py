@@ -38,7 +38,7 @@ from ....records.parts import as_text
 from ....records.pending import open_calls
 from ...status import awaited
 from ..rendering import views
-from ..service import Visit
+from ..service import Visit, end_of_turn
 from .clients import Said, followed
 from .openai_history import Place
 
@@ -96,10 +96,7 @@ async def _at_rest(visit: Visit, where: Place, stops: bool) -> Context:
     """Lets the turn end that is going on, such as the one that an approval on the page has set going."""
     chat = where.chat
     if await to_thread(chat.is_running):
-        with suppress(Exception):  # It is that turn's, and stays with the conversation.
-            async with aclosing(chat.awatch()) as events:
-                async for _ in events:
-                    pass
+        await end_of_turn(chat)
     context = await to_thread(lambda: chat.context)
     # A new message would close the calls that a program has decided and nobody has resumed.
     if not where.is_repeated and where.asked.follows_a_pause and _is_decided(context):
