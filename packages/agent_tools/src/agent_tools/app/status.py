@@ -14,9 +14,14 @@ from ..records.calls import Call, calls
 _ENDINGS = {"timed_out": "timed out", "stopped": "stopped", "running": "in background", "lost": "ended"}
 
 
+def latest_calls(context: ContextProtocol) -> list[Call]:
+    """The calls of the last message, with their inner calls. No others can wait, so the rest of the log is not read."""
+    return calls(Context(context.messages[-1:], context.state))
+
+
 def waiting_calls(context: ContextProtocol) -> list[Call]:
-    """Only the last message's can wait, so the rest of the log is not read."""
-    return [call for call in calls(Context(context.messages[-1:], context.state)) if call.waiting_for]
+    """Those that wait for a person's approval or answer."""
+    return [call for call in latest_calls(context) if call.waiting_for]
 
 
 def awaited(call: Call) -> str | None:

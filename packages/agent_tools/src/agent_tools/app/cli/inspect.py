@@ -59,7 +59,7 @@ def show_inbox(store: Conversations[Any], owner: str | None) -> None:
     for info, call in waiting:
         where = one_line(f"{moment(info.updated_at)}  {info.id}  {info.owner or '-'}  {call.id}", 1000)
         what = one_line(f"{call.name}({json_text(arguments_used(call))})", 2000)
-        screen.say((f"{where}  ", "dim"), what, (f"  waits for its {call.waiting_for}", "yellow"))
+        screen.say((f"{where}  ", "dim"), what, (f"  {standing(call)}", "yellow"))
     if not waiting:
         screen.say("No call waits.", style="dim")
 
@@ -67,7 +67,7 @@ def show_inbox(store: Conversations[Any], owner: str | None) -> None:
 def show_conversation(chat: Conversation[Any], step: int | None, text: str | None) -> None:
     screen, timeline = Screen(), Timeline(chat)
     if step:
-        _show_step(screen, timeline.steps, step)
+        _show_step(screen, timeline.step(step))
     elif text:
         screen.say(timeline.find(text))
     else:
@@ -104,10 +104,7 @@ def _show_entry(screen: Screen, entry: Entry) -> None:
     )
 
 
-def _show_step(screen: Screen, steps: list[Entry], number: int) -> None:
-    if number > len(steps):
-        raise ConfigurationError(f"There is no step {number}: the conversation has {len(steps)}.")
-    entry = steps[number - 1]
+def _show_step(screen: Screen, entry: Entry) -> None:
     _show_entry(screen, entry)
     for change in entry.changes() or ():
         screen.say(change.title, style="bold")

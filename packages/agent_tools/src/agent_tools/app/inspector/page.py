@@ -17,47 +17,37 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 
 from agent_core import AgentError
 
-from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations
+from ...conversations import Conversation, ConversationInfo, Conversations
 from ...conversations.transcript import decision_line
 from ...records.calls import arguments_used
-from ..http import config_for, is_secret, listen
+from ..http import PAGE, config_for, is_secret, listen, static_file
 from ..server.auth import Gate
+from ..server.errors import http_status
 from ..status import money
 from . import requests, timeline
 from .timeline import Timeline
 
-_HERE = Path(__file__).parent
-_FILES = {
-    "base.css": (_HERE.parent / "page/base.css", "text/css"),
-    "theme.js": (_HERE.parent / "page/theme.js", "text/javascript"),
-    "icon.svg": (_HERE.parent / "page/icon.svg", "image/svg+xml"),
-    "find.js": (_HERE / "templates/find.js", "text/javascript"),
-    "inspector.css": (_HERE / "templates/inspector.css", "text/css"),
-}
+_TEMPLATES = Path(__file__).parent / "templates"
+_FILES = [PAGE / "base.css", PAGE / "theme.js", PAGE / "icon.svg", _TEMPLATES / "find.js", _TEMPLATES / "inspector.css"]
 
 
 def _query(chat: Conversation[Any] | ConversationInfo) -> str:
     return urlencode({"id": chat.id, "owner": chat.owner}, errors="replace")
 
 
-_templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "templates"), autoescape=True)
+_templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True)
 _templates.filters |= {
-    function.__name__: function
-    for function in (
-        money,
-        timeline.duration,
-        timeline.moment,
-        timeline.tokens,
-        requests.role_of,
-        requests.gist,
-    )
-}
-_templates.filters |= {
+    "money": money,
+    "duration": timeline.duration,
+    "moment": timeline.moment,
+    "tokens": timeline.tokens,
+    "role_of": requests.role_of,
+    "gist": requests.gist,
     "readable": lambda value: "\n".join(requests.readable(value)),
     "arguments": arguments_used,
     "standing": timeline.standing,
@@ -92,10 +82,8 @@ def inspector_app(store: Conversations[Any], token: str) -> Starlette:
         )
 
     def step(request: Request) -> Response:
-        whole, number = Timeline(chat_of(request)), request.path_params["number"]
-        if not 1 <= number <= len(whole.steps):
-            raise ConversationNotFoundError(f"There is no step {number}: the conversation has {len(whole.steps)}.")
-        entry = whole.steps[number - 1]
+        whole = Timeline(chat_of(request))
+        entry = whole.step(request.path_params["number"])
         body = entry.step.body if entry.step else None
         if "json" in request.query_params:
             return Response(json.dumps(body), media_type="application/json")
@@ -115,14 +103,11 @@ def _render(name: str, status: int = 200, **values: Any) -> Response:
 
 
 def _refuse(request: Request, error: Exception) -> Response:
-    return _render("base", 404 if isinstance(error, ConversationNotFoundError) else 400, error=error)
+    return _render("base", http_status(error), error=error)
 
 
 def _file(request: Request) -> Response:
-    if request.path_params["name"] not in _FILES:
-        raise HTTPException(404)
-    path, media_type = _FILES[request.path_params["name"]]
-    return FileResponse(path, media_type=media_type)
+    return static_file(request.path_params["name"], _FILES)
 
 
 def serve(store: Conversations[Any], port: int, chat: Conversation[Any] | None) -> None:

@@ -78,6 +78,11 @@ class Timeline:
                 outer.at = min(outer.at, entry.at)
         self.entries = sorted([*others, *self.steps], key=lambda entry: entry.at)
 
+    def step(self, number: int) -> Entry:
+        if not 1 <= number <= len(self.steps):
+            raise ConversationNotFoundError(f"There is no step {number}: the conversation has {len(self.steps)}.")
+        return self.steps[number - 1]
+
     def find(self, text: str) -> str:
         """In words, which steps' requests hold the text."""
         needle = json_text(text)[1:-1].casefold()

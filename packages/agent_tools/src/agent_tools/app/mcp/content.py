@@ -77,13 +77,11 @@ def form_for(call: Call) -> types.ElicitRequestFormParams:
 
 def decided(context: ContextProtocol, call: Call, answer: types.ElicitResult) -> ContextProtocol:
     content = answer.content or {}
-    if answer.action != "accept":
+    is_approval = call.waiting_for == "approval"
+    # A client may put a checkbox of its own in a form that has no fields.
+    if answer.action != "accept" or (is_approval and any(value is False for value in content.values())):
         return deny(context, call.id)
-    if call.waiting_for == "approval":
-        # A client may put a checkbox of its own in a form that has no fields.
-        is_refused = any(value is False for value in content.values())
-        if is_refused:
-            return deny(context, call.id)
+    if is_approval:
         return approve(context, call.id)
     return supply(context, call.id, content if is_question(call) else content.get("result"))
 

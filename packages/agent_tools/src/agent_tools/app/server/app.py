@@ -11,7 +11,6 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -20,33 +19,28 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 from starlette.routing import Mount, Route
 
 from agent_core import AgentError, ConfigurationError, Model
 from agent_core.extend import ValidationError
 from agent_core.extend.plumbing import explains_arguments
 
-from ...conversations import ConversationBusyError, ConversationNotFoundError, Conversations, StoreError
-from ...errors import DecisionError
-from ..http import config_for, listen
+from ...conversations import Conversations
+from ..http import PAGE, config_for, listen, static_file
 from . import mcp_servers, routes
 from .auth import Authenticate, Gate
+from .errors import http_status
 from .protocols import ag_ui, ai_sdk, openai_chat
 from .responses import refusal
 from .service import Service, Visit
 
 logger = logging.getLogger("agent_tools")
 
-_PAGE = Path(__file__).parent.parent / "page"
-# Stated here because Windows takes types from its registry, which often calls JavaScript plain text.
-_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
-_STATUSES = {ConversationNotFoundError: 404, ConversationBusyError: 409, DecisionError: 409, StoreError: 503}
+_HOST = "127.0.0.1"
 _MIN_TOKEN_CHARS = 4
 
 _Protocol: TypeAlias = Callable[[Visit, Request], Awaitable[Response]]
-
-_HOST = "127.0.0.1"
 
 
 @explains_arguments
@@ -99,8 +93,7 @@ def chat_app(
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
     )
-    app.state.service = Service(conversations, _several(models), deps, title)
-    app.state.service.address = address
+    app.state.service = Service(conversations, _several(models), deps, title, address)
     return app
 
 
@@ -134,7 +127,7 @@ async def _on_own_route(
     if not isinstance(conversations, Conversations):
         raise ConfigurationError('Pass a store, such as Conversations(agent, "sqlite:///chats.db"), after the request.')
     try:
-        return await respond(Visit(Service(conversations, (), None, ""), owner, deps), request)
+        return await respond(Visit(Service(conversations), owner, deps), request)
     except (AgentError, HTTPException) as error:
         return await _refuse(request, error)
 
@@ -151,11 +144,7 @@ def _several(items: Sequence[Any]) -> Sequence[Any]:
 
 
 async def _page_file(request: Request) -> Response:
-    name = request.path_params.get("name", "index.html")
-    for file in _PAGE.iterdir():
-        if file.name == name and file.suffix in _TYPES:
-            return FileResponse(file, media_type=_TYPES[file.suffix])
-    raise HTTPException(404)
+    return static_file(request.path_params.get("name", "index.html"), PAGE.iterdir())
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -163,7 +152,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return refusal(request, error.status_code, error.detail, error.headers)
     if isinstance(error, ValidationError):
         return refusal(request, 400, f"The request is not valid: {error}")
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    status = http_status(error)
     if status >= 500:
         logger.error("%s", error)
     return refusal(request, status, str(error))

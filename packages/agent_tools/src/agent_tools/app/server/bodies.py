@@ -129,14 +129,14 @@ async def read_json(request: Request) -> Any:
         raise ValidationError(f"its body is not JSON in UTF-8 ({error}).") from error
 
 
-def content_of(message: NewMessage) -> list[str | Media]:
-    """The message as an agent's input."""
-    if len(message.text) > MAX_TEXT_CHARS:
-        raise HTTPException(413, f"The message has {len(message.text):,} characters; the limit is {MAX_TEXT_CHARS:,}.")
-    text = [message.text] if message.text.strip() else []
-    if not text and not message.attachments:
+def content_of(text: str, attachments: Sequence[Attachment] = ()) -> list[str | Media]:
+    """A user's message as an agent's input."""
+    if len(text) > MAX_TEXT_CHARS:
+        raise HTTPException(413, f"The message has {len(text):,} characters; the limit is {MAX_TEXT_CHARS:,}.")
+    content: list[str | Media] = [text, *_media_of(attachments)] if text.strip() else [*_media_of(attachments)]
+    if not content:
         raise PromptError("The message is empty.")
-    return [*text, *_media_of(message.attachments)]
+    return content
 
 
 def _media_of(attachments: Sequence[Attachment]) -> list[Media]:

@@ -1,4 +1,4 @@
-"""The text that the app's users see of an error.
+"""What the app's users see of an error: its text and its HTTP status.
 
 Our own errors are written for users, and are shown. Any other exception may hold a secret, so the page, the streams
 and the exports give only its type, and the log has the rest.
@@ -11,10 +11,13 @@ import logging
 import re
 from typing import Any
 
-from agent_core import AgentError, Context, Event, ProviderError
+from starlette.exceptions import HTTPException
+
+from agent_core import AgentError, Context, ContextOverflowError, Event, ProviderError
 from agent_core.extend import JSONObject
 
-from ...conversations.errors import WorkerError
+from ...conversations.errors import ConversationBusyError, ConversationNotFoundError, StoreError, WorkerError
+from ...errors import DecisionError
 from ...events import CallFinished
 from ...records.calls import Call, calls
 from ...records.exceptions import exception_in
@@ -25,6 +28,21 @@ logger = logging.getLogger("agent_tools")
 
 _MAX_ERROR_CHARS = 2000
 _ADVICE_TO_PROGRAMMERS = re.compile(r", (or )?pass api_key to Model")
+_STATUSES = {
+    ConversationNotFoundError: 404,
+    ConversationBusyError: 409,
+    DecisionError: 409,
+    ContextOverflowError: 400,
+    ProviderError: 502,
+    StoreError: 503,
+    AgentError: 400,
+}
+
+
+def http_status(error: Exception) -> int:
+    if isinstance(error, HTTPException):
+        return error.status_code
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
 def error_text(error: Exception) -> str:

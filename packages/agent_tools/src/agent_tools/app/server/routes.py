@@ -173,11 +173,12 @@ def _once(
 
 
 async def send(visit: Visit, chat: Conversation[Any], given: bodies.NewMessage) -> Response:
-    return _accepted(visit, chat, await visit.start(chat, await to_thread(bodies.content_of, given)))
+    content = await to_thread(bodies.content_of, given.text, given.attachments)
+    return _accepted(visit, chat, await visit.start(chat, content))
 
 
 async def enqueue(visit: Visit, chat: Conversation[Any], given: bodies.NewMessage) -> Response:
-    await visit.enqueue(chat, await to_thread(bodies.content_of, given), given.key)
+    await visit.enqueue(chat, await to_thread(bodies.content_of, given.text, given.attachments), given.key)
     return as_json({}, 202)
 
 
@@ -210,7 +211,7 @@ async def edit(visit: Visit, chat: Conversation[Any], given: bodies.Edit) -> Res
     position = input_position(_position_of(given.message, context), context.messages)
     content: list[str | Media] = [*media_in(context.messages[position])]
     if given.text.strip() or not content:
-        content[:0] = bodies.content_of(bodies.NewMessage(given.text))
+        content[:0] = bodies.content_of(given.text)
     return _accepted(visit, chat, await visit.start_again(chat, position, content))
 
 
@@ -238,7 +239,7 @@ async def find(request: Request) -> Response:
     given = await bodies.read(request, bodies.Search)
     hit = await to_thread(lambda: conversation.go_to_hit(chat, given.q, kept_choice(chat)))
     visit.service.announce_change(chat)
-    ids = {position: id for id, position in views.positions(await to_thread(lambda: chat.context)).items()}
+    ids = await to_thread(lambda: views.ids_by_position(chat.context))
     return as_json({"message": hit and ids.get(hit.position), "words": hit.words if hit else []})
 
 

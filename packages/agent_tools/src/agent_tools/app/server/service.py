@@ -24,7 +24,7 @@ from agent_core.extend import Events, JSONObject, charges_in
 from agent_core.extend.plumbing import cached_property
 from agent_core.extend.storage import turn_model
 
-from ...conversations import Conversation, Conversations
+from ...conversations import Conversation, ConversationNotFoundError, Conversations
 from ...conversations.conversation import decide, replacing
 from ...conversations.conversations import WorkerOptions, start_due
 from ...conversations.jobs import jobs_of
@@ -61,11 +61,14 @@ class Service:
     """What all requests to one app share: the store, the models, background tasks and change notifications."""
 
     def __init__(
-        self, store: Conversations[Any], models: Sequence[Model | str], deps: Callable[[str], Any] | None, title: str
+        self,
+        store: Conversations[Any],
+        models: Sequence[Model | str] = (),
+        deps: Callable[[str], Any] | None = None,
+        title: str = "",
+        address: str | None = None,
     ) -> None:
-        self.store, self.deps, self.title = store, deps, title
-        self.address: str | None = None
-        """Of the page, where it is not the one that a request names."""
+        self.store, self.deps, self.title, self.address = store, deps, title, address
         self.team = Team(store.agent)
         self.models = {store.agent.model.name: store.agent.model}
         for given in models:
@@ -123,6 +126,11 @@ class Visit:
         deps = await service.deps_of(owner)
         return cls(service, owner, deps, [group for group in service.team.groups if await call(group.permits, deps)])
 
+    def find(self, id: str) -> Conversation[Any] | None:
+        with suppress(ConversationNotFoundError):
+            return self.store.get(id, owner=self.owner)
+        return None
+
     def may_sign_in(self, group: ToolGroup) -> bool:
         """To a server that all owners share, one of many could otherwise give them all their own account."""
         return isinstance(group, MCPServer) and (group.is_per_owner or not self.owner)
@@ -140,12 +148,7 @@ class Visit:
         }
 
     def view(
-        self,
-        chat: Conversation[Any],
-        context: Context | None = None,
-        *,
-        running: bool | None = None,
-        start: int = 0,
+        self, chat: Conversation[Any], context: Context | None = None, *, running: bool | None = None, start: int = 0
     ) -> JSONObject:
         """The conversation, or its ``context`` with the messages from ``start``. Its settings are always the latest."""
         if running is None:

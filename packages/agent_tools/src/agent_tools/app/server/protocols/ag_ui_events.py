@@ -7,10 +7,10 @@ ends without an event of its own still gets its result.
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from attrs import asdict, evolve
+from attrs import asdict, evolve, frozen
 
 from agent_core import (
     Compacted,
@@ -41,6 +41,9 @@ from ..bodies import TEXT, object_schema
 from ..errors import error_text, result_text
 from ..rendering.views import call_view, compaction_view, message_view
 
+STATE = "ag_ui.state"
+"""The conversation's state key for the state that it shares with a client."""
+
 APPROVAL = object_schema(["approved"], approved={"type": "boolean"}, editedArgs={"type": "object"}, reason=TEXT)
 """The answer to an interrupt that asks for approval."""
 
@@ -49,28 +52,36 @@ def custom(name: str, value: Any) -> JSONObject:
     return {"type": "CUSTOM", "name": name, "value": value}
 
 
-class Translator:
-    """Translates one run for one reader. An AG-UI client has ``messages`` already, with ``unanswered`` calls."""
+@frozen(kw_only=True)
+class Client:
+    """What an AG-UI client has when its run begins."""
 
-    def __init__(
-        self, thread_id: str, run_id: str, messages: Iterable[JSONObject] | None = None, unanswered: Iterable[str] = ()
-    ) -> None:
-        self._ids = {"threadId": thread_id, "runId": run_id}
-        self._unanswered = set(unanswered)
-        self._messages, self._from_client = list(messages or ()), messages is not None
+    messages: list[JSONObject]
+    unanswered: set[str]
+    """The ids of the calls that it shows without a result."""
+    answered: set[str]
+    """The ids of the calls whose results it has sent, and would list twice if they came back."""
+    tools: set[str]
+    """The names of those that it runs. A call of one is left open for it, and is no interrupt."""
+    state: Any
+
+
+class Translator:
+    """Translates one run for one reader: an AG-UI ``client``, or else the page."""
+
+    def __init__(self, thread_id: str, run_id: str, client: Client | None = None) -> None:
+        self._ids, self._client = {"threadId": thread_id, "runId": run_id}, client
+        self._unanswered = set(client.unanswered if client else ())
+        self._messages = list(client.messages if client else ())
         self.start_times: dict[str, float] = {}
         """Of the calls that were running when this reader joined, whose events come late."""
-        self.client_tools: Collection[str] = ()
-        """The names of those that the client runs. A call of one is left open for it, and is no interrupt."""
-        self.client_results: Collection[str] = ()
-        """The ids of the calls whose results the client has sent."""
         self.retrieved = Retrieved()
         self._replies = 0
         self._usage = Usage()
         self._open: str | None = None
         """The kind of message that has started and not ended."""
-        self._told = False
-        self._void = False
+        self._has_sent_events = False
+        self._is_taken_back = False
         """Whether the reply's text was taken back, and no other has come."""
 
     def started(self) -> JSONObject:
@@ -82,7 +93,7 @@ class Translator:
     def _rebase(self, context: Context) -> Iterator[JSONObject]:
         """The events that follow are those since this context."""
         replies = [message for message in context.messages if message.role == "assistant"]
-        if self._told:  # Another worker has taken over from what the first one had saved.
+        if self._has_sent_events:  # Another worker has taken over from what the first one had saved.
             for saved in replies[self._replies :]:
                 yield from self._reply(saved)
             yield from self._drop_unfinished()
@@ -100,7 +111,7 @@ class Translator:
                 yield from self._begin("reasoning")
                 yield {"type": "REASONING_MESSAGE_CONTENT", "messageId": self._reasoning_id, "delta": text}
             case ModelRestarted():
-                self._void = True
+                self._is_taken_back = True
                 yield from self._drop_unfinished()
             case ModelFinished(message):
                 yield from self._reply(message)
@@ -120,13 +131,8 @@ class Translator:
                 if not call.parent and (plan := plan_in(call)) is not None:
                     yield custom("plan", {"steps": plan})
             case RunFinished(result):
-                yield from self._close()
-                yield from self._late_results(result.context)
-                yield from self._waiting_inner_calls(result.context)
-                if result.context.usage != self._usage:  # Sub-agents and summaries have added to it.
-                    yield custom("usage", asdict(result.context.usage))
-                yield {"type": "RUN_FINISHED", **self._ids, **_ending(result, self.client_tools)}
-        self._told = self._told or not isinstance(event, Snapshot)
+                yield from self._end(result)
+        self._has_sent_events |= not isinstance(event, Snapshot)
 
     @property
     def _reply_id(self) -> str:
@@ -140,7 +146,7 @@ class Translator:
         if self._open == kind:
             return
         yield from self._close()
-        self._open, self._void = kind, False
+        self._open, self._is_taken_back = kind, False
         if kind == "text":
             yield {"type": "TEXT_MESSAGE_START", "messageId": self._reply_id, "role": "assistant"}
         else:
@@ -160,7 +166,7 @@ class Translator:
         for call in calls_in(message):
             yield from self._announce(call, self._reply_id)
         made = [call_view(record(call, None)) for call in calls_in(message)]
-        rejected, self._void = self._void and not made, False
+        rejected, self._is_taken_back = self._is_taken_back and not made, False
         view = message_view(self._reply_id, message, made, self.retrieved, rejected=rejected)
         if not rejected:
             self._messages += _as_messages(self._reply_id, message)
@@ -176,14 +182,9 @@ class Translator:
         yield {"type": "TOOL_CALL_ARGS", **about, "delta": json_text(call.arguments)}
         yield {"type": "TOOL_CALL_END", **about}
 
-    def _waiting_inner_calls(self, context: Context) -> Iterator[JSONObject]:
-        """An interrupt names a tool call, so that a client can show what it asks about."""
-        for call in waiting_calls(context):
-            if call.parent and call.id not in self._unanswered:
-                yield from self._announce(call, f"assistant-{self._replies}")
-
     def _result(self, call: Call) -> Iterator[JSONObject]:
-        if call.id in self._unanswered or (call.parent is None and call.id not in self.client_results):
+        is_the_clients = self._client and call.id in self._client.answered
+        if call.id in self._unanswered or not (call.parent or is_the_clients):
             self._unanswered.discard(call.id)
             id, fields = f"{call.id}-result", {"toolCallId": call.id, "role": "tool", "content": result_text(call)}
             self._messages.append({"id": id, **fields})
@@ -196,11 +197,24 @@ class Translator:
             if call.id in self._unanswered and call.status != "pending":
                 yield from self._result(call)
 
+    def _end(self, result: Result[Any]) -> Iterator[JSONObject]:
+        context, client = result.context, self._client
+        if client and context.state.get(STATE) != client.state:
+            yield {"type": "STATE_SNAPSHOT", "snapshot": context.state.get(STATE, {})}
+        yield from self._close()
+        yield from self._late_results(context)
+        for call in waiting_calls(context):  # An interrupt names a tool call, so that a client can show it.
+            if call.parent and call.id not in self._unanswered:
+                yield from self._announce(call, f"assistant-{self._replies}")
+        if context.usage != self._usage:  # Sub-agents and summaries have added to it.
+            yield custom("usage", asdict(context.usage))
+        yield {"type": "RUN_FINISHED", **self._ids, **_ending(result, client.tools if client else ())}
+
     def _drop_unfinished(self) -> Iterator[JSONObject]:
         """AG-UI cannot take text back, so a client is given its list of messages without it."""
         yield from self._close()
         yield custom("model_restarted", {"message_id": self._reply_id})
-        if self._from_client:
+        if self._client:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": list(self._messages)}
 
 

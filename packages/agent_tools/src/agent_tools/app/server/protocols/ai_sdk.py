@@ -1,5 +1,4 @@
-"""The route for the Vercel AI SDK's ``useChat``: it takes the client's request, and streams UI message chunks, or gives
-the messages of a stored conversation.
+"""The route for the Vercel AI SDK's ``useChat``. A POST streams a turn, and a GET gives a conversation's messages.
 
 The stored conversation is what counts. Only the client's last message is read, as new input or as answers to waiting
 calls. Closing the connection stops the turn.
@@ -9,34 +8,27 @@ from __future__ import annotations
 
 from asyncio import to_thread
 from bisect import bisect_left
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_core import (
-    Context,
-    Media,
-    Message,
-)
+from agent_core import Context, Media, Message
 from agent_core.extend import Events, JSONObject, Shape
 from agent_core.extend.storage import keys_under
 
-from ....conversations import Conversation, ConversationNotFoundError
+from ....conversations import Conversation
 from ....errors import DecisionError, ToolError
 from ....records.citations import Retrieved
 from ...status import waiting_calls
 from .. import bodies
 from ..bodies import TEXT, Decision, object_schema
-from ..errors import error_text
 from ..rendering import views
-from ..responses import as_json, batched, event_stream
+from ..responses import as_json
 from ..service import Visit
 from .ai_sdk_messages import Chunks, stored_messages
-from .clients import content_of, followed, inline_file
+from .clients import inline_file, relayed, text_in
 
 _SENT_AT = "ai_sdk.sent_at."
 """With the client's id of a user message, the state key for the length of the log when it came."""
@@ -64,23 +56,10 @@ async def respond(visit: Visit, request: Request) -> Response:
         decisions = await to_thread(lambda: _decisions(last, chat.context))
         events, parts = await visit.start(chat, decisions=decisions), last["parts"]
     chunks = Chunks(parts, await to_thread(lambda: Retrieved(chat.context.messages)))
-    response = event_stream(batched(_translated(visit, chat, events, chunks), visit.service.tasks), last="[DONE]")
+    # Closing the connection is this client's only way to say "stop".
+    response = relayed(visit, chat, events, chunks, stops=True, last="[DONE]")
     response.headers["x-vercel-ai-ui-message-stream"] = "v1"
     return response
-
-
-async def _translated(
-    visit: Visit, chat: Conversation[Any], events: Events, chunks: Chunks
-) -> AsyncGenerator[JSONObject, None]:
-    yield {"type": "start"}
-    try:
-        # Closing the connection is this client's only way to say "stop".
-        async with aclosing(followed(visit, chat, events, stops=True)) as turn:
-            async for event in turn:
-                for chunk in chunks.translate(event):
-                    yield chunk
-    except Exception as error:
-        yield {"type": "error", "errorText": error_text(error)}
 
 
 def _stored(visit: Visit, id: str) -> Response:
@@ -100,18 +79,16 @@ def _inputs(context: Context) -> dict[str, int]:
 
 def _open(visit: Visit, given: JSONObject) -> Conversation[Any]:
     """A chat that began elsewhere brings its text. Its calls are left out: the server did not make them."""
-    try:
-        return visit.store.get(given["id"], owner=visit.owner)
-    except ConversationNotFoundError:
-        pass
+    if chat := visit.find(given["id"]):
+        return chat
     log: list[Message] = []
     state = {}
     for message in given["messages"][:-1]:
         if message["role"] == "user":
             state[_SENT_AT + message["id"]] = len(log)
             log.append(Message.user(*_content(message)))
-        elif message["role"] == "assistant" and _text(message):
-            log.append(Message.assistant(_text(message)))
+        elif message["role"] == "assistant" and (text := text_in(message["parts"])):
+            log.append(Message.assistant(text))
     return visit.store.create(id=given["id"], owner=visit.owner, context=Context(log, state))
 
 
@@ -129,18 +106,14 @@ async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, cont
     if position is None:
         await to_thread(chat.set_state, {key: len(log)})
         return await visit.start(chat, content)
-    if log[position] == Message.user(*content):
-        return await visit.start_again(chat, position, None)
-    return await visit.start_again(chat, position, content)
-
-
-def _text(message: JSONObject) -> str:
-    return "\n".join(part.get("text", "") for part in message["parts"] if part["type"] == "text")
+    is_edited = log[position] != Message.user(*content)
+    return await visit.start_again(chat, position, content if is_edited else None)
 
 
 def _content(message: JSONObject) -> list[str | Media]:
-    files = (part for part in message["parts"] if part["type"] == "file")
-    return content_of([_text(message)], (inline_file(part.get("url", ""), part.get("filename")) for part in files))
+    parts = message["parts"]
+    files = [inline_file(part.get("url", ""), part.get("filename")) for part in parts if part["type"] == "file"]
+    return bodies.content_of(text_in(parts), files)
 
 
 def _decisions(message: JSONObject, context: Context) -> list[Decision]:

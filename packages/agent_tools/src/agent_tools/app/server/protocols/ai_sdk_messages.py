@@ -32,7 +32,7 @@ from ....records.pending import outermost
 from ....runtime.agents import unwrapped
 from ....sources.planning import plan_in
 from ...status import waiting_calls
-from ..errors import result_text
+from ..errors import error_text, result_text
 from ..rendering import views
 
 _FINISH_REASONS = {None: "stop", "stop": "stop", "length": "length", "filter": "content-filter"}
@@ -55,6 +55,12 @@ class Chunks:
         self._blocks = 0
         self._in_step = self._in_reply = False
         self._finish_reason = "stop"
+
+    def started(self) -> JSONObject:
+        return {"type": "start"}
+
+    def failed(self, error: Exception) -> JSONObject:
+        return {"type": "error", "errorText": error_text(error)}
 
     def translate(self, event: Event) -> Iterator[JSONObject]:
         if isinstance(inner := unwrapped(event), CallFinished):
@@ -119,12 +125,8 @@ class Chunks:
     def _announce(self, call: Call) -> Iterator[JSONObject]:
         if call.id not in self._states:
             self._states[call.id] = "input-available"
-            yield {
-                "type": "tool-input-available",
-                "toolCallId": call.id,
-                "toolName": call.name,
-                "input": call.arguments,
-            }
+            about = {"toolCallId": call.id, "toolName": call.name, "input": call.arguments}
+            yield {"type": "tool-input-available", **about}
 
     def _result(self, call: Call) -> Iterator[JSONObject]:
         yield from self._announce(call)
@@ -224,12 +226,10 @@ def _assembled(chunks: Iterable[JSONObject]) -> list[JSONObject]:
             named[chunk["toolCallId"]] = {"type": f"tool-{fields.pop('toolName')}", "state": "input-available"} | fields
             parts.append(named[chunk["toolCallId"]])
         elif kind == "tool-approval-request":
-            why = (
-                {"requestReason": chunk["reason"], "descriptor": chunk["approvalDescriptor"]}
-                if "reason" in chunk
-                else {}
-            )
-            named[chunk["toolCallId"]] |= {"state": "approval-requested", "approval": {"id": chunk["approvalId"]} | why}
+            approval = {"id": chunk["approvalId"]}
+            if "reason" in chunk:
+                approval |= {"requestReason": chunk["reason"], "descriptor": chunk["approvalDescriptor"]}
+            named[chunk["toolCallId"]] |= {"state": "approval-requested", "approval": approval}
         elif kind == "tool-approval-response":
             named[chunk["approvalId"]]["approval"]["approved"] = chunk["approved"]
         elif kind.startswith("tool-output-"):

@@ -6,40 +6,36 @@ Such a client sends its whole history each time. Where the store has that conver
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
-from agent_core import AgentError, Media, Message, RunFinished
-from agent_core.extend import Events, ValidationError
+from agent_core import AgentError, Event, RunFinished
+from agent_core.extend import Events, JSONObject, ValidationError
 
 from ....conversations import Conversation
 from .. import bodies
 from ..errors import log_exception
+from ..responses import batched, event_stream
 from ..service import Visit
 
 _MAX_INSTRUCTION_CHARS = 200_000
 
 
-class Said(NamedTuple):
-    """A client's message of the user or the assistant. Its calls are left out: the server did not make them."""
+class Translation(Protocol):
+    """One run in one protocol: its first item, the items for each event, and the last item if it raises."""
 
-    role: str
-    content: Sequence[str | Media]
-
-    @property
-    def text(self) -> str:
-        return "\n".join(item for item in self.content if isinstance(item, str))
-
-    @property
-    def message(self) -> Message:
-        return Message.user(*self.content) if self.role == "user" else Message.assistant(self.text)
+    def started(self) -> JSONObject: ...
+    def translate(self, event: Event) -> Iterable[JSONObject]: ...
+    def failed(self, error: Exception) -> JSONObject: ...
 
 
-def content_of(texts: Iterable[str], attachments: Iterable[bodies.Attachment] = ()) -> list[str | Media]:
-    return bodies.content_of(bodies.NewMessage("\n".join(texts), list(attachments)))
+def text_in(parts: Iterable[JSONObject]) -> str:
+    """The text of a message's parts, which all three protocols write in the same way."""
+    return "\n".join(part.get("text", "") for part in parts if part["type"] == "text")
 
 
 def inline_file(url: str, name: str | None = None) -> bodies.Attachment:
@@ -58,16 +54,35 @@ def extra_instructions(preface: str, lines: Iterable[str], what: str) -> str | N
     return f"{preface}\n{text}" if text.strip() else None
 
 
+def relayed(
+    visit: Visit, chat: Conversation[Any], events: Events, translation: Translation, *, stops: bool, last: str = ""
+) -> Response:
+    """The turn as an event stream. ``stops`` is as for ``followed``, and ``last`` is a line that ends the stream."""
+
+    async def items() -> AsyncGenerator[JSONObject, None]:
+        yield translation.started()
+        try:
+            async with aclosing(followed(visit, chat, events, stops=stops)) as turn:
+                async for event in turn:
+                    for item in translation.translate(event):
+                        yield item
+        except Exception as error:
+            yield translation.failed(error)
+
+    return event_stream(batched(items(), visit.service.tasks), last)
+
+
 async def followed(visit: Visit, chat: Conversation[Any], events: Events, *, stops: bool) -> Events:
     """Ends with ``RunFinished``, or raises an error that the page shows too. If it ``stops``, leaving ends the turn."""
     try:
         async with aclosing(events):
             async for event in events:
                 log_exception(event)
-                stops = stops and not isinstance(event, RunFinished)
-                yield event
                 if isinstance(event, RunFinished):
+                    stops = False
+                    yield event
                     return
+                yield event
         raise AgentError("The run ended without a result. Send the request again to resume it.")
     except (asyncio.CancelledError, GeneratorExit):
         if stops:

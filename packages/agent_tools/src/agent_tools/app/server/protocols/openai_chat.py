@@ -18,26 +18,19 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_core import (
-    AgentError,
-    ContextOverflowError,
-    Model,
-    ProviderError,
-    Settings,
-)
+from agent_core import Model, Settings
 from agent_core.extend import JSONObject, Shape, ValidationError
 from agent_core.extend.plumbing import json_text
 
-from ....conversations import ConversationBusyError, StoreError
 from ....conversations.turns import EXTRA_INSTRUCTIONS
 from ...model_choice import CHOSEN_MODEL
 from .. import bodies
 from ..bodies import TEXT, object_schema
-from ..errors import error_text
+from ..errors import error_text, http_status
 from ..responses import as_json, batched, event_stream, openai_error
 from ..service import Visit
-from .clients import Said, content_of, extra_instructions, inline_file
-from .openai_history import Asked, digest, place
+from .clients import extra_instructions, inline_file, text_in
+from .openai_history import Asked, Said, digest, place
 from .openai_reply import Pieces, answer, chore
 
 NO_TOOLS = "no-tools"
@@ -45,7 +38,6 @@ NO_TOOLS = "no-tools"
 
 _OPEN_WEBUI_CHORE = re.compile(r"\s*### Task:\n.*</chat_history>", re.DOTALL)
 _PREFACE = "The user's application adds these instructions. Where they differ from those above, those above hold."
-_STATUSES = {ContextOverflowError: 400, ProviderError: 502, ConversationBusyError: 409, StoreError: 503}
 _SETTINGS = {name: name for name in ("temperature", "top_p", "seed", "stop", "max_tokens")} | {
     "max_completion_tokens": "max_tokens",
     "reasoning_effort": "reasoning",
@@ -95,7 +87,7 @@ async def respond(visit: Visit, request: Request) -> Response:
     said = await to_thread(_said, given["messages"])
     model = _model(visit, given.get("model"))
     settings = _settings(given, (model.settings | agent.settings).get("max_tokens"))
-    system = (_text(message) for message in given["messages"] if message["role"] in ("system", "developer"))
+    system = (text_in(_parts(each)) for each in given["messages"] if each["role"] in ("system", "developer"))
     instructions = extra_instructions(_PREFACE, system, "system messages")
     if given.get("model") == NO_TOOLS or (len(said) == 1 and _OPEN_WEBUI_CHORE.match(said[0].text)):
         pieces = chore(visit, said, model, settings, instructions)
@@ -134,10 +126,6 @@ def _parts(message: JSONObject) -> list[JSONObject]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _text(message: JSONObject) -> str:
-    return "\n".join(part.get("text", "") for part in _parts(message) if part["type"] == "text")
-
-
 def _file(part: JSONObject) -> bodies.Attachment:
     match part:
         case {"type": "image_url", "image_url": image}:
@@ -150,9 +138,9 @@ def _file(part: JSONObject) -> bodies.Attachment:
 def _said(messages: Sequence[JSONObject]) -> list[Said]:
     said = []
     for message in messages:
-        text, files = _text(message), [part for part in _parts(message) if part["type"] != "text"]
+        text, files = text_in(_parts(message)), [part for part in _parts(message) if part["type"] != "text"]
         if message["role"] == "user" and (text.strip() or files or message is messages[-1]):
-            said.append(Said("user", content_of([text], map(_file, files))))
+            said.append(Said("user", bodies.content_of(text, [_file(part) for part in files])))
         elif message["role"] == "assistant" and text.strip():
             said.append(Said("assistant", [text]))
     if not said or messages[-1]["role"] in ("tool", "function"):
@@ -175,10 +163,9 @@ def _page(visit: Visit, request: Request) -> str:
 
 
 def _failure(error: Exception) -> tuple[JSONObject, int]:
-    usual = 400 if isinstance(error, AgentError) else 500
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), usual)
+    status = http_status(error)
     if isinstance(error, HTTPException):
-        return openai_error(error.status_code, error.detail), error.status_code
+        return openai_error(status, error.detail), status
     return openai_error(status, error_text(error), type(error).__name__), status
 
 

@@ -16,11 +16,11 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
-from agent_core import Context, Media
+from agent_core import Context, Media, Message
 from agent_core.extend import JSONObject, ValidationError
 from agent_core.extend.plumbing import json_text
 from agent_core.extend.storage import keys_under
@@ -30,7 +30,6 @@ from ....conversations.conversations import holding
 from ....conversations.versions import forked
 from ....records.parts import calls_in
 from ..service import Visit
-from .clients import Said
 
 _REQUEST = "openai.request."
 """Its value has ``at``, the length of the log when the request came, and ``owed`` if it got no whole answer."""
@@ -42,8 +41,25 @@ _LINK = re.compile("/#c=[0-9a-f]{32}")
 _PLACING = threading.Lock()
 
 
+class Said(NamedTuple):
+    """A client's message of the user or the assistant. Its calls are left out: the server did not make them."""
+
+    role: str
+    content: Sequence[str | Media]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(item for item in self.content if isinstance(item, str))
+
+    @property
+    def message(self) -> Message:
+        return Message.user(*self.content) if self.role == "user" else Message.assistant(self.text)
+
+
 @frozen
 class Asked:
+    """A client's request, reduced to what identifies it."""
+
     said: Sequence[Said]
     sender: str
     """Whatever tells the client's users and chats apart."""
@@ -68,6 +84,8 @@ class Asked:
 
 @frozen
 class Place:
+    """Where a request's turn goes: in ``chat``, from the position ``at``. It ``is_repeated`` if that turn exists."""
+
     asked: Asked
     chat: Conversation[Any]
     at: int
@@ -90,7 +108,7 @@ def digest(value: Any) -> str:
 
 
 def place(visit: Visit, asked: Asked, state: Mapping[str, Any]) -> Place:
-    """Also sets ``state`` for a turn that is new."""
+    """Finds or makes the request's conversation. For a new turn, it leaves the marks there and sets ``state``."""
     marks, request = asked.marks(), _REQUEST + asked.digest
     with _PLACING:
         holders = holding(visit.store, visit.owner, [request, *marks[-_BEGINNINGS:]])

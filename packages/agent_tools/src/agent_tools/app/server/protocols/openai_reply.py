@@ -33,18 +33,18 @@ from agent_core.extend.plumbing import json_text
 
 from ....conversations.conversations import charge
 from ....conversations.transcript import RESUMABLE_ENDINGS
-from ....records.calls import calls
 from ....records.parts import as_text
 from ....records.pending import open_calls
-from ...status import awaited
+from ...status import awaited, latest_calls
 from ..rendering import views
 from ..service import Visit, end_of_turn
-from .clients import Said, followed
-from .openai_history import Place
+from .clients import followed
+from .openai_history import Place, Said
 
 _CORRECTION = "\n\n[The reply broke off and was written again. From where it differs:]\n\n"
 _WITHDRAWAL = "\n\n[The end of this reply was taken back.]"
 _FENCE = re.compile(r"^ *(`{3,}(?!.*`)|~{3,})(.*)", re.MULTILINE)
+_DECISIONS = {"approval": "It waits for your approval.", "result": "It waits for your answer.", None: ""}
 _FINISH_REASONS = {"length": "length", "filter": "content_filter"}
 
 Pieces = AsyncGenerator[str | JSONObject, None]
@@ -113,13 +113,8 @@ def _is_decided(context: Context) -> bool:
 def _last_words(result: Result[Any], is_typed: bool, link: str) -> str:
     """What the model's text leaves unsaid."""
     if result.status == "paused":
-        lines = []
-        for call in calls(Context(result.context.messages[-1:], result.context.state)):
-            if call.waiting_for or awaited(call):
-                need = {"approval": "It waits for your approval.", "result": "It waits for your answer."}
-                lines.append(
-                    f"`{call.name}` ({call.id}) is paused. {need.get(call.waiting_for or '') or awaited(call)}"
-                )
+        waits = ((call, _DECISIONS.get(call.waiting_for) or awaited(call)) for call in latest_calls(result.context))
+        lines = [f"`{call.name}` ({call.id}) is paused. {wait}" for call, wait in waits if wait]
         advice = f"Open {link} to deal with it, then write here to go on. Writing here first cancels it, even a yes."
         return "\n\n".join([*lines, advice])
     if result.status == "cancelled":
@@ -138,7 +133,12 @@ class Reply:
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
-        self._attempt = self._void = self._gap = ""
+        self._attempt = ""
+        """The text of the present model call."""
+        self._void = ""
+        """The text that the client has of a model call that started again, until the new one has caught up with it."""
+        self._gap = ""
+        """What goes before the next text, if any comes."""
 
     @property
     def text(self) -> str:

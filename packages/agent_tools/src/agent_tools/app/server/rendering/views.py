@@ -100,9 +100,13 @@ def positions(context: ContextProtocol, start: int = 0) -> dict[str, int]:
     return found
 
 
+def ids_by_position(context: ContextProtocol) -> dict[int, str]:
+    return {position: id for id, position in positions(context).items()}
+
+
 def versions_view(places: Sequence[Versions], context: ContextProtocol) -> list[JSONObject]:
     """Each place has the id of the current version's first message, or None if it has none."""
-    ids = {position: id for id, position in positions(context).items()} if places else {}
+    ids = ids_by_position(context) if places else {}
     return [asdict(place) | {"message": ids.get(place.index)} for place in places]
 
 
