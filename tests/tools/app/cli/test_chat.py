@@ -34,6 +34,17 @@ def said(body):
     return [message["content"] for message in body["messages"][1:]]
 
 
+def held_reply(release):
+    """A stream that begins, and ends once the event is set."""
+
+    def pieces():
+        yield sse([chunk(content="Streaming so far")])
+        release.wait(120)
+        yield sse([chunk(finish="stop")])
+
+    return Raw(pieces(), headers={"content-type": "text/event-stream"})
+
+
 def test_talks_switches_groups_and_models_and_survives_errors(cli, server):
     child = start(cli)
     server.script("Some **bold** \x1b]0;title\x07 text", error(400, "No such luck."), "Lucky.")
@@ -84,15 +95,9 @@ def test_approves_denies_edits_and_trusts(cli, server):
 
 def test_what_is_typed_during_a_turn_is_queued_and_answers_no_question(cli, server):
     release = threading.Event()
-
-    def slowly():
-        yield sse([chunk(content="Streaming so far")])
-        release.wait(120)
-        yield sse([chunk(finish="stop")])
-
     child = start(cli)
     write = call("write_file", path="a.txt", content="A")
-    server.script(Raw(slowly(), headers={"content-type": "text/event-stream"}), write, "Not written.", "Last.")
+    server.script(held_reply(release), write, "Not written.", "Last.")
     child.send("Talk\r")
     child.expect_exact("Streaming so far")
     for line in ("Write it", "y"):
@@ -108,13 +113,8 @@ def test_what_is_typed_during_a_turn_is_queued_and_answers_no_question(cli, serv
 
 def test_ctrl_c_stops_the_turn_and_not_the_chat(cli, server):
     release = threading.Event()
-
-    def slowly():
-        yield sse([chunk(content="Streaming so far")])
-        release.wait(120)
-
     child = start(cli)
-    server.script(Raw(slowly(), headers={"content-type": "text/event-stream"}), "Still here.")
+    server.script(held_reply(release), "Still here.")
     child.send("Talk\r")
     child.expect_exact("Streaming so far")
     child.sendintr()
@@ -182,3 +182,32 @@ def test_calls_act_only_in_the_folder_where_the_conversation_began(cli, server):
     assert "Written." in go_on(home, "--continue").stdout
     assert "I could not." in go_on(other, "--conversation", id, stdin=b"Again\n").stdout
     assert ([file.name for file in home.iterdir()], list(other.iterdir())) == (["a.txt"], [])
+
+
+FAULTY = """
+from agent_core import Agent, Hook
+
+class Faulty(Hook):
+    def before_run(self, run):
+        if run.input == "Break":
+            raise KeyError("oops")
+
+agent = Agent("openai-chat:m", hooks=[Faulty()])
+"""
+
+
+def test_an_exception_in_the_users_own_code_ends_the_turn_and_not_the_chat(cli, server):
+    (cli.folder / "mine.py").write_text(FAULTY)
+    server.script("One.", "Two.")
+    done = cli("chat", *cli.model, "--agent", "mine:agent", "--no-save", stdin=b"First\nBreak\nSecond\n")
+    assert (done.returncode, "KeyError: 'oops'" in done.stdout) == (0, True)
+    assert [message["content"] for message in server.bodies[-1]["messages"]] == ["First", "One.", "Second"]
+
+
+def test_a_passage_of_the_last_conversation_is_no_source_in_a_new_one(cli, server):
+    (cli.folder / "rules.txt").write_text("Refunds take ten days.")
+    server.script(call("search_documents", query="refunds"), "Ten days [rules.txt#1].", "Ten days [rules.txt#1].")
+    env = {"XDG_CACHE_HOME": str(cli.folder.parent)}
+    done = cli("chat", *cli.model, "--documents", ".", "--no-save", stdin=b"When?\n/new\nWhen?\n", env=env)
+    before, after = done.stdout.split("This is a new conversation.")
+    assert ("Source: rules.txt#1" in before, "Not a source" in after) == (True, True)

@@ -1,14 +1,10 @@
 import sys
 
 import pytest
-from attrs import evolve
 
 from agent_core import ConfigurationError, Context, Model
 from agent_tools import Toolbox
 from agent_tools.app.cli.options import Options, load_agent, sibling_model
-
-UNSET = dict.fromkeys(["model", "base_url", "agent", "instructions", "max_iterations"])
-DEFAULTS = Options(**UNSET, tools=(), mcp=(), allow_host=(), yes=False)
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +14,7 @@ def own_folder(tmp_path, monkeypatch):
 
 
 def chosen(**options):
-    agent, origin = evolve(DEFAULTS, **options).make_agent(switchable=False)
+    agent, origin = Options(**options).make_agent(switchable=False)
     return agent.model.name, origin
 
 
@@ -53,12 +49,12 @@ def test_an_address_and_key_pass_only_to_models_of_the_same_provider():
 
 
 def test_tool_names_may_be_spaced_repeated_and_in_any_case():
-    groups = evolve(DEFAULTS, tools=["Files, terminal,", "files"]).groups(switchable=False)
+    groups = Options(tools=["Files, terminal,", "files"]).groups(switchable=False)
     assert [group.name for group in groups] == ["files", "terminal"]
 
 
 def test_a_chat_starts_with_web_and_terminal_switched_off():
-    switches = {group.name: group.is_on(Context()) for group in DEFAULTS.groups(switchable=True)}
+    switches = {group.name: group.is_on(Context()) for group in Options().groups(switchable=True)}
     assert switches == {"files": True, "web": False, "terminal": False}
 
 
@@ -68,7 +64,7 @@ def test_adding_tools_keeps_an_own_agents_model_and_loop_options(tmp_path, monke
         "from agent_core import Agent\nfrom agent_tools import Toolbox\n"
         "def make(): return Agent('ollama:mine', tools=Toolbox([], calling='text', timeout=7))"
     )
-    agent, _ = evolve(DEFAULTS, agent="cli_factory:make", tools=["files"]).make_agent(switchable=True)
+    agent, _ = Options(agent="cli_factory:make", tools=["files"]).make_agent(switchable=True)
     toolbox = Toolbox.of(agent.tools)
     assert (agent.model.name, toolbox.calling, toolbox.timeout) == ("ollama:mine", "text", 7)
     assert [group.name for group in toolbox.groups] == ["files"]

@@ -42,10 +42,7 @@ def test_instructions_that_cannot_be_used_are_left_out_with_the_cause(tmp_path, 
 def test_options_leave_the_project_or_its_skills_out(tmp_path, monkeypatch):
     make_files(tmp_path, {"AGENTS.md": "Use tabs.", ".agents/skills/tides/SKILL.md": SKILL})
     monkeypatch.chdir(tmp_path)
-    unset = dict.fromkeys(["base_url", "agent", "max_iterations"])
-    options = Options(
-        model="openai-chat:m", instructions="Be brief.", tools=(), mcp=(), allow_host=(), yes=False, **unset
-    )
+    options = Options(model="openai-chat:m", instructions="Be brief.")
 
     def sent(**changes):
         request = str(evolve(options, **changes).make_agent(switchable=False)[0].preview("Hi"))

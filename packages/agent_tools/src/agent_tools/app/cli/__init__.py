@@ -11,8 +11,6 @@ from typing import NoReturn
 
 import click
 
-from agent_core import AgentError
-
 from .commands import cli
 
 __all__ = ["main"]
@@ -33,8 +31,7 @@ def main() -> NoReturn:
     except Exception as error:
         if debug:
             raise
-        unexpected = f"{type(error).__name__}: {error} (AGENT_CORE_DEBUG=1 shows the traceback)"
-        status = _fail(str(error) if isinstance(error, AgentError) else unexpected, 1)
+        status = _fail(error, 1)
     sys.exit(status)
 
 
@@ -53,10 +50,10 @@ def _prepare_process(debug: bool) -> None:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
 
 
-def _fail(message: str, status: int) -> int:
+def _fail(error: Exception | str, status: int) -> int:
     from .screen import Screen
 
-    Screen(stderr=True).error(message)
+    Screen(stderr=True).error(error)
     return status
 
 

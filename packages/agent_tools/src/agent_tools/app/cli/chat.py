@@ -7,6 +7,7 @@ around leaves no empty ones.
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -24,8 +25,10 @@ from agent_core.extend.plumbing import resolve
 
 from ...conversations import Conversation, Conversations
 from ...conversations.conversation import replacing, switch_version, withdraw
+from ...conversations.info import is_answer
 from ...conversations.versions import answer_position
 from ...records.calls import call_families
+from ...records.citations import Retrieved
 from ...records.parts import as_text, calls_in, media_in
 from ...records.pending import open_calls
 from ...runtime.handoffs import Team
@@ -43,6 +46,7 @@ from .typeahead import Typeahead
 
 _REPLAYED_MESSAGES = 20
 _LISTED_CONVERSATIONS = 20
+_COMMAND = re.compile(r"/[^\W\d_]+(?= |$)")  # Not a message that begins with a path.
 
 
 def latest_here(store: Conversations[Any]) -> str:
@@ -106,7 +110,7 @@ class TerminalChat:
     def _queued_line(self) -> str | None:
         """A message stays queued while calls are open, since to send it would close them."""
         lines = self._typeahead.lines
-        if not lines or (not lines[0].startswith("/") and open_calls(self._chat.context)):
+        if not lines or (not _COMMAND.match(lines[0]) and open_calls(self._chat.context)):
             return None
         self._history.append_string(lines[0])
         self._screen.say(("\n> ", "bold cyan"), lines[0])
@@ -130,12 +134,12 @@ class TerminalChat:
         return lambda: session.prompt([("bold ansicyan", "\n> ")])
 
     def _handle(self, line: str) -> None:
-        word, _, argument = line.partition(" ")
-        name = "/quit" if word.lower() == "/exit" else word.lower()
-        if name in self._commands:
+        if _COMMAND.match(line):
+            word, _, argument = line.partition(" ")
+            name = "/quit" if word.lower() == "/exit" else word.lower()
+            if name not in self._commands:
+                raise ConfigurationError(f"There is no command {word}. /help lists them.")
             self._commands[name][0](argument.strip())
-        elif word.startswith("/") and word[1:].isalpha():  # Not a message that begins with a path.
-            raise ConfigurationError(f"There is no command {word}. /help lists them.")
         elif line:
             attachments, self._attachments = self._attachments, []
             self._turn([*attachments, line] if attachments else line)
@@ -149,18 +153,15 @@ class TerminalChat:
             result = take_turn(chat, input, agent, self._display, self._approver, version, self._typeahead.listening)
         except KeyboardInterrupt:
             self._screen.say("\nStopped. /retry carries on.", style="yellow")
-            return
-        except (GuardrailError, BudgetError) as error:  # The same again would end the same way.
+        except Exception as error:
             self._screen.error(error)
-            return
-        except AgentError as error:
-            self._screen.error(error)
-            self._screen.say("/retry tries again.", style="dim")
-            return
-        if result.status != "done":
-            self._screen.say(why_unfinished(result), style="yellow")
-        elif not _was_streamed(result, is_typed=bool(self._agent.typed_output)):
-            self._display.write_reply(as_text(to_json_value(result.output)))
+            if not isinstance(error, GuardrailError | BudgetError):  # The same again would end the same way.
+                self._screen.say("/retry tries again.", style="dim")
+        else:
+            if result.status != "done":
+                self._screen.say(why_unfinished(result), style="yellow")
+            elif not _was_streamed(result, is_typed=bool(self._agent.typed_output)):
+                self._display.write_reply(as_text(to_json_value(result.output)))
 
     def _resuming_agent(self) -> Agent[Any]:
         name = paused_model(self._chat.context)
@@ -184,7 +185,7 @@ class TerminalChat:
     def _replay(self) -> None:
         context = self._chat.context
         families = call_families(context)
-        self._display.retrieved.see(context.messages)
+        self._display.retrieved = Retrieved(context.messages)
         if (hidden := len(context.messages) - _REPLAYED_MESSAGES) > 0:
             self._screen.say(f"({hidden} earlier messages are not shown)", style="dim")
         for message in context.messages[-_REPLAYED_MESSAGES:]:
@@ -241,7 +242,7 @@ class TerminalChat:
 
     def _retry(self, _: str) -> None:
         messages = self._chat.context.messages
-        if not messages or (messages[-1].finish_reason == "stop" and not calls_in(messages[-1])):
+        if not messages or is_answer(messages[-1]):
             raise ConfigurationError("Nothing is unfinished. Type a message.")
         self._turn(None)
 
@@ -253,7 +254,7 @@ class TerminalChat:
         self._screen.say("/open ID continues one." if found else "No conversation is stored yet.", style="dim")
 
     def _new(self, _: str) -> None:
-        self._chat = UnsavedChat(self._agent)
+        self._chat, self._display.retrieved = UnsavedChat(self._agent), Retrieved()
         if self._agent.model is not self._first_model:
             self._chat.set_state({CHOSEN_MODEL: self._agent.model.name})
         self._screen.say("This is a new conversation.", style="dim")

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from attrs import evolve
 
-from agent_core import Agent, ConfigurationError, Model, ReplyCache
+from agent_core import Agent, ConfigurationError, ReplyCache
 from agent_core.extend.plumbing import require_extra
 
-from .options import ModelOptions, Options, database_at, models_with_keys, sibling_model
+from .options import ModelOptions, Options, database_at
 
 if TYPE_CHECKING:
     from ...conversations import Conversations
@@ -123,7 +123,7 @@ def run(
     from .run import answer, read_input
 
     def make_agent() -> Agent[Any]:
-        agent = _agent(options, switchable=False, attended=not each)
+        agent = _agent(Options(**options, is_attended=not each), switchable=False)
         if per_minute:
             agent = agent.copy(model=evolve(agent.model, per_minute=per_minute))
         if cache:
@@ -155,7 +155,7 @@ def chat(db: str | None, latest: bool, conversation: str | None, no_save: bool, 
         raise click.UsageError("--no-save stores nothing, so it cannot go with --memory.")
     from .chat import TerminalChat, latest_here
 
-    agent, store = _agent(options | {"db": db}, switchable=True, attended=True), None
+    agent, store = _agent(Options(**options, db=db, is_attended=True), switchable=True), None
     try:
         store = None if no_save else _store(agent, db, task_queue="terminal")  # No worker resumes its turns unseen.
     except ConfigurationError as error:  # The chat extra is missing, and nothing that was asked for needs it.
@@ -190,12 +190,11 @@ def serve(
     """Serve the chat page on 127.0.0.1."""
     from .. import server
 
-    agent = _agent(options | {"db": db, "has_page": True}, switchable=True)
+    chosen = Options(**options, db=db, has_page=True)
+    agent = _agent(chosen, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(db, temporal))
     with _until_stopped():
-        server.serve(
-            store, port=port, token=token, models=_other_models(agent, also_model, options), works=not temporal
-        )
+        server.serve(store, port=port, token=token, models=chosen.other_models(agent, also_model), works=not temporal)
 
 
 @cli.command()
@@ -209,11 +208,12 @@ def worker(
 ) -> None:
     """Run stored conversations' turns as they fall due."""
     task_queue, where = task_queue or _default_queue(db, temporal), f" at {temporal}" if temporal else ""
-    agent = _agent(options | {"db": db}, switchable=True)
+    chosen = Options(**options, db=db)
+    agent = _agent(chosen, switchable=True)
     store = _store(agent, db, temporal=temporal, task_queue=task_queue)
     with _until_stopped():
         store.work(
-            models=_other_models(agent, also_model, options),
+            models=chosen.other_models(agent, also_model),
             on_ready=lambda: click.echo(f"Working on the task queue {task_queue}{where}.", err=True),
         )
 
@@ -274,7 +274,8 @@ def mcp(
     from ..mcp import mcp_server
 
     with redirect_stdout(sys.stderr):  # The user's module may print, and standard output is the protocol's.
-        served = Options(**options).toolbox() if tools_only else _agent(options, switchable=False)
+        chosen = Options(**options)
+        served = chosen.toolbox() if tools_only else _agent(chosen, switchable=False)
     server = mcp_server(served, description=description, token=False if no_token else token)
     if not http and port is None:
         server.run()
@@ -361,17 +362,16 @@ def _until_stopped() -> AbstractContextManager[None]:
     return suppress(KeyboardInterrupt)
 
 
-def _agent(options: dict[str, Any], *, switchable: bool, attended: bool = False) -> Agent[Any]:
+def _agent(chosen: Options, *, switchable: bool) -> Agent[Any]:
     """A ``switchable`` agent is for conversations, whose user sees what is missing. Any other needs all its sources."""
     from .hooks import HomeFolder, RequiredSources
 
-    chosen = Options(**options, is_attended=attended)
     agent = _announced(*chosen.make_agent(switchable=switchable))
     for line in chosen.project.used:
         _say(line, "dim")
     if switchable:
         # A service with only its own agent's tools may be deployed to a new folder each time.
-        uses_folder = attended or not chosen.agent or bool(chosen.tools or chosen.mcp or chosen.is_sandboxed)
+        uses_folder = chosen.is_attended or not chosen.agent or bool(chosen.tools or chosen.mcp or chosen.is_sandboxed)
         agent = agent.copy(hooks=[HomeFolder(records=uses_folder), *agent.hooks])
     else:
         chosen.require_sources()
@@ -392,15 +392,6 @@ def _say(line: str, style: str = "yellow") -> None:
     from .screen import Screen
 
     Screen(stderr=True).say(line, style=style)
-
-
-def _other_models(agent: Agent[Any], names: tuple[str, ...], options: dict[str, Any]) -> list[Model]:
-    """Those named, or else the default of each provider whose key is set."""
-    if names:
-        return [sibling_model(agent.model, name) for name in names]
-    if options["agent"] or options["base_url"]:
-        return []
-    return [Model(name) for name in models_with_keys() if name != agent.model.name]
 
 
 def _default_queue(db: str | None, temporal: str | None) -> str:

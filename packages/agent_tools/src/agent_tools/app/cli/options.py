@@ -43,9 +43,9 @@ _INSTRUCTIONS = "You are a helpful assistant. File paths are relative to the use
 
 @frozen(kw_only=True)
 class ModelOptions:
-    model: str | None
-    base_url: str | None
-    agent: str | None
+    model: str | None = None
+    base_url: str | None = None
+    agent: str | None = None
 
     def bare_agent(self) -> tuple[Agent[Any], str]:
         """The agent before other options add to it, and where its model's name came from."""
@@ -59,6 +59,12 @@ class ModelOptions:
             name, origin = self._choose_model()
             agent = Agent(Model(name, base_url=self.base_url), instructions=_INSTRUCTIONS)
         return agent, origin
+
+    def other_models(self, agent: Agent[Any], names: Sequence[str]) -> list[Model]:
+        """Those named, or else the default of each provider whose key is set."""
+        if names or self.agent or self.base_url:
+            return [sibling_model(agent.model, name) for name in names]
+        return [Model(name) for name in models_with_keys() if name != agent.model.name]
 
     def _choose_model(self) -> tuple[str, str]:
         if self.model:
@@ -78,10 +84,10 @@ class ModelOptions:
 
 @frozen(kw_only=True)
 class Options(ModelOptions):
-    tools: Sequence[str]
-    mcp: Sequence[Path]
-    allow_host: Sequence[str]
-    yes: bool
+    tools: Sequence[str] = ()
+    mcp: Sequence[Path] = ()
+    allow_host: Sequence[str] = ()
+    yes: bool = False
     documents: Sequence[Path] = ()
     memory: bool = False
     db: str | None = None
@@ -94,8 +100,8 @@ class Options(ModelOptions):
     sandbox_write: Sequence[str] = ()
     sandbox_network: bool = False
     max_command_time: float | None = None
-    instructions: str | None
-    max_iterations: int | None
+    instructions: str | None = None
+    max_iterations: int | None = None
     no_project: bool = False
     mcp_approval: str | None = None
     mcp_wait: float | None = None

@@ -19,7 +19,7 @@ from ...records.calls import calls
 from ...records.citations import citations
 from ...records.parts import as_text
 from ...sources.documents import reader
-from ..status import awaited, cost_fields, waiting_calls
+from ..status import awaited, cost_fields, latest_calls, waiting_calls
 from .display import Display, signature
 from .screen import Screen, inert
 from .turn import Approver, UnsavedChat, take_turn
@@ -83,10 +83,10 @@ def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to 
     if result.status == "incomplete":
         filtered = result.message and result.message.finish_reason == "filter"
         return "The answer was cut short by " + ("the provider's filter." if filtered else "the model's length limit.")
-    if not waiting_calls(result.context):
-        return " ".join(filter(None, map(awaited, calls(result.context))))
+    if not (waiting := waiting_calls(result.context)):
+        return " ".join(filter(None, map(awaited, latest_calls(result.context))))
     # One that --yes cannot settle comes first, since that option may have been given.
-    call = max(waiting_calls(result.context), key=lambda call: call.waiting_for == "result" or call.strict)
+    call = max(waiting, key=lambda call: call.waiting_for == "result" or call.strict)
     if call.waiting_for == "result":
         return f"{signature(call)} has no handler, so it needs a result, and {unasked}."
     if call.strict:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import re
 
 from rich.console import Console
 from rich.text import Text
+
+from agent_core import AgentError
 
 # C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,5 +35,9 @@ class Screen(Console):
         styled = [(inert(p), "") if isinstance(p, str) else (inert(p[0]), p[1]) for p in pieces]
         self.print(Text.assemble(*styled, style=style), soft_wrap=True)
 
-    def error(self, error: BaseException | str) -> None:
+    def error(self, error: Exception | str) -> None:
+        """Our own errors are written for users. Any other exception is named by its type."""
+        if not isinstance(error, AgentError | str):
+            logging.getLogger("agent_tools").debug("An unexpected exception:", exc_info=error)
+            error = f"{type(error).__name__}: {error} (AGENT_CORE_DEBUG=1 shows the traceback)"
         self.say(("Error: ", "bold red"), one_line(str(error), 2000))
