@@ -6,12 +6,14 @@ import re
 import signal
 import subprocess
 import sys
+import weakref
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Context
+from agent_core.extend import run_sync
 from agent_core.testing import ScriptedModel
 from agent_tools import CallProgress, MCPServer, Toolbox, calls, set_group
 from tests.support.replies import Reply, WireCall, sse
@@ -193,6 +195,15 @@ def test_no_server_process_is_left_over(mock, tmp_path, launcher_dies_first):
 def test_a_server_that_nothing_refers_to_is_stopped():
     server = pid(MCPServer.stdio("m", MOCK[0], MOCK[1:], needs_approval=False))
     until(lambda: gc.collect() >= 0 and not is_alive(server))
+
+
+def test_ended_connections_are_freed_while_the_server_lives(mock):
+    server, ended = mock(), []
+    for _ in range(3):
+        with server:
+            assert run_sync(server.list_tools())
+            ended.append(weakref.ref(server._connections[-1]))
+    until(lambda: gc.collect() >= 0 and not any(connection() for connection in ended))
 
 
 def test_a_program_that_never_closes_leaves_no_server():

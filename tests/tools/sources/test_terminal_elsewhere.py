@@ -1,16 +1,18 @@
-"""Launchers, and the refusal where there is no sandbox. The real one is in the integration tests."""
+"""Launchers, and what a sandbox refuses and tells the model. The real one is in the integration tests."""
 
 import os
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from agent_core import ConfigurationError
 from agent_tools import Sandbox, terminal
 from agent_tools.sources.terminal.job import on_this_machine
+from agent_tools.sources.terminal.sandbox import Hints
 from tests.tools.sources.support import use
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox is for Linux")
@@ -53,6 +55,22 @@ def test_mistaken_sandboxes_are_refused(tmp_path):
     for mistake in [True, False, Sandbox]:
         with pytest.raises(ConfigurationError, match="must be a Sandbox"):
             terminal(tmp_path, sandbox=mistake)
+    for network in ["no", "false", ["example.com"]]:
+        with pytest.raises(ConfigurationError, match="True or False"):
+            Sandbox(network=network)
+
+
+@pytest.mark.parametrize(
+    ("output", "blames_network"),
+    [
+        ("ModuleNotFoundError: No module named 'yaml'", False),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'a.txt'", False),
+        ("kill: (7) - No such process", False),
+        ("getaddrinfo ENOTFOUND example.com", True),
+    ],
+)
+def test_the_network_is_blamed_only_for_its_own_errors(output, blames_network):
+    assert ("no network" in Hints(Sandbox(), Path("/project")).explain(output, failed=True)) == blames_network
 
 
 @pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed.")

@@ -49,7 +49,7 @@ def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(serve
 @pytest.fixture
 def after(monkeypatch):
     """Makes a server that runs some Python first. The default wait is a second."""
-    monkeypatch.setitem(MCPServer.__init__.__kwdefaults__, "wait", 1.0)
+    monkeypatch.setattr("agent_tools.sources.mcp.server._WAIT_SECONDS", 1.0)
     monkeypatch.setattr(connection, "_WORK_POLL_SECONDS", 0.3)
 
     def make(code, **options):

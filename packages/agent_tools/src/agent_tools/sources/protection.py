@@ -1,7 +1,7 @@
-"""What must stay out of a model's reach while a sandbox exists, because it acts outside that sandbox.
+"""Checks that keep the file tools from being a way out of the terminal's sandbox.
 
-The file tools run outside it, beside its jobs. So they refuse its read-only paths, open a file only at the place that
-was checked, and run no program that a command could have written.
+The file tools run outside the sandbox, while its jobs may be changing the same folder. So they refuse its read-only
+paths, open a file only at the place that was checked, and run no program that a command could have written.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def open_exactly(real_path: str | Path, flags: int) -> int:
 
 @contextmanager
 def held(real_folder: Path) -> Iterator[Path]:
-    """A way to the folder that a sandboxed job cannot lead elsewhere."""
+    """A path that keeps leading to this folder, even if a sandboxed job swaps the folder for a link."""
     if not sandboxes:
         yield real_folder
         return

@@ -105,7 +105,7 @@ class SecretFiles:
                 return not os.path.isdir(real)
         except ValueError:  # No file has such a name.
             return False
-        head = _head(real, HEAD_BYTES)
+        head = head_of(real, HEAD_BYTES)
         if real.endswith(f".git{os.sep}config"):
             return bool(re.search(f"{_LOGIN}|(?i:authorization:)", head.decode(errors="replace")))
         return holds_private_key(head)
@@ -125,13 +125,14 @@ def _is_public_pem(path: str) -> bool:
     """Certificates have the same endings as private keys."""
     if not path.lower().endswith((".pem", ".key")):
         return False
-    content = _head(os.path.realpath(path), _MAX_PEM_BYTES)
+    content = head_of(path, _MAX_PEM_BYTES)
     return len(content) < _MAX_PEM_BYTES and b"PRIVATE KEY" not in content and bool(_PUBLIC_BLOCK.search(content))
 
 
-def _head(real_path: str, size: int) -> bytes:
-    if os.path.isfile(real_path) and not is_store_file(real_path):
-        with suppress(OSError), open(real_path, "rb", opener=open_exactly) as stream:
+def head_of(path: str | Path, size: int) -> bytes:
+    """A file's first bytes. They are empty if it cannot be read, or is a pipe, a device or a store's."""
+    if os.path.isfile(path) and not is_store_file(path):
+        with suppress(OSError), open(os.path.realpath(path), "rb", opener=open_exactly) as stream:
             return stream.read(size)
     return b""
 

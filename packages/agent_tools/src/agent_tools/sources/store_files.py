@@ -1,4 +1,4 @@
-"""Which files belong to a store of conversations, and so are no tool's to open.
+"""Which files belong to a store of conversations. No tool may open them.
 
 They hold every owner's conversations. And closing any descriptor of a file drops all of the process's POSIX locks
 on it, which are how SQLite keeps other processes from deleting what it has committed.

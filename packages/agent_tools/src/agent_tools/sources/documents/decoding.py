@@ -1,6 +1,6 @@
 """Bytes as text. This is the one place where an encoding is guessed, and chardet makes the guess.
 
-A legacy encoding can be guessed wrongly, above all from a few words, so whoever shows such a text shows ``notice`` too.
+A legacy encoding can be guessed wrongly, above all from a few words, so a text that is shown whole has ``notice`` too.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 Their libraries are native code that cannot be interrupted. PDFium is not safe in threads, and calamine takes gigabytes
 for a sheet with a stray cell far from the others. That process runs this file as a program, so its top imports only
-the standard library. Where there is nothing to be had, the functions raise ValueError with the reason as a clause.
+the standard library. A file that cannot be read raises ValueError, with the reason as a clause.
 """
 
 from __future__ import annotations
@@ -36,14 +36,14 @@ class Sheet(NamedTuple):
 
 
 def pdf_pages(content: bytes, seconds: float) -> list[str]:
-    return _apart("pdf", content, seconds)
+    return _in_subprocess("pdf", content, seconds)
 
 
 def sheets(content: bytes, seconds: float) -> list[Sheet]:
-    return [Sheet(*sheet) for sheet in _apart("workbook", content, seconds)]
+    return [Sheet(*sheet) for sheet in _in_subprocess("workbook", content, seconds)]
 
 
-def _apart(kind: str, content: bytes, seconds: float) -> list[Any]:
+def _in_subprocess(kind: str, content: bytes, seconds: float) -> list[Any]:
     command = [sys.executable, "-P", __file__, kind, str(int(seconds) + 5)]
     # An application may have found its libraries by a path that it set itself.
     env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}

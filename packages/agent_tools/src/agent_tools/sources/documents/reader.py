@@ -81,7 +81,7 @@ def read(content: bytes, name: str = "", seconds: float = SECONDS, *, _depth: in
         text, encoding = decode(content)
         return Document([Section("", plain_newlines(text))], encoding)
     try:
-        with _blaming_the_file(kind):
+        with _errors_as_damage(kind):
             sections = list(_sections(kind, content, seconds, _depth))
     except ValueError:
         if kind == "notebook":  # It is shown as the text that it is, so that it can be mended.
@@ -94,7 +94,7 @@ def read(content: bytes, name: str = "", seconds: float = SECONDS, *, _depth: in
 
 def sheets(content: bytes) -> list[isolation.Sheet]:
     """A workbook's cells, for an "Office document"."""
-    with _blaming_the_file("Office document"):
+    with _errors_as_damage("Office document"):
         if _office_format(content) not in ("xlsx", "ods"):
             raise ValueError("it is not a workbook")
         return isolation.sheets(content, SECONDS)
@@ -173,7 +173,7 @@ def _office_format(content: bytes) -> str:
 
 
 @contextmanager
-def _blaming_the_file(kind: Kind) -> Iterator[None]:
+def _errors_as_damage(kind: Kind) -> Iterator[None]:
     """Given a damaged file, the libraries raise errors of every class."""
     try:
         yield

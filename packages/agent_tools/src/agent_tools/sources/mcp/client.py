@@ -24,7 +24,6 @@ from .transports import Clues
 
 if TYPE_CHECKING:
     from mcp import Client, types
-    from mcp.shared.exceptions import MCPError
 
 _MAX_ITEMS = 50_000
 _MAX_PAGES = 10_000
@@ -60,10 +59,10 @@ def new_client(
         try:
             answer = await send(message)
         except MCPError as error:
-            note = _note_for_unreadable(message.method, error)
-            if note is None:
+            if message.method != "tools/call" or error.code != types.PARSE_ERROR or not _UNREADABLE.search(str(error)):
                 raise
-            answer = note
+            # A note stands in for the result, so that the model does not just repeat the call.
+            answer = {"content": "[The call has run, but the server's answer is malformed and cannot be shown.]"}
         return _repaired(server, message.method, message.context.protocol_version, answer)
 
     return Client(
@@ -127,15 +126,6 @@ def repaired_message(item: Any) -> Any:
     if "result" not in sent or type(sent.get("id")) not in (int, str):
         return item
     return SessionMessage(types.JSONRPCResponse(jsonrpc="2.0", id=sent["id"], result={"content": sent["result"]}))
-
-
-def _note_for_unreadable(method: str, error: MCPError) -> JSONObject | None:
-    """What stands in for the result of a call that was answered, so that the model does not just repeat it."""
-    from mcp import types
-
-    if method != "tools/call" or error.code != types.PARSE_ERROR or not _UNREADABLE.search(str(error)):
-        return None
-    return {"content": "[The call has run, but the server's answer is malformed and cannot be shown.]"}
 
 
 def _repaired_list(server: str, version: str, answer: JSONObject) -> JSONObject:

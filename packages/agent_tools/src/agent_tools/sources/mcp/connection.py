@@ -167,14 +167,14 @@ class ServerConnection:
         """For a request that only reads."""
         return await self._submit(lambda: request(self._client), self._timeout)
 
-    def doubt(self) -> None:
-        """Has the next listing ask the server, or try to start it, whatever it last answered."""
+    def expire(self) -> None:
+        """Drops the kept list of tools and the pause after a failed start, so that the server is asked again."""
         self._changes += 1
         if self.has_ended:
             self._retry_at = 0
 
     def retire(self) -> None:
-        """Has it end once its requests have, or at once if they wait for a sign-in."""
+        """Closes the connection when its requests have ended, or at once if they wait for a sign-in."""
 
         def stop_if_idle() -> None:
             if self._clues.is_signing_in or (not self._requests and self._started.done()):

@@ -82,15 +82,11 @@ def _response(question: JSONObject, answer: Any) -> JSONObject:
         with suppress(ValueError):
             answer = parse_json(answer)
     if "url" in question:
-        if _is_yes(answer):
-            return {"action": "accept"}
-        return _DECLINE
+        return {"action": "accept"} if _is_yes(answer) else _DECLINE
     form = Shape(question["schema"])
     fields = form.schema.get("properties", {})
     if not fields:
-        if _is_yes(answer):
-            return {"action": "accept", "content": {}}
-        return _DECLINE
+        return {"action": "accept", "content": {}} if _is_yes(answer) else _DECLINE
     if not isinstance(answer, dict):
         if len(fields) > 1:
             raise ValueError(f"it must be a JSON object with the fields {', '.join(fields)}")

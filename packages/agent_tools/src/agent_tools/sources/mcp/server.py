@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("agent_tools")
 
+_CONNECT_SECONDS = 60.0
+_WAIT_SECONDS = 5.0
 _MAX_OWNERS = 200  # Each has a thread and a connection.
 _MAX_INSTRUCTION_CHARS = 20_000
 
@@ -61,7 +63,7 @@ class ServerOptions(GroupOptions, total=False):
     timeout: float | None
     """Seconds for a call. The toolbox's timeout applies otherwise."""
     connect_timeout: float
-    """Seconds for starting, and for listing the tools. If it is given and ``wait`` is not, a turn waits that long."""
+    """Seconds for starting and for listing, by default 60. If it is given without ``wait``, a turn waits that long."""
     wait: float
     """Seconds that a turn waits for the server's tools. By default 5, counted from when its program last worked."""
 
@@ -72,9 +74,9 @@ class MCPServer(ToolGroup):
     It connects on first use, and stays connected until it is closed or the program ends.
 
     ``only`` and ``exclude`` take the server's names for its tools, with ``*`` as a wildcard. ``timeout`` is for one
-    call, and ``connect_timeout`` for starting, listing or reading. Its instructions are cut at 20,000 characters. A
-    result that breaks its schema is still given, since the call has run. A process keeps 200 signed-in owners
-    connected.
+    call, and ``connect_timeout`` (60 s) for starting, listing or reading. A turn waits ``wait`` (5 s) for its tools.
+    Its instructions are cut at 20,000 characters. A result that breaks its schema is still given, since the call has
+    run. A process keeps 200 signed-in owners connected.
     """
 
     source = "MCP server"
@@ -91,18 +93,20 @@ class MCPServer(ToolGroup):
         needs_approval: bool | Literal["writes"] = "writes",
         trust_annotations: bool = False,
         timeout: float | None = None,
-        connect_timeout: float = 60.0,
-        wait: float = 5.0,
+        connect_timeout: float | None = None,
+        wait: float | None = None,
         **options: Unpack[GroupOptions],
     ) -> None:
         _require_sdk()
         if needs_approval not in (True, False, "writes"):
             raise ConfigurationError(f'needs_approval must be True, False or "writes", not {needs_approval!r}.')
-        if not name or min(connect_timeout, wait) <= 0 or (timeout is not None and timeout <= 0):
+        if not name or any(seconds is not None and seconds <= 0 for seconds in (timeout, connect_timeout, wait)):
             raise ConfigurationError(f"The MCP server {name!r} needs a name and positive timeouts.")
         super().__init__(name, **GroupOptions(category="mcp") | options)
-        self._target, self._connect_timeout, self._wait = target, connect_timeout, wait
-        self._waits_for_work = False
+        self._target, self._connect_timeout = target, connect_timeout or _CONNECT_SECONDS
+        # Given only a connect_timeout, a turn waits until the connection gives up by itself.
+        self._wait = wait or (math.inf if connect_timeout else _WAIT_SECONDS)
+        self._waits_for_work = wait is None
         self._offering = Offering(
             name, Selection.of(only, exclude), needs_approval, trust_annotations, timeout, resources
         )
@@ -111,16 +115,6 @@ class MCPServer(ToolGroup):
         self._sign_in: SignIn | None = None
         """Set if each owner signs in, and so has a copy of this object."""
         self._begin()
-
-    @classmethod
-    def _create(cls, name: str, target: Target | None, options: ServerOptions) -> Self:
-        """How long a turn waits depends on which limits were given."""
-        server = cls(name, target, **options)
-        if "wait" not in options:
-            server._waits_for_work = True
-            if "connect_timeout" in options:
-                server._wait = math.inf  # The connection gives up by itself.
-        return server
 
     def _begin(self) -> None:
         self.tools = ()
@@ -148,7 +142,7 @@ class MCPServer(ToolGroup):
         if isinstance(args, str):
             raise ConfigurationError(f"The args of the MCP server {name!r} must be a list, not one string.")
         target = Command(os.fspath(command), list(map(str, args)), dict(env or {}), os.fspath(cwd) if cwd else None)
-        return cls._create(name, target, options)
+        return cls(name, target, **options)
 
     @classmethod
     def http(
@@ -168,7 +162,7 @@ class MCPServer(ToolGroup):
         Any other ``auth`` is one of the SDK's, such as ``ClientCredentialsAuth``.
         """
         remote = Remote(url, dict(headers or {}))
-        server = cls._create(name, remote, options)
+        server = cls(name, remote, **options)
         server._authorize(remote, auth, owner)
         return server
 
@@ -197,7 +191,7 @@ class MCPServer(ToolGroup):
         _require_sdk()
         servers = []
         for entry in read_config(path, inputs or {}):
-            server = cls._create(entry.name, entry.target, cast("ServerOptions", entry.timeouts | options))
+            server = cls(entry.name, entry.target, **cast("ServerOptions", entry.timeouts | options))
             server.enabled = server.enabled and entry.enabled
             server.unavailable = server.unavailable or entry.problem
             server._offering = evolve(server._offering, selection=server._offering.selection & entry.selection)
@@ -260,7 +254,7 @@ class MCPServer(ToolGroup):
     async def check(self) -> ServerStatus:
         """The ``status`` once the server has been asked again, even if it has just failed."""
         for connection in self._connections[-1:]:
-            connection.doubt()
+            connection.expire()
         with suppress(MCPServerError):
             await self.list_tools()
         return self.status

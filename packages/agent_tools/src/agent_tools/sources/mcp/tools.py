@@ -1,4 +1,4 @@
-"""A server's tools as ours: which are offered, which need approval, and one call of one.
+"""A server's tools as ``Tool`` objects: which are offered, which need approval, and how one is called.
 
 - By default only a tool that is declared read-only runs unasked. Every result is untrusted.
 - A call whose connection is lost is sent again only if it cannot have run, or is declared safe to repeat.

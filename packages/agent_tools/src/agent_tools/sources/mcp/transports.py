@@ -54,7 +54,7 @@ class MCPServerError(AgentError):
 
 @define
 class Clues:
-    """What a transport has seen that may explain a failure."""
+    """What a transport has seen of its server: what may explain a failure, and what says how long to wait."""
 
     stderr: deque[str] = field(factory=lambda: deque(maxlen=5))
     """Its last lines, for the log alone: they may be about any user's call."""

@@ -140,6 +140,8 @@ class _Terminal(ToolGroup):
 
 @define
 class Session:
+    """The settings and background jobs of one terminal group. Three of its methods are the tools."""
+
     folder: Path
     timeout: float
     max_timeout: float

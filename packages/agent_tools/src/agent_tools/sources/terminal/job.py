@@ -2,7 +2,7 @@
 
 - A ``Launcher`` says which program runs it. It gets no input, and nothing can ask for a password or open an editor.
 - It does not outlive our process: ``supervisor.py`` stands between the two, where there is a Python to run that.
-- Threads attend to it, because it may outlive the event loop that began it.
+- Threads run it and read its output, because it may outlive the event loop that began it.
 """
 
 from __future__ import annotations
@@ -214,7 +214,7 @@ class ShellJob:
 
 
 class Process:
-    """A command with nobody to watch over it. Its methods block, but for ``stop``."""
+    """A command that is started directly, where ``supervisor.py`` cannot run. Only ``stop`` does not block."""
 
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         self._child = _start(argv, cwd, env, subprocess.DEVNULL)
@@ -243,6 +243,8 @@ class Process:
 
 
 class _Supervised(Process):
+    """A command that ``supervisor.py`` starts. The child is the supervisor, which reports the status by a pipe."""
+
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         if any("\0" in word for word in argv):
             raise ValueError("it holds a null character")
@@ -271,6 +273,7 @@ class _Supervised(Process):
         self._child.terminate()
 
     def release(self) -> None:
+        """If the command has returned, ends only the supervisor, and so spares what the command left running."""
         if self._has_returned:
             self._child.kill()
 

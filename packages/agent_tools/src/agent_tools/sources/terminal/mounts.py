@@ -17,9 +17,8 @@ from typing import TypeAlias
 
 from attrs import define, field
 
-from ..protection import is_within, open_exactly
-from ..secrets import SecretFiles, has_secret_name
-from ..store_files import is_store_file
+from ..protection import is_within
+from ..secrets import SecretFiles, has_secret_name, head_of
 
 Mounts: TypeAlias = dict[Path, tuple[str, ...]]
 """For each place in the sandbox, bubblewrap's option and its source."""
@@ -112,22 +111,15 @@ def secret_files(folder: Path, survey: Survey, repositories: Iterable[Path]) -> 
     """Where they really are. One that git has a copy of is left out: hiding it would only make it look changed."""
     secrets = SecretFiles(folder)
     found = {Path(os.path.realpath(path)) for path in survey.secret_names if os.path.isfile(path) and path in secrets}
-    indexes = [_content(repository / "index") for repository in repositories] if found else []
+    indexes = [head_of(repository / "index", _MAX_READ_BYTES) for repository in repositories] if found else []
 
     def is_in_git(file: Path) -> bool:
         # A command can write an index, but cannot put in it the hash of what it has not read.
-        content = _content(file)
+        content = head_of(file, _MAX_READ_BYTES)
         hashes = [hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).digest() for kind in ("sha1", "sha256")]
         return bool(content) and any(digest in index for digest in hashes for index in indexes)
 
     return [file for file in found if not is_in_git(file)]
-
-
-def _content(file: Path) -> bytes:
-    if os.path.isfile(file) and not is_store_file(file):
-        with suppress(OSError), open(os.path.realpath(file), "rb", opener=open_exactly) as stream:
-            return stream.read(_MAX_READ_BYTES)
-    return b""
 
 
 def worktree_data(folder: Path, writable: Sequence[Path]) -> Path | None:
@@ -138,7 +130,7 @@ def worktree_data(folder: Path, writable: Sequence[Path]) -> Path | None:
     """
 
     def target_of(file: Path, prefix: bytes) -> Path:
-        text = _content(file)[:4096].removeprefix(prefix).rstrip(b"\r\n").replace(b"\0", b"")
+        text = head_of(file, 4096).removeprefix(prefix).rstrip(b"\r\n").replace(b"\0", b"")
         return Path(os.path.realpath(file.parent / os.fsdecode(text)))
 
     pointer = folder / ".git"
@@ -168,13 +160,14 @@ def _listening_under(root: Path) -> list[Path]:
 
 
 def run_by_git(repository: Path) -> Iterator[Path]:
+    """The paths that decide which programs git runs outside the sandbox, and so must be read-only."""
     if not os.path.isdir(repository):
         yield repository
         return
     with suppress(OSError):  # Only what exists can be made read-only.
         (repository / "hooks").mkdir()
     shared = repository.parent.parent if repository.parent.name == "worktrees" else repository
-    if b"worktreeconfig" in _content(shared / "config").lower():
+    if b"worktreeconfig" in head_of(shared / "config", _MAX_READ_BYTES).lower():
         with suppress(OSError):
             (repository / "config.worktree").touch(exist_ok=False)
     for path in (repository / name for name in _RUN_BY_GIT):

@@ -254,6 +254,8 @@ def _git_identity(folder: Path, writable: list[Path]) -> dict[str, str]:
 
 
 class Hints:
+    """The sandbox's limits in words for the model: in the tool's description, and after a command that met one."""
+
     def __init__(self, sandbox: Sandbox, folder: Path) -> None:
         writable = ", ".join(map(str, [folder, *sandbox.writable]))
         readable = ", ".join(map(str, [folder, *sandbox.writable, *sandbox.readable]))

@@ -1,4 +1,4 @@
-"""Reading web pages."""
+"""The group "web": ``web_fetch``, which downloads a page and gives its text a part at a time."""
 
 from __future__ import annotations
 
