@@ -23,15 +23,14 @@ from agent_core import PromptError
 from agent_core.extend.plumbing import json_text, parse_json
 
 from ...sources.documents import reader
+from ...sources.documents.decoding import decode, plain_newlines
+from ...sources.documents.formats import DELIMITER_NOTE, USUAL_DELIMITERS, delimiter_of
 
 MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30
-_USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
 _TABBED = re.compile(r'\s*+(?![\[{])(?!"[^\t\n]*"\s*$).*\t', re.MULTILINE)  # A first line with a tab, and no JSON.
 _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
 _SAMPLE_ROWS = 30
-_SAMPLE_CHARS = 20_000
 # A number, an amount, a date or an address, which no column is likely to be called.
 _VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
 _TOTAL = re.compile(
@@ -60,13 +59,13 @@ def read_rows(path: Path, header: int | None = None, sheet: str | None = None) -
         kind = reader.kind_of(content)
         if kind in ("Office document", "PDF"):
             return list(_table_rows(_sheet(content, sheet), header))
-        text, encoding = reader.decode(content)
+        text, encoding = decode(content)
         if not encoding.startswith("utf"):
             click.echo(f"The file is read as {encoding}, which is a guess.", err=True)
-        text = reader.plain_newlines(text)
+        text = plain_newlines(text)
         # Excel saves a table with tabs as .txt, and a pipe has no name.
         by_content = "\t" if _TABBED.match(text) else "," * (header is not None and ".json" not in path.suffix)
-        if delimiter := _USUAL_DELIMITERS.get(path.suffix.lower(), by_content):
+        if delimiter := USUAL_DELIMITERS.get(path.suffix.lower(), by_content):
             return list(_table_rows(list(_cells(text, delimiter)), header))
         rows = list(_json_rows(text))
         if rows and rows[0].problem:
@@ -115,19 +114,13 @@ def _sheet(content: bytes, name: str | None) -> Table:
 
 
 def _cells(text: str, usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    from clevercsv import Detector
-
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1] + fenced[2]  # The lines keep their numbers.
-    before = 0
-    if note := _DELIMITER_NOTE.match(text):
-        delimiter, before, text = note[1], note[0].count("\n"), text[note.end() :]
-    else:
-        sample = text[: text.find("\n", _SAMPLE_CHARS) + 1 or None][: 5 * _SAMPLE_CHARS].strip("\n")
-        dialect = Detector().detect(sample, delimiters=["\t"] if usual_delimiter == "\t" else [",", ";", "\t", "|"])
-        delimiter = (dialect and dialect.delimiter) or usual_delimiter
-        if delimiter == "," and ";" in "".join(sample.partition("\n")[0].split('"')[::2]):
-            raise ValueError('its first line has both commas and semicolons. Put "sep=;" or "sep=," above it')
+    delimiter, before = delimiter_of(text, usual_delimiter), 0
+    if note := DELIMITER_NOTE.match(text):
+        before, text = note[0].count("\n"), text[note.end() :]
+    elif delimiter == "," and ";" in "".join(text.lstrip("\n").partition("\n")[0].split('"')[::2]):
+        raise ValueError('its first line has both commas and semicolons. Put "sep=;" or "sep=," above it')
     # Where all lines have equally many tabs, each is a row, and many programs would have quoted nothing.
     tabs = {line.count("\t") for line in text.split("\n") if line.strip()} if delimiter == "\t" else {0}
     is_plain = len(tabs) == 1 and tabs != {0}

@@ -40,10 +40,9 @@ def _piped() -> str:
     if not isinstance(sys.stdin, io.TextIOWrapper) or sys.stdin.isatty():
         return ""
     try:
-        document = reader.read(sys.stdin.buffer.read(reader.MAX_BYTES + 1))
+        text = reader.read(sys.stdin.buffer.read(reader.MAX_BYTES + 1)).text_with_notice
     except ValueError as error:
         raise PromptError(f"The piped input cannot be read: {error}.") from None
-    text = reader.notice(document.encoding) + document.text
     if len(text) > MAX_PIPED_CHARS:
         raise PromptError(f"The piped input is over the limit of {MAX_PIPED_CHARS:,} characters.")
     return text

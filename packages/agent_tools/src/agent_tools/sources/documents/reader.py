@@ -19,10 +19,7 @@ from agent_core.extend.plumbing import require_extra
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
 from . import formats, isolation
-from .decoding import NOT_TEXT, NotTextError
-from .decoding import decode as decode
-from .decoding import notice as notice
-from .decoding import plain_newlines as plain_newlines
+from .decoding import NOT_TEXT, NotTextError, decode, notice, plain_newlines
 from .formats import Section
 
 MAX_BYTES = 100 * 2**20
