@@ -206,12 +206,13 @@ def test_an_error_gives_the_line_the_cause_and_the_calls_made(shop):
         ("lok", "name 'lok' is not defined"),
         ("look(1)\nprint('done')", "Add await"),
         ("async def main():\n    await look(1)\nmain()", "Add await"),
+        *((code, "Add await") for code in ["look(1)['id']", "for _ in look(1): 1", "len(look(1))", "look(1).upper()"]),
         ("await look(1, 2)", "takes 1 positional"),
         ("await look(1, order=2)", "multiple values"),
         ("open('notes.txt').read()", "PermissionError"),
         ("import os\nos.environ['PATH']", "not supported"),
         ("import socket", "No module named"),
-        ("while True: pass", "time limit"),
+        ("while True: pass", "may compute for 0.2 s, and reached that time limit"),
         ("'x' * 10**9", "memory limit"),
         ("def down(): down()\ndown()", "RecursionError"),
         ("import asyncio\nawait asyncio.gather(*[look(n) for n in range(6)])", "may make 5 calls"),
@@ -314,15 +315,6 @@ def test_returning_exceptions_still_waits_for_approval_and_gives_a_denial():
     agent = coding("[type(e).__name__ for e in await asyncio.gather(pay(), return_exceptions=True)]", [pay])
     context = reloaded(agent.run("Go").context)
     assert agent.run(context=deny(context, calls(context)[-1].id)).text == '["PermissionError"]'
-
-
-@pytest.mark.parametrize("code", ["look(1)['id']", "for item in look(1): pass", "len(look(1))", "look(1).upper()"])
-def test_using_a_call_as_its_result_says_to_await_it(shop, code):
-    assert "Add await" in outcome(code, shop.tools).result
-
-
-def test_running_out_of_time_says_what_to_do():
-    assert "may compute for 0.05 s" in outcome("while True: pass", max_seconds=0.05).result
 
 
 def test_a_tool_does_not_hide_print_or_asyncio():

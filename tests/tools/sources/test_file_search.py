@@ -146,3 +146,5 @@ def test_a_stores_files_are_neither_opened_nor_named(tmp_path, search):
         (tmp_path / "copy.txt").hardlink_to(tmp_path / "chats.db")
         (tmp_path / ".gitignore").hardlink_to(tmp_path / "chats.db-wal")
         assert search("secret") == "No line contains 'secret'."
+        (tmp_path / "chats.db.txt").write_text("No secret")
+        assert search("secret") == "chats.db.txt:1: No secret"

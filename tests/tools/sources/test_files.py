@@ -127,11 +127,6 @@ def test_a_long_file_is_read_whole_in_pages(root, group):
     assert len(pages) > 2 and "".join(pages) == text
 
 
-def test_an_image_is_attached(root, group):
-    (root / "a.PNG").write_bytes(b"\x89PNG")
-    assert use(group, "read_file", path="a.PNG").media[0].media_type == "image/png"
-
-
 def test_listing_shows_a_small_tree_whole_and_finds_by_pattern(root, group):
     for path in ["src/deep/a.py", "B.PY", "c.txt", ".git/config"]:
         use(group, "write_file", path=path, content="")
@@ -182,11 +177,12 @@ def test_a_range_of_lines_is_read(root, group):
     assert "comes before" in use(group, "read_file", path="a", start_line=3, end_line=2).result
 
 
-def test_an_images_type_comes_from_its_bytes(root, group):
-    make_files(root, {"page.png": "<p>404", "photo.png": b"\xff\xd8\xff\xe0", "blob": b"RIFF\n\0\0\0WEBPVP8 "})
-    page, photo, blob = (use(group, "read_file", path=path) for path in ["page.png", "photo.png", "blob"])
+def test_an_image_is_attached_with_the_type_that_its_bytes_have(root, group):
+    images = {"a.PNG": b"\x89PNG", "photo.png": b"\xff\xd8\xff\xe0", "blob": b"RIFF\n\0\0\0WEBPVP8 "}
+    make_files(root, {"page.png": "<p>404", **images})
+    page, *read = (use(group, "read_file", path=path) for path in ["page.png", *images])
     assert (page.result, page.media) == ("<p>404", ())
-    assert (photo.media[0].media_type, blob.media[0].media_type) == ("image/jpeg", "image/webp")
+    assert [call.media[0].media_type for call in read] == ["image/png", "image/jpeg", "image/webp"]
 
 
 def test_a_text_is_not_taken_for_a_gif_nor_a_padded_pdf_for_text(root, group):

@@ -20,6 +20,7 @@ from tests.support.replies import Reply, WireCall, sse
 from tests.support.server import Raw
 from tests.support.waiting import until
 from tests.tools.sources import mcp_mock
+from tests.tools.sources.mcp.support import text
 from tests.tools.sources.support import ask, is_alive, offered, run, use
 
 ROOT = Path(__file__).parents[3]
@@ -67,10 +68,6 @@ def remote(server):
 
 def pid(group):
     return int(use(group, f"{group.name}__pid").result)
-
-
-def text(value):
-    return {"type": "text", "text": value}
 
 
 def test_it_connects_on_first_use_and_stays_connected_across_runs_and_loops(mock, log):

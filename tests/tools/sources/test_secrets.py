@@ -119,6 +119,7 @@ def test_an_allowed_command_waits_if_it_leads_to_a_secret_file(tmp_path, needs_a
 @on_posix
 def test_a_command_gets_secret_variables_only_on_purpose(tmp_path, monkeypatch):
     names = "AWS_SECRET_ACCESS_KEY GITHUB_TOKEN PGPASSWORD db_pass MYSQL_PWD STRIPE_KEY SENTRY_DSN npm__authToken"
+    names += " OPENAI_API_KEY ANTHROPIC_AUTH_TOKEN LM_API_TOKEN OTHER_API_KEY HF_TOKEN"
     secret = dict.fromkeys(names.split(), "made-up") | {"DATABASE_URL": "postgresql://ann:made-up@db.test/shop"}
     secret |= {"CACHE": "redis://:made-up@db.test", "REMOTE": "https://made-up@git.test", "DB": "Uid=a;Pwd=made-up"}
     kept = dict.fromkeys(["TOKENIZERS_PARALLELISM", "GIT_AUTHOR_NAME", "SSH_AUTH_SOCK", "KEYBOARD"], "made-up")

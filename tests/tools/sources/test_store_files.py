@@ -34,11 +34,6 @@ def test_no_file_of_a_store_is_read_or_changed(store, tmp_path, name):
         assert "database that is in use" in use(group, tool, path=name, **arguments).result
 
 
-def test_a_search_passes_over_a_store(store, tmp_path):
-    (tmp_path / "chats.db.txt").write_text("No secret")
-    assert use(files(tmp_path), "search_files", query="secret").result == "chats.db.txt:1: No secret"
-
-
 def test_another_processs_database_is_known_by_its_log(tmp_path):
     (tmp_path / "other.db").touch()
     assert not is_store_file(tmp_path / "other.db")

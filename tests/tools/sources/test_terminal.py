@@ -65,14 +65,6 @@ def test_a_command_does_not_wait_for_its_background_child(tmp_path):
     os.kill(int(child), signal.SIGKILL)
 
 
-def test_provider_keys_are_not_passed_on(tmp_path, monkeypatch):
-    for name in ["OPENAI_API_KEY", "ANTHROPIC_AUTH_TOKEN", "LM_API_TOKEN", "OTHER_API_KEY", "HF_TOKEN"]:
-        monkeypatch.setenv(name, "made-up-key")
-    monkeypatch.setenv("KEPT", "made-up-kept")
-    result = sh(tmp_path, "env | grep made-up | sort", env={"ADDED": "made-up-added"}).result
-    assert result == "Exit status 0. Output:\nADDED=made-up-added\nKEPT=made-up-kept"
-
-
 def test_approval_is_the_default(tmp_path):
     assert use(terminal(tmp_path), "run_terminal_command", command="touch marker").status == "pending"
     assert not os.listdir(tmp_path)

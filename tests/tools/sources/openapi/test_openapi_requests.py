@@ -4,14 +4,11 @@ import base64
 import gzip
 import json
 import logging
-import socket
-import threading
 from email import message_from_bytes
 from typing import Annotated
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urljoin
 
 import pytest
-import uvicorn
 from fastapi import Cookie, FastAPI, Form, Header, Query, UploadFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +17,7 @@ from pydantic import BaseModel
 from agent_core import ConfigurationError
 from agent_tools import calls, openapi
 from tests.support.server import Raw
-from tests.support.waiting import until
+from tests.tools.sources.mcp.support import hosted
 from tests.tools.sources.openapi.support import KEY, Api, operation, parameter
 from tests.tools.sources.support import ask, pdf_of, run
 
@@ -257,14 +254,8 @@ def shop():
     def upload(text: Annotated[str, Form()], files: list[UploadFile]):
         return {"text": text, "files": [{"base64": base64.b64encode(each.file.read())} for each in files]}
 
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        until(lambda: server.started)
-        yield openapi(f"http://127.0.0.1:{listener.getsockname()[1]}/openapi.json", needs_approval=False)
-        server.should_exit = True
-        thread.join()
+    with hosted(app) as url:
+        yield openapi(urljoin(url, "/openapi.json"), needs_approval=False)
 
 
 _TEXTS = st.text(st.sampled_from("/?#&=+%;,. \"'\\\r\n{}") | st.characters(codec="utf-8"), min_size=1, max_size=12)
