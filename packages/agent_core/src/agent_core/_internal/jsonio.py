@@ -116,6 +116,10 @@ def exact_json_text(value: Any) -> str:
 
 
 def json_bytes(value: Any) -> bytes:
+    return value.encoded if isinstance(value, _Static) else _as_bytes(value)
+
+
+def _as_bytes(value: Any) -> bytes:
     # Anthropic rejects a lone surrogate even when it is escaped, so it is sent as "?".
     return _encode(value).encode("utf-8", "replace")
 
@@ -127,20 +131,24 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class StaticList(list[Any]):
-    """A body field that never changes, and so is encoded only once."""
-
+class _Static:
     @cached_property
     def encoded(self) -> bytes:
-        """The list as JSON."""
-        return json_bytes(self)
+        """The field as JSON."""
+        return _as_bytes(self)
+
+
+class StaticList(_Static, list[Any]):
+    """A body field that never changes, and so is encoded only once."""
+
+
+class StaticObject(_Static, JSONObject):
+    """Like ``StaticList``, for a field that is an object."""
 
 
 def encode_body(fields: JSONObject, history_key: str, history: Iterable[bytes]) -> bytes:
     """A request body with its already encoded history last, so that a longer history only extends the bytes."""
-    pairs = [
-        json_bytes(k) + b":" + (v.encoded if isinstance(v, StaticList) else json_bytes(v)) for k, v in fields.items()
-    ]
+    pairs = [_as_bytes(name) + b":" + json_bytes(value) for name, value in fields.items()]
     items = list(history) or [b""]
     # The ends are added to the pieces, not to the whole, which would be copied again.
     items[0] = b"{" + b",".join([*pairs, json_bytes(history_key) + b":["]) + items[0]

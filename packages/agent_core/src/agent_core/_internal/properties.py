@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 __all__ = ["cached_property"]
@@ -19,6 +18,7 @@ else:
     class cached_property(functools.cached_property):
         """A property that is worked out once. Threads that race may each work it out."""
 
-        def __init__(self, function: object) -> None:
-            super().__init__(function)
-            self.lock = nullcontext()
+        def __get__(self, instance: object, owner: object = None) -> object:
+            if instance is None:
+                return self
+            return instance.__dict__.setdefault(self.attrname, self.func(instance))

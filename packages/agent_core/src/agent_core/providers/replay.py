@@ -14,7 +14,7 @@ from zlib import crc32
 from attrs import evolve
 
 from .._internal.extras import missing_runtime
-from .._internal.jsonio import StaticList, json_bytes
+from .._internal.jsonio import json_bytes
 from ..context.memo import Memo
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text, kind_of
@@ -135,9 +135,7 @@ def _is_reasoning(part: Part) -> bool:
 def _checksum_of_preamble(request: Request) -> int:
     checksum = crc32(json_bytes(request.instructions))
     for definitions in _lists_in(dict(request.extra_body)):
-        checksum = crc32(
-            definitions.encoded if isinstance(definitions, StaticList) else json_bytes(definitions), checksum
-        )
+        checksum = crc32(json_bytes(definitions), checksum)
     return checksum
 
 

@@ -168,7 +168,7 @@ class Access:
     def key_digest(self) -> int:
         """Tells one user's credentials from another's, without holding them."""
         keys = [self.options.api_key] if self.options.api_key else map(os.environ.get, self.endpoint.key_variables)
-        return hash((*keys, self._login, *self.headers().items()))
+        return hash((*keys, self._login, *self.options.headers.items()))
 
     def key_advice(self) -> str:
         if self.is_trusted:

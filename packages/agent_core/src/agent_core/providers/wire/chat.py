@@ -6,11 +6,13 @@ request must do differently for a server is declared in its ``Endpoint``.
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from ..._internal.jsonio import JSONObject, well_formed
+from ..._internal.jsonio import JSONObject, StaticObject, json_bytes, well_formed
 from ...context.messages import Bill, FinishReason, Message, Role, Usage
 from ...context.parts import Media, Native, Part, Reasoning, Text
 from ...errors import ProviderError
@@ -63,7 +65,7 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
     if request.instructions:
         body[HISTORY] = [{"role": "system", "content": request.instructions}]
     if (schema := request.output_schema) and endpoint.schema_mode:
-        body["response_format"] = {"type": "json_schema", "json_schema": openai_format(schema)}
+        body["response_format"] = _response_format(json_bytes(schema))
     if request.stream:
         body["stream"] = True
         if endpoint.stream_usage_option and profile.takes("stream_options"):
@@ -73,6 +75,11 @@ def fields(request: Request, model: str, endpoint: Endpoint) -> JSONObject:
         if request.instructions:
             body[HISTORY] = [{"role": "system", "content": cache_marks.marked_instructions(request)}]
     return body
+
+
+@lru_cache(maxsize=256)
+def _response_format(schema: bytes) -> JSONObject:
+    return StaticObject(type="json_schema", json_schema=openai_format(json.loads(schema)))
 
 
 def _is_router(endpoint: Endpoint) -> bool:

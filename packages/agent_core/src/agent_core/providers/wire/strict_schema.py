@@ -14,7 +14,7 @@ from typing import Any
 
 from attrs import define, field, frozen
 
-from ..._internal.jsonio import JSONObject, json_text
+from ..._internal.jsonio import JSONObject, json_bytes, json_text
 
 _KEPT = {"type", "enum", "const", "description", "title"}
 _NUMBER_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
@@ -44,24 +44,25 @@ _MAX_OBJECT_DEPTH = 10
 
 
 def closed(schema: JSONObject, mode: StrictMode) -> JSONObject | None:
-    """The schema as the mode takes it, or None if that would rule out answers that matter, such as a mapping's keys."""
-    result: JSONObject | None = json.loads(_closed_text(json_text(schema), mode))
-    return result
+    """The schema as the mode takes it, or None if that would rule out answers that matter, such as a mapping's keys.
+
+    The result is shared, and must not be changed.
+    """
+    return _closed(json_bytes(schema), mode)
 
 
-@lru_cache(maxsize=256)
-def _closed_text(text: str, mode: StrictMode) -> str:
-    """Cached, since closing would be a third of each request's cost. It is text, since a dict could be changed."""
-    schema = json.loads(text)
+@lru_cache(maxsize=256)  # Closing would be a third of each request's cost.
+def _closed(encoded: bytes, mode: StrictMode) -> JSONObject | None:
+    schema = json.loads(encoded)
     closing = _Closing(schema, mode)
     try:
         result, counts = closing.of(schema, 0)
     except _MustStayOpen:
-        return "null"
+        return None
     if "anyOf" in result or any(counts[what] > most for what, most in mode.limits.items()):
-        return "null"
+        return None
     definitions = {name: inner for name, (inner, _) in closing.definitions.items()}
-    return json_text(result | {"$defs": definitions} if definitions else result)
+    return result | {"$defs": definitions} if definitions else result
 
 
 def openai_format(schema: JSONObject) -> JSONObject:
