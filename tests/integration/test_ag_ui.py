@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from agent_core import Agent, Model, ProviderError, Reasoning
-from agent_tools import Conversations, ToolContext, agent_tool, tool
+from agent_tools import Conversations, ToolContext, agent_tool
 from tests.integration.store_servers import temporal_server
 from tests.integration.test_temporal import working
-from tests.tools.app.server.support import DEADLINE, TOKEN, PacedModel, call, running_app
+from tests.tools.app.server.support import DEADLINE, TOKEN, PacedModel, call, order, running_app
 
 CLIENT = """
 import { HttpAgent } from "@ag-ui/client";
@@ -25,11 +25,6 @@ await agent.runAgent();
 await agent.runAgent({ resume: outcomes[0].interrupts.map(({ id }) => ({ interruptId: id, ...answer })) });
 console.log(JSON.stringify({ outcomes, messages: agent.messages }));
 """
-
-
-@tool(needs_approval=True)
-def order(quantity: int):
-    return f"ordered {quantity}"
 
 
 APPROVAL = {"status": "resolved", "payload": {"approved": True}}

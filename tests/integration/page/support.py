@@ -14,14 +14,6 @@ PHONE = {"viewport": {"width": 360, "height": 700}}
 expect.set_options(timeout=int(os.environ.get("PAGE_TEST_SECONDS", DEADLINE)) * 1000)
 
 
-def add(a: int, b: int):
-    return a + b
-
-
-def broken():
-    raise RuntimeError("no luck")
-
-
 @tool(needs_approval=True)
 def order(item: str, quantity: int):
     return f"ordered {quantity} {item}"

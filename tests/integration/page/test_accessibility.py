@@ -5,19 +5,9 @@ from playwright.sync_api import expect
 
 from agent_core import Model, ProviderError, Reasoning
 from agent_tools import ToolGroup, files, terminal
-from tests.integration.page.support import (
-    PHONE,
-    attach,
-    axe_faults,
-    broken,
-    button,
-    expect_answers,
-    order,
-    path_of,
-    say,
-)
+from tests.integration.page.support import PHONE, attach, axe_faults, button, expect_answers, order, path_of, say
 from tests.integration.page.test_replies import RICH
-from tests.tools.app.server.support import PacedModel, call
+from tests.tools.app.server.support import PacedModel, broken, call
 
 
 def test_the_message_box_is_a_few_keys_away_however_many_conversations_there_are(start):

@@ -27,9 +27,9 @@ from agent_tools import (
     terminal,
     tool,
 )
-from tests.integration.page.support import add, attach, broken, button, expect_answers, expect_replies, order, say
+from tests.integration.page.support import attach, button, expect_answers, expect_replies, order, say
 from tests.support.replies import call as wire_call
-from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, call, listening
+from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, add, broken, call, listening
 
 
 def test_a_group_and_the_model_are_switched_in_mid_conversation(start):

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from agent_core import Agent, Model, Prices
 from agent_tools import MCPServer, agent_tool, code_mode, files, handoff, terminal, tool
-from tests.integration.page.support import add, button, expect_answers, expect_replies, order, path_of, say, second_tab
+from tests.integration.page.support import button, expect_answers, expect_replies, order, path_of, say, second_tab
 from tests.integration.store_servers import free_port
-from tests.tools.app.server.support import Gate, PacedModel, call
+from tests.tools.app.server.support import Gate, PacedModel, add, call
 
 SERVER = """
 from mcp.server.mcpserver import MCPServer

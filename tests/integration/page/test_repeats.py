@@ -1,14 +1,25 @@
 """A request whose answer is lost, or a button that is pressed twice, counts once."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.integration.page.support import button, expect_answers, expect_replies, say
 from tests.integration.page.test_versions import expect_thread
+from tests.support.waiting import until
 from tests.tools.app.server.support import Gate, PacedModel
 
 
 def lose_the_answer(page, route):
-    page.route(f"**/{route}", lambda held: (held.fetch(), held.abort()), times=1)
+    """To the next POST. The sidebar's requests may have the same address."""
+
+    def lose(held):
+        if held.request.method != "POST" or lost:
+            return held.fallback()
+        lost.append(held.fetch())
+        return held.abort()
+
+    lost = []
+    page.route(f"**/{route}", lose)
 
 
 def expect_repeat(page):
@@ -28,6 +39,41 @@ def test_a_message_that_is_sent_again_is_stored_once_even_after_a_reload(start):
     expect_thread(page, "Yes", "One")
     say(page, "Yes")
     expect_thread(page, "Yes", "One", "Yes", "Two")
+
+
+@pytest.mark.parametrize("is_offline", [False, True])
+def test_a_lost_answer_to_making_a_chat_leaves_no_empty_one(start, is_offline):
+    page = start(PacedModel("One"))
+    lose_the_answer(page, "conversations")
+    if is_offline:
+        page.route("**/conversations/*", lambda held: held.abort(), times=1)
+    say(page, "Hello")
+    expect(page.locator("#problem")).to_contain_text("cannot be reached")
+    assert len(page.client.store.list().items) == is_offline
+    button(page, "Send").click()
+    expect_answers(page, "One")
+    until(lambda: [info.title for info in page.client.store.list().items] == ["Hello"])
+    expect(page.locator("nav a")).to_have_text(["Hello"])
+
+
+def test_a_message_that_is_queued_behind_the_first_follows_it_though_the_user_has_left(start):
+    page = start(PacedModel("One", "Two"))
+    page.client.store.create(title="Other")
+    page.reload()
+    expect(page.get_by_role("link", name="Other")).to_be_visible()
+    held = []
+    page.route(
+        "**/conversations", lambda route: held.append(route) if route.request.method == "POST" else route.fallback()
+    )
+    say(page, "First")
+    page.fill("#text", "Second")
+    button(page, "Queue").click()
+    page.get_by_role("link", name="Other").click()
+    expect(page.locator("#title")).to_have_text("Other")
+    with page.expect_response("**/queue"):
+        held[0].continue_()
+    page.get_by_role("link", name="First").click()
+    expect_thread(page, "First", "One", "Second", "Two")
 
 
 def test_during_a_turn_neither_its_own_message_nor_a_queued_one_is_queued_again(start):

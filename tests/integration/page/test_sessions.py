@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from agent_core import Model
 from agent_tools import ToolGroup
-from tests.integration.page.support import add, attach, button, expect_answers, expect_replies, path_of, say, second_tab
-from tests.tools.app.server.support import PNG, TOKEN, Gate, PacedModel, running_app
+from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say, second_tab
+from tests.tools.app.server.support import PNG, TOKEN, Gate, PacedModel, add, running_app
 
 
 @pytest.fixture

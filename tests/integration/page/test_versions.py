@@ -5,8 +5,8 @@ import threading
 from playwright.sync_api import expect
 
 from agent_core import Media, Model, ProviderError
-from tests.integration.page.support import PHONE, add, axe_faults, button, expect_answers, order, say, second_tab
-from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, call
+from tests.integration.page.support import PHONE, axe_faults, button, expect_answers, order, say, second_tab
+from tests.tools.app.server.support import DEADLINE, PNG, Gate, PacedModel, add, call
 
 
 def expect_thread(page, *texts):

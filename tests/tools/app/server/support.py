@@ -11,7 +11,7 @@ import uvicorn
 
 from agent_core import Agent, Message, ModelFinished, Reasoning, ReasoningDelta, Text, TextDelta, Usage
 from agent_core.extend import Provider
-from agent_tools import Conversations, ToolCall
+from agent_tools import Conversations, ToolCall, tool
 from agent_tools.app.server import chat_app
 from tests.support.waiting import until
 
@@ -21,6 +21,19 @@ PNG = bytes.fromhex(
     "89504e470d0a1a0a0000000d4948445200000001000000010802000000907753de"
     "0000000c49444154789c63f8cfc0000003010100c9fe92ef0000000049454e44ae426082"
 )
+
+
+def add(a: int, b: int):
+    return a + b
+
+
+def broken():
+    raise RuntimeError("no luck")
+
+
+@tool(needs_approval=True)
+def order(quantity: int):
+    return f"ordered {quantity}"
 
 
 def call(name, /, **arguments):

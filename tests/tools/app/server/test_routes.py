@@ -4,22 +4,9 @@ import json
 import pytest
 
 from agent_core import Context, Hook, Media, Model, ProviderError
-from agent_tools import Tool, ToolGroup, tool
+from agent_tools import Tool, ToolGroup
 from tests.support.waiting import until
-from tests.tools.app.server.support import PNG, Gate, PacedModel, call
-
-
-def add(a: int, b: int):
-    return a + b
-
-
-def broken():
-    raise RuntimeError("no luck")
-
-
-@tool(needs_approval=True)
-def order(quantity: int):
-    return f"ordered {quantity}"
+from tests.tools.app.server.support import PNG, Gate, PacedModel, add, broken, call, order
 
 
 def attached(content, name="file"):
@@ -197,6 +184,7 @@ def test_bad_requests_name_the_cause_and_change_nothing(start):
         ("PATCH", path, {"title": "new", "model": "openai:other"}, 400, "paced:one"),
         ("PATCH", path, {"groups": {"git": True}}, 400, "git is not installed"),
         ("PATCH", path, {"groups": {"git": "false"}}, 400, "boolean"),
+        ("POST", "/api/conversations", {"id": before["id"], "title": "new"}, 400, "already"),
         ("POST", "/api/conversations", {"groups": {"nope": True}}, 400, "nope"),
         ("GET", "/api/conversations?limit=x", b"", 400, "limit"),
         ("GET", "/api/conversations?after=x", b"", 400, "after"),

@@ -4,14 +4,9 @@ from itertools import takewhile
 import httpx
 
 from agent_core import ProviderError
-from agent_tools import Conversations, tool
+from agent_tools import Conversations
 from tests.support.waiting import until
-from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, text_of
-
-
-@tool(needs_approval=True)
-def order(quantity: int):
-    return f"ordered {quantity}"
+from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, order, text_of
 
 
 def up_to(kind, events):

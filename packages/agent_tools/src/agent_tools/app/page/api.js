@@ -27,8 +27,8 @@ export function addressOf(path, query) {
 
 export const request = async (method, path, body) => (await exchange(method, path, body)).answer;
 
-/** Names a request, which the server then acts on once however often it is sent. `randomUUID` would need HTTPS. */
-export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+/** A random name, for a conversation, a sign-in or a request that must count once. `randomUUID` would need HTTPS. */
+export const newKey = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 /** The first pages of the conversations, or of those that hold some words, and whether there are more. */
 export async function listConversations(pages, words) {

@@ -1,7 +1,7 @@
 import { addressOf } from "./api.js";
 import { el, formatBytes, icon } from "./dom.js";
 
-export const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /** A picture, or a file's name and size. With `onRemove` it is one that has not been sent yet. */
 export function attachment({ name, media_type, size }, url, onRemove) {

@@ -1,6 +1,6 @@
 // The message box, with its attachments.
 import { attachment, describeLimits, readFile } from "./attachments.js";
-import { $, fill, isSendKey, showProblem, TOUCH } from "./dom.js";
+import { $, fill, showProblem, submitOnEnter, TOUCH } from "./dom.js";
 
 const text = $("text");
 
@@ -20,11 +20,7 @@ export class Composer {
       if (!$(this.#busy ? "queue" : "send").disabled) onSend(this.take(this.#id));
     };
     text.oninput = () => this.#change(this.#id, { text: text.value });
-    text.onkeydown = (event) => {
-      if (!isSendKey(event)) return;
-      event.preventDefault();
-      $("composer").requestSubmit();
-    };
+    text.onkeydown = submitOnEnter;
     // In the capturing phase, before the same key has closed whatever is open.
     addEventListener("keydown", (event) => {
       const isForOther = $("main").inert || document.querySelector("dialog[open], :popover-open") || event.target.matches("input, select, .rewind *");

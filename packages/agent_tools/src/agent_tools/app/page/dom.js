@@ -30,14 +30,17 @@ export function icon(name) {
   return svg;
 }
 
+export function iconButton(name, label, onclick, attributes = {}) {
+  return el("button.icon.small", { type: "button", "aria-label": label, title: label, onclick, ...attributes }, icon(name));
+}
+
 export function copyButton(label, getText) {
-  const button = el("button.icon.small", { "aria-label": label, title: label }, icon("copy"));
-  button.hidden = !navigator.clipboard; // Browsers offer it only over HTTPS and on loopback.
-  button.onclick = async () => {
+  const copy = async () => {
     await navigator.clipboard.writeText(getText());
     fill(button, icon("check"));
     setTimeout(() => fill(button, icon("copy")), 1500);
   };
+  const button = iconButton("copy", label, copy, { hidden: !navigator.clipboard }); // It needs HTTPS or loopback.
   return button;
 }
 
@@ -60,10 +63,14 @@ export function ignoreSecondClicks(selector) {
   addEventListener("click", ignore, true);
 }
 
-/** On a touch screen, Enter is the only way to a new line. */
-export const isSendKey = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && !TOUCH.matches;
+/** A text box's `onkeydown`. Not on a touch screen, where Enter is the only way to a new line. */
+export function submitOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || TOUCH.matches) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+}
 
-/** In the place of a problem, for what is none. */
+/** Shows it where problems are shown, but not as an error. */
 export function showNotice(message) {
   showProblem(message);
   $("problem").classList.remove("error");
@@ -71,7 +78,7 @@ export function showNotice(message) {
 
 export function showProblem(message) {
   $("problem").classList.add("error");
-  const dismiss = el("button.icon.small", { "aria-label": "Dismiss", onclick: () => showProblem("") }, icon("close"));
+  const dismiss = iconButton("close", "Dismiss", () => showProblem(""));
   fill($("problem"), icon("alert"), el("p", {}, message), dismiss).hidden = !message;
 }
 

@@ -5,8 +5,11 @@ import { showProblem } from "./dom.js";
 const PREFIX = "agent-core.draft.";
 /** A tab's storage holds about five million characters, and text comes first. */
 const MAX_FILE_CHARS = 2_000_000;
-/** `attempt` describes a request for this very message that may have arrived. `edits` are of messages, `forms` of calls. */
-const EMPTY = { text: "", files: [], attempt: null, edits: [], forms: [] };
+/**
+ * `attempt` describes a request for this very message that may have arrived. `edits` are of messages, `forms` of calls.
+ * Only the new chat has `strays`: the ids of conversations that were made for a message which came back.
+ */
+const EMPTY = { text: "", files: [], attempt: null, edits: [], forms: [], strays: [] };
 
 export class Drafts {
   #prefix;

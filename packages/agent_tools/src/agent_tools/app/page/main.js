@@ -30,7 +30,8 @@ const settingsView = new SettingsView(config, change);
 const modelKey = `agent-core.model.${config.user}`;
 const lateProblems = new Map();
 let id, settings, thread, versions, unfollow, status, sent, lastProgress, configTimer, isAsleep;
-let sending = Promise.resolve();
+/** The latest message's delivery. It resolves to the id of the conversation that the message is in, if any. */
+let sending = Promise.resolve(null);
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
 /** Where a search has found its words, until a snapshot has shown that. */
@@ -215,12 +216,14 @@ function report(of, message) {
 function stop() {
   const of = id;
   // A run cannot be stopped before the server has it.
-  sending.then(() => id && (id === of || !of) && status === "running" && attempt("stop"));
+  sending.then((home) => id && id === (of ?? home) && status === "running" && attempt("stop"));
 }
 
 function onSend(message) {
   // The running turn may be this very message's, which the server cannot tell until it has stored it.
-  const isQueued = isWaited() && !(composer.busy && message.attempt?.isQueued === false);
+  const mayBeRunning = composer.busy && message.attempt?.isQueued === false;
+  // To send it now would be refused, or would end a timer.
+  const isQueued = (composer.busy || isAsleep) && !mayBeRunning;
   sending = isQueued ? enqueue(message, sending) : send(message);
 }
 
@@ -248,35 +251,58 @@ async function send(message) {
     if (mine.id === id) showUnconfirmed(mine);
     if (await deliver(message, mine.id, false)) dropUnconfirmed(mine);
     else setTimeout(checkArrival, CHECK_MS, mine);
+    return mine.id;
   } catch (error) {
-    report(await takeBack(mine), error.message);
+    const home = await takeBack(mine);
+    report(home, error.message);
+    return home;
   }
 }
 
-/** Whether a message has to wait: to send it now would be refused, or would end a timer. */
-function isWaited() {
-  return composer.busy || isAsleep;
-}
-
 async function enqueue(message, earlier) {
-  let home = id;
-  await earlier; // It may be the first message, which makes the conversation.
-  home ??= id;
+  const of = id;
+  const made = await earlier; // It may be the first message, which makes the conversation.
+  const home = of ?? made;
   if (!home) return composer.restore(null, message);
   showProblem("");
   await deliver(message, home, true).then(scrollToEnd, (error) => {
     composer.restore(home, message);
     report(home, error.message);
   });
+  return home;
 }
 
+/** The page chooses the id, so that it can remove the conversation if the answer is lost. */
 async function create() {
-  const made = await request("POST", "api/conversations", { model: settings.model, groups: settings.groups });
-  if (id) return made.id; // The user has gone to another conversation.
-  composer.restore(made.id, composer.take(null));
-  history.pushState(null, "", linkTo(made.id));
+  const made = newKey();
+  try {
+    await request("POST", "api/conversations", { id: made, model: settings.model, groups: settings.groups });
+  } catch (error) {
+    await removeStrays(made);
+    throw error;
+  }
+  removeStrays();
+  if (id) return made; // The user has gone to another conversation.
+  composer.restore(made, composer.take(null));
+  history.pushState(null, "", linkTo(made));
   open(settings);
-  return made.id;
+  return made;
+}
+
+const isUnused = ({ messages, versions, status }) => !messages.length && !versions.length && status !== "running";
+
+/** Removes conversations that were made in vain. While the server is out of reach, they are kept for a later call. */
+async function removeStrays(...more) {
+  const strays = draftOf(null, "strays");
+  strays.set([...strays.get(), ...more]);
+  for (const stray of strays.get()) {
+    try {
+      if (isUnused(await request("GET", pathOf(stray))) && stray !== id) await request("DELETE", pathOf(stray)).then(refreshSidebar);
+    } catch (error) {
+      if (error.status !== 404) return;
+    }
+    strays.set(strays.get().filter((other) => other !== stray));
+  }
 }
 
 function showUnconfirmed(mine) {
@@ -299,7 +325,8 @@ async function checkArrival(mine) {
   if (mine.hasArrived) return;
   const again = () => void setTimeout(checkArrival, CHECK_MS, mine);
   const now = await request("GET", pathOf(mine.id)).catch((error) => (error.status < 500 ? null : again()));
-  if (!now || countSent(now) > mine.after) return;
+  if (!now) return;
+  if (countSent(now) > mine.after) return refreshSidebar(); // The user may have left, and so have had no snapshot.
   if (now.status === "running" || (!now.error && ++mine.checks < PATIENT_CHECKS)) return again();
   mine.message.attempt = null;
   const home = await takeBack(mine);
@@ -310,11 +337,10 @@ async function checkArrival(mine) {
 /** Returns the message to its box, and gives the id of that. A conversation that was made for it is removed. */
 async function takeBack(mine) {
   const stored = mine.isFirst && mine.id && (await request("GET", pathOf(mine.id)).catch(() => null));
-  const isUnused = stored && !stored.messages.length && stored.status !== "running";
-  const home = isUnused ? null : mine.id;
-  if (isUnused) {
+  const home = stored && isUnused(stored) ? null : mine.id;
+  if (home !== mine.id) {
     leave(mine.id, mine.settings);
-    await request("DELETE", pathOf(mine.id)).then(refreshSidebar, () => {});
+    await removeStrays(mine.id);
   } else dropUnconfirmed(mine);
   composer.restore(home, mine.message);
   return home;
@@ -370,5 +396,6 @@ ignoreSecondClicks("#send, #queue, #stop, #status button, .decision button, .rew
 addEventListener("deleted", ({ detail }) => composer.rescue(detail.id) && showNotice("Its unsent draft has moved to New chat."));
 addEventListener("renamed", ({ detail }) => detail.id === id && showSettings({ ...settings, title: detail.title }));
 open();
+removeStrays();
 await continueSignIn();
 refreshConfig();

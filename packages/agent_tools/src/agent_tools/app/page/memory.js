@@ -1,6 +1,6 @@
 // What the agent remembers about the user, who can delete each fact.
 import { request } from "./api.js";
-import { $, el, fill, icon } from "./dom.js";
+import { $, el, fill, iconButton } from "./dom.js";
 
 const EMPTY = "Nothing is remembered. Ask in a chat to have something remembered.";
 
@@ -21,10 +21,9 @@ export async function showMemory() {
 
 function row({ id, text, remembered }) {
   const day = new Date(remembered * 1000).toLocaleDateString(undefined, { dateStyle: "medium" });
-  const button = el("button.icon.small", { "aria-label": `Forget: ${text}`, title: "Forget" }, icon("trash"));
-  const item = el("li", {}, el("div", {}, el("p", { dir: "auto" }, text), el("small.muted", {}, day)), button);
   // The next fact's button takes this one's place, where the second click of a double click would land.
-  button.onclick = (event) => event.detail < 2 && forget(id, item);
+  const button = iconButton("trash", `Forget: ${text}`, (event) => event.detail < 2 && forget(id, item), { title: "Forget" });
+  const item = el("li", {}, el("div", {}, el("p", { dir: "auto" }, text), el("small.muted", {}, day)), button);
   return item;
 }
 

@@ -1,6 +1,6 @@
 // The list of conversations, and what can be done to one.
 import { addressOf, listConversations, pathOf, request } from "./api.js";
-import { $, el, fill, icon, NARROW, place, showProblem } from "./dom.js";
+import { $, el, fill, iconButton, NARROW, place, showProblem } from "./dom.js";
 
 const PERIODS = [["Today", 0], ["Yesterday", 1], ["Previous 7 days", 7], ["Earlier", Infinity]];
 const TYPING_PAUSE_MS = 150;
@@ -84,8 +84,7 @@ function row(item) {
   const link = el("a", { href: linkTo(item.id, item.snippet && conversations.words), "aria-current": current, onclick: () => showSidebar(false) }, titleOf(item));
   if (item.snippet) link.append(el("small.snippet", { dir: "auto" }, item.snippet));
   if (item.in_other_version) link.append(el("small.elsewhere", {}, "In another version"));
-  const more = el("button.icon.small", { "aria-label": `Options for ${titleOf(item)}` }, icon("more"));
-  more.onclick = () => openMenu(item, more);
+  const more = iconButton("more", `Options for ${titleOf(item)}`, () => openMenu(item, more), { title: null });
   return el("li", { "data-id": item.id }, link, more);
 }
 

@@ -1,5 +1,5 @@
 // Signing in to an MCP server. It happens in a tab of its own, which goes to the server's site and comes back.
-import { request } from "./api.js";
+import { newKey, request } from "./api.js";
 import { $, el, showProblem } from "./dom.js";
 
 const ITEM = "agent-core.sign-in";
@@ -16,7 +16,7 @@ export async function continueSignIn() {
 }
 
 async function leave(group) {
-  const begun = { group, session: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const begun = { group, session: newKey() };
   sessionStorage.setItem(ITEM, JSON.stringify(begun));
   const { url } = await request("POST", "api/sign-in", begun);
   if (!/^https?:/i.test(url)) throw new Error("The MCP server's address for signing in is not a web page.");

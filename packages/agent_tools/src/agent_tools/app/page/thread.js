@@ -97,8 +97,7 @@ export class Thread {
 
   /** Makes the thread match a snapshot. A run that is going on is replayed after it. */
   show(messages, compactions) {
-    this.#compactions = new Map();
-    for (const change of compactions) this.#compactions.set(change.before, [...(this.#compactions.get(change.before) ?? []), change]);
+    this.#compactions = Map.groupBy(compactions, ({ before }) => before);
     // Another version has the same ids for other messages, so all goes from the first that differs.
     let differs = false;
     for (const [index, [id, { input }]] of [...this.#messages].entries()) {
@@ -118,8 +117,10 @@ export class Thread {
   }
 
   put(message) {
-    if (message.role === "user") this.#models.clear();
-    if (message.role === "user") return this.#viewOf(message.id, () => this.#userView(message));
+    if (message.role === "user") {
+      this.#models.clear();
+      return this.#viewOf(message.id, () => this.#userView(message));
+    }
     const reply = this.#viewOf(message.id, () => new ReplyView());
     this.#drafts.delete(message.id);
     if (message.model && !message.rejected) this.#models.add(message.model);

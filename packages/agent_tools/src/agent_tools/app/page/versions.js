@@ -1,12 +1,8 @@
 // Editing and withdrawing a message, asking for another answer, and moving between the versions that these make.
 import { newKey } from "./api.js";
-import { $, el, fill, icon, isSendKey, showNotice } from "./dom.js";
+import { $, el, fill, iconButton, showNotice, submitOnEnter } from "./dom.js";
 
 const NOT_UNDONE = "Calls that were already made are not undone.";
-
-function iconButton(name, label, onclick, disabled = false) {
-  return el("button.icon.small", { type: "button", "aria-label": label, title: label, onclick, disabled }, icon(name));
-}
 
 /** The controls beneath the messages of one conversation. */
 export class Versions {
@@ -87,7 +83,7 @@ export class Versions {
         // An empty version is not kept, so leaving it may leave no arrows.
         if (after && !after.versions.some((place) => place.index === index)) $("text").focus();
       };
-      return iconButton("chevron", label, move, current + step < 0 || current + step >= count);
+      return iconButton("chevron", label, move, { disabled: current + step < 0 || current + step >= count });
     };
     const about = { role: "group", "aria-label": `Version ${current + 1} of ${count}`, "data-index": index, "data-current": current };
     return [
@@ -113,11 +109,7 @@ export class Versions {
       if (box.value !== edit.text) Object.assign(edit, { text: box.value, key: newKey() });
       this.edits.set(edit.text === edit.was ? others() : [...others(), edit]);
     };
-    box.onkeydown = (event) => {
-      if (!isSendKey(event)) return;
-      event.preventDefault();
-      box.form.requestSubmit();
-    };
+    box.onkeydown = submitOnEnter;
     const note = `The answers from here on stay as an earlier version. ${NOT_UNDONE}`;
     const send = async () => {
       const answer = await this.post("edit", { message: edit.id, text: edit.text, key: edit.key });

@@ -41,6 +41,12 @@ class ChatSettings:
 
 
 @frozen
+class NewChat(ChatSettings):
+    id: str | None = None
+    """A client that chooses it can find the conversation although the answer to its request is lost."""
+
+
+@frozen
 class Attachment:
     data: str
     name: str | None = None

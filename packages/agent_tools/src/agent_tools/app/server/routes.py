@@ -96,9 +96,9 @@ async def list_conversations(request: Request) -> Response:
 
 
 async def create(request: Request) -> Response:
-    visit, settings = await Visit.of(request), await bodies.read(request, bodies.ChatSettings)
+    visit, settings = await Visit.of(request), await bodies.read(request, bodies.NewChat)
     await to_thread(visit.check, settings)
-    chat = await to_thread(visit.store.create, owner=visit.owner, title=(settings.title or "").strip())
+    chat = await to_thread(visit.store.create, owner=visit.owner, id=settings.id, title=(settings.title or "").strip())
     await to_thread(visit.configure, chat, evolve(settings, title=None))
     return as_json(await to_thread(visit.view, chat), 201)
 
