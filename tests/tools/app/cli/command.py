@@ -9,6 +9,10 @@ COMMAND = [sys.executable, "-c", "from agent_tools.app.cli import main; main()"]
 DEADLINE = 120
 
 
+def offered(body):
+    return [tool["function"]["name"] for tool in body.get("tools", []) if tool["function"]["name"] != "read_result"]
+
+
 class Command:
     """Runs ``agent-core`` in a folder of its own, with the scripted server as its model."""
 

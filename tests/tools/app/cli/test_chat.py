@@ -3,6 +3,7 @@ import threading
 
 from tests.support.replies import call, chunk, sse
 from tests.support.server import Raw, error
+from tests.tools.app.cli.command import offered
 
 # prompt_toolkit turns on bracketed paste when it is ready for a line.
 READY = "\x1b[?2004h"
@@ -24,10 +25,6 @@ def start(cli, *arguments):
     child = cli.terminal("chat", *arguments)
     child.greeting = shown(child)
     return child
-
-
-def offered(body):
-    return {tool["function"]["name"] for tool in body.get("tools", [])} - {"read_result"}
 
 
 def said(body):
@@ -61,7 +58,7 @@ def test_talks_switches_groups_and_models_and_survives_errors(cli, server):
     assert "20 tokens in, 10 out" in enter(child, "/usage")
     first, _, last = server.bodies
     assert "read_file" in offered(first) and "run_terminal_command" not in offered(first)
-    assert (offered(last), last["model"]) == ({"run_terminal_command"}, "other")
+    assert (offered(last), last["model"]) == (["run_terminal_command"], "other")
     assert said(last)[::2] == ["Hello", "/etc/hosts is what?"]
     child.sendeof()
     child.read()

@@ -8,6 +8,7 @@ import pytest
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import Raw, error
 from tests.support.waiting import until
+from tests.tools.app.cli.command import offered
 from tests.tools.sources.support import make_files
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover\u202e"
@@ -28,10 +29,6 @@ def add(a: int, b: int) -> int:
 
 agent = Agent("anthropic:unused", output=Total, tools=[add])
 '''
-
-
-def offered(body):
-    return [tool["function"]["name"] for tool in body.get("tools", []) if tool["function"]["name"] != "read_result"]
 
 
 def test_answers_from_documents_and_names_its_sources(cli, server):

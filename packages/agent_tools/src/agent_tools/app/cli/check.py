@@ -9,11 +9,13 @@ import base64
 import json
 import logging
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from logging.handlers import BufferingHandler
 from typing import Any, Literal, NamedTuple
 
 from attrs import define, evolve
@@ -37,6 +39,8 @@ from ...records.calls import calls
 from ...records.parts import calls_in
 from ...tools.toolbox import Toolbox
 from .screen import Screen, one_line
+
+logger = logging.getLogger("agent_tools")
 
 _LOGGERS = ("agent_core", "agent_tools")
 _COLOURS = {"ok": "green", "limited": "yellow", "failed": "bold red", "skipped": "dim"}
@@ -84,13 +88,14 @@ def _findings(model: Model) -> Iterator[Finding]:
     answers = True
     for name, trial in TRIALS.items():
         began = time.monotonic()
-        with _warnings() as mended:
+        with _warnings() as warnings:
             if name == "plain" and "reasoning" not in model.settings and thinks_at_length(model):
                 model = evolve(model, settings=model.settings | Settings(reasoning="none"))
-                mended.append('It thinks at length even about a greeting, so the trials run with reasoning="none".')
+                logger.warning('It thinks at length even about a greeting, so the trials run with reasoning="none".')
             verdict = attempt(trial, model) if answers else TrialOutcome("skipped")
         if name == "plain":
             answers = verdict.status == "ok"
+        mended = list(dict.fromkeys(record.getMessage() for record in warnings))
         yield Finding(name, *verdict, mended, round(time.monotonic() - began, 1))
 
 
@@ -104,24 +109,15 @@ def _show(finding: Finding, screen: Screen) -> None:
         screen.say(" " * 8, one_line(line, _LONGEST_LINE))
 
 
-class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self.messages:
-            self.messages.append(record.getMessage())
-
-
 @contextmanager
-def _warnings() -> Iterator[list[str]]:
+def _warnings() -> Iterator[list[logging.LogRecord]]:
     """Each mend of a refused request is logged as a warning."""
-    collector = _Collector()
+    collector = BufferingHandler(sys.maxsize)
+    collector.setLevel(logging.WARNING)
     for name in _LOGGERS:
         logging.getLogger(name).addHandler(collector)
     try:
-        yield collector.messages
+        yield collector.buffer
     finally:
         for name in _LOGGERS:
             logging.getLogger(name).removeHandler(collector)

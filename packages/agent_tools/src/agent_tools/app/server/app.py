@@ -9,9 +9,9 @@ import asyncio
 import logging
 import secrets
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import uvicorn
@@ -28,19 +28,18 @@ from agent_core.extend.plumbing import explains_arguments
 
 from ...conversations import Conversations
 from ..http import PAGE, config_for, listen, static_file
-from . import mcp_servers, routes
+from . import mcp_servers
 from .auth import Authenticate, Gate
 from .errors import http_status
 from .protocols import ag_ui, ai_sdk, openai_chat
 from .responses import refusal
+from .routes import ROUTES, Handler, route
 from .service import Service, Visit
 
 logger = logging.getLogger("agent_tools")
 
 _HOST = "127.0.0.1"
 _MIN_TOKEN_CHARS = 4
-
-_Protocol: TypeAlias = Callable[[Visit, Request], Awaitable[Response]]
 
 
 @explains_arguments
@@ -76,19 +75,16 @@ def chat_app(
         raise ConfigurationError("chat_app needs either token= or authenticate=, because its users can run tools.")
     if token is not None and (len(token) < _MIN_TOKEN_CHARS or not all("!" <= character <= "~" for character in token)):
         raise ConfigurationError(f"The token must have at least {_MIN_TOKEN_CHARS} ASCII characters, and no spaces.")
-    protocols = [
-        _protocol_route("/ag-ui", ag_ui.respond, "POST"),
-        _protocol_route("/ai-sdk", ai_sdk.respond, "GET", "POST"),
-    ]
+    protocols = [route("/ag-ui", ag_ui.respond, "POST"), route("/ai-sdk", ai_sdk.respond, "GET", "POST")]
     app = Starlette(
         routes=[
             Route("/", _page_file),
             Route("/static/{name}", _page_file),
             mcp_servers.CALLBACK,
-            Mount("/api", routes=[*routes.ROUTES, *protocols]),
-            _protocol_route("/v1/chat/completions", openai_chat.respond, "POST"),
-            _protocol_route("/v1/models", openai_chat.models, "GET"),
-            _protocol_route("/v1/models/{model:path}", openai_chat.models, "GET"),
+            Mount("/api", routes=[*ROUTES, *protocols]),
+            route("/v1/chat/completions", openai_chat.respond, "POST"),
+            route("/v1/models", openai_chat.models),
+            route("/v1/models/{model:path}", openai_chat.models),
         ],
         middleware=[Middleware(Gate, token=token, authenticate=authenticate, hosts=_several(hosts))],
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
@@ -122,7 +118,7 @@ async def ai_sdk_response(
 
 
 async def _on_own_route(
-    respond: _Protocol, request: Request, conversations: Conversations[Any], owner: str, deps: Any
+    respond: Handler, request: Request, conversations: Conversations[Any], owner: str, deps: Any
 ) -> Response:
     if not isinstance(conversations, Conversations):
         raise ConfigurationError('Pass a store, such as Conversations(agent, "sqlite:///chats.db"), after the request.')
@@ -130,13 +126,6 @@ async def _on_own_route(
         return await respond(Visit(Service(conversations), owner, deps), request)
     except (AgentError, HTTPException) as error:
         return await _refuse(request, error)
-
-
-def _protocol_route(path: str, respond: _Protocol, *methods: str) -> Route:
-    async def endpoint(request: Request) -> Response:
-        return await respond(await Visit.of(request), request)
-
-    return Route(path, endpoint, methods=methods)
 
 
 def _several(items: Sequence[Any]) -> Sequence[Any]:

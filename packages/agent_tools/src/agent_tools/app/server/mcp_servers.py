@@ -54,8 +54,8 @@ async def _connect(group: MCPServer, visit: Visit, afresh: bool) -> None:
         logger.debug("The MCP server %r cannot be used. Its status says why.", group.name, exc_info=True)
 
 
-async def sign_in(request: Request) -> Response:
-    visit, given = await Visit.of(request), await bodies.read(request, SignIn)
+async def sign_in(visit: Visit, request: Request) -> Response:
+    given = await bodies.read(request, SignIn)
     group = next((group for group in visit.groups if group.name == given.group), None)
     if not isinstance(group, MCPServer) or not visit.may_sign_in(group):
         raise HTTPException(400, f"There is no MCP server {given.group[:100]!r} that you can sign in to.")

@@ -2,17 +2,18 @@
 
 Each looks a conversation up by its owner, so another owner's is a 404. A route that starts a turn answers 202 at
 once, and the turn's events go to the conversation's event stream. If the conversation has had its key, it starts
-nothing.
+nothing. A handler that is not async runs in a thread, and so may use the database directly.
 """
 
 from __future__ import annotations
 
 import base64
+import inspect
 import re
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote, urlencode
 
 from attrs import evolve
@@ -39,24 +40,34 @@ from .responses import as_json, event_stream
 from .service import Visit
 
 KeyedBody = TypeVar("KeyedBody", bound=bodies.Keyed)
+Handler: TypeAlias = Callable[[Visit, Request], Awaitable[Response]]
 
 _EXPORTS = {"json": ("json", "application/json"), "markdown": ("md", "text/markdown")}
 
 
-async def _open(request: Request) -> tuple[Visit, Conversation[Any]]:
-    visit = await Visit.of(request)
-    return visit, await to_thread(visit.store.get, request.path_params["id"], owner=visit.owner)
+def route(path: str, handler: Callable[[Visit, Request], Any], *methods: str) -> Route:
+    """For GET, unless ``methods`` are given."""
+
+    async def endpoint(request: Request) -> Any:
+        visit = await Visit.of(request)
+        if inspect.iscoroutinefunction(handler):
+            return await handler(visit, request)
+        return await to_thread(handler, visit, request)
+
+    return Route(path, endpoint, methods=methods or None)
 
 
-async def config(request: Request) -> Response:
-    visit = await Visit.of(request)
+def _chat(visit: Visit, request: Request) -> Conversation[Any]:
+    return visit.store.get(request.path_params["id"], owner=visit.owner)
+
+
+async def config(visit: Visit, request: Request) -> Response:
     await mcp_servers.connect(visit, afresh=request.query_params.get("afresh") == "1")
     return as_json(await to_thread(visit.config))
 
 
-async def stats(request: Request) -> Response:
-    visit = await Visit.of(request)
-    report = await to_thread(visit.store.usage, owner=visit.owner, **_period(request))
+def stats(visit: Visit, request: Request) -> Response:
+    report = visit.store.usage(owner=visit.owner, **_period(request))
     return as_json(
         [
             {"name": tool.name, "calls": tool.calls, "done": tool.ok, "failed": tool.errors, "denied": tool.denied}
@@ -66,75 +77,63 @@ async def stats(request: Request) -> Response:
     )
 
 
-async def usage(request: Request) -> Response:
-    visit = await Visit.of(request)
-    return as_json(views.spending_view(await to_thread(visit.store.usage, owner=visit.owner, **_period(request))))
+def usage(visit: Visit, request: Request) -> Response:
+    return as_json(views.spending_view(visit.store.usage(owner=visit.owner, **_period(request))))
 
 
-async def list_facts(request: Request) -> Response:
-    visit = await Visit.of(request)
-    facts = await to_thread(visit.service.memory.list, owner=visit.owner)
+def list_facts(visit: Visit, request: Request) -> Response:
+    facts = visit.service.memory.list(owner=visit.owner)
     return as_json([{"id": fact.id, "text": fact.text, "remembered": fact.remembered_at} for fact in facts])
 
 
-async def forget_fact(request: Request) -> Response:
-    visit = await Visit.of(request)
-    if not await to_thread(visit.service.memory.forget, request.path_params["id"], owner=visit.owner):
+def forget_fact(visit: Visit, request: Request) -> Response:
+    if not visit.service.memory.forget(request.path_params["id"], owner=visit.owner):
         raise HTTPException(404, "There is no such fact.")
     return Response(status_code=204)
 
 
-async def list_conversations(request: Request) -> Response:
-    visit, limit = await Visit.of(request), _number(request, "limit", 100)
+def list_conversations(visit: Visit, request: Request) -> Response:
+    limit = _number(request, "limit", 100)
     words, query = request.query_params.get("q", ""), {"limit": str(limit)}
     find: Callable[..., Page] = visit.store.list
     if words.strip():
         find, query["q"] = partial(visit.store.search, words, partial=True), words
-    page = await to_thread(find, owner=visit.owner, limit=limit, after=request.query_params.get("after"))
+    page = find(owner=visit.owner, limit=limit, after=request.query_params.get("after"))
     more = {"link": f'<?{urlencode(query | {"after": page.next})}>; rel="next"'} if page.next else None
     return as_json([views.info_view(info) for info in page.items], headers=more)
 
 
-async def create(request: Request) -> Response:
-    visit, settings = await Visit.of(request), await bodies.read(request, bodies.NewChat)
+async def create(visit: Visit, request: Request) -> Response:
+    settings = await bodies.read(request, bodies.NewChat)
     await to_thread(visit.check, settings)
     chat = await to_thread(visit.store.create, owner=visit.owner, id=settings.id, title=(settings.title or "").strip())
     await to_thread(visit.configure, chat, evolve(settings, title=None))
     return as_json(await to_thread(visit.view, chat), 201)
 
 
-async def show(request: Request) -> Response:
-    visit, chat = await _open(request)
-    return as_json(await to_thread(visit.view, chat))
+def show(visit: Visit, request: Request) -> Response:
+    return as_json(visit.view(_chat(visit, request)))
 
 
-async def change(request: Request) -> Response:
-    visit, chat = await _open(request)
-    await to_thread(visit.configure, chat, await bodies.read(request, bodies.ChatSettings))
-    return await _changed(visit, chat)
-
-
-async def delete(request: Request) -> Response:
-    visit, chat = await _open(request)
+async def delete(visit: Visit, request: Request) -> Response:
+    chat = await to_thread(_chat, visit, request)
     await to_thread(chat.delete)
     visit.service.announce_change(chat)
     return Response(status_code=204)
 
 
-async def export(request: Request) -> Response:
-    _, chat = await _open(request)
-    format = request.query_params.get("format", "json")
+def export(visit: Visit, request: Request) -> Response:
+    chat, format = _chat(visit, request), request.query_params.get("format", "json")
     if format not in _EXPORTS:
         raise HTTPException(400, f"format must be {' or '.join(_EXPORTS)}.")
     ending, media_type = _EXPORTS[format]
-    text, title = await to_thread(lambda: (conversation.export(chat, format, without_exceptions), chat.info.title))
-    name = "-".join(re.findall(r"\w+", title))[:60] or "conversation"
+    text = conversation.export(chat, format, without_exceptions)
+    name = "-".join(re.findall(r"\w+", chat.info.title))[:60] or "conversation"
     return Response(text.encode("utf-8", "replace"), media_type=media_type, headers=_download(f"{name}.{ending}"))
 
 
-async def attachment(request: Request) -> Response:
-    _, chat = await _open(request)
-    media = await to_thread(lambda: _media_of(chat.context, request.query_params.get("of", "")))
+def attachment(visit: Visit, request: Request) -> Response:
+    media = _media_of(_chat(visit, request).context, request.query_params.get("of", ""))
     index = _number(request, "index", 0)
     if index >= len(media) or (data := media[index].data) is None:
         raise HTTPException(404, "The conversation holds no such attachment.")
@@ -148,28 +147,24 @@ async def attachment(request: Request) -> Response:
     return Response(content, media_type="application/octet-stream", headers=_download(name))
 
 
-async def events(request: Request) -> Response:
-    visit, chat = await _open(request)
-    batches = follow(visit, chat, deltas=request.query_params.get("deltas") == "1")
+def events(visit: Visit, request: Request) -> Response:
+    batches = follow(visit, _chat(visit, request), deltas=request.query_params.get("deltas") == "1")
     if request.query_params.get("markdown") == "1":
         # A typed output that was cut off is asked for again whole, so it has no continuation.
         batches = with_markdown(batches, joining=not visit.store.agent.typed_output)
     return event_stream(batches)
 
 
-def _once(
-    kind: type[KeyedBody], act: Callable[[Visit, Conversation[Any], KeyedBody], Awaitable[Response]]
-) -> Callable[[Request], Awaitable[Response]]:
-    """The route for a request that is sent again when its answer is lost. The turn itself settles a race of two."""
+def _once(kind: type[KeyedBody], act: Callable[[Visit, Conversation[Any], KeyedBody], Awaitable[Response]]) -> Handler:
+    """For a request that is sent again when its answer is lost. The turn itself settles a race of two."""
 
-    async def route(request: Request) -> Response:
-        visit, chat = await _open(request)
-        given = await bodies.read(request, kind)
+    async def handler(visit: Visit, request: Request) -> Response:
+        chat, given = await to_thread(_chat, visit, request), await bodies.read(request, kind)
         if given.key and has_key(await to_thread(lambda: chat.context), given.key):
             return as_json({"repeated": True}, 202)
         return await act(visit, conversation.keyed(chat, given.key), given)
 
-    return route
+    return handler
 
 
 async def send(visit: Visit, chat: Conversation[Any], given: bodies.NewMessage) -> Response:
@@ -182,28 +177,20 @@ async def enqueue(visit: Visit, chat: Conversation[Any], given: bodies.NewMessag
     return as_json({}, 202)
 
 
-async def decide(request: Request) -> Response:
-    visit, chat = await _open(request)
-    decision = await bodies.read(request, bodies.Decision)
+async def decide(visit: Visit, request: Request) -> Response:
+    chat, decision = await to_thread(_chat, visit, request), await bodies.read(request, bodies.Decision)
     return _accepted(visit, chat, await visit.start(chat, decisions=[decision]))
 
 
-async def resume(request: Request) -> Response:
-    visit, chat = await _open(request)
+async def resume(visit: Visit, request: Request) -> Response:
+    chat = await to_thread(_chat, visit, request)
     if not await to_thread(lambda: chat.context.messages):
         raise HTTPException(409, "The conversation has nothing to resume. Send a message.")
     return _accepted(visit, chat, await visit.start(chat))
 
 
-async def stop(request: Request) -> Response:
-    _, chat = await _open(request)
-    return as_json({"stopped": await to_thread(chat.cancel)})
-
-
-async def stop_job(request: Request) -> Response:
-    visit, chat = await _open(request)
-    await to_thread(jobs.stop_job, chat, (await bodies.read(request, bodies.JobChoice)).job)
-    return await _changed(visit, chat)
+def stop(visit: Visit, request: Request) -> Response:
+    return as_json({"stopped": _chat(visit, request).cancel()})
 
 
 async def edit(visit: Visit, chat: Conversation[Any], given: bodies.Edit) -> Response:
@@ -220,23 +207,32 @@ async def regenerate(visit: Visit, chat: Conversation[Any], _: bodies.Keyed) -> 
     return _accepted(visit, chat, await visit.start_again(chat, None, None))
 
 
-async def withdraw(request: Request) -> Response:
-    visit, chat = await _open(request)
-    given = await bodies.read(request, bodies.Withdrawal)
-    await to_thread(lambda: conversation.withdraw(chat, _position_of(given.message, chat.context), kept_choice(chat)))
-    return await _changed(visit, chat)
+def _changing(kind: type[bodies.Body], change: Callable[[Visit, Conversation[Any], bodies.Body], None]) -> Handler:
+    """For a change that starts no turn. Open tabs are told, and the answer is the conversation as it then stands."""
+
+    async def handler(visit: Visit, request: Request) -> Response:
+        chat = await to_thread(_chat, visit, request)
+        await to_thread(change, visit, chat, await bodies.read(request, kind))
+        visit.service.announce_change(chat)
+        return as_json(await to_thread(visit.view, chat))
+
+    return handler
 
 
-async def switch_version(request: Request) -> Response:
-    visit, chat = await _open(request)
-    given = await bodies.read(request, bodies.VersionChoice)
-    await to_thread(lambda: conversation.switch_version(chat, given.index, given.version, kept_choice(chat)))
-    return await _changed(visit, chat)
+def stop_job(_: Visit, chat: Conversation[Any], given: bodies.JobChoice) -> None:
+    jobs.stop_job(chat, given.job)
 
 
-async def find(request: Request) -> Response:
-    visit, chat = await _open(request)
-    given = await bodies.read(request, bodies.Search)
+def withdraw(_: Visit, chat: Conversation[Any], given: bodies.Withdrawal) -> None:
+    conversation.withdraw(chat, _position_of(given.message, chat.context), kept_choice(chat))
+
+
+def switch_version(_: Visit, chat: Conversation[Any], given: bodies.VersionChoice) -> None:
+    conversation.switch_version(chat, given.index, given.version, kept_choice(chat))
+
+
+async def find(visit: Visit, request: Request) -> Response:
+    chat, given = await to_thread(_chat, visit, request), await bodies.read(request, bodies.Search)
     hit = await to_thread(lambda: conversation.go_to_hit(chat, given.q, kept_choice(chat)))
     visit.service.announce_change(chat)
     ids = await to_thread(lambda: views.ids_by_position(chat.context))
@@ -246,11 +242,6 @@ async def find(request: Request) -> Response:
 def _accepted(visit: Visit, chat: Conversation[Any], turn: Events) -> Response:
     visit.follow(chat, turn)
     return as_json({}, 202)
-
-
-async def _changed(visit: Visit, chat: Conversation[Any]) -> Response:
-    visit.service.announce_change(chat)
-    return as_json(await to_thread(visit.view, chat))
 
 
 def _position_of(id: str, context: Context) -> int:
@@ -285,29 +276,29 @@ def _download(name: str) -> dict[str, str]:
 # An id may hold a slash, so the routes that end in one come last.
 _ONE = "/conversations/{id:path}"
 ROUTES = [
-    Route("/config", config),
-    Route("/sign-in", mcp_servers.sign_in, methods=["POST"]),
-    Route("/stats", stats),
-    Route("/usage", usage),
-    Route("/memory", list_facts),
-    Route("/memory/{id}", forget_fact, methods=["DELETE"]),
-    Route("/conversations", list_conversations),
-    Route("/conversations", create, methods=["POST"]),
-    Route(f"{_ONE}/export", export),
-    Route(f"{_ONE}/attachment", attachment),
-    Route(f"{_ONE}/events", events),
-    Route(f"{_ONE}/messages", _once(bodies.NewMessage, send), methods=["POST"]),
-    Route(f"{_ONE}/queue", _once(bodies.NewMessage, enqueue), methods=["POST"]),
-    Route(f"{_ONE}/decisions", decide, methods=["POST"]),
-    Route(f"{_ONE}/resume", resume, methods=["POST"]),
-    Route(f"{_ONE}/stop", stop, methods=["POST"]),
-    Route(f"{_ONE}/stop-job", stop_job, methods=["POST"]),
-    Route(f"{_ONE}/edit", _once(bodies.Edit, edit), methods=["POST"]),
-    Route(f"{_ONE}/regenerate", _once(bodies.Keyed, regenerate), methods=["POST"]),
-    Route(f"{_ONE}/withdraw", withdraw, methods=["POST"]),
-    Route(f"{_ONE}/version", switch_version, methods=["POST"]),
-    Route(f"{_ONE}/find", find, methods=["POST"]),
-    Route(_ONE, show),
-    Route(_ONE, change, methods=["PATCH"]),
-    Route(_ONE, delete, methods=["DELETE"]),
+    route("/config", config),
+    route("/sign-in", mcp_servers.sign_in, "POST"),
+    route("/stats", stats),
+    route("/usage", usage),
+    route("/memory", list_facts),
+    route("/memory/{id}", forget_fact, "DELETE"),
+    route("/conversations", list_conversations),
+    route("/conversations", create, "POST"),
+    route(f"{_ONE}/export", export),
+    route(f"{_ONE}/attachment", attachment),
+    route(f"{_ONE}/events", events),
+    route(f"{_ONE}/messages", _once(bodies.NewMessage, send), "POST"),
+    route(f"{_ONE}/queue", _once(bodies.NewMessage, enqueue), "POST"),
+    route(f"{_ONE}/decisions", decide, "POST"),
+    route(f"{_ONE}/resume", resume, "POST"),
+    route(f"{_ONE}/stop", stop, "POST"),
+    route(f"{_ONE}/stop-job", _changing(bodies.JobChoice, stop_job), "POST"),
+    route(f"{_ONE}/edit", _once(bodies.Edit, edit), "POST"),
+    route(f"{_ONE}/regenerate", _once(bodies.Keyed, regenerate), "POST"),
+    route(f"{_ONE}/withdraw", _changing(bodies.Withdrawal, withdraw), "POST"),
+    route(f"{_ONE}/version", _changing(bodies.VersionChoice, switch_version), "POST"),
+    route(f"{_ONE}/find", find, "POST"),
+    route(_ONE, show),
+    route(_ONE, _changing(bodies.ChatSettings, Visit.configure), "PATCH"),
+    route(_ONE, delete, "DELETE"),
 ]
