@@ -1,8 +1,6 @@
 """What a turn commits, and when. tests/integration/test_postgres.py runs these too."""
 
-import asyncio
 from contextlib import contextmanager
-from functools import partial
 
 import pytest
 
@@ -124,7 +122,7 @@ def counting(step, between=None):
         for number in range(steps):
             await context.call(step, {"number": number})
             if between:
-                await between()
+                between()
 
     return count
 
@@ -133,32 +131,38 @@ def statuses(chat):
     return [call.status for call in calls(chat.context) if call.parent]
 
 
-@pytest.mark.parametrize(("idempotent", "each"), [(True, 1), (False, 2)])
-def test_a_step_begins_only_once_it_and_all_before_it_are_committed(opened, commits, idempotent, each):
-    @tool(idempotent=idempotent)
+@pytest.mark.parametrize("options", [{}, {"idempotent": True}, {"read_only": True}])
+def test_a_step_begins_only_once_it_and_all_before_it_are_committed(opened, commits, options):
+    @tool(**options)
     async def step(number: int) -> None:
         assert statuses(chat) == ["ok"] * number + ["pending"]
 
     chat = opened(agent=counting(step)).open("a")
     commits.clear()
     chat.send(9)
-    assert (statuses(chat), len(commits)) == (["ok"] * 9, 2 + 9 * each)
+    assert (statuses(chat), len(commits)) == (["ok"] * 9, 2 + 9 * 2)
 
 
-@pytest.mark.parametrize("idempotent", [True, False])
-def test_a_step_is_committed_when_its_workflow_awaits_something_else(opened, idempotent):
-    async def look():
-        if idempotent:
-            await asyncio.to_thread(until, lambda: statuses(chat) == ["ok"])
-        seen.append(statuses(chat))
+def test_a_step_that_changes_nothing_and_may_be_repeated_takes_one_commit(opened, commits):
+    @tool(read_only=True, idempotent=True)
+    async def step(number: int) -> None:
+        assert statuses(chat) == ["ok"] * number
 
-    seen, step = [], tool(lambda number: 1, name="step", idempotent=idempotent)
-    chat = opened(agent=counting(step, look)).open("a")
-    chat.send(1)
-    assert seen == [["ok"]]
+    chat = opened(agent=counting(step)).open("a")
+    commits.clear()
+    chat.send(9)
+    assert (statuses(chat), len(commits)) == (["ok"] * 9, 2 + 9)
 
 
-def test_a_late_checkpoint_that_fails_stops_the_run_before_the_next_step():
+@pytest.mark.parametrize("options", [{}, {"idempotent": True}, {"read_only": True, "idempotent": True}])
+def test_a_step_is_committed_before_its_workflow_has_the_result(opened, options):
+    seen, step = [], tool(lambda number: 1, name="step", **options)
+    chat = opened(agent=counting(step, lambda: seen.append(statuses(chat)))).open("a")
+    chat.send(2)
+    assert seen == [["ok"], ["ok", "ok"]]
+
+
+def test_a_checkpoint_that_fails_stops_the_run_before_the_next_step():
     class Failing(Hook):
         async def on_checkpoint(self, run):
             if made and not failed:
@@ -166,7 +170,7 @@ def test_a_late_checkpoint_that_fails_stops_the_run_before_the_next_step():
                 raise OSError("Disk full")
 
     made, failed = [], []
-    job = counting(tool(lambda number: made.append(number), name="step", idempotent=True), partial(asyncio.sleep, 0.01))
+    job = counting(tool(lambda number: made.append(number), name="step", idempotent=True))
     with pytest.raises(OSError, match="Disk full"):
         job.copy(hooks=[Failing()]).run(2)
     assert made == [0]

@@ -28,14 +28,14 @@ from ..tools.tool import Tool
 from . import guard
 from .admission import REPEATED, Checked, Repeats
 from .catalog import Catalog
-from .scheduler import Checkpoints, Scheduler
+from .scheduler import Scheduler
 
 
 class Batch(Scheduler):
     """For the calls of one reply, whose results join the log together."""
 
     def __init__(self, run: Run, catalog: Catalog, repeats: Repeats) -> None:
-        super().__init__(run, catalog, lambda event: None, Checkpoints(run))
+        super().__init__(run, catalog, lambda event: None)
         self._repeats = repeats
         self._calls = open_calls(run.context)
         self._by_id = {call.id: call for call in self._calls}
@@ -67,8 +67,7 @@ class Batch(Scheduler):
             for call in (checked.call for checked in ready if checked.call.id not in self._results):
                 if not call_state(self._run.context, call):
                     self._update(call, CallState(stopped=True))
-            await self._checkpoints.close()
-        await self._checkpoints.now()
+        await self._run.checkpoint()
         if self._halt:
             vars(self._halt).pop("context", None)  # It may be a sub-agent's.
             raise self._halt
@@ -115,7 +114,7 @@ class Batch(Scheduler):
         elif execution.error and self._catalog.toolbox.on_error == "halt" and not self._halt:
             self._halt = ToolCallError(f"The tool {call.name} failed: {self._results[call.id].text[:500]}")
             self._halt.__cause__ = execution.error
-        await self._checkpoints.now()
+        await self._run.checkpoint()
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:
         self._refused += 1

@@ -3,8 +3,8 @@
 A call, the model's or a tool's, is taken from where its state says that it stands as far as it can go: it is refused,
 waits, or runs.
 
-- A call is saved as started before it runs, and its result is saved before anything else begins in its place. Only an
-  idempotent call's result may reach the tool that made it first, so as to be saved with the start of the next.
+- A call is saved as started before it runs, and its result is saved before anything else begins in its place. Only a
+  tool's call that changes nothing and may be repeated does not wait for the first of those saves.
 - A call with a result never runs again. One that had started does only if its tool is idempotent or resumable.
 - No call passes one that must run alone, even while that one waits.
 - When a run is stopped, a resumable call stays open, as does an idempotent one that a tool made. Any other that was
@@ -57,9 +57,6 @@ from .tool_search import Search
 from .waits import put_back, waiting_state, wake_steps
 from .workflows import workflow_in
 
-# Turns of the event loop in which a tool that awaits nothing else gets from one call's result to the next one's start.
-_TURNS_TO_NEXT_CALL = 4
-
 _CANCELLED = "The call was not run: its caller cancelled it."
 _STOPPED_BEFORE = "The call was not run: a check refused it."
 _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may have taken effect."
@@ -68,8 +65,8 @@ _STOPPED_AFTER = "A check stopped the call, and its result is withheld. It may h
 class Scheduler:
     """For the calls that one tool makes, which come one at a time."""
 
-    def __init__(self, run: Run, catalog: Catalog, emit: Emit, checkpoints: Checkpoints) -> None:
-        self._run, self._catalog, self._emit, self._checkpoints = run, catalog, emit, checkpoints
+    def __init__(self, run: Run, catalog: Catalog, emit: Emit) -> None:
+        self._run, self._catalog, self._emit = run, catalog, emit
         self._slots: dict[str | None, _Slots] = {}
         self._order = _Order()
 
@@ -88,10 +85,7 @@ class Scheduler:
                 if (may_have_changed and self._is_held(call, checked)) or self._is_queued(call, checked.tool):
                     return None
                 execution = await self._execute(call, checked)
-            if checked.tool.idempotent:
-                self._checkpoints.soon()
-            else:
-                await self._checkpoints.now()
+            await run.checkpoint()
             if execution.inner.stopped_by:
                 raise execution.inner.stopped_by
             return execution.result
@@ -207,8 +201,8 @@ class Scheduler:
     async def _execute(self, call: ToolCall, checked: Checked) -> Execution:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
         before = call_state(self._run.context, call)
-        await self._mark_started(call)
-        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit, self._checkpoints))
+        await self._mark_started(call, checked.tool)
+        inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit))
         execution = Execution(self._run, self._catalog, self._emit, checked, inner, before)
         try:
             result = await execution.perform()
@@ -258,15 +252,18 @@ class Scheduler:
     def _update(self, call: ToolCall, changes: CallState) -> None:
         self._run.set_state(state_change(call, call_state(self._run.context, call) | changes))
 
-    async def _mark_started(self, call: ToolCall) -> None:
+    async def _mark_started(self, call: ToolCall, tool: Tool) -> None:
         run = self._run
         state = call_state(run.context, call)
         started = state | CallState(started=True, started_at=time.time())
         started.pop("stopped", None)
         started.pop("last_words", None)
         run.set_state(state_change(call, started))
+        # If a crash loses the start of such a call, the replay makes it again, just as it would with the start.
+        may_be_forgotten = parent_of(call.id) and tool.read_only and tool.idempotent
         try:
-            await self._checkpoints.now()
+            if not may_be_forgotten:
+                await run.checkpoint()
         except BaseException:
             run.set_state(state_change(call, state or None))
             raise
@@ -327,52 +324,6 @@ def _stopped(call: ToolCall, execution: Execution) -> ToolResult:
     if execution.attempts:
         return ToolResult(call.id, call.name, "interrupted", _STOPPED_AFTER)
     return ToolResult(call.id, call.name, "denied", _STOPPED_BEFORE)
-
-
-class Checkpoints:
-    """Those of a reply's calls. One can be put off to share a commit with the next, unless the run waits first."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._put_off: asyncio.Handle | None = None
-        self._made_late: asyncio.Task[None] | None = None
-
-    async def now(self) -> None:
-        stands_for_another = self._put_off is not None
-        try:
-            await self.close()
-            await self._run.checkpoint()
-        except asyncio.CancelledError:
-            if stands_for_another:  # It may be only this call that is cancelled.
-                self.soon()
-            raise
-
-    def soon(self) -> None:
-        if not self._put_off:
-            self._count_down(_TURNS_TO_NEXT_CALL)
-
-    def _count_down(self, turns: int) -> None:
-        if turns:
-            self._put_off = asyncio.get_running_loop().call_soon(self._count_down, turns - 1)
-        else:
-            self._put_off, self._made_late = None, asyncio.create_task(self._after(self._made_late))
-
-    async def _after(self, earlier: asyncio.Task[None] | None) -> None:
-        if earlier:
-            await earlier
-        await self._run.checkpoint()
-
-    async def close(self) -> None:
-        """Drops one that is put off, and waits for one that was made late, whose error it raises."""
-        if self._put_off:
-            self._put_off.cancel()
-            self._put_off = None
-        if late := self._made_late:
-            try:
-                await asyncio.shield(late)
-            finally:
-                if late.done() and late is self._made_late:
-                    self._made_late = None
 
 
 class _Slots:
