@@ -21,7 +21,6 @@ from agent_tools import (
     tool,
     workflow,
 )
-from agent_tools.runtime import suspension
 from tests.tools.conversations.support import reply
 
 
@@ -291,7 +290,7 @@ def taking(note, steps):
 
 @pytest.mark.parametrize(("changed", "missed"), [("xab.c", "a"), ("ax.c", "b"), ("a.c", "b"), ("a.", "b")])
 def test_changed_code_stops_at_the_step_that_it_misses_and_the_old_code_goes_on(note, monkeypatch, changed, missed):
-    monkeypatch.setattr(suspension, "_PATIENT_LOOKS", 2)
+    monkeypatch.setattr("agent_tools.runtime.steps._PATIENT_LOOKS", 2)
     context = signal(taking(note, "ab.c").run("go").context, "go")
     with pytest.raises(WorkflowChangedError, match=f'the step note.*"{missed}"') as stopped:
         taking(note, changed).run(context=context)
@@ -443,7 +442,7 @@ def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
         await context.wait_for("go")
 
     context = signal(job.run("go").context, "go")
-    monkeypatch.setattr(suspension, "_PATIENT_LOOKS", 2)
+    monkeypatch.setattr("agent_tools.runtime.steps._PATIENT_LOOKS", 2)
     with pytest.raises(WorkflowChangedError, match="slowly.*had cancelled"):
         job.run(context=context)
 

@@ -21,7 +21,7 @@ from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
-from .suspension import Running
+from .steps import Running
 
 _MAX_DEPTH = 16
 # It only reads, as far as the guard goes: the agent's own calls are held one by one.

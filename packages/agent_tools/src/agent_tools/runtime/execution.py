@@ -48,6 +48,7 @@ from ..tools.tool import Delegate, Tool
 from .admission import Checked, check, copied
 from .catalog import Catalog
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
+from .steps import Steps
 from .suspension import Inner, Suspended
 from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
 from .workflows import step_of
@@ -68,6 +69,10 @@ class Execution:
         """``state`` is where the call stood before this start."""
         self.run, self.deps, self.call_id = run, run.deps, checked.call.id
         self.tool, self.inner = checked.tool, inner
+        self.steps: Steps
+        """Only a resumable tool has them."""
+        if self.tool.resumable:
+            self.steps = Steps(inner)
         self.result: ToolResult | None = None
         """As the scheduler has recorded it."""
         self.error: BaseException | None = None
@@ -116,7 +121,7 @@ class Execution:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
         step = step_of(name, arguments)
         if self.tool.resumable:
-            result = await self.inner.step(step.name, step.arguments, step.tool)
+            result = await self.steps.take(step.name, step.arguments, step.tool)
         else:
             result = await self._call_unrecorded(step.name, step.arguments, step.tool)
             if result.usage:
@@ -137,7 +142,7 @@ class Execution:
     async def _wait(self, tool: Tool, arguments: JSONObject) -> Any:
         if not self.tool.resumable:
             raise ToolError(f"{self.tool.name} cannot use {tool.name}, because it is not marked resumable=True.")
-        result = await self.inner.step(tool.name, arguments, tool, is_wait=True)
+        result = await self.steps.take(tool.name, arguments, tool, is_wait=True)
         if result.status == "error":
             raise TimeoutError(result.text.removeprefix("TimeoutError: "))
         if result.status != "ok":
@@ -235,7 +240,7 @@ class Execution:
         if hooks:  # They may change the arguments in place.
             call = evolve(call, arguments=copied(call.arguments))
         try:
-            async with inner:
+            async with self.steps if self.tool.resumable else inner:
                 value = await invoke(call)
             if inner.waits or inner.stopped_by:
                 return None

@@ -44,7 +44,7 @@ from ..tools.tool import Delegate, Tool, ToolContext, tool
 from ..tools.toolbox import Toolbox, extended
 from .admission import copied
 from .agents import ANY_ARGUMENTS, agent_step
-from .suspension import Running
+from .steps import Running
 
 T = TypeVar("T")
 
@@ -165,16 +165,16 @@ def _arguments(takes: Tool, input: Any) -> Any:
 
 async def _perform(takes: Tool, input: Any, call: Running) -> Finish:
     assert takes.invoke
-    call.inner.must_fit = True
+    call.steps.must_fit = True
     try:
         output = await takes.invoke(takes.arguments.load(_arguments(takes, input)), call)
-        await call.inner.require_replayed("ends")
+        await call.steps.require_replayed("ends")
     except Exception as error:
         if call.run.parent:  # To the caller's model it is a tool that has failed.
             failure = ToolCallError(f"The workflow {call.run.agent.name} failed: {safe_text(error, takes.function)}")
             failure.__cause__ = error
-            await call.inner.fail(failure)
-        await call.inner.fail(error)
+            await call.steps.fail(failure)
+        await call.steps.fail(error)
     return _whole(output)
 
 

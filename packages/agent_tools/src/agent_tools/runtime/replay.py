@@ -1,0 +1,99 @@
+"""The record of the calls that a running call has made, as a replay takes them again.
+
+A call is known by what it asks, since parallel ones may come in another order when the tool runs again. Where several
+ask the same, each branch of the code gets its own: the one that followed the same step before.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agent_core import Message, Run
+from agent_core.extend import to_json_value
+from agent_core.extend.storage import dump_message
+
+from ..records.parts import ToolCall
+from ..records.pending import SEPARATOR, inner_calls, inner_id, inner_key, log_key
+
+
+class Replay:
+    """It is true while a call on record has not been taken again. ``after`` is always the number of a step."""
+
+    def __init__(self, run: Run, caller: ToolCall) -> None:
+        self._run, self._caller = run, caller
+        self.length = 0
+        """How many calls the record has."""
+        self._left: dict[str, deque[ToolCall]] = {}
+        """Those not taken again, by what they ask."""
+        self._following: dict[str, dict[str, ToolCall]] = {}
+        """The same by id, under the number of the step that came before each in its branch."""
+        self._before: dict[str, str] = {}
+        """That number, by the call's id."""
+        for call, _ in inner_calls(run.context, caller):
+            after = run.context.state.get(self._key_of_branch()) or str(self.length)
+            self._left.setdefault(_identity(call.name, call.arguments), deque()).append(call)
+            self._following.setdefault(after, {})[call.id] = call
+            self._before[call.id] = after
+            self.length += 1
+
+    def __bool__(self) -> bool:
+        return bool(self._left)
+
+    def first(self) -> ToolCall:
+        """One of the calls that have not been taken again."""
+        return next(iter(self._left.values()))[0]
+
+    def has(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        """Whether any branch has such a call left."""
+        return _identity(name, arguments) in self._left
+
+    def was_followed(self, number: str) -> bool:
+        """Whether an earlier run of the code took a further step after this one."""
+        return number in self._following
+
+    def in_branch(self, name: str, arguments: Mapping[str, Any], after: str | None) -> ToolCall | None:
+        """The equal call that came next in this branch."""
+        following = {} if after is None else self._following.get(after, {})
+        equal = self._left.get(_identity(name, arguments), ()) if following else ()
+        return next((call for call in equal if call.id in following), None)
+
+    def same_wait(self, name: str, arguments: Mapping[str, Any], after: str | None = None) -> ToolCall | None:
+        """A wait for the same, in this branch or with None in any. Its time may differ: a wait keeps its first."""
+        left: Iterable[ToolCall] = (calls[0] for calls in self._left.values())
+        if after is not None:
+            left = self._following.get(after, {}).values()
+        asked = name, arguments.get("signal")
+        return next((call for call in left if (call.name, call.arguments.get("signal")) == asked), None)
+
+    def take(self, name: str, arguments: Mapping[str, Any], after: str | None) -> ToolCall:
+        """The call on record that asks this, or else a new one, which joins the record."""
+        if self._left and (equal := self._left.get(identity := _identity(name, arguments))):
+            call = self.in_branch(name, arguments, after) or equal[0]
+            equal.remove(call)
+            del self._following[self._before[call.id]][call.id]
+            if not equal:
+                del self._left[identity]
+            return call
+        call = ToolCall(str(self.length + 1), name, to_json_value(arguments))
+        changes: dict[str, Any] = {log_key(self._caller.id, self.length): dump_message(Message("assistant", (call,)))}
+        if after not in (None, str(self.length)):  # Steps in sequence store nothing more.
+            changes[self._key_of_branch()] = after
+        self._run.set_state(changes)
+        self.length += 1
+        return ToolCall(inner_id(self._caller.id, call.id), name, call.arguments)
+
+    def _key_of_branch(self) -> str:
+        """Where the record's next call says which step it followed."""
+        return inner_key(self._caller.id, f"after.{self.length + 1}")
+
+
+def number_of(call: ToolCall) -> str:
+    """Its place in its caller's record, from 1."""
+    return call.id.rpartition(SEPARATOR)[2]
+
+
+def _identity(name: str, arguments: Mapping[str, Any]) -> str:
+    return json.dumps([name, to_json_value(arguments)], sort_keys=True)

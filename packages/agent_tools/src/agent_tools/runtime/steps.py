@@ -1,0 +1,294 @@
+"""Steps: the recorded calls and waits of Python code, which may branch, race and cancel.
+
+- A step that waits unwinds its tool only once no other branch can get further. So a timer holds up no other branch,
+  and neither ``finally`` nor ``except`` can take a step on the way out.
+- Steps that overlap end one at a time, and a replay ends them in that order again, so a race has the same winner.
+- A step that the code cancelled gives no result in a replay: it waits to be cancelled again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import math
+import sys
+import time
+from asyncio import CancelledError
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, NoReturn, Protocol
+
+from agent_core.extend import to_json_value
+from agent_core.extend.plumbing import cached_property, json_text
+
+from ..errors import WorkflowChangedError
+from ..records.parts import ToolCall, ToolResult
+from ..records.pending import SEPARATOR, state_change
+from ..tools.tool import Tool, ToolContext
+from .replay import number_of
+from .suspension import Inner, Suspended
+
+# Turns of the event loop in which code gets from one call to its next, through several levels of gather.
+_LULL_TURNS = 25
+# How long code that awaits something of its own gets to come back to its record: 2 seconds.
+_PATIENT_LOOKS, _LOOK_SECONDS = 200, 0.01
+# How often the steps that wait are looked at, for as long as others run.
+_WAKE_SECONDS = 0.1
+
+_LAST_STEP = ContextVar("last_step", default="")
+"""The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
+_START = "0"
+
+
+class Running(ToolContext, Protocol):
+    """What the runtime's own tools know of their call, besides what any tool does."""
+
+    tool: Tool
+    inner: Inner
+    steps: Steps
+    attempts: int
+
+
+class Steps:
+    """Those of one running call. Make it in that call's task, and enter it in the place of its ``Inner``."""
+
+    def __init__(self, inner: Inner) -> None:
+        self.must_fit = False
+        """Whether no new step may begin while a recorded one has not been taken again."""
+        self._inner = inner
+        self._task, self._began = asyncio.current_task(), time.monotonic()
+        self._asked = self._held = 0
+        """How many steps were asked for, and how many of them wait until the record has been replayed."""
+        self._failed: list[ToolCall] = []
+        """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
+        self._cancelled: list[tuple[ToolCall, int]] = []
+        """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
+        self._outlived = 0
+        """The cancellations that the tool's task has got over. Before Python 3.13, a TaskGroup leaves one behind."""
+        self._open = 0
+        """How many steps have not ended."""
+        self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
+        """Those of them that wait, by id, each with what wakes it in this run."""
+        self._closing: asyncio.Task[None] | None = None
+        self._in_line: list[tuple[float, int, asyncio.Future[None], ToolCall | None]] = []
+        """Steps that wait for their turn to end, as a heap by their places. One to be cancelled has its call."""
+        self._giving: asyncio.Task[None] | None = None
+
+    @cached_property
+    def _ended(self) -> int:
+        """The last place in the order in which steps have ended."""
+        numbers = range(1, self._inner.replay.length + 1)
+        return max((self._inner.saved(f"place.{number}") or 0 for number in numbers), default=0)
+
+    async def take(
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
+    ) -> ToolResult:
+        """Like ``Inner.call``."""
+        inner = self._inner
+        if not inner.is_open:
+            raise Suspended
+        self._asked += 1
+        self._failed.clear()
+        if self._task and self._task is asyncio.current_task() and not isinstance(sys.exception(), CancelledError):
+            self._outlived = self._task.cancelling()
+        asked, is_first = self._asked, not self._open
+        inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
+        after = last if inside == inner.caller.id else _START
+        if inner.replay:
+            arguments = await self._as_recorded(name, arguments, after, is_wait)
+        call = inner.record(name, arguments, after)
+        number = number_of(call)
+        place, was_followed = inner.saved(f"place.{number}"), inner.replay.was_followed(number)
+        self._open += 1
+        try:
+            if place and inner.saved(f"cancelled.{number}"):
+                await self._turn(place, call)
+                raise Suspended
+            while not (result := await inner.outcome(call, tool, self._record_cancellations)):
+                await self._wait_with_the_others(call)
+            overlaps = not is_first or asked != self._asked
+            # One that ended alone has no place. It is known by the step that followed it, or else is the last.
+            if place or (not was_followed and (overlaps or inner.replay)):
+                await self._turn(place or math.inf)
+                if not place:
+                    self._ended += 1
+                    inner.save(f"place.{number}", self._ended)
+        except CancelledError:
+            if inner.is_open and not (place or was_followed):
+                self._ended += 1
+                self._cancelled.append((call, self._ended))
+            raise
+        finally:
+            self._open -= 1
+        _LAST_STEP.set(call.id)
+        if result.status == "error":
+            self._failed.append(call)
+        return result
+
+    async def fail(self, error: Exception) -> NoReturn:
+        """Ends the run with the error, and leaves the call open. To resume it tries its last failed steps again."""
+        inner = self._inner
+        await self.__aexit__(None, error, None)
+        await self._lull()
+        if not inner.stopped_by:
+            for call in self._failed:
+                inner.run.set_state(state_change(call, None))
+                inner.save(f"place.{number_of(call)}", None)
+        inner.stop(error)
+        raise Suspended
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if (self._open or self._cancelled) and not (error or self._inner.is_closed):
+            await asyncio.sleep(0)  # The loser of a race may have been cancelled just now.
+            self._record_cancellations()
+        await self._inner.__aexit__(kind, error, traceback)
+        for helper in filter(None, (self._giving, self._closing)):
+            await helper
+
+    # Fitting the record
+
+    async def _as_recorded(
+        self, name: str, arguments: Mapping[str, Any], after: str, is_wait: bool
+    ) -> Mapping[str, Any]:
+        """The step's arguments. One that its branch has no record of waits until the others have taken theirs."""
+        replay = self._inner.replay
+        if replay.in_branch(name, arguments, after):
+            return arguments
+        if is_wait and (own := replay.same_wait(name, arguments, after)):
+            return own.arguments
+        if not (is_wait or self.must_fit or replay.has(name, arguments)):
+            return arguments
+        self._held += 1
+        try:
+            await self._lull()
+            if replay.has(name, arguments):
+                return arguments
+            if is_wait and (earlier := replay.same_wait(name, arguments)):
+                return earlier.arguments
+            if self.must_fit:
+                await self.require_replayed(f"calls {_shown(name, arguments)}")
+            return arguments
+        finally:
+            self._held -= 1
+
+    async def require_replayed(self, instead: str) -> None:
+        """Stops the run unless the code takes every recorded step again."""
+        inner, patience = self._inner, _PATIENT_LOOKS
+        while inner.replay and inner.is_open:
+            await asyncio.sleep(_LOOK_SECONDS)
+            patience -= not (inner.tasks or self._in_line)
+            if inner.replay and patience <= 0:
+                self._misfit(f"{instead} without having taken", inner.replay.first())
+
+    def _misfit(self, does: str, step: ToolCall, more: str = "") -> None:
+        self._inner.stop(
+            WorkflowChangedError(
+                f"The workflow {self._inner.run.agent.name} does not fit its record: it {does} the step "
+                f"{_shown(step.name, step.arguments)}, id {step.id}{more}. No new step was run. Its code has changed, "
+                "or goes by the clock or by chance. Bring back the code that it began with and resume, or send it a "
+                "new input."
+            )
+        )
+
+    # Waiting
+
+    async def _wait_with_the_others(self, call: ToolCall) -> None:
+        """Returns if the step is woken while another runs, so that a timer or a signal can win a race with it."""
+        if not self._closing or self._closing.done():
+            self._closing = asyncio.create_task(self._close_when_idle())
+        woken = asyncio.get_running_loop().create_future()
+        self._waiting[call.id] = call, woken
+        try:
+            await asyncio.wait([self._closing, woken], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._waiting.pop(call.id, None)
+        if woken.done() and self._inner.is_open:
+            return
+        if (task := asyncio.current_task()) and task is not self._task:  # In a race, nobody may ask how it ended.
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        raise Suspended
+
+    async def _close_when_idle(self) -> None:
+        inner, looked = self._inner, time.monotonic()
+        while self._waiting and inner.is_open:
+            if inner.tasks and time.monotonic() - looked >= _WAKE_SECONDS:
+                self._wake()
+                looked = time.monotonic()
+            if inner.tasks:
+                await asyncio.wait(inner.tasks, timeout=_WAKE_SECONDS)
+            else:
+                await asyncio.sleep(_LOOK_SECONDS if self._held else 0)
+            await self._lull()
+            if self._waiting and not (inner.tasks or self._held or inner.is_closed):
+                self._record_cancellations()
+                inner.is_closed = inner.waits = True
+
+    def _wake(self) -> None:
+        try:
+            woken = self._inner.scheduler.wake([call for call, _ in self._waiting.values()])
+        except Exception as error:
+            self._inner.stop(error)
+            return
+        for call in sorted(woken, key=lambda call: int(number_of(call))):
+            self._inner.undecided.discard(call.id)
+            self._waiting.pop(call.id)[1].set_result(None)
+
+    async def _lull(self, *, for_line: bool = True) -> None:
+        """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""
+        asked = None
+        while asked != self._asked:
+            if for_line and self._giving:
+                await asyncio.shield(self._giving)
+            asked = self._asked
+            for _ in range(_LULL_TURNS):
+                await asyncio.sleep(0)
+
+    # The order in which steps end
+
+    async def _turn(self, place: float, to_be_cancelled: ToolCall | None = None) -> None:
+        self._asked += 1
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._in_line, (place, self._asked, turn, to_be_cancelled))
+        if not self._giving or self._giving.done():
+            self._giving = asyncio.create_task(self._give_in_turn())
+        await turn
+
+    async def _give_in_turn(self) -> None:
+        while self._in_line:
+            await self._lull(for_line=False)
+            *_, turn, to_be_cancelled = heapq.heappop(self._in_line)
+            if to_be_cancelled:
+                await self._require_cancelled(to_be_cancelled, turn)
+            if not turn.done():
+                turn.set_result(None)
+
+    async def _require_cancelled(self, call: ToolCall, turn: asyncio.Future[None]) -> None:
+        """A time limit that cancelled it has at most as long to run as the code had run then."""
+        had_run = self._inner.saved(f"cancelled.{number_of(call)}")
+        deadline = time.monotonic() + had_run + _PATIENT_LOOKS * _LOOK_SECONDS
+        while self._inner.is_open and not turn.done():
+            await asyncio.wait([turn], timeout=_LOOK_SECONDS)
+            if not turn.done() and time.monotonic() > deadline:
+                self._misfit("waits for", call, ", which it had cancelled")
+
+    def _record_cancellations(self) -> None:
+        """Not while the tool itself is being cancelled: the steps that this stops are to go on in the next run."""
+        while self._cancelled and not (self._task and self._task.cancelling() > self._outlived):
+            self._record_cancellation(*self._cancelled.pop())
+
+    def _record_cancellation(self, call: ToolCall, place: int) -> None:
+        inner = self._inner
+        inner.save(f"place.{number_of(call)}", place)
+        inner.save(f"cancelled.{number_of(call)}", time.monotonic() - self._began + _LOOK_SECONDS)
+        inner.undecided.discard(call.id)
+        if stopping := next((task for task, its in inner.tasks.items() if its is call), None):
+            stopping.add_done_callback(lambda _: inner.scheduler.withdraw(call))
+        else:
+            inner.scheduler.withdraw(call)
+
+
+def _shown(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"{name}({json_text(to_json_value(arguments))[:200]})"
