@@ -1,15 +1,15 @@
 """The CPU of a stored workflow beside LangGraph's, and of a worker that has only sleeping jobs.
 
-    python benchmarks/workflows.py ours
-    python benchmarks/workflows.py langgraph     # with langgraph and langgraph-checkpoint-sqlite installed
+    python benchmarks/workflows.py          # with langgraph and langgraph-checkpoint-sqlite installed
     python benchmarks/workflows.py idle
 
 Each step adds one to a number, and is on the disk before the next begins: both use SQLite's WAL with synchronous=FULL.
 Each is timed through its sync and its async interface. A job's time includes making its conversation or thread, and
-leaves out imports, compiling and opening the database. Times are the process's CPU, of all threads.
+leaves out imports, compiling and opening the database. Times are the process's CPU, of all threads. The contenders
+take turns, since the machine's speed may vary, and the median counts.
 
 The step is the cheapest kind that each interface takes: a plain function for LangGraph's ``invoke``, and otherwise a
-coroutine function.
+coroutine function. Ours is also timed as one that may have effects, whose start is committed too.
 """
 
 import asyncio
@@ -19,16 +19,17 @@ import sys
 import tempfile
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
 SLEEPING_JOBS = 100_000
 
 
-def ours(path, runner):
+def ours(path, runner, **options):
     from agent_tools import Conversations, ToolContext, tool, workflow
 
-    @tool(idempotent=True)  # As every node of LangGraph must be: one that a crash interrupts runs again.
+    @tool(**options)
     async def add_one(number: int) -> int:
         return number + 1
 
@@ -42,6 +43,7 @@ def ours(path, runner):
     store = Conversations(count, path)
     yield "sync", lambda steps: store.create().send(steps).output
     yield "async", lambda steps: runner.run(store.create().asend(steps)).output
+    store.close()
 
 
 def langgraph(path, runner):
@@ -84,16 +86,29 @@ def langgraph(path, runner):
     runner.run(saver.conn.close())
 
 
-def measure(interface, run):
-    run(10)
-    for steps, repeats in ((10, 31), (1000, 3), (4000, 1)):
-        seconds = []
-        for _ in range(repeats):
-            began = time.process_time()
-            assert run(steps) == steps
-            seconds.append(time.process_time() - began)
-        median = statistics.median(seconds) * 1000
-        print(f"{interface:>5} {steps:>5} steps: {median:8.1f} ms, {median / steps:.2f} ms a step")
+CONTENDERS = {
+    "ours, read-only": partial(ours, read_only=True, idempotent=True),
+    "ours, with effects": ours,
+    "LangGraph": langgraph,
+}
+
+
+def cpu(run, steps):
+    began = time.process_time()
+    assert run(steps) == steps
+    return time.process_time() - began
+
+
+def compare(folder, runner):
+    contenders = [make(Path(folder, f"{number}.db"), runner) for number, make in enumerate(CONTENDERS.values())]
+    for ready in zip(*contenders, strict=True):
+        interface, runs = ready[0][0], [run for _, run in ready]
+        for run in runs:
+            run(10)
+        for steps, rounds in ((10, 101), (1000, 7), (4000, 3)):
+            seconds = zip(*([cpu(run, steps) for run in runs] for _ in range(rounds)), strict=True)
+            medians = (f"{statistics.median(each) * 1000:,.1f} ms" for each in seconds)
+            print(f"{interface}, {steps} steps:", "; ".join(map(" ".join, zip(CONTENDERS, medians, strict=True))))
 
 
 async def idle(path):
@@ -121,10 +136,8 @@ async def idle(path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "jobs.db")
         if sys.argv[1:] == ["idle"]:
-            asyncio.run(idle(path))
+            asyncio.run(idle(Path(folder, "jobs.db")))
         else:
             with asyncio.Runner() as runner:
-                for each in {"ours": ours, "langgraph": langgraph}[sys.argv[1]](path, runner):
-                    measure(*each)
+                compare(folder, runner)
