@@ -14,7 +14,19 @@ import pytest
 
 from agent_core import Agent, ConfigurationError, Media, OutputError
 from agent_core.testing import ScriptedModel
-from agent_tools import CallProgress, Finish, Tool, Toolbox, ToolCall, ToolContext, ToolError, calls, tool
+from agent_tools import (
+    CallProgress,
+    Finish,
+    Tool,
+    Toolbox,
+    ToolCall,
+    ToolContext,
+    ToolError,
+    ToolGroup,
+    ToolHook,
+    calls,
+    tool,
+)
 from agent_tools.processors import sample, summarise, truncate
 from agent_tools.testing import check_request
 from tests.support.replies import call
@@ -94,6 +106,64 @@ def test_objects_partials_and_generators():
     assert outcome(functools.partial(count, stop=3), start=1).result == [1, 2]
 
 
+class Till:
+    @tool(needs_approval=True)
+    def refund(self, cents: int):
+        return "base"
+
+    def wipe(self): ...
+
+
+class Overriding(Till):
+    def refund(self, cents: int):
+        return "own"
+
+
+class CallableTill(Overriding):
+    def __call__(self): ...
+
+
+class IterableTill(Overriding):
+    def __iter__(self):
+        return iter(())
+
+
+class StaticTill(Till):
+    @staticmethod
+    @tool(needs_approval=True)
+    def refund(cents: int):
+        return "own"
+
+
+class CachingTill(Till):
+    @tool(needs_approval=True)
+    @functools.cache  # noqa: B019
+    def refund(self, cents: int):
+        return "own"
+
+
+@pytest.mark.parametrize("kind", [Overriding, CallableTill, IterableTill, StaticTill, CachingTill])
+def test_a_marked_method_keeps_its_options_and_the_others_stay_hidden(kind):
+    [made] = Toolbox([kind()]).tools
+    assert (made.name, made.needs_approval, list(made.parameters["properties"])) == ("refund", True, ["cents"])
+    assert outcome(tool(made, needs_approval=False), cents=1).result == "own"
+
+
+def test_a_cached_method_is_public_and_a_schemas_tool_is_not_bound():
+    class Rates:
+        @functools.cache  # noqa: B019
+        def rate(self, currency: str): ...
+
+        @functools.cached_property
+        def table(self): ...
+
+    class Kit:
+        echo = Tool.from_schema("echo", "", {"properties": {"a": {}}}, lambda arguments: arguments)
+
+    assert [made.name for made in Toolbox([Rates()]).tools] == ["rate"]
+    assert outcome(Toolbox([Kit()]).tools[0], a=1).result == {"a": 1}
+
+
 def test_a_schema_and_its_handler():
     made = Tool.from_schema(
         "add", "Adds.", {"properties": {"a": {"type": "integer"}}, "required": ["a"]}, lambda a: a["a"] + 1
@@ -112,6 +182,11 @@ def test_a_schema_and_its_handler():
         (lambda: Agent(ScriptedModel(), tools=[outcome, outcome]), "Two tools are named 'outcome'"),
         (lambda: Agent(ScriptedModel(), tools=["web"]), "'web' is not a tool"),
         (lambda: Agent(ScriptedModel(), tools=[Point]), "is not a tool"),
+        (lambda: ToolGroup("all", [ToolGroup("some")]), "A ToolGroup is not a tool"),
+        (lambda: ToolGroup("all", [Toolbox()]), "A Toolbox is not a tool"),
+        (lambda: Toolbox([ToolHook()]), "A ToolHook is not a tool"),
+        (lambda: Toolbox([functools.partial(tool(outcome), 1)]), "apply @tool last"),
+        (lambda: Toolbox([functools.cache(tool(outcome))]), "apply @tool last"),
         (lambda: Toolbox([], on_error="ignore"), "'continue', 'halt'"),
         (lambda: Toolbox([outcome], choice="other"), "'outcome'"),
         (lambda: tool(outcome, needs_approval="nevr"), "True, False or a predicate"),

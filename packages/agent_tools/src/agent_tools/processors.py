@@ -30,7 +30,10 @@ def truncate(chars: int, *, keep: Literal["start", "end", "both"] = "start") -> 
 
 
 def sample(count: int, how: Literal["first", "random", "spread"] = "first", *, seed: int = 0) -> Processor:
-    """A processor that keeps ``count`` items of each longer list, or lines of a text, in their order."""
+    """A processor that keeps ``count`` items of each longer list, or lines of a text, in their order.
+
+    The items that it keeps stay whole, with any lists in them.
+    """
     if count < 1 or how not in ("first", "random", "spread"):
         raise ConfigurationError('sample needs a positive count, and "first", "random" or "spread".')
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from numbers import Real
+from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 from attrs import Attribute, evolve, field, fields_dict, frozen
@@ -88,7 +90,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     """Seconds. The toolbox's timeout applies otherwise."""
     needs_approval: Approval
-    """True, or a predicate that takes the arguments as a dict, and the run's ``deps`` if it has a second parameter.
+    """True, or a predicate that takes the arguments as a dict, and the run's ``deps`` if it needs a second one.
 
     False, given or answered, switches approval off on purpose, so that the default guard leaves the call alone too.
     """
@@ -163,6 +165,8 @@ class Tool(Generic[Parameters]):
     """Takes the arguments of a call that waits for approval, to note in the run's state what is being approved."""
     fetches: str = field(default="", repr=False, kw_only=True)
     """The argument that holds an address, if the tool only reads what is there and sends nothing else out."""
+    binds: bool = field(default=False, repr=False, kw_only=True)
+    """Its function is one that becomes a method in a class."""
     timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
     needs_approval: Approval = field(default=None, validator=_check_approval, kw_only=True)
     idempotent: bool = field(default=False, kw_only=True)
@@ -214,15 +218,22 @@ class Tool(Generic[Parameters]):
 
     @classmethod
     def from_object(cls, instance: object, **options: Unpack[ToolOptions]) -> list[Tool]:
-        """An object's methods marked with ``@tool``, or all its public methods if none is marked."""
+        """An object's methods marked with ``@tool``, or all its public methods if none is marked.
+
+        A method that overrides a marked one keeps that one's name, description and options.
+        """
         _check_option_names(options)
-        members = {name: member for base in reversed(type(instance).__mro__) for name, member in vars(base).items()}
-        marked = [name for name, member in members.items() if isinstance(member, Tool)]
-        if marked:
-            return [evolve(getattr(instance, name), **options) for name in marked]
-        kinds = (staticmethod, classmethod)
-        methods = [name for name, m in members.items() if inspect.isfunction(m) or isinstance(m, kinds)]
-        return [tool(getattr(instance, name), **options) for name in methods if not name.startswith("_")]
+        if not (marks := marks_of(instance)):
+            public = [name for name, m in dict(_members_of(instance)).items() if _is_method(m) and name[0] != "_"]
+            return [tool(getattr(instance, name), **options) for name in public]
+        found = ((mark, getattr(instance, name)) for name, mark in marks.items())
+        return [evolve(m if isinstance(m, Tool) else mark._running(m), **options) for mark, m in found if callable(m)]
+
+    def _running(self, function: Callable[..., Any]) -> Tool:
+        """The same tool with another function."""
+        made = tool(function)
+        code = {name: getattr(made, name) for name in ("arguments", "invoke", "function", "needs_deps", "binds")}
+        return evolve(self, **code)
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         """A decorated function can still be called directly."""
@@ -238,10 +249,9 @@ class Tool(Generic[Parameters]):
     def __get__(self, instance: object, owner: type | None = None) -> Tool: ...
     def __get__(self, instance: object, owner: type | None = None) -> Tool:
         """Binds a decorated method to its object."""
-        if instance is None or not inspect.isfunction(self.function):
+        if instance is None or not self.binds or self.function is None:
             return self
-        bound = tool(self.function.__get__(instance))
-        return evolve(self, arguments=bound.arguments, invoke=bound.invoke, function=bound.function)
+        return self._running(self.function.__get__(instance))
 
 
 @frozen(eq=False)
@@ -300,7 +310,7 @@ def tool(
     """Makes a tool from a sync or async function, its annotations and its docstring.
 
     Args:
-        function: Left out, the result is a decorator.
+        function: Left out, the result is a decorator. A tool gives a copy of it with these options.
         name: Replaces the function's name.
         description: Replaces its docstring.
         timeout: Seconds. The toolbox's timeout applies otherwise.
@@ -329,6 +339,13 @@ def tool(
         return lambda function: tool(function, name=name, description=description, **options)
     if not callable(function):
         raise OptionTypeError(f"tool takes a function, not {function!r}. Give a name as @tool(name=...).")
+    if isinstance(function, Tool):
+        return evolve(function, name=name or function.name, description=description or function.description, **options)
+    if isinstance(inner := _innermost(function), Tool):
+        raise OptionTypeError(
+            f"The tool {inner.name} is inside a wrapper or a partial, which would drop its options. Wrap its function, "
+            "and apply @tool last."
+        )
     signature = read_signature(function, ToolContext)
     try:
         shape = Shape(signature.fields)
@@ -340,21 +357,54 @@ def tool(
         leading = [named.pop(name, default) for name, default in signature.positional_only.items()]
         return call_and_read(function, *leading, **named)
 
+    binds = inspect.isfunction(inner) and not isinstance(function, partial | MethodType)
+    options |= {"needs_deps": signature.needs_deps, "binds": binds and hasattr(type(function), "__get__")}
     name, description = name or signature.name, description or signature.description
-    return Tool(name, description, shape, invoke, function=function, needs_deps=signature.needs_deps, **options)
+    return Tool(name, description, shape, invoke, function=function, **options)
+
+
+def _innermost(function: Any) -> Any:
+    """What is left without partials, bindings and decorators."""
+    while isinstance(function := inspect.unwrap(function), partial | MethodType):
+        function = function.func if isinstance(function, partial) else function.__func__
+    return function
+
+
+def _members_of(instance: object) -> Iterator[tuple[str, Any]]:
+    """What its classes define that can be bound, the bases first. Any other member is given as None."""
+    for base in reversed(type(instance).__mro__):
+        for name, member in vars(base).items() if base.__module__ != "builtins" else ():
+            yield name, member if hasattr(type(member), "__get__") else None
+
+
+def _is_method(member: Any) -> bool:
+    return isinstance(member, FunctionType | staticmethod | classmethod) or inspect.isfunction(inspect.unwrap(member))
+
+
+def marks_of(instance: object) -> dict[str, Tool]:
+    """The tools that its class or a base has, by their attributes' names."""
+    return {name: found for name, m in _members_of(instance) if isinstance(found := inspect.unwrap(m), Tool)}
 
 
 def as_tools(item: Any) -> list[Tool]:
     """A tool, a function, a list of them, or an object with methods."""
     if isinstance(item, Tool):
         return [item]
+    if marks_of(item):
+        return Tool.from_object(item)
     if isinstance(item, list | tuple):
         return [found for inner in item for found in as_tools(inner)]
     if isinstance(item, Agent):
         raise ConfigurationError("To use an agent as a tool, wrap it: agent_tool(agent, description).")
     if callable(item) and not isinstance(item, type):
         return [tool(item)]
-    if isinstance(item, type) or type(item).__module__ == "builtins" or not (found := Tool.from_object(item)):
+    # The methods of a store, a hook or a group are for the program, and must not reach a model by a slip.
+    if any(base.__module__.partition(".")[0] in ("agent_core", "agent_tools") for base in type(item).__mro__):
+        raise ConfigurationError(
+            f"A {type(item).__name__} is not a tool. Give functions, Tool objects or an object of your own; "
+            "a group goes directly in an agent's tools."
+        )
+    if isinstance(item, type) or not (found := Tool.from_object(item)):
         raise ConfigurationError(
             f"{item!r} is not a tool. Give a function, a Tool, a ToolGroup, or an object that has public methods."
         )

@@ -11,7 +11,7 @@ from agent_core import ConfigurationError
 from agent_core.extend.plumbing import explains_arguments
 
 from .groups import ToolGroup
-from .tool import Tool, as_tools
+from .tool import Tool, as_tools, marks_of
 
 
 @explains_arguments
@@ -106,7 +106,7 @@ def _flattened(item: Any) -> list[Any]:
         raise ConfigurationError(
             "A Toolbox holds all of an agent's tools: pass tools=Toolbox([...]), not a list of it."
         )
-    if isinstance(item, Iterable) and not isinstance(item, str | bytes | dict):
+    if isinstance(item, Iterable) and not isinstance(item, str | bytes | dict) and not marks_of(item):
         return [leaf for inner in item for leaf in _flattened(inner)]
     return [item]
 
