@@ -40,6 +40,13 @@ def quoted():
         raise RuntimeError(f"No weather: {error}") from error
 
 
+def returned():
+    try:
+        in_httpx()
+    except httpx.HTTPError as error:
+        return error
+
+
 def own():
     raise ValueError("No such order.")
 
@@ -60,6 +67,7 @@ def told(function, **options):
         (in_a_driver, "OperationalError"),
         (in_the_standard_library, "CalledProcessError"),
         (raised_again, "HTTPStatusError"),
+        (returned, "HTTPStatusError"),
         (quoted, "RuntimeError: No weather: HTTPStatusError"),
     ],
 )

@@ -59,7 +59,12 @@ def result_of(call: ToolCall, value: Any) -> ToolResult:
 
 
 def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
-    """The result of a call that returned, checked against the tool's ``output`` and processed. Raises ToolError."""
+    """The result of a call that returned, checked against the tool's ``output`` and processed. Raises ToolError.
+
+    An exception that was returned is raised, so that the model is told no more of it than of any other.
+    """
+    if isinstance(value, Exception):
+        raise value
     result = result_of(call, value)
     if result.status != "ok":
         raise ToolError(result.text)
