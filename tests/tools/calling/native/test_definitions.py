@@ -45,3 +45,15 @@ def test_dotted_or_over_long_tool_names_can_be_called(server):
     assert [(c.name, c.result) for c in calls(run(server, "anthropic", call_each, tools=tools).context)] == [
         (n, n) for n in names
     ]
+
+
+def test_each_alternative_of_a_union_at_the_top_stays_open(server):
+    def action(name, takes):
+        return {"allOf": [{"properties": {"do": {"const": name}}}, {"properties": {takes: {}}, "required": [takes]}]}
+
+    made = Tool.from_schema("shed", "", {"oneOf": [action("open", "key"), action("paint", "colour")]}, str)
+    run(server, "anthropic", tools=[made])
+    assert server.bodies[0]["tools"][0]["input_schema"] == {
+        "type": "object",
+        "properties": {"do": {"anyOf": [{"const": "open"}, {"const": "paint"}]}, "key": {}, "colour": {}},
+    }

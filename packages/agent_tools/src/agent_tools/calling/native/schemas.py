@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from agent_core.extend import JSONObject, Shape
@@ -38,19 +38,31 @@ def portable(schema: JSONObject) -> JSONObject:
 def _with_object_on_top(schema: JSONObject) -> JSONObject:
     """OpenAI and Anthropic refuse alternatives there, so their properties become optional ones."""
     top = _followed(schema, schema)
-    properties: JSONObject = {}
+    forms: dict[str, list[Any]] = {}
     required: list[str] = []
-    for key in _COMBINERS:
-        for branch in top.get(key) or ():
-            if isinstance(branch, dict):
-                branch = _followed(schema, branch)
-                properties |= branch.get("properties") or {}
-                required += branch.get("required", []) if key == "allOf" else []
+    for branch, always_holds in _branches(schema, top, set()):
+        required += branch.get("required", []) if always_holds else []
+        for name, form in (branch.get("properties") or {}).items():
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+    # Where they differ, as the tag of a union does, each form must stay open to the model.
+    properties = {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in forms.items()}
     kept = {key: value for key, value in top.items() if key not in (*_COMBINERS, "$id", "$ref", "not", "enum")}
     kept |= {"type": "object", "properties": properties | (top.get("properties") or {})}
     if required:
         kept["required"] = [*top.get("required", ()), *required]
     return {"type": "object"} | kept
+
+
+def _branches(root: JSONObject, node: JSONObject, seen: set[int]) -> Iterator[tuple[JSONObject, bool]]:
+    """The schemas that the node combines, at any depth, and whether each holds for every value."""
+    for key in _COMBINERS:
+        for branch in node.get(key) or ():
+            if isinstance(branch, dict) and id(branch) not in seen:
+                seen.add(id(branch))
+                branch = _followed(root, branch)
+                yield branch, key == "allOf"
+                yield from ((inner, holds and key == "allOf") for inner, holds in _branches(root, branch, seen))
 
 
 def _sendable(node: JSONObject) -> JSONObject:
