@@ -274,3 +274,17 @@ def test_a_scripted_model_is_shown_the_tools():
     model = ScriptedModel("Hello.")
     Agent(model, tools=[tide]).run("Hi")
     assert [tool["name"] for tool in model.requests[0].extra_body["tools"]] == ["tide"]
+
+
+@pytest.mark.parametrize(
+    ("around", "argument"),
+    [
+        ("<function=tide>{}</function>", "<parameter=port>{}</parameter>"),
+        ("<tool_call>tide{}</tool_call>", "<arg_key>port</arg_key><arg_value>{}</arg_value>"),
+        ('<minimax:tool_call><invoke name="tide">{}</invoke>', '<parameter name="port">{}</parameter>'),
+    ],
+)
+@pytest.mark.parametrize(("ports", "status"), [("XY", "error"), ("XX", "ok")])
+def test_a_call_with_two_values_for_one_argument_does_not_run(around, argument, ports, status):
+    model = ScriptedModel(around.format("".join(map(argument.format, ports))), "Done")
+    assert calls(agent_on(model).run("When?").context)[0].status == status

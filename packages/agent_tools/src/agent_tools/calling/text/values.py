@@ -71,6 +71,15 @@ def call_with(name: str, arguments: object) -> TextCall:
         return TextCall(name, {}, problem)
 
 
+def call_from(name: str, pairs: list[tuple[str, Any]]) -> TextCall:
+    """A call whose arguments were written one by one. Of two values for one name, neither can be dropped."""
+    arguments = dict(pairs)
+    for key, value in pairs:
+        if value != arguments[key]:
+            return broken(name, f"The argument {key!r} is given twice. Give it once, and write a list as JSON.")
+    return TextCall(name, arguments)
+
+
 def read_arguments(reader: Reader, name: str) -> Reading[TextCall]:
     """The JSON arguments, fenced or not, of a call whose name has been read."""
     fenced = yield from reader.skip("```json", "```")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...tools.arguments import BadArguments, read_json
 from .reader import Reader, Reading, TextCall, TextFormat, broken, cut_off
-from .values import read_arguments, read_tagged_value, typed
+from .values import call_from, read_arguments, read_tagged_value, typed
 
 # Qwen-coder: `<function=name><parameter=key>value</parameter></function>`, with or without `<tool_call>` around it.
 # Llama 3.1 uses the same outer tag around JSON arguments.
@@ -39,7 +39,7 @@ def _read_qwen(reader: Reader, marker: str) -> Reading[list[TextCall] | None]:
 
 
 def _read_qwen_parameters(reader: Reader, name: str) -> Reading[TextCall]:
-    arguments: dict[str, Any] = {}
+    arguments: list[tuple[str, Any]] = []
     while (yield from reader.take(_PARAMETER)):
         key = yield from _tag_name(reader)
         text = yield from read_tagged_value(reader, ("</parameter>",), (_PARAMETER, _FUNCTION_END, "</tool_call>"))
@@ -49,8 +49,8 @@ def _read_qwen_parameters(reader: Reader, name: str) -> Reading[TextCall]:
             yield from reader.before(_FUNCTION_END)
             return broken(name, f"The parameter {key!r} has no closing </parameter>.")
         # One newline on each side is framing. Any other white space belongs to the value.
-        arguments[key] = typed(reader, name, key, text.removeprefix("\n").removesuffix("\n"))
-    return TextCall(name, arguments)
+        arguments.append((key, typed(reader, name, key, text.removeprefix("\n").removesuffix("\n"))))
+    return call_from(name, arguments)
 
 
 def _tag_name(reader: Reader) -> Reading[str]:
@@ -86,7 +86,7 @@ def read_glm_call(reader: Reader, name: str) -> Reading[TextCall | None]:
 
 
 def _read_glm_arguments(reader: Reader, name: str) -> Reading[TextCall]:
-    arguments: dict[str, Any] = {}
+    arguments: list[tuple[str, Any]] = []
     while (yield from reader.take(_KEY)):
         key = (yield from reader.before(_KEY_END, _VALUE, _GLM_END)).strip()
         yield from reader.take(_KEY_END)
@@ -99,8 +99,8 @@ def _read_glm_arguments(reader: Reader, name: str) -> Reading[TextCall]:
             return cut_off(name)
         if _KEY in text and _VALUE_END not in text:
             return broken(name, f"The argument {key!r} has no closing {_VALUE_END}.")
-        arguments[key] = typed(reader, name, key, text)
-    return TextCall(name, arguments)
+        arguments.append((key, typed(reader, name, key, text)))
+    return call_from(name, arguments)
 
 
 # What DeepSeek's DSML and MiniMax share: an `invoke` tag that names the tool, around a tag for each parameter.
@@ -138,7 +138,7 @@ def read_invoke(reader: Reader, tags: Tags) -> Reading[TextCall | None]:
 
 
 def _read_parameters(reader: Reader, name: str, tags: Tags) -> Reading[TextCall]:
-    arguments: dict[str, Any] = {}
+    arguments: list[tuple[str, Any]] = []
     problem = ""
     followers = tags.parameter + tags.invoke_end + tags.section_end
     while (yield from reader.take(*tags.parameter)):
@@ -151,14 +151,14 @@ def _read_parameters(reader: Reader, name: str, tags: Tags) -> Reading[TextCall]
             problem = "Each parameter tag needs a name and a closing tag."
         elif is_string == "false":
             try:
-                arguments[key] = read_json(text)
+                arguments.append((key, read_json(text)))
             except BadArguments:
                 problem = f'The parameter {key!r} has string="false", but its value is not JSON.'
         else:
-            arguments[key] = text if is_string else typed(reader, name, key, text)
+            arguments.append((key, text if is_string else typed(reader, name, key, text)))
     if problem:
         return broken(name, problem)
-    return TextCall(name, arguments)
+    return call_from(name, arguments)
 
 
 def _attributes(reader: Reader) -> Reading[dict[str, str]]:
