@@ -26,7 +26,8 @@ from agent_core import (
 )
 from agent_core.extend.storage import compactions
 from agent_core.testing import ScriptedModel
-from agent_tools import Toolbox, ToolCall, ToolResult, calls, planning, skills, tool
+from agent_tools import Toolbox, ToolCall, ToolHook, ToolResult, calls, planning, skills, tool
+from agent_tools.testing import check_request
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS, error
 from tests.support.tides import run
@@ -263,3 +264,40 @@ def test_each_user_message_is_sent_or_in_a_whole_summary_and_each_cleared_result
         context = Context.from_json(context.to_json()) if reloads else context
     cleared = {made.id: fetch(**made.arguments) for made in calls(context) if made.id in witness.cleared}
     assert read_whole(context, cleared) == cleared
+
+
+def withheld(messages):
+    def hide(part):
+        return evolve(part, value="withheld") if isinstance(part, ToolResult) and part.name == "fetch" else part
+
+    return [evolve(message, parts=map(hide, message.parts)) for message in messages]
+
+
+class HidesInMessages(ToolHook):
+    def prepare_messages(self, run, messages):
+        return withheld(messages)
+
+
+class HidesInRequest(Hook):
+    def after_render(self, run, request):
+        return evolve(request, messages=withheld(request.messages))
+
+
+@pytest.mark.parametrize("hook", [HidesInMessages(), HidesInRequest()])
+def test_a_result_that_a_hook_withholds_cannot_be_read_back(hook):
+    context = Agent(ScriptedModel(ToolCall("a", "fetch", {"page": 1}), "Done"), tools=[fetch]).run("Go").context
+    assert read(context, hooks=[hook], call_id="a").result == "withheld"
+
+
+def test_joined_conversations_keep_each_call_with_its_own_result():
+    def conversation(page):
+        model = ScriptedModel(ToolCall("a", "fetch", {"page": page, "size": 0}), "Done")
+        return Agent(model, tools=[fetch]).run("Go").context.messages
+
+    joined, pages = Context([*conversation(1), *conversation(2)]), ["<page 1>", "<page 2>"]
+    assert [made.result for made in calls(joined)] == pages
+    for format in FORMATS:
+        check_request(format, Agent(f"{format}:m", tools=[fetch]).preview("And?", context=joined))
+    model = ScriptedModel("Done")
+    assert Agent(model, tools=[fetch]).run("And?", context=joined).context.messages[:-2] == joined.messages
+    assert [read(joined, call_id=sent.call_id).result for sent in results(model.requests[0])] == pages

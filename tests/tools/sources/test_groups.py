@@ -1,8 +1,8 @@
 import pytest
 
-from agent_core import Agent, Context
+from agent_core import Agent, ConfigurationError, Context
 from agent_core.testing import ScriptedModel
-from agent_tools import Tool, Toolbox, ToolGroup, approve, calls, code_mode, set_group, tool
+from agent_tools import Tool, Toolbox, ToolGroup, approve, calls, code_mode, handoff, set_group, tool
 from tests.support.replies import call
 from tests.support.server import FORMATS
 from tests.tools.sources.support import ask, offered, run
@@ -114,3 +114,44 @@ def test_an_async_permission_is_awaited(permitted, in_code):
     tools, call = ([code_mode([sea])], ask("run_code", code="await tide()")) if in_code else ([sea], ask("tide"))
     statuses = [calls(run(tools, call, deps=user).context)[0].status for user in ("admin", "guest")]
     assert statuses == ["ok", "error"]
+
+
+class Listing(ToolGroup):
+    def __init__(self, listing, **options):
+        super().__init__("sea", **options)
+        self.listing = listing
+
+    async def tools_for(self, deps, *, needed=False):
+        return self.listing(needed)
+
+
+def test_a_group_may_list_its_tools_with_a_generator():
+    model = ScriptedModel(ask("tide"), "Done")
+    result = Agent(model, tools=[Listing(lambda needed: map(tool, [tide]))]).run("Go")
+    assert (offered(model.requests[0]), calls(result.context)[0].result) == (["tide"], "high")
+
+
+def test_a_handoff_that_a_group_lists_late_is_refused():
+    late = handoff(Agent(ScriptedModel(), name="pilot"), "Steers.")
+    with pytest.raises(ConfigurationError, match="transfer_to_pilot"):
+        Agent(ScriptedModel(ask("transfer_to_pilot"), "Done"), tools=[Listing(lambda needed: [late])]).run("Go")
+
+
+@pytest.mark.parametrize("listing", [lambda needed: [tool(tide)], lambda needed: 1 / 0])
+def test_a_turn_goes_without_its_chosen_tool_only_if_the_group_is_off(listing):
+    agent = Agent(ScriptedModel("Low, I guess."), tools=Toolbox([Listing(listing)], choice="sea__tide"))
+    with pytest.raises(ConfigurationError, match="requires a tool that is not there"):
+        agent.run("Go")
+    assert agent.run("Go", context=set_group(Context(), "sea", False)).status == "done"
+
+
+def test_the_chosen_tool_of_a_slow_source_is_waited_for():
+    started = []
+
+    def listing(needed):
+        started.extend([tool(tide, name="sea__tide")] if needed and not started else [])
+        return list(started)
+
+    model = ScriptedModel(ask("sea__tide"), "Done")
+    Agent(model, tools=Toolbox([Listing(listing)], choice="sea__tide")).run("Go")
+    assert model.requests[0].extra_body["tool_choice"] == "sea__tide"

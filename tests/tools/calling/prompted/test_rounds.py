@@ -4,6 +4,7 @@ import pytest
 
 from agent_core import Agent, Budget, BudgetError, Hook, ReplyCache
 from agent_tools import Toolbox, calls
+from tests.support.replies import call
 from tests.support.server import error
 from tests.tools.calling.test_templates import DROPS_CALLS
 
@@ -59,15 +60,16 @@ def test_a_failed_round_is_retried_without_those_before_it(server):
     assert server.bodies[1] == server.bodies[2] != server.bodies[0]
 
 
-def test_no_call_runs_when_none_is_allowed(server):
-    server.script(GUESS, "Hello!")
-    result = Agent(server.model(), tools=Toolbox([stock], calling="text", choice="none")).run("Hi")
+@pytest.mark.parametrize(("calling", "reply"), [("text", GUESS), ("auto", GUESS), ("auto", call("stock", item_id="1"))])
+def test_no_call_runs_when_none_is_allowed(server, calling, reply):
+    server.script(reply, "Hello!")
+    result = Agent(server.model(), tools=Toolbox([stock], calling=calling, choice="none")).run("Hi")
     assert [call.status for call in calls(result.context)] == ["error"]
 
 
-@pytest.mark.parametrize(("provider", "calling"), [("openai-chat", "text"), ("ollama", "auto")])
+@pytest.mark.parametrize(("provider", "calling"), [("openai-chat", "text"), ("ollama", "auto"), ("llamacpp", "auto")])
 @pytest.mark.parametrize("choice", ["required", "stock"])
-def test_a_call_that_cannot_be_forced_is_asked_for_until_it_comes(server, provider, calling, choice):
+def test_a_call_that_the_server_does_not_force_is_asked_for_until_it_comes(server, provider, calling, choice):
     server.script("I guess 5.", GUESS, "There are 3.")
     result = Agent(server.model(provider), tools=Toolbox([stock], calling=calling, choice=choice)).run("How many?")
     assert (result.text, len(calls(result.context))) == ("There are 3.", 1)

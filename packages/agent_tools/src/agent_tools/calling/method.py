@@ -92,7 +92,9 @@ class Calling:
         scan: Scan = "all" if provider.format == "chat-template" else "marked" if self.mode == "auto" else None
         sent = self._with_tools(self._reminded(request), provider)
         events = reply_to(sent, provider, self.toolset, scan, request.messages)
-        return events if _can_force(request, provider) else self._with_choice_enforced(events)
+        if self.choice in ("auto", "none") or (_can_force(request, provider) and not _may_ignore_choice(provider)):
+            return events
+        return self._with_choice_enforced(events)
 
     def _with_tools(self, request: Request, provider: Provider) -> Request:
         if adapter := adapter_for(provider):
@@ -118,7 +120,7 @@ class Calling:
         return request, "none" if self.choice == "none" else "auto"
 
     async def _with_choice_enforced(self, events: Events) -> Events:
-        """Words can be ignored, so a finished reply without the required call is set aside."""
+        """Words and options can be ignored, so a finished reply without the required call is set aside."""
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, ModelFinished) and self._misses_call(event.message):
@@ -141,7 +143,7 @@ class Calling:
         wanted = _wanted(self.choice)
         if misses > _MAX_REMINDERS:
             raise NoProgressError(
-                f"The model was told {misses} times to call {wanted}, and did not. Its API cannot force a call: "
+                f"The model was told {misses} times to call {wanted}, and did not. Its API does not force a call: "
                 'use another model, or choice="auto".'
             )
         reminder = Message("runtime", (Text(f"Do not answer yet. You must call {wanted} first."),))
@@ -169,6 +171,11 @@ def _without_idle_paging(toolset: ToolSet, messages: Sequence[Message]) -> ToolS
 
 def _can_force(request: Request, provider: Provider) -> bool:
     return request.profile.takes("forced_choice") and not is_ollama(provider) and provider.format != "chat-template"
+
+
+def _may_ignore_choice(provider: Provider) -> bool:
+    """Whether it only imitates the API. llama.cpp, for one, takes a tool's name as the choice and does not use it."""
+    return bool(provider.report) or (provider.format == "openai-chat" and provider.name != "openai-chat")
 
 
 def _wanted(choice: str) -> str:

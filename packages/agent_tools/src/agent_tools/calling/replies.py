@@ -49,6 +49,12 @@ def set_aside(reply: Message, reason: str) -> Message:
     return evolve(reply, parts=(*calls_in(reply), SetAside(reason)))
 
 
+def with_calls_refused(reply: Message) -> Message:
+    """For a reply that was to make no call."""
+    problem = "This call was not run. Answer with what you have."
+    return evolve(reply, parts=[evolve(p, problem=problem) if isinstance(p, ToolCall) else p for p in reply.parts])
+
+
 def reason_of(reply: Message) -> str:
     """Why the reply is set aside. It is empty for one that stands."""
     return next((part.reason for part in reply.parts if type(part) is SetAside), "")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
 from attrs import evolve, field, frozen
@@ -113,7 +114,8 @@ def calls(context: ContextProtocol) -> list[Call]:
     """Every call so far, in order. Those that were made inside a call follow it, with ``parent`` set."""
     results = {result.call_id: result for message in context.messages for result in results_in(message)}
     records: list[Call] = []
-    for message in context.messages[:-1]:
+    for message, following in pairwise(context.messages):
+        results.update((result.call_id, result) for result in results_in(following))  # A joined log may repeat ids.
         for call in calls_in(message):
             records += records_of(context, call, results.get(call.id) or closing_result(context, call))
     for call in open_calls(context):

@@ -87,9 +87,23 @@ class Catalog:
             if len(self._enabled) >= _KEPT_TOOLSETS:
                 self._enabled.clear()
             sources = dict(zip(groups, listed, strict=True))
-            _check_listings(sources)
+            self._check_listings(sources)
             enabled = self._enabled[key] = _EnabledTools(self.toolbox.tools, sources, self._reading if paging else ())
         return enabled
+
+    def _check_listings(self, listings: Mapping[ToolGroup, object]) -> None:
+        for group, listed in listings.items():
+            if not isinstance(listed, Iterable) or not all(isinstance(item, Tool) for item in listed):
+                raise ConfigurationError(
+                    f"The group {group.name!r} must list Tool objects. Return a list, and wrap each function with "
+                    "tool()."
+                )
+            # A later turn finds the agent by its name, before any group has been asked.
+            if late := [item.name for item in listed if isinstance(item, Handoff) and item.name not in self.handoffs]:
+                raise ConfigurationError(
+                    f"The group {group.name!r} lists the handoff {late[0]}, which it was not made with. Pass it in the "
+                    "group's tools too."
+                )
 
     async def _is_on(self, run: Run, group: ToolGroup) -> bool:
         return not await group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
@@ -125,16 +139,6 @@ class _EnabledTools:
         return toolset
 
 
-def _check_listings(listings: Mapping[ToolGroup, object]) -> None:
-    for group, listed in listings.items():
-        if isinstance(listed, Iterator):  # Looking at its items would use them up.
-            continue
-        if not isinstance(listed, Iterable) or not all(isinstance(item, Tool) for item in listed):
-            raise ConfigurationError(
-                f"The group {group.name!r} must list Tool objects. Return a list, and wrap each function with tool()."
-            )
-
-
 def _distinct(tools: Iterable[Tool]) -> list[Tool]:
     by_name: dict[str, Tool] = {}
     for each in tools:
@@ -145,7 +149,8 @@ def _distinct(tools: Iterable[Tool]) -> list[Tool]:
 
 async def _listed(run: Run, group: ToolGroup, failures: dict[ToolGroup, str], called: str) -> Sequence[Tool]:
     try:
-        return await group.tools_for(run.deps, needed=called.startswith(f"{group.name}__"))
+        listed = await group.tools_for(run.deps, needed=called.startswith(f"{group.name}__"))
+        return tuple(listed) if isinstance(listed, Iterator) else listed
     except Exception as error:  # One source's failure must not take the others' tools away.
         run.warn_once(f"group {group.name}", f"The tools of {group.name!r} are left out: {error}")
         failures[group] = f"unavailable ({error if isinstance(error, AgentError) else safe_text(error)})"

@@ -1,12 +1,15 @@
 """Keeps the history usable when less is sent than is stored. The log itself is never changed.
 
-- What is sent has exactly one result after each call, whatever a crash, a cut or a hook has left.
-- ``read_result`` gives back, exactly, whatever was cut or cleared, and the messages that a summary covers.
+- What is sent has exactly one result after each call, whatever a crash, a cut or a hook has left, and no two
+  calls share an id.
+- ``read_result`` gives back, exactly, whatever was cut or cleared, and the messages that a summary covers. It gives
+  nothing that a hook takes out of the messages.
 """
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -18,7 +21,7 @@ from agent_core.extend.plumbing import Fold, revised_by, wrapped_by_hooks
 
 from ..errors import ToolError
 from ..hooks import tool_hooks
-from ..records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, results_in
+from ..records.parts import READ_RESULT, ToolCall, ToolResult, calls_in, changed, results_in
 from ..records.pending import closing_result
 from ..tools.tool import Tool, ToolContext, tool
 
@@ -86,6 +89,31 @@ def repaired(messages: Sequence[Message], context: ContextProtocol, max_result_c
     return mended
 
 
+def with_distinct_ids(messages: Sequence[Message]) -> list[Message]:
+    """The latest call keeps an id that repeats. Counted from the end, the others' stay the same as old ones drop."""
+    later = Counter[str]()
+
+    def renamed(part: Part, answered: Counter[str]) -> Part:
+        if isinstance(part, ToolCall):
+            later[part.id] += 1
+            return changed(part, id=_numbered(part.id, later[part.id]))
+        if isinstance(part, ToolResult):
+            answered[part.call_id] += 1
+            return changed(part, call_id=_numbered(part.call_id, later[part.call_id] + answered[part.call_id]))
+        return part
+
+    mended = []
+    for message in reversed(messages):
+        answered = Counter[str]()
+        parts = [renamed(part, answered) for part in reversed(message.parts)]
+        mended.append(changed(message, parts=tuple(reversed(parts))))
+    return mended[::-1]
+
+
+def _numbered(call_id: str, number: int) -> str:
+    return call_id if number == 1 else f"{call_id}-{number}"
+
+
 def reading_tool(max_result_chars: int) -> Tool:
     page = max(max_result_chars - _FOOTER_CHARS, 1)  # So that a page is never cut again.
 
@@ -106,11 +134,18 @@ def reading_tool(max_result_chars: int) -> Tool:
 
 
 async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
-    """A result by its call's id, the conversation as text, or one of its attachments by the name that it has there."""
-    for message in reversed(run.context.messages):
-        for result in results_in(message):
-            if result.call_id == name:
-                return result.text, result.media
+    """A result by its call's id, the conversation as text, or one of its attachments by the name that it has there.
+
+    What a hook keeps from the model must not reach it as a result, so the messages pass the hooks as a summary's do.
+    """
+    request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
+    request = await revised_by(run.hooks, "after_render", run, request)
+    results = [result for message in request.messages for result in results_in(message)]
+    if not any(result.call_id == name for result in results):
+        results = [result for message in with_distinct_ids(request.messages) for result in results_in(message)]
+    for result in reversed(results):
+        if result.call_id == name:
+            return result.text, result.media
     if name.startswith(_EARLIER):
         attachments: dict[str, Media] = {}
 
@@ -120,7 +155,8 @@ async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
                 return Text(f'[Attached: {part.name or part.media_type}. Its call_id is "{key}".]')
             return part.cleared()
 
-        text = transcript([evolve(message, parts=map(told, message.parts)) for message in await _as_sent(run)])
+        messages = await _as_sent(run, request)
+        text = transcript([evolve(message, parts=map(told, message.parts)) for message in messages])
         if name == _EARLIER:
             return text, ()
         if name in attachments:
@@ -128,18 +164,14 @@ async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:
     raise ToolError(f"No result has the call_id {name[:100]!r}. Use the one named where it was cut or cleared.")
 
 
-async def _as_sent(run: Run) -> Sequence[Message]:
-    """The messages before this call. What a hook keeps from the model must not reach it as a result.
-
-    So they pass the hooks as a summary's request does, and are stopped where the model would be called.
-    """
+async def _as_sent(run: Run, request: Request) -> Sequence[Message]:
+    """Its messages after the hooks around a model call. It is stopped where the model would be called."""
 
     async def stop(request: Request) -> Message:
         raise _Passed(request.messages)
 
-    request = Request(await prepared(run, run.context.messages[:-1]), purpose="summary")
     try:
-        await wrapped_by_hooks(run, stop)(await revised_by(run.hooks, "after_render", run, request))
+        await wrapped_by_hooks(run, stop)(request)
     except _Passed as passed:
         messages: Sequence[Message] = passed.args[0]
         return messages

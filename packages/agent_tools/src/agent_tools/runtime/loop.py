@@ -23,7 +23,7 @@ from .admission import Repeats
 from .batch import Batch
 from .guard import adopt_options
 from .handoffs import Seat, Team
-from .model_call import ask_model, call_ids
+from .model_call import CallIds, ask_model
 from .waits import wake
 from .workflows import ENTRY, begin, workflow_in
 
@@ -50,7 +50,7 @@ class _Loop:
         self._run, self._team, self._seat = run, team, seat
         self._catalog = team.catalog(run.agent)
         self._repeats = Repeats(self._catalog.toolbox.max_retries)
-        self._used_ids = call_ids(run.context)
+        self._used_ids = CallIds(run.context)
         adopt_options(run, team.toolboxes_used(run))
 
     async def events(self) -> Events:

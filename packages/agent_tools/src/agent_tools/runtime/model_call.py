@@ -13,14 +13,25 @@ from contextlib import aclosing
 
 from attrs import evolve
 
-from agent_core import ContextProtocol, Event, Message, ModelFinished, ModelRestarted, Request, Run, TextDelta
+from agent_core import (
+    ConfigurationError,
+    ContextProtocol,
+    Event,
+    Message,
+    ModelFinished,
+    ModelRestarted,
+    Request,
+    Run,
+    TextDelta,
+)
 from agent_core.extend import Events, ItemReader, JSONObject, Provider, Refusal, Remedy, call_model
 from agent_core.extend.plumbing import Fold, json_text
 
 from ..calling.method import Calling
 from ..calling.native.adapters import Fragment, FragmentReader, adapter_for
 from ..calling.refusals import tool_remedies
-from ..calling.replies import SetAside
+from ..calling.replies import SetAside, with_calls_refused
+from ..errors import ToolError, ToolMissing
 from ..events import CallDelta
 from ..records.parts import READ_RESULT, ToolCall, calls_in
 from ..records.pending import RETIRED_IDS, SEPARATOR
@@ -38,10 +49,10 @@ _STOPPED = {
     "filter": "The reply was stopped by a content filter, so this call was not run.",
     "other": "The reply did not end normally ({reason}), so this call was not run.",
 }
-_CALL_IDS = Fold("tools.call_ids", frozenset[str]())
+_CALL_IDS = Fold("tools.call_ids", (frozenset[str](), 0))
 
 
-def ask_model(run: Run, catalog: Catalog, used_ids: set[str], *, stalled: bool) -> Events:
+def ask_model(run: Run, catalog: Catalog, used_ids: CallIds, *, stalled: bool) -> Events:
     """Appends one reply to the log. If the model is ``stalled``, it is asked to answer without calls."""
     events = call_model(run, _ToolExtension(run, catalog, stalled, used_ids))
     if run.streaming and run.model.provider.format not in (None, "neutral"):  # Those have no wire.
@@ -52,7 +63,7 @@ def ask_model(run: Run, catalog: Catalog, used_ids: set[str], *, stalled: bool) 
 class _ToolExtension:
     """What core calls at each stage of the model call."""
 
-    def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: set[str]) -> None:
+    def __init__(self, run: Run, catalog: Catalog, stalled: bool, used_ids: CallIds) -> None:
         self._run, self._catalog, self._stalled, self._used_ids = run, catalog, stalled, used_ids
         self._toolset: ToolSet
         self._listed_for: ContextProtocol | None = None
@@ -71,6 +82,8 @@ class _ToolExtension:
 
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         messages = await history.prepared(self._run, messages)
+        if self._catalog.toolbox.choice not in ("auto", "none", "required"):
+            await self._require_chosen()
         if self._listed_for is not self._run.context or not self._toolset.tools:  # A hook may have switched a group.
             self._toolset = await self._catalog.toolset(self._run, paging=history.survey(messages).has_cut_result)
             self._instructions = await self._groups_instructions() if self._toolset.groups else []
@@ -80,7 +93,8 @@ class _ToolExtension:
         toolbox = self._catalog.toolbox
         # In this format, a search that is not cited leaves no trace in the reply.
         self._may_search_unseen = provider.format == "openai-chat" and bool(self._toolset.hosted)
-        messages = history.repaired(request.messages, self._run.context, toolbox.max_result_chars)
+        messages = history.with_distinct_ids(request.messages) if self._used_ids.some_repeat else request.messages
+        messages = history.repaired(messages, self._run.context, toolbox.max_result_chars)
         if messages is not request.messages:
             request = evolve(request, messages=messages)
         if added := self._instructions:
@@ -111,10 +125,28 @@ class _ToolExtension:
         if any(type(part) is SetAside for part in reply.parts):
             self._set_aside.append(reply)
             return None
+        if self._catalog.toolbox.choice == "none":  # A server may ignore it, and a call may come in the text.
+            reply = with_calls_refused(reply)
         return _admitted(reply, self._toolset, self._used_ids)
 
     async def _groups_instructions(self) -> list[str]:
         return [text for group in self._toolset.groups if (text := await group._ask_instructions(self._run))]
+
+    async def _require_chosen(self) -> None:
+        """Waits for a slow source of the chosen tool. A turn goes without it only if its group is off for this user."""
+        choice = self._catalog.toolbox.choice
+        if choice in self._toolset.tools or not self._opens_turn():
+            return
+        try:
+            await self._catalog.find(self._run, choice)
+            self._listed_for = None
+        except ToolMissing as error:
+            raise ConfigurationError(f"choice={choice!r} requires a tool that is not there. {error}") from None
+        except ToolError:
+            pass
+
+    def _opens_turn(self) -> bool:
+        return next(message for message in reversed(self._run.context.messages) if message.parts).role == "user"
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice
@@ -123,19 +155,25 @@ class _ToolExtension:
         if choice in ("auto", "none"):
             return choice
         # A call that is forced at every step would leave the model no way to answer.
-        latest = next(message for message in reversed(self._run.context.messages) if message.parts)
-        if latest.role == "user" and (choice == "required" or choice in self._toolset.tools):
+        if self._opens_turn() and (choice == "required" or choice in self._toolset.tools):
             return choice
         return "auto"
 
 
-def call_ids(context: ContextProtocol) -> set[str]:
+class CallIds(set[str]):
     """Those that a new call may not have."""
-    return {*_CALL_IDS.of(context.messages, _add_ids), *context.state.get(RETIRED_IDS, ())}
+
+    def __init__(self, context: ContextProtocol) -> None:
+        ids, count = _CALL_IDS.of(context.messages, _add_ids)
+        super().__init__(ids)
+        self.update(context.state.get(RETIRED_IDS, ()))
+        self.some_repeat = len(ids) < count
+        """The log was written by hand, or joined from several."""
 
 
-def _add_ids(ids: frozenset[str], messages: Sequence[Message], start: int) -> frozenset[str]:
-    return ids.union([call.id for message in messages[start:] for call in calls_in(message)])
+def _add_ids(known: tuple[frozenset[str], int], messages: Sequence[Message], start: int) -> tuple[frozenset[str], int]:
+    added = [call.id for message in messages[start:] for call in calls_in(message)]
+    return known[0].union(added), known[1] + len(added)
 
 
 def _admitted(reply: Message, toolset: ToolSet, used_ids: set[str]) -> Message:
