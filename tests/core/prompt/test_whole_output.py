@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from agent_core import Agent, ConfigurationError, Prompt
+from agent_core.extend import Shape
 from agent_core.testing import ScriptedModel
 
 KINDS = {
@@ -136,3 +137,27 @@ def test_a_key_with_two_values_is_asked_for_again(kind, around):
     hint = kind("Order", {"line": kind("Line", {"count": int})})
     replies = [around.format(f'{{"line": {{"count": 1, "count": {last}}}}}') for last in (2, 1)]
     assert "'count' is given twice" in answer(hint, *replies)[1]
+
+
+@pytest.mark.parametrize("constant", ["NaN", "-Infinity"])
+def test_a_number_that_json_lacks_is_asked_for_again(constant):
+    schema = {"type": "object", "properties": {"a": {"type": "number", "maximum": 5}}}
+    for output in (schema, dict[str, Any], pydantic.create_model("Sum", a=(float, ...))):
+        assert constant in answer(output, f'{{"a": {constant}}}', '{"a": 1}')[1]
+
+
+def test_an_object_that_declares_no_key_is_not_closed_to_all():
+    schema = {"type": "object", "properties": {"notes": {"type": "object", "properties": {}}}, "required": ["notes"]}
+    assert Agent("openai:m", output=schema).preview("Go")["text"]["format"]["strict"] is False
+
+
+def test_references_still_lead_to_their_schema_inside_the_wrapper():
+    pair = {"properties": {"a": {"$ref": "#/$defs/n"}, "b": {"$ref": "#/items/properties/a"}, "c": {"$ref": "#"}}}
+    schema = {"type": "array", "items": pair, "$defs": {"n": {"type": "integer"}}}
+    sent = Agent("gemini:m", output=schema).preview("Go")["generationConfig"]["responseJsonSchema"]
+    assert not Shape(sent).problems({"value": [{"a": 1, "b": 2, "c": [{"b": 3}]}]})
+    assert Shape(sent).problems({"value": [{"b": "2"}]})
+
+
+def test_booleans_as_keys_are_written_as_they_are_read():
+    assert answer(dict[bool, int], {True: 1, False: 0})[0] == {True: 1, False: 0}

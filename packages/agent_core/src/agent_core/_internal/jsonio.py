@@ -49,11 +49,14 @@ def _with_unique_keys(pairs: list[tuple[str, Any]]) -> JSONObject:
     return found
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number in JSON")
+
+
+_WRITTEN: JSONObject = {"object_pairs_hook": _with_unique_keys, "parse_constant": _refuse_constant}
 _scan = make_scanner(json.JSONDecoder(parse_float=_parse_float))  # type: ignore[arg-type]
-_scan_written = make_scanner(
-    json.JSONDecoder(parse_float=_parse_float, object_pairs_hook=_with_unique_keys, strict=False)  # type: ignore[arg-type]
-)
-_scan_keys = make_scanner(json.JSONDecoder(object_pairs_hook=_with_unique_keys))  # type: ignore[arg-type]
+_scan_written = make_scanner(json.JSONDecoder(parse_float=_parse_float, strict=False, **_WRITTEN))  # type: ignore[arg-type]
+_scan_keys = make_scanner(json.JSONDecoder(**_WRITTEN))  # type: ignore[arg-type]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
@@ -61,13 +64,13 @@ def parse_json(text: str, max_depth: int = MAX_DEPTH, *, by_hand: bool = False) 
     """Like ``json.loads``. Raises ValueError for bad or too deep JSON.
 
     ``by_hand`` is for what a model or a person wrote. A raw line break in a string then means itself, and a key with
-    two different values is refused.
+    two different values is refused, as is NaN, which would pass every bound.
     """
     return _parsed(text, _scan_written if by_hand else _scan, max_depth)
 
 
 def check_structure(text: str) -> None:
-    """Raises ValueError for a key with two values or too deep nesting, for half the cost of ``parse_json``."""
+    """Raises ValueError for a key with two values, NaN or too deep nesting, for half the cost of ``parse_json``."""
     _parsed(text, _scan_keys, MAX_DEPTH)
 
 

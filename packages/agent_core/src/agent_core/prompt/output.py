@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from .._internal.jsonio import JSONObject, json_text, parse_json
+from .._internal.jsonio import MAX_DEPTH, JSONObject, json_text, parse_json
 from .._internal.properties import cached_property
 from ..errors import ValidationError
 from ..schema import Shape, load_text, to_json_value
@@ -28,6 +28,8 @@ _CITATION = re.compile(r"\[\s*\d*\s*\]")
 _MENTION = re.compile(r"\[\d+\]|\{\}")
 _INTERVAL = re.compile(r"\[[-\d.]+, *[^\s,\[\]{}()]+\)")
 _NEARBY = 30
+# Definitions stay at the top, and all else moves into the wrapper.
+_OWN_REFERENCE = re.compile(r'"\$ref":"#(?="|/(?!\$defs/|definitions/))')
 
 
 class Output:
@@ -65,6 +67,7 @@ class Output:
 
 
 def _wrap(schema: JSONObject) -> JSONObject:
+    schema = parse_json(_OWN_REFERENCE.sub(rf"\g<0>/properties/{WRAPPER}", json_text(schema)), 4 * MAX_DEPTH)
     shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in shared}
     wrapper = {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER], "additionalProperties": False}

@@ -80,7 +80,7 @@ class _Conversion:
         data: JSONObject = {}
         counts: dict[str, int] = {}
         for key, item in pairs:
-            name = first = str(self.of(key, depth + 1))
+            name = first = str(key).lower() if isinstance(key, bool) else str(self.of(key, depth + 1))
             while name in data:
                 counts[first] = counts.get(first, 1) + 1
                 name = f"{first} ({counts[first]})"

@@ -127,7 +127,7 @@ class _Closing:
     def _of_object(self, rest: JSONObject, counts: Counter[str], depth: int) -> JSONObject:
         others, declared = rest.pop("additionalProperties", None), rest.pop("properties", None)
         required = list(rest.pop("required", ()))
-        is_mapping = others is not False and (others is not None or declared is None)
+        is_mapping = others is not False and (others is not None or not declared)
         if is_mapping or depth > _MAX_OBJECT_DEPTH or set(required).difference(declared or ()):
             raise _MustStayOpen
         properties = {}
