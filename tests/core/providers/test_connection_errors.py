@@ -55,3 +55,25 @@ def test_a_client_of_an_ended_loop_is_explained(server):
     asyncio.run(agent.arun("Hi"))
     with pytest.raises(ConfigurationError, match="LeasingTransport"):
         asyncio.run(agent.arun("Hi"))
+
+
+@pytest.mark.parametrize("place", ["query", "headers", "client's headers", "client's auth"])
+def test_a_key_that_the_server_quotes_is_hidden_wherever_it_was_given(server, place):
+    def sign(request):
+        request.headers["authorization"] = "Token hunter2hunter2"
+        return request
+
+    options = {
+        "query": {"base_url": f"{server.url}/v1?api-version=2026-01-01&key=hunter2%2Bhunter2"},
+        "headers": {"headers": {"authorization": "Token hunter2hunter2"}},
+        "client's headers": {"http_client": httpx.AsyncClient(headers={"authorization": "Token hunter2hunter2"})},
+        "client's auth": {"http_client": httpx.AsyncClient(auth=sign)},
+    }[place]
+    server.default = lambda sent: error(
+        401,
+        f"Bad: {sent.path} {sent.headers.get('authorization', '')[6:]} as application/json",
+        {"connection": "close"},
+    )
+    text = failure(server.model(api_key=None, **options))
+    assert "hunter2" not in text and "application/json" in text
+    assert "2026-01-01" in text if place == "query" else "No key was sent" not in text

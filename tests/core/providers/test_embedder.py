@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from agent_core import ConfigurationError, Embedder, ProviderError
@@ -42,3 +44,22 @@ def test_what_is_not_a_vector_for_each_text_is_refused(vectors):
 def test_a_provider_without_embeddings_is_refused_at_once():
     with pytest.raises(ConfigurationError, match="cannot embed"):
         Embedder("anthropic:m")
+
+
+def test_the_rate_limit_holds_between_batches(server):
+    arrivals = []
+
+    def answer(request):
+        arrivals.append(time.monotonic())
+        return Raw({"data": [{"embedding": [1]} for _ in request.body["input"]]})
+
+    server.default, began = answer, time.monotonic()
+    Embedder("openai:e", base_url=server.url, api_key="k", per_minute=200).embed(["a"] * 129)
+    assert len(arrivals) == 3 and arrivals[-1] - began > 0.55
+
+
+def test_the_longest_wait_is_for_all_retries_together(server):
+    server.default = error(503, headers={"retry-after-ms": "60"})
+    with pytest.raises(ProviderError):
+        Embedder("openai:e", base_url=server.url, api_key="k", retry_delay=0, max_retry_wait=0.1).embed(["a"])
+    assert len(server.requests) == 2

@@ -202,3 +202,20 @@ def test_a_run_that_is_cancelled_gives_up_its_place():
 def test_a_limit_must_be_positive(options):
     with pytest.raises(ConfigurationError, match=next(iter(options))):
         Model("openai:m", **options)
+
+
+def test_a_call_that_never_left_the_queue_is_dated_when_it_was_made(server):
+    class Keeper(list):
+        conversation_id = owner = ""
+
+        def __bool__(self):
+            return True
+
+        def note_call(self, run, call):
+            self.append(call.timing)
+
+    agent, keeper, began = Agent(server.script("Hi").model(per_minute=1, timeout=0.2)), Keeper(), time.time()
+    agent.run("First")
+    with pytest.raises(ProviderError, match="waiting for its turn"):
+        agent.run("Second", keeper=keeper)
+    assert keeper[0].started_at >= began

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from agent_core import Agent, Budget, TextDelta
+from agent_core import Agent, Budget, ProviderError, TextDelta
+from agent_core.providers import http
 from tests.support.replies import Reply, framed
 from tests.support.server import Raw, error, stream
 
@@ -35,6 +36,16 @@ def test_a_role_that_may_not_stream_gets_whole_replies(server):
     agent = Agent(server.script(denied, "One", "Two").model("bedrock", CLAUDE["bedrock"]))
     assert [agent.run("Hi").text, agent.run("Hi").text] == ["One", "Two"]
     assert [request.streamed for request in server.requests] == [True, False, False]
+
+
+def test_streaming_is_given_up_only_if_that_helped_and_only_for_a_while(server, monkeypatch):
+    stray = error(400, "The stream of worker 7 is closed")
+    agent = Agent(server.script(stray, stray, stray, "One", "Two").model("anthropic", CLAUDE["anthropic"]))
+    monkeypatch.setattr(http, "LESSON_SECONDS", 0, raising=False)
+    with pytest.raises(ProviderError):
+        agent.run("Hi")
+    assert [agent.run("Hi").text, agent.run("Hi").text] == ["One", "Two"]
+    assert [request.streamed for request in server.requests] == [True, False, True, False, True]
 
 
 def test_claude_on_bedrock_may_write_up_to_its_own_limit(server):

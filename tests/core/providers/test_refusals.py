@@ -550,7 +550,11 @@ def test_a_lesson_lapses(server, monkeypatch):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     ("stop", "text", "kept"),
-    [(["?", "END"], "EN 42 END more?", "EN 42 "), ("END", "Never ENding EN", "Never ENding EN")],
+    [
+        (["?", "END"], "EN 42 END more?", "EN 42 "),
+        ("END", "Never ENding EN", "Never ENding EN"),
+        (["<END>", "EN"], "42 <END>", "42 "),
+    ],
 )
 def test_stop_words_hold_where_the_provider_does_not_take_them(server, format, stop, text, kept):
     refusing(server, ('"stop', "Unsupported parameter: 'stop'."), reply=Reply(text, piece=2))

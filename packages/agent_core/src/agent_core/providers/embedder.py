@@ -14,7 +14,7 @@ from .._internal.arguments import explains_arguments
 from .._internal.bridge import in_thread, resolve, run_sync
 from .._internal.extras import require_extra
 from ..errors import ConfigurationError, ProviderError
-from .model import Model
+from .model import Model, limiter_for
 from .overrides import check_allowed
 from .retries import retry_delay
 
@@ -32,7 +32,7 @@ class Embedder:
         source: "provider:name", "local:name", or a function, sync or async, from a list of texts to their vectors.
         query_prefix: Put before each query, for a model that was trained so. E5's is "query: ".
         document_prefix: Likewise, for the texts that are searched.
-        **options: ``Model``'s for reaching the server and retrying, such as ``base_url`` and ``api_key``.
+        **options: ``Model``'s for reaching the server, retries and rate limits, such as ``base_url`` and ``api_key``.
     """
 
     def __init__(
@@ -87,15 +87,18 @@ class Embedder:
         provider: Any = self._model.provider
         if provider.name == "local":
             return await in_thread(_embed_locally, provider.model, texts)
-        retries = 0
+        model, limiter, retries, waited = self._model, limiter_for(self._model), 0, 0.0
         while True:
+            ticket = await limiter.enter()
             try:
                 return await _ask(provider, texts, query)
             except ProviderError as error:
-                delay = retry_delay(self._model, error, retries)
-                if not error.retryable or retries == self._model.max_retries or delay > self._model.max_retry_wait:
+                delay = retry_delay(model, error, retries)
+                if not error.retryable or retries >= model.max_retries or waited + delay > model.max_retry_wait:
                     raise
-            retries += 1
+            finally:
+                limiter.leave(ticket, answered=False)
+            retries, waited = retries + 1, waited + delay
             await asyncio.sleep(delay)
 
 

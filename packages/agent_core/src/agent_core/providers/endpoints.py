@@ -177,3 +177,6 @@ ENDPOINTS = {
     ),
 }
 """The built-in providers, by name."""
+
+
+KEY_HEADERS = frozenset(endpoint.key_header for endpoint in ENDPOINTS.values())

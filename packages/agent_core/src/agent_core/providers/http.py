@@ -27,8 +27,9 @@ from ..errors import AgentError, ConfigurationError, ProviderError
 from ..events import Events, ModelFinished
 from ..transport import LeasingTransport
 from .auth.access import Access, Authorized, HTTPOptions, path_of
-from .endpoints import Endpoint
+from .endpoints import KEY_HEADERS, Endpoint
 from .overrides import check_allowed
+from .profiles.memory import LESSON_SECONDS
 from .protocol import Provider, Request
 from .request_body import BodyEncoder
 from .response_body import BlamingTheReply, MalformedReply, StreamReader, is_event_stream, read_json
@@ -40,6 +41,7 @@ _TIMEOUT = httpx.Timeout(None, connect=10)
 _NO_STREAM = httpx.ByteStream(b"")
 _NETWORK_ERRORS = (httpx.RequestError, OSError)
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-core"}
+_HTTPX_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-length")
 _PROBE_SECONDS = 2.0
 _MAX_SLOW_PROBES = 3
 _LISTING_SECONDS = 5.0
@@ -47,6 +49,7 @@ _MAX_CONTINUATIONS = 100
 _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
+_SCHEME = re.compile(r"^[\w-]+ (?=\S+$)")  # Such as "Bearer ".
 _BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _LONGEST_NAME = 200
@@ -68,7 +71,7 @@ class HTTPProvider(Provider):
         self.reports_cost = self._access.endpoint.reports_cost
         self._options = options
         self._wire, self._base = self._access.wire, self._access.base
-        self._may_stream = True
+        self._streams_again_at = 0.0
         self._host = self._base.host
         self.address = str(self._base)
         self._in_format: dict[str, HTTPProvider] = {}
@@ -79,7 +82,7 @@ class HTTPProvider(Provider):
         self._slow_probes = 0
 
     def generate(self, request: Request) -> Events:
-        if not request.stream and self._may_stream and self._wire.may_be_long(request):
+        if not request.stream and self._wire.may_be_long(request) and self._streams_again_at <= time.monotonic():
             return self._streamed_inside(request)
         if self._wire.CONTINUATION:
             return _continued(self._exchange, request, self._wire.CONTINUATION)
@@ -94,10 +97,11 @@ class HTTPProvider(Provider):
         except ProviderError as error:
             if error.status not in (400, 403, 422) or not _ABOUT_STREAMING.search(str(error)):
                 raise
-            self._may_stream = False  # A gateway may not stream, and Bedrock has a permission for it.
+            # A gateway may not stream, and Bedrock has a permission for it.
             async with aclosing(self._exchange(request)) as events:
                 async for event in events:
                     yield event
+            self._streams_again_at = time.monotonic() + LESSON_SECONDS
 
     async def _exchange(self, request: Request, *, wants_whole: bool = False) -> Events:
         variables = template_variables(request.settings)
@@ -130,7 +134,7 @@ class HTTPProvider(Provider):
         except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
             self._bill_failure(request, whole, error, decoder)
             # Without its cause, whose request and text may hold the key.
-            raise self._explained(error, authorized.secrets, _request_id(response)) from None
+            raise self._explained(error, authorized, response) from None
         except (asyncio.CancelledError, GeneratorExit) as error:
             self._bill_failure(request, whole, error, decoder)
             raise
@@ -166,12 +170,14 @@ class HTTPProvider(Provider):
         """One attempt at another of the server's paths, with the same credentials."""
         content = json_bytes(body)
         authorized = (await self._access.authorize(False, content))._replace(url=self._access.url(path, {}))
+        response = None
         try:
             async with asyncio.timeout(self._options.timeout):
-                async with aclosing(await self._send("POST", authorized, content)) as response:
+                response = await self._send("POST", authorized, content)
+                async with aclosing(response):
                     return await read_json(response)
         except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
-            raise self._explained(error, authorized.secrets, None, path) from None
+            raise self._explained(error, authorized, response, path) from None
 
     def account(self) -> Hashable | None:
         options = self._options
@@ -241,7 +247,7 @@ class HTTPProvider(Provider):
             _sending.set(False)
 
     def _explained(
-        self, cause: Exception, secrets: tuple[str, ...], request_id: str | None, path: str = ""
+        self, cause: Exception, authorized: Authorized, response: httpx.Response | None, path: str = ""
     ) -> ProviderError:
         if isinstance(cause, ProviderError):
             error = cause
@@ -257,18 +263,26 @@ class HTTPProvider(Provider):
             error = ProviderError(text, status=200, code="malformed", retryable=True)
         status = f" (HTTP {error.status})" if error.status not in (None, 200) else ""
         text = f"{self.name}:{self.model}{status}: {error}"
-        if error.status in (401, 403) and not secrets:
+        headers = self._users_headers(authorized, response)
+        if error.status in (401, 403) and not authorized.secrets and KEY_HEADERS.isdisjoint(headers):
             text = f"{text.removesuffix('.')}. No key was sent. {self._access.key_advice()}"
         if error.status == 404 and _BARE_404.fullmatch(str(error)):
             missing = path or self._wire.path(self.model, False)[0]
             text += f". The server has no {missing} under this base URL. Check the URL, which may need /v1"
             text += ", or try openai-chat for Chat Completions." if self.format == "openai" and not path else "."
         unsent = (os.environ.get(variable, "").strip() for variable in self._access.endpoint.key_variables)
-        for secret in (*secrets, *unsent, *self._access.headers().values()):
+        given = (_SCHEME.sub("", value) for value in headers.values())
+        for secret in (*authorized.secrets, *unsent, *given, *_query_values(self._base)):
             if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
-        error.args, error.request_id = (text,), request_id
+                text = text.replace(secret, "[hidden]")
+        error.args, error.request_id = (text,), _request_id(response)
         return error
+
+    def _users_headers(self, authorized: Authorized, response: httpx.Response | None) -> dict[str, str]:
+        """Those of the model, and any that its ``http_client`` has added. Each may hold a key."""
+        ours = {*_HTTPX_HEADERS, *_HEADERS, *map(str.lower, self._wire.HEADERS), *authorized.headers}
+        sent = response.request.headers.items() if response else ()
+        return {name: value for name, value in sent if name not in ours} | dict(self._access.headers())
 
 
 async def _continued(send: Callable[[Request], Events], request: Request, field: str) -> Events:
@@ -325,8 +339,14 @@ class _OwnClient(httpx.AsyncClient):
         return httpx.Request(method, url, extensions={"timeout": options.pop("timeout").as_dict()}, **options)
 
 
+def _query_values(url: httpx.URL) -> list[str]:
+    """As they are written and as they are read, since some gateways take their key there."""
+    pairs = [pair.partition("=")[::2] for pair in url.query.decode().split("&")] + url.params.multi_items()
+    return [value for name, value in pairs if name != "api-version"]
+
+
 def _hide_query(record: logging.LogRecord) -> bool:
-    """httpx logs each URL, and some gateways take their key in the query."""
+    """httpx logs each URL."""
     if _sending.get() and isinstance(record.args, tuple):
         record.args = tuple(arg.copy_with(query=None) if isinstance(arg, httpx.URL) else arg for arg in record.args)
     return True

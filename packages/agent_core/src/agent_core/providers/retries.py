@@ -60,7 +60,7 @@ class Attempts:
         self._mending, self._limiter = Mending(model, request), limiter_for(model)
         self._retries = self._requeues = 0
         self._waited = 0.0
-        self._started_at = 0.0
+        self._started_at = time.time()
 
     @property
     def body(self) -> bytes:
@@ -153,7 +153,7 @@ class Attempts:
 
     def _delay_after(self, error: ProviderError, ticket: object, *, has_streamed: bool) -> float | None:
         """Seconds until the next attempt, or None if there is to be none."""
-        model, is_last = self._model, self._retries == self._model.max_retries
+        model, is_last = self._model, self._retries >= self._model.max_retries
         if not has_streamed and self._mending.try_another(error, last_retry=is_last):
             return 0
         if not error.retryable:

@@ -34,8 +34,10 @@ async def until_stop_word(events: Events, stop: Sequence[str]) -> Events:
             elif isinstance(event, TextDelta):
                 text = held + event.text
                 found = pattern.search(text)
-                end = found.start() if found else _start_of_unfinished(text, words)
-                held, has_stopped = text[end:], bool(found)
+                end = _start_of_unfinished(text, words)  # A longer word that began earlier may yet be the first.
+                if found and found.start() <= end:
+                    end, has_stopped = found.start(), True
+                held = text[end:]
                 if end:
                     yield TextDelta(text[:end])
             else:

@@ -36,6 +36,7 @@ from ..context.parts import Media, Native, Reasoning
 from ..context.stored_form import dump_message, dump_part, load_message
 from ..errors import ConfigurationError, GuardrailError, ProviderError
 from ..events import Events, ModelFinished, ModelRestarted
+from ..providers.endpoints import KEY_HEADERS
 from ..providers.model import Model
 from ..providers.protocol import Request
 from ..providers.retries import unsent_deltas
@@ -46,8 +47,6 @@ from .run import Run
 
 _VERSION = 2
 _DIGESTS = Memo[str]("core.cache.digest")
-# Replaying needs no key. Any other header may choose the model or the tenant at a gateway.
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 _OPENING = b'{"key"'
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _SHOWN_LINES = 40
@@ -143,7 +142,8 @@ def _describe(request: Request, model: Model) -> JSONObject:
     messages = request.messages
     start = next((n + 1 for n in reversed(range(len(messages))) if messages[n].role == "assistant"), 0)
     earlier = _DIGESTS.each(messages[:start], lambda message: _digest(_describe_message(message)))
-    headers = sorted(header for header in model.headers.items() if header[0] not in _KEY_HEADERS)
+    # Replaying needs no key. Any other header may choose the model or the tenant at a gateway.
+    headers = sorted(header for header in model.headers.items() if header[0] not in KEY_HEADERS)
     served_by = [model.provider.identity() or model.base_url, headers]
     return (
         _describe_options(request, model)
