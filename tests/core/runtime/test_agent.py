@@ -393,3 +393,40 @@ def test_a_burst_of_runs_all_run_at_once():
         assert {result.text for result in await runs} == {"Hello"}
 
     asyncio.run(main())
+
+
+def test_a_function_that_yields_none_has_not_ended():
+    def words(request):  # As one does that passes on the content of an SDK's chunks.
+        yield from [None, "a ", None, "b"]
+
+    async def later_words(request):
+        for word in words(request):
+            yield word
+
+    assert [Agent(function).run("Hi").text for function in (words, later_words)] == ["a b", "a b"]
+
+
+def test_a_runs_extra_body_overrides_lists_and_removes_fields_at_any_depth():
+    own = {"generationConfig": {"a": 1, "b": 2}, "only": ["anyone"]}
+    agent = Agent("gemini:m", settings={"temperature": 1, "extra_body": own})
+    changes = {"generationConfig": {"temperature": None, "b": None}, "only": ["private"]}
+    body = agent.preview("Hi", settings={"extra_body": changes})
+    assert (body["generationConfig"], body["only"]) == ({"a": 1}, ["private"])
+
+
+def test_each_fallback_is_tried_though_the_run_began_with_the_last():
+    last = Model(ScriptedModel(ProviderError("Down")))
+    agent = Agent(ScriptedModel(), fallbacks=[ScriptedModel("Here"), last])
+    assert agent.run("Hi", model=last).text == "Here"
+
+
+def test_an_error_names_the_model_that_failed(server):
+    with pytest.raises(ProviderError) as caught:
+        Agent(server.model(name="first"), fallbacks=[server.model(name="second")]).run("Hi")
+    assert caught.value.model == "openai-chat:second"
+
+
+def test_a_media_type_may_be_given_as_in_a_header_and_an_address_may_have_a_fragment():
+    assert Media.from_bytes(b"{}", "Application/JSON; charset=utf-8").is_text
+    assert Media.from_url("https://example.com/a", "Image/PNG; q=1").media_type == "image/png"
+    assert Media.from_url("https://example.com/a.pdf#page=2").media_type == "application/pdf"

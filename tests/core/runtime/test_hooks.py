@@ -1,10 +1,10 @@
-"""A hook that would be skipped is refused when the agent is made."""
+"""A hook that would be skipped is refused when the agent is made, and one that returns the wrong thing is named."""
 
 import functools
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, Hook
+from agent_core import Agent, ConfigurationError, Hook, Request
 from agent_core.testing import ScriptedModel
 
 
@@ -61,3 +61,36 @@ def test_a_hook_may_have_helpers_and_decorators():
         def _before_runs(self, run): ...
 
     assert Agent(lambda request: request.messages[0].text, hooks=[Policy()]).run("Hi").output == "HI"
+
+
+async def forgets_to_return(self, run, request, call_next):
+    await call_next(request)
+
+
+@pytest.mark.parametrize(
+    ("stage", "method", "words"),
+    [
+        ("wrap_model_call", forgets_to_return, "Message, not None"),
+        ("after_model_call", lambda self, run, reply: reply.text, "Message, not this str"),
+        ("after_render", lambda self, run, request: request.messages, "Request, not this tuple"),
+    ],
+)
+def test_a_wrong_return_ends_the_run_and_does_not_ask_the_model_again(stage, method, words):
+    with pytest.raises(ConfigurationError, match=f"Policy.{stage} must return a {words}"):
+        made_with(**{stage: method}).run("Hi")
+
+
+def test_a_request_that_a_hook_made_afresh_is_still_shown_and_not_sent_by_preview(server):
+    bodies = []
+
+    class Fresh(Hook):
+        def after_render(self, run, request):
+            return Request(request.messages, "Afresh")
+
+        def before_send(self, run, body):
+            bodies.append(body)
+
+    agent = Agent(server.script("Hi").model(), hooks=[Fresh()])
+    assert agent.preview("Hi")["messages"][0]["content"] == "Afresh" and not server.requests
+    agent.run("Hi")
+    assert bodies == [server.requests[0].raw] * 2

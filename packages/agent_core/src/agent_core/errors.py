@@ -28,10 +28,6 @@ class OptionTypeError(ConfigurationError, TypeError):
     """An option does not exist, or is given the wrong kind of value."""
 
 
-class OptionAttributeError(OptionTypeError, AttributeError):
-    """An argument is an object that lacks what is needed of it, such as a result in place of its context."""
-
-
 class MissingRuntimeError(AgentError):
     """The agent or its context needs a runtime that is not installed."""
 
@@ -72,6 +68,7 @@ class ProviderError(AgentError):
     """A model call failed.
 
     Attributes:
+        model: The "provider:name" of the model that failed in a run, which may be a fallback.
         status: The HTTP status, or None if no response came.
         code: The provider's name for the error.
         retryable: Whether the same request may work later.
@@ -91,6 +88,7 @@ class ProviderError(AgentError):
         request_id: str | None = None,
     ) -> None:
         super().__init__(message)
+        self.model: str | None = None
         self.status = status
         self.code = code
         self.retryable = retryable

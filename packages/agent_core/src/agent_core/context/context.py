@@ -39,10 +39,12 @@ class ContextProtocol(Protocol):
 
 
 def _as_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
-    try:
-        return tuple(messages)
-    except TypeError as error:
-        raise OptionTypeError(f"A context's messages must be a list of Message: {error}.") from error
+    if type(messages) is tuple:  # Each step makes a context, and must not read the whole log again.
+        return messages
+    log = tuple(messages) if isinstance(messages, Iterable) else None
+    if log is None or not all(isinstance(message, Message) for message in log):
+        raise OptionTypeError('A context\'s messages must be a list of Message, such as [Message.user("Hello")].')
+    return log
 
 
 if TYPE_CHECKING:  # pyright does not see that a field with a converter fits the protocol.

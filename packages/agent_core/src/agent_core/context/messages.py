@@ -7,17 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from decimal import Decimal
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import field, frozen
 
 from .._internal.properties import cached_property
+from ..errors import ConfigurationError, OptionTypeError
 from .parts import Part, Reasoning, Text
 
 Role: TypeAlias = Literal["user", "assistant", "runtime"]
 FinishReason: TypeAlias = Literal["stop", "length", "filter", "paused", "cancelled", "other"]
 
 CHARS_PER_TOKEN = 4
+_ROLES, _FINISH_REASONS = get_args(Role), get_args(FinishReason)
 
 
 def _plus(a: int | None, b: int | None) -> int | None:
@@ -100,8 +102,14 @@ class Timing:
     first_token: float | None = None
 
 
-def _as_parts(parts: Iterable[Part]) -> tuple[Part, ...]:
-    return tuple(parts)
+def _as_parts(given: Iterable[Part]) -> tuple[Part, ...]:
+    parts = tuple(given)
+    for part in parts:
+        if not isinstance(part, Part):
+            raise OptionTypeError(
+                f"A message's parts cannot be {type(part).__name__}. For text, use Message.user(...)."
+            )
+    return parts
 
 
 # With slots, attrs puts cached properties behind __getattr__, which slows the reading of every field.
@@ -134,6 +142,17 @@ class Message:
     """The model calls that are entered with this message, if they are not just its own."""
     agent: str | None = field(default=None, kw_only=True, eq=False)
     """The name of the agent that gave the reply."""
+
+    def __attrs_post_init__(self) -> None:
+        """With any other word, a context could be saved and never opened again."""
+        if self.role not in _ROLES:
+            raise ConfigurationError(
+                f"A message's role is one of {_ROLES}, not {self.role!r}. A system prompt is the agent's instructions."
+            )
+        if self.finish_reason is not None and self.finish_reason not in _FINISH_REASONS:
+            raise ConfigurationError(
+                f"A finish_reason is one of {_FINISH_REASONS}. Give {self.finish_reason!r} as native_finish_reason."
+            )
 
     @classmethod
     def user(cls, *content: str | Part) -> Message:

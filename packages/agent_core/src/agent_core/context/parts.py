@@ -123,7 +123,7 @@ class Media(Part):
     def from_bytes(cls, content: bytes, media_type: str, name: str | None = None) -> Media:
         """Content that is in memory, with its media type, such as "image/png"."""
         _check_size(len(content), name or "The attachment")
-        return cls(media_type.lower(), data=base64.b64encode(content).decode(), name=name)
+        return cls(_bare(media_type), data=base64.b64encode(content).decode(), name=name)
 
     @classmethod
     @explains_arguments
@@ -146,10 +146,10 @@ class Media(Part):
     @explains_arguments
     def from_url(cls, url: str, media_type: str | None = None) -> Media:
         """An address that the provider fetches. Without ``media_type``, the ending of its name gives the type."""
-        media_type = media_type or _guess_type(url.partition("?")[0])
+        media_type = media_type or _guess_type(url.partition("#")[0].partition("?")[0])
         if not media_type:
             raise PromptError(f"The type of {url} is not clear from its name. Pass media_type.")
-        return cls(media_type, url=url)
+        return cls(_bare(media_type), url=url)
 
     def __attrs_post_init__(self) -> None:
         if (self.data is None) == (self.url is None):
@@ -224,6 +224,12 @@ def kind_of(part: Part) -> str:
     if isinstance(part, UnknownPart):
         return str(part.stored["kind"])
     return part.kind
+
+
+def _bare(media_type: str) -> str:
+    """Without the parameters that a Content-Type header has. Those of raw sound, such as its rate, are needed."""
+    kind = media_type.lower().partition(";")[0].strip()
+    return media_type.lower() if kind in ("audio/pcm", "audio/l16") else kind
 
 
 def _is_textual(media_type: str) -> bool:

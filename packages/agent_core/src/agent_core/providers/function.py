@@ -25,6 +25,8 @@ from .protocol import Provider, Request
 from .replay import plain_messages
 from .thinking import ThinkingSplitter, split_thinking
 
+_END: Any = object()
+
 
 class FunctionProvider(Provider):
     """Calls ``function(request)``, sync or async, whose messages are alternating user and assistant turns.
@@ -48,10 +50,11 @@ class FunctionProvider(Provider):
                 reply = await resolve(await in_thread(self._function, request))
             if isinstance(reply, Iterator | AsyncIterator):
                 pieces, splitter = [], ThinkingSplitter()
-                while (piece := await _next_piece(reply)) is not None:
-                    pieces.append(piece)
-                    for event in splitter.feed(piece):
-                        yield event
+                while (piece := await _next_piece(reply)) is not _END:
+                    if piece is not None:  # As the content of an SDK's chunk may be.
+                        pieces.append(piece)
+                        for event in splitter.feed(piece):
+                            yield event
                 for event in splitter.close():
                     yield event
                 reply = "".join(pieces)
@@ -65,8 +68,8 @@ class FunctionProvider(Provider):
         yield ModelFinished(reply)
 
 
-async def _next_piece(pieces: Iterator[str] | AsyncIterator[str]) -> str | None:
-    return await (anext(pieces, None) if isinstance(pieces, AsyncIterator) else in_thread(next, pieces, None))
+async def _next_piece(pieces: Iterator[str] | AsyncIterator[str]) -> Any:
+    return await (anext(pieces, _END) if isinstance(pieces, AsyncIterator) else in_thread(next, pieces, _END))
 
 
 def fingerprint(value: Any, depth: int = 4) -> Any:

@@ -42,6 +42,11 @@ def _check_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
+def _check_key(model: Model, _: object, key: Any) -> None:
+    if not (isinstance(key, str | None) or callable(key)):  # Only the type is shown.
+        raise OptionTypeError(f"api_key must be a str, or a function that gives one, not this {type(key).__name__}.")
+
+
 def _as_profile(profile: Profile | str | None) -> Profile | None:
     if isinstance(profile, str):
         return Profile.of(profile)
@@ -89,13 +94,13 @@ class Model:
 
     source: str | Provider | Callable[[Request], Any]
     base_url: str | None = field(default=None, kw_only=True, repr=False)
-    api_key: str | KeyFunction | None = field(default=None, kw_only=True, repr=False)
+    api_key: str | KeyFunction | None = field(default=None, kw_only=True, repr=False, validator=_check_key)
     headers: Mapping[str, str] = field(factory=dict, kw_only=True, repr=False, converter=_check_headers)
     settings: Settings = field(default=None, kw_only=True, converter=check_settings)
     timeout: float = field(default=600.0, kw_only=True, validator=positive)
     max_retries: int = field(default=3, kw_only=True, validator=at_least(0))
     retry_delay: float = field(default=0.5, kw_only=True, validator=at_least(0))
-    max_retry_wait: float = field(default=120.0, kw_only=True)
+    max_retry_wait: float = field(default=120.0, kw_only=True, validator=at_least(0))
     http_client: httpx.AsyncClient | None = field(default=None, kw_only=True, repr=False)
     max_concurrent: int | None = field(default=None, kw_only=True, validator=optional(at_least(1)))
     per_minute: float | None = field(default=None, kw_only=True, validator=optional(positive))

@@ -1,15 +1,14 @@
 """``Settings``: how a model writes, under the same names for every provider.
 
-A run's settings replace the agent's, and those the model's, name by name. Only ``extra_body`` is merged.
+A run's settings replace the agent's, and those the model's, name by name. Only the dicts of ``extra_body`` are merged.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from .._internal.jsonio import merge
 from ..errors import OptionTypeError
 
 
@@ -33,6 +32,14 @@ class Settings(TypedDict, total=False):
     """Merged into the request body. None removes a field."""
 
 
+_KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "stop": ("a list of str", lambda stop: isinstance(stop, Sequence) and all(isinstance(word, str) for word in stop)),
+    "reasoning": ('an effort such as "low", or a number of tokens', lambda value: isinstance(value, str | int)),
+    "cache": ('True, False or "1h"', lambda value: value in (True, False, "1h")),
+    "extra_body": ("a dict", lambda value: isinstance(value, Mapping)),
+}
+
+
 def check_settings(settings: Settings | None) -> Settings:
     if settings and not isinstance(settings, Mapping):
         raise OptionTypeError(f'settings must be a dict, such as {{"temperature": 0}}, not {settings!r}.')
@@ -47,17 +54,32 @@ def check_settings(settings: Settings | None) -> Settings:
 
 
 def _check_value(name: str, value: Any) -> None:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise OptionTypeError(f"The setting {name} must be a finite number, not {value}.")
-    if name == "cache" and value not in (True, False, None, "1h"):
-        raise OptionTypeError(f'The setting cache must be True, False or "1h", not {value!r}.')
-    if name == "extra_body" and value and not isinstance(value, Mapping):
-        raise OptionTypeError(f"The setting extra_body must be a dict, not {type(value).__name__}.")
+    wanted, fits = _KINDS.get(name, ("a number", _is_number))
+    if value is not None and not fits(value):
+        shown = f"this {type(value).__name__}" if name == "extra_body" else repr(value)  # That one may hold a key.
+        raise OptionTypeError(f"The setting {name} must be {wanted}, not {shown}.")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def merge_settings(base: Settings, changes: Settings) -> Settings:
     merged = base | changes
-    if base.get("extra_body") is not None and changes.get("extra_body") is not None:
-        removed = {key: None for key, value in changes["extra_body"].items() if value is None}
-        merged["extra_body"] = merge(dict(base["extra_body"]), changes["extra_body"]) | removed
+    if (old := base.get("extra_body")) is not None and (new := changes.get("extra_body")) is not None:
+        # A None at the top stays, since the body may have that field too.
+        merged["extra_body"] = _overlaid(old, new) | {key: None for key, value in new.items() if value is None}
+    return merged
+
+
+def _overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A list replaces the one before it: joined to that, a list of what is allowed could never be narrowed."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None and base.get(key) is not None:
+            del merged[key]
+        elif isinstance(value, Mapping) and isinstance(base.get(key), Mapping):
+            merged[key] = _overlaid(base[key], value)
+        else:
+            merged[key] = value
     return merged

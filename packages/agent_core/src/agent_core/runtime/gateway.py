@@ -19,7 +19,7 @@ from .. import telemetry
 from .._internal.jsonio import JSONObject, parse_json
 from ..context.costs import charges_of
 from ..context.messages import Charge, Message
-from ..errors import ConfigurationError, ProviderError
+from ..errors import ConfigurationError, ContextOverflowError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, relay
 from ..providers.model import Model
 from ..providers.overrides import overriding_model
@@ -28,7 +28,7 @@ from ..providers.retries import Attempts, unsent_deltas
 from ..providers.truncation import check_whole
 from .cache import NotRecordedError, ReplyCache, cached
 from .costs import charge_for
-from .hooks import Hook, call_hooks, defines, revised_by
+from .hooks import Hook, call_hooks, defines, returned_by, revised_by
 from .run import ModelCall, Run
 
 logger = logging.getLogger("agent_core")
@@ -72,9 +72,11 @@ def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
 
 
 async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], caches: Sequence[ReplyCache]) -> Events:
+    """If all fail, the error is the last one's. But the first one's overflow comes before that, as it can be mended."""
     miss: NotRecordedError | None = None
-    for model in models:
-        events = _one_model(run, request, model, has_fallback=model is not models[-1])
+    overflow: ContextOverflowError | None = None
+    for place, model in enumerate(models, 1):
+        events = _one_model(run, request, model, has_fallback=place < len(models))
         for cache in caches:
             events = cached(cache, run, request, model, models[0], events)
         try:
@@ -85,8 +87,10 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
         except NotRecordedError as error:  # A fallback may have answered when the file was recorded.
             miss = miss or error
         except ProviderError as error:
-            if model is models[-1]:
-                raise
+            if place == 1 and isinstance(error, ContextOverflowError):
+                overflow = error
+            if place == len(models):
+                raise overflow or error  # noqa: B904
             logger.warning("%s; falling back to the next model.", error)
     assert miss
     raise miss
@@ -102,7 +106,7 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
         if run.keeper:
             run.keeper.note_call(run, ModelCall(model.name, request, attempts.body, attempts.lap(), charge, error))
 
-    attempts = Attempts(model, request, enter, run.check_budgets)
+    attempts, reply = Attempts(model, request, enter, run.check_budgets), None
     try:
         async with aclosing(_out_of_spans(run, attempts.events())) as events:
             async for event in events:
@@ -110,24 +114,22 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
                     reply = event.message
                 else:
                     yield event
+        assert reply
+        if not attempts.is_billed:
+            enter(attempts, reply)
+        if model.prices:
+            reply = evolve(reply, cost=charge_for(model, request, reply).cost)
+        run.check_budgets(more_needed=False)
+        check_whole(model, request, reply, len(attempts.body))
     except (asyncio.CancelledError, GeneratorExit):
         # The provider bills what it has read and written, though it never says how much.
         if (attempts.is_under_way or attempts.streamed is not None) and not attempts.is_billed:
             enter(attempts, Message.assistant("".join(attempts.streamed or ())))
         raise
     except ProviderError as error:
-        report(attempts, None, error)
-        if has_fallback and attempts.streamed is not None:
-            yield ModelRestarted(error)
-        raise
-    if not attempts.is_billed:
-        enter(attempts, reply)
-    if model.prices:
-        reply = evolve(reply, cost=charge_for(model, request, reply).cost)
-    run.check_budgets(more_needed=False)
-    try:
-        check_whole(model, request, reply, len(attempts.body))
-    except ProviderError as error:
+        error.model = model.name
+        if reply is None:
+            report(attempts, None, error)
         if has_fallback and attempts.streamed is not None:
             yield ModelRestarted(error)
         raise
@@ -153,8 +155,7 @@ class _HookedCall:
 
     async def perform(self, emit: Emit) -> None:
         run, self._emit = self._run, emit
-        request = evolve(self._request, on_body=partial(call_hooks, run.hooks, "before_send", run))
-        request = await revised_by(run.hooks, "after_render", run, request)
+        request = await revised_by(run.hooks, "after_render", run, self._request)
         reply = await wrapped_by_hooks(run, self._innermost)(request)
         if not self._calls and reply.timing is None:  # The hook made it. One that it has kept is paid for already.
             for charge in charges_of(reply):
@@ -172,6 +173,8 @@ class _HookedCall:
             self._emit(restart("A hook called the model again."))
         self._calls += 1
         number, self._streamed = self._calls, None
+        # Only here, since a hook may have made the request afresh.
+        request = evolve(request, on_body=partial(_before_send, self._run, request.on_body))
         async with aclosing(_each_model(self._run, request, self._model)) as events:
             async for event in events:
                 if isinstance(event, ModelFinished):
@@ -183,6 +186,12 @@ class _HookedCall:
         return reply
 
 
+async def _before_send(run: Run, on_body: Callable[[bytes], Awaitable[None]] | None, body: bytes) -> None:
+    if on_body:
+        await on_body(body)
+    await call_hooks(run.hooks, "before_send", run, body)
+
+
 def wrapped_by_hooks(run: Run, call: _CallNext) -> _CallNext:
     """The call inside each hook's ``wrap_model_call``, with the first hook outermost."""
     for hook in reversed(run.hooks):
@@ -191,8 +200,8 @@ def wrapped_by_hooks(run: Run, call: _CallNext) -> _CallNext:
     return call
 
 
-def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Awaitable[Message]:
-    return hook.wrap_model_call(run, request, inner)
+async def _wrapped(hook: Hook, run: Run, inner: _CallNext, request: Request) -> Message:
+    return returned_by(hook, "wrap_model_call", await hook.wrap_model_call(run, request, inner))
 
 
 def first_body(run_with: Callable[[Sequence[Hook]], object], hooks: Sequence[Hook]) -> JSONObject:

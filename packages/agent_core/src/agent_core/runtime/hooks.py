@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._internal.bridge import MaybeAwaitable, call_back
 from ..context.messages import Message
@@ -21,6 +21,9 @@ from ..schema import signature_of
 if TYPE_CHECKING:
     from .run import Run
 
+T = TypeVar("T")
+
+_RETURNS = {"after_render": Request, "wrap_model_call": Message, "after_model_call": Message}
 _STAGES: dict[str, type[Hook]] = {}
 """Each method that a run calls, with the class that declares it."""
 # One or two wrong letters in a name reach it. check_count and check_output do not.
@@ -132,7 +135,16 @@ async def revised_by(hooks: Sequence[Hook], stage: str, run: Run, *arguments: An
     for hook in hooks:
         if defines(hook, stage):
             changed = await call_back(getattr(hook, stage), run, *others, value, lock=run.hook_lock)
-            value = value if changed is None else changed
+            value = value if changed is None else returned_by(hook, stage, changed)
+    return value
+
+
+def returned_by(hook: Hook, stage: str, value: T) -> T:
+    """The value, if it is of the kind that the stage must return."""
+    kind = _RETURNS.get(stage, object)
+    if not isinstance(value, kind):
+        given = "None" if value is None else f"this {type(value).__name__}"
+        raise OptionTypeError(f"{type(as_written(hook)).__name__}.{stage} must return a {kind.__name__}, not {given}.")
     return value
 
 

@@ -306,7 +306,7 @@ class Run(Generic[DepsT]):
     def ask_again(self, verdict: Verdict) -> None:
         """Tells the model why its output was not accepted, or raises OutputError if the retries are spent."""
         if self.iteration:
-            if self._output_retries == self.agent.output_retries:
+            if self._output_retries >= self.agent.output_retries:
                 raise verdict.failure()
             self._output_retries += 1
         if verdict.withheld:
