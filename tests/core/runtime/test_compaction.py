@@ -10,6 +10,7 @@ from agent_core import (
     Media,
     Message,
     Model,
+    Profile,
     ProviderError,
     SlidingWindow,
     Summary,
@@ -232,3 +233,71 @@ def test_a_server_that_silently_cuts_the_prompt_has_overflowed(server, provider)
 @pytest.mark.parametrize(("text", "counted"), [("word " * 4000, 4000), ("-" * 90_000, 1500), ("word " * 9000, 10)])
 def test_a_count_that_is_possible_or_is_no_count_at_all_is_no_overflow(server, text, counted):
     assert Agent(server.script(Reply("Hi", usage=(counted, 1))).model("openai-chat")).run(text).text == "Hi"
+
+
+def stated_window(result):
+    return result.context.state["core.compaction"]["window"]
+
+
+@pytest.mark.parametrize(
+    ("words", "window"),
+    [
+        ("prompt is too long: 5100 tokens > 4096 maximum (request 20270101, upstream 127.0.0.1:8000)", 4096),
+        ("maximum context length is 4,096 tokens. You requested 6,000 tokens (5,000 in the messages, 1,000 in", 4096),
+        ("The input token count (5100) exceeds the maximum number of tokens allowed (4096).", 4096),
+        ("Current length is 5100 while limit is 4096", 4096),
+        ("Request too large on tokens per min (TPM): Limit 4096, Requested 5100. Worker 4200", 4096),
+        ("Prompt contains 5100 tokens, too large for model with 4096 maximum context length", 4096),
+        ("context length of 4096 tokens exceeded (error 1261)", None),
+    ],
+)
+def test_only_a_number_that_is_called_a_size_is_taken_for_the_window(server, words, window):
+    server.script(error(400, words)).default = "Fits"
+    assert stated_window(Agent(server.model()).run("Now " * 50, context=chat(20, 1000))) == window
+
+
+def test_a_refusal_does_not_raise_the_window_that_was_given():
+    provider = ScriptedModel(ContextOverflowError("m: 900000 tokens > 800000 maximum"), *["Fits"] * 5)
+    model = Model(provider, profile=Profile(context_window=32_000))
+    assert stated_window(Agent(model).run("Now", context=chat(20, 1000))) == 32_000
+
+
+@pytest.mark.parametrize(("field", "is_overflow"), [("messages[1].content", True), ("safety_identifier", False)])
+def test_a_string_that_is_too_long_is_an_overflow_only_if_it_is_a_messages_content(server, field, is_overflow):
+    words = "string too long. Expected a string with maximum length 1024, but got a string with length 2000 instead."
+    with pytest.raises(ProviderError) as caught:
+        Agent(server.script(error(400, f"Invalid '{field}': {words}")).model(), compaction=False).run("Hi")
+    assert isinstance(caught.value, ContextOverflowError) == is_overflow
+
+
+def test_a_fallbacks_small_window_is_not_taken_for_the_models_own():
+    model = Model(ScriptedModel(ProviderError("Down"), "Read"))
+    agent = Agent(model, fallbacks=[windowed(counts=True)])
+    assert agent.run("Try again", context=failed(agent, HUGE["text"], history())).text == "Read"
+    assert HUGE["text"] in last_sent(model) and len(model.provider.requests) == 2
+
+
+def test_an_overflow_is_mended_though_the_fallback_is_down():
+    agent = Agent(windowed(counts=True), fallbacks=[ScriptedModel()])
+    assert agent.run("Now", context=chat(30, 1000)).text == "Fine"
+
+
+def test_a_summary_is_not_cut_at_the_models_stop_words():
+    model = Model(ScriptedModel("Ann is here.\nShe is allergic.", "Fine\nMore"), settings={"stop": ["\n"]})
+    assert Agent(model, compaction=Summary(1000)).run("Now", context=chat(12, 400)).text == "Fine"
+    assert "allergic" in last_sent(model)
+
+
+def test_a_summary_goes_where_the_agents_extra_body_sends_its_replies(server):
+    def answer(request):
+        if b"Summarise" in request.raw and "parallel_calls" in request.body:
+            return error(400, "It is only allowed beside definitions", param="parallel_calls")
+        return "The gist"
+
+    server.default, settings = answer, {"extra_body": {"provider": {"zdr": True}, "parallel_calls": False}}
+    Agent(server.model(), settings=settings, compaction=Summary(1000)).run("Now", context=chat(12, 400))
+    assert [body.get("provider") for body in server.bodies] == [{"zdr": True}] * 3
+    assert b"The gist" in server.requests[-1].raw
+    other = Summary(1000, server.model(name="other"))
+    Agent(server.model(), settings=settings, compaction=other).run("Now", context=chat(12, 400))
+    assert ["provider" in body for body in server.bodies[3:]] == [False, True]

@@ -46,13 +46,26 @@ _OVERFLOW = (
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
     r"|longer than the maximum model length|(prompt|input|request|messages?) (is |are |was )?too (long|large)"
     r"|maximum input length|too (many|much) (\w+ ){0,2}(tokens|images|media)\b|current length is \d+ while limit"
-    r"|`inputs` tokens \+|string too long\. expected|range of input length|exceed\w* (the )?model token limit"
+    r"|`inputs` tokens \+|range of input length|exceed\w* (the )?model token limit"
+    r"|(content|text|input|output|instructions|url|data)\W+string too long"
     # Any other sentence that sets the tokens that were sent against a limit.
     r"|\b(tokens in (the )?(request|prompt|input)|(prompt|input|total)[ _](message )?(tokens?|length))\b.{0,60}"
     r"(exceed|more than|greater than|longer than|larger than|above the|over the)"
 )
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
 _OVERFLOW_OF_RATE = r"request (is )?too large"
+# A number is a size only where it is called one. An error's code, a port and "5000 in the messages" are not.
+_SIZE = (
+    r"(?i)(?P<named>(?:\b(?:tokens?|length|window|size|count|limit|maximum|allowed|requested|given|large|takes|n_\w+)"
+    r"(?: is| of)?(?: only)?|[<>]=?|\+)[\s:=(]*)?(?<![\w.,-])(?P<number>\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])"
+    r"(?! in the)(?(named)|(?= (?:(?:input |output )?tokens|maximum|sent|[+>])))"
+)
+
+
+def stated_sizes(error: ContextOverflowError) -> tuple[int, int] | None:
+    """The limit and the size that was sent, in tokens. Most providers name both."""
+    sizes = sorted({int(found["number"].replace(",", "")) for found in re.finditer(_SIZE, str(error))})
+    return (sizes[-2], sizes[-1]) if len(sizes) > 1 else None
 
 
 def _says(pattern: str, *texts: str) -> bool:

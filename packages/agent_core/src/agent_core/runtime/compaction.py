@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
+from typing import Any
 
 from attrs import evolve, field, frozen
 from attrs.converters import optional
@@ -19,7 +20,7 @@ from ..errors import ContextOverflowError, ProviderError
 from ..events import Events, ModelFinished
 from ..providers.model import Model, as_model
 from ..providers.protocol import Provider, Request, RequestExtension
-from .gateway import ask
+from .gateway import ask, models_for
 from .run import Run
 
 CUT = "core.compaction"
@@ -151,23 +152,39 @@ def _batch_size(run: Run, model: Model) -> int:
 
 async def _summarised(run: Run, model: Model | None, summary: str, dropped: Sequence[Message], size: int) -> str:
     """Each batch is read with the summary so far. One that the model refuses as too large is read in halves."""
-    unread = deque(_batches(dropped, size))
+    unread, settings = deque(_batches(dropped, size)), _summary_settings(run, model)
     while unread:
         try:
-            summary = await _next_summary(run, model, summary, unread[0], size)
+            summary = await _next_summary(run, model, settings, summary, unread[0], size)
             unread.popleft()
         except ContextOverflowError:
             size = min(size, sum(message.size for message in unread[0])) // 2
             if size < _SMALLEST_BATCH:
                 raise
             unread = deque(_batches([message for batch in unread for message in batch], size))
+        except ProviderError as error:  # A field that is taken only beside a runtime's own, which a summary lacks.
+            if error.status != 400 or settings.get("extra_body", {}).pop(error.param, None) is None:
+                raise
     return summary
 
 
-async def _next_summary(run: Run, model: Model | None, summary: str, batch: Sequence[Message], size: int) -> str:
+def _summary_settings(run: Run, model: Model | None) -> dict[str, Any]:
+    """Of the run's settings only ``extra_body``, which may say where the conversation can be sent. No word stops it."""
+    settings: dict[str, Any] = {}
+    if (model or run.model).name == run.model.name and (extra_body := run.settings.get("extra_body")):
+        settings["extra_body"] = dict(extra_body)
+    if any(each.settings.get("stop") for each in models_for(run, model)):
+        settings["stop"] = None
+    return settings
+
+
+async def _next_summary(
+    run: Run, model: Model | None, settings: Any, summary: str, batch: Sequence[Message], size: int
+) -> str:
     request = Request(
         [summary_message(summary), *batch] if summary else batch,
         _SUMMARISE.format(words=min(_MOST_WORDS, max(size // 30, 100))),
+        settings,
         extension=_AsTranscript(),
         purpose="summary",
         cache_points=(),

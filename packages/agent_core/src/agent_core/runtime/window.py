@@ -12,7 +12,6 @@ message being answered is sent whole or not at all: if it is too large its turn 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ from ..context.messages import CHARS_PER_TOKEN, Message
 from ..context.parts import Media, Native, Part, Text
 from ..errors import ContextOverflowError, ProviderError
 from ..events import Compacted
+from ..providers.errors import stated_sizes
 from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
 from .compaction import CUT, Compaction, FullWindow, summary_message, window_of
@@ -48,7 +48,6 @@ _LINE_CHARS = 150
 _MOST_REFUSALS = 3
 _MESSAGES_AFTER_FAILURE = 8
 _KEPT_CHANGES = 50
-_COUNT = re.compile(r"(?<![\w.,-])(?:\d{1,3}(?:,\d{3})+|\d{4,8})(?![\w-])")
 
 
 @frozen
@@ -152,17 +151,17 @@ class Window:
             return False
         self._refusals += 1
         before = self._load
-        # Most providers name their limit and the size that was sent.
-        counts = sorted({int(found.replace(",", "")) for found in _COUNT.findall(str(error).partition(": ")[2])})
-        share = counts[-2] / counts[-1] if len(counts) > 1 else 1.0
+        limit, sent = stated_sizes(error) or (1, 1)
+        share = limit / sent
         latest = self._unanswered()
         if self._refusals <= _MOST_REFUSALS and not (latest and latest.size > before.chars * share):
             if error.status == 413 and before.bytes > before.chars:
                 room = _Load(_ANY, before.bytes / 2)
             else:
                 room = _Load(before.chars * min(0.5, 0.6 * share), _ANY)
-            if share < 1 and error.status != 413:
-                self._change(evolve(self._cut, window=max(counts[-2], self._last_count()[1])))
+            if share < 1 and error.status != 413 and not self._is_fallbacks(error):
+                limit = min(limit, window_of(self._run, self._run.model) or limit)
+                self._change(evolve(self._cut, window=max(limit, self._last_count()[1])))
             await self._make_room(room, room)
             if not before.fits(self._load):
                 return True
@@ -292,15 +291,20 @@ class Window:
         run, latest, said = self._run, self._unanswered(), str(error).removesuffix(".")
         if latest and _is_too_large(latest, self._load):
             self._change(self._first_cut)
+            name = error.model if self._is_fallbacks(error) else run.model.name
             by_model = run.context.state.get(_OVERSIZED, {})
-            marked = sorted({*by_model.get(run.model.name, ()), _latest(self._log, "user")})
-            run.set_state({_OVERSIZED: {**by_model, run.model.name: marked}})
+            marked = sorted({*by_model.get(name, ()), _latest(self._log, "user")})
+            run.set_state({_OVERSIZED: {**by_model, name: marked}})
             error.args = (
-                f"{said}. The latest message is too large for {run.model.name}. "
+                f"{said}. The latest message is too large for {name}. "
                 "Send less, or use a model with a larger window. Later turns go on with only its start.",
             )
         elif self._failure:
             error.args = (f"{said}. Older messages could not be left out, since their summary failed: {self._failure}",)
+
+    def _is_fallbacks(self, error: ProviderError) -> bool:
+        """Its limit then says nothing of the run's model, which may be back for the next request."""
+        return error.model != self._run.model.name and any(error.model == m.name for m in self._run.agent.fallbacks)
 
     def _stored_cut(self) -> _Cut:
         strategy = f" {self._strategy!r}"
