@@ -140,7 +140,14 @@ def test_a_handoff_that_a_group_lists_late_is_refused():
 @pytest.mark.parametrize("listing", [lambda needed: [tool(tide)], lambda needed: 1 / 0])
 def test_a_turn_goes_without_its_chosen_tool_only_if_the_group_is_off(listing):
     agent = Agent(ScriptedModel("Low, I guess."), tools=Toolbox([Listing(listing)], choice="sea__tide"))
-    with pytest.raises(ConfigurationError, match="requires a tool that is not there"):
+    with pytest.raises(ConfigurationError, match="needs a tool that is not there"):
+        agent.run("Go")
+    assert agent.run("Go", context=set_group(Context(), "sea", False)).status == "done"
+
+
+def test_a_required_call_is_not_dropped_when_the_only_source_is_down():
+    agent = Agent(ScriptedModel("Low, I guess."), tools=Toolbox([Listing(lambda needed: 1 / 0)], choice="required"))
+    with pytest.raises(ConfigurationError, match="list none"):
         agent.run("Go")
     assert agent.run("Go", context=set_group(Context(), "sea", False)).status == "done"
 

@@ -190,6 +190,7 @@ def test_a_schema_and_its_handler():
         (lambda: Toolbox([], on_error="ignore"), "'continue', 'halt'"),
         (lambda: Toolbox([outcome], choice="other"), "'outcome'"),
         (lambda: tool(outcome, needs_approval="nevr"), "True, False or a predicate"),
+        (lambda: tool(outcome, process=sample(3)), "a list of functions"),
         (lambda: Tool.from_schema("f", "", {"type": "dict"}), "'object'"),
     ],
 )
@@ -302,3 +303,11 @@ def test_a_handler_of_a_schema_may_take_the_context():
     model = ScriptedModel([ToolCall(each.name, each.name) for each in tools], "Done.")
     result = Agent(model, tools=tools).run("Go", deps="Ann")
     assert [call.result for call in calls(result.context)] == ["Ann", "Ann", "Own", 0]
+
+
+@pytest.mark.parametrize(("limit", "is_cut"), [(2.0, True), (float("inf"), False)])
+def test_the_toolboxs_limits_may_be_written_as_floats(limit, is_cut):
+    model = ScriptedModel([ToolCall(id, "page") for id in "abc"], "Done.")
+    tools = Toolbox([tool(lambda: "text", name="page")], max_parallel=limit, max_result_chars=limit)
+    assert Agent(model, tools=tools).run("Go").text == "Done."
+    assert ("[Cut at 2 " in model.requests[1].messages[-1].parts[0].shown) == is_cut

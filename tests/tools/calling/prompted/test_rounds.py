@@ -83,3 +83,12 @@ def test_the_reader_of_long_results_is_described_only_once_one_is_cut(server):
     server.script('<tool_call>{"name": "dump"}</tool_call>', "Done.")
     Agent(server.model(), tools=Toolbox([dump], calling="text")).run("Go")
     assert ["read_result" in body["messages"][0]["content"] for body in server.bodies] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["big", "tiny-1.5b"])
+def test_a_users_own_tool_with_the_readers_name_is_described(server, name):
+    def read_result(sample: str) -> str:
+        """What the laboratory found."""
+
+    Agent(server.script("Hi.").model(name=name), tools=Toolbox([read_result], calling="text")).run("Go")
+    assert b"What the laboratory found." in server.requests[0].raw

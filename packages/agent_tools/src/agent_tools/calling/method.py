@@ -16,7 +16,7 @@ from agent_core import ConfigurationError, Message, ModelFinished, Request, Text
 from agent_core.extend import Events, Provider
 
 from ..errors import NoProgressError
-from ..records.parts import READ_RESULT, calls_in, results_in
+from ..records.parts import calls_in, results_in
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet, wire_name
 from .native.adapters import adapter_for
@@ -160,13 +160,8 @@ def _without_idle_paging(toolset: ToolSet, messages: Sequence[Message]) -> ToolS
 
     It is offered early only for a provider's cache. It would distract a weak model, and clutter a script's requests.
     """
-    if READ_RESULT not in toolset.tools or any(each.limit is not None for m in messages for each in results_in(m)):
-        return toolset
-    if "tools.unpaged" not in toolset.memo:
-        others = [tool for tool in toolset.tools.values() if tool.name != READ_RESULT]
-        toolset.memo["tools.unpaged"] = ToolSet(others, toolset.hosted, toolset.groups)
-    unpaged: ToolSet = toolset.memo["tools.unpaged"]
-    return unpaged
+    has_cut_result = any(result.limit is not None for message in messages for result in results_in(message))
+    return toolset if has_cut_result else toolset.without_reader
 
 
 def _can_force(request: Request, provider: Provider) -> bool:

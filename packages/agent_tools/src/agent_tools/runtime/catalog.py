@@ -64,10 +64,17 @@ class Catalog:
             if reason and (name.startswith(f"{group.name}__") or name in known):
                 kind = ToolMissing if group in failures or group.unavailable else ToolError
                 raise kind(f"The tool {name} was not run: its group {group.name!r} is {reason}.")
-        names = [wire_name(name) for name in toolset.tools if name != READ_RESULT]
+        names = [wire_name(name) for name in toolset.without_reader.tools]
         if len(names) > _LISTED_NAMES:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolMissing(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
+
+    async def groups_on(self, run: Run) -> list[ToolGroup]:
+        return [
+            group
+            for group in self.toolbox.groups
+            if not await group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
+        ]
 
     async def _enabled_tools(
         self, run: Run, paging: bool, failures: dict[ToolGroup, str], called: str = ""
@@ -75,7 +82,7 @@ class Catalog:
         groups: list[ToolGroup] = []
         listed: Sequence[Sequence[Tool]] = ()
         if self.toolbox.groups:
-            groups = [group for group in self.toolbox.groups if await self._is_on(run, group)]
+            groups = await self.groups_on(run)
             if all(type(group) is ToolGroup for group in groups):  # Nothing to wait for, so no task is needed.
                 listed = [group.tools for group in groups]
             else:
@@ -104,9 +111,6 @@ class Catalog:
                     f"The group {group.name!r} lists the handoff {late[0]}, which it was not made with. Pass it in the "
                     "group's tools too."
                 )
-
-    async def _is_on(self, run: Run, group: ToolGroup) -> bool:
-        return not await group.why_off(run.context, run.deps) and not guard.withholds(run, self.toolbox, group)
 
     @cached_property
     def _reading(self) -> Sequence[Tool]:

@@ -130,7 +130,7 @@ def reading_tool(max_result_chars: int) -> Tool:
             text = f"{text[start:]}\n[This is the end.]"
         return [text, *media] if media and not start else text
 
-    return tool(read_result, name=READ_RESULT, idempotent=True, read_only=True)
+    return evolve(tool(read_result, name=READ_RESULT, idempotent=True, read_only=True), loop_role="reader")
 
 
 async def _stored(run: Run, name: str) -> tuple[str, Sequence[Media]]:

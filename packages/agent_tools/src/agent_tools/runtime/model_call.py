@@ -33,7 +33,7 @@ from ..calling.refusals import tool_remedies
 from ..calling.replies import SetAside, with_calls_refused
 from ..errors import ToolError, ToolMissing
 from ..events import CallDelta
-from ..records.parts import READ_RESULT, ToolCall, calls_in
+from ..records.parts import ToolCall, calls_in
 from ..records.pending import RETIRED_IDS, SEPARATOR
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet
@@ -78,11 +78,11 @@ class _ToolExtension:
         return self._toolset.size + sum(map(len, self._instructions))
 
     def how_to_recall(self) -> str:
-        return history.HOW_TO_RECALL if READ_RESULT in self._toolset.tools else ""
+        return "" if self._toolset.without_reader is self._toolset else history.HOW_TO_RECALL
 
     async def prepare(self, messages: Sequence[Message]) -> Sequence[Message]:
         messages = await history.prepared(self._run, messages)
-        if self._catalog.toolbox.choice not in ("auto", "none", "required"):
+        if self._catalog.toolbox.choice not in ("auto", "none") and self._opens_turn():
             await self._require_chosen()
         if self._listed_for is not self._run.context or not self._toolset.tools:  # A hook may have switched a group.
             self._toolset = await self._catalog.toolset(self._run, paging=history.survey(messages).has_cut_result)
@@ -110,7 +110,7 @@ class _ToolExtension:
         return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
 
     def describe(self) -> JSONObject:
-        tools = [tool for tool in self._toolset.tools.values() if tool.name != READ_RESULT]
+        tools = self._toolset.without_reader.tools.values()
         return {
             "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
             "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
@@ -133,17 +133,19 @@ class _ToolExtension:
         return [text for group in self._toolset.groups if (text := await group._ask_instructions(self._run))]
 
     async def _require_chosen(self) -> None:
-        """Waits for a slow source of the chosen tool. A turn goes without it only if its group is off for this user."""
-        choice = self._catalog.toolbox.choice
-        if choice in self._toolset.tools or not self._opens_turn():
-            return
-        try:
-            await self._catalog.find(self._run, choice)
-            self._listed_for = None
-        except ToolMissing as error:
-            raise ConfigurationError(f"choice={choice!r} requires a tool that is not there. {error}") from None
-        except ToolError:
-            pass
+        """Waits for a slow source of the chosen tool. A turn goes without its call only where a group is off."""
+        choice, offered = self._catalog.toolbox.choice, self._toolset
+        if choice == "required":
+            if not (offered.without_reader.tools or offered.hosted) and await self._catalog.groups_on(self._run):
+                raise ConfigurationError('choice="required" needs a tool, and the groups that are on list none.')
+        elif choice not in offered.tools:
+            try:
+                await self._catalog.find(self._run, choice)
+                self._listed_for = None
+            except ToolMissing as error:
+                raise ConfigurationError(f"choice={choice!r} needs a tool that is not there. {error}") from None
+            except ToolError:
+                pass
 
     def _opens_turn(self) -> bool:
         return next(message for message in reversed(self._run.context.messages) if message.parts).role == "user"

@@ -11,6 +11,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from agent_core.extend.plumbing import cached_property
 
 from ..tools.groups import ToolGroup
@@ -33,7 +35,8 @@ class Search:
         self.tools = {found.name: found for found in tools}
         topics = "; ".join(f"{g.label} {g.description[:80]}".strip() for g in groups[:_NAMED_GROUPS])
         description = f"Find more tools by keywords. Those found can then be called. There are tools for: {topics}"
-        self.tool = tool(self.search_tools, description=description, idempotent=True, read_only=True)
+        made = tool(self.search_tools, description=description, idempotent=True, read_only=True)
+        self.tool = evolve(made, loop_role="search")
 
     async def search_tools(self, query: str, context: ToolContext) -> str:
         names = self._ranked(query)

@@ -140,6 +140,13 @@ def _check_option_names(options: Mapping[str, Any]) -> None:
         )
 
 
+def _processors(given: Sequence[Processor]) -> tuple[Processor, ...]:
+    """A slip is refused here, or it would show only after the tool had run."""
+    if not isinstance(given, Sequence) or not all(map(callable, given)):
+        raise OptionTypeError(f"A tool's process must be a list of functions, not {given!r}.")
+    return tuple(given)
+
+
 def _optional_shape(source: Any) -> Shape | None:
     if source is None or isinstance(source, Shape):
         return source
@@ -165,6 +172,8 @@ class Tool(Generic[Parameters]):
     """Takes the arguments of a call that waits for approval, to note in the run's state what is being approved."""
     fetches: str = field(default="", repr=False, kw_only=True)
     """The argument that holds an address, if the tool only reads what is there and sends nothing else out."""
+    loop_role: Literal["reader", "search"] | None = field(default=None, repr=False, kw_only=True)
+    """Set on the loop's own two tools. Their names do not tell, since a user's tool may have either."""
     binds: bool = field(default=False, repr=False, kw_only=True)
     """Its function is one that becomes a method in a class."""
     timeout: float | None = field(default=None, validator=_check_timeout, kw_only=True)
@@ -177,7 +186,7 @@ class Tool(Generic[Parameters]):
     read_only: bool = field(default=False, kw_only=True)
     keep: Literal["all", "latest"] | None = field(default=None, validator=_check_keep, kw_only=True)
     output: Shape | None = field(default=None, converter=_optional_shape, kw_only=True, repr=False)
-    process: Sequence[Processor] = field(default=(), kw_only=True, repr=False)
+    process: Sequence[Processor] = field(default=(), converter=_processors, kw_only=True, repr=False)
 
     @property
     def parameters(self) -> JSONObject:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -66,10 +68,10 @@ class Toolbox:
         self.calling = calling
         self.on_error = on_error
         self.choice = choice
-        self.max_parallel = max_parallel
+        self.max_parallel = math.ceil(min(max_parallel, sys.maxsize))  # It may be written as 1e3, or as infinity.
         self.timeout = timeout
         self.max_retries = max_retries
-        self.max_result_chars = max_result_chars
+        self.max_result_chars = math.ceil(min(max_result_chars, sys.maxsize))
         self.show_exceptions = None if show_exceptions is None else bool(show_exceptions)
         self.guard = None if guard is None else bool(guard)
         names = [tool.name for tool in known_tools(self)]

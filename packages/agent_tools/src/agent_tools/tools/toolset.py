@@ -39,6 +39,12 @@ class ToolSet:
         """About how many characters their definitions take."""
         return sum(len(tool.name) + len(tool.description) + len(str(tool.parameters)) for tool in self.tools.values())
 
+    @cached_property
+    def without_reader(self) -> ToolSet:
+        """Without the loop's tool that reads on in a result. It is this same set if it has none."""
+        others = [tool for tool in self.tools.values() if tool.loop_role != "reader"]
+        return self if len(others) == len(self.tools) else ToolSet(others, self.hosted, self.groups)
+
     def real_name(self, called: str) -> str:
         """The tool's own name. One with debris on it, such as a leaked channel token, is cleaned only to a match."""
         if called in self._names or called in self.tools:

@@ -72,7 +72,7 @@ class Exchange:
         lines = []
         for call, result in self.calls:
             if call.id not in self.mended:
-                given = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
+                given = ", ".join(f"{k}={as_json(v)}" for k, v in call.arguments.items())
                 lines.append(f"{call.name}({given}) returned: {result.shown[:limit]}")
         return "\n".join(lines)
 

@@ -14,7 +14,7 @@ from attrs import evolve
 from agent_core import Message, Request
 from agent_core.extend import JSONObject, Provider
 
-from ...records.parts import READ_RESULT, calls_in
+from ...records.parts import calls_in
 from ...tools.tool import Delegate, Tool
 from ...tools.toolset import ToolSet
 from ..replies import Scan, reason_of, set_aside, with_calls_refused
@@ -51,7 +51,7 @@ class Step(NamedTuple):
     @property
     def lookups(self) -> list[str]:
         """The tools that are declared read-only, but for agents and code, whose own calls may change things."""
-        reading = [tool for tool in self.toolset.tools.values() if tool.read_only and tool.name != READ_RESULT]
+        reading = [tool for tool in self.toolset.without_reader.tools.values() if tool.read_only]
         return [tool.name for tool in reading if not tool.resumable and not isinstance(tool, Delegate)]
 
     @property

@@ -22,7 +22,7 @@ from attrs import evolve
 from agent_core import Message, Profile, Reasoning, Settings
 from agent_core.extend import JSONObject
 
-from ...records.parts import READ_RESULT, ToolCall, calls_in
+from ...records.parts import ToolCall, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..replies import set_aside
@@ -159,9 +159,8 @@ def _is_answer(plan: Message) -> bool:
 
 
 def _with_tools(prompt: str, toolset: ToolSet, choice: str) -> str:
-    names = [choice] if choice in toolset.tools else toolset.tools
     # One page of a result is already as much as they can use.
-    tools = [toolset.tools[name] for name in names if name != READ_RESULT]
+    tools = [toolset.tools[choice]] if choice in toolset.tools else toolset.without_reader.tools.values()
     if prompt is _CAREFUL:
         return prompt.format(tools=as_json([{"type": "function", "function": definition(tool)} for tool in tools]))
     outlines = [_outline(tool) for tool in tools]
