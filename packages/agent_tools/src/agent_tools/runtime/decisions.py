@@ -52,6 +52,8 @@ def approve(
     decision = CallState(approved=True, decision=_signed(state, by))
     if state.get("had_deps"):
         decision["had_deps"] = True
+    if state.get("untrusted"):  # Its result may yet be supplied.
+        decision["untrusted"] = True
     if arguments is not None and not isinstance(arguments, Mapping):
         raise DecisionError(f"Edited arguments must be a mapping, not {type(arguments).__name__}.")
     edit = None if arguments is None else to_json_value(arguments)
