@@ -7,7 +7,7 @@ from ..context.stored_form import dump_message, dump_part, load_message, load_pa
 from ..runtime.lifecycle import CONVERSATION_ID
 from ..runtime.run import Keeper, ModelCall
 from ..runtime.turn import turn_model
-from ..runtime.window import compactions, rewound
+from ..runtime.view import compactions, rewound
 
 __all__ = [
     "CONVERSATION_ID",

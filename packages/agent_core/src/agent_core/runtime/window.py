@@ -1,6 +1,6 @@
 """Chooses what to send of a conversation. The log stays whole, and one record in the state says what is left out.
 
-Room is made in this order, each step only if those before it do not make enough:
+``view.py`` turns that record into messages. Room is made in this order, for as long as more is needed:
 
 1. Old results are cleared. This is also done in batches long before the window is full, because it saves money.
 2. The oldest messages give way to the strategy's summary. If that fails, they stay.
@@ -14,27 +14,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
-from typing import Any, NamedTuple
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve
 
-from ..context.context import Context, split_iterations
-from ..context.costs import waiting_keys
-from ..context.memo import Fold, Memo
+from ..context.context import split_iterations
 from ..context.messages import CHARS_PER_TOKEN, Message
-from ..context.parts import Media, Native, Part, Text
+from ..context.parts import Native
 from ..errors import ContextOverflowError, ProviderError
 from ..events import Compacted
 from ..providers.errors import stated_sizes
 from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
-from .compaction import CUT, Compaction, FullWindow, summary_message, window_of
-from .costs import TURN
+from .compaction import CUT, Compaction, FullWindow, window_of
 from .run import Run
-from .turn import TURN_MODEL
+from .view import (
+    NOTHING,
+    Cut,
+    Load,
+    View,
+    clearable_chars,
+    files_in,
+    latest_of,
+    load_of,
+    mark_oversized,
+    totals,
+    without_results,
+)
 
-_OVERSIZED = "core.oversized"
 _DEFAULT = FullWindow()
+_ANY = float("inf")
 
 _LATEST_RESULTS = 10
 # A clearing makes the provider cache all that follows it again, so it must save at least that, and at least this.
@@ -44,65 +52,9 @@ _MOST_BYTES = 18 * 2**20
 # The rest is for the reply, and for what the estimate misses.
 _FULL = 0.8
 _SMALLEST_PART = 500
-_LINE_CHARS = 150
 _MOST_REFUSALS = 3
 _MESSAGES_AFTER_FAILURE = 8
 _KEPT_CHANGES = 50
-
-
-@frozen
-class _Cut:
-    """What is not sent. Each position is one in the log, and is about the messages before it."""
-
-    made_for: str
-    start: int = 0
-    summary: str = ""
-    cleared: int = 0
-    detached: int = 0
-    shortened: int = 0
-    part_size: int | None = None
-    window: int | None = None
-    """The limit that a refusal has stated."""
-    changed_at: int = 0
-    """A reply before this position counted the tokens of another choice of messages."""
-    failed_at: int = 0
-    changes: Sequence[Any] = ()
-    """The position, kind, count and tokens of each of the latest clearings and summaries."""
-
-
-class _Load(NamedTuple):
-    chars: float
-    bytes: float
-    """Of images and other files."""
-
-    def less(self, other: _Load) -> _Load:
-        return _Load(self.chars - other.chars, self.bytes - other.bytes)
-
-    def fits(self, room: _Load) -> bool:
-        return self.chars <= room.chars and self.bytes <= room.bytes
-
-
-_NOTHING, _ANY = _Load(0, 0), float("inf")
-_CLEARED = Memo[Message | None]("core.cleared")
-_TOTALS = Fold("core.totals", (_NOTHING, 0))
-_LIGHTENED = Fold[tuple[object, tuple[Message, ...]]]("core.lightened", (None, ()))
-_CARRIED = Fold[dict[str, str]]("core.carried", {})
-
-
-def rewound(context: Context, length: int) -> Context:
-    """The context's first messages, without the state of core's that describes the later ones."""
-    return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((CUT, _OVERSIZED, TURN, TURN_MODEL, *waiting_keys(context.state)))
-    )
-
-
-def compactions(context: Context) -> list[Compacted]:
-    """The latest clearings and summaries of a conversation, oldest first. Only the last summary has its text."""
-    cut = context.state.get(CUT, {})
-    found = [Compacted(kind, count, tokens, position) for position, kind, count, tokens in cut.get("changes", ())]
-    for index in [index for index, change in enumerate(found) if change.kind == "summary"][-1:]:
-        found[index] = evolve(found[index], summary=cut["summary"])
-    return found
 
 
 class Window:
@@ -113,11 +65,12 @@ class Window:
         self._strategy: Compaction = run.agent.compaction or _DEFAULT
         self._summarises = type(self._strategy).summarise is not Compaction.summarise
         self._is_off = run.agent.compaction is False
-        self._log = self._readable_log()
+        self._view = View(run, extension)
+        self._log = self._view.log
         self._cut = self._first_cut = self._stored_cut()
         self._refusals = 0
         self._failure: ProviderError | None = None
-        self.messages, self._load, self._clearable = self._log, _NOTHING, 0
+        self.messages, self._load, self._clearable = self._log, NOTHING, 0
         self.events: list[Compacted] = []
         """What has been done, for the step to report."""
 
@@ -133,9 +86,9 @@ class Window:
         if self._clearable >= _SMALLEST_CLEARING:
             self._clear_batch()
         if self._load.bytes > _MOST_BYTES:
-            await self._make_room(_Load(_ANY, _MOST_BYTES / 2), _Load(_ANY, _MOST_BYTES))
+            await self._make_room(Load(_ANY, _MOST_BYTES / 2), Load(_ANY, _MOST_BYTES))
         if self._strategy is not _DEFAULT:
-            iterations = split_iterations(self._whole(self._cut))
+            iterations = split_iterations(self._view.rest(self._cut))
             count = self._strategy.drop(iterations, (reserved + len(self._cut.summary)) // CHARS_PER_TOKEN)
             await self._drop(self._cut.start + sum(map(len, iterations[:-1][: max(count, 0)])))
         if window := window_of(run, run.model):
@@ -143,7 +96,7 @@ class Window:
             # Where the latest message alone is too large, a summary would be paid for in vain.
             if size + reserved > full and self._log[-1].size * (self._log[-1].role == "user") < full / _FULL:
                 room = size * full / (size + reserved)
-                await self._make_room(_Load(room / 2, _ANY), _Load(room, _ANY))
+                await self._make_room(Load(room / 2, _ANY), Load(room, _ANY))
 
     async def shrink(self, error: ContextOverflowError) -> bool:
         """Makes the next request half as large or less. False if it is no use to try again."""
@@ -156,9 +109,9 @@ class Window:
         latest = self._unanswered()
         if self._refusals <= _MOST_REFUSALS and not (latest and latest.size > before.chars * share):
             if error.status == 413 and before.bytes > before.chars:
-                room = _Load(_ANY, before.bytes / 2)
+                room = Load(_ANY, before.bytes / 2)
             else:
-                room = _Load(before.chars * min(0.5, 0.6 * share), _ANY)
+                room = Load(before.chars * min(0.5, 0.6 * share), _ANY)
             if share < 1 and error.status != 413 and not self._is_fallbacks(error):
                 limit = min(limit, window_of(self._run, self._run.model) or limit)
                 self._change(evolve(self._cut, window=max(limit, self._last_count()[1])))
@@ -185,15 +138,15 @@ class Window:
         while position and kept < _LATEST_RESULTS:
             position -= 1
             kept += len(self._log[position].parts) * (self._log[position].role == "runtime")
-        saved = self._clearable - sum(map(_clearable, self._log[position:]))
-        cached = sum(message.size for message in self._log[position : _latest(self._log, "assistant")])
+        saved = self._clearable - sum(map(clearable_chars, self._log[position:]))
+        cached = sum(message.size for message in self._log[position : latest_of(self._log, "assistant")])
         if position > self._cut.cleared and saved >= max(_SMALLEST_CLEARING, cached):
             self._clear(evolve(self._cut, cleared=position))
 
-    async def _make_room(self, wanted: _Load, most: _Load) -> None:
+    async def _make_room(self, wanted: Load, most: Load) -> None:
         """Gets down to what is ``wanted``, so that room lasts a while. The last resorts are only for the ``most``."""
         cleared = self._cleared_for(wanted)
-        if wanted.chars < _ANY and not _totals(self._view(cleared))[0].fits(wanted):
+        if wanted.chars < _ANY and not totals(self._view.under(cleared))[0].fits(wanted):
             start = self._start_for(wanted.chars / 2)
             # A summary of less would be no shorter.
             if sum(message.size for message in self._log[self._cut.start : start]) > _SMALLEST_PART:
@@ -201,31 +154,31 @@ class Window:
             cleared = self._cleared_for(wanted)
         self._clear(cleared)
         if not self._load.fits(most):
-            end = self._end_for(wanted, self._cut.detached, _latest(self._log, "user"), self._detached)
+            end = self._end_for(wanted, self._cut.detached, latest_of(self._log, "user"), self._view.detached)
             self._clear(evolve(self._cut, detached=end))
         if not self._load.fits(most) and most.chars < _ANY:
             size = max(_SMALLEST_PART, int(most.chars) // max(len(message.parts) for message in self.messages))
             size = min(size, self._cut.part_size or size) if self._cut.shortened == len(self._log) else size
             self._clear(evolve(self._cut, shortened=len(self._log), part_size=size))
 
-    def _cleared_for(self, room: _Load) -> _Cut:
+    def _cleared_for(self, room: Load) -> Cut:
         """Never what follows the last reply, which the model has yet to see."""
-        end = self._end_for(room, self._cut.cleared, _latest(self._log, "assistant"), _cleared)
+        end = self._end_for(room, self._cut.cleared, latest_of(self._log, "assistant"), without_results)
         return evolve(self._cut, cleared=end)
 
-    def _end_for(self, room: _Load, done: int, stop: int, lighter: Callable[[Message], Message]) -> int:
+    def _end_for(self, room: Load, done: int, stop: int, lighter: Callable[[Message], Message]) -> int:
         """How far the messages must be made lighter, oldest first, for all to fit."""
         load, position = self._load, max(done, self._cut.start)
         while position < stop and not load.fits(room):
-            load = load.less(_load_of(self._log[position]).less(_load_of(lighter(self._log[position]))))
+            load = load.less(load_of(self._log[position]).less(load_of(lighter(self._log[position]))))
             position += 1
         return position
 
     def _start_for(self, room: float) -> int:
         """The first message that can begin a request of this size, or else the last that can begin one at all."""
-        start, messages = self._cut.start, self._whole(self._cut)
+        start, messages = self._cut.start, self._view.rest(self._cut)
         left = sum(message.size for message in messages)
-        asked = self._log[_latest(self._log[:start], "user")].size if start else 0
+        asked = self._log[latest_of(self._log[:start], "user")].size if start else 0
         for position, message in enumerate(messages, self._cut.start):
             if message.role == "user":
                 start, asked = position, message.size
@@ -236,8 +189,8 @@ class Window:
             left -= message.size
         return start
 
-    def _clear(self, cut: _Cut) -> None:
-        view = self._view(cut)
+    def _clear(self, cut: Cut) -> None:
+        view = self._view.under(cut)
         count = sum(
             whole != light
             for old, new in zip(self.messages, view, strict=True)
@@ -257,7 +210,7 @@ class Window:
             # A summary is stored, so it must not be made from what was withheld from the store.
             dropped: Sequence[Message] = [
                 run.context.messages[position] if position in run.withheld else message
-                for position, message in enumerate(self._whole(cut)[: start - cut.start], cut.start)
+                for position, message in enumerate(self._view.rest(cut)[: start - cut.start], cut.start)
             ]
             if self._extension:
                 dropped = await self._extension.prepare(dropped)
@@ -271,7 +224,7 @@ class Window:
         event = Compacted("summary" if self._summarises else "dropped", start - cut.start, 0, len(self._log), summary)
         self._change(evolve(cut, start=start, summary=summary, failed_at=0), event)
 
-    def _change(self, cut: _Cut, event: Compacted | None = None) -> None:
+    def _change(self, cut: Cut, event: Compacted | None = None) -> None:
         if event:
             before = self._load
             self._show(cut)
@@ -282,19 +235,17 @@ class Window:
         self._cut = cut
         self._run.set_state({CUT: asdict(cut) | {"changes": list(cut.changes)}})
 
-    def _show(self, cut: _Cut) -> None:
-        self.messages = self._view(cut)
-        self._load, self._clearable = _totals(self.messages)
+    def _show(self, cut: Cut) -> None:
+        self.messages = self._view.under(cut)
+        self._load, self._clearable = totals(self.messages)
 
     def _give_up(self, error: ContextOverflowError) -> None:
         """Says why, and takes back what was left out in vain for a message that is too large by itself."""
         run, latest, said = self._run, self._unanswered(), str(error).removesuffix(".")
         if latest and _is_too_large(latest, self._load):
             self._change(self._first_cut)
-            name = error.model if self._is_fallbacks(error) else run.model.name
-            by_model = run.context.state.get(_OVERSIZED, {})
-            marked = sorted({*by_model.get(name, ()), _latest(self._log, "user")})
-            run.set_state({_OVERSIZED: {**by_model, name: marked}})
+            name = str(error.model) if self._is_fallbacks(error) else run.model.name
+            mark_oversized(run, name)
             error.args = (
                 f"{said}. The latest message is too large for {name}. "
                 "Send less, or use a model with a larger window. Later turns go on with only its start.",
@@ -306,91 +257,24 @@ class Window:
         """Its limit then says nothing of the run's model, which may be back for the next request."""
         return error.model != self._run.model.name and any(error.model == m.name for m in self._run.agent.fallbacks)
 
-    def _stored_cut(self) -> _Cut:
+    def _stored_cut(self) -> Cut:
         strategy = f" {self._strategy!r}"
         made_for = self._run.model.name + strategy
         stored = self._run.context.state.get(CUT)
         if not stored or self._is_off or not stored["made_for"].endswith(strategy):
-            return _Cut(made_for)
-        cut = _Cut(**stored)
+            return Cut(made_for)
+        cut = Cut(**stored)
         if cut.start >= len(self._log) or cut.changed_at > len(self._log):  # The log was shortened by hand.
-            return _Cut(made_for)
+            return Cut(made_for)
         if cut.made_for == made_for and (cut.summary or not cut.start or not self._summarises):
             return cut
         # A summary is paid for, and any model can read it. Another model may have room for the rest.
         start = cut.start if cut.summary else 0
-        return _Cut(made_for, start, cut.summary, cut.cleared, changed_at=cut.changed_at, changes=cut.changes)
-
-    def _readable_log(self) -> Sequence[Message]:
-        """The log as this model sees it, position for position."""
-        run = self._run
-        too_large = () if self._is_off else run.context.state.get(_OVERSIZED, {}).get(run.model.name, ())
-        if not too_large and not run.withheld:
-            return run.context.messages
-        log = [run.withheld.get(position, message) for position, message in enumerate(run.context.messages)]
-        for position in too_large:
-            if position < _latest(log, "user"):
-                log[position] = excerpt(log[position])
-        return log
-
-    def _view(self, cut: _Cut) -> Sequence[Message]:
-        """Any summary, what is carried past it, the user message being answered, and the messages from the start."""
-        if not cut.start:
-            return self._whole(cut)
-        before, head = self._log[: cut.start], []
-        notes = [note for note in (self._how_to_recall() if cut.summary else "",) if note]
-        notes += _CARRIED.of(before, _carry).values()
-        if cut.summary or notes:
-            text = "\n\n".join([cut.summary, *notes]).strip()
-            head.append(summary_message(text) if cut.summary else Message.user(text))
-        asked = _latest(before, "user")
-        # Providers want a user turn first, and the model needs its task.
-        if self._log[cut.start].role != "user" and before[asked].role == "user":
-            head.append(self._detached(before[asked]) if asked < cut.detached else before[asked])
-        return [*head, *self._whole(cut)]
-
-    def _whole(self, cut: _Cut) -> Sequence[Message]:
-        """The messages from the start on, position for position."""
-        end = max(cut.start, cut.cleared, cut.detached, cut.shortened)
-        if end == cut.start:
-            return self._log[end:]
-        # It is kept from step to step, for as long as the record is the same.
-        key = (cut.start, cut.cleared, cut.detached, cut.shortened, cut.part_size, self._how_to_recall())
-        kept_for, old = _LIGHTENED.of(
-            self._log, lambda kept, *_: kept if kept[0] == key else (key, self._lightened(cut, end))
-        )
-        return (old if kept_for == key else self._lightened(cut, end)) + tuple(self._log[end:])
-
-    def _lightened(self, cut: _Cut, end: int) -> tuple[Message, ...]:
-        old = list(self._log[cut.start : end])
-        cleared = old[: max(cut.cleared - cut.start, 0)]
-        old[: len(cleared)] = map(_cleared, cleared)
-        for index in range(cut.detached - cut.start):
-            old[index] = self._detached(old[index])
-        for index in range(len(cleared), cut.shortened - cut.start):
-            if (size := cut.part_size) and old[index].size > size:
-                parts = [part if part.carried() else part.shortened(size) for part in old[index].parts]
-                old[index] = _with_parts(old[index], parts) or old[index]
-        return tuple(old)
-
-    def _detached(self, message: Message) -> Message:
-        if message.role != "user" or not _files(message):
-            return message
-
-        def noted(part: Part) -> Part:
-            if isinstance(part, Media) and not part.is_text:
-                return Text(f"[{part.name or part.media_type} was attached here, and is left out to save room.{how}]")
-            return part
-
-        how = f" {self._how_to_recall()}".rstrip()
-        return Memo[Message](f"core.detached{how}").get(message, lambda m: evolve(m, parts=map(noted, m.parts)))
-
-    def _how_to_recall(self) -> str:
-        return self._extension.how_to_recall() if self._extension else ""
+        return Cut(made_for, start, cut.summary, cut.cleared, changed_at=cut.changed_at, changes=cut.changes)
 
     def _last_count(self) -> tuple[int, int]:
         """The position of the last reply, and the tokens that this model counted for it, or 0."""
-        position = _latest(self._log, "assistant")
+        position = latest_of(self._log, "assistant")
         reply = self._log[position]
         if not reply.usage or reply.model != self._run.model.provider.model:
             return position, 0
@@ -409,65 +293,11 @@ class Window:
         return tokens * CHARS_PER_TOKEN + int(added * min(max(density, 1), 3))
 
     def _unanswered(self) -> Message | None:
-        position = _latest(self._log, "user")
+        position = latest_of(self._log, "user")
         return None if any(message.role == "assistant" for message in self._log[position:]) else self._log[position]
 
 
-def _latest(log: Sequence[Message], role: str) -> int:
-    for position in range(len(log) - 1, 0, -1):
-        if log[position].role == role:
-            return position
-    return 0
-
-
-def _with_parts(message: Message, parts: Sequence[Part]) -> Message | None:
-    """The message with these parts, or None if they are its own, since a memo may not hold its own message."""
-    if all(new is old for new, old in zip(parts, message.parts, strict=True)):
-        return None
-    return evolve(message, parts=parts)
-
-
-def _without_results(message: Message) -> Message | None:
-    return _with_parts(message, [part.cleared() for part in message.parts]) if message.role == "runtime" else None
-
-
-def _cleared(message: Message) -> Message:
-    return _CLEARED.get(message, _without_results) or message
-
-
-def _load_of(message: Message) -> _Load:
-    return _Load(message.size, sum(part.file_bytes() for part in message.parts))
-
-
-def _totals(messages: Sequence[Message]) -> tuple[_Load, int]:
-    """Their load, and about how many characters of it are results that could be cleared."""
-    return _TOTALS.of(messages, _add)
-
-
-def _add(earlier: tuple[_Load, int], messages: Sequence[Message], start: int) -> tuple[_Load, int]:
-    (chars, files), results = earlier
-    for message in messages[start:]:
-        chars += message.size
-        files += sum(part.file_bytes() for part in message.parts)
-        results += _clearable(message)
-    return _Load(chars, files), results
-
-
-def _clearable(message: Message) -> int:
-    if message.role != "runtime":
-        return 0
-    return sum(max(part.size() - _LINE_CHARS, 0) for part in message.parts if not part.carried())
-
-
-def _carry(earlier: dict[str, str], messages: Sequence[Message], start: int) -> dict[str, str]:
-    return earlier | dict(filter(None, (part.carried() for message in messages[start:] for part in message.parts)))
-
-
-def _files(message: Message) -> list[Media]:
-    return [part for part in message.parts if isinstance(part, Media) and not part.is_text]
-
-
-def _is_too_large(message: Message, sent: _Load) -> bool:
+def _is_too_large(message: Message, sent: Load) -> bool:
     """Whether the message is why even a request that was cut down is refused."""
-    has_document = any(not part.is_image for part in _files(message))  # A small file may have many pages.
-    return excerpt(message) is not message and (has_document or sum(_load_of(message)) > sum(sent) / 2)
+    has_document = any(not part.is_image for part in files_in(message))  # A small file may have many pages.
+    return excerpt(message) is not message and (has_document or sum(load_of(message)) > sum(sent) / 2)
