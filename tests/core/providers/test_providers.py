@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from agent_core import (
     Agent,
     ConfigurationError,
+    Context,
     Model,
     ModelRestarted,
     ProviderError,
@@ -240,3 +241,22 @@ def test_leading_thinking_is_split_off_at_any_cut(text, thought, said):
             thought,
             said,
         ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_conversation_opens_again_though_the_server_gave_numbers_for_names(server, format):
+    server.script(Raw(Reply("Hi").body(format) | {"id": 7, "responseId": 7}))
+    saved = Agent(server.model(format)).run("Hi").context.to_json()
+    assert Context.from_json(saved).messages[-1].request_id == "7"
+
+
+@pytest.mark.parametrize(
+    ("format", "body"),
+    [
+        ("anthropic", {"content": [{"type": "thinking", "thinking": 7}]}),
+        ("gemini", {"candidates": [{"content": {"parts": ["Hi"]}, "finishReason": "STOP"}]}),
+        ("bedrock", {"output": {"message": {"content": ["Hi"]}}, "stopReason": "end_turn"}),
+    ],
+)
+def test_a_part_that_could_not_be_stored_makes_the_reply_malformed(server, format, body):
+    assert Agent(server.script(Raw(body), "Again").model(format)).run("Hi").text == "Again"

@@ -8,6 +8,7 @@ from agent_core import (
     AgentError,
     Budget,
     Context,
+    Media,
     Message,
     Model,
     Prices,
@@ -50,6 +51,8 @@ CIRCULAR.append(CIRCULAR)
         (lambda: Model("openai:m", api_key=b"hunter2"), TypeError, "api_key must be .* not this bytes"),
         (lambda: Context([{"role": "user", "content": "Hi"}]), TypeError, "list of Message"),
         (lambda: Message("user", "Hi"), TypeError, "Message.user"),
+        (lambda: Message.assistant(None), TypeError, "Text's text must be a str"),
+        (lambda: Media("image/png", b"PNG"), TypeError, "Media's data must be a str"),
         (lambda: Message("system", []), ValueError, "instructions"),
         (lambda: Message("assistant", [], finish_reason="end_turn"), ValueError, "native_finish_reason"),
         (lambda: Model("openai:m", headers={"x-tenant": 7}), TypeError, "headers"),
@@ -107,3 +110,14 @@ def test_instructions_made_from_an_object_are_kept_as_they_were_rendered():
     context = agent.run("Hi", context=Context.from_json(context.to_json())).context
     agent.run("Hi", context=context, variables={"day": datetime.date(2031, 1, 1)})
     assert [request.instructions for request in model.requests] == ["It is 2030.", "It is 2030.", "It is 2031."]
+
+
+def test_instructions_may_be_none():
+    assert Agent(ScriptedModel("Hi"), instructions=None).run("Hi").text == "Hi"
+
+
+def test_an_input_that_is_still_to_be_read_is_not_sent_as_its_name():
+    with open(__file__) as file:
+        for unread in (file, (line for line in "ab"), map(str, [1])):
+            with pytest.raises(PromptError, match="still to be read"):
+                Agent(ScriptedModel("Hi")).run(unread)

@@ -112,8 +112,8 @@ def _true_as_default(compaction: Compaction | bool | None) -> Compaction | Liter
     return None if compaction is True else compaction
 
 
-def _list_as_tuple(instructions: Instructions) -> Instructions:
-    return tuple(instructions) if isinstance(instructions, list) else instructions
+def _as_instructions(given: Instructions | None) -> Instructions:
+    return tuple(given) if isinstance(given, list) else given or ""
 
 
 def _are_instructions(value: Any) -> bool:
@@ -164,7 +164,7 @@ class Agent(Generic[OutputT, DepsT]):
     model: Model = field(converter=as_model)
     output: Any = str
     name: str = "agent"
-    instructions: Instructions = field(default="", converter=_list_as_tuple, validator=_is_instructions)
+    instructions: Instructions = field(default="", converter=_as_instructions, validator=_is_instructions)
     prompt: Prompt | None = field(default=None, validator=_is_prompt)
     output_retries: int = field(default=2, validator=at_least(0))
     tools: Any = field(default=None, converter=_rereadable)

@@ -56,6 +56,17 @@ def accepted_by(test: Callable[[Any], bool], wanted: str) -> Validator:
     return check
 
 
+def of_type(kind: type) -> Validator:
+    """For data that is stored: with another type, it could be saved and never opened again."""
+
+    def check(owner: object, option: Attribute[Any], value: Any) -> None:
+        if not isinstance(value, kind) and value is not option.default:
+            wanted, given = kind.__name__, type(value).__name__
+            raise OptionTypeError(f"{type(owner).__name__}'s {option.name} must be a {wanted}, not this {given}.")
+
+    return check
+
+
 def _check_number(owner: object, option: Attribute[Any], value: Any, wanted: str, holds: Callable[[], bool]) -> None:
     try:
         if not holds():

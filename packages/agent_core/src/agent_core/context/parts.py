@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from attrs import evolve, field, frozen
 
-from .._internal.arguments import explains_arguments
+from .._internal.arguments import explains_arguments, of_type
 from .._internal.extras import installed
 from .._internal.jsonio import JSONObject
 from ..errors import PromptError
@@ -79,7 +79,7 @@ class Text(Part):
     """A piece of text."""
 
     kind = "core.text"
-    text: str
+    text: str = field(validator=of_type(str))
 
     def size(self) -> int:
         """The length of its text."""
@@ -95,7 +95,7 @@ class Reasoning(Part):
     """The model's thinking. It is sent back only to its model, or to that provider's other Claudes or Geminis."""
 
     kind = "core.reasoning"
-    text: str
+    text: str = field(validator=of_type(str))
     prefix: int | None = field(default=None, kw_only=True, eq=False, repr=False)
     """A checksum of all that the model had been sent, for models that take it back only after the same."""
 
@@ -114,8 +114,8 @@ class Media(Part):
 
     kind = "core.media"
     media_type: str
-    data: str | None = field(default=None, repr=False)
-    url: str | None = None
+    data: str | None = field(default=None, repr=False, validator=of_type(str))
+    url: str | None = field(default=None, validator=of_type(str))
     name: str | None = None
 
     @classmethod
@@ -206,7 +206,7 @@ class Native(Part):
 
     kind = "core.native"
     place: Literal["block", "field", "item"]
-    data: JSONObject
+    data: JSONObject = field(validator=of_type(dict))
 
     def size(self) -> int:
         """The length of its data as text."""

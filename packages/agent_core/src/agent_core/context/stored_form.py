@@ -102,12 +102,20 @@ def _load_str(value: Any, _: type) -> str:
     return value
 
 
+def _load_label(value: Any, cls: type) -> str | None:
+    """An id or a name is stored as the server gave it, and some give numbers."""
+    if value is None:
+        return None
+    return str(value) if type(value) in (int, float) else _load_str(value, cls)
+
+
 @cache
 def _converter() -> cattrs.Converter:
     import cattrs
 
     converter = cattrs.Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
     converter.register_structure_hook(str, _load_str)
+    converter.register_structure_hook_func(lambda cls: cls == str | None, _load_label)
     converter.register_unstructure_hook(Decimal, str)
     converter.register_structure_hook(Decimal, lambda text, _: Decimal(str(text)))
     converter.register_unstructure_hook_func(lambda cls: cls is Part, dump_part)

@@ -175,7 +175,7 @@ def decode(body: JSONObject) -> Message:
                 replay = {"citations": block["citations"]} if block.get("citations") else None
                 parts.append(Text(well_formed(block["text"]), replay=replay))
             case "thinking" | "redacted_thinking":
-                parts.append(Reasoning(block.get("thinking", ""), replay=without(block, "thinking")))
+                parts.append(Reasoning(block.get("thinking") or "", replay=without(block, "thinking")))
             case _:
                 parts.append(Native("block", block))
     finish = _FINISH.get(body.get("stop_reason") or None, "other")
