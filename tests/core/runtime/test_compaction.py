@@ -301,3 +301,10 @@ def test_a_summary_goes_where_the_agents_extra_body_sends_its_replies(server):
     other = Summary(1000, server.model(name="other"))
     Agent(server.model(), settings=settings, compaction=other).run("Now", context=chat(12, 400))
     assert ["provider" in body for body in server.bodies[3:]] == [False, True]
+
+
+def test_a_window_that_was_run_into_gives_way_once_a_larger_one_is_given():
+    context = Agent(windowed(counts=True)).run("Now", context=chat(30, 1000)).context
+    enlarged = Model(windowed(200_000).provider, profile=Profile(context_window=50_000))
+    Agent(enlarged).run("More", context=context.append(*chat(30, 1000).messages))
+    assert [request.purpose for request in enlarged.provider.requests] == ["reply"]

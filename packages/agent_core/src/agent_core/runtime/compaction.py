@@ -125,9 +125,13 @@ class Summary(TokenWindow):
 
 def window_of(run: Run, model: Model) -> int | None:
     """The tokens that the model reads at most: what this conversation has run into, or else what is known of it."""
-    cut = run.context.state.get(CUT, {})
-    if cut.get("window") and cut["made_for"].startswith(f"{model.name} "):
+    cut, known = run.context.state.get(CUT, {}), known_window(model)
+    if cut.get("window") and cut["made_for"].startswith(f"{model.name} ") and known in (None, cut.get("known_window")):
         return int(cut["window"])
+    return known
+
+
+def known_window(model: Model) -> int | None:
     served: int | None = (model.provider.report or {}).get("default_generation_settings", {}).get("n_ctx")
     return served or model.profile.context_window
 

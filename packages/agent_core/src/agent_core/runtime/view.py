@@ -42,6 +42,8 @@ class Cut:
     part_size: int | None = None
     window: int | None = None
     """The limit that a refusal has stated."""
+    known_window: int | None = None
+    """What the model's profile or server said then. Once that has changed, the limit no longer holds."""
     changed_at: int = 0
     """A reply before this position counted the tokens of another choice of messages."""
     failed_at: int = 0

@@ -25,7 +25,7 @@ from ..events import Compacted
 from ..providers.errors import stated_sizes
 from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
-from .compaction import CUT, Compaction, FullWindow, window_of
+from .compaction import CUT, Compaction, FullWindow, known_window, window_of
 from .run import Run
 from .view import (
     NOTHING,
@@ -113,8 +113,9 @@ class Window:
             else:
                 room = Load(before.chars * min(0.5, 0.6 * share), _ANY)
             if share < 1 and error.status != 413 and not self._is_fallbacks(error):
-                limit = min(limit, window_of(self._run, self._run.model) or limit)
-                self._change(evolve(self._cut, window=max(limit, self._last_count()[1])))
+                model = self._run.model
+                limit = max(min(limit, window_of(self._run, model) or limit), self._last_count()[1])
+                self._change(evolve(self._cut, window=limit, known_window=known_window(model)))
             await self._make_room(room, room)
             if not before.fits(self._load):
                 return True
