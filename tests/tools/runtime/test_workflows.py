@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
-from agent_core import Agent, Budget, BudgetError, ConfigurationError, Context, Media, PromptError, ProviderError
+from agent_core import Agent, Budget, BudgetError, ConfigurationError, Context, Hook, Media, PromptError, ProviderError
 from agent_core.testing import ScriptedModel
 from agent_tools import (
     ToolCall,
@@ -18,6 +19,7 @@ from agent_tools import (
     approve,
     calls,
     signal,
+    supply,
     tool,
     workflow,
 )
@@ -471,3 +473,99 @@ def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note):
 
     running = None
     assert (job.run(context=asyncio.run(stopped())).output, note.made) == ("fetched", ["tidied"])
+
+
+@pytest.mark.parametrize("order", [["paid", "off"], ["off", "paid"]])
+@pytest.mark.parametrize(("hours_late", "timer_wins"), [(0, False), (2, True)])
+def test_the_earliest_event_wins_a_race_however_late_the_wake(later, order, hours_late, timer_wins):
+    @workflow
+    async def job(text: str, context: ToolContext) -> list[str]:
+        waits = {"timer": context.sleep(3600), "paid": context.wait_for("paid"), "off": context.wait_for("off")}
+        tasks = {asyncio.create_task(wait): name for name, wait in waits.items()}
+        done, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in rest:
+            task.cancel()
+        return [tasks[task] for task in done]
+
+    context = job.run("go").context
+    for minutes, name in enumerate(order):
+        later(hours=hours_late, minutes=minutes)
+        context = signal(context, name)
+    later(days=1)
+    assert job.run(context=context).output == ["timer" if timer_wins else order[0]]
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(59, "in time"), (61, "late, and kept")])
+def test_a_signal_counts_for_a_wait_only_if_it_came_before_the_timeout(later, minutes, expected):
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        with suppress(TimeoutError):
+            return await context.wait_for("paid", timeout=3600) and "in time"
+        return await context.wait_for("paid") and "late, and kept"
+
+    context = job.run("go").context
+    later(minutes=minutes)
+    context = signal(context, "paid", 1)
+    later(days=1)
+    assert job.run(context=context).output == expected
+
+
+def paying(cause, made):
+    async def pay() -> str:
+        made.append(1)
+        await asyncio.sleep(60 if len(made) == 1 else 0)
+        return "again"
+
+    async def check() -> None:
+        await asyncio.sleep(0.01)
+        if not checks:
+            checks.append(1)
+            raise ToolError("Down")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        if cause != "sibling":
+            return await context.call(tool(pay, timeout=0.01 if cause == "timeout" else None))
+        async with asyncio.TaskGroup() as group:
+            payment = group.create_task(context.call(pay))
+            group.create_task(context.call(check))
+        return payment.result()
+
+    checks = []
+    return job
+
+
+async def crashed(job, made):
+    class Saving(Hook):
+        async def on_checkpoint(self, run):
+            saved.append(run.context)
+
+    saved = []
+    running = asyncio.create_task(job.copy(hooks=[Saving()]).arun("go"))
+    while not made:
+        await asyncio.sleep(0)
+    context = saved[-1]
+    running.cancel()
+    return context
+
+
+@pytest.mark.parametrize("cause", ["crash", "timeout", "sibling"])
+@pytest.mark.parametrize(
+    ("decide", "output", "runs"), [(approve, "again", 2), (partial(supply, value="did"), "did", 1)]
+)
+def test_a_step_whose_outcome_is_unknown_waits_for_a_person(cause, decide, output, runs):
+    job = paying(cause, made := [])
+    with pytest.raises((ToolError, ExceptionGroup)) as failed:
+        job.run(context=asyncio.run(crashed(job, made))) if cause == "crash" else job.run("go")
+    paused = job.run(context=failed.value.context)
+    [waiting] = [call for call in calls(paused.context) if call.waiting_for]
+    assert (paused.status, waiting.name, waiting.strict, made) == ("paused", "pay", True, [1])
+    assert (job.run(context=decide(reloaded(paused), waiting.id)).output, len(made)) == (output, runs)
+
+
+def test_a_model_is_told_that_the_failed_step_of_a_workflow_ran():
+    job = paying("timeout", [])
+    agent = Agent(ScriptedModel(ToolCall("1", "job", {"task": "x"}), "Sorry."), tools=[agent_tool(job, "Pays.")])
+    told = calls(agent.run("go").context)[0].result
+    assert "pay({}): error" in told
+    assert "not run" not in told

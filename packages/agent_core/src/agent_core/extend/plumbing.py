@@ -19,6 +19,7 @@ from ..runtime.bulk import Bulk
 from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
 from ..schema import Subschema, resolve_reference, signature_of
+from ..schema.round_trips import change_in, class_name, narrowed
 
 __all__ = [
     "ENDPOINTS",
@@ -33,10 +34,13 @@ __all__ = [
     "Waiter",
     "cached_property",
     "call_back",
+    "change_in",
+    "class_name",
     "defines",
     "explains_arguments",
     "in_thread",
     "json_text",
+    "narrowed",
     "parse_json",
     "relay",
     "require_extra",

@@ -82,6 +82,8 @@ class CallState(TypedDict, total=False):
     """The run was stopped before it, or inside it where it can go on. All that it had done is on record."""
     last_words: JSONObject
     """The result that it gets if it never goes on."""
+    may_have_run: bool
+    """Its result is an error, but it may have taken effect, so only a person can have it run again."""
     decision: JSONObject
     """As in ``ToolResult``."""
     result: JSONObject
@@ -268,15 +270,15 @@ def closing_result(context: ContextProtocol, call: ToolCall, why_not_run: str = 
     state = call_state(context, call)
     if result := saved_result(context, call):
         return result
-    # Without any state, the context may have been saved just before the call began.
-    if state and not state.get("started"):
-        return ToolResult(call.id, call.name, "denied", why_not_run, decision=state.get("decision"))
-    is_whole = bool(state.get("suspended") or state.get("stopped"))
     if "last_words" in state:
         result = evolve(
             cast(ToolResult, load_part(state["last_words"])), call_id=call.id, decision=state.get("decision")
         )
         return with_inner(context, call, result)
+    # Without any state, the context may have been saved just before the call began.
+    if state and not state.get("started"):
+        return ToolResult(call.id, call.name, "denied", why_not_run, decision=state.get("decision"))
+    is_whole = bool(state.get("suspended") or state.get("stopped"))
     return with_account(context, with_inner(context, call, interrupted(context, call), is_whole=is_whole))
 
 

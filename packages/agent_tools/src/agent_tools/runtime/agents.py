@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Unpack, cast
+from typing import Any, NotRequired, Unpack, cast
 
 from attrs import evolve, frozen
+from typing_extensions import TypedDict
 
 from agent_core import Agent, BudgetError, Context, ContextProtocol, Event, Hook, Result, Run, RunFinished
-from agent_core.extend import JSONObject, Shape, to_json_value
+from agent_core.extend import Field, JSONObject, Shape, to_json_value
 from agent_core.extend.plumbing import explains_arguments
 
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
-from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
+from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, Workflow, tool
+from ..tools.toolbox import Toolbox
 from .steps import Running
 
 _MAX_DEPTH = 16
@@ -73,10 +75,23 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
         return await _output_of(saving, name, task, context)
 
     made = tool(delegate)
-    options = _OPTIONS | options
+    arguments, options = _input_of(agent) or made.arguments, _OPTIONS | options
     return Delegate(
-        name, description or made.description, made.arguments, made.invoke, function=delegate, target=agent, **options
+        name, description or made.description, arguments, made.invoke, function=delegate, target=agent, **options
     )
+
+
+def _input_of(agent: Agent[Any]) -> Shape | None:
+    """A workflow's task is its input, and has that type."""
+    listed = agent.tools.tools if isinstance(agent.tools, Toolbox) else ()
+    fields: list[Field] = next((each.takes.arguments.source for each in listed if isinstance(each, Workflow)), [])
+    required = [field for field in fields if field.required] or fields[:1]
+    if len(required) > 1:
+        hints = {field.name: field.type if field.required else NotRequired[field.type] for field in fields}
+        return Shape([Field("task", cast(Any, TypedDict)("Input", hints))])
+    if required and required[0].type not in (str, Any):
+        return Shape([Field("task", required[0].type, description=required[0].description)])
+    return None
 
 
 def agent_step(agent: Agent[Any], input: Any) -> Tool:

@@ -81,10 +81,16 @@ def deny(context: ContextT, call_id: str, reason: str = "", *, by: str | None = 
 @explains_arguments
 def supply(context: ContextT, call_id: str, value: Any, *, by: str | None = None) -> ContextT:
     """Gives the call's result in place of running it. An exception is given as its error."""
+    return supplied(context, call_id, value, by=by, at=time.time())
+
+
+def supplied(context: ContextT, call_id: str, value: Any, *, by: str | None = None, at: float) -> ContextT:
+    """``supply``, as of a time that may have passed."""
     *outer, call = _undecided(context, call_id)
     if call_state(context, call).get("untrusted"):
         context = context.with_state(marking(context, source_of(call)))
-    result = evolve(result_of(call, value), decision=_signed(call_state(context, call), by))
+    decision = _signed(call_state(context, call), by) | {"at": at}
+    result = evolve(result_of(call, value, is_supplied=True), decision=decision)
     return _decided(context, outer, call, CallState(result=dump_part(result)))
 
 

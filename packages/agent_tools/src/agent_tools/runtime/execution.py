@@ -28,7 +28,7 @@ from ..errors import ToolCallError, ToolError
 from ..events import CallProgress
 from ..hooks import ToolHook, tool_hooks
 from ..records.exceptions import EXCEPTION, exception_in, safe_text, whole_text
-from ..records.parts import READ_RESULT, ToolCall, ToolResult
+from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
     SEPARATOR,
     CallState,
@@ -48,10 +48,10 @@ from ..tools.tool import Delegate, Tool
 from .admission import Checked, check, copied
 from .catalog import Catalog
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
+from .step_values import step_of
 from .steps import Steps
 from .suspension import Inner, Suspended
 from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
-from .workflows import step_of
 
 logger = logging.getLogger("agent_tools")
 
@@ -91,7 +91,7 @@ class Execution:
         self._unrecorded_calls = 0
         self._unrecorded_failures: list[ToolResult] = []
         self._cut_inside: list[str] = []
-        self._timed_out = False
+        self.timed_out = False
         self._raised_by_tool: Exception | None = None
 
     @property
@@ -129,7 +129,7 @@ class Execution:
             if result.status != "ok":
                 self._unrecorded_failures.append(result)
         if result.status != "ok":
-            raise ToolError(result.text)
+            raise ToolError(f"{step.name}: {result.text}" if result.status == "interrupted" else result.text)
         return step.value_of(result)
 
     async def sleep(self, until: timedelta | datetime | float) -> None:
@@ -200,12 +200,12 @@ class Execution:
             return None
         timing = Timing(started_at, seconds)
         # What read_result gives may be the model's own earlier words.
-        composed = self.calls_others or call.name == READ_RESULT
+        composed = self.calls_others or self.tool.loop_role == "reader"
         keep = self.tool.keep if result.status == "ok" else None
         result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=composed, keep=keep)
         if result.status != "ok":
             # A plain tool's error is all that it has to say.
-            result = self.cut_short(result, with_partial=self._timed_out or self.tool.resumable)
+            result = self.cut_short(result, with_partial=self.timed_out or self.tool.resumable)
         return await self._prepared(result)
 
     def cut_short(self, result: ToolResult, *, with_partial: bool = False) -> ToolResult:
@@ -321,7 +321,7 @@ class Execution:
                 return await tool.invoke(values, self)
         except Exception as error:
             if isinstance(error, TimeoutError) and clock.expired:
-                self._timed_out = True
+                self.timed_out = True
                 self.inner.cancel_calls()
                 raise ToolError(f"{tool.name} timed out after {seconds:g} s. It may still have taken effect.") from None
             self._raised_by_tool = error

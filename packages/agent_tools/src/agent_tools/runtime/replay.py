@@ -60,11 +60,13 @@ class Replay:
         equal = self._left.get(_identity(name, arguments), ()) if following else ()
         return next((call for call in equal if call.id in following), None)
 
+    def left_in_branch(self, after: str) -> Iterable[ToolCall]:
+        """The calls that came next in this branch, and have not been taken again."""
+        return self._following.get(after, {}).values()
+
     def same_wait(self, name: str, arguments: Mapping[str, Any], after: str | None = None) -> ToolCall | None:
         """A wait for the same, in this branch or with None in any. Its time may differ: a wait keeps its first."""
-        left: Iterable[ToolCall] = (calls[0] for calls in self._left.values())
-        if after is not None:
-            left = self._following.get(after, {}).values()
+        left = (calls[0] for calls in self._left.values()) if after is None else self.left_in_branch(after)
         asked = name, arguments.get("signal")
         return next((call for call in left if (call.name, call.arguments.get("signal")) == asked), None)
 

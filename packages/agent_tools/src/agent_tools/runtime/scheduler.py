@@ -30,7 +30,7 @@ from ..errors import ToolError, ToolMissing
 from ..events import CallFinished, CallStarted, CallWaiting
 from ..hooks import ToolHook, tool_hooks
 from ..records.calls import Call, record, records_of
-from ..records.parts import READ_RESULT, ToolCall, ToolResult
+from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
     CallState,
     call_state,
@@ -53,7 +53,6 @@ from .agents import keep_in_callers
 from .catalog import Catalog
 from .execution import Execution
 from .suspension import Inner
-from .tool_search import Search
 from .waits import put_back, waiting_state, wake_steps
 from .workflows import workflow_in
 
@@ -162,7 +161,7 @@ class Scheduler:
 
     async def _supplied(self, hooks: list[ToolHook], call: ToolCall, tool: Tool) -> ToolResult | None:
         """The loop's own tools always run, since they read only this conversation and its list of tools."""
-        if tool.name == READ_RESULT or isinstance(getattr(tool.function, "__self__", None), Search):
+        if tool.loop_role:
             return None
         for hook in hooks:
             if not defines(hook, "supply_result"):
@@ -219,6 +218,9 @@ class Scheduler:
             raise
         if result:
             execution.result = self._finish(call, result)
+            is_harmless = checked.tool.idempotent or checked.tool.read_only or checked.tool.resumable
+            if execution.timed_out and parent_of(call.id) and not is_harmless:
+                self._update(call, CallState(may_have_run=True))
         elif execution.new_question:
             edit = CallState(arguments=before["arguments"]) if "arguments" in before else None
             self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.

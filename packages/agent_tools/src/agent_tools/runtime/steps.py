@@ -2,8 +2,10 @@
 
 - A step that waits unwinds its tool only once no other branch can get further. So a timer holds up no other branch,
   and neither ``finally`` nor ``except`` can take a step on the way out.
-- Steps that overlap end one at a time, and a replay ends them in that order again, so a race has the same winner.
+- Steps that overlap end one at a time, in the order of what ended them, and a replay ends them in that order again.
+  So the earliest event wins a race, however late a worker comes, and it wins in every replay.
 - A step that the code cancelled gives no result in a replay: it waits to be cancelled again.
+- After a failure, a step whose outcome is unknown runs again only once a person has approved that.
 """
 
 from __future__ import annotations
@@ -15,16 +17,21 @@ import sys
 import time
 from asyncio import CancelledError
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
-from agent_core.extend import to_json_value
+from attrs import evolve
+
+from agent_core.extend import ValidationError, to_json_value
 from agent_core.extend.plumbing import cached_property, json_text
+from agent_core.extend.storage import dump_part
 
 from ..errors import WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, state_change
+from ..records.pending import SEPARATOR, CallState, call_state, saved_result, state_change
 from ..tools.tool import Tool, ToolContext
+from .admission import copied
 from .replay import number_of
 from .suspension import Inner, Suspended
 
@@ -38,6 +45,9 @@ _WAKE_SECONDS = 0.1
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
+_MAY_HAVE_RUN = (
+    "It was interrupted, and may have taken effect. Approve it to run it again, or supply its result if it has."
+)
 
 
 class Running(ToolContext, Protocol):
@@ -70,8 +80,8 @@ class Steps:
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """Those of them that wait, by id, each with what wakes it in this run."""
         self._closing: asyncio.Task[None] | None = None
-        self._in_line: list[tuple[float, int, asyncio.Future[None], ToolCall | None]] = []
-        """Steps that wait for their turn to end, as a heap by their places. One to be cancelled has its call."""
+        self._in_line: list[tuple[float, float, int, asyncio.Future[None], ToolCall | None]] = []
+        """Steps that wait for their turn to end, as a heap by place and time. One to be cancelled has its call."""
         self._giving: asyncio.Task[None] | None = None
 
     @cached_property
@@ -95,21 +105,21 @@ class Steps:
         inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
         after = last if inside == inner.caller.id else _START
         if inner.replay:
-            arguments = await self._as_recorded(name, arguments, after, is_wait)
+            arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
         number = number_of(call)
         place, was_followed = inner.saved(f"place.{number}"), inner.replay.was_followed(number)
         self._open += 1
         try:
             if place and inner.saved(f"cancelled.{number}"):
-                await self._turn(place, call)
+                await self._turn(place, to_be_cancelled=call)
                 raise Suspended
             while not (result := await inner.outcome(call, tool, self._record_cancellations)):
                 await self._wait_with_the_others(call)
             overlaps = not is_first or asked != self._asked
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             if place or (not was_followed and (overlaps or inner.replay)):
-                await self._turn(place or math.inf)
+                await self._turn(place or math.inf, _ended_at(result))
                 if not place:
                     self._ended += 1
                     inner.save(f"place.{number}", self._ended)
@@ -121,7 +131,7 @@ class Steps:
         finally:
             self._open -= 1
         _LAST_STEP.set(call.id)
-        if result.status == "error":
+        if result.status in ("error", "interrupted"):
             self._failed.append(call)
         return result
 
@@ -131,11 +141,23 @@ class Steps:
         await self.__aexit__(None, error, None)
         await self._lull()
         if not inner.stopped_by:
-            for call in self._failed:
-                inner.run.set_state(state_change(call, None))
-                inner.save(f"place.{number_of(call)}", None)
+            for call in (*self._failed, *(call for call, _ in self._cancelled)):
+                self._reopen(call)
         inner.stop(error)
         raise Suspended
+
+    def _reopen(self, call: ToolCall) -> None:
+        run = self._inner.run
+        result = saved_result(run.context, call)
+        if result is None or result.status not in ("error", "interrupted"):
+            return
+        state = CallState(last_words=dump_part(evolve(result, usage=None)))
+        if result.status == "interrupted" or call_state(run.context, call).get("may_have_run"):
+            state |= CallState(waiting_for="approval", reason=_MAY_HAVE_RUN)
+            if result.edited_arguments is not None:
+                state["arguments"] = result.edited_arguments
+        run.set_state(state_change(call, state))
+        self._inner.save(f"place.{number_of(call)}", None)
 
     async def __aenter__(self) -> None:
         pass
@@ -151,7 +173,7 @@ class Steps:
     # Fitting the record
 
     async def _as_recorded(
-        self, name: str, arguments: Mapping[str, Any], after: str, is_wait: bool
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, after: str, is_wait: bool
     ) -> Mapping[str, Any]:
         """The step's arguments. One that its branch has no record of waits until the others have taken theirs."""
         replay = self._inner.replay
@@ -159,6 +181,10 @@ class Steps:
             return arguments
         if is_wait and (own := replay.same_wait(name, arguments, after)):
             return own.arguments
+        if tool and not replay.has(name, arguments):
+            for earlier in replay.left_in_branch(after):
+                if earlier.name == name and _mean_the_same(tool, earlier.arguments, arguments):
+                    return earlier.arguments
         if not (is_wait or self.must_fit or replay.has(name, arguments)):
             return arguments
         self._held += 1
@@ -166,8 +192,8 @@ class Steps:
             await self._lull()
             if replay.has(name, arguments):
                 return arguments
-            if is_wait and (earlier := replay.same_wait(name, arguments)):
-                return earlier.arguments
+            if is_wait and (wait := replay.same_wait(name, arguments)):
+                return wait.arguments
             if self.must_fit:
                 await self.require_replayed(f"calls {_shown(name, arguments)}")
             return arguments
@@ -248,10 +274,10 @@ class Steps:
 
     # The order in which steps end
 
-    async def _turn(self, place: float, to_be_cancelled: ToolCall | None = None) -> None:
+    async def _turn(self, place: float, ended_at: float = 0, to_be_cancelled: ToolCall | None = None) -> None:
         self._asked += 1
         turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._in_line, (place, self._asked, turn, to_be_cancelled))
+        heapq.heappush(self._in_line, (place, ended_at, self._asked, turn, to_be_cancelled))
         if not self._giving or self._giving.done():
             self._giving = asyncio.create_task(self._give_in_turn())
         await turn
@@ -288,6 +314,19 @@ class Steps:
             stopping.add_done_callback(lambda _: inner.scheduler.withdraw(call))
         else:
             inner.scheduler.withdraw(call)
+
+
+def _ended_at(result: ToolResult) -> float:
+    if result.timing:
+        return result.timing.started_at + result.timing.duration
+    return float(result.decision["at"]) if result.decision else time.time()
+
+
+def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+    """As they do where a class has gained a field with a default since the step was recorded."""
+    with suppress(ValidationError):
+        return (tool.arguments.load(copied(recorded)) == tool.arguments.load(to_json_value(asked))) is True
+    return False
 
 
 def _shown(name: str, arguments: Mapping[str, Any]) -> str:

@@ -1,7 +1,8 @@
 """Timers and signals: how a call waits for a time, or for word from outside.
 
 A wait is a recorded call with no handler, and ``wake`` supplies its result as a person would. A signal stands in the
-state until a wait takes it, and both happen in one change, so none is lost and none is taken twice.
+state until a wait takes it, and both happen in one change, so none is lost and none is taken twice. A wait ends as
+of the time at which its signal was sent or its timer ran out, whenever a worker gets to it.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from agent_core.extend.storage import keys_under, state_changes
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
 from ..tools.tool import Tool
-from .decisions import supply
+from .decisions import supplied
 from .guard import ContextT
 
 INBOX = "tools.inbox."
@@ -41,7 +42,7 @@ WAIT_FOR = Tool.from_schema("wait_for", "Waits for a signal.", {"type": "object"
 @explains_arguments
 def signal(context: ContextT, name: str, value: Any = None, *, key: str | None = None) -> ContextT:
     """Leaves a value for one ``wait_for`` of that name, now or later. Of several with one ``key``, one counts."""
-    item = {"name": checked_name(name), "value": to_json_value(value)}
+    item = {"name": checked_name(name), "value": to_json_value(value), "at": time.time()}
     return posted(context, _SIGNALS, item, None if key is None else json_text([name, str(key)]))
 
 
@@ -62,7 +63,8 @@ def put_back(wait: ToolCall, result: ToolResult) -> JSONObject:
     """The state change that leaves the signal of a wait which was cancelled for the next, ahead of all others."""
     if wait.name != WAIT_FOR.name or result.status != "ok" or "signal" not in wait.arguments:
         return {}
-    return {f"{INBOX}{_SIGNALS}.{0:012}.{wait.id}": {"name": wait.arguments["signal"], "value": result.value}}
+    item = {"name": wait.arguments["signal"], "value": result.value, "at": (result.decision or {}).get("at", 0)}
+    return {f"{INBOX}{_SIGNALS}.{0:012}.{wait.id}": item}
 
 
 def inbox(context: ContextProtocol, kind: str) -> dict[str, JSONObject]:
@@ -126,12 +128,15 @@ def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run) -> bool:
     context = before = run.context
     signals, used = inbox(outermost.context, _SIGNALS), []
     for call_id, state in waits:
-        name = state.get("signal")
-        if taken := next((key for key, item in signals.items() if item["name"] == name), None):
+        name, limit = state.get("signal"), max(state.get("wakes_at", math.inf), state["since"])
+        in_time = (key for key, item in signals.items() if item["name"] == name and item.get("at", 0) <= limit)
+        if taken := next(in_time, None):
             used.append(taken)
-            context = supply(context, call_id, signals.pop(taken)["value"])
-        elif "wakes_at" in state and state["wakes_at"] <= time.time():
-            context = supply(context, call_id, name and TimeoutError(f"The signal {name!r} did not come in time."))
+            item = signals.pop(taken)
+            context = supplied(context, call_id, item["value"], at=item.get("at", 0))
+        elif limit <= time.time():
+            outcome = name and TimeoutError(f"The signal {name!r} did not come in time.")
+            context = supplied(context, call_id, outcome, at=limit)
         else:
             continue
         if state.get("had_deps") and run.deps is None:

@@ -1,4 +1,4 @@
-"""Workflows: an async function in the place of a model, and the typed steps that it takes.
+"""Workflows: an async function in the place of a model.
 
 A workflow's turn is one call of a resumable tool, which is its function. So it is stored, paused and replayed as any
 such call is. An exception that leaves the function ends the run and leaves the call open, with all that it has done.
@@ -9,12 +9,10 @@ from __future__ import annotations
 import inspect
 import math
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, Unpack, cast, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
-from attrs import evolve, frozen
 from typing_extensions import TypedDict
 
 from agent_core import (
@@ -26,24 +24,25 @@ from agent_core import (
     Message,
     Model,
     ModelFinished,
+    OutputError,
     Prices,
     PromptError,
     Request,
     Run,
     Text,
 )
-from agent_core.extend import Events, JSONObject, Shape, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, parse_json
+from agent_core.extend import Events, JSONObject, ValidationError, to_json_value
+from agent_core.extend.plumbing import OptionTypeError, change_in, parse_json
 
-from ..errors import ToolCallError, ToolError
+from ..errors import ToolCallError
 from ..records.exceptions import safe_text
-from ..records.parts import ToolCall, ToolResult, results_in
-from ..records.results import Finish, split_media
+from ..records.parts import ToolCall, results_in
+from ..records.results import Finish
 from ..tools.signature import return_type
-from ..tools.tool import Delegate, Tool, ToolContext, tool
+from ..tools.tool import Tool, ToolContext, Workflow, tool
 from ..tools.toolbox import Toolbox, extended
-from .admission import copied
-from .agents import ANY_ARGUMENTS, agent_step
+from .agents import ANY_ARGUMENTS
+from .step_values import ADVICE, change_when_kept, whole
 from .steps import Running
 
 T = TypeVar("T")
@@ -56,13 +55,6 @@ class WorkflowOptions(TypedDict, total=False):
     tools: Any
     hooks: list[Hook]
     budget: Budget | None
-
-
-@frozen(eq=False)
-class Workflow(Tool):
-    """The tool whose call is a workflow's turn. Its name and its one argument do not change when the code does."""
-
-    takes: Tool
 
 
 @overload
@@ -133,6 +125,7 @@ async def begin(run: Run, entry: Workflow) -> Events:
         why = results[0].text if results else log[-1].text
         raise ToolCallError(f"The workflow {run.agent.name} has no output, and is not run a second time. {why}")
     input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes)
+    input = _settled(entry.takes, input, run.input)
     call = ToolCall(f"job_{os.urandom(4).hex()}", entry.name, {"input": input}, nonce=os.urandom(8).hex())
     run.add_reply(Message("assistant", (call,)))
     await run.checkpoint()
@@ -155,6 +148,21 @@ def _input_in(message: Message, takes: Tool) -> Any:
     raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems)}.")
 
 
+def _settled(takes: Tool, input: Any, given: Any) -> Any:
+    """The input with its defaults filled in, since one such as a new id would differ at each replay."""
+    built = takes.arguments.load(_arguments(takes, input))
+    originals = _arguments(takes, given) if given is not None else {}
+    for name, hint, *_ in takes.arguments.source if isinstance(originals, dict) else ():
+        if name in built and (change := change_in(hint, originals.get(name), built[name])):
+            raise PromptError(f"The input of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
+    data = to_json_value(built)
+    settled = data if _arguments(takes, input) is input else next(iter(data.values()), input)
+    with suppress(ValidationError):
+        if takes.arguments.load(_arguments(takes, settled)) == built:
+            return settled
+    return input
+
+
 def _arguments(takes: Tool, input: Any) -> Any:
     """A function with several parameters takes them as one object, or its only required one alone."""
     names, required = list(takes.parameters.get("properties", ())), takes.parameters.get("required", ())
@@ -167,81 +175,14 @@ async def _perform(takes: Tool, input: Any, call: Running) -> Finish:
     assert takes.invoke
     call.steps.must_fit = True
     try:
-        output = await takes.invoke(takes.arguments.load(_arguments(takes, input)), call)
+        output = whole(await takes.invoke(takes.arguments.load(_arguments(takes, input)), call))
         await call.steps.require_replayed("ends")
+        if (typed := call.run.agent.typed_output) and (change := change_when_kept(typed.shape, output)):
+            raise OutputError(f"The output of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
     except Exception as error:
         if call.run.parent:  # To the caller's model it is a tool that has failed.
             failure = ToolCallError(f"The workflow {call.run.agent.name} failed: {safe_text(error, takes.function)}")
             failure.__cause__ = error
             await call.steps.fail(failure)
         await call.steps.fail(error)
-    return _whole(output)
-
-
-def _whole(value: Any) -> Finish:
-    """A final value is kept with its private fields, so that it can be built again."""
-    if isinstance(value, Finish):
-        return value
-    return Finish(to_json_value(value) if split_media(value)[1] else value)
-
-
-class Step(NamedTuple):
-    """What ``context.call`` was asked for. With no ``tool``, the name is that of one of the agent's."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    tool: Tool | None = None
-    returns: Shape | None = None
-
-    def value_of(self, result: ToolResult) -> Any:
-        data = copied(result.value)
-        try:
-            return self.returns.load(data) if self.returns else data
-        except ValidationError as error:
-            raise ToolError(f"The result of the step {result.name} does not fit its return type: {error}.") from error
-
-
-def step_of(target: object, given: Any) -> Step:
-    if isinstance(target, Agent):
-        made = _keeping_whole(agent_step(target, given))
-        return Step(made.name, {"input": given}, made, _returned_by(made))
-    if not isinstance(given, Mapping | None):
-        raise OptionTypeError(f"A tool's arguments must be a dict of its parameters, not {type(given).__name__}.")
-    if isinstance(target, str):
-        return Step(target, given or {})
-    if not callable(target):
-        raise OptionTypeError(f"context.call takes an Agent, a tool, a function or a tool's name, not {target!r}.")
-    # A callable object may have no hash, or be equal to one that does something else.
-    is_cacheable = isinstance(target, Tool) or inspect.isroutine(target)
-    made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
-    return Step(made.name, given or {}, made, returns)
-
-
-def _tool_step(target: Callable[..., Any]) -> tuple[Tool, Shape | None]:
-    made = target if isinstance(target, Tool) else tool(target)
-    if made.process:  # What it gives is no longer of its type.
-        return made, None
-    return _keeping_whole(made), _returned_by(made)
-
-
-_cached_tool_step = lru_cache(maxsize=256)(_tool_step)
-
-
-def _keeping_whole(made: Tool) -> Tool:
-    if (invoke := made.invoke) is None:
-        return made
-
-    async def whole(arguments: JSONObject, context: ToolContext) -> Finish:
-        return _whole(await invoke(arguments, context))
-
-    return evolve(made, invoke=whole)
-
-
-def _returned_by(made: Tool) -> Shape | None:
-    """None where no type is declared that JSON data can be built into."""
-    if isinstance(made, Delegate):
-        return made.agent.typed_output.shape if made.agent.typed_output else None
-    with suppress(NameError, ConfigurationError):
-        if made.function and (declared := return_type(made.function)) not in (Any, Finish):
-            return Shape(declared, lenient=True)
-    return made.output
+    return output

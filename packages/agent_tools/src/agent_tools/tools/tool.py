@@ -287,6 +287,14 @@ class Handoff(Delegate):
 
 
 @frozen(eq=False)
+class Workflow(Tool):
+    """The tool whose call is a workflow's turn. Its name and its one argument do not change when the code does."""
+
+    takes: Tool
+    """The workflow's function, with its own parameters."""
+
+
+@frozen(eq=False)
 class DescribedTool(Tool):
     """Its results have a type that is described to model-written code, but not enforced."""
 

@@ -1,0 +1,140 @@
+"""The typed values of a step: the arguments that it is given, and the result that it gives back.
+
+Both are recorded as JSON data, and neither may change on the way. An argument that would is passed as it was given,
+since a replay gives it again. A result has only its record, so one that would change is an error, on every replay.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from agent_core import Agent, ConfigurationError
+from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
+from agent_core.extend.plumbing import OptionTypeError, change_in, class_name, narrowed
+
+from ..errors import ToolError
+from ..records.parts import ToolCall, ToolResult
+from ..records.results import Finish, result_of, split_media
+from ..tools.signature import return_type
+from ..tools.tool import Delegate, Tool, ToolContext, tool
+from .admission import copied
+from .agents import agent_step
+
+_CHANGE = "tools.change_when_kept"
+_PLAIN = (str, int, float, bool, type(None))
+ADVICE = "Give classes that look alike a Literal field that tells them apart, and pass a secret by its name or in deps."
+
+
+class Step(NamedTuple):
+    """What ``context.call`` was asked for. With no ``tool``, the name is that of one of the agent's."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    tool: Tool | None = None
+    returns: Shape | None = None
+
+    def value_of(self, result: ToolResult) -> Any:
+        data = copied(result.value)
+        if not self.returns:
+            return data
+        if result.details and (change := result.details.get(_CHANGE)):
+            raise ToolError(f"The step {result.name} ran, but its result cannot be kept as JSON: {change}. {ADVICE}")
+        try:
+            return narrowed(self.returns, result.value_class).load(data)
+        except ValidationError as error:
+            raise ToolError(f"The result of the step {result.name} does not fit its return type: {error}.") from error
+
+
+def step_of(target: object, given: Any) -> Step:
+    if isinstance(target, Agent):
+        made, returns = _tool_step(agent_step(target, given))
+        return Step(made.name, {"input": given}, made, returns)
+    if not isinstance(given, Mapping | None):
+        raise OptionTypeError(f"A tool's arguments must be a dict of its parameters, not {type(given).__name__}.")
+    if isinstance(target, str):
+        return Step(target, given or {})
+    if not callable(target):
+        raise OptionTypeError(f"context.call takes an Agent, a tool, a function or a tool's name, not {target!r}.")
+    # A callable object may have no hash, or be equal to one that does something else.
+    is_cacheable = isinstance(target, Tool) or inspect.isroutine(target)
+    made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
+    if not given or all(type(value) in _PLAIN for value in given.values()):
+        return Step(made.name, given or {}, made, returns)
+    return Step(made.name, to_json_value(given, _without_computed_fields), _given(made, given), returns)
+
+
+def whole(value: Any) -> Finish:
+    """A final value is kept with its private fields, so that it can be built again."""
+    if isinstance(value, Finish):
+        return value
+    return Finish(to_json_value(value) if split_media(value)[1] else value)
+
+
+def change_when_kept(shape: Shape, final: Finish) -> str | None:
+    """How the value would differ once it is built from its record. One that cannot be built at all fails there."""
+    if type(final.value) in _PLAIN:
+        return None
+    kept = result_of(ToolCall("", ""), final)
+    with suppress(ValidationError):
+        if kept.status == "ok":
+            return change_in(shape.source, final.value, narrowed(shape, class_name(final.value)).load(kept.value))
+    return None
+
+
+def _tool_step(target: Callable[..., Any]) -> tuple[Tool, Shape | None]:
+    made = target if isinstance(target, Tool) else tool(target)
+    if made.process:  # What it gives is no longer of its type.
+        return made, None
+    invoke, returns = made.invoke, _returned_by(made)
+    if invoke is None:
+        return made, returns
+
+    async def keeping_whole(arguments: JSONObject, context: ToolContext) -> Finish:
+        final = whole(await invoke(arguments, context))
+        if returns and (change := change_when_kept(returns, final)):
+            context.details = {_CHANGE: change}  # An error would have the step run again.
+        return final
+
+    return evolve(made, invoke=keeping_whole), returns
+
+
+_cached_tool_step = lru_cache(maxsize=256)(_tool_step)
+
+
+def _returned_by(made: Tool) -> Shape | None:
+    """None where no type is declared that JSON data can be built into."""
+    if isinstance(made, Delegate):
+        return made.agent.typed_output.shape if made.agent.typed_output else None
+    with suppress(NameError, ConfigurationError):
+        if made.function and (declared := return_type(made.function)) not in (Any, Finish):
+            return Shape(declared, lenient=True)
+    return made.output
+
+
+def _without_computed_fields(value: Any) -> Any:
+    return value.model_dump(by_alias=True, round_trip=True) if hasattr(type(value), "model_dump") else value
+
+
+def _given(made: Tool, given: Mapping[str, Any]) -> Tool:
+    """The tool, which gets each argument as it was given if its data builds something else, and nobody edited it."""
+    invoke, fields = made.invoke, made.arguments.source
+    if invoke is None or not isinstance(fields, list):
+        return made
+
+    async def with_originals(built: JSONObject, context: ToolContext) -> Any:
+        originals = {
+            name: copy.deepcopy(given[name])
+            for name, hint, *_ in fields
+            if name in given and name in built and change_in(hint, given[name], built[name])
+            if to_json_value(given[name]) == to_json_value(built[name])
+        }
+        return await invoke(built | originals, context)
+
+    return evolve(made, invoke=with_originals)
