@@ -308,3 +308,11 @@ def test_a_window_that_was_run_into_gives_way_once_a_larger_one_is_given():
     enlarged = Model(windowed(200_000).provider, profile=Profile(context_window=50_000))
     Agent(enlarged).run("More", context=context.append(*chat(30, 1000).messages))
     assert [request.purpose for request in enlarged.provider.requests] == ["reply"]
+
+
+def test_a_limit_for_short_replies_does_not_fail_every_summary(server):
+    server.default = lambda sent: (
+        Reply("The", finish="length") if b"Summarise" in sent.raw and b"max_" in sent.raw else "The gist"
+    )
+    Agent(server.model(settings={"max_tokens": 100}), compaction=Summary(1000)).run("Now", context=chat(12, 400))
+    assert b"The gist" in server.requests[-1].raw and server.bodies[-1]["max_completion_tokens"] == 100

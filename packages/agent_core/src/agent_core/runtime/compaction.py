@@ -29,7 +29,7 @@ CUT = "core.compaction"
 _USUAL_WINDOW = 128_000
 _SMALLEST_BATCH = 1000
 _SMALLEST_CHOSEN_BATCH = 4000
-_MOST_WORDS = 1500
+_MOST_WORDS, _MOST_TOKENS = 1500, 4096
 _SUMMARISE = (
     "Summarise the conversation for the assistant who will continue it without seeing it. Keep everything that the "
     "user said about themselves, their goals and their rules, and all that an earlier summary holds. Keep decisions, "
@@ -173,12 +173,15 @@ async def _summarised(run: Run, model: Model | None, summary: str, dropped: Sequ
 
 
 def _summary_settings(run: Run, model: Model | None) -> dict[str, Any]:
-    """Of the run's settings only ``extra_body``, which may say where the conversation can be sent. No word stops it."""
+    """The run's ``extra_body``, which may say where the conversation can be sent, and nothing that cuts it short."""
     settings: dict[str, Any] = {}
     if (model or run.model).name == run.model.name and (extra_body := run.settings.get("extra_body")):
         settings["extra_body"] = dict(extra_body)
-    if any(each.settings.get("stop") for each in models_for(run, model)):
-        settings["stop"] = None
+    for each in models_for(run, model):
+        if each.settings.get("stop"):
+            settings["stop"] = None
+        if not model and (each.settings.get("max_tokens") or _MOST_TOKENS) < _MOST_TOKENS:  # It is meant for replies.
+            settings["max_tokens"] = None
     return settings
 
 
