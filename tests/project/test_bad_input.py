@@ -19,12 +19,12 @@ def result():
 MISTAKES = [
     (ValueError, "temperature", lambda: Agent("openai:m", settings={"temperature": float("nan")})),
     (TypeError, "extra_body", lambda: Agent("openai:m", settings={"extra_body": {"a": object()}}).preview("Hi")),
-    (TypeError, r"list\[Item\]", lambda: Agent("openai:m", output=[int])),
-    (TypeError, "base_url must be str", lambda: Model("openai:m", base_url=8080)),
+    (AttributeError, r"list\[Item\]", lambda: Agent("openai:m", output=[int])),
+    (AttributeError, "base_url must be str", lambda: Model("openai:m", base_url=8080)),
     (TypeError, "timout", lambda: Model("openai:m", timout=5)),
     (TypeError, "scop", lambda: Budget(5, scop="run")),
     (TypeError, "content must be bytes", lambda: Media.from_bytes("text", "image/png")),
-    (TypeError, "text must be str", lambda: Context.from_json(5)),
+    (AttributeError, "text must be str", lambda: Context.from_json(5)),
     (TypeError, "messages", lambda: Context(5)),
     (TypeError, "changes", lambda: Context().with_state(None)),
     (ValueError, "variables", lambda: Prompt("Hi").render("name")),
@@ -37,8 +37,8 @@ MISTAKES = [
     (TypeError, "root", lambda: files(None)),
     (TypeError, "allow", lambda: terminal(".", allow=[5])),
     (TypeError, "readable", lambda: Sandbox(readable=5)),
-    (TypeError, "context must be ContextProtocol, not this Result", lambda: calls(result())),
-    (TypeError, "context must be ContextProtocol, not this Result", lambda: approve(result(), "a")),
+    (AttributeError, "context must be ContextProtocol, not this Result", lambda: calls(result())),
+    (AttributeError, "context must be ContextProtocol, not this Result", lambda: approve(result(), "a")),
 ]
 
 

@@ -28,6 +28,10 @@ class OptionTypeError(ConfigurationError, TypeError):
     """An option does not exist, or is given the wrong kind of value."""
 
 
+class OptionAttributeError(OptionTypeError, AttributeError):
+    """An argument is an object that lacks what is needed of it, such as a result in place of its context."""
+
+
 class MissingRuntimeError(AgentError):
     """The agent or its context needs a runtime that is not installed."""
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar, Union, cast, get_args, get_origin, g
 
 from attrs import Attribute
 
-from ..errors import AgentError, ConfigurationError, OptionTypeError
+from ..errors import AgentError, ConfigurationError, OptionAttributeError, OptionTypeError
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 Validator: TypeAlias = Callable[[Any, "Attribute[Any]", Any], None]
@@ -99,7 +99,7 @@ def _explaining(function: Callable[..., Any], name: str) -> Callable[..., Any]:
         except (TypeError, ValueError, AttributeError) as error:
             if isinstance(error, AgentError) or not (complaint := _wrong_argument(function, name, args, kwargs)):
                 raise
-            raise OptionTypeError(complaint) from error
+            raise (OptionAttributeError if isinstance(error, AttributeError) else OptionTypeError)(complaint) from error
 
     return call
 

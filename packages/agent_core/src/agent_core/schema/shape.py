@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._internal.jsonio import JSONObject, check_structure
-from ..errors import OptionTypeError, ValidationError
+from ..errors import OptionAttributeError, ValidationError
 from .forms import form_of
 from .hints import Field
 from .json_schema import schema_load, standard_schema
@@ -37,7 +37,7 @@ class Shape:
             self._build, self._has_decimals = schema_load(self.schema), True  # Its number-or-string may be one.
             return
         if isinstance(source, list) and not all(isinstance(item, Field) for item in source):
-            raise OptionTypeError(f"{source!r} is not a type. For a list of values, write list[Item].")
+            raise OptionAttributeError(f"{source!r} is not a type. For a list of values, write list[Item].")
         if not isinstance(source, list) and belongs_to_pydantic(source):
             self._adapter = PydanticType(source, lenient)
         (self.schema, self._build), self._has_decimals = form_of(self._adapter or source, lenient)
