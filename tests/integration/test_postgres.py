@@ -11,7 +11,7 @@ import pytest
 
 from agent_core import Agent
 from agent_tools import CallFinished, Conversations, ToolCall, calls, tool
-from agent_tools.conversations import StoreError, runner
+from agent_tools.conversations import StoreError, saver
 from agent_tools.conversations.sql.database import Database
 from tests.integration.store_servers import PASSWORD, postgres_server
 from tests.support.waiting import until
@@ -50,7 +50,7 @@ def url(postgres):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(runner, "_OUTAGE_SECONDS", 0.5)
+    monkeypatch.setattr(saver, "_OUTAGE_SECONDS", 0.5)
 
 
 @pytest.mark.usefixtures("impatient")

@@ -20,7 +20,17 @@ from temporalio.client import Client
 
 from agent_core import Agent, AgentError, ConfigurationError, Hook, Model, ModelRestarted, OutputDelta, TextDelta
 from agent_core.testing import ScriptedModel
-from agent_tools import CallDelta, CallStarted, Conversations, SubagentEvent, ToolCall, ToolContext, calls, tool
+from agent_tools import (
+    CallDelta,
+    CallStarted,
+    Conversations,
+    SubagentEvent,
+    ToolCall,
+    ToolContext,
+    calls,
+    tool,
+    workflow,
+)
 from agent_tools.conversations import ConversationBusyError, Snapshot, StoreError
 from agent_tools.conversations.temporal import codec
 from agent_tools.conversations.temporal.mailbox import Mailbox, latest_events
@@ -264,6 +274,35 @@ def test_a_queued_turn_counts_as_running_and_is_cancelled_without_a_worker(opene
     assert chat.cancel()
     assert (list(events)[-1].result.status, chat.is_running()) == ("cancelled", False)
     assert sql(url, "SELECT request FROM agent_turns") == [(None,), (None,)]
+
+
+@pytest.mark.parametrize("act", [lambda chat: chat.cancel(), lambda chat: chat.send("Hello")])
+def test_a_turn_whose_client_died_before_it_told_temporal_is_not_running_for_ever(opened, act):
+    store = opened("Hi")
+    chat = store.open("a")
+    Mailbox(store._store, "lost").post(chat._ref, {})
+    act(chat)
+    assert (chat.status, store.purge(before=time.time())) == ("idle", 1)
+
+
+def test_a_job_wakes_although_its_worker_died_as_soon_as_the_turn_had_an_outcome(opened, monkeypatch):
+    @workflow
+    async def nap(text: str, context: ToolContext) -> str:
+        await context.sleep(1)
+        return text
+
+    async def die(runner):
+        await runner.store.database.release(runner.token)
+        raise StoreError("The worker is gone.")
+
+    store = opened(agent=nap)
+    chat = store.open("a")
+    with monkeypatch.context() as patch:
+        patch.setattr("agent_tools.conversations.runner.TurnRunner.release", die)
+        assert chat.send("Rested").status == "paused"
+    time.sleep(1)
+    store.run_due()
+    assert calls(chat.context)[0].result == "Rested"
 
 
 def test_only_ids_go_through_temporal(opened, address):

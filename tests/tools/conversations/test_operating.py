@@ -1,5 +1,6 @@
 """Statuses, decisions, steps and erasure. tests/integration runs these on PostgreSQL and on Temporal too."""
 
+import ipaddress
 import json
 import time
 from datetime import datetime, timedelta
@@ -95,7 +96,29 @@ def test_a_background_turn_that_fails_is_logged_as_a_problem(opened, caplog):
     chat = opened(ProviderError("out of credit")).open("a")
     with pytest.raises(ProviderError):
         list(chat.start("Hello"))
-    assert any("out of credit" in record.getMessage() and record.levelno >= 30 for record in caplog.records)
+    assert any("out of credit" in record.getMessage() and record.levelname == "ERROR" for record in caplog.records)
+
+
+def test_a_librarys_exception_is_logged_without_its_text(opened, caplog):
+    class Leaky(Hook):
+        def check_input(self, run, message):
+            ipaddress.ip_address("key-123")
+
+    with pytest.raises((ValueError, AgentError)):
+        list(opened("Hi", hooks=[Leaky()]).open("a").start("Hello"))
+    assert "failed" in caplog.text and "key-123" not in caplog.text
+
+
+def test_usage_counts_the_calls_inside_one_that_waits_whatever_its_state_holds(opened):
+    class Noting(Hook):
+        def before_run(self, run):
+            run.set_state({"my.count": 1, "my.lookup": {"result": "found"}})
+
+    script = ScriptedModel([ToolCall("e", "echo", {"text": "a"}), ToolCall("r", "refund", {"order": 7})])
+    clerk = agent_tool(Agent(script, tools=[echo, refund], hooks=[Noting()]), "Works.", name="clerk")
+    store = opened(ToolCall("c", "clerk", {"task": "Refund"}), tools=[clerk])
+    assert store.open("a").send("Refund").status == "paused"
+    assert [(tool.name, tool.calls) for tool in store.usage().tools] == [("echo", 1)]
 
 
 def test_a_decision_keeps_who_made_it_and_when_and_what_they_saw(opened):
@@ -236,6 +259,20 @@ def test_purging_removes_what_is_old_and_not_running(opened, url, tmp_path):
     gate.open.set()
     with pytest.raises(AgentError, match="needs a time"):
         store.purge(before=None)
+
+
+def test_a_turn_that_has_yet_to_store_its_message_is_not_purged(opened):
+    class Slow(Hook):
+        async def check_input(self, run, message):
+            await gate.wait()
+
+    gate = Gate()
+    store = opened("Hi", hooks=[Slow()])
+    events = store.open("a").start("Hello")
+    assert gate.entered.wait(30)
+    purged = store.purge(before=time.time())
+    gate.open.set()
+    assert (purged, list(events)[-1].result.text) == (0, "Hi")
 
 
 def test_any_change_keeps_a_conversation_from_a_purge(opened):

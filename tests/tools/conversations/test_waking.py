@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from agent_core import Agent, GuardrailError, Hook, PromptError, ProviderError
+from agent_core import Agent, ConfigurationError, Context, GuardrailError, Hook, PromptError, ProviderError
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, ToolContext, calls, tool, workflow
 from tests.tools.conversations.support import Gate, texts
+from tests.tools.conversations.test_store import sql
 
 
 @workflow
@@ -20,6 +21,12 @@ async def collect(seconds: float, context: ToolContext) -> str:
 @tool(needs_approval=True)
 def refund() -> str:
     return "Refunded"
+
+
+class NoSecrets(Hook):
+    def check_input(self, run, message):
+        if "secret" in message.text:
+            raise GuardrailError("No secrets.")
 
 
 def test_a_job_sleeps_and_takes_its_signals_whenever_they_come(opened):
@@ -107,11 +114,6 @@ def test_a_queued_message_denies_nothing_and_stays_out_of_a_fork(opened):
 
 
 def test_a_failed_turn_is_not_retried_and_a_refused_message_holds_up_no_other(opened):
-    class NoSecrets(Hook):
-        def check_input(self, run, message):
-            if "secret" in message.text:
-                raise GuardrailError("No secrets.")
-
     model = ScriptedModel(ProviderError("Down"))
     store = opened(agent=Agent(model, hooks=[NoSecrets()]))
     chat = store.open("chat")
@@ -183,3 +185,70 @@ def test_a_conversation_whose_last_message_had_no_deps_needs_none(opened):
     chat.enqueue("3")
     store.run_due()
     assert texts(chat.context)[-1] == "Three"
+
+
+@pytest.mark.parametrize("attempt", [lambda chat: chat.send("secret"), lambda chat: chat.edit(0, "secret")])
+def test_a_job_still_wakes_after_a_message_that_was_refused(opened, attempt):
+    store = opened(agent=collect.copy(hooks=[NoSecrets()]))
+    chat = store.open("job")
+    chat.send(0)
+    with pytest.raises(GuardrailError):
+        attempt(chat)
+    assert chat.status == "waiting"
+    chat.signal("word", "a")
+    chat.signal("word", "b")
+    store.run_due()
+    assert calls(chat.context)[0].result == "ab"
+
+
+def test_an_imported_job_wakes(opened):
+    @workflow
+    async def nap(text: str, context: ToolContext) -> str:
+        await context.sleep(0.3)
+        return text
+
+    store = opened(agent=nap)
+    chat = store.create(context=Context.from_json(nap.run("Rested").context.to_json()))
+    time.sleep(0.3)
+    store.run_due()
+    assert calls(chat.context)[0].result == "Rested"
+
+
+def test_a_queued_message_whose_turn_is_cancelled_before_it_is_stored_waits_for_someone_to_act(opened):
+    class Slow(Hook):
+        async def check_input(self, run, message):
+            checked.append(message.text)
+            if len(checked) == 1:
+                await asyncio.to_thread(chat.cancel)
+                await asyncio.sleep(60)
+
+    checked, store = [], opened("One", "Two", hooks=[Slow()])
+    chat = store.open("chat")
+    chat.enqueue("1")
+    store.run_due()
+    assert (checked, chat.status, chat.queued) == (["1"], "unfinished", ["1"])
+    chat.enqueue("2")
+    store.run_due()
+    assert texts(chat.context) == ["1", "One", "2", "Two"]
+
+
+def test_the_queue_goes_on_when_a_recovered_turn_fails(opened, url):
+    store = opened(ProviderError("Down"), ProviderError("Still down"), "Two")
+    chat = store.open("chat")
+    with pytest.raises(ProviderError):
+        chat.send("1")
+    sql(url, "UPDATE agent_conversations SET status = 'running', error = NULL")  # As if its process had died.
+    chat.enqueue("2")
+    store.run_due()
+    assert texts(chat.context) == ["1", "2", "Two"]
+
+
+def test_an_app_whose_worker_cannot_start_does_not_start(opened):
+    async def serve():
+        async with store.lifespan(max_turns=0):
+            served.append("It is up, and nothing would wake its jobs.")
+
+    store, served = opened(), []
+    with pytest.raises(ConfigurationError, match="max_turns"):
+        asyncio.run(serve())
+    assert served == []

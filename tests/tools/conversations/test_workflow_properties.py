@@ -14,7 +14,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from agent_core import Agent, Context
+from agent_core import Agent, Context, Hook
 from agent_tools import Conversations, ToolContext, calls, signal, tool, workflow
 
 plans = st.recursive(
@@ -31,9 +31,9 @@ class KilledError(Exception):
 class Machine:
     """Where the workflow runs. It dies after ``life`` moments: each is just before or after a commit or an effect."""
 
-    def __init__(self, url):
+    def __init__(self, url, agent=None):
         self.life, self.keys, self.repeated, self.chat = None, defaultdict(set), [], None
-        self.store = Conversations(self._workflow(), url)
+        self.store = Conversations(agent or self._workflow(), url)
         database = self.store._store.database
         database.writing, database.claiming = map(self._mortal, (database.writing, database.claiming))
 
@@ -178,3 +178,58 @@ def test_a_turn_that_kills_each_worker_has_failed_after_a_few_attempts(url):
         assert (store.run_due(max_attempts=2), chat.status) == (0, "failed")
         assert "lost its process 3 times" in chat.error
         assert chat.resume().output == ["did s."]
+
+
+def test_a_message_that_kills_each_worker_before_it_is_stored_has_failed_after_a_few_attempts(url):
+    class Deadly(Hook):
+        def check_input(self, run, message):
+            checked.append(message.text)
+            machine.life = 0
+
+    checked, machine = [], Machine(url, Agent(str, hooks=[Deadly()]))
+    with machine.store as store:
+        chat = store.open("chat")
+        chat.enqueue("Hello")
+        for _ in range(5):
+            with suppress(KilledError):
+                store.run_due(max_attempts=2)
+            machine.life = None
+        assert (len(checked), chat.status, len(chat.queued)) == (3, "failed", 1)
+
+
+def test_a_worker_that_comes_second_does_not_retry_what_failed_for_the_first(url):
+    class Broken(Hook):
+        def check_input(self, run, message):
+            checked.append(message.text)
+            raise OSError
+
+    def let_the_other_be_first(chat):
+        if not checked:
+            first.run_due()
+        return {}
+
+    checked, agent = [], Agent(str, hooks=[Broken()])
+    with Conversations(agent, url) as first, Conversations(agent, url) as second:
+        first.open("chat").enqueue("Hello")
+        second.run_due(turn_options=let_the_other_be_first)
+        assert checked == ["Hello"]
+
+
+def test_a_long_job_does_not_take_its_own_saves_for_news(url, monkeypatch):
+    async def step(number: int) -> None:
+        await asyncio.sleep(0.01)
+
+    @workflow
+    async def job(count: int, context: ToolContext) -> None:
+        for number in range(count):
+            standing = await asyncio.to_thread(inner.standing, ref)
+            await context.call(step, {"number": number})
+            for listener in listeners:
+                listener(standing)  # As from a look that a later save has overtaken.
+
+    with Conversations(job, url) as store:
+        chat, listeners, loads = store.open("job"), [], []
+        inner, ref = store._store, chat._ref
+        monkeypatch.setattr(inner.watcher, "subscribe", lambda _, heed: listeners.append(heed) or listeners.clear)
+        monkeypatch.setattr(inner, "load", lambda ref, load=inner.load: loads.append(ref) or load(ref))
+        assert (chat.send(5).status, loads) == ("done", [])

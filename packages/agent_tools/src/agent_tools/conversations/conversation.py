@@ -245,7 +245,7 @@ class Conversation(Generic[OutputT]):
     @property
     def queued(self) -> list[Any]:
         """The inputs that wait for their turn, oldest first."""
-        return [message.input for _, message in queued(self.context)]
+        return [message.input for message in queued(self.context)]
 
     def _post(self, change: Callable[[Context], Context]) -> None:
         self._store.changes.set_state(self._ref, change, only_idle=False, wakes=True)

@@ -118,7 +118,7 @@ class Conversations(Generic[OutputT]):
     def create(
         self, *, owner: str = "", title: str = "", id: str | None = None, context: ContextProtocol | None = None
     ) -> Conversation[OutputT]:
-        """A new one, by default empty and with a random id."""
+        """A new one, by default empty and with a random id. Unlike a fork, it keeps a context's timers and queue."""
         if context is not None and not hasattr(context, "with_state"):
             raise ConfigurationError("context must be a Context. Read an export with Context.from_json.")
         start = Context() if context is None else Context(context.messages, context.state)
@@ -205,11 +205,26 @@ class Conversations(Generic[OutputT]):
 
     @asynccontextmanager
     async def lifespan(self, app: object = None, **options: Unpack[WorkerOptions]) -> AsyncIterator[None]:
-        """For a web app's ``lifespan=``: runs ``awork`` while the app is up, and then closes the store."""
+        """For a web app's ``lifespan=``: runs ``awork`` while the app is up, and then closes the store.
+
+        If the worker cannot start, nor does the app.
+        """
         options["until"] = stop = options.get("until") or asyncio.Event()
+        ready, on_ready = asyncio.Event(), options.get("on_ready")
+
+        def tell() -> None:
+            if on_ready:
+                on_ready()
+            ready.set()
+
+        options["on_ready"] = tell
         async with self:
             work = asyncio.create_task(self.awork(**options))
+            work.add_done_callback(lambda _: ready.set())
             try:
+                await ready.wait()
+                if work.done():
+                    work.result()
                 yield
             finally:
                 stop.set()

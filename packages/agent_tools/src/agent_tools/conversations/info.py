@@ -11,29 +11,29 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from attrs import field, frozen
 
-from agent_core import Context, Event, Message, Usage
+from agent_core import Context, ContextProtocol, Event, Message, Usage
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import calls_in, results_in
-from ..records.pending import CALL_STATE
+from ..records.pending import CALL_STATE, SEPARATOR
 
 ConversationStatus: TypeAlias = Literal["idle", "running", "waiting", "failed", "unfinished"]
 STATUSES: tuple[ConversationStatus, ...] = get_args(ConversationStatus)
+INNER_VALUE = SEPARATOR * 2
+"""In a state key, it marks what a call keeps of its own log and state. That may be any value."""
 
 
-def status_of(context: Context) -> ConversationStatus:
+def status_of(context: ContextProtocol) -> ConversationStatus:
     """For a context that no turn has just left, such as an import, or one with a new decision."""
     if not context.messages or is_answer(context.messages[-1]):
         return "idle"
     return "waiting" if waiting_keys(context) else "unfinished"
 
 
-def waiting_keys(context: Context) -> list[str]:
+def waiting_keys(context: ContextProtocol) -> list[str]:
     """The state keys of the calls that wait."""
-    state = context.state
-    return [
-        key for key in keys_under(state, CALL_STATE) if isinstance(state[key], dict) and "waiting_for" in state[key]
-    ]
+    keys = keys_under(context.state, CALL_STATE)
+    return [key for key in keys if INNER_VALUE not in key and "waiting_for" in context.state[key]]
 
 
 def is_answer(message: Message) -> bool:

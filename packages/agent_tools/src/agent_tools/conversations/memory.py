@@ -174,7 +174,7 @@ class Memory(ToolGroup):
         return "\n".join([f"{_ADVICE} {_PREFACE}" if facts else _ADVICE, *lines, *others])
 
     async def _owner_of(self, run: Run) -> str:
-        from .runner import current_owner
+        from .saver import current_owner
 
         if run.owner or (run.owner is not None and run.deps is None):
             return run.owner

@@ -46,10 +46,18 @@ def keeping_key(context: Context, key: str) -> JSONObject:
     return {_TURN_KEYS: [*context.state.get(_TURN_KEYS, ()), key][-_KEPT_KEYS:]}
 
 
-def queued(context: Context) -> Iterator[tuple[str, Queued]]:
-    """The messages with their state keys, oldest first."""
-    for name, item in inbox(context, _MESSAGES).items():
-        yield name, Queued(load_input(item["input"]), item["model"])
+def queued(context: Context) -> Iterator[Queued]:
+    """Oldest first."""
+    return (queued_at(context, name) for name in inbox(context, _MESSAGES))
+
+
+def queued_at(context: Context, name: str) -> Queued:
+    return Queued(load_input(context.state[name]["input"]), context.state[name]["model"])
+
+
+def next_in_queue(context: Context, status: ConversationStatus) -> str | None:
+    """The state key of the message to answer now, unless there is a turn to go on with."""
+    return None if open_calls(context) or is_cut_off(context, status) else next(iter(inbox(context, _MESSAGES)), None)
 
 
 def has_queue(context: Context) -> bool:

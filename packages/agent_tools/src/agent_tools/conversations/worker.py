@@ -17,7 +17,8 @@ from agent_core.extend.plumbing import require_loop
 
 from ..records.exceptions import safe_text
 from .info import Ref
-from .runner import SavingAgent, TurnRunner
+from .runner import TurnRunner
+from .saving_agent import SavingAgent
 from .sql.store import Store
 from .threads import ForkAware, call_in
 from .turns import TurnRequest, latest_snapshot
@@ -26,6 +27,11 @@ logger = logging.getLogger("agent_tools")
 
 GRACE_SECONDS = 30.0
 """How long a worker that is told to stop gives its turns to end."""
+
+
+def log_failure(ref: Ref, error: BaseException, *, is_unheard: bool) -> None:
+    level = logging.ERROR if is_unheard else logging.INFO
+    logger.log(level, "The turn of conversation %r failed: %s", ref.id, safe_text(error))
 
 
 class LocalTurns(ForkAware):
@@ -87,9 +93,8 @@ class LocalTurn:
                 await self._runner.release()  # Before anyone hears of the end, and sends the next message.
         except BaseException as error:  # Even a hook's sys.exit() is for those who follow the turn.
             # Otherwise the caller gets the error, or the program is ending.
-            is_unheard = request.in_background and self._events and isinstance(error, Exception)
-            level = logging.ERROR if is_unheard else logging.INFO
-            logger.log(level, "The turn of conversation %r failed: %s", ref.id, safe_text(error))
+            is_unheard = request.in_background and bool(self._events) and isinstance(error, Exception)
+            log_failure(ref, error, is_unheard=is_unheard)
             self._error = error
         finally:
             self._put(*last, ended=True)

@@ -98,7 +98,7 @@ class Service:
     async def _turn_options(self, chat: Conversation[Any]) -> TurnOptions:
         def note_model() -> None:
             context = chat.context
-            for _, message in islice(queued(context), 0 if open_calls(context) else 1):
+            for message in islice(queued(context), 0 if open_calls(context) else 1):
                 chat.set_state(sent_to(message.model or self.store.agent.model.name, context))
 
         await asyncio.to_thread(note_model)

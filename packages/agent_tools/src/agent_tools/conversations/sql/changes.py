@@ -21,12 +21,13 @@ from agent_core.extend.storage import CONVERSATION_ID, state_changes
 from ...runtime.decisions import copied_for
 from ..errors import ConversationNotFoundError
 from ..info import Ref, status_of, waiting_keys
+from ..queue import due_at
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
 from .reading import Reader
 from .rows import Head, Known, locked_head, new_token
-from .schema import as_stored, conversations, new_stamp
+from .schema import IS_QUEUED, as_stored, conversations, new_stamp, turns
 
 _INSERTS = {
     "sqlite": Compiled(sqlite.insert(conversations).on_conflict_do_nothing()),
@@ -43,7 +44,7 @@ class Changes:
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
         title = title or rows.title_of(log)
         row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
-        row |= {"created_at": now, "updated_at": now, "status": status_of(context), "cancelled": False}
+        row |= {"created_at": now, "updated_at": now, "status": (status := status_of(context)), "cancelled": False}
         # An empty one is as if a runner of this process had left it, so that its first turn can reclaim it.
         token = row["runner"] = None if log or context.state else new_token()
         with self._database.writing() as connection:
@@ -53,6 +54,8 @@ class Changes:
             search.add_conversation(connection, ref.key, title)
             rows.append(connection, ref, 0, log, head.revision)
             rows.add_state(connection, ref, {**copied_for(owner, context).state, CONVERSATION_ID: id})
+            if not token and (due := due_at(context, status)) is not None:  # An import may sleep, or have a queue.
+                rows.make_due(connection, ref, due, self._store.task_queue)
         if token:
             self._store.remember(ref, Known(head.revision, runner=token))
         return ref
@@ -119,5 +122,7 @@ class Changes:
         with suppress(ConversationNotFoundError), self._database.writing() as connection:
             head = locked_head(connection, ref)
             rows.update(connection, ref, cancelled=True)
+            queued = turns.update().where(turns.c.conversation == ref.key, IS_QUEUED)
+            connection.execute(queued.values(cancelled=True, request=None, ended_at=time.time()))
             return self._database.is_live(connection, head.runner)
         return False

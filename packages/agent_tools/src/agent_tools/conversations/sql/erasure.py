@@ -54,9 +54,12 @@ class Erasure:
 
     def purge(self, before: float) -> int:
         is_old = (conversations.c.updated_at < before) & (sa.func.coalesce(conversations.c.changed_at, 0) < before)
-        old = sa.select(conversations.c.key).where(is_old).with_for_update()
+        old = sa.select(conversations.c.key, conversations.c.runner).where(is_old).with_for_update()
         with self._database.writing() as connection:
-            keys = set(connection.scalars(old)) - listing.running_keys(self._database, connection)
+            runners = {row.key: row.runner for row in connection.execute(old)}
+            # By their locks, since a turn may have begun without storing that yet.
+            live = self._database.live_among(connection, [token for token in runners.values() if token])
+            keys = {key for key, token in runners.items() if token not in live} - listing.queued_keys(connection)
             _remove_conversations(connection, keys)
             connection.execute(deleted_usage.delete().where(deleted_usage.c.at < before))
             _rebuild_indexes(connection)

@@ -17,7 +17,7 @@ from agent_core import ConfigurationError
 from ..info import STATUSES, ConversationInfo, ConversationStatus, Page, Ref
 from . import search
 from .database import Database
-from .schema import conversations, start_of, state, turns
+from .schema import IS_QUEUED, conversations, start_of, state, turns
 
 _ORDER = (conversations.c.updated_at, conversations.c.key)
 _SEARCHED_FOR_STATE = 2000
@@ -26,8 +26,11 @@ _SEARCHED_FOR_STATE = 2000
 def running_keys(database: Database, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> set[str]:
     begun = sa.select(conversations.c.runner, conversations.c.key).where(conversations.c.status == "running", *where)
     keys = {runner: key for runner, key in connection.execute(begun) if runner is not None}
-    queued = sa.select(turns.c.conversation).where(turns.c.ended_at.is_(None), turns.c.runner.is_(None))
-    return {*map(keys.__getitem__, database.live_among(connection, keys)), *connection.scalars(queued)}
+    return {*map(keys.__getitem__, database.live_among(connection, keys)), *queued_keys(connection)}
+
+
+def queued_keys(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(turns.c.conversation).where(IS_QUEUED)))
 
 
 def holding(database: Database, owner: str, names: Sequence[str]) -> dict[str, Ref]:

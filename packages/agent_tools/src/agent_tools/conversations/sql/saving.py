@@ -63,11 +63,11 @@ class Ending(NamedTuple):
     status: ConversationStatus
     error: str | None = None
     is_stalled: bool = False
-    """It was due and failed before it got anywhere, so that to wake it again would only repeat that."""
+    """Its queued message is still in the queue, so that to wake it again would only repeat the turn."""
     due: float | None = None
 
 
-def claim(store: Store, ref: Ref, token: int, admit: Admit) -> tuple[Context, Head]:
+def claim(store: Store, ref: Ref, token: int, admit: Admit, is_due: bool) -> tuple[Context, Head]:
     """Makes the token the only one that may write, unless ``admit`` raises. Gives the context and its head."""
     store.save_owed(ref.key)
     store.database.hold(token)
@@ -78,7 +78,8 @@ def claim(store: Store, ref: Ref, token: int, admit: Admit) -> tuple[Context, He
         attempts = (head.attempts or 0) + 1 if head.status == "running" else 0
         begun = {"status": "running", "error": None, "task_queue": store.task_queue, "attempts": attempts}
         rows.update(connection, ref, runner=token, cancelled=False, **begun)
-        if has_queue(context):  # Now, since a turn that ends with an answer writes nothing after it.
+        # Whoever acts sets a stalled queue going. Now, since a turn that ends with an answer writes nothing after it.
+        if not is_due and has_queue(context):
             rows.make_due(connection, ref, time.time(), store.task_queue)
         return context, head
 

@@ -11,7 +11,7 @@ import time
 import sqlalchemy as sa
 
 from ..info import Ref, status_of
-from ..queue import due_at, is_cut_off
+from ..queue import due_at, is_cut_off, next_in_queue
 from . import rows
 from .schema import conversations, new_stamp
 from .store import Store
@@ -49,11 +49,13 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
         if head.due is None and head.status != "running":
             return None
         status, error, attempts = head.status, head.error, head.attempts or 0
-        if status == "running" and (head.cancelled or not is_cut_off(context, status)):
+        answering, is_stalled = next_in_queue(context, status), False
+        if status == "running" and (head.cancelled or not (answering or is_cut_off(context, status))):
             status = status_of(context)
         elif status == "running" and attempts >= max_attempts:
             status, error = "failed", f"The turn lost its process {attempts + 1} times. Resume it to try again."
-        due = due_at(context, status)
+            is_stalled = answering is not None  # The message kills a process before that has stored it.
+        due = None if is_stalled else due_at(context, status)
         if due is not None and head.due is not None and due <= time.time():
             due = min(due, head.due)  # It keeps its place among those that are due.
         attempts = attempts if status == "running" else 0

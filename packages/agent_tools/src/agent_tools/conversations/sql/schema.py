@@ -252,6 +252,8 @@ turns = sa.Table(
     sa.Column("outcome", Json),
     sa.Column("ended_at", sa.Double, index=True),
 )
+# A client may die before it has told Temporal. Its turn counts as queued until it is cancelled, or another is begun.
+IS_QUEUED = turns.c.ended_at.is_(None) & turns.c.first_length.is_(None)
 
 events = sa.Table(
     "agent_events",

@@ -20,7 +20,7 @@ from agent_core.extend.storage import likely_cost, load_part
 
 from ...records.parts import ToolResult, results_in
 from ...records.pending import state_key
-from ..info import ModelUsage, ToolUsage, UsageReport
+from ..info import INNER_VALUE, ModelUsage, ToolUsage, UsageReport
 from ..recording import Record
 from .compiled import Compiled
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
@@ -124,7 +124,8 @@ def _not_yet_logged(
     connection: sa.Connection, owner: str | None, since: float | None, until: float | None
 ) -> Iterator[dict[str, Any]]:
     """Calls that have ended while others of their reply have not. Their results wait in the state."""
-    is_call = sa.type_coerce(state.c.name, sa.Text).startswith(state_key(""))
+    name = sa.type_coerce(state.c.name, sa.Text)
+    is_call = name.startswith(state_key("")) & ~name.contains(INNER_VALUE)
     query = sa.select(state.c.value, conversations.c.updated_at).join_from(state, conversations).where(is_call)
     if owner is not None:
         query = query.where(conversations.c.owner == owner)

@@ -55,6 +55,7 @@ def dump_request(request: TurnRequest) -> JSONObject:
         "input": dump_input(request.input),
         "streaming": request.streaming,
         "is_due": request.is_due,
+        "in_background": request.in_background,
         "key": request.key,
         "replacing": request.replacing and asdict(request.replacing),
     }

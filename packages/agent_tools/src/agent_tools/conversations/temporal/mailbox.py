@@ -61,7 +61,9 @@ class Mailbox:
         turn = connection.execute(self._select).one()
         if turn.runner is None:
             self._store.require_idle(connection, conversation)
-            connection.execute(self._update.values(first_length=conversation.length))
+            # With any that were never handed over, so that those stop counting as queued.
+            unclaimed = turns.update().filter_by(conversation=turn.conversation, runner=None)
+            connection.execute(unclaimed.values(first_length=conversation.length))
         elif turn.runner != conversation.runner:
             raise ConversationBusyError(f"Another runner has taken over the conversation {conversation.id!r}.")
         # Otherwise Temporal has given up on the earlier worker. If that one is only slow, the fence stops it.

@@ -7,7 +7,6 @@ worker out, and does not store the turn's input a second time.
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,17 +25,16 @@ from agent_core.extend.plumbing import in_thread
 
 from ..errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from ..info import Ref
-from ..runner import SavingAgent, TurnRunner
+from ..runner import TurnRunner
+from ..saving_agent import SavingAgent
 from ..sql.rows import Head
 from ..sql.store import Store
 from ..waker import Waker
-from ..worker import GRACE_SECONDS
+from ..worker import GRACE_SECONDS, log_failure
 from . import codec
 from .client import TemporalTurns
 from .mailbox import Mailbox
 from .workflow import ACTIVITY, RING, AlarmWorkflow, TurnWorkflow
-
-logger = logging.getLogger("agent_tools")
 
 _HEARTBEAT = timedelta(seconds=2)
 _PUBLISH_SECONDS = 0.05
@@ -54,8 +52,7 @@ async def serve(
     on_ready: Callable[[], object] | None = None,
 ) -> None:
     store = temporal.store
-    known = {model.name: model for model in (*agent.fallbacks, *models, agent.model)}
-    setup = _Setup(SavingAgent(agent, models), store, known, codec.by_name(tools), deps)
+    setup = _Setup(SavingAgent(agent, models), store, codec.by_name(tools), deps)
 
     @activity.defn(name=ACTIVITY)
     async def run_turn(turn_id: str) -> None:
@@ -106,7 +103,6 @@ async def _beat() -> None:
 class _Setup:
     agent: SavingAgent
     store: Store
-    models: dict[str, Model]
     tools: dict[str, Any]
     make_deps: Callable[[Any], Any] | None
 
@@ -131,8 +127,9 @@ class _Attempt:
             except StoreError:
                 raise
             except Exception as error:
-                logger.warning("The turn of conversation %r failed: %r", self._ref.id, error)
+                log_failure(self._ref, error, is_unheard=self._request.get("in_background", False))
                 outcome = {"error": codec.dump_error(error)}
+            await self._runner.end()  # First, since Temporal does not try a turn again once it has an outcome.
             await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
         finally:
             await self._runner.release()
@@ -148,7 +145,9 @@ class _Attempt:
     async def _run_publishing(self) -> JSONObject:
         setup, runner = self._setup, self._runner
         try:
-            request = await in_thread(codec.load_request, self._request, setup.models, setup.tools, setup.make_deps)
+            request = await in_thread(
+                codec.load_request, self._request, setup.agent.models, setup.tools, setup.make_deps
+            )
         except Exception as error:
             runner.fail(error)
             raise

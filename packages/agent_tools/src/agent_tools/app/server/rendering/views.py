@@ -19,11 +19,11 @@ from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, M
 from agent_core.extend import JSONObject
 from agent_core.extend.storage import compactions
 
-from ....conversations import ConversationInfo, UsageReport, Versions
+from ....conversations import ConversationInfo, UsageReport, Versions, info
 from ....conversations.queue import queued
 from ....records.calls import Call, arguments_used, call_families
 from ....records.citations import Retrieved
-from ....records.parts import calls_in, media_in, results_in
+from ....records.parts import calls_in, media_in
 from ....records.pending import CallState, call_state, open_calls, unfinished_calls
 from ....sources.mcp.questions import is_question
 from ....sources.mcp.server import MCPServer
@@ -75,15 +75,12 @@ def spending_view(report: UsageReport) -> JSONObject:
 
 
 def status_of(context: ContextProtocol) -> str:
-    """What a conversation with no run needs: a decision, to be resumed, or a new message."""
-    if not context.messages:
-        return "idle"
-    last = context.messages[-1]
-    if open_calls(context):
-        waits = any("waiting_for" in call_state(context, call) for *_, call in unfinished_calls(context))
-        return "waiting" if waits else "unfinished"
-    answered = last.role == "assistant" and last.finish_reason in _WHOLE
-    return "idle" if answered or any(result.final for result in results_in(last)) else "unfinished"
+    """What a conversation with no run needs: a decision, to be resumed, or a new message.
+
+    It differs from the stored status only for a reply that a filter has cut off, which cannot be carried on.
+    """
+    is_filtered = context.messages and context.messages[-1].finish_reason == "filter" and not open_calls(context)
+    return "idle" if is_filtered else info.status_of(context)
 
 
 def positions(context: ContextProtocol, start: int = 0) -> dict[str, int]:
@@ -181,7 +178,7 @@ def message_view(
 
 def queue_view(context: Context) -> list[JSONObject]:
     views = []
-    for _, message in queued(context):
+    for message in queued(context):
         items = message.input if isinstance(message.input, list) else [message.input]
         attached = [_attachment_view(item) for item in items if isinstance(item, Media)]
         views.append({"text": "\n".join(item for item in items if isinstance(item, str)), "attachments": attached})
