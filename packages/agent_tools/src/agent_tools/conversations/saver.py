@@ -14,25 +14,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 from agent_core import Context, ContextError, Event, Run
 from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import Emit
 from agent_core.extend.storage import ModelCall, added_charges, state_changes
 
 from ..records.pending import open_calls
 from ..runtime.waits import inbox
 from .errors import ConversationNotFoundError, StoreError
-from .info import ConversationStatus, Snapshot, is_answer
+from .info import ConversationStatus, Ref, Snapshot, is_answer
 from .jobs import KeptJob
 from .recording import Record, Recorder
 from .sql import saving
 from .sql.rows import Head
 from .sql.saving import Branch, Step
+from .sql.store import Store
 from .versions import Replacement
 
-if TYPE_CHECKING:
-    from .runner import TurnRunner
+T = TypeVar("T")
 
 # How long a turn waits for a database that is restarting, before it ends and leaves its step to be saved later.
 _OUTAGE_SECONDS = 20.0
@@ -46,10 +47,25 @@ def current_owner() -> str:
     return saver.owner if (saver := current_saver.get(None)) else ""
 
 
+class Runner(Protocol):
+    store: Store
+    ref: Ref
+    token: int
+    emit: Emit
+    is_abandoned: bool
+
+    @property
+    def is_stopping(self) -> bool: ...
+
+    def starts_calls_at_once(self, run: Run) -> bool: ...
+
+    async def in_store(self, work: Callable[[], T], then: Callable[[T], object] = ...) -> T: ...
+
+
 class Saver:
     """For a runner that has claimed its conversation. It is also the keeper of the turn's runs."""
 
-    def __init__(self, runner: TurnRunner, context: Context, head: Head) -> None:
+    def __init__(self, runner: Runner, context: Context, head: Head) -> None:
         self._runner, self._store, self._ref = runner, runner.store, runner.ref
         self.conversation_id, self.owner = head.id, head.owner
         self.saved, self.revision = context, head.revision
