@@ -31,7 +31,8 @@ def opened(url):
     """Opens the database afresh, as another process would, for an agent or for a script of replies."""
     with ExitStack() as stack:
 
-        def open_store(*replies, agent=None, record=False, **options):
+        def open_store(*replies, agent=None, record=False, worker=None, **options):
+            """``worker`` has the options of the one that Temporal needs."""
             agent = agent or Agent(ScriptedModel(*replies), **options)
             return stack.enter_context(Conversations(agent, url, record=record))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 
 import pytest
 
@@ -21,6 +22,16 @@ async def collect(seconds: float, context: ToolContext) -> str:
 @tool(needs_approval=True)
 def refund() -> str:
     return "Refunded"
+
+
+@dataclass
+class Approved:
+    why: str
+
+
+@dataclass
+class Rejected:
+    why: str
 
 
 class NoSecrets(Hook):
@@ -252,3 +263,38 @@ def test_an_app_whose_worker_cannot_start_does_not_start(opened):
     with pytest.raises(ConfigurationError, match="max_turns"):
         asyncio.run(serve())
     assert served == []
+
+
+def test_a_job_that_is_approved_while_it_also_waits_needs_a_resume_and_still_wakes(opened):
+    @workflow
+    async def job(text: str, context: ToolContext) -> list[str]:
+        return await asyncio.gather(context.call(refund), context.wait_for("paid"))
+
+    store = opened(agent=job)
+    chat = store.open("job")
+    chat.send("Go")
+    chat.approve(next(call.id for call in calls(chat.context) if call.name == "refund"))
+    assert (store.run_due(), [info.id for info in store.list(status="unfinished").items]) == (0, ["job"])
+    chat.signal("paid", "R1")
+    store.run_due()
+    assert calls(chat.context)[0].result == ["Refunded", "R1"]
+
+
+def test_a_workers_deps_function_does_not_stand_in_for_the_deps_that_a_turn_was_given(opened):
+    options = {"deps": lambda data: f"made from {data}"}
+    store = opened(agent=collect, worker=options)
+    given, plain = store.open("given"), store.open("plain")
+    given.send(0, deps="ada")
+    plain.send(0)
+    for chat in (given, given, plain, plain):
+        chat.signal("word", "a")
+    store.run_due(**options)
+    assert (given.status, "turn_options" in given.error, plain.status) == ("failed", True, "idle")
+
+
+def test_the_output_of_a_job_is_the_member_of_its_union_that_it_returned(opened):
+    @workflow
+    async def review(text: str, context: ToolContext) -> Approved | Rejected:
+        return Rejected(text)
+
+    assert opened(agent=review).open("job").send("Late").output == Rejected("Late")

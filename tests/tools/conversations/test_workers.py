@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from agent_tools import Conversations, ToolContext, calls, tool, workflow
+from agent_core import Agent
+from agent_core.testing import ScriptedModel
+from agent_tools import Conversations, ToolCall, ToolContext, calls, tool, workflow
 from tests.support.waiting import until
+from tests.tools.conversations.support import Gate
 
 WORKER = """
 import sys
@@ -80,3 +83,55 @@ def test_jobs_outlive_a_killed_worker_and_two_others_run_nothing_twice(url, wher
             worker.wait()
     done = Counter(effects.read_text().splitlines())
     assert (len(done), set(done.values())) == (13, {1})
+
+
+def test_a_worker_that_stops_ends_its_running_calls_and_leaves_the_rest_to_the_next(url, where):
+    done, slow, slower = [], Gate(), Gate()
+
+    async def step(name: str) -> None:
+        done.append(name)
+
+    async def composed(context: ToolContext) -> None:
+        """It could not go on elsewhere, so what it calls is not held back."""
+        await slower.wait()
+        await context.call(step, {"name": "inside"})
+
+    script = ScriptedModel(ToolCall("", "composed"), ToolCall("", "step", {"name": "clerk's"}), "Done.")
+    clerk = Agent(script, tools=[composed, step], name="clerk")
+
+    @workflow
+    async def branches(text: str, context: ToolContext) -> None:
+        async def first():
+            await context.call(slow.wait)
+            await context.call(step, {"name": "next"})
+
+        await asyncio.gather(first(), context.call(clerk, text))
+
+    async def work_until_stopped():
+        work = asyncio.create_task(store.awork(until=(stop := asyncio.Event()), max_attempts=0))
+        await asyncio.to_thread(lambda: slow.entered.wait(30) and slower.entered.wait(30))
+        stop.set()
+        for gate in (slow, slower):
+            await asyncio.sleep(0.5)
+            gate.open.set()
+        await asyncio.wait_for(work, 20)
+
+    async def work_to_the_end():
+        async with store.lifespan(max_attempts=0):
+            await asyncio.to_thread(until, lambda: chat.status in ("idle", "failed"))
+
+    with Conversations(branches, url, **where) as store:
+        chat = store.open("job")
+        chat.enqueue("Go")
+        asyncio.run(work_until_stopped())
+        assert done == ["inside"]
+        asyncio.run(work_to_the_end())
+        assert (chat.status, sorted(done), len(script.requests)) == ("idle", ["clerk's", "inside", "next"], 3)
+        assert {call.status for call in calls(chat.context)} == {"ok"}
+
+
+def test_agents_of_different_names_never_run_each_others_jobs(url):
+    first, second = (Agent(ScriptedModel(name), name=name) for name in ("first", "second"))
+    with Conversations(first, url) as ours, Conversations(second, url) as theirs:
+        ours.open("a").enqueue("Hello")
+        assert (theirs.run_due(), ours.run_due(), ours.get("a").context.messages[-1].text) == (0, 1, "first")

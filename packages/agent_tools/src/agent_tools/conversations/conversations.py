@@ -20,10 +20,12 @@ from agent_core.extend import Charge, Events, run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve
 
 from ..runtime.handoffs import Team
+from ..runtime.workflows import workflow_in
+from ..tools.toolbox import Toolbox
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
 from .info import STATUSES, ConversationStatus, Page, Ref, UsageReport
-from .turns import TurnOptions, Turns
+from .turns import TurnOptions, TurnRequest, Turns
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from .temporal.client import TemporalTurns
     from .waker import Waker
 
+_DEFAULT_QUEUE = "agent-core"
 _MAX_PAGE = 1000
 _WAKER_OPTIONS = ("turn_options", "max_turns", "max_attempts", "until")
 
@@ -64,7 +67,8 @@ class Conversations(Generic[OutputT]):
         url: An SQLite file or a PostgreSQL database, or a SQLAlchemy ``Engine`` for either.
         migrate: Whether to make or upgrade the tables. If not, `agent-core db upgrade` must have done so.
         temporal: An address or a ``temporalio`` client. With it, turns run on Temporal's workers.
-        task_queue: Names the workers that run its turns. Agents that share a database each need their own.
+        task_queue: Names the workers that run its turns. By default the agent's name does, so keep that while jobs
+            wait. Temporal's own queue is "agent-core" by default, except for a workflow.
         record: Whether the turns that run in this process keep the body of each request, for ``steps()``.
 
     Example:
@@ -80,7 +84,7 @@ class Conversations(Generic[OutputT]):
         *,
         migrate: bool = True,
         temporal: str | Client | None = None,
-        task_queue: str = "agent-core",
+        task_queue: str | None = None,
         record: bool = False,
     ) -> None:
         if not isinstance(agent, Agent):
@@ -94,11 +98,13 @@ class Conversations(Generic[OutputT]):
         self.agent = agent
         self._team = Team(agent)
         self._store = Store.open(url, migrate=migrate)
-        self._store.keeps_bodies, self._store.task_queue = record, task_queue
+        self._store.keeps_bodies, self._store.task_queue = record, task_queue or default_queue(agent)
         self._temporal: TemporalTurns | None = None
         if temporal:
             from .temporal import client
 
+            # Release 0.2, which had no workflows, may have left turns in this one.
+            task_queue = task_queue or (default_queue(agent) if is_workflow(agent) else _DEFAULT_QUEUE)
             self._temporal = client.TemporalTurns(agent, self._store, temporal, task_queue)
         self._turns: Turns = self._temporal or LocalTurns(agent, self._store)
 
@@ -178,7 +184,10 @@ class Conversations(Generic[OutputT]):
         return self._store.erasure.purge(moment)
 
     def work(self, **options: Unpack[WorkerOptions]) -> None:
-        """Runs turns as they fall due, ``max_turns`` at a time, until Ctrl-C or SIGTERM. They then get time to end.
+        """Runs turns as they fall due, ``max_turns`` at a time, until Ctrl-C or SIGTERM.
+
+        Running calls then have 30 s to end, and their turns are left to the next worker. On Temporal, a turn that a
+        client asked for may still begin calls for the first 10 s.
 
         Due are timers, signals, queued messages and turns whose process died. On Temporal it runs all other turns too.
 
@@ -255,15 +264,16 @@ class Conversations(Generic[OutputT]):
             self._turns.agent.models |= {model.name: model for model in options.get("models", ())}
             make_deps = options.get("deps")
 
-        async def options_for(owner: str, ref: Ref) -> TurnOptions:
+        async def request_for(owner: str, ref: Ref) -> TurnRequest:
             made = TurnOptions()
             if make_options:
                 made |= await resolve(await in_thread(make_options, self._handle(owner, ref)))
+            has_deps = made.get("deps") is not None
             if make_deps:
                 made["deps"] = await in_thread(make_deps, made.get("deps"))
-            return made
+            return TurnRequest(None, made, streaming, in_background=True, is_due=True, has_deps=has_deps)
 
-        return Waker(self._store, self._turns, options_for, max_turns, options.get("max_attempts", 5), streaming)
+        return Waker(self._store, self._turns, request_for, max_turns, options.get("max_attempts", 5))
 
     def close(self) -> None:
         """Stops the turns that run in this process, and closes the connections."""
@@ -293,6 +303,19 @@ def include_name(name: str | None, type_: str, parent_names: object = None) -> b
     from .sql.migrations import table_names
 
     return type_ != "table" or name not in table_names()
+
+
+def default_queue(agent: Agent[Any]) -> str:
+    """So that agents which share a database never run each other's jobs."""
+    return _DEFAULT_QUEUE if agent.name == "agent" else f"{_DEFAULT_QUEUE}:{agent.name}"
+
+
+def is_workflow(agent: Agent[Any]) -> bool:
+    return workflow_in(Toolbox.of(agent.tools)) is not None
+
+
+def queue_of(store: Conversations[Any]) -> str:
+    return (store._temporal or store._store).task_queue
 
 
 async def start_due(store: Conversations[Any], chat: Conversation[Any], options: WorkerOptions) -> Events | None:

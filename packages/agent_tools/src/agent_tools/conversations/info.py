@@ -15,7 +15,7 @@ from agent_core import Context, ContextProtocol, Event, Message, Usage
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import calls_in, results_in
-from ..records.pending import CALL_STATE, SEPARATOR
+from ..records.pending import CALL_STATE, SEPARATOR, call_state, open_calls
 
 ConversationStatus: TypeAlias = Literal["idle", "running", "waiting", "failed", "unfinished"]
 STATUSES: tuple[ConversationStatus, ...] = get_args(ConversationStatus)
@@ -27,13 +27,27 @@ def status_of(context: ContextProtocol) -> ConversationStatus:
     """For a context that no turn has just left, such as an import, or one with a new decision."""
     if not context.messages or is_answer(context.messages[-1]):
         return "idle"
-    return "waiting" if waiting_keys(context) else "unfinished"
+    if waiting_keys(context):
+        return "waiting"
+    return "waiting" if _keys_with(context, "waiting_for") and not can_go_on(context) else "unfinished"
 
 
 def waiting_keys(context: ContextProtocol) -> list[str]:
-    """The state keys of the calls that wait."""
+    """The state keys of the calls that wait for a decision, and not for a time or a signal."""
+    return [key for key in _keys_with(context, "waiting_for") if "since" not in context.state[key]]
+
+
+def _keys_with(context: ContextProtocol, name: str) -> list[str]:
     keys = keys_under(context.state, CALL_STATE)
-    return [key for key in keys if INNER_VALUE not in key and "waiting_for" in context.state[key]]
+    return [key for key in keys if INNER_VALUE not in key and name in context.state[key]]
+
+
+def can_go_on(context: ContextProtocol) -> bool:
+    """Whether a decision lets a paused call get further, and no turn has acted on it."""
+    return any(
+        state.get("suspended") is False and not state.get("stopped") if state.get("started") else state.get("approved")
+        for state in (call_state(context, call) for call in open_calls(context))
+    )
 
 
 def is_answer(message: Message) -> bool:

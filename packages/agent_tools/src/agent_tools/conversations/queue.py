@@ -17,7 +17,7 @@ from agent_core.extend.storage import dump_message, dump_part, load_message, loa
 
 from ..records.pending import open_calls
 from ..runtime.waits import INBOX, inbox, posted, wakes_at, was_posted
-from .info import ConversationStatus, is_answer
+from .info import ConversationStatus, can_go_on, is_answer
 
 _MESSAGES = "message"
 _TURN_KEYS = f"{INBOX}turn_keys"
@@ -69,12 +69,17 @@ def is_cut_off(context: Context, status: ConversationStatus) -> bool:
     return status == "running" and bool(context.messages) and not is_answer(context.messages[-1])
 
 
+def is_paused(context: Context, status: ConversationStatus) -> bool:
+    """Whether timers and signals wake it. A decision that nobody has resumed does not stop them."""
+    return status == "waiting" or (status == "unfinished" and can_go_on(context))
+
+
 def due_at(context: Context, status: ConversationStatus) -> float | None:
     """When a conversation with no live runner next has work, or None if that takes someone to act."""
     if is_cut_off(context, status):
         return time.time()
     if open_calls(context):
-        return wakes_at(context) if status == "waiting" else None
+        return wakes_at(context) if is_paused(context, status) else None
     return time.time() if has_queue(context) else None
 
 

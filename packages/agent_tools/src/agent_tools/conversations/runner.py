@@ -28,10 +28,11 @@ from agent_core.extend.plumbing import Emit
 
 from ..records.exceptions import safe_text
 from ..records.parts import calls_in
+from ..runtime.gate import Gate
 from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot
-from .queue import due_at, has_key, is_cut_off, keeping_key, next_in_queue, queued_at
+from .queue import due_at, has_key, is_cut_off, is_paused, keeping_key, next_in_queue, queued_at
 from .recording import MAX_ERROR_CHARS
 from .saver import Saver, current_saver
 from .saving_agent import SavingAgent
@@ -48,6 +49,7 @@ T = TypeVar("T")
 
 # PostgreSQL frees the locks of a process a moment after it has died.
 _PATIENCE_SECONDS = 0.5
+_CANNOT_WRITE = (StoreError, ConversationBusyError, ConversationNotFoundError)
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
 
 _HAD_DEPS = f"{INBOX}had_deps"
@@ -68,6 +70,8 @@ class TurnRunner:
         """Once it is released: when the conversation next has work, as far as this turn knows."""
         self._agent, self._is_alone = agent, is_alone
         self._stopped = False
+        self._gate = Gate(self._leave_when_saved)
+        self._leaving: asyncio.Task[None] | None = None
         self._task: asyncio.Task[Result[Any]] | None = None
         self._reader: EventReader
         self._saver: Saver
@@ -92,7 +96,7 @@ class TurnRunner:
         self._saver = Saver(self, context, head if reclaimed else head._replace(status="running"))
         self._found = Ending(head.status, head.error)
         if not is_due:
-            self._supersedes = head.status == "waiting" or is_cut_off(context, head.status)
+            self._supersedes = is_paused(context, head.status) or is_cut_off(context, head.status)
         elif _has_work(context, head):
             self._answering = next_in_queue(context, head.status)
         else:
@@ -128,7 +132,11 @@ class TurnRunner:
     async def end(self) -> None:
         """Leaves the conversation its status, once. Without that, it is found as after a crash."""
         found, self._found = self._found, None
-        if found is None or self.is_abandoned:
+        if found is None:
+            return
+        if self.is_abandoned:
+            with suppress(*_CANNOT_WRITE):
+                await self.in_store(partial(saving.excuse, self.store, self.ref, self.token))
             return
         if self._saver.failed:
             self._saver.owe_failed_step()
@@ -136,7 +144,7 @@ class TurnRunner:
         ending, records = self._ending_after(found), self._saver.records
         self.due = ending.due
         if (ending.status, ending.error) != (self._saver.status, None):
-            with suppress(StoreError, ConversationBusyError, ConversationNotFoundError):
+            with suppress(*_CANNOT_WRITE):
                 await self.in_store(partial(saving.end_turn, self.store, self.ref, self.token, ending, records))
 
     def _ending_after(self, found: Ending) -> Ending:
@@ -161,12 +169,26 @@ class TurnRunner:
         self.is_abandoned = True
         self.stop()
 
+    def hand_over(self) -> None:
+        """Starts no more calls, and abandons the run once those that are running have ended. It may end before that."""
+        self._gate.is_closed = True
+
+    def _leave_when_saved(self) -> None:
+        async def leave() -> None:
+            with suppress(Exception):  # What is not saved is recovered, as after a crash.
+                if run := self._saver.run:
+                    await run.checkpoint()
+            self.abandon()
+
+        if not (self._leaving or self.is_stopping):
+            self._leaving = asyncio.create_task(leave())
+
     @property
     def is_stopping(self) -> bool:
         return self._stopped or bool(self._task and self._task.cancelling())
 
     def starts_calls_at_once(self, run: Run) -> bool:
-        return not self._reader.has_left_a_loop and self._agent.starts_calls_at_once(run)
+        return not (self._reader.has_left_a_loop or self._gate.is_closed) and self._agent.starts_calls_at_once(run)
 
     async def run(self, request: TurnRequest) -> Result[Any]:
         saver = self._saver
@@ -194,7 +216,7 @@ class TurnRunner:
 
     def _note_deps(self, request: TurnRequest) -> None:
         """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""
-        has_deps, had_deps = request.options.get("deps") is not None, _HAD_DEPS in self._saver.saved.state
+        has_deps, had_deps = request.has_deps, _HAD_DEPS in self._saver.saved.state
         if request.is_due and had_deps and not has_deps:
             self.fail(error := ConfigurationError(_NO_DEPS))
             raise error
@@ -232,10 +254,12 @@ class TurnRunner:
             return saver.run.finish("cancelled").result
         finally:
             unsubscribe()
-            listening.cancel()
+            for task in filter(None, (listening, self._leaving)):
+                task.cancel()
 
     async def _work(self, request: TurnRequest) -> Result[Any]:
         current_saver.set(saver := self._saver)
+        self._gate.guard()
         if self._answering:
             request = self._agent.answering(request, queued_at(saver.saved, self._answering))
             saver.with_first_message[self._answering] = None

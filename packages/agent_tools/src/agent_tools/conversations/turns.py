@@ -74,9 +74,15 @@ class TurnRequest:
     in_background: bool = field(default=False, kw_only=True)
     is_due: bool = field(default=False, kw_only=True)
     """Nobody asked for it. It does what is due once it has the conversation, which may be nothing."""
+    has_deps: bool = field(kw_only=True)
+    """Whether it was given any. A worker's ``deps`` function also makes some of None."""
     is_alone: Callable[[], bool] = field(default=lambda: False, kw_only=True, eq=False)
     """Whether its event loop has nothing else to do, so that it may wait for the disk there."""
     reader: EventReader = field(factory=EventReader, eq=False)
+
+    @has_deps.default
+    def _has_deps(self) -> bool:
+        return self.options.get("deps") is not None
 
 
 class Turn(Protocol):

@@ -20,7 +20,7 @@ from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import Ref
 from .sql import schedule
 from .sql.store import Store
-from .turns import Turn, TurnOptions, TurnRequest, Turns
+from .turns import Turn, TurnRequest, Turns
 from .worker import GRACE_SECONDS, LocalTurn, LocalTurns
 
 logger = logging.getLogger("agent_tools")
@@ -34,11 +34,11 @@ _SWEEP_SECONDS = 30.0
 class Waker:
     store: Store
     turns: Turns
-    options_for: Callable[[str, Ref], Awaitable[TurnOptions]]
+    request_for: Callable[[str, Ref], Awaitable[TurnRequest]]
     max_turns: int = 100
     max_attempts: int = 5
-    streaming: bool = True
     _jobs: dict[str, asyncio.Task[int]] = field(factory=dict, init=False)
+    _leaving: asyncio.Event = field(factory=asyncio.Event, init=False)
 
     @property
     def _on_temporal(self) -> bool:
@@ -51,9 +51,7 @@ class Waker:
             try:
                 if found := await in_store(partial(schedule.look_at, self.store, key, self.max_attempts)):
                     owner, ref = found
-                    options = await self.options_for(owner, ref)
-                    request = TurnRequest(None, options, self.streaming, in_background=True, is_due=True)
-                    return await self.turns.start(ref, request)
+                    return await self.turns.start(ref, await self.request_for(owner, ref))
             except (ConversationBusyError, ConversationNotFoundError, StoreError):
                 raise
             except Exception as error:
@@ -68,6 +66,9 @@ class Waker:
             while await self._begin_jobs():
                 await asyncio.wait(self._jobs.values(), return_when=asyncio.FIRST_COMPLETED)
                 count += sum(job.result() for job in self._ended_jobs())
+        except Exception:  # One job's trouble must not cut off the calls of the others.
+            await self._leave_jobs(GRACE_SECONDS)
+            raise
         finally:
             await self._leave_jobs(0)
         return count
@@ -88,7 +89,7 @@ class Waker:
                 await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
             stopped.cancel()
-            await self._leave_jobs(0 if self._on_temporal else GRACE_SECONDS)
+            await self._leave_jobs(GRACE_SECONDS)
 
     async def _begin_jobs(self) -> bool:
         """False if none is under way."""
@@ -112,18 +113,25 @@ class Waker:
             return 0
         if turn is None:
             return 0
+        await (self._attend(turn) if isinstance(turn, LocalTurn) else turn.wait())
+        return 1
+
+    async def _attend(self, turn: LocalTurn) -> None:
+        leaving = asyncio.create_task(self._leaving.wait())
+        leaving.add_done_callback(lambda _: turn.hand_over())
         try:
             await turn.wait()
         except asyncio.CancelledError:
-            if isinstance(turn, LocalTurn):
-                turn.leave()
-                await turn.wait()
+            turn.leave()
+            await turn.wait()
             raise
-        return 1
+        finally:
+            leaving.cancel()
 
     async def _leave_jobs(self, grace: float) -> None:
+        self._leaving.set()
         try:
-            if self._jobs and grace:
+            if self._jobs and grace and not self._on_temporal:  # There they run on the workers.
                 await asyncio.wait(self._jobs.values(), timeout=grace)
         finally:
             for job in self._jobs.values():

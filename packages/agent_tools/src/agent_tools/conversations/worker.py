@@ -26,7 +26,7 @@ from .turns import TurnRequest, latest_snapshot
 logger = logging.getLogger("agent_tools")
 
 GRACE_SECONDS = 30.0
-"""How long a worker that is told to stop gives its turns to end."""
+"""How long a worker that is told to stop gives its running calls to end."""
 
 
 def log_failure(ref: Ref, error: BaseException, *, is_unheard: bool) -> None:
@@ -134,6 +134,9 @@ class LocalTurn:
 
     async def cancel(self) -> None:
         call_in(self._loop, self._runner.stop)
+
+    def hand_over(self) -> None:
+        call_in(self._loop, self._runner.hand_over)
 
     def leave(self) -> None:
         """For a process that is ending. The next worker carries on with a turn that nobody asked for."""

@@ -52,6 +52,7 @@ from .admission import Checked, check
 from .agents import keep_in_callers
 from .catalog import Catalog
 from .execution import Execution
+from .gate import Passage
 from .suspension import Inner
 from .waits import put_back, waiting_state, wake_steps
 from .workflows import workflow_in
@@ -199,6 +200,10 @@ class Scheduler:
 
     async def _execute(self, call: ToolCall, checked: Checked) -> Execution:
         """Afterwards the call has its result, or is suspended, or was stopped where it can go on."""
+        async with Passage(checked.tool.resumable, lambda: keep_in_callers(self._run)):
+            return await self._perform(call, checked)
+
+    async def _perform(self, call: ToolCall, checked: Checked) -> Execution:
         before = call_state(self._run.context, call)
         await self._mark_started(call, checked.tool)
         inner = Inner(self._run, call, Scheduler(self._run, self._catalog, self._emit))

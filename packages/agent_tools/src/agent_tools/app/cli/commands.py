@@ -74,7 +74,7 @@ _AGENT_OPTIONS = [
 ]
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _db = click.option("--db", metavar="URL", envvar="AGENT_CORE_DB", help="A SQLite file, or a postgresql:// URL.")
-_task_queue = click.option("--task-queue", metavar="NAME", help="Names the workers. agent-core by default.")
+_task_queue = click.option("--task-queue", metavar="NAME", help="Names the workers. By default, after the agent.")
 
 
 def _agent_options(command: CommandT) -> CommandT:
@@ -192,7 +192,7 @@ def serve(
 
     chosen = Options(**options, db=db, has_page=True)
     agent = _agent(chosen, switchable=True)
-    store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(db, temporal))
+    store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(agent, db, temporal))
     with _until_stopped():
         server.serve(store, port=port, token=token, models=chosen.other_models(agent, also_model), works=not temporal)
 
@@ -207,14 +207,15 @@ def worker(
     db: str | None, also_model: tuple[str, ...], temporal: str | None, task_queue: str | None, **options: Any
 ) -> None:
     """Run stored conversations' turns as they fall due."""
-    task_queue, where = task_queue or _default_queue(db, temporal), f" at {temporal}" if temporal else ""
-    chosen = Options(**options, db=db)
+    from ...conversations.conversations import queue_of
+
+    chosen, where = Options(**options, db=db), f" at {temporal}" if temporal else ""
     agent = _agent(chosen, switchable=True)
-    store = _store(agent, db, temporal=temporal, task_queue=task_queue)
+    store = _store(agent, db, temporal=temporal, task_queue=task_queue or _default_queue(agent, db, temporal))
     with _until_stopped():
         store.work(
             models=chosen.other_models(agent, also_model),
-            on_ready=lambda: click.echo(f"Working on the task queue {task_queue}{where}.", err=True),
+            on_ready=lambda: click.echo(f"Working on the task queue {queue_of(store)}{where}.", err=True),
         )
 
 
@@ -384,7 +385,10 @@ def _agent(chosen: Options, *, switchable: bool) -> Agent[Any]:
 
 
 def _announced(agent: Agent[Any], origin: str) -> Agent[Any]:
-    _say(f"Model: {agent.model.name} ({origin})", "dim")
+    from ...conversations.conversations import is_workflow
+
+    what = f"Workflow: {agent.name}" if is_workflow(agent) else f"Model: {agent.model.name}"
+    _say(f"{what} ({origin})", "dim")
     return agent
 
 
@@ -394,9 +398,11 @@ def _say(line: str, style: str = "yellow") -> None:
     Screen(stderr=True).say(line, style=style)
 
 
-def _default_queue(db: str | None, temporal: str | None) -> str:
+def _default_queue(agent: Agent[Any], db: str | None, temporal: str | None) -> str | None:
     """All folders share the default database, and a turn must go on with the tools of its own."""
-    return "agent-core" if db or temporal else f"agent-core in {Path.cwd()}"
+    from ...conversations.conversations import default_queue
+
+    return None if db or temporal else f"{default_queue(agent)} in {Path.cwd()}"
 
 
 def _store(agent: Agent[Any], db: str | None, **options: Any) -> Conversations[Any]:

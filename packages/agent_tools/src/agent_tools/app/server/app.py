@@ -179,9 +179,9 @@ def serve(
             for task in app.state.service.tasks:  # Or uvicorn would wait for every open tab to be closed.
                 task.cancel()
             await super().shutdown(sockets)
-            await conversations.aclose()
-            if works:
-                await self.work
+            async with conversations:  # Closing it first would cut off the worker's running calls.
+                if works:
+                    await self.work
 
     with listener, suppress(KeyboardInterrupt):
         Server(config_for(app)).run([listener])

@@ -160,6 +160,12 @@ def end_turn(store: Store, ref: Ref, token: int, ending: Ending, records: Sequen
             rows.make_due(connection, ref, ending.due, store.task_queue)
 
 
+def excuse(store: Store, ref: Ref, token: int) -> None:
+    """The turn is left to the next worker on purpose, so that one's claim does not count as another attempt."""
+    with store.database.writing() as connection:
+        rows.update(connection, ref, attempts=(rows.own_head(connection, ref, token).attempts or 0) - 1)
+
+
 def charge_owner(store: Store, owner: str, charges: Sequence[Charge]) -> None:
     """Enters model calls that ended after their conversation was deleted."""
     priced = usage.priced(charges)

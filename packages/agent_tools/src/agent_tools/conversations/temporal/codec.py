@@ -29,6 +29,7 @@ from agent_core import (
     Usage,
 )
 from agent_core.extend import Charge, JSONObject, Shape, to_json_value
+from agent_core.extend.plumbing import class_name, narrowed
 from agent_core.extend.storage import dump_message, load_message
 
 from ...records.exceptions import safe_text
@@ -119,8 +120,8 @@ def load_request(
         options["budget"] = Budget(**data["budget"])
     options["tools"] = [tools[name] for name in data.get("tools", ())]
     replacing = Replacement(**data["replacing"]) if data.get("replacing") else None
-    given, is_due = load_input(data["input"]), data.get("is_due", False)
-    return TurnRequest(given, options, data["streaming"], replacing, key=data.get("key"), is_due=is_due)
+    about = {"key": data.get("key"), "is_due": data.get("is_due", False), "has_deps": data["deps"] is not None}
+    return TurnRequest(load_input(data["input"]), options, data["streaming"], replacing, **about)
 
 
 def dump_events(events: Sequence[Event]) -> list[JSONObject]:
@@ -183,14 +184,14 @@ def dump_result(result: Result[Any]) -> JSONObject:
     data = {"output": to_json_value(result.output), "text": result.text, "status": result.status}
     data["charges"] = to_json_value(result.charges)
     message = result.message and dump_message(result.message)
-    data["agent"] = result.agent
+    data |= {"agent": result.agent, "class": class_name(result.output)}
     return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
 
 
 def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Result[Any]:
     output, status = data["output"], data["status"]
     if shape and status == "done":
-        output = shape.load(output)
+        output = narrowed(shape, data.get("class")).load(output)
     message = data["message"] and load_message(data["message"])
     context, charges = _context_at(data["context"], stored), _shape(tuple[Charge, ...]).load(data.get("charges", []))
     return Result(output, data["text"], status, Usage(**data["usage"]), context, message, charges=charges)

@@ -55,14 +55,18 @@ async def serve(
     setup = _Setup(SavingAgent(agent, models), store, codec.by_name(tools), deps)
 
     @activity.defn(name=ACTIVITY)
-    async def run_turn(turn_id: str) -> None:
+    async def run_turn(turn_id: str) -> bool:
+        """True if the turn is to go on with another worker."""
         beating = asyncio.create_task(_beat())
         try:
             mailbox = Mailbox(store, turn_id)
             if letter := await in_thread(mailbox.receive):
                 ref, request = letter
-                if (due := await _Attempt(setup, mailbox, ref, request).run()) is not None:
-                    await temporal.set_alarm(ref, due)
+                runner = await _Attempt(setup, mailbox, ref, request).run()
+                if runner.due is not None:
+                    await temporal.set_alarm(ref, runner.due)
+                return runner.is_abandoned
+            return False
         finally:
             beating.cancel()
 
@@ -115,11 +119,9 @@ class _Attempt:
         self._news = asyncio.Event()
         self._claimed = self._input_is_stored = self._cancelled = False
 
-    async def run(self) -> float | None:
-        """Gives the time at which the conversation is next due.
-
-        An error of the run is the turn's outcome. Only a StoreError reaches Temporal, which then tries again.
-        """
+    async def run(self) -> TurnRunner:
+        """An error of the run is the turn's outcome. Only a StoreError reaches Temporal, which then tries again."""
+        leaving = asyncio.create_task(self._hand_over_at_shutdown())
         try:
             try:
                 await self._runner.claim(self._admit, is_due=self._request.get("is_due", False))
@@ -130,10 +132,18 @@ class _Attempt:
                 log_failure(self._ref, error, is_unheard=self._request.get("in_background", False))
                 outcome = {"error": codec.dump_error(error)}
             await self._runner.end()  # First, since Temporal does not try a turn again once it has an outcome.
-            await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
+            if not self._runner.is_abandoned:
+                await in_thread(self._mailbox.end, outcome, self._runner.token if self._claimed else None)
         finally:
+            leaving.cancel()
             await self._runner.release()
-        return self._runner.due
+        return self._runner
+
+    async def _hand_over_at_shutdown(self) -> None:
+        await activity.wait_for_worker_shutdown()
+        if not self._request.get("is_due"):  # Someone may be waiting for it, and there may be no other worker.
+            await asyncio.sleep(GRACE_SECONDS / 3)
+        self._runner.hand_over()
 
     def _admit(self, connection: sa.Connection, conversation: Head) -> None:
         turn = self._mailbox.admit(connection, conversation, self._runner.token)

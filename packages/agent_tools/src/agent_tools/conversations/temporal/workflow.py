@@ -24,13 +24,15 @@ _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=
 class TurnWorkflow:
     @workflow.run
     async def run(self, turn_id: str) -> None:
-        await workflow.execute_activity(
+        # A worker that stops hands the turn back, which is no failed attempt.
+        while await workflow.execute_activity(
             ACTIVITY,
             turn_id,
             start_to_close_timeout=_LONGEST_TURN,
             heartbeat_timeout=_HEARTBEAT_TIMEOUT,
             retry_policy=_RETRIES,
-        )
+        ):
+            pass
 
 
 @workflow.defn(name="agent_core.Alarm", sandboxed=False)
