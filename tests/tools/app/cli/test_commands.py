@@ -48,6 +48,18 @@ def test_serve_prints_its_address_and_shares_conversations_with_chat(cli, server
     assert (process.communicate()[1].splitlines(), process.returncode) == ([b"Model: openai-chat:m (--model)"], 0)
 
 
+def test_a_worker_names_its_workflow_and_that_ones_queue(cli):
+    (cli.folder / "jobs.py").write_text(
+        "from agent_tools import workflow\n@workflow\nasync def intake(text: str): ...\n"
+    )
+    process = cli.start("worker", "--agent", "jobs:intake", "--db", "jobs.db")
+    said = [process.stderr.readline().decode().strip() for _ in range(2)]
+    process.terminate()
+    process.communicate()
+    assert said[0].startswith("Workflow: intake")
+    assert said[1] == "Working on the task queue agent-core:intake."
+
+
 def test_plugins_are_listed_and_chosen_by_tool_or_by_category(cli, server):
     info = cli.folder / "sums-1.0.dist-info"
     info.mkdir()
