@@ -1,6 +1,8 @@
 """Steps, parallel calls, approvals, cancelling and hooks."""
 
 import asyncio
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -306,3 +308,9 @@ def test_an_approval_is_not_spent_on_a_run_that_lacks_the_deps(has_schema):
     with pytest.raises(ConfigurationError, match="Pass deps= again") as caught:
         agent.run(context=approved)
     assert (agent.run(context=caught.value.context, deps="ann").text, paid) == ("Done", ["ann"])
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_context_with_a_result_can_be_copied_and_pickled(clone):
+    context = Agent(ScriptedModel(ToolCall("1", "one"), "Done"), tools=[tool(lambda: 1, name="one")]).run("Go").context
+    assert clone(context).to_json() == context.to_json()

@@ -48,7 +48,8 @@ class ToolCall(Part):
         return f"called {self.name}({json_text(self.arguments)})"
 
 
-@frozen(slots=False)  # With slots, a cached property slows the reading of every field.
+# With slots, a cached property slows the reading of every field.
+@frozen(slots=False, getstate_setstate=True)
 class ToolResult(Part):
     """``value`` is the whole result as JSON data, or the error's text. The model sees ``shown``.
 

@@ -129,7 +129,9 @@ class Execution:
             if result.status != "ok":
                 self._unrecorded_failures.append(result)
         if result.status != "ok":
-            raise ToolError(f"{step.name}: {result.text}" if result.status == "interrupted" else result.text)
+            error = ToolError(result.text)  # A tool may pass these words on, so a replay must give the same.
+            error.add_note(f"It is from the call of {step.name}, id {result.call_id}.")
+            raise error
         return step.value_of(result)
 
     async def sleep(self, until: timedelta | datetime | float) -> None:
