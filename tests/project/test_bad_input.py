@@ -3,8 +3,10 @@
 import pytest
 
 from agent_core import Agent, AgentError, Budget, Context, Media, Model, Prompt, ReplyCache
+from agent_core.extend import register_runtime
 from agent_core.extend.plumbing import explains_arguments
 from agent_core.testing import ScriptedModel
+from agent_core.transport import LeasingTransport
 from agent_tools import Conversations, Sandbox, Tool, Toolbox, ToolError, approve, calls, files, terminal, tool
 
 
@@ -21,6 +23,8 @@ MISTAKES = [
     (TypeError, "extra_body", lambda: Agent("openai:m", settings={"extra_body": {"a": object()}}).preview("Hi")),
     (AttributeError, r"list\[Item\]", lambda: Agent("openai:m", output=[int])),
     (AttributeError, "base_url must be str", lambda: Model("openai:m", base_url=8080)),
+    (TypeError, "verify", lambda: LeasingTransport(verify=False)),
+    (TypeError, "instance", lambda: register_runtime(object)),
     (TypeError, "timout", lambda: Model("openai:m", timout=5)),
     (TypeError, "scop", lambda: Budget(5, scop="run")),
     (TypeError, "content must be bytes", lambda: Media.from_bytes("text", "image/png")),

@@ -16,6 +16,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from agent_core import Agent, ConfigurationError, Model, ProviderError
+from agent_core.extend import Endpoint
 from agent_core.extend.plumbing import ENDPOINTS
 from tests.support.replies import Reply
 from tests.support.server import Raw, Server, error
@@ -450,3 +451,7 @@ def test_the_sdks_headers_go_only_to_the_address_that_the_environment_names(serv
     before, after = ([request.headers.get(name) for name in names] for request in server.requests)
     assert before == [None] * 4
     assert after == ["a:long secret", "ours", *(["org-1", "proj-1"] if vendor == "OPENAI" else [None, None])]
+
+
+def test_a_lone_key_variable_is_not_read_letter_by_letter():
+    assert Endpoint(key_variables="ACME_API_KEY").key_variables == ("ACME_API_KEY",)

@@ -570,3 +570,45 @@ def test_thinking_that_we_ask_for_by_default_is_not_asked_for_if_it_is_refused(s
     )
     assert list(agent.stream("Go"))[-1].result.text == "Hi"
     assert "thinking" in server.bodies[0] and "thinking" not in server.bodies[-1]
+
+
+def limit_of(body):
+    return body["max_completion_tokens"]
+
+
+def test_the_keys_of_a_function_have_their_own_lessons(server):
+    def answer(request):
+        is_refused = request.headers["authorization"] == "Bearer A" and limit_of(request.body) > 512
+        return error(400, "max_tokens must be at most 512") if is_refused else "Hi"
+
+    server.default = answer
+    agent = Agent(server.model(api_key=lambda: key), settings={"max_tokens": 9000})
+    for key in "ABAAB":  # noqa: B007
+        agent.run("Hi")
+    assert list(map(limit_of, server.bodies)) == [9000, 512, 9000, 512, 512, 9000]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens check failed: worker exceeded the limit of 512 connections",
+        "Invalid tenant header. Request had fields: model, messages, temperature",
+        "Invalid session; please stop and sign in again",
+        "could not look up context_window: worker 512 is down",
+    ],
+)
+def test_an_error_that_only_mentions_something_teaches_nothing(server, words):
+    server.script(error(400, words)).default = "Hi"
+    agent = Agent(server.model(), settings={"max_tokens": 9000, "temperature": 0, "stop": ["END"]})
+    try:
+        agent.run("Hi")
+    except ProviderError as failure:
+        assert type(failure) is ProviderError
+    agent.run("Hi")
+    assert server.bodies[-1] == server.bodies[0]
+
+
+def test_a_limit_on_max_tokens_that_mentions_the_window_is_no_overflow(server):
+    words = "`max_tokens` must be less than or equal to `4096`, which is less than the `context_window` for this model"
+    agent = Agent(refusing(server, ("9000", words)).model(), settings={"max_tokens": 9000})
+    assert (agent.run("Hi").text, list(map(limit_of, server.bodies))) == ("Hi", [9000, 4096])

@@ -23,7 +23,7 @@ from typing import Any, cast
 import httpx
 from httpx._utils import URLPattern, get_environment_proxies  # httpx applies these only to transports that it makes.
 
-from .errors import ConfigurationError
+from .errors import ConfigurationError, OptionTypeError
 
 __all__ = ["LeasingTransport", "default_tls"]
 
@@ -45,6 +45,8 @@ class LeasingTransport(httpx.AsyncBaseTransport):
     """
 
     def __init__(self, *, verify: ssl.SSLContext | None = None, proxy: str | None = None) -> None:
+        if not isinstance(verify, ssl.SSLContext | None) or not isinstance(proxy, str | None):
+            raise OptionTypeError("LeasingTransport takes an ssl.SSLContext as verify, and a URL in a str as proxy.")
         self._verify, self._proxy = verify, proxy
         self._proxies: dict[Hashable, str | None] = {}
 

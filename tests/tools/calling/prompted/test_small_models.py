@@ -3,7 +3,7 @@
 import pytest
 
 from agent_core import Agent, Profile, TextDelta
-from agent_tools import Passage, Toolbox, calls, citations, deny, documents, tool
+from agent_tools import Passage, Toolbox, ToolError, calls, citations, deny, documents, tool
 from agent_tools.calling.prompted.small_models import is_small
 from tests.tools.calling.text.writers import WRITERS
 
@@ -164,3 +164,19 @@ def test_rounds_are_limited(server):
 )
 def test_which_models_count_as_small(name, report, small):
     assert is_small(Profile.of(name), report) == small
+
+
+@pytest.mark.parametrize(("read_only", "expected"), [(False, ["O-1"]), (True, ["O-1", "O-777"])])
+def test_an_action_that_failed_is_reported_and_not_tried_with_other_values(server, read_only, expected):
+    def book(order: str) -> str:
+        tried.append(order)
+        raise ToolError("No such order.")
+
+    tried = []
+    server.script(plan(("book", {"order": "O-1"})), plan(("book", {"order": "O-777"}))).default = "It failed."
+    agent_on(server, [tool(book, read_only=read_only)]).run("Book order O-1.")
+    assert tried == expected
+
+
+def test_a_models_own_name_gives_its_size_and_not_the_path_before_it():
+    assert not Profile.of("gateway/us-east-2b/llama-70b").small

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from attrs import evolve, frozen
+from collections.abc import Iterable
+
+from attrs import evolve, field, frozen
 
 from .._internal.arguments import explains_arguments
+
+
+def _as_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Read letter by letter, a lone name would make a key of whatever a variable such as ``_`` holds."""
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @explains_arguments
@@ -31,7 +38,7 @@ class Endpoint:
     path_prefix: str = ""
     """Added to a base URL that does not already end in its version."""
     base_url_variable: str | None = None
-    key_variables: tuple[str, ...] = ()
+    key_variables: tuple[str, ...] = field(default=(), converter=_as_names)
     other_hosts: str | None = None
     key_required: bool = True
     key_header: str = "authorization"

@@ -42,7 +42,8 @@ _REPLY_KEYS = frozenset(("choices", "content", "output", "candidates", "type"))
 # Inside a 200 stream there is no status, so the code has to say that trying again is pointless.
 _PERMANENT = r"invalid|authentication|permission|not_found|too_large|policy|filter|image|residency"
 _OVERFLOW = (
-    r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
+    r"(?s)^(?=.*(exceed|maximum|too |than|over|full|fit|beyond|limit|only|\d{4}))"
+    r".*context[_ ](length|window|size|limit)|prompt is too long|input is too long|request_too_large"
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
     r"|longer than the maximum model length|(prompt|input|request|messages?) (is |are |was )?too (long|large)"
     r"|maximum input length|too (many|much) (\w+ ){0,2}(tokens|images|media)\b|current length is \d+ while limit"
@@ -52,6 +53,8 @@ _OVERFLOW = (
     r"|\b(tokens in (the )?(request|prompt|input)|(prompt|input|total)[ _](message )?(tokens?|length))\b.{0,60}"
     r"(exceed|more than|greater than|longer than|larger than|above the|over the)"
 )
+# Groq goes on to mention the window, though only the setting is at fault.
+_ONLY_MAX_TOKENS = r"^\W*max_\w*tokens\W+must be"
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
 _OVERFLOW_OF_RATE = r"request (is )?too large"
 # A number is a size only where it is called one. An error's code, a port and "5000 in the messages" are not.
@@ -121,6 +124,7 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
     else:
         retryable = meant in (408, 409, 429) or (meant >= 500 and meant != 501)
     overflow = meant == 413 or _says(_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW, f"{names} {message}")
+    overflow = overflow and not _says(_ONLY_MAX_TOKENS, message)
     spent = _says(_SPENT, str(detail)) or _says(_NO_CREDIT, message)
     unknown_model = meant in (400, 404, 410, 422) and _says(_UNKNOWN_MODEL, message, *names)
     error = (ContextOverflowError if overflow else ProviderError)(

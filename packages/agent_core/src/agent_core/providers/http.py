@@ -112,6 +112,8 @@ class HTTPProvider(Provider):
             await request.on_body(body.content)
         check_allowed(f"{self.name}:{self.model}")
         authorized = await self._access.authorize(request.stream, body.content)
+        if request.on_key and callable(self._options.api_key):
+            request.on_key(hash(authorized.secrets))
         response, framer, decoder, whole = None, self._wire.Framer(), None, None
         try:
             async with asyncio.timeout(self._options.timeout):
@@ -358,7 +360,7 @@ logging.getLogger("httpx").addFilter(_hide_query)
 
 def _checked(client: httpx.AsyncClient) -> httpx.AsyncClient:
     kind = type(client)
-    if isinstance(client, httpx.Client) or kind.__module__.startswith("httpx2"):
+    if isinstance(client, httpx.Client | httpx.AsyncBaseTransport) or kind.__module__.startswith("httpx2"):
         raise ConfigurationError(f"http_client must be an httpx.AsyncClient, not {kind.__module__}.{kind.__name__}.")
     return client
 

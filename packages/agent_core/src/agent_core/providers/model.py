@@ -145,7 +145,8 @@ class Model:
     @property
     def profile(self) -> Profile:
         """What is known of the model: the profile given, or else its name's, as refusals have corrected it."""
-        known, remedies = known_profile(self), memory_for(self).remedies()
+        known, memory = known_profile(self), memory_for(self)
+        remedies = memory.remedies(None, memory.last_key)
         return with_remedies(known, remedies) if remedies else known
 
 

@@ -131,6 +131,8 @@ class Request:
     """What the model takes. It is set for each attempt, and the settings are already fitted to it."""
     item_reader: ItemReader | None = field(default=None, kw_only=True, repr=False)
     """A provider gives it the raw items of a stream, and passes on the events that it makes of them."""
+    on_key: Callable[[int], None] | None = field(default=None, kw_only=True, repr=False)
+    """A provider that learns its key only as it sends calls it with a digest of that, so that lessons stay apart."""
     on_billed: Callable[[Message], bool] | None = field(default=None, kw_only=True, repr=False)
     """A provider may call it with each response that reports usage, so that one which fails counts too. For a reply
     that is cut short, the answer says whether the budget allows another request."""

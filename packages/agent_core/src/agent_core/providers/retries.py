@@ -24,7 +24,7 @@ from ..errors import BudgetError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
 from .errors import add_offered_models, cut_short
 from .model import Model, limiter_for
-from .profiles.mending import Mending
+from .profiles.mending import Mending, OtherKeyError
 from .protocol import Provider, Request
 from .settings import merge_settings
 from .stop_words import until_stop_word
@@ -112,6 +112,9 @@ class Attempts:
                 if reply is None:
                     raise cut_short()
                 break
+            except OtherKeyError:
+                self.is_under_way = False
+                continue
             except ProviderError as error:
                 failure, self.is_under_way = error, False
                 failure.partial_text = "".join(said) or error.partial_text

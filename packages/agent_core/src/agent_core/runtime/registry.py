@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .._internal.extras import installed_runtimes
+from ..errors import OptionTypeError
 from ..events import Events
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Runtime(Protocol):
 
 def register_runtime(runtime: Runtime) -> None:
     """Adds a runtime, ahead of the installed ones, for agents made from now on."""
+    if isinstance(runtime, type):
+        raise OptionTypeError(f"register_runtime takes an instance, such as {runtime.__name__}(), not the class.")
     _registered.insert(0, runtime)
 
 

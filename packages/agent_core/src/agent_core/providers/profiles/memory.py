@@ -28,6 +28,7 @@ class _Lesson(NamedTuple):
     remedy: Remedy
     values: list[Any]
     """What the refused request had for the remedy's settings."""
+    key: int | None
     lapses_at: float
 
 
@@ -35,19 +36,21 @@ class Memory:
     def __init__(self) -> None:
         self.served_model: str | None = None
         """The model that the latest reply said had written it."""
+        self.last_key: int | None = None
+        """A digest of what a key function gave last. With any other source of keys, each key has its own memory."""
         self._lessons: list[_Lesson] = []
         self._omitted: dict[int, float] = {}
         self._notes: dict[str, None] = {}
 
-    def remedies(self, settings: Settings | None = None) -> list[Remedy]:
-        """Those that hold for a request with these settings, or else all, oldest first."""
+    def remedies(self, settings: Settings | None, key: int | None) -> list[Remedy]:
+        """Those that hold for a request with this key and these settings, or with None any, oldest first."""
         if not self._lessons:
             return []
         now = time.monotonic()
         return [
             remedy
-            for remedy, values, lapses_at in self._lessons
-            if lapses_at > now and (settings is None or remedy.values_in(settings) == values)
+            for remedy, values, learnt_with, lapses_at in self._lessons
+            if lapses_at > now and learnt_with == key and (settings is None or remedy.values_in(settings) == values)
         ]
 
     @property
@@ -59,14 +62,14 @@ class Memory:
         live = self._omitted = {key: lapses_at for key, lapses_at in self._omitted.items() if lapses_at > now}
         return set(live)
 
-    def learn(self, remedy: Remedy, settings: Settings) -> None:
+    def learn(self, remedy: Remedy, settings: Settings, key: int | None) -> None:
         now = time.monotonic()
         if remedy.omits:
             added = self._omitted | dict.fromkeys(remedy.omits, now + LESSON_SECONDS)
             self._omitted = dict(list(added.items())[-_KEPT_OMISSIONS:])
         if remedy.refuses or remedy.changes:
-            new = _Lesson(evolve(remedy, omits=frozenset()), remedy.values_in(settings), now + LESSON_SECONDS)
-            others = [lesson for lesson in self._lessons if lesson.lapses_at > now and lesson[:2] != new[:2]]
+            new = _Lesson(evolve(remedy, omits=frozenset()), remedy.values_in(settings), key, now + LESSON_SECONDS)
+            others = [lesson for lesson in self._lessons if lesson.lapses_at > now and lesson[:3] != new[:3]]
             self._lessons = [*others, new][-_KEPT_LESSONS:]
 
     def readmit(self, keys: Collection[int | None]) -> None:

@@ -37,12 +37,17 @@ _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
 _MODERATION = r"content.(policy|filter|management)|moderation"
 # A refusal of a schema quotes the user's own names, such as get_balance.
 _SCHEMA = r"schema|propert|declaration"
-# An error without such words may only happen to mention a setting. After a stray one, any remedy seems to work.
+_SENTENCE_END = r"[.;!] "
+# A sentence without such words may only happen to mention a setting. After a stray error, any remedy seems to work.
 _REFUSING = (
     r"support|allow|permit|accept|deprecat|unknown|unrecogni|unexpected|invalid|\bvalid|available|enabled|forbid|refus"
     r"|reject|requir|exceed|range|maximum"
     r"|\b(must|should|only|no|not a|cannot|can't|too|use|needs?|remove|extra|bound|fixed)\b"
 )
+
+
+class OtherKeyError(Exception):
+    """Nothing was sent, and the request is to be made again."""
 
 
 class _Mend(NamedTuple):
@@ -59,6 +64,8 @@ class Mending:
         self._untried: Iterator[_Mend] = iter(())
         self._first_error: ProviderError | None = None
         self._refused_body = b""
+        self._key: int | None = self._memory.last_key
+        self._refitted = False
         self.error: ProviderError | None = None
         """The refusal that is being mended. It is raised again, unsent, if a remedy changes nothing."""
         self.body = b""
@@ -67,13 +74,25 @@ class Mending:
     def request(self, on_billed: Callable[[Message], bool]) -> Request:
         """The request to send next."""
         profile, omitted = known_profile(self._model), self._memory.omitted
-        applied = self._memory.remedies(self._original.settings) + [mend.remedy for mend in self._mends]
+        applied = self._lessons() + [mend.remedy for mend in self._mends]
         if applied:
             profile = with_remedies(profile, applied)
             omitted = omitted.union(*(remedy.omits for remedy in applied))
         self.body = b""
-        self._sent = _fitted(self._original, profile, omitted, on_body=self._before_send, on_billed=on_billed)
+        callbacks = {"on_body": self._before_send, "on_key": self._on_key, "on_billed": on_billed}
+        self._sent = _fitted(self._original, profile, omitted, **callbacks)
         return self._sent
+
+    def _lessons(self) -> list[Remedy]:
+        return self._memory.remedies(self._original.settings, self._key)
+
+    def _on_key(self, digest: int) -> None:
+        """The request was fitted for the key that was used last. If this one has other lessons, it is fitted again."""
+        applied = self._lessons()
+        self._key = self._memory.last_key = digest
+        if applied != self._lessons() and not self._refitted:
+            self._refitted = True
+            raise OtherKeyError
 
     async def _before_send(self, body: bytes) -> None:
         if self.error and body == self._refused_body:
@@ -125,8 +144,12 @@ class Mending:
             yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_small_window(refusal))
             may_be_history = False  # The window makes room, and knows what is old.
         elif is_refusal and (refusal.mentions(_SCHEMA) or not refusal.mentions(_MODERATION)):
-            named = remedies.named(sent, provider, refusal)
-            yield from (_Mend(remedy, refusal, refusal.mentions(_REFUSING)) for remedy in named)
+            sentences = (evolve(refusal, text=text) for text in re.split(_SENTENCE_END, refusal.text))
+            refusing = [refusal] if error.param else sentences
+            is_certain = any(
+                each.mentions(_REFUSING) and any(remedies.named(sent, provider, each)) for each in refusing
+            )
+            yield from (_Mend(remedy, refusal, is_certain) for remedy in remedies.named(sent, provider, refusal))
         if may_be_history:
             yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_history(sent, provider))
 
@@ -150,7 +173,7 @@ class Mending:
         for remedy, refusal, is_certain in mends:
             suspicion = f"suspected {remedy.summary} {remedy.values_in(settings)} {hash(remedy.omits)}"
             if is_certain or not self._memory.is_new(suspicion):
-                self._memory.learn(remedy, settings)
+                self._memory.learn(remedy, settings, self._key)
             if self._memory.is_new(remedy.summary):
                 text = "%s refused a request, which was mended by %s. It said: %s"
                 logger.warning(text, self._model.name, remedy.summary, refusal.text)

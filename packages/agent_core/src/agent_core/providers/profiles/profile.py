@@ -160,7 +160,7 @@ def _known(name: str) -> Profile:
         return Profile(family="gpt", refuses=refuses, reasons_by_default=True, schema_with_calls=True)
     if "gemini-" in name:
         return _gemini(name)
-    size = _SIZE.search(name)
+    size = _SIZE.search(name.rpartition("/")[2]) or _SIZE.search(name)  # A gateway's path may have "us-east-2b".
     small = float(size[1] or 0) <= 2 if size else "smollm2" in name
     if _MISTRAL.search(name):
         return Profile(family="mistral", small=small)

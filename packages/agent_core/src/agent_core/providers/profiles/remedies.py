@@ -60,6 +60,7 @@ _STATED_LIMIT = (
     r"(?:[\s`'\"(:=]|\b(?:of|is|at|to|or|equal|for|the|this|model|allowed|value|output|completion|\w*tokens)\b)*"
     r"(\d+(?:\.\d+)?)(?![\w-])"
 )
+_OF_SOMETHING_ELSE = r" (?!tokens)[a-z]{3,}s\b"  # As in "the limit of 512 connections".
 _BETWEEN_NAMES = r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?"
 _MAX_TOKENS_FIELD = rb'(?i)"(max_?(?:output_?|completion_)?tokens)":(\d+)'
 _WINDOW = r"(?i)context \w+ (?:is|of) (?:only )?(\d{3,9})\b"
@@ -121,7 +122,7 @@ def _first_list(places: dict[str, tuple[int, int]], text: str) -> tuple[str, ...
 
 
 def _max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
-    if not (sent := re.search(_MAX_TOKENS_FIELD, refusal.body)):
+    if not (sent := re.search(_MAX_TOKENS_FIELD, refusal.body)) or refusal.mentions(_STATED_LIMIT + _OF_SOMETHING_ELSE):
         return
     field, count = sent[1].decode(), int(sent[2])
     stated = int(_stated_limit(refusal, below=count)) - refusal.mentions("exclusive")

@@ -22,7 +22,7 @@ from attrs import evolve
 from agent_core import Message, Profile, Reasoning, Settings
 from agent_core.extend import JSONObject
 
-from ...records.parts import ToolCall, calls_in
+from ...records.parts import ToolCall, ToolResult, calls_in
 from ...tools.tool import Tool
 from ...tools.toolset import ToolSet
 from ..replies import set_aside
@@ -92,8 +92,8 @@ class _Planner:
 
     def next_round(self) -> Round:
         step, exchange = self._step, self._exchange
-        denied = any(result.status == "denied" for _, result in exchange.calls)
-        may_call = step.may_call and exchange.from_user and exchange.rounds < _MAX_STEPS and not denied
+        is_over = any(result.status == "denied" or self._is_failed_action(result) for _, result in exchange.calls)
+        may_call = step.may_call and exchange.from_user and exchange.rounds < _MAX_STEPS and not is_over
         if not may_call or _NOTHING_NEW in step.reasons:
             return closing_with_source(step, exchange.question, self._passages) if self._passages else closing(step)
         is_careful = not step.set_aside and not exchange.calls and step.choice == "auto"
@@ -105,6 +105,10 @@ class _Planner:
             output_schema=None,
         )
         return Round(request, self._judge_careful if is_careful else self._judge_eager, is_streamed=False)
+
+    def _is_failed_action(self, result: ToolResult) -> bool:
+        """Asked again, they would try it with values of their own. A call without a timing never ran."""
+        return result.status != "ok" and result.timing is not None and result.name not in self._step.lookups
 
     def _judge_careful(self, plan: Message) -> Message:
         if _is_answer(plan):
