@@ -9,7 +9,7 @@ import re
 import time
 
 from agent_core import Agent, AgentError, Model
-from agent_tools import calls
+from agent_tools import calls, tool
 
 from .questions import campus, shop
 
@@ -23,7 +23,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--set", choices=SETS, default="campus", help="campus is held out, and shop is for tuning")
     options = parser.parse_args(argv)
 
-    agent = Agent(Model(options.model, base_url=options.base_url), tools=SETS[options.set].TOOLS)
+    lookups = [tool(each, read_only=True) for each in SETS[options.set].TOOLS]
+    agent = Agent(Model(options.model, base_url=options.base_url), tools=lookups)
     questions, right = SETS[options.set].QUESTIONS, 0
     for question in questions:
         began = time.monotonic()
