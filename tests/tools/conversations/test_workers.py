@@ -105,7 +105,10 @@ def test_a_worker_that_stops_ends_its_running_calls_and_leaves_the_rest_to_the_n
             await context.call(slow.wait)
             await context.call(step, {"name": "next"})
 
-        await asyncio.gather(first(), context.call(clerk, text))
+        try:
+            await asyncio.gather(first(), context.call(clerk, text))
+        finally:
+            await context.call(step, {"name": "tidy"})
 
     async def work_until_stopped():
         work = asyncio.create_task(store.awork(until=(stop := asyncio.Event()), max_attempts=0))
@@ -126,7 +129,7 @@ def test_a_worker_that_stops_ends_its_running_calls_and_leaves_the_rest_to_the_n
         asyncio.run(work_until_stopped())
         assert done == ["inside"]
         asyncio.run(work_to_the_end())
-        assert (chat.status, sorted(done), len(script.requests)) == ("idle", ["clerk's", "inside", "next"], 3)
+        assert (chat.status, sorted(done), len(script.requests)) == ("idle", ["clerk's", "inside", "next", "tidy"], 3)
         assert {call.status for call in calls(chat.context)} == {"ok"}
 
 

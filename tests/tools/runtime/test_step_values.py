@@ -4,11 +4,11 @@ import uuid
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr, computed_field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, computed_field
 
 from agent_core import Agent, Context, OutputError, PromptError
 from agent_core.testing import ScriptedModel
@@ -49,6 +49,11 @@ class Login(BaseModel):
 
 class Renamed(BaseModel):
     first: str = Field("?", serialization_alias="firstName")
+
+
+class Label(BaseModel):
+    order: Annotated[str, AfterValidator(lambda number: f"ORD-{number}")]
+    pdf: bytes
 
 
 class Line(BaseModel):
@@ -117,12 +122,12 @@ def test_what_is_declared_as_data_comes_back_as_data():
     ],
 )
 def test_a_result_that_would_change_is_an_error_and_its_step_does_not_run_again(kind, value, words):
-    job, context = giving(kind, value, seen := [], made := []), None
-    for input in ("x", None):
-        with pytest.raises(ToolError, match=words) as failed:
-            job.run(input, context=context)
-        context = reloaded(failed.value.context)
-    assert (seen, made, "hunter2" in context.to_json()) == ([], [1], False)
+    job = giving(kind, value, seen := [], made := [])
+    with pytest.raises(ToolError, match=words) as failed:
+        job.run("x")
+    context = job.run(context=reloaded(failed.value.context)).context
+    assert (seen, made, calls(context)[-1].waiting_for) == ([], [1], "approval")
+    assert "hunter2" not in context.to_json()
 
 
 def taking(kind, value, seen, **options):
@@ -140,7 +145,13 @@ def taking(kind, value, seen, **options):
 
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [(Verdict, NO), (list[Verdict], [NO]), (Login, Login(password="hunter2")), (list[Line], [Line(price=3)])],
+    [
+        (Verdict, NO),
+        (list[Verdict], [NO]),
+        (Login, Login(password="hunter2")),
+        (list[Line], [Line(price=3)]),
+        (Label, Label(order="7", pdf=b"%PDF")),
+    ],
 )
 def test_an_argument_arrives_as_it_was_given_also_after_an_approval(kind, value):
     job = taking(kind, value, seen := [], needs_approval=True)
@@ -166,6 +177,17 @@ def test_a_supplied_result_keeps_its_class():
     paused = job.run("x").context
     done = job.run(context=reloaded(supply(paused, calls(paused)[-1].id, NO)))
     assert done.output == job.run(context=reloaded(done.context)).output == NO
+    with pytest.raises(ToolError, match="does not fit") as mistyped:
+        job.run(context=supply(paused, calls(paused)[-1].id, 7))
+    assert job.run(context=supply(mistyped.value.context, calls(paused)[-1].id, NO)).output == NO
+
+
+def test_an_input_may_have_computed_fields():
+    @workflow
+    async def job(line: Line) -> Decimal:
+        return line.double
+
+    assert job.run(Line(price=3)).output == 6
 
 
 def test_a_tool_that_finishes_a_run_keeps_its_values_class():
@@ -201,17 +223,19 @@ def test_a_default_of_the_input_is_the_same_in_each_replay():
     assert seen[0] == seen[1]
 
 
+@pytest.mark.parametrize("is_child", [False, True])
 @pytest.mark.parametrize(("priority", "fits"), [(0, True), (1, False)])
-def test_a_field_with_a_default_can_be_added_while_a_job_waits(monkeypatch, priority, fits):
+def test_a_field_with_a_default_can_be_added_while_a_job_waits(monkeypatch, priority, fits, is_child):
     def deployed(*more, **values):
         order = make_dataclass("Order", [("amount", int), *more])
 
-        def reserve(order: order) -> None:
+        async def reserve(order: order) -> None:
             made.append(1)
 
         @workflow
         async def job(text: str, context: ToolContext) -> None:
-            await context.call(reserve, {"order": order(5, **values)})
+            given = order(5, **values)
+            await (context.call(workflow(reserve), given) if is_child else context.call(reserve, {"order": given}))
             await context.wait_for("go")
 
         return job

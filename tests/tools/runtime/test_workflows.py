@@ -569,3 +569,45 @@ def test_a_model_is_told_that_the_failed_step_of_a_workflow_ran():
     told = calls(agent.run("go").context)[0].result
     assert "pay({}): error" in told
     assert "not run" not in told
+
+
+def beside_a_deadline(branch):
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        work, deadline = asyncio.create_task(branch(context)), asyncio.create_task(context.sleep(3600))
+        await asyncio.wait([work, deadline], return_when=asyncio.FIRST_COMPLETED)
+        (deadline if work.done() else work).cancel()
+        return "in time" if work.done() else "missed"
+
+    return job
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(30, "in time"), (90, "missed")])
+def test_a_late_worker_gives_a_branch_the_signals_and_the_time_that_it_had(later, minutes, expected):
+    async def fulfil(context):
+        await context.wait_for("paid")
+        await context.call(slowly, {"text": "ship", "seconds": 0.3})
+        await context.wait_for("packed")
+
+    job = beside_a_deadline(fulfil)
+    context = job.run("go").context
+    later(minutes=minutes)
+    context = signal(signal(context, "paid"), "packed")
+    later(days=1)
+    result = job.run(context=context)
+    assert (result.output, "interrupted" in [call.status for call in calls(result.context)]) == (expected, False)
+
+
+@pytest.mark.parametrize(("minutes", "expected", "runs"), [(30, "in time", 1), (90, "missed", 0)])
+def test_an_approval_counts_as_of_when_it_was_given(later, minutes, expected, runs):
+    @tool(needs_approval=True)
+    async def refund() -> None:
+        made.append(1)
+        await asyncio.sleep(0.3)
+
+    job, made = beside_a_deadline(lambda context: context.call(refund)), []
+    context = job.run("go").context
+    later(minutes=minutes)
+    context = approve(context, next(call.id for call in calls(context) if call.waiting_for))
+    later(days=1)
+    assert (job.run(context=context).output, len(made)) == (expected, runs)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import datetime
+import enum
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -58,6 +59,8 @@ def change_in(hint: Any, given: Any, built: Any, place: str = "") -> str | None:
 
 
 def _change_as(member: Any, given: Any, built: Any, place: str) -> str | None:
+    if isinstance(given, enum.Enum) and given == built:  # pydantic's use_enum_values leaves a default as it is.
+        return None
     cls, where = _class_of(member), f" at {place.lstrip('.')}" if place else ""
     if not _is_a(built, member) or (_fields(cls) and _name_of(type(given)) != _name_of(type(built))):
         return f"the {type(given).__name__}{where} would come back as {type(built).__name__}"

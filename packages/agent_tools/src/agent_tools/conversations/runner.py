@@ -70,7 +70,7 @@ class TurnRunner:
         """Once it is released: when the conversation next has work, as far as this turn knows."""
         self._agent, self._is_alone = agent, is_alone
         self._stopped = False
-        self._gate = Gate(self._leave_when_saved)
+        self._gate = Gate(self._leave_when_saved, lambda: self.is_stopping)
         self._leaving: asyncio.Task[None] | None = None
         self._task: asyncio.Task[Result[Any]] | None = None
         self._reader: EventReader

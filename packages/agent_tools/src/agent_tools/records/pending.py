@@ -56,6 +56,8 @@ class CallState(TypedDict, total=False):
     since: float
     """When it began to wait, if it is a timer or a wait for a signal. Its result is then supplied by ``wake``."""
     wakes_at: float
+    held_until: float
+    """Until then its overdue timer interrupts no running step, since what an earlier event began gets its time."""
     signal: str
     reason: str
     """Why it waits, if its tool's own rule is not the cause."""
@@ -190,6 +192,12 @@ def idempotency_key(reply: Message, call_id: str, context: ContextProtocol, conv
 def has_waited(state: CallState) -> bool:
     """Whether a person has been asked about the call, or about one inside it, or may yet be."""
     return not state.keys().isdisjoint(("waiting_for", "approved", "queued", "suspended"))
+
+
+def approval_time(state: CallState) -> float | None:
+    """When the call was approved, if it has yet to start."""
+    is_due = state.get("approved") and not state.get("started")
+    return state.get("decision", {}).get("at") if is_due else None
 
 
 def state_change(call: ToolCall, state: CallState | None) -> dict[str, Any]:

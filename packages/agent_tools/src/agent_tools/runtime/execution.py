@@ -73,6 +73,8 @@ class Execution:
         """Only a resumable tool has them."""
         if self.tool.resumable:
             self.steps = Steps(inner)
+        self.arguments = checked.call.arguments
+        """As they are after any edit, and after the hooks."""
         self.result: ToolResult | None = None
         """As the scheduler has recorded it."""
         self.error: BaseException | None = None
@@ -132,7 +134,12 @@ class Execution:
             error = ToolError(result.text)  # A tool may pass these words on, so a replay must give the same.
             error.add_note(f"It is from the call of {step.name}, id {result.call_id}.")
             raise error
-        return step.value_of(result)
+        try:
+            return step.value_of(result)
+        except ToolError:
+            if self.tool.resumable and step.can_never_use(result):
+                self.steps.refuse(result)
+            raise
 
     async def sleep(self, until: timedelta | datetime | float) -> None:
         await self._wait(SLEEP, time_limit(until))
@@ -315,6 +322,7 @@ class Execution:
         assert tool.invoke, "A tool without a handler waits for its result and never gets here."
         is_as_admitted = call is checked.call and "rewritten" not in self._state
         values = checked.values if is_as_admitted else await self._values_from_hooks(call)
+        self.arguments = call.arguments
         seconds = tool.timeout or self._catalog.toolbox.timeout
         self.attempts += 1
         clock = Clock(float(seconds))

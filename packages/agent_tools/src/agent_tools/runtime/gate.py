@@ -15,9 +15,9 @@ from contextvars import ContextVar
 class Gate:
     """For one turn. Call ``guard`` in the task that runs it."""
 
-    def __init__(self, on_idle: Callable[[], object]) -> None:
+    def __init__(self, on_idle: Callable[[], object], is_stopping: Callable[[], bool]) -> None:
         self.is_closed = False
-        self._on_idle = on_idle
+        self._on_idle, self._is_stopping = on_idle, is_stopping
         self._calls: set[Passage] = set()
 
     def guard(self) -> None:
@@ -50,6 +50,8 @@ class Passage:
     async def _wait_to_be_cancelled(self, gate: Gate) -> None:
         self.is_held = True
         try:
+            if gate._is_stopping():  # It comes from a ``finally``, and the cancellation has passed.
+                raise asyncio.CancelledError
             gate._look()
             await asyncio.Future()
         finally:

@@ -54,6 +54,7 @@ class _Loop:
         adopt_options(run, team.toolboxes_used(run))
 
     async def events(self) -> Events:
+        wake(self._run, before_calls=True)
         while True:
             async with aclosing(self._run_open_calls()) as events:
                 async for event in events:

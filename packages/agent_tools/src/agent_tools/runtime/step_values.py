@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from attrs import evolve
 
@@ -26,10 +26,11 @@ from ..tools.signature import return_type
 from ..tools.tool import Delegate, Tool, ToolContext, tool
 from .admission import copied
 from .agents import agent_step
+from .steps import Running
 
 _CHANGE = "tools.change_when_kept"
 _PLAIN = (str, int, float, bool, type(None))
-ADVICE = "Give classes that look alike a Literal field that tells them apart, and pass a secret by its name or in deps."
+ADVICE = "Use a type that its own JSON builds again. Classes that look alike need a tag, and a secret belongs in deps."
 
 
 class Step(NamedTuple):
@@ -39,6 +40,10 @@ class Step(NamedTuple):
     arguments: Mapping[str, Any]
     tool: Tool | None = None
     returns: Shape | None = None
+
+    def can_never_use(self, result: ToolResult) -> bool:
+        """For a result that ``value_of`` refuses: whether no change of the code would help."""
+        return result.timing is None or _CHANGE in (result.details or ())
 
     def value_of(self, result: ToolResult) -> Any:
         data = copied(result.value)
@@ -67,7 +72,17 @@ def step_of(target: object, given: Any) -> Step:
     made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
     if not given or all(type(value) in _PLAIN for value in given.values()):
         return Step(made.name, given or {}, made, returns)
-    return Step(made.name, to_json_value(given, _without_computed_fields), _given(made, given), returns)
+    data = as_data(given)
+    return Step(made.name, data, _given(made, given, data), returns)
+
+
+def as_data(value: Any) -> Any:
+    """The data from which it can be built again, and so without pydantic's computed fields."""
+
+    def prepare(each: Any) -> Any:
+        return each.model_dump(by_alias=True, round_trip=True) if hasattr(type(each), "model_dump") else each
+
+    return to_json_value(value, prepare)
 
 
 def whole(value: Any) -> Finish:
@@ -118,11 +133,7 @@ def _returned_by(made: Tool) -> Shape | None:
     return made.output
 
 
-def _without_computed_fields(value: Any) -> Any:
-    return value.model_dump(by_alias=True, round_trip=True) if hasattr(type(value), "model_dump") else value
-
-
-def _given(made: Tool, given: Mapping[str, Any]) -> Tool:
+def _given(made: Tool, given: Mapping[str, Any], data: JSONObject) -> Tool:
     """The tool, which gets each argument as it was given if its data builds something else, and nobody edited it."""
     invoke, fields = made.invoke, made.arguments.source
     if invoke is None or not isinstance(fields, list):
@@ -132,8 +143,8 @@ def _given(made: Tool, given: Mapping[str, Any]) -> Tool:
         originals = {
             name: copy.deepcopy(given[name])
             for name, hint, *_ in fields
-            if name in given and name in built and change_in(hint, given[name], built[name])
-            if to_json_value(given[name]) == to_json_value(built[name])
+            if name in given and name in built and cast(Running, context).arguments.get(name) == data[name]
+            if change_in(hint, given[name], built[name])
         }
         return await invoke(built | originals, context)
 

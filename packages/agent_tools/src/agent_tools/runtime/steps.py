@@ -23,17 +23,19 @@ from typing import Any, NoReturn, Protocol
 
 from attrs import evolve
 
-from agent_core.extend import ValidationError, to_json_value
+from agent_core import ConfigurationError
+from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 from agent_core.extend.plumbing import cached_property, json_text
 from agent_core.extend.storage import dump_part
 
 from ..errors import WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, CallState, call_state, saved_result, state_change
-from ..tools.tool import Tool, ToolContext
+from ..records.pending import SEPARATOR, CallState, approval_time, call_state, inner_calls, saved_result, state_change
+from ..tools.tool import Delegate, Tool, ToolContext
 from .admission import copied
 from .replay import number_of
 from .suspension import Inner, Suspended
+from .waits import SLEEP, WAIT_FOR
 
 # Turns of the event loop in which code gets from one call to its next, through several levels of gather.
 _LULL_TURNS = 25
@@ -45,15 +47,14 @@ _WAKE_SECONDS = 0.1
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
-_MAY_HAVE_RUN = (
-    "It was interrupted, and may have taken effect. Approve it to run it again, or supply its result if it has."
-)
+_MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
 
 class Running(ToolContext, Protocol):
     """What the runtime's own tools know of their call, besides what any tool does."""
 
     tool: Tool
+    arguments: JSONObject
     inner: Inner
     steps: Steps
     attempts: int
@@ -90,6 +91,16 @@ class Steps:
         numbers = range(1, self._inner.replay.length + 1)
         return max((self._inner.saved(f"place.{number}") or 0 for number in numbers), default=0)
 
+    @cached_property
+    def _woken_at(self) -> float:
+        """When the first of the waits ended that the code had not heard of before this run."""
+        inner, ends = self._inner, [math.inf]
+        for call, result in inner_calls(inner.run.context, inner.caller):
+            is_heard = inner.replay.was_followed(number_of(call)) or inner.saved(f"place.{number_of(call)}")
+            if result and call.name in (SLEEP.name, WAIT_FOR.name) and not is_heard:
+                ends.append(_ended_at(result))
+        return min(ends)
+
     async def take(
         self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
     ) -> ToolResult:
@@ -114,6 +125,8 @@ class Steps:
             if place and inner.saved(f"cancelled.{number}"):
                 await self._turn(place, to_be_cancelled=call)
                 raise Suspended
+            if (approved_at := approval_time(call_state(inner.run.context, call))) and approved_at > self._woken_at:
+                await self._turn(math.inf, approved_at)  # A deadline that had passed by then may cancel it.
             while not (result := await inner.outcome(call, tool, self._record_cancellations)):
                 await self._wait_with_the_others(call)
             overlaps = not is_first or asked != self._asked
@@ -135,24 +148,30 @@ class Steps:
             self._failed.append(call)
         return result
 
+    def refuse(self, result: ToolResult) -> None:
+        """Counts a step as failed, because the code cannot be given its result."""
+        self._failed.append(ToolCall(result.call_id, result.name))
+
     async def fail(self, error: Exception) -> NoReturn:
         """Ends the run with the error, and leaves the call open. To resume it tries its last failed steps again."""
         inner = self._inner
         await self.__aexit__(None, error, None)
         await self._lull()
         if not inner.stopped_by:
-            for call in (*self._failed, *(call for call, _ in self._cancelled)):
+            for call in self._failed:
                 self._reopen(call)
+            for call, _ in self._cancelled:
+                self._reopen(call, unless_ok=True)
         inner.stop(error)
         raise Suspended
 
-    def _reopen(self, call: ToolCall) -> None:
+    def _reopen(self, call: ToolCall, *, unless_ok: bool = False) -> None:
         run = self._inner.run
         result = saved_result(run.context, call)
-        if result is None or result.status not in ("error", "interrupted"):
+        if result is None or result.status == "denied" or (unless_ok and result.status == "ok"):
             return
         state = CallState(last_words=dump_part(evolve(result, usage=None)))
-        if result.status == "interrupted" or call_state(run.context, call).get("may_have_run"):
+        if result.status != "error" or call_state(run.context, call).get("may_have_run"):
             state |= CallState(waiting_for="approval", reason=_MAY_HAVE_RUN)
             if result.edited_arguments is not None:
                 state["arguments"] = result.edited_arguments
@@ -324,7 +343,9 @@ def _ended_at(result: ToolResult) -> float:
 
 def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
     """As they do where a class has gained a field with a default since the step was recorded."""
-    with suppress(ValidationError):
+    with suppress(ValidationError, ConfigurationError):
+        if isinstance(tool, Delegate) and "input" in recorded and "input" in asked:  # It declares no type.
+            return (Shape(type(asked["input"]), lenient=True).load(recorded["input"]) == asked["input"]) is True
         return (tool.arguments.load(copied(recorded)) == tool.arguments.load(to_json_value(asked))) is True
     return False
 

@@ -19,7 +19,16 @@ from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json
 from agent_core.extend.storage import keys_under, state_changes
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CALL_STATE, SEPARATOR, CallState, call_state, open_calls, path_to
+from ..records.pending import (
+    CALL_STATE,
+    SEPARATOR,
+    CallState,
+    approval_time,
+    call_state,
+    open_calls,
+    path_to,
+    state_key,
+)
 from ..tools.tool import Tool
 from .decisions import supplied
 from .guard import ContextT
@@ -113,46 +122,69 @@ def wakes_at(context: ContextProtocol) -> float | None:
     return min((state["wakes_at"] for state in waits if "wakes_at" in state), default=None)
 
 
-def wake(run: Run) -> bool:
-    """Ends each wait whose signal or time has come. False if there is none."""
-    return not run.inbox and bool(open_calls(run.context)) and _wake(run, _waits(run.context), run)
+def wake(run: Run, *, before_calls: bool = False) -> bool:
+    """Ends each wait whose signal or time has come. False if there is none.
+
+    Before the open calls are run, their approvals count as events too.
+    """
+    if run.inbox or not open_calls(run.context) or not (waits := _waits(run.context)):
+        return False
+    approvals = map(approval_time, _call_states(run.context).values()) if before_calls else ()
+    return _wake(run, waits, run, min(filter(None, approvals), default=math.inf))
 
 
 def wake_steps(run: Run, step_ids: Iterable[str], outermost: Run) -> bool:
     """``wake`` for these calls and those inside them, while others run. The signals are with the outermost run."""
     prefixes = tuple(id + SEPARATOR for id in step_ids)
-    return _wake(run, [wait for wait in _waits(run.context) if (wait[0] + SEPARATOR).startswith(prefixes)], outermost)
+    waits = [(id, state) for id, state in _waits(run.context) if (id + SEPARATOR).startswith(prefixes)]
+    return _wake(run, [wait for wait in waits if wait[1].get("held_until", 0) <= time.time()], outermost)
 
 
-def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run) -> bool:
-    context = before = run.context
-    signals, used = inbox(outermost.context, _SIGNALS), []
+def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run, first: float = math.inf) -> bool:
+    """A timer that ran out after the ``first`` other event is left for later, as a prompt worker would leave it."""
+    signals, used, now = inbox(outermost.context, _SIGNALS), [], time.time()
+    endings: dict[str, tuple[Any, float]] = {}
     for call_id, state in waits:
-        name, limit = state.get("signal"), max(state.get("wakes_at", math.inf), state["since"])
+        name, limit = state.get("signal"), _limit(state)
         in_time = (key for key, item in signals.items() if item["name"] == name and item.get("at", 0) <= limit)
         if taken := next(in_time, None):
             used.append(taken)
             item = signals.pop(taken)
-            context = supplied(context, call_id, item["value"], at=item.get("at", 0))
-        elif limit <= time.time():
-            outcome = name and TimeoutError(f"The signal {name!r} did not come in time.")
-            context = supplied(context, call_id, outcome, at=limit)
-        else:
+            endings[call_id] = item["value"], item.get("at", 0)
+    first = min([first, *(at for _, at in endings.values())])
+    for call_id, state in waits:
+        if call_id in endings or (limit := _limit(state)) > now:
             continue
-        if state.get("had_deps") and run.deps is None:
-            raise ConfigurationError(
-                "The wait is over, but the run had deps, which are never stored. Resume with deps=, and give workers "
-                "turn_options= to make them."
-            )
-    if context is before:
-        return False
-    run.set_state(state_changes(before.state, context.state))  # A sync tool may be changing the state too.
-    outermost.set_state(dict.fromkeys(used))
-    return True
+        if limit > first:
+            run.set_state({state_key(call_id): state | CallState(held_until=now + limit - max(first, state["since"]))})
+        else:
+            name = state.get("signal")
+            endings[call_id] = name and TimeoutError(f"The signal {name!r} did not come in time."), limit
+    if run.deps is None and any(state.get("had_deps") for call_id, state in waits if call_id in endings):
+        raise ConfigurationError(
+            "The wait is over, but the run had deps, which are never stored. Resume with deps=, and give workers "
+            "turn_options= to make them."
+        )
+    if endings:
+        context = before = run.context
+        for call_id, (value, at) in endings.items():
+            context = supplied(context, call_id, value, at=at)
+        run.set_state(state_changes(before.state, context.state))  # A sync tool may be changing the state too.
+        outermost.set_state(dict.fromkeys(used))
+    return bool(endings)
+
+
+def _limit(wait: CallState) -> float:
+    return max(wait.get("wakes_at", math.inf), wait["since"])
+
+
+def _call_states(context: ContextProtocol) -> dict[str, CallState]:
+    """By id, at any depth."""
+    states = {key.removeprefix(CALL_STATE): context.state[key] for key in keys_under(context.state, CALL_STATE)}
+    return {id: state for id, state in states.items() if SEPARATOR * 2 not in id}
 
 
 def _waits(context: ContextProtocol) -> list[tuple[str, CallState]]:
-    """The ids and states of the timers and the waits for signals, at any depth, oldest first."""
-    states = {key.removeprefix(CALL_STATE): context.state[key] for key in keys_under(context.state, CALL_STATE)}
-    ids = [id for id, state in states.items() if SEPARATOR * 2 not in id and "since" in state and path_to(context, id)]
-    return [(id, states[id]) for id in sorted(ids, key=lambda id: states[id]["since"])]
+    """The ids and states of the timers and the waits for signals, oldest first."""
+    waits = [(id, state) for id, state in _call_states(context).items() if "since" in state and path_to(context, id)]
+    return sorted(waits, key=lambda wait: wait[1]["since"])

@@ -42,7 +42,7 @@ from ..tools.signature import return_type
 from ..tools.tool import Tool, ToolContext, Workflow, tool
 from ..tools.toolbox import Toolbox, extended
 from .agents import ANY_ARGUMENTS
-from .step_values import ADVICE, change_when_kept, whole
+from .step_values import ADVICE, as_data, change_when_kept, whole
 from .steps import Running
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ async def begin(run: Run, entry: Workflow) -> Events:
     if log[-1].role != "user" and not any(result.handed_to for result in results):
         why = results[0].text if results else log[-1].text
         raise ToolCallError(f"The workflow {run.agent.name} has no output, and is not run a second time. {why}")
-    input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes)
+    input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes, run.input)
     input = _settled(entry.takes, input, run.input)
     call = ToolCall(f"job_{os.urandom(4).hex()}", entry.name, {"input": input}, nonce=os.urandom(8).hex())
     run.add_reply(Message("assistant", (call,)))
@@ -132,7 +132,7 @@ async def begin(run: Run, entry: Workflow) -> Events:
     yield ModelFinished(run.context.messages[-1])
 
 
-def _input_in(message: Message, takes: Tool) -> Any:
+def _input_in(message: Message, takes: Tool, given: Any) -> Any:
     """A message holds data as JSON text, so the function's type says which is meant."""
     parts = [part.text if isinstance(part, Text) else to_json_value(part) for part in message.parts]
     readings: list[Any] = [parts[0], parts] if len(parts) == 1 else [parts]
@@ -141,6 +141,8 @@ def _input_in(message: Message, takes: Tool) -> Any:
         with suppress(ValueError):
             data = parse_json(message.text)
             readings.insert(0 if isinstance(data, dict | list) else 1, data)
+            if isinstance(data, dict | list) and data == to_json_value(given):  # No check has changed it.
+                readings.append(as_data(given))
     for reading in readings:
         if not takes.arguments.problems(_arguments(takes, reading)):
             return reading

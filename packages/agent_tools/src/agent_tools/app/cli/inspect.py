@@ -60,6 +60,8 @@ def show_inbox(store: Conversations[Any], owner: str | None) -> None:
         where = one_line(f"{moment(info.updated_at)}  {info.id}  {info.owner or '-'}  {call.id}", 1000)
         what = one_line(f"{call.name}({json_text(arguments_used(call))})", 2000)
         screen.say((f"{where}  ", "dim"), what, (f"  {standing(call)}", "yellow"))
+        if call.reason:
+            screen.say(f"  {one_line(call.reason, 1000)}", style="dim")
     if not waiting:
         screen.say("No call waits.", style="dim")
 
