@@ -20,8 +20,7 @@ from agent_core.extend import Charge, Events, run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve
 
 from ..runtime.handoffs import Team
-from ..runtime.workflows import workflow_in
-from ..tools.toolbox import Toolbox
+from ..tools.toolbox import Toolbox, workflow_in
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
 from .info import STATUSES, ConversationStatus, Page, Ref, UsageReport

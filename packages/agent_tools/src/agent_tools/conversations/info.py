@@ -12,15 +12,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from attrs import field, frozen
 
 from agent_core import Context, ContextProtocol, Event, Message, Usage
-from agent_core.extend.storage import keys_under
 
 from ..records.parts import calls_in, results_in
-from ..records.pending import CALL_STATE, SEPARATOR, call_state, open_calls
+from ..records.pending import call_state, call_states, open_calls, state_key
 
 ConversationStatus: TypeAlias = Literal["idle", "running", "waiting", "failed", "unfinished"]
 STATUSES: tuple[ConversationStatus, ...] = get_args(ConversationStatus)
-INNER_VALUE = SEPARATOR * 2
-"""In a state key, it marks what a call keeps of its own log and state. That may be any value."""
 
 
 def status_of(context: ContextProtocol) -> ConversationStatus:
@@ -29,17 +26,14 @@ def status_of(context: ContextProtocol) -> ConversationStatus:
         return "idle"
     if waiting_keys(context):
         return "waiting"
-    return "waiting" if _keys_with(context, "waiting_for") and not can_go_on(context) else "unfinished"
+    has_wait = any("waiting_for" in state for state in call_states(context).values())
+    return "waiting" if has_wait and not can_go_on(context) else "unfinished"
 
 
 def waiting_keys(context: ContextProtocol) -> list[str]:
     """The state keys of the calls that wait for a decision, and not for a time or a signal."""
-    return [key for key in _keys_with(context, "waiting_for") if "since" not in context.state[key]]
-
-
-def _keys_with(context: ContextProtocol, name: str) -> list[str]:
-    keys = keys_under(context.state, CALL_STATE)
-    return [key for key in keys if INNER_VALUE not in key and name in context.state[key]]
+    states = call_states(context)
+    return [state_key(id) for id, state in states.items() if "waiting_for" in state and "since" not in state]
 
 
 def can_go_on(context: ContextProtocol) -> bool:

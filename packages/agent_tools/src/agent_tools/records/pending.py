@@ -34,6 +34,9 @@ SEPARATOR = "~"
 
 CALL_STATE = "tools.call."
 
+INNER_VALUE = SEPARATOR * 2
+"""In a state key, it marks what a call keeps of its own log and state. That may be any value."""
+
 KEY_SCOPE = "tools.key_scope"
 """The state key of what sets the idempotency keys of a conversation's copy apart from the original's."""
 
@@ -178,6 +181,12 @@ def without_inner(state: Mapping[str, Any], parents: Iterable[str]) -> dict[str,
 def call_state(context: ContextProtocol, call: ToolCall) -> CallState:
     state: CallState = context.state.get(state_key(call.id), {})
     return state
+
+
+def call_states(context: ContextProtocol) -> dict[str, CallState]:
+    """By id, at any depth."""
+    keys = keys_under(context.state, CALL_STATE)
+    return {key.removeprefix(CALL_STATE): context.state[key] for key in keys if INNER_VALUE not in key}
 
 
 def idempotency_key(reply: Message, call_id: str, context: ContextProtocol, conversation: ContextProtocol) -> str:

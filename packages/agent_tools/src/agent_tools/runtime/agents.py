@@ -21,8 +21,8 @@ from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
-from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, Workflow, tool
-from ..tools.toolbox import Toolbox
+from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
+from ..tools.toolbox import Toolbox, workflow_in
 from .steps import Running
 
 _MAX_DEPTH = 16
@@ -83,8 +83,8 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
 
 def _input_of(agent: Agent[Any]) -> Shape | None:
     """A workflow's task is its input, and has that type."""
-    listed = agent.tools.tools if isinstance(agent.tools, Toolbox) else ()
-    fields: list[Field] = next((each.takes.arguments.source for each in listed if isinstance(each, Workflow)), [])
+    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
+    fields: list[Field] = entry.takes.arguments.source if entry else []
     required = [field for field in fields if field.required] or fields[:1]
     if len(required) > 1:
         hints = {field.name: field.type if field.required else NotRequired[field.type] for field in fields}

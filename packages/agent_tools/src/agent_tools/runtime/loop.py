@@ -19,13 +19,14 @@ from agent_core.extend.plumbing import narrowed, relay
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
 from ..records.pending import open_calls
+from ..tools.toolbox import workflow_in
 from .admission import Repeats
 from .batch import Batch
 from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import CallIds, ask_model
 from .waits import wake
-from .workflows import ENTRY, begin, workflow_in
+from .workflows import ENTRY, begin
 
 
 class ToolLoop(LoopFactory):

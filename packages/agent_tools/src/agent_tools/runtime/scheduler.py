@@ -47,6 +47,7 @@ from ..records.pending import (
 )
 from ..records.results import result_of
 from ..tools.tool import Tool
+from ..tools.toolbox import workflow_in
 from . import guard
 from .admission import Checked, check
 from .agents import keep_in_callers
@@ -55,7 +56,6 @@ from .execution import Execution
 from .gate import Passage
 from .suspension import Inner
 from .waits import put_back, waiting_state, wake_steps
-from .workflows import workflow_in
 
 _CANCELLED = "The call was not run: its caller cancelled it."
 _STOPPED_BEFORE = "The call was not run: a check refused it."

@@ -20,11 +20,11 @@ from agent_core.extend.storage import keys_under, state_changes
 
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
-    CALL_STATE,
     SEPARATOR,
     CallState,
     approval_time,
     call_state,
+    call_states,
     open_calls,
     path_to,
     state_key,
@@ -129,7 +129,7 @@ def wake(run: Run, *, before_calls: bool = False) -> bool:
     """
     if run.inbox or not open_calls(run.context) or not (waits := _waits(run.context)):
         return False
-    approvals = map(approval_time, _call_states(run.context).values()) if before_calls else ()
+    approvals = map(approval_time, call_states(run.context).values()) if before_calls else ()
     return _wake(run, waits, run, min(filter(None, approvals), default=math.inf))
 
 
@@ -178,13 +178,7 @@ def _limit(wait: CallState) -> float:
     return max(wait.get("wakes_at", math.inf), wait["since"])
 
 
-def _call_states(context: ContextProtocol) -> dict[str, CallState]:
-    """By id, at any depth."""
-    states = {key.removeprefix(CALL_STATE): context.state[key] for key in keys_under(context.state, CALL_STATE)}
-    return {id: state for id, state in states.items() if SEPARATOR * 2 not in id}
-
-
 def _waits(context: ContextProtocol) -> list[tuple[str, CallState]]:
     """The ids and states of the timers and the waits for signals, oldest first."""
-    waits = [(id, state) for id, state in _call_states(context).items() if "since" in state and path_to(context, id)]
+    waits = [(id, state) for id, state in call_states(context).items() if "since" in state and path_to(context, id)]
     return sorted(waits, key=lambda wait: wait[1]["since"])

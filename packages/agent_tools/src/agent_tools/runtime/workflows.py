@@ -113,10 +113,6 @@ async def _no_instructions(run: Run) -> str:
     return ""
 
 
-def workflow_in(toolbox: Toolbox) -> Workflow | None:
-    return next((each for each in toolbox.tools if isinstance(each, Workflow)), None)
-
-
 async def begin(run: Run, entry: Workflow) -> Events:
     """Stands for a model's reply: it calls the function with the user's message."""
     log = run.context.messages
@@ -152,13 +148,14 @@ def _input_in(message: Message, takes: Tool, given: Any) -> Any:
 
 def _settled(takes: Tool, input: Any, given: Any) -> Any:
     """The input with its defaults filled in, since one such as a new id would differ at each replay."""
-    built = takes.arguments.load(_arguments(takes, input))
+    arguments = _arguments(takes, input)
+    built = takes.arguments.load(arguments)
     originals = _arguments(takes, given) if given is not None else {}
     for name, hint, *_ in takes.arguments.source if isinstance(originals, dict) else ():
         if name in built and (change := change_in(hint, originals.get(name), built[name])):
             raise PromptError(f"The input of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
     data = to_json_value(built)
-    settled = data if _arguments(takes, input) is input else next(iter(data.values()), input)
+    settled = data if arguments is input else next(iter(data.values()), input)
     with suppress(ValidationError):
         if takes.arguments.load(_arguments(takes, settled)) == built:
             return settled

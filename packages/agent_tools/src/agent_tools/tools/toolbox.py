@@ -13,7 +13,7 @@ from agent_core import ConfigurationError
 from agent_core.extend.plumbing import explains_arguments
 
 from .groups import ToolGroup
-from .tool import Tool, as_tools, marks_of
+from .tool import Tool, Workflow, as_tools, marks_of
 
 
 @explains_arguments
@@ -91,6 +91,10 @@ class Toolbox:
 def known_tools(toolbox: Toolbox) -> list[Tool]:
     """Its own tools and those that its groups have listed so far, whether or not the groups are on."""
     return [*toolbox.tools, *(tool for group in toolbox.groups for tool in group.tools)]
+
+
+def workflow_in(toolbox: Toolbox) -> Workflow | None:
+    return next((each for each in toolbox.tools if isinstance(each, Workflow)), None)
 
 
 def extended(toolbox: Toolbox, tools: Sequence[Any]) -> Toolbox:

@@ -19,8 +19,8 @@ from agent_core.extend import Charge, total_cost
 from agent_core.extend.storage import likely_cost, load_part
 
 from ...records.parts import ToolResult, results_in
-from ...records.pending import state_key
-from ..info import INNER_VALUE, ModelUsage, ToolUsage, UsageReport
+from ...records.pending import INNER_VALUE, state_key
+from ..info import ModelUsage, ToolUsage, UsageReport
 from ..recording import Record
 from .compiled import Compiled
 from .schema import TOKEN_COLUMNS, conversations, deleted_usage, state, usage
