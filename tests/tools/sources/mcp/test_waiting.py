@@ -42,8 +42,24 @@ def test_a_silent_server_does_not_hold_up_a_turn_and_joins_once_it_answers(serve
             assert "has not answered in 0.1 s" in caplog.text
             gate.set()
             until(lambda: group.status.state == "connected")
+            assert [tool.name for tool in group.tools] == ["s__a"]
             assert tools_offered(group) == ["s__a"]
         assert group.status.state == "idle"
+
+
+def test_a_server_is_connecting_for_as_long_as_it_is_being_checked(server):
+    async def check(group):
+        checking = asyncio.create_task(group.check())
+        await asyncio.sleep(0)
+        until(lambda: len(server.requests) > asked and not group._connections[-1]._listing.locked())
+        meanwhile = group.status.state  # The refusal has come, and this loop has not yet heard of it.
+        return meanwhile, (await checking).state
+
+    server.default = legacy(named("a"))
+    with MCPServer.http("s", f"{server.url}/mcp") as group:
+        assert tools_offered(group) == ["s__a"]
+        server.default, asked = (lambda request: Raw("", 502)), len(server.requests)
+        assert asyncio.run(check(group)) == ("connecting", "failed")
 
 
 @pytest.fixture

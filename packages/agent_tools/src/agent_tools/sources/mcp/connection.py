@@ -2,6 +2,8 @@
 
 The SDK's session must be closed by the task that opened it, and dies with that task's event loop. So each has a
 thread and a loop of its own, and any thread or loop can use it or close it.
+
+Its status is "connected" only after the server's tools have been handed over, and while nobody awaits a newer list.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -64,7 +67,10 @@ class Lost(MCPServerError):
 
 
 class ServerConnection:
-    def __init__(self, name: str, target: Target, timeout: float, on_question: OnQuestion | None) -> None:
+    def __init__(
+        self, name: str, target: Target, timeout: float, on_question: OnQuestion | None, on_listed: OnListed
+    ) -> None:
+        self._on_listed = weakref.WeakMethod(on_listed)  # Or this thread would keep a forgotten group alive.
         self._needs_sign_in = False
         self._name, self._target, self._timeout, self._on_question = name, target, timeout, on_question
         self._trouble: str | None = None
@@ -72,7 +78,7 @@ class ServerConnection:
         self._clues = Clues()
         self._client: Client
         self._version, self.has_resources, self.instructions = "", False, ""
-        self._definitions: list[types.Tool] = []
+        self._awaited_lists: list[float] = []
         self._changes, self._changes_listed = 1, 0
         self._changes_come_late = self._is_subscribed = False
         self._listed_at, self._list_seconds = 0.0, math.inf
@@ -100,7 +106,7 @@ class ServerConnection:
     def status(self) -> ServerStatus:
         if self._clues.is_signing_in and not self.has_ended:
             return ServerStatus("signing_in")
-        if not self._started.done() or self._listing.locked():
+        if not self._started.done() or self._listing.locked() or self._awaited_lists:
             return ServerStatus("connecting")
         reason = self._started.result() or self._trouble
         if self._is_retired:
@@ -137,15 +143,17 @@ class ServerConnection:
         if failure := self._started.result():
             raise self._lost(may_have_run=False) if self._is_retired else MCPServerError(failure)
 
-    async def definitions(self, fresh_at: float) -> list[types.Tool]:
-        """The same list until the server may have changed it, or if its lifetime had run out by ``fresh_at``."""
+    async def refresh(self, fresh_at: float) -> None:
+        """Lists the tools again if the server may have changed them, or their lifetime had run out by ``fresh_at``."""
         if self._is_stale(fresh_at):
+            self._awaited_lists.append(fresh_at)
             try:  # It goes on if the caller gives up, and is then there for the next.
                 await self._submit(lambda: asyncio.shield(asyncio.wait_for(self._list(fresh_at), self._timeout)))
             except MCPServerError as error:
                 self._trouble = str(error)
                 raise
-        return self._definitions
+            finally:
+                self._awaited_lists.remove(fresh_at)
 
     async def call(
         self, name: str, arguments: JSONObject, report: Callable[[str], None], answers: JSONObject
@@ -257,13 +265,15 @@ class ServerConnection:
         async with self._listing:
             if not self._is_stale(fresh_at):
                 return
-            changes = self._changes
+            changes, definitions = self._changes, []
             self._clues.waiting_since = min(self._clues.waiting_since, time.monotonic())
             if self._client.server_capabilities.tools is not None:
                 pages = await all_pages(self._client.list_tools, "tools")
-                self._definitions = [tool for page in pages for tool in page.tools]
+                definitions = [tool for page in pages for tool in page.tools]
                 lifetimes = [page.ttl_ms / 1000 for page in pages if "ttl_ms" in page.model_fields_set]
                 self._list_seconds = min(lifetimes, default=math.inf)
+            if on_listed := self._on_listed():
+                on_listed(self, definitions)
             self._changes_listed, self._listed_at, self._clues.waiting_since = changes, time.monotonic(), math.inf
 
     def _serve(self) -> None:
@@ -384,6 +394,7 @@ class ServerConnection:
 
 
 Connect: TypeAlias = Callable[[], Awaitable[ServerConnection]]
+OnListed: TypeAlias = Callable[[ServerConnection, "list[types.Tool]"], None]
 
 
 async def reconnecting(

@@ -16,7 +16,6 @@ import time
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 
 from attrs import evolve
@@ -261,16 +260,17 @@ class MCPServer(ToolGroup):
 
     async def list_tools(self) -> Sequence[Tool]:
         """Connects if need be, waiting up to ``connect_timeout``."""
-        return await reconnecting(self._connected, partial(self._list_on, time.monotonic()))
+        asked_at = time.monotonic()
+        await reconnecting(self._connected, lambda connection: connection.refresh(asked_at))
+        return self.tools
 
-    async def _list_on(self, fresh_at: float, connection: ServerConnection) -> Sequence[Tool]:
-        definitions = await connection.definitions(fresh_at)
+    def _take_tools(self, connection: ServerConnection, definitions: list[types.Tool]) -> None:
+        """Called on the connection's thread, so that a list arrives even if whoever asked for it has given up."""
         self._instructions = connection.instructions
         listed = (definitions, connection.asks_in_rounds)
         if listed != self._listed:
             self.tools = self._offering.tools(definitions, connection, self._connected)
         self._listed = listed
-        return self.tools
 
     async def tools_for(self, deps: Any, *, needed: bool = False) -> Sequence[Tool]:
         """This user's tools. A server that is late counts with those that it last listed, if any."""
@@ -377,7 +377,9 @@ class MCPServer(ToolGroup):
             if not self._connections or self._connections[-1].is_spent:
                 self._forget_ended()
                 self._connections.append(
-                    ServerConnection(self.name, self._target, self._connect_timeout, self._on_question)
+                    ServerConnection(
+                        self.name, self._target, self._connect_timeout, self._on_question, self._take_tools
+                    )
                 )
             return self._connections[-1]
 
