@@ -1,5 +1,6 @@
 """A value is the same on both sides of a step, or the workflow is told."""
 
+import json
 import uuid
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
@@ -13,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr, computed_field
 from agent_core import Agent, Context, OutputError, PromptError
 from agent_core.testing import ScriptedModel
 from agent_tools import (
+    Conversations,
     Finish,
     ToolCall,
     ToolContext,
@@ -204,6 +206,64 @@ def test_an_input_or_an_output_that_would_change_is_refused():
         job.run(NO)
     with pytest.raises(OutputError, match="Rejected at 0 would come back as Approved"):
         job.run(Approved("fine"))
+
+
+def test_a_queued_input_that_would_change_is_refused(tmp_path):
+    @workflow
+    async def job(verdict: Verdict) -> str:
+        return type(verdict).__name__
+
+    with Conversations(job, tmp_path / "jobs.db") as store:
+        with pytest.raises(PromptError, match="Rejected would come back as Approved"):
+            store.open("a").enqueue(NO)
+        assert store.open("a").queued == []
+
+
+class Address(BaseModel):
+    city: str | None = None
+    street: str | None = None
+
+
+class Patch(BaseModel):
+    mail: str | None = None
+    phone: str | None = None
+    tags: list[str] = Field(default_factory=list)
+    addresses: dict[int, list[Address]] = {}
+
+
+CHANGES = {"phone": None, "addresses": {7: [{"city": "Oslo"}, {}]}}
+
+
+@pytest.mark.parametrize("way", ["send", "enqueue"])
+@pytest.mark.parametrize("given", [Patch(**CHANGES), CHANGES])
+def test_a_patch_has_only_the_fields_that_were_set_wherever_it_goes(tmp_path, way, given):
+    reader = Agent(ScriptedModel(json.dumps(CHANGES)), name="reader", output=Patch)
+
+    def pass_on(patches: list[Patch]) -> list[Patch]:
+        seen.extend(patches)
+        return patches
+
+    @workflow
+    async def child(patch: Patch) -> Patch:
+        seen.append(patch)
+        return patch
+
+    @workflow
+    async def job(patch: Patch, context: ToolContext) -> Patch:
+        read = await context.call(reader, "Ada has moved.")
+        seen.extend([patch, read, *await context.call(pass_on, {"patches": [read]}), await context.call(child, patch)])
+        await context.wait_for("go")
+        return patch
+
+    seen = []
+    with Conversations(job, tmp_path / "jobs.db") as store:
+        getattr(store.open("a"), way)(given)
+        store.run_due()
+        store.open("a").signal("go")
+    with Conversations(job, tmp_path / "jobs.db") as store:
+        store.run_due()
+        seen.append(store.open("a").resume().output)
+    assert [each.model_dump(exclude_unset=True) for each in seen] == [CHANGES] * 11
 
 
 @dataclass

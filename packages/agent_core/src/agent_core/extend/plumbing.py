@@ -19,7 +19,7 @@ from ..runtime.bulk import Bulk
 from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
 from ..schema import Subschema, resolve_reference, signature_of
-from ..schema.round_trips import change_in, class_name, narrowed
+from ..schema.round_trips import Unbuilt, change_in, mark_unset, marks_of, rebuilt, unset_in
 
 __all__ = [
     "ENDPOINTS",
@@ -31,17 +31,19 @@ __all__ = [
     "OptionTypeError",
     "StaticList",
     "Subschema",
+    "Unbuilt",
     "Waiter",
     "cached_property",
     "call_back",
     "change_in",
-    "class_name",
     "defines",
     "explains_arguments",
     "in_thread",
     "json_text",
-    "narrowed",
+    "mark_unset",
+    "marks_of",
     "parse_json",
+    "rebuilt",
     "relay",
     "require_extra",
     "require_loop",
@@ -52,6 +54,7 @@ __all__ = [
     "signature_of",
     "sole_use_of_loop",
     "telemetry",
+    "unset_in",
     "well_formed",
     "wrapped_by_hooks",
 ]

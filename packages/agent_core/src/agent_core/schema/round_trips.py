@@ -1,8 +1,8 @@
 """A program's own values on their way through JSON and back.
 
-JSON does not say which member of a union a value is, or that it is of a subclass. So the class's name is kept beside
-the data, and chooses among the classes that the declared type allows. It never imports one. What would still come back
-changed can be found, so that it is refused and not passed on.
+JSON does not say which member of a union a value is, that it is of a subclass, or which fields of a pydantic model were
+left unset. So these marks are kept beside the data. A class's name chooses among those that the declared type allows,
+and never imports one. What would still come back changed can be found, so that it is refused and not passed on.
 """
 
 from __future__ import annotations
@@ -18,26 +18,75 @@ from typing import Any, get_args, get_origin
 
 from typing_extensions import is_typeddict
 
-from .._internal.jsonio import well_formed
+from .._internal.jsonio import JSONObject, well_formed
 from ..errors import ConfigurationError
 from .hints import alias_value, fields_of, is_alias, is_union, split_notes
 from .shape import Shape
 
+_SCALARS = (bool, int, float, type(None))
 
-def class_name(value: Any) -> str | None:
-    """What ``narrowed`` needs, or None for a value whose data says it."""
-    if value is None or type(value) in (bool, int, float, list, dict):
+
+class Unbuilt(JSONObject):
+    """A value's data that stands for the value until its type is known."""
+
+    def __init__(self, data: JSONObject, marks: JSONObject) -> None:
+        super().__init__(data)
+        self.marks = marks
+
+
+def marks_of(value: Any) -> JSONObject | None:
+    """What the value's data does not say, as JSON data."""
+    if type(value) in _SCALARS:
         return None
-    return _name_of(type(value))
+    marks: JSONObject = {} if type(value) in (list, dict) else {"class": _name_of(type(value))}
+    if unset := unset_in(value):
+        marks["unset"] = unset
+    return marks or None
 
 
-def narrowed(shape: Shape, name: str | None) -> Shape:
-    """The shape of the member or subclass with that name, if the shape's type allows one."""
-    return _narrowed(shape, name) if name else shape
+def rebuilt(shape: Shape, data: Any, marks: JSONObject | None) -> Any:
+    """The value that had this data and these marks. Raises ValidationError."""
+    marks = marks or {}
+    value = (_narrowed(shape, marks["class"]) if "class" in marks else shape).load(data)
+    mark_unset(value, marks.get("unset", {}))
+    return value
+
+
+def unset_in(value: Any) -> dict[str, list[str]]:
+    """By its place, the fields of each pydantic model that only have their defaults. A patch leaves those alone."""
+    found: dict[str, list[str]] = {}
+    for place, each in _models_in(value, "", ()):
+        if isinstance(each, Unbuilt):
+            found |= {place + inner: names for inner, names in each.marks.get("unset", {}).items()}
+        elif names := sorted(type(each).model_fields.keys() - each.model_fields_set):
+            found[place] = names
+    return found
+
+
+def mark_unset(built: Any, unset: Mapping[str, list[str]]) -> None:
+    """In place, for a value that has just been built from data in which every field stands."""
+    for place, model in _models_in(built, "", ()) if unset else ():
+        model.model_fields_set.difference_update(unset.get(place, ()))
+
+
+def _models_in(value: Any, place: str, owners: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if type(value) in _SCALARS or isinstance(value, str) or id(value) in owners:
+        return
+    if isinstance(value, Unbuilt) or hasattr(type(value), "model_fields_set"):
+        yield place, value
+    if isinstance(value, Mapping):
+        parts: Iterable[tuple[Any, Any]] = value.items()
+    elif isinstance(value, list | tuple):
+        parts = enumerate(value)
+    else:
+        parts = ((name, getattr(value, name, None)) for name in _fields(value.__class__))
+    for step, part in parts:
+        yield from _models_in(part, f"{place}.{step}", (*owners, id(value)))
 
 
 @lru_cache(maxsize=256)
 def _narrowed(shape: Shape, name: str) -> Shape:
+    """The shape of the member or subclass with that name, if the shape's type allows one."""
     members = list(_members(shape.source))
     found = [member for member in members if _name_of(_class_of(member)) == name]
     if not found:

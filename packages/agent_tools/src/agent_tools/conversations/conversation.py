@@ -24,12 +24,13 @@ from ..runtime.decisions import approve, deny, supply
 from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
 from ..runtime.waits import signal
+from ..runtime.workflows import require_unchanged
 from ..tools.groups import set_group
 from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
 from .queue import enqueued, has_queue, queued
 from .transcript import as_json, transcript
-from .turns import AsyncTurnStream, TurnOptions, TurnRequest, Turns, TurnStream, pulled
+from .turns import AsyncTurnStream, Turn, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
 
 if TYPE_CHECKING:
@@ -162,8 +163,12 @@ class Conversation(Generic[OutputT]):
         request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
         return AsyncTurnStream(self._attend(request), request.reader)
 
+    async def _start(self, request: TurnRequest) -> Turn:
+        require_unchanged(self._team.entry, request.input)
+        return await self._turns.start(self._ref, request)
+
     async def _attend(self, request: TurnRequest) -> Events:
-        turn = await self._turns.start(self._ref, request)
+        turn = await self._start(request)
         try:
             async with aclosing(turn.events(joining=False)) as events:
                 async for event in events:
@@ -183,7 +188,7 @@ class Conversation(Generic[OutputT]):
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``start``, for async code."""
         request = TurnRequest(input, options, True, self._replacing, key=self._key, in_background=True)
-        turn = await self._turns.start(self._ref, request)
+        turn = await self._start(request)
         return turn.events(joining=True)
 
     def watch(self) -> Generator[Event, None, None]:
@@ -240,6 +245,7 @@ class Conversation(Generic[OutputT]):
 
         Of several with one ``key``, one counts. ``model`` is the name of one of the worker's models.
         """
+        require_unchanged(self._team.entry, input)
         self._post(lambda context: enqueued(context, input, key, model))
 
     @property

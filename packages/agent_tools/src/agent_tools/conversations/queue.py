@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
 from agent_core.extend import JSONObject, to_json_value
+from agent_core.extend.plumbing import Unbuilt, marks_of
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
@@ -92,7 +93,9 @@ def dump_input(given: Any) -> JSONObject:
         return {"part": dump_part(given if isinstance(given, Part) else Media.from_path(given))}
     if isinstance(given, list | tuple):
         return {"items": [dump_input(item) for item in given]}
-    return {"value": given if isinstance(given, str) else to_json_value(given)}
+    if isinstance(given, str):
+        return {"value": given}
+    return {"value": to_json_value(given), "marks": marks_of(given)}
 
 
 def load_input(data: JSONObject) -> Any:
@@ -103,4 +106,6 @@ def load_input(data: JSONObject) -> Any:
             return load_part(part)
         case {"items": items}:
             return [load_input(item) for item in items]
+        case {"value": dict(value), "marks": {"unset": _} as marks}:
+            return Unbuilt(value, marks)
     return data["value"]

@@ -64,7 +64,7 @@ class ToolResult(Part):
     """
 
     kind = "tools.result"
-    unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision", "composed", "value_class")
+    unsent = ("replay", "timing", "usage", "details", "inner", "keep", "decision", "composed", "marks")
     traced_role = "tool"
     call_id: str
     name: str
@@ -99,8 +99,8 @@ class ToolResult(Part):
 
     decision: JSONObject | None = field(default=None, eq=False, kw_only=True)
     """If the call was decided: ``by`` whom, ``at`` what time, and the ``arguments`` shown, if not the model's."""
-    value_class: str | None = field(default=None, eq=False, repr=False, kw_only=True)
-    """The name of the class that a final or supplied value had, by which it is built again."""
+    marks: JSONObject | None = field(default=None, eq=False, repr=False, kw_only=True)
+    """What a final or supplied value's data does not say, such as its class. With these it is built again."""
 
     def inner_calls(self) -> list[tuple[ToolCall, ToolResult]]:
         """Each inner call with its result."""

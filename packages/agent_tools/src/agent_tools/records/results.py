@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from agent_core import Media
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import class_name, well_formed
+from agent_core.extend.plumbing import marks_of, well_formed
 
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data
@@ -50,8 +50,8 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolR
     data, media = split_media(value.value if final else value)
     try:
         kept, private = _as_output(data) if final else (result_data(data, tell=returned_text), None)
-        named = class_name(data) if final or is_supplied else None
-        result = ToolResult(call.id, call.name, "ok", kept, media, final=final, private=private, value_class=named)
+        marks = marks_of(data) if final or is_supplied else None
+        result = ToolResult(call.id, call.name, "ok", kept, media, final=final, private=private, marks=marks)
         if len(result.text) > MAX_STORED_CHARS:
             raise ValueError(f"it has {len(result.text):,} characters, and the limit is {MAX_STORED_CHARS:,}")
     except Exception as error:  # An object's own __str__ may raise anything.

@@ -74,13 +74,13 @@ class Team:
     """An agent and all that it can hand the conversation to. Its runs share it, unless they have ``extra`` tools."""
 
     def __init__(self, entry: Agent[Any], base: Team | None = None, extra: tuple[Any, ...] = ()) -> None:
-        self._entry, self._base, self._extra = entry, base, extra
+        self.entry, self._base, self._extra = entry, base, extra
         self._catalogs: dict[Agent[Any], Catalog] = {}
         self.catalog(entry)  # So that a wrong tool is found when the agent is made.
 
     def for_run(self, run: Run) -> Team:
         if extra := run.options["tools"]:
-            return Team(self._entry, self, (extra,))
+            return Team(self.entry, self, (extra,))
         return self
 
     def catalog(self, agent: Agent[Any]) -> Catalog:
@@ -115,12 +115,12 @@ class Team:
         if (name := self.successor_in(messages)) is None:
             return None
         if name not in self._members:
-            run.warn_once("handoff", f"The conversation is with {name!r}, which {self._entry.name!r} cannot reach.")
-        return self._members.get(name, self._entry)
+            run.warn_once("handoff", f"The conversation is with {name!r}, which {self.entry.name!r} cannot reach.")
+        return self._members.get(name, self.entry)
 
     def toolboxes_used(self, run: Run) -> list[Toolbox]:
         """Those of the agents that have had the conversation, with the entry's first."""
-        names = {self._entry.name}
+        names = {self.entry.name}
         if len(self._members) > 1:
             names.update(r.handed_to for message in run.context.messages for r in results_in(message) if r.handed_to)
         return [self.catalog(agent).toolbox for name, agent in self._members.items() if name in names]
@@ -128,8 +128,8 @@ class Team:
     @cached_property
     def _members(self) -> dict[str, Agent[Any]]:
         """By the names that a context knows them by."""
-        members = {self._entry.name: self._entry}
-        queue = [self._entry]
+        members = {self.entry.name: self.entry}
+        queue = [self.entry]
         for agent in queue:
             for handoff in self.catalog(agent).handoffs.values():
                 known = members.get(handoff.agent_name)

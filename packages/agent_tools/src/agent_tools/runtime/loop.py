@@ -14,7 +14,7 @@ from attrs import evolve
 
 from agent_core import Agent, Message, OutputError, Run, RunFinished
 from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_hooks
-from agent_core.extend.plumbing import narrowed, relay
+from agent_core.extend.plumbing import rebuilt, relay
 
 from ..hooks import tool_hooks
 from ..records.parts import calls_in, results_in
@@ -136,7 +136,7 @@ def _ending(run: Run, repeats: Repeats) -> RunFinished | None:
     if final := next((result for result in results if result.final), None):
         output = run.agent.typed_output
         try:
-            value = narrowed(output.shape, final.value_class).load(final.value) if output else final.public_value
+            value = rebuilt(output.shape, final.value, final.marks) if output else final.public_value
             finished = run.finish("done", value)
         except ValidationError as error:
             raise OutputError(f"{final.name} ended the run with a value that is not the output: {error}.") from error

@@ -17,7 +17,7 @@ from attrs import evolve
 
 from agent_core import Agent, ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, change_in, class_name, narrowed
+from agent_core.extend.plumbing import OptionTypeError, change_in, mark_unset, rebuilt, unset_in
 
 from ..errors import ToolError
 from ..records.parts import ToolCall, ToolResult
@@ -52,7 +52,7 @@ class Step(NamedTuple):
         if result.details and (change := result.details.get(_CHANGE)):
             raise ToolError(f"The step {result.name} ran, but its result cannot be kept as JSON: {change}. {ADVICE}")
         try:
-            return narrowed(self.returns, result.value_class).load(data)
+            return rebuilt(self.returns, data, result.marks)
         except ValidationError as error:
             raise ToolError(f"The result of the step {result.name} does not fit its return type: {error}.") from error
 
@@ -99,7 +99,7 @@ def change_when_kept(shape: Shape, final: Finish) -> str | None:
     kept = result_of(ToolCall("", ""), final)
     with suppress(ValidationError):
         if kept.status == "ok":
-            return change_in(shape.source, final.value, narrowed(shape, class_name(final.value)).load(kept.value))
+            return change_in(shape.source, final.value, rebuilt(shape, kept.value, kept.marks))
     return None
 
 
@@ -140,12 +140,14 @@ def _given(made: Tool, given: Mapping[str, Any], data: JSONObject) -> Tool:
         return made
 
     async def with_originals(built: JSONObject, context: ToolContext) -> Any:
-        originals = {
-            name: copy.deepcopy(given[name])
-            for name, hint, *_ in fields
-            if name in given and name in built and cast(Running, context).arguments.get(name) == data[name]
-            if change_in(hint, given[name], built[name])
-        }
-        return await invoke(built | originals, context)
+        built, recorded = dict(built), cast(Running, context).arguments
+        for name, hint, *_ in fields:
+            if name not in given or name not in built or recorded.get(name) != data[name]:
+                continue
+            if change_in(hint, given[name], built[name]):
+                built[name] = copy.deepcopy(given[name])
+            else:
+                mark_unset(built[name], unset_in(given[name]))
+        return await invoke(built, context)
 
     return evolve(made, invoke=with_originals)

@@ -32,7 +32,7 @@ from agent_core import (
     Text,
 )
 from agent_core.extend import Events, JSONObject, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, change_in, parse_json
+from agent_core.extend.plumbing import OptionTypeError, change_in, mark_unset, parse_json, unset_in
 
 from ..errors import ToolCallError
 from ..records.exceptions import safe_text
@@ -40,7 +40,7 @@ from ..records.parts import ToolCall, results_in
 from ..records.results import Finish
 from ..tools.signature import return_type
 from ..tools.tool import Tool, ToolContext, Workflow, tool
-from ..tools.toolbox import Toolbox, extended
+from ..tools.toolbox import Toolbox, extended, workflow_in
 from .agents import ANY_ARGUMENTS
 from .step_values import ADVICE, as_data, change_when_kept, whole
 from .steps import Running
@@ -95,7 +95,7 @@ def workflow(function: Any = None, /, **options: Any) -> Any:
         raise ConfigurationError(f"Cannot resolve the return type of {takes.name}: {error}.") from error
 
     async def invoke(arguments: JSONObject, context: ToolContext) -> Finish:
-        return await _perform(takes, arguments["input"], cast(Running, context))
+        return await _perform(takes, arguments, cast(Running, context))
 
     entry = Workflow(ENTRY, "", ANY_ARGUMENTS, invoke, takes, timeout=math.inf, resumable=True, read_only=True)
     options["tools"] = extended(Toolbox.of(options.get("tools")), [entry])
@@ -121,8 +121,8 @@ async def begin(run: Run, entry: Workflow) -> Events:
         why = results[0].text if results else log[-1].text
         raise ToolCallError(f"The workflow {run.agent.name} has no output, and is not run a second time. {why}")
     input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes, run.input)
-    input = _settled(entry.takes, input, run.input)
-    call = ToolCall(f"job_{os.urandom(4).hex()}", entry.name, {"input": input}, nonce=os.urandom(8).hex())
+    recorded = _record_of(entry.takes, input, run.input)
+    call = ToolCall(f"job_{os.urandom(4).hex()}", entry.name, recorded, nonce=os.urandom(8).hex())
     run.add_reply(Message("assistant", (call,)))
     await run.checkpoint()
     yield ModelFinished(run.context.messages[-1])
@@ -146,20 +146,36 @@ def _input_in(message: Message, takes: Tool, given: Any) -> Any:
     raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems)}.")
 
 
-def _settled(takes: Tool, input: Any, given: Any) -> Any:
+def require_unchanged(agent: Agent[Any], given: Any) -> None:
+    """For an input that will reach its turn as JSON, when it is too late to tell whether that has changed it."""
+    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
+    if entry and not isinstance(given, str | Message | None):
+        with suppress(ValidationError):  # The turn says so.
+            _built(entry.takes, as_data(given), given)
+
+
+def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:
     """The input with its defaults filled in, since one such as a new id would differ at each replay."""
-    arguments = _arguments(takes, input)
-    built = takes.arguments.load(arguments)
+    built = _built(takes, input, given)
+    if input in (to_json_value(given), as_data(given)):  # No check has changed it.
+        mark_unset(built, unset_in(_arguments(takes, given)))
+    data = to_json_value(built)
+    settled = data if _arguments(takes, input) is input else next(iter(data.values()), input)
+    with suppress(ValidationError):
+        if takes.arguments.load(_arguments(takes, settled)) == built:
+            input = settled
+    unset = unset_in(built)
+    return {"input": input, "unset": unset} if unset else {"input": input}
+
+
+def _built(takes: Tool, input: Any, given: Any) -> JSONObject:
+    """The function's arguments, from the data of what was ``given``. Raises PromptError if they differ from that."""
+    built: JSONObject = takes.arguments.load(_arguments(takes, input))
     originals = _arguments(takes, given) if given is not None else {}
     for name, hint, *_ in takes.arguments.source if isinstance(originals, dict) else ():
         if name in built and (change := change_in(hint, originals.get(name), built[name])):
             raise PromptError(f"The input of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
-    data = to_json_value(built)
-    settled = data if arguments is input else next(iter(data.values()), input)
-    with suppress(ValidationError):
-        if takes.arguments.load(_arguments(takes, settled)) == built:
-            return settled
-    return input
+    return built
 
 
 def _arguments(takes: Tool, input: Any) -> Any:
@@ -170,11 +186,13 @@ def _arguments(takes: Tool, input: Any) -> Any:
     return dict.fromkeys(required or names[:1], input)
 
 
-async def _perform(takes: Tool, input: Any, call: Running) -> Finish:
+async def _perform(takes: Tool, recorded: JSONObject, call: Running) -> Finish:
     assert takes.invoke
     call.steps.must_fit = True
     try:
-        output = whole(await takes.invoke(takes.arguments.load(_arguments(takes, input)), call))
+        arguments = takes.arguments.load(_arguments(takes, recorded["input"]))
+        mark_unset(arguments, recorded.get("unset", {}))
+        output = whole(await takes.invoke(arguments, call))
         await call.steps.require_replayed("ends")
         if (typed := call.run.agent.typed_output) and (change := change_when_kept(typed.shape, output)):
             raise OutputError(f"The output of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")

@@ -29,7 +29,7 @@ from agent_core import (
     Usage,
 )
 from agent_core.extend import Charge, JSONObject, Shape, to_json_value
-from agent_core.extend.plumbing import class_name, narrowed
+from agent_core.extend.plumbing import marks_of, rebuilt
 from agent_core.extend.storage import dump_message, load_message
 
 from ...records.exceptions import safe_text
@@ -184,14 +184,14 @@ def dump_result(result: Result[Any]) -> JSONObject:
     data = {"output": to_json_value(result.output), "text": result.text, "status": result.status}
     data["charges"] = to_json_value(result.charges)
     message = result.message and dump_message(result.message)
-    data |= {"agent": result.agent, "class": class_name(result.output)}
+    data |= {"agent": result.agent, "marks": marks_of(result.output)}
     return data | {"usage": asdict(result.usage), "context": _mark(result.context), "message": message}
 
 
 def load_result(data: JSONObject, shape: Shape | None, stored: Context) -> Result[Any]:
     output, status = data["output"], data["status"]
     if shape and status == "done":
-        output = narrowed(shape, data.get("class")).load(output)
+        output = rebuilt(shape, output, data["marks"])
     message = data["message"] and load_message(data["message"])
     context, charges = _context_at(data["context"], stored), _shape(tuple[Charge, ...]).load(data.get("charges", []))
     return Result(output, data["text"], status, Usage(**data["usage"]), context, message, charges=charges)
