@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, computed_field
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, SecretStr, computed_field
 
 from agent_core import Agent, Context, OutputError, PromptError
 from agent_core.testing import ScriptedModel
@@ -51,6 +51,28 @@ class Login(BaseModel):
 
 class Renamed(BaseModel):
     first: str = Field("?", serialization_alias="firstName")
+
+
+class Hidden(BaseModel):
+    first: str = Field("?", exclude=True)
+
+
+class Payload(BaseModel):
+    people: dict[str, list[Renamed | None]] = Field(validation_alias=AliasChoices("People", "PEOPLE"))
+
+
+@dataclass
+class Order:
+    items: tuple[int, ...]
+    total: int = field(init=False)
+
+    def __post_init__(self):
+        self.total = sum(self.items)
+
+
+PAYLOAD = Payload(People={"staff": [Renamed(first="Ada"), None]})
+DISCOUNTED = Order((1, 2))
+DISCOUNTED.total = 2
 
 
 class Label(BaseModel):
@@ -99,6 +121,8 @@ def giving(kind, value, seen, made):
         (date | str, "2027-01-05"),
         (float | Decimal, Decimal("1.10")),
         (list[Line], [Line(price=3)]),
+        (Payload, PAYLOAD),
+        (list[Order | Approved], [Order((1, 2)), Approved("fine")]),
         (list[datetime], [datetime(2027, 3, 1, 9, tzinfo=ZoneInfo("Europe/Berlin"))]),
     ],
 )
@@ -120,7 +144,8 @@ def test_what_is_declared_as_data_comes_back_as_data():
         (list[Verdict], [Approved("fine"), NO], "the Rejected at 1 would come back as Approved"),
         (dict[str, str | date], {"due": date(2027, 1, 5)}, "the date at due would come back as str"),
         (Login, Login(password="hunter2"), "the SecretStr at password would come back with another value"),
-        (Renamed, Renamed(first="Ada"), "the str at first would come back with another value"),
+        (Hidden, Hidden(first="Ada"), "the str at first would come back with another value"),
+        (Order, DISCOUNTED, "the int at total would come back with another value"),
     ],
 )
 def test_a_result_that_would_change_is_an_error_and_its_step_does_not_run_again(kind, value, words):
@@ -153,6 +178,8 @@ def taking(kind, value, seen, **options):
         (Login, Login(password="hunter2")),
         (list[Line], [Line(price=3)]),
         (Label, Label(order="7", pdf=b"%PDF")),
+        (Payload, PAYLOAD),
+        (Order, DISCOUNTED),
     ],
 )
 def test_an_argument_arrives_as_it_was_given_also_after_an_approval(kind, value):
@@ -190,6 +217,19 @@ def test_an_input_may_have_computed_fields():
         return line.double
 
     assert job.run(Line(price=3)).output == 6
+
+
+@pytest.mark.parametrize("way", ["send", "enqueue"])
+@pytest.mark.parametrize("value", [PAYLOAD, Order((1, 2))])
+def test_an_input_and_an_output_may_be_written_under_other_keys_than_they_are_read(tmp_path, way, value):
+    async def job(given):
+        return given
+
+    job.__annotations__ = dict.fromkeys(["given", "return"], type(value))
+    with Conversations(workflow(job), tmp_path / "jobs.db") as store:
+        getattr(store.open("a"), way)(value)
+        store.run_due()
+        assert store.open("a").resume().output == value
 
 
 def test_a_tool_that_finishes_a_run_keeps_its_values_class():

@@ -19,7 +19,7 @@ from ..runtime.bulk import Bulk
 from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
 from ..schema import Subschema, resolve_reference, signature_of
-from ..schema.round_trips import Unbuilt, change_in, mark_unset, marks_of, rebuilt, unset_in
+from ..schema.round_trips import Unbuilt, as_read, change_in, mark_unset, marks_of, rebuilt, unset_in
 
 __all__ = [
     "ENDPOINTS",
@@ -33,6 +33,7 @@ __all__ = [
     "Subschema",
     "Unbuilt",
     "Waiter",
+    "as_read",
     "cached_property",
     "call_back",
     "change_in",

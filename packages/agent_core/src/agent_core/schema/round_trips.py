@@ -8,14 +8,16 @@ and never imports one. What would still come back changed can be found, so that 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import datetime
 import enum
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import cycle
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
+import attrs
 from typing_extensions import is_typeddict
 
 from .._internal.jsonio import JSONObject, well_formed
@@ -47,9 +49,49 @@ def marks_of(value: Any) -> JSONObject | None:
 def rebuilt(shape: Shape, data: Any, marks: JSONObject | None) -> Any:
     """The value that had this data and these marks. Raises ValidationError."""
     marks = marks or {}
-    value = (_narrowed(shape, marks["class"]) if "class" in marks else shape).load(data)
+    shape = _narrowed(shape, marks["class"]) if "class" in marks else shape
+    value = shape.load(as_read(shape.source, data))
     mark_unset(value, marks.get("unset", {}))
     return value
+
+
+def as_read(hint: Any, data: Any) -> Any:
+    """Data as a value of this type is written, under the keys by which the type is read. ``hint`` may list fields."""
+    if not isinstance(data, dict | list):
+        return data
+    if isinstance(hint, list):
+        hints = {field.name: field.type for field in hint}
+        return {name: as_read(hints.get(name), item) for name, item in data.items()} if isinstance(data, dict) else data
+    members = list(_members(hint))
+    records = [keys for member in members if (keys := _keys(_class_of(member)))]
+    if records and isinstance(data, dict):
+        keys = min(records, key=lambda keys: len(keys.keys() ^ data.keys()))
+        fields = ((keys.get(written, _Key(written, Any)), item) for written, item in data.items())
+        return {key.read: as_read(key.hint, item) for key, item in fields if key.read is not None}
+    for member in members:
+        if isinstance(data, dict) and _is_a(data, member):
+            return {key: as_read(_item_types(member)[-1], item) for key, item in data.items()}
+        if isinstance(data, list) and any(_is_a(kind(), member) for kind in (list, tuple, set, frozenset)):
+            return list(map(as_read, cycle(_item_types(member)), data))
+    return data
+
+
+class _Key(NamedTuple):
+    read: str | None
+    """None for a field that the constructor does not take, and makes again."""
+    hint: Any
+
+
+@lru_cache(maxsize=1024)
+def _keys(cls: Any) -> dict[str, _Key]:
+    """A record's fields by the keys under which they are written. A pydantic alias may hold for one way alone."""
+    keys = {name: _Key(name, hint) for name, hint in _fields(cls).items()}
+    for name, field in getattr(cls, "__pydantic_fields__", {}).items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        read = next((alias for alias in aliases if isinstance(alias, str)), name)
+        keys.pop(name, None)
+        keys[field.serialization_alias or name] = _Key(read, field.annotation)
+    return keys | dict.fromkeys(_derived_fields(cls), _Key(None, Any))
 
 
 def unset_in(value: Any) -> dict[str, list[str]]:
@@ -125,7 +167,9 @@ def _differs(given: Any, built: Any) -> bool:
         return bool(given.timestamp() != built.timestamp())
     if type(given) is str:
         given = well_formed(given)
-    return (copy.copy(given) == given) is True and (given == built) is False  # Some values equal nothing else.
+    with suppress(TypeError):  # Some values cannot be copied, and some equal nothing else.
+        return (copy.copy(given) == given) is True and (given == built) is False
+    return False
 
 
 def _parts(member: Any, given: Any, built: Any) -> Iterable[tuple[Any, Any, Any, Any]] | None:
@@ -133,13 +177,18 @@ def _parts(member: Any, given: Any, built: Any) -> Iterable[tuple[Any, Any, Any,
     member = split_notes(member)[0]
     if fields := _fields(_class_of(member)):
         old, new = (value.get if isinstance(value, dict) else _reader(value) for value in (given, built))
-        return ((name, hint, old(name), new(name)) for name, hint in fields.items())
-    inner = [hint for hint in get_args(member) if hint is not ...] or [Any]
+        derived = {name: type(old(name)) for name in _derived_fields(_class_of(member))}
+        return ((name, hint, old(name), new(name)) for name, hint in (fields | derived).items())
+    inner = _item_types(member)
     if isinstance(given, Mapping) and isinstance(built, Mapping):
         return zip(given, cycle(inner[-1:]), given.values(), built.values(), strict=False)
     if isinstance(given, list | tuple) and isinstance(built, Sequence):
         return zip(range(len(given)), cycle(inner), given, built, strict=False)
     return () if isinstance(given, Iterable) and not isinstance(given, str | bytes) else None
+
+
+def _item_types(collection: Any) -> list[Any]:
+    return [hint for hint in get_args(split_notes(collection)[0]) if hint is not ...] or [Any]
 
 
 def _reader(record: Any) -> Any:
@@ -154,6 +203,12 @@ def _fields(cls: Any) -> dict[str, Any]:
     with suppress(ConfigurationError):
         return {field.name: field.type for field in fields_of(cls) or ()}
     return {}
+
+
+def _derived_fields(cls: Any) -> list[str]:
+    """Those with ``init=False``."""
+    declared: Iterable[Any] = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [field.name for field in (attrs.fields(cls) if attrs.has(cls) else declared) if not field.init]
 
 
 def _members(hint: Any) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from attrs import evolve
 
 from agent_core import Agent, ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, change_in, mark_unset, rebuilt, unset_in
+from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, rebuilt, unset_in
 
 from ..errors import ToolError
 from ..records.parts import ToolCall, ToolResult
@@ -72,7 +72,7 @@ def step_of(target: object, given: Any) -> Step:
     made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
     if not given or all(type(value) in _PLAIN for value in given.values()):
         return Step(made.name, given or {}, made, returns)
-    data = as_data(given)
+    data = as_read(made.arguments.source, as_data(given))
     return Step(made.name, data, _given(made, given, data), returns)
 
 

@@ -32,7 +32,7 @@ from agent_core import (
     Text,
 )
 from agent_core.extend import Events, JSONObject, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, change_in, mark_unset, parse_json, unset_in
+from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, parse_json, unset_in
 
 from ..errors import ToolCallError
 from ..records.exceptions import safe_text
@@ -140,9 +140,9 @@ def _input_in(message: Message, takes: Tool, given: Any) -> Any:
             if isinstance(data, dict | list) and data == to_json_value(given):  # No check has changed it.
                 readings.append(as_data(given))
     for reading in readings:
-        if not takes.arguments.problems(_arguments(takes, reading)):
+        if not takes.arguments.problems(_readable(takes, reading)):
             return reading
-    problems = takes.arguments.problems(_arguments(takes, readings[0]))
+    problems = takes.arguments.problems(_readable(takes, readings[0]))
     raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems)}.")
 
 
@@ -162,7 +162,7 @@ def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:
     data = to_json_value(built)
     settled = data if _arguments(takes, input) is input else next(iter(data.values()), input)
     with suppress(ValidationError):
-        if takes.arguments.load(_arguments(takes, settled)) == built:
+        if takes.arguments.load(_readable(takes, settled)) == built:
             input = settled
     unset = unset_in(built)
     return {"input": input, "unset": unset} if unset else {"input": input}
@@ -170,7 +170,7 @@ def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:
 
 def _built(takes: Tool, input: Any, given: Any) -> JSONObject:
     """The function's arguments, from the data of what was ``given``. Raises PromptError if they differ from that."""
-    built: JSONObject = takes.arguments.load(_arguments(takes, input))
+    built: JSONObject = takes.arguments.load(_readable(takes, input))
     originals = _arguments(takes, given) if given is not None else {}
     for name, hint, *_ in takes.arguments.source if isinstance(originals, dict) else ():
         if name in built and (change := change_in(hint, originals.get(name), built[name])):
@@ -186,11 +186,15 @@ def _arguments(takes: Tool, input: Any) -> Any:
     return dict.fromkeys(required or names[:1], input)
 
 
+def _readable(takes: Tool, input: Any) -> Any:
+    return as_read(takes.arguments.source, _arguments(takes, input))
+
+
 async def _perform(takes: Tool, recorded: JSONObject, call: Running) -> Finish:
     assert takes.invoke
     call.steps.must_fit = True
     try:
-        arguments = takes.arguments.load(_arguments(takes, recorded["input"]))
+        arguments = takes.arguments.load(_readable(takes, recorded["input"]))
         mark_unset(arguments, recorded.get("unset", {}))
         output = whole(await takes.invoke(arguments, call))
         await call.steps.require_replayed("ends")
