@@ -77,3 +77,7 @@ def test_a_key_that_the_server_quotes_is_hidden_wherever_it_was_given(server, pl
     text = failure(server.model(api_key=None, **options))
     assert "hunter2" not in text and "application/json" in text
     assert "2026-01-01" in text if place == "query" else "No key was sent" not in text
+
+
+def test_a_proxy_that_wants_a_login_says_so(server):
+    assert "The proxy wants a login" in failure(server.script(error(407, "")).model())

@@ -612,3 +612,33 @@ def test_a_limit_on_max_tokens_that_mentions_the_window_is_no_overflow(server):
     words = "`max_tokens` must be less than or equal to `4096`, which is less than the `context_window` for this model"
     agent = Agent(refusing(server, ("9000", words)).model(), settings={"max_tokens": 9000})
     assert (agent.run("Hi").text, list(map(limit_of, server.bodies))) == ("Hi", [9000, 4096])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "'max_tokens' is too large: 20000. This model's maximum context length is 32768 tokens and your request has "
+        "18000 input tokens (20000 > 32768 - 18000).",
+        "input length and `max_tokens` exceed context limit: 18000 + 20000 > 32768, decrease input length",
+        "This model's maximum context length is 32,768 tokens. However, you requested 38,000 tokens (18,000 in the "
+        "messages, 20,000 in the completion).",
+    ],
+)
+def test_a_long_message_that_fits_leaves_the_reply_what_room_there_is(server, words):
+    refusing(server, (lambda body: len(str(body)) > 72_000 and body["max_tokens"] > 14_768, words))
+    agent = Agent(server.model("anthropic"), settings={"max_tokens": 20_000})
+    assert [agent.run(text).text for text in ("word " * 14_400, "word " * 14_400, "Hello")] == ["Hi"] * 3
+    assert [body["max_tokens"] for body in server.bodies] == [20_000, 14_768, 20_000, 14_768, 20_000]
+
+
+@pytest.mark.parametrize(("wanted", "sent"), [(50, 128), (40_000, 32_768)])
+def test_a_reasoning_budget_is_brought_within_its_range(server, wanted, sent):
+    words = f"The thinking budget {wanted} is invalid. Please choose a value between 128 and 32768."
+    refusing(server, (f'"thinkingBudget":{wanted}', words))
+    Agent(server.model("gemini", "gemini-2.5-pro"), settings={"reasoning": wanted}).run("Go")
+    assert server.bodies[-1]["generationConfig"]["thinkingConfig"]["thinkingBudget"] == sent
+
+
+def test_a_model_without_a_json_mode_is_told_the_schema(server):
+    refusing(server, ("application/json", "JSON mode is not enabled for models/gemma-3-27b-it"), reply='{"value": 7}')
+    assert Agent(server.model("gemini", "gemma-3-27b-it"), output=int).run("Go").output == 7

@@ -3,12 +3,13 @@
 import json
 from types import SimpleNamespace
 
+import httpx
 import jinja2
 import pytest
 
-from agent_core import Agent, Context, Message
+from agent_core import Agent, Context, Message, Model
 from agent_core.providers.local import provider as local
-from agent_tools import Toolbox, calls
+from agent_tools import Toolbox, calls, tool
 from agent_tools.records.parts import ToolCall, ToolResult
 from tests.support.server import FORMATS
 
@@ -128,3 +129,13 @@ def test_no_reasoning_reaches_the_template_of_a_server_that_has_one(server, prov
     server.script("Hello.")
     Agent(server.model(provider)).run("Hi", settings={"reasoning": reasoning})
     assert server.bodies[0].get("chat_template_kwargs") == ({"enable_thinking": False} if told else None)
+
+
+def test_a_mock_that_expects_only_the_models_request_is_enough():
+    def answer(request):
+        assert request.method == "POST"
+        return httpx.Response(200, json={"choices": [{"message": {"content": "Mocked"}, "finish_reason": "stop"}]})
+
+    client = httpx.AsyncClient(transport=httpx.MockTransport(answer))
+    model = Model("openai-chat:m", base_url="http://127.0.0.1/v1", http_client=client)
+    assert Agent(model, tools=[tool(lambda: 1, name="one")]).run("Hi").text == "Mocked"

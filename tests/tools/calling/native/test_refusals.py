@@ -280,3 +280,45 @@ def test_a_stream_that_says_inside_its_last_event_how_it_ended(server, status):
     server.script(stream({"type": "response.completed", "response": response}))
     result = list(Agent(server.model("openai"), tools=[tide]).stream("Go"))[-1].result
     assert (result.status, calls(result.context)[0].status) == ("incomplete", "error")
+
+
+@pytest.mark.parametrize("choice", ["find", "required"])
+def test_a_required_call_of_a_tool_that_is_left_out_is_an_error(server, choice):
+    model = serve(server, lambda request: b"find" in request.raw, "Invalid schema for function 'find'").model()
+    for _ in range(2):
+        with pytest.raises(ConfigurationError, match="cannot be sent"):
+            Agent(model, tools=Toolbox([of_a_server()], choice=choice)).run("Go")
+        assert Agent(model, tools=[of_a_server()]).run("Go").text == "Done"
+
+
+def test_a_servers_tool_that_is_left_out_does_not_take_the_users_twin_along(server):
+    model = serve(server, lambda request: b"find" in request.raw, "Invalid schema for function 'find'").model()
+    assert Agent(model, tools=[of_a_server()]).run("Go").text == "Done"
+    with pytest.raises(ProviderError, match="schema"):
+        Agent(model, tools=[foreign()]).run("Go")
+
+
+def test_a_call_is_still_required_after_a_reply_that_was_cut_before_it(server):
+    cut = Reply("Let me").body("anthropic") | {"stop_reason": "max_tokens"}
+    model = server.script(Raw(cut), "guess.", call("tide"), "Done").model("anthropic", "claude-sonnet-5-5")
+    agent = Agent(model, tools=Toolbox([tide], choice="tide"))
+    assert outcomes(agent.run(context=agent.run("Go").context)) == [("ok", "High at home")]
+
+
+@pytest.mark.parametrize(
+    ("format", "words"),
+    [
+        (
+            "openai-chat",
+            "Invalid schema for function 'find': In context=('properties', 'id'), 'pattern' is not permitted.",
+        ),
+        ("gemini", """Unknown name "pattern" at 'tools[0].function_declarations[0].parameters': Cannot find field."""),
+    ],
+)
+def test_a_refused_keyword_is_said_in_words_and_still_holds(server, format, words):
+    schema = {"type": "object", "properties": {"id": {"type": "string", "pattern": "^A", "maxLength": 9}}}
+    replies = [Reply(calls=[WireCall("find", {"id": id}, id)]) for id in ("B1", "A1")]
+    serve(server, lambda request: request.raw.count(b'"pattern":') == 2, words, *replies)
+    result = Agent(server.model(format), tools=[foreign("find", schema), foreign("twin", schema)]).run("Go")
+    assert [status for status, _ in outcomes(result)] == ["error", "ok"]
+    assert rb'"maxLength":9,"description":"{\"pattern\":\"^A\"}"' in server.requests[-1].raw

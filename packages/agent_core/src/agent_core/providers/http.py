@@ -229,6 +229,8 @@ class HTTPProvider(Provider):
                 self.report = None if error.status in (None, 503) else {}
             else:
                 self.report = None if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else {}
+        except Exception:  # A mock raises for a request that it does not expect. A real fault will fail the next too.
+            return {}
         return self.report or {}
 
     async def _send(self, method: str, authorized: Authorized, body: bytes = b"") -> httpx.Response:
@@ -268,6 +270,8 @@ class HTTPProvider(Provider):
         headers = self._users_headers(authorized, response)
         if error.status in (401, 403) and not authorized.secrets and KEY_HEADERS.isdisjoint(headers):
             text = f"{text.removesuffix('.')}. No key was sent. {self._access.key_advice()}"
+        if error.status == 407:
+            text = f"{text.removesuffix('.')}. The proxy wants a login, as in http://USER:PASSWORD@HOST:PORT."
         if error.status == 404 and _BARE_404.fullmatch(str(error)):
             missing = path or self._wire.path(self.model, False)[0]
             text += f". The server has no {missing} under this base URL. Check the URL, which may need /v1"

@@ -20,7 +20,7 @@ from ..records.parts import calls_in, results_in
 from ..tools.hosted import used_hosted_tool
 from ..tools.toolset import ToolSet, wire_name
 from .native.adapters import adapter_for
-from .native.definitions import is_ollama
+from .native.definitions import definitions_for, is_ollama
 from .native.request import lower
 from .replies import Scan, reason_of, reply_to, set_aside
 from .templates import shown_by
@@ -98,6 +98,8 @@ class Calling:
 
     def _with_tools(self, request: Request, provider: Provider) -> Request:
         if adapter := adapter_for(provider):
+            if self.choice not in ("auto", "none"):
+                definitions_for(self.toolset, provider, adapter, request.profile).require(self.choice)
             request, choice = self._with_choice_in_words(request, provider)
             request = lower(request, provider, adapter, self.toolset, choice)
             return adapter.complete(request, provider) if adapter.complete else request

@@ -17,6 +17,7 @@ from ..records.parts import ToolCall
 from ..tools.arguments import excerpt
 from ..tools.tool import Tool
 from ..tools.toolset import ToolSet, wire_name
+from .native import schemas
 from .native.adapters import adapter_for
 from .native.definitions import definitions_for, feature_of, may_be_left_out
 
@@ -33,6 +34,7 @@ _SCHEMA_FEATURES = {
     "property_names": (r"property (key|name)|pattern", "giving tools' properties plain names"),
     "strict": (r"\bstrict", "leaving strict mode off for tools"),
 }
+_KEYWORD = r"""['"`]%s\\?['"`]"""  # In quotes, since "not" and "format" are also English.
 _POSITION = re.compile(r"(?:tools|function_?declarations)[.\[](\d+)", re.IGNORECASE)
 
 
@@ -69,6 +71,9 @@ def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset
     for sent in _blamed(definitions_for(toolset, provider, adapter, request.profile).tools, refusal):
         tool = toolset.tools[sent.name]
         yield Remedy(f"leaving strict mode off for the tool {tool.name}", refuses=(feature_of(tool, "strict"),))
+        if named := [word for word in schemas.constraints_in(sent.parameters) if refusal.mentions(_KEYWORD % word)]:
+            summary = f"describing {', '.join(named)} of the tool {tool.name} in words"
+            yield Remedy(summary, refuses=tuple(feature_of(tool, word) for word in named))
         if may_be_left_out(tool):
             yield Remedy(f"leaving out the tool {tool.name}", refuses=(feature_of(tool, "tool"),))
 

@@ -148,7 +148,13 @@ class _ToolExtension:
                 pass
 
     def _opens_turn(self) -> bool:
-        return next(message for message in reversed(self._run.context.messages) if message.parts).role == "user"
+        """Whether the model has yet to make a call for the user's message. A reply may have been cut before it."""
+        for message in reversed(self._run.context.messages):
+            if message.role == "user":
+                break
+            if calls_in(message) or used_hosted_tool(message):
+                return False
+        return True
 
     def _choice(self) -> str:
         choice = self._catalog.toolbox.choice

@@ -24,7 +24,7 @@ class Toolbox:
         tools: Functions, tools, groups, and objects whose methods are tools.
         calling: "native" uses the provider's tool API, "text" puts calls in the text, and "auto" chooses.
         on_error: When a tool fails, "continue" tells the model, and "halt" raises ``ToolCallError``.
-        choice: "auto", "none", "required" or a tool's name. The last two hold for a turn's first model call.
+        choice: "auto", "none", "required" or a tool's name. The last two hold until a turn's first call.
         max_parallel: The most calls that run at once.
         timeout: Seconds, for tools without their own.
         max_retries: How many replies in a row may hold only calls that cannot run.

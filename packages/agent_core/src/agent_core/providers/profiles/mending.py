@@ -11,7 +11,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from attrs import evolve
 
@@ -53,8 +53,7 @@ class OtherKeyError(Exception):
 class _Mend(NamedTuple):
     remedy: Remedy
     refusal: Refusal
-    is_certain: bool
-    """If not, it is remembered only when it has been needed twice."""
+    is_remembered: Literal["at once", "if needed twice", "never"] = "at once"
 
 
 class Mending:
@@ -141,7 +140,8 @@ class Mending:
         is_refusal = blames_request or ((may_blame or status == 200) and refusal.mentions(_UNSUPPORTED))
         may_be_history = blames_request or (may_blame and status is not None and (last_retry or not error.retryable))
         if isinstance(error, ContextOverflowError):
-            yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_small_window(refusal))
+            yield from (_Mend(remedy, refusal) for remedy in remedies.for_small_window(refusal))
+            yield from (_Mend(remedy, refusal, "never") for remedy in remedies.for_long_message(sent, refusal))
             may_be_history = False  # The window makes room, and knows what is old.
         elif is_refusal and (refusal.mentions(_SCHEMA) or not refusal.mentions(_MODERATION)):
             sentences = (evolve(refusal, text=text) for text in re.split(_SENTENCE_END, refusal.text))
@@ -149,9 +149,10 @@ class Mending:
             is_certain = any(
                 each.mentions(_REFUSING) and any(remedies.named(sent, provider, each)) for each in refusing
             )
-            yield from (_Mend(remedy, refusal, is_certain) for remedy in remedies.named(sent, provider, refusal))
+            for remedy in remedies.named(sent, provider, refusal):
+                yield _Mend(remedy, refusal, "at once" if is_certain else "if needed twice")
         if may_be_history:
-            yield from (_Mend(remedy, refusal, True) for remedy in remedies.for_history(sent, provider))
+            yield from (_Mend(remedy, refusal) for remedy in remedies.for_history(sent, provider))
 
     def accepted(self, reply: Message) -> None:
         """Remembers what it took, and tells the user once."""
@@ -170,9 +171,9 @@ class Mending:
 
     def _learn(self, mends: list[_Mend]) -> None:
         settings = self._original.settings
-        for remedy, refusal, is_certain in mends:
+        for remedy, refusal, when in mends:
             suspicion = f"suspected {remedy.summary} {remedy.values_in(settings)} {hash(remedy.omits)}"
-            if is_certain or not self._memory.is_new(suspicion):
+            if when == "at once" or (when == "if needed twice" and not self._memory.is_new(suspicion)):
                 self._memory.learn(remedy, settings, self._key)
             if self._memory.is_new(remedy.summary):
                 text = "%s refused a request, which was mended by %s. It said: %s"
@@ -182,7 +183,7 @@ class Mending:
 def _fitted(request: Request, profile: Profile, omitted: Collection[int], **callbacks: Any) -> Request:
     """The request as the profile allows it, changed as little as can be."""
     settings, messages, schema = request.settings, request.messages, request.output_schema
-    if (wanted := settings.get("reasoning")) is not None and profile.refuses:
+    if (wanted := settings.get("reasoning")) is not None and (profile.refuses or profile.budget_range):
         nearest = {**settings, "reasoning": nearest_reasoning(wanted, profile)}
         settings = cast(Settings, {name: value for name, value in nearest.items() if value is not None})
     if is_reasoning(settings, profile):

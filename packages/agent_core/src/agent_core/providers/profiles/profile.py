@@ -69,6 +69,8 @@ class Profile:
     context_window: int | None = None
     """The most tokens that it reads. A conversation is summarised before it gets there."""
     max_temperature: float | None = None
+    budget_range: tuple[int, int] | None = None
+    """The smallest and the largest reasoning budget that it takes."""
     reasons_by_default: bool = False
     thinking_off: str = "disabled"
     """The type of thinking by which Claude is told not to."""
@@ -107,6 +109,13 @@ class Profile:
 
 def nearest_reasoning(wanted: str | int, profile: Profile) -> str | int | None:
     """The level or budget to send. None if the model can be told nothing about reasoning."""
+    nearest = _nearest_form(wanted, profile)
+    if profile.budget_range and isinstance(nearest, int) and nearest > 0:
+        return min(max(nearest, profile.budget_range[0]), profile.budget_range[1])
+    return nearest
+
+
+def _nearest_form(wanted: str | int, profile: Profile) -> str | int | None:
     if isinstance(wanted, int) and wanted and profile.takes("reasoning_budget"):
         return wanted
     level = as_level(wanted)

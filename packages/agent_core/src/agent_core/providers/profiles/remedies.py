@@ -39,7 +39,9 @@ _REPLAY = (
     r"|(earlier|previous|prior|stale|replayed) (think|reason|thought)"
 )
 _MAX_TOKENS = r"max(imum)?[ _]?(output|completion|new)?[ _]?tokens|output (token )?limit|(completion|output) tokens"
-_OUTPUT_SCHEMA = r"response.?(format|mime)|schema|output.?(config\.)?format|text\.format|grammar|structured.output"
+_OUTPUT_SCHEMA = (
+    r"response.?(format|mime)|schema|output.?(config\.)?format|text\.format|grammar|structured.output|json mode"
+)
 _REASONING = r"effort|reason(ing|\b)|think|budget|\b(minimal|xhigh)\b"
 _INSTRUCTIONS = r"\b(system|developer)\W* ?(role|message|prompt|instruction|with)"
 _IMAGES = r"\b(image|vision)"
@@ -64,6 +66,7 @@ _OF_SOMETHING_ELSE = r" (?!tokens)[a-z]{3,}s\b"  # As in "the limit of 512 conne
 _BETWEEN_NAMES = r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?"
 _MAX_TOKENS_FIELD = rb'(?i)"(max_?(?:output_?|completion_)?tokens)":(\d+)'
 _WINDOW = r"(?i)context \w+ (?:is|of) (?:only )?(\d{3,9})\b"
+_STATED_RANGE = r"(?i)(?:between|from|range\D{0,12}) ?(\d+) ?(?:and|to|,|\.\.|-) ?(\d+)"
 _USUAL_MAX_TOKENS = (8192, 4096)
 _LEAST_MAX_TOKENS = 256
 _BINDING = Remedy("leaving out reasoning whose conversation has changed", changes={"binds_reasoning": True})
@@ -139,8 +142,12 @@ def _lowering_max_tokens(limit: int) -> Remedy:
 
 
 def _stated_limit(refusal: Refusal, below: float) -> float:
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", refusal.text)
-    return max((limit for limit in map(float, re.findall(_STATED_LIMIT, text)) if limit < below), default=0)
+    limits = map(float, re.findall(_STATED_LIMIT, _without_commas(refusal.text)))
+    return max((limit for limit in limits if limit < below), default=0)
+
+
+def _without_commas(text: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
 
 
 def _output_schema(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -160,6 +167,9 @@ def _reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterat
             yield Remedy("not asking it to reason", changes={"reasons_by_default": False}, settings=("reasoning",))
         return
     if isinstance(sent, int) and sent:
+        if stated := re.search(_STATED_RANGE, _without_commas(refusal.text)):
+            changes = {"budget_range": (int(stated[1]), int(stated[2]))}
+            yield Remedy("sending the nearest reasoning budget in its range", changes=changes, settings=("reasoning",))
         yield sending("no reasoning budget, but an effort if it takes one", "reasoning_budget")
         yield nothing
         return
@@ -226,6 +236,17 @@ def for_small_window(refusal: Refusal) -> Iterator[Remedy]:
     sent, window = re.search(_MAX_TOKENS_FIELD, refusal.body), re.search(_WINDOW, refusal.text)
     if sent and window and int(sent[2]) >= int(window[1]):
         yield _lowering_max_tokens(int(window[1]) // 2)
+
+
+def for_long_message(request: Request, refusal: Refusal) -> Iterator[Remedy]:
+    """For a message that fits the window, but not beside max_tokens. It cannot be cut, so the reply gets the rest."""
+    sent, current = re.search(_MAX_TOKENS_FIELD, refusal.body), current_message(request.messages)
+    if not sent or not current or 2 * current.size < sum(message.size for message in request.messages):
+        return
+    asked, stated = int(sent[2]), {int(number) for number in re.findall(r"\d{3,9}", _without_commas(refusal.text))}
+    sizes = sorted(number for number in stated - {asked} if number - asked not in stated)[-2:]  # Not their sum.
+    if asked in stated and len(sizes) == 2 and _LEAST_MAX_TOKENS <= (room := sizes[1] - sizes[0]) < asked:
+        yield _lowering_max_tokens(room)
 
 
 def for_history(request: Request, provider: Provider) -> Iterator[Remedy]:

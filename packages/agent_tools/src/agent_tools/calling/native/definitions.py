@@ -43,7 +43,7 @@ class Definitions:
                     raise ConfigurationError(f"The schema of the tool {tool.name} cannot be sent: {error}.") from error
                 logger.warning("The tool %s is left out, because its schema cannot be sent: %s.", tool.name, error)
                 continue
-            if not profile.refuses or profile.takes(feature_of(tool, "tool")):
+            if not (profile.refuses and may_be_left_out(tool)) or profile.takes(feature_of(tool, "tool")):
                 self.tools.append(sendable)
         defined = adapter.define(self.tools)
         if profile.refuses:
@@ -73,6 +73,9 @@ class Definitions:
         schema = schemas.portable(tool.parameters)
         if is_ollama(provider) or not profile.takes("references"):
             schema = schemas.inlined(schema)
+        if profile.refuses:
+            refused = [word for word in schemas.constraints_in(schema) if not profile.takes(feature_of(tool, word))]
+            schema = schemas.with_described(schema, refused)
         if provider.format == "anthropic" or profile.family == "claude" or not profile.takes("property_names"):
             names = schemas.plain_names(schema)
             if names:
@@ -81,6 +84,17 @@ class Definitions:
         if schema == tool.parameters:
             return tool
         return evolve(tool, arguments=Shape(schema))
+
+    def require(self, choice: str) -> None:
+        """Raises ConfigurationError if the call that must be made is of a tool that has been left out."""
+        wanted = (
+            self._toolset.without_reader.tools.keys() if choice == "required" else {choice} & {*self._toolset.tools}
+        )
+        if wanted and not any(tool.name in wanted for tool in self.tools):
+            raise ConfigurationError(
+                f"choice={choice!r} needs a tool that cannot be sent to this model. The log says why. Use another "
+                "model, or another choice."
+            )
 
     def as_sent(self, call: ToolCall) -> ToolCall:
         """The call with the property names that the model knows."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from agent_core.extend import JSONObject, Shape
-from agent_core.extend.plumbing import resolve_reference
+from agent_core.extend.plumbing import json_text, resolve_reference
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
@@ -16,6 +16,13 @@ _INNER_SCHEMAS = (
     *(*_COMBINERS, "items", "prefixItems", "additionalItems", "additionalProperties"),
     *("contains", "not", "if", "then", "else"),
 )
+# Without one of these, a schema still has the same properties with the same types.
+_CONSTRAINTS = {
+    *("pattern", "format", "minLength", "maxLength", "const", "default", "examples"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minItems", "maxItems", "uniqueItems", "prefixItems", "contains", "not"),
+    *("minProperties", "maxProperties", "additionalProperties", "patternProperties", "propertyNames"),
+}
 _PLAIN_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _MAX_INLINED = 2000
 
@@ -98,6 +105,23 @@ def inlined(schema: JSONObject) -> JSONObject:
         return _with_children(node, lambda child: expand(child, path))
 
     return expand(schema, ("#",))
+
+
+def constraints_in(schema: JSONObject) -> list[str]:
+    return sorted({keyword for node in _nodes(schema) for keyword in node.keys() & _CONSTRAINTS})
+
+
+def with_described(schema: JSONObject, keywords: Collection[str]) -> JSONObject:
+    """With these keywords moved into the descriptions, where the model can still read them."""
+
+    def describe(node: JSONObject) -> JSONObject:
+        moved = {keyword: node[keyword] for keyword in keywords if keyword in node}
+        if not moved:
+            return node
+        kept = {key: value for key, value in node.items() if key not in moved}
+        return kept | {"description": f"{node.get('description', '')} {json_text(moved)}".lstrip()}
+
+    return _rewritten(schema, describe)
 
 
 def plain_names(schema: JSONObject) -> dict[str, str]:
