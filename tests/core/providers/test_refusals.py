@@ -608,6 +608,11 @@ def test_an_error_that_only_mentions_something_teaches_nothing(server, words):
     assert server.bodies[-1] == server.bodies[0]
 
 
+def test_max_tokens_that_is_too_large_for_the_model_is_no_overflow(server):
+    refusing(server, ("20000", "max_tokens too large for model llama-3.1-405b"))
+    assert Agent(server.model(), settings={"max_tokens": 20_000}).run("Go").text == "Hi"
+
+
 def test_a_limit_on_max_tokens_that_mentions_the_window_is_no_overflow(server):
     words = "`max_tokens` must be less than or equal to `4096`, which is less than the `context_window` for this model"
     agent = Agent(refusing(server, ("9000", words)).model(), settings={"max_tokens": 9000})

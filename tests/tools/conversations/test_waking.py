@@ -55,6 +55,17 @@ def test_a_job_sleeps_and_takes_its_signals_whenever_they_come(opened):
     assert (store.run_due(), [info.id for info in store.list(status="waiting").items]) == (0, ["sleeper"])
 
 
+def test_a_job_that_is_cancelled_while_it_waits_is_not_woken_but_can_be_resumed(opened):
+    store = opened(agent=collect)
+    chat = store.open("job")
+    chat.send(0)
+    assert (chat.cancel(), chat.cancel()) == (True, False)
+    chat.signal("word", "a")
+    chat.signal("word", "b")
+    assert (store.run_due(), chat.status) == (0, "unfinished")
+    assert chat.resume().output == "ab"
+
+
 def test_what_comes_during_a_run_is_kept_and_answered_in_order(opened):
     gate = Gate()
 

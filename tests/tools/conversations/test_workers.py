@@ -138,3 +138,21 @@ def test_agents_of_different_names_never_run_each_others_jobs(url):
     with Conversations(first, url) as ours, Conversations(second, url) as theirs:
         ours.open("a").enqueue("Hello")
         assert (theirs.run_due(), ours.run_due(), ours.get("a").context.messages[-1].text) == (0, 1, "first")
+
+
+def test_a_job_stays_in_the_queue_that_began_it_whoever_resumes_it(tmp_path):
+    def deployed(version):
+        @workflow
+        async def job(text: str, context: ToolContext) -> str:
+            return await context.wait_for("go") + version
+
+        return Conversations(job, tmp_path / "jobs.db", task_queue=version)
+
+    with deployed("1") as old, deployed("2") as new:
+        for id in ("kept", "begun anew"):
+            old.open(id).send("x")
+        assert new.open("kept").resume().status == new.open("begun anew").send("y").status == "paused"
+        for id in ("kept", "begun anew"):
+            new.open(id).signal("go", "v")
+        assert (new.run_due(), old.run_due()) == (1, 1)
+        assert [new.open(id).resume().output for id in ("kept", "begun anew")] == ["v1", "v2"]

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
@@ -310,6 +311,29 @@ def test_a_patch_has_only_the_fields_that_were_set_wherever_it_goes(tmp_path, wa
 class Claim:
     amount: int
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def test_a_default_of_a_result_is_the_same_in_each_replay():
+    job = giving(list[Claim], [{"amount": 1}], seen := [], [])
+    job.run(context=signal(reloaded(job.run("x").context), "go"))
+    assert seen[0] == seen[1] != [{"amount": 1}]
+
+
+@pytest.mark.parametrize("way", ["send", "enqueue"])
+@pytest.mark.parametrize(("kind", "value"), [(list[int], []), (Path, Path("a.csv")), (list[Path], [Path("a.csv")])])
+def test_an_empty_list_and_a_path_are_data_to_a_workflow_that_takes_them(tmp_path, way, kind, value):
+    async def child(given):
+        seen.append(given)
+
+    async def job(given, context: ToolContext) -> None:
+        await context.call(workflow(child), given)
+
+    seen = []
+    child.__annotations__["given"] = job.__annotations__["given"] = kind
+    with Conversations(workflow(job), tmp_path / "jobs.db") as store:
+        getattr(store.open("a"), way)(value)
+        store.run_due()
+    assert seen == [value]
 
 
 def test_a_default_of_the_input_is_the_same_in_each_replay():

@@ -611,3 +611,69 @@ def test_an_approval_counts_as_of_when_it_was_given(later, minutes, expected, ru
     context = approve(context, next(call.id for call in calls(context) if call.waiting_for))
     later(days=1)
     assert (job.run(context=context).output, len(made)) == (expected, runs)
+
+
+async def in_a_task_group(*branches):
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(branch) for branch in branches]
+    return [task.result() for task in tasks]
+
+
+@pytest.mark.parametrize("limit", [1, 4])
+@pytest.mark.parametrize("join", [asyncio.gather, in_a_task_group])
+def test_a_batch_under_a_semaphore_tries_its_failed_row_again(limit, join):
+    tries = []
+
+    @tool(idempotent=True)
+    async def row(number: int) -> int:
+        tries.append(number)
+        if tries.count(5) == 1 and number == 5:
+            raise ToolError("The service is down.")
+        return number
+
+    @workflow
+    async def batch(count: int, context: ToolContext) -> int:
+        async def one(number):
+            async with places:
+                return await context.call(row, {"number": number})
+
+        places = asyncio.Semaphore(limit)
+        return sum(await join(*map(one, range(count))))
+
+    with pytest.raises((ToolError, ExceptionGroup)) as failed:
+        batch.run(12)
+    assert batch.run(context=failed.value.context).output == 66
+    assert [tries.count(number) for number in range(6)] == [1, 1, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("way", ["itself", "in new tasks", "from results"])
+def test_a_failure_that_the_code_has_made_up_for_is_not_tried_again(way):
+    made = []
+
+    def charge():
+        made.append("charge")
+        raise ToolError("Declined.")
+
+    def release():
+        made.append("release")
+
+    async def order(context):
+        [error] = await asyncio.gather(context.call(charge), return_exceptions=True)
+        await context.call(release)
+        raise error
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        if way == "from results":
+            await asyncio.gather(order(context))
+        try:
+            await context.call(charge)
+        except ToolError:
+            await (context.call(release) if way == "itself" else asyncio.gather(context.call(release)))
+            raise
+
+    with pytest.raises(ToolError) as failed:
+        job.run("x")
+    with pytest.raises(ToolError, match="does not try the step again"):
+        job.run(context=failed.value.context)
+    assert made == ["charge", "release"]

@@ -54,7 +54,7 @@ _OVERFLOW = (
     r"(exceed|more than|greater than|longer than|larger than|above the|over the)"
 )
 # Groq goes on to mention the window, though only the setting is at fault.
-_ONLY_MAX_TOKENS = r"^\W*max_\w*tokens\W+must be"
+_ONLY_MAX_TOKENS = r"^\W*max_\w*tokens\W+(must be|(is )?too large for)"
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
 _OVERFLOW_OF_RATE = r"request (is )?too large"
 # A number is a size only where it is called one. An error's code, a port and "5000 in the messages" are not.

@@ -15,6 +15,8 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
+from attrs import evolve
+
 from agent_core import ConfigurationError, Context, Event, Result, RunFinished
 from agent_core.extend import Events, run_sync
 from agent_core.extend.plumbing import Waiter, explains_arguments, in_thread, sole_use_of_loop
@@ -24,7 +26,7 @@ from ..runtime.decisions import approve, deny, supply
 from ..runtime.guard import clear_untrusted
 from ..runtime.handoffs import Team
 from ..runtime.waits import signal
-from ..runtime.workflows import require_unchanged
+from ..runtime.workflows import portable_input
 from ..tools.groups import set_group
 from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
@@ -164,8 +166,8 @@ class Conversation(Generic[OutputT]):
         return AsyncTurnStream(self._attend(request), request.reader)
 
     async def _start(self, request: TurnRequest) -> Turn:
-        require_unchanged(self._team.entry, request.input)
-        return await self._turns.start(self._ref, request)
+        input = portable_input(self._team.entry, request.input)
+        return await self._turns.start(self._ref, request if input is request.input else evolve(request, input=input))
 
     async def _attend(self, request: TurnRequest) -> Events:
         turn = await self._start(request)
@@ -215,7 +217,10 @@ class Conversation(Generic[OutputT]):
         return self._store.is_running(self._ref) or run_sync(self._turns.find(self._ref)) is not None
 
     def cancel(self) -> bool:
-        """Asks the live run to stop, without waiting. False if there is none."""
+        """Asks the live run to stop, without waiting, or stops a job that waits for a time or a signal.
+
+        False if there is neither. No worker goes on with it, but ``resume`` does.
+        """
         if turn := run_sync(self._turns.find(self._ref)):
             run_sync(turn.cancel())
             return True
@@ -245,7 +250,7 @@ class Conversation(Generic[OutputT]):
 
         Of several with one ``key``, one counts. ``model`` is the name of one of the worker's models.
         """
-        require_unchanged(self._team.entry, input)
+        input = portable_input(self._team.entry, input)
         self._post(lambda context: enqueued(context, input, key, model))
 
     @property

@@ -135,7 +135,7 @@ class Execution:
             error.add_note(f"It is from the call of {step.name}, id {result.call_id}.")
             raise error
         try:
-            return step.value_of(result)
+            return step.value_of(result, self.inner if self.tool.resumable else None)
         except ToolError:
             if self.tool.resumable and step.can_never_use(result):
                 self.steps.refuse(result)

@@ -26,7 +26,7 @@ from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import CallIds, ask_model
 from .waits import wake
-from .workflows import ENTRY, begin
+from .workflows import ENTRY, begin, input_for
 
 
 class ToolLoop(LoopFactory):
@@ -43,6 +43,7 @@ class ToolLoop(LoopFactory):
         run.reachable = (run.agent, *team.reachable)
         if (successor := team.handed_to(run, run.context.messages)) and successor is not run.agent:
             await seat.give_to(successor)
+        run.input = input_for(run.agent, run.input)
         return lambda run: _Loop(run, team, seat).events()
 
 

@@ -17,16 +17,18 @@ from attrs import evolve
 
 from agent_core import Agent, ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, rebuilt, unset_in
+from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, marks_of, rebuilt, unset_in
 
 from ..errors import ToolError
 from ..records.parts import ToolCall, ToolResult
+from ..records.pending import SEPARATOR
 from ..records.results import Finish, result_of, split_media
 from ..tools.signature import return_type
 from ..tools.tool import Delegate, Tool, ToolContext, tool
 from .admission import copied
 from .agents import agent_step
 from .steps import Running
+from .suspension import Inner
 
 _CHANGE = "tools.change_when_kept"
 _PLAIN = (str, int, float, bool, type(None))
@@ -45,16 +47,22 @@ class Step(NamedTuple):
         """For a result that ``value_of`` refuses: whether no change of the code would help."""
         return result.timing is None or _CHANGE in (result.details or ())
 
-    def value_of(self, result: ToolResult) -> Any:
-        data = copied(result.value)
+    def value_of(self, result: ToolResult, record: Inner | None) -> Any:
+        """With a ``record``, it is the same in each replay, though its type may fill in a default such as a new id."""
         if not self.returns:
-            return data
+            return copied(result.value)
         if result.details and (change := result.details.get(_CHANGE)):
             raise ToolError(f"The step {result.name} ran, but its result cannot be kept as JSON: {change}. {ADVICE}")
+        name = f"value.{result.call_id.rpartition(SEPARATOR)[2]}"
+        data, marks = (record and record.saved(name)) or (result.value, result.marks)
         try:
-            return rebuilt(self.returns, data, result.marks)
+            value = rebuilt(self.returns, copied(data), marks)
+            again = rebuilt(self.returns, copied(data), marks) if record and isinstance(data, dict | list) else value
         except ValidationError as error:
             raise ToolError(f"The result of the step {result.name} does not fit its return type: {error}.") from error
+        if record and again is not value and change_in(self.returns.source, value, again):
+            record.save(name, [as_data(value), marks_of(value)])
+        return value
 
 
 def step_of(target: object, given: Any) -> Step:

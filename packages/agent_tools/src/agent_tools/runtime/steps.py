@@ -5,6 +5,7 @@
 - Steps that overlap end one at a time, in the order of what ended them, and a replay ends them in that order again.
   So the earliest event wins a race, however late a worker comes, and it wins in every replay.
 - A step that the code cancelled gives no result in a replay: it waits to be cancelled again.
+- A failed step is not tried again once the code has gone on from it, since a later step may have made up for it.
 - After a failure, a step whose outcome is unknown runs again only once a person has approved that.
 """
 
@@ -47,6 +48,10 @@ _WAKE_SECONDS = 0.1
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
+_NOT_TRIED_AGAIN = (
+    "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
+    "To try it, deploy code that calls it once more from here."
+)
 _MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
 
@@ -71,7 +76,10 @@ class Steps:
         self._asked = self._held = 0
         """How many steps were asked for, and how many of them wait until the record has been replayed."""
         self._failed: list[ToolCall] = []
-        """The steps that have failed since the last was asked for, so that nothing on record follows from them."""
+        """The failed steps that the code has not gone on from."""
+        self._failed_before_last = 0
+        """How many of them had failed when the last step was asked for."""
+        self._has_gone_on = False
         self._cancelled: list[tuple[ToolCall, int]] = []
         """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
         self._outlived = 0
@@ -109,10 +117,14 @@ class Steps:
         if not inner.is_open:
             raise Suspended
         self._asked += 1
-        self._failed.clear()
-        if self._task and self._task is asyncio.current_task() and not isinstance(sys.exception(), CancelledError):
+        is_own_task = self._task is asyncio.current_task()
+        if self._task and is_own_task and not isinstance(sys.exception(), CancelledError):
             self._outlived = self._task.cancelling()
-        asked, is_first = self._asked, not self._open
+        self._failed_before_last = len(self._failed)
+        # Any other branch may only have been let in by a semaphore, while the failure is on its way out.
+        if self._failed and (is_own_task or sys.exception() or _LAST_STEP.get() == self._failed[-1].id):
+            self._go_on()
+        asked, is_first = self._asked, not (self._open or self._failed)
         inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
         after = last if inside == inner.caller.id else _START
         if inner.replay:
@@ -144,9 +156,15 @@ class Steps:
         finally:
             self._open -= 1
         _LAST_STEP.set(call.id)
+        if inner.is_open and self._failed_before_last:  # A lull has passed, and no failure has ended the code.
+            self._go_on()
         if result.status in ("error", "interrupted"):
             self._failed.append(call)
         return result
+
+    def _go_on(self) -> None:
+        del self._failed[: self._failed_before_last]
+        self._failed_before_last, self._has_gone_on = 0, True
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
@@ -158,6 +176,8 @@ class Steps:
         await self.__aexit__(None, error, None)
         await self._lull()
         if not inner.stopped_by:
+            if self._has_gone_on and not self._failed:
+                error.add_note(_NOT_TRIED_AGAIN)
             for call in self._failed:
                 self._reopen(call)
             for call, _ in self._cancelled:

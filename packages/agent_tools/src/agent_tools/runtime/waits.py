@@ -114,6 +114,11 @@ def waiting_state(run: Run, call: ToolCall, tool: Tool) -> CallState:
     return state
 
 
+def has_waits(context: ContextProtocol) -> bool:
+    """Whether a timer or a signal may wake it."""
+    return bool(_waits(context))
+
+
 def wakes_at(context: ContextProtocol) -> float | None:
     """When ``wake`` will next have something to do, or None if that takes a signal which has not come."""
     waits = [state for _, state in _waits(context)]

@@ -32,7 +32,7 @@ from agent_core import (
     Text,
 )
 from agent_core.extend import Events, JSONObject, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, parse_json, unset_in
+from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, json_text, mark_unset, parse_json, unset_in
 
 from ..errors import ToolCallError
 from ..records.exceptions import safe_text
@@ -146,12 +146,30 @@ def _input_in(message: Message, takes: Tool, given: Any) -> Any:
     raise PromptError(f"The input does not fit the workflow {takes.name}: {'; '.join(problems)}.")
 
 
-def require_unchanged(agent: Agent[Any], given: Any) -> None:
+def input_for(agent: Agent[Any], given: Any) -> Any:
+    """To a model, a path is an attachment and an empty list is nothing. A workflow may take them as data."""
+    takes, items = _function_of(agent), given if isinstance(given, list | tuple) else [given]
+    if not takes or (items and not all(isinstance(item, os.PathLike) for item in items)):
+        return given
+    data = to_json_value(given)
+    if takes.arguments.problems(_readable(takes, data)) or (items and takes.arguments.source[0].type is Any):
+        return given
+    return data if isinstance(data, str) else json_text(data)
+
+
+def portable_input(agent: Agent[Any], given: Any) -> Any:
     """For an input that will reach its turn as JSON, when it is too late to tell whether that has changed it."""
-    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
-    if entry and not isinstance(given, str | Message | None):
+    given = input_for(agent, given)
+    if (takes := _function_of(agent)) and not isinstance(given, str | Message | None):
         with suppress(ValidationError):  # The turn says so.
-            _built(entry.takes, as_data(given), given)
+            _built(takes, as_data(given), given)
+    return given
+
+
+def _function_of(agent: Agent[Any]) -> Tool | None:
+    """That of a workflow which takes an input."""
+    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
+    return entry.takes if entry and entry.takes.arguments.source else None
 
 
 def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:

@@ -19,9 +19,10 @@ from agent_core import Context
 from agent_core.extend.storage import CONVERSATION_ID, state_changes
 
 from ...runtime.decisions import copied_for
+from ...runtime.waits import has_waits
 from ..errors import ConversationNotFoundError
 from ..info import Ref, status_of, waiting_keys
-from ..queue import due_at
+from ..queue import due_at, is_paused
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
@@ -118,11 +119,16 @@ class Changes:
             rows.update(connection, ref, revision=revision, changed_at=time.time())
 
     def ask_to_stop(self, ref: Ref) -> bool:
-        """False if there is no runner to ask."""
+        """Stops its runner, or the timers and signals that would start one. False if there is neither."""
         with suppress(ConversationNotFoundError), self._database.writing() as connection:
             head = locked_head(connection, ref)
             rows.update(connection, ref, cancelled=True)
             queued = turns.update().where(turns.c.conversation == ref.key, IS_QUEUED)
             connection.execute(queued.values(cancelled=True, request=None, ended_at=time.time()))
-            return self._database.is_live(connection, head.runner)
+            if self._database.is_live(connection, head.runner):
+                return True
+            context = self._store.context_in(connection, ref, head)
+            if is_paused(context, head.status) and has_waits(context) and not head.cancelled:
+                rows.update(connection, ref, status="unfinished", due=None, changed_at=time.time())
+                return True
         return False

@@ -32,7 +32,7 @@ _KEY = sa.bindparam("which", type_=sa.Text)
 THIS_ONE = conversations.c.key == _KEY
 _VERSION = schema.version.select().scalar_subquery()
 _HEAD_COLUMNS = conversations.c[
-    "owner", "length", "revision", "runner", "cancelled", "status", "error", "due", "attempts"
+    "owner", "length", "revision", "runner", "cancelled", "status", "error", "due", "attempts", "task_queue"
 ]
 _READ_HEAD = sa.select(*_HEAD_COLUMNS, _VERSION).where(THIS_ONE)
 _HEAD, _LOCKED_HEAD = Compiled(_READ_HEAD), Compiled(_READ_HEAD.with_for_update(key_share=True))
@@ -76,6 +76,7 @@ class Head(NamedTuple):
     error: str | None
     due: float | None
     attempts: int | None
+    task_queue: str | None
 
 
 class Known(NamedTuple):

@@ -17,6 +17,7 @@ from agent_core import Context
 from agent_core.extend import Charge
 from agent_core.extend.storage import added_charges, state_changes, with_charges_of
 
+from ...records.pending import open_calls
 from ...runtime.waits import INBOX
 from ..info import ConversationStatus, Ref
 from ..queue import has_queue
@@ -76,7 +77,9 @@ def claim(store: Store, ref: Ref, token: int, admit: Admit, is_due: bool) -> tup
         admit(connection, head)
         context = store.context_in(connection, ref, head)
         attempts = (head.attempts or 0) + 1 if head.status == "running" else 0
-        begun = {"status": "running", "error": None, "task_queue": store.task_queue, "attempts": attempts}
+        # A job that has begun stays with the workers that have its code, whoever resumes it.
+        queue = head.task_queue if head.task_queue and open_calls(context) else store.task_queue
+        begun = {"status": "running", "error": None, "task_queue": queue, "attempts": attempts}
         rows.update(connection, ref, runner=token, cancelled=False, **begun)
         # Whoever acts sets a stalled queue going. Now, since a turn that ends with an answer writes nothing after it.
         if not is_due and has_queue(context):
@@ -178,7 +181,7 @@ def _advance(store: Store, connection: sa.Connection, step: Step, known: int, le
     if not new:
         return rows.advance(connection, step.ref, step.token, known, "", revision=revision)
     growth: dict[str, Any] = {"length": length + len(new), "updated_at": time.time(), "status": step.status}
-    if not length:  # Its first turn may have made no claim.
+    if not length or any(message.role == "user" for message in new):
         growth["task_queue"] = store.task_queue
     return rows.advance(connection, step.ref, step.token, known, rows.title_of(new), revision=revision, **growth)
 

@@ -10,6 +10,8 @@ import time
 
 import sqlalchemy as sa
 
+from ...records.pending import open_calls
+from ...runtime.waits import has_waits
 from ..info import Ref, status_of
 from ..queue import due_at, is_cut_off, next_in_queue
 from . import rows
@@ -48,6 +50,8 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
     with store.locked(ref) as (connection, head, context):
         if head.due is None and head.status != "running":
             return None
+        if open_calls(context) and head.task_queue not in (None, store.task_queue):
+            return None  # An alarm on Temporal rings where it was set. The job's own workers find it in their sweep.
         status, error, attempts = head.status, head.error, head.attempts or 0
         answering, is_stalled = next_in_queue(context, status), False
         if status == "running" and (head.cancelled or not (answering or is_cut_off(context, status))):
@@ -55,6 +59,8 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
         elif status == "running" and attempts >= max_attempts:
             status, error = "failed", f"The turn lost its process {attempts + 1} times. Resume it to try again."
             is_stalled = answering is not None  # The message kills a process before that has stored it.
+        if head.cancelled and has_waits(context):  # It was cancelled just as it paused.
+            status, is_stalled = "unfinished" if status == "waiting" else status, True
         due = None if is_stalled else due_at(context, status)
         if due is not None and head.due is not None and due <= time.time():
             due = min(due, head.due)  # It keeps its place among those that are due.
