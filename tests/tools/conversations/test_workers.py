@@ -156,3 +156,5 @@ def test_a_job_stays_in_the_queue_that_began_it_whoever_resumes_it(tmp_path):
             new.open(id).signal("go", "v")
         assert (new.run_due(), old.run_due()) == (1, 1)
         assert [new.open(id).resume().output for id in ("kept", "begun anew")] == ["v1", "v2"]
+        new.open("kept").enqueue("z")
+        assert (old.run_due(), new.run_due()) == (0, 1)

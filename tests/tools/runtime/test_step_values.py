@@ -16,6 +16,7 @@ from agent_core import Agent, Context, OutputError, PromptError
 from agent_core.testing import ScriptedModel
 from agent_tools import (
     Conversations,
+    DecisionError,
     Finish,
     ToolCall,
     ToolContext,
@@ -212,16 +213,26 @@ def test_a_supplied_result_keeps_its_class():
     assert job.run(context=supply(mistyped.value.context, calls(paused)[-1].id, NO)).output == NO
 
 
-def test_an_input_may_have_computed_fields():
-    @workflow
-    async def job(line: Line) -> Decimal:
-        return line.double
+def test_a_supplied_result_is_kept_whole_or_refused():
+    @dataclass
+    class Receipt:
+        token: str = field(default="", repr=False)
 
-    assert job.run(Line(price=3)).output == 6
+    def charge(): ...
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        return (await context.call(tool(charge, needs_approval=True)))[0].token
+
+    charge.__annotations__["return"] = list[Receipt]
+    paused = job.run("x").context
+    with pytest.raises(DecisionError, match="total would come back with another value"):
+        supply(paused, calls(paused)[-1].id, DISCOUNTED)
+    assert job.run(context=reloaded(supply(paused, calls(paused)[-1].id, [Receipt("t9")]))).output == "t9"
 
 
 @pytest.mark.parametrize("way", ["send", "enqueue"])
-@pytest.mark.parametrize("value", [PAYLOAD, Order((1, 2))])
+@pytest.mark.parametrize("value", [PAYLOAD, Order((1, 2)), Line(price=3)])
 def test_an_input_and_an_output_may_be_written_under_other_keys_than_they_are_read(tmp_path, way, value):
     async def job(given):
         return given

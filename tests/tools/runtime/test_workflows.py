@@ -677,3 +677,93 @@ def test_a_failure_that_the_code_has_made_up_for_is_not_tried_again(way):
     with pytest.raises(ToolError, match="does not try the step again"):
         job.run(context=failed.value.context)
     assert made == ["charge", "release"]
+
+
+def test_a_step_that_fails_while_the_code_makes_up_for_another_is_not_tried_again():
+    made, releasing = [], asyncio.Event()
+
+    async def fail(what: str):
+        made.append(what)
+        if what == "charge":
+            await releasing.wait()
+        raise ToolError("Down.")
+
+    async def release():
+        releasing.set()
+        await asyncio.sleep(0.05)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        try:
+            await asyncio.gather(*(context.call(fail, {"what": what}) for what in ("reserve", "charge")))
+        except ToolError:
+            await context.call(release)
+            raise
+
+    with pytest.raises(ToolError) as failed:
+        job.run("x")
+    with pytest.raises(ToolError, match="does not try the step again"):
+        job.run(context=failed.value.context)
+    assert made == ["reserve", "charge"]
+
+
+def test_a_step_that_failed_inside_a_resumable_step_is_tried_again():
+    made = []
+
+    def do(what: str):
+        made.append(what)
+        if made == ["reserve", "charge"]:
+            raise ToolError("Down.")
+
+    @tool(resumable=True)
+    async def pay(context: ToolContext) -> None:
+        for what in ("reserve", "charge"):
+            await context.call(do, {"what": what})
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await context.call(pay)
+
+    with pytest.raises(ToolError) as failed:
+        job.run("x")
+    assert (job.run(context=failed.value.context).status, made) == ("done", ["reserve", "charge", "charge"])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_no_step_cleans_up_after_one_that_was_stopped_with_its_run(streamed, is_nested):
+    made = []
+
+    @tool(idempotent=True)
+    async def do(what: str):
+        made.append(what)
+        if made == ["create", "load"]:
+            running.cancel()
+            await asyncio.sleep(60)
+
+    @workflow
+    async def load(text: str, context: ToolContext) -> None:
+        await context.call(do, {"what": "create"})
+        try:
+            await context.call(do, {"what": "load"})
+        finally:
+            await context.call(do, {"what": "drop"})
+
+    @workflow
+    async def outer(text: str, context: ToolContext) -> None:
+        await context.call(load, text)
+
+    async def main():
+        nonlocal running
+        running = asyncio.current_task()
+        try:
+            if not streamed:
+                await job.arun("x")
+            async for _ in job.astream("x"):
+                pass
+        except asyncio.CancelledError as stopped:
+            return stopped.context
+
+    job, running = outer if is_nested else load, None
+    assert job.run(context=asyncio.run(main())).status == "done"
+    assert made == ["create", "load", "load", "drop"]

@@ -91,7 +91,8 @@ def _keys(cls: Any) -> dict[str, _Key]:
         read = next((alias for alias in aliases if isinstance(alias, str)), name)
         keys.pop(name, None)
         keys[field.serialization_alias or name] = _Key(read, field.annotation)
-    return keys | dict.fromkeys(_derived_fields(cls), _Key(None, Any))
+    computed = [field.alias or name for name, field in getattr(cls, "model_computed_fields", {}).items()]
+    return keys | dict.fromkeys([*computed, *_derived_fields(cls)], _Key(None, Any))
 
 
 def unset_in(value: Any) -> dict[str, list[str]]:

@@ -18,6 +18,8 @@ ResultStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 ValueT = TypeVar("ValueT", bound=Part | Message)
 
 READ_RESULT = "read_result"
+ENTRY = "workflow"
+"""The name of the call that is a workflow's function."""
 
 _SMALLEST_CLEARED = 300
 

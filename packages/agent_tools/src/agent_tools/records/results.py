@@ -5,13 +5,14 @@ A result is JSON data and attachments. A value that cannot be kept so gives an e
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve, frozen
 
 from agent_core import Media
-from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import marks_of, well_formed
+from agent_core.extend import JSONObject, Shape, ValidationError
+from agent_core.extend.plumbing import change_in, marks_of, rebuilt, well_formed
 
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data
@@ -57,6 +58,17 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolR
     except Exception as error:  # An object's own __str__ may raise anything.
         return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {safe_text(error)}."))
     return result
+
+
+def change_when_kept(shape: Shape, final: Finish) -> str | None:
+    """How the value would differ once it is built from its record. One that cannot be built at all fails there."""
+    if type(final.value) in (str, int, float, bool, type(None)):
+        return None
+    kept = result_of(ToolCall("", ""), final)
+    with suppress(ValidationError):
+        if kept.status == "ok":
+            return change_in(shape.source, final.value, rebuilt(shape, kept.value, kept.marks))
+    return None
 
 
 def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:

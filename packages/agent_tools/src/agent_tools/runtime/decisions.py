@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any
 
+import attrs
 from attrs import evolve
 
-from agent_core import ContextProtocol
-from agent_core.extend import JSONObject, to_json_value
+from agent_core import ConfigurationError, ContextProtocol, Media
+from agent_core.extend import JSONObject, Shape, to_json_value
 from agent_core.extend.plumbing import explains_arguments
 from agent_core.extend.storage import dump_part
 
 from ..errors import DecisionError
 from ..records.calls import calls
-from ..records.parts import ToolCall, ToolResult
+from ..records.parts import ENTRY, ToolCall, ToolResult
 from ..records.pending import (
     KEY_SCOPE,
     SEPARATOR,
@@ -33,7 +36,7 @@ from ..records.pending import (
     state_key,
     unfinished_calls,
 )
-from ..records.results import result_of
+from ..records.results import Finish, change_when_kept, result_of
 from .guard import ContextT, marking, source_of
 
 
@@ -90,8 +93,22 @@ def supplied(context: ContextT, call_id: str, value: Any, *, by: str | None = No
     if call_state(context, call).get("untrusted"):
         context = context.with_state(marking(context, source_of(call)))
     decision = _signed(call_state(context, call), by) | {"at": at}
+    if outer and outer[-1].name == ENTRY and (shape := _shape_of_record(value)):
+        value = Finish(value)  # Kept whole, as what a step returns is.
+        if change := change_when_kept(shape, value):
+            raise DecisionError(f"The value cannot be kept as JSON: {change}. Supply its fields as a dict.")
     result = evolve(result_of(call, value, is_supplied=True), decision=decision)
     return _decided(context, outer, call, CallState(result=dump_part(result)))
+
+
+def _shape_of_record(value: Any) -> Shape | None:
+    """Of a model, a dataclass or an attrs class, or a list of one of them."""
+    kinds = set(map(type, value if isinstance(value, list) else [value]))
+    kind: Any = kinds.pop() if len(kinds) == 1 else None
+    with suppress(ConfigurationError):
+        if kind not in (Media, Finish) and (hasattr(kind, "model_fields") or is_dataclass(kind) or attrs.has(kind)):
+            return Shape(list[kind] if isinstance(value, list) else kind, lenient=True)
+    return None
 
 
 def _signed(state: CallState, by: str | None) -> JSONObject:

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import aclosing
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from attrs import evolve
 
 from agent_core import Agent, Message, OutputError, Run, RunFinished
 from agent_core.extend import Events, Loop, LoopFactory, ValidationError, brief_agent, call_hooks
-from agent_core.extend.plumbing import rebuilt, relay
+from agent_core.extend.plumbing import Emit, rebuilt, relay
 
 from ..hooks import tool_hooks
-from ..records.parts import calls_in, results_in
+from ..records.parts import ENTRY, calls_in, results_in
 from ..records.pending import open_calls
 from ..tools.toolbox import workflow_in
 from .admission import Repeats
@@ -25,8 +27,9 @@ from .batch import Batch
 from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import CallIds, ask_model
+from .steps import is_run_stopping
 from .waits import wake
-from .workflows import ENTRY, begin, input_for
+from .workflows import begin, input_for
 
 
 class ToolLoop(LoopFactory):
@@ -78,11 +81,11 @@ class _Loop:
         run = self._run
         if run.inbox or run.is_preview or not open_calls(run.context):
             return
-        batch = Batch(run, self._catalog, self._repeats)
+        perform = partial(_perform_in_task, run, Batch(run, self._catalog, self._repeats))
         if not run.streaming:
-            await _perform_quietly(batch)
+            await perform(lambda event: None)
             return
-        async with aclosing(relay(batch.perform)) as events:
+        async with aclosing(relay(perform)) as events:
             async for event in events:
                 yield event
 
@@ -117,13 +120,15 @@ class _Loop:
         return ask_model(run, self._catalog, self._used_ids, stalled=self._repeats.stalled)
 
 
-async def _perform_quietly(batch: Batch) -> None:
-    """In a task, as in a stream, so that what a tool does to context variables stays out of the caller's."""
-    caller = asyncio.current_task()
+async def _perform_in_task(run: Run, batch: Batch, emit: Emit) -> None:
+    """So a tool's context variables and its own time limits stay out of the caller's, which only a stop cancels."""
+    caller, variables = asyncio.current_task(), copy_context()
     assert caller
     cancellations = caller.cancelling()
+    if not run.parent:
+        variables.run(is_run_stopping.set, lambda: caller.cancelling() > cancellations)
     try:
-        await asyncio.create_task(batch.perform(lambda event: None))
+        await asyncio.create_task(batch.perform(emit), context=variables)
     finally:
         if caller.cancelling() > cancellations:  # A tool may have swallowed it.
             raise asyncio.CancelledError

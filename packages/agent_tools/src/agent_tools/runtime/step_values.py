@@ -20,9 +20,9 @@ from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark_unset, marks_of, rebuilt, unset_in
 
 from ..errors import ToolError
-from ..records.parts import ToolCall, ToolResult
+from ..records.parts import ToolResult
 from ..records.pending import SEPARATOR
-from ..records.results import Finish, result_of, split_media
+from ..records.results import Finish, change_when_kept, split_media
 from ..tools.signature import return_type
 from ..tools.tool import Delegate, Tool, ToolContext, tool
 from .admission import copied
@@ -98,17 +98,6 @@ def whole(value: Any) -> Finish:
     if isinstance(value, Finish):
         return value
     return Finish(to_json_value(value) if split_media(value)[1] else value)
-
-
-def change_when_kept(shape: Shape, final: Finish) -> str | None:
-    """How the value would differ once it is built from its record. One that cannot be built at all fails there."""
-    if type(final.value) in _PLAIN:
-        return None
-    kept = result_of(ToolCall("", ""), final)
-    with suppress(ValidationError):
-        if kept.status == "ok":
-            return change_in(shape.source, final.value, rebuilt(shape, kept.value, kept.marks))
-    return None
 
 
 def _tool_step(target: Callable[..., Any]) -> tuple[Tool, Shape | None]:

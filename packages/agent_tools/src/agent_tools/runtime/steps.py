@@ -1,7 +1,7 @@
 """Steps: the recorded calls and waits of Python code, which may branch, race and cancel.
 
 - A step that waits unwinds its tool only once no other branch can get further. So a timer holds up no other branch,
-  and neither ``finally`` nor ``except`` can take a step on the way out.
+  and neither ``finally`` nor ``except`` can take a step on the way out. Nor can they when the run is stopped.
 - Steps that overlap end one at a time, in the order of what ended them, and a replay ends them in that order again.
   So the earliest event wins a race, however late a worker comes, and it wins in every replay.
 - A step that the code cancelled gives no result in a replay: it waits to be cancelled again.
@@ -17,7 +17,7 @@ import math
 import sys
 import time
 from asyncio import CancelledError
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
@@ -29,9 +29,19 @@ from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 from agent_core.extend.plumbing import cached_property, json_text
 from agent_core.extend.storage import dump_part
 
-from ..errors import WorkflowChangedError
+from ..errors import ToolError, WorkflowChangedError
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, CallState, approval_time, call_state, inner_calls, saved_result, state_change
+from ..records.pending import (
+    SEPARATOR,
+    CallState,
+    approval_time,
+    call_state,
+    inner_calls,
+    inner_id,
+    inner_key,
+    saved_result,
+    state_change,
+)
 from ..tools.tool import Delegate, Tool, ToolContext
 from .admission import copied
 from .replay import number_of
@@ -45,9 +55,13 @@ _PATIENT_LOOKS, _LOOK_SECONDS = 200, 0.01
 # How often the steps that wait are looked at, for as long as others run.
 _WAKE_SECONDS = 0.1
 
+is_run_stopping: ContextVar[Callable[[], bool]] = ContextVar("is_run_stopping", default=lambda: False)
+"""Tells a stop of the outermost run from a cancellation that the code has made itself."""
+
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
+_FAILED = "failed_steps"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
     "To try it, deploy code that calls it once more from here."
@@ -77,9 +91,7 @@ class Steps:
         """How many steps were asked for, and how many of them wait until the record has been replayed."""
         self._failed: list[ToolCall] = []
         """The failed steps that the code has not gone on from."""
-        self._failed_before_last = 0
-        """How many of them had failed when the last step was asked for."""
-        self._has_gone_on = False
+        self._has_asked_since_failure = self._has_gone_on = False
         self._cancelled: list[tuple[ToolCall, int]] = []
         """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
         self._outlived = 0
@@ -116,13 +128,15 @@ class Steps:
         inner = self._inner
         if not inner.is_open:
             raise Suspended
+        if is_run_stopping.get()():  # The next run goes on with the stopped step, so nothing may clean up after it.
+            raise CancelledError
         self._asked += 1
         is_own_task = self._task is asyncio.current_task()
         if self._task and is_own_task and not isinstance(sys.exception(), CancelledError):
             self._outlived = self._task.cancelling()
-        self._failed_before_last = len(self._failed)
+        follows_failure = self._has_asked_since_failure = bool(self._failed)
         # Any other branch may only have been let in by a semaphore, while the failure is on its way out.
-        if self._failed and (is_own_task or sys.exception() or _LAST_STEP.get() == self._failed[-1].id):
+        if follows_failure and (is_own_task or sys.exception() or _LAST_STEP.get() == self._failed[-1].id):
             self._go_on()
         asked, is_first = self._asked, not (self._open or self._failed)
         inside, _, last = _LAST_STEP.get().rpartition(SEPARATOR)
@@ -156,15 +170,15 @@ class Steps:
         finally:
             self._open -= 1
         _LAST_STEP.set(call.id)
-        if inner.is_open and self._failed_before_last:  # A lull has passed, and no failure has ended the code.
+        if inner.is_open and (follows_failure or self._has_asked_since_failure):  # No failure has ended the code.
             self._go_on()
         if result.status in ("error", "interrupted"):
             self._failed.append(call)
         return result
 
     def _go_on(self) -> None:
-        del self._failed[: self._failed_before_last]
-        self._failed_before_last, self._has_gone_on = 0, True
+        self._failed.clear()
+        self._has_asked_since_failure, self._has_gone_on = False, True
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
@@ -172,14 +186,16 @@ class Steps:
 
     async def fail(self, error: Exception) -> NoReturn:
         """Ends the run with the error, and leaves the call open. To resume it tries its last failed steps again."""
-        inner = self._inner
+        inner, is_settled = self._inner, self._has_gone_on and not self._failed
         await self.__aexit__(None, error, None)
         await self._lull()
+        if is_settled:
+            _advise(error, _NOT_TRIED_AGAIN)
         if not inner.stopped_by:
-            if self._has_gone_on and not self._failed:
-                error.add_note(_NOT_TRIED_AGAIN)
-            for call in self._failed:
+            for call in () if is_settled else self._failed:
                 self._reopen(call)
+                if call_state(inner.run.context, call).get("reason") == _MAY_HAVE_RUN:
+                    _advise(error, f"Approve the call {call.id} to run it again, or supply its result. Then resume.")
             for call, _ in self._cancelled:
                 self._reopen(call, unless_ok=True)
         inner.stop(error)
@@ -196,7 +212,11 @@ class Steps:
             if result.edited_arguments is not None:
                 state["arguments"] = result.edited_arguments
         run.set_state(state_change(call, state))
-        self._inner.save(f"place.{number_of(call)}", None)
+        failed_inside = run.context.state.get(inner_key(call.id, _FAILED), ())
+        place = inner_key(call.id.rpartition(SEPARATOR)[0], f"place.{number_of(call)}")
+        run.set_state({place: None, inner_key(call.id, _FAILED): None})
+        for number in failed_inside:
+            self._reopen(ToolCall(inner_id(call.id, number), ""))
 
     async def __aenter__(self) -> None:
         pass
@@ -205,6 +225,8 @@ class Steps:
         if (self._open or self._cancelled) and not (error or self._inner.is_closed):
             await asyncio.sleep(0)  # The loser of a race may have been cancelled just now.
             self._record_cancellations()
+        if isinstance(error, Exception) and self._failed and not self.must_fit:  # A workflow may try this call again.
+            self._inner.save(_FAILED, [number_of(call) for call in self._failed])
         await self._inner.__aexit__(kind, error, traceback)
         for helper in filter(None, (self._giving, self._closing)):
             await helper
@@ -353,6 +375,14 @@ class Steps:
             stopping.add_done_callback(lambda _: inner.scheduler.withdraw(call))
         else:
             inner.scheduler.withdraw(call)
+
+
+def _advise(error: Exception, advice: str) -> None:
+    """A stored error has only its text, so that is where the advice goes if the error is ours."""
+    if type(error) is ToolError:
+        error.args = (f"{error}\n{advice}",)
+    else:
+        error.add_note(advice)
 
 
 def _ended_at(result: ToolResult) -> float:

@@ -36,18 +36,16 @@ from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, json
 
 from ..errors import ToolCallError
 from ..records.exceptions import safe_text
-from ..records.parts import ToolCall, results_in
-from ..records.results import Finish
+from ..records.parts import ENTRY, ToolCall, results_in
+from ..records.results import Finish, change_when_kept
 from ..tools.signature import return_type
 from ..tools.tool import Tool, ToolContext, Workflow, tool
 from ..tools.toolbox import Toolbox, extended, workflow_in
 from .agents import ANY_ARGUMENTS
-from .step_values import ADVICE, as_data, change_when_kept, whole
+from .step_values import ADVICE, as_data, whole
 from .steps import Running
 
 T = TypeVar("T")
-
-ENTRY = "workflow"
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -120,7 +118,7 @@ async def begin(run: Run, entry: Workflow) -> Events:
     if log[-1].role != "user" and not any(result.handed_to for result in results):
         why = results[0].text if results else log[-1].text
         raise ToolCallError(f"The workflow {run.agent.name} has no output, and is not run a second time. {why}")
-    input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes, run.input)
+    input = _input_in(next(message for message in reversed(log) if message.role == "user"), entry.takes)
     recorded = _record_of(entry.takes, input, run.input)
     call = ToolCall(f"job_{os.urandom(4).hex()}", entry.name, recorded, nonce=os.urandom(8).hex())
     run.add_reply(Message("assistant", (call,)))
@@ -128,7 +126,7 @@ async def begin(run: Run, entry: Workflow) -> Events:
     yield ModelFinished(run.context.messages[-1])
 
 
-def _input_in(message: Message, takes: Tool, given: Any) -> Any:
+def _input_in(message: Message, takes: Tool) -> Any:
     """A message holds data as JSON text, so the function's type says which is meant."""
     parts = [part.text if isinstance(part, Text) else to_json_value(part) for part in message.parts]
     readings: list[Any] = [parts[0], parts] if len(parts) == 1 else [parts]
@@ -137,8 +135,6 @@ def _input_in(message: Message, takes: Tool, given: Any) -> Any:
         with suppress(ValueError):
             data = parse_json(message.text)
             readings.insert(0 if isinstance(data, dict | list) else 1, data)
-            if isinstance(data, dict | list) and data == to_json_value(given):  # No check has changed it.
-                readings.append(as_data(given))
     for reading in readings:
         if not takes.arguments.problems(_readable(takes, reading)):
             return reading
@@ -175,7 +171,7 @@ def _function_of(agent: Agent[Any]) -> Tool | None:
 def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:
     """The input with its defaults filled in, since one such as a new id would differ at each replay."""
     built = _built(takes, input, given)
-    if input in (to_json_value(given), as_data(given)):  # No check has changed it.
+    if input == to_json_value(given):  # No check has changed it.
         mark_unset(built, unset_in(_arguments(takes, given)))
     data = to_json_value(built)
     settled = data if _arguments(takes, input) is input else next(iter(data.values()), input)

@@ -22,7 +22,7 @@ from ...runtime.decisions import copied_for
 from ...runtime.waits import has_waits
 from ..errors import ConversationNotFoundError
 from ..info import Ref, status_of, waiting_keys
-from ..queue import due_at, is_paused
+from ..queue import due_at, has_queue, is_paused
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
@@ -80,6 +80,8 @@ class Changes:
             changes = as_stored(state_changes(before.state, after.state))
             if wakes:
                 rows.update(connection, ref, updated_at=time.time())
+                if head.status == "idle" and has_queue(after) and not has_queue(before):  # As if it had been sent.
+                    rows.update(connection, ref, task_queue=self._store.task_queue)
                 rows.make_due(connection, ref, time.time(), self._store.task_queue)
             waiting = None if known.waiting in changes else known.waiting
             if only_idle and head.status == "waiting" and not waiting:  # This may be the last decision.

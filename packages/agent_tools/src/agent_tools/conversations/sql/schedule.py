@@ -51,7 +51,7 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
         if head.due is None and head.status != "running":
             return None
         if open_calls(context) and head.task_queue not in (None, store.task_queue):
-            return None  # An alarm on Temporal rings where it was set. The job's own workers find it in their sweep.
+            return None  # An alarm on Temporal may be older than the job.
         status, error, attempts = head.status, head.error, head.attempts or 0
         answering, is_stalled = next_in_queue(context, status), False
         if status == "running" and (head.cancelled or not (answering or is_cut_off(context, status))):
@@ -67,6 +67,11 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
         attempts = attempts if status == "running" else 0
         rows.update(connection, ref, due=due, status=status, error=error, attempts=attempts)
     return (head.owner, ref) if due is not None and due <= time.time() else None
+
+
+def queue_of(store: Store, ref: Ref) -> str:
+    with store.database.reading() as connection:
+        return rows.read_head(connection, ref).task_queue or store.task_queue
 
 
 def give_up(store: Store, key: str, error: str) -> None:

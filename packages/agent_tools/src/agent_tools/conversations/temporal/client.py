@@ -24,6 +24,7 @@ from agent_core.extend.plumbing import in_thread
 from ...runtime.handoffs import Team
 from ..errors import ConversationNotFoundError, StoreError, busy
 from ..info import Ref, Snapshot
+from ..sql import schedule
 from ..sql.store import Store
 from ..threads import Watcher
 from ..turns import TurnRequest, latest_snapshot
@@ -92,9 +93,12 @@ class TemporalTurns:
 
     async def set_alarm(self, ref: Ref, when: float) -> None:
         try:
-            with _explained(), suppress(WorkflowAlreadyStartedError):
+            with _explained(), suppress(WorkflowAlreadyStartedError, ConversationNotFoundError):
+                queue = self.task_queue
+                if queue == self.store.task_queue:  # Otherwise it is the one that all unnamed queues share.
+                    queue = await in_thread(schedule.queue_of, self.store, ref)
                 await (await self.client()).start_workflow(
-                    AlarmWorkflow.run, args=[ref.key, when], id=f"alarm-{ref.key}-{when}", task_queue=self.task_queue
+                    AlarmWorkflow.run, args=[ref.key, when], id=f"alarm-{ref.key}-{when}", task_queue=queue
                 )
         except StoreError as error:  # The database has it, and the workers' sweep finds it there.
             logger.warning("The conversation %r will wake late: %s", ref.id, error)
