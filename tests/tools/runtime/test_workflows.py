@@ -11,6 +11,7 @@ import pytest
 from agent_core import Agent, Budget, BudgetError, ConfigurationError, Context, Hook, Media, PromptError, ProviderError
 from agent_core.testing import ScriptedModel
 from agent_tools import (
+    Conversations,
     ToolCall,
     ToolContext,
     ToolError,
@@ -767,3 +768,54 @@ def test_no_step_cleans_up_after_one_that_was_stopped_with_its_run(streamed, is_
     job, running = outer if is_nested else load, None
     assert job.run(context=asyncio.run(main())).status == "done"
     assert made == ["create", "load", "load", "drop"]
+
+
+def test_a_step_that_ran_out_of_time_stays_cancelled_when_its_cleanup_is_interrupted():
+    made = []
+
+    @tool(idempotent=True)
+    async def do(what: str):
+        made.append(what)
+        await asyncio.sleep(60 if made == ["book"] else 0)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        try:
+            async with asyncio.timeout(0.5):
+                try:
+                    await context.call(do, {"what": "book"})
+                    return "booked"
+                finally:
+                    await context.call(do, {"what": "release"})
+                    await context.wait_for("released")
+        except TimeoutError:
+            return "timed out"
+
+    assert job.run(context=signal(job.run("x").context, "released")).output == "timed out"
+    assert made == ["book", "release"]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_stored_error_names_the_call_that_waits_for_a_person(tmp_path, is_nested):
+    @tool(timeout=0.01)
+    async def book():
+        await asyncio.sleep(60)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.call(book)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        try:
+            await (context.call(child, text) if is_nested else context.call(book))
+        except ToolError as error:
+            raise RuntimeError("No booking.") from error
+
+    with Conversations(job, tmp_path / "jobs.db") as store:
+        (chat := store.open("a")).enqueue("x")
+        store.run_due()
+        [waiting] = [call for call in calls(chat.context) if call.waiting_for]
+        assert chat.error.startswith(f"RuntimeError: No booking.\nApprove the call {waiting.id} ")
+        chat.deny(waiting.id)
+        assert "may have taken effect" in calls(chat.context)[-1].result

@@ -26,7 +26,7 @@ from agent_core import (
 )
 from agent_core.extend.plumbing import Emit
 
-from ..records.exceptions import safe_text
+from ..records.exceptions import advised_text
 from ..records.parts import calls_in
 from ..runtime.gate import Gate
 from ..runtime.waits import INBOX
@@ -156,7 +156,7 @@ class TurnRunner:
         return self._ending._replace(due=due_at(saver.saved, self._ending.status))
 
     def fail(self, error: Exception) -> None:
-        self._ending = Ending("failed", safe_text(error)[:MAX_ERROR_CHARS])
+        self._ending = Ending("failed", advised_text(error)[:MAX_ERROR_CHARS])
 
     def stop(self) -> None:
         """Ends the run with the status "cancelled"."""

@@ -58,6 +58,24 @@ def safe_text(error: BaseException, function: Callable[..., Any] | None = None) 
     return text
 
 
+class _Advice(str):
+    """Our own note on someone else's exception."""
+
+
+def advise(error: Exception, advice: str) -> None:
+    """Adds what the user can do about it."""
+    if type(error) is ToolError:
+        error.args = (f"{error}\n{advice}",)
+    else:
+        error.add_note(_Advice(advice))
+
+
+def advised_text(error: BaseException) -> str:
+    """``safe_text`` for the user, who has only this of a turn that failed elsewhere."""
+    notes = getattr(error, "__notes__", ())
+    return "\n".join([safe_text(error), *(note for note in notes if isinstance(note, _Advice))])
+
+
 def returned_text(error: BaseException) -> str:
     """The same for an exception that stands inside a result."""
     return safe_text(error).removeprefix(f"{type(error).__name__}: ")

@@ -75,6 +75,8 @@ def deny(context: ContextT, call_id: str, reason: str = "", *, by: str | None = 
     """Refuses the call. The model is told, with the reason."""
     *outer, call = _undecided(context, call_id)
     text = "The user denied this call, so it was not run."
+    if "last_words" in call_state(context, call):
+        text = "The user denied running this call again. Its first run may have taken effect."
     if reason:
         text += f" Reason: {reason}"
     denial = ToolResult(call.id, call.name, "denied", text, decision=_signed(call_state(context, call), by))

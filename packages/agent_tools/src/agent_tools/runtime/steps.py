@@ -29,13 +29,15 @@ from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 from agent_core.extend.plumbing import cached_property, json_text
 from agent_core.extend.storage import dump_part
 
-from ..errors import ToolError, WorkflowChangedError
+from ..errors import WorkflowChangedError
+from ..records.exceptions import advise
 from ..records.parts import ToolCall, ToolResult
 from ..records.pending import (
     SEPARATOR,
     CallState,
     approval_time,
     call_state,
+    call_states,
     inner_calls,
     inner_id,
     inner_key,
@@ -64,7 +66,7 @@ _START = "0"
 _FAILED = "failed_steps"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
-    "To try it, deploy code that calls it once more from here."
+    "Send an input to begin anew, or deploy code that calls the step once more from here."
 )
 _MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
@@ -94,8 +96,6 @@ class Steps:
         self._has_asked_since_failure = self._has_gone_on = False
         self._cancelled: list[tuple[ToolCall, int]] = []
         """Those that were cancelled, with their places in the order. It goes on record only if the code goes on."""
-        self._outlived = 0
-        """The cancellations that the tool's task has got over. Before Python 3.13, a TaskGroup leaves one behind."""
         self._open = 0
         """How many steps have not ended."""
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
@@ -132,8 +132,6 @@ class Steps:
             raise CancelledError
         self._asked += 1
         is_own_task = self._task is asyncio.current_task()
-        if self._task and is_own_task and not isinstance(sys.exception(), CancelledError):
-            self._outlived = self._task.cancelling()
         follows_failure = self._has_asked_since_failure = bool(self._failed)
         # Any other branch may only have been let in by a semaphore, while the failure is on its way out.
         if follows_failure and (is_own_task or sys.exception() or _LAST_STEP.get() == self._failed[-1].id):
@@ -190,14 +188,15 @@ class Steps:
         await self.__aexit__(None, error, None)
         await self._lull()
         if is_settled:
-            _advise(error, _NOT_TRIED_AGAIN)
+            advise(error, _NOT_TRIED_AGAIN)
         if not inner.stopped_by:
             for call in () if is_settled else self._failed:
                 self._reopen(call)
-                if call_state(inner.run.context, call).get("reason") == _MAY_HAVE_RUN:
-                    _advise(error, f"Approve the call {call.id} to run it again, or supply its result. Then resume.")
             for call, _ in self._cancelled:
                 self._reopen(call, unless_ok=True)
+            states = call_states(inner.run.context).items()
+            if not inner.run.parent and (ids := [id for id, state in states if state.get("reason") == _MAY_HAVE_RUN]):
+                advise(error, f"Approve the call {ids[0]} to run it again, or supply its result. Then resume.")
         inner.stop(error)
         raise Suspended
 
@@ -362,8 +361,8 @@ class Steps:
                 self._misfit("waits for", call, ", which it had cancelled")
 
     def _record_cancellations(self) -> None:
-        """Not while the tool itself is being cancelled: the steps that this stops are to go on in the next run."""
-        while self._cancelled and not (self._task and self._task.cancelling() > self._outlived):
+        """Not while the run is being stopped: the steps that this stops are to go on in the next."""
+        while self._cancelled and not is_run_stopping.get()():
             self._record_cancellation(*self._cancelled.pop())
 
     def _record_cancellation(self, call: ToolCall, place: int) -> None:
@@ -375,14 +374,6 @@ class Steps:
             stopping.add_done_callback(lambda _: inner.scheduler.withdraw(call))
         else:
             inner.scheduler.withdraw(call)
-
-
-def _advise(error: Exception, advice: str) -> None:
-    """A stored error has only its text, so that is where the advice goes if the error is ours."""
-    if type(error) is ToolError:
-        error.args = (f"{error}\n{advice}",)
-    else:
-        error.add_note(advice)
 
 
 def _ended_at(result: ToolResult) -> float:

@@ -32,7 +32,7 @@ from agent_core.extend import Charge, JSONObject, Shape, to_json_value
 from agent_core.extend.plumbing import marks_of, rebuilt
 from agent_core.extend.storage import dump_message, load_message
 
-from ...records.exceptions import safe_text
+from ...records.exceptions import advised_text
 from ...runtime.agents import SubagentEvent
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
@@ -201,7 +201,7 @@ def dump_error(error: Exception) -> JSONObject:
     details = {name: getattr(error, name) for name in _PROVIDER_FIELDS} if isinstance(error, ProviderError) else {}
     if not isinstance(error, AgentError):
         error, details = (
-            WorkerError(f"The turn failed on the worker: {safe_text(error)}"),
+            WorkerError(f"The turn failed on the worker: {advised_text(error)}"),
             {"kind": type(error).__name__},
         )
     return {"classes": [_lineage(cls) for cls in type(error).__mro__], "text": str(error), "details": details}
