@@ -771,17 +771,20 @@ def test_no_step_cleans_up_after_one_that_was_stopped_with_its_run(streamed, is_
 
 
 def test_a_step_that_ran_out_of_time_stays_cancelled_when_its_cleanup_is_interrupted():
-    made = []
+    made, limits = [], []
 
     @tool(idempotent=True)
     async def do(what: str):
         made.append(what)
-        await asyncio.sleep(60 if made == ["book"] else 0)
+        if made == ["book"]:
+            limits[0].reschedule(0)  # So that the time runs out here, however slow the machine.
+            await asyncio.sleep(60)
 
     @workflow
     async def job(text: str, context: ToolContext) -> str:
         try:
-            async with asyncio.timeout(0.5):
+            async with asyncio.timeout(0.5 if made else None) as limit:
+                limits.append(limit)
                 try:
                     await context.call(do, {"what": "book"})
                     return "booked"
