@@ -83,6 +83,7 @@ def test_during_a_turn_neither_its_own_message_nor_a_queued_one_is_queued_again(
         lose_the_answer(page, route)
         page.fill("#text", text)
         page.press("#text", "Enter")
+        expect(page.locator("#problem")).to_contain_text("cannot be reached")  # Until then it is still being sent.
         expect(page.locator("#text")).to_have_value(text)
         expect_replies(page, "One")
         button(page, "Queue").click()
