@@ -1,4 +1,4 @@
-"""The shop's Celery app, with a folder for its broker and results."""
+"""The shop's Celery app, with SQLite for its broker and results."""
 
 import os
 from pathlib import Path
@@ -6,10 +6,9 @@ from pathlib import Path
 from celery import Celery
 
 FOLDER = Path(os.environ["SHOP_FOLDER"])
-QUEUE = {name: str(FOLDER / "queue") for name in ("data_folder_in", "data_folder_out", "control_folder")}
 
-app = Celery("shop", broker="filesystem://", backend=(FOLDER / "results").as_uri())
-app.conf.broker_transport_options = QUEUE | {"polling_interval": 0.05}
+# Not the filesystem broker: its worker dies when it reads a message that is still being written.
+app = Celery("shop", broker=f"sqla+sqlite:///{FOLDER}/queue.db", backend=f"db+sqlite:///{FOLDER}/results.db")
 
 
 @app.task(name="buy")

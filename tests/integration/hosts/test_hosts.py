@@ -85,13 +85,14 @@ def test_gunicorn_forks_after_a_run(serve, charges, server):
 def test_celerys_soft_time_limit_stops_the_charges(start, charges, server, tmp_path, monkeypatch):
     from celery.exceptions import SoftTimeLimitExceeded
 
-    for folder in ("queue", "results"):
-        (tmp_path / folder).mkdir()
     monkeypatch.syspath_prepend(HERE)
     from shop_tasks import buy
 
+    # The tables are made before the worker starts, or both processes would try at once.
+    first = buy.delay("Buy")
+    assert first.state == "PENDING"
     start("celery --app shop_tasks worker --pool prefork --concurrency 1 --without-mingle --without-gossip")
-    assert buy.delay("Buy").get(timeout=90, interval=0.05) == "Bought"
+    assert first.get(timeout=90, interval=0.05) == "Bought"
     with pytest.raises(SoftTimeLimitExceeded):
         buy.apply_async(["Forever"], soft_time_limit=1.5).get(timeout=60, interval=0.05)
     # The same process takes this task. By its end, a run that had gone on would have charged many times.

@@ -83,6 +83,7 @@ def tour(start, folder, options, *groups):
     expect(button(page, "Copy reply")).to_be_visible()
     yield page, "reply"
     say(page, "Go on")
+    expect(button(page, "Edit")).to_have_count(2)
     button(page, "Edit").last.click()
     page.get_by_label("quantity").fill("[5]")
     button(page, "Approve edited call").click()
