@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from agent_core import Agent, Context, Hook
-from agent_tools import Conversations, ToolContext, calls, signal, tool, workflow
+from agent_tools import Conversations, ToolContext, ToolError, calls, signal, tool, workflow
 
 plans = st.recursive(
-    st.sampled_from(["tool", "agent", "sleep", "signal", "race"]),
+    st.sampled_from(["tool", "agent", "sleep", "signal", "race", "cancelled child", "failed branch"]),
     lambda inner: st.tuples(st.sampled_from(["sequence", "gather"]), st.lists(inner, min_size=2, max_size=3)).map(list),
     max_leaves=7,
 )
@@ -68,6 +68,25 @@ class Machine:
         async def act(label: str, context: ToolContext) -> str:
             return self._effect(label, context.idempotency_key)
 
+        @tool(idempotent=True)
+        async def fail() -> None:
+            raise ToolError("Down.")
+
+        async def wait_and_clean_up(label, context):
+            try:
+                await context.wait_for("never")
+            finally:
+                for step in ("first", "second"):
+                    await context.call(act, {"label": f"{label} {step}"})
+
+        @workflow
+        async def child(label: str, context: ToolContext) -> None:
+            await wait_and_clean_up(label, context)
+
+        @tool(resumable=True)
+        async def branches(label: str, context: ToolContext) -> None:
+            await asyncio.gather(wait_and_clean_up(label, context), context.call(fail))
+
         @workflow
         async def job(plan: dict, context: ToolContext) -> list:
             async def do(plan, label):
@@ -86,6 +105,15 @@ class Machine:
                         await asyncio.wait([loser, winner], return_when=asyncio.FIRST_COMPLETED)
                         loser.cancel()
                         return await winner
+                    case "cancelled child":
+                        loser = asyncio.create_task(context.call(child, label))
+                        await context.sleep(3600)
+                        loser.cancel()
+                        return await context.call(act, {"label": label})
+                    case "failed branch":
+                        with suppress(ToolError):
+                            await context.call(branches, {"label": label})
+                        return None
                     case ["gather", parts]:
                         return await asyncio.gather(*(do(part, f"{label}{n}") for n, part in enumerate(parts)))
                 return [await do(part, f"{label}{n}") for n, part in enumerate(plan[1])]

@@ -375,7 +375,7 @@ def test_a_field_with_a_default_can_be_added_while_a_job_waits(monkeypatch, prio
 
         return job
 
-    monkeypatch.setattr("agent_tools.runtime.steps._PATIENT_LOOKS", 2)
+    monkeypatch.setattr("agent_tools.runtime.step_order.PATIENCE_SECONDS", 0.02)
     made = []
     waiting, newer = signal(deployed().run("x").context, "go"), deployed(("priority", int, 0), priority=priority)
     if fits:

@@ -293,7 +293,7 @@ def taking(note, steps):
 
 @pytest.mark.parametrize(("changed", "missed"), [("xab.c", "a"), ("ax.c", "b"), ("a.c", "b"), ("a.", "b")])
 def test_changed_code_stops_at_the_step_that_it_misses_and_the_old_code_goes_on(note, monkeypatch, changed, missed):
-    monkeypatch.setattr("agent_tools.runtime.steps._PATIENT_LOOKS", 2)
+    monkeypatch.setattr("agent_tools.runtime.step_order.PATIENCE_SECONDS", 0.02)
     context = signal(taking(note, "ab.c").run("go").context, "go")
     with pytest.raises(WorkflowChangedError, match=f'the step note.*"{missed}"') as stopped:
         taking(note, changed).run(context=context)
@@ -445,7 +445,7 @@ def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
         await context.wait_for("go")
 
     context = signal(job.run("go").context, "go")
-    monkeypatch.setattr("agent_tools.runtime.steps._PATIENT_LOOKS", 2)
+    monkeypatch.setattr("agent_tools.runtime.step_order.PATIENCE_SECONDS", 0.02)
     with pytest.raises(WorkflowChangedError, match="slowly.*had cancelled"):
         job.run(context=context)
 
@@ -822,3 +822,59 @@ def test_a_stored_error_names_the_call_that_waits_for_a_person(tmp_path, is_nest
         assert chat.error.startswith(f"RuntimeError: No booking.\nApprove the call {waiting.id} ")
         chat.deny(waiting.id)
         assert "may have taken effect" in calls(chat.context)[-1].result
+
+
+@pytest.mark.parametrize("kind", ["workflow", "branch", "tool"])
+def test_a_pause_is_not_taken_for_the_end_of_a_race(kind):
+    decided = []
+
+    async def race(context: ToolContext) -> str:
+        paid, deadline = map(asyncio.create_task, (context.wait_for("paid"), context.sleep(3600)))
+        done, _ = await asyncio.wait([paid, deadline], return_when=asyncio.FIRST_COMPLETED)
+        decided.append(deadline in done)
+        if deadline in done:
+            raise TimeoutError
+        return paid.result()
+
+    async def twice(context: ToolContext) -> list:
+        return [await race(context), await race(context)]
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> list:
+        if kind == "tool":
+            return await context.call(tool(resumable=True)(twice))
+        return await twice(context) if kind == "workflow" else (await asyncio.gather(twice(context)))[0]
+
+    result = job.run("x")
+    for reference in ("R1", "R2"):
+        assert result.status == "paused"
+        result = job.run(context=signal(result.context, "paid", reference))
+    assert result.output == ["R1", "R2"] and not any(decided)
+
+
+def test_a_pause_ends_a_loop_that_collects_exceptions():
+    rounds = []
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        while len(rounds) < 100:
+            rounds.append(text)
+            [answer] = await asyncio.gather(context.wait_for("answer"), return_exceptions=True)
+            if not isinstance(answer, BaseException):
+                return answer
+        return "gave up"
+
+    assert job.run(context=signal(job.run("x").context, "answer", "Yes")).output == "Yes"
+    assert len(rounds) == 2
+
+
+def test_an_error_on_the_way_out_of_a_pause_does_not_fail_the_job():
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        try:
+            answer = await context.wait_for("answer")
+        finally:
+            shouted = answer.upper()
+        return shouted
+
+    assert job.run(context=signal(job.run("x").context, "answer", "Yes")).output == "YES"

@@ -27,7 +27,7 @@ from .batch import Batch
 from .guard import adopt_options
 from .handoffs import Seat, Team
 from .model_call import CallIds, ask_model
-from .steps import is_run_stopping
+from .suspension import is_run_stopping
 from .waits import wake
 from .workflows import begin, input_for
 

@@ -6,6 +6,7 @@ ask the same, each branch of the code gets its own: the one that followed the sa
 
 from __future__ import annotations
 
+import heapq
 import json
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -13,8 +14,10 @@ from typing import Any
 
 from agent_core import Message, Run
 from agent_core.extend import to_json_value
+from agent_core.extend.plumbing import json_text
 from agent_core.extend.storage import dump_message
 
+from ..errors import WorkflowChangedError
 from ..records.parts import ToolCall
 from ..records.pending import SEPARATOR, inner_calls, inner_id, inner_key, log_key
 
@@ -32,7 +35,11 @@ class Replay:
         """The same by id, under the number of the step that came before each in its branch."""
         self._before: dict[str, str] = {}
         """That number, by the call's id."""
-        for call, _ in inner_calls(run.context, caller):
+        self._starts: list[tuple[float, int, ToolCall]] = []
+        """When each began that has run, as a heap."""
+        for call, result in inner_calls(run.context, caller):
+            if result and result.timing:
+                heapq.heappush(self._starts, (result.timing.started_at, self.length, call))
             after = run.context.state.get(self._key_of_branch()) or str(self.length)
             self._left.setdefault(_identity(call.name, call.arguments), deque()).append(call)
             self._following.setdefault(after, {})[call.id] = call
@@ -49,6 +56,29 @@ class Replay:
     def has(self, name: str, arguments: Mapping[str, Any]) -> bool:
         """Whether any branch has such a call left."""
         return _identity(name, arguments) in self._left
+
+    def is_left(self, call: ToolCall) -> bool:
+        """Whether this call on record has yet to be taken again."""
+        return call.id in self._following[self._before[call.id]]
+
+    def pop_begun_before(self, moment: float) -> tuple[ToolCall, float] | None:
+        """A call that is left and had begun by then, with when it did. Each is given once."""
+        while self._starts and self._starts[0][0] < moment:
+            started_at, _, call = heapq.heappop(self._starts)
+            if self.is_left(call):
+                return call, started_at
+        return None
+
+    def forget_starts(self) -> None:
+        self._starts.clear()
+
+    def misfit(self, does: str, step: ToolCall, more: str = "") -> WorkflowChangedError:
+        return WorkflowChangedError(
+            f"The workflow {self._run.agent.name} does not fit its record: it {does} the step "
+            f"{shown(step.name, step.arguments)}, id {step.id}{more}. No new step was run. Its code has changed, "
+            "or goes by the clock or by chance. Bring back the code that it began with and resume, or send it a "
+            "new input."
+        )
 
     def was_followed(self, number: str) -> bool:
         """Whether an earlier run of the code took a further step after this one."""
@@ -95,6 +125,10 @@ class Replay:
 def number_of(call: ToolCall) -> str:
     """Its place in its caller's record, from 1."""
     return call.id.rpartition(SEPARATOR)[2]
+
+
+def shown(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"{name}({json_text(to_json_value(arguments))[:200]})"
 
 
 def _identity(name: str, arguments: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ import asyncio
 import math
 from asyncio import CancelledError
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
 from agent_core import GuardrailError, Run
@@ -22,6 +23,11 @@ from ..records.parts import ToolCall, ToolResult
 from ..records.pending import call_state, inner_key
 from ..tools.tool import Tool
 from .replay import Replay
+
+is_run_stopping: ContextVar[Callable[[], bool]] = ContextVar("is_run_stopping", default=lambda: False)
+"""Tells a stop of the outermost run from a cancellation that the code has made itself."""
+is_only_cleaning_up = ContextVar("is_only_cleaning_up", default=False)
+"""Inside a call that was cancelled while it was suspended, and is replayed so that its code can hear of that."""
 
 
 class Suspended(BaseException):
@@ -82,13 +88,19 @@ class Inner:
             raise Suspended
         return self.replay.take(name, arguments, after)
 
+    def start(
+        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
+    ) -> asyncio.Task[ToolResult | None]:
+        task = asyncio.create_task(self._result(call, tool, on_start))
+        self.tasks[task] = call
+        task.add_done_callback(self.tasks.pop)
+        return task
+
     async def outcome(
         self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
     ) -> ToolResult | None:
         """Takes a recorded call as far as it can go, in a task of its own. None means that it waits."""
-        task = asyncio.create_task(self._result(call, tool, on_start))
-        self.tasks[task] = call
-        task.add_done_callback(self.tasks.pop)
+        task = self.start(call, tool, on_start)
         try:
             return await asyncio.shield(task)
         except CancelledError:

@@ -32,6 +32,7 @@ from ..records.pending import (
 from ..tools.tool import Tool
 from .decisions import supplied
 from .guard import ContextT
+from .suspension import is_only_cleaning_up
 
 INBOX = "tools.inbox."
 """The prefix of the state keys of what was sent to a conversation from outside. Those belong to no version of it."""
@@ -147,6 +148,8 @@ def wake_steps(run: Run, step_ids: Iterable[str], outermost: Run) -> bool:
 
 def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run, first: float = math.inf) -> bool:
     """A timer that ran out after the ``first`` other event is left for later, as a prompt worker would leave it."""
+    if is_only_cleaning_up.get():
+        return False
     signals, used, now = inbox(outermost.context, _SIGNALS), [], time.time()
     endings: dict[str, tuple[Any, float]] = {}
     for call_id, state in waits:

@@ -211,7 +211,7 @@ async def _perform(takes: Tool, recorded: JSONObject, call: Running) -> Finish:
         arguments = takes.arguments.load(_readable(takes, recorded["input"]))
         mark_unset(arguments, recorded.get("unset", {}))
         output = whole(await takes.invoke(arguments, call))
-        await call.steps.require_replayed("ends")
+        await call.steps.finish()
         if (typed := call.run.agent.typed_output) and (change := change_when_kept(typed.shape, output)):
             raise OutputError(f"The output of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
     except Exception as error:

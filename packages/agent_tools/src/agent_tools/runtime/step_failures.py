@@ -1,0 +1,86 @@
+"""Failed steps, and which of them a resume tries again.
+
+- A failed step is not tried again once the code has gone on from it, since a later step may have made up for it.
+- A step whose outcome is unknown runs again only once a person has approved that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from agent_core.extend.storage import dump_part
+
+from ..records.exceptions import advise
+from ..records.parts import ToolCall
+from ..records.pending import (
+    CallState,
+    call_state,
+    call_states,
+    inner_id,
+    inner_key,
+    parent_of,
+    saved_result,
+    state_change,
+)
+from .replay import number_of
+from .suspension import Inner
+
+_FAILED = "failed_steps"
+_NOT_TRIED_AGAIN = (
+    "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
+    "Send an input to begin anew, or deploy code that calls the step once more from here."
+)
+_MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
+
+
+class Failures:
+    def __init__(self, inner: Inner) -> None:
+        self.open: list[ToolCall] = []
+        """The failed steps that the code has not gone on from."""
+        self.has_asked_since = False
+        """Whether any branch has asked for a step since the first of them."""
+        self._inner, self._has_gone_on = inner, False
+
+    def go_on(self) -> None:
+        self._has_gone_on |= bool(self.open)
+        self.open.clear()
+        self.has_asked_since = False
+
+    def leave_to_caller(self) -> None:
+        """A workflow may try the whole call again, and then these steps in it."""
+        if self.open:
+            self._inner.save(_FAILED, [number_of(call) for call in self.open])
+
+    def prepare_resume(self, error: Exception, cancelled: Iterable[ToolCall]) -> None:
+        """Reopens what the error has ended, and adds to it what a person must do."""
+        run = self._inner.run
+        if self._has_gone_on and not self.open:
+            advise(error, _NOT_TRIED_AGAIN)
+        if self._inner.stopped_by:
+            return
+        for call in self.open:
+            self._reopen(call)
+        for call in cancelled:
+            self._reopen(call, unless_ok=True)
+        states = call_states(run.context).items()
+        if not run.parent and (ids := [id for id, state in states if state.get("reason") == _MAY_HAVE_RUN]):
+            advise(error, f"Approve the call {ids[0]} to run it again, or supply its result. Then resume.")
+
+    def _reopen(self, call: ToolCall, *, unless_ok: bool = False) -> None:
+        run = self._inner.run
+        result = saved_result(run.context, call)
+        if result is None or result.status == "denied" or (unless_ok and result.status == "ok"):
+            return
+        state = CallState(last_words=dump_part(evolve(result, usage=None)))
+        if result.status != "error" or call_state(run.context, call).get("may_have_run"):
+            state |= CallState(waiting_for="approval", reason=_MAY_HAVE_RUN)
+            if result.edited_arguments is not None:
+                state["arguments"] = result.edited_arguments
+        run.set_state(state_change(call, state))
+        failed_inside = run.context.state.get(inner_key(call.id, _FAILED), ())
+        place = inner_key(parent_of(call.id) or "", f"place.{number_of(call)}")
+        run.set_state({place: None, inner_key(call.id, _FAILED): None})
+        for number in failed_inside:
+            self._reopen(ToolCall(inner_id(call.id, number), ""))

@@ -1,0 +1,151 @@
+"""The order in which the steps of one call end.
+
+Steps that overlap end one at a time, in the order of what ended them, and a replay ends them in that order again. So
+the earliest event wins a race, however late a worker comes, and it wins in every replay. Nor does a replay end a step
+before the code has asked for those that began while it ran, as code does once a time limit has passed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from agent_core.extend.plumbing import cached_property
+
+from ..records.parts import ToolCall, ToolResult
+from ..records.pending import approval_time, call_state, inner_calls
+from .replay import number_of
+from .suspension import Inner
+from .waits import SLEEP, WAIT_FOR
+
+# Turns of the event loop in which code gets from one call to its next, through several levels of gather.
+_LULL_TURNS = 25
+LOOK_SECONDS = 0.01
+PATIENCE_SECONDS = 2.0
+"""How long code that awaits something of its own gets to come back to its record."""
+
+
+class _Entry(NamedTuple):
+    place: float
+    ended_at: float
+    arrival: int
+    turn: asyncio.Future[None]
+    started_at: float | None
+    """Only for a step that ran, and has its place from an earlier run."""
+    in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None
+
+
+class Order:
+    def __init__(self, inner: Inner) -> None:
+        self.activity = 0
+        """It grows whenever the code asks for a step, or a step joins the line."""
+        self._inner = inner
+        self._line: list[_Entry] = []
+        """A heap."""
+        self._giving: asyncio.Task[None] | None = None
+
+    @cached_property
+    def _last_place(self) -> int:
+        numbers = range(1, self._inner.replay.length + 1)
+        return max((self._inner.saved(f"place.{number}") or 0 for number in numbers), default=0)
+
+    @cached_property
+    def _woken_at(self) -> float:
+        """When the first of the waits ended that the code had not heard of before this run."""
+        inner, ends = self._inner, [math.inf]
+        for call, result in inner_calls(inner.run.context, inner.caller):
+            is_heard = inner.replay.was_followed(number_of(call)) or self.place_of(call)
+            if result and call.name in (SLEEP.name, WAIT_FOR.name) and not is_heard:
+                ends.append(_ended_at(result))
+        return min(ends)
+
+    @property
+    def has_line(self) -> bool:
+        return bool(self._line)
+
+    def place_of(self, call: ToolCall) -> int | None:
+        place: int | None = self._inner.saved(f"place.{number_of(call)}")
+        return place
+
+    def next_place(self) -> int:
+        self._last_place += 1
+        return self._last_place
+
+    def save_place(self, call: ToolCall, place: int | None) -> None:
+        self._inner.save(f"place.{number_of(call)}", place)
+
+    async def wait_to_begin(self, call: ToolCall) -> None:
+        """A deadline that had passed before the step was approved may yet cancel it."""
+        approved_at = approval_time(call_state(self._inner.run.context, call))
+        if approved_at and approved_at > self._woken_at:
+            await self._turn(math.inf, approved_at)
+
+    async def wait_to_end(self, place: int | None, result: ToolResult) -> None:
+        started_at = result.timing.started_at if place and result.timing else None
+        await self._turn(place or math.inf, _ended_at(result), started_at)
+
+    async def hold_line(self, place: int, until: Callable[[asyncio.Future[None]], Awaitable[None]]) -> None:
+        """No later step ends before ``until`` returns. Its argument is done once this is cancelled."""
+        await self._turn(place, 0, in_its_turn=until)
+
+    async def lull(self, *, for_line: bool = True) -> None:
+        """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""
+        seen = None
+        while seen != self.activity:
+            if for_line and self._giving:
+                await asyncio.shield(self._giving)
+            seen = self.activity
+            for _ in range(_LULL_TURNS):
+                await asyncio.sleep(0)
+
+    async def close(self) -> None:
+        if self._giving:
+            await self._giving
+
+    async def _turn(
+        self,
+        place: float,
+        ended_at: float,
+        started_at: float | None = None,
+        in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None = None,
+    ) -> None:
+        self.activity += 1
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._line, _Entry(place, ended_at, self.activity, turn, started_at, in_its_turn))
+        if not self._giving or self._giving.done():
+            self._giving = asyncio.create_task(self._give_in_turn())
+        await turn
+
+    async def _give_in_turn(self) -> None:
+        while self._line:
+            await self.lull(for_line=False)
+            if await self._waited_for_a_later_step(self._line[0]):
+                continue
+            entry = heapq.heappop(self._line)
+            if entry.in_its_turn:
+                await entry.in_its_turn(entry.turn)
+            if not entry.turn.done():
+                entry.turn.set_result(None)
+
+    async def _waited_for_a_later_step(self, entry: _Entry) -> bool:
+        """For one that began while this one ran. The code gets as long to ask for it as it took then."""
+        inner = self._inner
+        if entry.started_at is None or not (later := inner.replay.pop_begun_before(entry.ended_at)):
+            return False
+        call, began_at = later
+        deadline = time.monotonic() + max(began_at - entry.started_at, 0) + PATIENCE_SECONDS
+        while inner.is_open and inner.replay.is_left(call) and time.monotonic() < deadline:
+            await asyncio.sleep(LOOK_SECONDS)
+        if inner.replay.is_left(call):  # The code has changed, and to wait for each of the others would add up.
+            inner.replay.forget_starts()
+        return True
+
+
+def _ended_at(result: ToolResult) -> float:
+    if result.timing:
+        return result.timing.started_at + result.timing.duration
+    return float(result.decision["at"]) if result.decision else time.time()

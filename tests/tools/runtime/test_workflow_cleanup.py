@@ -1,0 +1,233 @@
+"""A branch or a child that is cancelled, or outlives its function, gets to clean up."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from agent_core import Agent
+from agent_core.testing import ScriptedModel
+from agent_tools import ToolCall, ToolContext, ToolError, agent_tool, calls, signal, tool, workflow
+
+
+class Shop:
+    """Its steps, and what they have done. One in ``down`` fails once, and one in ``slow`` outlasts a failure."""
+
+    def __init__(self):
+        self.made, self.down, self.slow = [], set(), set()
+
+    async def do(self, what: str) -> None:
+        if what in self.slow:
+            await asyncio.sleep(0.1)
+        if what in self.down:
+            self.down.remove(what)
+            raise ToolError(f"{what} is down.")
+        self.made.append(what)
+
+    async def holding(self, context, what, work):
+        await context.call(self.do, {"what": f"hold {what}"})
+        try:
+            return await work()
+        finally:
+            await context.call(self.do, {"what": f"release {what}"})
+
+    def waiter(self, kind):
+        """A step with code inside it that holds a seat until it is paid."""
+
+        async def wait(text: str, context: ToolContext) -> None:
+            await self.holding(context, "seat", lambda: context.wait_for("paid"))
+
+        async def wait_in_branches(text: str, context: ToolContext) -> None:
+            await asyncio.gather(context.wait_for("never"), wait(text, context))
+
+        if kind == "agent":  # Its model has no second reply, so to ask for one would fail.
+            tools = [agent_tool(workflow(wait), "Waits.")]
+            agent = Agent(ScriptedModel(ToolCall("a", "wait", {"task": "x"})), name="seller", tools=tools)
+            return lambda context: context.call(agent, "x")
+        if kind == "tool":
+            return lambda context: context.call(tool(resumable=True)(wait), {"text": "x"})
+        return lambda context: context.call(workflow(wait if kind == "workflow" else wait_in_branches), "x")
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+def failure_of(job, *input, **options):
+    with pytest.raises(Exception) as failed:
+        job.run(*input, **options)
+    return failed.value
+
+
+async def first_of(*steps):
+    """Cancels the losers, and does not wait for them."""
+    _, losers = await asyncio.wait(map(asyncio.create_task, steps), return_when=asyncio.FIRST_COMPLETED)
+    for loser in losers:
+        loser.cancel()
+
+
+@pytest.mark.parametrize("ending", ["return", "step", "wait", "raise"])
+@pytest.mark.parametrize("kind", ["workflow", "branches", "tool", "agent"])
+def test_a_child_that_is_cancelled_while_it_waits_cleans_up_once(shop, kind, ending):
+    child = shop.waiter(kind)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(child(context), context.wait_for("late"))
+        if ending == "raise":
+            raise TimeoutError
+        if ending == "step":
+            await context.call(noop)
+        if ending == "wait":
+            await context.wait_for("done")
+
+    def noop():
+        pass
+
+    context = signal(job.run("x").context, "late")
+    if ending == "raise":
+        context = failure_of(job, context=context).context
+        assert isinstance(failure_of(job, context=signal(context, "paid")), TimeoutError)
+    else:
+        result = job.run(context=context)
+        assert job.run(context=signal(result.context, "done")).status == "done"
+    assert shop.made == ["hold seat", "release seat"]
+
+
+def test_children_clean_up_from_the_inside_out_before_their_caller_hears_of_it(shop):
+    inner = shop.waiter("workflow")
+
+    @workflow
+    async def outer(text: str, context: ToolContext) -> None:
+        await shop.holding(context, "row", lambda: inner(context))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        child = asyncio.create_task(context.call(outer, "x"))
+        await context.wait_for("late")
+        child.cancel()
+        with suppress(asyncio.CancelledError):
+            await child
+        await context.call(shop.do, {"what": "apologise"})
+
+    assert job.run(context=signal(job.run("x").context, "late")).status == "done"
+    assert shop.made == ["hold row", "hold seat", "release seat", "release row", "apologise"]
+
+
+def test_a_waiting_child_with_nothing_to_clean_up_outlasts_a_failure_that_is_tried_again(shop):
+    @workflow
+    async def child(text: str, context: ToolContext) -> str:
+        return await context.wait_for("paid")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> str:
+        async with asyncio.TaskGroup() as group:
+            paid = group.create_task(context.call(child, "x"))
+            group.create_task(context.call(shop.do, {"what": "mail"}))
+        return paid.result()
+
+    shop.down = shop.slow = {"mail"}
+    context = job.run(context=failure_of(job, "x").context).context
+    assert (job.run(context=signal(context, "paid", "R1")).output, shop.made) == ("R1", ["mail"])
+
+
+def test_a_cleanup_that_would_wait_is_not_run_and_leaves_no_question(shop):
+    refund = tool(needs_approval=True)(shop.do)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        try:
+            await context.wait_for("paid")
+        finally:
+            await context.call(refund, {"what": "refund"})
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(context.call(child, "x"), context.wait_for("late"))
+
+    result = job.run(context=signal(job.run("x").context, "late"))
+    assert (result.status, shop.made) == ("done", [])
+    assert [call.status for call in calls(result.context) if call.name == "do"] == ["denied"]
+
+
+@pytest.mark.parametrize("other", ["runs", "waits", "fails too"])
+def test_a_gathered_branch_cleans_up_after_another_has_failed(shop, other):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def book(what):
+            await context.call(shop.do, {"what": "look"})
+            await (context.wait_for("b") if (what, other) == ("b", "waits") else context.call(shop.do, {"what": what}))
+            await context.call(shop.do, {"what": "confirm"})
+
+        await asyncio.gather(book("a"), shop.holding(context, "b", lambda: book("b")))
+
+    async def do(what: str) -> None:
+        if what == "a":
+            while "hold b" not in shop.made or shop.made.count("look") < 2:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.02)
+        if what == "b":
+            while "a" in shop.down:
+                await asyncio.sleep(0.01)
+        await Shop.do(shop, what)
+
+    shop.do, shop.slow, shop.down = do, {"b"}, {"a", "b"} if other == "fails too" else {"a"}
+    again = failure_of(job, context=failure_of(job, "x").context)
+    assert "a is down" in str(again) and "does not try the step again" in str(again)
+    assert [what for what in shop.made if what != "look"] == ["hold b", *["b"] * (other == "runs"), "release b"]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_branch_that_outlives_the_function_cleans_up(shop, is_cancelled):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        branch = asyncio.create_task(shop.holding(context, "seat", lambda: context.wait_for("paid")))
+        await context.wait_for("late")
+        if is_cancelled:
+            branch.cancel()
+
+    assert job.run(context=signal(job.run("x").context, "late")).status == "done"
+    assert shop.made == ["hold seat", "release seat"]
+
+
+def test_a_semaphore_lets_no_new_branch_begin_while_others_clean_up(shop):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def one(what):
+            async with places:
+                await shop.holding(context, what, lambda: context.wait_for("paid"))
+
+        places = asyncio.Semaphore(1)
+        batch = asyncio.gather(*map(one, "abc"), return_exceptions=True)
+        await context.wait_for("late")
+        assert not batch.done()
+
+    assert job.run(context=signal(job.run("x").context, "late")).status == "done"
+    assert shop.made == ["hold a", "release a"]
+
+
+@pytest.mark.parametrize("ends_first", ["warning", "quote"])
+def test_a_time_limit_that_cancels_nothing_passes_again_in_a_replay(ends_first):
+    made, has_warned = [], asyncio.Event()
+
+    async def quote():
+        await has_warned.wait()
+        await asyncio.sleep(0.05 if ends_first == "warning" else 0)
+
+    async def warn():
+        made.append("warn")
+        has_warned.set()
+        await asyncio.sleep(0.05 if ends_first == "quote" else 0)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> bool:
+        quoting = asyncio.create_task(context.call(quote))
+        in_time, _ = await asyncio.wait([quoting], timeout=0.05)
+        if not in_time:
+            await context.call(warn)
+        await quoting
+        await context.wait_for("go")
+        return bool(in_time)
+
+    assert (job.run(context=signal(job.run("x").context, "go")).output, made) == (False, ["warn"])
