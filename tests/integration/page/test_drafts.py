@@ -155,3 +155,15 @@ def test_a_calls_half_filled_form_survives_a_reload(start):
     expect_answers(page, "Paid")
     expect(page.locator(".call .output")).to_contain_text("3 rent")
     assert "rent" not in page.evaluate("JSON.stringify(sessionStorage)")
+
+
+def test_what_is_typed_while_the_page_loads_joins_the_draft(start):
+    page, held = start(PacedModel()), []
+    page.fill("#text", "Before")
+    page.route("**/api/config", lambda route: held.append(route), times=1)
+    with page.expect_request("**/api/config"):
+        page.reload()
+    page.fill("#text", "Meanwhile")
+    held[0].continue_()
+    expect(page.locator("#text")).to_have_value("Before\nMeanwhile")
+    expect(button(page, "Send")).to_be_enabled()

@@ -66,8 +66,7 @@ def test_the_main_flows_in_firefox(firefox, tmp_path):
         find("#text").send_keys("A draft", Keys.ESCAPE)
         find("button", "Continue").click()
         find(".prose pre", "a = 1\nb = 2")
-        above, below = find("mfrac > :first-child").rect, find("mfrac > :last-child").rect
-        assert above["y"] < below["y"]
+        wait.until(lambda _: find("mfrac > :first-child").rect["y"] < find("mfrac > :last-child").rect["y"])
         firefox.refresh()
         find("nav li button").click()
         find("button", "Rename").click()
@@ -95,6 +94,7 @@ def test_the_main_flows_on_postgresql_with_temporal(stack, visit):
     store = Conversations(Agent(PacedModel(), tools=[order]), url, temporal=address)
     page = visit(f"{stack.enter_context(listening(chat_app(store, token=TOKEN), store))}/?token={TOKEN}")
     say(page, "Order")
+    expect(button(page, "Edit")).to_have_count(2)
     button(page, "Edit").first.click()
     page.get_by_label("quantity").fill("[5]")
     button(page, "Approve edited call").click()

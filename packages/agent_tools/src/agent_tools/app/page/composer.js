@@ -9,6 +9,8 @@ export class Composer {
   #drafts;
   #shownFiles;
   #busy = false;
+  /** What was typed while the page was loading. */
+  #early = text.value;
 
   constructor(config, drafts, { onSend, onStop }) {
     this.limits = config.attachments;
@@ -31,6 +33,8 @@ export class Composer {
 
   open(id) {
     this.#id = id;
+    if (this.#early) this.#drafts.change(id, { text: [this.#drafts.get(id).text, this.#early].filter(Boolean).join("\n") });
+    this.#early = "";
     const lost = this.#drafts.takeLost(id);
     if (lost.length) showProblem(`Too large to keep over a reload, so attach again: ${lost.join(", ")}.`);
     this.#draw();

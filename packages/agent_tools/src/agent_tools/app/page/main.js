@@ -34,6 +34,8 @@ let id, settings, thread, versions, unfollow, status, sent, lastProgress, config
 let sending = Promise.resolve(null);
 /** The message on its way, until a snapshot shows that the server has stored it. */
 let unconfirmed;
+/** The status in the latest snapshot. */
+let reported;
 /** Where a search has found its words, until a snapshot has shown that. */
 let hit;
 /** Changes of settings, in order. A message waits for them. */
@@ -46,7 +48,8 @@ function open(choices = defaultChoices()) {
   thread = new Thread(pathOf(id), { decide: (decision) => post("decisions", decision), forms: draftOf(id, "forms") });
   versions = new Versions(thread, attempt, draftOf(id, "edits"));
   showSettings({ ...choices, title: "" });
-  showStatus({ status: "idle" });
+  reported = { status: "idle" };
+  showStatus(reported);
   showUsage({});
   showPlan([]);
   showQueue([]);
@@ -140,7 +143,8 @@ function showSnapshot(conversation) {
   versions.show(conversation);
   showSettings(conversation);
   showUsage(conversation.usage, formatCost(conversation));
-  showStatus(unconfirmed ? { status: "running" } : conversation);
+  reported = { status: conversation.status, error };
+  showStatus(unconfirmed ? { status: "running" } : reported);
   if (thread.nodeOf(hit?.message)) scrollTo(markHit(thread.nodeOf(hit.message), hit.words));
   hit = undefined;
   refreshSidebar();
@@ -316,7 +320,7 @@ function dropUnconfirmed(mine) {
   if (mine.id !== id) return;
   thread.discard(mine.preview.id);
   unconfirmed = lastProgress = undefined;
-  showStatus({ status: "idle" });
+  showStatus(reported);
   listen();
 }
 
