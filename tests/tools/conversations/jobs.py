@@ -30,7 +30,7 @@ from agent_core.extend import Provider
 from agent_tools import Conversations, ToolCall, ToolContext, ToolError, agent_tool, code_mode, tool
 from agent_tools.conversations import StoreError
 from agent_tools.conversations.sql import saving
-from agent_tools.runtime.execution import running_clocks
+from agent_tools.runtime.clock import running_clocks
 
 ENDINGS = {
     "full disk": StoreError,

@@ -20,6 +20,9 @@ from ..tools.tool import Tool
 from .exceptions import returned_text, safe_text, whole_text
 from .parts import ToolCall, ToolResult
 
+SCALARS = (str, int, float, bool, type(None))
+"""The types that JSON keeps as they are."""
+
 
 @frozen
 class Finish:
@@ -62,7 +65,7 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolR
 
 def change_when_kept(shape: Shape, final: Finish) -> str | None:
     """How the value would differ once it is built from its record. One that cannot be built at all fails there."""
-    if type(final.value) in (str, int, float, bool, type(None)):
+    if type(final.value) in SCALARS:
         return None
     kept = result_of(ToolCall("", ""), final)
     with suppress(ValidationError):

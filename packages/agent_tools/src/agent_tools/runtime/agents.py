@@ -22,7 +22,7 @@ from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
-from ..tools.toolbox import Toolbox, workflow_in
+from ..tools.toolbox import function_of
 from .steps import Running
 
 _MAX_DEPTH = 16
@@ -83,8 +83,8 @@ def agent_tool(agent: Agent[Any], description: str, *, name: str = "", **options
 
 def _input_of(agent: Agent[Any]) -> Shape | None:
     """A workflow's task is its input, and has that type."""
-    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
-    fields: list[Field] = entry.takes.arguments.source if entry else []
+    takes = function_of(agent)
+    fields: list[Field] = takes.arguments.source if takes else []
     required = [field for field in fields if field.required] or fields[:1]
     if len(required) > 1:
         hints = {field.name: field.type if field.required else NotRequired[field.type] for field in fields}

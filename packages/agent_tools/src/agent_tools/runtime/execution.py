@@ -11,9 +11,8 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, cast
@@ -47,6 +46,7 @@ from ..records.results import checked_result, result_of
 from ..tools.tool import Delegate, Tool
 from .admission import Checked, check, copied
 from .catalog import Catalog
+from .clock import Clock
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
 from .step_values import step_of
 from .steps import Steps
@@ -56,8 +56,6 @@ from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
 logger = logging.getLogger("agent_tools")
 
 _MAX_NESTING = 8
-
-_running: ContextVar[tuple[Clock, ...]] = ContextVar("clocks", default=())
 
 
 class Execution:
@@ -374,62 +372,3 @@ def _is_the_calls_own(error: BaseException) -> bool:
 
 def _wrapped(hook: ToolHook, run: Run, inner: Callable[[ToolCall], Awaitable[Any]], call: ToolCall) -> Awaitable[Any]:
     return hook.wrap_tool_call(run, call, inner)
-
-
-class Clock:
-    """A time limit that is used like ``asyncio.timeout``, and stands still while a person is being asked."""
-
-    def __init__(self, seconds: float) -> None:
-        self._timeout, self._loop = asyncio.timeout(seconds), asyncio.get_running_loop()
-        self._pauses = 0
-        self._seconds_left = seconds
-
-    @property
-    def expired(self) -> bool:
-        return self._timeout.expired()
-
-    async def __aenter__(self) -> None:
-        await self._timeout.__aenter__()
-        self._outer = _running.get()
-        _running.set((*self._outer, self))
-
-    async def __aexit__(self, *error: Any) -> None:
-        _running.set(self._outer)
-        await self._timeout.__aexit__(*error)
-
-    def _pause(self) -> None:
-        self._pauses += 1
-        if (end := self._timeout.when()) is not None:
-            self._seconds_left = end - self._loop.time()
-            self._end_at(None)
-
-    def _resume(self) -> None:
-        self._pauses -= 1
-        if not self._pauses:
-            self._end_at(self._loop.time() + self._seconds_left)
-
-    def _end_at(self, when: float | None) -> None:
-        with suppress(RuntimeError):  # The call has ended.
-            self._timeout.reschedule(when)
-
-
-def running_clocks() -> tuple[Clock, ...]:
-    """That of this task's call, and of each call around it."""
-    return _running.get()
-
-
-@contextmanager
-def paused(clocks: Iterable[Clock]) -> Iterator[None]:
-    """The time inside it is not counted. Safe from any thread."""
-
-    def tell_each(change: Callable[[Clock], None]) -> None:
-        for clock in held:
-            with suppress(RuntimeError):  # Its loop has closed.
-                clock._loop.call_soon_threadsafe(change, clock)
-
-    held = set(clocks)
-    tell_each(Clock._pause)
-    try:
-        yield
-    finally:
-        tell_each(Clock._resume)

@@ -122,9 +122,9 @@ class Replay:
         return inner_key(self._caller.id, f"after.{self.length + 1}")
 
 
-def number_of(call: ToolCall) -> str:
-    """Its place in its caller's record, from 1."""
-    return call.id.rpartition(SEPARATOR)[2]
+def number_of(call_id: str) -> str:
+    """The call's place in its caller's record, from 1."""
+    return call_id.rpartition(SEPARATOR)[2]
 
 
 def shown(name: str, arguments: Mapping[str, Any]) -> str:

@@ -49,7 +49,7 @@ class Cancellations:
         return any(self._count_inside(each.call) != each.inside for each in self._unrecorded.values())
 
     def is_on_record(self, call: ToolCall) -> bool:
-        return bool(self._inner.saved(f"cancelled.{number_of(call)}"))
+        return bool(self._inner.saved(f"cancelled.{number_of(call.id)}"))
 
     async def add(self, call: ToolCall, tool: Tool | None) -> None:
         """Returns once the code inside it has cleaned up, if that was suspended."""
@@ -59,11 +59,11 @@ class Cancellations:
         if not call_state(inner.run.context, call).get("suspended") or inner.replay or not _may_clean_up():
             return
         self._save(call, cancelled.place)  # So that a crash does not end the cleanup half-way.
-        inner.save(f"cleaning.{number_of(call)}", True)
+        inner.save(f"cleaning.{number_of(call.id)}", True)
         await self._clean_up_inside(call, tool)
         if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and inner.is_open:
             self._save(call, None)
-            inner.save(f"cleaning.{number_of(call)}", None)
+            inner.save(f"cleaning.{number_of(call.id)}", None)
 
     async def replay(self, call: ToolCall, tool: Tool | None, place: int) -> None:
         """Raises CancelledError, or Suspended if the code does not cancel it again."""
@@ -71,7 +71,7 @@ class Cancellations:
         try:
             await self._order.hold_line(place, lambda turn: self._require_cancelled(call, turn))
         except asyncio.CancelledError:
-            is_unfinished = inner.saved(f"cleaning.{number_of(call)}") and not saved_result(inner.run.context, call)
+            is_unfinished = inner.saved(f"cleaning.{number_of(call.id)}") and not saved_result(inner.run.context, call)
             if is_unfinished and inner.is_open and _may_clean_up():
                 await self._clean_up_inside(call, tool)
                 self._withdraw(call)
@@ -94,20 +94,20 @@ class Cancellations:
 
     def _save(self, call: ToolCall, place: int | None) -> None:
         self._order.save_place(call, place)
-        self._inner.save(f"cancelled.{number_of(call)}", place and time.monotonic() - self._began + LOOK_SECONDS)
+        self._inner.save(f"cancelled.{number_of(call.id)}", place and time.monotonic() - self._began + LOOK_SECONDS)
 
     def _withdraw(self, call: ToolCall) -> None:
         inner = self._inner
         inner.undecided.discard(call.id)
         if stopping := next((task for task, its in inner.tasks.items() if its is call), None):
             stopping.add_done_callback(lambda _: self._withdraw(call))
-        elif not (is_run_stopping.get()() and inner.saved(f"cleaning.{number_of(call)}")):
+        elif not (is_run_stopping.get()() and inner.saved(f"cleaning.{number_of(call.id)}")):
             inner.scheduler.withdraw(call)
 
     async def _require_cancelled(self, call: ToolCall, turn: asyncio.Future[None]) -> None:
         """A time limit that cancelled it has at most as long to run as the code had run then."""
         inner = self._inner
-        deadline = time.monotonic() + inner.saved(f"cancelled.{number_of(call)}") + step_order.PATIENCE_SECONDS
+        deadline = time.monotonic() + inner.saved(f"cancelled.{number_of(call.id)}") + step_order.PATIENCE_SECONDS
         while inner.is_open and not turn.done():
             await asyncio.wait([turn], timeout=LOOK_SECONDS)
             if not turn.done() and time.monotonic() > deadline and not self.cancel_code():

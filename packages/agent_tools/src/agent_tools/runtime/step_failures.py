@@ -51,7 +51,7 @@ class Failures:
     def leave_to_caller(self) -> None:
         """A workflow may try the whole call again, and then these steps in it."""
         if self.open:
-            self._inner.save(_FAILED, [number_of(call) for call in self.open])
+            self._inner.save(_FAILED, [number_of(call.id) for call in self.open])
 
     def prepare_resume(self, error: Exception, cancelled: Iterable[ToolCall]) -> None:
         """Reopens what the error has ended, and adds to it what a person must do."""
@@ -80,7 +80,7 @@ class Failures:
                 state["arguments"] = result.edited_arguments
         run.set_state(state_change(call, state))
         failed_inside = run.context.state.get(inner_key(call.id, _FAILED), ())
-        place = inner_key(parent_of(call.id) or "", f"place.{number_of(call)}")
+        place = inner_key(parent_of(call.id) or "", f"place.{number_of(call.id)}")
         run.set_state({place: None, inner_key(call.id, _FAILED): None})
         for number in failed_inside:
             self._reopen(ToolCall(inner_id(call.id, number), ""))

@@ -58,7 +58,7 @@ class Order:
         """When the first of the waits ended that the code had not heard of before this run."""
         inner, ends = self._inner, [math.inf]
         for call, result in inner_calls(inner.run.context, inner.caller):
-            is_heard = inner.replay.was_followed(number_of(call)) or self.place_of(call)
+            is_heard = inner.replay.was_followed(number_of(call.id)) or self.place_of(call)
             if result and call.name in (SLEEP.name, WAIT_FOR.name) and not is_heard:
                 ends.append(_ended_at(result))
         return min(ends)
@@ -68,7 +68,7 @@ class Order:
         return bool(self._line)
 
     def place_of(self, call: ToolCall) -> int | None:
-        place: int | None = self._inner.saved(f"place.{number_of(call)}")
+        place: int | None = self._inner.saved(f"place.{number_of(call.id)}")
         return place
 
     def next_place(self) -> int:
@@ -76,7 +76,7 @@ class Order:
         return self._last_place
 
     def save_place(self, call: ToolCall, place: int | None) -> None:
-        self._inner.save(f"place.{number_of(call)}", place)
+        self._inner.save(f"place.{number_of(call.id)}", place)
 
     async def wait_to_begin(self, call: ToolCall) -> None:
         """A deadline that had passed before the step was approved may yet cancel it."""

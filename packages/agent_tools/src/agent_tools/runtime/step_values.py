@@ -21,17 +21,16 @@ from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, mark
 
 from ..errors import ToolError
 from ..records.parts import ToolResult
-from ..records.pending import SEPARATOR
-from ..records.results import Finish, change_when_kept, split_media
+from ..records.results import SCALARS, Finish, change_when_kept, split_media
 from ..tools.signature import return_type
 from ..tools.tool import Delegate, Tool, ToolContext, tool
 from .admission import copied
 from .agents import agent_step
+from .replay import number_of
 from .steps import Running
 from .suspension import Inner
 
 _CHANGE = "tools.change_when_kept"
-_PLAIN = (str, int, float, bool, type(None))
 ADVICE = "Use a type that its own JSON builds again. Classes that look alike need a tag, and a secret belongs in deps."
 
 
@@ -53,7 +52,7 @@ class Step(NamedTuple):
             return copied(result.value)
         if result.details and (change := result.details.get(_CHANGE)):
             raise ToolError(f"The step {result.name} ran, but its result cannot be kept as JSON: {change}. {ADVICE}")
-        name = f"value.{result.call_id.rpartition(SEPARATOR)[2]}"
+        name = f"value.{number_of(result.call_id)}"
         data, marks = (record and record.saved(name)) or (result.value, result.marks)
         try:
             value = rebuilt(self.returns, copied(data), marks)
@@ -78,7 +77,7 @@ def step_of(target: object, given: Any) -> Step:
     # A callable object may have no hash, or be equal to one that does something else.
     is_cacheable = isinstance(target, Tool) or inspect.isroutine(target)
     made, returns = _cached_tool_step(target) if is_cacheable else _tool_step(target)
-    if not given or all(type(value) in _PLAIN for value in given.values()):
+    if not given or all(type(value) in SCALARS for value in given.values()):
         return Step(made.name, given or {}, made, returns)
     data = as_read(made.arguments.source, as_data(given))
     return Step(made.name, data, _given(made, given, data), returns)

@@ -117,7 +117,7 @@ class Steps:
         if inner.replay:
             arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
-        place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call))
+        place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call.id))
         if place and cancellations.is_on_record(call):
             with self._blocking():
                 await cancellations.replay(call, tool, place)
@@ -317,7 +317,7 @@ class Steps:
         except Exception as error:
             self._inner.stop(error)
             return
-        for call in sorted(woken, key=lambda call: int(number_of(call))):
+        for call in sorted(woken, key=lambda call: int(number_of(call.id))):
             self._inner.undecided.discard(call.id)
             self._waiting.pop(call.id)[1].set_result(None)
 

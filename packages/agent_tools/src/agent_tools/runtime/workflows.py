@@ -40,7 +40,7 @@ from ..records.parts import ENTRY, ToolCall, results_in
 from ..records.results import Finish, change_when_kept
 from ..tools.signature import return_type
 from ..tools.tool import Tool, ToolContext, Workflow, tool
-from ..tools.toolbox import Toolbox, extended, workflow_in
+from ..tools.toolbox import Toolbox, extended, function_of
 from .agents import ANY_ARGUMENTS
 from .step_values import ADVICE, as_data, whole
 from .steps import Running
@@ -144,7 +144,7 @@ def _input_in(message: Message, takes: Tool) -> Any:
 
 def input_for(agent: Agent[Any], given: Any) -> Any:
     """To a model, a path is an attachment and an empty list is nothing. A workflow may take them as data."""
-    takes, items = _function_of(agent), given if isinstance(given, list | tuple) else [given]
+    takes, items = function_of(agent), given if isinstance(given, list | tuple) else [given]
     if not takes or (items and not all(isinstance(item, os.PathLike) for item in items)):
         return given
     data = to_json_value(given)
@@ -156,16 +156,10 @@ def input_for(agent: Agent[Any], given: Any) -> Any:
 def portable_input(agent: Agent[Any], given: Any) -> Any:
     """For an input that will reach its turn as JSON, when it is too late to tell whether that has changed it."""
     given = input_for(agent, given)
-    if (takes := _function_of(agent)) and not isinstance(given, str | Message | None):
+    if (takes := function_of(agent)) and not isinstance(given, str | Message | None):
         with suppress(ValidationError):  # The turn says so.
             _built(takes, as_data(given), given)
     return given
-
-
-def _function_of(agent: Agent[Any]) -> Tool | None:
-    """That of a workflow which takes an input."""
-    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
-    return entry.takes if entry and entry.takes.arguments.source else None
 
 
 def _record_of(takes: Tool, input: Any, given: Any) -> JSONObject:

@@ -232,7 +232,7 @@ class Tool(Generic[Parameters]):
         A method that overrides a marked one keeps that one's name, description and options.
         """
         _check_option_names(options)
-        if not (marks := marks_of(instance)):
+        if not (marks := marked_methods(instance)):
             public = [name for name, m in dict(_members_of(instance)).items() if _is_method(m) and name[0] != "_"]
             return [tool(getattr(instance, name), **options) for name in public]
         found = ((mark, getattr(instance, name)) for name, mark in marks.items())
@@ -398,7 +398,7 @@ def _is_method(member: Any) -> bool:
     return isinstance(member, FunctionType | staticmethod | classmethod) or inspect.isfunction(inspect.unwrap(member))
 
 
-def marks_of(instance: object) -> dict[str, Tool]:
+def marked_methods(instance: object) -> dict[str, Tool]:
     """The tools that its class or a base has, by their attributes' names."""
     return {name: found for name, m in _members_of(instance) if isinstance(found := inspect.unwrap(m), Tool)}
 
@@ -407,7 +407,7 @@ def as_tools(item: Any) -> list[Tool]:
     """A tool, a function, a list of them, or an object with methods."""
     if isinstance(item, Tool):
         return [item]
-    if marks_of(item):
+    if marked_methods(item):
         return Tool.from_object(item)
     if isinstance(item, list | tuple):
         return [found for inner in item for found in as_tools(inner)]

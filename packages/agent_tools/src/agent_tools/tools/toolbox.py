@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from agent_core import ConfigurationError
+from agent_core import Agent, ConfigurationError
 from agent_core.extend.plumbing import explains_arguments
 
 from .groups import ToolGroup
-from .tool import Tool, Workflow, as_tools, marks_of
+from .tool import Tool, Workflow, as_tools, marked_methods
 
 
 @explains_arguments
@@ -97,6 +97,12 @@ def workflow_in(toolbox: Toolbox) -> Workflow | None:
     return next((each for each in toolbox.tools if isinstance(each, Workflow)), None)
 
 
+def function_of(agent: Agent[Any]) -> Tool | None:
+    """That of a workflow which takes an input."""
+    entry = workflow_in(agent.tools) if isinstance(agent.tools, Toolbox) else None
+    return entry.takes if entry and entry.takes.arguments.source else None
+
+
 def extended(toolbox: Toolbox, tools: Sequence[Any]) -> Toolbox:
     """A toolbox with the same options and more tools."""
     if not tools:
@@ -112,7 +118,7 @@ def _flattened(item: Any) -> list[Any]:
         raise ConfigurationError(
             "A Toolbox holds all of an agent's tools: pass tools=Toolbox([...]), not a list of it."
         )
-    if isinstance(item, Iterable) and not isinstance(item, str | bytes | dict) and not marks_of(item):
+    if isinstance(item, Iterable) and not isinstance(item, str | bytes | dict) and not marked_methods(item):
         return [leaf for inner in item for leaf in _flattened(inner)]
     return [item]
 

@@ -28,7 +28,7 @@ from attrs import frozen
 from agent_core.extend import JSONObject
 from agent_core.extend.plumbing import json_text
 
-from ...runtime.execution import Clock, paused, running_clocks
+from ...runtime.clock import Clock, paused, running_clocks
 from .client import all_pages, new_client, repaired_message
 from .questions import OnQuestion, ask_by_callback
 from .transports import Clues, MCPServerError, Remote, Target
