@@ -6,6 +6,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from agent_tools import tool
+from tests.support import waiting
 from tests.tools.app.server.support import DEADLINE
 
 AXE = Path(__file__).parents[1] / "node_modules/axe-core/axe.min.js"
@@ -35,6 +36,11 @@ def expect_replies(page, *texts):
 def expect_answers(page, *texts):
     expect_replies(page, *texts)
     expect(button(page, "Send")).to_be_visible()
+
+
+def until(page, condition):
+    """Playwright must be called meanwhile, or it passes on no event and holds every request that has a route."""
+    return waiting.until(lambda: page.wait_for_timeout(0) or condition())
 
 
 def attach(page, name, content, media_type="application/octet-stream"):

@@ -10,7 +10,16 @@ from playwright.sync_api import expect
 
 from agent_core import Agent, Model, Prices
 from agent_tools import MCPServer, agent_tool, code_mode, files, handoff, terminal, tool
-from tests.integration.page.support import button, expect_answers, expect_replies, order, path_of, say, second_tab
+from tests.integration.page.support import (
+    button,
+    expect_answers,
+    expect_replies,
+    order,
+    path_of,
+    say,
+    second_tab,
+    until,
+)
 from tests.integration.store_servers import free_port
 from tests.tools.app.server.support import Gate, PacedModel, add, call
 
@@ -94,7 +103,7 @@ def test_a_tab_that_loses_the_race_for_a_decision_keeps_no_error(start):
     expect(late.locator(".badge")).to_have_text(["done", "waiting"])
     expect(button(late, "Approve")).to_be_enabled()
     with late.expect_response("**/decisions") as refusal:
-        held[0].continue_()
+        until(page, lambda: held)[0].continue_()
     assert (refusal.value.finished(), refusal.value.status) == (None, 409)
     late.evaluate("fetch('static/icon.svg')")  # The page has read the refusal by then.
     assert late.get_by_role("alert").count() == 0

@@ -4,8 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from agent_tools import tool
-from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say
-from tests.support.waiting import until
+from tests.integration.page.support import attach, button, expect_answers, expect_replies, path_of, say, until
 from tests.tools.app.server.support import PNG, Gate, PacedModel, call
 
 
@@ -29,7 +28,7 @@ def test_a_file_and_a_late_refusal_stay_with_their_conversation(start):
     page.get_by_role("link", name="Second").click()
     expect_answers(page, "Two")
     with page.expect_response("**/messages"):
-        held[0].fulfill(status=413, json={"error": "It is too large."})
+        until(page, lambda: held)[0].fulfill(status=413, json={"error": "It is too large."})
     page.wait_for_function("() => Object.values(sessionStorage).includes('Too late')")
     expect(page.locator("#text")).to_have_value("")
     expect(page.locator("#problem")).to_be_hidden()
@@ -82,7 +81,7 @@ def test_a_long_draft_survives_a_reload_and_the_deletion_of_its_conversation(sta
     page.client.delete(path_of(page))
     expect(page.locator("#problem")).to_contain_text("no conversation")
     assert page.input_value("#text") == draft
-    until(lambda: "#c=" not in page.url)
+    until(page, lambda: "#c=" not in page.url)
 
 
 def test_a_reload_keeps_an_image_and_names_one_that_is_too_large_to_keep(start):
@@ -154,16 +153,15 @@ def test_a_calls_half_filled_form_survives_a_reload(start):
     button(page, "Approve edited call").click()
     expect_answers(page, "Paid")
     expect(page.locator(".call .output")).to_contain_text("3 rent")
-    assert "rent" not in page.evaluate("JSON.stringify(sessionStorage)")
+    until(page, lambda: "rent" not in page.evaluate("JSON.stringify(sessionStorage)"))
 
 
 def test_what_is_typed_while_the_page_loads_joins_the_draft(start):
     page, held = start(PacedModel()), []
     page.fill("#text", "Before")
     page.route("**/api/config", lambda route: held.append(route), times=1)
-    with page.expect_request("**/api/config"):
-        page.reload()
+    page.reload()
     page.fill("#text", "Meanwhile")
-    held[0].continue_()
+    until(page, lambda: held)[0].continue_()
     expect(page.locator("#text")).to_have_value("Before\nMeanwhile")
     expect(button(page, "Send")).to_be_enabled()

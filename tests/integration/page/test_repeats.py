@@ -3,9 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.integration.page.support import button, expect_answers, expect_replies, say
+from tests.integration.page.support import button, expect_answers, expect_replies, say, until
 from tests.integration.page.test_versions import expect_thread
-from tests.support.waiting import until
 from tests.tools.app.server.support import Gate, PacedModel
 
 
@@ -52,7 +51,7 @@ def test_a_lost_answer_to_making_a_chat_leaves_no_empty_one(start, is_offline):
     assert len(page.client.store.list().items) == is_offline
     button(page, "Send").click()
     expect_answers(page, "One")
-    until(lambda: [info.title for info in page.client.store.list().items] == ["Hello"])
+    until(page, lambda: [info.title for info in page.client.store.list().items] == ["Hello"])
     expect(page.locator("nav a")).to_have_text(["Hello"])
 
 
@@ -71,7 +70,7 @@ def test_a_message_that_is_queued_behind_the_first_follows_it_though_the_user_ha
     page.get_by_role("link", name="Other").click()
     expect(page.locator("#title")).to_have_text("Other")
     with page.expect_response("**/queue"):
-        held[0].continue_()
+        until(page, lambda: held)[0].continue_()
     page.get_by_role("link", name="First").click()
     expect_thread(page, "First", "One", "Second", "Two")
 
