@@ -18,7 +18,7 @@ from agent_core import Agent, Context, Hook
 from agent_tools import Conversations, ToolContext, ToolError, calls, signal, tool, workflow
 
 plans = st.recursive(
-    st.sampled_from(["tool", "agent", "sleep", "signal", "race", "cancelled child", "failed branch"]),
+    st.sampled_from(["tool", "agent", "sleep", "signal", "race", "waiting child", "running child", "failed branch"]),
     lambda inner: st.tuples(st.sampled_from(["sequence", "gather"]), st.lists(inner, min_size=2, max_size=3)).map(list),
     max_leaves=7,
 )
@@ -72,16 +72,35 @@ class Machine:
         async def fail() -> None:
             raise ToolError("Down.")
 
-        async def wait_and_clean_up(label, context):
+        @tool(idempotent=True)
+        async def until_done(label: str, does: str = "") -> None:
+            if does:
+                self._effect(does, None)
+            while label not in self.keys:
+                if self.life is not None and self.life < 0:
+                    raise KilledError
+                await asyncio.sleep(0.002)
+
+        async def wait_and_clean_up(label, context, work=None):
             try:
+                if work:
+                    await work
                 await context.wait_for("never")
             finally:
                 for step in ("first", "second"):
                     await context.call(act, {"label": f"{label} {step}"})
 
         @workflow
-        async def child(label: str, context: ToolContext) -> None:
-            await wait_and_clean_up(label, context)
+        async def child(label: str, is_busy: bool, context: ToolContext) -> None:
+            began = f"{label} began"
+            work = context.call(until_done, {"label": "never" if is_busy else began, "does": began})
+            await wait_and_clean_up(label, context, work)
+
+        @workflow
+        async def middle(label: str, is_busy: bool, context: ToolContext) -> None:
+            await wait_and_clean_up(
+                f"{label} outer", context, context.call(child, {"label": label, "is_busy": is_busy})
+            )
 
         @tool(resumable=True)
         async def branches(label: str, context: ToolContext) -> None:
@@ -105,9 +124,12 @@ class Machine:
                         await asyncio.wait([loser, winner], return_when=asyncio.FIRST_COMPLETED)
                         loser.cancel()
                         return await winner
-                    case "cancelled child":
-                        loser = asyncio.create_task(context.call(child, label))
-                        await context.sleep(3600)
+                    case "waiting child" | "running child":
+                        is_busy = plan == "running child"
+                        loser = asyncio.create_task(context.call(middle, {"label": label, "is_busy": is_busy}))
+                        await context.call(until_done, {"label": f"{label} began"})
+                        if not is_busy:
+                            await context.sleep(3600)
                         loser.cancel()
                         return await context.call(act, {"label": label})
                     case "failed branch":

@@ -1,13 +1,15 @@
 """A branch or a child that is cancelled, or outlives its function, gets to clean up."""
 
 import asyncio
+import gc
+import time
 from contextlib import suppress
 
 import pytest
 
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, ToolContext, ToolError, agent_tool, calls, signal, tool, workflow
+from agent_tools import ToolCall, ToolContext, ToolError, agent_tool, approve, calls, signal, tool, workflow
 
 
 class Shop:
@@ -132,7 +134,7 @@ def test_a_waiting_child_with_nothing_to_clean_up_outlasts_a_failure_that_is_tri
     assert (job.run(context=signal(context, "paid", "R1")).output, shop.made) == ("R1", ["mail"])
 
 
-def test_a_cleanup_that_would_wait_is_not_run_and_leaves_no_question(shop):
+def test_a_cleanup_that_would_wait_is_logged_and_leaves_no_question(shop, caplog):
     refund = tool(needs_approval=True)(shop.do)
 
     @workflow
@@ -149,6 +151,7 @@ def test_a_cleanup_that_would_wait_is_not_run_and_leaves_no_question(shop):
     result = job.run(context=signal(job.run("x").context, "late"))
     assert (result.status, shop.made) == ("done", [])
     assert [call.status for call in calls(result.context) if call.name == "do"] == ["denied"]
+    assert "child was cancelled, and its cleanup has failed or would wait" in caplog.text
 
 
 @pytest.mark.parametrize("other", ["runs", "waits", "fails too"])
@@ -231,3 +234,87 @@ def test_a_time_limit_that_cancels_nothing_passes_again_in_a_replay(ends_first):
         return bool(in_time)
 
     assert (job.run(context=signal(job.run("x").context, "go")).output, made) == (False, ["warn"])
+
+
+def test_a_failure_that_a_child_has_cleaned_up_after_is_never_tried_again(shop):
+    child = shop.waiter("workflow")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await asyncio.gather(child(context), context.call(shop.do, {"what": "charge"}))
+
+    shop.down, shop.slow = {"charge"}, {"charge"}
+    failure = failure_of(job, "x")
+    for _ in range(3):
+        failure = failure_of(job, context=failure.context)
+        assert "charge is down" in str(failure)
+    assert shop.made == ["hold seat", "release seat"]
+
+
+@pytest.mark.parametrize("kind", ["workflow", "agent"])
+def test_an_approval_inside_a_child_loses_to_a_deadline_that_had_passed(shop, kind, monkeypatch):
+    pay = tool(needs_approval=True)(shop.do)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.call(pay, {"what": "pay"})
+
+    clerk = Agent(ScriptedModel(ToolCall("a", "do", {"what": "pay"})), name="clerk", tools=[pay])
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(context.call(child if kind == "workflow" else clerk, "x"), context.sleep(60))
+
+    paused, now = job.run("x").context, time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    [question] = [call for call in calls(paused) if call.waiting_for == "approval"]
+    assert (job.run(context=approve(paused, question.id)).status, shop.made) == ("done", [])
+
+
+def test_a_branch_that_is_idle_on_a_queue_cleans_up(shop):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def serve():
+            while True:
+                await context.call(shop.do, {"what": await queue.get()})
+                queue.task_done()
+
+        queue = asyncio.Queue()
+        worker = asyncio.create_task(shop.holding(context, "line", serve))
+        queue.put_nowait("item")
+        await queue.join()
+        await context.wait_for("late")
+        assert not worker.done()
+
+    assert job.run(context=signal(job.run("x").context, "late")).status == "done"
+    assert shop.made == ["hold line", "item", "release line"]
+
+
+def test_asyncio_does_not_report_a_failure_that_is_read_after_a_pause(shop, caplog):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        failing = asyncio.create_task(context.call(shop.do, {"what": "mail"}))
+        await context.wait_for("late")
+        await failing
+
+    shop.down = {"mail"}
+    assert job.run("x").status == "paused"
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+def test_awaiting_a_cancelled_task_fails_the_job_like_any_other_mistake():
+    def version(is_mended):
+        @workflow
+        async def job(text: str, context: ToolContext) -> None:
+            loser = asyncio.create_task(context.wait_for("paid"))
+            await context.wait_for("late")
+            loser.cancel()
+            await asyncio.gather(loser, return_exceptions=is_mended)
+
+        return job
+
+    job = version(False)
+    failure = failure_of(job, context=signal(job.run("x").context, "late"))
+    assert "awaited a task that was cancelled" in str(failure)
+    assert version(True).run(context=failure.context).status == "done"

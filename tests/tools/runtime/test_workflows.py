@@ -453,8 +453,7 @@ def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
 def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note):
     @tool(idempotent=True)
     async def fetch() -> str:
-        if not note.made:
-            running.cancel()
+        if running.cancel():  # Only the first run has not ended.
             await asyncio.sleep(60)
         return "fetched"
 
@@ -878,3 +877,39 @@ def test_an_error_on_the_way_out_of_a_pause_does_not_fail_the_job():
         return shouted
 
     assert job.run(context=signal(job.run("x").context, "answer", "Yes")).output == "YES"
+
+
+@pytest.mark.parametrize("ends", ["in time", "late at its next step"])
+def test_a_time_limit_that_runs_out_early_in_a_replay_changes_no_result(ends):
+    has_timed_out, limits, runs = asyncio.Event(), {}, []
+
+    @tool(idempotent=True)
+    async def fetch(what: str) -> str:
+        if what == "quick":
+            limits["slow"].reschedule(0)
+            await has_timed_out.wait()
+            return what
+        if what == "more":
+            limits["quick"].reschedule(0)
+        return await asyncio.sleep(60, what)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> list:
+        async def one(what, seconds):
+            try:
+                async with asyncio.timeout(seconds if runs else None) as limits[what]:
+                    got.append(await context.call(fetch, {"what": what}))
+                    if ends != "in time":
+                        await context.call(fetch, {"what": "more"})
+            except TimeoutError:
+                got.append(f"no {what}")
+                has_timed_out.set()
+
+        got = []
+        await asyncio.gather(one("slow", 0.2), one("quick", 0.1))
+        runs.append(got)
+        await context.wait_for("go")
+        return got
+
+    expected = ["no slow", "quick"] + ["no quick"] * (ends != "in time")
+    assert job.run(context=signal(job.run("x").context, "go")).output == runs[0] == expected

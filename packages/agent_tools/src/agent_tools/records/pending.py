@@ -203,6 +203,11 @@ def has_waited(state: CallState) -> bool:
     return not state.keys().isdisjoint(("waiting_for", "approved", "queued", "suspended"))
 
 
+def has_work_inside(context: ContextProtocol, call: ToolCall) -> bool:
+    """Whether it has begun a log of its own, and can go on from that."""
+    return log_key(call.id, 0) in context.state and "started" in call_state(context, call)
+
+
 def approval_time(state: CallState) -> float | None:
     """When the call was approved, if it has yet to start."""
     is_due = state.get("approved") and not state.get("started")

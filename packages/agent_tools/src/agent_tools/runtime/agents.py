@@ -24,6 +24,7 @@ from ..records.pending import inner_changes, inner_context, inner_id, open_calls
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
 from ..tools.toolbox import function_of
 from .steps import Running
+from .suspension import is_only_cleaning_up
 
 _MAX_DEPTH = 16
 # It only reads, as far as the guard goes: the agent's own calls are held one by one.
@@ -163,6 +164,8 @@ class _Delegation:
     async def run(self, agent: Agent[Any], task: Any) -> Result[Any]:
         call = self._call
         self._saved = began_with = self._earlier_work(to_json_value(task))
+        if is_only_cleaning_up.get() and not open_calls(began_with):
+            call.inner.suspend()
         token = _current.set(self)
         try:
             result = await self._converse(agent, None if began_with.messages else task)

@@ -36,6 +36,7 @@ from ..records.pending import (
     call_state,
     closing_result,
     has_waited,
+    has_work_inside,
     interrupted,
     log_key,
     parent_of,
@@ -54,7 +55,7 @@ from .agents import keep_in_callers
 from .catalog import Catalog
 from .execution import Execution
 from .gate import Passage
-from .suspension import Inner
+from .suspension import Inner, is_only_cleaning_up
 from .waits import put_back, waiting_state, wake_steps
 
 _CANCELLED = "The call was not run: its caller cancelled it."
@@ -119,7 +120,10 @@ class Scheduler:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
         self._order.enter(call.id)
         state = call_state(self._run.context, call)
-        if state.get("suspended"):
+        if is_only_cleaning_up.get():
+            if not has_work_inside(self._run.context, call):
+                return None
+        elif state.get("suspended"):
             self._order.note_waiting(call.id, alone=False)
             self._report_waiting_inside(call)
             return None
@@ -189,7 +193,7 @@ class Scheduler:
 
     def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
         """Leaves the call for later if one that must come first waits."""
-        if not self._order.holds_back(call.id, alone=tool.alone):
+        if is_only_cleaning_up.get() or not self._order.holds_back(call.id, alone=tool.alone):
             return False
         self._update(call, CallState(queued=True))
         self._order.note_waiting(call.id, alone=tool.alone)
@@ -231,7 +235,8 @@ class Scheduler:
             self._run.set_state(state_change(call, edit))  # It has not started after all, and is not approved.
             self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
-            self._update(call, CallState(suspended=True))
+            # One that has only cleaned up has not been taken as far as it can go.
+            self._update(call, CallState(suspended=before.get("suspended", False) or not is_only_cleaning_up.get()))
             self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             context = self._run.context

@@ -1,9 +1,10 @@
 """Steps that the code cancels, and the cleanup of the code inside them.
 
 - A cancellation goes on record only once something has followed from it. Until then a resume goes on with the step.
-- A step on record as cancelled gives no result in a replay: it waits to be cancelled again.
-- A call that is cancelled while it is suspended is replayed once more. Each piece of code in it is then cancelled where
-  it waits, the innermost first, and may take steps that need not wait. Then the call is suspended again, so that no
+- A step on record as cancelled gives no result in a replay: it waits to be cancelled again. One on record with
+  a result gives that, even if a time limit runs out while it waits its turn.
+- A call that is cancelled while it is suspended, or has not caught up with its record, is replayed once more. Its code
+  is cancelled where its record ends, and may then take steps that need not wait. Nothing else begins in it, and no
   model is asked to go on.
 """
 
@@ -11,18 +12,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from contextvars import copy_context
 from typing import NamedTuple
 
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import ToolCall
-from ..records.pending import INNER_VALUE, SEPARATOR, call_state, log_key, saved_result, state_key
+from ..records.pending import INNER_VALUE, SEPARATOR, has_work_inside, log_key, state_key
 from ..tools.tool import Tool
 from . import step_order
 from .replay import number_of
 from .step_order import LOOK_SECONDS, Order
-from .suspension import Inner, Suspended, is_only_cleaning_up, is_run_stopping
+from .suspension import Inner, Suspended, is_cancelled_by_caller, is_only_cleaning_up, is_run_stopping
+
+_BY_CALLER = "cancelled.by_caller"
 
 
 class _Cancelled(NamedTuple):
@@ -38,6 +40,18 @@ class Cancellations:
         self.has_cancelled_code = False
         self._inner, self._order, self._task, self._began = inner, order, task, time.monotonic()
         self._unrecorded: dict[str, _Cancelled] = {}
+        self._put_off: set[asyncio.Task[object]] = set()
+        """The branches whose time limit ran out too early in this replay."""
+        self._place_of_caller: int | None = None
+        """A cancellation by the caller is an event in the order, like the end of a step."""
+        self._after_caller: set[str] = set()
+        """What is on record that followed from it: the ids of steps, or the call's own once that is for good."""
+        self._is_behind = False
+        """Whether it came before the code had caught up with its record."""
+        if place := inner.saved(_BY_CALLER):
+            self._after_caller.add(inner.caller.id)
+            if is_only_cleaning_up.get():
+                order.put(place, self.cancel_code)
 
     @property
     def unrecorded(self) -> list[ToolCall]:
@@ -48,61 +62,114 @@ class Cancellations:
         """Whether code inside one of them has taken a step since."""
         return any(self._count_inside(each.call) != each.inside for each in self._unrecorded.values())
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether the code will be replayed and go on from here, so that nothing may clean up now."""
+        self.notice_caller()
+        return self._is_behind or is_run_stopping.get()()
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether the code is replayed only to be cancelled, and that has yet to happen."""
+        return is_only_cleaning_up.get() and not self.has_cancelled_code
+
     def is_on_record(self, call: ToolCall) -> bool:
         return bool(self._inner.saved(f"cancelled.{number_of(call.id)}"))
 
-    async def add(self, call: ToolCall, tool: Tool | None) -> None:
-        """Returns once the code inside it has cleaned up, if that was suspended."""
-        inner = self._inner
+    def cancel_code(self) -> bool:
+        """False unless it was catching up."""
+        if not (self.is_catching_up and self._inner.is_open):
+            return False
+        self.has_cancelled_code = True
+        self._place_caller()
+        return self._task.cancel()
+
+    def notice_caller(self, *, in_a_replayed_step: bool = False) -> None:
+        if self._place_of_caller is None and is_cancelled_by_caller.get()():
+            self._is_behind = in_a_replayed_step or bool(self._inner.replay)
+            self._place_caller()
+
+    async def add(self, call: ToolCall, tool: Tool | None, *, was_resumed: bool) -> None:
+        """For a step that is cancelled for the first time. Returns once any code inside it has cleaned up."""
         cancelled = self._unrecorded[call.id] = _Cancelled(call, self._order.next_place(), self._count_inside(call))
-        # While the record has steps left, the code may have changed.
-        if not call_state(inner.run.context, call).get("suspended") or inner.replay or not _may_clean_up():
+        if self._inner.replay or not self._can_clean_up(call):  # With steps left over, the code may have changed.
             return
         self._save(call, cancelled.place)  # So that a crash does not end the cleanup half-way.
-        inner.save(f"cleaning.{number_of(call.id)}", True)
-        await self._clean_up_inside(call, tool)
-        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and inner.is_open:
-            self._save(call, None)
-            inner.save(f"cleaning.{number_of(call.id)}", None)
+        running = self._task_of(call)
+        await asyncio.shield(self._inner.track(call, self._see_out(cancelled, tool, running, was_resumed)))
 
     async def replay(self, call: ToolCall, tool: Tool | None, place: int) -> None:
-        """Raises CancelledError, or Suspended if the code does not cancel it again."""
+        """Raises CancelledError, or Suspended if the code does not cancel the step again."""
         inner = self._inner
         try:
             await self._order.hold_line(place, lambda turn: self._require_cancelled(call, turn))
         except asyncio.CancelledError:
-            is_unfinished = inner.saved(f"cleaning.{number_of(call.id)}") and not saved_result(inner.run.context, call)
-            if is_unfinished and inner.is_open and _may_clean_up():
-                await self._clean_up_inside(call, tool)
+            self.notice_caller(in_a_replayed_step=True)
+            if self._can_clean_up(call):
+                cleaning = inner.track(call, self._clean_up_inside(call, tool))
                 self._withdraw(call)
+                await asyncio.shield(cleaning)
             raise
         raise Suspended
 
-    def cancel_code(self) -> bool:
-        """Does so once, if it is replayed only to clean up."""
-        if not is_only_cleaning_up.get() or self.has_cancelled_code:
-            return False
-        self.has_cancelled_code = True
-        return self._task.cancel()
+    async def outlast(self, turn: asyncio.Future[None], branch: asyncio.Task[object]) -> None:
+        """Waits for the turn of a result that is on record. A replay keeps the order of events, but not their pace."""
+        while not turn.done():
+            try:
+                await asyncio.shield(turn)
+            except asyncio.CancelledError:
+                self.notice_caller(in_a_replayed_step=True)
+                if self.is_stopping or not self._inner.is_open:
+                    raise
+                self._put_off.add(branch)
+
+    def make_up(self, branch: asyncio.Task[object]) -> None:
+        """Before a step that has no result on record: a cancellation that was put off comes now, if it still holds."""
+        if branch in self._put_off:
+            self._put_off.remove(branch)
+            if branch.cancelling():
+                branch.cancel()
+                branch.uncancel()
+
+    def on_start(self) -> None:
+        """In the task of a step that begins."""
+        is_only_cleaning_up.set(False)
+        self.record()
 
     def record(self) -> None:
-        """Not while the run is being stopped: the steps that this stops are to go on in the next."""
-        while self._unrecorded and not is_run_stopping.get()():
+        if not (self._unrecorded or self._place_of_caller) or is_run_stopping.get()() or self._is_behind:
+            return
+        self._save_caller(self._inner.caller.id, is_followed=True)
+        while self._unrecorded:
             _, (call, place, _) = self._unrecorded.popitem()
             self._save(call, place)
             self._withdraw(call)
 
+    def _place_caller(self) -> None:
+        self._place_of_caller = self._inner.saved(_BY_CALLER) or self._order.next_place()
+        self._order.activity += 1  # So that a step which ends after it gets a place too.
+
+    def _save_caller(self, call_id: str, *, is_followed: bool) -> None:
+        if self._place_of_caller:
+            (self._after_caller.add if is_followed else self._after_caller.discard)(call_id)
+            self._inner.save(_BY_CALLER, self._place_of_caller if self._after_caller else None)
+
     def _save(self, call: ToolCall, place: int | None) -> None:
+        """With None, it is taken off the record again."""
+        self._save_caller(call.id, is_followed=place is not None)
         self._order.save_place(call, place)
         self._inner.save(f"cancelled.{number_of(call.id)}", place and time.monotonic() - self._began + LOOK_SECONDS)
+
+    def _task_of(self, call: ToolCall) -> asyncio.Task[object] | None:
+        return next((task for task, its in self._inner.tasks.items() if its is call), None)
 
     def _withdraw(self, call: ToolCall) -> None:
         inner = self._inner
         inner.undecided.discard(call.id)
-        if stopping := next((task for task, its in inner.tasks.items() if its is call), None):
-            stopping.add_done_callback(lambda _: self._withdraw(call))
-        elif not (is_run_stopping.get()() and inner.saved(f"cleaning.{number_of(call.id)}")):
-            inner.scheduler.withdraw(call)
+        if task := self._task_of(call):
+            task.add_done_callback(lambda _: self._withdraw(call))
+        elif not (inner.stopped_by or is_run_stopping.get()()) or not has_work_inside(inner.run.context, call):
+            inner.scheduler.withdraw(call)  # Otherwise the next run ends its cleanup.
 
     async def _require_cancelled(self, call: ToolCall, turn: asyncio.Future[None]) -> None:
         """A time limit that cancelled it has at most as long to run as the code had run then."""
@@ -110,25 +177,32 @@ class Cancellations:
         deadline = time.monotonic() + inner.saved(f"cancelled.{number_of(call.id)}") + step_order.PATIENCE_SECONDS
         while inner.is_open and not turn.done():
             await asyncio.wait([turn], timeout=LOOK_SECONDS)
-            if not turn.done() and time.monotonic() > deadline and not self.cancel_code():
+            if not turn.done() and time.monotonic() > deadline:
                 inner.stop(inner.replay.misfit("waits for", call, ", which it had cancelled"))
 
-    async def _clean_up_inside(self, call: ToolCall, tool: Tool | None) -> None:
-        run, variables = self._inner.run, copy_context()
-        states = {key: run.context.state[key] for key in [state_key(call.id), *self._keys_inside(call)]}
-        suspended = [key for key, state in states.items() if INNER_VALUE not in key and state.get("suspended")]
-        run.set_state({key: states[key] | {"suspended": False} for key in suspended})
-        variables.run(is_only_cleaning_up.set, True)
-        await asyncio.shield(variables.run(self._inner.start, call, tool))
+    # The code inside a step
 
-    def _keys_inside(self, call: ToolCall) -> list[str]:
-        state = self._inner.run.context.state
-        return list(keys_under(state, state_key(call.id) + SEPARATOR)) if log_key(call.id, 0) in state else []
+    def _can_clean_up(self, call: ToolCall) -> bool:
+        return self._inner.is_open and not self.is_stopping and has_work_inside(self._inner.run.context, call)
+
+    async def _see_out(
+        self, cancelled: _Cancelled, tool: Tool | None, running: asyncio.Task[object] | None, was_resumed: bool
+    ) -> None:
+        call = cancelled.call
+        if running:
+            await asyncio.wait([running])
+        # Code that has run from its start in this run was not behind, so it has heard.
+        if (was_resumed or not running) and self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
+            await self._clean_up_inside(call, tool)
+        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
+            self._save(call, None)
+
+    async def _clean_up_inside(self, call: ToolCall, tool: Tool | None) -> None:
+        is_only_cleaning_up.set(True)
+        self._inner.cancelled.discard(call.id)
+        await self._inner.advance(call, tool)
 
     def _count_inside(self, call: ToolCall) -> int:
-        return sum(f"{INNER_VALUE}cancelled." in key for key in self._keys_inside(call))
-
-
-def _may_clean_up() -> bool:
-    """Code that is only cleaning up has had the calls inside it do so already."""
-    return not (is_run_stopping.get()() or is_only_cleaning_up.get())
+        state = self._inner.run.context.state
+        keys = keys_under(state, state_key(call.id) + SEPARATOR) if log_key(call.id, 0) in state else ()
+        return sum(f"{INNER_VALUE}cancelled." in key for key in keys)

@@ -78,19 +78,25 @@ class Order:
     def save_place(self, call: ToolCall, place: int | None) -> None:
         self._inner.save(f"place.{number_of(call.id)}", place)
 
-    async def wait_to_begin(self, call: ToolCall) -> None:
-        """A deadline that had passed before the step was approved may yet cancel it."""
-        approved_at = approval_time(call_state(self._inner.run.context, call))
-        if approved_at and approved_at > self._woken_at:
-            await self._turn(math.inf, approved_at)
+    async def wait_to_begin(self, call: ToolCall, is_resumed: bool) -> None:
+        """What has happened meanwhile may cancel a step that goes on, or that was approved only after it."""
+        context = self._inner.run.context
+        if is_resumed:
+            await self._join(math.inf, math.inf)
+        elif (approved_at := approval_time(call_state(context, call))) and approved_at > self._woken_at:
+            await self._join(math.inf, approved_at)
 
-    async def wait_to_end(self, place: int | None, result: ToolResult) -> None:
+    def turn_to_end(self, place: int | None, result: ToolResult) -> asyncio.Future[None]:
         started_at = result.timing.started_at if place and result.timing else None
-        await self._turn(place or math.inf, _ended_at(result), started_at)
+        return self._join(place or math.inf, _ended_at(result), started_at)
 
     async def hold_line(self, place: int, until: Callable[[asyncio.Future[None]], Awaitable[None]]) -> None:
         """No later step ends before ``until`` returns. Its argument is done once this is cancelled."""
-        await self._turn(place, 0, in_its_turn=until)
+        await self._join(place, 0, in_its_turn=until)
+
+    def put(self, place: int, event: Callable[[], object]) -> None:
+        """Has something happen in its turn."""
+        self._join(place, 0).add_done_callback(lambda _: event())
 
     async def lull(self, *, for_line: bool = True) -> None:
         """Waits until the code has stopped asking for steps, and has had the results that wait their turn."""
@@ -106,19 +112,20 @@ class Order:
         if self._giving:
             await self._giving
 
-    async def _turn(
+    def _join(
         self,
         place: float,
         ended_at: float,
         started_at: float | None = None,
         in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None = None,
-    ) -> None:
+    ) -> asyncio.Future[None]:
+        """Gives what is done once it is this entry's turn."""
         self.activity += 1
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._line, _Entry(place, ended_at, self.activity, turn, started_at, in_its_turn))
         if not self._giving or self._giving.done():
             self._giving = asyncio.create_task(self._give_in_turn())
-        await turn
+        return turn
 
     async def _give_in_turn(self) -> None:
         while self._line:

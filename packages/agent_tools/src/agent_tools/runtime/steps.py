@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import sys
 import time
 from asyncio import CancelledError
@@ -22,7 +23,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR
+from ..records.pending import SEPARATOR, call_state, has_work_inside, saved_result
 from ..tools.tool import Delegate, Tool, ToolContext
 from . import step_order
 from .admission import copied
@@ -30,7 +31,9 @@ from .replay import number_of, shown
 from .step_cancellations import Cancellations
 from .step_failures import Failures
 from .step_order import LOOK_SECONDS, Order
-from .suspension import Inner, Suspended, is_run_stopping
+from .suspension import Inner, Suspended
+
+logger = logging.getLogger("agent_tools")
 
 # How often the steps that wait are looked at, for as long as others run.
 _WAKE_SECONDS = 0.1
@@ -61,6 +64,8 @@ class Steps:
         self._inner, self._task = inner, _current_task()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
+        self._branches: set[_Task] = set()
+        """The tasks that have taken a step."""
         self._in_step: dict[_Task, bool] = {}
         """The branches whose step has not ended, each with whether it took that to handle an exception."""
         self._blocked: set[_Task] = set()
@@ -81,7 +86,7 @@ class Steps:
         inner, failures, task = self._inner, self._failures, _current_task()
         if not inner.is_open:
             self._unwind()
-        if is_run_stopping.get()():  # The next run goes on with the stopped step, so nothing may clean up after it.
+        if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
         is_handling, is_cleanup = sys.exception() is not None, self._left_over is not None
@@ -94,6 +99,7 @@ class Steps:
         if follows_failure and (task is self._task or is_handling or _LAST_STEP.get() == failures.open[-1].id):
             failures.go_on()
         is_first = not (self._in_step or failures.open)
+        self._branches.add(task)
         self._in_step[task] = is_handling
         try:
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
@@ -118,28 +124,43 @@ class Steps:
             arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
         place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call.id))
-        if place and cancellations.is_on_record(call):
-            with self._blocking():
-                await cancellations.replay(call, tool, place)
-        is_new = not (place or was_followed)
+        is_new, was_resumed = not (place or was_followed), has_work_inside(inner.run.context, call)
+        is_cancelled = place and cancellations.is_on_record(call)
+        if is_new or is_cancelled:
+            cancellations.make_up(_current_task())
+        if place and is_cancelled:
+            try:
+                with self._blocking():
+                    await cancellations.replay(call, tool, place)
+            finally:
+                self._failures.go_on()  # It is on record because something followed from it.
         try:
-            await order.wait_to_begin(call)
-            while not (result := await inner.outcome(call, tool, cancellations.record)):
+            await order.wait_to_begin(call, was_resumed)
+            while not (result := await self._outcome(call, tool)):
                 with self._blocking():
                     await self._wait_with_the_others(call)
+            cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             needs_place = is_new and (not is_first or activity != order.activity or bool(inner.replay))
-            if place or needs_place:
-                await order.wait_to_end(place, result)
+            if place:
+                await cancellations.outlast(order.turn_to_end(place, result), _current_task())
+            elif needs_place:
+                await order.turn_to_end(None, result)
             if is_new and result.status == "ok":  # A failure is told, since the branch may make up for it.
                 self._cancel_if_left_over()
         except CancelledError:
+            cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
-                await cancellations.add(call, tool)
+                await cancellations.add(call, tool, was_resumed=was_resumed)
             raise
         if needs_place:
             order.save_place(call, order.next_place())
         return call, result
+
+    async def _outcome(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
+        if self._cancellations.is_catching_up:
+            return saved_result(self._inner.run.context, call)
+        return await self._inner.outcome(call, tool, self._cancellations.on_start)
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
@@ -180,13 +201,15 @@ class Steps:
     def _unwind(self) -> NoReturn:
         """From the top too, or code that gathers or races this branch would take its end for an outcome."""
         if (task := _current_task()) is not self._task:
-            task.add_done_callback(lambda task: task.cancelled() or task.exception())  # Nobody will ask how it ended.
+            task.add_done_callback(_ignore_outcome)
             if not (self._is_unwinding or self._has_ended):
                 self._is_unwinding = self._task.cancel()
         raise Suspended
 
     async def _close(self, error: BaseException | None) -> None:
-        self._has_ended = True
+        is_first, self._has_ended = not self._has_ended, True
+        if is_first and self._cancellations.has_cancelled_code and (self._is_paused or isinstance(error, Exception)):
+            logger.warning("%s was cancelled, and its cleanup has failed or would wait.", self._inner.run.agent.name)
         try:
             await self._end_branches(at_once=isinstance(error, CancelledError))
         except CancelledError as stop:
@@ -198,29 +221,41 @@ class Steps:
             if isinstance(error, Exception) and not self.must_fit:
                 self._failures.leave_to_caller()
             await self._inner.__aexit__(None, error, None)
+            for task in self._other_branches() if self._inner.waits else ():
+                task.cancel()
+                task.add_done_callback(_ignore_outcome)  # The code may ask for it in its next run.
             await self._order.close()
             if self._closing:
                 await self._closing
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
-        inner, has_any = self._inner, self._in_step or self._cancellations.unrecorded
-        if self._left_over is not None or not has_any or not inner.is_open or is_run_stopping.get()():
+        inner = self._inner
+        has_any = self._cancellations.unrecorded or not all(task.done() for task in self._other_branches())
+        if self._left_over is not None or not has_any or not inner.is_open or self._cancellations.is_stopping:
             return
         self._order.activity += 1
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._task}
         self._left_over = {task for task in tasks if not (task.cancelling() or self._in_step.get(task))}
-        for task in self._left_over.intersection(self._in_step if at_once else self._blocked):
-            self._left_over.remove(task)
-            task.cancel()
-        while True:
-            await self._order.lull()
-            if not (inner.is_open and (inner.tasks or self._in_step)):
-                break
-            await (asyncio.wait(inner.tasks) if inner.tasks else asyncio.sleep(LOOK_SECONDS))
+        # Those that await something else come second, since that may be a branch whose step is to finish.
+        for some in (self._in_step if at_once else self._blocked, self._other_branches()):
+            for task in self._left_over.intersection(some):
+                self._left_over.remove(task)
+                task.cancel()
+            await self._until_no_step_is_open()
         if self._cancellations.led_to_cleanup:
             self._cancellations.record()
             self._failures.go_on()
+
+    async def _until_no_step_is_open(self) -> None:
+        inner = self._inner
+        await self._order.lull()
+        while inner.is_open and (inner.tasks or self._in_step):
+            await (asyncio.wait(inner.tasks) if inner.tasks else asyncio.sleep(LOOK_SECONDS))
+            await self._order.lull()
+
+    def _other_branches(self) -> set[_Task]:
+        return self._branches - {self._task, _current_task()}
 
     def _cancel_if_left_over(self) -> None:
         if self._left_over and (task := _current_task()) in self._left_over:
@@ -265,6 +300,8 @@ class Steps:
                 return wait.arguments
             if self.must_fit:
                 await self._require_replayed(f"calls {shown(name, arguments)}")
+            if self._cancellations.is_stopping:
+                raise CancelledError
             self._cancel_if_left_over()
             return arguments
         finally:
@@ -273,7 +310,7 @@ class Steps:
     async def _require_replayed(self, instead: str) -> None:
         """Stops the run unless the code takes every recorded step again."""
         inner, patience = self._inner, step_order.PATIENCE_SECONDS
-        while inner.replay and inner.is_open:
+        while inner.replay and inner.is_open and not self._cancellations.is_stopping:
             await asyncio.sleep(LOOK_SECONDS)
             if not (inner.tasks or self._order.has_line):
                 patience -= LOOK_SECONDS
@@ -306,17 +343,23 @@ class Steps:
             else:
                 await asyncio.sleep(LOOK_SECONDS if self._held else 0)
             await self._order.lull()
-            is_idle = self._waiting and not (inner.tasks or self._held or inner.is_closed)
-            if is_idle and not self._cancellations.cancel_code():
+            if not self._waiting or inner.tasks or self._held or inner.is_closed:
+                continue
+            if self._cancellations.cancel_code():
+                await self._order.lull()  # A step that had begun and is not cancelled by now is shielded.
+                waiting = (call for call, _ in self._waiting.values())
+                self._go_on_with([call for call in waiting if "started" in call_state(inner.run.context, call)])
+            else:
                 self._cancellations.record()
                 inner.is_closed = inner.waits = self._is_paused = True
 
     def _wake(self) -> None:
         try:
-            woken = self._inner.scheduler.wake([call for call, _ in self._waiting.values()])
+            self._go_on_with(self._inner.scheduler.wake([call for call, _ in self._waiting.values()]))
         except Exception as error:
             self._inner.stop(error)
-            return
+
+    def _go_on_with(self, woken: list[ToolCall]) -> None:
         for call in sorted(woken, key=lambda call: int(number_of(call.id))):
             self._inner.undecided.discard(call.id)
             self._waiting.pop(call.id)[1].set_result(None)
@@ -326,6 +369,12 @@ def _current_task() -> _Task:
     task = asyncio.current_task()
     assert task
     return task
+
+
+def _ignore_outcome(task: _Task) -> None:
+    """So that asyncio does not report it."""
+    if not task.cancelled():
+        task.exception()
 
 
 def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import math
 from asyncio import CancelledError
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -27,7 +27,9 @@ from .replay import Replay
 is_run_stopping: ContextVar[Callable[[], bool]] = ContextVar("is_run_stopping", default=lambda: False)
 """Tells a stop of the outermost run from a cancellation that the code has made itself."""
 is_only_cleaning_up = ContextVar("is_only_cleaning_up", default=False)
-"""Inside a call that was cancelled while it was suspended, and is replayed so that its code can hear of that."""
+"""Inside a cancelled call that is replayed so that its code can hear of that. Nothing begins or ends there."""
+is_cancelled_by_caller: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled_by_caller", default=lambda: False)
+"""Tells the cancellation of a call from one that its code has made itself."""
 
 
 class Suspended(BaseException):
@@ -60,6 +62,8 @@ class Inner:
         """How many more characters of results may be kept. Below 0, no further call begins."""
         self.tasks: dict[asyncio.Task[ToolResult | None], ToolCall] = {}
         """The calls that are under way."""
+        self.cancelled: set[str] = set()
+        """The ids of those that were cancelled on their way."""
         self.undecided: set[str] = set()
         """The ids of the calls that wait. A tool that fails meanwhile waits too, so that no question is lost."""
 
@@ -88,10 +92,9 @@ class Inner:
             raise Suspended
         return self.replay.take(name, arguments, after)
 
-    def start(
-        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
-    ) -> asyncio.Task[ToolResult | None]:
-        task = asyncio.create_task(self._result(call, tool, on_start))
+    def track(self, call: ToolCall, work: Coroutine[Any, Any, ToolResult | None]) -> asyncio.Task[ToolResult | None]:
+        """Does work for a call in a task that does not outlive the tool."""
+        task = asyncio.create_task(work)
         self.tasks[task] = call
         task.add_done_callback(self.tasks.pop)
         return task
@@ -100,12 +103,13 @@ class Inner:
         self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
     ) -> ToolResult | None:
         """Takes a recorded call as far as it can go, in a task of its own. None means that it waits."""
-        task = self.start(call, tool, on_start)
+        task = self.track(call, self.advance(call, tool, on_start))
         try:
             return await asyncio.shield(task)
         except CancelledError:
             # A task group cancels the other calls when one has to wait, but those are to finish.
             if not self.waits and not self.stopped_by:
+                self.cancelled.add(call.id)
                 task.cancel()
             raise
 
@@ -149,7 +153,7 @@ class Inner:
             self.cancel_calls()
         if self.tasks:  # If this is cancelled, gather cancels them and still waits.
             await asyncio.gather(*self.tasks, return_exceptions=True)
-        self.waits |= bool(error and self.undecided) and self.room >= 0
+        self.waits |= (bool(error and self.undecided) and self.room >= 0) or is_only_cleaning_up.get()
 
     def cancel_calls(self) -> None:
         """Stops those that are under way, which would otherwise finish if one of them waits."""
@@ -157,9 +161,11 @@ class Inner:
             if not task.cancelling():
                 task.cancel()
 
-    async def _result(
-        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None]
+    async def advance(
+        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
     ) -> ToolResult | None:
+        """``outcome``, for a task that is the call's own."""
+        is_cancelled_by_caller.set(lambda: call.id in self.cancelled)
         on_start()
         try:
             result = await self.scheduler.advance(call, tool)

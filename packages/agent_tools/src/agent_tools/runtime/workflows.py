@@ -6,10 +6,11 @@ such call is. An exception that leaves the function ends the run and leaves the 
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import math
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack, cast, overload
 
@@ -44,6 +45,7 @@ from ..tools.toolbox import Toolbox, extended, function_of
 from .agents import ANY_ARGUMENTS
 from .step_values import ADVICE, as_data, whole
 from .steps import Running
+from .suspension import is_run_stopping
 
 T = TypeVar("T")
 
@@ -204,7 +206,7 @@ async def _perform(takes: Tool, recorded: JSONObject, call: Running) -> Finish:
     try:
         arguments = takes.arguments.load(_readable(takes, recorded["input"]))
         mark_unset(arguments, recorded.get("unset", {}))
-        output = whole(await takes.invoke(arguments, call))
+        output = whole(await _unless_cancelled(takes.invoke(arguments, call), takes.name))
         await call.steps.finish()
         if (typed := call.run.agent.typed_output) and (change := change_when_kept(typed.shape, output)):
             raise OutputError(f"The output of the workflow {takes.name} cannot be kept as JSON: {change}. {ADVICE}")
@@ -215,3 +217,13 @@ async def _perform(takes: Tool, recorded: JSONObject, call: Running) -> Finish:
             await call.steps.fail(failure)
         await call.steps.fail(error)
     return output
+
+
+async def _unless_cancelled(function: Awaitable[T], name: str) -> T:
+    """A cancellation that is not aimed at the workflow is a mistake in its code, like any other exception."""
+    try:
+        return await function
+    except asyncio.CancelledError as error:
+        if is_run_stopping.get()() or ((task := asyncio.current_task()) and task.cancelling()):
+            raise
+        raise ToolCallError(f"The workflow {name} has awaited a task that was cancelled.") from error
