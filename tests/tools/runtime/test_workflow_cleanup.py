@@ -9,7 +9,7 @@ import pytest
 
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, ToolContext, ToolError, agent_tool, approve, calls, signal, tool, workflow
+from agent_tools import ToolCall, ToolContext, ToolError, ToolHook, agent_tool, approve, calls, signal, tool, workflow
 
 
 class Shop:
@@ -318,3 +318,101 @@ def test_awaiting_a_cancelled_task_fails_the_job_like_any_other_mistake():
     failure = failure_of(job, context=signal(job.run("x").context, "late"))
     assert "awaited a task that was cancelled" in str(failure)
     assert version(True).run(context=failure.context).status == "done"
+
+
+def test_a_shielded_step_of_a_cancelled_child_finishes(shop):
+    is_releasing = asyncio.Event()
+
+    async def release():
+        is_releasing.set()
+        await asyncio.sleep(0.1)
+        shop.made.append("release")
+
+    async def deadline():
+        await is_releasing.wait()
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await asyncio.shield(context.call(release))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(context.call(child, "x"), context.call(deadline))
+
+    assert (job.run("x").status, shop.made) == ("done", ["release"])
+
+
+@pytest.mark.parametrize("turns", range(5))
+def test_a_stop_just_as_a_childs_step_ends_leaves_the_job_to_go_on(shop, turns):
+    def stop_after(turns):
+        if turns:
+            asyncio.get_running_loop().call_soon(stop_after, turns - 1)
+        else:
+            running.cancel()
+
+    @tool(idempotent=True)
+    async def charge():
+        stop_after(turns)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.call(shop.do, {"what": "hold"})
+        try:
+            await context.call(charge)
+        finally:
+            await context.call(tool(idempotent=True)(shop.do), {"what": "release"})
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await context.call(child, text)
+
+    async def stopped():
+        nonlocal running
+        running = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError) as stop:
+            await job.arun("x")
+        return stop.value.context
+
+    running = None
+    assert (job.run(context=asyncio.run(stopped())).status, shop.made) == ("done", ["hold", "release"])
+
+
+@pytest.mark.parametrize(
+    ("style", "made"),
+    [
+        ("in turn", ["charge", "mail"]),
+        ("at once", ["charge", "mail"]),
+        ("makes up", ["charge", "refund", "charge", "mail"]),
+    ],
+)
+def test_a_hook_that_tries_a_resumable_tool_again_repeats_only_what_was_made_up_for(shop, style, made):
+    class RetryOnce(ToolHook):
+        async def wrap_tool_call(self, run, call, call_next):
+            try:
+                return await call_next(call)
+            except ToolError:
+                if call.name != "buy":
+                    raise
+                return await call_next(call)
+
+    @tool(resumable=True)
+    async def buy(context: ToolContext) -> str:
+        def do(what):
+            return context.call(shop.do, {"what": what})
+
+        try:
+            if style == "at once":
+                await asyncio.gather(do("charge"), do("mail"))
+            else:
+                await do("charge")
+                await do("mail")
+        except ToolError:
+            if style == "makes up":
+                await do("refund")
+            raise
+        return await context.wait_for("thanks")
+
+    shop.down, shop.slow = {"mail"}, {"charge"}
+    agent = Agent(ScriptedModel(ToolCall("a", "buy"), "Bought"), tools=[buy], hooks=[RetryOnce()])
+    result = agent.run(context=signal(agent.run("Buy").context, "thanks", "Thanks"))
+    assert (calls(result.context)[0].result, shop.made) == ("Thanks", made)

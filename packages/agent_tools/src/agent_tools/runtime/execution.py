@@ -50,7 +50,7 @@ from .clock import Clock
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
 from .step_values import step_of
 from .steps import Steps
-from .suspension import Inner, Suspended
+from .suspension import Inner, Suspended, is_cancelled_from_outside
 from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
 
 logger = logging.getLogger("agent_tools")
@@ -91,7 +91,7 @@ class Execution:
         self._unrecorded_calls = 0
         self._unrecorded_failures: list[ToolResult] = []
         self._cut_inside: list[str] = []
-        self.timed_out = False
+        self.timed_out = self._has_failed = False
         self._raised_by_tool: Exception | None = None
 
     @property
@@ -320,7 +320,9 @@ class Execution:
         assert tool.invoke, "A tool without a handler waits for its result and never gets here."
         is_as_admitted = call is checked.call and "rewritten" not in self._state
         values = checked.values if is_as_admitted else await self._values_from_hooks(call)
-        self.arguments = call.arguments
+        if tool.resumable and self.attempts:
+            await self.steps.begin_again(goes_on=self._has_failed and call.arguments == self.arguments)
+        self.arguments, self._has_failed = call.arguments, False
         seconds = tool.timeout or self._catalog.toolbox.timeout
         self.attempts += 1
         clock = Clock(float(seconds))
@@ -328,6 +330,7 @@ class Execution:
             async with clock:
                 return await tool.invoke(values, self)
         except Exception as error:
+            self._has_failed = True
             if isinstance(error, TimeoutError) and clock.expired:
                 self.timed_out = True
                 self.inner.cancel_calls()
@@ -365,8 +368,7 @@ def _is_the_calls_own(error: BaseException) -> bool:
         return all(map(_is_the_calls_own, error.exceptions))
     if isinstance(error, asyncio.CancelledError):
         # A tool may also raise it by awaiting something that was cancelled elsewhere.
-        task = asyncio.current_task()
-        return not (task and task.cancelling())
+        return not is_cancelled_from_outside()
     return isinstance(error, Exception | SystemExit | Suspended)
 
 

@@ -25,8 +25,11 @@ from ..records.pending import SEPARATOR, inner_calls, inner_id, inner_key, log_k
 class Replay:
     """It is true while a call on record has not been taken again. ``after`` is always the number of a step."""
 
-    def __init__(self, run: Run, caller: ToolCall) -> None:
+    def __init__(self, run: Run, caller: ToolCall, skip: int = 0) -> None:
+        """The first ``skip`` calls on record are not there to be taken."""
         self._run, self._caller = run, caller
+        self.reached = skip
+        """The highest number among the calls that were taken."""
         self.length = 0
         """How many calls the record has."""
         self._left: dict[str, deque[ToolCall]] = {}
@@ -38,6 +41,9 @@ class Replay:
         self._starts: list[tuple[float, int, ToolCall]] = []
         """When each began that has run, as a heap."""
         for call, result in inner_calls(run.context, caller):
+            if self.length < skip:
+                self.length += 1
+                continue
             if result and result.timing:
                 heapq.heappush(self._starts, (result.timing.started_at, self.length, call))
             after = run.context.state.get(self._key_of_branch()) or str(self.length)
@@ -108,13 +114,14 @@ class Replay:
             del self._following[self._before[call.id]][call.id]
             if not equal:
                 del self._left[identity]
+            self.reached = max(self.reached, int(number_of(call.id)))
             return call
         call = ToolCall(str(self.length + 1), name, to_json_value(arguments))
         changes: dict[str, Any] = {log_key(self._caller.id, self.length): dump_message(Message("assistant", (call,)))}
         if after not in (None, str(self.length)):  # Steps in sequence store nothing more.
             changes[self._key_of_branch()] = after
         self._run.set_state(changes)
-        self.length += 1
+        self.reached = self.length = self.length + 1
         return ToolCall(inner_id(self._caller.id, call.id), name, call.arguments)
 
     def _key_of_branch(self) -> str:

@@ -73,6 +73,12 @@ class Cancellations:
         """Whether the code is replayed only to be cancelled, and that has yet to happen."""
         return is_only_cleaning_up.get() and not self.has_cancelled_code
 
+    @property
+    def is_by_caller(self) -> bool:
+        """Whether the code that made this call has cancelled it."""
+        self.notice_caller()
+        return self._place_of_caller is not None
+
     def is_on_record(self, call: ToolCall) -> bool:
         return bool(self._inner.saved(f"cancelled.{number_of(call.id)}"))
 
@@ -130,6 +136,11 @@ class Cancellations:
             if branch.cancelling():
                 branch.cancel()
                 branch.uncancel()
+
+    def forget(self) -> None:
+        """The code begins again, and goes on with the steps that are not on record as cancelled."""
+        self._inner.cancelled.clear()
+        self._unrecorded.clear()
 
     def on_start(self) -> None:
         """In the task of a step that begins."""

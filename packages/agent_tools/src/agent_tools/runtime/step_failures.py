@@ -43,6 +43,11 @@ class Failures:
         """Whether any branch has asked for a step since the first of them."""
         self._inner, self._has_gone_on = inner, False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the code has gone on from a failure, and no step has failed since."""
+        return self._has_gone_on and not self.open
+
     def go_on(self) -> None:
         self._has_gone_on |= bool(self.open)
         self.open.clear()
@@ -56,17 +61,20 @@ class Failures:
     def prepare_resume(self, error: Exception, cancelled: Iterable[ToolCall]) -> None:
         """Reopens what the error has ended, and adds to it what a person must do."""
         run = self._inner.run
-        if self._has_gone_on and not self.open:
+        if self.is_settled:
             advise(error, _NOT_TRIED_AGAIN)
         if self._inner.stopped_by:
             return
+        self.reopen(cancelled)
+        states = call_states(run.context).items()
+        if not run.parent and (ids := [id for id, state in states if state.get("reason") == _MAY_HAVE_RUN]):
+            advise(error, f"Approve the call {ids[0]} to run it again, or supply its result. Then resume.")
+
+    def reopen(self, cancelled: Iterable[ToolCall]) -> None:
         for call in self.open:
             self._reopen(call)
         for call in cancelled:
             self._reopen(call, unless_ok=True)
-        states = call_states(run.context).items()
-        if not run.parent and (ids := [id for id, state in states if state.get("reason") == _MAY_HAVE_RUN]):
-            advise(error, f"Approve the call {ids[0]} to run it again, or supply its result. Then resume.")
 
     def _reopen(self, call: ToolCall, *, unless_ok: bool = False) -> None:
         run = self._inner.run

@@ -27,7 +27,7 @@ from ..records.pending import SEPARATOR, call_state, has_work_inside, saved_resu
 from ..tools.tool import Delegate, Tool, ToolContext
 from . import step_order
 from .admission import copied
-from .replay import number_of, shown
+from .replay import Replay, number_of, shown
 from .step_cancellations import Cancellations
 from .step_failures import Failures
 from .step_order import LOOK_SECONDS, Order
@@ -77,6 +77,8 @@ class Steps:
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """The steps that wait, by id, each with what wakes it in this run."""
         self._closing: asyncio.Task[None] | None = None
+        self._attempt_began = 0, _LAST_STEP.get()
+        """Where the record and the branch stood when this attempt at the call began."""
         self._is_paused = self._is_unwinding = self._has_ended = False
 
     async def take(
@@ -168,6 +170,21 @@ class Steps:
 
     # The end of the code
 
+    async def begin_again(self, *, goes_on: bool) -> None:
+        """For a hook's next attempt. One that ``goes_on`` repeats no finished step, unless that was made up for."""
+        inner = self._inner
+        if not self._branches:
+            return
+        await self._end_branches()
+        self._left_over = None
+        if goes_on and inner.is_open and not self._failures.is_settled:
+            self._failures.reopen(self._cancellations.unrecorded)
+            skip, last_step = self._attempt_began
+            inner.replay = Replay(inner.run, inner.caller, skip)
+            _LAST_STEP.set(last_step)
+            self._cancellations.forget()
+        self._failures, self._attempt_began = Failures(inner), (inner.replay.reached, _LAST_STEP.get())
+
     async def finish(self) -> None:
         """For a workflow that has returned."""
         await self._end_branches()
@@ -211,7 +228,7 @@ class Steps:
         if is_first and self._cancellations.has_cancelled_code and (self._is_paused or isinstance(error, Exception)):
             logger.warning("%s was cancelled, and its cleanup has failed or would wait.", self._inner.run.agent.name)
         try:
-            await self._end_branches(at_once=isinstance(error, CancelledError))
+            await self._end_branches(at_once=isinstance(error, CancelledError) and not self._cancellations.is_by_caller)
         except CancelledError as stop:
             error = stop
             raise

@@ -32,6 +32,12 @@ is_cancelled_by_caller: ContextVar[Callable[[], bool]] = ContextVar("is_cancelle
 """Tells the cancellation of a call from one that its code has made itself."""
 
 
+def is_cancelled_from_outside() -> bool:
+    """Whether a CancelledError is aimed at this task. Code can see one before it has reached each task above."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling()) or is_run_stopping.get()() or is_cancelled_by_caller.get()()
+
+
 class Suspended(BaseException):
     """Unwinds a tool that has to wait. Not an Exception, so that nothing takes it for a failure."""
 

@@ -45,7 +45,7 @@ from ..tools.toolbox import Toolbox, extended, function_of
 from .agents import ANY_ARGUMENTS
 from .step_values import ADVICE, as_data, whole
 from .steps import Running
-from .suspension import is_run_stopping
+from .suspension import is_cancelled_from_outside
 
 T = TypeVar("T")
 
@@ -224,6 +224,6 @@ async def _unless_cancelled(function: Awaitable[T], name: str) -> T:
     try:
         return await function
     except asyncio.CancelledError as error:
-        if is_run_stopping.get()() or ((task := asyncio.current_task()) and task.cancelling()):
+        if is_cancelled_from_outside():
             raise
         raise ToolCallError(f"The workflow {name} has awaited a task that was cancelled.") from error
