@@ -3,7 +3,6 @@
 - A step that waits unwinds its tool only once no other branch can get further. So a timer holds up no other branch,
   and neither ``finally`` nor ``except`` can take a step on the way out. Nor can they when the run is stopped. What the
   code returns or raises on that way does not count.
-- When the code ends, each branch that is left over is cancelled and may clean up. A step that runs finishes first.
 - A workflow takes no new step while its record has one that it has not taken again.
 """
 
@@ -14,8 +13,8 @@ import logging
 import sys
 import time
 from asyncio import CancelledError
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -28,6 +27,7 @@ from ..tools.tool import Delegate, Tool, ToolContext
 from . import step_order
 from .admission import copied
 from .replay import Replay, number_of, shown
+from .step_branches import Branches, current_task, ignore_outcome
 from .step_cancellations import Cancellations
 from .step_failures import Failures
 from .step_order import LOOK_SECONDS, Order
@@ -41,8 +41,6 @@ _WAKE_SECONDS = 0.1
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
-
-_Task = asyncio.Task[Any]
 
 
 class Running(ToolContext, Protocol):
@@ -61,17 +59,10 @@ class Steps:
     def __init__(self, inner: Inner) -> None:
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
-        self._inner, self._task = inner, _current_task()
+        self._inner, self._task = inner, current_task()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
-        self._branches: set[_Task] = set()
-        """The tasks that have taken a step."""
-        self._in_step: dict[_Task, bool] = {}
-        """The branches whose step has not ended, each with whether it took that to handle an exception."""
-        self._blocked: set[_Task] = set()
-        """Those of them whose step cannot end by itself."""
-        self._left_over: set[_Task] | None = None
-        """Once the code has ended, the tasks that are yet to be cancelled if they come to a step."""
+        self._branches = Branches(inner, self._order, self._task)
         self._held = 0
         """How many steps wait until the record has been replayed."""
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
@@ -85,30 +76,27 @@ class Steps:
         self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
     ) -> ToolResult:
         """Like ``Inner.call``."""
-        inner, failures, task = self._inner, self._failures, _current_task()
+        inner, failures, branches, task = self._inner, self._failures, self._branches, current_task()
         if not inner.is_open:
             self._unwind()
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling, is_cleanup = sys.exception() is not None, self._left_over is not None
-        if self._left_over and is_handling:
-            self._left_over.discard(task)
-        elif self._left_over and not inner.replay.has(name, arguments):
-            self._cancel_if_left_over()
+        is_handling, is_cleanup = sys.exception() is not None, branches.are_ending
+        if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
+            branches.raise_if_left_over()
         follows_failure = failures.has_asked_since = bool(failures.open)
         # Any other branch may only have been let in by a semaphore, while the failure is on its way out.
         if follows_failure and (task is self._task or is_handling or _LAST_STEP.get() == failures.open[-1].id):
             failures.go_on()
-        is_first = not (self._in_step or failures.open)
-        self._branches.add(task)
-        self._in_step[task] = is_handling
+        is_first = not (branches.in_step or failures.open)
+        branches.enter_step(task, is_handling)
         try:
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
         finally:
-            del self._in_step[task]
+            del branches.in_step[task]
         _LAST_STEP.set(call.id)
-        is_still_running = inner.is_open and (is_cleanup or self._left_over is None)
+        is_still_running = inner.is_open and (is_cleanup or not branches.are_ending)
         if is_still_running and (follows_failure or failures.has_asked_since):  # No failure has ended the code.
             failures.go_on()
         if result.status in ("error", "interrupted"):
@@ -129,27 +117,27 @@ class Steps:
         is_new, was_resumed = not (place or was_followed), has_work_inside(inner.run.context, call)
         is_cancelled = place and cancellations.is_on_record(call)
         if is_new or is_cancelled:
-            cancellations.make_up(_current_task())
+            cancellations.make_up(current_task())
         if place and is_cancelled:
             try:
-                with self._blocking():
+                with self._branches.blocked():
                     await cancellations.replay(call, tool, place)
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
         try:
             await order.wait_to_begin(call, was_resumed)
             while not (result := await self._outcome(call, tool)):
-                with self._blocking():
+                with self._branches.blocked():
                     await self._wait_with_the_others(call)
             cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             needs_place = is_new and (not is_first or activity != order.activity or bool(inner.replay))
             if place:
-                await cancellations.outlast(order.turn_to_end(place, result), _current_task())
+                await cancellations.outlast(order.turn_to_end(place, result), current_task())
             elif needs_place:
                 await order.turn_to_end(None, result)
             if is_new and result.status == "ok":  # A failure is told, since the branch may make up for it.
-                self._cancel_if_left_over()
+                self._branches.raise_if_left_over()
         except CancelledError:
             cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
@@ -176,7 +164,7 @@ class Steps:
         if not self._branches:
             return
         await self._end_branches()
-        self._left_over = None
+        self._branches = Branches(inner, self._order, self._task)
         if goes_on and inner.is_open and not self._failures.is_settled:
             self._failures.reopen(self._cancellations.unrecorded)
             skip, last_step = self._attempt_began
@@ -217,8 +205,8 @@ class Steps:
 
     def _unwind(self) -> NoReturn:
         """From the top too, or code that gathers or races this branch would take its end for an outcome."""
-        if (task := _current_task()) is not self._task:
-            task.add_done_callback(_ignore_outcome)
+        if (task := current_task()) is not self._task:
+            ignore_outcome(task)
             if not (self._is_unwinding or self._has_ended):
                 self._is_unwinding = self._task.cancel()
         raise Suspended
@@ -238,58 +226,21 @@ class Steps:
             if isinstance(error, Exception) and not self.must_fit:
                 self._failures.leave_to_caller()
             await self._inner.__aexit__(None, error, None)
-            for task in self._other_branches() if self._inner.waits else ():
-                task.cancel()
-                task.add_done_callback(_ignore_outcome)  # The code may ask for it in its next run.
+            if self._inner.waits:
+                self._branches.abandon()
             await self._order.close()
             if self._closing:
                 await self._closing
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
-        inner = self._inner
-        has_any = self._cancellations.unrecorded or not all(task.done() for task in self._other_branches())
-        if self._left_over is not None or not has_any or not inner.is_open or self._cancellations.is_stopping:
+        branches, cancellations = self._branches, self._cancellations
+        if branches.are_ending or not self._inner.is_open or cancellations.is_stopping:
             return
-        self._order.activity += 1
-        # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
-        tasks = asyncio.all_tasks() - {self._task}
-        self._left_over = {task for task in tasks if not (task.cancelling() or self._in_step.get(task))}
-        # Those that await something else come second, since that may be a branch whose step is to finish.
-        for some in (self._in_step if at_once else self._blocked, self._other_branches()):
-            for task in self._left_over.intersection(some):
-                self._left_over.remove(task)
-                task.cancel()
-            await self._until_no_step_is_open()
-        if self._cancellations.led_to_cleanup:
-            self._cancellations.record()
+        if branches.any_is_left or cancellations.unrecorded:
+            await branches.end(at_once=at_once)
+        if cancellations.led_to_cleanup:
+            cancellations.record()
             self._failures.go_on()
-
-    async def _until_no_step_is_open(self) -> None:
-        inner = self._inner
-        await self._order.lull()
-        while inner.is_open and (inner.tasks or self._in_step):
-            await (asyncio.wait(inner.tasks) if inner.tasks else asyncio.sleep(LOOK_SECONDS))
-            await self._order.lull()
-
-    def _other_branches(self) -> set[_Task]:
-        return self._branches - {self._task, _current_task()}
-
-    def _cancel_if_left_over(self) -> None:
-        if self._left_over and (task := _current_task()) in self._left_over:
-            self._left_over.remove(task)
-            raise CancelledError
-
-    @contextmanager
-    def _blocking(self) -> Iterator[None]:
-        task = _current_task()
-        self._blocked.add(task)
-        if self._left_over and task in self._left_over:
-            self._left_over.remove(task)
-            task.cancel()
-        try:
-            yield
-        finally:
-            self._blocked.remove(task)
 
     # Fitting the record
 
@@ -319,7 +270,7 @@ class Steps:
                 await self._require_replayed(f"calls {shown(name, arguments)}")
             if self._cancellations.is_stopping:
                 raise CancelledError
-            self._cancel_if_left_over()
+            self._branches.raise_if_left_over()
             return arguments
         finally:
             self._held -= 1
@@ -380,18 +331,6 @@ class Steps:
         for call in sorted(woken, key=lambda call: int(number_of(call.id))):
             self._inner.undecided.discard(call.id)
             self._waiting.pop(call.id)[1].set_result(None)
-
-
-def _current_task() -> _Task:
-    task = asyncio.current_task()
-    assert task
-    return task
-
-
-def _ignore_outcome(task: _Task) -> None:
-    """So that asyncio does not report it."""
-    if not task.cancelled():
-        task.exception()
 
 
 def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:

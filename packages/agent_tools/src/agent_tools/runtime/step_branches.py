@@ -1,0 +1,102 @@
+"""The tasks in which one call's code takes steps, and how those end that outlive it.
+
+Each is cancelled once, and may then clean up. One whose step runs is cancelled only when that has finished, and one
+that is handling an exception is left to go on.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .step_order import LOOK_SECONDS, Order
+from .suspension import Inner
+
+Task = asyncio.Task[Any]
+
+
+class Branches:
+    def __init__(self, inner: Inner, order: Order, main: Task) -> None:
+        self.in_step: dict[Task, bool] = {}
+        """Those whose step has not ended, each with whether it took that to handle an exception."""
+        self.are_ending = False
+        self._inner, self._order, self._main = inner, order, main
+        self._all: set[Task] = set()
+        self._blocked: set[Task] = set()
+        """Those whose step cannot end by itself."""
+        self._left_over: set[Task] = set()
+        """The tasks that are yet to be cancelled if they come to a step."""
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    @property
+    def any_is_left(self) -> bool:
+        return not all(task.done() for task in self._others())
+
+    def enter_step(self, task: Task, is_handling: bool) -> None:
+        self._all.add(task)
+        self.in_step[task] = is_handling
+        if is_handling:
+            self._left_over.discard(task)
+
+    def raise_if_left_over(self) -> None:
+        if self._left_over and (task := current_task()) in self._left_over:
+            self._left_over.remove(task)
+            raise asyncio.CancelledError
+
+    @contextmanager
+    def blocked(self) -> Iterator[None]:
+        task = current_task()
+        self._blocked.add(task)
+        self._cancel({task})
+        try:
+            yield
+        finally:
+            self._blocked.remove(task)
+
+    async def end(self, *, at_once: bool) -> None:
+        """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
+        self.are_ending = True
+        self._order.activity += 1
+        # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
+        tasks = asyncio.all_tasks() - {self._main, current_task()}
+        self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
+        self._cancel(set(self.in_step) if at_once else self._blocked)
+        await self._until_no_step_is_open()
+        self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
+        await self._until_no_step_is_open()
+
+    def abandon(self) -> None:
+        """For code that will be run again, and may then ask how they ended."""
+        for task in self._others():
+            task.cancel()
+            ignore_outcome(task)
+
+    def _others(self) -> set[Task]:
+        return self._all - {self._main, current_task()}
+
+    def _cancel(self, tasks: set[Task]) -> None:
+        for task in self._left_over & tasks:
+            self._left_over.remove(task)
+            task.cancel()
+
+    async def _until_no_step_is_open(self) -> None:
+        inner = self._inner
+        await self._order.lull()
+        while inner.is_open and (inner.tasks or self.in_step):
+            await (asyncio.wait(inner.tasks) if inner.tasks else asyncio.sleep(LOOK_SECONDS))
+            await self._order.lull()
+
+
+def current_task() -> Task:
+    task = asyncio.current_task()
+    assert task
+    return task
+
+
+def ignore_outcome(task: Task) -> None:
+    """So that asyncio does not report its exception."""
+    task.add_done_callback(lambda task: task.cancelled() or task.exception())
