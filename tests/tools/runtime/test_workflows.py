@@ -913,3 +913,18 @@ def test_a_time_limit_that_runs_out_early_in_a_replay_changes_no_result(ends):
 
     expected = ["no slow", "quick"] + ["no quick"] * (ends != "in time")
     assert job.run(context=signal(job.run("x").context, "go")).output == runs[0] == expected
+
+
+def test_a_job_does_not_pause_while_a_result_is_on_its_way_to_the_code():
+    async def work(turns: int) -> None:
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    @workflow
+    async def job(turns: int, context: ToolContext) -> None:
+        other = asyncio.create_task(context.wait_for("never"))
+        for _ in range(3):
+            await context.call(work, {"turns": turns})
+        other.cancel()
+
+    assert [turns for turns in range(60) if job.run(turns).status != "done"] == []

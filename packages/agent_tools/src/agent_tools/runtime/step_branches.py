@@ -36,11 +36,19 @@ class Branches:
     def any_is_left(self) -> bool:
         return not all(task.done() for task in self._others())
 
+    @property
+    def all_are_blocked(self) -> bool:
+        return len(self._blocked) == len(self.in_step)
+
     def enter_step(self, task: Task, is_handling: bool) -> None:
         self._all.add(task)
         self.in_step[task] = is_handling
         if is_handling:
             self._left_over.discard(task)
+
+    def leave_step(self, task: Task) -> None:
+        del self.in_step[task]
+        self._order.activity += 1
 
     def raise_if_left_over(self) -> None:
         if self._left_over and (task := current_task()) in self._left_over:

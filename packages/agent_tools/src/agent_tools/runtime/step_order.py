@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
 class Order:
     def __init__(self, inner: Inner) -> None:
         self.activity = 0
-        """It grows whenever the code asks for a step, or a step joins the line."""
+        """It grows whenever a step begins, joins the line or ends."""
         self._inner = inner
         self._line: list[_Entry] = []
         """A heap."""

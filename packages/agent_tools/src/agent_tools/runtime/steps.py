@@ -94,7 +94,7 @@ class Steps:
         try:
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
         finally:
-            del branches.in_step[task]
+            branches.leave_step(task)
         _LAST_STEP.set(call.id)
         is_still_running = inner.is_open and (is_cleanup or not branches.are_ending)
         if is_still_running and (follows_failure or failures.has_asked_since):  # No failure has ended the code.
@@ -311,7 +311,7 @@ class Steps:
             else:
                 await asyncio.sleep(LOOK_SECONDS if self._held else 0)
             await self._order.lull()
-            if not self._waiting or inner.tasks or self._held or inner.is_closed:
+            if not self._waiting or inner.tasks or inner.is_closed or not self._branches.all_are_blocked:
                 continue
             if self._cancellations.cancel_code():
                 await self._order.lull()  # A step that had begun and is not cancelled by now is shielded.
