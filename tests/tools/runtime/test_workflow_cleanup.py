@@ -416,3 +416,32 @@ def test_a_hook_that_tries_a_resumable_tool_again_repeats_only_what_was_made_up_
     agent = Agent(ScriptedModel(ToolCall("a", "buy"), "Bought"), tools=[buy], hooks=[RetryOnce()])
     result = agent.run(context=signal(agent.run("Buy").context, "thanks", "Thanks"))
     assert (calls(result.context)[0].result, shop.made) == ("Thanks", made)
+
+
+def test_a_child_cleans_up_in_whichever_turn_of_the_loop_it_is_cancelled(shop):
+    @tool(idempotent=True)
+    async def deadline(turns: int) -> None:
+        while "hold seat" not in shop.made:
+            await asyncio.sleep(0)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    @workflow
+    async def job(turns: int, context: ToolContext) -> None:
+        await first_of(child(context), context.call(deadline, {"turns": turns}))
+
+    child = shop.waiter("branches")
+    for turns in range(40, 140):  # From when it has its seat until after it has paused.
+        shop.made.clear()
+        assert (job.run(turns).status, shop.made) == ("done", ["hold seat", "release seat"]), turns
+
+
+def test_a_child_whose_signal_came_with_its_cancellation_cleans_up(shop):
+    child = shop.waiter("workflow")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(child(context), context.wait_for("abort"))
+
+    assert job.run(context=signal(signal(job.run("x").context, "abort"), "paid")).status == "done"
+    assert shop.made == ["hold seat", "release seat"]

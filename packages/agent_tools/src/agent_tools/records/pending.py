@@ -37,6 +37,9 @@ CALL_STATE = "tools.call."
 INNER_VALUE = SEPARATOR * 2
 """In a state key, it marks what a call keeps of its own log and state. That may be any value."""
 
+TAKES_STEPS = "takes_steps"
+"""The name of the value that marks a call whose code has used ``context.call`` or a wait."""
+
 KEY_SCOPE = "tools.key_scope"
 """The state key of what sets the idempotency keys of a conversation's copy apart from the original's."""
 
@@ -206,6 +209,12 @@ def has_waited(state: CallState) -> bool:
 def has_work_inside(context: ContextProtocol, call: ToolCall) -> bool:
     """Whether it has begun a log of its own, and can go on from that."""
     return log_key(call.id, 0) in context.state and "started" in call_state(context, call)
+
+
+def has_steps_inside(context: ContextProtocol, call: ToolCall) -> bool:
+    """Whether it can go on, and Python code has taken steps in it at any depth."""
+    keys = keys_under(context.state, state_key(call.id) + SEPARATOR) if has_work_inside(context, call) else ()
+    return any(key.endswith(INNER_VALUE + TAKES_STEPS) for key in keys)
 
 
 def approval_time(state: CallState) -> float | None:

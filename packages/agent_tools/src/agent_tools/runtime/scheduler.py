@@ -35,8 +35,8 @@ from ..records.pending import (
     CallState,
     call_state,
     closing_result,
+    has_steps_inside,
     has_waited,
-    has_work_inside,
     interrupted,
     log_key,
     parent_of,
@@ -121,7 +121,7 @@ class Scheduler:
         self._order.enter(call.id)
         state = call_state(self._run.context, call)
         if is_only_cleaning_up.get():
-            if not has_work_inside(self._run.context, call):
+            if not has_steps_inside(self._run.context, call):
                 return None
         elif state.get("suspended"):
             self._order.note_waiting(call.id, alone=False)

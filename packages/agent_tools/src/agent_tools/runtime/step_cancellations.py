@@ -3,9 +3,9 @@
 - A cancellation goes on record only once something has followed from it. Until then a resume goes on with the step.
 - A step on record as cancelled gives no result in a replay: it waits to be cancelled again. One on record with
   a result gives that, even if a time limit runs out while it waits its turn.
-- A call that is cancelled while it is suspended, or has not caught up with its record, is replayed once more. Its code
-  is cancelled where its record ends, and may then take steps that need not wait. Nothing else begins in it, and no
-  model is asked to go on.
+- A cancelled call that takes no step to clean up may have been suspended, or behind its record, so it is replayed once
+  more. Its code is cancelled at the last steps that it had come to, and may then take steps that need not wait. Nothing
+  else begins in it, and no model is asked to go on.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import ToolCall
-from ..records.pending import INNER_VALUE, SEPARATOR, has_work_inside, log_key, state_key
+from ..records.pending import INNER_VALUE, SEPARATOR, has_steps_inside, log_key, state_key
 from ..tools.tool import Tool
 from . import step_order
 from .replay import number_of
@@ -95,14 +95,14 @@ class Cancellations:
             self._is_behind = in_a_replayed_step or bool(self._inner.replay)
             self._place_caller()
 
-    async def add(self, call: ToolCall, tool: Tool | None, *, was_resumed: bool) -> None:
+    async def add(self, call: ToolCall, tool: Tool | None) -> None:
         """For a step that is cancelled for the first time. Returns once any code inside it has cleaned up."""
         cancelled = self._unrecorded[call.id] = _Cancelled(call, self._order.next_place(), self._count_inside(call))
         if self._inner.replay or not self._can_clean_up(call):  # With steps left over, the code may have changed.
             return
         self._save(call, cancelled.place)  # So that a crash does not end the cleanup half-way.
         running = self._task_of(call)
-        await asyncio.shield(self._inner.track(call, self._see_out(cancelled, tool, running, was_resumed)))
+        await asyncio.shield(self._inner.track(call, self._see_out(cancelled, tool, running)))
 
     async def replay(self, call: ToolCall, tool: Tool | None, place: int) -> None:
         """Raises CancelledError, or Suspended if the code does not cancel the step again."""
@@ -179,7 +179,7 @@ class Cancellations:
         inner.undecided.discard(call.id)
         if task := self._task_of(call):
             task.add_done_callback(lambda _: self._withdraw(call))
-        elif not (inner.stopped_by or is_run_stopping.get()()) or not has_work_inside(inner.run.context, call):
+        elif not (inner.stopped_by or is_run_stopping.get()()) or not has_steps_inside(inner.run.context, call):
             inner.scheduler.withdraw(call)  # Otherwise the next run ends its cleanup.
 
     async def _require_cancelled(self, call: ToolCall, turn: asyncio.Future[None]) -> None:
@@ -194,16 +194,13 @@ class Cancellations:
     # The code inside a step
 
     def _can_clean_up(self, call: ToolCall) -> bool:
-        return self._inner.is_open and not self.is_stopping and has_work_inside(self._inner.run.context, call)
+        return self._inner.is_open and not self.is_stopping and has_steps_inside(self._inner.run.context, call)
 
-    async def _see_out(
-        self, cancelled: _Cancelled, tool: Tool | None, running: asyncio.Task[object] | None, was_resumed: bool
-    ) -> None:
+    async def _see_out(self, cancelled: _Cancelled, tool: Tool | None, running: asyncio.Task[object] | None) -> None:
         call = cancelled.call
         if running:
             await asyncio.wait([running])
-        # Code that has run from its start in this run was not behind, so it has heard.
-        if (was_resumed or not running) and self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
+        if self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
             await self._clean_up_inside(call, tool)
         if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
             self._save(call, None)

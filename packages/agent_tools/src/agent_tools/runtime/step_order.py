@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agent_core.extend.plumbing import cached_property
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import approval_time, call_state, inner_calls
+from ..records.pending import approval_time, call_state, has_work_inside, inner_calls
 from .replay import number_of
 from .suspension import Inner
 from .waits import SLEEP, WAIT_FOR
@@ -78,10 +78,10 @@ class Order:
     def save_place(self, call: ToolCall, place: int | None) -> None:
         self._inner.save(f"place.{number_of(call.id)}", place)
 
-    async def wait_to_begin(self, call: ToolCall, is_resumed: bool) -> None:
+    async def wait_to_begin(self, call: ToolCall) -> None:
         """What has happened meanwhile may cancel a step that goes on, or that was approved only after it."""
         context = self._inner.run.context
-        if is_resumed:
+        if has_work_inside(context, call):
             await self._join(math.inf, math.inf)
         elif (approved_at := approval_time(call_state(context, call))) and approved_at > self._woken_at:
             await self._join(math.inf, approved_at)

@@ -22,7 +22,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, call_state, has_work_inside, saved_result
+from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, saved_result
 from ..tools.tool import Delegate, Tool, ToolContext
 from . import step_order
 from .admission import copied
@@ -90,6 +90,8 @@ class Steps:
         if follows_failure and (task is self._task or is_handling or _LAST_STEP.get() == failures.open[-1].id):
             failures.go_on()
         is_first = not (branches.in_step or failures.open)
+        if not (branches or inner.saved(TAKES_STEPS)):
+            inner.save(TAKES_STEPS, True)
         branches.enter_step(task, is_handling)
         try:
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
@@ -114,7 +116,7 @@ class Steps:
             arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
         place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call.id))
-        is_new, was_resumed = not (place or was_followed), has_work_inside(inner.run.context, call)
+        is_new = not (place or was_followed)
         is_cancelled = place and cancellations.is_on_record(call)
         if is_new or is_cancelled:
             cancellations.make_up(current_task())
@@ -125,8 +127,8 @@ class Steps:
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
         try:
-            await order.wait_to_begin(call, was_resumed)
-            while not (result := await self._outcome(call, tool)):
+            await order.wait_to_begin(call)
+            while not (result := await self._outcome(call, tool, is_new)):
                 with self._branches.blocked():
                     await self._wait_with_the_others(call)
             cancellations.notice_caller()
@@ -141,15 +143,15 @@ class Steps:
         except CancelledError:
             cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
-                await cancellations.add(call, tool, was_resumed=was_resumed)
+                await cancellations.add(call, tool)
             raise
         if needs_place:
             order.save_place(call, order.next_place())
         return call, result
 
-    async def _outcome(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
-        if self._cancellations.is_catching_up:
-            return saved_result(self._inner.run.context, call)
+    async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
+        if self._cancellations.is_catching_up:  # With news, the code could leave a try whose cleanup is yet to come.
+            return None if is_new else saved_result(self._inner.run.context, call)
         return await self._inner.outcome(call, tool, self._cancellations.on_start)
 
     def refuse(self, result: ToolResult) -> None:
@@ -315,8 +317,8 @@ class Steps:
                 continue
             if self._cancellations.cancel_code():
                 await self._order.lull()  # A step that had begun and is not cancelled by now is shielded.
-                waiting = (call for call, _ in self._waiting.values())
-                self._go_on_with([call for call in waiting if "started" in call_state(inner.run.context, call)])
+                states = ((call, call_state(inner.run.context, call)) for call, _ in self._waiting.values())
+                self._go_on_with([call for call, state in states if "started" in state or "result" in state])
             else:
                 self._cancellations.record()
                 inner.is_closed = inner.waits = self._is_paused = True
