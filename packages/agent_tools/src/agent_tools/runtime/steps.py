@@ -95,6 +95,8 @@ class Steps:
         branches.enter_step(task, is_handling)
         try:
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
+        except Suspended:
+            self._unwind()
         finally:
             branches.leave_step(task)
         _LAST_STEP.set(call.id)
@@ -300,7 +302,7 @@ class Steps:
         finally:
             self._waiting.pop(call.id, None)
         if not (woken.done() and self._inner.is_open):
-            self._unwind()
+            raise Suspended
 
     async def _close_when_idle(self) -> None:
         inner, looked = self._inner, time.monotonic()
