@@ -445,3 +445,97 @@ def test_a_child_whose_signal_came_with_its_cancellation_cleans_up(shop):
 
     assert job.run(context=signal(signal(job.run("x").context, "abort"), "paid")).status == "done"
     assert shop.made == ["hold seat", "release seat"]
+
+
+@pytest.mark.parametrize("apart", [asyncio.create_task, asyncio.gather, asyncio.shield])
+def test_a_child_cleans_up_that_had_taken_a_step_in_a_task_of_its_own(shop, apart):
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await apart(context.call(shop.do, {"what": "look"}))
+        await shop.holding(context, "seat", lambda: context.wait_for("paid"))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(context.call(child, "x"), context.wait_for("abort"))
+
+    assert job.run(context=signal(job.run("x").context, "abort")).status == "done"
+    assert shop.made == ["look", "hold seat", "release seat"]
+
+
+def test_a_shielded_step_that_a_stop_has_cut_goes_on_when_its_child_is_cancelled(shop):
+    @tool(idempotent=True)
+    async def release():
+        if running:
+            running.pop().cancel()
+            await asyncio.sleep(60)
+        shop.made.append("release")
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await asyncio.shield(context.call(release))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(context.call(child, "x"), context.wait_for("abort"))
+
+    async def stopped():
+        running.append(asyncio.current_task())
+        with pytest.raises(asyncio.CancelledError) as stop:
+            await job.arun("x")
+        return stop.value.context
+
+    running = []
+    assert (job.run(context=signal(asyncio.run(stopped()), "abort")).status, shop.made) == ("done", ["release"])
+
+
+@pytest.mark.parametrize("turns", range(6))
+@pytest.mark.parametrize("apart", [asyncio.gather, asyncio.shield])
+def test_a_cleanup_in_a_task_of_its_own_runs_whenever_the_function_ends(shop, apart, turns):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def wait():
+            try:
+                await context.wait_for("paid")
+            finally:
+                await apart(context.call(shop.do, {"what": "release"}))
+
+        await first_of(wait(), context.wait_for("late"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    assert (job.run(context=signal(job.run("x").context, "late")).status, shop.made) == ("done", ["release"])
+
+
+def test_an_exception_around_the_event_loop_is_not_taken_for_a_branchs_own(shop):
+    @workflow
+    async def job(text: str, context: ToolContext) -> bool:
+        left_over = asyncio.create_task(context.wait_for("never"))
+        await context.call(shop.do, {"what": "mail"})
+        return left_over.done()
+
+    shop.down = {"mail"}
+    try:
+        job.run("x")
+    except ToolError as failure:
+        result = asyncio.run(job.arun(context=failure.context))
+    assert (result.status, shop.made) == ("done", ["mail"])
+
+
+@pytest.mark.parametrize("style", ["gather", "group"])
+def test_asyncio_does_not_report_a_pause_in_a_task_that_only_awaits_others(caplog, style):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def both():
+            if style == "gather":
+                await asyncio.gather(context.wait_for("a"), context.wait_for("b"))
+            async with asyncio.TaskGroup() as group:
+                group.create_task(context.wait_for("c"))
+
+        async def broken():
+            raise KeyError("mine")
+
+        await asyncio.wait(map(asyncio.create_task, [both(), broken(), context.sleep(60)]))
+
+    assert job.run("x").status == "paused"
+    gc.collect()
+    assert [type(record.exc_info[1]) for record in caplog.records] == [KeyError]

@@ -11,7 +11,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -116,12 +116,16 @@ class Execution:
     def add_usage(self, usage: Usage) -> None:
         self.usage = self.usage + usage if self.usage else usage
 
-    async def call(self, name: Any, arguments: Any = None) -> Any:
+    def call(self, name: Any, arguments: Any = None) -> Coroutine[Any, Any, Any]:
+        # Asked now, since shield and gather go on in a task that does not see the exception.
+        return self._call(name, arguments, self.tool.resumable and self.steps.is_handling(asyncio.CancelledError))
+
+    async def _call(self, name: Any, arguments: Any, undoes: bool) -> Any:
         if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
         step = step_of(name, arguments)
         if self.tool.resumable:
-            result = await self.steps.take(step.name, step.arguments, step.tool)
+            result = await self.steps.take(step.name, step.arguments, step.tool, undoes=undoes)
         else:
             result = await self._call_unrecorded(step.name, step.arguments, step.tool)
             if result.usage:

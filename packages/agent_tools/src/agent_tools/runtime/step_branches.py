@@ -24,8 +24,8 @@ class Branches:
         self.are_ending = False
         self._inner, self._order, self._main = inner, order, main
         self._all: set[Task] = set()
-        self._blocked: set[Task] = set()
-        """Those whose step cannot end by itself."""
+        self._blocked: dict[Task, bool] = {}
+        """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
 
@@ -56,14 +56,14 @@ class Branches:
             raise asyncio.CancelledError
 
     @contextmanager
-    def blocked(self) -> Iterator[None]:
+    def blocked(self, *, will_go_on: bool = False) -> Iterator[None]:
         task = current_task()
-        self._blocked.add(task)
+        self._blocked[task] = will_go_on
         self._cancel({task})
         try:
             yield
         finally:
-            self._blocked.remove(task)
+            del self._blocked[task]
 
     async def end(self, *, at_once: bool) -> None:
         """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
@@ -72,7 +72,7 @@ class Branches:
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
-        self._cancel(set(self.in_step) if at_once else self._blocked)
+        self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
         await self._until_no_step_is_open()
         self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
         await self._until_no_step_is_open()

@@ -43,6 +43,8 @@ class Order:
     def __init__(self, inner: Inner) -> None:
         self.activity = 0
         """It grows whenever a step begins, joins the line or ends."""
+        self.ended_alone: ToolCall | None = None
+        """The latest step, if it has no place yet."""
         self._inner = inner
         self._line: list[_Entry] = []
         """A heap."""
@@ -77,6 +79,12 @@ class Order:
 
     def save_place(self, call: ToolCall, place: int | None) -> None:
         self._inner.save(f"place.{number_of(call.id)}", place)
+
+    def note_next(self, after: str) -> None:
+        """A step that ended alone is known by the one that follows it. If that is in another task, it needs a place."""
+        call, self.ended_alone = self.ended_alone, None
+        if call and number_of(call.id) != after:
+            self.save_place(call, self.next_place())
 
     async def wait_to_begin(self, call: ToolCall) -> None:
         """What has happened meanwhile may cancel a step that goes on, or that was approved only after it."""

@@ -22,7 +22,7 @@ from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, saved_result
+from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
 from ..tools.tool import Delegate, Tool, ToolContext
 from . import step_order
 from .admission import copied
@@ -60,6 +60,8 @@ class Steps:
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
         self._inner, self._task = inner, current_task()
+        self._outer_exception = sys.exception()
+        """Every task sees it, if the event loop was started in an ``except`` block."""
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
         self._branches = Branches(inner, self._order, self._task)
@@ -67,22 +69,28 @@ class Steps:
         """How many steps wait until the record has been replayed."""
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """The steps that wait, by id, each with what wakes it in this run."""
+        self._withheld: set[str] = set()
+        """The ids of those that wait only until the code has been cancelled."""
         self._closing: asyncio.Task[None] | None = None
         self._attempt_began = 0, _LAST_STEP.get()
         """Where the record and the branch stood when this attempt at the call began."""
         self._is_paused = self._is_unwinding = self._has_ended = False
 
+    def is_handling(self, kind: type[BaseException] = BaseException) -> bool:
+        """Whether the code that runs now is handling such an exception of its own."""
+        return isinstance(error := sys.exception(), kind) and error is not self._outer_exception
+
     async def take(
-        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False, undoes: bool = False
     ) -> ToolResult:
-        """Like ``Inner.call``."""
+        """Like ``Inner.call``. One that ``undoes`` was asked for by code that had been cancelled."""
         inner, failures, branches, task = self._inner, self._failures, self._branches, current_task()
         if not inner.is_open:
             self._unwind()
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling, is_cleanup = sys.exception() is not None, branches.are_ending
+        is_handling, is_cleanup = undoes or self.is_handling(), branches.are_ending
         if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
             branches.raise_if_left_over()
         follows_failure = failures.has_asked_since = bool(failures.open)
@@ -117,6 +125,7 @@ class Steps:
         if inner.replay:
             arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
+        order.note_next(after)
         place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call.id))
         is_new = not (place or was_followed)
         is_cancelled = place and cancellations.is_on_record(call)
@@ -131,8 +140,7 @@ class Steps:
         try:
             await order.wait_to_begin(call)
             while not (result := await self._outcome(call, tool, is_new)):
-                with self._branches.blocked():
-                    await self._wait_with_the_others(call)
+                await self._wait_with_the_others(call)
             cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             needs_place = is_new and (not is_first or activity != order.activity or bool(inner.replay))
@@ -149,6 +157,8 @@ class Steps:
             raise
         if needs_place:
             order.save_place(call, order.next_place())
+        elif is_new:
+            order.ended_alone = call
         return call, result
 
     async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
@@ -174,6 +184,7 @@ class Steps:
             skip, last_step = self._attempt_began
             inner.replay = Replay(inner.run, inner.caller, skip)
             _LAST_STEP.set(last_step)
+            self._order.ended_alone = None
             self._cancellations.forget()
         self._failures, self._attempt_began = Failures(inner), (inner.replay.reached, _LAST_STEP.get())
 
@@ -211,6 +222,7 @@ class Steps:
         """From the top too, or code that gathers or races this branch would take its end for an outcome."""
         if (task := current_task()) is not self._task:
             ignore_outcome(task)
+            logging.getLogger("asyncio").addFilter(_is_not_about_unwinding)
             if not (self._is_unwinding or self._has_ended):
                 self._is_unwinding = self._task.cancel()
         raise Suspended
@@ -297,10 +309,16 @@ class Steps:
             self._closing = asyncio.create_task(self._close_when_idle())
         woken = asyncio.get_running_loop().create_future()
         self._waiting[call.id] = call, woken
+        state, is_catching_up = call_state(self._inner.run.context, call), self._cancellations.is_catching_up
+        was_under_way = is_catching_up and not (has_waited(state) or "result" in state)
+        if was_under_way or (is_catching_up and state.keys() & {"started", "result"}):
+            self._withheld.add(call.id)
         try:
-            await asyncio.wait([self._closing, woken], return_when=asyncio.FIRST_COMPLETED)
+            with self._branches.blocked(will_go_on=was_under_way):
+                await asyncio.wait([self._closing, woken], return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._waiting.pop(call.id, None)
+            self._withheld.discard(call.id)
         if not (woken.done() and self._inner.is_open):
             raise Suspended
 
@@ -315,13 +333,12 @@ class Steps:
             else:
                 await asyncio.sleep(LOOK_SECONDS if self._held else 0)
             await self._order.lull()
+            if self._withheld and self._cancellations.has_cancelled_code:  # What is not cancelled by now is shielded.
+                self._go_on_with([call for call, _ in self._waiting.values() if call.id in self._withheld])
+                continue
             if not self._waiting or inner.tasks or inner.is_closed or not self._branches.all_are_blocked:
                 continue
-            if self._cancellations.cancel_code():
-                await self._order.lull()  # A step that had begun and is not cancelled by now is shielded.
-                states = ((call, call_state(inner.run.context, call)) for call, _ in self._waiting.values())
-                self._go_on_with([call for call, state in states if "started" in state or "result" in state])
-            else:
+            if not self._cancellations.cancel_code():
                 self._cancellations.record()
                 inner.is_closed = inner.waits = self._is_paused = True
 
@@ -335,6 +352,14 @@ class Steps:
         for call in sorted(woken, key=lambda call: int(number_of(call.id))):
             self._inner.undecided.discard(call.id)
             self._waiting.pop(call.id)[1].set_result(None)
+
+
+def _is_not_about_unwinding(record: logging.LogRecord) -> bool:
+    """A task that only awaits branches is not known here. It ends with their exception, which asyncio would report."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(Suspended)[1] is not None
+    return not isinstance(error, Suspended)
 
 
 def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
