@@ -50,9 +50,16 @@ class Branches:
         del self.in_step[task]
         self._order.activity += 1
 
+    def is_left_over(self) -> bool:
+        return bool(self._left_over) and current_task() in self._left_over
+
+    def add_left_over(self, task: Task) -> None:
+        if task not in self._all:  # Any other has had its cancellation, or is about to.
+            self._left_over.add(task)
+
     def raise_if_left_over(self) -> None:
-        if self._left_over and (task := current_task()) in self._left_over:
-            self._left_over.remove(task)
+        if self.is_left_over():
+            self._left_over.remove(current_task())
             raise asyncio.CancelledError
 
     @contextmanager

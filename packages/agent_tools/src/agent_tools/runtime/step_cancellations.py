@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import ToolCall
-from ..records.pending import INNER_VALUE, SEPARATOR, has_steps_inside, log_key, state_key
+from ..records.pending import INNER_VALUE, SEPARATOR, call_state, has_steps_inside, log_key, state_key
 from ..tools.tool import Tool
 from . import step_order
 from .replay import number_of
@@ -142,10 +142,11 @@ class Cancellations:
         self._inner.cancelled.clear()
         self._unrecorded.clear()
 
-    def on_start(self) -> None:
-        """In the task of a step that begins."""
+    def on_start(self, call: ToolCall) -> None:
+        """In the task of a step that begins. One that only goes on has not followed from any new cancellation."""
         is_only_cleaning_up.set(False)
-        self.record()
+        if not call_state(self._inner.run.context, call):
+            self.record()
 
     def record(self) -> None:
         if not (self._unrecorded or self._place_of_caller) or is_run_stopping.get()() or self._is_behind:

@@ -1,6 +1,6 @@
 """Failed steps, and which of them a resume tries again.
 
-- A failed step is not tried again once the code has gone on from it, since a later step may have made up for it.
+- A failed step is not tried again once the code has taken another, since that may have made up for it.
 - A step whose outcome is unknown runs again only once a person has approved that.
 """
 
@@ -18,9 +18,12 @@ from ..records.pending import (
     CallState,
     call_state,
     call_states,
+    inner_context,
     inner_id,
     inner_key,
+    open_calls,
     parent_of,
+    path_to,
     saved_result,
     state_change,
 )
@@ -28,6 +31,7 @@ from .replay import number_of
 from .suspension import Inner
 
 _FAILED = "failed_steps"
+_FAILS_AGAIN = "fails_again"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
     "Send an input to begin anew, or deploy code that calls the step once more from here."
@@ -39,8 +43,6 @@ class Failures:
     def __init__(self, inner: Inner) -> None:
         self.open: list[ToolCall] = []
         """The failed steps that the code has not gone on from."""
-        self.has_asked_since = False
-        """Whether any branch has asked for a step since the first of them."""
         self._inner, self._has_gone_on = inner, False
 
     @property
@@ -51,24 +53,35 @@ class Failures:
     def go_on(self) -> None:
         self._has_gone_on |= bool(self.open)
         self.open.clear()
-        self.has_asked_since = False
 
-    def leave_to_caller(self) -> None:
+    def leave_to_caller(self, *, with_steps: bool) -> None:
         """A workflow may try the whole call again, and then these steps in it."""
-        if self.open:
+        if parent_of(self._inner.caller.id) or self._inner.run.parent:
+            self._inner.save(_FAILS_AGAIN, self._fails_again() or None)
+        if self.open and with_steps:
             self._inner.save(_FAILED, [number_of(call.id) for call in self.open])
 
     def prepare_resume(self, error: Exception, cancelled: Iterable[ToolCall]) -> None:
         """Reopens what the error has ended, and adds to it what a person must do."""
         run = self._inner.run
-        if self.is_settled:
+        if self._fails_again():
             advise(error, _NOT_TRIED_AGAIN)
         if self._inner.stopped_by:
             return
         self.reopen(cancelled)
         states = call_states(run.context).items()
-        if not run.parent and (ids := [id for id, state in states if state.get("reason") == _MAY_HAVE_RUN]):
-            advise(error, f"Approve the call {ids[0]} to run it again, or supply its result. Then resume.")
+        undecided = (id for id, state in states if state.get("reason") == _MAY_HAVE_RUN and path_to(run.context, id))
+        if not run.parent and (id := next(undecided, None)):
+            advise(error, f"Approve the call {id} to run it again, or supply its result. Then resume.")
+
+    def _fails_again(self) -> bool:
+        """Whether a resume replays a failure, here or in the code of a step that has failed."""
+        insides = (inner_context(self._inner.run.context, call.id) for call in self.open)
+        return self.is_settled or any(
+            key in inside.state
+            for inside in insides
+            for key in (_FAILS_AGAIN, *(inner_key(job.id, _FAILS_AGAIN) for job in open_calls(inside)))
+        )
 
     def reopen(self, cancelled: Iterable[ToolCall]) -> None:
         for call in self.open:

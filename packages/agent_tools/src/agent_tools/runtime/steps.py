@@ -16,7 +16,7 @@ from asyncio import CancelledError
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 from agent_core import ConfigurationError
 from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
@@ -41,6 +41,9 @@ _WAKE_SECONDS = 0.1
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
+
+Asker = Literal["at work", "cancelled", "left over"]
+"""The state of the code that asked for a step, which may hand it to a new task, as ``gather`` and ``shield`` do."""
 
 
 class Running(ToolContext, Protocol):
@@ -76,44 +79,56 @@ class Steps:
         """Where the record and the branch stood when this attempt at the call began."""
         self._is_paused = self._is_unwinding = self._has_ended = False
 
-    def is_handling(self, kind: type[BaseException] = BaseException) -> bool:
+    def asker(self) -> Asker:
+        if self._is_handling(CancelledError):
+            return "cancelled"
+        return "left over" if self._branches.is_left_over() and not self._is_handling() else "at work"
+
+    def _is_handling(self, kind: type[BaseException] = BaseException) -> bool:
         """Whether the code that runs now is handling such an exception of its own."""
         return isinstance(error := sys.exception(), kind) and error is not self._outer_exception
 
     async def take(
-        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False, undoes: bool = False
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, asker: Asker, *, is_wait: bool = False
     ) -> ToolResult:
-        """Like ``Inner.call``. One that ``undoes`` was asked for by code that had been cancelled."""
+        """Like ``Inner.call``."""
         inner, failures, branches, task = self._inner, self._failures, self._branches, current_task()
         if not inner.is_open:
             self._unwind()
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling, is_cleanup = undoes or self.is_handling(), branches.are_ending
+        is_handling, is_cleanup = asker == "cancelled" or self._is_handling(), branches.are_ending
+        if asker == "left over":
+            branches.add_left_over(task)
         if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
             branches.raise_if_left_over()
-        follows_failure = failures.has_asked_since = bool(failures.open)
-        # Any other branch may only have been let in by a semaphore, while the failure is on its way out.
-        if follows_failure and (task is self._task or is_handling or _LAST_STEP.get() == failures.open[-1].id):
-            failures.go_on()
-        is_first = not (branches.in_step or failures.open)
+        follows_failure = bool(failures.open)
+        is_first = not (branches.in_step or follows_failure)
         if not (branches or inner.saved(TAKES_STEPS)):
             inner.save(TAKES_STEPS, True)
         branches.enter_step(task, is_handling)
         try:
+            if follows_failure and task is not self._task and not (is_handling or inner.replay.has(name, arguments)):
+                await self._let_failure_out()
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
         except Suspended:
             self._unwind()
         finally:
             branches.leave_step(task)
         _LAST_STEP.set(call.id)
-        is_still_running = inner.is_open and (is_cleanup or not branches.are_ending)
-        if is_still_running and (follows_failure or failures.has_asked_since):  # No failure has ended the code.
-            failures.go_on()
+        if follows_failure and inner.is_open and (is_cleanup or not branches.are_ending):
+            failures.go_on()  # It may have made up for those that failed while it ran, too.
         if result.status in ("error", "interrupted"):
             failures.open.append(call)
         return result
+
+    async def _let_failure_out(self) -> None:
+        """A failure may be about to end the code. A step begun meanwhile would keep it from being tried again."""
+        await self._order.lull(for_line=False)
+        if self._cancellations.is_stopping:
+            raise CancelledError
+        self._branches.raise_if_left_over()
 
     async def _recorded(
         self, name: str, arguments: Mapping[str, Any], tool: Tool | None, is_wait: bool, is_first: bool
@@ -126,6 +141,7 @@ class Steps:
             arguments = await self._as_recorded(name, arguments, tool, after, is_wait)
         call = inner.record(name, arguments, after)
         order.note_next(after)
+        self._failures.go_on()
         place, was_followed = order.place_of(call), inner.replay.was_followed(number_of(call.id))
         is_new = not (place or was_followed)
         is_cancelled = place and cancellations.is_on_record(call)
@@ -198,7 +214,8 @@ class Steps:
         await self._close(error)
         await self._order.lull()
         if not self._is_left_open:
-            self._failures.prepare_resume(error, self._cancellations.unrecorded)
+            if not self._cancellations.is_stopping:  # The stop may have cut a cleanup, which the next run ends.
+                self._failures.prepare_resume(error, self._cancellations.unrecorded)
             self._inner.stop(error)
         raise Suspended
 
@@ -239,8 +256,8 @@ class Steps:
         finally:
             if not (error or self._inner.is_closed):
                 self._cancellations.record()
-            if isinstance(error, Exception) and not self.must_fit:
-                self._failures.leave_to_caller()
+            if isinstance(error, Exception):
+                self._failures.leave_to_caller(with_steps=not self.must_fit)
             await self._inner.__aexit__(None, error, None)
             if self._inner.waits:
                 self._branches.abandon()
@@ -296,6 +313,7 @@ class Steps:
         inner, patience = self._inner, step_order.PATIENCE_SECONDS
         while inner.replay and inner.is_open and not self._cancellations.is_stopping:
             await asyncio.sleep(LOOK_SECONDS)
+            self._branches.raise_if_left_over()
             if not (inner.tasks or self._order.has_line):
                 patience -= LOOK_SECONDS
             if inner.replay and patience <= 0:

@@ -106,7 +106,7 @@ class Inner:
         return task
 
     async def outcome(
-        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
+        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[ToolCall], None] = lambda _: None
     ) -> ToolResult | None:
         """Takes a recorded call as far as it can go, in a task of its own. None means that it waits."""
         task = self.track(call, self.advance(call, tool, on_start))
@@ -168,11 +168,11 @@ class Inner:
                 task.cancel()
 
     async def advance(
-        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[], None] = lambda: None
+        self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[ToolCall], None] = lambda _: None
     ) -> ToolResult | None:
         """``outcome``, for a task that is the call's own."""
         is_cancelled_by_caller.set(lambda: call.id in self.cancelled)
-        on_start()
+        on_start(call)
         try:
             result = await self.scheduler.advance(call, tool)
         except Exception as error:  # A tool's failure is a result, so this is a hook's or a budget's.

@@ -1,0 +1,103 @@
+"""A resume tries a failed step again, whatever the other branches were doing, or says that it will not."""
+
+import asyncio
+
+import pytest
+
+from agent_tools import ToolContext, signal, tool, workflow
+from tests.tools.runtime.shop import Shop, failure_of
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+@pytest.mark.parametrize("way", ["in turn", "at once", "with a time limit", "in a race"])
+def test_rows_of_several_steps_under_a_semaphore_go_on_after_a_failure(shop, way, limit):
+    @workflow
+    async def batch(count: int, context: ToolContext) -> None:
+        async def row(number):
+            def do(what):
+                return context.call(shop.do, {"what": f"{what} {number}"})
+
+            async with places:
+                if way == "at once":
+                    await asyncio.gather(do("read"), do("check"))
+                elif way == "in a race":
+                    tasks = [asyncio.create_task(do("read")), asyncio.create_task(context.wait_for("off"))]
+                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                    tasks[1].cancel()
+                    await tasks[0]
+                else:
+                    await asyncio.wait_for(do("read"), None if way == "in turn" else 60)
+                await do("post")
+
+        places = asyncio.Semaphore(limit)
+        await asyncio.gather(*map(row, range(8)))
+
+    shop.down = {"read 1"}
+    failure = failure_of(batch, 8)
+    assert "read 6" not in shop.made
+    assert batch.run(context=failure.context).status == "done"
+    kinds = ["read", "post", *["check"] * (way == "at once")]
+    assert sorted(shop.made) == sorted(f"{what} {number}" for what in kinds for number in range(8))
+
+
+def test_a_wait_outlasts_a_mistake_that_is_made_just_before_a_child_goes_on():
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.wait_for("paid")
+
+    def version(divisor):
+        @workflow
+        async def job(text: str, context: ToolContext) -> float:
+            async def price():
+                return await context.wait_for("quote") / divisor
+
+            return (await asyncio.gather(price(), context.wait_for("sent"), context.call(child, "x")))[0]
+
+        return job
+
+    job = version(0)
+    failure = failure_of(job, context=signal(job.run("x").context, "quote", 6))
+    assert version(2).run(context=signal(signal(failure.context, "paid"), "sent")).output == 3
+
+
+@pytest.mark.parametrize("kind", ["workflow", "nested", "tool"])
+def test_a_failure_that_a_child_has_made_up_for_says_that_it_is_not_tried_again(shop, kind):
+    async def book(text: str, context: ToolContext) -> None:
+        await shop.holding(context, "seat", lambda: context.call(shop.do, {"what": "charge"}))
+
+    @workflow
+    async def nested(text: str, context: ToolContext) -> None:
+        await context.call(workflow(book), text)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        if kind == "tool":
+            await context.call(tool(book, resumable=True), {"text": text})
+        await context.call(workflow(book) if kind == "workflow" else nested, text)
+
+    shop.down = {"charge"}
+    assert "does not try the step again" in str(failure_of(job, "x"))
+    shop.down = {"hold seat"}
+    assert "does not try the step again" not in str(failure_of(job, "x"))
+
+
+def test_no_approval_is_advised_for_a_step_whose_failure_was_made_up_for(shop):
+    @tool(timeout=0.05)
+    async def order() -> None:
+        await asyncio.sleep(60)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.call(order)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await shop.holding(context, "seat", lambda: context.call(child, text))
+
+    failure = str(failure_of(job, "x"))
+    assert "does not try the step again" in failure and "Approve" not in failure
