@@ -1,12 +1,13 @@
 """``agent-core inspect``. tests/integration/page/test_inspector.py uses its page in a browser."""
 
+import asyncio
 import re
 
 import httpx
 import pytest
 
 from agent_core import Agent
-from agent_tools import Conversations
+from agent_tools import Conversations, ToolContext, workflow
 from agent_tools.app.inspector.requests import Sent, rewritten
 from tests.support.replies import call
 from tests.support.server import FORMATS, Server
@@ -75,3 +76,38 @@ def test_a_request_that_only_adds_messages_has_rewritten_nothing(server, format)
     agent.copy(instructions="Two.").run("Again", context=agent.run("Go").context)
     sent = [Sent.of(body) for body in server.bodies]
     assert list(map(rewritten, sent, sent[1:])) == ["", "", "", "the instructions changed"]
+
+
+def test_each_step_of_parallel_children_stands_below_its_own(cli, tmp_path):
+    async def place(item: str) -> None:
+        await asyncio.sleep(0.01)
+
+    writer = Agent(lambda request: "Ordered.", name="writer")
+
+    @workflow
+    async def order(item: str, context: ToolContext) -> None:
+        await context.call(place, {"item": item})
+        await context.wait_for(item)
+        await context.call(writer, item)
+
+    @workflow
+    async def hire(text: str, context: ToolContext) -> None:
+        await asyncio.gather(*(context.call(order, item) for item in ("desk", "lamp")))
+
+    with Conversations(hire, f"sqlite:///{tmp_path}/jobs.db") as store:
+        store.open("ada").signal("desk")
+        store.open("ada").send("x")
+    lines = cli("inspect", "ada", "--db", str(tmp_path / "jobs.db")).stdout.splitlines()[4:]
+    outline = [re.match(r" *\w+( \{.*?\})?", line[16:])[0] for line in lines]
+    assert outline == [
+        'order {"input":"desk"}',
+        '  workflow {"input":"desk"}',
+        '    place {"item":"desk"}',
+        '    wait_for {"signal":"desk"}',
+        '    writer {"input":"desk"}',
+        "      writer",
+        'order {"input":"lamp"}',
+        '  workflow {"input":"lamp"}',
+        '    place {"item":"lamp"}',
+        '    wait_for {"signal":"lamp"}',
+    ]

@@ -1,18 +1,22 @@
 """One conversation as the inspector shows it, on the page and in the terminal alike.
 
 Model calls come from ``steps()`` and tool calls from the current version's context, and their times put them in order.
+What was done inside a call stands directly below it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import heapq
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import groupby
 from typing import Any, Literal
 
-from attrs import define
+from attrs import define, field
 
 from agent_core import ContextError, Message
 from agent_core.extend.plumbing import json_text
@@ -50,6 +54,16 @@ class Entry:
     previous: Entry | None = None
     """The model call that this one follows on from."""
     call: Call | None = None
+    inside: list[Entry] = field(factory=list, repr=False)
+    """The calls that this one made, in the order in which it made them."""
+    models: list[Entry] = field(factory=list, repr=False)
+    """The model calls of its sub-agent."""
+
+    @property
+    def ends_at(self) -> float:
+        if self.call and self.call.timing:
+            return self.call.timing.started_at + self.call.timing.duration
+        return math.inf if self.call and self.call.status == "pending" else self.at + (self.seconds or 0)
 
     @property
     def stands_out(self) -> bool:
@@ -75,8 +89,14 @@ class Timeline:
         by_id = {entry.call.id: entry for entry in others if entry.call}
         for entry in reversed(others):  # A call that has paused has only the time of its last stretch.
             if entry.call and (outer := by_id.get(entry.call.parent or "")):
-                outer.at = min(outer.at, entry.at)
-        self.entries = sorted([*others, *self.steps], key=lambda entry: entry.at)
+                outer.inside.append(entry)
+                if entry.call.timing or entry.inside:  # A signal may be older than the call that took it.
+                    outer.at = min(outer.at, entry.at)
+        for entry in others:
+            entry.inside.reverse()
+        outermost = [entry for entry in others if not (entry.call and entry.call.parent)]
+        outermost += _without_a_caller(self.steps, list(by_id.values()))
+        self.entries = list(_nested(sorted(outermost, key=lambda entry: entry.at)))
 
     def step(self, number: int) -> Entry:
         if not 1 <= number <= len(self.steps):
@@ -110,6 +130,29 @@ class Timeline:
             "tokens out": f"{sum(step.usage.output_tokens or 0 for step in steps):,}",
             "cost": cost if len(costs + estimates) == len(steps) else "unknown",
         }
+
+
+def _nested(entries: Iterable[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield entry
+        yield from _nested(heapq.merge(entry.inside, entry.models, key=lambda inner: inner.at))
+
+
+def _without_a_caller(models: list[Entry], tools: list[Entry]) -> Iterator[Entry]:
+    """Puts the others into their callers. A step does not name its call, so that is told by its agent and its time."""
+    ahead = deque(sorted(tools, key=lambda tool: tool.at))
+    running: list[Entry] = []
+    for model in sorted(models, key=lambda model: model.at):
+        while ahead and ahead[0].at <= model.at:
+            running.append(ahead.popleft())
+        running = [tool for tool in running if tool.ends_at >= model.at]
+        if not (model.depth and running):
+            yield model
+            continue
+        named = [tool for tool in running if tool.name == model.name] or running[-1:]
+        caller = min(named, key=lambda tool: tool.models[-1].ends_at if tool.models else 0)
+        model.depth = caller.depth + 1
+        caller.models.append(model)
 
 
 def _model_entries(steps: tuple[Step, ...], replies: dict[float, Message]) -> Iterator[Entry]:
