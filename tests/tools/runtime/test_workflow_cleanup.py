@@ -100,7 +100,7 @@ def test_a_cleanup_that_would_wait_is_logged_and_leaves_no_question(shop, caplog
     result = job.run(context=signal(job.run("x").context, "late"))
     assert (result.status, shop.made) == ("done", [])
     assert [call.status for call in calls(result.context) if call.name == "do"] == ["denied"]
-    assert "child was cancelled, and its cleanup has failed or would wait" in caplog.text
+    assert "child was cancelled, and its cleanup would wait" in caplog.text
 
 
 @pytest.mark.parametrize("other", ["runs", "waits", "fails too"])

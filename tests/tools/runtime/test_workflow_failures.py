@@ -1,11 +1,14 @@
 """A resume tries a failed step again, whatever the other branches were doing, or says that it will not."""
 
 import asyncio
+import re
+from dataclasses import make_dataclass
 
 import pytest
 
-from agent_tools import ToolContext, signal, tool, workflow
-from tests.tools.runtime.shop import Shop, failure_of
+from agent_tools import Conversations, ToolContext, WorkflowChangedError, signal, tool, workflow
+from agent_tools.runtime import step_order
+from tests.tools.runtime.shop import Shop, failure_of, first_of
 
 
 @pytest.fixture
@@ -101,3 +104,58 @@ def test_no_approval_is_advised_for_a_step_whose_failure_was_made_up_for(shop):
 
     failure = str(failure_of(job, "x"))
     assert "does not try the step again" in failure and "Approve" not in failure
+
+
+def test_a_removed_step_stops_a_job_before_its_child_goes_on(shop, monkeypatch):
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.wait_for("go")
+        await context.call(shop.do, {"what": "pay"})
+
+    def version(steps):
+        @workflow
+        async def job(text: str, context: ToolContext) -> None:
+            for what in steps:
+                await context.call(shop.do, {"what": what})
+            await context.call(child, text)
+
+        return job
+
+    monkeypatch.setattr(step_order, "PATIENCE_SECONDS", 0.05)
+    old = version(["account", "badge"])
+    failure = failure_of(version(["badge"]), context=signal(old.run("x").context, "go"))
+    assert isinstance(failure, WorkflowChangedError) and "account" in str(failure) and "pay" not in shop.made
+    assert (old.run(context=failure.context).status, shop.made) == ("done", ["account", "badge", "pay"])
+
+
+def test_a_class_inside_a_childs_input_may_gain_a_default():
+    def version(*more):
+        item = make_dataclass("Item", [("sku", str), *more])
+
+        @workflow
+        async def child(who: str, items: list[item], context: ToolContext) -> None:
+            await context.wait_for("go")
+
+        @workflow
+        async def job(text: str, context: ToolContext) -> None:
+            await context.call(child, {"who": text, "items": [item("desk")]})
+
+        return job
+
+    assert version(("count", int, 1)).run(context=signal(version().run("x").context, "go")).status == "done"
+
+
+def test_a_failed_cleanup_is_logged_with_its_conversation_and_its_cause(shop, caplog):
+    child = shop.waiter("workflow")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(child(context), context.wait_for("off"))
+
+    shop.down = {"release seat"}
+    with Conversations(job, "sqlite://") as store:
+        chat = store.open("order-7")
+        chat.send("x")
+        chat.signal("off")
+        chat.resume()
+    assert re.search("wait was cancelled in the conversation 'order-7'.*release seat is down", caplog.text)

@@ -86,6 +86,8 @@ class CallState(TypedDict, total=False):
     started_at: float
     suspended: bool
     """It can do nothing until one of its inner calls is decided."""
+    woken_at: float
+    """When the first of those was decided, since it was last suspended."""
     stopped: bool
     """The run was stopped before it, or inside it where it can go on. All that it had done is on record."""
     last_words: JSONObject

@@ -23,6 +23,7 @@ from ..records.calls import calls
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
 from ..tools.toolbox import function_of
+from .step_order import end_head_starts
 from .steps import Running
 from .suspension import is_only_cleaning_up
 
@@ -166,6 +167,8 @@ class _Delegation:
         self._saved = began_with = self._earlier_work(to_json_value(task))
         if is_only_cleaning_up.get() and not open_calls(began_with):
             call.inner.suspend()
+        if not function_of(agent):  # Its model is asked to go on.
+            end_head_starts()
         token = _current.set(self)
         try:
             result = await self._converse(agent, None if began_with.messages else task)

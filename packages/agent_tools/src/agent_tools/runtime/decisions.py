@@ -52,7 +52,8 @@ def approve(
     state = call_state(context, call)
     if state.get("waiting_for") == "result":
         raise DecisionError(f"{call.name} has no handler, so there is nothing to approve. Supply its result.")
-    decision = CallState(approved=True, decision=_signed(state, by))
+    signed = _signed(state, by)
+    decision = CallState(approved=True, decision=signed)
     if state.get("had_deps"):
         decision["had_deps"] = True
     if state.get("untrusted"):  # Its result may yet be supplied.
@@ -67,7 +68,7 @@ def approve(
         edit = state.get("arguments")
     if edit not in (None, call.arguments):
         decision["arguments"] = edit
-    return _decided(context, outer, call, decision)
+    return _decided(context, outer, call, decision, signed["at"])
 
 
 @explains_arguments
@@ -79,8 +80,9 @@ def deny(context: ContextT, call_id: str, reason: str = "", *, by: str | None = 
         text = "The user denied running this call again. Its first run may have taken effect."
     if reason:
         text += f" Reason: {reason}"
-    denial = ToolResult(call.id, call.name, "denied", text, decision=_signed(call_state(context, call), by))
-    return _decided(context, outer, call, CallState(result=dump_part(denial)))
+    signed = _signed(call_state(context, call), by)
+    denial = ToolResult(call.id, call.name, "denied", text, decision=signed)
+    return _decided(context, outer, call, CallState(result=dump_part(denial)), signed["at"])
 
 
 @explains_arguments
@@ -100,7 +102,7 @@ def supplied(context: ContextT, call_id: str, value: Any, *, by: str | None = No
         if change := change_when_kept(shape, value):
             raise DecisionError(f"The value cannot be kept as JSON: {change}. Supply its fields as a dict.")
     result = evolve(result_of(call, value, is_supplied=True), decision=decision)
-    return _decided(context, outer, call, CallState(result=dump_part(result)))
+    return _decided(context, outer, call, CallState(result=dump_part(result)), at)
 
 
 def _shape_of_record(value: Any) -> Shape | None:
@@ -120,10 +122,12 @@ def _signed(state: CallState, by: str | None) -> JSONObject:
     return {"by": by, "at": time.time()} | ({} if shown is None else {"arguments": shown})
 
 
-def _decided(context: ContextT, outer: list[ToolCall], call: ToolCall, decision: CallState) -> ContextT:
+def _decided(context: ContextT, outer: list[ToolCall], call: ToolCall, decision: CallState, at: float) -> ContextT:
     changes = state_change(call, decision)
     for waiting in outer:
-        changes |= state_change(waiting, call_state(context, waiting) | CallState(suspended=False))
+        state = call_state(context, waiting)
+        woken_at = at if state.get("suspended") else min(at, state.get("woken_at", at))
+        changes |= state_change(waiting, state | CallState(suspended=False, woken_at=woken_at))
     return context.with_state(changes)
 
 

@@ -10,16 +10,19 @@ import heapq
 import json
 from collections import deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from agent_core import Message, Run
-from agent_core.extend import to_json_value
+from agent_core import ConfigurationError, Message, Run
+from agent_core.extend import Shape, ValidationError, to_json_value
 from agent_core.extend.plumbing import json_text
 from agent_core.extend.storage import dump_message
 
 from ..errors import WorkflowChangedError
 from ..records.parts import ToolCall
 from ..records.pending import SEPARATOR, inner_calls, inner_id, inner_key, log_key
+from ..tools.tool import Delegate, Tool
+from .admission import copied
 
 
 class Replay:
@@ -38,6 +41,7 @@ class Replay:
         """The same by id, under the number of the step that came before each in its branch."""
         self._before: dict[str, str] = {}
         """That number, by the call's id."""
+        self._in_order: deque[ToolCall] = deque()
         self._starts: list[tuple[float, int, ToolCall]] = []
         """When each began that has run, as a heap."""
         for call, result in inner_calls(run.context, caller):
@@ -50,14 +54,19 @@ class Replay:
             self._left.setdefault(_identity(call.name, call.arguments), deque()).append(call)
             self._following.setdefault(after, {})[call.id] = call
             self._before[call.id] = after
+            self._in_order.append(call)
             self.length += 1
 
     def __bool__(self) -> bool:
         return bool(self._left)
 
-    def first(self) -> ToolCall:
-        """One of the calls that have not been taken again."""
-        return next(iter(self._left.values()))[0]
+    def first(self, before: ToolCall | None = None) -> ToolCall | None:
+        """The earliest call that has not been taken again."""
+        while self._in_order and not self.is_left(self._in_order[0]):
+            self._in_order.popleft()
+        if not self._in_order or (before and int(number_of(self._in_order[0].id)) > int(number_of(before.id))):
+            return None
+        return self._in_order[0]
 
     def has(self, name: str, arguments: Mapping[str, Any]) -> bool:
         """Whether any branch has such a call left."""
@@ -136,6 +145,23 @@ def number_of(call_id: str) -> str:
 
 def shown(name: str, arguments: Mapping[str, Any]) -> str:
     return f"{name}({json_text(to_json_value(arguments))[:200]})"
+
+
+def mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+    """As they do where a class has gained a field with a default since the step was recorded."""
+    with suppress(ValidationError, ConfigurationError):
+        if isinstance(tool, Delegate) and "input" in recorded and "input" in asked:  # It declares no type.
+            return _builds(recorded["input"], asked["input"])
+        return (tool.arguments.load(copied(recorded)) == tool.arguments.load(to_json_value(asked))) is True
+    return False
+
+
+def _builds(data: Any, value: Any) -> bool:
+    if isinstance(value, dict) and isinstance(data, dict):
+        return data.keys() == set(map(str, value)) and all(_builds(data[str(key)], value[key]) for key in value)
+    if isinstance(value, list | tuple) and isinstance(data, list):
+        return len(data) == len(value) and all(map(_builds, data, value))
+    return data == to_json_value(value) or (Shape(type(value), lenient=True).load(data) == value) is True
 
 
 def _identity(name: str, arguments: Mapping[str, Any]) -> str:

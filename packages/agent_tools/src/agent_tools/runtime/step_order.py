@@ -3,6 +3,9 @@
 Steps that overlap end one at a time, in the order of what ended them, and a replay ends them in that order again. So
 the earliest event wins a race, however late a worker comes, and it wins in every replay. Nor does a replay end a step
 before the code has asked for those that began while it ran, as code does once a time limit has passed.
+
+An event inside a step, such as a child's signal, has its turn too. It gives the step a head start: later events wait
+until that has ended, waits again or begins new work.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ import heapq
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from agent_core.extend.plumbing import cached_property
@@ -20,7 +24,7 @@ from ..records.parts import ToolCall, ToolResult
 from ..records.pending import approval_time, call_state, has_work_inside, inner_calls
 from .replay import number_of
 from .suspension import Inner
-from .waits import SLEEP, WAIT_FOR
+from .waits import WAIT_NAMES
 
 # Turns of the event loop in which code gets from one call to its next, through several levels of gather.
 _LULL_TURNS = 25
@@ -39,6 +43,26 @@ class _Entry(NamedTuple):
     in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None
 
 
+class _HeadStart(NamedTuple):
+    woken_at: float
+    end: asyncio.Future[None]
+
+
+_HEAD_STARTS: ContextVar[tuple[_HeadStart, ...]] = ContextVar("head_starts", default=())
+"""Those of the steps that the running code is inside."""
+
+
+def end_head_starts() -> None:
+    """For code that begins new work."""
+    for head_start in _HEAD_STARTS.get():
+        _end(head_start)
+
+
+def _end(head_start: _HeadStart | None) -> None:
+    if head_start and not head_start.end.done():
+        head_start.end.set_result(None)
+
+
 class Order:
     def __init__(self, inner: Inner) -> None:
         self.activity = 0
@@ -49,6 +73,7 @@ class Order:
         self._line: list[_Entry] = []
         """A heap."""
         self._giving: asyncio.Task[None] | None = None
+        self._head_starts: dict[str, _HeadStart] = {}
 
     @cached_property
     def _last_place(self) -> int:
@@ -61,7 +86,7 @@ class Order:
         inner, ends = self._inner, [math.inf]
         for call, result in inner_calls(inner.run.context, inner.caller):
             is_heard = inner.replay.was_followed(number_of(call.id)) or self.place_of(call)
-            if result and call.name in (SLEEP.name, WAIT_FOR.name) and not is_heard:
+            if result and call.name in WAIT_NAMES and not is_heard:
                 ends.append(_ended_at(result))
         return min(ends)
 
@@ -89,14 +114,31 @@ class Order:
     async def wait_to_begin(self, call: ToolCall) -> None:
         """What has happened meanwhile may cancel a step that goes on, or that was approved only after it."""
         context = self._inner.run.context
-        if has_work_inside(context, call):
+        state = call_state(context, call)
+        if not has_work_inside(context, call):
+            if (approved_at := approval_time(state)) and approved_at > self._woken_at:
+                await self._join(math.inf, approved_at)
+        elif state.get("suspended") or "woken_at" not in state:
             await self._join(math.inf, math.inf)
-        elif (approved_at := approval_time(call_state(context, call))) and approved_at > self._woken_at:
-            await self._join(math.inf, approved_at)
+        else:
+            end = asyncio.get_running_loop().create_future()
+            self._head_starts[call.id] = _HeadStart(state["woken_at"], end)
+            await self._join(math.inf, state["woken_at"], in_its_turn=lambda turn: _let_go_ahead(turn, end))
 
-    def turn_to_end(self, place: int | None, result: ToolResult) -> asyncio.Future[None]:
+    def on_start(self, call: ToolCall) -> None:
+        """In the task of a step that begins or goes on."""
+        if head_start := self._head_starts.get(call.id):
+            _HEAD_STARTS.set((*_HEAD_STARTS.get(), head_start))
+
+    def end_head_start(self, call: ToolCall) -> None:
+        _end(self._head_starts.pop(call.id, None))
+
+    def turn_to_end(self, call: ToolCall, place: int | None, result: ToolResult) -> asyncio.Future[None]:
         started_at = result.timing.started_at if place and result.timing else None
-        return self._join(place or math.inf, _ended_at(result), started_at)
+        head_start = self._head_starts.get(call.id)
+        ended_at = head_start.woken_at if head_start and not head_start.end.done() else _ended_at(result)
+        self.end_head_start(call)
+        return self._join(place or math.inf, ended_at, started_at)
 
     async def hold_line(self, place: int, until: Callable[[asyncio.Future[None]], Awaitable[None]]) -> None:
         """No later step ends before ``until`` returns. Its argument is done once this is cancelled."""
@@ -158,6 +200,12 @@ class Order:
         if inner.replay.is_left(call):  # The code has changed, and to wait for each of the others would add up.
             inner.replay.forget_starts()
         return True
+
+
+async def _let_go_ahead(turn: asyncio.Future[None], end: asyncio.Future[None]) -> None:
+    if not turn.done():
+        turn.set_result(None)
+        await asyncio.wait([end], timeout=PATIENCE_SECONDS)
 
 
 def _ended_at(result: ToolResult) -> float:

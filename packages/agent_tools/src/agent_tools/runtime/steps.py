@@ -10,28 +10,30 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import sys
 import time
 from asyncio import CancelledError
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Literal, NoReturn, Protocol
 
-from agent_core import ConfigurationError
-from agent_core.extend import JSONObject, Shape, ValidationError, to_json_value
+from agent_core.extend import JSONObject
+from agent_core.extend.storage import CONVERSATION_ID
 
+from ..records.exceptions import safe_text
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
-from ..tools.tool import Delegate, Tool, ToolContext
+from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, has_work_inside, saved_result
+from ..tools.tool import Tool, ToolContext
 from . import step_order
-from .admission import copied
-from .replay import Replay, number_of, shown
+from .guard import lineage
+from .replay import Replay, mean_the_same, number_of, shown
 from .step_branches import Branches, current_task, ignore_outcome
 from .step_cancellations import Cancellations
 from .step_failures import Failures
-from .step_order import LOOK_SECONDS, Order
+from .step_order import LOOK_SECONDS, Order, end_head_starts
 from .suspension import Inner, Suspended
+from .waits import WAIT_NAMES
 
 logger = logging.getLogger("agent_tools")
 
@@ -68,8 +70,6 @@ class Steps:
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
         self._branches = Branches(inner, self._order, self._task)
-        self._held = 0
-        """How many steps wait until the record has been replayed."""
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """The steps that wait, by id, each with what wakes it in this run."""
         self._withheld: set[str] = set()
@@ -154,23 +154,32 @@ class Steps:
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
         try:
+            if inner.replay and self.must_fit and not (is_wait or "result" in call_state(inner.run.context, call)):
+                await self._require_replayed(f"goes on with {shown(name, arguments)}", before=call)
+                if not inner.is_open:
+                    raise Suspended
             await order.wait_to_begin(call)
             while not (result := await self._outcome(call, tool, is_new)):
+                order.end_head_start(call)
                 await self._wait_with_the_others(call)
+                await order.wait_to_begin(call)
             cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             needs_place = is_new and (not is_first or activity != order.activity or bool(inner.replay))
             if place:
-                await cancellations.outlast(order.turn_to_end(place, result), current_task())
+                await cancellations.outlast(order.turn_to_end(call, place, result), current_task())
             elif needs_place:
-                await order.turn_to_end(None, result)
+                await order.turn_to_end(call, None, result)
             if is_new and result.status == "ok":  # A failure is told, since the branch may make up for it.
                 self._branches.raise_if_left_over()
         except CancelledError:
+            order.end_head_start(call)
             cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
                 await cancellations.add(call, tool)
             raise
+        finally:
+            order.end_head_start(call)
         if needs_place:
             order.save_place(call, order.next_place())
         elif is_new:
@@ -180,7 +189,15 @@ class Steps:
     async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
         if self._cancellations.is_catching_up:  # With news, the code could leave a try whose cleanup is yet to come.
             return None if is_new else saved_result(self._inner.run.context, call)
-        return await self._inner.outcome(call, tool, self._cancellations.on_start)
+        return await self._inner.outcome(call, tool, self._on_start)
+
+    def _on_start(self, call: ToolCall) -> None:
+        self._cancellations.on_start(call)
+        self._order.on_start(call)
+        context = self._inner.run.context
+        state = call_state(context, call)
+        if not (call.name in WAIT_NAMES or state.keys() & {"result", "waiting_for"} or has_work_inside(context, call)):
+            end_head_starts()
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
@@ -247,7 +264,7 @@ class Steps:
     async def _close(self, error: BaseException | None) -> None:
         is_first, self._has_ended = not self._has_ended, True
         if is_first and self._cancellations.has_cancelled_code and (self._is_paused or isinstance(error, Exception)):
-            logger.warning("%s was cancelled, and its cleanup has failed or would wait.", self._inner.run.agent.name)
+            self._report_cut_cleanup(error)
         try:
             await self._end_branches(at_once=isinstance(error, CancelledError) and not self._cancellations.is_by_caller)
         except CancelledError as stop:
@@ -264,6 +281,13 @@ class Steps:
             await self._order.close()
             if self._closing:
                 await self._closing
+
+    def _report_cut_cleanup(self, error: BaseException | None) -> None:
+        run = self._inner.run
+        conversation = lineage(run)[0].context.state.get(CONVERSATION_ID)
+        where = f" in the conversation {conversation!r}" if conversation else ""
+        what = f"has failed: {safe_text(error)}" if error and not self._is_paused else "would wait, and is given up."
+        logger.warning("%s was cancelled%s, and its cleanup %s", run.agent.name, where, what)
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
         branches, cancellations = self._branches, self._cancellations
@@ -288,36 +312,32 @@ class Steps:
             return own.arguments
         if tool and not replay.has(name, arguments):
             for earlier in replay.left_in_branch(after):
-                if earlier.name == name and _mean_the_same(tool, earlier.arguments, arguments):
+                if earlier.name == name and mean_the_same(tool, earlier.arguments, arguments):
                     return earlier.arguments
         if not (is_wait or self.must_fit or replay.has(name, arguments)):
             return arguments
-        self._held += 1
-        try:
-            await self._order.lull()
-            if replay.has(name, arguments):
-                return arguments
-            if is_wait and (wait := replay.same_wait(name, arguments)):
-                return wait.arguments
-            if self.must_fit:
-                await self._require_replayed(f"calls {shown(name, arguments)}")
-            if self._cancellations.is_stopping:
-                raise CancelledError
-            self._branches.raise_if_left_over()
+        await self._order.lull()
+        if replay.has(name, arguments):
             return arguments
-        finally:
-            self._held -= 1
+        if is_wait and (wait := replay.same_wait(name, arguments)):
+            return wait.arguments
+        if self.must_fit:
+            await self._require_replayed(f"calls {shown(name, arguments)}")
+        if self._cancellations.is_stopping:
+            raise CancelledError
+        self._branches.raise_if_left_over()
+        return arguments
 
-    async def _require_replayed(self, instead: str) -> None:
-        """Stops the run unless the code takes every recorded step again."""
+    async def _require_replayed(self, instead: str, *, before: ToolCall | None = None) -> None:
+        """Stops the run unless the code takes every recorded step again, or those ``before`` one."""
         inner, patience = self._inner, step_order.PATIENCE_SECONDS
-        while inner.replay and inner.is_open and not self._cancellations.is_stopping:
+        while inner.replay.first(before) and inner.is_open and not self._cancellations.is_stopping:
             await asyncio.sleep(LOOK_SECONDS)
             self._branches.raise_if_left_over()
             if not (inner.tasks or self._order.has_line):
                 patience -= LOOK_SECONDS
-            if inner.replay and patience <= 0:
-                inner.stop(inner.replay.misfit(f"{instead} without having taken", inner.replay.first()))
+            if patience <= 0 and (left := inner.replay.first(before)):
+                inner.stop(inner.replay.misfit(f"{instead} without having taken", left))
 
     # Waiting
 
@@ -341,15 +361,15 @@ class Steps:
             raise Suspended
 
     async def _close_when_idle(self) -> None:
-        inner, looked = self._inner, time.monotonic()
+        inner, looked = self._inner, -math.inf
         while self._waiting and inner.is_open:
-            if inner.tasks and time.monotonic() - looked >= _WAKE_SECONDS:
+            if (inner.tasks or self._order.has_line) and time.monotonic() - looked >= _WAKE_SECONDS:
                 self._wake()
                 looked = time.monotonic()
             if inner.tasks:
                 await asyncio.wait(inner.tasks, timeout=_WAKE_SECONDS)
             else:
-                await asyncio.sleep(LOOK_SECONDS if self._held else 0)
+                await asyncio.sleep(LOOK_SECONDS if inner.replay else 0)
             await self._order.lull()
             if self._withheld and self._cancellations.has_cancelled_code:  # What is not cancelled by now is shielded.
                 self._go_on_with([call for call, _ in self._waiting.values() if call.id in self._withheld])
@@ -378,12 +398,3 @@ def _is_not_about_unwinding(record: logging.LogRecord) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return error.split(Suspended)[1] is not None
     return not isinstance(error, Suspended)
-
-
-def _mean_the_same(tool: Tool, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
-    """As they do where a class has gained a field with a default since the step was recorded."""
-    with suppress(ValidationError, ConfigurationError):
-        if isinstance(tool, Delegate) and "input" in recorded and "input" in asked:  # It declares no type.
-            return (Shape(type(asked["input"]), lenient=True).load(recorded["input"]) == asked["input"]) is True
-        return (tool.arguments.load(copied(recorded)) == tool.arguments.load(to_json_value(asked))) is True
-    return False

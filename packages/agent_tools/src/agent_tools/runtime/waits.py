@@ -47,6 +47,7 @@ _LONGEST_SECONDS = _LONGEST_YEARS * 365 * 86_400.0
 
 SLEEP = Tool.from_schema("sleep", "Waits for a time.", {"type": "object"}, read_only=True)
 WAIT_FOR = Tool.from_schema("wait_for", "Waits for a signal.", {"type": "object"}, read_only=True)
+WAIT_NAMES = SLEEP.name, WAIT_FOR.name
 
 
 @explains_arguments
@@ -159,7 +160,10 @@ def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run, first: f
             used.append(taken)
             item = signals.pop(taken)
             endings[call_id] = item["value"], item.get("at", 0)
-    first = min([first, *(at for _, at in endings.values())])
+    # A signal that came too late for a wait is an event too, since the code may wait for it again.
+    missed = {state.get("signal") for call_id, state in waits if call_id not in endings}
+    late = (item.get("at", 0) for item in signals.values() if item["name"] in missed)
+    first = min([first, *late, *(at for _, at in endings.values())])
     for call_id, state in waits:
         if call_id in endings or (limit := _limit(state)) > now:
             continue
