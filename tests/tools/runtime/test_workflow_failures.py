@@ -22,8 +22,8 @@ def test_rows_of_several_steps_under_a_semaphore_go_on_after_a_failure(shop, way
     @workflow
     async def batch(count: int, context: ToolContext) -> None:
         async def row(number):
-            def do(what):
-                return context.call(shop.do, {"what": f"{what} {number}"})
+            async def do(what):
+                await context.call(shop.do, {"what": f"{what} {number}"})
 
             async with places:
                 if way == "at once":
@@ -46,6 +46,36 @@ def test_rows_of_several_steps_under_a_semaphore_go_on_after_a_failure(shop, way
     assert batch.run(context=failure.context).status == "done"
     kinds = ["read", "post", *["check"] * (way == "at once")]
     assert sorted(shop.made) == sorted(f"{what} {number}" for what in kinds for number in range(8))
+
+
+def test_the_loops_own_task_factory_goes_on_working_and_stays(shop):
+    made = []
+
+    def factory(loop, work, **options):
+        made.append(work.__name__)
+        return asyncio.Task(work, loop=loop, **options)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def undo():
+            await context.call(shop.do, {"what": text})
+
+        async def wait():
+            try:
+                await asyncio.gather(context.wait_for("never"))
+            finally:
+                await asyncio.gather(undo())
+
+        left_over = asyncio.create_task(wait())
+        await context.call(shop.do, {"what": "look"})
+        assert not left_over.done()
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(factory)
+        await asyncio.gather(*map(job.arun, "abc"))
+        return asyncio.get_running_loop().get_task_factory()
+
+    assert (asyncio.run(main()), made.count("undo"), sorted(shop.made)) == (factory, 3, [*"abc", *["look"] * 3])
 
 
 def test_a_wait_outlasts_a_mistake_that_is_made_just_before_a_child_goes_on():

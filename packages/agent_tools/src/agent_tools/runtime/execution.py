@@ -49,7 +49,7 @@ from .catalog import Catalog
 from .clock import Clock
 from .guard import guard_of, lineage, mark, objection, shows_exceptions, source_of
 from .step_values import step_of
-from .steps import Asker, Steps
+from .steps import Steps
 from .suspension import Inner, Suspended, is_cancelled_from_outside
 from .waits import SLEEP, WAIT_FOR, checked_name, time_limit
 
@@ -117,17 +117,15 @@ class Execution:
         self.usage = self.usage + usage if self.usage else usage
 
     def call(self, name: Any, arguments: Any = None) -> Coroutine[Any, Any, Any]:
-        return self._call(name, arguments, self._asker())
+        # Asked now, since shield and gather go on in a task that does not see the exception.
+        return self._call(name, arguments, self.tool.resumable and self.steps.is_handling_cancellation)
 
-    def _asker(self) -> Asker:
-        return self.steps.asker() if self.tool.resumable else "at work"
-
-    async def _call(self, name: Any, arguments: Any, asker: Asker) -> Any:
+    async def _call(self, name: Any, arguments: Any, undoes: bool) -> Any:
         if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
         step = step_of(name, arguments)
         if self.tool.resumable:
-            result = await self.steps.take(step.name, step.arguments, step.tool, asker)
+            result = await self.steps.take(step.name, step.arguments, step.tool, undoes=undoes)
         else:
             result = await self._call_unrecorded(step.name, step.arguments, step.tool)
             if result.usage:
@@ -155,7 +153,7 @@ class Execution:
     async def _wait(self, tool: Tool, arguments: JSONObject) -> Any:
         if not self.tool.resumable:
             raise ToolError(f"{self.tool.name} cannot use {tool.name}, because it is not marked resumable=True.")
-        result = await self.steps.take(tool.name, arguments, tool, self._asker(), is_wait=True)
+        result = await self.steps.take(tool.name, arguments, tool, is_wait=True)
         if result.status == "error":
             raise TimeoutError(result.text.removeprefix("TimeoutError: "))
         if result.status != "ok":

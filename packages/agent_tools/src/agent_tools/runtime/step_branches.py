@@ -1,16 +1,18 @@
 """The tasks in which one call's code takes steps, and how those end that outlive it.
 
 Each is cancelled once, and may then clean up. One whose step runs is cancelled only when that has finished, and one
-that is handling an exception is left to go on.
+that is handling an exception is left to go on. A task that one of them makes before its cancellation is one of them.
 """
 
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .new_tasks import noticing_new_tasks
 from .step_order import LOOK_SECONDS, Order
 from .suspension import Inner
 
@@ -23,11 +25,19 @@ class Branches:
         """Those whose step has not ended, each with whether it took that to handle an exception."""
         self.are_ending = False
         self._inner, self._order, self._main = inner, order, main
+        self._outer_exception = sys.exception()
+        """Every task sees it, if the event loop was started in an ``except`` block."""
         self._all: set[Task] = set()
         self._blocked: dict[Task, bool] = {}
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
+
+    def anew(self) -> Branches:
+        """For another attempt, which a hook may make while it handles the error of the last."""
+        branches = Branches(self._inner, self._order, self._main)
+        branches._outer_exception = self._outer_exception
+        return branches
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -40,6 +50,10 @@ class Branches:
     def all_are_blocked(self) -> bool:
         return len(self._blocked) == len(self.in_step)
 
+    def is_handling(self, kind: type[BaseException] = BaseException) -> bool:
+        """Whether the code that runs now is handling such an exception of its own."""
+        return isinstance(error := sys.exception(), kind) and error is not self._outer_exception
+
     def enter_step(self, task: Task, is_handling: bool) -> None:
         self._all.add(task)
         self.in_step[task] = is_handling
@@ -50,16 +64,9 @@ class Branches:
         del self.in_step[task]
         self._order.activity += 1
 
-    def is_left_over(self) -> bool:
-        return bool(self._left_over) and current_task() in self._left_over
-
-    def add_left_over(self, task: Task) -> None:
-        if task not in self._all:  # Any other has had its cancellation, or is about to.
-            self._left_over.add(task)
-
     def raise_if_left_over(self) -> None:
-        if self.is_left_over():
-            self._left_over.remove(current_task())
+        if self._left_over and (task := current_task()) in self._left_over:
+            self._left_over.remove(task)
             raise asyncio.CancelledError
 
     @contextmanager
@@ -79,16 +86,21 @@ class Branches:
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
-        self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
-        await self._until_no_step_is_open()
-        self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
-        await self._until_no_step_is_open()
+        with noticing_new_tasks(self._notice):
+            self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
+            await self._until_no_step_is_open()
+            self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
+            await self._until_no_step_is_open()
 
     def abandon(self) -> None:
         """For code that will be run again, and may then ask how they ended."""
         for task in self._others():
             task.cancel()
             ignore_outcome(task)
+
+    def _notice(self, task: Task) -> None:
+        if asyncio.current_task() in self._left_over and not self.is_handling():
+            self._left_over.add(task)
 
     def _others(self) -> set[Task]:
         return self._all - {self._main, current_task()}

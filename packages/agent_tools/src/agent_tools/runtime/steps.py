@@ -11,12 +11,11 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-import sys
 import time
 from asyncio import CancelledError
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from agent_core.extend import JSONObject
 from agent_core.extend.storage import CONVERSATION_ID
@@ -44,9 +43,6 @@ _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
 _START = "0"
 
-Asker = Literal["at work", "cancelled", "left over"]
-"""The state of the code that asked for a step, which may hand it to a new task, as ``gather`` and ``shield`` do."""
-
 
 class Running(ToolContext, Protocol):
     """What the runtime's own tools know of their call, besides what any tool does."""
@@ -65,8 +61,6 @@ class Steps:
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
         self._inner, self._task = inner, current_task()
-        self._outer_exception = sys.exception()
-        """Every task sees it, if the event loop was started in an ``except`` block."""
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
         self._branches = Branches(inner, self._order, self._task)
@@ -79,28 +73,21 @@ class Steps:
         """Where the record and the branch stood when this attempt at the call began."""
         self._is_paused = self._is_unwinding = self._has_ended = False
 
-    def asker(self) -> Asker:
-        if self._is_handling(CancelledError):
-            return "cancelled"
-        return "left over" if self._branches.is_left_over() and not self._is_handling() else "at work"
-
-    def _is_handling(self, kind: type[BaseException] = BaseException) -> bool:
-        """Whether the code that runs now is handling such an exception of its own."""
-        return isinstance(error := sys.exception(), kind) and error is not self._outer_exception
+    @property
+    def is_handling_cancellation(self) -> bool:
+        return self._branches.is_handling(CancelledError)
 
     async def take(
-        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, asker: Asker, *, is_wait: bool = False
+        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False, undoes: bool = False
     ) -> ToolResult:
-        """Like ``Inner.call``."""
+        """Like ``Inner.call``. One that ``undoes`` was asked for by code that had been cancelled."""
         inner, failures, branches, task = self._inner, self._failures, self._branches, current_task()
         if not inner.is_open:
             self._unwind()
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling, is_cleanup = asker == "cancelled" or self._is_handling(), branches.are_ending
-        if asker == "left over":
-            branches.add_left_over(task)
+        is_handling, is_cleanup = undoes or branches.is_handling(), branches.are_ending
         if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
             branches.raise_if_left_over()
         follows_failure = bool(failures.open)
@@ -211,7 +198,7 @@ class Steps:
         if not self._branches:
             return
         await self._end_branches()
-        self._branches = Branches(inner, self._order, self._task)
+        self._branches = self._branches.anew()
         if goes_on and inner.is_open and not self._failures.is_settled:
             self._failures.reopen(self._cancellations.unrecorded)
             skip, last_step = self._attempt_began
