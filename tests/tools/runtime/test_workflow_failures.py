@@ -48,6 +48,27 @@ def test_rows_of_several_steps_under_a_semaphore_go_on_after_a_failure(shop, way
     assert sorted(shop.made) == sorted(f"{what} {number}" for what in kinds for number in range(8))
 
 
+@pytest.mark.parametrize("turns", range(0, 30, 5))
+def test_a_shielded_cleanup_after_a_failure_runs_though_the_function_ends_just_then(shop, turns):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def book():
+            try:
+                await asyncio.gather(context.call(shop.do, {"what": "charge"}))
+            finally:
+                has_failed.set()
+                await asyncio.shield(context.call(shop.do, {"what": "release"}))
+
+        has_failed, booking = asyncio.Event(), asyncio.create_task(book())
+        await has_failed.wait()
+        for _ in range(turns + 2):
+            await asyncio.sleep(0)
+        booking.cancel()
+
+    shop.down = {"charge"}
+    assert (job.run("x").status, shop.made) == ("done", ["release"])
+
+
 def test_the_loops_own_task_factory_goes_on_working_and_stays(shop):
     made = []
 

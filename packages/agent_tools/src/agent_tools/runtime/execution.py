@@ -118,14 +118,14 @@ class Execution:
 
     def call(self, name: Any, arguments: Any = None) -> Coroutine[Any, Any, Any]:
         # Asked now, since shield and gather go on in a task that does not see the exception.
-        return self._call(name, arguments, self.tool.resumable and self.steps.is_handling_cancellation)
+        return self._call(name, arguments, self.steps.handled() if self.tool.resumable else None)
 
-    async def _call(self, name: Any, arguments: Any, undoes: bool) -> Any:
+    async def _call(self, name: Any, arguments: Any, handled: BaseException | None) -> Any:
         if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
         step = step_of(name, arguments)
         if self.tool.resumable:
-            result = await self.steps.take(step.name, step.arguments, step.tool, undoes=undoes)
+            result = await self.steps.take(step.name, step.arguments, step.tool, handled=handled)
         else:
             result = await self._call_unrecorded(step.name, step.arguments, step.tool)
             if result.usage:

@@ -50,9 +50,9 @@ class Branches:
     def all_are_blocked(self) -> bool:
         return len(self._blocked) == len(self.in_step)
 
-    def is_handling(self, kind: type[BaseException] = BaseException) -> bool:
-        """Whether the code that runs now is handling such an exception of its own."""
-        return isinstance(error := sys.exception(), kind) and error is not self._outer_exception
+    def handled(self) -> BaseException | None:
+        """The exception of its own that the code which runs now is handling."""
+        return None if (error := sys.exception()) is self._outer_exception else error
 
     def enter_step(self, task: Task, is_handling: bool) -> None:
         self._all.add(task)
@@ -99,7 +99,7 @@ class Branches:
             ignore_outcome(task)
 
     def _notice(self, task: Task) -> None:
-        if asyncio.current_task() in self._left_over and not self.is_handling():
+        if asyncio.current_task() in self._left_over and self.handled() is None:
             self._left_over.add(task)
 
     def _others(self) -> set[Task]:

@@ -73,21 +73,27 @@ class Steps:
         """Where the record and the branch stood when this attempt at the call began."""
         self._is_paused = self._is_unwinding = self._has_ended = False
 
-    @property
-    def is_handling_cancellation(self) -> bool:
-        return self._branches.is_handling(CancelledError)
+    def handled(self) -> BaseException | None:
+        return self._branches.handled()
 
     async def take(
-        self, name: str, arguments: Mapping[str, Any], tool: Tool | None, *, is_wait: bool = False, undoes: bool = False
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        tool: Tool | None,
+        *,
+        is_wait: bool = False,
+        handled: BaseException | None = None,
     ) -> ToolResult:
-        """Like ``Inner.call``. One that ``undoes`` was asked for by code that had been cancelled."""
+        """Like ``Inner.call``. ``handled`` is what the code was handling as it asked, perhaps in another task."""
         inner, failures, branches, task = self._inner, self._failures, self._branches, current_task()
         if not inner.is_open:
             self._unwind()
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling, is_cleanup = undoes or branches.is_handling(), branches.are_ending
+        is_handling = isinstance(handled, CancelledError) or branches.handled() is not None
+        is_cleanup = branches.are_ending
         if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
             branches.raise_if_left_over()
         follows_failure = bool(failures.open)
@@ -96,7 +102,7 @@ class Steps:
             inner.save(TAKES_STEPS, True)
         branches.enter_step(task, is_handling)
         try:
-            if follows_failure and task is not self._task and not (is_handling or inner.replay.has(name, arguments)):
+            if follows_failure and not (is_handling or handled or inner.replay.has(name, arguments)):
                 await self._let_failure_out()
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
         except Suspended:
@@ -112,6 +118,8 @@ class Steps:
 
     async def _let_failure_out(self) -> None:
         """A failure may be about to end the code. A step begun meanwhile would keep it from being tried again."""
+        if current_task() is self._task or _LAST_STEP.get() == self._failures.open[-1].id:  # It has heard of that.
+            return
         await self._order.lull(for_line=False)
         if self._cancellations.is_stopping:
             raise CancelledError
