@@ -50,7 +50,7 @@ INTERRUPTED = "The call was interrupted, and its outcome is unknown: it may or m
 _SUPERSEDED = "The call was not run: the user sent a new message instead."
 _LEFT_BEHIND = "The call was not run: the call that it was part of has ended."
 _STOPPED = "The call was stopped part-way. What it had done until then stands."
-_GIVEN_UP = "The call was given up part-way, while it waited for the user. What it had done until then stands."
+_GIVEN_UP = "The call was given up part-way, while it waited. What it had done until then stands."
 
 _LISTED_CALLS = 20
 _LISTED_CHARS = 200
