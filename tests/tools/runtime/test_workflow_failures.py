@@ -6,7 +6,7 @@ from dataclasses import make_dataclass
 
 import pytest
 
-from agent_tools import Conversations, ToolContext, WorkflowChangedError, signal, tool, workflow
+from agent_tools import Conversations, ToolContext, WorkflowChangedError, calls, signal, supply, tool, workflow
 from agent_tools.runtime import step_order
 from tests.tools.runtime.shop import Shop, failure_of, first_of
 
@@ -210,3 +210,30 @@ def test_a_failed_cleanup_is_logged_with_its_conversation_and_its_cause(shop, ca
         chat.signal("off")
         chat.resume()
     assert re.search("wait was cancelled in the conversation 'order-7'.*release seat is down", caplog.text)
+
+
+def test_a_step_that_a_failure_cuts_off_inside_a_child_waits_for_a_person_at_once(shop):
+    is_paying = asyncio.Event()
+
+    async def pay() -> None:
+        is_paying.set()
+        await asyncio.sleep(60)
+
+    async def look() -> None:
+        await is_paying.wait()
+        await shop.do("look")
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.call(pay)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(context.call(child, text))
+            group.create_task(context.call(look))
+
+    shop.down = {"look"}
+    context = failure_of(job, "x").context
+    [payment] = [call for call in calls(context) if call.waiting_for]
+    assert (payment.name, job.run(context=supply(context, payment.id, None)).status) == ("pay", "done")

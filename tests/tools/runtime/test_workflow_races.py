@@ -6,7 +6,7 @@ import time
 import pytest
 
 from agent_core import Agent, Context
-from agent_tools import Conversations, ToolCall, ToolContext, signal, tool, workflow
+from agent_tools import Conversations, ToolCall, ToolContext, approve, calls, signal, tool, workflow
 from tests.tools.runtime.shop import Shop, first_of
 
 
@@ -159,3 +159,52 @@ def test_a_late_worker_gives_a_loop_of_reminders_a_signal_that_was_in_time(shop,
     monkeypatch.setattr(time, "time", lambda: now() + 24 * 3600)
     assert job.run(context=context).status == "done"
     assert shop.made[-len(expected) :] == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("news", ["signal", "approval"])
+def test_no_step_begins_that_a_stored_signal_is_about_to_cancel(kind, news):
+    began = []
+
+    @tool(needs_approval=news == "approval")
+    async def pay() -> None:
+        began.append("pay")
+        await asyncio.sleep(60)
+
+    async def claim(context):
+        if news == "signal":
+            await context.wait_for("papers")
+        await context.call(pay)
+
+    settle = inside(kind, claim)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(settle(context), context.wait_for("off"))
+
+    context = job.run("x").context
+    asked = [call.id for call in calls(context) if call.waiting_for == "approval"]
+    context = approve(context, *asked) if asked else signal(context, "papers")
+    result = job.run(context=signal(context, "off"))
+    assert (result.status, began) == ("done", [])
+    assert [call.status for call in calls(result.context) if call.name == "pay"] == ["denied"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_end_of_the_function_does_not_make_a_running_step_lose_its_race(shop, kind):
+    async def ask(context):
+        await context.call(shop.do, {"what": "mail"})
+        await context.wait_for("papers")
+
+    asking, shop.slow = inside(kind, ask), {"mail"}
+
+    async def look() -> None:
+        await asyncio.sleep(0.05)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> bool:
+        race = asyncio.create_task(first_of(asking(context), context.wait_for("off")))
+        await context.call(look)
+        return race.done()
+
+    assert (job.run("x").status, shop.made) == ("done", ["mail"])

@@ -168,7 +168,7 @@ class _Delegation:
         if is_only_cleaning_up.get() and not open_calls(began_with):
             call.inner.suspend()
         if not function_of(agent):  # Its model is asked to go on.
-            end_head_starts()
+            await end_head_starts()
         token = _current.set(self)
         try:
             result = await self._converse(agent, None if began_with.messages else task)

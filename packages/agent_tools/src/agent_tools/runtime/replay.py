@@ -90,7 +90,7 @@ class Replay:
     def misfit(self, does: str, step: ToolCall, more: str = "") -> WorkflowChangedError:
         return WorkflowChangedError(
             f"The workflow {self._run.agent.name} does not fit its record: it {does} the step "
-            f"{shown(step.name, step.arguments)}, id {step.id}{more}. No new step was run. Its code has changed, "
+            f"{shown(step.name, step.arguments)}, id {step.id}{more}. It has run no new step. Its code has changed, "
             "or goes by the clock or by chance. Bring back the code that it began with and resume, or send it a "
             "new input."
         )

@@ -113,8 +113,10 @@ class Scheduler:
         self._order.forget(call.id)
         if result := saved_result(self._run.context, call):
             guard.lineage(self._run)[0].set_state(put_back(call, result))
-        else:
+        elif call_state(self._run.context, call):
             self._finish(call, closing_result(self._run.context, call, _CANCELLED))
+        else:  # It was cancelled before it came to be admitted.
+            self._finish(call, ToolResult(call.id, call.name, "denied", _CANCELLED))
 
     async def _admit(self, call: ToolCall, tool: Tool | ToolError | None = None) -> Checked | None:
         """The call if it is to run now. Otherwise it has been given its result, or waits."""
@@ -236,7 +238,8 @@ class Scheduler:
             self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
             # One that has only cleaned up has not been taken as far as it can go.
-            self._update(call, CallState(suspended=before.get("suspended", False) or not is_only_cleaning_up.get()))
+            is_stopped = is_only_cleaning_up.get() and not before.get("suspended")
+            self._update(call, CallState(suspended=False, stopped=True) if is_stopped else CallState(suspended=True))
             self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             context = self._run.context

@@ -1,7 +1,8 @@
 """The tasks in which one call's code takes steps, and how those end that outlive it.
 
-Each is cancelled once, and may then clean up. One whose step runs is cancelled only when that has finished, and one
-that is handling an exception is left to go on. A task that one of them makes before its cancellation is one of them.
+Each is cancelled once, and may then clean up. One whose step runs is cancelled only when that has finished. Those that
+wait come after them, or code that races a wait would cancel the running step as the loser. One that is handling an
+exception is left to go on. A task that one of them makes before its cancellation is one of them.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ class Branches:
     def __init__(self, inner: Inner, order: Order, main: Task) -> None:
         self.in_step: dict[Task, bool] = {}
         """Those whose step has not ended, each with whether it took that to handle an exception."""
-        self.are_ending = False
+        self.are_ending = self._spares_waits = False
         self._inner, self._order, self._main = inner, order, main
         self._outer_exception = sys.exception()
         """Every task sees it, if the event loop was started in an ``except`` block."""
@@ -47,8 +48,8 @@ class Branches:
         return not all(task.done() for task in self._others())
 
     @property
-    def all_are_blocked(self) -> bool:
-        return len(self._blocked) == len(self.in_step)
+    def can_pause(self) -> bool:
+        return len(self._blocked) == len(self.in_step) and not self._spares_waits
 
     def handled(self) -> BaseException | None:
         """The exception of its own that the code which runs now is handling."""
@@ -73,7 +74,8 @@ class Branches:
     def blocked(self, *, will_go_on: bool = False) -> Iterator[None]:
         task = current_task()
         self._blocked[task] = will_go_on
-        self._cancel({task})
+        if will_go_on or not self._spares_waits:
+            self._cancel({task})
         try:
             yield
         finally:
@@ -87,6 +89,8 @@ class Branches:
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
         with noticing_new_tasks(self._notice):
+            if not at_once:
+                await self._until_no_step_runs()
             self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
             await self._until_no_step_is_open()
             self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
@@ -109,6 +113,16 @@ class Branches:
         for task in self._left_over & tasks:
             self._left_over.remove(task)
             task.cancel()
+
+    async def _until_no_step_runs(self) -> None:
+        self._spares_waits = True
+        try:
+            while self._inner.is_open and self._inner.tasks:
+                await asyncio.wait(self._inner.tasks)
+                await self._order.lull(for_line=False)
+        finally:
+            self._spares_waits = False
+            self._order.activity += 1  # So that the code does not pause before they are cancelled.
 
     async def _until_no_step_is_open(self) -> None:
         inner = self._inner

@@ -203,7 +203,8 @@ class Cancellations:
             await asyncio.wait([running])
         if self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
             await self._clean_up_inside(call, tool)
-        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
+        is_whole = self._inner.is_open and not self.is_stopping
+        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and is_whole:
             self._save(call, None)
 
     async def _clean_up_inside(self, call: ToolCall, tool: Tool | None) -> None:

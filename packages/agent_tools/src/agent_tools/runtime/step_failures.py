@@ -10,11 +10,14 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from agent_core.extend.storage import dump_part
+from agent_core.extend.storage import dump_part, keys_under
 
 from ..records.exceptions import advise
 from ..records.parts import ToolCall
 from ..records.pending import (
+    CALL_STATE,
+    INNER_VALUE,
+    SEPARATOR,
     CallState,
     call_state,
     call_states,
@@ -26,15 +29,17 @@ from ..records.pending import (
     path_to,
     saved_result,
     state_change,
+    state_key,
 )
 from .replay import number_of
 from .suspension import Inner
 
 _FAILED = "failed_steps"
 _FAILS_AGAIN = "fails_again"
+_CUT = "cut_steps"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
-    "Send an input to begin anew, or deploy code that calls the step once more from here."
+    "Deploy code that calls the step once more from here, or send an input, which begins anew and repeats every step."
 )
 _MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
@@ -60,6 +65,11 @@ class Failures:
             self._inner.save(_FAILS_AGAIN, self._fails_again() or None)
         if self.open and with_steps:
             self._inner.save(_FAILED, [number_of(call.id) for call in self.open])
+
+    def note_cut(self, cancelled: list[ToolCall]) -> None:
+        """The steps that ended because the caller cancelled this call. A workflow may go on with them after all."""
+        if cancelled or self._inner.saved(_CUT):
+            self._inner.save(_CUT, [number_of(call.id) for call in cancelled] or None)
 
     def prepare_resume(self, error: Exception, cancelled: Iterable[ToolCall]) -> None:
         """Reopens what the error has ended, and adds to it what a person must do."""
@@ -88,6 +98,16 @@ class Failures:
             self._reopen(call)
         for call in cancelled:
             self._reopen(call, unless_ok=True)
+            self._reopen_cut_inside(call)
+
+    def _reopen_cut_inside(self, call: ToolCall) -> None:
+        run, suffix = self._inner.run, INNER_VALUE + _CUT
+        keys = keys_under(run.context.state, state_key(call.id) + SEPARATOR)
+        for key in [key for key in keys if key.endswith(suffix)]:
+            caller = key.removeprefix(CALL_STATE).removesuffix(suffix)
+            for number in run.context.state[key]:
+                self._reopen(ToolCall(inner_id(caller, number), ""), unless_ok=True)
+            run.set_state({key: None})
 
     def _reopen(self, call: ToolCall, *, unless_ok: bool = False) -> None:
         run = self._inner.run

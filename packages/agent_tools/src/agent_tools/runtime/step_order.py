@@ -5,7 +5,8 @@ the earliest event wins a race, however late a worker comes, and it wins in ever
 before the code has asked for those that began while it ran, as code does once a time limit has passed.
 
 An event inside a step, such as a child's signal, has its turn too. It gives the step a head start: later events wait
-until that has ended, waits again or begins new work.
+until that has ended, waits again or comes to new work. No work begins while the code has yet to hear of an event that
+may cancel it, since its outcome would then be unknown.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import NamedTuple
 from agent_core.extend.plumbing import cached_property
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import approval_time, call_state, has_work_inside, inner_calls
+from ..records.pending import approval_time, call_state, has_work_inside
 from .replay import number_of
 from .suspension import Inner
 from .waits import WAIT_NAMES
@@ -41,9 +42,12 @@ class _Entry(NamedTuple):
     started_at: float | None
     """Only for a step that ran, and has its place from an earlier run."""
     in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None
+    is_news: bool
+    """It came from outside, as a signal does, and no earlier run has heard of it."""
 
 
 class _HeadStart(NamedTuple):
+    order: Order
     woken_at: float
     end: asyncio.Future[None]
 
@@ -52,10 +56,11 @@ _HEAD_STARTS: ContextVar[tuple[_HeadStart, ...]] = ContextVar("head_starts", def
 """Those of the steps that the running code is inside."""
 
 
-def end_head_starts() -> None:
-    """For code that begins new work."""
-    for head_start in _HEAD_STARTS.get():
+async def end_head_starts() -> None:
+    """For code that has come to new work. Returns once its callers have heard their news."""
+    for head_start in reversed(_HEAD_STARTS.get()):
         _end(head_start)
+        await head_start.order.hear_news()
 
 
 def _end(head_start: _HeadStart | None) -> None:
@@ -72,6 +77,8 @@ class Order:
         self._inner = inner
         self._line: list[_Entry] = []
         """A heap."""
+        self._news = 0
+        """How many of its entries are news."""
         self._giving: asyncio.Task[None] | None = None
         self._head_starts: dict[str, _HeadStart] = {}
 
@@ -79,16 +86,6 @@ class Order:
     def _last_place(self) -> int:
         numbers = range(1, self._inner.replay.length + 1)
         return max((self._inner.saved(f"place.{number}") or 0 for number in numbers), default=0)
-
-    @cached_property
-    def _woken_at(self) -> float:
-        """When the first of the waits ended that the code had not heard of before this run."""
-        inner, ends = self._inner, [math.inf]
-        for call, result in inner_calls(inner.run.context, inner.caller):
-            is_heard = inner.replay.was_followed(number_of(call.id)) or self.place_of(call)
-            if result and call.name in WAIT_NAMES and not is_heard:
-                ends.append(_ended_at(result))
-        return min(ends)
 
     @property
     def has_line(self) -> bool:
@@ -112,18 +109,28 @@ class Order:
             self.save_place(call, self.next_place())
 
     async def wait_to_begin(self, call: ToolCall) -> None:
-        """What has happened meanwhile may cancel a step that goes on, or that was approved only after it."""
+        """What has happened meanwhile may cancel the step."""
         context = self._inner.run.context
         state = call_state(context, call)
-        if not has_work_inside(context, call):
-            if (approved_at := approval_time(state)) and approved_at > self._woken_at:
-                await self._join(math.inf, approved_at)
-        elif state.get("suspended") or "woken_at" not in state:
+        if has_work_inside(context, call):
+            await self._wait_to_go_on(call, None if state.get("suspended") else state.get("woken_at"))
+        elif call.name not in WAIT_NAMES and "result" not in state:
+            await self.hear_news(may_be_late=bool(approval_time(state)))
+            if "waiting_for" not in state:
+                await end_head_starts()
+
+    async def hear_news(self, *, may_be_late: bool = False) -> None:
+        """News ``may_be_late`` for a step on record, which a replay can ask for before the waits beside it."""
+        if self._news or may_be_late:
+            await self._join(math.inf, math.inf, is_news=True)  # It counts as news, so no later step overtakes it.
+
+    async def _wait_to_go_on(self, call: ToolCall, woken_at: float | None) -> None:
+        if woken_at is None:
             await self._join(math.inf, math.inf)
-        else:
-            end = asyncio.get_running_loop().create_future()
-            self._head_starts[call.id] = _HeadStart(state["woken_at"], end)
-            await self._join(math.inf, state["woken_at"], in_its_turn=lambda turn: _let_go_ahead(turn, end))
+            return
+        end = asyncio.get_running_loop().create_future()
+        self._head_starts[call.id] = _HeadStart(self, woken_at, end)
+        await self._join(math.inf, woken_at, in_its_turn=lambda turn: _let_go_ahead(turn, end), is_news=True)
 
     def on_start(self, call: ToolCall) -> None:
         """In the task of a step that begins or goes on."""
@@ -136,9 +143,10 @@ class Order:
     def turn_to_end(self, call: ToolCall, place: int | None, result: ToolResult) -> asyncio.Future[None]:
         started_at = result.timing.started_at if place and result.timing else None
         head_start = self._head_starts.get(call.id)
-        ended_at = head_start.woken_at if head_start and not head_start.end.done() else _ended_at(result)
+        woken_at = head_start.woken_at if head_start and not head_start.end.done() else None
         self.end_head_start(call)
-        return self._join(place or math.inf, ended_at, started_at)
+        is_news = not place and (woken_at is not None or call.name in WAIT_NAMES)
+        return self._join(place or math.inf, woken_at or _ended_at(result), started_at, is_news=is_news)
 
     async def hold_line(self, place: int, until: Callable[[asyncio.Future[None]], Awaitable[None]]) -> None:
         """No later step ends before ``until`` returns. Its argument is done once this is cancelled."""
@@ -168,11 +176,13 @@ class Order:
         ended_at: float,
         started_at: float | None = None,
         in_its_turn: Callable[[asyncio.Future[None]], Awaitable[None]] | None = None,
+        is_news: bool = False,
     ) -> asyncio.Future[None]:
         """Gives what is done once it is this entry's turn."""
         self.activity += 1
+        self._news += is_news
         turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._line, _Entry(place, ended_at, self.activity, turn, started_at, in_its_turn))
+        heapq.heappush(self._line, _Entry(place, ended_at, self.activity, turn, started_at, in_its_turn, is_news))
         if not self._giving or self._giving.done():
             self._giving = asyncio.create_task(self._give_in_turn())
         return turn
@@ -183,6 +193,7 @@ class Order:
             if await self._waited_for_a_later_step(self._line[0]):
                 continue
             entry = heapq.heappop(self._line)
+            self._news -= entry.is_news
             if entry.in_its_turn:
                 await entry.in_its_turn(entry.turn)
             if not entry.turn.done():

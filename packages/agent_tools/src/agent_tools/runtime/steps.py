@@ -22,7 +22,7 @@ from agent_core.extend.storage import CONVERSATION_ID
 
 from ..records.exceptions import safe_text
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, has_work_inside, saved_result
+from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
 from ..tools.tool import Tool, ToolContext
 from . import step_order
 from .guard import lineage
@@ -30,9 +30,8 @@ from .replay import Replay, mean_the_same, number_of, shown
 from .step_branches import Branches, current_task, ignore_outcome
 from .step_cancellations import Cancellations
 from .step_failures import Failures
-from .step_order import LOOK_SECONDS, Order, end_head_starts
+from .step_order import LOOK_SECONDS, Order
 from .suspension import Inner, Suspended
-from .waits import WAIT_NAMES
 
 logger = logging.getLogger("agent_tools")
 
@@ -189,10 +188,6 @@ class Steps:
     def _on_start(self, call: ToolCall) -> None:
         self._cancellations.on_start(call)
         self._order.on_start(call)
-        context = self._inner.run.context
-        state = call_state(context, call)
-        if not (call.name in WAIT_NAMES or state.keys() & {"result", "waiting_for"} or has_work_inside(context, call)):
-            end_head_starts()
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
@@ -270,6 +265,7 @@ class Steps:
                 self._cancellations.record()
             if isinstance(error, Exception):
                 self._failures.leave_to_caller(with_steps=not self.must_fit)
+            self._failures.note_cut(self._cancellations.unrecorded if self._cancellations.is_by_caller else [])
             await self._inner.__aexit__(None, error, None)
             if self._inner.waits:
                 self._branches.abandon()
@@ -369,7 +365,7 @@ class Steps:
             if self._withheld and self._cancellations.has_cancelled_code:  # What is not cancelled by now is shielded.
                 self._go_on_with([call for call, _ in self._waiting.values() if call.id in self._withheld])
                 continue
-            if not self._waiting or inner.tasks or inner.is_closed or not self._branches.all_are_blocked:
+            if not self._waiting or inner.tasks or inner.is_closed or not self._branches.can_pause:
                 continue
             if not self._cancellations.cancel_code():
                 self._cancellations.record()
