@@ -69,6 +69,20 @@ def test_a_shielded_cleanup_after_a_failure_runs_though_the_function_ends_just_t
     assert (job.run("x").status, shop.made) == ("done", ["release"])
 
 
+def test_a_step_that_had_yet_to_begin_when_another_failed_leaves_that_to_be_tried_again(shop):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def work():
+            await context.wait_for("go")
+            await asyncio.gather(*(context.call(shop.do, {"what": what}) for what in "abc"))
+
+        await asyncio.gather(work(), context.wait_for("also"), context.wait_for("last"))
+
+    shop.down = {"a"}
+    failure = failure_of(job, context=signal(signal(job.run("x").context, "go"), "also"))
+    assert (job.run(context=signal(failure.context, "last")).status, sorted(shop.made)) == ("done", ["a", "b", "c"])
+
+
 def test_the_loops_own_task_factory_goes_on_working_and_stays(shop):
     made = []
 

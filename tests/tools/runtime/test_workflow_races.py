@@ -6,7 +6,8 @@ import time
 import pytest
 
 from agent_core import Agent, Context
-from agent_tools import Conversations, ToolCall, ToolContext, approve, calls, signal, tool, workflow
+from agent_tools import Conversations, Toolbox, ToolCall, ToolContext, approve, calls, signal, tool, workflow
+from agent_tools.runtime import step_order
 from tests.tools.runtime.shop import Shop, first_of
 
 
@@ -208,3 +209,21 @@ def test_the_end_of_the_function_does_not_make_a_running_step_lose_its_race(shop
         return race.done()
 
     assert (job.run("x").status, shop.made) == ("done", ["mail"])
+
+
+def test_more_children_may_wake_at_once_than_may_run(shop, monkeypatch):
+    @workflow
+    async def child(name: str, context: ToolContext) -> None:
+        await context.wait_for(name)
+        await context.call(shop.do, {"what": name})
+
+    @workflow(tools=Toolbox([], max_parallel=2))
+    async def job(names: str, context: ToolContext) -> None:
+        await asyncio.gather(*(context.call(child, name) for name in names))
+
+    monkeypatch.setattr(step_order, "PATIENCE_SECONDS", 3600)  # So that a wait for room would never end.
+    context = job.run("abcde").context
+    for name in "abcde":
+        context = signal(context, name)
+    result = asyncio.run(asyncio.wait_for(job.arun(context=context), 60))
+    assert (result.status, sorted(shop.made)) == ("done", list("abcde"))

@@ -92,6 +92,11 @@ class Scheduler:
             return execution.result
         return saved_result(run.context, call)
 
+    def has_room(self, call: ToolCall) -> bool:
+        """Whether the call need not wait for others to end."""
+        slots = self._slots.get(parent_of(call.id))
+        return slots is None or slots.has_room
+
     def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
         """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
         run = self._run
@@ -348,6 +353,10 @@ class _Slots:
         self._width = self._free = width
         self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
+
+    @property
+    def has_room(self) -> bool:
+        return self._free > 0 and not self._queue.locked()
 
     @asynccontextmanager
     async def take(self, *, alone: bool) -> AsyncIterator[None]:

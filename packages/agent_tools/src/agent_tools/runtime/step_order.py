@@ -49,7 +49,7 @@ class _Entry(NamedTuple):
 class _HeadStart(NamedTuple):
     order: Order
     woken_at: float
-    end: asyncio.Future[None]
+    end: asyncio.Event
 
 
 _HEAD_STARTS: ContextVar[tuple[_HeadStart, ...]] = ContextVar("head_starts", default=())
@@ -59,13 +59,8 @@ _HEAD_STARTS: ContextVar[tuple[_HeadStart, ...]] = ContextVar("head_starts", def
 async def end_head_starts() -> None:
     """For code that has come to new work. Returns once its callers have heard their news."""
     for head_start in reversed(_HEAD_STARTS.get()):
-        _end(head_start)
+        head_start.end.set()
         await head_start.order.hear_news()
-
-
-def _end(head_start: _HeadStart | None) -> None:
-    if head_start and not head_start.end.done():
-        head_start.end.set_result(None)
 
 
 class Order:
@@ -81,6 +76,7 @@ class Order:
         """How many of its entries are news."""
         self._giving: asyncio.Task[None] | None = None
         self._head_starts: dict[str, _HeadStart] = {}
+        self._head_start_seconds = PATIENCE_SECONDS
 
     @cached_property
     def _last_place(self) -> int:
@@ -128,9 +124,19 @@ class Order:
         if woken_at is None:
             await self._join(math.inf, math.inf)
             return
-        end = asyncio.get_running_loop().create_future()
-        self._head_starts[call.id] = _HeadStart(self, woken_at, end)
-        await self._join(math.inf, woken_at, in_its_turn=lambda turn: _let_go_ahead(turn, end), is_news=True)
+        head_start = self._head_starts[call.id] = _HeadStart(self, woken_at, asyncio.Event())
+
+        async def let_go_ahead(turn: asyncio.Future[None]) -> None:
+            # Without room it would wait for other calls, and those may be waiting in this line.
+            if not turn.done() and self._inner.scheduler.has_room(call):
+                turn.set_result(None)
+                try:
+                    await asyncio.wait_for(head_start.end.wait(), self._head_start_seconds)
+                except TimeoutError:  # Its code awaits something of its own, and to wait for each would add up.
+                    self._head_start_seconds = LOOK_SECONDS
+            head_start.end.set()
+
+        await self._join(math.inf, woken_at, in_its_turn=let_go_ahead, is_news=True)
 
     def on_start(self, call: ToolCall) -> None:
         """In the task of a step that begins or goes on."""
@@ -138,12 +144,13 @@ class Order:
             _HEAD_STARTS.set((*_HEAD_STARTS.get(), head_start))
 
     def end_head_start(self, call: ToolCall) -> None:
-        _end(self._head_starts.pop(call.id, None))
+        if head_start := self._head_starts.pop(call.id, None):
+            head_start.end.set()
 
     def turn_to_end(self, call: ToolCall, place: int | None, result: ToolResult) -> asyncio.Future[None]:
         started_at = result.timing.started_at if place and result.timing else None
         head_start = self._head_starts.get(call.id)
-        woken_at = head_start.woken_at if head_start and not head_start.end.done() else None
+        woken_at = head_start.woken_at if head_start and not head_start.end.is_set() else None
         self.end_head_start(call)
         is_news = not place and (woken_at is not None or call.name in WAIT_NAMES)
         return self._join(place or math.inf, woken_at or _ended_at(result), started_at, is_news=is_news)
@@ -211,12 +218,6 @@ class Order:
         if inner.replay.is_left(call):  # The code has changed, and to wait for each of the others would add up.
             inner.replay.forget_starts()
         return True
-
-
-async def _let_go_ahead(turn: asyncio.Future[None], end: asyncio.Future[None]) -> None:
-    if not turn.done():
-        turn.set_result(None)
-        await asyncio.wait([end], timeout=PATIENCE_SECONDS)
 
 
 def _ended_at(result: ToolResult) -> float:

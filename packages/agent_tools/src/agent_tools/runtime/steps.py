@@ -148,11 +148,7 @@ class Steps:
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
         try:
-            if inner.replay and self.must_fit and not (is_wait or "result" in call_state(inner.run.context, call)):
-                await self._require_replayed(f"goes on with {shown(name, arguments)}", before=call)
-                if not inner.is_open:
-                    raise Suspended
-            await order.wait_to_begin(call)
+            await self._wait_to_begin(call, is_wait)
             while not (result := await self._outcome(call, tool, is_new)):
                 order.end_head_start(call)
                 await self._wait_with_the_others(call)
@@ -179,6 +175,17 @@ class Steps:
         elif is_new:
             order.ended_alone = call
         return call, result
+
+    async def _wait_to_begin(self, call: ToolCall, is_wait: bool) -> None:
+        inner = self._inner
+        if inner.replay and self.must_fit and not (is_wait or "result" in call_state(inner.run.context, call)):
+            await self._require_replayed(f"goes on with {shown(call.name, call.arguments)}", before=call)
+            if not inner.is_open:
+                raise Suspended
+        await self._order.wait_to_begin(call)
+        if self._failures.open and not call_state(inner.run.context, call):  # Another has failed meanwhile.
+            await self._let_failure_out()
+            self._failures.go_on()
 
     async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
         if self._cancellations.is_catching_up:  # With news, the code could leave a try whose cleanup is yet to come.

@@ -46,6 +46,9 @@ class InnerScheduler(Protocol):
     async def advance(self, call: ToolCall, tool: Tool | ToolError | None) -> ToolResult | None:
         """Takes a recorded call as far as it can go. None means that it waits."""
 
+    def has_room(self, call: ToolCall) -> bool:
+        """Whether the call need not wait for others to end."""
+
     def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
         """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
 
