@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import make_dataclass
 
 import pytest
@@ -81,6 +82,43 @@ def test_a_step_that_had_yet_to_begin_when_another_failed_leaves_that_to_be_trie
     shop.down = {"a"}
     failure = failure_of(job, context=signal(signal(job.run("x").context, "go"), "also"))
     assert (job.run(context=signal(failure.context, "last")).status, sorted(shop.made)) == ("done", ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("then", ["a step", "a race"])
+def test_a_result_that_comes_while_a_child_is_being_cancelled_fits_each_replay(shop, monkeypatch, then):
+    async def hold(turns: int) -> None:
+        while shop.down:
+            await asyncio.sleep(0)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await context.wait_for("paid")
+
+    @workflow
+    async def job(turns: int, context: ToolContext) -> None:
+        async def book():
+            await context.call(hold, {"turns": turns})
+            try:
+                await (context.wait_for("seat") if then == "a step" else asyncio.gather(context.wait_for("seat")))
+            finally:
+                await context.call(shop.do, {"what": "release"})
+
+        booking = asyncio.create_task(book())
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(context.call(child, "x"))
+                group.create_task(context.call(shop.do, {"what": "charge"}))
+        finally:
+            booking.cancel()
+
+    monkeypatch.setattr(step_order, "PATIENCE_SECONDS", 0.5)
+    for turns in range(0, 150, 10):
+        shop.down = {"charge"}
+        context = failure_of(job, turns).context
+        with suppress(ExceptionGroup):  # It is the same failure, if the release has followed it.
+            assert job.run(context=context).status == "paused", turns
 
 
 def test_the_loops_own_task_factory_goes_on_working_and_stays(shop):

@@ -187,10 +187,14 @@ class Cancellations:
         """A time limit that cancelled it has at most as long to run as the code had run then."""
         inner = self._inner
         deadline = time.monotonic() + inner.saved(f"cancelled.{number_of(call.id)}") + step_order.PATIENCE_SECONDS
-        while inner.is_open and not turn.done():
+        while inner.is_open and not turn.done() and time.monotonic() <= deadline:
             await asyncio.wait([turn], timeout=LOOK_SECONDS)
-            if not turn.done() and time.monotonic() > deadline:
-                inner.stop(inner.replay.misfit("waits for", call, ", which it had cancelled"))
+        if inner.is_open and not turn.done() and self._put_off:
+            for branch in list(self._put_off):  # One may have handed this step to a task, and takes none itself.
+                self.make_up(branch)
+            await asyncio.wait([turn], timeout=step_order.PATIENCE_SECONDS)
+        if inner.is_open and not turn.done():
+            inner.stop(inner.replay.misfit("waits for", call, ", which it had cancelled"))
 
     # The code inside a step
 

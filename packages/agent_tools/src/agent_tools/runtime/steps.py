@@ -314,6 +314,8 @@ class Steps:
                     return earlier.arguments
         if not (is_wait or self.must_fit or replay.has(name, arguments)):
             return arguments
+        if not replay.has(name, arguments):
+            self._cancellations.make_up(current_task())
         await self._order.lull()
         if replay.has(name, arguments):
             return arguments
