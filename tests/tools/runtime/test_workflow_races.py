@@ -8,7 +8,7 @@ import pytest
 from agent_core import Agent, Context
 from agent_tools import Conversations, Toolbox, ToolCall, ToolContext, approve, calls, signal, tool, workflow
 from agent_tools.runtime import step_order
-from tests.tools.runtime.shop import Shop, first_of
+from tests.tools.runtime.shop import Shop, failure_of, first_of
 
 
 @pytest.fixture
@@ -189,6 +189,22 @@ def test_no_step_begins_that_a_stored_signal_is_about_to_cancel(kind, news):
     result = job.run(context=signal(context, "off"))
     assert (result.status, began) == ("done", [])
     assert [call.status for call in calls(result.context) if call.name == "pay"] == ["denied"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_failed_step_is_not_tried_again_once_it_has_lost_its_race(shop, kind):
+    pay = inside(kind, lambda context: context.call(shop.do, {"what": "pay"}))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        paying, off = asyncio.create_task(pay(context)), asyncio.create_task(context.wait_for("off"))
+        await asyncio.wait([paying, off], return_when=asyncio.FIRST_COMPLETED)
+        if paying.done():
+            paying.result()
+        paying.cancel()
+
+    shop.down = {"pay"}
+    assert (job.run(context=signal(failure_of(job, "x").context, "off")).status, shop.made) == ("done", [])
 
 
 @pytest.mark.parametrize("kind", KINDS)

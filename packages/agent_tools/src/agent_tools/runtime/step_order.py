@@ -22,7 +22,7 @@ from typing import NamedTuple
 from agent_core.extend.plumbing import cached_property
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import approval_time, call_state, has_work_inside
+from ..records.pending import call_state, has_work_inside
 from .replay import number_of
 from .suspension import Inner
 from .waits import WAIT_NAMES
@@ -111,7 +111,7 @@ class Order:
         if has_work_inside(context, call):
             await self._wait_to_go_on(call, None if state.get("suspended") else state.get("woken_at"))
         elif call.name not in WAIT_NAMES and "result" not in state:
-            await self.hear_news(may_be_late=bool(approval_time(state)))
+            await self.hear_news(may_be_late=bool(state))
             if "waiting_for" not in state:
                 await end_head_starts()
 
