@@ -13,11 +13,6 @@ from agent_tools import ToolCall, ToolContext, ToolError, ToolHook, approve, cal
 from tests.tools.runtime.shop import Shop, failure_of, first_of
 
 
-@pytest.fixture
-def shop():
-    return Shop()
-
-
 @pytest.mark.parametrize("ending", ["return", "step", "wait", "raise"])
 @pytest.mark.parametrize("kind", ["workflow", "branches", "tool", "agent"])
 def test_a_child_that_is_cancelled_while_it_waits_cleans_up_once(shop, kind, ending):

@@ -9,12 +9,7 @@ import pytest
 
 from agent_tools import Conversations, ToolContext, WorkflowChangedError, calls, signal, supply, tool, workflow
 from agent_tools.runtime import step_order
-from tests.tools.runtime.shop import Shop, failure_of, first_of
-
-
-@pytest.fixture
-def shop():
-    return Shop()
+from tests.tools.runtime.shop import failure_of, first_of
 
 
 @pytest.mark.parametrize("limit", [1, 3])

@@ -8,12 +8,7 @@ import pytest
 from agent_core import Agent, Context
 from agent_tools import Conversations, Toolbox, ToolCall, ToolContext, approve, calls, signal, tool, workflow
 from agent_tools.runtime import step_order
-from tests.tools.runtime.shop import Shop, failure_of, first_of
-
-
-@pytest.fixture
-def shop():
-    return Shop()
+from tests.tools.runtime.shop import failure_of, first_of
 
 
 def inside(kind, code):

@@ -215,8 +215,14 @@ def has_work_inside(context: ContextProtocol, call: ToolCall) -> bool:
 
 def has_steps_inside(context: ContextProtocol, call: ToolCall) -> bool:
     """Whether it can go on, and Python code has taken steps in it at any depth."""
-    keys = keys_under(context.state, state_key(call.id) + SEPARATOR) if has_work_inside(context, call) else ()
-    return any(key.endswith(INNER_VALUE + TAKES_STEPS) for key in keys)
+    return has_work_inside(context, call) and any(savers_of(context, call, TAKES_STEPS))
+
+
+def savers_of(context: ContextProtocol, call: ToolCall, name: str) -> Iterator[str]:
+    """The ids of the calls that have saved a value under the name: this one, and those inside it at any depth."""
+    suffix = INNER_VALUE + name
+    keys = keys_under(context.state, state_key(call.id) + SEPARATOR)
+    return (key.removeprefix(CALL_STATE).removesuffix(suffix) for key in keys if key.endswith(suffix))
 
 
 def approval_time(state: CallState) -> float | None:

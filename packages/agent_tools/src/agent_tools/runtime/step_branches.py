@@ -21,24 +21,18 @@ Task = asyncio.Task[Any]
 
 
 class Branches:
-    def __init__(self, inner: Inner, order: Order, main: Task) -> None:
+    def __init__(self, inner: Inner, order: Order, main: Task, outer_exception: BaseException | None) -> None:
+        """Every task sees the ``outer_exception``, if the event loop was started in an ``except`` block."""
         self.in_step: dict[Task, bool] = {}
         """Those whose step has not ended, each with whether it took that to handle an exception."""
         self.are_ending = self._spares_waits = False
         self._inner, self._order, self._main = inner, order, main
-        self._outer_exception = sys.exception()
-        """Every task sees it, if the event loop was started in an ``except`` block."""
+        self._outer_exception = outer_exception
         self._all: set[Task] = set()
         self._blocked: dict[Task, bool] = {}
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
-
-    def anew(self) -> Branches:
-        """For another attempt, which a hook may make while it handles the error of the last."""
-        branches = Branches(self._inner, self._order, self._main)
-        branches._outer_exception = self._outer_exception
-        return branches
 
     def __bool__(self) -> bool:
         return bool(self._all)

@@ -198,8 +198,12 @@ class Cancellations:
 
     # The code inside a step
 
+    @property
+    def _goes_on(self) -> bool:
+        return self._inner.is_open and not self.is_stopping
+
     def _can_clean_up(self, call: ToolCall) -> bool:
-        return self._inner.is_open and not self.is_stopping and has_steps_inside(self._inner.run.context, call)
+        return self._goes_on and has_steps_inside(self._inner.run.context, call)
 
     async def _see_out(self, cancelled: _Cancelled, tool: Tool | None, running: asyncio.Task[object] | None) -> None:
         call = cancelled.call
@@ -207,8 +211,7 @@ class Cancellations:
             await asyncio.wait([running])
         if self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
             await self._clean_up_inside(call, tool)
-        is_whole = self._inner.is_open and not self.is_stopping
-        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and is_whole:
+        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and self._goes_on:
             self._save(call, None)
 
     async def _clean_up_inside(self, call: ToolCall, tool: Tool | None) -> None:

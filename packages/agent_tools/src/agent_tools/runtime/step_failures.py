@@ -10,14 +10,11 @@ from collections.abc import Iterable
 
 from attrs import evolve
 
-from agent_core.extend.storage import dump_part, keys_under
+from agent_core.extend.storage import dump_part
 
 from ..records.exceptions import advise
 from ..records.parts import ToolCall
 from ..records.pending import (
-    CALL_STATE,
-    INNER_VALUE,
-    SEPARATOR,
     CallState,
     call_state,
     call_states,
@@ -28,8 +25,8 @@ from ..records.pending import (
     parent_of,
     path_to,
     saved_result,
+    savers_of,
     state_change,
-    state_key,
 )
 from .replay import number_of
 from .suspension import Inner
@@ -101,10 +98,9 @@ class Failures:
             self._reopen_cut_inside(call)
 
     def _reopen_cut_inside(self, call: ToolCall) -> None:
-        run, suffix = self._inner.run, INNER_VALUE + _CUT
-        keys = keys_under(run.context.state, state_key(call.id) + SEPARATOR)
-        for key in [key for key in keys if key.endswith(suffix)]:
-            caller = key.removeprefix(CALL_STATE).removesuffix(suffix)
+        run = self._inner.run
+        for caller in list(savers_of(run.context, call, _CUT)):
+            key = inner_key(caller, _CUT)
             for number in run.context.state[key]:
                 self._reopen(ToolCall(inner_id(caller, number), ""), unless_ok=True)
             run.set_state({key: None})

@@ -11,6 +11,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import sys
 import time
 from asyncio import CancelledError
 from collections.abc import Mapping
@@ -59,10 +60,10 @@ class Steps:
     def __init__(self, inner: Inner) -> None:
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
-        self._inner, self._task = inner, current_task()
+        self._inner, self._task, self._outer_exception = inner, current_task(), sys.exception()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
-        self._branches = Branches(inner, self._order, self._task)
+        self._branches = Branches(inner, self._order, self._task, self._outer_exception)
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """The steps that wait, by id, each with what wakes it in this run."""
         self._withheld: set[str] = set()
@@ -120,6 +121,10 @@ class Steps:
         if current_task() is self._task or _LAST_STEP.get() == self._failures.open[-1].id:  # It has heard of that.
             return
         await self._order.lull(for_line=False)
+        self._raise_if_too_late()
+
+    def _raise_if_too_late(self) -> None:
+        """For a step that was held back, while the run may have been stopped or the function have ended."""
         if self._cancellations.is_stopping:
             raise CancelledError
         self._branches.raise_if_left_over()
@@ -208,7 +213,7 @@ class Steps:
         if not self._branches:
             return
         await self._end_branches()
-        self._branches = self._branches.anew()
+        self._branches = Branches(inner, self._order, self._task, self._outer_exception)
         if goes_on and inner.is_open and not self._failures.is_settled:
             self._failures.reopen(self._cancellations.unrecorded)
             skip, last_step = self._attempt_began
@@ -323,9 +328,7 @@ class Steps:
             return wait.arguments
         if self.must_fit:
             await self._require_replayed(f"calls {shown(name, arguments)}")
-        if self._cancellations.is_stopping:
-            raise CancelledError
-        self._branches.raise_if_left_over()
+        self._raise_if_too_late()
         return arguments
 
     async def _require_replayed(self, instead: str, *, before: ToolCall | None = None) -> None:
