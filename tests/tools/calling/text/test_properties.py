@@ -1,3 +1,4 @@
+import gc
 import json
 import random
 import sys
@@ -52,11 +53,13 @@ def steps(text, cuts=()):
         count += 1
 
     parse(text)  # The first use compiles patterns.
+    gc.disable()  # A collection would add the calls of its callbacks and finalizers.
     sys.setprofile(counter)
     try:
         parse(text, cuts)
     finally:
         sys.setprofile(None)
+        gc.enable()
     return count
 
 
