@@ -78,26 +78,6 @@ def test_a_waiting_child_with_nothing_to_clean_up_outlasts_a_failure_that_is_tri
     assert (job.run(context=signal(context, "paid", "R1")).output, shop.made) == ("R1", ["mail"])
 
 
-def test_a_cleanup_that_would_wait_is_logged_and_leaves_no_question(shop, caplog):
-    refund = tool(needs_approval=True)(shop.do)
-
-    @workflow
-    async def child(text: str, context: ToolContext) -> None:
-        try:
-            await context.wait_for("paid")
-        finally:
-            await context.call(refund, {"what": "refund"})
-
-    @workflow
-    async def job(text: str, context: ToolContext) -> None:
-        await first_of(context.call(child, "x"), context.wait_for("late"))
-
-    result = job.run(context=signal(job.run("x").context, "late"))
-    assert (result.status, shop.made) == ("done", [])
-    assert [call.status for call in calls(result.context) if call.name == "do"] == ["denied"]
-    assert "child was cancelled, and its cleanup would wait" in caplog.text
-
-
 @pytest.mark.parametrize("other", ["runs", "waits", "fails too"])
 def test_a_gathered_branch_cleans_up_after_another_has_failed(shop, other):
     @workflow
@@ -483,3 +463,46 @@ def test_asyncio_does_not_report_a_pause_in_a_task_that_only_awaits_others(caplo
     assert job.run("x").status == "paused"
     gc.collect()
     assert [type(record.exc_info[1]) for record in caplog.records] == [KeyError]
+
+
+@pytest.mark.parametrize("where", ["function", "branch"])
+def test_a_task_group_that_has_failed_is_not_taken_for_a_cancellation(shop, where):
+    async def work(context):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(context.call(shop.do, {"what": "mail"}))
+        except* ToolError:
+            pass
+        await (asyncio.shield(context.wait_for("late")) if where == "function" else context.wait_for("never"))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        branch = asyncio.create_task(work(context)) if where == "branch" else None
+        await (context.wait_for("late") if branch else work(context))
+
+    shop.down = {"mail"}
+    assert job.run(context=signal(job.run("x").context, "late")).status == "done"
+
+
+def test_no_step_begins_after_the_run_has_been_stopped(shop):
+    @tool(idempotent=True)
+    async def release():
+        shop.made.append("release")
+        if len(shop.made) == 1:
+            raise ToolError("Down.")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        step = asyncio.shield(context.call(release))
+        if running:
+            asyncio.get_running_loop().call_soon(running.pop().cancel)
+        await step
+
+    async def stopped(context):
+        running.append(asyncio.current_task())
+        with suppress(asyncio.CancelledError):
+            await job.arun(context=context)
+
+    running = []
+    asyncio.run(stopped(failure_of(job, "x").context))
+    assert shop.made == ["release"]

@@ -1,15 +1,14 @@
 """A resume tries a failed step again, whatever the other branches were doing, or says that it will not."""
 
 import asyncio
-import re
 from contextlib import suppress
 from dataclasses import make_dataclass
 
 import pytest
 
-from agent_tools import Conversations, ToolContext, WorkflowChangedError, calls, signal, supply, tool, workflow
+from agent_tools import ToolContext, WorkflowChangedError, calls, signal, supply, tool, workflow
 from agent_tools.runtime import step_order
-from tests.tools.runtime.shop import failure_of, first_of
+from tests.tools.runtime.shop import failure_of
 
 
 @pytest.mark.parametrize("limit", [1, 3])
@@ -241,22 +240,6 @@ def test_a_class_inside_a_childs_input_may_gain_a_default():
         return job
 
     assert version(("count", int, 1)).run(context=signal(version().run("x").context, "go")).status == "done"
-
-
-def test_a_failed_cleanup_is_logged_with_its_conversation_and_its_cause(shop, caplog):
-    child = shop.waiter("workflow")
-
-    @workflow
-    async def job(text: str, context: ToolContext) -> None:
-        await first_of(child(context), context.wait_for("off"))
-
-    shop.down = {"release seat"}
-    with Conversations(job, "sqlite://") as store:
-        chat = store.open("order-7")
-        chat.send("x")
-        chat.signal("off")
-        chat.resume()
-    assert re.search("wait was cancelled in the conversation 'order-7'.*release seat is down", caplog.text)
 
 
 def test_a_step_that_a_failure_cuts_off_inside_a_child_waits_for_a_person_at_once(shop):

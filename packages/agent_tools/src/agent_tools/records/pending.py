@@ -40,6 +40,9 @@ INNER_VALUE = SEPARATOR * 2
 TAKES_STEPS = "takes_steps"
 """The name of the value that marks a call whose code has used ``context.call`` or a wait."""
 
+CLEANUP_WAITS = "cleanup_waits"
+"""The name of the value that marks a call whose caller has cancelled it, and whose code has paused since."""
+
 KEY_SCOPE = "tools.key_scope"
 """The state key of what sets the idempotency keys of a conversation's copy apart from the original's."""
 
@@ -216,6 +219,11 @@ def has_work_inside(context: ContextProtocol, call: ToolCall) -> bool:
 def has_steps_inside(context: ContextProtocol, call: ToolCall) -> bool:
     """Whether it can go on, and Python code has taken steps in it at any depth."""
     return has_work_inside(context, call) and any(savers_of(context, call, TAKES_STEPS))
+
+
+def cleanup_waits(context: ContextProtocol, call: ToolCall) -> bool:
+    """Whether code inside it, at any depth, was cancelled and has paused in its cleanup."""
+    return any(savers_of(context, call, CLEANUP_WAITS))
 
 
 def savers_of(context: ContextProtocol, call: ToolCall, name: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +31,10 @@ class Branches:
         self._all: set[Task] = set()
         self._blocked: dict[Task, bool] = {}
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
+        self._cancelled: set[Task] = set()
+        """Those that were cancelled in a step."""
+        self._ended_earlier: set[Task] = set()
+        """Those that had ended when the code did."""
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
 
@@ -54,9 +58,14 @@ class Branches:
         self.in_step[task] = is_handling
         if is_handling:
             self._left_over.discard(task)
+        elif task not in self._cancelled:
+            while task.cancelling():  # Before Python 3.13, a TaskGroup that fails leaves its task marked as cancelled.
+                task.uncancel()
 
-    def leave_step(self, task: Task) -> None:
+    def leave_step(self, task: Task, *, was_cancelled: bool = False) -> None:
         del self.in_step[task]
+        if was_cancelled:
+            self._cancelled.add(task)
         self._order.activity += 1
 
     def raise_if_left_over(self) -> None:
@@ -75,20 +84,37 @@ class Branches:
         finally:
             del self._blocked[task]
 
-    async def end(self, *, at_once: bool) -> None:
+    async def hand_over(self, rest: Coroutine[Any, Any, None]) -> None:
+        """Waits for the rest of this branch's cancelled step, which no further cancellation cuts short."""
+        task = asyncio.create_task(rest)
+        self.enter_step(task, is_handling=True)
+        self.enter_step(current_task(), is_handling=True)
+        task.add_done_callback(self.leave_step)
+        ignore_outcome(task)
+        with self.blocked():
+            await asyncio.shield(task)
+
+    def unheard_errors(self) -> list[BaseException]:
+        """Once they have ended: the exceptions that the code did not ask for, or had no chance to."""
+        late = self._others() - self._ended_earlier if self.are_ending else set()
+        # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
+        return [task._exception for task in self._others() if task._exception and (task in late or task._log_traceback)]
+
+    async def end(self, at_once: bool, outlasts_cancellation: Callable[[], bool]) -> None:
         """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
         self.are_ending = True
+        self._ended_earlier = {task for task in self._all if task.done()}
         self._order.activity += 1
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
         with noticing_new_tasks(self._notice):
-            if not at_once:
-                await self._until_no_step_runs()
-            self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
-            await self._until_no_step_is_open()
-            self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
-            await self._until_no_step_is_open()
+            while True:
+                try:
+                    return await self._cancel_and_wait(at_once)
+                except asyncio.CancelledError:
+                    if not outlasts_cancellation():
+                        raise
 
     def abandon(self) -> None:
         """For code that will be run again, and may then ask how they ended."""
@@ -107,6 +133,14 @@ class Branches:
         for task in self._left_over & tasks:
             self._left_over.remove(task)
             task.cancel()
+
+    async def _cancel_and_wait(self, at_once: bool) -> None:
+        if not at_once:
+            await self._until_no_step_runs()
+        self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
+        await self._until_no_step_is_open()
+        self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
+        await self._until_no_step_is_open()
 
     async def _until_no_step_runs(self) -> None:
         self._spares_waits = True

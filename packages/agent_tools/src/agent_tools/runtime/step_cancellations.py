@@ -1,28 +1,31 @@
-"""Steps that the code cancels, and the cleanup of the code inside them.
+"""Steps that the code cancels, and the cancellation of the code by its caller.
 
 - A cancellation goes on record only once something has followed from it. Until then a resume goes on with the step.
 - A step on record as cancelled gives no result in a replay: it waits to be cancelled again. One on record with
   a result gives that, even if a time limit runs out while it waits its turn.
-- A cancelled call that takes no step to clean up may have been suspended, or behind its record, so it is replayed once
-  more. Its code is cancelled at the last steps that it had come to, and may then take steps that need not wait. Nothing
-  else begins in it, and no model is asked to go on.
 """
 
 from __future__ import annotations
 
 import asyncio
 import time
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from agent_core.extend.storage import keys_under
 
 from ..records.parts import ToolCall
 from ..records.pending import INNER_VALUE, SEPARATOR, call_state, has_steps_inside, log_key, state_key
-from ..tools.tool import Tool
 from . import step_order
 from .replay import number_of
 from .step_order import LOOK_SECONDS, Order
-from .suspension import Inner, Suspended, is_cancelled_by_caller, is_only_cleaning_up, is_run_stopping
+from .suspension import (
+    Inner,
+    Suspended,
+    is_cancelled_by_caller,
+    is_cancelled_from_outside,
+    is_only_cleaning_up,
+    is_run_stopping,
+)
 
 _BY_CALLER = "cancelled.by_caller"
 
@@ -39,7 +42,11 @@ class Cancellations:
         """``task`` runs the code."""
         self.has_cancelled_code = False
         self._inner, self._order, self._task, self._began = inner, order, task, time.monotonic()
+        self._spent = 0
+        """How many of the task's cancellations concern only its code."""
         self._unrecorded: dict[str, _Cancelled] = {}
+        self._open: dict[str, _Cancelled | None] = {}
+        """Those whose cleanup has not ended, with None for one that an earlier run cancelled."""
         self._put_off: set[asyncio.Task[object]] = set()
         """The branches whose time limit ran out too early in this replay."""
         self._place_of_caller: int | None = None
@@ -69,6 +76,10 @@ class Cancellations:
         return self._is_behind or is_run_stopping.get()()
 
     @property
+    def goes_on(self) -> bool:
+        return self._inner.is_open and not self.is_stopping
+
+    @property
     def is_catching_up(self) -> bool:
         """Whether the code is replayed only to be cancelled, and that has yet to happen."""
         return is_only_cleaning_up.get() and not self.has_cancelled_code
@@ -88,35 +99,57 @@ class Cancellations:
             return False
         self.has_cancelled_code = True
         self._place_caller()
+        return self.cancel_task()
+
+    def cancel_task(self) -> bool:
+        """The code has got over any earlier cancellation, so that is taken back with this one."""
+        self._spent = self._task.cancelling() + 1
         return self._task.cancel()
+
+    def take_back(self) -> bool:
+        """Undoes ``cancel_task``, once the code has ended. False if the task is cancelled from outside too."""
+        for _ in range(self._spent):
+            self._task.uncancel()
+        return not is_cancelled_from_outside()
 
     def notice_caller(self, *, in_a_replayed_step: bool = False) -> None:
         if self._place_of_caller is None and is_cancelled_by_caller.get()():
             self._is_behind = in_a_replayed_step or bool(self._inner.replay)
             self._place_caller()
 
-    async def add(self, call: ToolCall, tool: Tool | None) -> None:
-        """For a step that is cancelled for the first time. Returns once any code inside it has cleaned up."""
-        cancelled = self._unrecorded[call.id] = _Cancelled(call, self._order.next_place(), self._count_inside(call))
-        if self._inner.replay or not self._can_clean_up(call):  # With steps left over, the code may have changed.
-            return
-        self._save(call, cancelled.place)  # So that a crash does not end the cleanup half-way.
-        running = self._task_of(call)
-        await asyncio.shield(self._inner.track(call, self._see_out(cancelled, tool, running)))
+    def add(self, call: ToolCall) -> None:
+        """For a step that is cancelled for the first time."""
+        self._unrecorded[call.id] = _Cancelled(call, self._order.next_place(), self._count_inside(call))
 
-    async def replay(self, call: ToolCall, tool: Tool | None, place: int) -> None:
+    async def replay(self, call: ToolCall, place: int) -> NoReturn:
         """Raises CancelledError, or Suspended if the code does not cancel the step again."""
-        inner = self._inner
         try:
             await self._order.hold_line(place, lambda turn: self._require_cancelled(call, turn))
         except asyncio.CancelledError:
             self.notice_caller(in_a_replayed_step=True)
-            if self._can_clean_up(call):
-                cleaning = inner.track(call, self._clean_up_inside(call, tool))
-                self._withdraw(call)
-                await asyncio.shield(cleaning)
             raise
         raise Suspended
+
+    def keep_open(self, call: ToolCall) -> None:
+        """For its cleanup. It goes on record at once, so that a crash does not end that half-way."""
+        self._open[call.id] = cancelled = self._unrecorded.get(call.id)
+        if cancelled:
+            self._save(call, cancelled.place)
+
+    def has_acted_since(self, call: ToolCall) -> bool:
+        """Whether code inside a step that is kept open has taken a step since it was first cancelled."""
+        cancelled = self._open[call.id]
+        return cancelled is None or self._count_inside(call) != cancelled.inside
+
+    def drop_unless_followed(self, call: ToolCall) -> None:
+        if call.id in self._unrecorded and self.goes_on and not self.has_acted_since(call):
+            self._save(call, None)
+
+    def close(self, call: ToolCall) -> None:
+        """Its cleanup has ended."""
+        self._open.pop(call.id, None)
+        if call.id not in self._unrecorded:
+            self._withdraw(call)
 
     async def outlast(self, turn: asyncio.Future[None], branch: asyncio.Task[object]) -> None:
         """Waits for the turn of a result that is on record. A replay keeps the order of events, but not their pace."""
@@ -172,13 +205,12 @@ class Cancellations:
         self._order.save_place(call, place)
         self._inner.save(f"cancelled.{number_of(call.id)}", place and time.monotonic() - self._began + LOOK_SECONDS)
 
-    def _task_of(self, call: ToolCall) -> asyncio.Task[object] | None:
-        return next((task for task, its in self._inner.tasks.items() if its is call), None)
-
     def _withdraw(self, call: ToolCall) -> None:
         inner = self._inner
+        if call.id in self._open:
+            return
         inner.undecided.discard(call.id)
-        if task := self._task_of(call):
+        if task := inner.task_of(call):
             task.add_done_callback(lambda _: self._withdraw(call))
         elif not (inner.stopped_by or is_run_stopping.get()()) or not has_steps_inside(inner.run.context, call):
             inner.scheduler.withdraw(call)  # Otherwise the next run ends its cleanup.
@@ -195,29 +227,6 @@ class Cancellations:
             await asyncio.wait([turn], timeout=step_order.PATIENCE_SECONDS)
         if inner.is_open and not turn.done():
             inner.stop(inner.replay.misfit("waits for", call, ", which it had cancelled"))
-
-    # The code inside a step
-
-    @property
-    def _goes_on(self) -> bool:
-        return self._inner.is_open and not self.is_stopping
-
-    def _can_clean_up(self, call: ToolCall) -> bool:
-        return self._goes_on and has_steps_inside(self._inner.run.context, call)
-
-    async def _see_out(self, cancelled: _Cancelled, tool: Tool | None, running: asyncio.Task[object] | None) -> None:
-        call = cancelled.call
-        if running:
-            await asyncio.wait([running])
-        if self._count_inside(call) == cancelled.inside and self._can_clean_up(call):
-            await self._clean_up_inside(call, tool)
-        if call.id in self._unrecorded and self._count_inside(call) == cancelled.inside and self._goes_on:
-            self._save(call, None)
-
-    async def _clean_up_inside(self, call: ToolCall, tool: Tool | None) -> None:
-        is_only_cleaning_up.set(True)
-        self._inner.cancelled.discard(call.id)
-        await self._inner.advance(call, tool)
 
     def _count_inside(self, call: ToolCall) -> int:
         state = self._inner.run.context.state

@@ -2,18 +2,21 @@
 
 - A failed step is not tried again once the code has taken another, since that may have made up for it.
 - A step whose outcome is unknown runs again only once a person has approved that.
+- A cleanup's failure that no code hears of ends the whole run, so that a person does.
 """
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections.abc import Iterable
 
 from attrs import evolve
 
 from agent_core.extend.storage import dump_part
 
-from ..records.exceptions import advise
-from ..records.parts import ToolCall
+from ..errors import ToolCallError
+from ..records.exceptions import advise, safe_text
+from ..records.parts import ENTRY, ToolCall, ToolResult
 from ..records.pending import (
     CallState,
     call_state,
@@ -29,15 +32,18 @@ from ..records.pending import (
     state_change,
 )
 from .replay import number_of
-from .suspension import Inner
+from .suspension import Inner, callers
 
 _FAILED = "failed_steps"
 _FAILS_AGAIN = "fails_again"
 _CUT = "cut_steps"
+_REPORTED_AT = "cleanup_reported_at"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
     "Deploy code that calls the step once more from here, or send an input, which begins anew and repeats every step."
 )
+_CLEANUP_GOES_ON = "Resume to try its failed step again. One that may have taken effect then waits for approval."
+_CLEANUP_IS_GIVEN_UP = "It has no step to try again. Unless its code has changed, a resume goes on without the rest."
 _MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
 
@@ -46,11 +52,26 @@ class Failures:
         self.open: list[ToolCall] = []
         """The failed steps that the code has not gone on from."""
         self._inner, self._has_gone_on = inner, False
+        self._in_cleanup: set[str] = set()
+        self._denials: set[str] = set()
+
+    @property
+    def of_cleanup(self) -> list[ToolCall]:
+        """The open ones that were taken to clean up."""
+        return [call for call in self.open if call.id in self._in_cleanup]
 
     @property
     def is_settled(self) -> bool:
         """Whether the code has gone on from a failure, and no step has failed since."""
         return self._has_gone_on and not self.open
+
+    def add(self, call: ToolCall, result: ToolResult, *, in_cleanup: bool) -> None:
+        if result.status == "denied":  # A resume does not ask again.
+            self._denials.add(result.text)
+            return
+        self.open.append(call)
+        if in_cleanup:
+            self._in_cleanup.add(call.id)
 
     def go_on(self) -> None:
         self._has_gone_on |= bool(self.open)
@@ -80,6 +101,26 @@ class Failures:
         undecided = (id for id, state in states if state.get("reason") == _MAY_HAVE_RUN and path_to(run.context, id))
         if not run.parent and (id := next(undecided, None)):
             advise(error, f"Approve the call {id} to run it again, or supply its result. Then resume.")
+
+    def stop_for_cleanup(self, cause: Exception, cancelled: Iterable[ToolCall]) -> None:
+        """Unless a person has denied the failed step, or has been told already that there is none to try again."""
+        inner, failed = self._inner, self.of_cleanup
+        why = safe_text((isinstance(cause, ToolCallError) and cause.__cause__) or cause)
+        if not failed:
+            if why in self._denials or inner.saved(_REPORTED_AT) == inner.replay.length:
+                return
+            inner.save(_REPORTED_AT, inner.replay.length)
+        self.open = list(failed)
+        self.reopen(cancelled)
+        self.open.clear()
+        advice = _CLEANUP_GOES_ON if failed else _CLEANUP_IS_GIVEN_UP
+        name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
+        error = ToolCallError(f"A cleanup in {name} has failed: {why}\n{advice}")
+        error.__cause__ = cause
+        runs = list(inner.run.lineage())
+        for caller in (inner, *callers.get()):  # One that had cancelled it would not get the error.
+            if caller.run in runs:
+                caller.stop(error)
 
     def _fails_again(self) -> bool:
         """Whether a resume replays a failure, here or in the code of a step that has failed."""
@@ -121,3 +162,21 @@ class Failures:
         run.set_state({place: None, inner_key(call.id, _FAILED): None})
         for number in failed_inside:
             self._reopen(ToolCall(inner_id(call.id, number), ""))
+
+
+def arose_in_cleanup(error: BaseException, outer_exception: BaseException | None) -> bool:
+    """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
+    left, seen = [error], {id(outer_exception)}
+    while left:
+        if id(error := left.pop()) in seen:
+            continue
+        seen.add(id(error))
+        if isinstance(error, CancelledError):
+            return True
+        if isinstance(error, BaseExceptionGroup):
+            left += error.exceptions
+        elif error.__cause__ and not isinstance(error.__cause__, CancelledError):
+            left.append(error.__cause__)
+        elif error.__context__ and not error.__suppress_context__:
+            left.append(error.__context__)
+    return False

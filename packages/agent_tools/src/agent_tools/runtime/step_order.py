@@ -147,8 +147,9 @@ class Order:
         if head_start := self._head_starts.pop(call.id, None):
             head_start.end.set()
 
-    def turn_to_end(self, call: ToolCall, place: int | None, result: ToolResult) -> asyncio.Future[None]:
-        started_at = result.timing.started_at if place and result.timing else None
+    def turn_to_end(self, call: ToolCall, place: int | None, result: ToolResult | None) -> asyncio.Future[None]:
+        """The end of a cleanup has no result."""
+        started_at = result.timing.started_at if place and result and result.timing else None
         head_start = self._head_starts.get(call.id)
         woken_at = head_start.woken_at if head_start and not head_start.end.is_set() else None
         self.end_head_start(call)
@@ -220,7 +221,7 @@ class Order:
         return True
 
 
-def _ended_at(result: ToolResult) -> float:
-    if result.timing:
+def _ended_at(result: ToolResult | None) -> float:
+    if result and result.timing:
         return result.timing.started_at + result.timing.duration
-    return float(result.decision["at"]) if result.decision else time.time()
+    return float(result.decision["at"]) if result and result.decision else time.time()

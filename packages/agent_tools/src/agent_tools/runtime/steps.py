@@ -19,22 +19,18 @@ from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
 from agent_core.extend import JSONObject
-from agent_core.extend.storage import CONVERSATION_ID
 
-from ..records.exceptions import safe_text
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
+from ..records.pending import CLEANUP_WAITS, SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
 from ..tools.tool import Tool, ToolContext
 from . import step_order
-from .guard import lineage
 from .replay import Replay, mean_the_same, number_of, shown
 from .step_branches import Branches, current_task, ignore_outcome
 from .step_cancellations import Cancellations
-from .step_failures import Failures
+from .step_cleanups import Cleanups
+from .step_failures import Failures, arose_in_cleanup
 from .step_order import LOOK_SECONDS, Order
-from .suspension import Inner, Suspended
-
-logger = logging.getLogger("agent_tools")
+from .suspension import Inner, Suspended, callers, is_only_cleaning_up
 
 # How often the steps that wait are looked at, for as long as others run.
 _WAKE_SECONDS = 0.1
@@ -63,6 +59,7 @@ class Steps:
         self._inner, self._task, self._outer_exception = inner, current_task(), sys.exception()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
+        self._cleanups = Cleanups(inner, self._order, self._cancellations, self._wait_with_the_others)
         self._branches = Branches(inner, self._order, self._task, self._outer_exception)
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
         """The steps that wait, by id, each with what wakes it in this run."""
@@ -101,6 +98,7 @@ class Steps:
         if not (branches or inner.saved(TAKES_STEPS)):
             inner.save(TAKES_STEPS, True)
         branches.enter_step(task, is_handling)
+        cancelled_before = task.cancelling()
         try:
             if follows_failure and not (is_handling or handled or inner.replay.has(name, arguments)):
                 await self._let_failure_out()
@@ -108,12 +106,12 @@ class Steps:
         except Suspended:
             self._unwind()
         finally:
-            branches.leave_step(task)
+            branches.leave_step(task, was_cancelled=task.cancelling() > cancelled_before)
         _LAST_STEP.set(call.id)
         if follows_failure and inner.is_open and (is_cleanup or not branches.are_ending):
             failures.go_on()  # It may have made up for those that failed while it ran, too.
-        if result.status in ("error", "interrupted"):
-            failures.open.append(call)
+        if result.status != "ok":
+            failures.add(call, result, in_cleanup=bool(is_handling or handled) or self._cancellations.is_by_caller)
         return result
 
     async def _let_failure_out(self) -> None:
@@ -149,7 +147,10 @@ class Steps:
         if place and is_cancelled:
             try:
                 with self._branches.blocked():
-                    await cancellations.replay(call, tool, place)
+                    await cancellations.replay(call, place)
+            except CancelledError:
+                await self._cleanups.go_on(call, tool, self._branches)
+                raise
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
         try:
@@ -171,7 +172,8 @@ class Steps:
             order.end_head_start(call)
             cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
-                await cancellations.add(call, tool)
+                cancellations.add(call)
+                await self._cleanups.begin(call, tool, self._branches)
             raise
         finally:
             order.end_head_start(call)
@@ -185,14 +187,16 @@ class Steps:
         inner = self._inner
         if inner.replay and self.must_fit and not (is_wait or "result" in call_state(inner.run.context, call)):
             await self._require_replayed(f"goes on with {shown(call.name, call.arguments)}", before=call)
-            if not inner.is_open:
-                raise Suspended
         await self._order.wait_to_begin(call)
         if self._failures.open and not call_state(inner.run.context, call):  # Another has failed meanwhile.
             await self._let_failure_out()
             self._failures.go_on()
 
     async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
+        if not self._inner.is_open:  # It has waited its turn, and nothing would save what it did now.
+            raise Suspended
+        if self._cancellations.is_stopping:
+            raise CancelledError
         if self._cancellations.is_catching_up:  # With news, the code could leave a try whose cleanup is yet to come.
             return None if is_new else saved_result(self._inner.run.context, call)
         return await self._inner.outcome(call, tool, self._on_start)
@@ -203,7 +207,7 @@ class Steps:
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
-        self._failures.open.append(ToolCall(result.call_id, result.name))
+        self._failures.add(ToolCall(result.call_id, result.name), result, in_cleanup=self._cancellations.is_by_caller)
 
     # The end of the code
 
@@ -239,14 +243,13 @@ class Steps:
         raise Suspended
 
     async def __aenter__(self) -> None:
-        pass
+        self._callers = callers.set((*callers.get(), self._inner))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for _ in range(self._is_unwinding + self._cancellations.has_cancelled_code):
-            self._task.uncancel()
-        is_unwound = self._is_unwinding and not self._task.cancelling()
-        await self._close(Suspended() if is_unwound else error)
-        if self._is_left_open and not self._task.cancelling():
+        callers.reset(self._callers)
+        may_go_on = self._cancellations.take_back()
+        await self._close(Suspended() if self._is_unwinding and may_go_on else error)
+        if self._is_left_open and may_go_on:
             self._inner.suspend()
 
     @property
@@ -260,15 +263,16 @@ class Steps:
             ignore_outcome(task)
             logging.getLogger("asyncio").addFilter(_is_not_about_unwinding)
             if not (self._is_unwinding or self._has_ended):
-                self._is_unwinding = self._task.cancel()
+                self._is_unwinding = self._cancellations.cancel_task()
         raise Suspended
 
     async def _close(self, error: BaseException | None) -> None:
         is_first, self._has_ended = not self._has_ended, True
-        if is_first and self._cancellations.has_cancelled_code and (self._is_paused or isinstance(error, Exception)):
-            self._report_cut_cleanup(error)
+        is_by_caller = self._cancellations.is_by_caller
         try:
-            await self._end_branches(at_once=isinstance(error, CancelledError) and not self._cancellations.is_by_caller)
+            await self._end_branches(at_once=isinstance(error, CancelledError) and not is_by_caller)
+            if is_first and self._cancellations.goes_on:
+                self._check_cleanup(error if is_by_caller else None)
         except CancelledError as stop:
             error = stop
             raise
@@ -285,19 +289,23 @@ class Steps:
             if self._closing:
                 await self._closing
 
-    def _report_cut_cleanup(self, error: BaseException | None) -> None:
-        run = self._inner.run
-        conversation = lineage(run)[0].context.state.get(CONVERSATION_ID)
-        where = f" in the conversation {conversation!r}" if conversation else ""
-        what = f"has failed: {safe_text(error)}" if error and not self._is_paused else "would wait, and is given up."
-        logger.warning("%s was cancelled%s, and its cleanup %s", run.agent.name, where, what)
+    def _check_cleanup(self, unheard: BaseException | None) -> None:
+        """``unheard`` is what the code has raised, if its caller no longer listens."""
+        if self._inner.saved(CLEANUP_WAITS):
+            self._inner.save(CLEANUP_WAITS, None)
+        errors = [error for error in (unheard, *self._branches.unheard_errors()) if isinstance(error, Exception)]
+        failure = next((error for error in errors if arose_in_cleanup(error, self._outer_exception)), None)
+        if not failure and isinstance(unheard, Exception) and self._failures.of_cleanup:
+            failure = unheard
+        if failure:
+            self._failures.stop_for_cleanup(failure, self._cancellations.unrecorded)
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
         branches, cancellations = self._branches, self._cancellations
         if branches.are_ending or not self._inner.is_open or cancellations.is_stopping:
             return
         if branches.any_is_left or cancellations.unrecorded:
-            await branches.end(at_once=at_once)
+            await branches.end(at_once, lambda: cancellations.is_by_caller and cancellations.goes_on)
         if cancellations.led_to_cleanup:
             cancellations.record()
             self._failures.go_on()
@@ -380,10 +388,13 @@ class Steps:
             if not self._waiting or inner.tasks or inner.is_closed or not self._branches.can_pause:
                 continue
             if not self._cancellations.cancel_code():
+                if self._cancellations.is_by_caller:
+                    inner.save(CLEANUP_WAITS, True)
                 self._cancellations.record()
                 inner.is_closed = inner.waits = self._is_paused = True
 
     def _wake(self) -> None:
+        is_only_cleaning_up.set(self._cancellations.is_catching_up)  # A cleanup's own waits may end.
         try:
             self._go_on_with(self._inner.scheduler.wake([call for call, _ in self._waiting.values()]))
         except Exception as error:

@@ -30,6 +30,8 @@ is_only_cleaning_up = ContextVar("is_only_cleaning_up", default=False)
 """Inside a cancelled call that is replayed so that its code can hear of that. Nothing begins or ends there."""
 is_cancelled_by_caller: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled_by_caller", default=lambda: False)
 """Tells the cancellation of a call from one that its code has made itself."""
+callers: ContextVar[tuple[Inner, ...]] = ContextVar("callers", default=())
+"""The insides of the resumable calls that the running code is in."""
 
 
 def is_cancelled_from_outside() -> bool:
@@ -107,6 +109,9 @@ class Inner:
         self.tasks[task] = call
         task.add_done_callback(self.tasks.pop)
         return task
+
+    def task_of(self, call: ToolCall) -> asyncio.Task[ToolResult | None] | None:
+        return next((task for task, its in self.tasks.items() if its is call), None)
 
     async def outcome(
         self, call: ToolCall, tool: Tool | ToolError | None, on_start: Callable[[ToolCall], None] = lambda _: None

@@ -1,0 +1,292 @@
+"""A cleanup that waits or fails is not lost."""
+
+import asyncio
+import gc
+import time
+from contextlib import suppress
+
+import pytest
+
+from agent_core import Agent
+from agent_core.testing import ScriptedModel
+from agent_tools import (
+    Conversations,
+    ToolCall,
+    ToolCallError,
+    ToolContext,
+    ToolError,
+    agent_tool,
+    approve,
+    calls,
+    deny,
+    signal,
+    tool,
+    workflow,
+)
+from tests.tools.runtime.shop import failure_of, first_of
+
+KINDS = ["workflow", "tool", "agent", "grandchild"]
+
+
+@pytest.fixture(autouse=True)
+def unread_errors_are_logged_here():
+    """asyncio logs them when their tasks are collected, which might be in a test that reads the log."""
+    yield
+    gc.collect()
+
+
+def child_of(kind, cleanup, work=lambda context: context.wait_for("paid")):
+    async def order(text: str, context: ToolContext) -> None:
+        try:
+            await work(context)
+        finally:
+            await cleanup(context)
+
+    async def middle(text: str, context: ToolContext) -> None:
+        await context.call(workflow(order), text)
+
+    async def branches(text: str, context: ToolContext) -> None:
+        await asyncio.gather(context.wait_for("never"), order(text, context))
+
+    if kind == "inline":
+        return lambda context: order("x", context)
+    if kind == "tool":
+        return lambda context: context.call(tool(resumable=True)(order), {"text": "x"})
+    if kind == "agent":
+        tools = [agent_tool(workflow(order), "Orders.")]
+        agent = Agent(ScriptedModel(ToolCall("a", "order", {"task": "x"})), name="buyer", tools=tools)
+        return lambda context: context.call(agent, "x")
+    function = {"workflow": order, "grandchild": middle, "branches": branches}[kind]
+    return lambda context: context.call(workflow(function), "x")
+
+
+def job_of(shop, child, *, awaits_child=True, trigger=lambda context: context.wait_for("off")):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        task = asyncio.create_task(child(context))
+        await trigger(context)
+        if awaits_child:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            await context.call(shop.do, {"what": "close"})
+
+    return job
+
+
+def called_off(job):
+    return signal(job.run("x").context, "off")
+
+
+def question_in(context):
+    [question] = [call for call in calls(context) if call.waiting_for == "approval"]
+    return question
+
+
+@pytest.mark.parametrize("awaits_child", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_job_waits_for_a_cleanup_that_waits(shop, kind, awaits_child):
+    async def cleanup(context):
+        await context.call(shop.do, {"what": "notify"})
+        await context.call(tool(needs_approval=True)(shop.do), {"what": "refund"})
+        await context.call(shop.do, {"what": await context.wait_for("returned")})
+
+    job = job_of(shop, child_of(kind, cleanup), awaits_child=awaits_child)
+    paused = job.run(context=job.run(context=called_off(job)).context)
+    assert (paused.status, shop.made) == ("paused", ["notify"])
+    paused = job.run(context=approve(paused.context, question_in(paused.context).id))
+    assert (paused.status, shop.made) == ("paused", ["notify", "refund"])
+    assert job.run(context=signal(paused.context, "returned", "restock")).status == "done"
+    assert shop.made == ["notify", "refund", "restock", *["close"] * awaits_child]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("ending", ["waits", "fails"])
+def test_a_child_that_is_cancelled_while_its_step_runs(shop, kind, ending):
+    is_running = asyncio.Event()
+
+    @tool(idempotent=True)
+    async def poll():
+        is_running.set()
+        await asyncio.sleep(60)
+
+    async def lose_patience():
+        await is_running.wait()
+
+    async def cleanup(context):
+        if ending == "waits":
+            await context.wait_for("returned")
+        await context.call(shop.do, {"what": "refund"})
+
+    shop.down = {"refund"} if ending == "fails" else set()
+    child = child_of(kind, cleanup, lambda context: context.call(poll))
+    job = job_of(shop, child, trigger=lambda context: context.call(lose_patience))
+    context = signal(job.run("x").context, "returned") if ending == "waits" else failure_of(job, "x").context
+    assert shop.made == []
+    assert (job.run(context=context).status, shop.made) == ("done", ["refund", "close"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "awaits_child"), [*((kind, True) for kind in [*KINDS, "branches"]), ("workflow", False), ("inline", False)]
+)
+def test_a_failed_cleanup_fails_the_job_and_a_resume_tries_its_step_again(shop, kind, awaits_child):
+    async def cleanup(context):
+        for what in ("notify", "refund", "restock"):
+            await context.call(shop.do, {"what": what})
+
+    job, shop.down = job_of(shop, child_of(kind, cleanup), awaits_child=awaits_child), {"refund"}
+    failure = failure_of(job, context=called_off(job))
+    assert isinstance(failure, ToolCallError) and "has failed: refund is down.\nResume to try" in str(failure)
+    shop.down = {"refund"}
+    failure = failure_of(job, context=failure.context)
+    assert shop.made == ["notify"]
+    assert job.run(context=failure.context).status == "done"
+    assert shop.made == ["notify", "refund", "restock", *["close"] * awaits_child]
+
+
+def test_no_caller_takes_a_failed_cleanup_for_the_failure_of_a_step(shop):
+    inner = job_of(shop, child_of("workflow", lambda context: context.call(shop.do, {"what": "refund"})))
+    model = ScriptedModel(ToolCall("a", "job", {"task": "x"}), "Called off")
+    agent, shop.down = Agent(model, name="clerk", tools=[agent_tool(inner, "Orders.")]), {"refund"}
+
+    @workflow
+    async def outer(text: str, context: ToolContext) -> str:
+        with suppress(ToolError):
+            return await context.call(agent, text)
+        return "Lost"
+
+    failure = failure_of(outer, context=called_off(outer))
+    assert (outer.run(context=failure.context).output, shop.made) == ("Called off", ["refund", "close"])
+
+
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_mistake_in_a_cleanup_fails_the_job_once(shop, is_mended):
+    async def cleanup(context):
+        await context.call(shop.do, {"what": names["undo"]})
+
+    job, names = job_of(shop, child_of("workflow", cleanup)), {}
+    failure = failure_of(job, context=called_off(job))
+    assert "A cleanup in order has failed: KeyError: 'undo'\nIt has no step to try again." in str(failure)
+    names = {"undo": "refund"} if is_mended else {}
+    assert (job.run(context=failure.context).status, shop.made) == ("done", [*names.values(), "close"])
+
+
+def test_a_person_may_deny_a_cleanup(shop):
+    refund = tool(needs_approval=True)(shop.do)
+    job = job_of(shop, child_of("workflow", lambda context: context.call(refund, {"what": "refund"})))
+    paused = job.run(context=called_off(job)).context
+    assert (job.run(context=deny(paused, question_in(paused).id)).status, shop.made) == ("done", ["close"])
+
+
+def test_a_cleanup_step_that_a_stop_has_cut_waits_for_a_person(shop):
+    async def refund():
+        if running:
+            running.pop().cancel()
+            await asyncio.sleep(60)
+        shop.made.append("refund")
+
+    async def stopped(context):
+        running.append(asyncio.current_task())
+        with pytest.raises(asyncio.CancelledError) as stop:
+            await job.arun(context=context)
+        return stop.value.context
+
+    job, running = job_of(shop, child_of("workflow", lambda context: context.call(refund))), []
+    context = failure_of(job, context=asyncio.run(stopped(called_off(job)))).context
+    assert job.run(context=context).status == "paused"
+    assert job.run(context=approve(context, question_in(context).id)).status == "done"
+    assert shop.made == ["refund", "close"]
+
+
+@pytest.mark.parametrize("who", ["cleanup", "caller", "on purpose"])
+def test_an_error_that_the_code_deals_with_fails_nothing(shop, who):
+    async def cleanup(context):
+        if who == "on purpose":
+            raise LookupError from None
+        with suppress(*[ToolError] * (who == "cleanup")):
+            await context.call(shop.do, {"what": "refund"})
+
+    job, shop.down = job_of(shop, child_of("inline" if who == "caller" else "workflow", cleanup)), {"refund"}
+    assert (job.run(context=called_off(job)).status, shop.made) == ("done", ["close"])
+
+
+def test_a_branchs_failed_cleanup_that_nothing_read_is_reported_at_the_end(shop):
+    child = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        await first_of(child(context), context.wait_for("off"))
+        await context.call(shop.do, {"what": "close"})
+
+    shop.down, shop.slow = {"refund"}, {"close"}
+    assert "A cleanup in job has failed: refund is down." in str(failure_of(job, context=called_off(job)))
+
+
+@pytest.mark.parametrize("first", ["cleanup", "deadline"])
+def test_the_end_of_a_cleanup_races_like_any_event_and_is_replayed_so(shop, first, monkeypatch):
+    child, now = child_of("workflow", lambda context: context.wait_for("returned")), time.time
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        task = asyncio.create_task(child(context))
+        await context.wait_for("off")
+        task.cancel()
+        await asyncio.wait([task, asyncio.create_task(context.sleep(60))], return_when=asyncio.FIRST_COMPLETED)
+        await context.call(shop.do, {"what": "cleanup" if task.done() else "deadline"})
+        await context.wait_for("end")
+
+    context = job.run(context=called_off(job)).context
+    if first == "cleanup":
+        context = signal(context, "returned")
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    for name in ("returned", "end"):
+        result = job.run(context=signal(context, name))
+        context = result.context
+    assert (result.status, shop.made) == ("done", [first])
+
+
+def test_a_second_cancellation_does_not_cut_a_childs_cleanup(shop):
+    async def cleanup(context):
+        await context.call(shop.do, {"what": await context.wait_for("returned")})
+
+    child = child_of("workflow", cleanup)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        task = asyncio.create_task(child(context))
+        for name in ("off", "hurry"):
+            await context.wait_for(name)
+            task.cancel()
+
+    paused = job.run(context=signal(job.run(context=called_off(job)).context, "hurry"))
+    assert paused.status == "paused"
+    assert (job.run(context=signal(paused.context, "returned", "refund")).status, shop.made) == ("done", ["refund"])
+
+
+def test_a_child_that_is_cancelled_while_its_branches_clean_up_lets_them_finish(shop):
+    async def cleanup(context):
+        await context.call(shop.do, {"what": await context.wait_for("returned")})
+
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await first_of(child_of("inline", cleanup)(context), context.call(shop.do, {"what": "look"}))
+
+    job = job_of(shop, lambda context: context.call(child, "x"))
+    paused = job.run(context=called_off(job))
+    assert job.run(context=signal(paused.context, "returned", "refund")).status == "done"
+    assert shop.made == ["look", "refund", "close"]
+
+
+def test_a_worker_wakes_a_cleanup(shop, monkeypatch):
+    async def cleanup(context):
+        await context.sleep(60)
+        await context.call(shop.do, {"what": "refund"})
+
+    with Conversations(job_of(shop, child_of("workflow", cleanup)), "sqlite://") as store:
+        chat, now = store.open("order-7"), time.time
+        chat.send("x")
+        chat.signal("off")
+        store.run_due()
+        assert (chat.status, store.run_due()) == ("waiting", 0)
+        monkeypatch.setattr(time, "time", lambda: now() + 3600)
+        store.run_due()
+        assert (chat.status, shop.made) == ("idle", ["refund", "close"])
