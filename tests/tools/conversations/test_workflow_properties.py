@@ -87,8 +87,10 @@ class Machine:
                     await work
                 await context.wait_for("never")
             finally:
-                for step in ("first", "second"):
-                    await context.call(act, {"label": f"{label} {step}"})
+                await context.call(act, {"label": f"{label} first"})
+                if label.endswith(("0", "1 outer")):
+                    await context.sleep(60)
+                await context.call(act, {"label": f"{label} second"})
 
         @workflow
         async def child(label: str, is_busy: bool, context: ToolContext) -> None:
@@ -194,7 +196,7 @@ class Job(RuleBasedStateMachine):
             return
         for which in range(len(self.names)):
             self.send_signal(which)
-        for _ in range(8):
+        for _ in range(24):
             self.machine.store.run_due(max_attempts=100)
             self.wait_an_hour()
         context = self.chat.context

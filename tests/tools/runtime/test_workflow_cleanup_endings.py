@@ -1,7 +1,6 @@
 """A cleanup that waits or fails is not lost."""
 
 import asyncio
-import gc
 import time
 from contextlib import suppress
 
@@ -26,13 +25,6 @@ from agent_tools import (
 from tests.tools.runtime.shop import failure_of, first_of
 
 KINDS = ["workflow", "tool", "agent", "grandchild"]
-
-
-@pytest.fixture(autouse=True)
-def unread_errors_are_logged_here():
-    """asyncio logs them when their tasks are collected, which might be in a test that reads the log."""
-    yield
-    gc.collect()
 
 
 def child_of(kind, cleanup, work=lambda context: context.wait_for("paid")):

@@ -94,11 +94,34 @@ class Branches:
         with self.blocked():
             await asyncio.shield(task)
 
-    def unheard_errors(self) -> list[BaseException]:
-        """Once they have ended: the exceptions that the code did not ask for, or had no chance to."""
+    def take_failed_cleanups(self) -> list[Exception]:
+        """Once they have ended: the errors of their cleanups that the code did not ask for, or had no chance to."""
         late = self._others() - self._ended_earlier if self.are_ending else set()
-        # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
-        return [task._exception for task in self._others() if task._exception and (task in late or task._log_traceback)]
+        errors = []
+        for task in self._others():
+            # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
+            error = task._exception if task in late or task._log_traceback else None
+            if isinstance(error, Exception) and self.arose_in_cleanup(error):
+                ignore_outcome(task)
+                errors.append(error)
+        return errors
+
+    def arose_in_cleanup(self, error: BaseException) -> bool:
+        """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
+        left, seen = [error], {id(self._outer_exception)}
+        while left:
+            if id(error := left.pop()) in seen:
+                continue
+            seen.add(id(error))
+            if isinstance(error, asyncio.CancelledError):
+                return True
+            if isinstance(error, BaseExceptionGroup):
+                left += error.exceptions
+            elif error.__cause__ and not isinstance(error.__cause__, asyncio.CancelledError):
+                left.append(error.__cause__)
+            elif error.__context__ and not error.__suppress_context__:
+                left.append(error.__context__)
+        return False
 
     async def end(self, at_once: bool, outlasts_cancellation: Callable[[], bool]) -> None:
         """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
@@ -115,6 +138,12 @@ class Branches:
                 except asyncio.CancelledError:
                     if not outlasts_cancellation():
                         raise
+
+    def forget(self) -> None:
+        """They have ended, and the code begins again."""
+        self.are_ending = False
+        for tasks in (self._all, self._cancelled, self._ended_earlier, self._left_over):
+            tasks.clear()
 
     def abandon(self) -> None:
         """For code that will be run again, and may then ask how they ended."""

@@ -10,7 +10,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 
 from ..records.parts import ToolCall
 from ..records.pending import cleanup_waits, has_steps_inside
@@ -19,17 +19,18 @@ from .replay import number_of
 from .step_branches import Branches
 from .step_cancellations import Cancellations
 from .step_order import Order
+from .step_pauses import Pauses
 from .suspension import Inner, is_only_cleaning_up
 
 
 class Cleanups:
     def __init__(
-        self, inner: Inner, order: Order, cancellations: Cancellations, wait: Callable[[ToolCall], Awaitable[None]]
+        self, inner: Inner, order: Order, branches: Branches, cancellations: Cancellations, pauses: Pauses
     ) -> None:
-        """``wait`` returns when a step that waits is woken, and raises Suspended if the code pauses first."""
-        self._inner, self._order, self._cancellations, self._wait = inner, order, cancellations, wait
+        self._inner, self._order, self._branches = inner, order, branches
+        self._cancellations, self._pauses = cancellations, pauses
 
-    async def begin(self, call: ToolCall, tool: Tool | None, branches: Branches) -> None:
+    async def begin(self, call: ToolCall, tool: Tool | None) -> None:
         """For a step that is cancelled for the first time. Returns once any code inside it has cleaned up."""
         inner = self._inner
         if inner.replay or not self._is_possible(call):  # With steps left over, the code may have changed.
@@ -37,16 +38,16 @@ class Cleanups:
         self._cancellations.keep_open(call)
         inner.save(_place_name(call), None)  # An earlier cancellation may have been taken off the record.
         first_attempt = inner.track(call, self._try(call, tool, inner.task_of(call)))
-        await branches.hand_over(self._see_through(call, tool, first_attempt))
+        await self._branches.hand_over(self._see_through(call, tool, first_attempt))
 
-    async def go_on(self, call: ToolCall, tool: Tool | None, branches: Branches) -> None:
+    async def go_on(self, call: ToolCall, tool: Tool | None) -> None:
         """``begin``, for a step that is on record as cancelled."""
         if place := self._inner.saved(_place_name(call)):
             self._cancellations.close(call)
-            await branches.hand_over(self._end_in_turn(call, place))
+            await self._branches.hand_over(self._end_in_turn(call, place))
         elif self._is_possible(call):
             self._cancellations.keep_open(call)
-            await branches.hand_over(self._see_through(call, tool, None))
+            await self._branches.hand_over(self._see_through(call, tool, None))
 
     def _is_possible(self, call: ToolCall) -> bool:
         return self._cancellations.goes_on and has_steps_inside(self._inner.run.context, call)
@@ -66,11 +67,11 @@ class Cleanups:
         cancellations = self._cancellations
         try:
             if attempt is None and cancellations.is_catching_up:  # Its end would be news.
-                await self._wait(call)
+                await self._pauses.wait(call)
             await (asyncio.shield(attempt) if attempt else self._replay_in_turn(call, tool))
             while self._waits(call):
                 self._order.end_head_start(call)
-                await self._wait(call)
+                await self._pauses.wait(call)
                 await self._replay_in_turn(call, tool)
             if cancellations.goes_on:
                 await self._end_in_turn(call, None)

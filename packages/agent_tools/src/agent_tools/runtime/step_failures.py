@@ -7,7 +7,6 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError
 from collections.abc import Iterable
 
 from attrs import evolve
@@ -102,21 +101,22 @@ class Failures:
         if not run.parent and (id := next(undecided, None)):
             advise(error, f"Approve the call {id} to run it again, or supply its result. Then resume.")
 
-    def stop_for_cleanup(self, cause: Exception, cancelled: Iterable[ToolCall]) -> None:
+    def stop_for_cleanup(self, errors: list[Exception], cancelled: Iterable[ToolCall]) -> None:
         """Unless a person has denied the failed step, or has been told already that there is none to try again."""
         inner, failed = self._inner, self.of_cleanup
-        why = safe_text((isinstance(cause, ToolCallError) and cause.__cause__) or cause)
+        causes = ((isinstance(error, ToolCallError) and error.__cause__) or error for error in errors)
+        reasons = {reason: cause for cause in causes if (reason := safe_text(cause)) not in self._denials}
+        if not reasons or (not failed and inner.saved(_REPORTED_AT) == inner.replay.length):
+            return
         if not failed:
-            if why in self._denials or inner.saved(_REPORTED_AT) == inner.replay.length:
-                return
             inner.save(_REPORTED_AT, inner.replay.length)
         self.open = list(failed)
         self.reopen(cancelled)
         self.open.clear()
         advice = _CLEANUP_GOES_ON if failed else _CLEANUP_IS_GIVEN_UP
         name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
-        error = ToolCallError(f"A cleanup in {name} has failed: {why}\n{advice}")
-        error.__cause__ = cause
+        error = ToolCallError(f"A cleanup in {name} has failed: {'; '.join(sorted(reasons))}\n{advice}")
+        error.__cause__ = reasons[min(reasons)]
         runs = list(inner.run.lineage())
         for caller in (inner, *callers.get()):  # One that had cancelled it would not get the error.
             if caller.run in runs:
@@ -162,21 +162,3 @@ class Failures:
         run.set_state({place: None, inner_key(call.id, _FAILED): None})
         for number in failed_inside:
             self._reopen(ToolCall(inner_id(call.id, number), ""))
-
-
-def arose_in_cleanup(error: BaseException, outer_exception: BaseException | None) -> bool:
-    """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
-    left, seen = [error], {id(outer_exception)}
-    while left:
-        if id(error := left.pop()) in seen:
-            continue
-        seen.add(id(error))
-        if isinstance(error, CancelledError):
-            return True
-        if isinstance(error, BaseExceptionGroup):
-            left += error.exceptions
-        elif error.__cause__ and not isinstance(error.__cause__, CancelledError):
-            left.append(error.__cause__)
-        elif error.__context__ and not error.__suppress_context__:
-            left.append(error.__context__)
-    return False

@@ -1,8 +1,7 @@
 """Steps: the recorded calls and waits of Python code, which may branch, race and cancel.
 
-- A step that waits unwinds its tool only once no other branch can get further. So a timer holds up no other branch,
-  and neither ``finally`` nor ``except`` can take a step on the way out. Nor can they when the run is stopped. What the
-  code returns or raises on that way does not count.
+- A pause unwinds the code, and neither ``finally`` nor ``except`` can take a step on the way out. Nor can they when the
+  run is stopped. What the code returns or raises on that way does not count.
 - A workflow takes no new step while its record has one that it has not taken again.
 """
 
@@ -10,9 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import math
 import sys
-import time
 from asyncio import CancelledError
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -21,19 +18,17 @@ from typing import Any, NoReturn, Protocol
 from agent_core.extend import JSONObject
 
 from ..records.parts import ToolCall, ToolResult
-from ..records.pending import CLEANUP_WAITS, SEPARATOR, TAKES_STEPS, call_state, has_waited, saved_result
+from ..records.pending import CLEANUP_WAITS, SEPARATOR, TAKES_STEPS, call_state, saved_result
 from ..tools.tool import Tool, ToolContext
 from . import step_order
 from .replay import Replay, mean_the_same, number_of, shown
 from .step_branches import Branches, current_task, ignore_outcome
 from .step_cancellations import Cancellations
 from .step_cleanups import Cleanups
-from .step_failures import Failures, arose_in_cleanup
+from .step_failures import Failures
 from .step_order import LOOK_SECONDS, Order
-from .suspension import Inner, Suspended, callers, is_only_cleaning_up
-
-# How often the steps that wait are looked at, for as long as others run.
-_WAKE_SECONDS = 0.1
+from .step_pauses import Pauses
+from .suspension import Inner, Suspended, callers
 
 _LAST_STEP = ContextVar("last_step", default="")
 """The id of the step that this task took last, which stands for its branch. A new task begins with its maker's."""
@@ -59,16 +54,12 @@ class Steps:
         self._inner, self._task, self._outer_exception = inner, current_task(), sys.exception()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
-        self._cleanups = Cleanups(inner, self._order, self._cancellations, self._wait_with_the_others)
         self._branches = Branches(inner, self._order, self._task, self._outer_exception)
-        self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
-        """The steps that wait, by id, each with what wakes it in this run."""
-        self._withheld: set[str] = set()
-        """The ids of those that wait only until the code has been cancelled."""
-        self._closing: asyncio.Task[None] | None = None
+        self._pauses = Pauses(inner, self._order, self._branches, self._cancellations)
+        self._cleanups = Cleanups(inner, self._order, self._branches, self._cancellations, self._pauses)
         self._attempt_began = 0, _LAST_STEP.get()
         """Where the record and the branch stood when this attempt at the call began."""
-        self._is_paused = self._is_unwinding = self._has_ended = False
+        self._is_unwinding = self._has_ended = False
 
     def handled(self) -> BaseException | None:
         return self._branches.handled()
@@ -149,7 +140,7 @@ class Steps:
                 with self._branches.blocked():
                     await cancellations.replay(call, place)
             except CancelledError:
-                await self._cleanups.go_on(call, tool, self._branches)
+                await self._cleanups.go_on(call, tool)
                 raise
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
@@ -157,7 +148,7 @@ class Steps:
             await self._wait_to_begin(call, is_wait)
             while not (result := await self._outcome(call, tool, is_new)):
                 order.end_head_start(call)
-                await self._wait_with_the_others(call)
+                await self._pauses.wait(call)
                 await order.wait_to_begin(call)
             cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
@@ -173,7 +164,7 @@ class Steps:
             cancellations.notice_caller(in_a_replayed_step=not is_new)
             if inner.is_open and is_new:
                 cancellations.add(call)
-                await self._cleanups.begin(call, tool, self._branches)
+                await self._cleanups.begin(call, tool)
             raise
         finally:
             order.end_head_start(call)
@@ -217,7 +208,7 @@ class Steps:
         if not self._branches:
             return
         await self._end_branches()
-        self._branches = Branches(inner, self._order, self._task, self._outer_exception)
+        self._branches.forget()
         if goes_on and inner.is_open and not self._failures.is_settled:
             self._failures.reopen(self._cancellations.unrecorded)
             skip, last_step = self._attempt_began
@@ -255,7 +246,7 @@ class Steps:
     @property
     def _is_left_open(self) -> bool:
         """Whether the code was made to end here, so that how it ended means nothing."""
-        return self._is_paused or self._cancellations.has_cancelled_code
+        return self._pauses.has_paused or self._cancellations.has_cancelled_code
 
     def _unwind(self) -> NoReturn:
         """From the top too, or code that gathers or races this branch would take its end for an outcome."""
@@ -286,19 +277,17 @@ class Steps:
             if self._inner.waits:
                 self._branches.abandon()
             await self._order.close()
-            if self._closing:
-                await self._closing
+            await self._pauses.close()
 
     def _check_cleanup(self, unheard: BaseException | None) -> None:
         """``unheard`` is what the code has raised, if its caller no longer listens."""
         if self._inner.saved(CLEANUP_WAITS):
             self._inner.save(CLEANUP_WAITS, None)
-        errors = [error for error in (unheard, *self._branches.unheard_errors()) if isinstance(error, Exception)]
-        failure = next((error for error in errors if arose_in_cleanup(error, self._outer_exception)), None)
-        if not failure and isinstance(unheard, Exception) and self._failures.of_cleanup:
-            failure = unheard
-        if failure:
-            self._failures.stop_for_cleanup(failure, self._cancellations.unrecorded)
+        errors = self._branches.take_failed_cleanups()
+        if isinstance(unheard, Exception) and (self._failures.of_cleanup or self._branches.arose_in_cleanup(unheard)):
+            errors.append(unheard)
+        if errors:
+            self._failures.stop_for_cleanup(errors, self._cancellations.unrecorded)
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
         branches, cancellations = self._branches, self._cancellations
@@ -349,61 +338,6 @@ class Steps:
                 patience -= LOOK_SECONDS
             if patience <= 0 and (left := inner.replay.first(before)):
                 inner.stop(inner.replay.misfit(f"{instead} without having taken", left))
-
-    # Waiting
-
-    async def _wait_with_the_others(self, call: ToolCall) -> None:
-        """Returns if the step is woken while another runs, so that a timer or a signal can win a race with it."""
-        if not self._closing or self._closing.done():
-            self._closing = asyncio.create_task(self._close_when_idle())
-        woken = asyncio.get_running_loop().create_future()
-        self._waiting[call.id] = call, woken
-        state, is_catching_up = call_state(self._inner.run.context, call), self._cancellations.is_catching_up
-        was_under_way = is_catching_up and not (has_waited(state) or "result" in state)
-        if was_under_way or (is_catching_up and state.keys() & {"started", "result"}):
-            self._withheld.add(call.id)
-        try:
-            with self._branches.blocked(will_go_on=was_under_way):
-                await asyncio.wait([self._closing, woken], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            self._waiting.pop(call.id, None)
-            self._withheld.discard(call.id)
-        if not (woken.done() and self._inner.is_open):
-            raise Suspended
-
-    async def _close_when_idle(self) -> None:
-        inner, looked = self._inner, -math.inf
-        while self._waiting and inner.is_open:
-            if (inner.tasks or self._order.has_line) and time.monotonic() - looked >= _WAKE_SECONDS:
-                self._wake()
-                looked = time.monotonic()
-            if inner.tasks:
-                await asyncio.wait(inner.tasks, timeout=_WAKE_SECONDS)
-            else:
-                await asyncio.sleep(LOOK_SECONDS if inner.replay else 0)
-            await self._order.lull()
-            if self._withheld and self._cancellations.has_cancelled_code:  # What is not cancelled by now is shielded.
-                self._go_on_with([call for call, _ in self._waiting.values() if call.id in self._withheld])
-                continue
-            if not self._waiting or inner.tasks or inner.is_closed or not self._branches.can_pause:
-                continue
-            if not self._cancellations.cancel_code():
-                if self._cancellations.is_by_caller:
-                    inner.save(CLEANUP_WAITS, True)
-                self._cancellations.record()
-                inner.is_closed = inner.waits = self._is_paused = True
-
-    def _wake(self) -> None:
-        is_only_cleaning_up.set(self._cancellations.is_catching_up)  # A cleanup's own waits may end.
-        try:
-            self._go_on_with(self._inner.scheduler.wake([call for call, _ in self._waiting.values()]))
-        except Exception as error:
-            self._inner.stop(error)
-
-    def _go_on_with(self, woken: list[ToolCall]) -> None:
-        for call in sorted(woken, key=lambda call: int(number_of(call.id))):
-            self._inner.undecided.discard(call.id)
-            self._waiting.pop(call.id)[1].set_result(None)
 
 
 def _is_not_about_unwinding(record: logging.LogRecord) -> bool:
