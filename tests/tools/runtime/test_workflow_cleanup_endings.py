@@ -1,6 +1,7 @@
 """A cleanup that waits or fails is not lost."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 
@@ -201,16 +202,21 @@ def test_an_error_that_the_code_deals_with_fails_nothing(shop, who):
     assert (job.run(context=called_off(job)).status, shop.made) == ("done", ["close"])
 
 
-def test_a_branchs_failed_cleanup_that_nothing_read_is_reported_at_the_end(shop):
+@pytest.mark.parametrize("is_in_group", [False, True])
+def test_a_branchs_failed_cleanup_that_nothing_read_is_reported_at_the_end(shop, is_in_group):
     child = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
+
+    async def in_group(context):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child(context))
 
     @workflow
     async def job(text: str, context: ToolContext) -> None:
-        await first_of(child(context), context.wait_for("off"))
+        await first_of((in_group if is_in_group else child)(context), context.wait_for("off"))
         await context.call(shop.do, {"what": "close"})
 
     shop.down, shop.slow = {"refund"}, {"close"}
-    assert "A cleanup in job has failed: refund is down." in str(failure_of(job, context=called_off(job)))
+    assert re.match("A cleanup in job has failed: .*refund is down", str(failure_of(job, context=called_off(job))))
 
 
 @pytest.mark.parametrize("first", ["cleanup", "deadline"])

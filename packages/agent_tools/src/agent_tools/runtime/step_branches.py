@@ -33,6 +33,8 @@ class Branches:
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._cancelled: set[Task] = set()
         """Those that were cancelled in a step."""
+        self._bystanders: set[Task] = set()
+        """All the tasks that there were when a cleanup's step failed."""
         self._ended_earlier: set[Task] = set()
         """Those that had ended when the code did."""
         self._left_over: set[Task] = set()
@@ -94,34 +96,41 @@ class Branches:
         with self.blocked():
             await asyncio.shield(task)
 
+    def note_failed_cleanup(self) -> None:
+        """Its error may end up in a task that takes no step, such as one with a TaskGroup."""
+        self._bystanders |= asyncio.all_tasks()
+
     def take_failed_cleanups(self) -> list[Exception]:
         """Once they have ended: the errors of their cleanups that the code did not ask for, or had no chance to."""
-        late = self._others() - self._ended_earlier if self.are_ending else set()
-        errors = []
-        for task in self._others():
-            # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
+        # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
+        branches, errors = self._others(), []
+        late = branches - self._ended_earlier if self.are_ending else set()
+        own = {id(task._exception) for task in branches}
+        for task in branches | self._bystanders:
             error = task._exception if task in late or task._log_traceback else None
-            if isinstance(error, Exception) and self.arose_in_cleanup(error):
+            if isinstance(error, Exception) and self.arose_in_cleanup(error) and own & self._chain(error).keys():
                 ignore_outcome(task)
                 errors.append(error)
         return errors
 
     def arose_in_cleanup(self, error: BaseException) -> bool:
-        """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
-        left, seen = [error], {id(self._outer_exception)}
+        return any(isinstance(each, asyncio.CancelledError) for each in self._chain(error).values())
+
+    def _chain(self, error: BaseException) -> dict[int, BaseException]:
+        """It and what led to it, by their ids. A cancellation that it replaces on purpose is left out."""
+        chain: dict[int, BaseException] = {}
+        left = [error]
         while left:
-            if id(error := left.pop()) in seen:
+            if id(error := left.pop()) in chain or error is self._outer_exception:
                 continue
-            seen.add(id(error))
-            if isinstance(error, asyncio.CancelledError):
-                return True
+            chain[id(error)] = error
             if isinstance(error, BaseExceptionGroup):
                 left += error.exceptions
             elif error.__cause__ and not isinstance(error.__cause__, asyncio.CancelledError):
                 left.append(error.__cause__)
             elif error.__context__ and not error.__suppress_context__:
                 left.append(error.__context__)
-        return False
+        return chain
 
     async def end(self, at_once: bool, outlasts_cancellation: Callable[[], bool]) -> None:
         """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
@@ -142,7 +151,7 @@ class Branches:
     def forget(self) -> None:
         """They have ended, and the code begins again."""
         self.are_ending = False
-        for tasks in (self._all, self._cancelled, self._ended_earlier, self._left_over):
+        for tasks in (self._all, self._cancelled, self._bystanders, self._ended_earlier, self._left_over):
             tasks.clear()
 
     def abandon(self) -> None:

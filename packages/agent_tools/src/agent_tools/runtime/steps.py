@@ -102,7 +102,10 @@ class Steps:
         if follows_failure and inner.is_open and (is_cleanup or not branches.are_ending):
             failures.go_on()  # It may have made up for those that failed while it ran, too.
         if result.status != "ok":
-            failures.add(call, result, in_cleanup=bool(is_handling or handled) or self._cancellations.is_by_caller)
+            in_cleanup = bool(is_handling or handled) or self._cancellations.is_by_caller
+            failures.add(call, result, in_cleanup=in_cleanup)
+            if in_cleanup:
+                branches.note_failed_cleanup()
         return result
 
     async def _let_failure_out(self) -> None:
