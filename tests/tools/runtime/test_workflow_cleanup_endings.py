@@ -23,6 +23,7 @@ from agent_tools import (
     tool,
     workflow,
 )
+from agent_tools.records.exceptions import advised_text
 from tests.tools.runtime.shop import failure_of, first_of
 
 KINDS = ["workflow", "tool", "agent", "grandchild"]
@@ -158,7 +159,7 @@ def test_a_mistake_in_a_cleanup_fails_the_job_once(shop, is_mended):
 
     job, names = job_of(shop, child_of("workflow", cleanup)), {}
     failure = failure_of(job, context=called_off(job))
-    assert "A cleanup in order has failed: KeyError: 'undo'\nIt has no step to try again." in str(failure)
+    assert """A cleanup in order({"input":"x"}) has failed: KeyError: 'undo'\nIt has no step that can""" in str(failure)
     names = {"undo": "refund"} if is_mended else {}
     assert (job.run(context=failure.context).status, shop.made) == ("done", [*names.values(), "close"])
 
@@ -216,7 +217,7 @@ def test_a_branchs_failed_cleanup_that_nothing_read_is_reported_at_the_end(shop,
         await context.call(shop.do, {"what": "close"})
 
     shop.down, shop.slow = {"refund"}, {"close"}
-    assert re.match("A cleanup in job has failed: .*refund is down", str(failure_of(job, context=called_off(job))))
+    assert re.match("A cleanup in job.* has failed: refund is down.\n", str(failure_of(job, context=called_off(job))))
 
 
 @pytest.mark.parametrize("first", ["cleanup", "deadline"])
@@ -288,3 +289,87 @@ def test_a_worker_wakes_a_cleanup(shop, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: now() + 3600)
         store.run_due()
         assert (chat.status, shop.made) == ("idle", ["refund", "close"])
+
+
+def test_each_failed_cleanup_is_reported_before_it_is_given_up(shop):
+    @workflow
+    async def leg(name: str, context: ToolContext) -> None:
+        try:
+            await context.wait_for("paid")
+        finally:
+            await context.call(shop.do, {"what": undo[name]()})
+
+    async def legs(context):
+        await asyncio.gather(context.call(leg, "flight"), context.call(leg, "car"), return_exceptions=True)
+
+    job, undo = job_of(shop, legs), {}
+    failure = failure_of(job, context=called_off(job))
+    assert all(f"KeyError: {name!r}" in advised_text(failure) for name in ("flight", "car"))
+    undo = {"flight": lambda: "refund", "car": None}
+    failure = failure_of(job, context=failure.context)
+    assert "TypeError" in str(failure)
+    assert (job.run(context=failure.context).status, shop.made) == ("done", ["refund", "close"])
+
+
+@pytest.mark.parametrize("style", ["gather", "group", "cancels the others"])
+def test_a_branchs_failed_cleanup_is_tried_again_though_another_went_on_beside_it(shop, style):
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def leg(name):
+            try:
+                await context.wait_for("paid")
+            finally:
+                for what in ("release", "refund"):
+                    await context.call(tool(idempotent=True)(shop.do), {"what": f"{what} {name}"})
+
+        async def legs():
+            if style == "group":
+                async with asyncio.TaskGroup() as group:
+                    for name in ("flight", "car"):
+                        group.create_task(leg(name))
+                return
+            tasks = [asyncio.create_task(leg(name)) for name in ("flight", "car")]
+            try:
+                await asyncio.gather(*tasks)
+            except ToolError:
+                if style == "cancels the others":
+                    tasks[1].cancel()
+
+        await first_of(legs(), context.wait_for("off"))
+
+    shop.down, shop.slow = {"release flight"}, {"release car"}
+    assert job.run(context=failure_of(job, context=called_off(job)).context).status == "done"
+    assert sorted(shop.made) == ["refund car", "refund flight", "release car", "release flight"]
+
+
+def test_a_shielded_step_that_makes_up_for_an_error_outlasts_a_cancellation(shop):
+    async def sell_out(context):
+        raise ToolError("Sold out.")
+
+    refund = tool(needs_approval=True)(shop.do)
+    child = child_of("workflow", lambda context: asyncio.shield(context.call(refund, {"what": "refund"})), sell_out)
+    job = job_of(shop, child)
+    paused = job.run(context=called_off(job)).context
+    assert job.run(context=approve(paused, question_in(paused).id)).status == "done"
+    assert shop.made == ["refund", "close"]
+
+
+def test_a_stop_reaches_a_cleanup_that_a_task_group_waits_for(shop):
+    async def hang():
+        running.cancel()
+        await asyncio.sleep(5)
+        shop.made.append("hung")
+
+    async def in_group(context):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child_of("inline", lambda context: context.call(hang))(context))
+
+    async def stopped(context):
+        nonlocal running
+        running = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError):
+            await job.arun(context=context)
+
+    job, running = job_of(shop, in_group), None
+    asyncio.run(stopped(called_off(job)))
+    assert shop.made == []

@@ -28,6 +28,7 @@ from .suspension import (
 )
 
 _BY_CALLER = "cancelled.by_caller"
+_STOP_SECONDS = 0.1
 
 
 class _Cancelled(NamedTuple):
@@ -42,6 +43,7 @@ class Cancellations:
         """``task`` runs the code."""
         self.has_cancelled_code = False
         self._inner, self._order, self._task, self._began = inner, order, task, time.monotonic()
+        self._is_watching = False
         self._spent = 0
         """How many of the task's cancellations concern only its code."""
         self._unrecorded: dict[str, _Cancelled] = {}
@@ -111,6 +113,19 @@ class Cancellations:
         for _ in range(self._spent):
             self._task.uncancel()
         return not is_cancelled_from_outside()
+
+    def watch_for_stop(self) -> None:
+        """For a cleanup's steps, since a TaskGroup that waits for them passes no further cancellation on."""
+
+        def look() -> None:
+            if is_run_stopping.get()():
+                self._inner.cancel_calls()
+            elif self._inner.tasks or not self._inner.is_closed:
+                asyncio.get_running_loop().call_later(_STOP_SECONDS, look)
+
+        if not self._is_watching:
+            self._is_watching = True
+            look()
 
     def notice_caller(self, *, in_a_replayed_step: bool = False) -> None:
         if self._place_of_caller is None and is_cancelled_by_caller.get()():

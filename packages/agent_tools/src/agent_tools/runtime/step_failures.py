@@ -7,7 +7,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
@@ -30,19 +31,28 @@ from ..records.pending import (
     savers_of,
     state_change,
 )
-from .replay import number_of
+from .replay import number_of, shown
+from .step_branches import Task
 from .suspension import Inner, callers
+
+logger = logging.getLogger("agent_tools")
 
 _FAILED = "failed_steps"
 _FAILS_AGAIN = "fails_again"
 _CUT = "cut_steps"
-_REPORTED_AT = "cleanup_reported_at"
+_REPORTED = "reported_cleanup"
 _NOT_TRIED_AGAIN = (
     "The workflow went on after a step had failed, so a resume replays that failure and does not try the step again. "
     "Deploy code that calls the step once more from here, or send an input, which begins anew and repeats every step."
 )
-_CLEANUP_GOES_ON = "Resume to try its failed step again. One that may have taken effect then waits for approval."
-_CLEANUP_IS_GIVEN_UP = "It has no step to try again. Unless its code has changed, a resume goes on without the rest."
+_CLEANUP_GOES_ON = (
+    "Resume to try its failed step again, which waits for approval if it may have taken effect. "
+    "Before that, you may supply the step's result, or deny it to give up the cleanup."
+)
+_CLEANUP_IS_GIVEN_UP = (
+    "It has no step that can be tried again, so a resume goes on without the rest of it. "
+    "First mend its code, or finish it by hand."
+)
 _MAY_HAVE_RUN = "It may have taken effect, but has no result to go on with. Supply one, or approve it to run it again."
 
 
@@ -51,26 +61,31 @@ class Failures:
         self.open: list[ToolCall] = []
         """The failed steps that the code has not gone on from."""
         self._inner, self._has_gone_on = inner, False
-        self._in_cleanup: set[str] = set()
+        self._of_cleanup: list[tuple[ToolCall, set[Task]]] = []
         self._denials: set[str] = set()
 
     @property
     def of_cleanup(self) -> list[ToolCall]:
-        """The open ones that were taken to clean up."""
-        return [call for call in self.open if call.id in self._in_cleanup]
+        """The failed steps that were to clean up, and that nothing has followed from."""
+        return [call for call, _ in self._of_cleanup]
 
     @property
     def is_settled(self) -> bool:
         """Whether the code has gone on from a failure, and no step has failed since."""
         return self._has_gone_on and not self.open
 
-    def add(self, call: ToolCall, result: ToolResult, *, in_cleanup: bool) -> None:
+    def add(self, call: ToolCall, result: ToolResult, beside: Iterable[Task] | None) -> None:
+        """For a step that was to clean up, ``beside`` has the branches that are in steps of their own."""
         if result.status == "denied":  # A resume does not ask again.
             self._denials.add(result.text)
             return
         self.open.append(call)
-        if in_cleanup:
-            self._in_cleanup.add(call.id)
+        if beside is not None:
+            self._of_cleanup.append((call, set(beside)))
+
+    def note_work(self, branch: Task | None) -> None:
+        """What a branch does may follow from a failed cleanup, unless it was busy with its own. None is any branch."""
+        self._of_cleanup = [(call, beside) for call, beside in self._of_cleanup if branch in beside]
 
     def go_on(self) -> None:
         self._has_gone_on |= bool(self.open)
@@ -104,23 +119,32 @@ class Failures:
     def stop_for_cleanup(self, errors: list[Exception], cancelled: Iterable[ToolCall]) -> None:
         """Unless a person has denied the failed step, or has been told already that there is none to try again."""
         inner, failed = self._inner, self.of_cleanup
-        causes = ((isinstance(error, ToolCallError) and error.__cause__) or error for error in errors)
-        reasons = {reason: cause for cause in causes if (reason := safe_text(cause)) not in self._denials}
-        if not reasons or (not failed and inner.saved(_REPORTED_AT) == inner.replay.length):
+        reasons = {reason: cause for cause in _causes(errors) if (reason := safe_text(cause)) not in self._denials}
+        if not reasons:
             return
+        name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
+        text = f"A cleanup in {shown(name, inner.caller.arguments)} has failed: {'; '.join(sorted(reasons))}"
+        cause = reasons[min(reasons)]
+        logger.error("A cleanup in %s has failed.", name, exc_info=cause)
         if not failed:
-            inner.save(_REPORTED_AT, inner.replay.length)
+            if inner.saved(_REPORTED) == [inner.replay.length, text]:
+                return
+            inner.save(_REPORTED, [inner.replay.length, text])
         self.open = list(failed)
         self.reopen(cancelled)
         self.open.clear()
-        advice = _CLEANUP_GOES_ON if failed else _CLEANUP_IS_GIVEN_UP
-        name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
-        error = ToolCallError(f"A cleanup in {name} has failed: {'; '.join(sorted(reasons))}\n{advice}")
-        error.__cause__ = reasons[min(reasons)]
-        runs = list(inner.run.lineage())
-        for caller in (inner, *callers.get()):  # One that had cancelled it would not get the error.
-            if caller.run in runs:
-                caller.stop(error)
+        error = ToolCallError(f"{text}\n{_CLEANUP_GOES_ON if failed else _CLEANUP_IS_GIVEN_UP}")
+        error.__cause__ = cause
+        self._stop_callers(error)
+
+    def _stop_callers(self, error: Exception) -> None:
+        """One that has cancelled this call would not get the error, and any other might catch it."""
+        runs = list(self._inner.run.lineage())
+        around = [caller for caller in (*callers.get(), self._inner) if caller.run in runs]
+        if first := around[0].stopped_by:
+            advise(first, str(error))
+        for caller in around:
+            caller.stop(error)
 
     def _fails_again(self) -> bool:
         """Whether a resume replays a failure, here or in the code of a step that has failed."""
@@ -162,3 +186,14 @@ class Failures:
         run.set_state({place: None, inner_key(call.id, _FAILED): None})
         for number in failed_inside:
             self._reopen(ToolCall(inner_id(call.id, number), ""))
+
+
+def _causes(errors: Iterable[BaseException]) -> Iterator[BaseException]:
+    """Without the groups around them, or the error that tells a caller that a workflow has failed."""
+    for error in errors:
+        if isinstance(error, BaseExceptionGroup):
+            yield from _causes(error.exceptions)
+        elif isinstance(error, ToolCallError) and error.__cause__:
+            yield from _causes([error.__cause__])
+        else:
+            yield error

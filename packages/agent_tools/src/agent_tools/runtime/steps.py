@@ -80,7 +80,7 @@ class Steps:
         if self._cancellations.is_stopping:
             raise CancelledError
         self._order.activity += 1
-        is_handling = isinstance(handled, CancelledError) or branches.handled() is not None
+        is_handling = (handled or branches.handled()) is not None
         is_cleanup = branches.are_ending
         if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
             branches.raise_if_left_over()
@@ -88,10 +88,13 @@ class Steps:
         is_first = not (branches.in_step or follows_failure)
         if not (branches or inner.saved(TAKES_STEPS)):
             inner.save(TAKES_STEPS, True)
+        failures.note_work(task if is_handling and not self._cancellations.unrecorded else None)
+        if is_handling:
+            self._cancellations.watch_for_stop()
         branches.enter_step(task, is_handling)
         cancelled_before = task.cancelling()
         try:
-            if follows_failure and not (is_handling or handled or inner.replay.has(name, arguments)):
+            if follows_failure and not (is_handling or inner.replay.has(name, arguments)):
                 await self._let_failure_out()
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
         except Suspended:
@@ -102,8 +105,8 @@ class Steps:
         if follows_failure and inner.is_open and (is_cleanup or not branches.are_ending):
             failures.go_on()  # It may have made up for those that failed while it ran, too.
         if result.status != "ok":
-            in_cleanup = bool(is_handling or handled) or self._cancellations.is_by_caller
-            failures.add(call, result, in_cleanup=in_cleanup)
+            in_cleanup = is_handling or self._cancellations.is_by_caller
+            failures.add(call, result, branches.in_step if in_cleanup else None)
             if in_cleanup:
                 branches.note_failed_cleanup()
         return result
@@ -146,7 +149,7 @@ class Steps:
                 await self._cleanups.go_on(call, tool)
                 raise
             finally:
-                self._failures.go_on()  # It is on record because something followed from it.
+                self._go_on_from_failures()  # It is on record because something followed from it.
         try:
             await self._wait_to_begin(call, is_wait)
             while not (result := await self._outcome(call, tool, is_new)):
@@ -201,7 +204,7 @@ class Steps:
 
     def refuse(self, result: ToolResult) -> None:
         """Counts a step as failed, because the code cannot be given its result."""
-        self._failures.add(ToolCall(result.call_id, result.name), result, in_cleanup=self._cancellations.is_by_caller)
+        self._failures.add(ToolCall(result.call_id, result.name), result, None)
 
     # The end of the code
 
@@ -271,7 +274,7 @@ class Steps:
             error = stop
             raise
         finally:
-            if not (error or self._inner.is_closed):
+            if self._inner.is_open and not error:
                 self._cancellations.record()
             if isinstance(error, Exception):
                 self._failures.leave_to_caller(with_steps=not self.must_fit)
@@ -300,7 +303,11 @@ class Steps:
             await branches.end(at_once, lambda: cancellations.is_by_caller and cancellations.goes_on)
         if cancellations.led_to_cleanup:
             cancellations.record()
-            self._failures.go_on()
+            self._go_on_from_failures()
+
+    def _go_on_from_failures(self) -> None:
+        self._failures.go_on()
+        self._failures.note_work(None)
 
     # Fitting the record
 
