@@ -47,8 +47,8 @@ class Cancellations:
         self._spent = 0
         """How many of the task's cancellations concern only its code."""
         self._unrecorded: dict[str, _Cancelled] = {}
-        self._open: dict[str, _Cancelled | None] = {}
-        """Those whose cleanup has not ended, with None for one that an earlier run cancelled."""
+        self._open: set[str] = set()
+        """The ids of those whose cleanup has not ended."""
         self._put_off: set[asyncio.Task[object]] = set()
         """The branches whose time limit ran out too early in this replay."""
         self._place_of_caller: int | None = None
@@ -147,22 +147,18 @@ class Cancellations:
 
     def keep_open(self, call: ToolCall) -> None:
         """For its cleanup. It goes on record at once, so that a crash does not end that half-way."""
-        self._open[call.id] = cancelled = self._unrecorded.get(call.id)
-        if cancelled:
+        self._open.add(call.id)
+        if cancelled := self._unrecorded.get(call.id):
             self._save(call, cancelled.place)
 
-    def has_acted_since(self, call: ToolCall) -> bool:
-        """Whether code inside a step that is kept open has taken a step since it was first cancelled."""
-        cancelled = self._open[call.id]
-        return cancelled is None or self._count_inside(call) != cancelled.inside
-
     def drop_unless_followed(self, call: ToolCall) -> None:
-        if call.id in self._unrecorded and self.goes_on and not self.has_acted_since(call):
+        cancelled = self._unrecorded.get(call.id)
+        if cancelled and self.goes_on and self._count_inside(call) == cancelled.inside:
             self._save(call, None)
 
     def close(self, call: ToolCall) -> None:
         """Its cleanup has ended."""
-        self._open.pop(call.id, None)
+        self._open.discard(call.id)
         if call.id not in self._unrecorded:
             self._withdraw(call)
 

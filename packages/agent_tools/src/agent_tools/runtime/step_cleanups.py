@@ -1,8 +1,8 @@
 """The cleanup of the code inside a step that its caller has cancelled.
 
-- A cancelled call that takes no step to clean up may have been suspended, or behind its record, so it is replayed once
-  more. Its code is cancelled at the last steps that it had come to, and may then take steps. Nothing else begins in it,
-  and no model is asked to go on.
+- A cancelled call may have been suspended, about to be, or behind its record, so it is replayed once more. Its code is
+  cancelled at the last steps that it had come to, and may then take steps. Nothing else begins in it, and no model is
+  asked to go on.
 - The step stays open until its cleanup has ended, even through a pause or a second cancellation. That end has a place
   in the order, like any step's.
 """
@@ -56,12 +56,11 @@ class Cleanups:
         return self._cancellations.goes_on and cleanup_waits(self._inner.run.context, call)
 
     async def _try(self, call: ToolCall, tool: Tool | None, running: asyncio.Task[object] | None) -> None:
-        cancellations = self._cancellations
         if running:
             await asyncio.wait([running])
-        if self._waits(call) or (self._is_possible(call) and not cancellations.has_acted_since(call)):
+        if self._is_possible(call):
             await self._cancel_code(call, tool)
-        cancellations.drop_unless_followed(call)
+        self._cancellations.drop_unless_followed(call)
 
     async def _see_through(self, call: ToolCall, tool: Tool | None, attempt: Awaitable[object] | None) -> None:
         cancellations = self._cancellations
