@@ -2,12 +2,13 @@
 
 import asyncio
 import re
+from contextlib import suppress
 
 import httpx
 import pytest
 
 from agent_core import Agent
-from agent_tools import Conversations, ToolContext, workflow
+from agent_tools import Conversations, ToolContext, ToolError, workflow
 from agent_tools.app.inspector.requests import Sent, rewritten
 from tests.support.replies import call
 from tests.support.server import FORMATS, Server
@@ -111,3 +112,31 @@ def test_each_step_of_parallel_children_stands_below_its_own(cli, tmp_path):
         '    place {"item":"lamp"}',
         '    wait_for {"signal":"lamp"}',
     ]
+
+
+def test_a_step_that_is_to_be_tried_again_counts_as_failed_and_a_timeout_or_a_cancelled_child_does_not(cli, tmp_path):
+    def note() -> None:
+        pass
+
+    def post() -> None:
+        raise ToolError("The ledger is down.")
+
+    @workflow
+    async def order(item: str, context: ToolContext) -> None:
+        await context.wait_for(item)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        child = asyncio.create_task(context.call(order, "desk"))
+        with suppress(TimeoutError):
+            await context.wait_for("paid", timeout=0.01)
+        child.cancel()
+        await context.call(note)
+        await context.call(post)
+
+    with Conversations(job, f"sqlite:///{tmp_path}/jobs.db") as store:
+        store.open("ada").enqueue("x")
+        while store.open("ada").status != "failed":
+            store.run_due()
+    shown = cli("inspect", "ada", "--db", str(tmp_path / "jobs.db")).stdout
+    assert "failed: 1," in shown and re.search(r"post .*error: The ledger is down", shown)

@@ -9,24 +9,26 @@ from __future__ import annotations
 import heapq
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from attrs import define, field
 
-from agent_core import ContextError, Message
+from agent_core import ContextError, ContextProtocol, Message
 from agent_core.extend.plumbing import json_text
+from agent_core.extend.storage import load_part
 
 from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations, Step
 from ...conversations.info import ConversationStatus
 from ...conversations.sql.listing import asking
 from ...records.calls import Call, arguments_used, call_families, calls
-from ...records.parts import calls_in
-from ...records.pending import SEPARATOR
+from ...records.parts import ToolResult, calls_in
+from ...records.pending import SEPARATOR, CallState, call_states
+from ...runtime.waits import WAIT_FOR
 from ..status import money
 from .requests import Change, Sent, changes, rewritten
 
@@ -85,7 +87,7 @@ class Timeline:
         self.info, context = chat.info, chat.context
         replies = {message.timing.started_at: message for message in context.messages if message.timing}
         self.steps = list(_model_entries(chat.steps(), replies))
-        others = list(_other_entries(context.messages, call_families(context)))
+        others = list(_other_entries(context))
         by_id = {entry.call.id: entry for entry in others if entry.call}
         for entry in reversed(others):  # A call that has paused has only the time of its last stretch.
             if entry.call and (outer := by_id.get(entry.call.parent or "")):
@@ -195,10 +197,11 @@ def _note(earlier: Step, step: Step, cause: str | None, has_cache: bool) -> str:
     return f"Cache missed: {cause or 'the request began as the last did, so the provider did not keep it'}."
 
 
-def _other_entries(log: Sequence[Message], families: dict[str, list[Call]]) -> Iterator[Entry]:
+def _other_entries(context: ContextProtocol) -> Iterator[Entry]:
     """What has no time of its own, such as a user's message, comes just after what preceded it."""
-    now = 0.0
-    for message in log:
+    now, families, states = 0.0, call_families(context), call_states(context)
+    callers = {call.parent for family in families.values() for call in family}
+    for message in context.messages:
         if message.timing:
             now = message.timing.started_at + message.timing.duration
         if message.role == "user":
@@ -208,9 +211,20 @@ def _other_entries(log: Sequence[Message], families: dict[str, list[Call]]) -> I
                 (call.timing.started_at, call.timing.duration) if call.timing else (call.decided_at or now, None)
             )
             now = max(now, at + (seconds or 0))
-            problem = f"{call.status}: {call.result}" if call.status in ("error", "interrupted") else ""
+            problem = _problem(call, states.get(call.id, {}), has_calls=call.id in callers)
             depth = call.id.count(SEPARATOR)
             yield Entry("tool", at, call.name, json_text(arguments_used(call)), depth, seconds, problem, call=call)
+
+
+def _problem(call: Call, state: CallState, *, has_calls: bool) -> str:
+    """A wait that runs out is no failure, nor a child that its caller has cancelled. A step to be tried again is."""
+    if "last_words" in state and not state.get("started"):
+        earlier = cast(ToolResult, load_part(state["last_words"]))
+        return f"{earlier.status}: {earlier.text}"
+    has_run_out = call.name == WAIT_FOR.name and call.decided_at
+    if call.parent and (has_run_out or (call.status == "interrupted" and has_calls)):
+        return ""
+    return f"{call.status}: {call.result}" if call.status in ("error", "interrupted") else ""
 
 
 def inbox(store: Conversations[Any]) -> Iterator[tuple[ConversationInfo, Call]]:
