@@ -120,7 +120,8 @@ def test_a_child_that_is_cancelled_while_its_step_runs(shop, kind, ending):
 
 
 @pytest.mark.parametrize(
-    ("kind", "awaits_child"), [*((kind, True) for kind in [*KINDS, "branches"]), ("workflow", False), ("inline", False)]
+    ("kind", "awaits_child"),
+    [*((kind, True) for kind in [*KINDS, "branches", "inline"]), ("workflow", False), ("inline", False)],
 )
 def test_a_failed_cleanup_fails_the_job_and_a_resume_tries_its_step_again(shop, kind, awaits_child):
     async def cleanup(context):
@@ -191,7 +192,7 @@ def test_a_cleanup_step_that_a_stop_has_cut_waits_for_a_person(shop):
     assert shop.made == ["refund", "close"]
 
 
-@pytest.mark.parametrize("who", ["cleanup", "caller", "on purpose"])
+@pytest.mark.parametrize("who", ["cleanup", "on purpose"])
 def test_an_error_that_the_code_deals_with_fails_nothing(shop, who):
     async def cleanup(context):
         if who == "on purpose":
@@ -199,7 +200,7 @@ def test_an_error_that_the_code_deals_with_fails_nothing(shop, who):
         with suppress(*[ToolError] * (who == "cleanup")):
             await context.call(shop.do, {"what": "refund"})
 
-    job, shop.down = job_of(shop, child_of("inline" if who == "caller" else "workflow", cleanup)), {"refund"}
+    job, shop.down = job_of(shop, child_of("workflow", cleanup)), {"refund"}
     assert (job.run(context=called_off(job)).status, shop.made) == ("done", ["close"])
 
 
@@ -373,3 +374,91 @@ def test_a_stop_reaches_a_cleanup_that_a_task_group_waits_for(shop):
     job, running = job_of(shop, in_group), None
     asyncio.run(stopped(called_off(job)))
     assert shop.made == []
+
+
+@pytest.mark.parametrize("host", ["workflow", "tool"])
+def test_code_that_swallows_a_stop_while_a_child_cleans_up_does_not_end(shop, host):
+    @tool(idempotent=True)
+    async def refund():
+        if running:
+            running.pop().cancel()
+            await asyncio.sleep(60)
+        shop.made.append("refund")
+
+    child = child_of("workflow", lambda context: context.call(refund))
+
+    async def buy(text: str, context: ToolContext) -> None:
+        task = asyncio.create_task(child(context))
+        await context.wait_for("off")
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    async def stopped(context):
+        running.append(asyncio.current_task())
+        with pytest.raises(asyncio.CancelledError) as stop:
+            await job.arun(context=context)
+        return stop.value.context
+
+    model, running = ScriptedModel(ToolCall("a", "buy", {"text": "x"}), "Called off"), []
+    job = workflow(buy) if host == "workflow" else Agent(model, tools=[tool(resumable=True)(buy)])
+    assert (job.run(context=asyncio.run(stopped(called_off(job)))).status, shop.made) == ("done", ["refund"])
+
+
+@pytest.mark.parametrize("state", ["waits", "runs", "is cancelled"])
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_a_branch_with_task_groups_that_outlives_the_function_cleans_up_at_each_level(shop, depth, state):
+    is_running = asyncio.Event()
+
+    async def run_on():
+        is_running.set()
+        await asyncio.sleep(0.05)
+
+    async def until_running():
+        await is_running.wait()
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        def work():
+            return context.call(run_on) if state == "runs" else context.wait_for("paid")
+
+        async def seat(depth):
+            if not depth:
+                await shop.holding(context, "seat", work)
+                return
+            async with asyncio.TaskGroup() as group:
+                group.create_task(seat(depth - 1))
+
+        branch = asyncio.create_task(shop.holding(context, "row", lambda: seat(depth)))
+        await (context.call(until_running) if state == "runs" else context.wait_for("off"))
+        if state == "is cancelled":
+            branch.cancel()
+
+    shop.slow = {"release seat"}
+    assert job.run(context=called_off(job)).status == "done"
+    assert shop.made == ["hold row", "hold seat", "release seat", "release row"]
+
+
+def test_a_failed_cleanup_that_gather_drops_fails_the_job_before_it_pauses(shop):
+    child = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def both():
+            await asyncio.gather(context.wait_for("never"), child(context))
+
+        await first_of(both(), context.wait_for("off"))
+        await context.wait_for("end")
+
+    shop.down, shop.slow = {"refund"}, {"refund"}
+    paused = job.run(context=failure_of(job, context=called_off(job)).context)
+    assert (paused.status, shop.made) == ("paused", ["refund"])
+
+
+def test_an_inner_cleanups_failure_is_named_beside_an_outer_ones(shop):
+    @workflow
+    async def child(text: str, context: ToolContext) -> None:
+        await shop.holding(context, "row", lambda: shop.holding(context, "seat", lambda: context.wait_for("paid")))
+
+    job, shop.down = job_of(shop, lambda context: context.call(child, "x")), {"release row", "release seat"}
+    assert "release row is down.; release seat is down." in str(failure_of(job, context=called_off(job)))

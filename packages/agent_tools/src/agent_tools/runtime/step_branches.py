@@ -1,8 +1,8 @@
 """The tasks in which one call's code takes steps, and how those end that outlive it.
 
-Each is cancelled once, and may then clean up. One whose step runs is cancelled only when that has finished. Those that
-wait come after them, or code that races a wait would cancel the running step as the loser. One that is handling an
-exception is left to go on. A task that one of them makes before its cancellation is one of them.
+Each is cancelled once, and may then clean up. That happens when their running steps have finished, and until then they
+take no other. One that is handling an exception is left to go on. A task that one of them makes before its cancellation
+is one of them.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .new_tasks import noticing_new_tasks
@@ -28,15 +28,13 @@ class Branches:
         self.are_ending = self._spares_waits = False
         self._inner, self._order, self._main = inner, order, main
         self._outer_exception = outer_exception
-        self._all: set[Task] = set()
+        self._all: dict[Task, None] = {}
+        """In the order of their first steps."""
         self._blocked: dict[Task, bool] = {}
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._cancelled: set[Task] = set()
         """Those that were cancelled in a step."""
-        self._bystanders: set[Task] = set()
-        """All the tasks that there were when a cleanup's step failed."""
-        self._ended_earlier: set[Task] = set()
-        """Those that had ended when the code did."""
+        self._end: asyncio.Future[None]
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
 
@@ -56,7 +54,7 @@ class Branches:
         return None if (error := sys.exception()) is self._outer_exception else error
 
     def enter_step(self, task: Task, is_handling: bool) -> None:
-        self._all.add(task)
+        self._all[task] = None
         self.in_step[task] = is_handling
         if is_handling:
             self._left_over.discard(task)
@@ -68,11 +66,14 @@ class Branches:
         del self.in_step[task]
         if was_cancelled:
             self._cancelled.add(task)
+            self._left_over.discard(task)
         self._order.activity += 1
 
-    def raise_if_left_over(self) -> None:
-        if self._left_over and (task := current_task()) in self._left_over:
-            self._left_over.remove(task)
+    async def hold_if_left_over(self) -> None:
+        """For a branch in a step. It gets no further, and is cancelled with the others."""
+        if self._left_over and current_task() in self._left_over:
+            with self.blocked():
+                await asyncio.wait([self._end])
             raise asyncio.CancelledError
 
     @contextmanager
@@ -96,51 +97,43 @@ class Branches:
         with self.blocked():
             await asyncio.shield(task)
 
-    def note_failed_cleanup(self) -> None:
-        """Its error may end up in a task that takes no step, such as one with a TaskGroup."""
-        self._bystanders |= asyncio.all_tasks()
-
-    def take_failed_cleanups(self) -> list[Exception]:
-        """Once they have ended: the errors of their cleanups that the code did not ask for, or had no chance to."""
-        # The public methods cannot tell whether an exception was retrieved, and would keep asyncio from logging it.
-        branches, errors = self._others(), []
-        late = branches - self._ended_earlier if self.are_ending else set()
-        own = {id(task._exception) for task in branches}
-        for task in branches | self._bystanders:
-            error = task._exception if task in late or task._log_traceback else None
-            if isinstance(error, Exception) and self.arose_in_cleanup(error) and own & self._chain(error).keys():
+    def failed_cleanups(self) -> list[Exception]:
+        """The errors that have left the cleanup of a cancelled branch. Code that gathers it may never see them."""
+        errors = []
+        for task in self._others():
+            error = task._exception  # The method would keep asyncio from logging any other error that nothing reads.
+            if isinstance(error, Exception) and self.arose_in_cleanup(error):
                 ignore_outcome(task)
                 errors.append(error)
         return errors
 
     def arose_in_cleanup(self, error: BaseException) -> bool:
-        return any(isinstance(each, asyncio.CancelledError) for each in self._chain(error).values())
-
-    def _chain(self, error: BaseException) -> dict[int, BaseException]:
-        """It and what led to it, by their ids. A cancellation that it replaces on purpose is left out."""
-        chain: dict[int, BaseException] = {}
-        left = [error]
+        """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
+        left, seen = [error], {id(self._outer_exception)}
         while left:
-            if id(error := left.pop()) in chain or error is self._outer_exception:
+            if id(error := left.pop()) in seen:
                 continue
-            chain[id(error)] = error
+            seen.add(id(error))
+            if isinstance(error, asyncio.CancelledError):
+                return True
             if isinstance(error, BaseExceptionGroup):
                 left += error.exceptions
             elif error.__cause__ and not isinstance(error.__cause__, asyncio.CancelledError):
                 left.append(error.__cause__)
             elif error.__context__ and not error.__suppress_context__:
                 left.append(error.__context__)
-        return chain
+        return False
 
     async def end(self, at_once: bool, outlasts_cancellation: Callable[[], bool]) -> None:
         """Returns when no step is open, or the code may take no more. ``at_once`` cancels running steps too."""
         self.are_ending = True
-        self._ended_earlier = {task for task in self._all if task.done()}
         self._order.activity += 1
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
-        with noticing_new_tasks(self._notice):
+        self._end = asyncio.get_running_loop().create_future()
+        with noticing_new_tasks(self._notice), ExitStack() as leaving:
+            leaving.callback(self._end.set_result, None)
             while True:
                 try:
                     return await self._cancel_and_wait(at_once)
@@ -151,7 +144,7 @@ class Branches:
     def forget(self) -> None:
         """They have ended, and the code begins again."""
         self.are_ending = False
-        for tasks in (self._all, self._cancelled, self._bystanders, self._ended_earlier, self._left_over):
+        for tasks in (self._all, self._cancelled, self._left_over):
             tasks.clear()
 
     def abandon(self) -> None:
@@ -165,30 +158,40 @@ class Branches:
             self._left_over.add(task)
 
     def _others(self) -> set[Task]:
-        return self._all - {self._main, current_task()}
+        return self._all.keys() - {self._main, current_task()}
 
     def _cancel(self, tasks: set[Task]) -> None:
         for task in self._left_over & tasks:
             self._left_over.remove(task)
-            task.cancel()
+            if not task.cancelling():
+                task.cancel()
 
     async def _cancel_and_wait(self, at_once: bool) -> None:
-        if not at_once:
-            await self._until_no_step_runs()
-        self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
-        await self._until_no_step_is_open()
-        self._cancel(self._others())  # Only now, since what they await may be a branch whose step was to finish.
-        await self._until_no_step_is_open()
-
-    async def _until_no_step_runs(self) -> None:
-        self._spares_waits = True
+        self._spares_waits = not at_once
         try:
-            while self._inner.is_open and self._inner.tasks:
-                await asyncio.wait(self._inner.tasks)
-                await self._order.lull(for_line=False)
+            if not at_once:
+                await self._until_no_step_runs()
+                await self._cancel_from_the_top()
         finally:
             self._spares_waits = False
             self._order.activity += 1  # So that the code does not pause before they are cancelled.
+        self._cancel({task for task in self.in_step if at_once or self._blocked.get(task) is False})
+        await self._until_no_step_is_open()
+        self._cancel(self._others())
+        await self._until_no_step_is_open()
+
+    async def _cancel_from_the_top(self) -> None:
+        """Those that only await others. A TaskGroup whose tasks were cancelled first would end as if all were well."""
+        for task in list(self._all):
+            if task in self._left_over and not (task in self.in_step or task.done()):
+                self._cancel({task})
+                await self._order.lull(for_line=False)
+
+    async def _until_no_step_runs(self) -> None:
+        await self._order.lull(for_line=False)  # The code's own cancellations may still be on their way.
+        while self._inner.is_open and self._inner.tasks:
+            await asyncio.wait(self._inner.tasks)
+            await self._order.lull(for_line=False)
 
     async def _until_no_step_is_open(self) -> None:
         inner = self._inner

@@ -18,7 +18,7 @@ from ..tools.tool import Tool
 from .replay import number_of
 from .step_branches import Branches
 from .step_cancellations import Cancellations
-from .step_order import Order
+from .step_order import CLEANED_UP, Order
 from .step_pauses import Pauses
 from .suspension import Inner, is_only_cleaning_up
 
@@ -33,10 +33,11 @@ class Cleanups:
     async def begin(self, call: ToolCall, tool: Tool | None) -> None:
         """For a step that is cancelled for the first time. Returns once any code inside it has cleaned up."""
         inner = self._inner
+        if inner.saved(_place_name(call)):  # That cancellation was taken off the record.
+            inner.save(_place_name(call), None)
         if inner.replay or not self._is_possible(call):  # With steps left over, the code may have changed.
             return
         self._cancellations.keep_open(call)
-        inner.save(_place_name(call), None)  # An earlier cancellation may have been taken off the record.
         first_attempt = inner.track(call, self._try(call, tool, inner.task_of(call)))
         await self._branches.hand_over(self._see_through(call, tool, first_attempt))
 
@@ -96,4 +97,4 @@ class Cleanups:
 
 
 def _place_name(call: ToolCall) -> str:
-    return f"cleaned_up.{number_of(call.id)}"
+    return f"{CLEANED_UP}.{number_of(call.id)}"

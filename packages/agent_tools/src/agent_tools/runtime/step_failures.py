@@ -2,7 +2,7 @@
 
 - A failed step is not tried again once the code has taken another, since that may have made up for it.
 - A step whose outcome is unknown runs again only once a person has approved that.
-- A cleanup's failure that no code hears of ends the whole run, so that a person does.
+- An error that leaves the cleanup of a cancelled branch or call ends the whole run, so that a person hears of it.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from attrs import evolve
 
 from agent_core.extend.storage import dump_part
 
-from ..errors import ToolCallError
+from ..errors import ToolCallError, ToolError
 from ..records.exceptions import advise, safe_text
 from ..records.parts import ENTRY, ToolCall, ToolResult
 from ..records.pending import (
@@ -83,6 +83,9 @@ class Failures:
         if beside is not None:
             self._of_cleanup.append((call, set(beside)))
 
+    def would_follow(self, branch: Task | None) -> bool:
+        return any(branch not in beside for _, beside in self._of_cleanup)
+
     def note_work(self, branch: Task | None) -> None:
         """What a branch does may follow from a failed cleanup, unless it was busy with its own. None is any branch."""
         self._of_cleanup = [(call, beside) for call, beside in self._of_cleanup if branch in beside]
@@ -119,7 +122,8 @@ class Failures:
     def stop_for_cleanup(self, errors: list[Exception], cancelled: Iterable[ToolCall]) -> None:
         """Unless a person has denied the failed step, or has been told already that there is none to try again."""
         inner, failed = self._inner, self.of_cleanup
-        reasons = {reason: cause for cause in _causes(errors) if (reason := safe_text(cause)) not in self._denials}
+        known = {*self._denials, *(inner.saved(_REPORTED) or ())} if not failed else self._denials
+        reasons = {reason: cause for cause in _causes(errors) if (reason := safe_text(cause)) not in known}
         if not reasons:
             return
         name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
@@ -127,9 +131,7 @@ class Failures:
         cause = reasons[min(reasons)]
         logger.error("A cleanup in %s has failed.", name, exc_info=cause)
         if not failed:
-            if inner.saved(_REPORTED) == [inner.replay.length, text]:
-                return
-            inner.save(_REPORTED, [inner.replay.length, text])
+            inner.save(_REPORTED, [*(inner.saved(_REPORTED) or ()), *reasons])
         self.open = list(failed)
         self.reopen(cancelled)
         self.open.clear()
@@ -197,3 +199,5 @@ def _causes(errors: Iterable[BaseException]) -> Iterator[BaseException]:
             yield from _causes([error.__cause__])
         else:
             yield error
+            if isinstance(earlier := error.__context__, ToolError):  # An inner cleanup has failed too.
+                yield from _causes([earlier])

@@ -32,6 +32,8 @@ _LULL_TURNS = 25
 LOOK_SECONDS = 0.01
 PATIENCE_SECONDS = 2.0
 """How long code that awaits something of its own gets to come back to its record."""
+CLEANED_UP = "cleaned_up"
+"""It begins the name of the place at which a cancelled step's cleanup ended."""
 
 
 class _Entry(NamedTuple):
@@ -81,7 +83,8 @@ class Order:
     @cached_property
     def _last_place(self) -> int:
         numbers = range(1, self._inner.replay.length + 1)
-        return max((self._inner.saved(f"place.{number}") or 0 for number in numbers), default=0)
+        names = (f"{kind}.{number}" for number in numbers for kind in ("place", CLEANED_UP))
+        return max((self._inner.saved(name) or 0 for name in names), default=0)
 
     @property
     def has_line(self) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from collections.abc import Callable
 
 from ..records.parts import ToolCall
 from ..records.pending import CLEANUP_WAITS, call_state, has_waited
@@ -23,7 +24,16 @@ _WAKE_SECONDS = 0.1
 
 
 class Pauses:
-    def __init__(self, inner: Inner, order: Order, branches: Branches, cancellations: Cancellations) -> None:
+    def __init__(
+        self,
+        inner: Inner,
+        order: Order,
+        branches: Branches,
+        cancellations: Cancellations,
+        before_pause: Callable[[], None],
+    ) -> None:
+        """``before_pause`` may stop the run instead."""
+        self._before_pause = before_pause
         self.has_paused = False
         self._inner, self._order, self._branches, self._cancellations = inner, order, branches, cancellations
         self._waiting: dict[str, tuple[ToolCall, asyncio.Future[None]]] = {}
@@ -71,7 +81,10 @@ class Pauses:
                 continue
             if not self._waiting or inner.tasks or inner.is_closed or not self._branches.can_pause:
                 continue
-            if not self._cancellations.cancel_code():
+            if self._cancellations.cancel_code():
+                continue
+            self._before_pause()
+            if inner.is_open:
                 if self._cancellations.is_by_caller:
                     inner.save(CLEANUP_WAITS, True)
                 self._cancellations.record()

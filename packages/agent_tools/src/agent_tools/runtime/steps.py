@@ -22,7 +22,7 @@ from ..records.pending import CLEANUP_WAITS, SEPARATOR, TAKES_STEPS, call_state,
 from ..tools.tool import Tool, ToolContext
 from . import step_order
 from .replay import Replay, mean_the_same, number_of, shown
-from .step_branches import Branches, current_task, ignore_outcome
+from .step_branches import Branches, Task, current_task, ignore_outcome
 from .step_cancellations import Cancellations
 from .step_cleanups import Cleanups
 from .step_failures import Failures
@@ -55,7 +55,7 @@ class Steps:
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
         self._branches = Branches(inner, self._order, self._task, self._outer_exception)
-        self._pauses = Pauses(inner, self._order, self._branches, self._cancellations)
+        self._pauses = Pauses(inner, self._order, self._branches, self._cancellations, self._check_cleanups)
         self._cleanups = Cleanups(inner, self._order, self._branches, self._cancellations, self._pauses)
         self._attempt_began = 0, _LAST_STEP.get()
         """Where the record and the branch stood when this attempt at the call began."""
@@ -82,18 +82,19 @@ class Steps:
         self._order.activity += 1
         is_handling = (handled or branches.handled()) is not None
         is_cleanup = branches.are_ending
-        if is_cleanup and not (is_handling or inner.replay.has(name, arguments)):
-            branches.raise_if_left_over()
+        is_unwanted = is_cleanup and not (is_handling or inner.replay.has(name, arguments))
         follows_failure = bool(failures.open)
         is_first = not (branches.in_step or follows_failure)
         if not (branches or inner.saved(TAKES_STEPS)):
             inner.save(TAKES_STEPS, True)
-        failures.note_work(task if is_handling and not self._cancellations.unrecorded else None)
         if is_handling:
             self._cancellations.watch_for_stop()
         branches.enter_step(task, is_handling)
         cancelled_before = task.cancelling()
         try:
+            if is_unwanted:
+                await branches.hold_if_left_over()
+            self._note_work(task if is_handling and not self._cancellations.unrecorded else None)
             if follows_failure and not (is_handling or inner.replay.has(name, arguments)):
                 await self._let_failure_out()
             call, result = await self._recorded(name, arguments, tool, is_wait, is_first)
@@ -107,22 +108,28 @@ class Steps:
         if result.status != "ok":
             in_cleanup = is_handling or self._cancellations.is_by_caller
             failures.add(call, result, branches.in_step if in_cleanup else None)
-            if in_cleanup:
-                branches.note_failed_cleanup()
         return result
+
+    def _note_work(self, branch: Task | None) -> None:
+        """A cleanup that has failed ends the run now, if this step would keep it from being tried again."""
+        if self._failures.would_follow(branch):
+            self._check_cleanups()
+            if not self._inner.is_open:
+                raise Suspended
+            self._failures.note_work(branch)
 
     async def _let_failure_out(self) -> None:
         """A failure may be about to end the code. A step begun meanwhile would keep it from being tried again."""
         if current_task() is self._task or _LAST_STEP.get() == self._failures.open[-1].id:  # It has heard of that.
             return
         await self._order.lull(for_line=False)
-        self._raise_if_too_late()
+        await self._raise_if_too_late()
 
-    def _raise_if_too_late(self) -> None:
+    async def _raise_if_too_late(self) -> None:
         """For a step that was held back, while the run may have been stopped or the function have ended."""
         if self._cancellations.is_stopping:
             raise CancelledError
-        self._branches.raise_if_left_over()
+        await self._branches.hold_if_left_over()
 
     async def _recorded(
         self, name: str, arguments: Mapping[str, Any], tool: Tool | None, is_wait: bool, is_first: bool
@@ -164,7 +171,7 @@ class Steps:
             elif needs_place:
                 await order.turn_to_end(call, None, result)
             if is_new and result.status == "ok":  # A failure is told, since the branch may make up for it.
-                self._branches.raise_if_left_over()
+                await self._branches.hold_if_left_over()
         except CancelledError:
             order.end_head_start(call)
             cancellations.notice_caller(in_a_replayed_step=not is_new)
@@ -246,6 +253,8 @@ class Steps:
         callers.reset(self._callers)
         may_go_on = self._cancellations.take_back()
         await self._close(Suspended() if self._is_unwinding and may_go_on else error)
+        if self._branches and self._cancellations.is_stopping:  # The code may have swallowed that.
+            raise CancelledError
         if self._is_left_open and may_go_on:
             self._inner.suspend()
 
@@ -269,7 +278,9 @@ class Steps:
         try:
             await self._end_branches(at_once=isinstance(error, CancelledError) and not is_by_caller)
             if is_first and self._cancellations.goes_on:
-                self._check_cleanup(error if is_by_caller else None)
+                if self._inner.saved(CLEANUP_WAITS):
+                    self._inner.save(CLEANUP_WAITS, None)
+                self._check_cleanups(error if is_by_caller else None)
         except CancelledError as stop:
             error = stop
             raise
@@ -285,11 +296,11 @@ class Steps:
             await self._order.close()
             await self._pauses.close()
 
-    def _check_cleanup(self, unheard: BaseException | None) -> None:
+    def _check_cleanups(self, unheard: BaseException | None = None) -> None:
         """``unheard`` is what the code has raised, if its caller no longer listens."""
-        if self._inner.saved(CLEANUP_WAITS):
-            self._inner.save(CLEANUP_WAITS, None)
-        errors = self._branches.take_failed_cleanups()
+        if self._inner.replay and not self._has_ended:  # What follows is on record, so it is too late to try again.
+            return
+        errors = self._branches.failed_cleanups()
         if isinstance(unheard, Exception) and (self._failures.of_cleanup or self._branches.arose_in_cleanup(unheard)):
             errors.append(unheard)
         if errors:
@@ -335,7 +346,7 @@ class Steps:
             return wait.arguments
         if self.must_fit:
             await self._require_replayed(f"calls {shown(name, arguments)}")
-        self._raise_if_too_late()
+        await self._raise_if_too_late()
         return arguments
 
     async def _require_replayed(self, instead: str, *, before: ToolCall | None = None) -> None:
@@ -343,7 +354,7 @@ class Steps:
         inner, patience = self._inner, step_order.PATIENCE_SECONDS
         while inner.replay.first(before) and inner.is_open and not self._cancellations.is_stopping:
             await asyncio.sleep(LOOK_SECONDS)
-            self._branches.raise_if_left_over()
+            await self._branches.hold_if_left_over()
             if not (inner.tasks or self._order.has_line):
                 patience -= LOOK_SECONDS
             if patience <= 0 and (left := inner.replay.first(before)):
