@@ -71,6 +71,18 @@ def test_no_further_call_begins_once_an_async_loop_is_left(chat, gate):
     asyncio.run(main())
 
 
+def test_leaving_an_async_with_block_stops_the_turn(chat, gate):
+    async def main():
+        async with chat.astream("Go") as events:
+            async for event in events:
+                if isinstance(event, ModelFinished):
+                    break
+        assert (chat.is_running(), len(statuses(chat))) == (False, 1)
+
+    gate.open.set()
+    asyncio.run(main())
+
+
 def test_reading_on_lets_the_held_calls_run(chat, gate):
     events = chat.stream("Go")
     leave_by_exception(events, gate)

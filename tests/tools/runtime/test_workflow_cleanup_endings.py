@@ -462,3 +462,56 @@ def test_an_inner_cleanups_failure_is_named_beside_an_outer_ones(shop):
 
     job, shop.down = job_of(shop, lambda context: context.call(child, "x")), {"release row", "release seat"}
     assert "release row is down.; release seat is down." in str(failure_of(job, context=called_off(job)))
+
+
+def test_a_failed_cleanup_that_is_awaited_while_another_error_is_handled_is_tried_again(shop):
+    child = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        task = asyncio.create_task(child(context))
+        try:
+            raise LookupError(await context.wait_for("off"))
+        except LookupError:
+            task.cancel()
+            with suppress(asyncio.CancelledError, ToolError):
+                await task
+
+    shop.down = {"refund"}
+    assert (job.run(context=failure_of(job, context=called_off(job)).context).status, shop.made) == ("done", ["refund"])
+
+
+def test_a_failed_cleanup_that_a_childs_cancellation_has_followed_from_is_not_tried_again(shop):
+    branch = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
+    child = child_of("workflow", lambda context: context.wait_for("returned"))
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        tasks = [asyncio.create_task(each(context)) for each in (branch, child)]
+        await context.wait_for("off")
+        for task in tasks:
+            task.cancel()
+            await asyncio.wait([task])
+
+    shop.down = {"refund"}
+    failure = failure_of(job, context=called_off(job))
+    assert "no step that can be tried again" in str(failure)
+    assert job.run(context=signal(job.run(context=failure.context).context, "returned")).status == "done"
+
+
+def test_the_same_mistake_in_a_later_cleanup_is_reported_again():
+    async def cleanup(context):
+        raise KeyError("undo")
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        for _ in range(2):
+            await first_of(child_of("inline", cleanup)(context), context.wait_for("off"))
+            await context.wait_for("next")
+
+    context = job.run("x").context
+    for _ in range(2):
+        context = failure_of(job, context=signal(context, "off")).context
+        result = job.run(context=signal(context, "next"))
+        context = result.context
+    assert result.status == "done"

@@ -160,8 +160,8 @@ class Conversation(Generic[OutputT]):
         request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
         return TurnStream(pulled(self._attend(request), Waiter(comes_back=True)), request.reader)
 
-    def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
-        """Like ``stream``, for async code."""
+    def astream(self, input: Any = None, **options: Unpack[TurnOptions]) -> AsyncTurnStream:
+        """Like ``stream``, for async code. ``async with`` closes it."""
         request = TurnRequest(input, options, streaming=True, replacing=self._replacing)
         return AsyncTurnStream(self._attend(request), request.reader)
 

@@ -149,6 +149,12 @@ class AsyncTurnStream(AsyncGenerator[Event, None]):
     async def aclose(self) -> None:
         await self._events.aclose()
 
+    async def __aenter__(self) -> AsyncTurnStream:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
 
 def pulled(events: Events, waiter: Waiter | None = None) -> Generator[Event, None, None]:
     """The events for sync code. Closing the generator closes them."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from .new_tasks import noticing_new_tasks
@@ -34,7 +34,9 @@ class Branches:
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._cancelled: set[Task] = set()
         """Those that were cancelled in a step."""
-        self._end: asyncio.Future[None]
+        self._failed: dict[Task, Exception] = {}
+        """The errors that have left a cleanup."""
+        self._have_ended = asyncio.Event()
         self._left_over: set[Task] = set()
         """The tasks that are yet to be cancelled if they come to a step."""
 
@@ -54,6 +56,8 @@ class Branches:
         return None if (error := sys.exception()) is self._outer_exception else error
 
     def enter_step(self, task: Task, is_handling: bool) -> None:
+        if task not in self._all and task is not self._main:
+            task.add_done_callback(self._note_end)
         self._all[task] = None
         self.in_step[task] = is_handling
         if is_handling:
@@ -73,7 +77,7 @@ class Branches:
         """For a branch in a step. It gets no further, and is cancelled with the others."""
         if self._left_over and current_task() in self._left_over:
             with self.blocked():
-                await asyncio.wait([self._end])
+                await self._have_ended.wait()
             raise asyncio.CancelledError
 
     @contextmanager
@@ -99,13 +103,16 @@ class Branches:
 
     def failed_cleanups(self) -> list[Exception]:
         """The errors that have left the cleanup of a cancelled branch. Code that gathers it may never see them."""
-        errors = []
         for task in self._others():
-            error = task._exception  # The method would keep asyncio from logging any other error that nothing reads.
-            if isinstance(error, Exception) and self.arose_in_cleanup(error):
-                ignore_outcome(task)
-                errors.append(error)
-        return errors
+            self._note_end(task)
+        return list(self._failed.values())
+
+    def _note_end(self, task: Task) -> None:
+        """At once, since an error loses its context when other code raises it again."""
+        error = task._exception  # The method would keep asyncio from logging any other error that nothing reads.
+        if isinstance(error, Exception) and self.arose_in_cleanup(error):
+            self._failed[task] = error
+            task.exception()
 
     def arose_in_cleanup(self, error: BaseException) -> bool:
         """Whether it was raised while a cancellation was handled, and not on purpose in that one's place."""
@@ -131,20 +138,21 @@ class Branches:
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
-        self._end = asyncio.get_running_loop().create_future()
-        with noticing_new_tasks(self._notice), ExitStack() as leaving:
-            leaving.callback(self._end.set_result, None)
-            while True:
+        with noticing_new_tasks(self._notice):
+            while not self._have_ended.is_set():
                 try:
-                    return await self._cancel_and_wait(at_once)
+                    await self._cancel_and_wait(at_once)
                 except asyncio.CancelledError:
-                    if not outlasts_cancellation():
-                        raise
+                    if outlasts_cancellation():
+                        continue
+                    self._have_ended.set()
+                    raise
+                self._have_ended.set()
 
     def forget(self) -> None:
         """They have ended, and the code begins again."""
-        self.are_ending = False
-        for tasks in (self._all, self._cancelled, self._left_over):
+        self.are_ending, self._have_ended = False, asyncio.Event()
+        for tasks in (self._all, self._cancelled, self._failed, self._left_over):
             tasks.clear()
 
     def abandon(self) -> None:

@@ -42,6 +42,8 @@ class Cancellations:
     def __init__(self, inner: Inner, order: Order, task: asyncio.Task[object]) -> None:
         """``task`` runs the code."""
         self.has_cancelled_code = False
+        self.last_place = 0
+        """That of the latest one that has been on record."""
         self._inner, self._order, self._task, self._began = inner, order, task, time.monotonic()
         self._is_watching = False
         self._spent = 0
@@ -65,11 +67,6 @@ class Cancellations:
     @property
     def unrecorded(self) -> list[ToolCall]:
         return [cancelled.call for cancelled in self._unrecorded.values()]
-
-    @property
-    def led_to_cleanup(self) -> bool:
-        """Whether code inside one of them has taken a step since."""
-        return any(self._count_inside(each.call) != each.inside for each in self._unrecorded.values())
 
     @property
     def is_stopping(self) -> bool:
@@ -138,6 +135,7 @@ class Cancellations:
 
     async def replay(self, call: ToolCall, place: int) -> NoReturn:
         """Raises CancelledError, or Suspended if the code does not cancel the step again."""
+        self.last_place = max(self.last_place, place)
         try:
             await self._order.hold_line(place, lambda turn: self._require_cancelled(call, turn))
         except asyncio.CancelledError:
@@ -150,11 +148,6 @@ class Cancellations:
         self._open.add(call.id)
         if cancelled := self._unrecorded.get(call.id):
             self._save(call, cancelled.place)
-
-    def drop_unless_followed(self, call: ToolCall) -> None:
-        cancelled = self._unrecorded.get(call.id)
-        if cancelled and self.goes_on and self._count_inside(call) == cancelled.inside:
-            self._save(call, None)
 
     def close(self, call: ToolCall) -> None:
         """Its cleanup has ended."""
@@ -180,6 +173,15 @@ class Cancellations:
             if branch.cancelling():
                 branch.cancel()
                 branch.uncancel()
+
+    def settle(self) -> bool:
+        """At the code's end. They stay on record, and this gives True, if code inside one has taken a step since."""
+        if any(self._count_inside(each.call) != each.inside for each in self._unrecorded.values()):
+            self.record()
+            return True
+        for call in filter(self.is_on_record, self.unrecorded):
+            self._save(call, None)
+        return False
 
     def forget(self) -> None:
         """The code begins again, and goes on with the steps that are not on record as cancelled."""
@@ -212,6 +214,7 @@ class Cancellations:
 
     def _save(self, call: ToolCall, place: int | None) -> None:
         """With None, it is taken off the record again."""
+        self.last_place = max(self.last_place, place or 0)
         self._save_caller(call.id, is_followed=place is not None)
         self._order.save_place(call, place)
         self._inner.save(f"cancelled.{number_of(call.id)}", place and time.monotonic() - self._began + LOOK_SECONDS)

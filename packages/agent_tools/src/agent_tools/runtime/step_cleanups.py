@@ -61,7 +61,6 @@ class Cleanups:
             await asyncio.wait([running])
         if self._is_possible(call):
             await self._cancel_code(call, tool)
-        self._cancellations.drop_unless_followed(call)
 
     async def _see_through(self, call: ToolCall, tool: Tool | None, attempt: Awaitable[object] | None) -> None:
         cancellations = self._cancellations

@@ -8,7 +8,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
 from attrs import evolve
 
@@ -90,6 +91,9 @@ class Failures:
         """What a branch does may follow from a failed cleanup, unless it was busy with its own. None is any branch."""
         self._of_cleanup = [(call, beside) for call, beside in self._of_cleanup if branch in beside]
 
+    def keep_cleanups(self, can_retry: Callable[[ToolCall], bool]) -> None:
+        self._of_cleanup = [(call, beside) for call, beside in self._of_cleanup if can_retry(call)]
+
     def go_on(self) -> None:
         self._has_gone_on |= bool(self.open)
         self.open.clear()
@@ -122,16 +126,17 @@ class Failures:
     def stop_for_cleanup(self, errors: list[Exception], cancelled: Iterable[ToolCall]) -> None:
         """Unless a person has denied the failed step, or has been told already that there is none to try again."""
         inner, failed = self._inner, self.of_cleanup
-        known = {*self._denials, *(inner.saved(_REPORTED) or ())} if not failed else self._denials
-        reasons = {reason: cause for cause in _causes(errors) if (reason := safe_text(cause)) not in known}
+        reported = inner.saved(_REPORTED) or []
+        causes = {id(cause): cause for cause in _causes(errors) if safe_text(cause) not in self._denials}.values()
+        reasons = Counter(map(safe_text, causes)) - Counter(reported)
         if not reasons:
             return
         name = inner.run.agent.name if inner.caller.name == ENTRY else inner.caller.name
         text = f"A cleanup in {shown(name, inner.caller.arguments)} has failed: {'; '.join(sorted(reasons))}"
-        cause = reasons[min(reasons)]
+        cause = next(cause for cause in causes if safe_text(cause) in reasons)
         logger.error("A cleanup in %s has failed.", name, exc_info=cause)
         if not failed:
-            inner.save(_REPORTED, [*(inner.saved(_REPORTED) or ()), *reasons])
+            inner.save(_REPORTED, [*reported, *reasons.elements()])
         self.open = list(failed)
         self.reopen(cancelled)
         self.open.clear()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import sys
 from asyncio import CancelledError
 from collections.abc import Mapping
@@ -156,7 +157,7 @@ class Steps:
                 await self._cleanups.go_on(call, tool)
                 raise
             finally:
-                self._go_on_from_failures()  # It is on record because something followed from it.
+                self._failures.go_on()  # It is on record because something followed from it.
         try:
             await self._wait_to_begin(call, is_wait)
             while not (result := await self._outcome(call, tool, is_new)):
@@ -300,6 +301,9 @@ class Steps:
         """``unheard`` is what the code has raised, if its caller no longer listens."""
         if self._inner.replay and not self._has_ended:  # What follows is on record, so it is too late to try again.
             return
+        # A replay would wait in vain for a cancellation that had followed from the failure.
+        last = self._cancellations.last_place
+        self._failures.keep_cleanups(lambda call: (self._order.place_of(call) or math.inf) > last)
         errors = self._branches.failed_cleanups()
         if isinstance(unheard, Exception) and (self._failures.of_cleanup or self._branches.arose_in_cleanup(unheard)):
             errors.append(unheard)
@@ -312,13 +316,8 @@ class Steps:
             return
         if branches.any_is_left or cancellations.unrecorded:
             await branches.end(at_once, lambda: cancellations.is_by_caller and cancellations.goes_on)
-        if cancellations.led_to_cleanup:
-            cancellations.record()
-            self._go_on_from_failures()
-
-    def _go_on_from_failures(self) -> None:
-        self._failures.go_on()
-        self._failures.note_work(None)
+        if cancellations.goes_on and cancellations.settle():
+            self._failures.go_on()
 
     # Fitting the record
 
