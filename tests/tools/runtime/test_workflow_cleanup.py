@@ -506,3 +506,31 @@ def test_no_step_begins_after_the_run_has_been_stopped(shop):
     running = []
     asyncio.run(stopped(failure_of(job, "x").context))
     assert shop.made == ["release"]
+
+
+def test_a_loop_that_is_handling_an_error_as_the_function_ends_is_cancelled_after_that(shop):
+    is_reminding = asyncio.Event()
+
+    async def remind():
+        is_reminding.set()
+        await shop.do("remind")
+
+    async def deliver():
+        await is_reminding.wait()
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def remind_until_paid():
+            for seconds in (0, 3600):
+                try:
+                    await context.wait_for("paid", timeout=seconds)
+                except TimeoutError:
+                    await context.call(remind)
+                    await context.call(shop.do, {"what": "note"})
+
+        reminders = asyncio.create_task(remind_until_paid())
+        await context.call(deliver)
+        assert not reminders.done()
+
+    shop.slow = {"remind"}
+    assert (job.run("x").status, shop.made) == ("done", ["remind", "note"])

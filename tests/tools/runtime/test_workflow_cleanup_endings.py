@@ -209,8 +209,9 @@ def test_a_branchs_failed_cleanup_that_nothing_read_is_reported_at_the_end(shop,
     child = child_of("inline", lambda context: context.call(shop.do, {"what": "refund"}))
 
     async def in_group(context):
-        async with asyncio.TaskGroup() as group:
-            group.create_task(child(context))
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(child(context))
 
     @workflow
     async def job(text: str, context: ToolContext) -> None:
@@ -325,9 +326,10 @@ def test_a_branchs_failed_cleanup_is_tried_again_though_another_went_on_beside_i
 
         async def legs():
             if style == "group":
-                async with asyncio.TaskGroup() as group:
-                    for name in ("flight", "car"):
-                        group.create_task(leg(name))
+                with suppress(ExceptionGroup):
+                    async with asyncio.TaskGroup() as group:
+                        for name in ("flight", "car"):
+                            group.create_task(leg(name))
                 return
             tasks = [asyncio.create_task(leg(name)) for name in ("flight", "car")]
             try:
@@ -515,3 +517,14 @@ def test_the_same_mistake_in_a_later_cleanup_is_reported_again():
         result = job.run(context=signal(context, "next"))
         context = result.context
     assert result.status == "done"
+
+
+@pytest.mark.parametrize("apart", [asyncio.create_task, asyncio.gather, asyncio.shield])
+def test_a_cleanup_may_catch_the_error_of_a_step_in_a_task_of_its_own(shop, apart):
+    async def cleanup(context):
+        with suppress(ToolError):
+            await apart(context.call(shop.do, {"what": "mail"}))
+        await context.call(shop.do, {"what": "refund"})
+
+    job, shop.down = job_of(shop, child_of("inline", cleanup)), {"mail"}
+    assert (job.run(context=called_off(job)).status, shop.made) == ("done", ["refund", "close"])

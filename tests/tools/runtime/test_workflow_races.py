@@ -134,7 +134,7 @@ def test_a_signal_from_before_the_job_beats_quick_steps(shop):
     assert "b" not in shop.made
 
 
-@pytest.mark.parametrize(("hours", "expected"), [(1.5, ["remind", "in time"]), (6, ["late"])])
+@pytest.mark.parametrize(("hours", "expected"), [(1.5, ["remind", "in time"]), (6, ["late", "remind"])])
 def test_a_late_worker_gives_a_loop_of_reminders_a_signal_that_was_in_time(shop, monkeypatch, hours, expected):
     @workflow
     async def job(text: str, context: ToolContext) -> None:
@@ -238,3 +238,39 @@ def test_more_children_may_wake_at_once_than_may_run(shop, monkeypatch):
         context = signal(context, name)
     result = asyncio.run(asyncio.wait_for(job.arun(context=context), 60))
     assert (result.status, sorted(shop.made)) == ("done", list("abcde"))
+
+
+def test_signals_that_have_come_are_taken_without_a_replay_for_each():
+    starts = []
+
+    @workflow
+    async def job(count: int, context: ToolContext) -> list[int]:
+        starts.append(count)
+        return [await context.wait_for("item") for _ in range(count)]
+
+    context = job.run(5).context
+    for number in range(5):
+        context = signal(context, "item", number)
+    assert (job.run(context=context).output, len(starts)) == ([0, 1, 2, 3, 4], 2)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_time_limit_that_runs_out_as_a_replayed_step_begins_does_not_cancel_it(shop, turns):
+    def cancel_after(turns, limit):
+        if turns:
+            asyncio.get_running_loop().call_soon(cancel_after, turns - 1, limit)
+        else:
+            limit.reschedule(0)
+
+    @workflow
+    async def job(text: str, context: ToolContext) -> None:
+        async def order():
+            async with asyncio.timeout(60) as limit:
+                if shop.made:
+                    cancel_after(turns, limit)
+                await context.call(shop.do, {"what": "charge"})
+
+        await asyncio.gather(order(), context.call(shop.do, {"what": "mail"}))
+        await context.wait_for("go")
+
+    assert (job.run(context=signal(job.run("x").context, "go")).status, shop.made) == ("done", ["charge", "mail"])

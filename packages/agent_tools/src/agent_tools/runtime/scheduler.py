@@ -98,10 +98,10 @@ class Scheduler:
         slots = self._slots.get(parent_of(call.id))
         return slots is None or slots.has_room
 
-    def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
+    def wake(self, waiting: Collection[ToolCall], *, is_idle: bool) -> list[ToolCall]:
         """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
         run = self._run
-        if not wake_steps(run, (call.id for call in waiting), keep_in_callers(run)):
+        if not wake_steps(run, (call.id for call in waiting), keep_in_callers(run), is_idle=is_idle):
             return []
         keep_in_callers(run)  # A signal and the wait that took it are saved together.
         woken = [

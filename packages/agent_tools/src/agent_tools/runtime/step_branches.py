@@ -1,7 +1,7 @@
 """The tasks in which one call's code takes steps, and how those end that outlive it.
 
 Each is cancelled once, and may then clean up. That happens when their running steps have finished, and until then they
-take no other. One that is handling an exception is left to go on. A task that one of them makes before its cancellation
+take no other. One that is handling an exception does that first. A task that one of them makes before its cancellation
 is one of them.
 """
 
@@ -23,13 +23,13 @@ Task = asyncio.Task[Any]
 class Branches:
     def __init__(self, inner: Inner, order: Order, main: Task, outer_exception: BaseException | None) -> None:
         """Every task sees the ``outer_exception``, if the event loop was started in an ``except`` block."""
-        self.in_step: dict[Task, bool] = {}
-        """Those whose step has not ended, each with whether it took that to handle an exception."""
+        self.in_step: set[Task] = set()
+        """Those whose step has not ended."""
         self.are_ending = self._spares_waits = False
         self._inner, self._order, self._main = inner, order, main
         self._outer_exception = outer_exception
-        self._all: dict[Task, None] = {}
-        """In the order of their first steps."""
+        self._all: dict[Task, bool] = {}
+        """In the order of their first steps, each with whether it took its latest to handle an exception."""
         self._blocked: dict[Task, bool] = {}
         """Those whose step cannot end by itself, each with whether that is about to go on, and so counts as running."""
         self._cancelled: set[Task] = set()
@@ -58,16 +58,16 @@ class Branches:
     def enter_step(self, task: Task, is_handling: bool) -> None:
         if task not in self._all and task is not self._main:
             task.add_done_callback(self._note_end)
-        self._all[task] = None
-        self.in_step[task] = is_handling
-        if is_handling:
+        self._all[task] = is_handling
+        self.in_step.add(task)
+        if is_handling and task.cancelling():
             self._left_over.discard(task)
-        elif task not in self._cancelled:
+        elif not (is_handling or task in self._cancelled):
             while task.cancelling():  # Before Python 3.13, a TaskGroup that fails leaves its task marked as cancelled.
                 task.uncancel()
 
     def leave_step(self, task: Task, *, was_cancelled: bool = False) -> None:
-        del self.in_step[task]
+        self.in_step.remove(task)
         if was_cancelled:
             self._cancelled.add(task)
             self._left_over.discard(task)
@@ -75,7 +75,7 @@ class Branches:
 
     async def hold_if_left_over(self) -> None:
         """For a branch in a step. It gets no further, and is cancelled with the others."""
-        if self._left_over and current_task() in self._left_over:
+        if self._left_over and self._is_due(current_task()):
             with self.blocked():
                 await self._have_ended.wait()
             raise asyncio.CancelledError
@@ -110,7 +110,7 @@ class Branches:
     def _note_end(self, task: Task) -> None:
         """At once, since an error loses its context when other code raises it again."""
         error = task._exception  # The method would keep asyncio from logging any other error that nothing reads.
-        if isinstance(error, Exception) and self.arose_in_cleanup(error):
+        if task.cancelling() and isinstance(error, Exception) and self.arose_in_cleanup(error):
             self._failed[task] = error
             task.exception()
 
@@ -137,7 +137,7 @@ class Branches:
         self._order.activity += 1
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
-        self._left_over = {task for task in tasks if not (task.cancelling() or self.in_step.get(task))}
+        self._left_over = {task for task in tasks if not task.cancelling()}
         with noticing_new_tasks(self._notice):
             while not self._have_ended.is_set():
                 try:
@@ -168,8 +168,11 @@ class Branches:
     def _others(self) -> set[Task]:
         return self._all.keys() - {self._main, current_task()}
 
+    def _is_due(self, task: Task) -> bool:
+        return task in self._left_over and not self._all.get(task)
+
     def _cancel(self, tasks: set[Task]) -> None:
-        for task in self._left_over & tasks:
+        for task in filter(self._is_due, tasks):
             self._left_over.remove(task)
             if not task.cancelling():
                 task.cancel()
@@ -191,7 +194,7 @@ class Branches:
     async def _cancel_from_the_top(self) -> None:
         """Those that only await others. A TaskGroup whose tasks were cancelled first would end as if all were well."""
         for task in list(self._all):
-            if task in self._left_over and not (task in self.in_step or task.done()):
+            if self._is_due(task) and not (task in self.in_step or task.done()):
                 self._cancel({task})
                 await self._order.lull(for_line=False)
 

@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Callable
 
-from ..records.parts import ToolCall
+from ..records.parts import ENTRY, ToolCall
 from ..records.pending import CLEANUP_WAITS, call_state, has_waited
 from .replay import number_of
 from .step_branches import Branches
@@ -81,7 +81,7 @@ class Pauses:
                 continue
             if not self._waiting or inner.tasks or inner.is_closed or not self._branches.can_pause:
                 continue
-            if self._cancellations.cancel_code():
+            if self._cancellations.cancel_code() or self._wake_at_once():
                 continue
             self._before_pause()
             if inner.is_open:
@@ -90,10 +90,17 @@ class Pauses:
                 self._cancellations.record()
                 inner.is_closed = inner.waits = self.has_paused = True
 
-    def _wake(self) -> None:
+    def _wake_at_once(self) -> bool:
+        """It saves a replay. Any code but the outermost workflow's pauses, since an event outside it may come first."""
+        run, count = self._inner.run, len(self._waiting)
+        if self._inner.caller.name == ENTRY and not (run.parent or run.inbox):
+            self._wake(is_idle=True)
+        return len(self._waiting) < count
+
+    def _wake(self, *, is_idle: bool = False) -> None:
         is_only_cleaning_up.set(self._cancellations.is_catching_up)  # A cleanup's own waits may end.
         try:
-            self._go_on_with(self._inner.scheduler.wake([call for call, _ in self._waiting.values()]))
+            self._go_on_with(self._inner.scheduler.wake([call for call, _ in self._waiting.values()], is_idle=is_idle))
         except Exception as error:
             self._inner.stop(error)
 

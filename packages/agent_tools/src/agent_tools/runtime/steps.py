@@ -158,18 +158,20 @@ class Steps:
                 raise
             finally:
                 self._failures.go_on()  # It is on record because something followed from it.
+        if not is_new and (result := saved_result(inner.run.context, call)):
+            turn = order.turn_to_end(call, place, result) if place else asyncio.create_task(asyncio.sleep(0))
+            await cancellations.outlast(turn, current_task())
+            return call, result
         try:
             await self._wait_to_begin(call, is_wait)
-            while not (result := await self._outcome(call, tool, is_new)):
+            while not (result := await self._outcome(call, tool)):
                 order.end_head_start(call)
                 await self._pauses.wait(call)
                 await order.wait_to_begin(call)
             cancellations.notice_caller()
             # One that ended alone has no place. It is known by the step that followed it, or else is the last.
             needs_place = is_new and (not is_first or activity != order.activity or bool(inner.replay))
-            if place:
-                await cancellations.outlast(order.turn_to_end(call, place, result), current_task())
-            elif needs_place:
+            if needs_place:
                 await order.turn_to_end(call, None, result)
             if is_new and result.status == "ok":  # A failure is told, since the branch may make up for it.
                 await self._branches.hold_if_left_over()
@@ -197,13 +199,13 @@ class Steps:
             await self._let_failure_out()
             self._failures.go_on()
 
-    async def _outcome(self, call: ToolCall, tool: Tool | None, is_new: bool) -> ToolResult | None:
+    async def _outcome(self, call: ToolCall, tool: Tool | None) -> ToolResult | None:
         if not self._inner.is_open:  # It has waited its turn, and nothing would save what it did now.
             raise Suspended
         if self._cancellations.is_stopping:
             raise CancelledError
         if self._cancellations.is_catching_up:  # With news, the code could leave a try whose cleanup is yet to come.
-            return None if is_new else saved_result(self._inner.run.context, call)
+            return None
         return await self._inner.outcome(call, tool, self._on_start)
 
     def _on_start(self, call: ToolCall) -> None:

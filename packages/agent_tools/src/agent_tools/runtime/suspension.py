@@ -51,7 +51,7 @@ class InnerScheduler(Protocol):
     def has_room(self, call: ToolCall) -> bool:
         """Whether the call need not wait for others to end."""
 
-    def wake(self, waiting: Collection[ToolCall]) -> list[ToolCall]:
+    def wake(self, waiting: Collection[ToolCall], *, is_idle: bool) -> list[ToolCall]:
         """Ends the waits in these calls whose time or signal has come. Gives the calls that may now get further."""
 
     def withdraw(self, call: ToolCall) -> None:

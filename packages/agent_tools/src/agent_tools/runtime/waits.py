@@ -140,11 +140,14 @@ def wake(run: Run, *, before_calls: bool = False) -> bool:
     return _wake(run, waits, run, min(filter(None, approvals), default=math.inf))
 
 
-def wake_steps(run: Run, step_ids: Iterable[str], outermost: Run) -> bool:
-    """``wake`` for these calls and those inside them, while others run. The signals are with the outermost run."""
+def wake_steps(run: Run, step_ids: Iterable[str], outermost: Run, *, is_idle: bool) -> bool:
+    """``wake`` for these calls and those inside them. The signals are with the outermost run.
+
+    A timer that was left for later stays so while other calls run.
+    """
     prefixes = tuple(id + SEPARATOR for id in step_ids)
     waits = [(id, state) for id, state in _waits(run.context) if (id + SEPARATOR).startswith(prefixes)]
-    return _wake(run, [wait for wait in waits if wait[1].get("held_until", 0) <= time.time()], outermost)
+    return _wake(run, [wait for wait in waits if is_idle or wait[1].get("held_until", 0) <= time.time()], outermost)
 
 
 def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run, first: float = math.inf) -> bool:
