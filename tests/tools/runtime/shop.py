@@ -14,6 +14,7 @@ class Shop:
 
     def __init__(self):
         self.made, self.down, self.slow = [], set(), set()
+        self._to_stop = None
 
     async def do(self, what: str) -> None:
         if what in self.slow:
@@ -22,6 +23,26 @@ class Shop:
             self.down.remove(what)
             raise ToolError(f"{what} is down.")
         self.made.append(what)
+
+    def stopped(self, job, *input, **options):
+        """The context of a run that its own code ends with ``stop``."""
+
+        async def run():
+            self._to_stop = asyncio.current_task()
+            with pytest.raises(asyncio.CancelledError) as stop:
+                await job.arun(*input, **options)
+            return stop.value.context
+
+        return asyncio.run(run())
+
+    def stop(self):
+        """False in any run but that of ``stopped``."""
+        running, self._to_stop = self._to_stop, None
+        return bool(running and running.cancel())
+
+    async def stop_here(self):
+        if self.stop():
+            await asyncio.sleep(60)
 
     async def holding(self, context, what, work):
         await context.call(self.do, {"what": f"hold {what}"})
@@ -52,6 +73,14 @@ def failure_of(job, *input, **options):
     with pytest.raises(Exception) as failed:
         job.run(*input, **options)
     return failed.value
+
+
+def after_turns(turns, action):
+    """Of the event loop."""
+    if turns:
+        asyncio.get_running_loop().call_soon(after_turns, turns - 1, action)
+    else:
+        action()
 
 
 async def first_of(*steps):

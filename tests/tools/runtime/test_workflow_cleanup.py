@@ -10,7 +10,7 @@ import pytest
 from agent_core import Agent
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, ToolContext, ToolError, ToolHook, approve, calls, signal, tool, workflow
-from tests.tools.runtime.shop import Shop, failure_of, first_of
+from tests.tools.runtime.shop import Shop, after_turns, failure_of, first_of
 
 
 @pytest.mark.parametrize("ending", ["return", "step", "wait", "raise"])
@@ -268,15 +268,9 @@ def test_a_shielded_step_of_a_cancelled_child_finishes(shop):
 
 @pytest.mark.parametrize("turns", range(5))
 def test_a_stop_just_as_a_childs_step_ends_leaves_the_job_to_go_on(shop, turns):
-    def stop_after(turns):
-        if turns:
-            asyncio.get_running_loop().call_soon(stop_after, turns - 1)
-        else:
-            running.cancel()
-
     @tool(idempotent=True)
     async def charge():
-        stop_after(turns)
+        after_turns(turns, shop.stop)
 
     @workflow
     async def child(text: str, context: ToolContext) -> None:
@@ -290,15 +284,7 @@ def test_a_stop_just_as_a_childs_step_ends_leaves_the_job_to_go_on(shop, turns):
     async def job(text: str, context: ToolContext) -> None:
         await context.call(child, text)
 
-    async def stopped():
-        nonlocal running
-        running = asyncio.current_task()
-        with pytest.raises(asyncio.CancelledError) as stop:
-            await job.arun("x")
-        return stop.value.context
-
-    running = None
-    assert (job.run(context=asyncio.run(stopped())).status, shop.made) == ("done", ["hold", "release"])
+    assert (job.run(context=shop.stopped(job, "x")).status, shop.made) == ("done", ["hold", "release"])
 
 
 @pytest.mark.parametrize(
@@ -389,9 +375,7 @@ def test_a_child_cleans_up_that_had_taken_a_step_in_a_task_of_its_own(shop, apar
 def test_a_shielded_step_that_a_stop_has_cut_goes_on_when_its_child_is_cancelled(shop):
     @tool(idempotent=True)
     async def release():
-        if running:
-            running.pop().cancel()
-            await asyncio.sleep(60)
+        await shop.stop_here()
         shop.made.append("release")
 
     @workflow
@@ -402,14 +386,7 @@ def test_a_shielded_step_that_a_stop_has_cut_goes_on_when_its_child_is_cancelled
     async def job(text: str, context: ToolContext) -> None:
         await first_of(context.call(child, "x"), context.wait_for("abort"))
 
-    async def stopped():
-        running.append(asyncio.current_task())
-        with pytest.raises(asyncio.CancelledError) as stop:
-            await job.arun("x")
-        return stop.value.context
-
-    running = []
-    assert (job.run(context=signal(asyncio.run(stopped()), "abort")).status, shop.made) == ("done", ["release"])
+    assert (job.run(context=signal(shop.stopped(job, "x"), "abort")).status, shop.made) == ("done", ["release"])
 
 
 @pytest.mark.parametrize("turns", range(6))
@@ -494,17 +471,10 @@ def test_no_step_begins_after_the_run_has_been_stopped(shop):
     @workflow
     async def job(text: str, context: ToolContext) -> None:
         step = asyncio.shield(context.call(release))
-        if running:
-            asyncio.get_running_loop().call_soon(running.pop().cancel)
+        after_turns(1, shop.stop)
         await step
 
-    async def stopped(context):
-        running.append(asyncio.current_task())
-        with suppress(asyncio.CancelledError):
-            await job.arun(context=context)
-
-    running = []
-    asyncio.run(stopped(failure_of(job, "x").context))
+    shop.stopped(job, context=failure_of(job, "x").context)
     assert shop.made == ["release"]
 
 

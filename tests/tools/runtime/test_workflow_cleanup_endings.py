@@ -174,19 +174,11 @@ def test_a_person_may_deny_a_cleanup(shop):
 
 def test_a_cleanup_step_that_a_stop_has_cut_waits_for_a_person(shop):
     async def refund():
-        if running:
-            running.pop().cancel()
-            await asyncio.sleep(60)
+        await shop.stop_here()
         shop.made.append("refund")
 
-    async def stopped(context):
-        running.append(asyncio.current_task())
-        with pytest.raises(asyncio.CancelledError) as stop:
-            await job.arun(context=context)
-        return stop.value.context
-
-    job, running = job_of(shop, child_of("workflow", lambda context: context.call(refund))), []
-    context = failure_of(job, context=asyncio.run(stopped(called_off(job)))).context
+    job = job_of(shop, child_of("workflow", lambda context: context.call(refund)))
+    context = failure_of(job, context=shop.stopped(job, context=called_off(job))).context
     assert job.run(context=context).status == "paused"
     assert job.run(context=approve(context, question_in(context).id)).status == "done"
     assert shop.made == ["refund", "close"]
@@ -359,7 +351,7 @@ def test_a_shielded_step_that_makes_up_for_an_error_outlasts_a_cancellation(shop
 
 def test_a_stop_reaches_a_cleanup_that_a_task_group_waits_for(shop):
     async def hang():
-        running.cancel()
+        shop.stop()
         await asyncio.sleep(5)
         shop.made.append("hung")
 
@@ -367,14 +359,8 @@ def test_a_stop_reaches_a_cleanup_that_a_task_group_waits_for(shop):
         async with asyncio.TaskGroup() as group:
             group.create_task(child_of("inline", lambda context: context.call(hang))(context))
 
-    async def stopped(context):
-        nonlocal running
-        running = asyncio.current_task()
-        with pytest.raises(asyncio.CancelledError):
-            await job.arun(context=context)
-
-    job, running = job_of(shop, in_group), None
-    asyncio.run(stopped(called_off(job)))
+    job = job_of(shop, in_group)
+    shop.stopped(job, context=called_off(job))
     assert shop.made == []
 
 
@@ -382,9 +368,7 @@ def test_a_stop_reaches_a_cleanup_that_a_task_group_waits_for(shop):
 def test_code_that_swallows_a_stop_while_a_child_cleans_up_does_not_end(shop, host):
     @tool(idempotent=True)
     async def refund():
-        if running:
-            running.pop().cancel()
-            await asyncio.sleep(60)
+        await shop.stop_here()
         shop.made.append("refund")
 
     child = child_of("workflow", lambda context: context.call(refund))
@@ -396,15 +380,10 @@ def test_code_that_swallows_a_stop_while_a_child_cleans_up_does_not_end(shop, ho
         with suppress(asyncio.CancelledError):
             await task
 
-    async def stopped(context):
-        running.append(asyncio.current_task())
-        with pytest.raises(asyncio.CancelledError) as stop:
-            await job.arun(context=context)
-        return stop.value.context
-
-    model, running = ScriptedModel(ToolCall("a", "buy", {"text": "x"}), "Called off"), []
+    model = ScriptedModel(ToolCall("a", "buy", {"text": "x"}), "Called off")
     job = workflow(buy) if host == "workflow" else Agent(model, tools=[tool(resumable=True)(buy)])
-    assert (job.run(context=asyncio.run(stopped(called_off(job)))).status, shop.made) == ("done", ["refund"])
+    context = shop.stopped(job, context=called_off(job))
+    assert (job.run(context=context).status, shop.made) == ("done", ["refund"])
 
 
 @pytest.mark.parametrize("state", ["waits", "runs", "is cancelled"])

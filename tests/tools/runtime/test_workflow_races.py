@@ -8,7 +8,7 @@ import pytest
 from agent_core import Agent, Context
 from agent_tools import Conversations, Toolbox, ToolCall, ToolContext, approve, calls, signal, tool, workflow
 from agent_tools.runtime import step_order
-from tests.tools.runtime.shop import failure_of, first_of
+from tests.tools.runtime.shop import after_turns, failure_of, first_of
 
 
 def inside(kind, code):
@@ -256,18 +256,12 @@ def test_signals_that_have_come_are_taken_without_a_replay_for_each():
 
 @pytest.mark.parametrize("turns", range(4))
 def test_a_time_limit_that_runs_out_as_a_replayed_step_begins_does_not_cancel_it(shop, turns):
-    def cancel_after(turns, limit):
-        if turns:
-            asyncio.get_running_loop().call_soon(cancel_after, turns - 1, limit)
-        else:
-            limit.reschedule(0)
-
     @workflow
     async def job(text: str, context: ToolContext) -> None:
         async def order():
             async with asyncio.timeout(60) as limit:
                 if shop.made:
-                    cancel_after(turns, limit)
+                    after_turns(turns, lambda: limit.reschedule(0))
                 await context.call(shop.do, {"what": "charge"})
 
         await asyncio.gather(order(), context.call(shop.do, {"what": "mail"}))

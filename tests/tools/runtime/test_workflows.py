@@ -450,11 +450,10 @@ def test_code_that_no_longer_cancels_a_step_is_stopped(monkeypatch):
         job.run(context=context)
 
 
-def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note):
+def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note, shop):
     @tool(idempotent=True)
     async def fetch() -> str:
-        if running.cancel():  # Only the first run has not ended.
-            await asyncio.sleep(60)
+        await shop.stop_here()
         return "fetched"
 
     @workflow
@@ -464,15 +463,7 @@ def test_a_step_that_is_stopped_with_its_run_goes_on_in_the_next(note):
         finally:
             await context.call(note, {"text": "tidied"})
 
-    async def stopped():
-        nonlocal running
-        running = asyncio.current_task()
-        with pytest.raises(asyncio.CancelledError) as stop:
-            await job.arun("go")
-        return stop.value.context
-
-    running = None
-    assert (job.run(context=asyncio.run(stopped())).output, note.made) == ("fetched", ["tidied"])
+    assert (job.run(context=shop.stopped(job, "go")).output, note.made) == ("fetched", ["tidied"])
 
 
 @pytest.mark.parametrize("order", [["paid", "off"], ["off", "paid"]])

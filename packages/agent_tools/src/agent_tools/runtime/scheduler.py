@@ -244,8 +244,9 @@ class Scheduler:
             self._wait(call, checked.tool, execution.new_question)
         elif inner.stopped_by is None:
             # One that has only cleaned up has not been taken as far as it can go.
-            waits = before.get("suspended") or cleanup_waits(self._run.context, call)
-            is_stopped = is_only_cleaning_up.get() and not waits
+            is_stopped = is_only_cleaning_up.get() and not (
+                before.get("suspended") or cleanup_waits(self._run.context, call)
+            )
             self._update(call, CallState(suspended=False, stopped=True) if is_stopped else CallState(suspended=True))
             self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:

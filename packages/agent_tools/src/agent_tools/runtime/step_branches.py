@@ -138,16 +138,11 @@ class Branches:
         # A branch that a semaphore has yet to let in is not known, so any task that exists now may be one.
         tasks = asyncio.all_tasks() - {self._main, current_task()}
         self._left_over = {task for task in tasks if not task.cancelling()}
-        with noticing_new_tasks(self._notice):
-            while not self._have_ended.is_set():
-                try:
-                    await self._cancel_and_wait(at_once)
-                except asyncio.CancelledError:
-                    if outlasts_cancellation():
-                        continue
-                    self._have_ended.set()
-                    raise
-                self._have_ended.set()
+        try:
+            with noticing_new_tasks(self._notice):
+                await self._see_to_the_end(at_once, outlasts_cancellation)
+        finally:
+            self._have_ended.set()
 
     def forget(self) -> None:
         """They have ended, and the code begins again."""
@@ -176,6 +171,14 @@ class Branches:
             self._left_over.remove(task)
             if not task.cancelling():
                 task.cancel()
+
+    async def _see_to_the_end(self, at_once: bool, outlasts_cancellation: Callable[[], bool]) -> None:
+        while True:
+            try:
+                return await self._cancel_and_wait(at_once)
+            except asyncio.CancelledError:
+                if not outlasts_cancellation():
+                    raise
 
     async def _cancel_and_wait(self, at_once: bool) -> None:
         self._spares_waits = not at_once

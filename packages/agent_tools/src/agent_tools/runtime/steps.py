@@ -52,10 +52,10 @@ class Steps:
     def __init__(self, inner: Inner) -> None:
         self.must_fit = False
         """Whether no new step may begin while a recorded one has not been taken again."""
-        self._inner, self._task, self._outer_exception = inner, current_task(), sys.exception()
+        self._inner, self._task = inner, current_task()
         self._order, self._failures = Order(inner), Failures(inner)
         self._cancellations = Cancellations(inner, self._order, self._task)
-        self._branches = Branches(inner, self._order, self._task, self._outer_exception)
+        self._branches = Branches(inner, self._order, self._task, sys.exception())
         self._pauses = Pauses(inner, self._order, self._branches, self._cancellations, self._check_cleanups)
         self._cleanups = Cleanups(inner, self._order, self._branches, self._cancellations, self._pauses)
         self._attempt_began = 0, _LAST_STEP.get()
@@ -314,7 +314,7 @@ class Steps:
 
     async def _end_branches(self, *, at_once: bool = False) -> None:
         branches, cancellations = self._branches, self._cancellations
-        if branches.are_ending or not self._inner.is_open or cancellations.is_stopping:
+        if branches.are_ending or not cancellations.goes_on:
             return
         if branches.any_is_left or cancellations.unrecorded:
             await branches.end(at_once, lambda: cancellations.is_by_caller and cancellations.goes_on)
@@ -353,7 +353,7 @@ class Steps:
     async def _require_replayed(self, instead: str, *, before: ToolCall | None = None) -> None:
         """Stops the run unless the code takes every recorded step again, or those ``before`` one."""
         inner, patience = self._inner, step_order.PATIENCE_SECONDS
-        while inner.replay.first(before) and inner.is_open and not self._cancellations.is_stopping:
+        while inner.replay.first(before) and self._cancellations.goes_on:
             await asyncio.sleep(LOOK_SECONDS)
             await self._branches.hold_if_left_over()
             if not (inner.tasks or self._order.has_line):
