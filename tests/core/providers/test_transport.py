@@ -35,6 +35,42 @@ def test_concurrent_runs_lease_connections_that_close_with_their_loop(server):
     assert not any(loop.is_closed() for loop in transport._free_lists)
 
 
+def test_the_first_requests_of_a_burst_leave_before_the_last_have_connected(server):
+    server.default, events = "Hi", []
+
+    async def trace(event, details):
+        events.append(event)
+
+    async def add_trace(request):
+        request.extensions["trace"] = trace
+
+    client = httpx.AsyncClient(transport=LeasingTransport(), event_hooks={"request": [add_trace]})
+    agent = Agent(server.model(http_client=client))
+
+    async def burst():
+        return await asyncio.gather(*(agent.arun("Hello") for _ in range(100)))
+
+    assert [result.text for result in asyncio.run(burst())] == ["Hi"] * 100
+    assert "connection.connect_tcp.started" in events[events.index("http11.send_request_body.complete") :]
+
+
+def test_a_burst_that_is_cancelled_before_it_has_connected_holds_nothing_up(server):
+    server.default = "Hi"
+    agent = Agent(server.model(timeout=10, max_retries=0))
+
+    async def after_a_burst():
+        for turns in range(1, 6):
+            runs = [asyncio.create_task(agent.arun("Hello")) for _ in range(40)]
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            for run in runs:
+                run.cancel()
+            await asyncio.wait(runs)
+        return await agent.arun("Hello")
+
+    assert asyncio.run(after_a_burst()).text == "Hi"
+
+
 def test_httpx_is_imported_for_a_model_that_needs_it_and_without_its_command_line():
     program = """
 import sys

@@ -28,6 +28,7 @@ from .errors import ConfigurationError, OptionTypeError
 __all__ = ["LeasingTransport", "default_tls"]
 
 _IDLE_SECONDS = 30.0
+_OPENED_AT_ONCE = 4
 _LIMITS = httpx.Limits(max_keepalive_connections=1, keepalive_expiry=_IDLE_SECONDS)
 # A reply may take minutes, and routers drop a connection that is silent for so long. macOS has its own name for IDLE.
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
@@ -58,7 +59,7 @@ class LeasingTransport(httpx.AsyncBaseTransport):
             self._proxies[origin] = self._proxy or _proxy_for(url)
         proxy = self._proxies[origin]
         route, idle = (origin, proxy, self._verify), await _FreeList.of_running_loop()
-        transport = idle.take(route) or self._new_transport(url, proxy)
+        transport = await idle.take(route) or self._new_transport(url, proxy)
         if proxy:
             request.extensions.setdefault("trace", _keep_proxy_alive)
         try:
@@ -157,6 +158,7 @@ class _FreeList:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._idle: defaultdict[Hashable, deque[tuple[float, httpx.AsyncHTTPTransport]]] = defaultdict(deque)
         self._loop = loop
+        self._openings = asyncio.Semaphore(_OPENED_AT_ONCE)
         self._timer: asyncio.TimerHandle | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._lifetime = self._close_with_the_loop()
@@ -171,7 +173,14 @@ class _FreeList:
             await anext(_free_lists[loop]._lifetime)
         return _free_lists[loop]
 
-    def take(self, route: Hashable) -> httpx.AsyncHTTPTransport | None:
+    async def take(self, route: Hashable) -> httpx.AsyncHTTPTransport | None:
+        """None if the request is to open a connection now.
+
+        A burst opens a few in each turn of the loop. In lockstep, no request would leave until all had connected.
+        """
+        if not self._idle.get(route):
+            await self._openings.acquire()
+            self._loop.call_soon(self._openings.release)
         idle = self._idle.get(route)
         return idle.pop()[1] if idle else None
 
