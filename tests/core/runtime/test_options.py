@@ -118,6 +118,6 @@ def test_instructions_may_be_none():
 
 def test_an_input_that_is_still_to_be_read_is_not_sent_as_its_name():
     with open(__file__) as file:
-        for unread in (file, (line for line in "ab"), map(str, [1])):
+        for unread in (file, (line for line in "ab"), map(str, [1]), {"rows": [iter("ab")]}):
             with pytest.raises(PromptError, match="still to be read"):
                 Agent(ScriptedModel("Hi")).run(unread)

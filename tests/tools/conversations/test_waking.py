@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 import pytest
+from pydantic import SecretStr, create_model
 
 from agent_core import Agent, ConfigurationError, Context, GuardrailError, Hook, PromptError, ProviderError
 from agent_core.testing import ScriptedModel
@@ -53,6 +54,21 @@ def test_a_job_sleeps_and_takes_its_signals_whenever_they_come(opened):
     store.run_due()
     assert (chat.status, calls(chat.context)[0].result) == ("idle", "early late")
     assert (store.run_due(), [info.id for info in store.list(status="waiting").items]) == (0, ["sleeper"])
+
+
+def test_a_value_whose_content_would_be_lost_is_refused_and_leaves_its_key_unused(opened):
+    chat, forgotten = opened(agent=collect).open("job"), asyncio.sleep(0)
+    for unread in (forgotten, {"body": forgotten}, [iter("ab")]):
+        with pytest.raises(PromptError, match="still to be read"):
+            chat.signal("word", unread, key="1")
+        with pytest.raises(PromptError, match="still to be read"):
+            chat.enqueue(unread, key="1")
+    forgotten.close()
+    with pytest.raises(ConfigurationError, match="secret's mask"):
+        chat.signal("word", create_model("Login", code=(SecretStr, ...))(code="1234"), key="1")
+    chat.signal("word", "a", key="1")
+    chat.signal("word", "b")
+    assert chat.send(0).output == "ab"
 
 
 def test_a_job_that_is_cancelled_while_it_waits_is_not_woken_but_can_be_resumed(opened):

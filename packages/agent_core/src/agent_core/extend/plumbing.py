@@ -13,6 +13,7 @@ from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, relay
+from ..prompt.template import require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
 from ..runtime.bulk import Bulk
@@ -48,6 +49,7 @@ __all__ = [
     "relay",
     "require_extra",
     "require_loop",
+    "require_read",
     "resolve",
     "resolve_reference",
     "revised_by",

@@ -6,7 +6,8 @@ Only a ``Prompt`` is ever a template. It runs in Jinja's sandbox and is rendered
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from asyncio import Future
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -158,6 +159,12 @@ def _content(item: Any, variables: dict[str, Any]) -> str | Part:
         raise PromptError("Bytes need a type. Pass Media.from_bytes(content, media_type).")
     if isinstance(item, str | Part):
         return item
-    if isinstance(item, Iterator | AsyncIterator | Awaitable):
-        raise PromptError(f"This {type(item).__name__} is still to be read. Give its content, or for a file its Path.")
-    return json_text(to_json_value(item))
+    return json_text(to_json_value(item, require_read))
+
+
+def require_read(value: Any) -> Any:
+    """For ``to_json_value``, which would keep only the name of a generator or of a call that was not awaited."""
+    if isinstance(value, Iterator | AsyncIterator | Coroutine | Future):
+        advice = "Await it" if isinstance(value, Coroutine | Future) else "Give its content, or for a file its Path"
+        raise PromptError(f"This {type(value).__name__} is still to be read. {advice}.")
+    return value

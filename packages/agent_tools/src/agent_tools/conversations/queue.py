@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
 from agent_core.extend import JSONObject, to_json_value
-from agent_core.extend.plumbing import Unbuilt, marks_of
+from agent_core.extend.plumbing import Unbuilt, marks_of, require_read
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
@@ -95,7 +95,7 @@ def dump_input(given: Any) -> JSONObject:
         return {"items": [dump_input(item) for item in given]}
     if isinstance(given, str):
         return {"value": given}
-    return {"value": to_json_value(given), "marks": marks_of(given)}
+    return {"value": to_json_value(given, require_read), "marks": marks_of(given)}
 
 
 def load_input(data: JSONObject) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 from agent_core import ConfigurationError, ContextProtocol, Run
 from agent_core.extend import JSONObject, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json_text
+from agent_core.extend.plumbing import OptionTypeError, explains_arguments, json_text, require_read
 from agent_core.extend.storage import keys_under, state_changes
 
 from ..records.parts import ToolCall, ToolResult
@@ -53,8 +53,16 @@ WAIT_NAMES = SLEEP.name, WAIT_FOR.name
 @explains_arguments
 def signal(context: ContextT, name: str, value: Any = None, *, key: str | None = None) -> ContextT:
     """Leaves a value for one ``wait_for`` of that name, now or later. Of several with one ``key``, one counts."""
-    item = {"name": checked_name(name), "value": to_json_value(value), "at": time.time()}
+    item = {"name": checked_name(name), "value": to_json_value(value, _require_data), "at": time.time()}
     return posted(context, _SIGNALS, item, None if key is None else json_text([name, str(key)]))
+
+
+def _require_data(value: Any) -> Any:
+    if hasattr(type(value), "get_secret_value"):
+        raise OptionTypeError(
+            "A signal is stored, and so would hold only a secret's mask. A secret belongs in deps."
+        )
+    return require_read(value)
 
 
 def posted(context: ContextT, kind: str, item: JSONObject, key: str | None) -> ContextT:
