@@ -11,6 +11,7 @@ from tests.support.server import FORMATS, Raw, error
 
 IMAGE = Media.from_bytes(b"\x89PNG", "image/png")
 PDF = Media.from_bytes(b"%PDF", "application/pdf")
+LINK = {"type": "object", "properties": {"value": {"type": "integer"}, "link": {"type": "string", "format": "uri"}}}
 OPAQUE = "Request contains an invalid argument."
 
 
@@ -595,6 +596,7 @@ def test_the_keys_of_a_function_have_their_own_lessons(server):
         "Invalid tenant header. Request had fields: model, messages, temperature",
         "Invalid session; please stop and sign in again",
         "could not look up context_window: worker 512 is down",
+        "The system is temporarily unavailable, please stop and retry",
     ],
 )
 def test_an_error_that_only_mentions_something_teaches_nothing(server, words):
@@ -606,6 +608,50 @@ def test_an_error_that_only_mentions_something_teaches_nothing(server, words):
         assert type(failure) is ProviderError
     agent.run("Hi")
     assert server.bodies[-1] == server.bodies[0]
+
+
+def test_a_refusal_that_quotes_the_users_words_names_nothing(server):
+    refusing(server, ("kills", "Content not allowed: 'what temperature kills seed'"))
+    with pytest.raises(ProviderError):
+        Agent(server.model(), settings={"temperature": 0, "seed": 1}).run("Say what temperature kills seed.")
+    assert len(server.requests) == 1
+
+
+def test_instructions_that_a_guardrail_blocks_are_not_sent_another_way(server):
+    refusing(server, ('"system"', "System prompt contains content that is not allowed by your guardrail"))
+    with pytest.raises(ProviderError):
+        Agent(server.model(), instructions="Be rude.").run("Go")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "words", "theirs", "mine"),
+    [
+        ("openai-chat", "response_format: format 'uri' is not supported", {"output": LINK}, {"output": int}),
+        ("anthropic", "cache_control.ttl: Extra inputs are not permitted", {"settings": {"cache": "1h"}}, {}),
+        (
+            "openai-chat",
+            "top_p must be 1 when using greedy sampling.",
+            {"settings": {"temperature": 0, "top_p": 0.9}},
+            {"settings": {"temperature": 0.7, "top_p": 0.9}},
+        ),
+        (
+            "openai-chat",
+            "max_tokens must be at most 1184 for this prompt, got 4000",
+            {"settings": {"max_tokens": 4000}, "instructions": "word " * 5000},
+            {"settings": {"max_tokens": 4000}},
+        ),
+    ],
+)
+def test_a_refusal_that_depends_on_the_request_changes_no_other(server, format, words, theirs, mine):
+    server.default = '{"value": 1}'
+    mine, theirs = Agent(server.model(format), **mine), Agent(server.model(format), **theirs)
+    mine.run("Go")
+    server.script(error(400, words))
+    for agent in (theirs, theirs, mine):
+        agent.run("Go")
+    before, first, mended, remembered, after = server.bodies
+    assert (remembered, after) == (mended, before) and mended != first
 
 
 def test_max_tokens_that_is_too_large_for_the_model_is_no_overflow(server):

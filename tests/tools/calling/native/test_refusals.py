@@ -6,8 +6,8 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from agent_core import Agent, ConfigurationError, ProviderError
-from agent_tools import NoProgressError, Tool, Toolbox, calls
+from agent_core import Agent, ConfigurationError, Media, ProviderError
+from agent_tools import NoProgressError, Tool, Toolbox, calls, tool
 from agent_tools.tools.tool import DescribedTool
 from tests.support.replies import Reply, WireCall, call, chunk
 from tests.support.server import Raw, error, stream
@@ -80,6 +80,54 @@ def test_a_refused_tool_api_is_remembered_by_the_model_and_not_by_the_agent(serv
     for _ in range(2):
         Agent(server.model(), tools=[tide]).run("Go")
     assert ["tools" in body for body in server.bodies] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("words", "theirs", "input"),
+    [
+        ("Function tools with reasoning_effort are not supported.", {"settings": {"reasoning": "high"}}, "Go"),
+        ("More than 1 tools are not supported", {"tools": [tide, tool(tide, name="ebb")]}, "Go"),
+        ("Tools are not supported with image inputs", {}, ["Go", Media.from_bytes(b"\x89PNG", "image/png")]),
+        ("Tools are not supported in streaming mode", {}, "Stream"),
+    ],
+)
+def test_tools_that_are_refused_for_one_kind_of_request_stay_for_others(server, words, theirs, input):
+    server.script(error(400, words)).default = "Done"
+    other = Agent(server.model(), **{"tools": [tide]} | theirs)
+    list(other.stream(input)) if input == "Stream" else other.run(input)
+    Agent(server.model(), tools=[tide]).run("Go")
+    assert ["tools" in body for body in server.bodies] == [True, False, True]
+
+
+def test_one_refused_choice_leaves_the_others(server):
+    server.script(error(400, 'tool_choice="required" is not supported'), call("tide"), "Done", call("tide"), "Done")
+    for choice in ("required", "tide"):
+        Agent(server.model(), tools=Toolbox([tide], choice=choice)).run("Go")
+    assert ["tool_choice" in body for body in server.bodies] == [True, False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("keyword", "words"),
+    [
+        ("format", "Invalid schema for function 'see': In context=('properties', 'url'), 'uri' is not a valid format."),
+        ("format", "tools[0].parameters.properties[url].format: only 'enum' and 'date-time' are supported"),
+        ("format", "Unsupported JSON schema keyword in tools: format uri is not supported"),
+        ("anyOf", "Invalid schema for function 'see': 'anyOf' is not permitted."),
+        ("oneOf", "Invalid schema for function 'see': oneOf is not permitted."),
+    ],
+)
+def test_a_refused_keyword_is_put_in_words_and_still_checked(server, keyword, words):
+    properties = {
+        "url": {"anyOf": [{"type": "string", "format": "uri"}, {"type": "null"}]},
+        "page": {"oneOf": [{"type": "integer"}, {"const": "last"}]},
+    }
+    see = Tool.from_schema("see", "Sees.", {"type": "object", "properties": properties}, lambda arguments: "Seen")
+    replies = call("see", "a", page="first"), call("see", "b", page="last", url=None)
+    serve(server, lambda request: f'"{keyword}":'.encode() in request.raw, words, *replies)
+    result = Agent(server.model(), tools=[see, tide]).run("Go")
+    assert [status for status, _ in outcomes(result)] == ["error", "ok"] and len(server.requests) == 4
+    sent = json.dumps(server.bodies[-1]["tools"][0])
+    assert keyword in sent and '"type": "string"' in sent
 
 
 @pytest.mark.parametrize("streamed", [False, True])

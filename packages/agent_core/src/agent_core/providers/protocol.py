@@ -87,6 +87,10 @@ class RequestExtension(Protocol):
         """Corrections of the profile for what the refusal names of its additions. ``apply`` must heed them."""
         return ()
 
+    def form(self) -> Hashable:
+        """Stands for what it adds at each step of a run. A costly remedy holds only where this is the same."""
+        return None
+
     def describe(self) -> JSONObject:
         """What it adds to the request, as JSON data, so that a cache can tell two requests apart."""
         return {}

@@ -34,7 +34,7 @@ _SCHEMA_FEATURES = {
     "property_names": (r"property (key|name)|pattern", "giving tools' properties plain names"),
     "strict": (r"\bstrict", "leaving strict mode off for tools"),
 }
-_KEYWORD = r"""['"`]%s\\?['"`]"""  # In quotes, since "not" and "format" are also English.
+_QUOTED = r"""['"`]%s\\?['"`]"""
 _POSITION = re.compile(r"(?:tools|function_?declarations)[.\[](\d+)", re.IGNORECASE)
 
 
@@ -48,7 +48,7 @@ def tool_remedies(
         yield Remedy("offering no tools where none is to be called", refuses=("no_choice",))
     elif choice != "auto" and refusal.mentions(_CHOICE):
         summary = "asking for the tool in words, in place of forcing it"
-        yield Remedy(summary, refuses=("forced_choice",), depends_on_reasoning=request.is_reasoning)
+        yield Remedy(summary, refuses=("forced_choice",), depends_on_reasoning=request.is_reasoning, is_costly=True)
     if request.output_schema and about_tools and refusal.mentions(r"response.?(format|mime)|output|json mode"):
         summary = "stating the output's schema in the prompt alone while there are tools"
         yield Remedy(summary, changes={"schema_with_calls": False})
@@ -58,7 +58,7 @@ def tool_remedies(
     if about_tools and points_to_responses and provider.format == "openai-chat":
         yield Remedy("moving to the Responses API", changes={"format": "openai"})
     if mode == "auto" and refusal.mentions(_NO_TOOL_API):
-        yield Remedy("describing the tools in the prompt", refuses=("tools",))
+        yield Remedy("describing the tools in the prompt", refuses=("tools",), is_costly=True)
 
 
 def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
@@ -68,14 +68,26 @@ def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset
     for feature, (words, summary) in _SCHEMA_FEATURES.items():
         if refusal.mentions(words):
             yield Remedy(summary, refuses=(feature,))
-    for sent in _blamed(definitions_for(toolset, provider, adapter, request.profile).tools, refusal):
+    offered = definitions_for(toolset, provider, adapter, request.profile).tools
+    if not (blamed := _blamed(offered, refusal)):
+        yield from _for_keywords(offered, refusal, toolset)
+    for sent in blamed:
         tool = toolset.tools[sent.name]
         yield Remedy(f"leaving strict mode off for the tool {tool.name}", refuses=(feature_of(tool, "strict"),))
-        if named := [word for word in schemas.constraints_in(sent.parameters) if refusal.mentions(_KEYWORD % word)]:
-            summary = f"describing {', '.join(named)} of the tool {tool.name} in words"
-            yield Remedy(summary, refuses=tuple(feature_of(tool, word) for word in named))
+        yield from _for_keywords([sent], refusal, toolset)
         if may_be_left_out(tool):
             yield Remedy(f"leaving out the tool {tool.name}", refuses=(feature_of(tool, "tool"),))
+
+
+def _for_keywords(sent: list[Tool], refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
+    """Those in quotes if there are any, since "format" and "default" are also English. A bare "not" is only that."""
+    used = {tool.name: schemas.optional_keywords(tool.parameters) for tool in sent}
+    words = sorted({word for each in used.values() for word in each})
+    quoted = [word for word in words if refusal.mentions(_QUOTED % word)]
+    named = quoted or [word for word in words if word != "not" and refusal.mentions(rf"\b{word}\b")]
+    if features := [feature_of(toolset.tools[name], word) for name in used for word in used[name] if word in named]:
+        whose = f"the tool {sent[0].name}" if len(sent) == 1 else "the tools"
+        yield Remedy(f"describing {', '.join(named)} of {whose} in words", refuses=tuple(features))
 
 
 def _blamed(tools: list[Tool], refusal: Refusal) -> list[Tool]:

@@ -109,6 +109,9 @@ class _ToolExtension:
     def remedies(self, request: Request, provider: Provider, refusal: Refusal) -> Iterable[Remedy]:
         return tool_remedies(request, provider, refusal, self._toolset, self._choice(), self._catalog.toolbox.calling)
 
+    def form(self) -> Hashable:
+        return self._toolset.without_reader.digest, self._catalog.toolbox.choice
+
     def describe(self) -> JSONObject:
         tools = self._toolset.without_reader.tools.values()
         return {

@@ -59,9 +59,7 @@ def signal(context: ContextT, name: str, value: Any = None, *, key: str | None =
 
 def _require_data(value: Any) -> Any:
     if hasattr(type(value), "get_secret_value"):
-        raise OptionTypeError(
-            "A signal is stored, and so would hold only a secret's mask. A secret belongs in deps."
-        )
+        raise OptionTypeError("A signal is stored, and so would hold only a secret's mask. A secret belongs in deps.")
     return require_read(value)
 
 

@@ -40,6 +40,11 @@ class ToolSet:
         return sum(len(tool.name) + len(tool.description) + len(str(tool.parameters)) for tool in self.tools.values())
 
     @cached_property
+    def digest(self) -> int:
+        """Of their names and schemas."""
+        return hash(str([*((tool.name, tool.parameters) for tool in self.tools.values()), *self.hosted]))
+
+    @cached_property
     def without_reader(self) -> ToolSet:
         """Without the loop's tool that reads on in a result. It is this same set if it has none."""
         others = [tool for tool in self.tools.values() if tool.loop_role != "reader"]

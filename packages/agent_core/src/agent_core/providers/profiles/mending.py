@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from attrs import evolve
 
+from ..._internal.jsonio import json_bytes
 from ...context.messages import Message
 from ...errors import ContextOverflowError, ProviderError
 from ..model import Model, known_profile, memory_for
@@ -34,7 +35,9 @@ MAX_MENDS = 3
 _OPTIONAL_SETTINGS = ("top_p", "temperature", "seed", "stop")
 _UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only|container not"
 _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
-_MODERATION = r"content.(policy|filter|management)|moderation"
+_MODERATION = r"content.(policy|filter|management)|moderation|guardrail"
+_PASSING = r"temporar|(try again|retry) (later|in\b|after)"
+_QUOTED = re.compile(r"""(?<!\w)(['"`])(.{1,2000}?)\1(?!\w)""")
 # A refusal of a schema quotes the user's own names, such as get_balance.
 _SCHEMA = r"schema|propert|declaration"
 _SENTENCE_END = r"[.;!] "
@@ -83,7 +86,7 @@ class Mending:
         return self._sent
 
     def _lessons(self) -> list[Remedy]:
-        return self._memory.remedies(self._original.settings, self._key)
+        return self._memory.remedies(self._original, self._key)
 
     def _on_key(self, digest: int) -> None:
         """The request was fitted for the key that was used last. If this one has other lessons, it is fitted again."""
@@ -128,7 +131,12 @@ class Mending:
         said = str(error).removeprefix(self._model.name).removeprefix(f" (HTTP {error.status})").removeprefix(": ")
         name = re.escape(self._model.provider.model)
         said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
+        said = _QUOTED.sub(lambda quoted: "..." if self._is_echo(quoted[2]) else quoted[0], said)
         return f"{said} ({error.param})" if error.param else said
+
+    def _is_echo(self, quoted: str) -> bool:
+        """Whether these are words of the request, which name nothing whatever they say."""
+        return " " in quoted.strip() and json_bytes(quoted.removesuffix("..."))[1:-1] in self.body
 
     def _mends_for(self, error: ProviderError, refusal: Refusal, sent: Request, last_retry: bool) -> Iterator[_Mend]:
         provider, status = self._model.provider, error.status
@@ -146,7 +154,7 @@ class Mending:
         elif is_refusal and (refusal.mentions(_SCHEMA) or not refusal.mentions(_MODERATION)):
             sentences = (evolve(refusal, text=text) for text in re.split(_SENTENCE_END, refusal.text))
             refusing = [refusal] if error.param else sentences
-            is_certain = any(
+            is_certain = not refusal.mentions(_PASSING) and any(
                 each.mentions(_REFUSING) and any(remedies.named(sent, provider, each)) for each in refusing
             )
             for remedy in remedies.named(sent, provider, refusal):
@@ -174,7 +182,7 @@ class Mending:
         for remedy, refusal, when in mends:
             suspicion = f"suspected {remedy.summary} {remedy.values_in(settings)} {hash(remedy.omits)}"
             if when == "at once" or (when == "if needed twice" and not self._memory.is_new(suspicion)):
-                self._memory.learn(remedy, settings, self._key)
+                self._memory.learn(remedy, self._original, self._key)
             if self._memory.is_new(remedy.summary):
                 text = "%s refused a request, which was mended by %s. It said: %s"
                 logger.warning(text, self._model.name, remedy.summary, refusal.text)

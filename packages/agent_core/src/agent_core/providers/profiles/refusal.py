@@ -39,6 +39,9 @@ class Remedy:
     """Other fields of the profile."""
     settings: tuple[str, ...] = field(default=(), kw_only=True)
     """Those that were refused. Later requests get the remedy only if they have the same values for them."""
+    is_costly: bool = field(default=False, kw_only=True)
+    """It gives up something of use, and a refusal seldom says all that it depends on. So a later request gets it only
+    if it is not much smaller, and alike in streaming, reasoning, output schema, attachments and what a runtime adds."""
     omits: frozenset[int] = field(default=frozenset(), kw_only=True)
     """The keys of attachments, of long messages and of replies' reasoning to leave out."""
 

@@ -95,7 +95,7 @@ def _replay(request: Request, provider: Provider, refusal: Refusal) -> Iterator[
 def _our_fields(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     for feature, words in _OUR_FIELDS.items():
         if request.profile.takes(feature) and refusal.mentions(words):
-            yield Remedy(f"leaving out {feature}", refuses=(feature,))
+            yield Remedy(f"leaving out {feature}", refuses=(feature,), settings=(feature,))  # "cache" is a setting too.
 
 
 def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -110,7 +110,8 @@ def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterato
         places = {name: place for name, place in places.items() if name == "stop"}  # There may be too many.
     if names := _first_list(places, refusal.text):
         summary = f"leaving out {', '.join(names)}{' (which we enforce ourselves)' if names[-1] == 'stop' else ''}"
-        yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=names)
+        refused = (*names, "temperature") if "top_p" in names else names  # It may be refused only at temperature 0.
+        yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=refused)
 
 
 def _first_list(places: dict[str, tuple[int, int]], text: str) -> tuple[str, ...]:
@@ -138,7 +139,9 @@ def _max_tokens(request: Request, provider: Provider, refusal: Refusal) -> Itera
 
 
 def _lowering_max_tokens(limit: int) -> Remedy:
-    return Remedy(f"sending max_tokens={limit}", changes={"max_tokens": limit}, settings=("max_tokens",))
+    return Remedy(
+        f"sending max_tokens={limit}", changes={"max_tokens": limit}, settings=("max_tokens",), is_costly=True
+    )
 
 
 def _stated_limit(refusal: Refusal, below: float) -> float:
@@ -153,7 +156,7 @@ def _without_commas(text: str) -> str:
 def _output_schema(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     if request.output_schema:
         feature = schema_feature(request.output_schema) if refusal.mentions(_THIS_SCHEMA) else "output_schema"
-        yield Remedy("stating the output's schema in the prompt alone", refuses=(feature,))
+        yield Remedy("stating the output's schema in the prompt alone", refuses=(feature,), is_costly=True)
 
 
 def _reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:

@@ -74,7 +74,7 @@ class Definitions:
         if is_ollama(provider) or not profile.takes("references"):
             schema = schemas.inlined(schema)
         if profile.refuses:
-            refused = [word for word in schemas.constraints_in(schema) if not profile.takes(feature_of(tool, word))]
+            refused = [word for word in schemas.optional_keywords(schema) if not profile.takes(feature_of(tool, word))]
             schema = schemas.with_described(schema, refused)
         if provider.format == "anthropic" or profile.family == "claude" or not profile.takes("property_names"):
             names = schemas.plain_names(schema)

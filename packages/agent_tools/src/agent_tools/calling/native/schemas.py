@@ -11,6 +11,7 @@ from agent_core.extend import JSONObject, Shape
 from agent_core.extend.plumbing import json_text, resolve_reference
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
+_CHOICES = ("anyOf", "oneOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _INNER_SCHEMAS = (
     *(*_COMBINERS, "items", "prefixItems", "additionalItems", "additionalProperties"),
@@ -107,8 +108,9 @@ def inlined(schema: JSONObject) -> JSONObject:
     return expand(schema, ("#",))
 
 
-def constraints_in(schema: JSONObject) -> list[str]:
-    return sorted({keyword for node in _nodes(schema) for keyword in node.keys() & _CONSTRAINTS})
+def optional_keywords(schema: JSONObject) -> list[str]:
+    """Those in it that ``with_described`` can put in words."""
+    return sorted({keyword for node in _nodes(schema) for keyword in node.keys() & {*_CONSTRAINTS, *_CHOICES}})
 
 
 def with_described(schema: JSONObject, keywords: Collection[str]) -> JSONObject:
@@ -119,7 +121,11 @@ def with_described(schema: JSONObject, keywords: Collection[str]) -> JSONObject:
         if not moved:
             return node
         kept = {key: value for key, value in node.items() if key not in moved}
-        return kept | {"description": f"{node.get('description', '')} {json_text(moved)}".lstrip()}
+        kept["description"] = f"{node.get('description', '')} {json_text(moved)}".lstrip()
+        forms = [form for keyword in _CHOICES for form in moved.get(keyword, ()) if form != {"type": "null"}]
+        if len(forms) == 1 and isinstance(forms[0], dict):  # An optional value keeps its type.
+            return describe(forms[0] | kept)
+        return kept
 
     return _rewritten(schema, describe)
 
