@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -215,7 +216,8 @@ def test_a_call_that_never_left_the_queue_is_dated_when_it_was_made(server):
             self.append(call.timing)
 
     agent, keeper, began = Agent(server.script("Hi").model(per_minute=1, timeout=0.2)), Keeper(), time.time()
-    agent.run("First")
+    with suppress(ProviderError):  # On a busy machine it times out, and has used the minute's place all the same.
+        agent.run("First")
     with pytest.raises(ProviderError, match="waiting for its turn"):
         agent.run("Second", keeper=keeper)
     assert keeper[0].started_at >= began

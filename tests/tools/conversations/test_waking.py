@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from pydantic import SecretStr, create_model
 
-from agent_core import Agent, ConfigurationError, Context, GuardrailError, Hook, PromptError, ProviderError
+from agent_core import Agent, ConfigurationError, Context, GuardrailError, Hook, Prompt, PromptError, ProviderError
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, ToolContext, calls, tool, workflow
 from tests.tools.conversations.support import Gate, texts
@@ -142,8 +142,9 @@ def test_a_queued_message_denies_nothing_and_stays_out_of_a_fork(opened):
     chat = store.open("chat")
     chat.send("Refund it")
     chat.enqueue("Any news?")
-    with pytest.raises(PromptError, match="empty"):
-        chat.enqueue(" ")
+    for empty in (" ", [], [""]):
+        with pytest.raises(PromptError, match="empty"):
+            chat.enqueue(empty)
     assert (store.run_due(), chat.status, chat.fork().queued) == (0, "waiting", [])
     chat.approve("1")
     chat.resume()
@@ -169,6 +170,30 @@ def test_a_message_whose_turn_cannot_begin_stays_queued(opened):
     store.run_due()
     assert (store.run_due(), chat.status, chat.queued) == (0, "failed", ["Hello"])
     assert "private:model" in chat.error
+    assert chat.resume(model=store.agent.model).text == "Hi."
+
+
+def test_a_prompt_that_cannot_be_rendered_loses_no_message_and_resume_answers_the_first(opened):
+    store = opened(agent=Agent(ScriptedModel("One", "Two"), instructions=Prompt("You answer for {{ firm }}.")))
+    chat = store.open("chat")
+    chat.enqueue("1")
+    chat.enqueue("2")
+    store.run_due()
+    assert (store.run_due(), chat.status, chat.queued, "firm" in chat.error) == (0, "failed", ["1", "2"], True)
+    assert chat.resume(variables={"firm": "Acme"}).text == "One"
+    store.run_due()
+    assert texts(chat.context) == ["1", "One", "2", "Two"]
+
+
+def test_taking_out_a_message_that_holds_up_the_queue_lets_the_rest_go_on(opened):
+    store = opened("Hi.")
+    chat = store.open("chat")
+    chat.enqueue("Bad", model="private:model")
+    chat.enqueue("Hello")
+    store.run_due()
+    assert chat.dequeue() == "Bad"
+    store.run_due()
+    assert (texts(chat.context), chat.status, chat.dequeue()) == (["Hello", "Hi."], "idle", None)
 
 
 def test_a_fork_of_a_sleeping_job_never_wakes_and_another_version_keeps_the_signals(opened):
@@ -207,11 +232,9 @@ def test_a_turn_that_nobody_asked_for_runs_nothing_without_the_deps_of_the_last(
     chat.signal("go") if work == "wait" else chat.enqueue("again")
     store.run_due()
     assert (chat.status, "turn_options" in chat.error, seen, store.run_due()) == ("failed", True, ["ada"], 0)
-    if store._temporal and work == "message":  # Its worker has no turn_options, and would come first again.
-        assert chat.queued == ["again"]
-        return
+    with pytest.raises(ConfigurationError, match="turn_options"):
+        chat.resume()
     chat.resume(deps="ada")
-    store.run_due(turn_options=lambda chat: {"deps": "ada"})
     assert (chat.status, chat.queued, seen) == ("idle", [], ["ada", "ada"])
 
 

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -247,6 +248,29 @@ def test_a_message_that_kills_each_worker_before_it_is_stored_has_failed_after_a
                 store.run_due(max_attempts=2)
             machine.life = None
         assert (len(checked), chat.status, len(chat.queued)) == (3, "failed", 1)
+
+
+@pytest.mark.parametrize("life", range(24))
+def test_each_answer_reaches_after_run_in_order_wherever_the_worker_is_killed(url, life):
+    class Post(Hook):
+        def after_run(self, run, result):
+            machine._moment()
+            posted.append(result.text)
+            machine._moment()
+
+    posted, machine = [], Machine(url, Agent(lambda request: f"Re: {request.messages[-1].text}", hooks=[Post()]))
+    with machine.store as store:
+        chat = store.open("chat")
+        chat.enqueue("1")
+        chat.enqueue("2")
+        machine.life = life
+        with suppress(KilledError):
+            store.run_due()
+        machine.life = None
+        store.run_due()
+        assert list(dict.fromkeys(posted)) == ["Re: 1", "Re: 2"] and len(posted) <= 3
+        assert (chat.status, len(chat.context.messages), store.run_due()) == ("idle", 4, 0)
+        assert chat.send("3").context == chat.context
 
 
 def test_a_worker_that_comes_second_does_not_retry_what_failed_for_the_first(url):

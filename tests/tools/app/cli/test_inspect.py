@@ -140,3 +140,13 @@ def test_a_step_that_is_to_be_tried_again_counts_as_failed_and_a_timeout_or_a_ca
             store.run_due()
     shown = cli("inspect", "ada", "--db", str(tmp_path / "jobs.db")).stdout
     assert "failed: 1," in shown and re.search(r"post .*error: The ledger is down", shown)
+
+
+def test_what_no_turn_has_taken_is_shown(cli, tmp_path):
+    with Conversations(Agent(str), f"sqlite:///{tmp_path}/jobs.db") as store:
+        chat = store.open("ada")
+        chat.signal("paid", 12)
+        chat.enqueue("Any news?")
+        chat.enqueue({"order": 7})
+    shown = cli("inspect", "ada", "--db", str(tmp_path / "jobs.db")).stdout
+    assert re.search(r'Signal, not yet taken paid: 12\s+Queued Any news\?\s+Queued {"order":7}', shown)

@@ -30,7 +30,7 @@ from ..runtime.workflows import portable_input
 from ..tools.groups import set_group
 from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
-from .queue import enqueued, has_queue, queued
+from .queue import dequeued, enqueued, has_queue, queued
 from .transcript import as_json, transcript
 from .turns import AsyncTurnStream, Turn, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -258,8 +258,23 @@ class Conversation(Generic[OutputT]):
         """The inputs that wait for their turn, oldest first."""
         return [message.input for message in queued(self.context)]
 
-    def _post(self, change: Callable[[Context], Context]) -> None:
-        self._store.changes.set_state(self._ref, change, only_idle=False, wakes=True)
+    def dequeue(self) -> Any:
+        """Takes out the oldest queued input and gives it, or None. No turn may be running.
+
+        A message whose turn cannot begin holds up the queue until ``resume`` answers it, or this takes it out.
+        """
+        input = None
+
+        def take(context: Context) -> Context:
+            nonlocal input
+            context, input = dequeued(context)
+            return context
+
+        self._post(take, only_idle=True)
+        return input
+
+    def _post(self, change: Callable[[Context], Context], *, only_idle: bool = False) -> None:
+        self._store.changes.set_state(self._ref, change, only_idle=only_idle, wakes=True)
         run_sync(self._turns.set_alarm(self._ref, time.time()))
 
     def set_group(self, name: str, enabled: bool) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
 from agent_core.extend import JSONObject, to_json_value
-from agent_core.extend.plumbing import Unbuilt, marks_of, require_read
+from agent_core.extend.plumbing import Unbuilt, json_text, marks_of, require_read
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
@@ -24,17 +24,38 @@ _MESSAGES = "message"
 _TURN_KEYS = f"{INBOX}turn_keys"
 _KEPT_KEYS = 50
 
+UNREPORTED = f"{INBOX}unreported"
+"""The state key that is saved with an answer which ``after_run`` is yet to hear of, and goes when its turn ends."""
+
 
 class Queued(NamedTuple):
     input: Any
     model: str | None
     """The name of the model that it is for, if one was chosen."""
 
+    @property
+    def shown(self) -> Message:
+        """As people are shown it while it waits."""
+        if isinstance(self.input, Message):
+            return self.input
+        items = self.input if isinstance(self.input, list) else [self.input]
+        data = [item for item in items if not isinstance(item, Part)]
+        lines = (item if isinstance(item, str) else json_text(to_json_value(item)) for item in data)
+        return Message.user("\n".join(lines), *(item for item in items if isinstance(item, Part)))
+
 
 def enqueued(context: Context, input: Any, key: str | None, model: str | None) -> Context:
-    if input is None or (isinstance(input, str) and not input.strip()):
+    items = input if isinstance(input, list | tuple) else [input]
+    if input is None or all(isinstance(item, str) and not item.strip() for item in items):
         raise PromptError("The input is empty.")
     return posted(context, _MESSAGES, {"input": dump_input(input), "model": model}, key)
+
+
+def dequeued(context: Context) -> tuple[Context, Any]:
+    """The context without its oldest queued message, and that one's input. None if it has none."""
+    for name in inbox(context, _MESSAGES):
+        return context.with_state({name: None}), queued_at(context, name).input
+    return context, None
 
 
 def has_key(context: Context, key: str) -> bool:
@@ -67,7 +88,12 @@ def has_queue(context: Context) -> bool:
 
 def is_cut_off(context: Context, status: ConversationStatus) -> bool:
     """Whether a turn lost its process part-way. ``status`` is the stored one, of a conversation with no live runner."""
-    return status == "running" and bool(context.messages) and not is_answer(context.messages[-1])
+    return status == "running" and bool(context.messages) and not is_over(context)
+
+
+def is_over(context: Context) -> bool:
+    """Whether its latest turn has nothing left to do. It must have a message."""
+    return is_answer(context.messages[-1]) and UNREPORTED not in context.state
 
 
 def is_paused(context: Context, status: ConversationStatus) -> bool:

@@ -13,17 +13,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from agent_core import (
-    ConfigurationError,
-    Context,
-    GuardrailError,
-    ModelFinished,
-    PromptError,
-    Result,
-    Run,
-    RunFinished,
-    Usage,
-)
+from attrs import evolve
+
+from agent_core import ConfigurationError, Context, GuardrailError, ModelFinished, Result, Run, RunFinished, Usage
 from agent_core.extend.plumbing import Emit
 
 from ..records.exceptions import advised_text
@@ -31,8 +23,8 @@ from ..records.parts import calls_in
 from ..runtime.gate import Gate
 from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import ConversationStatus, Ref, Snapshot
-from .queue import due_at, has_key, is_cut_off, is_paused, keeping_key, next_in_queue, queued_at
+from .info import ConversationStatus, Ref, Snapshot, status_of
+from .queue import UNREPORTED, due_at, has_key, is_cut_off, is_paused, keeping_key, next_in_queue, queued_at
 from .recording import MAX_ERROR_CHARS
 from .saver import Saver, current_saver
 from .saving_agent import SavingAgent
@@ -83,6 +75,8 @@ class TurnRunner:
         """It was due, but another worker has been first."""
         self._answering: str | None = None
         """The state key of the queued message that is its input."""
+        self._stalled_on: str | None = None
+        """That of a queued message whose turn could not begin, and which is all that there is to resume."""
         self._supersedes = False
         """Whether its first message would end a turn that goes on by itself."""
 
@@ -97,6 +91,8 @@ class TurnRunner:
         self._found = Ending(head.status, head.error)
         if not is_due:
             self._supersedes = is_paused(context, head.status) or is_cut_off(context, head.status)
+            if head.status == "failed" and head.due is None and status_of(context) == "idle":
+                self._stalled_on = next_in_queue(context, head.status)
         elif _has_work(context, head):
             self._answering = next_in_queue(context, head.status)
         else:
@@ -151,9 +147,10 @@ class TurnRunner:
         saver = self._saver
         if self._ending is None or self._is_needless or (self._supersedes and not saver.has_saved_message):
             return found
+        ending = self._ending._replace(has_reported=UNREPORTED in saver.saved.state)
         if self._answering and self._answering in saver.saved.state:
-            return self._ending._replace(is_stalled=True)
-        return self._ending._replace(due=due_at(saver.saved, self._ending.status))
+            return ending._replace(is_stalled=True)
+        return ending._replace(due=due_at(saver.saved, ending.status))
 
     def fail(self, error: Exception) -> None:
         self._ending = Ending("failed", advised_text(error)[:MAX_ERROR_CHARS])
@@ -195,7 +192,8 @@ class TurnRunner:
         if self._is_needless or (request.key and has_key(saver.saved, request.key)):
             self.emit(Snapshot(saver.saved))
             return Result(None, "", "cancelled", Usage(), saver.saved)
-        self._supersedes &= request.input is not None or request.replacing is not None
+        if request.input is None and request.replacing is None:
+            self._supersedes, self._answering = False, self._answering or self._stalled_on
         self._note_deps(request)
         if request.replacing:
             await saver.go_back(request.replacing, has_input=request.input is not None)
@@ -205,19 +203,21 @@ class TurnRunner:
         try:
             result = await self._run_until_stopped(request)
         except Exception as error:
-            is_refused = isinstance(error, GuardrailError | PromptError) and not saver.has_saved_message
+            is_refused = isinstance(error, GuardrailError) and not saver.has_saved_message
             if self._answering and is_refused and saver.run:  # It would be refused again, and hold up those behind it.
                 saver.run.set_state({self._answering: None})
                 await saver.save(saver.run)
             self.fail(error)
             raise
         self._ending = Ending(_STATUS_AFTER.get(result.status, "unfinished"))
+        if UNREPORTED in result.context.state:
+            return evolve(result, context=result.context.with_state({UNREPORTED: None}))
         return result
 
     def _note_deps(self, request: TurnRequest) -> None:
         """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""
         has_deps, had_deps = request.has_deps, _HAD_DEPS in self._saver.saved.state
-        if request.is_due and had_deps and not has_deps:
+        if (request.is_due or self._answering) and had_deps and not has_deps:
             self.fail(error := ConfigurationError(_NO_DEPS))
             raise error
         if has_deps and not had_deps:

@@ -18,14 +18,15 @@ from typing import Any, Protocol, TypeVar
 
 from agent_core import Context, ContextError, Event, Run
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import Emit
+from agent_core.extend.plumbing import Emit, defines
 from agent_core.extend.storage import ModelCall, added_charges, state_changes
 
 from ..records.pending import open_calls
-from ..runtime.waits import inbox
+from ..runtime.waits import stored_signals
 from .errors import ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot, is_answer
 from .jobs import KeptJob
+from .queue import UNREPORTED, is_over
 from .recording import Record, Recorder
 from .sql import saving
 from .sql.rows import Head
@@ -124,7 +125,7 @@ class Saver:
     def _stored_signals(self) -> dict[str, JSONObject]:
         """The news may be of one of this turn's own earlier saves, and a long turn's state is dear to load."""
         is_as_saved = self._store.standing(self._ref).revision == self.revision
-        return {} if is_as_saved else inbox(self._store.load(self._ref), "signal")
+        return {} if is_as_saved else stored_signals(self._store.load(self._ref))
 
     async def checkpoint(self, run: Run) -> None:
         self.run = self.run or run
@@ -133,9 +134,12 @@ class Saver:
         if self.with_first_save and run.context is not self.saved:
             run.set_state(self.with_first_save)
             self.with_first_save = {}
-        if self.with_first_message and len(run.context.messages) > len(self.saved.messages):
-            run.set_state(self.with_first_message)
-            self.with_first_message = {}
+        if len(log := run.context.messages) > len(self.saved.messages):
+            if self.with_first_message:
+                run.set_state(self.with_first_message)
+                self.with_first_message = {}
+            if is_answer(log[-1]) and any(defines(hook, "after_run") for hook in run.hooks):
+                run.set_state({UNREPORTED: True})
         if run.context is self.saved and not (self.failed or self._runner.is_abandoned or self._saving.locked()):
             return
         async with self._saving:
@@ -185,7 +189,7 @@ class Saver:
         charges = added_charges(context.messages[known:], self.saved.state, context.state)
         status = self.status
         if len(context.messages) > known:
-            status = "idle" if is_answer(context.messages[-1]) else "running"
+            status = "idle" if is_over(context) else "running"
         news = changes, charges, self.records.copy(), status
         return Step(self._ref, self._runner.token, self.revision, self.saved, context, *news, self._branch)
 

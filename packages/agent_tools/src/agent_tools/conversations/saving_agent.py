@@ -51,9 +51,12 @@ class SavingAgent:
         return None if model is self._plain.model else model
 
     def answering(self, request: TurnRequest, message: Queued) -> TurnRequest:
-        if message.model and message.model not in self.models:
-            raise ConfigurationError(f"A queued message is for {message.model}. Add it to the worker's models.")
-        model = self.models[message.model] if message.model else request.options.get("model")
+        """A model that was given to ``resume`` comes before the message's."""
+        model = request.options.get("model")
+        if message.model and (request.is_due or not model) and not (model := self.models.get(message.model)):
+            raise ConfigurationError(
+                f"A queued message is for {message.model}. Add it to the worker's models, or resume with model=."
+            )
         return evolve(request, input=message.input, options=request.options | {"model": model})
 
     def for_turn(self, context: Context) -> Agent[Any]:

@@ -89,6 +89,11 @@ def inbox(context: ContextProtocol, kind: str) -> dict[str, JSONObject]:
     return {name: context.state[name] for name in sorted(keys_under(context.state, f"{INBOX}{kind}."))}
 
 
+def stored_signals(context: ContextProtocol) -> dict[str, JSONObject]:
+    """Those that no wait has taken."""
+    return inbox(context, _SIGNALS)
+
+
 def checked_name(name: str) -> str:
     if not isinstance(name, str) or not name:
         raise OptionTypeError(f"A signal's name must be some text, not {name!r}.")
@@ -130,7 +135,7 @@ def has_waits(context: ContextProtocol) -> bool:
 def wakes_at(context: ContextProtocol) -> float | None:
     """When ``wake`` will next have something to do, or None if that takes a signal which has not come."""
     waits = [state for _, state in _waits(context)]
-    if {state.get("signal") for state in waits} & {item["name"] for item in inbox(context, _SIGNALS).values()}:
+    if {state.get("signal") for state in waits} & {item["name"] for item in stored_signals(context).values()}:
         return time.time()
     return min((state["wakes_at"] for state in waits if "wakes_at" in state), default=None)
 
@@ -160,7 +165,7 @@ def _wake(run: Run, waits: list[tuple[str, CallState]], outermost: Run, first: f
     """A timer that ran out after the ``first`` other event is left for later, as a prompt worker would leave it."""
     if is_only_cleaning_up.get():
         return False
-    signals, used, now = inbox(outermost.context, _SIGNALS), [], time.time()
+    signals, used, now = stored_signals(outermost.context), [], time.time()
     endings: dict[str, tuple[Any, float]] = {}
     for call_id, state in waits:
         name, limit = state.get("signal"), _limit(state)

@@ -18,17 +18,18 @@ from typing import Any, Literal, cast
 
 from attrs import define, field
 
-from agent_core import ContextError, ContextProtocol, Message
+from agent_core import Context, ContextError, ContextProtocol, Message
 from agent_core.extend.plumbing import json_text
 from agent_core.extend.storage import load_part
 
 from ...conversations import Conversation, ConversationInfo, ConversationNotFoundError, Conversations, Step
 from ...conversations.info import ConversationStatus
+from ...conversations.queue import queued
 from ...conversations.sql.listing import asking
 from ...records.calls import Call, arguments_used, call_families, calls
 from ...records.parts import ToolResult, calls_in
 from ...records.pending import SEPARATOR, CallState, call_states
-from ...runtime.waits import WAIT_FOR
+from ...runtime.waits import WAIT_FOR, stored_signals
 from ..status import money
 from .requests import Change, Sent, changes, rewritten
 
@@ -99,6 +100,7 @@ class Timeline:
         outermost = [entry for entry in others if not (entry.call and entry.call.parent)]
         outermost += _without_a_caller(self.steps, list(by_id.values()))
         self.entries = list(_nested(sorted(outermost, key=lambda entry: entry.at)))
+        self.entries += _posted_entries(context)
 
     def step(self, number: int) -> Entry:
         if not 1 <= number <= len(self.steps):
@@ -214,6 +216,14 @@ def _other_entries(context: ContextProtocol) -> Iterator[Entry]:
             problem = _problem(call, states.get(call.id, {}), has_calls=call.id in callers)
             depth = call.id.count(SEPARATOR)
             yield Entry("tool", at, call.name, json_text(arguments_used(call)), depth, seconds, problem, call=call)
+
+
+def _posted_entries(context: Context) -> Iterator[Entry]:
+    """The signals and messages that no turn has taken yet."""
+    for item in stored_signals(context).values():
+        yield Entry("user", item.get("at", 0), "Signal, not yet taken", f"{item['name']}: {json_text(item['value'])}")
+    for message in queued(context):
+        yield Entry("user", math.inf, "Queued", message.shown.text)
 
 
 def _problem(call: Call, state: CallState, *, has_calls: bool) -> str:

@@ -20,7 +20,7 @@ from agent_core.extend.storage import added_charges, state_changes, with_charges
 from ...records.pending import open_calls
 from ...runtime.waits import INBOX
 from ..info import ConversationStatus, Ref
-from ..queue import has_queue
+from ..queue import UNREPORTED, has_queue
 from ..recording import Record
 from ..versions import is_lasting, rewind
 from . import rows, steps, usage, versions
@@ -66,6 +66,8 @@ class Ending(NamedTuple):
     is_stalled: bool = False
     """Its queued message is still in the queue, so that to wake it again would only repeat the turn."""
     due: float | None = None
+    has_reported: bool = False
+    """Its state has ``UNREPORTED``, which no longer holds."""
 
 
 def claim(store: Store, ref: Ref, token: int, admit: Admit, is_due: bool) -> tuple[Context, Head]:
@@ -151,7 +153,10 @@ def end_turn(store: Store, ref: Ref, token: int, ending: Ending, records: Sequen
     """``records`` are of the calls that failed after the last step."""
     records, pieces = steps.cut_up(records)
     with store.database.writing() as connection:
-        rows.own_head(connection, ref, token)
+        head = rows.own_head(connection, ref, token)
+        if ending.has_reported:
+            rows.change_state(connection, ref, {UNREPORTED: None}, {}, head.length)
+            rows.update(connection, ref, revision=new_stamp())
         usage.count(connection, ref.key, (), usage.described((), records))
         steps.keep(connection, ref.key, pieces)
         # A workflow goes from wait to wait without a new message.

@@ -178,10 +178,9 @@ def message_view(
 
 def queue_view(context: Context) -> list[JSONObject]:
     views = []
-    for message in queued(context):
-        items = message.input if isinstance(message.input, list) else [message.input]
-        attached = [_attachment_view(item) for item in items if isinstance(item, Media)]
-        views.append({"text": "\n".join(item for item in items if isinstance(item, str)), "attachments": attached})
+    for message in (each.shown for each in queued(context)):
+        attached = [_attachment_view(part) for part in message.parts if isinstance(part, Media)]
+        views.append({"text": message.text, "attachments": attached})
     return views
 
 
