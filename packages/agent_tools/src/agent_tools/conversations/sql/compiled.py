@@ -51,7 +51,9 @@ class Compiled:
         if not _is_direct(connection):
             return connection.execute(self._statement, given).all()
         sql, [values] = self._bound([given])
-        rows = connection.connection.cursor().execute(sql, values).fetchall()
+        rows: list[Sequence[Any]] = connection.connection.cursor().execute(sql, values).fetchall()
+        if not any(self._readers):
+            return rows
         return [[read(item) if read else item for read, item in zip(self._readers, row, strict=True)] for row in rows]
 
     def _bound(self, rows: Sequence[Mapping[str, Any]]) -> tuple[str, list[list[Any]]]:

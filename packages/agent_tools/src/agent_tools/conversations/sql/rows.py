@@ -54,7 +54,8 @@ _APPEND = Compiled(messages.insert())
 
 _OWN_STATE = state.c.conversation == _KEY
 _NAME = sa.bindparam("changed", type_=state.c.name.type)
-_STATE = Compiled(sa.select(state.c.name, state.c.value).where(_OWN_STATE).order_by(state.c.number))
+_UNDECODED = (sa.type_coerce(column, sa.Text) for column in state.c["name", "value"])
+_STATE = Compiled(sa.select(*_UNDECODED).where(_OWN_STATE).order_by(state.c.number))
 _NAMED = _OWN_STATE & (start_of(state.c.name) == start_of(_NAME)) & (state.c.name == _NAME)
 _ADD, _REPLACE, _REMOVE = map(
     Compiled, (state.insert().inline(), state.update().where(_NAMED), state.delete().where(_NAMED))
@@ -180,7 +181,10 @@ def cut_off(connection: sa.Connection, ref: Ref, start: int) -> None:
 
 
 def read_state(connection: sa.Connection, ref: Ref) -> dict[str, Any]:
-    return {row[0]: row[1] for row in _STATE.read(connection, {"which": ref.key})}
+    """Decoded as one object, since each turn reads all of it, and a queue or a workflow may have thousands of rows."""
+    pairs = [f'"{name}":{value or "null"}' for name, value in _STATE.read(connection, {"which": ref.key})]
+    values: dict[str, Any] = schema.decode(f"{{{','.join(pairs)}}}")
+    return values
 
 
 def change_state(
