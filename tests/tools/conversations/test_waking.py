@@ -275,6 +275,17 @@ def test_an_imported_job_wakes(opened):
     assert calls(chat.context)[0].result == "Rested"
 
 
+def test_the_import_of_a_cancelled_job_stays_stopped_until_it_is_resumed(opened):
+    store = opened(agent=collect)
+    chat = store.open("job")
+    chat.send(0)
+    chat.cancel()
+    copy = store.create(context=Context.from_json(chat.export()))
+    copy.signal("word", "a")
+    copy.signal("word", "b")
+    assert (store.run_due(), copy.status, copy.resume().output) == (0, "unfinished", "ab")
+
+
 def test_a_queued_message_whose_turn_is_cancelled_before_it_is_stored_waits_for_someone_to_act(opened):
     class Slow(Hook):
         async def check_input(self, run, message):

@@ -30,7 +30,7 @@ from ..runtime.workflows import portable_input
 from ..tools.groups import set_group
 from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
-from .queue import dequeued, enqueued, has_queue, queued
+from .queue import dequeued, enqueued, for_export, has_queue, queued
 from .transcript import as_json, transcript
 from .turns import AsyncTurnStream, Turn, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -349,7 +349,8 @@ def export(chat: Conversation[Any], format: str, shown: Callable[[Context], Cont
     """``Conversation.export``, of what ``shown`` makes of each version."""
     context, others = chat._store.load_all(chat._ref)
     others = [other._replace(ending=shown(other.ending)) for other in others]
-    return (as_json if format == "json" else transcript)(chat.info.title, shown(context), others)
+    info = chat.info
+    return (as_json if format == "json" else transcript)(info.title, shown(for_export(context, info.status)), others)
 
 
 def go_to_hit(chat: Conversation[Any], words: str, state: Mapping[str, Any]) -> Hit | None:

@@ -17,7 +17,7 @@ from agent_core.extend.plumbing import Unbuilt, json_text, marks_of, require_rea
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
-from ..runtime.waits import INBOX, inbox, posted, wakes_at, was_posted
+from ..runtime.waits import INBOX, has_waits, inbox, posted, wakes_at, was_posted
 from .info import ConversationStatus, can_go_on, is_answer
 
 _MESSAGES = "message"
@@ -26,6 +26,8 @@ _KEPT_KEYS = 50
 
 UNREPORTED = f"{INBOX}unreported"
 """The state key that is saved with an answer which ``after_run`` is yet to hear of, and goes when its turn ends."""
+STOPPED = f"{INBOX}stopped"
+"""Only in an export: its job has failed or was cancelled, so no timer or signal is to wake a copy."""
 
 
 class Queued(NamedTuple):
@@ -99,6 +101,11 @@ def is_over(context: Context) -> bool:
 def is_paused(context: Context, status: ConversationStatus) -> bool:
     """Whether timers and signals wake it. A decision that nobody has resumed does not stop them."""
     return status == "waiting" or (status == "unfinished" and can_go_on(context))
+
+
+def for_export(context: Context, status: ConversationStatus) -> Context:
+    is_stopped = status != "running" and has_waits(context) and not is_paused(context, status)
+    return context.with_state({STOPPED: True}) if is_stopped else context
 
 
 def due_at(context: Context, status: ConversationStatus) -> float | None:

@@ -21,8 +21,8 @@ from agent_core.extend.storage import CONVERSATION_ID, state_changes
 from ...runtime.decisions import copied_for
 from ...runtime.waits import has_waits
 from ..errors import ConversationNotFoundError
-from ..info import Ref, status_of, waiting_keys
-from ..queue import due_at, has_queue, is_paused
+from ..info import ConversationStatus, Ref, status_of, waiting_keys
+from ..queue import STOPPED, due_at, has_queue, is_paused
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
@@ -45,7 +45,9 @@ class Changes:
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
         title = title or rows.title_of(log)
         row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
-        row |= {"created_at": now, "updated_at": now, "status": (status := status_of(context)), "cancelled": False}
+        is_stopped, context = STOPPED in context.state, context.with_state({STOPPED: None})
+        status: ConversationStatus = "unfinished" if is_stopped else status_of(context)
+        row |= {"created_at": now, "updated_at": now, "status": status, "cancelled": is_stopped}
         # An empty one is as if a runner of this process had left it, so that its first turn can reclaim it.
         token = row["runner"] = None if log or context.state else new_token()
         with self._database.writing() as connection:
