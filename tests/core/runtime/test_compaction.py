@@ -7,9 +7,11 @@ from agent_core import (
     Compacted,
     Context,
     ContextOverflowError,
+    Hook,
     Media,
     Message,
     Model,
+    ModelFinished,
     Profile,
     ProviderError,
     SlidingWindow,
@@ -18,6 +20,7 @@ from agent_core import (
     TokenWindow,
     Usage,
 )
+from agent_core.extend.storage import compactions
 from agent_core.testing import ScriptedModel
 from tests.core.context.test_context import chat
 from tests.support.replies import Reply
@@ -316,3 +319,29 @@ def test_a_limit_for_short_replies_does_not_fail_every_summary(server):
     )
     Agent(server.model(settings={"max_tokens": 100}), compaction=Summary(1000)).run("Now", context=chat(12, 400))
     assert b"The gist" in server.requests[-1].raw and server.bodies[-1]["max_completion_tokens"] == 100
+
+
+@pytest.mark.parametrize("strategy", [SlidingWindow(1), TokenWindow(200), Summary(200)], ids=repr)
+def test_a_steered_turn_keeps_its_task_and_the_next_turn_does_not(strategy):
+    model = ScriptedModel(*[lambda request: "The gist" if request.purpose == "summary" else "word " * 400] * 20)
+    agent, notes = Agent(model, compaction=strategy), ["In French.", "Be brief."]
+    stream = agent.stream("The task", context=history())
+    for event in stream:
+        if isinstance(event, ModelFinished) and notes:
+            stream.steer(notes.pop(0))
+    sent = " ".join(message.text for message in model.requests[-1].messages)
+    assert "The task In French. Be brief." in sent and "word" not in sent
+    agent.run("Another task", context=Context.from_json(event.result.context.to_json()))
+    assert "The task" not in " ".join(message.text for message in model.requests[-1].messages)
+
+
+def test_a_summary_is_shown_to_nobody_but_the_model_while_text_is_held():
+    class Check(Hook):
+        def check_output(self, run, output):
+            return output.replace("gist", "[hidden]")
+
+    model = windowed()
+    events = list(Agent(model, compaction=Summary(200), hooks=[Check()]).stream("Go", context=history()))
+    changes = [event for event in events if isinstance(event, Compacted)] + compactions(events[-1].result.context)
+    assert [(change.kind, change.summary) for change in changes] == [("summary", "")] * 2
+    assert "The gist" in last_sent(model)

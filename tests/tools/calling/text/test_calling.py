@@ -7,7 +7,7 @@ from attrs import define
 
 from agent_core import Agent, Context, ProviderError, ReasoningDelta, RunFinished, TextDelta
 from agent_core.testing import ScriptedModel
-from agent_tools import NoProgressError, Toolbox, calls
+from agent_tools import NoProgressError, Toolbox, ToolCall, calls
 from tests.support.replies import Reply, WireCall, call
 from tests.support.server import FORMATS, error
 from tests.tools.calling.text.writers import WRITERS
@@ -253,6 +253,13 @@ def test_auto_goes_by_what_the_server_reports(server, props, native):
 def test_a_function_provider_gets_text_calling():
     def model(request):
         return "At one." if "high at X" in request.messages[-1].text else HERMES
+
+    assert Agent(model, tools=[tide]).run("When?").text == "At one."
+
+
+def test_a_function_provider_may_return_a_call():
+    def model(request):
+        return "At one." if "high at X" in request.messages[-1].text else ToolCall("", "tide", {"port": "X"})
 
     assert Agent(model, tools=[tide]).run("When?").text == "At one."
 

@@ -113,6 +113,14 @@ def with_charges_of(source: ContextProtocol, context: Context) -> Context:
     return context.with_state({waiting_key(position): stored for position, stored in numbered})
 
 
+def latest_of(log: Sequence[Message], role: str) -> int:
+    """The position of the last message with that role, or else 0."""
+    for position in range(len(log) - 1, 0, -1):
+        if log[position].role == role:
+            return position
+    return 0
+
+
 def split_iterations(messages: Sequence[Message]) -> list[list[Message]]:
     iterations: list[list[Message]] = []
     answered = True

@@ -18,6 +18,7 @@ from attrs import evolve
 from .._internal.bridge import in_thread, resolve
 from .._internal.jsonio import json_text
 from ..context.messages import Message
+from ..context.parts import Part
 from ..errors import AgentError, ProviderError
 from ..events import Events, ModelFinished
 from ..schema import to_json_value
@@ -31,7 +32,7 @@ _END: Any = object()
 class FunctionProvider(Provider):
     """Calls ``function(request)``, sync or async, whose messages are alternating user and assistant turns.
 
-    The function returns text, a ``Message`` or any other value, which becomes JSON. Or it yields pieces of text.
+    The function returns text, a ``Message``, its parts or any other value, which becomes JSON. Or it yields text.
     """
 
     def __init__(self, function: Callable[[Request], Any], model: str | None = None) -> None:
@@ -62,6 +63,9 @@ class FunctionProvider(Provider):
             raise
         except Exception as error:
             raise ProviderError(f"{self.name}:{self.model}: {type(error).__name__}: {error}") from error
+        parts = reply if isinstance(reply, list | tuple) else [reply]
+        if parts and all(isinstance(part, Part) for part in parts):
+            reply = Message("assistant", parts)
         if not isinstance(reply, Message):
             text = reply if isinstance(reply, str) else json_text(to_json_value(reply))
             reply = Message("assistant", tuple(split_thinking(text)))

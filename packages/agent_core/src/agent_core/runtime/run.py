@@ -16,7 +16,7 @@ from attrs import Factory, define, field, setters
 from typing_extensions import TypeVar
 
 from .._internal.bridge import Job, current_job
-from ..context.context import Context
+from ..context.context import Context, latest_of
 from ..context.costs import charges_of
 from ..context.messages import Charge, Message, Timing, Usage
 from ..errors import IterationLimitError, OutputError, ProviderError
@@ -72,6 +72,16 @@ class Inbox(deque[Message]):
         message = self[self._admitted]
         del self[self._admitted]
         return message
+
+
+STEERED = "core.steered"
+"""The state key that has the positions of the latest steered turn's user messages, since the log does not tell."""
+
+
+def being_answered(context: Context) -> list[int]:
+    """The positions of the latest turn's user messages."""
+    latest, steered = latest_of(context.messages, "user"), context.state.get(STEERED, ())
+    return list(steered) if latest in steered[-1:] else [latest]
 
 
 class ModelCall(NamedTuple):
@@ -154,6 +164,8 @@ class Run(Generic[DepsT]):
     """Held by a hook's sync method, so that an earlier checkpoint is never saved over a later one."""
     is_preview: bool = field(init=False, default=False)
     """It ends just before its first request is sent, and its runtime must do nothing on the way there."""
+    _has_task: bool = field(init=False, default=Factory(lambda run: run.input is None, takes_self=True))
+    """Whether the turn has its first user message, so that any other steers it."""
     _begun: list[Hook] = field(init=False, factory=list)
     _lock: threading.Lock = field(init=False, factory=threading.Lock)
     _job: Job[Any] | None = field(init=False, default=None)
@@ -268,9 +280,15 @@ class Run(Generic[DepsT]):
     def take_inbox(self) -> None:
         """Moves queued messages to the log. One that a check has yet to see waits for the next model call."""
         while message := self.inbox.take_admitted():
-            self.append(message)
+            self._take(message)
         while self.inbox and not any(defines(hook, "check_input") for hook in self.hooks):
-            self.append(self.inbox.popleft())
+            self._take(self.inbox.popleft())
+
+    def _take(self, message: Message) -> None:
+        if self._has_task and self.context.messages:
+            self.set_state({STEERED: [*being_answered(self.context), len(self.context.messages)]})
+        self._has_task = True
+        self.append(message)
 
     @property
     def verdict(self) -> Verdict | None:

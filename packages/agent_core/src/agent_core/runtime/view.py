@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
-from ..context.context import Context
+from ..context.context import Context, latest_of
 from ..context.costs import waiting_keys
 from ..context.memo import Fold, Memo
 from ..context.messages import Message
@@ -21,7 +21,7 @@ from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
 from .compaction import CUT, summary_message
 from .costs import TURN
-from .run import Run
+from .run import STEERED, Run
 from .turn import TURN_MODEL
 
 _OVERSIZED = "core.oversized"
@@ -49,6 +49,10 @@ class Cut:
     failed_at: int = 0
     changes: Sequence[Any] = ()
     """The position, kind, count and tokens of each of the latest clearings and summaries."""
+    asked: Sequence[int] = ()
+    """The user messages before ``start`` that are still sent, since their turn was under way."""
+    is_unchecked: bool = False
+    """Text was held when the summary was written. No check has passed that, so only the model is shown it."""
 
 
 class Load(NamedTuple):
@@ -73,7 +77,7 @@ _CARRIED = Fold[dict[str, str]]("core.carried", {})
 def rewound(context: Context, length: int) -> Context:
     """The context's first messages, without the state of core's that describes the later ones."""
     return Context(context.messages[:length], context.state).with_state(
-        dict.fromkeys((CUT, _OVERSIZED, TURN, TURN_MODEL, *waiting_keys(context.state)))
+        dict.fromkeys((CUT, _OVERSIZED, STEERED, TURN, TURN_MODEL, *waiting_keys(context.state)))
     )
 
 
@@ -82,7 +86,7 @@ def compactions(context: Context) -> list[Compacted]:
     cut = context.state.get(CUT, {})
     found = [Compacted(kind, count, tokens, position) for position, kind, count, tokens in cut.get("changes", ())]
     for index in [index for index, change in enumerate(found) if change.kind == "summary"][-1:]:
-        found[index] = evolve(found[index], summary=cut["summary"])
+        found[index] = evolve(found[index], summary="" if cut.get("is_unchecked") else cut["summary"])
     return found
 
 
@@ -114,7 +118,7 @@ class View:
         return log
 
     def under(self, cut: Cut) -> Sequence[Message]:
-        """Any summary, what is carried past it, the user message being answered, and the messages from the start."""
+        """Any summary, what is carried past it, the user messages being answered, and the messages from the start."""
         if not cut.start:
             return self.rest(cut)
         before, head = self.log[: cut.start], []
@@ -123,10 +127,10 @@ class View:
         if cut.summary or notes:
             text = "\n\n".join([cut.summary, *notes]).strip()
             head.append(summary_message(text) if cut.summary else Message.user(text))
-        asked = latest_of(before, "user")
         # Providers want a user turn first, and the model needs its task.
-        if self.log[cut.start].role != "user" and before[asked].role == "user":
-            head.append(self.detached(before[asked]) if asked < cut.detached else before[asked])
+        for asked in cut.asked or ([] if self.log[cut.start].role == "user" else [latest_of(before, "user")]):
+            if before[asked].role == "user":
+                head.append(self.detached(before[asked]) if asked < cut.detached else before[asked])
         return [*head, *self.rest(cut)]
 
     def rest(self, cut: Cut) -> Sequence[Message]:
@@ -167,14 +171,6 @@ class View:
 
     def _how_to_recall(self) -> str:
         return self._extension.how_to_recall() if self._extension else ""
-
-
-def latest_of(log: Sequence[Message], role: str) -> int:
-    """The position of the last message with that role, or else 0."""
-    for position in range(len(log) - 1, 0, -1):
-        if log[position].role == role:
-            return position
-    return 0
 
 
 def _with_parts(message: Message, parts: Sequence[Part]) -> Message | None:

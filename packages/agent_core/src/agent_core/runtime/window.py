@@ -14,10 +14,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
+from typing import Literal
 
 from attrs import asdict, evolve
 
-from ..context.context import split_iterations
+from ..context.context import latest_of, split_iterations
 from ..context.messages import CHARS_PER_TOKEN, Message
 from ..context.parts import Native
 from ..errors import ContextOverflowError, ProviderError
@@ -26,7 +27,7 @@ from ..providers.errors import stated_sizes
 from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
 from .compaction import CUT, Compaction, FullWindow, known_window, window_of
-from .run import Run
+from .run import Run, being_answered
 from .view import (
     NOTHING,
     Cut,
@@ -34,7 +35,6 @@ from .view import (
     View,
     clearable_chars,
     files_in,
-    latest_of,
     load_of,
     mark_oversized,
     totals,
@@ -222,8 +222,12 @@ class Window:
                 self._failure = error
                 self._change(evolve(cut, failed_at=len(self._log)))
                 return
-        event = Compacted("summary" if self._summarises else "dropped", start - cut.start, 0, len(self._log), summary)
-        self._change(evolve(cut, start=start, summary=summary, failed_at=0), event)
+        kind: Literal["summary", "dropped"] = "summary" if self._summarises else "dropped"
+        event = Compacted(kind, start - cut.start, 0, len(self._log), "" if run.holds_text else summary)
+        asked = [position for position in being_answered(run.context) if position < start]
+        self._change(
+            evolve(cut, start=start, summary=summary, failed_at=0, asked=asked, is_unchecked=run.holds_text), event
+        )
 
     def _change(self, cut: Cut, event: Compacted | None = None) -> None:
         if event:
@@ -234,7 +238,7 @@ class Window:
             noted = [[event.position, event.kind, event.count, event.tokens]] if event.kind != "dropped" else []
             cut = evolve(cut, changed_at=len(self._log), changes=[*cut.changes, *noted][-_KEPT_CHANGES:])
         self._cut = cut
-        self._run.set_state({CUT: asdict(cut) | {"changes": list(cut.changes)}})
+        self._run.set_state({CUT: asdict(cut) | {"changes": list(cut.changes), "asked": list(cut.asked)}})
 
     def _show(self, cut: Cut) -> None:
         self.messages = self._view.under(cut)
@@ -270,8 +274,10 @@ class Window:
         if cut.made_for == made_for and (cut.summary or not cut.start or not self._summarises):
             return cut
         # A summary is paid for, and any model can read it. Another model may have room for the rest.
-        start = cut.start if cut.summary else 0
-        return Cut(made_for, start, cut.summary, cut.cleared, changed_at=cut.changed_at, changes=cut.changes)
+        kept = Cut(made_for, cleared=cut.cleared, changed_at=cut.changed_at, changes=cut.changes)
+        if not cut.summary:
+            return kept
+        return evolve(kept, start=cut.start, summary=cut.summary, asked=cut.asked, is_unchecked=cut.is_unchecked)
 
     def _last_count(self) -> tuple[int, int]:
         """The position of the last reply, and the tokens that this model counted for it, or 0."""

@@ -62,7 +62,8 @@ def memory(
     Args:
         url: The store's database, as for ``Conversations``. ``erase`` reaches no other.
         migrate: Whether to make or upgrade the tables.
-        owner: Takes the ``deps`` of a run that has no owner, and names one. Without deps, all share the owner "".
+        owner: Takes the ``deps`` of a run that has no owner, and names one as a str. Without this
+            function, all runs that have no deps share the owner "".
     """
     require_extra("memory()", "postgres" if str(url).startswith("postgres") else "chat", "sqlalchemy")
     if owner is not None and not callable(owner):
