@@ -191,7 +191,7 @@ def test_taking_out_a_message_that_holds_up_the_queue_lets_the_rest_go_on(opened
     chat.enqueue("Bad", model="private:model")
     chat.enqueue("Hello")
     store.run_due()
-    assert chat.dequeue() == "Bad"
+    assert "dequeue" in chat.error and chat.dequeue() == "Bad" and chat.error is None
     store.run_due()
     assert (texts(chat.context), chat.status, chat.dequeue()) == (["Hello", "Hi."], "idle", None)
 

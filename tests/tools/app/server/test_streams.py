@@ -3,7 +3,7 @@ from itertools import takewhile
 
 import httpx
 
-from agent_core import ProviderError
+from agent_core import Hook, ProviderError
 from agent_tools import Conversations
 from tests.support.waiting import until
 from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, order, text_of
@@ -164,3 +164,17 @@ def test_a_message_that_is_queued_during_another_clients_turn_is_answered_withou
         response.read()
     until(lambda: len(model.requests) == 2)
     assert [m["text"] for m in client.settled("/api/conversations/t")["messages"]] == ["First", "One", "Second", "Two"]
+
+
+def test_resume_answers_a_first_message_whose_turn_could_not_begin(start):
+    class Away(Hook):
+        def before_run(self, run):
+            if errors:
+                raise errors.pop()
+
+    errors, client = [ConnectionError()], start(PacedModel("Hello"), hooks=[Away()])
+    chat = client.store.open("t")
+    chat.enqueue("Hi")
+    client.store.run_due()
+    client.post("/api/conversations/t/resume").raise_for_status()
+    assert [m["text"] for m in client.settled("/api/conversations/t")["messages"]] == ["Hi", "Hello"]

@@ -30,7 +30,7 @@ from ..runtime.workflows import portable_input
 from ..tools.groups import set_group
 from .errors import ConversationBusyError, busy
 from .info import ConversationInfo, ConversationStatus, Ref, Snapshot, Step, Versions
-from .queue import dequeued, enqueued, for_export, has_queue, queued
+from .queue import enqueued, for_export, has_queue, queued
 from .transcript import as_json, transcript
 from .turns import AsyncTurnStream, Turn, TurnOptions, TurnRequest, Turns, TurnStream, pulled
 from .versions import Replacement, forked
@@ -261,20 +261,15 @@ class Conversation(Generic[OutputT]):
     def dequeue(self) -> Any:
         """Takes out the oldest queued input and gives it, or None. No turn may be running.
 
-        A message whose turn cannot begin holds up the queue until ``resume`` answers it, or this takes it out.
+        A message whose turn cannot begin holds up the queue until ``resume`` answers it, or this takes it out. Each
+        ``enqueue`` tries it again. Its ``key`` stays used.
         """
-        input = None
-
-        def take(context: Context) -> Context:
-            nonlocal input
-            context, input = dequeued(context)
-            return context
-
-        self._post(take, only_idle=True)
+        input = self._store.changes.dequeue(self._ref)
+        run_sync(self._turns.set_alarm(self._ref, time.time()))
         return input
 
-    def _post(self, change: Callable[[Context], Context], *, only_idle: bool = False) -> None:
-        self._store.changes.set_state(self._ref, change, only_idle=only_idle, wakes=True)
+    def _post(self, change: Callable[[Context], Context]) -> None:
+        self._store.changes.set_state(self._ref, change, only_idle=False, wakes=True)
         run_sync(self._turns.set_alarm(self._ref, time.time()))
 
     def set_group(self, name: str, enabled: bool) -> None:

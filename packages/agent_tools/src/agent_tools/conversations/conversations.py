@@ -215,8 +215,10 @@ class Conversations(Generic[OutputT]):
     async def lifespan(self, app: object = None, **options: Unpack[WorkerOptions]) -> AsyncIterator[None]:
         """For a web app's ``lifespan=``: runs ``awork`` while the app is up, and then closes the store.
 
-        If the worker cannot start, nor does the app.
+        If the worker cannot start, nor does the app. At the end, turns that ``start`` began are treated as its own.
         """
+        from .worker import LocalTurns
+
         options["until"] = stop = options.get("until") or asyncio.Event()
         ready, on_ready = asyncio.Event(), options.get("on_ready")
 
@@ -236,6 +238,8 @@ class Conversations(Generic[OutputT]):
                 yield
             finally:
                 stop.set()
+                if isinstance(self._turns, LocalTurns):
+                    await self._turns.hand_over()
                 await work
 
     def run_due(self, **options: Unpack[WorkerOptions]) -> int:

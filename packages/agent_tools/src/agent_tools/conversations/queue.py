@@ -18,14 +18,14 @@ from agent_core.extend.storage import dump_message, dump_part, load_message, loa
 
 from ..records.pending import open_calls
 from ..runtime.waits import INBOX, has_waits, inbox, posted, wakes_at, was_posted
-from .info import ConversationStatus, can_go_on, is_answer
+from .info import ConversationStatus, can_go_on, is_answer, status_of
 
 _MESSAGES = "message"
 _TURN_KEYS = f"{INBOX}turn_keys"
 _KEPT_KEYS = 50
 
 UNREPORTED = f"{INBOX}unreported"
-"""The state key that is saved with an answer which ``after_run`` is yet to hear of, and goes when its turn ends."""
+"""The state key that has the log's length, from when an answer is saved until ``after_run`` has had it."""
 STOPPED = f"{INBOX}stopped"
 """Only in an export: its job has failed or was cancelled, so no timer or signal is to wake a copy."""
 
@@ -53,13 +53,6 @@ def enqueued(context: Context, input: Any, key: str | None, model: str | None) -
     return posted(context, _MESSAGES, {"input": dump_input(input), "model": model}, key)
 
 
-def dequeued(context: Context) -> tuple[Context, Any]:
-    """The context without its oldest queued message, and that one's input. None if it has none."""
-    for name in inbox(context, _MESSAGES):
-        return context.with_state({name: None}), queued_at(context, name).input
-    return context, None
-
-
 def has_key(context: Context, key: str) -> bool:
     """Whether a message with this key has been queued, or one of the latest turns that stored anything had it."""
     return key in context.state.get(_TURN_KEYS, ()) or was_posted(context, _MESSAGES, key)
@@ -81,7 +74,18 @@ def queued_at(context: Context, name: str) -> Queued:
 
 def next_in_queue(context: Context, status: ConversationStatus) -> str | None:
     """The state key of the message to answer now, unless there is a turn to go on with."""
-    return None if open_calls(context) or is_cut_off(context, status) else next(iter(inbox(context, _MESSAGES)), None)
+    if open_calls(context) or is_cut_off(context, status) or is_unreported(context):
+        return None
+    return first_in_queue(context)
+
+
+def first_in_queue(context: Context) -> str | None:
+    return next(iter(inbox(context, _MESSAGES)), None)
+
+
+def stalled_on(context: Context, status: ConversationStatus, due: float | None) -> str | None:
+    """The state key of a message whose turn could not begin, if that is all that has failed."""
+    return next_in_queue(context, status) if (status, due, status_of(context)) == ("failed", None, "idle") else None
 
 
 def has_queue(context: Context) -> bool:
@@ -95,7 +99,11 @@ def is_cut_off(context: Context, status: ConversationStatus) -> bool:
 
 def is_over(context: Context) -> bool:
     """Whether its latest turn has nothing left to do. It must have a message."""
-    return is_answer(context.messages[-1]) and UNREPORTED not in context.state
+    return is_answer(context.messages[-1]) and not is_unreported(context)
+
+
+def is_unreported(context: Context) -> bool:
+    return context.state.get(UNREPORTED) == len(context.messages)
 
 
 def is_paused(context: Context, status: ConversationStatus) -> bool:

@@ -23,8 +23,19 @@ from ..records.parts import calls_in
 from ..runtime.gate import Gate
 from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
-from .info import ConversationStatus, Ref, Snapshot, status_of
-from .queue import UNREPORTED, due_at, has_key, is_cut_off, is_paused, keeping_key, next_in_queue, queued_at
+from .info import ConversationStatus, Ref, Snapshot
+from .queue import (
+    UNREPORTED,
+    due_at,
+    has_key,
+    is_cut_off,
+    is_paused,
+    is_unreported,
+    keeping_key,
+    next_in_queue,
+    queued_at,
+    stalled_on,
+)
 from .recording import MAX_ERROR_CHARS
 from .saver import Saver, current_saver
 from .saving_agent import SavingAgent
@@ -44,6 +55,7 @@ _PATIENCE_SECONDS = 0.5
 _CANNOT_WRITE = (StoreError, ConversationBusyError, ConversationNotFoundError)
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
 
+_HELD = "(The queued message waits: resume answers it, and dequeue takes it out.)"
 _HAD_DEPS = f"{INBOX}had_deps"
 _NO_DEPS = (
     "Nothing was run: the conversation's last turn had deps, which are never stored. Give the worker turn_options= to "
@@ -76,7 +88,7 @@ class TurnRunner:
         self._answering: str | None = None
         """The state key of the queued message that is its input."""
         self._stalled_on: str | None = None
-        """That of a queued message whose turn could not begin, and which is all that there is to resume."""
+        """That of the one that a resume is to answer."""
         self._supersedes = False
         """Whether its first message would end a turn that goes on by itself."""
 
@@ -91,8 +103,7 @@ class TurnRunner:
         self._found = Ending(head.status, head.error)
         if not is_due:
             self._supersedes = is_paused(context, head.status) or is_cut_off(context, head.status)
-            if head.status == "failed" and head.due is None and status_of(context) == "idle":
-                self._stalled_on = next_in_queue(context, head.status)
+            self._stalled_on = stalled_on(context, head.status, head.due)
         elif _has_work(context, head):
             self._answering = next_in_queue(context, head.status)
         else:
@@ -147,8 +158,10 @@ class TurnRunner:
         saver = self._saver
         if self._ending is None or self._is_needless or (self._supersedes and not saver.has_saved_message):
             return found
-        ending = self._ending._replace(has_reported=UNREPORTED in saver.saved.state)
+        ending = self._ending
         if self._answering and self._answering in saver.saved.state:
+            return ending._replace(is_stalled=True, error=ending.error and f"{ending.error} {_HELD}")
+        if ending.status == "failed" and is_unreported(saver.saved):
             return ending._replace(is_stalled=True)
         return ending._replace(due=due_at(saver.saved, ending.status))
 
@@ -165,6 +178,13 @@ class TurnRunner:
         """Ends the run and saves no more, so that the next runner finds it as after a crash."""
         self.is_abandoned = True
         self.stop()
+
+    def leave(self, *, to_workers: bool) -> None:
+        """For a process that is ending. A turn that has only to report its answer is always left to the next worker."""
+        if to_workers or (self._found and is_unreported(self._saver.saved)):
+            self.abandon()
+        else:
+            self.stop()
 
     def hand_over(self) -> None:
         """Starts no more calls, and abandons the run once those that are running have ended. It may end before that."""
@@ -199,7 +219,7 @@ class TurnRunner:
             await saver.go_back(request.replacing, has_input=request.input is not None)
         if request.key:
             saver.with_first_message |= keeping_key(saver.saved, request.key)
-        self._ending = Ending("unfinished")
+        self._ending, was_unreported = Ending("unfinished"), is_unreported(saver.saved)
         try:
             result = await self._run_until_stopped(request)
         except Exception as error:
@@ -208,11 +228,25 @@ class TurnRunner:
                 saver.run.set_state({self._answering: None})
                 await saver.save(saver.run)
             self.fail(error)
+            if is_unreported(saver.saved) and not was_unreported:  # Only after_run can have raised, so it has had it.
+                await self._save_report()
             raise
         self._ending = Ending(_STATUS_AFTER.get(result.status, "unfinished"))
-        if UNREPORTED in result.context.state:
-            return evolve(result, context=result.context.with_state({UNREPORTED: None}))
-        return result
+        if result.status == "cancelled":
+            return result
+        context = await self._save_report()
+        return result if context is result.context else evolve(result, context=context)
+
+    async def _save_report(self) -> Context:
+        """Saves that ``after_run`` has had the outcome, with any state that it has set."""
+        run = self._saver.run
+        assert run
+        if UNREPORTED in run.context.state:
+            run.set_state({UNREPORTED: None})
+        if run.context is not self._saver.saved:
+            with suppress(*_CANNOT_WRITE):
+                await self._saver.save(run)
+        return run.context
 
     def _note_deps(self, request: TurnRequest) -> None:
         """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""

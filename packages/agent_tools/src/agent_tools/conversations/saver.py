@@ -139,7 +139,7 @@ class Saver:
                 run.set_state(self.with_first_message)
                 self.with_first_message = {}
             if is_answer(log[-1]) and any(defines(hook, "after_run") for hook in run.hooks):
-                run.set_state({UNREPORTED: True})
+                run.set_state({UNREPORTED: len(log)})
         if run.context is self.saved and not (self.failed or self._runner.is_abandoned or self._saving.locked()):
             return
         async with self._saving:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agent_core import Agent, Event, RunFinished
@@ -60,6 +62,16 @@ class LocalTurns(ForkAware):
     async def set_alarm(self, ref: Ref, when: float) -> None:
         pass
 
+    async def hand_over(self) -> None:
+        """Gives the turns that go on by themselves the grace of a worker's, and leaves the rest of them to the next."""
+        turns = [turn for turn in self._live.copy() if turn.in_background]
+        for turn in turns:
+            turn.hand_over()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_SECONDS):
+                for turn in turns:
+                    await turn.wait()
+
     async def close(self) -> None:
         turns = self._live.copy()
         for turn in turns:
@@ -76,7 +88,8 @@ class LocalTurn:
         self._lock = threading.Lock()
         self._waiting: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._runner = TurnRunner(agent, store, ref, self._put, request.is_alone)
-        self._loop, self._is_due = require_loop(), request.is_due
+        self._loop, self._is_for_workers = require_loop(), request.is_due
+        self.in_background = request.in_background
         self.task = asyncio.create_task(self._run(ref, request))
 
     @property
@@ -136,11 +149,11 @@ class LocalTurn:
         call_in(self._loop, self._runner.stop)
 
     def hand_over(self) -> None:
+        self._is_for_workers = True
         call_in(self._loop, self._runner.hand_over)
 
     def leave(self) -> None:
-        """For a process that is ending. The next worker carries on with a turn that nobody asked for."""
-        call_in(self._loop, self._runner.abandon if self._is_due else self._runner.stop)
+        call_in(self._loop, partial(self._runner.leave, to_workers=self._is_for_workers))
 
     async def wait(self) -> None:
         while await self._more_than(len(self._events)):

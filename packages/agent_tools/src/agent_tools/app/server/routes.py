@@ -184,7 +184,7 @@ async def decide(visit: Visit, request: Request) -> Response:
 
 async def resume(visit: Visit, request: Request) -> Response:
     chat = await to_thread(_chat, visit, request)
-    if not await to_thread(lambda: chat.context.messages):
+    if not await to_thread(lambda: chat.context.messages or (chat.queued and chat.error)):
         raise HTTPException(409, "The conversation has nothing to resume. Send a message.")
     return _accepted(visit, chat, await visit.start(chat))
 

@@ -22,7 +22,7 @@ from ...runtime.decisions import copied_for
 from ...runtime.waits import has_waits
 from ..errors import ConversationNotFoundError
 from ..info import ConversationStatus, Ref, status_of, waiting_keys
-from ..queue import STOPPED, due_at, has_queue, is_paused
+from ..queue import STOPPED, due_at, first_in_queue, has_queue, is_cut_off, is_paused, queued_at, stalled_on
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
@@ -95,6 +95,17 @@ class Changes:
         after = before.with_state(changes)
         self._store.remember(ref, Known(revision, tuple(before.messages), stamp, context=after, waiting=waiting))
 
+    def dequeue(self, ref: Ref) -> Any:
+        with self._changing(ref, new_stamp()) as (connection, head):
+            context = self._store.context_in(connection, ref, head)
+            if not (name := first_in_queue(context)):
+                return None
+            if stalled_on(context, head.status, head.due):
+                rows.update(connection, ref, status="idle", error=None)
+            rows.change_state(connection, ref, {name: None}, context.state, head.length)
+            rows.make_due(connection, ref, time.time(), self._store.task_queue)
+            return queued_at(context, name).input
+
     def withdraw(self, ref: Ref, index: int, state: Mapping[str, Any]) -> None:
         """Begins an empty version at a message, with these changes to the rewound state."""
         with self._changing(ref, new_stamp()) as (connection, head):
@@ -135,4 +146,5 @@ class Changes:
             if is_paused(context, head.status) and has_waits(context) and not head.cancelled:
                 rows.update(connection, ref, status="unfinished", due=None, changed_at=time.time())
                 return True
+            return is_cut_off(context, head.status) and not head.cancelled
         return False

@@ -20,7 +20,7 @@ from agent_core.extend.storage import added_charges, state_changes, with_charges
 from ...records.pending import open_calls
 from ...runtime.waits import INBOX
 from ..info import ConversationStatus, Ref
-from ..queue import UNREPORTED, has_queue
+from ..queue import has_queue
 from ..recording import Record
 from ..versions import is_lasting, rewind
 from . import rows, steps, usage, versions
@@ -64,10 +64,8 @@ class Ending(NamedTuple):
     status: ConversationStatus
     error: str | None = None
     is_stalled: bool = False
-    """Its queued message is still in the queue, so that to wake it again would only repeat the turn."""
+    """It has not got past its queued message or its unreported answer, so to wake it would only repeat the turn."""
     due: float | None = None
-    has_reported: bool = False
-    """Its state has ``UNREPORTED``, which no longer holds."""
 
 
 def claim(store: Store, ref: Ref, token: int, admit: Admit, is_due: bool) -> tuple[Context, Head]:
@@ -153,10 +151,7 @@ def end_turn(store: Store, ref: Ref, token: int, ending: Ending, records: Sequen
     """``records`` are of the calls that failed after the last step."""
     records, pieces = steps.cut_up(records)
     with store.database.writing() as connection:
-        head = rows.own_head(connection, ref, token)
-        if ending.has_reported:
-            rows.change_state(connection, ref, {UNREPORTED: None}, {}, head.length)
-            rows.update(connection, ref, revision=new_stamp())
+        rows.own_head(connection, ref, token)
         usage.count(connection, ref.key, (), usage.described((), records))
         steps.keep(connection, ref.key, pieces)
         # A workflow goes from wait to wait without a new message.
