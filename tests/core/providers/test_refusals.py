@@ -4,7 +4,18 @@ import json
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, Context, Media, Message, Model, Profile, ProviderError, TextDelta
+from agent_core import (
+    Agent,
+    ConfigurationError,
+    Context,
+    ContextOverflowError,
+    Media,
+    Message,
+    Model,
+    Profile,
+    ProviderError,
+    TextDelta,
+)
 from agent_core.providers.profiles.mending import MAX_MENDS
 from tests.support.replies import Reply
 from tests.support.server import FORMATS, Raw, error
@@ -688,6 +699,82 @@ def test_a_reasoning_budget_is_brought_within_its_range(server, wanted, sent):
     refusing(server, (f'"thinkingBudget":{wanted}', words))
     Agent(server.model("gemini", "gemini-2.5-pro"), settings={"reasoning": wanted}).run("Go")
     assert server.bodies[-1]["generationConfig"]["thinkingConfig"]["thinkingBudget"] == sent
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "This model's maximum context length is 32768 tokens. However, you requested {sum} tokens ({prompt} in the "
+        "messages, {asked} in the completion).",
+        "This model's maximum context length is 32768 tokens. However, you requested {asked} output tokens and your "
+        "prompt contains at least {least} input tokens, for a total of at least 32769 tokens.",
+        "`inputs` tokens + `max_new_tokens` must be <= 32768. Given: {prompt} `inputs` tokens and {asked} "
+        "`max_new_tokens`",
+    ],
+)
+@pytest.mark.parametrize(("wanted", "words_sent"), [(32_700, 100), (32_000, 1000), (17_000, 16_000)])
+def test_max_tokens_gives_way_to_a_conversation_that_fits(server, words, wanted, words_sent):
+    def answer(request):
+        prompt, asked = len(request.raw) // 4, limit_of(request.body)
+        said = words.format(prompt=prompt, asked=asked, sum=prompt + asked, least=32_769 - asked)
+        return error(400, said) if prompt + asked > 32_768 else "Hi"
+
+    server.default, agent = answer, Agent(server.model(), settings={"max_tokens": wanted})
+    context = agent.run("word " * words_sent).context
+    if words_sent < 16_000:
+        agent.run("And now?", context=context)
+        assert list(map(limit_of, server.bodies)) == [wanted, 16_384, 16_384]
+    assert limit_of(server.bodies[-1]) > 8000
+
+
+@pytest.mark.parametrize("words", ["max_tokens must be at least 1, got -7478.", "Prompt exceeds max length"])
+def test_an_overflow_in_other_words(server, words):
+    with pytest.raises(ContextOverflowError):
+        Agent(refusing(server, ("Go", words)).model()).run("Go")
+
+
+def test_a_setting_that_is_refused_beside_reasoning_goes_and_the_reasoning_stays(server):
+    words = "`top_p` must be greater than or equal to 0.95 or unset when thinking is enabled."
+    model = refusing(server, ("top_p", words)).model("anthropic", "claude-sonnet-4-6")
+    Agent(model, settings={"reasoning": "high", "top_p": 0.9}).run("Go")
+    assert [(body["thinking"]["type"], body.get("top_p")) for body in server.bodies[1:]] == [("adaptive", None)]
+
+
+def test_an_effort_that_is_too_much_for_one_max_tokens_is_lowered_for_that_alone(server):
+    words = "`max_tokens` must be greater than `thinking.budget_tokens`."
+    refusing(server, (lambda body: (body["reasoning_effort"], limit_of(body)) == ("high", 4000), words))
+    for limit in (4000, 30_000):
+        Agent(server.model(), settings={"reasoning": "high", "max_tokens": limit}).run("Go")
+    assert [body["reasoning_effort"] for body in server.bodies] == ["high", "medium", "high"]
+
+
+def test_a_model_that_refuses_each_effort_in_turn_gets_none(server):
+    def answer(request):
+        effort = request.body.get("reasoning_effort")
+        return error(400, f'think value "{effort}" is not supported for this model') if effort else "Hi"
+
+    server.default = answer
+    assert Agent(server.model(), settings={"reasoning": "medium"}).run("Go").text == "Hi"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error(400, "Invalid prompt: try another: https://example.com/docs/guides/reasoning#context-length-limit"),
+        error(500, "error parsing tool call: raw='temperature is not supported, the prompt is too long', err=EOF"),
+    ],
+)
+def test_a_link_or_a_quoted_reply_names_nothing(server, failure):
+    agent = Agent(server.script(failure).model(max_retries=0), settings={"reasoning": "high", "temperature": 0})
+    with pytest.raises(ProviderError) as caught:
+        agent.run("Go")
+    assert type(caught.value) is ProviderError and len(server.requests) == 1
+
+
+def test_an_earlier_image_is_left_out_for_a_model_that_takes_only_strings(server):
+    refusing(server, ("image_url", "messages[0].content must be a string"))
+    context = Context([Message.user("Look", IMAGE), Message.assistant("A cat")])
+    assert Agent(server.model()).run("Go", context=context).text == "Hi"
 
 
 def test_a_model_without_a_json_mode_is_told_the_schema(server):

@@ -99,6 +99,47 @@ def test_tools_that_are_refused_for_one_kind_of_request_stay_for_others(server, 
     assert ["tools" in body for body in server.bodies] == [True, False, True]
 
 
+def replies_in(request):
+    return [message for message in request.body["messages"] if message["role"] == "assistant"]
+
+
+@pytest.mark.parametrize(
+    ("refuses", "words", "stays_native"),
+    [
+        (
+            lambda request: not all(reply.get("reasoning_content") for reply in replies_in(request)),
+            "thinking is enabled but reasoning_content is missing in assistant tool call message at index 2",
+            True,
+        ),
+        (
+            lambda request: b"call_a" in request.raw,
+            "Tool call id was call_a but must be a-z, A-Z, 0-9, with a length of 9.",
+            True,
+        ),
+        (lambda request: b"tool_calls" in request.raw, "This model only supports single tool-calls at once!", False),
+        (lambda request: b"tool_calls" in request.raw, "Conversation roles must alternate user/assistant/...", False),
+        (lambda request: "tools" in request.body, "perplexity does not support parameters: ['tools'], for it", False),
+    ],
+)
+def test_a_conversation_with_calls_moves_to_a_model_that_refuses_them(server, refuses, words, stays_native):
+    context = Agent(server.script(call("tide", "call_a"), "At one").model(), tools=[tide]).run("When?").context
+    agent = Agent(serve(server, refuses, words).model("openai-chat", "other"), tools=[tide])
+    assert agent.run("And then?", context=agent.run("Sure?", context=context).context).text == "Done"
+    assert (len(server.requests), "tools" in server.bodies[-1]) == (5, stays_native)
+
+
+@pytest.mark.parametrize("listed", [1, 7])
+def test_a_keyword_that_is_refused_in_many_tools_takes_two_mends_at_most(server, listed):
+    def answer(request):
+        places = [at for at, sent in enumerate(request.body["tools"]) if '"default":' in json.dumps(sent)]
+        lines = [f"Unknown name \"default\" at 'tools[0].function_declarations[{at}].parameters'" for at in places]
+        return error(400, "\n".join(lines[:listed])) if lines else "Done"
+
+    server.default = answer
+    Agent(server.model(), tools=[tool(tide, name=f"tide_{number}") for number in range(6)]).run("Go")
+    assert len(server.requests) == (3 if listed == 1 else 2)
+
+
 def test_one_refused_choice_leaves_the_others(server):
     server.script(error(400, 'tool_choice="required" is not supported'), call("tide"), "Done", call("tide"), "Done")
     for choice in ("required", "tide"):

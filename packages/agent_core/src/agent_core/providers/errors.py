@@ -47,6 +47,7 @@ _OVERFLOW = (
     r"|exceeds the maximum number of tokens|maximum prompt length|reduce the length|too large for model"
     r"|longer than the maximum model length|(prompt|input|request|messages?) (is |are |was )?too (long|large)"
     r"|maximum input length|too (many|much) (\w+ ){0,2}(tokens|images|media)\b|current length is \d+ while limit"
+    r"|(prompt|input) exceeds max\w* length|max_tokens must be at least 1, got -"
     r"|`inputs` tokens \+|range of input length|exceed\w* (the )?model token limit"
     r"|(content|text|input|output|instructions|url|data)\W+string too long"
     # Any other sentence that sets the tokens that were sent against a limit.
@@ -54,7 +55,9 @@ _OVERFLOW = (
     r"(exceed|more than|greater than|longer than|larger than|above the|over the)"
 )
 # Groq goes on to mention the window, though only the setting is at fault.
-_ONLY_MAX_TOKENS = r"^\W*max_\w*tokens\W+(must be|(is )?too large for)"
+_ONLY_MAX_TOKENS = r"^\W*max_\w*tokens\W+(must be(?! at least 1, got -)|(is )?too large for)"
+NOT_ITS_WORDS = r"(?s)https?://[^\s'\"`]+|\braw='.*', err="
+"""What a server's error holds that says nothing: a link, and Ollama's copy of a reply that it could not parse."""
 # A rate limit's advice may read like an overflow. This one is: the request alone is more than a minute's tokens.
 _OVERFLOW_OF_RATE = r"request (is )?too large"
 # A number is a size only where it is called one. An error's code, a port and "5000 in the messages" are not.
@@ -123,7 +126,8 @@ def from_body(body: Any, status: int = 200) -> ProviderError:
         retryable = not _says(_PERMANENT, *names)
     else:
         retryable = meant in (408, 409, 429) or (meant >= 500 and meant != 501)
-    overflow = meant == 413 or _says(_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW, f"{names} {message}")
+    said = f"{names} {re.sub(NOT_ITS_WORDS, '', message)}"
+    overflow = meant == 413 or _says(_OVERFLOW_OF_RATE if meant == 429 else _OVERFLOW, said)
     overflow = overflow and not _says(_ONLY_MAX_TOKENS, message)
     spent = _says(_SPENT, str(detail)) or _says(_NO_CREDIT, message)
     unknown_model = meant in (400, 404, 410, 422) and _says(_UNKNOWN_MODEL, message, *names)

@@ -61,6 +61,14 @@ def readable_by(provider: Provider, message: Message) -> Message:
     return Message(message.role, _portable_parts(message))
 
 
+def with_reasoning_field(provider: Provider, message: Message) -> Message:
+    """For a server that wants reasoning with every reply, even another model's. Kimi takes an empty one for none."""
+    if message.role != "assistant" or not (parts := sendable_parts(provider, message)):
+        return message
+    filled = Memo[Message](f"core.with_reasoning_field {provider.name}:{provider.model}")
+    return filled.get(message, lambda _: Message("assistant", (Native("field", {"reasoning_content": " "}), *parts)))
+
+
 def sendable_parts(provider: Provider, message: Message) -> list[Part]:
     """What a provider sends of a message: no foreign parts, no blank text, and text files as text."""
     parts: list[Part] = []

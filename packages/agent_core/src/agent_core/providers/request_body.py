@@ -17,7 +17,7 @@ from ..context.messages import Message
 from ..errors import OptionTypeError
 from .auth.access import Access
 from .protocol import Provider, Request
-from .replay import bound, sendable_parts, without_stale
+from .replay import bound, sendable_parts, with_reasoning_field, without_stale
 
 
 class Body(NamedTuple):
@@ -48,6 +48,8 @@ class BodyEncoder:
     def encode(self, request: Request) -> Body:
         if request.instructions and not request.profile.takes("instructions"):
             request = evolve(request, messages=[Message.user(request.instructions), *request.messages], instructions="")
+        if not request.profile.takes("missing_reasoning") and self._provider.format == "openai-chat":
+            request = evolve(request, messages=[with_reasoning_field(self._provider, m) for m in request.messages])
         fields = self._wire.fields(request, self._provider.model, self._quirks)
         for extra in (self._host_fields, request.extra_body, request.settings.get("extra_body")):
             if extra:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from agent_core import Message, ProviderError, Request
 from agent_core.extend import Provider, Refusal, Remedy
@@ -28,6 +29,7 @@ _NO_TOOL_API = (
     r"(not|n't) support (tools|tool use|(tool|function).call)|enable-auto-tool-choice|tools param requires"
     r"|no endpoints found that support tool use|(unknown|unrecogni[sz]ed|unsupported)[\w ]{0,30}\W+tools\W*($|\s)"
     r"|\b(tools|tool use|(tool|function) calling)\W* (with \S+ )?(is|are) not (supported|enabled|available)"
+    r"|not support parameters: \[[^]]*'tools'|only supports single tool.calls"
 )
 _SCHEMA_FEATURES = {
     "references": (r"\bref(erence)?s?\b|defs\b", "writing out the references in tools' schemas"),
@@ -35,7 +37,7 @@ _SCHEMA_FEATURES = {
     "strict": (r"\bstrict", "leaving strict mode off for tools"),
 }
 _QUOTED = r"""['"`]%s\\?['"`]"""
-_POSITION = re.compile(r"(?:tools|function_?declarations)[.\[](\d+)", re.IGNORECASE)
+_POSITIONS = (r"(?i)function_?declarations[.\[](\d+)", r"(?i)tools[.\[](\d+)")
 
 
 def tool_remedies(
@@ -57,8 +59,17 @@ def tool_remedies(
     points_to_responses = refusal.mentions(r"\bresponses\b") or (provider.name == "azure" and refusal.mentions("chat"))
     if about_tools and points_to_responses and provider.format == "openai-chat":
         yield Remedy("moving to the Responses API", changes={"format": "openai"})
-    if mode == "auto" and refusal.mentions(_NO_TOOL_API):
+    if refusal.mentions(r"call id .* length of 9"):
+        yield Remedy("sending calls' ids in Mistral's form", changes={"family": "mistral"})
+    if mode == "auto" and (refusal.mentions(_NO_TOOL_API) or _has_no_role_for_results(request, refusal)):
         yield Remedy("describing the tools in the prompt", refuses=("tools",), is_costly=True)
+
+
+def _has_no_role_for_results(request: Request, refusal: Refusal) -> bool:
+    """Unless a reply between results and a user's message may be all that the template wants."""
+    neighbours = set(pairwise(message.role for message in request.messages))
+    may_want_reply = ("runtime", "user") in neighbours and request.profile.takes("user_after_result")
+    return refusal.mentions("roles must alternate") and ("assistant", "runtime") in neighbours and not may_want_reply
 
 
 def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
@@ -69,32 +80,38 @@ def _for_schemas(request: Request, provider: Provider, refusal: Refusal, toolset
         if refusal.mentions(words):
             yield Remedy(summary, refuses=(feature,))
     offered = definitions_for(toolset, provider, adapter, request.profile).tools
-    if not (blamed := _blamed(offered, refusal)):
-        yield from _for_keywords(offered, refusal, toolset)
-    for sent in blamed:
-        tool = toolset.tools[sent.name]
-        yield Remedy(f"leaving strict mode off for the tool {tool.name}", refuses=(feature_of(tool, "strict"),))
-        yield from _for_keywords([sent], refusal, toolset)
-        if may_be_left_out(tool):
-            yield Remedy(f"leaving out the tool {tool.name}", refuses=(feature_of(tool, "tool"),))
+    blamed = _blamed(offered, refusal)
+    tools = [toolset.tools[sent.name] for sent in blamed]
+    if tools:
+        features = tuple(feature_of(tool, "strict") for tool in tools)
+        yield Remedy(f"leaving strict mode off for {_in_words(tools)}", refuses=features)
+    if keywords := _named_keywords(blamed or offered, refusal):
+        # A keyword that was refused in another tool too is refused in all, and there are only three mends.
+        is_general = not tools or any(name.partition(":")[0] in keywords for name in request.profile.refuses)
+        changed = list(toolset.tools.values()) if is_general else tools
+        features = tuple(feature_of(tool, word) for tool in changed for word in keywords)
+        whose = "the tools" if is_general else _in_words(tools)
+        yield Remedy(f"describing {', '.join(keywords)} of {whose} in words", refuses=features)
+    for tool in filter(may_be_left_out, tools):
+        yield Remedy(f"leaving out the tool {tool.name}", refuses=(feature_of(tool, "tool"),))
 
 
-def _for_keywords(sent: list[Tool], refusal: Refusal, toolset: ToolSet) -> Iterator[Remedy]:
+def _in_words(tools: list[Tool]) -> str:
+    return f"the tool{'s' * (len(tools) > 1)} {', '.join(tool.name for tool in tools)}"
+
+
+def _named_keywords(sent: list[Tool], refusal: Refusal) -> list[str]:
     """Those in quotes if there are any, since "format" and "default" are also English. A bare "not" is only that."""
-    used = {tool.name: schemas.optional_keywords(tool.parameters) for tool in sent}
-    words = sorted({word for each in used.values() for word in each})
+    words = sorted({word for tool in sent for word in schemas.optional_keywords(tool.parameters)})
     quoted = [word for word in words if refusal.mentions(_QUOTED % word)]
-    named = quoted or [word for word in words if word != "not" and refusal.mentions(rf"\b{word}\b")]
-    if features := [feature_of(toolset.tools[name], word) for name in used for word in used[name] if word in named]:
-        whose = f"the tool {sent[0].name}" if len(sent) == 1 else "the tools"
-        yield Remedy(f"describing {', '.join(named)} of {whose} in words", refuses=tuple(features))
+    return quoted or [word for word in words if word != "not" and refusal.mentions(rf"\b{word}\b")]
 
 
 def _blamed(tools: list[Tool], refusal: Refusal) -> list[Tool]:
     """The tools that the refusal names, by their place in the request or by name."""
-    positions = _POSITION.findall(refusal.text)
-    if positions:
-        return tools[int(positions[-1]) :][:1]
+    for pattern in _POSITIONS:
+        if positions := set(re.findall(pattern, refusal.text)):
+            return [tool for position, tool in enumerate(tools) if str(position) in positions]
     return [t for t in tools if refusal.mentions(rf"(['\"`]|(tool|function) ){re.escape(wire_name(t.name))}(?![\w-])")]
 
 

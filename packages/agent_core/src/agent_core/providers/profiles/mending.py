@@ -18,6 +18,7 @@ from attrs import evolve
 from ..._internal.jsonio import json_bytes
 from ...context.messages import Message
 from ...errors import ContextOverflowError, ProviderError
+from ..errors import NOT_ITS_WORDS
 from ..model import Model, known_profile, memory_for
 from ..protocol import Request
 from ..replay import without_replay
@@ -35,7 +36,7 @@ MAX_MENDS = 3
 _OPTIONAL_SETTINGS = ("top_p", "temperature", "seed", "stop")
 _UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|permitted)|reads only|container not"
 _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
-_MODERATION = r"content.(policy|filter|management)|moderation|guardrail"
+_MODERATION = r"content.(policy|filter|management)|moderation|guardrail|usage polic"
 _PASSING = r"temporar|(try again|retry) (later|in\b|after)"
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(.{1,2000}?)\1(?!\w)""")
 # A refusal of a schema quotes the user's own names, such as get_balance.
@@ -131,6 +132,7 @@ class Mending:
         said = str(error).removeprefix(self._model.name).removeprefix(f" (HTTP {error.status})").removeprefix(": ")
         name = re.escape(self._model.provider.model)
         said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
+        said = re.sub(NOT_ITS_WORDS, lambda found: "url" if found[0].rstrip(".").encode() in self.body else "", said)
         said = _QUOTED.sub(lambda quoted: "..." if self._is_echo(quoted[2]) else quoted[0], said)
         return f"{said} ({error.param})" if error.param else said
 

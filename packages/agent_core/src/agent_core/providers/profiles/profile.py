@@ -51,7 +51,8 @@ class Profile:
 
     ``refuses`` takes the names of settings, and top_p_with_temperature, effort, effort:LEVEL, reasoning_budget,
     output_schema, instructions, cache, stream_options, reasoning_summary, encrypted_reasoning, user_after_result,
-    replay, forced_choice, no_choice, strict, references and property_names. A runtime may add names of its own.
+    replay, missing_reasoning, forced_choice, no_choice, strict, references and property_names. A runtime may add names
+    of its own.
 
     Example:
         >>> profile = Profile.of("gpt-6.1-sol", max_tokens=16_000)

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TypeAlias
+
+from attrs import evolve
 
 from ...context.parts import Media, Reasoning
 from ..protocol import Provider, Request
@@ -43,12 +45,13 @@ _OUTPUT_SCHEMA = (
     r"response.?(format|mime)|schema|output.?(config\.)?format|text\.format|grammar|structured.output|json mode"
 )
 _REASONING = r"effort|reason(ing|\b)|think|budget|\b(minimal|xhigh)\b"
+_ALL_SETTINGS = _SETTINGS | {"max_tokens": _MAX_TOKENS, "reasoning": _REASONING, "cache": _OUR_FIELDS["cache"]}
 _INSTRUCTIONS = r"\b(system|developer)\W* ?(role|message|prompt|instruction|with)"
 _IMAGES = r"\b(image|vision)"
-# The last is all that Ollama says of a PDF.
+# The last two are all that Ollama says of a PDF, and Groq of an image.
 _MEDIA = (
     rf"{_IMAGES}|\b(multi.?modal|media|mime|audio|video|pdf|attachment|(document|file|url|link)s?\b|s3uri"
-    r"|message format)"
+    r"|message format|content must be a string)"
 )
 
 _UNKNOWN_FIELD = r"unknown|unrecogni[sz]ed|unexpected|extra (input|field)|not permitted|unsupported (param|prop|field)"
@@ -65,20 +68,26 @@ _STATED_LIMIT = (
 _OF_SOMETHING_ELSE = r" (?!tokens)[a-z]{3,}s\b"  # As in "the limit of 512 connections".
 _BETWEEN_NAMES = r"[\s,/'\"`]*((and|n?or)[\s'\"`]+)?"
 _MAX_TOKENS_FIELD = rb'(?i)"(max_?(?:output_?|completion_)?tokens)":(\d+)'
-_WINDOW = r"(?i)context \w+ (?:is|of) (?:only )?(\d{3,9})\b"
+_WINDOW = r"(?i)(?:context \w+ (?:is|of) (?:only )?|must be <= |\(TPM\): Limit )(\d{3,9})\b"
 _STATED_RANGE = r"(?i)(?:between|from|range\D{0,12}) ?(\d+) ?(?:and|to|,|\.\.|-) ?(\d+)"
 _USUAL_MAX_TOKENS = (8192, 4096)
 _LEAST_MAX_TOKENS = 256
+_MOST_LEVELS_TRIED = 2  # So that the last mend is left for sending none.
 _BINDING = Remedy("leaving out reasoning whose conversation has changed", changes={"binds_reasoning": True})
 
 
 def named(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     """The remedies for what the refusal names, nearest first."""
-    if request.extension:
-        yield from request.extension.remedies(request, provider, refusal)
-    for words, row in _TABLE:
-        if refusal.mentions(words):
-            yield from row(request, provider, refusal)
+    own = request.extension.remedies(request, provider, refusal) if request.extension else ()
+    rows = (row(request, provider, refusal) for words, row in _TABLE if refusal.mentions(words))
+    # The other settings that it names are the circumstances, outside which a lesson does not hold.
+    circumstances = [name for name, words in _ALL_SETTINGS.items() if refusal.mentions(words)]
+    for remedy in chain(own, chain.from_iterable(rows)):
+        yield evolve(remedy, settings=tuple(dict.fromkeys([*remedy.settings, *circumstances])))
+
+
+def _missing_reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
+    yield Remedy("sending blank reasoning with the replies that have none", refuses=("missing_reasoning",))
 
 
 def _replay(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -95,7 +104,7 @@ def _replay(request: Request, provider: Provider, refusal: Refusal) -> Iterator[
 def _our_fields(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
     for feature, words in _OUR_FIELDS.items():
         if request.profile.takes(feature) and refusal.mentions(words):
-            yield Remedy(f"leaving out {feature}", refuses=(feature,), settings=(feature,))  # "cache" is a setting too.
+            yield Remedy(f"leaving out {feature}", refuses=(feature,))
 
 
 def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterator[Remedy]:
@@ -103,15 +112,14 @@ def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterato
     places = {name: found.span() for name in sent if (found := re.search(f"(?i){_SETTINGS[name]}", refusal.text))}
     if places.keys() >= {"top_p", "temperature"} and refusal.mentions(r"\bboth\b|together|only one"):
         yield Remedy("leaving out top_p beside temperature", refuses=("top_p_with_temperature",), settings=("top_p",))
-    if refusal.mentions(_OUT_OF_RANGE):
+    if refusal.mentions(_OUT_OF_RANGE) and not refusal.mentions(r"\bunset\b"):
         if "temperature" in places and (limit := _stated_limit(refusal, below=request.settings["temperature"])):
             changes = {"max_temperature": limit}
             yield Remedy(f"sending temperature={limit:g}", changes=changes, settings=("temperature",))
         places = {name: place for name, place in places.items() if name == "stop"}  # There may be too many.
     if names := _first_list(places, refusal.text):
         summary = f"leaving out {', '.join(names)}{' (which we enforce ourselves)' if names[-1] == 'stop' else ''}"
-        refused = (*names, "temperature") if "top_p" in names else names  # It may be refused only at temperature 0.
-        yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=refused)
+        yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=names)
 
 
 def _first_list(places: dict[str, tuple[int, int]], text: str) -> tuple[str, ...]:
@@ -163,6 +171,8 @@ def _reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterat
     def sending(summary: str, *refused: str) -> Remedy:
         return Remedy(f"sending {summary}", refuses=refused, settings=("reasoning",))
 
+    if refusal.mentions(rf"^\W*({'|'.join(_SETTINGS.values())})"):  # Reasoning is only the circumstance.
+        return
     sent = request.settings.get("reasoning")
     nothing = sending("no reasoning setting", "effort", "effort:none", "reasoning_budget")
     if sent is None:
@@ -178,7 +188,8 @@ def _reasoning(request: Request, provider: Provider, refusal: Refusal) -> Iterat
         return
     level = sent or "none"
     listed = {other for other in LEVELS if other != level and refusal.mentions(rf"\b{other}\b")}
-    names_value = refusal.mentions(rf"\b{re.escape(level)}\b|\bvalue|effort level")
+    names_value = refusal.mentions(rf"\b{re.escape(level)}\b|\bvalue|effort level|{_MAX_TOKENS}")
+    names_value &= sum(not request.profile.takes(f"effort:{other}") for other in BUDGETS) < _MOST_LEVELS_TRIED
     if listed and refusal.mentions(r"support|one of|expect|allowed|valid|must be|accept"):
         unlisted = sorted({level, *BUDGETS} - listed)
         yield sending(f"the nearest effort to {level!r} that it lists", *(f"effort:{other}" for other in unlisted))
@@ -222,6 +233,7 @@ def _attachments(request: Request, provider: Provider, refusal: Refusal) -> Iter
 
 _TABLE: tuple[tuple[str, _Row], ...] = (
     ("container", _container),
+    (r"reasoning_content.*(is missing|must be passed back)", _missing_reasoning),
     (_REPLAY, _replay),
     ("|".join(_OUR_FIELDS.values()), _our_fields),
     ("|".join(_SETTINGS.values()), _settings),
@@ -235,10 +247,16 @@ _TABLE: tuple[tuple[str, _Row], ...] = (
 
 
 def for_small_window(refusal: Refusal) -> Iterator[Remedy]:
-    """For an overflow that no cut of the conversation can mend, because max_tokens alone fills the window."""
-    sent, window = re.search(_MAX_TOKENS_FIELD, refusal.body), re.search(_WINDOW, refusal.text)
-    if sent and window and int(sent[2]) >= int(window[1]):
-        yield _lowering_max_tokens(int(window[1]) // 2)
+    """For an overflow where max_tokens takes more than half of the window, and the conversation less."""
+    if (sent := re.search(_MAX_TOKENS_FIELD, refusal.body)) and (window := _window_in(refusal)):
+        asked, half = int(sent[2]), window // 2
+        if asked >= window or (asked > half and _room_left(refusal, asked) >= half):
+            yield _lowering_max_tokens(half)
+
+
+def _window_in(refusal: Refusal) -> int | None:
+    found = re.search(_WINDOW, _without_commas(refusal.text))
+    return int(found[1]) if found else None
 
 
 def for_long_message(request: Request, refusal: Refusal) -> Iterator[Remedy]:
@@ -246,10 +264,19 @@ def for_long_message(request: Request, refusal: Refusal) -> Iterator[Remedy]:
     sent, current = re.search(_MAX_TOKENS_FIELD, refusal.body), current_message(request.messages)
     if not sent or not current or 2 * current.size < sum(message.size for message in request.messages):
         return
-    asked, stated = int(sent[2]), {int(number) for number in re.findall(r"\d{3,9}", _without_commas(refusal.text))}
-    sizes = sorted(number for number in stated - {asked} if number - asked not in stated)[-2:]  # Not their sum.
-    if asked in stated and len(sizes) == 2 and _LEAST_MAX_TOKENS <= (room := sizes[1] - sizes[0]) < asked:
+    room = _room_left(refusal, asked := int(sent[2]))
+    if refusal.mentions("at least"):  # vLLM stops counting at the first token too many.
+        room //= 2
+    if _LEAST_MAX_TOKENS <= room < asked:
         yield _lowering_max_tokens(room)
+
+
+def _room_left(refusal: Refusal, asked: int) -> int:
+    """The window less the prompt, if the refusal states those and the max_tokens that was asked for. Otherwise 0."""
+    stated = {int(number) for number in re.findall(r"\d{1,9}", _without_commas(refusal.text))}
+    sums = {number for number in stated if number - asked in stated} - {_window_in(refusal)}
+    sizes = sorted(stated - sums - {asked})[-2:]
+    return sizes[1] - sizes[0] if asked in stated and len(sizes) == 2 else 0
 
 
 def for_history(request: Request, provider: Provider) -> Iterator[Remedy]:

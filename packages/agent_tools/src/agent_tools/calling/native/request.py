@@ -70,16 +70,15 @@ class _History:
     def __init__(self, request: Request, provider: Provider, adapter: ToolAdapter, definitions: Definitions) -> None:
         self._messages, self._profile = request.messages, request.profile
         self._provider, self._adapter, self._definitions = provider, adapter, definitions
+        self._whole, self._each = _memos(provider.name, provider.model, provider.format, request.profile.family)
 
     def lowered(self) -> Sequence[Message]:
-        whole, _ = _memos(self._provider.name, self._provider.model, self._provider.format)
-        return whole.of(self._messages, self._extend)
+        return self._whole.of(self._messages, self._extend)
 
     def _extend(self, earlier: tuple[Message, ...], messages: Sequence[Message], start: int) -> tuple[Message, ...]:
-        _, each = _memos(self._provider.name, self._provider.model, self._provider.format)
         added: list[Message] = []
         for position in range(start, len(messages)):
-            added += each.get(messages[position], partial(self._replacement, messages[position - 1]))
+            added += self._each.get(messages[position], partial(self._replacement, messages[position - 1]))
         return earlier + tuple(added)
 
     def _replacement(self, before: Message, message: Message) -> Sequence[Message]:
