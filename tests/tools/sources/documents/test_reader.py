@@ -15,6 +15,7 @@ from agent_core import Media, PromptError
 from agent_tools import files
 from agent_tools.sources.documents import reader
 from agent_tools.sources.documents.decoding import decode
+from agent_tools.sources.documents.formats import from_html
 from agent_tools.sources.mcp.results import with_address
 from tests.support.shared import SHARED, require_shared
 from tests.tools.sources.documents.support import docx, xlsx, zipped
@@ -85,6 +86,65 @@ def test_a_code_keeps_its_zeros_and_a_formula_without_a_value_is_no_blank():
         [[2, ["1", "2", "3", "4"]]],
         [[2, ["01067", "Dresden", "[=AA2*2, not calculated]", "7"]]],
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "format", "shown"),
+    [
+        (21341234, r"00000\-0000", "02134-1234"),
+        (612345678, '0#" "##" "##" "##" "##', "06 12 34 56 78"),
+        (123, '"INV-"00000', "INV-00123"),
+        (123456, "000", "123456"),
+        (1234, '"$"0', "1234"),
+        (1234, "#,##0.00", "1234"),
+    ],
+)
+def test_a_code_is_read_as_its_format_shows_it(value, format, shown):
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content) as book:
+        book.add_worksheet().write("A1", value, book.add_format({"num_format": format}))
+    assert reader.sheets(content.getvalue())[0].rows == [[1, [shown]]]
+
+
+def box(state):
+    begin = f'<w:fldChar w:fldCharType="begin"><w:ffData><w:checkBox>{state}</w:checkBox></w:ffData></w:fldChar>'
+    return [begin, "<w:instrText>FORMCHECKBOX</w:instrText>", '<w:fldChar w:fldCharType="end"/>']
+
+
+RAISED = '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>'
+
+
+@pytest.mark.parametrize(
+    ("runs", "text"),
+    [
+        (["<w:t>10</w:t>", f"{RAISED}<w:t>6</w:t>"], "10^6"),
+        (["<w:t>1</w:t>", f"{RAISED}<w:t>st</w:t>"], "1st"),
+        (["<w:t>10</w:t><w:noBreakHyphen/><w:t>15</w:t>"], "10-15"),
+        (["<w:t>50</w:t>", '<w:sym w:font="Symbol" w:char="F06D"/>', "<w:t>g</w:t>"], "50\u03bcg"),
+        (['<w:sym w:font="Symbol" w:char="F0A3"/>', "<w:t>8</w:t>"], "≤8"),
+        ([*box('<w:default w:val="0"/><w:checked/>'), "<w:t>Yes</w:t>", *box('<w:default w:val="0"/>')], "☒Yes☐"),
+    ],
+)
+def test_words_markup_for_characters_changes_no_figure(runs, text):
+    assert sections(docx(f"<w:p>{''.join(f'<w:r>{run}</w:r>' for run in runs)}</w:p>")) == {"": text}
+
+
+def test_a_row_in_a_content_control_is_read():
+    first, second = (f"<w:tr><w:tc><w:p><w:r><w:t>{text}</w:t></w:r></w:p></w:tc></w:tr>" for text in ("Item", "Rope"))
+    control = f'<w:sdt><w:sdtPr><w:id w:val="1"/></w:sdtPr><w:sdtContent>{second}</w:sdtContent></w:sdt>'
+    assert "Rope" in sections(docx(f"<w:tbl>{first}{control}</w:tbl>"))[""]
+
+
+def test_a_power_stays_apart_on_a_slide_and_on_a_page():
+    deck, content = pptx.Presentation(), io.BytesIO()
+    title = deck.slides.add_slide(deck.slide_layouts[0]).shapes.title
+    title.text = "10"
+    power = title.text_frame.paragraphs[0].add_run()
+    power.text = "6"
+    power.font._element.set("baseline", "30000")
+    deck.save(content)
+    assert sections(content.getvalue()) == {"slide 1": "10^6"}
+    assert from_html("<p>10<sup>6</sup></p>").startswith("10^6")
 
 
 def test_slides_have_their_numbers_and_notes():

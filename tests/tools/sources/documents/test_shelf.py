@@ -226,3 +226,13 @@ def test_another_search_stands_behind_the_same_tool():
 
     result = run([documents(search)], ask("search_documents", query="High"), "At noon [wiki/tides.html#7]", deps="ann")
     assert [each.text for each in citations(result)] == ["High for ann"]
+
+
+def test_an_index_that_is_deleted_while_in_use_is_made_again(tmp_path):
+    folder, file = tmp_path / "documents", tmp_path / "index.sqlite3"
+    make_files(folder, {"a.md": "alpha"})
+    shelf = documents(folder, index=file)
+    assert paths(shelf, "alpha") == ["a.md"]
+    file.unlink()
+    make_files(folder, {"b.md": "beta"})
+    assert (paths(shelf, "alpha"), paths(shelf, "beta"), file.exists()) == (["a.md"], ["b.md"], True)

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 from . import isolation
 from .decoding import decode_labelled
+from .office_xml import spelt_out
 
 USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
@@ -57,6 +58,7 @@ def prose(content: bytes) -> Iterator[Section]:
     """Word, OpenDocument texts and slides, old PowerPoint, RTF and EPUB."""
     import anydoc
 
+    content = spelt_out(content)
     yield from by_heading(anydoc.to_markdown_bytes(content))
     for part, place in _MARGINS.items():
         trees = _parts(content, rf"word/{part}\d*\.xml")
@@ -78,7 +80,7 @@ def slides(content: bytes) -> Iterator[Section]:
     from pptx.package import Package
 
     # Its Presentation() refuses slide shows and templates.
-    package: Any = Package.open(io.BytesIO(content))
+    package: Any = Package.open(io.BytesIO(spelt_out(content)))
     deck = package.main_document_part.presentation.slides
     for number, slide in enumerate(deck, 1):
         pieces = list(_in_shapes(slide.shapes))
@@ -191,6 +193,7 @@ def from_html(html: str, address: str | None = None) -> str:
         skip_images=address is None,
         extract_metadata=False,
         compact_tables=True,
+        sup_symbol="^",
         preprocessing=PreprocessingOptions(enabled=False),  # It drops forms, and some sites put the whole page in one.
     )
     result = convert(html, options)

@@ -66,6 +66,7 @@ class Index:
             # Without a name, SQLite makes a temporary file.
             self._db = sqlite3.connect(self._file, timeout=60, check_same_thread=False)
             self._prepare()
+            self._identity = file and _identity(self._file)
         except (OSError, sqlite3.Error) as error:
             advice = "Give another path, or delete it if it is a damaged index."
             raise ConfigurationError(f"{file} cannot be the index: {error}. {advice}") from None
@@ -87,6 +88,9 @@ class Index:
 
     def close(self) -> None:
         self._db.close()
+
+    def is_deleted(self) -> bool:
+        return bool(self._file) and _identity(self._file) != self._identity
 
     def is_due(self) -> bool:
         """A folder's stamp shows at once that a file was added, renamed or deleted."""
@@ -232,6 +236,14 @@ class Index:
             if row and allows(row[0]):
                 found.append(Passage(*row))
         return found
+
+
+def _identity(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -25,6 +25,8 @@ MAX_CHARS = 20_000_000
 TOO_MUCH_TEXT = f"it has more text than the limit, {MAX_CHARS:,} characters"
 _MAX_CELLS = 20_000_000
 _MAX_MEMORY_BYTES = 4 * 2**30
+_LITERAL = r'"[^"]*"|\\.|[-/ ()]'
+_CODE_FORMAT = re.compile(rf"(?:{_LITERAL})*0(?:(?:{_LITERAL})*[0#])+(?:{_LITERAL})*")
 _NO_SAVED_VALUE = re.compile(rb"</f>\s*(?:<v ?/>|<v></v>|</c>)")
 
 
@@ -132,17 +134,17 @@ def _corrections(content: bytes) -> dict[str, list[tuple[int, int, str]]]:
         book, links, styles = (ElementTree.fromstring(parts.read(f"xl/{name}")) for name in names)
         codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
         formats = (codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/*"))
-        widths = {str(number): len(code) for number, code in enumerate(formats) if re.fullmatch("00+", code)}
+        masks = {str(number): code for number, code in enumerate(formats) if _CODE_FORMAT.fullmatch(code)}
         targets = {link.get("Id"): link.get("Target", "").removeprefix("/xl/") for link in links}
         for sheet in book.iterfind("{*}sheets/*"):
             link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
             xml = parts.read(f"xl/{targets[link]}")
-            if widths or _NO_SAVED_VALUE.search(xml):
-                found[sheet.get("name", "")] = list(_corrected_cells(xml, widths))
+            if masks or _NO_SAVED_VALUE.search(xml):
+                found[sheet.get("name", "")] = list(_corrected_cells(xml, masks))
     return found
 
 
-def _corrected_cells(xml: bytes, widths: dict[str, int]) -> Iterator[tuple[int, int, str]]:
+def _corrected_cells(xml: bytes, masks: dict[str, str]) -> Iterator[tuple[int, int, str]]:
     """A code whose format supplies its leading zeros, and a formula that a program wrote but nothing calculated."""
     for _, row in ElementTree.iterparse(io.BytesIO(xml)):
         if not row.tag.endswith("}row"):
@@ -151,8 +153,8 @@ def _corrected_cells(xml: bytes, widths: dict[str, int]) -> Iterator[tuple[int, 
             if cell.get("t", "n") != "n" or not (place := re.fullmatch(r"([A-Z]+)(\d+)", cell.get("r", ""))):
                 continue
             value, formula = cell.findtext("{*}v", ""), cell.findtext("{*}f")
-            if value.isdecimal() and (width := widths.get(cell.get("s", ""))):
-                text = value.zfill(width)
+            if value.isdecimal() and (mask := masks.get(cell.get("s", ""))):
+                text = _masked(value, mask)
             elif not value and formula is not None:
                 text = f"[={formula}, not calculated]"
             else:
@@ -160,6 +162,15 @@ def _corrected_cells(xml: bytes, widths: dict[str, int]) -> Iterator[tuple[int, 
             column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(place[1])))
             yield int(place[2]) - 1, column - 1, text
         row.clear()
+
+
+def _masked(digits: str, mask: str) -> str:
+    """The digits fill its places from the right, and the first place takes any that are left."""
+    pieces = re.findall(rf"[0#]|{_LITERAL}", mask)
+    places = [at for at, piece in enumerate(pieces) if piece in "0#"]
+    digits = digits.zfill(len(places))
+    filled = dict(zip(places, [digits[: 1 - len(places)], *digits[1 - len(places) :]], strict=True))
+    return "".join(filled.get(at, piece.removeprefix("\\").strip('"')) for at, piece in enumerate(pieces))
 
 
 def _shown(value: Any) -> str:

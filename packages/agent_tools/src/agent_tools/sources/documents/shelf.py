@@ -162,6 +162,9 @@ class Shelf(ToolGroup):
         with self._lock:
             if not self._root.is_dir():  # A disk that is away must not empty the index.
                 raise ToolError("The folder of the documents is gone.")
+            if self._index and self._index.is_deleted():
+                self._index.close()
+                self._index = None
             self._index = self._index or Index(self._root, self._file)
             if force or self._index.is_due():
                 self._index.update()
