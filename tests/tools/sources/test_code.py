@@ -23,6 +23,7 @@ from agent_tools import (
     calls,
     code_mode,
     deny,
+    files,
     hosted,
     set_group,
     supply,
@@ -383,3 +384,8 @@ assert works(2) and works(0)
 @pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
 def test_code_runs_in_a_forked_child_and_goes_on_in_its_parent():
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=50, cwd=Path(__file__).parents[3])
+
+
+def test_a_program_reads_a_whole_file_and_not_a_page_of_it(tmp_path):
+    (tmp_path / "orders.csv").write_text("".join(f"{number},late\n" for number in range(5000)))
+    assert "5000" in str(outcome("len((await read_file('orders.csv')).splitlines())", [files(tmp_path)]))

@@ -248,3 +248,26 @@ def test_a_plugin_that_loads_only_in_part_fails_the_run(cli, server):
     done = cli.run("Go", "--tools", "shop")
     assert (done.returncode, server.requests) == (1, [])
     assert "shop.bad" in done.stderr.splitlines()[-1]
+
+
+NOISY_AGENT = """
+import subprocess, sys
+from agent_core import Agent
+print("imported")
+
+def stock() -> int:
+    print("looking")
+    return subprocess.call([sys.executable, "-c", "print('from a child')"])
+
+agent = Agent("openai-chat:m", tools=[stock])
+"""
+
+
+@pytest.mark.parametrize("arguments", [["Go", "--json"], ["--each", "rows.txt"]])
+def test_what_the_users_code_prints_stays_out_of_the_output(cli, server, arguments):
+    (cli.folder / "mine.py").write_text(NOISY_AGENT)
+    (cli.folder / "rows.txt").write_text('"Go"\n')
+    server.script(call("stock"), "None left")
+    done = cli.run(*arguments, "--agent", "mine:agent")
+    assert json.loads(done.stdout)["output"] == "None left"
+    assert all(words in done.stderr for words in ("imported", "looking", "from a child"))

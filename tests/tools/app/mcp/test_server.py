@@ -188,3 +188,11 @@ def test_what_cannot_be_served_is_refused():
         mcp_server([refund], token=False).streamable_http_app(host="example.test")
     with pytest.raises(ConfigurationError, match="handoff"):
         mcp_server([handoff(Agent(ScriptedModel(), name="other"), "Anything")])
+
+
+def test_a_result_that_is_no_object_is_wrapped_as_the_sdk_wraps_it():
+    async def main():
+        async with Client(mcp_server([tool(lambda: [7, 8], name="unpaid")])) as client:
+            return await client.call_tool("unpaid")
+
+    assert asyncio.run(main()).structured_content == {"result": [7, 8]}

@@ -121,6 +121,7 @@ def run(
     Without --tools, --mcp or --agent, the model can read the current folder.
     """
     from .run import answer, read_input
+    from .screen import own_output
 
     def make_agent() -> Agent[Any]:
         agent = _agent(Options(**options, is_attended=not each), switchable=False)
@@ -136,9 +137,14 @@ def run(
 
         question = Question.of(prompt, attach)
         rows = read_rows(each, header, sheet)
-        return answer_each(make_agent(), rows, question, concurrency=concurrency, approve_all=options["yes"])
+        with own_output() as output:
+            agent = make_agent()
+            return answer_each(
+                agent, rows, question, concurrency=concurrency, approve_all=options["yes"], output=output
+            )
     input = read_input(prompt, attach)
-    return answer(make_agent(), input, approve_all=options["yes"], as_json=as_json)
+    with own_output() as output:
+        return answer(make_agent(), input, approve_all=options["yes"], as_json=as_json, output=output)
 
 
 @cli.command()

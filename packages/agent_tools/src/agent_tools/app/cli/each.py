@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from attrs import asdict, frozen
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -120,7 +120,7 @@ class Tally:
 
 
 def answer_each(
-    agent: Agent[Any], rows: Sequence[Row], question: Question, *, concurrency: int, approve_all: bool
+    agent: Agent[Any], rows: Sequence[Row], question: Question, *, concurrency: int, approve_all: bool, output: TextIO
 ) -> int:
     """Writes each row's outcome in order, and returns the exit status."""
     screen = Screen(stderr=True)
@@ -131,8 +131,8 @@ def answer_each(
             for outcome in outcomes:
                 if isinstance(outcome, AgentError):
                     raise outcome
-                sys.stdout.write(json.dumps(outcome) + "\n")
-                sys.stdout.flush()
+                # The bar has put itself in front of a terminal's output.
+                print(json.dumps(outcome), file=sys.stdout if output.isatty() else output, flush=True)
     finally:
         screen.say(str(tally))
     return tally.exit_status

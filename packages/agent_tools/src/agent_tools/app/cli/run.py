@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 from attrs import asdict
@@ -48,32 +48,26 @@ def _piped() -> str:
     return text
 
 
-def answer(agent: Agent[Any], input: str | list[str | Media], *, approve_all: bool, as_json: bool) -> int:
+def answer(
+    agent: Agent[Any], input: str | list[str | Media], *, approve_all: bool, as_json: bool, output: TextIO
+) -> int:
     """Runs the turn and returns the exit status."""
     screen = Screen(stderr=True)
     # In a pipe only the answer is written, and which reply that is shows only when the run has ended.
-    live = sys.stdout.isatty() and not as_json and agent.typed_output is None
+    live = output.isatty() and not as_json and agent.typed_output is None
     display = Display(screen, Screen() if live else None, agent.name)
     result = take_turn(UnsavedChat(agent), input, agent, display, Approver(approve_all))
     if as_json:
-        print(json.dumps(report(agent, result), indent=2), flush=True)
+        print(json.dumps(report(agent, result), indent=2), file=output, flush=True)
     elif result.status != "paused":
         text = as_text(to_json_value(result.output)) if result.status == "done" else result.text
         if not (live and result.message and text == result.message.text):
-            _write(text)
+            # A terminal would obey control characters.
+            print((inert(text) if output.isatty() else text).removesuffix("\n"), file=output, flush=True)
     if result.status == "done":
         return 0
     screen.error(why_unfinished(result))
     return UNFINISHED
-
-
-def _write(text: str) -> None:
-    """A terminal would obey control characters. A pipe gets the text unchanged, whatever the system and locale."""
-    if sys.stdout.isatty():
-        text = inert(text)
-    elif isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-    print(text.removesuffix("\n"), flush=True)
 
 
 def why_unfinished(result: Result[Any], unasked: str = "there is no terminal to ask at") -> str:

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -24,6 +29,19 @@ def one_line(text: str, limit: int) -> str:
     if len(line) <= limit and len(text) <= limit * 4:
         return line
     return line[: limit - 1] + "…"
+
+
+@contextmanager
+def own_output() -> Iterator[TextIO]:
+    """Standard output. In a pipe, what the user's tools and their child processes print goes to standard error."""
+    if sys.stdout.isatty():
+        yield sys.stdout
+        return
+    sys.stdout.flush()
+    # A pipe gets the text unchanged, whatever the system and locale.
+    with open(os.dup(1), "w", encoding="utf-8", errors="backslashreplace", newline="") as output:
+        os.dup2(2, 1)
+        yield output
 
 
 class Screen(Console):

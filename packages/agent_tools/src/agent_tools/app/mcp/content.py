@@ -39,6 +39,8 @@ def result_for(call: Call) -> types.CallToolResult:
     result = types.CallToolResult(content=content, is_error=call.status != "ok")
     if isinstance(call.result, dict):
         result.structured_content = call.result
+    elif not isinstance(call.result, str):  # The protocol takes only an object, and the SDKs wrap the rest so.
+        result.structured_content = {"result": call.result}
     return result
 
 

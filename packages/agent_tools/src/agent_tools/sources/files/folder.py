@@ -17,7 +17,7 @@ from agent_core import Media
 
 from ...errors import ToolError
 from ...records.parts import ToolCall
-from ...records.pending import call_state
+from ...records.pending import call_state, parent_of
 from ...tools.tool import ToolContext
 from ..documents.decoding import NOT_TEXT, decode, plain_newlines
 from ..media_types import HEAD_BYTES, MAX_IMAGE_BYTES, PDF, media_type_of
@@ -26,6 +26,7 @@ from ..store_files import is_store_file
 from . import textfile
 
 _PAGE_CHARS = 15_000
+_CHARS_FOR_CODE = 10_000_000
 
 
 class Reading(NamedTuple):
@@ -91,7 +92,8 @@ class Folder:
             if kind in (None, PDF):
                 blocks, notice = textfile.opened(file)
                 lines = (line for block in blocks for line in io.StringIO(block))
-                return Reading(notice + _page(lines, path, start_line, end_line), file, version)
+                text = _page(lines, path, start_line, end_line, is_for_code=bool(parent_of(context.call_id)))
+                return Reading(notice + text, file, version)
             if file.stat().st_size > MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {MAX_IMAGE_BYTES:,} bytes.")
             return Reading(Media.from_bytes(textfile.content_of(file), kind, name=file.name), file, version)
@@ -108,7 +110,8 @@ def named(folder: Path, name: str) -> Path | None:
     return folder / (name if name in found else found[0])
 
 
-def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:
+def _page(lines: Iterable[str], path: str, first: int, last: int | None, *, is_for_code: bool) -> str:
+    """Code would take a page for the whole file, so it gets all that it asks for, or an error."""
     if last == -1:  # As other agents' tools write the last line.
         last = None
     if last is not None and last < max(first, 1):
@@ -116,7 +119,9 @@ def _page(lines: Iterable[str], path: str, first: int, last: int | None) -> str:
     page: list[str] = []
     size = number = 0
     for number, line in enumerate(lines, 1):
-        if page and size + len(line) > _PAGE_CHARS:
+        if is_for_code and size > _CHARS_FOR_CODE:
+            raise ToolError(f"{path} has over {_CHARS_FOR_CODE:,} characters there. Give start_line and end_line.")
+        if page and not is_for_code and size + len(line) > _PAGE_CHARS:
             return f"{''.join(page)}[There is more. Read on with start_line={number}.]"
         if number >= first:
             page.append(line)
