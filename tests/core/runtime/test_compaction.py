@@ -345,3 +345,13 @@ def test_a_summary_is_shown_to_nobody_but_the_model_while_text_is_held():
     changes = [event for event in events if isinstance(event, Compacted)] + compactions(events[-1].result.context)
     assert [(change.kind, change.summary) for change in changes] == [("summary", "")] * 2
     assert "The gist" in last_sent(model)
+
+
+@pytest.mark.parametrize(("task", "notes"), [(10, [4000] * 8), (12_000, [11_000, 10])])
+def test_messages_that_steer_a_turn_never_overflow_the_window(task, notes):
+    agent, notes = Agent(windowed(counts=True)), list(notes)
+    stream = agent.stream("t" * task)
+    for event in stream:
+        if isinstance(event, ModelFinished) and notes:
+            stream.steer("n" * notes.pop(0))
+    assert agent.run("And now?", context=event.result.context).text == "Fine"

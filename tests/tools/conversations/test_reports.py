@@ -109,3 +109,45 @@ def test_an_app_that_shuts_down_treats_a_started_turn_as_its_workers(opened):
         "Done",
         ["Done"],
     )
+
+
+@pytest.mark.parametrize("mistake", ["state", "cancellation", "error"])
+@pytest.mark.parametrize("is_repeat", [False, True])
+def test_no_mistake_in_after_run_repeats_it_or_holds_the_queue(opened, mistake, is_repeat):
+    class Mistaken(Post):
+        async def after_run(self, run, result):
+            assert len(self.posted) < 5
+            self.posted.append(result.text)
+            if mistake == "state":
+                return run.set_state({"app.at": object()})
+            raise asyncio.CancelledError if mistake == "cancellation" else ConnectionError
+
+    if is_repeat:
+        close_while_it_posts(opened)
+    store = opened(agent=echo(post := Mistaken()))
+    for text in "12"[is_repeat:]:
+        store.open("chat").enqueue(text)
+    store.run_due()
+    assert (post.posted, store.open("chat").queued) == (["Re: 1", "Re: 2"], [])
+
+
+def test_a_cancelled_answer_is_not_posted_with_the_next(opened):
+    close_while_it_posts(opened)
+    store = opened(agent=echo(post := Post()))
+    store.open("chat").cancel()
+    store.open("chat").enqueue("2")
+    store.run_due()
+    assert post.posted == ["Re: 2"]
+
+
+def test_a_turn_with_its_own_settings_is_not_left_to_a_worker_that_lacks_them(opened):
+    gate, model = Gate(), ScriptedModel(ToolCall("", "wait"), ToolCall("", "wait"), "Done")
+
+    async def deploy():
+        async with (store := opened(agent=Agent(model, tools=[gate.wait]))).lifespan():
+            await store.open("chat").astart("Go", settings={"temperature": 0.1})
+            await asyncio.to_thread(gate.entered.wait, 30)
+            asyncio.get_running_loop().call_later(0.2, gate.open.set)
+
+    asyncio.run(deploy())
+    assert [request.settings["temperature"] for request in model.requests] == [0.1] * 3

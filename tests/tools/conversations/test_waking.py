@@ -180,6 +180,8 @@ def test_a_prompt_that_cannot_be_rendered_loses_no_message_and_resume_answers_th
     chat.enqueue("2")
     store.run_due()
     assert (store.run_due(), chat.status, chat.queued, "firm" in chat.error) == (0, "failed", ["1", "2"], True)
+    if not store._temporal:  # Its worker would try it again at once.
+        chat.signal("unrelated")
     assert chat.resume(variables={"firm": "Acme"}).text == "One"
     store.run_due()
     assert texts(chat.context) == ["1", "One", "2", "Two"]

@@ -120,6 +120,7 @@ async def _succeed(run: Run, result: Result[Any]) -> Result[Any]:
     await _end(run)
     if result.context is not run.context:
         result = evolve(result, context=run.context, usage=run.usage, charges=tuple(run.ledger.spent.charges))
+    run.is_reporting = True
     await call_hooks(run.hooks, "after_run", run, result)
     return result
 

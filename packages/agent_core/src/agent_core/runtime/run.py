@@ -164,6 +164,8 @@ class Run(Generic[DepsT]):
     """Held by a hook's sync method, so that an earlier checkpoint is never saved over a later one."""
     is_preview: bool = field(init=False, default=False)
     """It ends just before its first request is sent, and its runtime must do nothing on the way there."""
+    is_reporting: bool = field(init=False, default=False)
+    """It has its result, and has come to ``after_run``."""
     _has_task: bool = field(init=False, default=Factory(lambda run: run.input is None, takes_self=True))
     """Whether the turn has its first user message, so that any other steers it."""
     _begun: list[Hook] = field(init=False, factory=list)
@@ -287,6 +289,8 @@ class Run(Generic[DepsT]):
     def _take(self, message: Message) -> None:
         if self._has_task and self.context.messages:
             self.set_state({STEERED: [*being_answered(self.context), len(self.context.messages)]})
+        elif STEERED in self.context.state:
+            self.set_state({STEERED: None})
         self._has_task = True
         self.append(message)
 

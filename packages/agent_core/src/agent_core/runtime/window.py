@@ -5,6 +5,7 @@
 1. Old results are cleared. This is also done in batches long before the window is full, because it saves money.
 2. The oldest messages give way to the strategy's summary. If that fails, they stay.
 3. The attachments of earlier user messages give way to a note, and the latest results are shown in part.
+4. Of a steered turn's user messages before the summary, only the last is still sent.
 
 Between two changes of the record, each request begins with the one before it, so that the provider's cache holds. The
 message being answered is sent whole or not at all: if it is too large its turn fails, and later turns get its start.
@@ -52,6 +53,7 @@ _MOST_BYTES = 18 * 2**20
 # The rest is for the reply, and for what the estimate misses.
 _FULL = 0.8
 _SMALLEST_PART = 500
+_ROOM_FOR_ASKED = 2000
 _MOST_REFUSALS = 3
 _MESSAGES_AFTER_FAILURE = 8
 _KEPT_CHANGES = 50
@@ -161,6 +163,9 @@ class Window:
             size = max(_SMALLEST_PART, int(most.chars) // max(len(message.parts) for message in self.messages))
             size = min(size, self._cut.part_size or size) if self._cut.shortened == len(self._log) else size
             self._clear(evolve(self._cut, shortened=len(self._log), part_size=size))
+        if not self._load.fits(most) and self._cut.asked:
+            self._change(evolve(self._cut, asked=()))
+            self._show(self._cut)
 
     def _cleared_for(self, room: Load) -> Cut:
         """Never what follows the last reply, which the model has yet to see."""
@@ -224,10 +229,23 @@ class Window:
                 return
         kind: Literal["summary", "dropped"] = "summary" if self._summarises else "dropped"
         event = Compacted(kind, start - cut.start, 0, len(self._log), "" if run.holds_text else summary)
-        asked = [position for position in being_answered(run.context) if position < start]
+        asked = self._still_asked(start)
         self._change(
             evolve(cut, start=start, summary=summary, failed_at=0, asked=asked, is_unchecked=run.holds_text), event
         )
+
+    def _still_asked(self, start: int) -> list[int]:
+        """Of a steered turn's messages before the start: the latest, its task, and others as far as they are small."""
+        *earlier, latest = being_answered(self._run.context)
+        kept, room = [latest], max(self._load.chars / 2, _ROOM_FOR_ASKED) - self._log[latest].size
+        for position in (*earlier[:1], *reversed(earlier[1:])):
+            if position < start and self._log[position].size <= room:
+                room -= self._log[position].size
+                kept.append(position)
+        before = [position for position in (*earlier, latest) if position < start]
+        # Without a user message before it, a reply could not begin the request.
+        needed = before[-1:] if self._log[start].role != "user" else []
+        return sorted({*kept, *needed}.intersection(before))
 
     def _change(self, cut: Cut, event: Compacted | None = None) -> None:
         if event:

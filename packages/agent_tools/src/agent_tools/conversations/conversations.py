@@ -216,6 +216,7 @@ class Conversations(Generic[OutputT]):
         """For a web app's ``lifespan=``: runs ``awork`` while the app is up, and then closes the store.
 
         If the worker cannot start, nor does the app. At the end, turns that ``start`` began are treated as its own.
+        One that was given options other than ``deps`` gets the 30 s, and is then stopped.
         """
         from .worker import LocalTurns
 

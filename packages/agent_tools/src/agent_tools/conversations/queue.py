@@ -74,7 +74,7 @@ def queued_at(context: Context, name: str) -> Queued:
 
 def next_in_queue(context: Context, status: ConversationStatus) -> str | None:
     """The state key of the message to answer now, unless there is a turn to go on with."""
-    if open_calls(context) or is_cut_off(context, status) or is_unreported(context):
+    if open_calls(context) or is_cut_off(context, status) or (status == "failed" and is_unreported(context)):
         return None
     return first_in_queue(context)
 
@@ -83,9 +83,9 @@ def first_in_queue(context: Context) -> str | None:
     return next(iter(inbox(context, _MESSAGES)), None)
 
 
-def stalled_on(context: Context, status: ConversationStatus, due: float | None) -> str | None:
-    """The state key of a message whose turn could not begin, if that is all that has failed."""
-    return next_in_queue(context, status) if (status, due, status_of(context)) == ("failed", None, "idle") else None
+def stalled_on(context: Context, status: ConversationStatus) -> str | None:
+    """The state key of the next message, if the conversation has failed and has no turn of its own to go on with."""
+    return next_in_queue(context, status) if status == "failed" and status_of(context) == "idle" else None
 
 
 def has_queue(context: Context) -> bool:

@@ -7,6 +7,7 @@ conversation. A new turn that stores no message leaves the one before it to go o
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +16,17 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
-from agent_core import ConfigurationError, Context, GuardrailError, ModelFinished, Result, Run, RunFinished, Usage
+from agent_core import (
+    ConfigurationError,
+    Context,
+    ContextError,
+    GuardrailError,
+    ModelFinished,
+    Result,
+    Run,
+    RunFinished,
+    Usage,
+)
 from agent_core.extend.plumbing import Emit
 
 from ..records.exceptions import advised_text
@@ -47,6 +58,8 @@ from .sql.saving import Admit, Ending
 from .sql.store import Store
 from .threads import call_in
 from .turns import EventReader, TurnRequest
+
+logger = logging.getLogger("agent_tools")
 
 T = TypeVar("T")
 
@@ -103,7 +116,7 @@ class TurnRunner:
         self._found = Ending(head.status, head.error)
         if not is_due:
             self._supersedes = is_paused(context, head.status) or is_cut_off(context, head.status)
-            self._stalled_on = stalled_on(context, head.status, head.due)
+            self._stalled_on = stalled_on(context, head.status)
         elif _has_work(context, head):
             self._answering = next_in_queue(context, head.status)
         else:
@@ -219,7 +232,7 @@ class TurnRunner:
             await saver.go_back(request.replacing, has_input=request.input is not None)
         if request.key:
             saver.with_first_message |= keeping_key(saver.saved, request.key)
-        self._ending, was_unreported = Ending("unfinished"), is_unreported(saver.saved)
+        self._ending = Ending("unfinished")
         try:
             result = await self._run_until_stopped(request)
         except Exception as error:
@@ -228,24 +241,30 @@ class TurnRunner:
                 saver.run.set_state({self._answering: None})
                 await saver.save(saver.run)
             self.fail(error)
-            if is_unreported(saver.saved) and not was_unreported:  # Only after_run can have raised, so it has had it.
+            if saver.run and saver.run.is_reporting:
                 await self._save_report()
             raise
         self._ending = Ending(_STATUS_AFTER.get(result.status, "unfinished"))
-        if result.status == "cancelled":
+        if self.is_abandoned or not (saver.run and saver.run.is_reporting):
             return result
         context = await self._save_report()
         return result if context is result.context else evolve(result, context=context)
 
     async def _save_report(self) -> Context:
         """Saves that ``after_run`` has had the outcome, with any state that it has set."""
-        run = self._saver.run
+        saver = self._saver
+        run = saver.run
         assert run
         if UNREPORTED in run.context.state:
             run.set_state({UNREPORTED: None})
-        if run.context is not self._saver.saved:
+        if run.context is not saver.saved:
             with suppress(*_CANNOT_WRITE):
-                await self._saver.save(run)
+                try:
+                    await saver.save(run)
+                except ContextError as error:  # The turn has its outcome all the same.
+                    logger.error("What after_run changed in the conversation %r is not stored. %s", self.ref.id, error)
+                    run.context = saver.saved.with_state({UNREPORTED: None})
+                    await saver.save(run)
         return run.context
 
     def _note_deps(self, request: TurnRequest) -> None:

@@ -66,7 +66,8 @@ class LocalTurns(ForkAware):
         """Gives the turns that go on by themselves the grace of a worker's, and leaves the rest of them to the next."""
         turns = [turn for turn in self._live.copy() if turn.in_background]
         for turn in turns:
-            turn.hand_over()
+            if not turn.has_own_options:  # Another worker would go on without them.
+                turn.hand_over()
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 for turn in turns:
@@ -90,6 +91,7 @@ class LocalTurn:
         self._runner = TurnRunner(agent, store, ref, self._put, request.is_alone)
         self._loop, self._is_for_workers = require_loop(), request.is_due
         self.in_background = request.in_background
+        self.has_own_options = not request.is_due and any(name != "deps" for name in request.options)
         self.task = asyncio.create_task(self._run(ref, request))
 
     @property

@@ -72,6 +72,7 @@ _WINDOW = r"(?i)(?:context \w+ (?:is|of) (?:only )?|must be <= |\(TPM\): Limit )
 _STATED_RANGE = r"(?i)(?:between|from|range\D{0,12}) ?(\d+) ?(?:and|to|,|\.\.|-) ?(\d+)"
 _USUAL_MAX_TOKENS = (8192, 4096)
 _LEAST_MAX_TOKENS = 256
+_LEAST_GROWTH = 1000
 _MOST_LEVELS_TRIED = 2  # So that the last mend is left for sending none.
 _BINDING = Remedy("leaving out reasoning whose conversation has changed", changes={"binds_reasoning": True})
 
@@ -112,11 +113,12 @@ def _settings(request: Request, provider: Provider, refusal: Refusal) -> Iterato
     places = {name: found.span() for name in sent if (found := re.search(f"(?i){_SETTINGS[name]}", refusal.text))}
     if places.keys() >= {"top_p", "temperature"} and refusal.mentions(r"\bboth\b|together|only one"):
         yield Remedy("leaving out top_p beside temperature", refuses=("top_p_with_temperature",), settings=("top_p",))
-    if refusal.mentions(_OUT_OF_RANGE) and not refusal.mentions(r"\bunset\b"):
+    if refusal.mentions(_OUT_OF_RANGE):
         if "temperature" in places and (limit := _stated_limit(refusal, below=request.settings["temperature"])):
             changes = {"max_temperature": limit}
             yield Remedy(f"sending temperature={limit:g}", changes=changes, settings=("temperature",))
-        places = {name: place for name, place in places.items() if name == "stop"}  # There may be too many.
+        if not refusal.mentions(rf"\bunset\b|{_REASONING}"):  # Otherwise the value is wrong only beside reasoning.
+            places = {name: place for name, place in places.items() if name == "stop"}  # There may be too many.
     if names := _first_list(places, refusal.text):
         summary = f"leaving out {', '.join(names)}{' (which we enforce ourselves)' if names[-1] == 'stop' else ''}"
         yield Remedy(summary, refuses=names, depends_on_reasoning=request.is_reasoning, settings=names)
@@ -247,11 +249,16 @@ _TABLE: tuple[tuple[str, _Row], ...] = (
 
 
 def for_small_window(refusal: Refusal) -> Iterator[Remedy]:
-    """For an overflow where max_tokens takes more than half of the window, and the conversation less."""
+    """For an overflow where max_tokens takes more than half of the window, and the conversation less.
+
+    The conversation is left room to double, so that it is seldom refused again.
+    """
     if (sent := re.search(_MAX_TOKENS_FIELD, refusal.body)) and (window := _window_in(refusal)):
         asked, half = int(sent[2]), window // 2
-        if asked >= window or (asked > half and _room_left(refusal, asked) >= half):
-            yield _lowering_max_tokens(half)
+        room = _room_left(refusal, asked)
+        if asked >= window or (asked > half and room >= half):
+            spare = 0 if refusal.mentions("at least") else room - max(window - room, _LEAST_GROWTH)
+            yield _lowering_max_tokens(max(half, spare))
 
 
 def _window_in(refusal: Refusal) -> int | None:

@@ -100,7 +100,7 @@ class Changes:
             context = self._store.context_in(connection, ref, head)
             if not (name := first_in_queue(context)):
                 return None
-            if stalled_on(context, head.status, head.due):
+            if stalled_on(context, head.status):
                 rows.update(connection, ref, status="idle", error=None)
             rows.change_state(connection, ref, {name: None}, context.state, head.length)
             rows.make_due(connection, ref, time.time(), self._store.task_queue)
