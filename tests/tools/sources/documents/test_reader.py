@@ -294,3 +294,12 @@ def test_an_mcp_resource_is_read(content):
 def test_an_mcp_resource_that_is_only_labelled_as_a_pdf_gives_a_note():
     resource = types.BlobResourceContents(uri="a://b", blob="AAEC", mime_type="application/pdf")
     assert "cannot be shown" in with_address(resource)[0]
+
+
+def test_a_log_that_ends_inside_a_character_is_read_and_not_spoilt(tmp_path):
+    content = ("Größe für Müller\n" * 200 + "ü").encode()[:-1]
+    (tmp_path / "a.log").write_bytes(content)
+    group = files(tmp_path, needs_approval=False)
+    assert "Größe für Müller" in str(use(group, "read_file", path="a.log", end_line=1))
+    use(group, "edit_file", path="a.log", old="Müller\n\ufffd", new="Meier")
+    assert (tmp_path / "a.log").read_bytes() == content

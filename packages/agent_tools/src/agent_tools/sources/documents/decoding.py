@@ -25,7 +25,7 @@ def decode(content: bytes) -> tuple[str, str]:
     guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS.split())["encoding"]
     encoding = codecs.lookup(guess or "utf-8").name  # It has no guess for a text full of colour codes.
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding, "replace" if guess else "strict")  # A log may end inside a character.
     except UnicodeDecodeError:
         raise NotTextError(NOT_TEXT) from None
     if (at := text.find("\0")) >= 0:

@@ -46,7 +46,7 @@ def opened(file: Path) -> tuple[Iterator[str], str]:
         return _blocks(io.StringIO(_document_text(file, status.st_mtime_ns, status.st_size))), ""
     # A log may be of any size, so the largest files are read as UTF-8 and never held whole.
     encoding = decode(content_of(file))[1] if status.st_size <= reader.MAX_BYTES else "utf-8-sig"
-    return _blocks(open(file, encoding=encoding, opener=_open_regular)), notice(encoding)
+    return _blocks(open(file, encoding=encoding, errors="replace", opener=_open_regular)), notice(encoding)
 
 
 @lru_cache(maxsize=4)
