@@ -48,6 +48,19 @@ def test_an_answer_that_was_being_posted_when_the_store_closed_is_left_to_a_work
     assert post.posted == ["Re: 1", "Re: 2"]
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_message_that_comes_before_any_worker_has_the_last_answer_posted_first(opened, streamed):
+    close_while_it_posts(opened)
+    chat = opened(agent=echo(post := Post())).open("chat")
+    result = list(chat.stream("2"))[-1].result if streamed else chat.send("2")
+    assert (result.text, post.posted, chat.status, result.context) == (
+        "Re: 2",
+        ["Re: 1", "Re: 2"],
+        "idle",
+        chat.context,
+    )
+
+
 def test_an_answer_that_cannot_be_posted_again_yet_holds_the_queue(opened):
     close_while_it_posts(opened)
     store = opened(agent=echo(post := Post()))

@@ -74,7 +74,7 @@ def queued_at(context: Context, name: str) -> Queued:
 
 def next_in_queue(context: Context, status: ConversationStatus) -> str | None:
     """The state key of the message to answer now, unless there is a turn to go on with."""
-    if open_calls(context) or is_cut_off(context, status) or (status == "failed" and is_unreported(context)):
+    if open_calls(context) or is_cut_off(context, status) or is_owed(context, status):
         return None
     return first_in_queue(context)
 
@@ -99,10 +99,15 @@ def is_cut_off(context: Context, status: ConversationStatus) -> bool:
 
 def is_over(context: Context) -> bool:
     """Whether its latest turn has nothing left to do. It must have a message."""
-    return is_answer(context.messages[-1]) and not is_unreported(context)
+    return is_answer(context.messages[-1]) and not _is_unreported(context)
 
 
-def is_unreported(context: Context) -> bool:
+def is_owed(context: Context, status: ConversationStatus) -> bool:
+    """Whether ``after_run`` must have the last answer before anything else is done. A cancellation ends that."""
+    return status in ("running", "failed") and _is_unreported(context)
+
+
+def _is_unreported(context: Context) -> bool:
     return context.state.get(UNREPORTED) == len(context.messages)
 
 

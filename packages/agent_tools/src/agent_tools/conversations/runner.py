@@ -29,7 +29,7 @@ from agent_core import (
 )
 from agent_core.extend.plumbing import Emit
 
-from ..records.exceptions import advised_text
+from ..records.exceptions import advised_text, safe_text
 from ..records.parts import calls_in
 from ..runtime.gate import Gate
 from ..runtime.waits import INBOX
@@ -40,8 +40,8 @@ from .queue import (
     due_at,
     has_key,
     is_cut_off,
+    is_owed,
     is_paused,
-    is_unreported,
     keeping_key,
     next_in_queue,
     queued_at,
@@ -174,7 +174,7 @@ class TurnRunner:
         ending = self._ending
         if self._answering and self._answering in saver.saved.state:
             return ending._replace(is_stalled=True, error=ending.error and f"{ending.error} {_HELD}")
-        if ending.status == "failed" and is_unreported(saver.saved):
+        if is_owed(saver.saved, ending.status):
             return ending._replace(is_stalled=True)
         return ending._replace(due=due_at(saver.saved, ending.status))
 
@@ -194,7 +194,7 @@ class TurnRunner:
 
     def leave(self, *, to_workers: bool) -> None:
         """For a process that is ending. A turn that has only to report its answer is always left to the next worker."""
-        if to_workers or (self._found and is_unreported(self._saver.saved)):
+        if to_workers or (self._found and is_owed(self._saver.saved, "running")):
             self.abandon()
         else:
             self.stop()
@@ -227,6 +227,8 @@ class TurnRunner:
             return Result(None, "", "cancelled", Usage(), saver.saved)
         if request.input is None and request.replacing is None:
             self._supersedes, self._answering = False, self._answering or self._stalled_on
+        elif not request.replacing and self._found and is_owed(saver.saved, self._found.status):
+            await self._report_owed(request)
         self._note_deps(request)
         if request.replacing:
             await saver.go_back(request.replacing, has_input=request.input is not None)
@@ -249,6 +251,16 @@ class TurnRunner:
             return result
         context = await self._save_report()
         return result if context is result.context else evolve(result, context=context)
+
+    async def _report_owed(self, request: TurnRequest) -> None:
+        """A new message has come before any worker. It is not held up by what goes wrong with the last answer."""
+        try:
+            await self._run_until_stopped(evolve(request, input=None, streaming=False))
+        except Exception as error:
+            logger.error("The last answer in %r could not be reported: %s", self.ref.id, safe_text(error))
+        if self._saver.run and not self.is_abandoned:
+            await self._save_report()
+        self._saver.run = None
 
     async def _save_report(self) -> Context:
         """Saves that ``after_run`` has had the outcome, with any state that it has set."""

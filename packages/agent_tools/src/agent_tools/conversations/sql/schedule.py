@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from ...records.pending import open_calls
 from ...runtime.waits import has_waits
 from ..info import Ref, status_of
-from ..queue import due_at, is_cut_off, is_unreported, next_in_queue
+from ..queue import due_at, is_cut_off, is_owed, next_in_queue
 from . import rows
 from .schema import conversations, new_stamp
 from .store import Store
@@ -58,7 +58,7 @@ def look_at(store: Store, key: str, max_attempts: int) -> tuple[str, Ref] | None
             status = status_of(context)
         elif status == "running" and attempts >= max_attempts:
             status, error = "failed", f"The turn lost its process {attempts + 1} times. Resume it to try again."
-            is_stalled = answering is not None or is_unreported(context)  # Its queue would only try that again.
+            is_stalled = answering is not None or is_owed(context, status)  # Its queue would only try that again.
         if head.cancelled and has_waits(context):  # It was cancelled just as it paused.
             status, is_stalled = "unfinished" if status == "waiting" else status, True
         due = None if is_stalled else due_at(context, status)
