@@ -7,6 +7,7 @@ from agent_core import (
     Compacted,
     Context,
     ContextOverflowError,
+    GuardrailError,
     Hook,
     Media,
     Message,
@@ -335,16 +336,22 @@ def test_a_steered_turn_keeps_its_task_and_the_next_turn_does_not(strategy):
     assert "The task" not in " ".join(message.text for message in model.requests[-1].messages)
 
 
-def test_a_summary_is_shown_to_nobody_but_the_model_while_text_is_held():
+@pytest.mark.parametrize(
+    ("outcome", "shown", "sent"),
+    [("The [hidden]", "The [hidden]", "The [hidden]"), ("T", "", "The gist"), (GuardrailError("No"), "", "The gist")],
+)
+def test_a_summary_passes_the_checks_or_is_shown_only_to_the_model(outcome, shown, sent):
     class Check(Hook):
         def check_output(self, run, output):
-            return output.replace("gist", "[hidden]")
+            if "gist" in output and isinstance(outcome, Exception):
+                raise outcome
+            return outcome if "gist" in output else None
 
     model = windowed()
     events = list(Agent(model, compaction=Summary(200), hooks=[Check()]).stream("Go", context=history()))
     changes = [event for event in events if isinstance(event, Compacted)] + compactions(events[-1].result.context)
-    assert [(change.kind, change.summary) for change in changes] == [("summary", "")] * 2
-    assert "The gist" in last_sent(model)
+    assert [(change.kind, change.summary) for change in changes] == [("summary", shown)] * 2
+    assert sent in last_sent(model)
 
 
 @pytest.mark.parametrize(("task", "notes"), [(10, [4000] * 8), (12_000, [11_000, 10])])

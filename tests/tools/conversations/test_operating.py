@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from agent_core import Agent, AgentError, ConfigurationError, Context, Hook, ProviderError, Retry
+from agent_core import Agent, AgentError, ConfigurationError, Context, Hook, Message, ProviderError, Retry, Summary
 from agent_core.testing import ScriptedModel
 from agent_tools import ToolCall, agent_tool, calls, tool
 from agent_tools.conversations.sql import schema
@@ -294,3 +294,16 @@ def test_erasure_reaches_every_table():
         return "owner" in table.c or any(map(is_reached, parents))
 
     assert [table.name for table in schema.metadata.sorted_tables if not is_reached(table)] == ["agent_schema"]
+
+
+def test_no_draft_of_a_summary_is_recorded_while_text_is_held(opened, url):
+    class Hide(Hook):
+        def check_output(self, run, output):
+            return output.replace("4-7-1-1", "[PIN]")
+
+    agent = Agent(lambda request: "The PIN is 4-7-1-1", compaction=Summary(500), hooks=[Hide()])
+    log = [message for _ in range(9) for message in (Message.user("word " * 300), Message.assistant("Noted"))]
+    chat = opened(agent=agent, record=True).create(context=Context(log))
+    chat.send("Go")
+    assert [step.purpose for step in chat.steps()].count("summary") > 1 and chat.steps()[-1].body
+    assert "4-7-1-1" not in str(all_rows(url))

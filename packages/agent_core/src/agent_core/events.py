@@ -120,7 +120,7 @@ class Compacted(Event):
     position: int
     """The length of the log when it happened."""
     summary: str = ""
-    """The whole summary, which takes the place of any before it. It is empty here while a hook holds text."""
+    """The whole summary, which takes the place of any before it. It is empty here if a check did not pass it."""
 
     def __str__(self) -> str:
         verb = {"cleared": "Cleared", "summary": "Summarised", "dropped": "Dropped"}[self.kind]

@@ -234,6 +234,18 @@ async def _reasoning_passes(run: Run, reply: Message, checks: Sequence[Hook]) ->
         return False
 
 
+async def checked_summary(run: Run, summary: str) -> str | None:
+    """What the checks that hold text leave of it, or None if that would no longer do as a summary.
+
+    A check of an answer's length or form must not cost a conversation its past.
+    """
+    try:
+        passed = await _checked_prose(run, summary, [hook for hook in output_checks(run) if holds(hook)])
+    except GuardrailError:
+        return None
+    return passed if 3 * len(passed) >= len(summary) else None
+
+
 async def _checked_prose(run: Run, text: str, checks: Sequence[Hook]) -> str:
     """What the checks leave of it. That is nothing if one asks again, or is of typed output and cannot read prose."""
     if all(_type_read_by(hook, run) is str for hook in checks):

@@ -94,6 +94,7 @@ class Hook:
         A bool is an error unless the output may be one. Held text that is cut short or comes before a call is checked
         too, and is left out on ``Retry`` or if the output is typed. Reasoning is kept only if it passes unchanged, and
         refusing it does not end the run. A reply that is asked for again is stored as a note, though the model sees it.
+        A summary is checked too. One that is refused, or cut to under a third, is kept whole for the model alone.
         """
         return None
 

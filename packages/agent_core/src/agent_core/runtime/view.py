@@ -52,7 +52,7 @@ class Cut:
     asked: Sequence[int] = ()
     """The user messages before ``start`` that are still sent, since their turn was under way."""
     is_unchecked: bool = False
-    """Text was held when the summary was written. No check has passed that, so only the model is shown it."""
+    """The checks did not pass the summary. It tells only of what is stored, so the model gets it, and nobody else."""
 
 
 class Load(NamedTuple):

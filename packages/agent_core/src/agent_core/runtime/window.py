@@ -27,6 +27,7 @@ from ..events import Compacted
 from ..providers.errors import stated_sizes
 from ..providers.profiles.omissions import excerpt
 from ..providers.protocol import RequestExtension
+from .checks import checked_summary
 from .compaction import CUT, Compaction, FullWindow, known_window, window_of
 from .run import Run, being_answered
 from .view import (
@@ -211,7 +212,7 @@ class Window:
         is_resting = 0 < cut.failed_at > len(self._log) - _MESSAGES_AFTER_FAILURE and not self._refusals
         if start <= cut.start or is_resting:
             return
-        summary = cut.summary
+        summary, is_unchecked = cut.summary, False
         if self._summarises:
             # A summary is stored, so it must not be made from what was withheld from the store.
             dropped: Sequence[Message] = [
@@ -227,11 +228,13 @@ class Window:
                 self._failure = error
                 self._change(evolve(cut, failed_at=len(self._log)))
                 return
+            passed = await checked_summary(run, summary)
+            summary, is_unchecked = passed or summary, passed is None
         kind: Literal["summary", "dropped"] = "summary" if self._summarises else "dropped"
-        event = Compacted(kind, start - cut.start, 0, len(self._log), "" if run.holds_text else summary)
+        event = Compacted(kind, start - cut.start, 0, len(self._log), "" if is_unchecked else summary)
         asked = self._still_asked(start)
         self._change(
-            evolve(cut, start=start, summary=summary, failed_at=0, asked=asked, is_unchecked=run.holds_text), event
+            evolve(cut, start=start, summary=summary, failed_at=0, asked=asked, is_unchecked=is_unchecked), event
         )
 
     def _still_asked(self, start: int) -> list[int]:

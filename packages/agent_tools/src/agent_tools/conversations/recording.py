@@ -38,8 +38,8 @@ class Recorder:
 
     def __init__(self, *, keeps_bodies: bool) -> None:
         self._keeps_bodies = keeps_bodies
-        self._drafted: WeakKeyDictionary[Run, int] = WeakKeyDictionary()
-        """The iteration in which each run last got text that its checks must pass."""
+        self._drafted: WeakKeyDictionary[Run, tuple[int, str]] = WeakKeyDictionary()
+        """The iteration in which each run last got text that its checks must pass, and what that was for."""
 
     def record(self, run: Run, call: ModelCall) -> Record:
         lineage = list(run.lineage())
@@ -48,11 +48,12 @@ class Recorder:
         error = call.error and safe_text(call.error)[:MAX_ERROR_CHARS]
         body = None
         if self._keeps_bodies:
-            has_draft = self._drafted.get(run) == run.iteration
+            # A summary's batches each hold the one before, and only the last is checked.
+            has_draft = self._drafted.get(run) in ((run.iteration, "reply"), (run.iteration, call.request.purpose))
             if not (has_draft or run.withheld or any(map(_may_be_a_judge, lineage))):
                 body = call.body or _as_given(call)
-            if run.holds_text and call.charge and call.request.purpose == "reply":
-                self._drafted[run] = run.iteration
+            if run.holds_text and call.charge and not has_draft:
+                self._drafted[run] = run.iteration, call.request.purpose
         return Record(call.charge, {**columns, **about, "error": error}, body)
 
 
