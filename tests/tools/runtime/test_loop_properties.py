@@ -214,8 +214,12 @@ class Conversation(RuleBasedStateMachine):
     @rule(script=SCRIPTS, speaks=st.booleans(), piece=st.integers(1, 9))
     def turn(self, script, speaks, piece):
         text = self.text(speaks)
-        self.play(self.plain, script, text)
+        keeps_a_budget = text is None and "budget" in self.plain.context.state.get("core.turn", {})
         self.play(self.streamed, script, text, piece)
+        if keeps_a_budget:  # As in spend_a_budget.
+            self.follow(self.streamed)
+        else:
+            self.play(self.plain, script, text)
 
     @rule(script=SCRIPTS, speaks=st.booleans(), after=st.integers(0, 12), steers=st.booleans())
     def cancel_or_steer(self, script, speaks, after, steers):
