@@ -6,7 +6,8 @@ import pytest
 
 from agent_core import Agent, ConfigurationError
 from agent_core.testing import ScriptedModel
-from agent_tools import Passage, calls, citations, code_mode, documents
+from agent_tools import Conversations, Passage, calls, citations, code_mode, documents
+from agent_tools.app.server.protocols import page_stream
 from agent_tools.app.server.protocols.ai_sdk import Chunks
 from agent_tools.records.citations import Retrieved
 from agent_tools.sources.documents import index
@@ -236,3 +237,18 @@ def test_an_index_that_is_deleted_while_in_use_is_made_again(tmp_path):
     file.unlink()
     make_files(folder, {"b.md": "beta"})
     assert (paths(shelf, "alpha"), paths(shelf, "beta"), file.exists()) == (["a.md"], ["b.md"], True)
+
+
+def test_a_turn_that_ends_just_as_the_page_joins_it_still_cites_earlier_passages(tmp_path, monkeypatch):
+    make_files(tmp_path, {"a.md": "Staff get 27 holidays."})
+    model = ScriptedModel(ask("search_documents", query="holidays"), "27 [a.md#1].", "As I said [a.md#1].")
+
+    async def watch(chat):
+        turn = await chat.astart("Sure?")
+        monkeypatch.setattr(chat, "awatch", lambda: turn)
+        monkeypatch.setattr(chat, "is_running", lambda: False)
+        return [item async for item in page_stream._watch(chat) if isinstance(item, dict)]
+
+    with Conversations(Agent(model, tools=[documents(tmp_path)]), "sqlite://") as store:
+        store.open("a").send("How many?")
+        assert "Staff get 27 holidays." in str(asyncio.run(watch(store.open("a"))))

@@ -98,7 +98,8 @@ async def _watch(chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment,
                 translated.append(Moment(event.context, running))
                 if running:
                     translator.start_times = await asyncio.to_thread(lambda: start_times(chat.context))
-                    await asyncio.to_thread(lambda: translator.retrieved.see(chat.context.messages))
+                # Even if it has ended by now, its replies are still to come, and may cite an earlier turn's passages.
+                await asyncio.to_thread(translator.retrieved.see, event.context.messages)
             if running and not started:
                 started = True
                 yield translator.started()
