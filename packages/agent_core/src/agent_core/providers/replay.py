@@ -63,11 +63,17 @@ def readable_by(provider: Provider, message: Message) -> Message:
 
 def with_reasoning_field(provider: Provider, message: Message) -> Message:
     """For a server that wants reasoning with every reply, even another model's. Kimi takes an empty one for none."""
-    parts = sendable_parts(provider, message) if message.role == "assistant" else []
-    if not any(isinstance(part, Text) or (isinstance(part, Native) and not part.replay) for part in parts):
-        return message  # A reply without text or calls is not sent at all.
-    filled = Memo[Message](f"core.with_reasoning_field {provider.name}:{provider.model}")
-    return filled.get(message, lambda _: Message("assistant", (Native("field", {"reasoning_content": " "}), *parts)))
+
+    def filled(reply: Message) -> Message | None:
+        parts = sendable_parts(provider, reply)
+        if not any(isinstance(part, Text) or (isinstance(part, Native) and not part.replay) for part in parts):
+            return None  # A reply of reasoning alone is not sent at all.
+        return Message("assistant", (Native("field", {"reasoning_content": " "}), *parts))
+
+    if message.role != "assistant":
+        return message
+    memo = Memo[Message | None](f"core.with_reasoning_field {provider.name}:{provider.model}")
+    return memo.get(message, filled) or message
 
 
 def sendable_parts(provider: Provider, message: Message) -> list[Part]:

@@ -100,8 +100,6 @@ class TurnRunner:
         """It was due, but another worker has been first."""
         self._answering: str | None = None
         """The state key of the queued message that is its input."""
-        self._stalled_on: str | None = None
-        """That of the one that a resume is to answer."""
         self._supersedes = False
         """Whether its first message would end a turn that goes on by itself."""
 
@@ -116,7 +114,6 @@ class TurnRunner:
         self._found = Ending(head.status, head.error)
         if not is_due:
             self._supersedes = is_paused(context, head.status) or is_cut_off(context, head.status)
-            self._stalled_on = stalled_on(context, head.status)
         elif _has_work(context, head):
             self._answering = next_in_queue(context, head.status)
         else:
@@ -225,9 +222,11 @@ class TurnRunner:
         if self._is_needless or (request.key and has_key(saver.saved, request.key)):
             self.emit(Snapshot(saver.saved))
             return Result(None, "", "cancelled", Usage(), saver.saved)
+        assert self._found, "It has claimed the conversation."
         if request.input is None and request.replacing is None:
-            self._supersedes, self._answering = False, self._answering or self._stalled_on
-        elif not request.replacing and self._found and is_owed(saver.saved, self._found.status):
+            self._supersedes = False
+            self._answering = self._answering or stalled_on(saver.saved, self._found.status)
+        elif not request.replacing and is_owed(saver.saved, self._found.status):
             await self._report_owed(request)
         self._note_deps(request)
         if request.replacing:

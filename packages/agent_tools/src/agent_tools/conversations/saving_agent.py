@@ -53,10 +53,12 @@ class SavingAgent:
     def answering(self, request: TurnRequest, message: Queued) -> TurnRequest:
         """A model that was given to ``resume`` comes before the message's."""
         model = request.options.get("model")
-        if message.model and (request.is_due or not model) and not (model := self.models.get(message.model)):
-            raise ConfigurationError(
-                f"A queued message is for {message.model}. Add it to the worker's models, or resume with model=."
-            )
+        if message.model and (request.is_due or not model):
+            if message.model not in self.models:
+                raise ConfigurationError(
+                    f"A queued message is for {message.model}. Add it to the worker's models, or resume with model=."
+                )
+            model = self.models[message.model]
         return evolve(request, input=message.input, options=request.options | {"model": model})
 
     def for_turn(self, context: Context) -> Agent[Any]:

@@ -38,7 +38,7 @@ _UNSUPPORTED = r"support|requires?\b|required for|not (allowed|accepted|enabled|
 _ACCOUNT = r"credit|billing|balance|quota|spend|api.key"
 _MODERATION = r"content.(policy|filter|management)|moderation|guardrail|usage polic"
 _PASSING = r"temporar|(try again|retry) (later|in\b|after)"
-_QUOTED = re.compile(r"""(?<!\w)(['"`])(.{1,2000}?)\1(?!\w)""")
+_QUOTED = r"""(?<!\w)(['"`])(.{1,2000}?)\1(?!\w)"""
 # A refusal of a schema quotes the user's own names, such as get_balance.
 _SCHEMA = r"schema|propert|declaration"
 _SENTENCE_END = r"[.;!] "
@@ -133,7 +133,7 @@ class Mending:
         name = re.escape(self._model.provider.model)
         said = re.sub(rf"(?<![\w-]){name}(?![\w-])", "the model", said)  # A name such as "o3-vision" points nowhere.
         said = re.sub(NOT_ITS_WORDS, lambda found: "url" if found[0].rstrip(".").encode() in self.body else "", said)
-        said = _QUOTED.sub(lambda quoted: "..." if self._is_echo(quoted[2]) else quoted[0], said)
+        said = re.sub(_QUOTED, lambda quoted: "..." if self._is_echo(quoted[2]) else quoted[0], said)
         return f"{said} ({error.param})" if error.param else said
 
     def _is_echo(self, quoted: str) -> bool:

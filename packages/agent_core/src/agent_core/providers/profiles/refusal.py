@@ -38,7 +38,7 @@ class Remedy:
     changes: Mapping[str, Any] = field(factory=dict, kw_only=True)
     """Other fields of the profile."""
     settings: tuple[str, ...] = field(default=(), kw_only=True)
-    """Those that were refused. Later requests get the remedy only if they have the same values for them."""
+    """Those that the refusal named. Later requests get the remedy only if they have the same values for them."""
     is_costly: bool = field(default=False, kw_only=True)
     """It gives up something of use, and a refusal seldom says all that it depends on. So a later request gets it only
     if it is not much smaller, and alike in streaming, reasoning, output schema, attachments and what a runtime adds."""

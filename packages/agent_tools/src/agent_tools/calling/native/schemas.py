@@ -10,8 +10,8 @@ from typing import Any
 from agent_core.extend import JSONObject, Shape
 from agent_core.extend.plumbing import json_text, resolve_reference
 
-_COMBINERS = ("anyOf", "oneOf", "allOf")
 _CHOICES = ("anyOf", "oneOf")
+_COMBINERS = (*_CHOICES, "allOf")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _INNER_SCHEMAS = (
     *(*_COMBINERS, "items", "prefixItems", "additionalItems", "additionalProperties"),
