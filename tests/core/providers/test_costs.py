@@ -147,7 +147,6 @@ def test_all_that_is_billed_is_priced_plain_streamed_and_reloaded(server, format
     [
         ("openai", {"service_tier": "platinum"}, "service_tier=platinum"),
         ("openai", {"output": [{"type": "code_interpreter_call", "id": "c"}]}, "code_executions"),
-        ("anthropic", {"usage": {"inference_geo": "us"}}, "region=us"),
         ("anthropic", {"usage": {"server_tool_use": {"fax_requests": 1}}}, "fax_requests"),
         ("anthropic", {"usage": {"iterations": [{"type": "advisor_message", "model": "unlisted"}]}}, "tokens"),
         ("bedrock", {"performanceConfig": {"latency": "optimized"}}, "latency=optimized"),
@@ -179,6 +178,24 @@ def test_given_prices_cover_all_that_is_billed(server, usage, fees, cost):
     assert (
         result.cost == total_cost(charges_in(Context.from_json(result.context.to_json()))) == (cost and Decimal(cost))
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "fields", "url"),
+    [
+        ("anthropic", {"usage": {"inference_geo": "us"}}, "https://api.anthropic.com/v1"),
+        ("openai", {}, "https://eu.api.openai.com/v1"),
+        ("gemini", {}, "https://us-east5-aiplatform.googleapis.com/v1"),
+        ("gemini", {}, "https://aiplatform.eu.rep.googleapis.com/v1"),
+    ],
+)
+def test_a_call_in_one_region_is_estimated_above_the_list_and_keeps_to_a_budget(format, fields, url):
+    body = merge(Reply("Hi").body(format), fields)
+    client = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=body)))
+    agent = Agent(Model(f"{format}:{LISTED[format]}", base_url=url, api_key="key", http_client=client))
+    result = agent.run("Hi")
+    assert (result.cost, result.estimated_cost) == (None, listed(format) * Decimal("1.1"))
+    assert agent.run("More", context=result.context, budget=Budget(cost=1, scope="conversation")).status == "done"
 
 
 def test_a_vendors_host_decides_whose_prices_hold():
@@ -220,3 +237,14 @@ def test_a_cut_stream_counts_its_input_and_leaves_the_cost_unknown(server):
     server.script(stream(*Reply("Hello there").events("anthropic")[:4]), "Hi")
     result = Agent(server.model("anthropic", LISTED["anthropic"])).run("Hi")
     assert (result.usage.input_tokens, result.cost) == (20, None)
+
+
+@pytest.mark.parametrize("format", LISTED)
+@pytest.mark.parametrize("written", ["text", "reasoning"])
+def test_what_a_broken_stream_had_written_spends_the_budget(server, format, written):
+    events = Reply(**{written: "word " * 800}, piece=100).events(format)
+    server.default = stream_in(format, events[:30])
+    with pytest.raises(BudgetError) as caught:
+        list(Agent(server.model(format, LISTED[format])).stream("Hi", budget=Budget(500)))
+    (charge,) = charges_in(caught.value.context)
+    assert 500 < charge.estimate.output_tokens < 800 and total_cost([charge]) is None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_core import Agent, Context, ProviderError
+from agent_core import Agent, Context, OutputDelta, ProviderError
 from tests.support.replies import Reply, chunk
 from tests.support.server import Raw, stream
 
@@ -93,3 +93,55 @@ def test_a_server_side_call_without_its_result_is_not_sent_back(server, said):
     agent.run("And?", context=agent.run("Go").context)
     assert b"server_tool_use" not in server.requests[1].raw
     assert all(message["content"] for message in server.bodies[1]["messages"])
+
+
+def claude_says(*blocks, reason="end_turn"):
+    return Raw(Reply().body("anthropic") | {"content": list(blocks), "stop_reason": reason})
+
+
+def test_a_turn_that_was_cut_in_its_thinking_is_sent_without_that(server):
+    thinking = {"type": "thinking", "thinking": "Hm", "signature": "s"}
+    server.script(claude_says(thinking, {"type": "text", "text": "So"}, thinking, reason="max_tokens"), "far")
+    agent = Agent(server.model("anthropic"))
+    agent.run(context=agent.run("Hi").context)
+    assert [block["type"] for block in server.bodies[1]["messages"][1]["content"]] == ["thinking", "text"]
+
+
+def test_a_servers_result_is_not_sent_without_its_call(server):
+    found = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
+    server.script(claude_says(SEARCH, reason="pause_turn"), claude_says(found, {"type": "text", "text": "No"}), "Bye")
+    agent = Agent(server.model("anthropic"))
+    question, _, answer = agent.run("Hi").context.messages
+    agent.run("Thanks", context=Context([question, answer]))
+    assert server.bodies[2]["messages"][1]["content"] == [{"type": "text", "text": "No"}]
+
+
+def test_a_refusal_is_no_part_of_the_later_answer(server):
+    agent = Agent(server.script(Reply("I cannot.", finish="filter"), "Paris.").model())
+    assert agent.run(context=agent.run("Hi").context).output == "Paris."
+
+
+def in_phases(**texts):
+    """A Responses reply with one message for each phase, plain or streamed as the request asks."""
+    items = [Reply(text).body("openai")["output"][0] | {"id": phase, "phase": phase} for phase, text in texts.items()]
+    body, events = Reply().body("openai") | {"output": items}, []
+    for item, text in zip(items, texts.values(), strict=True):
+        events.append({"type": "response.output_item.added", "item": item | {"content": []}})
+        events += [{"type": "response.output_text.delta", "delta": piece} for piece in ("", text[:3], text[3:])]
+    ending = {"type": "response.completed", "response": body}
+    return lambda request: stream(*events, ending) if request.streamed else Raw(body)
+
+
+def test_commentary_in_the_form_of_the_output_is_not_the_output(server):
+    both = in_phases(commentary='{"value": 0}', final_answer='{"value": 7}')
+    agent = Agent(server.script(both, in_phases(commentary='{"value": 0}'), both).model("openai"), output=int)
+    events = list(agent.stream("Hi"))
+    assert [event.partial for event in events if isinstance(event, OutputDelta)] == [7]
+    assert agent.run("Again", context=events[-1].result.context).output == 7
+    sent = [(item["phase"], item["content"][0]["text"]) for item in server.bodies[1]["input"] if "phase" in item]
+    assert sent == [("commentary", '{"value": 0}'), ("final_answer", '{"value": 7}')]
+
+
+def test_commentary_in_words_is_text(server):
+    server.script(in_phases(commentary="Let me see. ", final_answer="Five."))
+    assert Agent(server.model("openai")).run("Hi").output == "Let me see. Five."

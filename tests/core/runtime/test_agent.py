@@ -70,7 +70,7 @@ def test_a_cut_reply_is_incomplete_and_can_be_continued(server, format, finish):
     result = agent.run("Hi")
     assert (result.status, result.text) == ("incomplete", "The first")
     assert agent.run(context=result.context).status == "done"
-    assert b"Continue from where" in server.requests[-1].raw
+    assert (b"Continue from where" if finish == "length" else b"Give it again") in server.requests[-1].raw
 
 
 def test_carrying_on_from_an_answer_calls_no_model():
@@ -430,3 +430,11 @@ def test_a_media_type_may_be_given_as_in_a_header_and_an_address_may_have_a_frag
     assert Media.from_bytes(b"{}", "Application/JSON; charset=utf-8").is_text
     assert Media.from_url("https://example.com/a", "Image/PNG; q=1").media_type == "image/png"
     assert Media.from_url("https://example.com/a.pdf#page=2").media_type == "application/pdf"
+
+
+def test_a_fallback_that_cannot_be_used_is_passed_over(server):
+    server.script(error(500), "Hello", error(500))
+    down, keyless = server.model(max_retries=0), Model("anthropic:claude-sonnet-5-5")
+    assert Agent(down, fallbacks=[keyless, server.model("gemini")]).run("Hi").output == "Hello"
+    with pytest.raises(ProviderError, match=r"(?s)HTTP 500.*cannot be used.*ANTHROPIC_API_KEY"):
+        Agent(down, fallbacks=[keyless]).run("Hi")

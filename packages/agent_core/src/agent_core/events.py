@@ -73,19 +73,26 @@ class Event:
     """Whether it is only a piece of a reply, so that a run need not wait until it has been read."""
 
 
-@frozen
-class TextDelta(Event):
-    """A piece of the reply's text."""
+class Written(Event):
+    """A piece of what the model writes, and so of what is billed."""
+
+    __slots__ = ()
 
     is_delta = True
     text: str
 
 
 @frozen
-class ReasoningDelta(Event):
+class TextDelta(Written):
+    """A piece of the reply's text."""
+
+    text: str
+
+
+@frozen
+class ReasoningDelta(Written):
     """A piece of the model's thinking."""
 
-    is_delta = True
     text: str
 
 

@@ -3,18 +3,18 @@
 from attrs import frozen
 
 from agent_core import Event
+from agent_core.extend.plumbing import Written
 
 from .records.calls import Call
 
 
 @frozen
-class CallDelta(Event):
+class CallDelta(Written):
     """A piece of a call's arguments, as raw text, while the model writes them.
 
     ``ModelRestarted`` makes it void. Gemini, calls in text and held text give one piece, and a scripted model none.
     """
 
-    is_delta = True
     call_id: str
     name: str
     text: str

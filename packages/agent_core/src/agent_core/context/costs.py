@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -28,7 +29,11 @@ from .stored_form import load_charges
 UNKNOWN_MODEL = "unknown"
 WAITING_CHARGE = "core.charges."
 """How the state keys of the charges that wait for a message begin."""
+REGION = "region"
+"""The gap of a call that was kept to one region. The list has only global prices, and newer models cost more there."""
 
+_REGIONAL_RATE = Decimal("1.1")
+_REGIONAL_HOST = re.compile(r"(\.api\.openai\.com|(-aiplatform|\.rep)\.googleapis\.com)$")
 _LISTED_AS = {"openai-chat": "openai", "gemini": "google", "vertex": "google", "bedrock": "aws"}
 # For each wire format: the field of its usage, and the provider and flavour under which genai-prices reads that.
 _READERS = {
@@ -188,22 +193,26 @@ def _bill_quote(model: str, bill: Bill) -> Quote:
             usage, name, provider_id=seller, genai_request_timestamp=when, price_context=terms
         )
 
+    terms = bill.terms
+    if bill.usage and bill.host and _REGIONAL_HOST.search(bill.host):
+        terms = terms | {REGION: bill.host}
     try:
         counts = dict(bill.usage)
         if counts and bill.format:
             key, owner, flavour = _READERS[bill.format]
             counts = vars(genai_prices.extract_usage({key: counts}, provider_id=owner, api_flavor=flavour).usage)
         counts |= {fee: uses for fee, uses in bill.fees.items() if fee in _OWN_RATES}
-        whole = price(bill.terms)
+        whole = price(terms)
         gaps = {
             unit for unit, rate in _OWN_RATES.items() if counts.get(unit) and getattr(whole.model_price, rate) is None
         }
-        for term, value in bill.terms.items():  # A term that the list does not know changes no rate.
-            if price({**bill.terms, term: ""}).model_price == whole.model_price:
-                gaps.add(f"{term}={value}")
+        for term, value in terms.items():  # A term that the list does not know changes no rate.
+            if price({**terms, term: ""}).model_price == whole.model_price:
+                gaps.add(REGION if term == REGION else f"{term}={value}")
     except (LookupError, ValueError, TypeError):  # The counts are malformed, or contradict each other.
         return _UNLISTED
-    return Quote(whole.total_price, frozenset(gaps | (bill.fees.keys() - _OWN_RATES.keys())))
+    dollars = whole.total_price * _REGIONAL_RATE if REGION in gaps else whole.total_price
+    return Quote(dollars, frozenset(gaps | (bill.fees.keys() - _OWN_RATES.keys())))
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from .._internal.loops import require_loop, sole_use_of_loop
 from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
-from ..events import Emit, relay
+from ..events import Emit, Written, relay
 from ..prompt.template import require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
@@ -34,6 +34,7 @@ __all__ = [
     "Subschema",
     "Unbuilt",
     "Waiter",
+    "Written",
     "as_read",
     "cached_property",
     "call_back",

@@ -2,7 +2,7 @@
 
 Each attempt takes its turn at the model's limiter. A failure is followed by a mended request if it is a refusal, by the
 same request if it may pass, and otherwise by the error. A stream that has shown part of a failed attempt is told so.
-An attempt that reports usage is entered in the ledger at once, and may spend the budget for the next.
+An attempt that has written or reported usage is entered in the ledger at once, and may spend the budget for the next.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from .. import telemetry
 from ..context.messages import Message, Timing
 from ..context.parts import Reasoning, Text
 from ..errors import BudgetError, ProviderError
-from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, relay
+from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, Written, relay
 from .errors import add_offered_models, cut_short
 from .model import Model, limiter_for
 from .profiles.mending import Mending, OtherKeyError
@@ -49,12 +49,13 @@ class Attempts:
             request = evolve(request, settings=merge_settings(model.settings, request.settings))
         self._enter, self._check_budgets = enter, check_budgets
         self._said: list[str] = []
+        self._written_aside: list[str] = []
         self.is_billed = False
         """Whether the provider has had the latest attempt entered in the ledger."""
         self.is_under_way = False
         """Whether an attempt has been sent and has not failed, as opposed to waiting for its turn or for a retry."""
-        self.streamed: list[str] | None = None
-        """The text that the stream shows of the latest attempt, or None if it shows nothing of it."""
+        self.is_shown = False
+        """Whether the stream shows anything of the latest attempt."""
         self._model, self._is_stream, self._stop = model, request.stream, request.settings.get("stop")
         self._span: Any = None
         self._mending, self._limiter = Mending(model, request), limiter_for(model)
@@ -66,6 +67,11 @@ class Attempts:
     def body(self) -> bytes:
         """Of the latest attempt. It is empty if the provider does not show it."""
         return self._mending.body
+
+    @property
+    def written(self) -> Message:
+        """What has come of the latest attempt, by which its usage is estimated if the provider never says."""
+        return Message("assistant", (Reasoning("".join(self._written_aside)), Text("".join(self._said))))
 
     def lap(self) -> Timing:
         """Since the latest attempt began, or since the last lap within it."""
@@ -94,6 +100,7 @@ class Attempts:
             started_at, began, first_token = time.time(), time.monotonic(), None
             self._started_at = started_at
             said = self._said = []
+            self._written_aside = []
             self.is_billed, self.is_under_way = False, True
             reply = None
             try:
@@ -105,9 +112,11 @@ class Attempts:
                             continue
                         if type(event) is TextDelta:
                             said.append(event.text)
+                        elif isinstance(event, Written):
+                            self._written_aside.append(event.text)
                         if request.stream:
                             if first_token is None:
-                                first_token, self.streamed = time.monotonic() - began, said
+                                first_token, self.is_shown = time.monotonic() - began, True
                             yield event
                 if reply is None:
                     raise cut_short()
@@ -118,6 +127,8 @@ class Attempts:
             except ProviderError as error:
                 failure, self.is_under_way = error, False
                 failure.partial_text = "".join(said) or error.partial_text
+                if (said or self._written_aside) and not self.is_billed:  # Most formats give the usage last.
+                    self._on_billed(self.written)
                 if error is not self._mending.error:
                     telemetry.record_call(provider.name, provider.model, time.monotonic() - began, error)
                 delay = self._delay_after(error, ticket, has_streamed=first_token is not None)
@@ -127,7 +138,7 @@ class Attempts:
                 await add_offered_models(failure, provider)
                 raise failure
             if first_token is not None:
-                self.streamed = None
+                self.is_shown = False
                 yield ModelRestarted(failure)
             if self.is_billed:
                 self._check_budgets()
@@ -136,13 +147,13 @@ class Attempts:
         reply = self._completed(reply, request, Timing(started_at, time.monotonic() - began, first_token))
         if request.stream:
             for delta in unsent_deltas(reply, "".join(said) if first_token is not None else None):
-                self.streamed = [reply.text]
+                self._said, self.is_shown = [reply.text], True
                 yield delta
         yield ModelFinished(reply)
 
     def _on_billed(self, billed: Message) -> bool:
         self.is_billed = True
-        self._enter(self, billed if billed.parts else evolve(billed, parts=[Text("".join(self._said))]))
+        self._enter(self, billed if billed.parts else evolve(billed, parts=self.written.parts))
         try:
             if billed.finish_reason == "length":
                 self._check_budgets()

@@ -85,7 +85,8 @@ def said_before(log: Sequence[Message]) -> str:
 
 
 def can_be_continued(reply: Message) -> bool:
-    return reply.text not in ("", WITHHELD)
+    """What a filter has stopped may be a refusal, which is no start of an answer."""
+    return reply.text not in ("", WITHHELD) and reply.finish_reason != "filter"
 
 
 def from_library(text: str) -> Message:

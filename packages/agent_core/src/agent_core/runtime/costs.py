@@ -36,7 +36,7 @@ TURN = "core.turn"
 """The state key of an unfinished turn under a budget: how many charges came before it, and any budget of its own."""
 _FIRST_WAITING = waiting_key(0)
 _SIZE = Fold("core.size", 0)
-_CHEAPER = {"service_tier=flex"}  # A budget can count the standard rate for it.
+_COVERED = {"service_tier=flex", costs.REGION}  # These cost no more than their estimate, which a budget can count.
 
 
 class Account:
@@ -64,11 +64,11 @@ class Account:
             self._priced += 1
             dollars, gaps = costs.likely_cost(charge) or Decimal(0), frozenset[str]()
             if charge.cost is None and (charge.estimated_cost is None or not charge.estimate):
-                gaps = costs.listed_quote(charge).gaps - _CHEAPER
+                gaps = costs.listed_quote(charge).gaps - _COVERED
             if gaps and (self._is_earlier or charge.model == costs.UNKNOWN_MODEL):
                 dollars, gaps = _quote_at(model, charge)
             self._cost += dollars
-            if gaps := gaps - _CHEAPER:
+            if gaps := gaps - _COVERED:
                 self.unpriced[charge.model] = gaps - {"tokens"} or gaps
         return self._cost
 
@@ -165,7 +165,7 @@ def charge_for(model: Model, request: Request, reply: Message) -> Charge:
     """The model's ``prices`` come before the provider's own figure."""
     usage, cost, estimate, estimated_cost = reply.usage or Usage(), reply.cost, None, None
     if not usage.is_complete:
-        estimate = costs.estimated_usage(usage, size_of(request), reply.size)
+        estimate = costs.estimated_usage(usage, size_of(request), reply.size + len(reply.reasoning))
     if model.prices:
         quote = costs.own_quote(model.prices, model.name, estimate or usage, reply.bills)
         if estimate or quote.gaps:
@@ -222,7 +222,8 @@ class Budget:
         if text is None:
             return
         if more_needed and self.on_exceed == "halt":
-            raise BudgetError(f"{text} Raise the budget, then carry on from the error's context.")
+            remedy = "Give the model prices, with any fees" if self._unpriced(run) else "Raise the budget"
+            raise BudgetError(f"{text} {remedy}, then carry on from the error's context.")
         run.warn_once("budget", text)
 
     def require_price(self, model: Model) -> None:
@@ -239,6 +240,9 @@ class Budget:
     def _earlier(self, run: Run) -> Account:
         return run.ledger.earlier if self.scope == "conversation" else run.ledger.turn
 
+    def _unpriced(self, run: Run) -> dict[str, frozenset[str]]:
+        return run.ledger.spent.unpriced | self._earlier(run).unpriced if self.cost else {}
+
     def _tokens_exceeded(self, run: Run) -> str | None:
         if self.tokens is None:
             return None
@@ -250,12 +254,11 @@ class Budget:
     def _cost_exceeded(self, run: Run) -> str | None:
         if self.cost is None:
             return None
-        own, earlier = run.ledger.spent, self._earlier(run)
-        spent = own.cost(run.model) + earlier.cost(run.model)
-        for model, gaps in sorted((own.unpriced | earlier.unpriced).items()):
+        spent = run.ledger.spent.cost(run.model) + self._earlier(run).cost(run.model)
+        for model, gaps in sorted(self._unpriced(run).items()):
             return (
                 f"The budget cannot be kept, because the cost of {model} is not known: there is no price for "
-                f"{', '.join(sorted(gaps))}. Give the model prices, with any fees."
+                f"{', '.join(sorted(gaps))}."
             )
         if spent < self.cost:
             return None

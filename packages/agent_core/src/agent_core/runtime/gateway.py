@@ -72,8 +72,12 @@ def _each_model(run: Run, request: Request, chosen: Model | None) -> Events:
 
 
 async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], caches: Sequence[ReplyCache]) -> Events:
-    """If all fail, the error is the last one's. But the first one's overflow comes before that, as it can be mended."""
+    """If all fail, the error is the last one's. But the first one's overflow comes before that, as it can be mended.
+
+    A fallback that cannot take the request, such as for want of a key, is passed over.
+    """
     miss: NotRecordedError | None = None
+    failure: ProviderError | None = None
     overflow: ContextOverflowError | None = None
     for place, model in enumerate(models, 1):
         events = _one_model(run, request, model, has_fallback=place < len(models))
@@ -91,7 +95,15 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
                 overflow = error
             if place == len(models):
                 raise overflow or error  # noqa: B904
+            failure = error
             logger.warning("%s; falling back to the next model.", error)
+        except ConfigurationError as error:
+            if not failure:
+                raise
+            logger.warning("The fallback %s cannot be used: %s", model.name, error)
+            failure.add_note(f"The fallback {model.name} cannot be used: {error}")
+            if place == len(models):
+                raise overflow or failure from None
     assert miss
     raise miss
 
@@ -123,14 +135,14 @@ async def _one_model(run: Run, request: Request, model: Model, *, has_fallback: 
         check_whole(model, request, reply, len(attempts.body))
     except (asyncio.CancelledError, GeneratorExit):
         # The provider bills what it has read and written, though it never says how much.
-        if (attempts.is_under_way or attempts.streamed is not None) and not attempts.is_billed:
-            enter(attempts, Message.assistant("".join(attempts.streamed or ())))
+        if attempts.is_under_way and not attempts.is_billed:
+            enter(attempts, attempts.written)
         raise
     except ProviderError as error:
         error.model = model.name
         if reply is None:
             report(attempts, None, error)
-        if has_fallback and attempts.streamed is not None:
+        if has_fallback and attempts.is_shown:
             yield ModelRestarted(error)
         raise
     yield ModelFinished(reply)

@@ -117,33 +117,40 @@ def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequen
 
 
 def _without_orphans(messages: Sequence[Message]) -> Sequence[Message]:
-    """Leaves out the server's own calls that never got a result, unless their turn is still going on."""
+    """Leaves out the server's own calls that lack a result, unless their turn goes on, and results that lack a call."""
     blocks = _SERVER_BLOCKS.each(messages, _server_blocks)
-    if not any(begun for begun, _ in blocks):
+    if not any(calls or results for calls, results in blocks):
         return messages
+    begun = frozenset().union(*(calls for calls, _ in blocks))
     ended = frozenset().union(*(results for _, results in blocks))
     going_on = len(messages) - 1
     if all(isinstance(part, Native) for part in messages[-1].parts) and messages[-1].role != "assistant":
         going_on -= 1  # The server finishes its call once it has our results.
     arranged = list(messages)
-    for position, (begun, _) in enumerate(blocks[:going_on]):
-        if orphans := begun - ended:
-            parts = messages[position].parts
-            kept = [part for part in parts if not (isinstance(part, Native) and part.data.get("id") in orphans)]
+    for position, (calls, results) in enumerate(blocks):
+        if orphans := (results - begun).union(calls - ended if position < going_on else ()):
+            kept = [part for part in messages[position].parts if _call_id(part) not in orphans]
             arranged[position] = evolve(messages[position], parts=kept)
     return arranged
+
+
+def _call_id(part: Part) -> str | None:
+    return part.data.get("tool_use_id", part.data.get("id")) if isinstance(part, Native) else None
 
 
 def _server_blocks(message: Message) -> tuple[frozenset[str], frozenset[str]]:
     """The ids of the server's calls that the message begins, and of the calls that it answers."""
     blocks = natives(message.parts, "block")
     begun = (block.get("id", "") for block in blocks if block.get("type") in ("server_tool_use", "mcp_tool_use"))
-    return frozenset(begun), frozenset(block["tool_use_id"] for block in blocks if "tool_use_id" in block)
+    ended = (block["tool_use_id"] for block in blocks if "tool_use_id" in block and message.role == "assistant")
+    return frozenset(begun), frozenset(ended)
 
 
 def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
     blocks = [block for part in parts if (block := _encode_block(part))]
-    if all(block.get("type") in ("thinking", "redacted_thinking") for block in blocks):
+    while blocks and blocks[-1].get("type") in ("thinking", "redacted_thinking"):
+        blocks.pop()
+    if not blocks:
         return []  # A turn may be neither empty nor end in thinking.
     if isinstance(last := parts[-1], Native) and last.place == "field" and "cache_control" in last.data:
         blocks[-1] = blocks[-1] | last.data

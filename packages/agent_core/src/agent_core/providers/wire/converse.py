@@ -152,7 +152,9 @@ def arrange(messages: Sequence[Message], request: Request, model: str) -> Sequen
 
 def encode(role: Role, parts: list[Part], endpoint: Endpoint) -> list[JSONObject]:
     blocks = [block for part in parts for block in _encode_part(part, role)]
-    if all("reasoningContent" in block for block in blocks):
+    while blocks and "reasoningContent" in blocks[-1]:  # A turn may not end in it.
+        blocks.pop()
+    if not blocks:
         return []
     if role == "assistant":
         return [{"role": "assistant", "content": blocks}]

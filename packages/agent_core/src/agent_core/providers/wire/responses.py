@@ -94,7 +94,7 @@ def _encode_reply(parts: list[Part]) -> list[JSONObject]:
     items: list[JSONObject] = []
     # The server stores nothing, so a bare reasoning id is refused, and so are the ids of the items that followed it.
     keep_ids = True
-    for part in parts:
+    for part in map(_as_it_came, parts):
         match part:
             case Reasoning(replay=dict(item)) if item.get("encrypted_content") or item.get("content"):
                 items.append(item)
@@ -112,6 +112,17 @@ def _encode_reply(parts: list[Part]) -> list[JSONObject]:
     return items
 
 
+def _as_it_came(part: Part) -> Part:
+    if isinstance(part, Reasoning) and part.replay and part.replay.get("type") == "message":
+        return Text(part.text, replay=part.replay)
+    return part
+
+
+def _is_draft(message: JSONObject, text: str) -> bool:
+    """A schema forces a model's remarks on its work into the answer's form too. They are kept as its reasoning."""
+    return message.get("phase") == "commentary" and text.startswith("{")
+
+
 def decode(body: JSONObject) -> Message:
     if body.get("status") in ("failed", "cancelled"):
         raise errors.from_body(body.get("error") or {"message": f"the response was {body['status']}"})
@@ -125,7 +136,7 @@ def decode(body: JSONObject) -> Message:
             text = "".join(block.get("text") or block.get("refusal") or "" for block in blocks)
             notes = [note for block in blocks for note in block.get("annotations") or ()]
             replay = without(item, "content") | ({"annotations": notes} if notes else {})
-            parts.append(Text(well_formed(text), replay=replay))
+            parts.append((Reasoning if _is_draft(item, text) else Text)(well_formed(text), replay=replay))
             if any(block.get("type") == "refusal" for block in blocks):
                 finish = "filter"
         elif item.get("type") == "reasoning":
@@ -173,11 +184,18 @@ class StreamDecoder:
     def __init__(self) -> None:
         self._items: list[JSONObject] = []
         self._response: JSONObject | None = None
+        self._begun: JSONObject = {}
+        """The item that is being streamed."""
+        self._first_piece = ""
 
     def feed(self, item: JSONObject, events: list[Event]) -> bool:
         kind = item.get("type", "")
         if kind in _DELTAS:
-            events.append(_DELTAS[kind](item["delta"]))
+            self._first_piece = self._first_piece or item["delta"]
+            delta = ReasoningDelta if _is_draft(self._begun, self._first_piece) else _DELTAS[kind]
+            events.append(delta(item["delta"]))
+        elif kind == "response.output_item.added":
+            self._begun, self._first_piece = item.get("item") or {}, ""
         elif kind == "response.output_item.done":
             self._items.append(item["item"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
