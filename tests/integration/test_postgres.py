@@ -185,3 +185,17 @@ def test_a_password_reaches_no_error_or_log(postgres, caplog):
         with pytest.raises(StoreError) as caught:
             Conversations(Agent(str), wrong)
         assert PASSWORD not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+def test_a_connection_that_is_lost_in_a_commit_is_not_said_to_have_changed_nothing(opened, monkeypatch):
+    chat, commit = opened().open("a"), psycopg.Connection.commit
+
+    def losing_the_answer(connection):
+        commit(connection)
+        monkeypatch.undo()
+        raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr(psycopg.Connection, "commit", losing_the_answer)
+    with pytest.raises(StoreError, match="may have been saved"):
+        chat.rename("New")
+    assert chat.info.title == "New"

@@ -3,13 +3,15 @@
 import ipaddress
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Context, Hook, Message, ProviderError, Retry, Summary
 from agent_core.testing import ScriptedModel
-from agent_tools import ToolCall, agent_tool, calls, tool
+from agent_tools import ToolCall, ToolContext, agent_tool, calls, tool
+from agent_tools.conversations import ConversationNotFoundError, conversation
 from agent_tools.conversations.sql import schema
 from tests.support.replies import call
 from tests.support.server import FORMATS, error
@@ -307,3 +309,35 @@ def test_no_draft_of_a_summary_is_recorded_while_text_is_held(opened, url):
     chat.send("Go")
     assert [step.purpose for step in chat.steps()].count("summary") > 1 and chat.steps()[-1].body
     assert "4-7-1-1" not in str(all_rows(url))
+
+
+def test_what_a_tools_own_agent_spends_is_saved_while_the_tool_runs(opened):
+    gate = Gate()
+
+    async def dig(context: ToolContext):
+        await Agent(ScriptedModel("Found")).arun("Look", parent=context.run)
+        return await gate.wait()
+
+    store = opened(ToolCall("", "dig"), "Done", tools=[dig])
+    with ThreadPoolExecutor() as pool:
+        turn = pool.submit(store.open("a").send, "Dig")
+        try:
+            until(lambda: sum(model.replies for model in store.usage().models) == 2)
+        finally:
+            gate.open.set()
+        assert len(turn.result().charges) == sum(model.replies for model in store.usage().models) == 3
+
+
+def test_a_copy_does_not_bring_back_what_is_erased_meanwhile(opened, monkeypatch):
+    store = opened("Hello")
+    (chat := store.open("a", owner="ann")).send("Hi")
+    forked = conversation.forked
+    monkeypatch.setattr(conversation, "forked", lambda *given: store.erase(owner="ann") and forked(*given))
+    with pytest.raises(ConversationNotFoundError):
+        chat.fork()
+    assert not store.list(owner="ann").items
+
+
+def test_nothing_is_purged_before_a_time_that_is_not_a_number(opened):
+    with pytest.raises(ConfigurationError, match="NaN"):
+        opened().purge(before=float("nan"))

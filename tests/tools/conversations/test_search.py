@@ -138,9 +138,9 @@ def test_other_forms_of_a_word_and_the_names_of_attachments_are_found(opened):
     store = opened()
     sheet = Media.from_bytes(b"private", "text/plain", "Q3_budget-final.csv")
     store.create(
-        id="a", context=Context([Message.user("We were running the invoices, книги"), Message("user", [sheet])])
+        id="a", context=Context([Message.user("We were running the invoices, книги, வீடுகள்"), Message("user", [sheet])])
     )
-    for words in ["run", "runs invoice", "invoicing", "книга", "budgets", "q3_budget-final.csv"]:
+    for words in ["run", "runs invoice", "invoicing", "книга", "வீடு", "budgets", "q3_budget-final.csv"]:
         assert found(store, words) == ["a"], words
     assert found(store, "runway") == found(store, "private") == []
     assert found(store, "runni", partial=True) == ["a"]

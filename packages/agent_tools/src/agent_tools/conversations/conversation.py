@@ -300,7 +300,7 @@ class Conversation(Generic[OutputT]):
         """
         if title is None:
             title = self.info.title
-        ref = create(self._store, self.owner, id, title, forked(self.context, messages))
+        ref = create(self._store, self.owner, id, title, forked(self.context, messages), self._ref)
         return Conversation(self._store, self._turns, self._team, self.owner, ref)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
@@ -370,9 +370,9 @@ def withdraw(chat: Conversation[Any], index: int, state: Mapping[str, Any]) -> N
     chat._store.changes.withdraw(chat._ref, index, state)
 
 
-def create(store: Store, owner: str, id: str | None, title: str, context: Context) -> Ref:
+def create(store: Store, owner: str, id: str | None, title: str, context: Context, source: Ref | None = None) -> Ref:
     id = uuid.uuid4().hex if id is None else check_id(id)
-    if ref := store.changes.create(check_owner(owner), id, _check_title(title), context):
+    if ref := store.changes.create(check_owner(owner), id, _check_title(title), context, source):
         return ref
     raise ConfigurationError(f"There is already a conversation {id!r}. Open it, or choose another id.")
 

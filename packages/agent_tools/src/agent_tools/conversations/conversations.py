@@ -7,6 +7,7 @@ made, since they are extras.
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import signal
 import threading
@@ -354,4 +355,6 @@ def _unix_time(moment: datetime | float | None) -> float | None:
         return moment.timestamp()
     if isinstance(moment, bool) or not isinstance(moment, int | float | None):
         raise ConfigurationError(f"A time is a datetime or a Unix time, not {type(moment).__name__}.")
+    if moment is not None and math.isnan(moment):  # PostgreSQL takes it to be later than any time.
+        raise ConfigurationError("A time cannot be NaN.")
     return moment

@@ -318,7 +318,7 @@ class TurnRunner:
             return saver.run.finish("cancelled").result
         finally:
             unsubscribe()
-            for task in filter(None, (listening, self._leaving)):
+            for task in filter(None, (listening, self._leaving, saver.saving_charges)):
                 task.cancel()
 
     async def _work(self, request: TurnRequest) -> Result[Any]:

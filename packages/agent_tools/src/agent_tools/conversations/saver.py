@@ -32,6 +32,7 @@ from .sql import saving
 from .sql.rows import Head
 from .sql.saving import Branch, Step
 from .sql.store import Store
+from .threads import call_in
 from .versions import Replacement
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ T = TypeVar("T")
 # How long a turn waits for a database that is restarting, before it ends and leaves its step to be saved later.
 _OUTAGE_SECONDS = 20.0
 _RETRY_SECONDS = 0.2
+_UNSAVED_CHARGE_SECONDS = 0.5
 
 current_saver: ContextVar[Saver] = ContextVar("agent_tools.saver")
 
@@ -91,9 +93,26 @@ class Saver:
         self._charged_late = 0
         """How many model calls were entered after the conversation had been deleted."""
         self._give_up_at = 0.0
+        self._loop = asyncio.get_running_loop()
+        self.saving_charges: asyncio.Task[None] | None = None
 
     def note_call(self, run: Run, call: ModelCall) -> None:
         self.records.append(self._recorder.record(run, call))
+        if run is not self.run:
+            call_in(self._loop, self._save_charges_soon)
+
+    def _save_charges_soon(self) -> None:
+        """An agent that a tool runs by itself saves no step, and a crash must not forget what it has spent."""
+
+        async def save(run: Run) -> None:
+            await asyncio.sleep(_UNSAVED_CHARGE_SECONDS)
+            self.saving_charges = None
+            if self.records and open_calls(run.context) and not run.inbox.closed:
+                with suppress(Exception):  # The turn's own next save meets it again.
+                    await run.checkpoint()
+
+        if self.run and not self.run.inbox.closed and not self.saving_charges:
+            self.saving_charges = asyncio.create_task(save(self.run))
 
     def keep_job(self, name: str, title: str, stop: Callable[[], object]) -> Callable[[JSONObject], None]:
         return KeptJob(self._store, self._ref, name, title, stop).end

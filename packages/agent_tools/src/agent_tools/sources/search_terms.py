@@ -35,6 +35,7 @@ _STEMMERS = {
     "TAMIL": "tamil",
     "ARMENIAN": "armenian",
 }
+_PULLI = "\N{TAMIL SIGN VIRAMA}"  # Tamil's endings are written with it, so its stemmer needs it.
 _BEGINNING_CHARS = 5
 _OTHER_LATIN_STEMMERS = ("german", "spanish", "turkish")
 _MAX_QUERY_TERMS = 400
@@ -59,7 +60,7 @@ def _is_vowel_sign(letter: str) -> bool:
 class _Folding(dict[int, str]):
     def __missing__(self, code: int) -> str:
         letters = unicodedata.normalize("NFKD", chr(code)).casefold().translate(_PLAIN)
-        kept = [letter for letter in letters if _is_vowel_sign(letter) or not _is_mark(letter)]
+        kept = [letter for letter in letters if _is_vowel_sign(letter) or letter == _PULLI or not _is_mark(letter)]
         folded = self[code] = "".join(letter if letter.isalnum() or _is_mark(letter) else " " for letter in kept)
         return folded
 

@@ -40,8 +40,8 @@ class Changes:
     def __init__(self, store: Reader) -> None:
         self._store, self._database = store, store.database
 
-    def create(self, owner: str, id: str, title: str, context: Context) -> Ref | None:
-        """None if the owner has that id already."""
+    def create(self, owner: str, id: str, title: str, context: Context, source: Ref | None = None) -> Ref | None:
+        """None if the owner has that id already. The ``source`` of a copy must still be there."""
         ref, now, log = Ref(uuid.uuid4().hex, id), time.time(), context.messages
         title = title or rows.title_of(log)
         row = {"key": ref.key, "owner": owner, "id": id, "title": title, "length": len(log), "revision": new_stamp()}
@@ -51,6 +51,8 @@ class Changes:
         # An empty one is as if a runner of this process had left it, so that its first turn can reclaim it.
         token = row["runner"] = None if log or context.state else new_token()
         with self._database.writing() as connection:
+            if source:  # Or the copy would bring back what has just been erased.
+                locked_head(connection, source)
             if not _INSERTS[connection.dialect.name].write(connection, row):
                 return None
             head = locked_head(connection, ref)

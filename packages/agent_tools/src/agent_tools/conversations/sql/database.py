@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 WAIT_SECONDS = 30
 NEWS_SECONDS = 0.05
+_MAY_BE_SAVED = "This last change may have been saved too, so look first, or give a message or signal a key."
 _URL_FORMS = "Use sqlite:///path/to/file.db or postgresql://user:password@host/database."
 
 Purpose: TypeAlias = Literal["read", "write", "claim", "glance", "migrate", "tidy"]
@@ -125,8 +126,15 @@ class Database(ForkAware, ABC):
 
     @contextmanager
     def _explained_transaction(self, purpose: Purpose) -> Iterator[sa.Connection]:
-        with self._explained(), self._transaction(purpose) as connection:
-            yield connection
+        is_committing = False
+        try:
+            with self._explained(), self._transaction(purpose) as connection:
+                yield connection
+                is_committing = purpose == "write"
+        except StoreError as error:
+            if is_committing and error.retryable and not self.is_local:
+                error.args = (f"{error} {_MAY_BE_SAVED}",)
+            raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

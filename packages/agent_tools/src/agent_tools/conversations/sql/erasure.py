@@ -20,6 +20,8 @@ from .rows import locked_head
 from .schema import conversations, deleted_usage, facts, metadata
 
 _LOOK_SECONDS = 0.1
+# In one order, or two removals could each wait for the other.
+_LOCKING = sa.select(conversations.c.key, conversations.c.runner).order_by(conversations.c.key).with_for_update()
 
 
 class Erasure:
@@ -54,9 +56,8 @@ class Erasure:
 
     def purge(self, before: float) -> int:
         is_old = (conversations.c.updated_at < before) & (sa.func.coalesce(conversations.c.changed_at, 0) < before)
-        old = sa.select(conversations.c.key, conversations.c.runner).where(is_old).with_for_update()
         with self._database.writing() as connection:
-            runners = {row.key: row.runner for row in connection.execute(old)}
+            runners = {row.key: row.runner for row in connection.execute(_LOCKING.where(is_old))}
             # By their locks, since a turn may have begun without storing that yet.
             live = self._database.live_among(connection, [token for token in runners.values() if token])
             keys = {key for key, token in runners.items() if token not in live} - listing.queued_keys(connection)
@@ -87,9 +88,11 @@ def _remove_conversations(connection: sa.Connection, keys: Collection[str]) -> N
 
 def _remove_owner(connection: sa.Connection, owner: str) -> dict[str, int | None]:
     """Gives the keys of the conversations that it removed, with their runners."""
-    theirs = sa.select(conversations.c.key, conversations.c.runner).where(conversations.c.owner == owner)
-    runners = {row.key: row.runner for row in connection.execute(theirs.with_for_update())}
-    _remove_conversations(connection, runners)
+    theirs, runners = _LOCKING.where(conversations.c.owner == owner), dict[str, int | None]()
+    # On PostgreSQL a query does not see a copy that was made while it waited for the original's lock.
+    while found := {row.key: row.runner for row in connection.execute(theirs)}:
+        _remove_conversations(connection, found)
+        runners |= found
     for table in reversed(metadata.sorted_tables):
         if "owner" in table.c and table is not conversations:
             connection.execute(table.delete().where(table.c.owner == owner))

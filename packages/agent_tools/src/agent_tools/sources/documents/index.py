@@ -30,7 +30,7 @@ from .passages import Passage, passages_of
 
 logger = logging.getLogger("agent_tools")
 
-_APPLICATION, _VERSION = 0x61646F63, 2
+_APPLICATION, _VERSION = 0x61646F63, 3
 _TABLES = {
     "files": "TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, stamp TEXT, problem TEXT)",
     "passages": "TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, path, place, text, number, digest, "
