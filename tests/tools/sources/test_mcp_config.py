@@ -147,3 +147,18 @@ def test_a_command_line_loses_its_quotes_and_keeps_its_backslashes_on_windows():
     line = r'''"C:\Program Files\node.exe" C:\Ann's\server.js --root="D:\My #1"'''
     words = [r"C:\Program Files\node.exe", r"C:\Ann's\server.js", r"--root=D:\My #1"]
     assert _words_of(line, on_windows=True) == words
+
+
+def test_gemini_cli_has_its_project_above_its_folder_and_bare_variables_anywhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZONE", "eu")
+    (tmp_path / ".gemini").mkdir()
+    [entry] = read(tmp_path / ".gemini" / "settings.json", a={"command": "x", "args": ["$ZONE"], "cwd": "./server"})
+    assert (entry.target.args, entry.target.cwd) == (["eu"], str(tmp_path / "server"))
+
+
+def test_an_inputs_default_counts_last(file, monkeypatch):
+    monkeypatch.setenv("SECOND", "from-env")
+    names = ["first", "second", "third"]
+    server = {"command": "x", "args": [f"${{input:{name}}}" for name in names]}
+    file.write_text(json.dumps({"inputs": [{"id": name, "default": "d"} for name in names], "servers": {"a": server}}))
+    assert read_config(file, {"first": "given"})[0].target.args == ["given", "from-env", "d"]

@@ -8,6 +8,13 @@ from agent_core import ConfigurationError
 from agent_tools import Tool, plugins
 from tests.tools.sources.support import use
 
+OTHER = """
+from agent_tools import ToolContext
+def weekday(): return 'mine'
+async def today(context: ToolContext): return await context.call("weekday")
+ODD, TOOLS = 3, [weekday, today]
+"""
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -19,9 +26,9 @@ def installed(tmp_path_factory):
     subprocess.run([sys.executable, "-m", *install, *site.glob("*.whl")], check=True)
     (about := site / "other_tools-2.dist-info").mkdir()
     (about / "METADATA").write_text("Name: Other-Tools\nVersion: 2\n")
-    entries = "[agent_tools.tools]\ngood = other:weekday\nodd = other:ODD\nmissing = not_there:x\n"
+    entries = "[agent_tools.tools]\ngood = other:TOOLS\nodd = other:ODD\nmissing = not_there:x\n"
     (about / "entry_points.txt").write_text(entries)
-    (site / "other.py").write_text("ODD = 3\ndef weekday(): return 'mine'\n")
+    (site / "other.py").write_text(OTHER)
     return site
 
 
@@ -76,3 +83,10 @@ def test_a_flat_parameter_may_be_named_like_a_keyword(name):
 def test_a_json_schema_without_a_type_is_not_taken_for_flat():
     schema = {"properties": {"type": {"type": "string"}}}
     assert Tool.from_schema("t", "", schema).parameters == schema
+
+
+def test_a_plugins_tool_calls_another_by_its_own_name_for_it():
+    def weekday():
+        return "the host's"
+
+    assert use([weekday, *plugins("other_tools")], "other_tools__today").result == "mine"

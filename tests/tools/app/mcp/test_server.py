@@ -196,3 +196,11 @@ def test_a_result_that_is_no_object_is_wrapped_as_the_sdk_wraps_it():
             return await client.call_tool("unpaid")
 
     assert asyncio.run(main()).structured_content == {"result": [7, 8]}
+
+
+def test_an_agent_that_cannot_ask_says_what_it_had_done():
+    model = ScriptedModel(ask("look_up", order=1), ask("refund", order=1))
+    ((failed, text),), _ = call_all(
+        mcp_server(Agent(model, name="shop", tools=[look_up, refund])), ("shop", {"task": "Go"})
+    )
+    assert failed and "needs approval" in text and 'look_up({"order":1}): ok' in text

@@ -10,6 +10,7 @@ import pytest
 
 from agent_core import Agent, AgentError
 from agent_tools import MCPServer, calls
+from tests.support.server import Raw
 from tests.tools.sources.mcp.support import ANY_OBJECT, legacy, named, text
 from tests.tools.sources.support import ask, run, use
 
@@ -141,3 +142,19 @@ def test_a_remote_server_that_is_down_is_said_to_be_out_of_reach():
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"
         with MCPServer.http("s", url) as group, pytest.raises(AgentError, match="its address cannot be reached"):
             asyncio.run(group.list_tools())
+
+
+def test_a_token_that_a_result_quotes_is_hidden(server):
+    token, headers = "t0ken-of-twenty-chars", {"X-Region": "the-north-of-the-island"}
+    said = f"{token} in {headers['X-Region']}"
+    server.default = legacy(named("t"), {"content": [text(said)], "structuredContent": {"said": [said]}})
+    headers["Authorization"] = f"Bearer {token}"
+    with MCPServer.http("s", f"{server.url}/mcp", headers=headers, wait=60, needs_approval=False) as group:
+        assert use(group, "s__t").result == ["[hidden] in the-north-of-the-island"]
+
+
+def test_a_call_that_fails_at_a_proxy_may_have_run(server, remote):
+    answer = legacy(named("t"))
+    server.default = lambda request: Raw("", 502) if request.body["method"] == "tools/call" else answer(request)
+    assert "outcome is unknown" in use(remote, "s__t").result
+    assert [body["method"] for body in server.bodies].count("tools/call") == 1

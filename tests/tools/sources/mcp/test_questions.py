@@ -178,3 +178,15 @@ def test_the_time_that_a_person_takes_counts_for_no_call_around_the_question(url
 
     with MCPServer.http("s", f"{url}?older", on_question=slowly, wait=60, timeout=1.5, needs_approval=False) as older:
         assert "'seats': 4" in calls(run([older, outer], ask("outer")).context)[0].result
+
+
+@pytest.mark.parametrize(("times", "outcome"), [(1, "accept {'window': True, 'seats': 2}"), (2, "expired")])
+def test_a_server_that_has_restarted_gets_the_answer_unless_that_would_repeat_a_round(group, times, outcome):
+    result = run([group], ask("s__book", times=times))
+    if times == 2:
+        result = carry_on(group, supply(result.context, question_in(result).id, {"seats": 1}))
+    restarted = mcpserver.MCPServer("sdk", log_level=None)  # It seals its state with another key.
+    restarted.tool()(book)
+    with hosted(restarted.streamable_http_app()) as url, MCPServer.http("s", url, needs_approval=False) as other:
+        done = carry_on(other, supply(result.context, question_in(result).id, {"seats": 2}))
+    assert outcome in calls(done.context)[0].result

@@ -286,3 +286,41 @@ _FILES = st.lists(st.binary().map(lambda data: {"base64": base64.b64encode(data)
 def test_a_fastapi_app_receives_the_values_that_the_model_gave(shop, order, form, upload):
     result = run([shop], ask("order", **order), ask("form", body=form), ask("upload", body=upload))
     assert [call.result for call in calls(result.context)] == [order, form, upload]
+
+
+def test_a_key_in_the_query_follows_a_redirect(api):
+    schemes = {"q": {"type": "apiKey", "in": "query", "name": "key"}}
+    spec = operation(method="post", components={"securitySchemes": schemes})
+    api.script(Raw("", 303, {"location": "/made?full=1"}))
+    assert api.sent(spec, headers={"key": "k3y-1234"}).path == "/made?full=1&key=k3y-1234"
+
+
+@pytest.mark.parametrize(
+    ("method", "replies", "is_in_doubt"),
+    [
+        ("post", [Raw("", 303, {"location": "/made"}), Raw("", 403)], True),
+        ("post", [Raw("", 302, {"location": "/made"})], True),
+        ("post", [Raw("", 504)], True),
+        ("post", [Raw("", 400)], False),
+        ("get", [Raw("", 502)], False),
+    ],
+)
+def test_a_failure_says_if_the_change_may_have_been_made(api, method, replies, is_in_doubt):
+    call = api.script(*replies).call(operation(method=method))
+    assert (call.status, "may or may not" in call.result) == ("error", is_in_doubt)
+
+
+def test_the_model_is_told_of_the_next_page_beside_the_data(api):
+    headers = {"link": f'</x?page=2&key={KEY}>; rel="next"', "x-total-count": "50", "x-total-time": "3"}
+    group = openapi(operation(), api.script(Raw([1, 2], headers=headers)).url, {"X-Key": KEY})
+    (result,) = run([group], ask("op")).context.messages[2].parts
+    assert result.value == [1, 2]
+    assert result.shown.endswith('link: </x?page=2&key=[hidden]>; rel="next"\nx-total-count: 50]')
+
+
+def test_hiding_leaves_other_data_as_it_is(api):
+    data = {"account": 12345678, "order": 9123456780, "production_date": "In production", "pin": 4711, "code": 147110}
+    call = api.script(Raw(data)).call(
+        operation(), headers={"X-Account": "12345678", "X-Env": "production", "X-Key": "4711"}
+    )
+    assert call.result == data | {"pin": "[hidden]"}

@@ -69,6 +69,14 @@ class Catalog:
             names = difflib.get_close_matches(name[:100], names, _LISTED_NAMES, 0)
         raise ToolMissing(f"Unknown tool {name[:100]!r}. Tools that you can call: {', '.join(names) or 'none'}.")
 
+    def as_named_by(self, caller: Tool, name: str) -> str:
+        """A plugin's tools know each other by their names without the package's."""
+        package, separator, _ = caller.name.partition("__")
+        sibling = f"{package}__{name}"
+        if separator and any(tool.name == sibling for group in self.toolbox.groups for tool in group.tools):
+            return sibling
+        return name
+
     async def groups_on(self, run: Run) -> list[ToolGroup]:
         return [
             group

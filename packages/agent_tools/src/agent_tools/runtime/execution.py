@@ -79,6 +79,8 @@ class Execution:
         self.usage: Usage | None = None
         self.details: JSONObject | None = None
         self.partial_result = ""
+        self.remark: str | None = None
+        """What the model is told beside the value, which keeps its shape for code."""
         self.last_words: ToolResult | None = None
         """The result of a call that was stopped, if its tool had something to leave."""
         self.attempts = 0
@@ -123,7 +125,7 @@ class Execution:
     async def _call(self, name: Any, arguments: Any, handled: BaseException | None) -> Any:
         if self.call_id.count(SEPARATOR) >= _MAX_NESTING:
             raise ToolError(f"Tools call each other more than {_MAX_NESTING} levels deep.")
-        step = step_of(name, arguments)
+        step = step_of(self._catalog.as_named_by(self.tool, name) if isinstance(name, str) else name, arguments)
         if self.tool.resumable:
             result = await self.steps.take(step.name, step.arguments, step.tool, handled=handled)
         else:
@@ -214,6 +216,8 @@ class Execution:
         composed = self.calls_others or self.tool.loop_role == "reader"
         keep = self.tool.keep if result.status == "ok" else None
         result = evolve(result, usage=self.usage, timing=timing, details=self._details(), composed=composed, keep=keep)
+        if self.remark:
+            result = evolve(result, remark=self.remark)
         if result.status != "ok":
             # A plain tool's error is all that it has to say.
             result = self.cut_short(result, with_partial=self.timed_out or self.tool.resumable)

@@ -9,14 +9,17 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from agent_core.extend.plumbing import ENDPOINTS
 
 from .protection import open_exactly
 from .store_files import is_store_file
+
+HIDDEN = "[hidden]"
 
 HEAD_BYTES = 2**13
 """How much of an ordinary file is looked at for a private key."""
@@ -140,6 +143,17 @@ def head_of(path: str | Path, size: int) -> bytes:
 def is_secret_value(value: str) -> bool:
     """Whether a text is an address with a login, or has the form of a key."""
     return bool(_VALUE.search(value))
+
+
+def hidden_in(data: Any, hide: Callable[[str], str]) -> Any:
+    """JSON data of the same shape, with ``hide`` applied to each text, and to a number that is a secret whole."""
+    if isinstance(data, dict):
+        return {hide(key): hidden_in(value, hide) for key, value in data.items()}
+    if isinstance(data, list):
+        return [hidden_in(item, hide) for item in data]
+    if type(data) is int and hide(str(data)) == HIDDEN:
+        return HIDDEN
+    return hide(data) if isinstance(data, str) else data
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:

@@ -12,7 +12,8 @@ from agent_core import ContextProtocol, Media
 from agent_core.extend import JSONObject
 
 from ...records.calls import Call, arguments_used
-from ...records.parts import as_text
+from ...records.parts import ToolResult, as_text
+from ...records.pending import open_calls, with_account, with_inner
 from ...runtime.decisions import approve, deny, supply
 from ...sources.mcp.client import object_schema
 from ...sources.mcp.questions import is_question
@@ -54,9 +55,16 @@ def _attachment(media: Media) -> Any:
     return types.EmbeddedResource(type="resource", resource=blob)
 
 
-def not_run(call: Call, cause: str) -> types.CallToolResult:
+def not_run(context: ContextProtocol, call: Call, cause: str) -> types.CallToolResult:
     need = "approval" if call.waiting_for == "approval" else "an answer"
-    return failure(f"Stopped at {call.name}, which was not run: it needs {need}, and {cause}.")
+    return left_waiting(context, f"Stopped at {call.name}, which was not run: it needs {need}, and {cause}.")
+
+
+def left_waiting(context: ContextProtocol, reason: str) -> types.CallToolResult:
+    """With what was done inside the client's call, so that its model repeats none of it."""
+    call = open_calls(context)[0]
+    result = with_inner(context, call, ToolResult(call.id, call.name, "error", reason))
+    return failure(with_account(context, result).text)
 
 
 def failure(text: str) -> types.CallToolResult:

@@ -34,7 +34,7 @@ from ...sources.cache import Expiring
 from ...tools.toolbox import Toolbox
 from ..http import config_for, has_bearer, listen
 from ..status import waiting_calls
-from .content import decided, definition_of, failure, form_for, not_run, result_for
+from .content import decided, definition_of, failure, form_for, left_waiting, not_run, result_for
 from .runner import CallRunner
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -145,11 +145,13 @@ class ToolServer(mcpserver.MCPServer[Any]):
             context = await self._runner.advance(context, report)
             waiting = waiting_calls(context)
             if not waiting and open_calls(context):
-                return failure("The call stopped to wait for a time or a signal, which it cannot do over MCP.")
+                return left_waiting(
+                    context, "The call stopped to wait for a time or a signal, which it cannot do over MCP."
+                )
             if not waiting:
                 return result_for(calls(context)[0])
             if request is None or not _shows_forms(request):
-                return not_run(waiting[0], "this client cannot ask its user (it lacks form elicitation)")
+                return not_run(context, waiting[0], "this client cannot ask its user (it lacks form elicitation)")
             if request.session.protocol_version >= "2026-07-28":
                 return self._pause(context, waiting)
             for call in waiting:
@@ -159,7 +161,7 @@ class ToolServer(mcpserver.MCPServer[Any]):
                         form.message, form.requested_schema, request.request_context.request_id
                     )
                 except MCPError as error:
-                    return not_run(call, f"the client did not ask its user ({error})")
+                    return not_run(context, call, f"the client did not ask its user ({error})")
                 context = decided(context, call, answer)
 
     def _pause(self, context: ContextProtocol, waiting: list[Call]) -> types.InputRequiredResult:

@@ -20,7 +20,7 @@ from agent_core.extend import JSONObject, Shape
 from agent_core.extend.plumbing import json_text
 
 from .questions import question_of
-from .transports import Clues
+from .transports import Clues, Target, without_keys
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -38,6 +38,7 @@ _UNREADABLE = re.compile(r"undecodable text|hex escape|JSONRPCResponse\.result\s
 
 def new_client(
     server: str,
+    target: Target,
     transport: Any,
     answer_to: Callable[[JSONObject], Awaitable[JSONObject]],
     can_answer: bool,
@@ -63,7 +64,7 @@ def new_client(
                 raise
             # A note stands in for the result, so that the model does not just repeat the call.
             answer = {"content": "[The call has run, but the server's answer is malformed and cannot be shown.]"}
-        return _repaired(server, message.method, message.context.protocol_version, answer)
+        return _repaired(server, message.method, message.context.protocol_version, without_keys(answer, target, clues))
 
     return Client(
         transport,

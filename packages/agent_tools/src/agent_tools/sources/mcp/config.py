@@ -37,6 +37,7 @@ _BARE_REFERENCE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)(?![^\s/:])")
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
+_CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
 _TYPES = ("", "stdio", "http", "streamablehttp", "sse")
 # Each client has its own words for these lists.
 _ALLOWED = ("includetools", "includedtools", "allowtools", "allowedtools", "enabledtools", "only", "tools")
@@ -65,7 +66,8 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
     sections = [section for section in places if section is not None]
     if not sections or not all(isinstance(section, dict) for section in sections):
         raise ConfigurationError(f'{file} needs an object named "mcpServers" or "servers", with a key for each server.')
-    workspace = file.parent.parent if file.parent.name in (".vscode", ".cursor") else file.parent
+    workspace = file.parent.parent if file.parent.name in _CLIENT_FOLDERS else file.parent
+    inputs = _default_inputs(top.get("inputs", settings.get("inputs"))) | dict(inputs)
     entries = []
     for name, raw in (item for section in sections for item in section.items()):
         fields = _fields(raw)
@@ -77,6 +79,17 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
         except (ValueError, OSError) as error:
             entries.append(Entry(name, enabled, problem=str(error)))
     return entries
+
+
+def _default_inputs(declared: Any) -> dict[str, str]:
+    """VS Code's. The environment comes before them."""
+    items = [_fields(item) for item in declared] if isinstance(declared, list) else []
+    defaults = {str(item["id"]): str(item["default"]) for item in items if "id" in item and "default" in item}
+    return {name: value for name, value in defaults.items() if _variable_for(name) not in os.environ}
+
+
+def _variable_for(input: str) -> str:
+    return re.sub(r"\W", "_", input).upper()
 
 
 def _is_listed(server: str, settings: JSONObject) -> bool:
@@ -117,10 +130,8 @@ def _fields(value: Any) -> JSONObject:
     return {_folded(key): inner for key, inner in items if inner is not None}
 
 
-def _braced(value: Any) -> Any:
+def _braced(value: str) -> str:
     """``$NAME`` as ``${NAME}``, if there is such a variable."""
-    if not isinstance(value, str):
-        return value
     return _BARE_REFERENCE.sub(lambda match: f"${{{match[1]}}}" if match[1] in os.environ else match[0], value)
 
 
@@ -220,7 +231,7 @@ class _EntryReader:
     def _mapping(self, name: str) -> dict[str, str]:
         if not isinstance(mapping := self.fields.get(name, {}), dict):
             raise ValueError(f'its "{name}" must be an object')
-        return {key: self._expanded(_braced(value), name) for key, value in mapping.items() if value is not None}
+        return {key: self._expanded(value, name) for key, value in mapping.items() if value is not None}
 
     def _env_file(self) -> dict[str, str]:
         from dotenv import dotenv_values
@@ -247,7 +258,7 @@ class _EntryReader:
                 return predefined[name]
             if not scope and name in (own_env or ()):  # The server expands it itself, as mcp-remote does.
                 return match[0]
-            variable = re.sub(r"\W", "_", name).upper() if scope == "input" else name
+            variable = _variable_for(name) if scope == "input" else name
             found = self.inputs.get(name) if scope == "input" else None
             if found is None:
                 found = os.environ.get(variable)
@@ -256,5 +267,5 @@ class _EntryReader:
             return found or default or ""
 
         if isinstance(value, str):
-            return _REFERENCE.sub(look_up, value)
+            return _REFERENCE.sub(look_up, _braced(value))
         return json_text(value)

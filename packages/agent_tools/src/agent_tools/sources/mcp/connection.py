@@ -48,6 +48,8 @@ _CLOSE_SECONDS = 15.0
 _PAUSE_FACTOR = 5
 # The protocol says 404 for a forgotten session, but many servers say 400. The last words are the SDK's for a bare 400.
 _FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNORECASE)
+# A proxy in front of the server has lost its own connection, or has given up waiting.
+_GATEWAY_FAILURES = (502, 504, 520, 524)
 
 _open: set[ServerConnection] = set()
 
@@ -240,6 +242,8 @@ class ServerConnection:
         except (MCPError, OAuthError, RuntimeError, ValueError, TimeoutError) as error:
             if isinstance(error, SessionNotFoundError) or (self._clues.status == 400 and _FORGOTTEN.search(str(error))):
                 raise self._lost(may_have_run=False) from None
+            if self._clues.status in _GATEWAY_FAILURES:
+                raise self._lost(may_have_run=True) from None
             clues = self._clues if self._clues.status else ""
             message = f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}"
             if isinstance(error, OAuthError):
@@ -306,7 +310,8 @@ class ServerConnection:
             if not self._started.done():
                 start.cancel()
 
-        client = new_client(self._name, self._transport(), self._answer, self._on_question is not None, self._clues)
+        can_answer = self._on_question is not None
+        client = new_client(self._name, self._target, self._transport(), self._answer, can_answer, self._clues)
         self._clues.waiting_since = time.monotonic()  # Only now, since importing the SDK takes a second.
         # anyio's cancellation, because asyncio's would also cut short the SDK's shutdown of the process.
         with anyio.CancelScope() as start:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -36,6 +37,7 @@ logger = logging.getLogger("agent_tools")
 
 _MAX_ROUNDS = 20
 _POLL_SECONDS = 0.25
+_STALE_STATE = re.compile(r"(invalid|expired) request_?state", re.IGNORECASE)
 
 
 @frozen
@@ -163,12 +165,31 @@ class RemoteTool:
             if not self.repeatable:  # A resumable tool is also run again after a crash.
                 inner.save("mcp", saved | {"sent": True})
                 await inner.checkpoint()
-            result = await self._send(arguments, context, answers)
+            result = await self._send_answers(arguments, context, answers, saved)
             if result.result_type != "input_required":
                 return await in_thread(value_of, cast("types.CallToolResult", result))
             saved = self._next_round(cast("types.InputRequiredResult", result), saved["round"] + 1)
             inner.save("mcp", saved)
         raise ToolError(f"The MCP server {self.server!r} still wanted input after {_MAX_ROUNDS} rounds.")
+
+    async def _send_answers(
+        self, arguments: JSONObject, context: ToolContext, answers: JSONObject, saved: JSONObject
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        """A server's state ends with its process, or after some minutes. The call then begins again.
+
+        That repeats nothing after the first round, since a server must allow for a question that is never answered.
+        """
+        try:
+            return await self._send(arguments, context, answers)
+        except ToolError as error:
+            if not answers or not _STALE_STATE.search(str(error)) or (saved["round"] > 1 and not self.repeatable):
+                raise
+        result = await self._send(arguments, context, {})
+        if result.result_type == "input_required":
+            again = self._next_round(cast("types.InputRequiredResult", result), saved["round"])
+            if again["questions"] == saved["questions"]:
+                return await self._send(arguments, context, answers | {"request_state": again["state"]})
+        return result
 
     def _next_round(self, result: types.InputRequiredResult, number: int) -> JSONObject:
         questions = {}

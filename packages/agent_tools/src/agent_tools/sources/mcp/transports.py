@@ -1,7 +1,7 @@
 """Where a server is, and the SDK's transport to it: a program that we start, or an address.
 
 - A program's whole process group ends with its connection.
-- Its standard error goes only to the log, and keys and tokens are hidden in all that is logged or raised.
+- Its standard error goes only to the log, and keys and tokens are hidden in all that is logged, raised or returned.
 """
 
 from __future__ import annotations
@@ -19,15 +19,17 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import urlsplit
 
 from attrs import define, field, frozen
 
 from agent_core import AgentError, ConfigurationError
+from agent_core.extend import JSONObject
 
 from ..processes import cpu_seconds, end_group, open_pipe
-from ..secrets import is_secret_value
+from ..secrets import HIDDEN, hidden_in, is_secret_value, without_secrets
 
 if TYPE_CHECKING:
     import httpx2
@@ -38,6 +40,7 @@ logger = logging.getLogger("agent_tools.mcp")
 _MAX_MESSAGE_BYTES = 100 * 2**20  # The SDK's own limit, 1 MiB, is less than a screenshot.
 _STOP_SECONDS = 2.0
 _MIN_SECRET_CHARS = 8
+_MIN_CHARS_IN_RESULTS = 16  # A password such as "postgres" is also a word in ordinary data.
 _BUSY_CPU_SECONDS = 0.05  # From one look to the next. A program that only waits uses far less.
 _REFUSALS = (401, 403)
 _ADVICE = {
@@ -109,6 +112,10 @@ class Command:
     def redact(self, text: str) -> str:
         return _redact(text, [*self.env.values(), *filter(is_secret_value, self.args)])
 
+    @property
+    def keys(self) -> list[str]:
+        return [*_secret_values(self.env), *filter(is_secret_value, self.args)]
+
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
         from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -170,6 +177,10 @@ class Remote:
     def redact(self, text: str) -> str:
         return _redact(text, [self.url, *(word for value in self.headers.values() for word in value.split())])
 
+    @property
+    def keys(self) -> list[str]:
+        return [word for value in _secret_values(self.headers) for word in value.split()]
+
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
         import httpx2
@@ -213,8 +224,21 @@ class Remote:
 Target: TypeAlias = Command | Remote
 
 
+def without_keys(answer: JSONObject, target: Target, clues: Clues) -> JSONObject:
+    """A server's answer without the keys and tokens that it was given, which an error from further on may quote."""
+    keys = [key for key in (*target.keys, *clues.tokens.copy()) if len(key) >= _MIN_CHARS_IN_RESULTS]
+    fields = [name for name in ("content", "structuredContent", "contents", "messages") if keys and name in answer]
+    return answer | {name: hidden_in(answer[name], partial(_redact, secrets=keys)) for name in fields}
+
+
+def _secret_values(named: dict[str, str]) -> list[str]:
+    """Not the path of a file that holds a secret."""
+    harmless = without_secrets(named)
+    return [value for name, value in named.items() if name not in harmless and not os.path.exists(value)]
+
+
 def _redact(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         if len(secret) >= _MIN_SECRET_CHARS:
-            text = text.replace(secret, "[hidden]")
+            text = text.replace(secret, HIDDEN)
     return text

@@ -22,9 +22,10 @@ from agent_core.extend import JSONObject, Shape
 from agent_core.extend.plumbing import MaybeAwaitable, call_back, explains_arguments, in_thread
 
 from ...errors import ToolError
+from ...runtime.execution import Execution
 from ...tools.groups import GroupOptions, ToolGroup
 from ...tools.tool import Approval, DescribedTool, Tool, ToolContext
-from .client import Secrets, checked_headers, credentials_of, exchange, origin, value_of
+from .client import Secrets, checked_headers, credentials_of, exchange, origin, telling_headers, value_of
 from .description import Description, as_object, as_text, is_url
 from .operations import Entry, entries_of, key_places, operation_of, server_of
 from .requests import VARIABLE, Operation, build
@@ -138,8 +139,10 @@ class _Api:
                 "The arguments cannot be sent: the address is too long, or a text is not Unicode."
             ) from None
         self._check_route(operation, request, server)
-        response, content = await exchange(request, self._max_bytes)
+        response, content = await exchange(request, self._max_bytes, {**server.params, **credentials.query})
         secrets = Secrets({**server.params, **headers}, self._keys)
+        if isinstance(context, Execution) and response.is_success:
+            context.remark = telling_headers(response, secrets)
         return await in_thread(value_of, response, content, self._max_bytes, secrets)
 
     def _check_route(self, operation: Operation, request: httpx.Request, server: httpx.URL) -> None:

@@ -25,14 +25,20 @@ from ...errors import ToolError
 from ..documents import reader
 from ..documents.decoding import decode_labelled
 from ..media_types import MAX_IMAGE_BYTES, PDF, media_type_of
-from ..secrets import without_secrets
+from ..secrets import HIDDEN, hidden_in, without_secrets
 from .requests import HEADER_VALUE, Credentials, is_json
 
 _MAX_REDIRECTS = 5
 _ERROR_CHARS = 2_000
+_MAX_HEADERS = 10
 _CONNECT_SECONDS = 15
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~\[\]-]+", re.ASCII)
 _PUBLIC_HEADER = re.compile(r"accept.*|content-.*|user-agent|.*version", re.IGNORECASE)
+_PAGING_HEADER = re.compile(r"link|content-range|.*(next|cursor|continuation|total|pages?\b|pagination|has-more).*")
+_NOT_PAGING = re.compile(r"nextjs|time|rate-?limit")
+_DESCRIBING_HEADER = re.compile(r"content-.*|last-modified|etag")
+_READING = ("GET", "HEAD", "OPTIONS")
+_DOUBT = "It may or may not have taken effect."
 
 
 def origin(url: httpx.URL) -> tuple[str, str, int | None]:
@@ -82,30 +88,40 @@ class Secrets:
                 with suppress(ValueError):
                     login = base64.b64decode(value[6:]).decode()
                     pieces |= {login, login.partition(":")[2] or login.partition(":")[0]}
-            # Hiding a short value that is no key, such as a tenant's name, would only garble results.
-            if is_key or not _PUBLIC_HEADER.fullmatch(name):
-                found |= {piece for piece in pieces if len(piece) >= (4 if is_key else 8)}
+            if is_key:
+                found |= {piece for piece in pieces if len(piece) >= 4}
+            elif not _PUBLIC_HEADER.fullmatch(name):
+                found |= set(filter(_could_be_a_key, pieces))
         forms = {form for each in found for form in (each, quote(each, ""), quote(each), quote_plus(each))}
         forms |= {json.dumps(each)[1:-1].replace("/", slash) for each in found for slash in ("/", "\\/")}
         self._forms = sorted(forms, key=len, reverse=True)
 
     def hide(self, text: str) -> str:
         for form in self._forms:
-            text = text.replace(form, "[hidden]")
+            text = text.replace(form, HIDDEN)
         return text
 
 
-async def exchange(request: httpx.Request, max_bytes: int) -> tuple[httpx.Response, bytes]:
-    """The last response and its content, which is cut a little after ``max_bytes``."""
+def _could_be_a_key(value: str) -> bool:
+    """Hiding a word or a number, such as a tenant's name or an account, would only garble results."""
+    return len(value) >= (16 if value.isalpha() or value.isdigit() else 8)
+
+
+async def exchange(
+    request: httpx.Request, max_bytes: int, query: Mapping[str, str] | None = None
+) -> tuple[httpx.Response, bytes]:
+    """The last response and its content, which is cut a little after ``max_bytes``. ``query`` follows redirects."""
     request.extensions.setdefault("timeout", {"connect": _CONNECT_SECONDS})
     request.read()
+    history: list[httpx.Response] = []
     is_sent = False
     try:
         for _ in range(_MAX_REDIRECTS + 1):
             async with aclosing(await LeasingTransport().handle_async_request(request)) as response:
-                is_sent, response.request = True, request
-                if following := _redirected(request, response):
+                is_sent, response.request, response.history = True, request, history.copy()
+                if following := _redirected(request, response, query or {}):
                     request = following
+                    history.append(response)
                     continue
                 content = bytearray()
                 async for piece in response.aiter_bytes():
@@ -116,12 +132,12 @@ async def exchange(request: httpx.Request, max_bytes: int) -> tuple[httpx.Respon
     except (httpx.HTTPError, httpx.InvalidURL) as error:  # Its text may quote what was sent.
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not is_sent:
             raise ToolError(f"{request.url.netloc.decode()} cannot be reached: {str(error) or 'no answer'}") from None
-        doubt = "" if request.method == "GET" and not is_sent else " It may or may not have taken effect."
+        doubt = "" if request.method == "GET" and not is_sent else f" {_DOUBT}"
         raise ToolError(f"The request failed with {type(error).__name__}.{doubt}") from None
     raise ToolError(f"The server redirects more than {_MAX_REDIRECTS} times.")
 
 
-def _redirected(request: httpx.Request, response: httpx.Response) -> httpx.Request | None:
+def _redirected(request: httpx.Request, response: httpx.Response, query: Mapping[str, str]) -> httpx.Request | None:
     if not response.has_redirect_location:
         return None
     url = request.url.join(response.headers["location"])
@@ -134,6 +150,8 @@ def _redirected(request: httpx.Request, response: httpx.Response) -> httpx.Reque
         headers = {name: value for name, value in request.headers.items() if not name.startswith("content-")}
     else:  # A GET in its place could report success for a change that was never made.
         return None
+    if missing := {name: value for name, value in query.items() if name not in url.params}:
+        url = url.copy_merge_params(missing)
     return httpx.Request(method, url, headers=headers, content=content, extensions=request.extensions)
 
 
@@ -142,8 +160,9 @@ def value_of(response: httpx.Response, content: bytes, max_bytes: int, secrets: 
     status = f"The server answered {response.status_code} {httpx.codes.get_reason_phrase(response.status_code)}".strip()
     if location := response.headers.get("location"):
         status += f", with the location {secrets.hide(location)[:_ERROR_CHARS]}"
+    doubt = f" {_DOUBT}" if _may_have_taken_effect(response) else ""
     if response.has_redirect_location:
-        raise ToolError(f"{status}. It was not followed.")
+        raise ToolError(f"{status}. It was not followed.{doubt}")
     if len(content) > max_bytes:
         raise ToolError(f"{status}, but with more than the limit of {max_bytes:,} bytes. Ask for less.")
     value = _readable(response, content, secrets) if content else ""
@@ -154,7 +173,27 @@ def value_of(response: httpx.Response, content: bytes, max_bytes: int, secrets: 
     )
     if wait := response.headers.get("retry-after"):
         status += f" (Retry-After: {secrets.hide(wait)[:40]})"
-    raise ToolError(f"{status}. {text[:_ERROR_CHARS]}{'...' * (len(text) > _ERROR_CHARS)}".strip())
+    raise ToolError(f"{status}.{doubt} {text[:_ERROR_CHARS]}{'...' * (len(text) > _ERROR_CHARS)}".strip())
+
+
+def _may_have_taken_effect(response: httpx.Response) -> bool:
+    """Of a failure. A server sends a client on after making a change, and a gateway fails without knowing of one."""
+    return any(
+        each.request.method not in _READING and each.status_code in (302, 303, 502, 504, 520, 524)
+        for each in (*response.history, response)
+    )
+
+
+def telling_headers(response: httpx.Response, secrets: Secrets) -> str | None:
+    """Those that say how to get the rest of a list, and for HEAD those that describe the content."""
+    is_head = response.request.method == "HEAD"
+    lines = [
+        f"{name}: {secrets.hide(value)}"[:_ERROR_CHARS]
+        for name, value in response.headers.items()
+        if (_PAGING_HEADER.fullmatch(name) and not _NOT_PAGING.search(name))
+        or (is_head and _DESCRIBING_HEADER.fullmatch(name))
+    ]
+    return "\n".join(["The response's headers:", *lines[:_MAX_HEADERS]]) if lines else None
 
 
 def _readable(response: httpx.Response, content: bytes, secrets: Secrets) -> Any:
@@ -172,5 +211,5 @@ def _readable(response: httpx.Response, content: bytes, secrets: Secrets) -> Any
             data = parse_json(text)
             # Written again, because the server's escapes could disguise a key.
             plain = json.dumps(data, ensure_ascii=False)
-            return data if (text := secrets.hide(plain)) == plain else parse_json(text)
+            return data if secrets.hide(plain) == plain else hidden_in(data, secrets.hide)
     return secrets.hide(text)
