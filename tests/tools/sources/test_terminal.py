@@ -171,7 +171,6 @@ def test_a_command_gets_default_signals_and_no_descriptors_of_ours(tmp_path):
 
 def test_a_command_that_cannot_start_says_why(tmp_path):
     assert "null character" in sh(tmp_path, "echo \0").result
-    assert "too long" in sh(tmp_path, "echo " + "x" * 3_000_000).result
     (tmp_path / "gone").mkdir()
     group = terminal(tmp_path / "gone", needs_approval=False)
     (tmp_path / "gone").rmdir()
@@ -201,3 +200,8 @@ def test_an_approval_rule_beside_an_allow_list_gets_the_deps(tmp_path):
     group = terminal(tmp_path, needs_approval=lambda arguments, deps: deps != "admin", allow=["echo"])
     for deps, status in {"admin": "ok", "guest": "pending"}.items():
         assert calls(run([group], ask("run_terminal_command", command="true"), deps=deps).context)[0].status == status
+
+
+def test_a_command_that_is_too_long_is_told_the_limit(tmp_path):
+    assert sh(tmp_path, f": {'é' * 64_000}").status == "ok"
+    assert "may have 130,000 bytes" in sh(tmp_path, f": {'é' * 66_000}").result

@@ -7,6 +7,7 @@ SHOWN = {
     " 10%\r 50%\r100%\ndone\n": "100%\ndone",
     "working...\r\x1b[Kdone\r": "done",
     "gone\r\x1b[K": "",
+    "a.py\0b.py": "a.py␀b.py",
     "gone\x1b[2K\x1b[1Gkept\x1b[K": "kept",
     "\x1b[1;31mred\x1b[0m\x1b(B \x1b[?25lplain\x07": "red plain",
     "\x1b]0;title\x07\x1b]8;;http://a.test\x1b\\link\x1b]8;;\x1b\\": "link",
@@ -38,5 +39,6 @@ def test_what_is_left_out_is_counted(piece):
     screen = Emulator()
     for _ in range(100):
         screen.feed(piece)
-    assert screen.take() == f"{piece * 6}\n[88,000 characters left out]\n{piece * 6}"
+    notice = "[88,000 characters left out and not kept. To search them, send the output to a file.]"
+    assert screen.take() == f"{piece * 6}\n{notice}\n{piece * 6}"
     assert screen.take() == ""

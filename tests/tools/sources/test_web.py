@@ -247,4 +247,30 @@ def test_a_pdf_is_read_even_if_it_is_served_as_bytes(site):
     for kind in ["application/pdf", "application/octet-stream", "application/force-download"]:
         assert fetch(site.serve(pdf_of("Tides"), kind), patient) == "[Page 1 of 1]\nTides\n"
     assert "larger than the limit" in fetch(site.url + "/a/page", web(["127.0.0.1"], max_bytes=100))
-    assert "cannot be shown" in fetch(site.serve(itertools.repeat("x" * 999), "application/octet-stream"))
+    assert "cannot be shown" in fetch(site.serve(itertools.repeat("\1" * 999), "application/octet-stream"))
+
+
+CODE = "if late:\n    wait()  # a while\nsail()"
+
+
+@pytest.mark.parametrize(
+    ("page", "selector"),
+    [
+        (f"<table><tr><td><div><pre>9\n10\n11</pre></div><td><pre>{CODE}</pre></table>", None),
+        (f"<table><tr><td><table><tr><td><pre>{CODE}</pre></table></table>", None),
+        (f"<p>Or:<pre><code>{CODE}</code></pre>", "code"),
+    ],
+)
+def test_code_keeps_its_lines(site, page, selector):
+    assert fetch(site.serve(page), selector=selector) == f"```\n{CODE}\n```"
+
+
+def test_gzip_is_read_to_its_end_or_said_to_be_cut(site):
+    first, second = gzip.compress(b"High "), gzip.compress(b"water" * 100_000)
+    assert "Of 500005 char" in fetch(site.serve(first + second + b"\0", "text/plain", content_encoding="gzip"))
+    assert fetch(site.serve(first + second[:12], "text/plain", content_encoding="gzip")).startswith("[Cut: ")
+
+
+def test_text_with_no_type_of_its_own_is_read(site):
+    assert fetch(site.serve("# Tides", "application/octet-stream")) == "# Tides"
+    assert "cannot be shown" in fetch(site.serve(b"\x7fELF\x02\x01", "application/octet-stream"))

@@ -208,3 +208,23 @@ def test_a_passage_of_the_last_conversation_is_no_source_in_a_new_one(cli, serve
     done = cli("chat", *cli.model, "--documents", ".", "--no-save", stdin=b"When?\n/new\nWhen?\n", env=env)
     before, after = done.stdout.split("This is a new conversation.")
     assert ("Source: rules.txt#1" in before, "Not a source" in after) == (True, True)
+
+
+def test_what_is_pasted_during_a_turn_is_one_whole_message(cli, server):
+    release, pasted = threading.Event(), f"Traceback:\n  {'é' * 6000}\nValueError"
+    child = start(cli)
+    server.script(held_reply(release), "Seen.", "Last.")
+    child.send("Talk\r")
+    child.expect_exact("Streaming so far")
+    for piece in (pasted[:3000], pasted[3000:]):  # Its echo must be read, or the terminal would block.
+        child.send(piece)
+        child.expect_exact("é" * 100)
+    child.expect_exact("ValueError")
+    child.send(": bang\x17boomm\x7f\r")
+    child.expect_exact("Queued: ")
+    child.send("And th")
+    child.expect_exact("And th")
+    release.set()
+    child.expect_exact(READY)
+    assert "Last." in enter(child, "en?")
+    assert said(server.bodies[-1])[2::2] == [f"{pasted}: boom", "And then?"]

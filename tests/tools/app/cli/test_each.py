@@ -157,6 +157,7 @@ def test_punctuation_in_names_and_values_is_not_taken_for_the_tables_own(tmp_pat
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
+        ("in.csv", b",score\nAnn,absent\nBob,5\nCy,7\n", "may be on line 1 or on line 2"),
         ("in.csv", b"Orders,\nname,text\nAnn,a\n", "header on line 1 does not name"),
         ("in.csv", b"Report,March\nid,text\n1,a\n", "line 1 or on line 2"),
         ("in.csv", b"1,Good,2024-03-05\n2,Bad,2024-03-06\n", "looks like data"),
@@ -192,6 +193,12 @@ def test_a_file_that_would_be_misread_is_refused(tmp_path, name, content, words)
 def test_a_total_is_not_run_and_a_row_that_only_resembles_one_is(tmp_path, capsys, text, is_total):
     assert len(rows_of(tmp_path / "in.csv", text.encode())) == text.count("\n") - is_total
     assert ("is the total" in capsys.readouterr().err) == is_total
+
+
+def test_a_table_of_one_column_may_have_any_delimiter_in_a_value(tmp_path):
+    reviews = ["Nice kettle", "Works; a bit loud", "Bad"]
+    rows = rows_of(tmp_path / "in.csv", "\n".join(["review", *reviews]).encode())
+    assert [row.value for row in rows] == [{"review": review} for review in reviews]
 
 
 def test_a_header_that_nothing_confirms_is_named(tmp_path, capsys):

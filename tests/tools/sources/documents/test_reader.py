@@ -229,12 +229,6 @@ def test_too_few_words_to_tell_the_encoding_are_shown_with_the_guess(text):
     assert document.text_with_notice.startswith(f"[Read as {document.encoding}, which is a guess.]")
 
 
-def test_a_pdf_form_has_its_values():
-    field = b"/Annots[<</Type/Annot/Subtype/Widget/FT/Tx/F 4/T(Berth)/V(K17)/DA(/Helv 9 Tf)/Rect[9 9 90 30]>>]"
-    form = pdf_of("Berth").replace(b"/Type/Page/", b"%s/Type/Page/" % field)
-    assert "K17" in sections(form.replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>"))["page 1"]
-
-
 @pytest.mark.parametrize(
     ("content", "words"),
     [

@@ -100,6 +100,8 @@ class LoopThread(threading.Thread):
         self._closing = True
         self.loop.call_soon_threadsafe(self.loop.stop)
         self.join(_SHUTDOWN_SECONDS)
+        if not self.is_alive():  # Left to the collector, it may find its sockets gone, and print a traceback.
+            self.loop.close()
 
 
 def own_thread() -> LoopThread | None:

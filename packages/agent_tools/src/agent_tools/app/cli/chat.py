@@ -131,7 +131,7 @@ class TerminalChat:
         session: PromptSession[str] = PromptSession(
             history=self._history, key_bindings=keys, completer=completer, complete_while_typing=False
         )
-        return lambda: session.prompt([("bold ansicyan", "\n> ")])
+        return lambda: session.prompt([("bold ansicyan", "\n> ")], default=self._typeahead.take_unfinished())
 
     def _handle(self, line: str) -> None:
         if _COMMAND.match(line):

@@ -208,7 +208,8 @@ def _header_line(table: Table) -> int:
         return has_values and not any(map(_VALUE.fullmatch, rows[position]))
 
     found = next(filter(names_values, range(len(rows))), 0)
-    if found and max(filled[:found]) * 2 <= filled[found]:
+    lacks_only_index = not rows[0][0] and filled[0] + 1 == filled[found]  # As pandas writes a header.
+    if found and max(filled[:found]) * 2 <= filled[found] and not lacks_only_index:
         return table[found][0]
     # Far down, it is more likely a row with "n/a" for its numbers.
     if 0 < found < 4:

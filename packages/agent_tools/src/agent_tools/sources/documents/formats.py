@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from html.parser import HTMLParser
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -224,7 +225,13 @@ def delimiter_of(table: str, usual: str) -> str:
         return note[1]
     sample = table[: table.find("\n", _SAMPLE_CHARS) + 1 or None][: 5 * _SAMPLE_CHARS].strip("\n")
     dialect = Detector().detect(sample, delimiters=["\t"] if usual == "\t" else [",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or usual
+    if not dialect or not dialect.delimiter:
+        return usual
+    # A header and the row below it both have it. In a table of one column, a value may have any.
+    is_divided = [
+        len(row) > 1 for row in csv.reader(io.StringIO(sample, newline=""), delimiter=dialect.delimiter) if row
+    ]
+    return str(dialect.delimiter) if all(is_divided) or any(map(all, pairwise(is_divided))) else usual
 
 
 def header_of(rows: Iterable[Sequence[str]]) -> int:

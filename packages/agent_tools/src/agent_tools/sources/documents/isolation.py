@@ -12,6 +12,7 @@ import io
 import json
 import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -63,21 +64,19 @@ def _in_subprocess(kind: str, content: bytes, seconds: float) -> list[Any]:
 def _pdf(content: bytes) -> list[str]:
     import pypdfium2
 
+    page_text = runpy.run_path(os.path.join(os.path.dirname(__file__), "pdf_page.py"))["page_text"]
     pages: list[str] = []
     size = 0
     try:
         document = pypdfium2.PdfDocument(content)
         document.init_forms()
         for number in range(len(document)):
-            if document.formenv:  # A form's values are text of the page once it is flattened and loaded again.
-                page = document[number]
-                page.flatten()
-                page.close()
             page = document[number]
-            # PDFium writes U+FFFE for a hyphen at the end of a line.
-            text = page.get_textpage().get_text_range().replace("\ufffe", "-\n")
+            text = page_text(page)
             page.close()
-            pages.append("\n".join(text.strip().splitlines()).encode(errors="replace").decode())
+            # PDFium gives a letter outside Unicode's first plane as two halves.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            pages.append("\n".join(text.rstrip().splitlines()).lstrip("\n"))
             if (size := size + len(text)) > MAX_CHARS:
                 sys.exit(TOO_MUCH_TEXT)
     except pypdfium2.PdfiumError as error:

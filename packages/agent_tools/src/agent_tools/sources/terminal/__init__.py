@@ -36,6 +36,7 @@ _SPARE_SECONDS = 30  # A command's own timeout comes before its tool's, and keep
 
 _MAX_RUNNING_JOBS = 16  # For each owner.
 _MAX_KEPT_JOBS = 256
+_MAX_COMMAND_BYTES = 130_000  # Linux takes 128 KiB in one argument.
 _MAX_TITLE_CHARS = 200
 _FIRST_LOOK_SECONDS = 0.5  # A background job that fails at once is reported at once.
 
@@ -169,6 +170,8 @@ class Session:
         if self.only is not None and command not in self.only:
             allowed = ", ".join(self.only.entries) or "none"
             raise ToolError(f"Not run. Only these commands may run, one at a time: {allowed}.")
+        if len(command.encode(errors="replace")) > _MAX_COMMAND_BYTES:
+            raise ToolError(f"Not run. A command may have {_MAX_COMMAND_BYTES:,} bytes. Write a long file in parts.")
         if background:
             self._make_room(context.run.owner)
         seconds = min(timeout or self.timeout, self.max_timeout)

@@ -46,7 +46,11 @@ class Emulator:
         """What has been shown since this was last asked."""
         self._scroll_out_all()
         missing = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[{missing:,} characters left out]\n" if missing else ""
+        gap = (
+            f"\n[{missing:,} characters left out and not kept. To search them, send the output to a file.]\n"
+            if missing
+            else ""
+        )
         text = f"{self._head}{gap}{self._tail}".rstrip("\n")
         self._clear()
         return text
@@ -68,6 +72,8 @@ class Emulator:
     def _obey(self, code: str) -> None:
         if code == "\r":
             self._at_margin = True
+        elif code == "\0":  # Programs separate names with it.
+            self._write("\N{SYMBOL FOR NULL}")
         elif code == "\b":
             self._rows[self._row] = self._rows[self._row][:-1]
         elif code.startswith("\x1b[") and len(code) > 2:

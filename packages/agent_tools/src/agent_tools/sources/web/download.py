@@ -6,6 +6,7 @@ to the caller, so each is checked in turn. No more than ``max_bytes`` is kept, c
 
 from __future__ import annotations
 
+import re
 import socket
 import zlib
 from collections.abc import AsyncIterator, Iterable
@@ -25,12 +26,14 @@ from ..documents.reader import KIND_BYTES, kind_of
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 _CONNECT_SECONDS = 3.0
+_INFLATED_BYTES = 2**16
 _HEADERS = {
     "user-agent": "Mozilla/5.0 (compatible; agent-core)",
     "accept": "text/markdown, text/html, application/json, text/plain, */*;q=0.5",
     "accept-encoding": "gzip",
 }
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript")
+_NOT_IN_TEXT = re.compile(rb"[\0-\x08]")
 _NEVER_DOCUMENTS = ("image/", "audio/", "video/", "font/")
 
 
@@ -154,15 +157,40 @@ async def _read(response: httpx.Response, url: httpx.URL, max_bytes: int) -> Web
     encoding = response.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise ToolError(f"The page is compressed with {encoding[:100]}, which was not asked for.")
-    # httpx would inflate each piece whole, to a thousand times its size, before it could be counted.
-    inflater = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
-    content = bytearray()
-    async for piece in response.aiter_raw():
-        content += inflater.decompress(piece, max_bytes + 1 - len(content)) if inflater else piece
-        is_unwanted = not is_text and len(content) > KIND_BYTES and not kind_of(bytes(content[:KIND_BYTES]))
-        if len(content) > max_bytes or (inflater and inflater.eof) or is_unwanted:
-            break
-    if not is_text and not kind_of(bytes(content[:KIND_BYTES])):
+
+    def is_readable(content: bytearray) -> bool:
+        head = bytes(content[:KIND_BYTES])
+        return bool(kind_of(head)) or (media_type.endswith("/octet-stream") and not _NOT_IN_TEXT.search(head))
+
+    body = response.aiter_raw() if encoding == "identity" else _inflated(response.aiter_raw())
+    content, is_cut = bytearray(), False
+    try:
+        async for piece in body:
+            content += piece
+            is_cut = len(content) > max_bytes
+            if is_cut or (not is_text and len(content) > KIND_BYTES and not is_readable(content)):
+                break
+    except EOFError:
+        is_cut = True
+    if not is_text and not is_readable(content):
         raise not_text
-    is_cut, refresh = len(content) > max_bytes, response.headers.get("refresh", "")
+    refresh = response.headers.get("refresh", "")
     return WebPage(str(url), media_type, response.charset_encoding, bytes(content[:max_bytes]), is_cut, refresh)
+
+
+async def _inflated(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """httpx would inflate each piece whole, to a thousand times its size, before it could be counted.
+
+    Raises EOFError after all that could be read of a stream that ends too early.
+    """
+    inflater, is_empty = zlib.decompressobj(zlib.MAX_WBITS | 32), True
+    async for piece in body:
+        while piece:
+            if inflater.eof and not piece.startswith(b"\x1f"):  # Another member of gzip may follow.
+                return
+            inflater, is_empty = zlib.decompressobj(zlib.MAX_WBITS | 32) if inflater.eof else inflater, False
+            yield inflater.decompress(piece, _INFLATED_BYTES)
+            piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    yield inflater.flush()
+    if not inflater.eof and not is_empty:
+        raise EOFError

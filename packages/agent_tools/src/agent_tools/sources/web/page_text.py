@@ -20,7 +20,7 @@ from ..documents.formats import from_html
 from .download import Redirect, WebPage
 
 if TYPE_CHECKING:
-    from selectolax.lexbor import LexborHTMLParser
+    from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 _MAX_OPEN_TAGS = 5_000
 _TAG = re.compile(rb"<(/?)([a-z][a-z0-9-]*)", re.IGNORECASE)
@@ -29,6 +29,7 @@ _SELF_ENDING = re.compile(
     rb"a|area|br|col|d[dt]|hr|img|input|li|link|meta|option|p|source|t[dhr]|wbr|path|circle|rect|line|use"
 )
 _NOT_TEXT = ["script", "style", "template", "svg", "iframe"]
+_LINE_NUMBERS = re.compile(r"\s*+\d++(?:\n\s*+\d++)++\s*")
 _REFRESH = re.compile(r"(?P<delay>\d{0,9}+)[\d.]*+[\s;,]++(?:url\s*=\s*)?(?P<target>.+)", re.IGNORECASE | re.DOTALL)
 _MAX_REFRESH_SECONDS = 30
 _REDIRECT_NOTICE_CHARS = 500
@@ -59,7 +60,7 @@ def readable(page: WebPage, selector: str | None, seconds: float) -> str | Redir
 
 def _document(page: WebPage, seconds: float) -> str:
     if page.cut:
-        raise ToolError(f"This document is larger than the limit, {len(page.content):,} bytes.")
+        raise ToolError(f"This document is larger than the limit or broke off, at {len(page.content):,} bytes.")
     try:
         return reader.read(page.content, seconds=seconds).text
     except ValueError as error:
@@ -104,6 +105,7 @@ def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
     title = node.text(strip=True) if (node := tree.css_first("head > title")) else ""
     for image in tree.css("img[src^='data:']"):
         image.replace_with(image.attributes.get("alt") or "")
+    _free_code_from_tables(tree)
     if selector:
         html = _selected(tree, selector)
     else:
@@ -112,6 +114,25 @@ def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
     text = from_html(html, base)
     heading = f"# {title}\n\n" if title and not selector and title not in text[:500] else ""
     return heading + text.strip()
+
+
+def _free_code_from_tables(tree: LexborHTMLParser) -> None:
+    """A cell of Markdown has one line, and code needs its line breaks."""
+    around_code: dict[int, LexborNode] = {}
+    for block in tree.css("td pre"):
+        node = block.parent if "\n" in block.text().strip() else None
+        while node and node.mem_id not in around_code:
+            around_code[node.mem_id], node = node, node.parent
+    for first in tree.css("td:first-child:not(:last-child) pre"):
+        if _LINE_NUMBERS.fullmatch(first.text()):
+            first.decompose()
+    for table in [node for node in around_code.values() if node.tag == "table"]:
+        rows = [row for section in table.iter() for row in section.iter() if row.tag == "tr"]
+        cells = [cell for row in rows for cell in row.iter()]
+        for cell in cells:
+            cell.insert_after(tree.create_node("p"))
+        for node in [*cells, *rows, *table.iter(), table]:
+            node.unwrap(delete_empty=True)
 
 
 def _selected(tree: LexborHTMLParser, selector: str) -> str:
@@ -133,9 +154,13 @@ def _selected(tree: LexborHTMLParser, selector: str) -> str:
             outermost.append(node)
     pieces = []
     for are_rows, run in groupby(outermost, lambda node: node.tag == "tr"):
-        parts = [node.html or "" for node in run]
+        parts = [f"<pre>{node.html}</pre>" if _is_code_block(node) else node.html or "" for node in run]
         pieces += ["<table>", *parts, "</table>"] if are_rows else [f"<div>{part}</div>" for part in parts]
     return "".join(pieces)
+
+
+def _is_code_block(node: LexborNode) -> bool:
+    return node.tag == "code" and node.parent is not None and node.parent.tag == "pre"
 
 
 def _check_nesting(html: bytes) -> None:

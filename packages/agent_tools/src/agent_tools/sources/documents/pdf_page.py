@@ -1,0 +1,145 @@
+"""One page of a PDF as text, in PDFium's order of lines, with what only a place on the page says.
+
+After a wide gap, text stands at its own column, so a table's empty cell moves no value. A form's field stands on the
+line of its label. This is loaded in the process of ``isolation.py``, and so imports nothing of the package.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from bisect import insort
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import pypdfium2
+from pypdfium2 import raw
+
+_WIDE_GAP = 0.75  # Of a line's height. A typewriter's space is about half of that height.
+_LEAST_POINTS = 2.0
+_MAX_COLUMN = 300
+_LINE = re.compile(r"[^\r\n\ufffe]+\ufffe?")  # PDFium writes U+FFFE for a hyphen at the end of a line.
+_SPACES = re.compile(r"(?<=\S) +(?=\S)")
+_RIGHT_TO_LEFT = re.compile(r"[\u0590-\u065f\u066e-\u06d5]{2,}")
+_BOXES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
+_LISTS = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
+
+
+class _Box(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+
+class _Cell(NamedTuple):
+    left: float
+    right: float
+    text: str
+
+
+class _Line(NamedTuple):
+    box: _Box
+    """Of its first letter."""
+    cells: list[_Cell]
+    """The pieces that wide gaps divide it into."""
+
+
+def page_text(page: pypdfium2.PdfPage) -> str:
+    lines = list(_lines(page.get_textpage()))
+    cells = [cell for line in lines if len(line.cells) > 1 for cell in line.cells]
+    cells = cells or [cell for line in lines for cell in line.cells]
+    letter = sum(abs(cell.right - cell.left) for cell in cells) / (sum(len(cell.text) for cell in cells) or 1)
+    for box, text in _entries(page):
+        entry = _Cell(box.left, box.right, text)
+        beside = [line for line in lines if box.bottom <= (line.box.bottom + line.box.top) / 2 <= box.top]
+        if beside:
+            nearest = min(beside, key=lambda line: (line.box.left > box.left, abs(line.box.left - box.left)))
+            insort(nearest.cells, entry)
+        else:
+            above = [position for position, line in enumerate(lines) if line.box.top >= box.top]
+            label = min(above, key=lambda position: (lines[position].box.top, -position), default=-1)
+            lines.insert(label + 1, _Line(box, [entry]))
+    margin = min((line.cells[0].left for line in lines if len(line.cells) > 1), default=0)
+    text = "\n".join(_laid_out(line.cells, margin, max(letter, _LEAST_POINTS)) for line in lines)
+    return text.replace("\ufffe", "-").replace("\xad", "")
+
+
+def _lines(page: pypdfium2.PdfTextPage) -> Iterator[_Line]:
+    text = page.get_text_range()
+    if len(text) != page.count_chars():  # Only one by one does each letter keep its number.
+        codes = (raw.FPDFText_GetUnicode(page, number) for number in range(page.count_chars()))
+        text = "".join("\ufffe" if code == 2 else chr(min(code, 0x10FFFF)) if code else " " for code in codes)
+
+    def box(number: int) -> _Box:
+        return _Box(*page.get_charbox(number, loose=True))
+
+    def as_read(word: re.Match[str]) -> str:
+        """PDFium gives Arabic's joined letters from left to right."""
+        return word[0][::-1] if box(word.start()).left < box(word.end() - 1).left else word[0]
+
+    def is_wide(gap: re.Match[str]) -> bool:
+        before, after = box(gap.start() - 1), box(gap.end())
+        return after.left - before.right > _WIDE_GAP * max(after.top - after.bottom, _LEAST_POINTS)
+
+    def cell(start: int, end: int) -> _Cell:
+        return _Cell(box(start).left, box(end - 1).right, text[start:end])
+
+    text = _RIGHT_TO_LEFT.sub(as_read, text)
+    for line in _LINE.finditer(text):
+        start, cells = line.start(), []
+        for gap in filter(is_wide, _SPACES.finditer(text, start, line.end())):
+            cells.append(cell(start, gap.start()))
+            start = gap.end()
+        yield _Line(box(line.start()), [*cells, cell(start, line.end())])
+
+
+def _laid_out(cells: list[_Cell], margin: float, letter: float) -> str:
+    """``letter`` is the width of a column, in points."""
+    if len(cells) == 1:
+        return cells[0].text
+    line = ""
+    for left, _, text in cells:
+        column = round(min((left - margin) / letter, _MAX_COLUMN))
+        line = (line and f"{line}  ").ljust(column) + text
+    return line
+
+
+def _entries(page: pypdfium2.PdfPage) -> Iterator[tuple[_Box, str]]:
+    """What was entered in fields, or typed on the page."""
+    for number in range(raw.FPDFPage_GetAnnotCount(page)):
+        entry, place = raw.FPDFPage_GetAnnot(page, number), raw.FS_RECTF()
+        kind, text = raw.FPDFAnnot_GetSubtype(entry), ""
+        if kind == raw.FPDF_ANNOT_FREETEXT:
+            text = _string(raw.FPDFAnnot_GetStringValue, entry, b"Contents")
+        elif kind == raw.FPDF_ANNOT_WIDGET and page.formenv:
+            text = _field(page.formenv, entry)
+        is_hidden = raw.FPDFAnnot_GetFlags(entry) & raw.FPDF_ANNOT_FLAG_HIDDEN
+        if text and not is_hidden and raw.FPDFAnnot_GetRect(entry, place):
+            yield _Box(place.left, min(place.bottom, place.top), place.right, max(place.bottom, place.top)), f"[{text}]"
+        raw.FPDFPage_CloseAnnot(entry)
+
+
+def _field(form: Any, field: Any) -> str:
+    kind = raw.FPDFAnnot_GetFormFieldType(form, field)
+    name = _string(raw.FPDFAnnot_GetFormFieldAlternateName, form, field)
+    name = name or _string(raw.FPDFAnnot_GetFormFieldName, form, field).rpartition(".")[2]
+    value = _string(raw.FPDFAnnot_GetFormFieldValue, form, field)
+    if kind == raw.FPDF_FORMFIELD_RADIOBUTTON:
+        name += f" {_string(raw.FPDFAnnot_GetFormFieldExportValue, form, field)}"
+    if kind in _BOXES:
+        value = "ticked" if raw.FPDFAnnot_IsChecked(form, field) else "not ticked"
+    elif kind in _LISTS:
+        options = range(raw.FPDFAnnot_GetOptionCount(form, field))
+        chosen = (option for option in options if raw.FPDFAnnot_IsOptionSelected(form, field, option))
+        value = ", ".join(_string(raw.FPDFAnnot_GetOptionLabel, form, field, option) for option in chosen) or value
+    elif raw.FPDFAnnot_GetFormFieldFlags(form, field) & raw.FPDF_FORMFLAG_TEXT_PASSWORD:
+        return ""
+    return f"{name}: {value}" if value else ""
+
+
+def _string(read: Callable[..., int], *given: Any) -> str:
+    """PDFium first says how large a buffer it needs."""
+    buffer = ctypes.create_string_buffer(read(*given, None, 0))
+    read(*given, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), len(buffer))
+    return " ".join(buffer.raw.decode("utf-16-le", "replace").rstrip("\0").split())

@@ -1,0 +1,48 @@
+from agent_tools.sources.documents import reader
+from tests.tools.sources.support import pdf_of
+
+
+def lines_of(*placed, fields=""):
+    """Reads a page that has each (x, y, text), and these annotations."""
+    drawing = "".join(f") Tj 1 0 0 1 {x} {y} Tm ({text}" for x, y, text in placed)
+    page = pdf_of(drawing).replace(b"/Type/Page/", f"/Annots[{fields}]/Type/Page/".encode())
+    form = page.replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>")
+    return reader.read(form).sections[0].text.splitlines()
+
+
+def field(x, y, name, more):
+    return f"<</Type/Annot/Subtype/Widget/F 4/T({name})/Rect[{x} {y - 4} {x + 50} {y + 12}]{more}>>"
+
+
+def test_an_empty_cell_moves_no_value_to_another_column():
+    rows = {80: ["Item", "Debit", "Credit"], 60: ["Rent", "900", ""], 40: ["Salary", "", "3000"]}
+    header, rent, salary = lines_of(*((20 + 80 * n, y, cell) for y in rows for n, cell in enumerate(rows[y]) if cell))
+    assert (rent.index("900"), salary.index("3000")) == (header.index("Debit"), header.index("Credit"))
+
+
+def test_prose_keeps_its_single_spaces():
+    assert lines_of((90, 80, "It closes in March.")) == ["It closes in March."]
+
+
+def test_a_forms_fields_stand_beside_their_labels():
+    fields = [
+        field(90, 80, "buyer", "/FT/Tx/V()"),
+        field(90, 60, "seller", "/FT/Tx/V(Ann)"),
+        field(90, 40, "c1", "/FT/Btn/V/Yes/AS/Yes/AP<</N<</Yes null/Off null>>>>"),
+        field(220, 40, "c2", "/FT/Btn/V/Off/AS/Off"),
+        field(90, 15, "port", "/FT/Ch/Ff 131072/Opt[[(no)(Oslo)][(se)(Lund)]]/V(se)"),
+        field(160, 15, "pin", "/FT/Tx/Ff 8192/V(4711)"),
+    ]
+    labels = [(20, 80, "Buyer:"), (20, 60, "Seller:"), (20, 40, "Insured"), (170, 40, "Paid")]
+    assert [" ".join(line.split()) for line in lines_of(*labels, fields="".join(fields))] == [
+        "Buyer:",
+        "Seller: [seller: Ann]",
+        "Insured [c1: ticked] Paid [c2: not ticked]",
+        "[port: Lund]",
+    ]
+
+
+def test_arabic_letters_are_in_the_order_in_which_they_are_read():
+    """As a browser prints them: each joined letter is drawn by itself, from the left, with the letter that it is."""
+    letters = "".join(f") Tj /Span<</ActualText<FEFF{ord(letter):04X}>>>BDC (x) Tj EMC (" for letter in "مرحبا"[::-1])
+    assert lines_of((20, 50, letters)) == ["مرحبا"]
