@@ -297,3 +297,10 @@ def test_a_log_that_ends_inside_a_character_is_read_and_not_spoilt(tmp_path):
     assert "Größe für Müller" in str(use(group, "read_file", path="a.log", end_line=1))
     use(group, "edit_file", path="a.log", old="Müller\n\ufffd", new="Meier")
     assert (tmp_path / "a.log").read_bytes() == content
+
+
+def test_rtf_joins_no_figures():
+    rtf = (
+        rb"{\rtf1 10{\super 6} or 10{\super\insrsid5 -3}, 1{\super st}: {\deleted\revauthdel1 100}200 C:\\deleted\par}"
+    )
+    assert reader.read(rtf).text.strip() == r"10^6 or 10^-3, 1st: ~~100~~200 C:\\deleted"

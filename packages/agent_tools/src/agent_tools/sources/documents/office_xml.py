@@ -1,4 +1,4 @@
-"""Markup that the converters of Word and PowerPoint drop, rewritten as the text that it stands for.
+"""Markup that the converters of Word, PowerPoint and RTF drop, rewritten as the text that it stands for.
 
 Without it they would give wrong figures: 10⁶ as 106, 10-15 as 1015, and 50 µg as 50 g.
 """
@@ -41,12 +41,16 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"<w:sym [^<>]*/>", _symbol),
     (rf'<w:fldChar w:fldCharType="begin"><w:ffData>{_IN_RUN}<w:checkBox>{_IN_RUN}</w:checkBox>', _check_box),
 ]
+# An escaped backslash is matched too, so that no command is seen to begin inside it.
+_IN_RTF = re.compile(rb"\\\\|(\\deleted)(?![a-z])|(\\super(?![a-z])(?: ?\s?\\[a-z]++-?\d*+){0,30}+ ?\s*+)(?=[-+]?\d)")
 _CONTROLLED_ROW = re.compile(r"<w:sdtContent>\s*<w:t[rc][ >]")
 _CONTROL = re.compile(r"<w:(sdtPr|sdtEndPr)>.{0,100000}?</w:\1>|</?w:sdt(Content)?(?: [^<>]*)?>", re.DOTALL)
 
 
 def spelt_out(content: bytes) -> bytes:
     """The file with that markup as text. One that has none is given back."""
+    if content.startswith(b"{\\rtf"):
+        return _IN_RTF.sub(_rtf_command, content)
     if not content.startswith(b"PK"):
         return content
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -58,6 +62,11 @@ def spelt_out(content: bytes) -> bytes:
             for name in archive.namelist():
                 rewritten.writestr(name, changed.get(name) or archive.read(name))
     return copy.getvalue()
+
+
+def _rtf_command(found: re.Match[bytes]) -> bytes:
+    """A tracked deletion is struck out, and a raised number gets its sign."""
+    return rb"\strike" if found[1] else found[0] + b"^" * bool(found[2])
 
 
 def _rewritten(xml: bytes) -> bytes:
