@@ -1,5 +1,7 @@
 from dataclasses import dataclass
+from decimal import Decimal
 from types import SimpleNamespace
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -104,3 +106,54 @@ def test_a_pydantic_dataclass_as_input_is_not_validated_again():
 def test_a_field_named_like_a_method_of_dict_is_the_field_unless_it_is_called(source, text):
     order = {"items": ["tea"], "values": {"keys": 2}}
     assert Prompt(source).render({"order": order, "basket": SimpleNamespace(items=3)}) == text
+
+
+class Audience(pydantic.BaseModel):
+    target_language: str = pydantic.Field("English", alias="targetLanguage")
+
+
+def echoing(prompt):
+    return Agent(lambda request: request.messages[-1].text, prompt=prompt)
+
+
+@pytest.mark.parametrize(
+    "variables", [Audience(targetLanguage="French"), {"target_language": "French"}, {"targetLanguage": "French"}]
+)
+def test_a_variable_with_an_alias_is_given_under_either_name_and_is_kept(variables):
+    agent = echoing(Prompt("In {{ target_language }}", variables=Audience))
+    first = agent.run("Hi", variables=variables)
+    assert first.text == agent.run("Again", context=first.context).text == "In French"
+
+
+class PydanticPrice(pydantic.BaseModel):
+    cents: Annotated[int, pydantic.AfterValidator(lambda euros: euros * 100)]
+
+
+@dataclass
+class PlainPrice:
+    cents: int
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+@pytest.mark.parametrize("cls", [PydanticPrice, PlainPrice])
+def test_an_object_is_not_converted_a_second_time(cls):
+    agent = echoing(Prompt("{{ cents }} {{ input.cents }}", variables=cls, input=cls))
+    assert agent.run(cls(cents=7), variables=cls(cents=5)).text == "500 700"
+
+
+def test_tojson_takes_all_that_a_variable_may_be():
+    prompt = Prompt("{{ firms | tojson }}")
+    assert prompt.render({"firms": [Firm("Acme"), Decimal("1.5")]}) == '[{"firm": "Acme", "staff": 3}, "1.5"]'
+    with pytest.raises(PromptError, match="'firms' is undefined"):
+        prompt.render()
+
+
+def test_what_a_template_cannot_do_is_said():
+    with pytest.raises(PromptError, match="Line 2 of the prompt loads another"):
+        Prompt("Hi\n{% include 'more.j2' %}")
+    scan = Media.from_bytes(b"x", "image/png")
+    with pytest.raises(PromptError, match="To attach it"):
+        echoing(Prompt("Read {{ input.scan }}")).run({"scan": scan})
+    assert echoing(Prompt("Read this.{{ input }}")).run(scan).text == "Read this."

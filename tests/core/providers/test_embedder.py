@@ -63,3 +63,11 @@ def test_the_longest_wait_is_for_all_retries_together(server):
     with pytest.raises(ProviderError):
         Embedder("openai:e", base_url=server.url, api_key="k", retry_delay=0, max_retry_wait=0.1).embed(["a"])
     assert len(server.requests) == 2
+
+
+def test_extra_fields_are_sent_and_other_settings_refused(server):
+    server.script(reply('{"data": [{"embedding": [2]}]}'))
+    Embedder("openai:e", base_url=server.url, api_key="k", settings={"extra_body": {"dimensions": 1}}).embed(["a"])
+    assert server.bodies == [{"model": "e", "input": ["a"], "dimensions": 1}]
+    with pytest.raises(ConfigurationError, match="no use for the setting temperature"):
+        Embedder("openai:e", settings={"temperature": 0})

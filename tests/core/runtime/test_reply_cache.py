@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import httpx
 import pytest
 from attrs import evolve
 
@@ -22,6 +23,7 @@ from agent_core import (
     Usage,
 )
 from agent_core.testing import ScriptedModel
+from agent_core.transport import LeasingTransport
 from tests.support.replies import Reply
 
 
@@ -190,3 +192,13 @@ def test_the_file_grows_linearly_with_a_conversation(path):
         context = agent.run("And then? " * 50, context=context).context
         sizes.append(path.stat().st_size)
     assert sizes[49] < 11 * sizes[4]
+
+
+def test_the_headers_of_a_models_client_tell_it_apart_except_for_a_key(server, path):
+    def answer(**headers):
+        client = httpx.AsyncClient(headers=headers, transport=LeasingTransport())
+        return Agent(server.model(http_client=client), hooks=[ReplyCache(path)]).run("Hi").text
+
+    server.script("For billing", "For legal")
+    answers = [answer(team="billing"), answer(team="legal"), answer(team="billing", authorization="Bearer k")]
+    assert answers == ["For billing", "For legal", "For billing"]

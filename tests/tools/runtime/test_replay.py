@@ -4,7 +4,7 @@ import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Media, Model, ReplyCache
 from agent_core.testing import ScriptedModel, forbid_real_models
-from agent_tools import ToolCall, ToolContext, agent_tool, calls, tool
+from agent_tools import Toolbox, ToolCall, ToolContext, agent_tool, calls, tool
 from tests.support.replies import call
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -70,3 +70,12 @@ def test_a_released_file_answers_after_a_sub_agent_and_a_resumable_tool(fixture)
     pilot = agent_tool(Agent(SPARE, name="pilot"), "Knows the coast.")
     result = Agent(MAIN, tools=[tide, tides, pilot], hooks=[cache]).run("Tide at Brest?")
     assert (result.text, [call.result for call in calls(result.context)]) == ("At noon.", ["noon", "noon", "Noon."])
+
+
+def test_a_reply_cache_tells_the_ways_of_calling_apart(server, tmp_path):
+    def answer(calling):
+        tools = Toolbox([tool(lambda: "Noon", name="tide")], calling=calling)
+        return Agent(server.model(), tools=tools, hooks=[ReplyCache(tmp_path / "replies.jsonl")]).run("Tide?").text
+
+    server.script("I have no tools.", "At noon.")
+    assert [answer("auto"), answer("text"), answer("auto")] == ["I have no tools.", "At noon.", "I have no tools."]

@@ -18,6 +18,7 @@ from ..context.messages import Message
 from ..context.parts import Media, Part
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
+from ..schema.round_trips import aliases_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment, nodes
@@ -44,15 +45,19 @@ class Prompt:
     """
 
     def __init__(self, source: str, *, variables: Any = None, input: Any = None) -> None:
-        from jinja2 import TemplateSyntaxError, meta
+        from jinja2 import TemplateSyntaxError, meta, nodes
 
         try:
             tree = _environment().parse(source)
-            self.names = frozenset(meta.find_undeclared_variables(tree))
+            names = meta.find_undeclared_variables(tree)
             self._template = _environment().from_string(_with_keys_before_methods(tree))
         except TemplateSyntaxError as error:
             raise PromptError(f"The prompt has a syntax error on line {error.lineno}: {error.message}") from error
+        if other := next(tree.find_all((nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport)), None):
+            raise PromptError(f"Line {other.lineno} of the prompt loads another template. Give it one whole text.")
         self.source = source
+        self._aliases = aliases_of(variables) if isinstance(variables, type) else {}
+        self.names = frozenset(names | {self._aliases.get(name, name) for name in names})
         self._variables = None if variables is None else Shape(variables, lenient=True)
         self._input = None if input is None else Shape(input, lenient=True)
 
@@ -71,10 +76,7 @@ class Prompt:
         """The text for these variables. Raises PromptError if one is missing or not valid."""
         values = dict(variables or {})
         if self._variables:
-            # One set of variables serves all of an agent's prompts, so each checks only those that it declares.
-            declared = self._variables.schema.get("properties", values)
-            given = {name: value for name, value in values.items() if name in declared and name not in _SUPPLIED}
-            values |= as_variables(_load(self._variables, given, "variables are"))
+            values |= as_variables(_load(self._variables, self._declared(self._variables, variables), "variables are"))
         if self._input:
             values["input"] = _load(self._input, values.get("input"), "input is")
         try:
@@ -82,11 +84,31 @@ class Prompt:
         except Exception as error:
             raise PromptError(f"The prompt cannot be rendered: {error}.") from error
 
+    def _declared(self, shape: Shape, variables: Mapping[str, Any] | None) -> Any:
+        """One set of variables serves all of an agent's prompts, so each checks only those that it declares."""
+        if isinstance(variables, Variables) and variables.are_fields_of(shape.source):
+            return variables.given
+        values = {self._aliases.get(name, name): value for name, value in (variables or {}).items()}
+        declared = shape.schema.get("properties", values)
+        return {name: value for name, value in values.items() if name in declared and name not in _SUPPLIED}
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Prompt:
         return self  # It never changes, and Jinja's templates cannot be copied.
 
     def __repr__(self) -> str:
         return f"Prompt({self.source!r})"
+
+
+class Variables(dict[str, Any]):
+    """A run's values for its templates, with what its caller gave as ``variables``."""
+
+    def __init__(self, values: Mapping[str, Any], given: Any) -> None:
+        super().__init__(values)
+        self.given = given
+
+    def are_fields_of(self, cls: Any) -> bool:
+        """Whether an object of the class was given, and no hook has changed a value since."""
+        return type(self.given) is cls and all(self.get(k) is v for k, v in as_variables(self.given).items())
 
 
 def as_variables(value: Any) -> dict[str, Any]:
@@ -100,12 +122,15 @@ def as_variables(value: Any) -> dict[str, Any]:
 
 
 def _load(shape: Shape, value: Any, what: str) -> Any:
-    if type(value) is shape.source and hasattr(value, "__pydantic_validator__"):
-        return value  # pydantic has validated it, and a second time would run its validators on their own results.
+    """An object of the very class is not changed by running its validators again on their own results."""
+    is_built = type(value) is shape.source
+    if is_built and hasattr(value, "__pydantic_validator__"):
+        return value
     try:
-        return shape.load(to_json_value(value))
+        loaded = shape.load(data := to_json_value(value))
     except ValidationError as error:
         raise PromptError(f"The prompt's {what} not valid: {error}.") from error
+    return value if is_built and to_json_value(loaded) != data else loaded
 
 
 def _with_keys_before_methods(tree: nodes.Template) -> nodes.Template:
@@ -131,7 +156,22 @@ def _environment() -> Environment:
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    return ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = ImmutableSandboxedEnvironment(
+        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_writable
+    )
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": _as_json}
+    return environment
+
+
+def _writable(value: Any) -> Any:
+    if isinstance(value, Media):
+        raise TypeError("Media is no text. To attach it, give a list such as [input, media]")
+    return value
+
+
+def _as_json(value: Any) -> Any:
+    str(value)  # A name that is undefined raises here.
+    return to_json_value(value, require_read)
 
 
 def user_message(given: Any, variables: dict[str, Any]) -> Message:

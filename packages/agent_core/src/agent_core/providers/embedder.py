@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._internal.arguments import explains_arguments
@@ -33,6 +33,7 @@ class Embedder:
         query_prefix: Put before each query, for a model that was trained so. E5's is "query: ".
         document_prefix: Likewise, for the texts that are searched.
         **options: ``Model``'s for reaching the server, retries and rate limits, such as ``base_url`` and ``api_key``.
+            Of its settings only ``extra_body`` applies, as in ``{"extra_body": {"dimensions": 256}}``.
     """
 
     def __init__(
@@ -52,6 +53,8 @@ class Embedder:
         self.name, provider = self._model.name, self._model.provider
         if not source.partition(":")[2]:
             raise ConfigurationError("An Embedder needs a model, such as local:sentence-transformers/all-MiniLM-L6-v2.")
+        if unused := self._model.settings.keys() - {"extra_body"}:
+            raise ConfigurationError(f"An Embedder has no use for the setting {min(unused)}.")
         if provider.name == "local":
             require_extra("A local Embedder", "local", "torch", "transformers")
         elif provider.format not in ("openai", "openai-chat", "gemini") or provider.name == "vertex":
@@ -91,7 +94,7 @@ class Embedder:
         while True:
             ticket = await limiter.enter()
             try:
-                return await _ask(provider, texts, query)
+                return await _ask(provider, texts, query, model.settings.get("extra_body") or {})
             except ProviderError as error:
                 delay = retry_delay(model, error, retries)
                 if not error.retryable or retries >= model.max_retries or waited + delay > model.max_retry_wait:
@@ -102,15 +105,17 @@ class Embedder:
             await asyncio.sleep(delay)
 
 
-async def _ask(provider: HTTPProvider, texts: list[str], query: bool) -> Any:
+async def _ask(provider: HTTPProvider, texts: list[str], query: bool, extra: Mapping[str, Any]) -> Any:
     """The vectors are taken out lazily, so that the caller's check covers a reply of the wrong form."""
     if provider.format == "gemini":
         model = provider.model if "/" in provider.model else f"models/{provider.model}"
         task = "RETRIEVAL_QUERY" if query else "RETRIEVAL_DOCUMENT"
         requests = [{"model": model, "content": {"parts": [{"text": text}]}, "taskType": task} for text in texts]
-        reply = await provider.post(f"/{model}:batchEmbedContents", {"requests": requests})
+        reply = await provider.post(
+            f"/{model}:batchEmbedContents", {"requests": [{**each, **extra} for each in requests]}
+        )
         return (item["values"] for item in reply.get("embeddings") or ())
-    reply = await provider.post("/embeddings", {"model": provider.model, "input": texts})
+    reply = await provider.post("/embeddings", {"model": provider.model, "input": texts, **extra})
     items = [item for item in reply.get("data") or () if isinstance(item, dict)]
     return (item["embedding"] for item in sorted(items, key=lambda item: item.get("index") or 0))
 

@@ -181,6 +181,12 @@ class HTTPProvider(Provider):
         except (ProviderError, MalformedReply, *_NETWORK_ERRORS) as error:
             raise self._explained(error, authorized, response, path) from None
 
+    def identity(self) -> Any:
+        """A header of the user's client may choose the model or the tenant at a gateway."""
+        headers = self._options.http_client.headers.items() if self._options.http_client else ()
+        own = sorted(item for item in headers if item[0] not in (*_HTTPX_HEADERS, *_HEADERS, *KEY_HEADERS))
+        return [self.address, own] if own else self.address
+
     def account(self) -> Hashable | None:
         options = self._options
         if callable(options.api_key) or options.http_client:  # Who is asking is known only when a request is sent.

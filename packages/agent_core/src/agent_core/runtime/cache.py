@@ -156,7 +156,8 @@ def _describe(request: Request, model: Model) -> JSONObject:
 
 
 def _describe_version_1(request: Request, first: Model) -> JSONObject:
-    return _describe_options(request, first) | {"messages": list(map(_describe_message, request.messages))}
+    options = {name: value for name, value in _describe_options(request, first).items() if name != "calling"}
+    return options | {"messages": list(map(_describe_message, request.messages))}
 
 
 def _find_version_1(file: _File, request: Request, model: Model, first: Model) -> JSONObject | None:

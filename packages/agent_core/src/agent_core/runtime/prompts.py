@@ -16,7 +16,7 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.template import Prompt, input_items, user_message
+from ..prompt.template import Prompt, Variables, input_items, user_message
 from ..schema import to_json_value
 from .run import Run
 
@@ -92,8 +92,10 @@ def render_input(run: Run) -> Message | None:
         rest = [item for item in input_items(given) if not isinstance(item, Media)]
         value = given
         if attached:
-            value = rest[0] if len(rest) == 1 else rest
-        given = [template.render(_variables(run) | ({} if value is None else {"input": value})), *attached]
+            value = rest[0] if len(rest) == 1 else rest or ""
+        variables = _variables(run)
+        variables.update({} if value is None else {"input": value})
+        given = [template.render(variables), *attached]
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")
@@ -143,7 +145,8 @@ def _checksum(text: str) -> int:
 def _variables(run: Run) -> dict[str, Any]:
     output = run.agent.typed_output
     supplied = {"output_format": output.format if output else ""}
-    return supplied | ({} if run.input is None else {"input": run.input}) | run.variables
+    values = supplied | ({} if run.input is None else {"input": run.input}) | run.variables
+    return Variables(values, run.options.get("variables"))
 
 
 def _is_json(value: Any) -> bool:

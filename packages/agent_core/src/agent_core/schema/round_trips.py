@@ -76,6 +76,16 @@ def as_read(hint: Any, data: Any) -> Any:
     return data
 
 
+@lru_cache(maxsize=1024)
+def aliases_of(cls: Any) -> dict[str, str]:
+    """For each field of a pydantic class, the key under which it is read."""
+    found = {}
+    for name, field in getattr(cls, "__pydantic_fields__", {}).items():
+        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+        found[name] = next((alias for alias in aliases if isinstance(alias, str)), name)
+    return found
+
+
 class _Key(NamedTuple):
     read: str | None
     """None for a field that the constructor does not take, and makes again."""
@@ -87,10 +97,8 @@ def _keys(cls: Any) -> dict[str, _Key]:
     """A record's fields by the keys under which they are written. A pydantic alias may hold for one way alone."""
     keys = {name: _Key(name, hint) for name, hint in _fields(cls).items()}
     for name, field in getattr(cls, "__pydantic_fields__", {}).items():
-        aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
-        read = next((alias for alias in aliases if isinstance(alias, str)), name)
         keys.pop(name, None)
-        keys[field.serialization_alias or name] = _Key(read, field.annotation)
+        keys[field.serialization_alias or name] = _Key(aliases_of(cls)[name], field.annotation)
     computed = [field.alias or name for name, field in getattr(cls, "model_computed_fields", {}).items()]
     return keys | dict.fromkeys([*computed, *_derived_fields(cls)], _Key(None, Any))
 

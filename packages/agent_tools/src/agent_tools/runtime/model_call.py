@@ -113,11 +113,12 @@ class _ToolExtension:
         return self._toolset.without_reader.digest, self._catalog.toolbox.choice
 
     def describe(self) -> JSONObject:
-        tools = self._toolset.without_reader.tools.values()
+        tools, calling = self._toolset.without_reader.tools.values(), self._catalog.toolbox.calling
         return {
             "tools": {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools},
             "hosted": {hosted.name: hosted.search for hosted in self._toolset.hosted},
             "choice": self._choice() if tools else None,
+            **({"calling": calling} if tools and calling != "auto" else {}),
             **({"round": len(self._set_aside)} if self._set_aside else {}),
             **({"instructions": self._instructions} if self._instructions else {}),
         }
