@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from agent_core import Model, Profile
+from agent_core import GuardrailError, Hook, Model, Profile
 from agent_tools import ToolContext, planning, tool
 from tests.integration.page.support import axe_faults, button, expect_answers, say
 from tests.tools.app.server.support import Gate, PacedModel, call
@@ -62,3 +62,45 @@ def test_what_is_typed_during_a_turn_or_a_timer_is_queued_and_then_answered_in_o
     button(page, "Stop waiting").click()
     expect_answers(page, "Looking.", "I stopped.", "No news.")
     expect(queued).to_have_count(0)
+
+
+def test_a_queued_message_can_be_taken_back_and_none_is_overtaken(start):
+    gate, refund = Gate(), tool(lambda: "Refunded", name="refund", needs_approval=True)
+    page = start(PacedModel(["Looking.", gate, call("refund")], "Never asked."), [refund])
+    queued, box = page.locator("#queued .bubble"), page.get_by_label("Message", exact=True)
+    say(page, "Refund it")
+    for text in ("Wrong", "And close the account"):
+        box.fill(text)
+        button(page, "Queue").click()
+    expect(button(page, "Take back")).to_have_count(2)
+    button(page, "Take back").first.click()
+    expect(box).to_have_value("Wrong")
+    gate.set()
+    expect(button(page, "Approve")).to_be_enabled()
+    say(page, "Any news?")
+    expect(button(page, "Take back")).to_have_count(2)
+    expect(queued).to_have_text(["And close the account", "Any news?"])
+    button(page, "Withdraw message").click()
+    button(page, "Withdraw").click()
+    expect(page.locator("article.user")).to_have_count(0)
+    expect(box).to_have_value("And close the account\nAny news?")
+
+
+def test_a_queued_message_that_a_check_refuses_is_told_of(start):
+    class NoPasswords(Hook):
+        def check_input(self, run, message):
+            if "password" in message.text:
+                raise GuardrailError("Never send a password.")
+
+    gate = Gate()
+    page = start(PacedModel(["Looking.", gate], "Yes.", "Bye."), hooks=[NoPasswords()])
+    say(page, "Hello")
+    for text in ("My password is 1234", "Can you help?"):
+        page.get_by_label("Message", exact=True).fill(text)
+        button(page, "Queue").click()
+    expect(button(page, "Take back")).to_have_count(2)
+    gate.set()
+    expect_answers(page, "Looking.", "Yes.")
+    expect(page.locator("#queued")).to_have_text("A queued message was refused: Never send a password.")
+    say(page, "Thanks")
+    expect(page.locator("#queued")).to_be_empty()

@@ -3,8 +3,8 @@ from itertools import takewhile
 
 import httpx
 
-from agent_core import Hook, ProviderError
-from agent_tools import Conversations
+from agent_core import Hook, Model, ProviderError
+from agent_tools import Conversations, ToolContext, ToolResult, tool
 from tests.support.waiting import until
 from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, order, text_of
 
@@ -178,3 +178,41 @@ def test_resume_answers_a_first_message_whose_turn_could_not_begin(start):
     client.store.run_due()
     client.post("/api/conversations/t/resume").raise_for_status()
     assert [m["text"] for m in client.settled("/api/conversations/t")["messages"]] == ["Hi", "Hello"]
+
+
+def test_a_worker_goes_on_with_the_apps_turns_as_the_app_would_and_with_no_others(start):
+    @tool(resumable=True)
+    async def wait(context: ToolContext) -> str:
+        await context.wait_for("go")
+        return context.deps
+
+    def app():
+        second = Model(PacedModel(model="two", default=lambda request: last_result(request) or call("wait")))
+        options = {"authenticate": lambda _: "ann", "deps": "deps of {}".format, "models": [second]}
+        return start(PacedModel(default=call("wait")), [wait], **options)
+
+    def last_result(request):
+        return next((part.value for part in request.messages[-1].parts if isinstance(part, ToolResult)), None)
+
+    client = app()
+    client.say(client.new(id="page", model="paced:two"), "Wait")
+    client.store.open("other", owner="ann").send("Wait", deps="narrower")
+    restarted = app().store
+    chats = [restarted.get(id, owner="ann") for id in ("page", "other")]
+    for chat in chats:
+        chat.signal("go")
+    restarted.run_due()
+    assert chats[0].context.messages[-1].text == "deps of ann" and "had deps" in chats[1].error
+
+
+def test_a_queued_message_is_taken_out_by_its_id_while_a_turn_runs(start):
+    gate = Gate()
+    client = start(model := PacedModel(["One", gate], "Two"))
+    client.post(f"{(path := client.new())}/messages", json={"text": "First"})
+    for text in ("Wrong", "Right"):
+        client.post(f"{path}/queue", json={"text": text})
+    wrong = {"message": client.get(path).json()["queued"][0]["id"]}
+    assert [client.post(f"{path}/dequeue", json=wrong).status_code for _ in range(2)] == [200, 404]
+    gate.set()
+    until(lambda: len(model.requests) == 2)
+    assert [message["text"] for message in client.settled(path)["messages"]] == ["First", "One", "Right", "Two"]

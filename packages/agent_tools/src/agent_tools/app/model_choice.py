@@ -37,6 +37,11 @@ def sent_to(model: str, before: Context | None = None) -> dict[str, Any]:
     return {_SENT_TO: {"model": model, "after": len(before.messages), "until_then": paused_model(before)}}
 
 
+def was_sent(context: Context) -> bool:
+    """Whether any of its turns came from the page or the terminal."""
+    return _SENT_TO in context.state
+
+
 def paused_model(context: Context) -> str | None:
     """The model of the turn whose calls are open, if there is one and its model is known."""
     if not open_calls(context):

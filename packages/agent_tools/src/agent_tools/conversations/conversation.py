@@ -264,9 +264,7 @@ class Conversation(Generic[OutputT]):
         A message whose turn cannot begin holds up the queue until ``resume`` answers it, or this takes it out. Each
         ``enqueue`` tries it again. Its ``key`` stays used.
         """
-        input = self._store.changes.dequeue(self._ref)
-        run_sync(self._turns.set_alarm(self._ref, time.time()))
-        return input
+        return dequeue(self, None)
 
     def _post(self, change: Callable[[Context], Context]) -> None:
         self._store.changes.set_state(self._ref, change, only_idle=False, wakes=True)
@@ -362,6 +360,13 @@ def switch_version(chat: Conversation[Any], index: int, version: int, state: Map
     """``Conversation.switch_version``, with changes to that version's state."""
     chat._require_no_turn()
     chat._store.changes.switch_version(chat._ref, index, version, state)
+
+
+def dequeue(chat: Conversation[Any], id: str | None) -> Any:
+    """``Conversation.dequeue``, for the message with this id if one is given."""
+    input = chat._store.changes.dequeue(chat._ref, id)
+    run_sync(chat._turns.set_alarm(chat._ref, time.time()))
+    return input
 
 
 def withdraw(chat: Conversation[Any], index: int, state: Mapping[str, Any]) -> None:

@@ -107,6 +107,7 @@ class Conversations(Generic[OutputT]):
             task_queue = task_queue or (default_queue(agent) if is_workflow(agent) else _DEFAULT_QUEUE)
             self._temporal = client.TemporalTurns(agent, self._store, temporal, task_queue)
         self._turns: Turns = self._temporal or LocalTurns(agent, self._store)
+        self._apps_options: list[WorkerOptions] = []
 
     def open(self, id: str, *, owner: str = "") -> Conversation[OutputT]:
         """Makes it if it is new. Each owner has ids of their own."""
@@ -264,14 +265,16 @@ class Conversations(Generic[OutputT]):
             raise OptionTypeError(f"A worker has no option {', '.join(unknown)}. Use {known}.")
         if (max_turns := options.get("max_turns", 100)) < 1:
             raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
-        make_options, make_deps = options.get("turn_options"), None
+        make_deps = None
         if isinstance(self._turns, LocalTurns):  # On Temporal these are for the worker that takes the turn.
             self._turns.agent.models |= {model.name: model for model in options.get("models", ())}
             make_deps = options.get("deps")
 
         async def request_for(owner: str, ref: Ref) -> TurnRequest:
             made = TurnOptions()
-            if make_options:
+            # Of two apps, either may have begun the turn, and the other's deps may allow more.
+            of_app = self._apps_options[0].get("turn_options") if len(self._apps_options) == 1 else None
+            if make_options := options.get("turn_options") or of_app:
                 made |= await resolve(await in_thread(make_options, self._handle(owner, ref)))
             has_deps = made.get("deps") is not None
             if make_deps:
@@ -321,6 +324,15 @@ def is_workflow(agent: Agent[Any]) -> bool:
 
 def queue_of(store: Conversations[Any]) -> str:
     return (store._temporal or store._store).task_queue
+
+
+def tell_workers(store: Conversations[Any], options: WorkerOptions) -> None:
+    """Has this store's workers go on with an app's turns as the app itself would."""
+    from .worker import LocalTurns
+
+    store._apps_options.append(options)
+    if isinstance(store._turns, LocalTurns):
+        store._turns.agent.models |= {model.name: model for model in options.get("models", ())}
 
 
 async def start_due(store: Conversations[Any], chat: Conversation[Any], options: WorkerOptions) -> Events | None:

@@ -26,6 +26,8 @@ _KEPT_KEYS = 50
 
 UNREPORTED = f"{INBOX}unreported"
 """The state key that has the log's length, from when an answer is saved until ``after_run`` has had it."""
+REFUSAL = f"{INBOX}refusal"
+"""Why a check has dropped a queued message, until the next is queued. Later turns would wipe out the error."""
 STOPPED = f"{INBOX}stopped"
 """Only in an export: its job has failed or was cancelled, so no timer or signal is to wake a copy."""
 
@@ -50,6 +52,7 @@ def enqueued(context: Context, input: Any, key: str | None, model: str | None) -
     items = input if isinstance(input, list | tuple) else [input]
     if input is None or all(isinstance(item, str) and not item.strip() for item in items):
         raise PromptError("The input is empty.")
+    context = context.with_state({REFUSAL: None}) if REFUSAL in context.state else context
     return posted(context, _MESSAGES, {"input": dump_input(input), "model": model}, key)
 
 
@@ -66,6 +69,11 @@ def keeping_key(context: Context, key: str) -> JSONObject:
 def queued(context: Context) -> Iterator[Queued]:
     """Oldest first."""
     return (queued_at(context, name) for name in inbox(context, _MESSAGES))
+
+
+def queued_by_id(context: Context) -> dict[str, str]:
+    """Their state keys, oldest first, under ids that are never used again."""
+    return {name.rpartition(".")[2].lstrip("0"): name for name in inbox(context, _MESSAGES)}
 
 
 def queued_at(context: Context, name: str) -> Queued:

@@ -36,6 +36,7 @@ from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot
 from .queue import (
+    REFUSAL,
     UNREPORTED,
     due_at,
     has_key,
@@ -239,7 +240,7 @@ class TurnRunner:
         except Exception as error:
             is_refused = isinstance(error, GuardrailError) and not saver.has_saved_message
             if self._answering and is_refused and saver.run:  # It would be refused again, and hold up those behind it.
-                saver.run.set_state({self._answering: None})
+                saver.run.set_state({self._answering: None, REFUSAL: advised_text(error)[:MAX_ERROR_CHARS]})
                 await saver.save(saver.run)
             self.fail(error)
             if saver.run and saver.run.is_reporting:

@@ -7,6 +7,7 @@ import { showJobs } from "./jobs.js";
 import { markHit } from "./marks.js";
 import { showMemory } from "./memory.js";
 import { showPlan } from "./plan.js";
+import { QueueView } from "./queue.js";
 import { SettingsView } from "./settings.js";
 import { linkTo, openId, refreshSidebar, showSidebar, takeWords, titleOf } from "./sidebar.js";
 import { continueSignIn } from "./sign-in.js";
@@ -27,6 +28,7 @@ const config = await signIn().catch((error) => {
 const drafts = new Drafts(config.user);
 const composer = new Composer(config, drafts, { onSend, onStop: stop });
 const settingsView = new SettingsView(config, change);
+const queue = new QueueView(unqueue);
 const modelKey = `agent-core.model.${config.user}`;
 const lateProblems = new Map();
 let id, settings, thread, versions, unfollow, status, sent, lastProgress, configTimer, isAsleep;
@@ -46,13 +48,13 @@ function open(choices = defaultChoices()) {
   sent = 0;
   unconfirmed = hit = status = lastProgress = undefined;
   thread = new Thread(pathOf(id), { decide: (decision) => post("decisions", decision), forms: draftOf(id, "forms") });
-  versions = new Versions(thread, attempt, draftOf(id, "edits"));
+  versions = new Versions(thread, changeVersions, draftOf(id, "edits"));
   showSettings({ ...choices, title: "" });
   reported = { status: "idle" };
   showStatus(reported);
   showUsage({});
   showPlan([]);
-  showQueue([]);
+  queue.show(id, { queued: [] });
   showBackground({});
   isAsleep = false;
   showProblem(lateProblems.get(id) ?? "");
@@ -110,7 +112,7 @@ const CUSTOM_EVENTS = {
   reply: (message) => thread.put(message),
   settings: (now) => {
     showSettings(now);
-    showQueue(now.queued);
+    queue.show(id, now);
     showBackground(now.jobs);
   },
   usage: showUsage,
@@ -137,7 +139,7 @@ function showSnapshot(conversation) {
   $("main").classList.toggle("empty", !messages.length && !conversation.versions.length && !error && !unconfirmed);
   thread.show(unconfirmed ? [...messages, unconfirmed.preview] : messages, conversation.compactions);
   showPlan(conversation.plan);
-  showQueue(conversation.queued);
+  queue.show(id, conversation);
   showBackground(conversation.jobs);
   isAsleep = Boolean(messages.at(-1)?.calls?.some(({ signal, wakes_at }) => signal || wakes_at));
   versions.show(conversation);
@@ -162,9 +164,20 @@ function showBackground(jobs) {
   showJobs(jobs, (job) => attempt("stop-job", { job }));
 }
 
-function showQueue(queued) {
-  const words = ({ text, attachments }) => [text, ...attachments.map(({ name }) => name)].filter(Boolean).join("\n");
-  fill($("queued"), queued.map((message) => el("article.user", {}, el("div.bubble", { dir: "auto" }, words(message)), el("span.muted", {}, "Queued"))));
+/** Its text returns to the box. */
+async function unqueue(message) {
+  const of = id;
+  if (!(await attempt("dequeue", { message: message.id })) || of !== id) return;
+  composer.restore(of, { text: message.text, files: [] });
+  if (message.attachments.length) showNotice(`To send it, attach again: ${message.attachments.map(({ name }) => name).join(", ")}.`);
+  composer.focus();
+}
+
+/** What is queued comes after a withdrawn message too, and must not run without it. */
+async function changeVersions(route, body) {
+  const of = id;
+  if (route === "withdraw") for (const message of queue.messages.toReversed()) if (of === id) await unqueue(message);
+  if (of === id) return attempt(route, body);
 }
 
 /** The cost comes only with a snapshot. A stopped reply has one, though nobody has counted its tokens. */
@@ -177,7 +190,7 @@ function showUsage({ input_tokens, output_tokens }, cost) {
 }
 
 function showStatus({ status: now, error }) {
-  if (status === "running" && now !== "running") {
+  if (["running", "waiting"].includes(status) && now !== status && now !== "running") {
     $("announcer").textContent = error ?? (isAsleep ? "The turn waits." : ANNOUNCEMENTS[now]) ?? "";
     if (config.groups.some(({ server }) => server)) refreshConfig();
   }
@@ -185,7 +198,8 @@ function showStatus({ status: now, error }) {
   status = now;
   const running = (composer.busy = thread.busy = status === "running");
   $("main").classList.toggle("running", running);
-  const resume = (label) => status === "unfinished" && el("button", { onclick: () => attempt("resume") }, label);
+  const canResume = status === "unfinished" || (status === "waiting" && isAsleep);
+  const resume = (label) => canResume && el("button", { onclick: () => attempt("resume") }, label);
   if (running) fill($("status"), el("div.working", { role: "img", "aria-label": "Working" }, el("i"), el("i"), el("i")));
   else if (error) fill($("status"), el("div.notice.error", {}, icon("alert"), el("p", {}, error), resume("Retry")));
   else if (status !== "unfinished") fill($("status"));
@@ -226,8 +240,8 @@ function stop() {
 function onSend(message) {
   // The running turn may be this very message's, which the server cannot tell until it has stored it.
   const mayBeRunning = composer.busy && message.attempt?.isQueued === false;
-  // To send it now would be refused, or would end a timer.
-  const isQueued = (composer.busy || isAsleep) && !mayBeRunning;
+  // To send it now would be refused, end a timer, or put it ahead of earlier messages.
+  const isQueued = (composer.busy || isAsleep || !queue.isEmpty) && !mayBeRunning;
   sending = isQueued ? enqueue(message, sending) : send(message);
 }
 
@@ -265,14 +279,20 @@ async function send(message) {
 
 async function enqueue(message, earlier) {
   const of = id;
+  const arrived = queue.expect(of, message);
   const made = await earlier; // It may be the first message, which makes the conversation.
   const home = of ?? made;
-  if (!home) return composer.restore(null, message);
-  showProblem("");
-  await deliver(message, home, true).then(scrollToEnd, (error) => {
+  try {
+    if (!home) return composer.restore(null, message);
+    showProblem("");
+    await deliver(message, home, true);
+    scrollToEnd();
+  } catch (error) {
     composer.restore(home, message);
     report(home, error.message);
-  });
+  } finally {
+    arrived();
+  }
   return home;
 }
 

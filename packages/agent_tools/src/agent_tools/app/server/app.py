@@ -90,6 +90,7 @@ def chat_app(
         exception_handlers={AgentError: _refuse, HTTPException: _refuse},
     )
     app.state.service = Service(conversations, _several(models), deps, title, address)
+    app.state.service.inform_workers()
     return app
 
 

@@ -26,10 +26,10 @@ from agent_core.extend.storage import turn_model
 
 from ...conversations import Conversation, ConversationNotFoundError, Conversations
 from ...conversations.conversation import decide, replacing
-from ...conversations.conversations import WorkerOptions, start_due
+from ...conversations.conversations import WorkerOptions, start_due, tell_workers
 from ...conversations.jobs import jobs_of
 from ...conversations.memory import Memory, memory_of
-from ...conversations.queue import queued
+from ...conversations.queue import REFUSAL, queued
 from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
 from ...records.calls import record
@@ -43,7 +43,7 @@ from ...sources.mcp.server import MCPServer
 from ...sources.planning import latest_plan
 from ...tools.groups import ToolGroup
 from ...tools.tool import Tool
-from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to
+from ..model_choice import CHOSEN_MODEL, kept_choice, paused_model, sent_to, was_sent
 from ..status import cost_fields, cost_of
 from .auth import OWNER, call
 from .bodies import ATTACHMENT_LIMITS, ChatSettings, Decision
@@ -55,6 +55,7 @@ logger = logging.getLogger("agent_tools")
 
 _ERROR = "app.error"
 """The state key of a failed turn's text for the page. The store's own record is for operators, and may say more."""
+_NO_PROBLEMS = {_ERROR: None, REFUSAL: None}
 
 
 class Service:
@@ -94,6 +95,15 @@ class Service:
     @property
     def worker_options(self) -> WorkerOptions:
         return WorkerOptions(models=list(self.models.values()), turn_options=self._turn_options)
+
+    def inform_workers(self) -> None:
+        """The store may also have conversations of other code, which get nothing of the app's."""
+
+        async def if_ours(chat: Conversation[Any]) -> TurnOptions:
+            is_ours = await asyncio.to_thread(lambda: was_sent(chat.context))
+            return await self._turn_options(chat) if is_ours else TurnOptions()
+
+        tell_workers(self.store, self.worker_options | {"turn_options": if_ours})
 
     async def _turn_options(self, chat: Conversation[Any]) -> TurnOptions:
         def note_model() -> None:
@@ -175,6 +185,7 @@ class Visit:
             "model": self._model(latest).name,
             "groups": groups,
             "queued": views.queue_view(latest),
+            "refusal": (refusal := latest.state.get(REFUSAL)) and stored_error_text(refusal),
             "jobs": {name: views.job_view(job) for name, job in jobs_of(chat, latest).items()},
             "handed_to": self._successor(latest),
         }
@@ -247,12 +258,15 @@ class Visit:
     ) -> Events:
         """Starts a turn that replaces a user message, by default the latest, or without ``content`` its answer."""
         model = await asyncio.to_thread(lambda: self._model(chat.context))
-        state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | {_ERROR: None}
+        state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | _NO_PROBLEMS
         return await self._start_on(model, replacing(chat, index, state), content)
 
     async def enqueue(self, chat: Conversation[Any], content: list[str | Media], key: str | None) -> None:
         await asyncio.to_thread(lambda: chat.enqueue(content, key=key, model=self._model(chat.context).name))
         self.service.announce_change(chat)
+        await self.answer_queue(chat)
+
+    async def answer_queue(self, chat: Conversation[Any]) -> None:
         if await asyncio.to_thread(chat.is_running):
             self.service.in_background(self._go_on_afterwards(chat))
         else:
@@ -303,7 +317,7 @@ class Visit:
             raise HTTPException(409, f"This turn was sent to {name}, which is not offered here. Send a new message.")
         decide(
             chat,
-            lambda latest: _decided(decisions, latest, self.owner).with_state(sent_to(name, latest) | {_ERROR: None}),
+            lambda latest: _decided(decisions, latest, self.owner).with_state(sent_to(name, latest) | _NO_PROBLEMS),
         )
         return self.service.models[name]
 

@@ -22,7 +22,17 @@ from ...runtime.decisions import copied_for
 from ...runtime.waits import has_waits
 from ..errors import ConversationNotFoundError
 from ..info import ConversationStatus, Ref, status_of, waiting_keys
-from ..queue import STOPPED, due_at, first_in_queue, has_queue, is_cut_off, is_paused, queued_at, stalled_on
+from ..queue import (
+    STOPPED,
+    due_at,
+    first_in_queue,
+    has_queue,
+    is_cut_off,
+    is_paused,
+    queued_at,
+    queued_by_id,
+    stalled_on,
+)
 from ..versions import rewind, withdrawal_position
 from . import rows, search, versions
 from .compiled import Compiled
@@ -97,12 +107,13 @@ class Changes:
         after = before.with_state(changes)
         self._store.remember(ref, Known(revision, tuple(before.messages), stamp, context=after, waiting=waiting))
 
-    def dequeue(self, ref: Ref) -> Any:
-        with self._changing(ref, new_stamp()) as (connection, head):
+    def dequeue(self, ref: Ref, id: str | None = None) -> Any:
+        """Takes out the first message. A chosen one may also be taken out while a turn runs."""
+        with self._changing(ref, new_stamp(), only_idle=id is None) as (connection, head):
             context = self._store.context_in(connection, ref, head)
-            if not (name := first_in_queue(context)):
+            if not (name := first_in_queue(context) if id is None else queued_by_id(context).get(id)):
                 return None
-            if stalled_on(context, head.status):
+            if name == stalled_on(context, head.status):
                 rows.update(connection, ref, status="idle", error=None)
             rows.change_state(connection, ref, {name: None}, context.state, head.length)
             rows.make_due(connection, ref, time.time(), self._store.task_queue)

@@ -61,7 +61,8 @@ async def _settings(visit: Visit, chat: Conversation[Any]) -> AsyncGenerator[JSO
         while True:
             change_here, change_anywhere = visit.service.next_change(chat), await next_change(chat)
             view = await asyncio.to_thread(lambda: visit.settings(chat, chat.context))
-            settings = {name: view[name] for name in ("title", "model", "handed_to", "groups", "queued", "jobs")}
+            names = ("title", "model", "handed_to", "groups", "queued", "refusal", "jobs")
+            settings = {name: view[name] for name in names}
             if told not in (None, settings) and await asyncio.to_thread(chat.is_running):
                 yield custom("settings", settings)
             told = settings

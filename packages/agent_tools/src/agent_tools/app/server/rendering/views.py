@@ -20,7 +20,7 @@ from agent_core.extend import JSONObject
 from agent_core.extend.storage import compactions
 
 from ....conversations import ConversationInfo, UsageReport, Versions, info
-from ....conversations.queue import queued
+from ....conversations.queue import queued_at, queued_by_id
 from ....records.calls import Call, arguments_used, call_families
 from ....records.citations import Retrieved
 from ....records.parts import calls_in, media_in
@@ -178,9 +178,10 @@ def message_view(
 
 def queue_view(context: Context) -> list[JSONObject]:
     views = []
-    for message in (each.shown for each in queued(context)):
+    for id, name in queued_by_id(context).items():
+        message = queued_at(context, name).shown
         attached = [_attachment_view(part) for part in message.parts if isinstance(part, Media)]
-        views.append({"text": message.text, "attachments": attached})
+        views.append({"id": id, "text": message.text, "attachments": attached})
     return views
 
 
