@@ -121,10 +121,11 @@ def test_a_refusal_is_no_part_of_the_later_answer(server):
     assert agent.run(context=agent.run("Hi").context).output == "Paris."
 
 
-def in_phases(**texts):
+def in_phases(form=None, **texts):
     """A Responses reply with one message for each phase, plain or streamed as the request asks."""
     items = [Reply(text).body("openai")["output"][0] | {"id": phase, "phase": phase} for phase, text in texts.items()]
-    body, events = Reply().body("openai") | {"output": items}, []
+    body, events = Reply().body("openai") | {"output": items, "text": form and {"format": {"type": form}}}, []
+    events.append({"type": "response.created", "response": body | {"output": []}})
     for item, text in zip(items, texts.values(), strict=True):
         events.append({"type": "response.output_item.added", "item": item | {"content": []}})
         events += [{"type": "response.output_text.delta", "delta": piece} for piece in ("", text[:3], text[3:])]
@@ -132,8 +133,9 @@ def in_phases(**texts):
     return lambda request: stream(*events, ending) if request.streamed else Raw(body)
 
 
-def test_commentary_in_the_form_of_the_output_is_not_the_output(server):
-    both = in_phases(commentary='{"value": 0}', final_answer='{"value": 7}')
+@pytest.mark.parametrize("form", [None, "json_schema"])
+def test_commentary_in_the_form_of_the_output_is_not_the_output(server, form):
+    both = in_phases(form, commentary='{"value": 0}', final_answer='{"value": 7}')
     agent = Agent(server.script(both, in_phases(commentary='{"value": 0}'), both).model("openai"), output=int)
     events = list(agent.stream("Hi"))
     assert [event.partial for event in events if isinstance(event, OutputDelta)] == [7]
@@ -145,3 +147,5 @@ def test_commentary_in_the_form_of_the_output_is_not_the_output(server):
 def test_commentary_in_words_is_text(server):
     server.script(in_phases(commentary="Let me see. ", final_answer="Five."))
     assert Agent(server.model("openai")).run("Hi").output == "Let me see. Five."
+    server.script(in_phases("text", commentary="{} is all."))
+    assert list(Agent(server.model("openai")).stream("Hi"))[-1].result.output == "{} is all."

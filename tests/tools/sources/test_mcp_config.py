@@ -154,6 +154,8 @@ def test_gemini_cli_has_its_project_above_its_folder_and_bare_variables_anywhere
     (tmp_path / ".gemini").mkdir()
     [entry] = read(tmp_path / ".gemini" / "settings.json", a={"command": "x", "args": ["$ZONE"], "cwd": "./server"})
     assert (entry.target.args, entry.target.cwd) == (["eu"], str(tmp_path / "server"))
+    [entry] = read(tmp_path / "mcp.json", a={"command": "sh", "args": ["-c", "ZONE=us; serve $ZONE"]})
+    assert entry.target.args[1] == "ZONE=us; serve $ZONE"
 
 
 def test_an_inputs_default_counts_last(file, monkeypatch):

@@ -5,14 +5,15 @@ from pathlib import Path
 import pytest
 
 from agent_core import ConfigurationError
-from agent_tools import Tool, plugins
+from agent_tools import Tool, plugins, tool
 from tests.tools.sources.support import use
 
 OTHER = """
 from agent_tools import ToolContext
 def weekday(): return 'mine'
 async def today(context: ToolContext): return await context.call("weekday")
-ODD, TOOLS = 3, [weekday, today]
+async def clock(context: ToolContext): return await context.call("clock")
+ODD, TOOLS = 3, [weekday, today, clock]
 """
 
 
@@ -90,3 +91,4 @@ def test_a_plugins_tool_calls_another_by_its_own_name_for_it():
         return "the host's"
 
     assert use([weekday, *plugins("other_tools")], "other_tools__today").result == "mine"
+    assert use([tool(weekday, name="clock"), *plugins("other_tools")], "other_tools__clock").result == "the host's"

@@ -253,16 +253,10 @@ def test_a_pdf_is_read_even_if_it_is_served_as_bytes(site):
 CODE = "if late:\n    wait()  # a while\nsail()"
 
 
-@pytest.mark.parametrize(
-    ("page", "selector"),
-    [
-        (f"<table><tr><td><div><pre>9\n10\n11</pre></div><td><pre>{CODE}</pre></table>", None),
-        (f"<table><tr><td><table><tr><td><pre>{CODE}</pre></table></table>", None),
-        (f"<p>Or:<pre><code>{CODE}</code></pre>", "code"),
-    ],
-)
-def test_code_keeps_its_lines(site, page, selector):
-    assert fetch(site.serve(page), selector=selector) == f"```\n{CODE}\n```"
+def test_code_keeps_its_lines(site):
+    url = site.serve(f"<table><tr><th>Lines<th>Code<tr><td><pre>1\n2\n3</pre><td id=c><pre><code>{CODE}</code></table>")
+    assert fetch(url).endswith("| `1⏎2⏎3` | `if late:⏎    wait()  # a while⏎sail()` |")
+    assert fetch(url, selector="#c") == fetch(url, selector="code") == f"```\n{CODE}\n```"
 
 
 def test_gzip_is_read_to_its_end_or_said_to_be_cut(site):

@@ -1,5 +1,6 @@
 import re
 import threading
+import time
 
 from tests.support.replies import call, chunk, sse
 from tests.support.server import Raw, error
@@ -106,6 +107,20 @@ def test_what_is_typed_during_a_turn_is_queued_and_answers_no_question(cli, serv
     child.expect_exact("Last.")
     said = [message["content"] for message in server.bodies[-1]["messages"] if message["role"] == "user"]
     assert (said, (cli.folder / "a.txt").exists()) == (["Talk", "Write it", "y"], False)
+
+
+def test_ctrl_c_drops_what_was_half_typed(cli, server):
+    child = start(cli)
+    server.script(held_reply(threading.Event()), "Hi.")
+    child.send("Talk\r")
+    child.expect_exact("Streaming so far")
+    child.send("never mind")
+    child.expect_exact("never mind")
+    time.sleep(0.3)  # So that it is ours to drop, and no longer the terminal's.
+    child.sendintr()
+    shown(child)
+    enter(child, "Last")
+    assert said(server.bodies[-1])[-1] == "Last"
 
 
 def test_ctrl_c_stops_the_turn_and_not_the_chat(cli, server):
@@ -220,7 +235,7 @@ def test_what_is_pasted_during_a_turn_is_one_whole_message(cli, server):
         child.send(piece)
         child.expect_exact("é" * 100)
     child.expect_exact("ValueError")
-    child.send(": bang\x17boomm\x7f\r")
+    child.send(": bang\x17boomm\x7f\x1b[D\r")
     child.expect_exact("Queued: ")
     child.send("And th")
     child.expect_exact("And th")

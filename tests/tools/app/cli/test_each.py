@@ -201,6 +201,11 @@ def test_a_table_of_one_column_may_have_any_delimiter_in_a_value(tmp_path):
     assert [row.value for row in rows] == [{"review": review} for review in reviews]
 
 
+def test_a_short_row_does_not_hide_the_delimiter(tmp_path):
+    rows = rows_of(tmp_path / "in.csv", b"name;note\nAnn\nBob;late")
+    assert [row.value for row in rows] == [{"name": "Ann", "note": ""}, {"name": "Bob", "note": "late"}]
+
+
 def test_a_header_that_nothing_confirms_is_named(tmp_path, capsys):
     rows_of(tmp_path / "in.csv", b"Ann,Oslo\nBob,Rome\n")
     assert "'Ann, Oslo'. If that is data, pass --header 0" in capsys.readouterr().err

@@ -2,11 +2,12 @@ from agent_tools.sources.documents import reader
 from tests.tools.sources.support import pdf_of
 
 
-def lines_of(*placed, fields=""):
+def lines_of(*placed, fields="", matrix="1 0 0 1", more=""):
     """Reads a page that has each (x, y, text), and these annotations."""
-    drawing = "".join(f") Tj 1 0 0 1 {x} {y} Tm ({text}" for x, y, text in placed)
+    drawing = "".join(f") Tj {matrix} {x} {y} Tm ({text}" for x, y, text in placed)
     page = pdf_of(drawing).replace(b"/Type/Page/", f"/Annots[{fields}]/Type/Page/".encode())
     form = page.replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>")
+    form = form.replace(b"trailer", f"{more}trailer".encode())
     return reader.read(form).sections[0].text.splitlines()
 
 
@@ -18,6 +19,20 @@ def test_an_empty_cell_moves_no_value_to_another_column():
     rows = {80: ["Item", "Debit", "Credit"], 60: ["Rent", "900", ""], 40: ["Salary", "", "3000"]}
     header, rent, salary = lines_of(*((20 + 80 * n, y, cell) for y in rows for n, cell in enumerate(rows[y]) if cell))
     assert (rent.index("900"), salary.index("3000")) == (header.index("Debit"), header.index("Credit"))
+
+
+def test_a_table_that_is_printed_sideways_keeps_its_columns():
+    placed = [(20, 0, "Item"), (20, 40, "In"), (20, 70, "Out"), (40, 0, "Tax"), (40, 70, "9")]
+    header, tax = lines_of(*placed, matrix="0 1 -1 0")
+    assert tax.index("9") == header.index("Out")
+
+
+def test_a_stamp_is_read():
+    drawing = "BT /F 9 Tf 2 4 Td (VOID) Tj ET"
+    form = f"/Subtype/Form/BBox[0 0 50 16]/Resources<</Font<</F 3 0 R>>>>/Length {len(drawing)}"
+    stamp = "<</Type/Annot/Subtype/Stamp/F 4/Rect[90 10 140 26]/AP<</N 9 0 R>>>>"
+    more = f"9 0 obj\n<<{form}>>stream\n{drawing}\nendstream\nendobj\n"
+    assert lines_of((20, 80, "Invoice"), fields=stamp, more=more) == ["Invoice", "VOID"]
 
 
 def test_prose_keeps_its_single_spaces():

@@ -10,6 +10,7 @@ import pytest
 
 from agent_core import Agent, AgentError
 from agent_tools import MCPServer, calls
+from agent_tools.sources.mcp.transports import Command, Remote
 from tests.support.server import Raw
 from tests.tools.sources.mcp.support import ANY_OBJECT, legacy, named, text
 from tests.tools.sources.support import ask, run, use
@@ -157,4 +158,13 @@ def test_a_call_that_fails_at_a_proxy_may_have_run(server, remote):
     answer = legacy(named("t"))
     server.default = lambda request: Raw("", 502) if request.body["method"] == "tools/call" else answer(request)
     assert "outcome is unknown" in use(remote, "s__t").result
-    assert [body["method"] for body in server.bodies].count("tools/call") == 1
+    assert "outcome is unknown" in use(remote, "s__t").result
+    methods = [body["method"] for body in server.bodies]
+    assert (methods.count("tools/call"), methods.count("initialize")) == (2, 1)
+
+
+def test_keys_are_known_wherever_they_are_given_and_addresses_are_none():
+    args = ["serve", "--api-key", "k1", "--token=k2", "--header", "Authorization: Bearer k3", "--region", "eu"]
+    command = Command("x", args, {"API_KEY": "k4", "AUTH_URL": "https://login.test", "LEVEL": "debug"}, None)
+    assert {"k1", "k2", "k3", "k4"} <= set(command.keys) and not {"eu", "debug", "https://login.test"} & {*command.keys}
+    assert Remote("http://127.0.0.1/mcp?api_key=k5&team=a", {}).keys == ["k5"]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from agent_core import ConfigurationError
-from agent_tools import calls, openapi
+from agent_tools import cached, calls, openapi
 from tests.support.server import Raw
 from tests.tools.sources.mcp.support import hosted
 from tests.tools.sources.openapi.support import KEY, Api, operation, parameter
@@ -291,8 +291,8 @@ def test_a_fastapi_app_receives_the_values_that_the_model_gave(shop, order, form
 def test_a_key_in_the_query_follows_a_redirect(api):
     schemes = {"q": {"type": "apiKey", "in": "query", "name": "key"}}
     spec = operation(method="post", components={"securitySchemes": schemes})
-    api.script(Raw("", 303, {"location": "/made?full=1"}))
-    assert api.sent(spec, headers={"key": "k3y-1234"}).path == "/made?full=1&key=k3y-1234"
+    api.script(Raw("", 303, {"location": "/made?full&n=%E9"}))
+    assert api.sent(spec, headers={"key": "k3y-1234"}).path == "/made?full&n=%E9&key=k3y-1234"
 
 
 @pytest.mark.parametrize(
@@ -313,9 +313,11 @@ def test_a_failure_says_if_the_change_may_have_been_made(api, method, replies, i
 def test_the_model_is_told_of_the_next_page_beside_the_data(api):
     headers = {"link": f'</x?page=2&key={KEY}>; rel="next"', "x-total-count": "50", "x-total-time": "3"}
     group = openapi(operation(), api.script(Raw([1, 2], headers=headers)).url, {"X-Key": KEY})
-    (result,) = run([group], ask("op")).context.messages[2].parts
-    assert result.value == [1, 2]
-    assert result.shown.endswith('link: </x?page=2&key=[hidden]>; rel="next"\nx-total-count: 50]')
+    kept = cached(group.tools[0], 60)
+    for _ in range(2):
+        (result,) = run([kept], ask("op")).context.messages[2].parts
+        assert result.value == [1, 2]
+        assert result.shown.endswith('link: </x?page=2&key=[hidden]>; rel="next"\nx-total-count: 50]')
 
 
 def test_hiding_leaves_other_data_as_it_is(api):

@@ -106,7 +106,7 @@ class Saver:
 
         async def save(run: Run) -> None:
             await asyncio.sleep(_UNSAVED_CHARGE_SECONDS)
-            self.saving_charges = None
+            self.saving_charges = None  # A save that has begun is not cancelled, and a later charge needs another.
             if self.records and open_calls(run.context) and not run.inbox.closed:
                 with suppress(Exception):  # The turn's own next save meets it again.
                     await run.checkpoint()

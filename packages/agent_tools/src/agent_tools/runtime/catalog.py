@@ -71,11 +71,11 @@ class Catalog:
 
     def as_named_by(self, caller: Tool, name: str) -> str:
         """A plugin's tools know each other by their names without the package's."""
-        package, separator, _ = caller.name.partition("__")
-        sibling = f"{package}__{name}"
-        if separator and any(tool.name == sibling for group in self.toolbox.groups for tool in group.tools):
-            return sibling
-        return name
+        sibling = f"{caller.name.partition('__')[0]}__{name}"
+        of_plugins = {
+            tool.name for group in self.toolbox.groups if group.source.startswith("plugin") for tool in group.tools
+        }
+        return sibling if {caller.name, sibling} <= of_plugins and sibling != caller.name else name
 
     async def groups_on(self, run: Run) -> list[ToolGroup]:
         return [

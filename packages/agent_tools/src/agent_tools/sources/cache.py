@@ -13,7 +13,7 @@ from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from attrs import evolve
 
@@ -28,6 +28,12 @@ from ..tools.tool import Tool, ToolContext, tool
 T = TypeVar("T")
 
 _OPENED_LEVELS = 2  # Deeper lie the changing insides of clients and pools.
+
+
+class _Kept(NamedTuple):
+    value: Any
+    remark: str | None
+    is_untrusted: bool
 
 
 @explains_arguments
@@ -45,7 +51,7 @@ def cached(
     inner = function if isinstance(function, Tool) else tool(function)
     if not (invoke := inner.invoke) or seconds <= 0 or max_entries <= 0:
         raise ConfigurationError(f"To cache {inner.name}, it needs a handler, and positive seconds and max_entries.")
-    results = Expiring[tuple[Any, str | None]](seconds, max_entries)
+    results = Expiring[_Kept](seconds, max_entries)
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
         sharers = await call_back(per, context.deps) if per else (context.deps, _own_state(context))
@@ -58,13 +64,15 @@ def cached(
                 "Give cached() a per function that returns the user's id.",
             )
             return await invoke(arguments, context)
+        execution = cast(Execution, context)
         if (kept := results.get(key)) is None:
             value = await invoke(arguments, context)
-            kept = value, guard.marked_by(context.run) if cast(Execution, context).calls_others else None
+            kept = _Kept(value, execution.remark, execution.calls_others and bool(guard.marked_by(context.run)))
             results.put(key, kept)
-        elif kept[1]:  # The calls that it made, which marked that conversation, are not made in this one.
+        elif kept.is_untrusted:  # The calls that it made, which marked that conversation, are not made in this one.
             guard.mark(context.run, f"a kept result of {inner.name} (id {context.call_id})")
-        return kept[0]
+        execution.remark = kept.remark
+        return kept.value
 
     return evolve(inner, invoke=invoke_once)
 

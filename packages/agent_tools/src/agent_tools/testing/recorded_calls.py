@@ -13,6 +13,7 @@ from agent_core.extend.plumbing import OptionTypeError
 from ..hooks import ToolHook
 from ..records.parts import ToolCall, ToolResult, calls_in, results_in
 from ..records.pending import open_calls, saved_result
+from ..runtime.admission import REPEATED
 
 
 class RecordedCalls(ToolHook):
@@ -38,7 +39,8 @@ class RecordedCalls(ToolHook):
         made = (other for message in run.context.messages for other in calls_in(message))
         repeats = sum(_is_same(other, call) for other in takewhile(lambda other: other.id != call.id, made))
         result = results[min(repeats, len(results) - 1)]
-        return evolve(result, limit=None, remark=None, usage=None, timing=None, decision=None)
+        remark = None if result.remark == REPEATED else result.remark
+        return evolve(result, limit=None, remark=remark, usage=None, timing=None, decision=None)
 
 
 def _with_inner(pairs: Iterable[tuple[ToolCall, ToolResult]]) -> Iterator[tuple[ToolCall, ToolResult]]:

@@ -128,7 +128,8 @@ def _without_orphans(messages: Sequence[Message]) -> Sequence[Message]:
         going_on -= 1  # The server finishes its call once it has our results.
     arranged = list(messages)
     for position, (calls, results) in enumerate(blocks):
-        if orphans := (results - begun).union(calls - ended if position < going_on else ()):
+        unanswered = calls - ended if position < going_on else frozenset()
+        if orphans := unanswered | (results - begun):
             kept = [part for part in messages[position].parts if _call_id(part) not in orphans]
             arranged[position] = evolve(messages[position], parts=kept)
     return arranged

@@ -118,9 +118,15 @@ def _as_it_came(part: Part) -> Part:
     return part
 
 
-def _is_draft(message: JSONObject, text: str) -> bool:
-    """A schema forces a model's remarks on its work into the answer's form too. They are kept as its reasoning."""
-    return message.get("phase") == "commentary" and text.startswith("{")
+def _is_draft(response: JSONObject, message: JSONObject, text: str) -> bool:
+    """A schema forces a model's remarks on its work into the answer's form too. They are kept as its reasoning.
+
+    A gateway's response may not say which form was asked for, and then the text must show it.
+    """
+    if message.get("phase") != "commentary":
+        return False
+    asked_for = ((response.get("text") or {}).get("format") or {}).get("type")
+    return asked_for == "json_schema" if asked_for else text.startswith("{")
 
 
 def decode(body: JSONObject) -> Message:
@@ -136,7 +142,7 @@ def decode(body: JSONObject) -> Message:
             text = "".join(block.get("text") or block.get("refusal") or "" for block in blocks)
             notes = [note for block in blocks for note in block.get("annotations") or ()]
             replay = without(item, "content") | ({"annotations": notes} if notes else {})
-            parts.append((Reasoning if _is_draft(item, text) else Text)(well_formed(text), replay=replay))
+            parts.append((Reasoning if _is_draft(body, item, text) else Text)(well_formed(text), replay=replay))
             if any(block.get("type") == "refusal" for block in blocks):
                 finish = "filter"
         elif item.get("type") == "reasoning":
@@ -184,6 +190,7 @@ class StreamDecoder:
     def __init__(self) -> None:
         self._items: list[JSONObject] = []
         self._response: JSONObject | None = None
+        self._opening: JSONObject = {}
         self._begun: JSONObject = {}
         """The item that is being streamed."""
         self._first_piece = ""
@@ -192,8 +199,10 @@ class StreamDecoder:
         kind = item.get("type", "")
         if kind in _DELTAS:
             self._first_piece = self._first_piece or item["delta"]
-            delta = ReasoningDelta if _is_draft(self._begun, self._first_piece) else _DELTAS[kind]
+            delta = ReasoningDelta if _is_draft(self._opening, self._begun, self._first_piece) else _DELTAS[kind]
             events.append(delta(item["delta"]))
+        elif kind == "response.created":
+            self._opening = item.get("response") or {}
         elif kind == "response.output_item.added":
             self._begun, self._first_piece = item.get("item") or {}, ""
         elif kind == "response.output_item.done":

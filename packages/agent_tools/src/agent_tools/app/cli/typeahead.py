@@ -20,6 +20,7 @@ keyboard = threading.Lock()
 _LOOK_SECONDS = 0.05
 _PASTE_SECONDS = 0.02
 _CTRL_D = b"\x04"
+_CURSOR_KEY = re.compile(r"\x1b(?:\[[\d;]*[A-Z~]|O[A-Z])")
 _LAST_LETTER = re.compile(r".\Z")
 _ERASED_BY = {"\x7f": _LAST_LETTER, "\b": _LAST_LETTER, "\x17": re.compile(r"\S+ *\Z"), "\x15": re.compile(r".+\Z")}
 _LONGEST_ERASURE = 4096
@@ -51,6 +52,8 @@ class Typeahead:
             finally:
                 done.set()
                 listener.join()
+                if isinstance(sys.exception(), KeyboardInterrupt):  # As a terminal does.
+                    self._unfinished.clear()
 
     def _listen(self, done: threading.Event) -> None:
         is_last = False
@@ -68,7 +71,7 @@ class Typeahead:
         while not has_ended and select.select([sys.stdin], [], [], _PASTE_SECONDS if typed else 0)[0]:
             more = os.read(sys.stdin.fileno(), 65536)
             typed, has_ended = typed + more, not more or more.endswith(_CTRL_D)
-        for key in self._decoder.decode(typed.removesuffix(_CTRL_D)):
+        for key in _CURSOR_KEY.sub("", self._decoder.decode(typed.removesuffix(_CTRL_D))):
             self._press(key)
         if (has_ended or typed.endswith(b"\n")) and (line := self.take_unfinished().strip()):
             self.lines.append(line)

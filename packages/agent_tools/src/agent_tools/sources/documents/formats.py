@@ -227,11 +227,11 @@ def delimiter_of(table: str, usual: str) -> str:
     dialect = Detector().detect(sample, delimiters=["\t"] if usual == "\t" else [",", ";", "\t", "|"])
     if not dialect or not dialect.delimiter:
         return usual
-    # A header and the row below it both have it. In a table of one column, a value may have any.
-    is_divided = [
-        len(row) > 1 for row in csv.reader(io.StringIO(sample, newline=""), delimiter=dialect.delimiter) if row
-    ]
-    return str(dialect.delimiter) if all(is_divided) or any(map(all, pairwise(is_divided))) else usual
+    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=dialect.delimiter)
+    is_divided = [len(row) > 1 for row in rows if any(map(str.strip, row))]
+    # In a table of one column, a value may have any delimiter. A header has it, and under a title so has the next row.
+    is_in_header = any(is_divided[:1]) or any(above and below for above, below in pairwise(is_divided))
+    return str(dialect.delimiter) if is_in_header else usual
 
 
 def header_of(rows: Iterable[Sequence[str]]) -> int:

@@ -71,9 +71,7 @@ def _pdf(content: bytes) -> list[str]:
         document = pypdfium2.PdfDocument(content)
         document.init_forms()
         for number in range(len(document)):
-            page = document[number]
-            text = page_text(page)
-            page.close()
+            text = page_text(document, number)
             # PDFium gives a letter outside Unicode's first plane as two halves.
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             pages.append("\n".join(text.rstrip().splitlines()).lstrip("\n"))

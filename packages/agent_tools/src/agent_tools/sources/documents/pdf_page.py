@@ -7,9 +7,11 @@ line of its label. This is loaded in the process of ``isolation.py``, and so imp
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 from bisect import insort
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import pypdfium2
@@ -20,6 +22,7 @@ _LEAST_POINTS = 2.0
 _MAX_COLUMN = 300
 _LINE = re.compile(r"[^\r\n\ufffe]+\ufffe?")  # PDFium writes U+FFFE for a hyphen at the end of a line.
 _SPACES = re.compile(r"(?<=\S) +(?=\S)")
+_SOFT_HYPHEN = re.compile(r"(?<=[^\W\d])\xad(?=[^\W\d])")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u065f\u066e-\u06d5]{2,}")
 _BOXES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _LISTS = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
@@ -45,34 +48,67 @@ class _Line(NamedTuple):
     """The pieces that wide gaps divide it into."""
 
 
-def page_text(page: pypdfium2.PdfPage) -> str:
-    lines = list(_lines(page.get_textpage()))
-    cells = [cell for line in lines if len(line.cells) > 1 for cell in line.cells]
-    cells = cells or [cell for line in lines for cell in line.cells]
-    letter = sum(abs(cell.right - cell.left) for cell in cells) / (sum(len(cell.text) for cell in cells) or 1)
-    for box, text in _entries(page):
-        entry = _Cell(box.left, box.right, text)
-        beside = [line for line in lines if box.bottom <= (line.box.bottom + line.box.top) / 2 <= box.top]
-        if beside:
-            nearest = min(beside, key=lambda line: (line.box.left > box.left, abs(line.box.left - box.left)))
-            insort(nearest.cells, entry)
-        else:
-            above = [position for position, line in enumerate(lines) if line.box.top >= box.top]
-            label = min(above, key=lambda position: (lines[position].box.top, -position), default=-1)
-            lines.insert(label + 1, _Line(box, [entry]))
+def page_text(document: pypdfium2.PdfDocument, number: int) -> str:
+    with closing(document[number]) as page:
+        entries = list(_entries(page))
+        if document.formenv:  # Signatures and stamps are text of the page once it is flattened and loaded again.
+            page.flatten()
+    with closing(document[number]) as page:
+        letters = page.get_textpage()
+        upright = _upright(letters)
+        lines = list(_lines(letters, upright))
+    column = _letter_width(lines)
+    for box, text in entries:
+        _place(lines, upright(box), text)
     margin = min((line.cells[0].left for line in lines if len(line.cells) > 1), default=0)
-    text = "\n".join(_laid_out(line.cells, margin, max(letter, _LEAST_POINTS)) for line in lines)
-    return text.replace("\ufffe", "-").replace("\xad", "")
+    text = "\n".join(_laid_out(line.cells, margin, column) for line in lines)
+    return _SOFT_HYPHEN.sub("", text).replace("\xad", "-").replace("\ufffe", "-")  # Some fonts draw a minus so.
 
 
-def _lines(page: pypdfium2.PdfTextPage) -> Iterator[_Line]:
+def _upright(letters: pypdfium2.PdfTextPage) -> Callable[[_Box], _Box]:
+    """Gives a box as it stands once the page is turned so that its text runs from left to right."""
+    middle, matrix = letters.count_chars() // 2, raw.FS_MATRIX(1, 0, 0, 1, 0, 0)
+    while raw.FPDFText_IsGenerated(letters, middle) == 1:  # A space or a line break that PDFium has added.
+        middle += 1
+    raw.FPDFText_GetMatrix(letters, middle, matrix)
+    turns = round(math.atan2(matrix.b, matrix.a) / (math.pi / 2)) % 4
+
+    def turned(box: _Box) -> _Box:
+        for _ in range(turns):
+            box = _Box(box.bottom, -box.right, box.top, -box.left)
+        return box
+
+    return turned
+
+
+def _letter_width(lines: list[_Line]) -> float:
+    """The mean of the page's tables, or else of all its text."""
+    rows = [line for line in lines if len(line.cells) > 1] or lines
+    cells = [cell for line in rows for cell in line.cells]
+    width = sum(abs(cell.right - cell.left) for cell in cells) / (sum(len(cell.text) for cell in cells) or 1)
+    return max(width, _LEAST_POINTS)
+
+
+def _place(lines: list[_Line], box: _Box, text: str) -> None:
+    """Puts an entry on the line beside it, or else on one of its own, under the nearest above."""
+    entry = _Cell(box.left, box.right, text)
+    if beside := [line for line in lines if box.bottom <= (line.box.bottom + line.box.top) / 2 <= box.top]:
+        nearest = min(beside, key=lambda line: (line.box.left > box.left, abs(line.box.left - box.left)))
+        insort(nearest.cells, entry)
+    else:
+        above = [position for position, line in enumerate(lines) if line.box.top >= box.top]
+        label = min(above, key=lambda position: (lines[position].box.top, -position), default=-1)
+        lines.insert(label + 1, _Line(box, [entry]))
+
+
+def _lines(page: pypdfium2.PdfTextPage, upright: Callable[[_Box], _Box]) -> Iterator[_Line]:
     text = page.get_text_range()
     if len(text) != page.count_chars():  # Only one by one does each letter keep its number.
         codes = (raw.FPDFText_GetUnicode(page, number) for number in range(page.count_chars()))
         text = "".join("\ufffe" if code == 2 else chr(min(code, 0x10FFFF)) if code else " " for code in codes)
 
     def box(number: int) -> _Box:
-        return _Box(*page.get_charbox(number, loose=True))
+        return upright(_Box(*page.get_charbox(number, loose=True)))
 
     def as_read(word: re.Match[str]) -> str:
         """PDFium gives Arabic's joined letters from left to right."""
@@ -94,22 +130,21 @@ def _lines(page: pypdfium2.PdfTextPage) -> Iterator[_Line]:
         yield _Line(box(line.start()), [*cells, cell(start, line.end())])
 
 
-def _laid_out(cells: list[_Cell], margin: float, letter: float) -> str:
-    """``letter`` is the width of a column, in points."""
+def _laid_out(cells: list[_Cell], margin: float, letter_width: float) -> str:
     if len(cells) == 1:
         return cells[0].text
     line = ""
     for left, _, text in cells:
-        column = round(min((left - margin) / letter, _MAX_COLUMN))
+        column = round(min((left - margin) / letter_width, _MAX_COLUMN))
         line = (line and f"{line}  ").ljust(column) + text
     return line
 
 
 def _entries(page: pypdfium2.PdfPage) -> Iterator[tuple[_Box, str]]:
-    """What was entered in fields, or typed on the page."""
+    """What was entered in fields, or typed on the page. Each is then hidden, so that flattening does not repeat it."""
     for number in range(raw.FPDFPage_GetAnnotCount(page)):
         entry, place = raw.FPDFPage_GetAnnot(page, number), raw.FS_RECTF()
-        kind, text = raw.FPDFAnnot_GetSubtype(entry), ""
+        kind, text = raw.FPDFAnnot_GetSubtype(entry), None
         if kind == raw.FPDF_ANNOT_FREETEXT:
             text = _string(raw.FPDFAnnot_GetStringValue, entry, b"Contents")
         elif kind == raw.FPDF_ANNOT_WIDGET and page.formenv:
@@ -117,11 +152,16 @@ def _entries(page: pypdfium2.PdfPage) -> Iterator[tuple[_Box, str]]:
         is_hidden = raw.FPDFAnnot_GetFlags(entry) & raw.FPDF_ANNOT_FLAG_HIDDEN
         if text and not is_hidden and raw.FPDFAnnot_GetRect(entry, place):
             yield _Box(place.left, min(place.bottom, place.top), place.right, max(place.bottom, place.top)), f"[{text}]"
+        if text is not None:
+            raw.FPDFAnnot_SetFlags(entry, raw.FPDF_ANNOT_FLAG_HIDDEN)
         raw.FPDFPage_CloseAnnot(entry)
 
 
-def _field(form: Any, field: Any) -> str:
+def _field(form: Any, field: Any) -> str | None:
+    """None for a signature or a button, which says only what is drawn for it."""
     kind = raw.FPDFAnnot_GetFormFieldType(form, field)
+    if kind not in (*_BOXES, *_LISTS, raw.FPDF_FORMFIELD_TEXTFIELD):
+        return None
     name = _string(raw.FPDFAnnot_GetFormFieldAlternateName, form, field)
     name = name or _string(raw.FPDFAnnot_GetFormFieldName, form, field).rpartition(".")[2]
     value = _string(raw.FPDFAnnot_GetFormFieldValue, form, field)

@@ -74,7 +74,7 @@ def read_config(path: str | os.PathLike[str], inputs: Mapping[str, str]) -> list
         enabled = str(fields.get("disabled")).lower() != "true" and str(fields.get("enabled")).lower() != "false"
         enabled = enabled and _is_listed(name, settings)
         try:
-            reader = _EntryReader(fields, workspace, inputs)
+            reader = _EntryReader(fields, workspace, inputs, is_gemini=file.parent.name == ".gemini")
             entries.append(Entry(name, enabled, reader.target(), None, reader.selection(), reader.timeouts()))
         except (ValueError, OSError) as error:
             entries.append(Entry(name, enabled, problem=str(error)))
@@ -130,8 +130,10 @@ def _fields(value: Any) -> JSONObject:
     return {_folded(key): inner for key, inner in items if inner is not None}
 
 
-def _braced(value: str) -> str:
+def _braced(value: Any) -> Any:
     """``$NAME`` as ``${NAME}``, if there is such a variable."""
+    if not isinstance(value, str):
+        return value
     return _BARE_REFERENCE.sub(lambda match: f"${{{match[1]}}}" if match[1] in os.environ else match[0], value)
 
 
@@ -155,6 +157,8 @@ class _EntryReader:
     fields: JSONObject
     workspace: Path
     inputs: Mapping[str, str]
+    is_gemini: bool
+    """Only Gemini CLI fills in a bare ``$NAME`` in arguments too. Elsewhere that is meant for a shell."""
 
     def target(self) -> Target:
         kind = _folded(self._text("type") or self._text("transport"))
@@ -172,7 +176,11 @@ class _EntryReader:
         if not args and " " in command and not shutil.which(words[0]):  # Cursor takes a whole command line.
             words = _words_of(words[0], on_windows=os.name == "nt")
         cwd = str(self.workspace / os.path.expanduser(folder)) if (folder := self._text("cwd")) else None
-        return Command(words[0], [*words[1:], *(self._expanded(arg, "args", env) for arg in args)], env, cwd)
+        if self.is_gemini:
+            args = [self._expanded(_braced(arg), "args") for arg in args]
+        else:
+            args = [self._expanded(arg, "args", env) for arg in args]
+        return Command(words[0], [*words[1:], *args], env, cwd)
 
     def selection(self) -> Selection:
         allowed = tuple(self._names(key) for key in _ALLOWED if self._has_list(key))
@@ -231,7 +239,7 @@ class _EntryReader:
     def _mapping(self, name: str) -> dict[str, str]:
         if not isinstance(mapping := self.fields.get(name, {}), dict):
             raise ValueError(f'its "{name}" must be an object')
-        return {key: self._expanded(value, name) for key, value in mapping.items() if value is not None}
+        return {key: self._expanded(_braced(value), name) for key, value in mapping.items() if value is not None}
 
     def _env_file(self) -> dict[str, str]:
         from dotenv import dotenv_values
@@ -267,5 +275,5 @@ class _EntryReader:
             return found or default or ""
 
         if isinstance(value, str):
-            return _REFERENCE.sub(look_up, _braced(value))
+            return _REFERENCE.sub(look_up, value)
         return json_text(value)

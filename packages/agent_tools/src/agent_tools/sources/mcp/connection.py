@@ -63,7 +63,7 @@ class ServerStatus:
 
 
 class Lost(MCPServerError):
-    """The connection ended. Another may work."""
+    """The connection ended, or a proxy's did. Another may work."""
 
     may_have_run = True
 
@@ -242,13 +242,11 @@ class ServerConnection:
         except (MCPError, OAuthError, RuntimeError, ValueError, TimeoutError) as error:
             if isinstance(error, SessionNotFoundError) or (self._clues.status == 400 and _FORGOTTEN.search(str(error))):
                 raise self._lost(may_have_run=False) from None
-            if self._clues.status in _GATEWAY_FAILURES:
-                raise self._lost(may_have_run=True) from None
             clues = self._clues if self._clues.status else ""
             message = f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}"
             if isinstance(error, OAuthError):
                 self._trouble = message
-            raise MCPServerError(message) from None
+            raise (Lost if self._clues.status in _GATEWAY_FAILURES else MCPServerError)(message) from None
         finally:
             self._requests.remove(clocks)
             self._clues.is_signing_in &= bool(self._requests)

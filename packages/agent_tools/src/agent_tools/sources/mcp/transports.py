@@ -20,8 +20,9 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from attrs import define, field, frozen
 
@@ -114,7 +115,10 @@ class Command:
 
     @property
     def keys(self) -> list[str]:
-        return [*_secret_values(self.env), *filter(is_secret_value, self.args)]
+        options = [*pairwise(["", *self.args]), *(arg.partition("=")[::2] for arg in self.args)]
+        return _keys_in(
+            [*self.env.items(), *((name if name.startswith("-") else "", value) for name, value in options)]
+        )
 
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
@@ -179,7 +183,7 @@ class Remote:
 
     @property
     def keys(self) -> list[str]:
-        return [word for value in _secret_values(self.headers) for word in value.split()]
+        return _keys_in([*self.headers.items(), *parse_qsl(urlsplit(self.url).query)])
 
     @asynccontextmanager
     async def open(self, clues: Clues) -> AsyncIterator[Any]:
@@ -231,10 +235,10 @@ def without_keys(answer: JSONObject, target: Target, clues: Clues) -> JSONObject
     return answer | {name: hidden_in(answer[name], partial(_redact, secrets=keys)) for name in fields}
 
 
-def _secret_values(named: dict[str, str]) -> list[str]:
-    """Not the path of a file that holds a secret."""
-    harmless = without_secrets(named)
-    return [value for name, value in named.items() if name not in harmless and not os.path.exists(value)]
+def _keys_in(named: list[tuple[str, str]]) -> list[str]:
+    """Those that are secret by their name or form, without any "Bearer". A path or a plain address is no key."""
+    secret = [value.rpartition(" ")[2] for name, value in named if not without_secrets({name: value})]
+    return [value for value in secret if is_secret_value(value) or not ("://" in value or os.path.exists(value))]
 
 
 def _redact(text: str, secrets: list[str]) -> str:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, urlencode
 
 import httpx
 
@@ -151,7 +151,7 @@ def _redirected(request: httpx.Request, response: httpx.Response, query: Mapping
     else:  # A GET in its place could report success for a change that was never made.
         return None
     if missing := {name: value for name, value in query.items() if name not in url.params}:
-        url = url.copy_merge_params(missing)
+        url = url.copy_with(query=b"&".join(filter(None, [url.query, urlencode(missing).encode()])))
     return httpx.Request(method, url, headers=headers, content=content, extensions=request.extensions)
 
 

@@ -183,14 +183,16 @@ async def _inflated(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
     Raises EOFError after all that could be read of a stream that ends too early.
     """
-    inflater, is_empty = zlib.decompressobj(zlib.MAX_WBITS | 32), True
+    inflater = None
     async for piece in body:
         while piece:
-            if inflater.eof and not piece.startswith(b"\x1f"):  # Another member of gzip may follow.
+            if inflater and inflater.eof and not piece.startswith(b"\x1f"):  # Padding, and not another gzip member.
                 return
-            inflater, is_empty = zlib.decompressobj(zlib.MAX_WBITS | 32) if inflater.eof else inflater, False
+            if not inflater or inflater.eof:
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
             yield inflater.decompress(piece, _INFLATED_BYTES)
             piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    yield inflater.flush()
-    if not inflater.eof and not is_empty:
-        raise EOFError
+    if inflater:
+        yield inflater.flush()
+        if not inflater.eof:
+            raise EOFError

@@ -29,7 +29,6 @@ _SELF_ENDING = re.compile(
     rb"a|area|br|col|d[dt]|hr|img|input|li|link|meta|option|p|source|t[dhr]|wbr|path|circle|rect|line|use"
 )
 _NOT_TEXT = ["script", "style", "template", "svg", "iframe"]
-_LINE_NUMBERS = re.compile(r"\s*+\d++(?:\n\s*+\d++)++\s*")
 _REFRESH = re.compile(r"(?P<delay>\d{0,9}+)[\d.]*+[\s;,]++(?:url\s*=\s*)?(?P<target>.+)", re.IGNORECASE | re.DOTALL)
 _MAX_REFRESH_SECONDS = 30
 _REDIRECT_NOTICE_CHARS = 500
@@ -105,34 +104,21 @@ def _markdown(tree: LexborHTMLParser, base: str, selector: str) -> str:
     title = node.text(strip=True) if (node := tree.css_first("head > title")) else ""
     for image in tree.css("img[src^='data:']"):
         image.replace_with(image.attributes.get("alt") or "")
-    _free_code_from_tables(tree)
     if selector:
-        html = _selected(tree, selector)
+        tree = type(tree)(_selected(tree, selector))
     else:
         tree.strip_tags([*_NOT_TEXT, "nav", "head"])
-        html = tree.html or ""
-    text = from_html(html, base)
+    text = from_html(_with_line_breaks_marked(tree), base)
     heading = f"# {title}\n\n" if title and not selector and title not in text[:500] else ""
     return heading + text.strip()
 
 
-def _free_code_from_tables(tree: LexborHTMLParser) -> None:
-    """A cell of Markdown has one line, and code needs its line breaks."""
-    around_code: dict[int, LexborNode] = {}
+def _with_line_breaks_marked(tree: LexborHTMLParser) -> str:
+    """A cell of Markdown has one line. Without a sign for its breaks, a comment in code would swallow the rest."""
     for block in tree.css("td pre"):
-        node = block.parent if "\n" in block.text().strip() else None
-        while node and node.mem_id not in around_code:
-            around_code[node.mem_id], node = node, node.parent
-    for first in tree.css("td:first-child:not(:last-child) pre"):
-        if _LINE_NUMBERS.fullmatch(first.text()):
-            first.decompose()
-    for table in [node for node in around_code.values() if node.tag == "table"]:
-        rows = [row for section in table.iter() for row in section.iter() if row.tag == "tr"]
-        cells = [cell for row in rows for cell in row.iter()]
-        for cell in cells:
-            cell.insert_after(tree.create_node("p"))
-        for node in [*cells, *rows, *table.iter(), table]:
-            node.unwrap(delete_empty=True)
+        for text in [node for node in block.traverse(include_text=True) if node.is_text_node]:
+            text.replace_with(text.text().replace("\n", "\N{RETURN SYMBOL}"))
+    return tree.html or ""
 
 
 def _selected(tree: LexborHTMLParser, selector: str) -> str:

@@ -96,7 +96,11 @@ async def _watch(chat: Conversation[Any]) -> AsyncGenerator[JSONObject | Moment,
             running = True
             if isinstance(event, Snapshot):
                 running = await asyncio.to_thread(chat.is_running)
-                translated.append(Moment(event.context, running))
+                # A quick turn may have ended since, and its middle must not be shown as where it broke off.
+                is_over = (
+                    not running and event.context.messages == (await asyncio.to_thread(lambda: chat.context)).messages
+                )
+                translated.append(Moment(event.context, not is_over))
                 if running:
                     translator.start_times = await asyncio.to_thread(lambda: start_times(chat.context))
                 # Even if it has ended by now, its replies are still to come, and may cite an earlier turn's passages.
