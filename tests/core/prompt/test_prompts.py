@@ -157,3 +157,11 @@ def test_what_a_template_cannot_do_is_said():
     with pytest.raises(PromptError, match="To attach it"):
         echoing(Prompt("Read {{ input.scan }}")).run({"scan": scan})
     assert echoing(Prompt("Read this.{{ input }}")).run(scan).text == "Read this."
+
+
+def test_a_name_that_is_another_fields_alias_stays_that_alias():
+    class Account(pydantic.BaseModel):
+        name: str = pydantic.Field(alias="displayName")
+        login: str = pydantic.Field(alias="name")
+
+    assert Prompt("{{ name }} {{ login }}", variables=Account).render({"displayName": "Ann", "name": "al"}) == "Ann al"

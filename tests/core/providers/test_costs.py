@@ -248,3 +248,10 @@ def test_what_a_broken_stream_had_written_spends_the_budget(server, format, writ
         list(Agent(server.model(format, LISTED[format])).stream("Hi", budget=Budget(500)))
     (charge,) = charges_in(caught.value.context)
     assert 500 < charge.estimate.output_tokens < 800 and total_cost([charge]) is None
+
+
+def test_a_fallback_is_not_asked_once_a_failure_has_spent_the_budget(server):
+    server.script(Raw(Reply("Hi").body("gemini") | FAILURES["gemini"]))
+    with pytest.raises(BudgetError):
+        Agent(server.model("gemini", max_retries=0), fallbacks=[server.model()]).run("Hi", budget=Budget(10))
+    assert len(server.requests) == 1

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from itertools import takewhile
 
 import httpx
@@ -196,7 +197,8 @@ def test_a_worker_goes_on_with_the_apps_turns_as_the_app_would_and_with_no_other
 
     client = app()
     client.say(client.new(id="page", model="paced:two"), "Wait")
-    client.store.open("other", owner="ann").send("Wait", deps="narrower")
+    client.say(client.new(id="other"), "Wait")
+    client.store.open("other", owner="ann").send("Wait again", deps="narrower")
     restarted = app().store
     chats = [restarted.get(id, owner="ann") for id in ("page", "other")]
     for chat in chats:
@@ -216,3 +218,24 @@ def test_a_queued_message_is_taken_out_by_its_id_while_a_turn_runs(start):
     gate.set()
     until(lambda: len(model.requests) == 2)
     assert [message["text"] for message in client.settled(path)["messages"]] == ["First", "One", "Right", "Two"]
+
+
+def test_a_message_that_is_taken_out_while_it_is_being_checked_does_not_run(start):
+    checking, gate = threading.Event(), Gate()
+
+    class Slow(Hook):
+        async def check_input(self, run, message):
+            if message.text == "Wrong":
+                checking.set()
+                await gate.passed()
+
+    client = start(model := PacedModel("Two"), hooks=[Slow()])
+    path = client.new()
+    for text in ("Wrong", "Right"):
+        client.post(f"{path}/queue", json={"text": text})
+    checking.wait(DEADLINE)
+    client.post(f"{path}/dequeue", json={"message": client.get(path).json()["queued"][0]["id"]}).raise_for_status()
+    gate.set()
+    until(lambda: model.requests)
+    view = client.settled(path)
+    assert ([message["text"] for message in view["messages"]], view["error"]) == (["Right", "Two"], None)

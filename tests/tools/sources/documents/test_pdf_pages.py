@@ -27,6 +27,12 @@ def test_a_table_that_is_printed_sideways_keeps_its_columns():
     assert tax.index("9") == header.index("Out")
 
 
+def test_a_sideways_label_does_not_turn_the_page():
+    label = "Item) Tj 0 1 -1 0 280 10 Tm (Label"
+    lines = lines_of((20, 80, "Owed"), (120, 80, "Paid"), (20, 60, label), (20, 40, "Tax"), (120, 40, "9000"))
+    assert lines[-1].index("9000") == lines[0].index("Paid")
+
+
 def test_a_stamp_is_read():
     drawing = "BT /F 9 Tf 2 4 Td (VOID) Tj ET"
     form = f"/Subtype/Form/BBox[0 0 50 16]/Resources<</Font<</F 3 0 R>>>>/Length {len(drawing)}"

@@ -300,6 +300,8 @@ def test_a_log_that_ends_inside_a_character_is_read_and_not_spoilt(tmp_path):
 
 
 def test_rtf_joins_no_figures():
+    lowered = rb"{\rtf1 a\super0 25 x\super\nosupersub  12 10{\super \endash 3} 10{\up6 6}\par}"
+    assert reader.read(lowered).text.strip() == "a25 x 12 10^\N{EN DASH}3 10^6"
     rtf = (
         rb"{\rtf1 10{\super 6} or 10{\super\insrsid5 -3}, 1{\super st}: {\deleted\revauthdel1 100}200 C:\\deleted\par}"
     )

@@ -88,8 +88,9 @@ class Prompt:
         """One set of variables serves all of an agent's prompts, so each checks only those that it declares."""
         if isinstance(variables, Variables) and variables.are_fields_of(shape.source):
             return variables.given
-        values = {self._aliases.get(name, name): value for name, value in (variables or {}).items()}
-        declared = shape.schema.get("properties", values)
+        declared = shape.schema.get("properties", variables or {})
+        aliases = {name: alias for name, alias in self._aliases.items() if name not in declared}
+        values = {aliases.get(name, name): value for name, value in (variables or {}).items()}
         return {name: value for name, value in values.items() if name in declared and name not in _SUPPLIED}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Prompt:

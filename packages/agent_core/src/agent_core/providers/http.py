@@ -50,6 +50,7 @@ _LLAMA_CPP_FORMATS = ("openai", "openai-chat", "anthropic")
 # Hiding a placeholder key such as "x" would only garble the message.
 _SHORTEST_SECRET = 8
 _SCHEME = re.compile(r"^[\w-]+ (?=\S+$)")  # Such as "Bearer ".
+_FOR_A_KEY = re.compile(r"key|auth|token|secret")
 _BARE_404 = re.compile(r"(404 )?((page|file) )?not found|\(no message\)", re.IGNORECASE)
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _LONGEST_NAME = 200
@@ -184,7 +185,8 @@ class HTTPProvider(Provider):
     def identity(self) -> Any:
         """A header of the user's client may choose the model or the tenant at a gateway."""
         headers = self._options.http_client.headers.items() if self._options.http_client else ()
-        own = sorted(item for item in headers if item[0] not in (*_HTTPX_HEADERS, *_HEADERS, *KEY_HEADERS))
+        usual = (*_HTTPX_HEADERS, *_HEADERS)
+        own = sorted((name, value) for name, value in headers if name not in usual and not _FOR_A_KEY.search(name))
         return [self.address, own] if own else self.address
 
     def account(self) -> Hashable | None:

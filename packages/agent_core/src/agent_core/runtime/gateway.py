@@ -80,6 +80,8 @@ async def _first_to_answer(run: Run, request: Request, models: Sequence[Model], 
     failure: ProviderError | None = None
     overflow: ContextOverflowError | None = None
     for place, model in enumerate(models, 1):
+        if failure:  # It may have been billed.
+            run.check_budgets()
         events = _one_model(run, request, model, has_fallback=place < len(models))
         for cache in caches:
             events = cached(cache, run, request, model, models[0], events)

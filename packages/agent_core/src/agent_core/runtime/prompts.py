@@ -92,7 +92,7 @@ def render_input(run: Run) -> Message | None:
         rest = [item for item in input_items(given) if not isinstance(item, Media)]
         value = given
         if attached:
-            value = rest[0] if len(rest) == 1 else rest or ""
+            value = rest[0] if len(rest) == 1 else rest if isinstance(given, list | tuple) else ""
         variables = _variables(run)
         variables.update({} if value is None else {"input": value})
         given = [template.render(variables), *attached]

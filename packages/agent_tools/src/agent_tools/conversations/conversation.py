@@ -57,6 +57,7 @@ class Conversation(Generic[OutputT]):
         self._store, self._turns, self._team, self._ref = store, turns, team, ref
         self._replacing: Replacement | None = None
         self._key: str | None = None
+        self._by_app = False
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, owner={self.owner!r})"
@@ -189,7 +190,9 @@ class Conversation(Generic[OutputT]):
 
     async def astart(self, input: Any = None, **options: Unpack[TurnOptions]) -> Events:
         """Like ``start``, for async code."""
-        request = TurnRequest(input, options, True, self._replacing, key=self._key, in_background=True)
+        request = TurnRequest(
+            input, options, True, self._replacing, key=self._key, in_background=True, by_app=self._by_app
+        )
         turn = await self._start(request)
         return turn.events(joining=True)
 
@@ -335,6 +338,13 @@ def keyed(chat: Conversation[OutputT], key: str | None) -> Conversation[OutputT]
     """A handle whose ``start`` does nothing if a turn with this key has stored a message."""
     handle = copy(chat)
     handle._key = key
+    return handle
+
+
+def of_app(chat: Conversation[OutputT]) -> Conversation[OutputT]:
+    """A handle whose ``start`` is given the deps that the store's chat app makes."""
+    handle = copy(chat)
+    handle._by_app = True
     return handle
 
 

@@ -32,10 +32,11 @@ from agent_core.extend.plumbing import Emit
 from ..records.exceptions import advised_text, safe_text
 from ..records.parts import calls_in
 from ..runtime.gate import Gate
-from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot
 from .queue import (
+    BY_APP,
+    HAD_DEPS,
     REFUSAL,
     UNREPORTED,
     due_at,
@@ -70,7 +71,6 @@ _CANNOT_WRITE = (StoreError, ConversationBusyError, ConversationNotFoundError)
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
 
 _HELD = "(The queued message waits: resume answers it, and dequeue takes it out.)"
-_HAD_DEPS = f"{INBOX}had_deps"
 _NO_DEPS = (
     "Nothing was run: the conversation's last turn had deps, which are never stored. Give the worker turn_options= to "
     "make them, then resume the conversation with deps=."
@@ -237,6 +237,9 @@ class TurnRunner:
         self._ending = Ending("unfinished")
         try:
             result = await self._run_until_stopped(request)
+        except saving.TakenBackError:
+            self._is_needless = True
+            return Result(None, "", "cancelled", Usage(), saver.saved)
         except Exception as error:
             is_refused = isinstance(error, GuardrailError) and not saver.has_saved_message
             if self._answering and is_refused and saver.run:  # It would be refused again, and hold up those behind it.
@@ -281,14 +284,15 @@ class TurnRunner:
 
     def _note_deps(self, request: TurnRequest) -> None:
         """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""
-        has_deps, had_deps = request.has_deps, _HAD_DEPS in self._saver.saved.state
+        has_deps, had_deps = request.has_deps, self._saver.saved.state.get(HAD_DEPS)
         if (request.is_due or self._answering) and had_deps and not has_deps:
             self.fail(error := ConfigurationError(_NO_DEPS))
             raise error
-        if has_deps and not had_deps:
-            self._saver.with_first_save[_HAD_DEPS] = True
+        source = BY_APP if request.by_app or (request.is_due and had_deps == BY_APP) else True
+        if has_deps and had_deps != source:
+            self._saver.with_first_save[HAD_DEPS] = source
         elif had_deps and not has_deps and request.input is not None:
-            self._saver.with_first_message[_HAD_DEPS] = None
+            self._saver.with_first_message[HAD_DEPS] = None
 
     async def _run_until_stopped(self, request: TurnRequest) -> Result[Any]:
         saver, loop = self._saver, asyncio.get_running_loop()
@@ -328,6 +332,7 @@ class TurnRunner:
         if self._answering:
             request = self._agent.answering(request, queued_at(saver.saved, self._answering))
             saver.with_first_message[self._answering] = None
+            saver.answering = self._answering
         agent, self._reader = self._agent.for_turn(saver.saved), request.reader
         options = self._agent.options(request, saver.saved)
         if not request.streaming:

@@ -81,6 +81,8 @@ class Saver:
         self.with_first_message: dict[str, Any] = {}
         """Like ``with_first_save``, changes to the state that are yet to be made."""
         self.has_saved_message = False
+        self.answering: str | None = None
+        """The state key of the queued message that is to be its first."""
         self.failed: Step | None = None
         """The latest step, if saving it failed. The database may have it all the same."""
         self.held: list[Event] | None = None
@@ -209,8 +211,9 @@ class Saver:
         status = self.status
         if len(context.messages) > known:
             status = "idle" if is_over(context) else "running"
+        answering = None if self.has_saved_message else self.answering
         news = changes, charges, self.records.copy(), status
-        return Step(self._ref, self._runner.token, self.revision, self.saved, context, *news, self._branch)
+        return Step(self._ref, self._runner.token, self.revision, self.saved, context, *news, self._branch, answering)
 
     def _write(self, step: Step) -> tuple[int, dict[str, Any] | None]:
         try:

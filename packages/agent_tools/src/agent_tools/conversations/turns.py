@@ -76,6 +76,8 @@ class TurnRequest:
     """Nobody asked for it. It does what is due once it has the conversation, which may be nothing."""
     has_deps: bool = field(kw_only=True)
     """Whether it was given any. A worker's ``deps`` function also makes some of None."""
+    by_app: bool = field(default=False, kw_only=True)
+    """Its deps are those that the store's chat app makes for the owner, so a worker may make them again."""
     is_alone: Callable[[], bool] = field(default=lambda: False, kw_only=True, eq=False)
     """Whether its event loop has nothing else to do, so that it may wait for the disk there."""
     reader: EventReader = field(factory=EventReader, eq=False)

@@ -173,10 +173,10 @@ async function unqueue(message) {
   composer.focus();
 }
 
-/** What is queued comes after a withdrawn message too, and must not run without it. */
+/** What is queued was meant for this version, and must not run in another. */
 async function changeVersions(route, body) {
   const of = id;
-  if (route === "withdraw") for (const message of queue.messages.toReversed()) if (of === id) await unqueue(message);
+  if (route === "withdraw" || route === "version") for (const message of queue.messages.toReversed()) if (of === id) await unqueue(message);
   if (of === id) return attempt(route, body);
 }
 

@@ -214,17 +214,20 @@ def _changing(kind: type[bodies.Body], change: Callable[[Visit, Conversation[Any
         chat = await to_thread(_chat, visit, request)
         await to_thread(change, visit, chat, await bodies.read(request, kind))
         visit.service.announce_change(chat)
-        view = await to_thread(visit.view, chat)
-        if view["queued"] and change in (dequeue, withdraw, switch_version):  # What held up the queue may be gone.
-            await visit.answer_queue(chat)
-        return as_json(view)
+        return as_json(await to_thread(visit.view, chat))
 
     return handler
 
 
-def dequeue(_: Visit, chat: Conversation[Any], given: bodies.Withdrawal) -> None:
-    if conversation.dequeue(chat, given.message) is None:
+async def dequeue(visit: Visit, request: Request) -> Response:
+    chat, given = await to_thread(_chat, visit, request), await bodies.read(request, bodies.Withdrawal)
+    if await to_thread(conversation.dequeue, chat, given.message) is None:
         raise HTTPException(404, "That message is no longer queued.")
+    visit.service.announce_change(chat)
+    view = await to_thread(visit.view, chat)
+    if view["queued"]:  # It may have held up the others.
+        await visit.answer_queue(chat)
+    return as_json(view)
 
 
 def stop_job(_: Visit, chat: Conversation[Any], given: bodies.JobChoice) -> None:
@@ -297,7 +300,7 @@ ROUTES = [
     route(f"{_ONE}/events", events),
     route(f"{_ONE}/messages", _once(bodies.NewMessage, send), "POST"),
     route(f"{_ONE}/queue", _once(bodies.NewMessage, enqueue), "POST"),
-    route(f"{_ONE}/dequeue", _changing(bodies.Withdrawal, dequeue), "POST"),
+    route(f"{_ONE}/dequeue", dequeue, "POST"),
     route(f"{_ONE}/decisions", decide, "POST"),
     route(f"{_ONE}/resume", resume, "POST"),
     route(f"{_ONE}/stop", stop, "POST"),

@@ -25,11 +25,11 @@ from agent_core.extend.plumbing import cached_property
 from agent_core.extend.storage import turn_model
 
 from ...conversations import Conversation, ConversationNotFoundError, Conversations
-from ...conversations.conversation import decide, replacing
+from ...conversations.conversation import decide, of_app, replacing
 from ...conversations.conversations import WorkerOptions, start_due, tell_workers
 from ...conversations.jobs import jobs_of
 from ...conversations.memory import Memory, memory_of
-from ...conversations.queue import REFUSAL, queued
+from ...conversations.queue import BY_APP, HAD_DEPS, REFUSAL, queued
 from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
 from ...records.calls import record
@@ -71,6 +71,8 @@ class Service:
     ) -> None:
         self.store, self.deps, self.title, self.address = store, deps, title, address
         self.team = Team(store.agent)
+        self.is_app = False
+        """Otherwise it serves one request on a route of the user's own, which brings its deps."""
         self.models = {store.agent.model.name: store.agent.model}
         for given in models:
             model = given if isinstance(given, Model) else Model(given)
@@ -97,12 +99,14 @@ class Service:
         return WorkerOptions(models=list(self.models.values()), turn_options=self._turn_options)
 
     def inform_workers(self) -> None:
-        """The store may also have conversations of other code, which get nothing of the app's."""
+        """Other code may begin turns in the store too, with deps that allow less. Those never get the app's."""
 
         async def if_ours(chat: Conversation[Any]) -> TurnOptions:
-            is_ours = await asyncio.to_thread(lambda: was_sent(chat.context))
-            return await self._turn_options(chat) if is_ours else TurnOptions()
+            context = await asyncio.to_thread(lambda: chat.context)
+            options = await self._turn_options(chat) if was_sent(context) else TurnOptions()
+            return options if context.state.get(HAD_DEPS) == BY_APP else TurnOptions()
 
+        self.is_app = True
         tell_workers(self.store, self.worker_options | {"turn_options": if_ours})
 
     async def _turn_options(self, chat: Conversation[Any]) -> TurnOptions:
@@ -249,7 +253,8 @@ class Visit:
     ) -> Events:
         # The agent's own has to be named only to take over a turn that failed on another.
         own = model is self.store.agent.model and not await asyncio.to_thread(lambda: turn_model(chat.context))
-        events = await chat.astart(content, deps=self.deps, model=None if own else model, **options)
+        handle = of_app(chat) if self.service.is_app else chat
+        events = await handle.astart(content, deps=self.deps, model=None if own else model, **options)
         self.service.announce_change(chat)
         return events
 

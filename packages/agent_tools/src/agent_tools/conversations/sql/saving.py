@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from agent_core import Context
+from agent_core import AgentError, Context
 from agent_core.extend import Charge
 from agent_core.extend.storage import added_charges, state_changes, with_charges_of
 
@@ -56,6 +56,12 @@ class Step(NamedTuple):
     status: ConversationStatus
     branch: Branch | None = None
     """If the turn's first message is to begin another version. ``before`` is then the start of that version."""
+    answering: str | None = None
+    """The state key of a queued message, if any first message of the step is that one."""
+
+
+class TakenBackError(AgentError):
+    """A queued message was taken out before its turn had stored it. Nothing of that turn is stored."""
 
 
 class Ending(NamedTuple):
@@ -134,6 +140,8 @@ def save(store: Store, step: Step) -> tuple[int, dict[str, Any] | None]:
                 charges = usage.described(new, records)
             _advance(store, connection, step, head.revision, len(stored.messages), revision)
         length = len(stored.messages)
+        if step.answering and step.answering not in stored.state and len(log) > length == len(step.before.messages):
+            raise TakenBackError("The message was taken out of the queue.")
         stamp = step.branch.stamp if step.branch and length == step.branch.position else revision
         if len(log) > length or charges or pieces:
             rows.append(connection, ref, length, log[length:], stamp)

@@ -58,6 +58,7 @@ def dump_request(request: TurnRequest) -> JSONObject:
         "is_due": request.is_due,
         "in_background": request.in_background,
         "key": request.key,
+        "by_app": request.by_app,
         "replacing": request.replacing and asdict(request.replacing),
     }
     data |= {"variables": to_json_value(options.get("variables")), "settings": to_json_value(options.get("settings"))}
@@ -121,6 +122,7 @@ def load_request(
     options["tools"] = [tools[name] for name in data.get("tools", ())]
     replacing = Replacement(**data["replacing"]) if data.get("replacing") else None
     about = {"key": data.get("key"), "is_due": data.get("is_due", False), "has_deps": data["deps"] is not None}
+    about["by_app"] = data.get("by_app", False)
     return TurnRequest(load_input(data["input"]), options, data["streaming"], replacing, **about)
 
 

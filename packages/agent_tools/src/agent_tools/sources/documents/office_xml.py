@@ -42,7 +42,13 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf'<w:fldChar w:fldCharType="begin"><w:ffData>{_IN_RUN}<w:checkBox>{_IN_RUN}</w:checkBox>', _check_box),
 ]
 # An escaped backslash is matched too, so that no command is seen to begin inside it.
-_IN_RTF = re.compile(rb"\\\\|(\\deleted)(?![a-z])|(\\super(?![a-z])(?: ?\s?\\[a-z]++-?\d*+){0,30}+ ?\s*+)(?=[-+]?\d)")
+_IN_RTF = re.compile(
+    rb"""\\\\ | (\\deleted)(?![a-z])
+    | ( \\(?:super|up[1-9]\d*+)(?![a-z\d])
+        (?:\s*+ \\(?!nosupersub|plain|par|chftn|endash|u\d|up0|super0)[a-z]++-?\d*+){0,30}+ \s*+
+      ) (?=[-+]?\d | \\endash | \\u8722)""",
+    re.VERBOSE,
+)
 _CONTROLLED_ROW = re.compile(r"<w:sdtContent>\s*<w:t[rc][ >]")
 _CONTROL = re.compile(r"<w:(sdtPr|sdtEndPr)>.{0,100000}?</w:\1>|</?w:sdt(Content)?(?: [^<>]*)?>", re.DOTALL)
 

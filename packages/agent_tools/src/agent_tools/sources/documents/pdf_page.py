@@ -10,6 +10,7 @@ import ctypes
 import math
 import re
 from bisect import insort
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from pypdfium2 import raw
 _WIDE_GAP = 0.75  # Of a line's height. A typewriter's space is about half of that height.
 _LEAST_POINTS = 2.0
 _MAX_COLUMN = 300
+_VOTERS = 50
 _LINE = re.compile(r"[^\r\n\ufffe]+\ufffe?")  # PDFium writes U+FFFE for a hyphen at the end of a line.
 _SPACES = re.compile(r"(?<=\S) +(?=\S)")
 _SOFT_HYPHEN = re.compile(r"(?<=[^\W\d])\xad(?=[^\W\d])")
@@ -66,12 +68,12 @@ def page_text(document: pypdfium2.PdfDocument, number: int) -> str:
 
 
 def _upright(letters: pypdfium2.PdfTextPage) -> Callable[[_Box], _Box]:
-    """Gives a box as it stands once the page is turned so that its text runs from left to right."""
-    middle, matrix = letters.count_chars() // 2, raw.FS_MATRIX(1, 0, 0, 1, 0, 0)
-    while raw.FPDFText_IsGenerated(letters, middle) == 1:  # A space or a line break that PDFium has added.
-        middle += 1
-    raw.FPDFText_GetMatrix(letters, middle, matrix)
-    turns = round(math.atan2(matrix.b, matrix.a) / (math.pi / 2)) % 4
+    """Gives a box as it stands once the page is turned so that most text runs from left to right."""
+    count, matrix, votes = letters.count_chars(), raw.FS_MATRIX(), Counter[int]()
+    for number in range(0, count, count // _VOTERS + 1):
+        if not raw.FPDFText_IsGenerated(letters, number) and raw.FPDFText_GetMatrix(letters, number, matrix):
+            votes[round(math.atan2(matrix.b, matrix.a) / (math.pi / 2)) % 4] += 1
+    turns = max(votes, key=votes.__getitem__, default=0)
 
     def turned(box: _Box) -> _Box:
         for _ in range(turns):

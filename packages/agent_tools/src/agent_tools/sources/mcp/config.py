@@ -14,7 +14,7 @@ import shlex
 import shutil
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +158,7 @@ class _EntryReader:
     workspace: Path
     inputs: Mapping[str, str]
     is_gemini: bool
-    """Only Gemini CLI fills in a bare ``$NAME`` in arguments too. Elsewhere that is meant for a shell."""
+    """Only Gemini CLI fills in a bare ``$NAME`` in every field. In other clients' arguments it is meant for a shell."""
 
     def target(self) -> Target:
         kind = _folded(self._text("type") or self._text("transport"))
@@ -176,11 +176,8 @@ class _EntryReader:
         if not args and " " in command and not shutil.which(words[0]):  # Cursor takes a whole command line.
             words = _words_of(words[0], on_windows=os.name == "nt")
         cwd = str(self.workspace / os.path.expanduser(folder)) if (folder := self._text("cwd")) else None
-        if self.is_gemini:
-            args = [self._expanded(_braced(arg), "args") for arg in args]
-        else:
-            args = [self._expanded(arg, "args", env) for arg in args]
-        return Command(words[0], [*words[1:], *args], env, cwd)
+        left_to_server = env.keys() - os.environ.keys() if self.is_gemini else env.keys()
+        return Command(words[0], [*words[1:], *(self._expanded(arg, "args", left_to_server) for arg in args)], env, cwd)
 
     def selection(self) -> Selection:
         allowed = tuple(self._names(key) for key in _ALLOWED if self._has_list(key))
@@ -249,7 +246,7 @@ class _EntryReader:
         stream = io.StringIO(decode((self.workspace / os.path.expanduser(name)).read_bytes())[0], newline=None)
         return {key: value for key, value in dotenv_values(stream=stream).items() if value is not None}
 
-    def _expanded(self, value: Any, place: str, own_env: Mapping[str, str] | None = None) -> str:
+    def _expanded(self, value: Any, place: str, own_env: Collection[str] = ()) -> str:
         if isinstance(value, dict | list):
             raise ValueError(f'its "{place}" holds a list or an object where text belongs')
         predefined = {
@@ -264,7 +261,7 @@ class _EntryReader:
             scope, name, default = (match[1] or "").lower(), match[2].strip(), match[3]
             if not scope and name in predefined:
                 return predefined[name]
-            if not scope and name in (own_env or ()):  # The server expands it itself, as mcp-remote does.
+            if not scope and name in own_env:  # The server expands it itself, as mcp-remote does.
                 return match[0]
             variable = _variable_for(name) if scope == "input" else name
             found = self.inputs.get(name) if scope == "input" else None
@@ -275,5 +272,5 @@ class _EntryReader:
             return found or default or ""
 
         if isinstance(value, str):
-            return _REFERENCE.sub(look_up, value)
+            return _REFERENCE.sub(look_up, _braced(value) if self.is_gemini else value)
         return json_text(value)
