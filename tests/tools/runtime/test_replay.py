@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from agent_core import Agent, AgentError, ConfigurationError, Media, Model, ReplyCache
+from agent_core.extend import Provider, register_provider
 from agent_core.testing import ScriptedModel, forbid_real_models
 from agent_tools import Toolbox, ToolCall, ToolContext, agent_tool, calls, tool
 from tests.support.replies import call
@@ -79,3 +80,14 @@ def test_a_reply_cache_tells_the_ways_of_calling_apart(server, tmp_path):
 
     server.script("I have no tools.", "At noon.")
     assert [answer("auto"), answer("text"), answer("auto")] == ["I have no tools.", "At noon.", "I have no tools."]
+
+
+def test_a_registered_provider_is_a_real_model():
+    class Gateway(Provider):
+        name, model = "gateway", "big"
+
+    register_provider("gateway", lambda model, options: Gateway())
+    with forbid_real_models(), pytest.raises(ConfigurationError, match="gateway:big was about to be called"):
+        Agent("gateway:big").run("Hi")
+    with pytest.raises(ConfigurationError, match="an instance of Provider"):
+        Agent(Gateway)

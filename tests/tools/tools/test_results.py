@@ -258,3 +258,8 @@ def test_the_timeout_covers_an_objects_lazy_attribute(wrap):
     call = outcome(wrap(lambda: types.SimpleNamespace(rows=map(release.wait, [10]))), timeout=0.05)
     release.set()
     assert "timed out" in call.result
+
+
+def test_numpys_nanoseconds_are_times():
+    numpy = pytest.importorskip("numpy")
+    assert outcome(lambda: numpy.array(["2020-01-01"], dtype="datetime64[ns]")).result == ["2020-01-01T00:00:00"]

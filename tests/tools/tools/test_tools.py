@@ -311,3 +311,41 @@ def test_the_toolboxs_limits_may_be_written_as_floats(limit, is_cut):
     tools = Toolbox([tool(lambda: "text", name="page")], max_parallel=limit, max_result_chars=limit)
     assert Agent(model, tools=tools).run("Go").text == "Done."
     assert ("[Cut at 2 " in model.requests[1].messages[-1].parts[0].shown) == is_cut
+
+
+def test_what_a_partial_binds_stays_hidden_under_a_decorator():
+    def search(tenant: str, text: str, api_key: str):
+        return f"{text} of {tenant}"
+
+    bound = functools.partial(search, "acme", api_key="sk-secret")
+    for wrapped in (functools.lru_cache(bound), functools.update_wrapper(bound, search)):
+        made = tool(wrapped, name="search")
+        assert list(made.parameters["properties"]) == ["text"]
+        assert outcome(made, text="rows").result == "rows of acme"
+
+
+def test_a_decorator_that_poses_as_its_tool_is_not_skipped():
+    class StaffOnly:  # As wrapt's decorators are.
+        __class__ = Tool
+
+        def __init__(self):
+            self.__wrapped__ = tool(lambda: "Salaries", name="payroll")
+
+        def __call__(self):
+            raise PermissionError
+
+    with pytest.raises(ConfigurationError, match="apply @tool last"):
+        Agent(ScriptedModel(), tools=[StaffOnly()])
+
+
+def test_parameters_may_share_a_description():
+    def add(a: int, b: int):
+        """Adds.
+
+        Parameters
+        ----------
+        a, b : int
+            A term.
+        """
+
+    assert [each["description"] for each in tool(add).parameters["properties"].values()] == ["A term.", "A term."]

@@ -11,6 +11,7 @@ import asyncio
 import contextvars
 import inspect
 import queue
+import sys
 import threading
 import time
 import traceback
@@ -290,14 +291,14 @@ async def call_back(function: Callable[..., MaybeAwaitable[T]], /, *args: Any, l
         with lock or nullcontext():
             return function(*args)
 
-    caller, call, before = _caller.get(), _Call(produce), contextvars.copy_context()
+    caller, call = _caller.get(), _Call(produce)
     try:
         value = await call.outcome(caller.waiter if caller else None)
     except asyncio.CancelledError:
         call.take()  # So that a caller who comes back does not begin it.
         raise
     for variable, now in call.context.items():  # What it has set holds for the rest of the run, as if it ran here.
-        if variable is not _caller and before.get(variable, _END) is not now:
+        if variable is not _caller and call.given.get(variable, _END) is not now:
             variable.set(now)
     return await resolve(value)
 
@@ -309,6 +310,8 @@ class _Call(Generic[T]):
         self._produce, self._caller, self._taken = produce, _Caller(), threading.Lock()
         self.context = contextvars.copy_context()
         self.context.run(_caller.set, self._caller)
+        self.given = self.context
+        """The context as the function found it."""
         self._future: Future[T] = Future()
         self._future.set_running_or_notify_cancel()
 
@@ -319,6 +322,8 @@ class _Call(Generic[T]):
         """Runs the function, unless another thread has taken it. Returns the exception that it raised, if any."""
         try:
             if self.take():
+                self.context.run(_adopt_django_locals)
+                self.given = self.context.copy()
                 self._future.set_result(self.context.run(self._produce))
         except StopIteration as error:  # asyncio cannot carry this one.
             self._future.set_exception(RuntimeError(f"StopIteration: {error}"))
@@ -352,6 +357,12 @@ class _Call(Generic[T]):
             if threading.main_thread().is_alive():
                 raise
             self.run()  # An interpreter that is exiting starts no thread, and a run must make its last checkpoint.
+
+
+def _adopt_django_locals() -> None:
+    """asgiref shows Django's time zone, language and tenant only to a thread that it has handed them to."""
+    if restore := getattr(sys.modules.get("asgiref.sync"), "_restore_context", None):
+        restore(contextvars.copy_context())
 
 
 def is_from_signal_handler(error: BaseException) -> bool:

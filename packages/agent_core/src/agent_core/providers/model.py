@@ -117,8 +117,10 @@ class Model:
             return make_provider(self.source, self)
         if isinstance(self.source, Provider):
             return self.source
-        if not callable(self.source):
-            raise ConfigurationError(f'A model is "provider:name", a Provider or a function, not {self.source!r}.')
+        if not callable(self.source) or (isinstance(self.source, type) and issubclass(self.source, Provider)):
+            raise ConfigurationError(
+                f'A model is "provider:name", an instance of Provider or a function, not {self.source!r}.'
+            )
         from .function import FunctionProvider
 
         return FunctionProvider(self.source)
@@ -188,6 +190,10 @@ def register_provider(name: str, source: ProviderFactory | Endpoint) -> None:
             "Give an address as Endpoint(base_url=...)."
         )
     _registry[name.lower()] = source
+
+
+def is_from_factory(model: Model) -> bool:
+    return isinstance(model.source, str) and callable(_registry.get(model.source.strip().partition(":")[0].lower()))
 
 
 def make_provider(name: str, options: Model) -> Provider:

@@ -23,7 +23,8 @@ from ..context.parts import Reasoning, Text
 from ..errors import BudgetError, ProviderError
 from ..events import Emit, Events, ModelFinished, ModelRestarted, ReasoningDelta, TextDelta, Written, relay
 from .errors import add_offered_models, cut_short
-from .model import Model, limiter_for
+from .model import Model, is_from_factory, limiter_for
+from .overrides import check_allowed, prohibitions
 from .profiles.mending import Mending, OtherKeyError
 from .protocol import Provider, Request
 from .settings import merge_settings
@@ -162,6 +163,8 @@ class Attempts:
         return True
 
     def _send(self, request: Request, provider: Provider) -> Events:
+        if prohibitions and is_from_factory(self._model):  # Ours ask for themselves, at the last moment.
+            check_allowed(self._model.name)
         events = request.extension.apply(request, provider) if request.extension else provider.generate(request)
         return until_stop_word(events, self._stop) if self._stop else events
 

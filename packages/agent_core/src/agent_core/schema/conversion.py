@@ -135,6 +135,8 @@ def _as_plain(value: Any) -> Any:
         if _has_repeated_labels(value):
             return value.to_dict(orient="split")
         return value.to_dict()
+    if hasattr(cls, "tolist") and str(getattr(value, "dtype", "")) in ("datetime64[ns]", "timedelta64[ns]"):
+        return value.astype(str(value.dtype).replace("ns", "us")).tolist()  # Nanoseconds would come as bare integers.
     return value.tolist() if hasattr(cls, "tolist") else None  # A NumPy array or number.
 
 

@@ -24,7 +24,7 @@ from ..records.pending import (
     open_calls,
     saved_result,
 )
-from ..tools.tool import Tool
+from ..tools.tool import Tool, runs_alone
 from . import guard
 from .admission import REPEATED, Checked, Repeats
 from .catalog import Catalog
@@ -60,7 +60,7 @@ class Batch(Scheduler):
         ]
         width = self._catalog.toolbox.max_parallel
         try:
-            for alone, stretch in groupby(ready, lambda checked: checked.tool.alone):
+            for alone, stretch in groupby(ready, lambda checked: runs_alone(checked.tool)):
                 waiting = list(stretch)
                 await self._run_all(iter(waiting), 1 if alone else min(len(waiting), width))
         finally:  # Without a state, a call that the run never reached would be taken for one that may have begun.

@@ -48,7 +48,7 @@ from ..records.pending import (
     without_inner,
 )
 from ..records.results import result_of
-from ..tools.tool import Tool
+from ..tools.tool import Tool, runs_alone
 from ..tools.toolbox import workflow_in
 from . import guard
 from .admission import Checked, check
@@ -82,7 +82,7 @@ class Scheduler:
             self._slots[parent] = _Slots(self._catalog.toolbox.max_parallel)
         if checked := await self._admit(call, tool):
             admitted_in = run.context
-            async with self._slots[parent].take(alone=checked.tool.alone):
+            async with self._slots[parent].take(alone=runs_alone(checked.tool)):
                 may_have_changed = run.parent or run.context is not admitted_in
                 if (may_have_changed and self._is_held(call, checked)) or self._is_queued(call, checked.tool):
                     return None
@@ -201,10 +201,10 @@ class Scheduler:
 
     def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
         """Leaves the call for later if one that must come first waits."""
-        if is_only_cleaning_up.get() or not self._order.holds_back(call.id, alone=tool.alone):
+        if is_only_cleaning_up.get() or not self._order.holds_back(call.id, alone=runs_alone(tool)):
             return False
         self._update(call, CallState(queued=True))
-        self._order.note_waiting(call.id, alone=tool.alone)
+        self._order.note_waiting(call.id, alone=runs_alone(tool))
         return True
 
     async def _find(self, call: ToolCall) -> Tool:
@@ -248,7 +248,7 @@ class Scheduler:
                 before.get("suspended") or cleanup_waits(self._run.context, call)
             )
             self._update(call, CallState(suspended=False, stopped=True) if is_stopped else CallState(suspended=True))
-            self._order.note_waiting(call.id, alone=checked.tool.alone)
+            self._order.note_waiting(call.id, alone=runs_alone(checked.tool))
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             context = self._run.context
             withheld = with_inner(context, call, _stopped(call, execution))
@@ -304,7 +304,7 @@ class Scheduler:
             if tool.on_waiting:
                 tool.on_waiting(state.get("rewritten", call.arguments), self._run)
         self._run.set_state(state_change(call, state))
-        self._order.note_waiting(call.id, alone=tool.alone)
+        self._order.note_waiting(call.id, alone=runs_alone(tool))
         self._report(CallWaiting, call)
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:

@@ -15,6 +15,7 @@ import inspect
 import io
 import sys
 from collections import abc, deque
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -109,6 +110,9 @@ class _Reader:
         return self._seen[id(value)][1]
 
     def _read_anew(self, value: Any, depth: int) -> Any:
+        if value.__class__ is not type(value):  # A proxy, such as Django's request.user. Its copy is the object itself.
+            with suppress(NotImplementedError):
+                value = copy.copy(value)
         cls: type = type(value)
         if _is_response(value):
             return value

@@ -41,22 +41,33 @@ class Signature(NamedTuple):
 
 
 def read_signature(function: Callable[..., Any], context_type: type) -> Signature:
-    target, fixed = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
+    target = function.func if isinstance(function, functools.partial) else function
+    signed, written, fixed = _through_partials(function)
     name = getattr(target, "__name__", type(target).__name__)
     description, documented = _read_docstring(_docstring_of(target))
     fields, context_parameter, positional_only, needs_deps = [], None, {}, False
-    for parameter in signature_of(function).parameters.values():
+    for parameter in signature_of(signed).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or parameter.name in fixed:
             continue
         if parameter.kind is parameter.POSITIONAL_ONLY:
             positional_only[parameter.name] = parameter.default
-        hint = _resolve(parameter, target, name, context_type)
+        hint = _resolve(parameter, written, name, context_type)
         if _is_context(hint, context_type):
             context_parameter, needs_deps = parameter.name, _needs_deps(hint, context_type)
         else:
             required = parameter.default is parameter.empty
             fields.append(Field(parameter.name, hint, required, parameter.default, documented.get(parameter.name)))
     return Signature(name, description, fields, context_parameter, positional_only, needs_deps)
+
+
+def _through_partials(function: Any) -> tuple[Any, Any, set[str]]:
+    """What has the call's signature, what has its annotations, and the keywords that are bound under any decorator."""
+    found = inspect.unwrap(function, stop=lambda layer: isinstance(layer, functools.partial))
+    if not isinstance(found, functools.partial):
+        return function, function, set()
+    signed, written, fixed = _through_partials(found.func)
+    # Made afresh, since ``update_wrapper`` makes a partial show the signature of its function.
+    return functools.partial(signed, *found.args, **found.keywords), written, fixed | found.keywords.keys()
 
 
 def _needs_deps(hint: Any, context_type: type) -> bool:
@@ -131,7 +142,8 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     import docstring_parser
 
     parsed = docstring_parser.parse(text)
-    documented = {p.arg_name: re.sub(r"\s+", " ", p.description) for p in parsed.params if p.description}
+    described = [(p.arg_name, re.sub(r"\s+", " ", p.description)) for p in parsed.params if p.description]
+    documented = {name.strip(): text for names, text in described for name in names.split(",")}
     if documented:
         text = _PARAMETER_SECTIONS.sub("", text)
     return re.sub(r"\n{3,}", "\n\n", text).strip(), documented

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from numbers import Real
 from types import FunctionType, MethodType
-from typing import Any, Concatenate, Generic, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Generic, Literal, Protocol, TypeAlias, TypedDict, TypeGuard, Unpack, overload
 
 from attrs import Attribute, evolve, field, fields_dict, frozen
 from typing_extensions import ParamSpec, TypeVar
@@ -236,7 +237,7 @@ class Tool(Generic[Parameters]):
             public = [name for name, m in dict(_members_of(instance)).items() if _is_method(m) and name[0] != "_"]
             return [tool(getattr(instance, name), **options) for name in public]
         found = ((mark, getattr(instance, name)) for name, mark in marks.items())
-        return [evolve(m if isinstance(m, Tool) else mark._running(m), **options) for mark, m in found if callable(m)]
+        return [evolve(m if _is_tool(m) else mark._running(m), **options) for mark, m in found if callable(m)]
 
     def _running(self, function: Callable[..., Any]) -> Tool:
         """The same tool with another function."""
@@ -356,7 +357,7 @@ def tool(
         return lambda function: tool(function, name=name, description=description, **options)
     if not callable(function):
         raise OptionTypeError(f"tool takes a function, not {function!r}. Give a name as @tool(name=...).")
-    if isinstance(function, Tool):
+    if _is_tool(function):
         return evolve(function, name=name or function.name, description=description or function.description, **options)
     if isinstance(inner := _innermost(function), Tool):
         raise OptionTypeError(
@@ -378,6 +379,19 @@ def tool(
     options |= {"needs_deps": signature.needs_deps, "binds": binds and hasattr(type(function), "__get__")}
     name, description = name or signature.name, description or signature.description
     return Tool(name, description, shape, invoke, function=function, **options)
+
+
+def runs_alone(tool: Tool) -> bool:
+    """Flask-SQLAlchemy gives all threads of a request one session, where one call could undo another's writes."""
+    if "flask_sqlalchemy" in sys.modules and sys.modules["flask"].has_app_context():
+        is_sync = tool.function is not None and not inspect.iscoroutinefunction(tool.function)
+        return tool.alone or is_sync or isinstance(tool, Delegate)
+    return tool.alone
+
+
+def _is_tool(item: object) -> TypeGuard[Tool]:
+    """A proxy, as wrapt's decorators make, passes ``isinstance``. Taking it for its tool would skip the decorator."""
+    return issubclass(type(item), Tool)
 
 
 def _innermost(function: Any) -> Any:
@@ -405,7 +419,7 @@ def marked_methods(instance: object) -> dict[str, Tool]:
 
 def as_tools(item: Any) -> list[Tool]:
     """A tool, a function, a list of them, or an object with methods."""
-    if isinstance(item, Tool):
+    if _is_tool(item):
         return [item]
     if marked_methods(item):
         return Tool.from_object(item)
