@@ -8,6 +8,8 @@ import flask
 import flask_sqlalchemy
 import sqlalchemy as sa
 from asgiref.local import Local
+from django.conf import settings
+from django.core.cache import caches
 from django.utils.functional import SimpleLazyObject
 
 from agent_core import Agent
@@ -36,11 +38,23 @@ def test_djangos_locals_reach_sync_code_and_stay_the_callers():
     assert asgiref.sync.async_to_sync(view)() == ("acme", "acme")
 
 
+def test_a_tool_has_a_cache_client_of_its_own():
+    if not settings.configured:
+        settings.configure()
+
+    def client():
+        return id(caches["default"])
+
+    own = caches["default"]
+    assert results_of(client) != [id(own)]
+
+
 def test_a_tool_may_return_djangos_lazy_user():
     def me(context: ToolContext):
         return {"user": context.deps}
 
     assert results_of(me, deps=SimpleLazyObject(lambda: SimpleNamespace(name="ann"))) == [{"user": {"name": "ann"}}]
+    assert results_of(me, deps=SimpleLazyObject({"name": "ann"}.values)) == [{"user": ["ann"]}]
 
 
 def test_one_call_does_not_undo_anothers_write_in_flasks_session(tmp_path):

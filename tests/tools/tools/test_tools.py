@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import datetime
 import functools
+import inspect
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
@@ -24,6 +25,7 @@ from agent_tools import (
     ToolError,
     ToolGroup,
     ToolHook,
+    cached,
     calls,
     tool,
 )
@@ -336,6 +338,21 @@ def test_a_decorator_that_poses_as_its_tool_is_not_skipped():
 
     with pytest.raises(ConfigurationError, match="apply @tool last"):
         Agent(ScriptedModel(), tools=[StaffOnly()])
+    with pytest.raises(ConfigurationError, match="apply @tool last"):
+        cached(StaffOnly(), 5)
+
+
+def test_a_signature_that_is_given_to_a_partial_holds():
+    def search(text: str, db: str = "ours"):
+        return f"{text} in {db}"
+
+    narrowed = functools.partial(search)
+    narrowed.__signature__ = inspect.signature(lambda text: None)
+    retried = functools.wraps(search)(functools.partial(lambda f, **named: f(**named), search))
+    assert [list(tool(each, name="s").parameters["properties"]) for each in (narrowed, retried)] == [
+        ["text"],
+        ["text", "db"],
+    ]
 
 
 def test_parameters_may_share_a_description():

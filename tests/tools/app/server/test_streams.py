@@ -196,7 +196,8 @@ def test_a_worker_goes_on_with_the_apps_turns_as_the_app_would_and_with_no_other
         return next((part.value for part in request.messages[-1].parts if isinstance(part, ToolResult)), None)
 
     client = app()
-    client.say(client.new(id="page", model="paced:two"), "Wait")
+    client.post(f"{(path := client.new(id='page', model='paced:two'))}/queue", json={"text": "Wait"})
+    until(lambda: client.get(path).json()["status"] == "waiting")
     client.say(client.new(id="other"), "Wait")
     client.store.open("other", owner="ann").send("Wait again", deps="narrower")
     restarted = app().store
@@ -239,3 +240,19 @@ def test_a_message_that_is_taken_out_while_it_is_being_checked_does_not_run(star
     until(lambda: model.requests)
     view = client.settled(path)
     assert ([message["text"] for message in view["messages"]], view["error"]) == (["Right", "Two"], None)
+
+
+def test_another_callers_turn_stays_theirs_through_an_edit_and_back(start):
+    @tool(resumable=True)
+    async def wait(context: ToolContext) -> None:
+        await context.wait_for("go")
+
+    client = start(PacedModel(call("wait"), "Edited"), [wait], authenticate=lambda _: "ann", deps=lambda _: "staff")
+    (chat := client.store.open("a", owner="ann")).send("Wait", deps="guest")
+    path = "/api/conversations/a"
+    client.post(f"{path}/edit", json={"message": client.get(path).json()["messages"][0]["id"], "text": "No"})
+    assert client.settled(path)["messages"][-1]["text"] == "Edited"
+    chat.switch_version(0, 0)
+    chat.signal("go")
+    client.store.run_due()
+    assert "had deps" in chat.error

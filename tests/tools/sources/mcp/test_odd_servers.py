@@ -169,4 +169,5 @@ def test_keys_are_known_wherever_they_are_given_and_addresses_are_none():
     assert {"k1", "k2", "k3", "k4"} <= set(command.keys) and not {"eu", "debug", "https://login.test"} & {*command.keys}
     assert Remote("http://127.0.0.1/mcp?api_key=k5&team=a", {}).keys == ["k5"]
     env = {"DB_PASSWORD": "four words in all", "WEBHOOK": "https://hooks.test/a/0123456789abcdefg"}
-    assert Command("x", ["--project-key", "SHOP", "--no-auth", "sales"], env, None).keys == list(env.values())
+    assert Command("x", ["--project-key", "SHOP", "--no-auth", "sales"], env, None).keys == [*env.values(), "all"]
+    assert {"k6", "k7"} <= set(Command("x", ["--pat", "k6"], {"AUTH": "SSWS k7"}, None).keys)

@@ -18,7 +18,7 @@ import traceback
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 from itertools import pairwise
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -318,11 +318,12 @@ class _Call(Generic[T]):
     def take(self) -> bool:
         return self._taken.acquire(blocking=False)
 
-    def run(self) -> BaseException | None:
+    def run(self, is_new_thread: bool = False) -> BaseException | None:
         """Runs the function, unless another thread has taken it. Returns the exception that it raised, if any."""
         try:
             if self.take():
-                self.context.run(_adopt_django_locals)
+                if is_new_thread:
+                    self.context.run(_adopt_django_locals)
                 self.given = self.context.copy()
                 self._future.set_result(self.context.run(self._produce))
         except StopIteration as error:  # asyncio cannot carry this one.
@@ -352,7 +353,7 @@ class _Call(Generic[T]):
 
     def _start_thread(self) -> None:
         try:
-            threading.Thread(target=self.run, name="agent-core-call", daemon=True).start()
+            threading.Thread(target=self.run, args=[True], name="agent-core-call", daemon=True).start()
         except RuntimeError:
             if threading.main_thread().is_alive():
                 raise
@@ -363,6 +364,10 @@ def _adopt_django_locals() -> None:
     """asgiref shows Django's time zone, language and tenant only to a thread that it has handed them to."""
     if restore := getattr(sys.modules.get("asgiref.sync"), "_restore_context", None):
         restore(contextvars.copy_context())
+        if (caching := sys.modules.get("django.core.cache")) and sys.modules["django.conf"].settings.configured:
+            for alias in caching.caches:  # A cache's client has a socket, which threads cannot share.
+                with suppress(AttributeError):
+                    del caching.caches[alias]
 
 
 def is_from_signal_handler(error: BaseException) -> bool:

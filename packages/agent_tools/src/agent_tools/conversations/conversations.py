@@ -256,7 +256,7 @@ class Conversations(Generic[OutputT]):
         """Like ``run_due``, for async code."""
         return await self._waker(options, streaming=False).run_due()
 
-    def _waker(self, options: WorkerOptions, *, streaming: bool) -> Waker:
+    def _waker(self, options: WorkerOptions, *, streaming: bool, by_app: bool = False) -> Waker:
         from .waker import Waker
         from .worker import LocalTurns
 
@@ -279,7 +279,7 @@ class Conversations(Generic[OutputT]):
             has_deps = made.get("deps") is not None
             if make_deps:
                 made["deps"] = await in_thread(make_deps, made.get("deps"))
-            return TurnRequest(None, made, streaming, in_background=True, is_due=True, has_deps=has_deps)
+            return TurnRequest(None, made, streaming, in_background=True, is_due=True, has_deps=has_deps, by_app=by_app)
 
         return Waker(self._store, self._turns, request_for, max_turns, options.get("max_attempts", 5))
 
@@ -336,8 +336,8 @@ def tell_workers(store: Conversations[Any], options: WorkerOptions) -> None:
 
 
 async def start_due(store: Conversations[Any], chat: Conversation[Any], options: WorkerOptions) -> Events | None:
-    """Starts one conversation's turn if it is due, and gives what ``watch`` would."""
-    turn = await store._waker(options, streaming=True).start(chat._ref.key)
+    """For the chat app: starts one conversation's turn if it is due, and gives what ``watch`` would."""
+    turn = await store._waker(options, streaming=True, by_app=True).start(chat._ref.key)
     return turn.events(joining=True) if turn else None
 
 

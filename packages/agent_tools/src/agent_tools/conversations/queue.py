@@ -26,9 +26,8 @@ _KEPT_KEYS = 50
 
 UNREPORTED = f"{INBOX}unreported"
 """The state key that has the log's length, from when an answer is saved until ``after_run`` has had it."""
-HAD_DEPS = f"{INBOX}had_deps"
-"""The state key that says that the last turn had deps. Its value is ``BY_APP`` or True."""
-BY_APP = "app"
+BY_APP = "tools.by_app"
+"""The state key that says that a version's last turn had the deps which the store's chat app makes."""
 REFUSAL = f"{INBOX}refusal"
 """Why a check has dropped a queued message, until the next is queued. Later turns would wipe out the error."""
 STOPPED = f"{INBOX}stopped"

@@ -32,11 +32,11 @@ from agent_core.extend.plumbing import Emit
 from ..records.exceptions import advised_text, safe_text
 from ..records.parts import calls_in
 from ..runtime.gate import Gate
+from ..runtime.waits import INBOX
 from .errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .info import ConversationStatus, Ref, Snapshot
 from .queue import (
     BY_APP,
-    HAD_DEPS,
     REFUSAL,
     UNREPORTED,
     due_at,
@@ -71,6 +71,7 @@ _CANNOT_WRITE = (StoreError, ConversationBusyError, ConversationNotFoundError)
 _STATUS_AFTER: dict[str, ConversationStatus] = {"done": "idle", "paused": "waiting"}
 
 _HELD = "(The queued message waits: resume answers it, and dequeue takes it out.)"
+_HAD_DEPS = f"{INBOX}had_deps"
 _NO_DEPS = (
     "Nothing was run: the conversation's last turn had deps, which are never stored. Give the worker turn_options= to "
     "make them, then resume the conversation with deps=."
@@ -232,6 +233,7 @@ class TurnRunner:
         self._note_deps(request)
         if request.replacing:
             await saver.go_back(request.replacing, has_input=request.input is not None)
+        self._note_app(request)
         if request.key:
             saver.with_first_message |= keeping_key(saver.saved, request.key)
         self._ending = Ending("unfinished")
@@ -239,6 +241,8 @@ class TurnRunner:
             result = await self._run_until_stopped(request)
         except saving.TakenBackError:
             self._is_needless = True
+            if self._found and (self._found.error or "").endswith(_HELD):
+                self._found = Ending("idle")
             return Result(None, "", "cancelled", Usage(), saver.saved)
         except Exception as error:
             is_refused = isinstance(error, GuardrailError) and not saver.has_saved_message
@@ -284,15 +288,21 @@ class TurnRunner:
 
     def _note_deps(self, request: TurnRequest) -> None:
         """A turn that nobody asked for must not go on without the deps that the conversation's last one was given."""
-        has_deps, had_deps = request.has_deps, self._saver.saved.state.get(HAD_DEPS)
+        has_deps, had_deps = request.has_deps, _HAD_DEPS in self._saver.saved.state
         if (request.is_due or self._answering) and had_deps and not has_deps:
             self.fail(error := ConfigurationError(_NO_DEPS))
             raise error
-        source = BY_APP if request.by_app or (request.is_due and had_deps == BY_APP) else True
-        if has_deps and had_deps != source:
-            self._saver.with_first_save[HAD_DEPS] = source
+        if has_deps and not had_deps:
+            self._saver.with_first_save[_HAD_DEPS] = True
         elif had_deps and not has_deps and request.input is not None:
-            self._saver.with_first_message[HAD_DEPS] = None
+            self._saver.with_first_message[_HAD_DEPS] = None
+
+    def _note_app(self, request: TurnRequest) -> None:
+        """A worker's turn changes nothing in this, and nor does a message that is refused."""
+        saver, by_app = self._saver, request.by_app and request.has_deps
+        if by_app != (BY_APP in saver.saved.state) and (by_app or not request.is_due):
+            is_new = request.input is not None or self._answering or request.replacing
+            (saver.with_first_message if is_new else saver.with_first_save)[BY_APP] = by_app or None
 
     async def _run_until_stopped(self, request: TurnRequest) -> Result[Any]:
         saver, loop = self._saver, asyncio.get_running_loop()

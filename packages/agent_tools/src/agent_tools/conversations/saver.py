@@ -93,7 +93,7 @@ class Saver:
         """Until the turn has begun the version that it was asked for."""
         self._recorder = Recorder(keeps_bodies=self._store.keeps_bodies)
         self._charged_late = 0
-        """How many model calls were entered after the conversation had been deleted."""
+        """How many model calls were entered after the conversation, or the turn's message, had gone."""
         self._give_up_at = 0.0
         self._loop = asyncio.get_running_loop()
         self.saving_charges: asyncio.Task[None] | None = None
@@ -223,7 +223,7 @@ class Saver:
         except StoreError:
             self.failed = step
             raise
-        except ConversationNotFoundError:
+        except (ConversationNotFoundError, saving.TakenBackError):
             saving.charge_owner(self._store, self.owner, step.charges[self._charged_late :])
             self._charged_late = len(step.charges)
             raise

@@ -20,7 +20,7 @@ from ..records.exceptions import safe_text
 from ..records.parts import READ_RESULT
 from ..tools.groups import ToolGroup
 from ..tools.hosted import Hosted
-from ..tools.tool import Delegate, Handoff, Tool
+from ..tools.tool import Delegate, Handoff, Tool, is_tool
 from ..tools.toolbox import Toolbox, known_tools
 from ..tools.toolset import ToolSet, wire_name
 from . import guard
@@ -108,7 +108,7 @@ class Catalog:
 
     def _check_listings(self, listings: Mapping[ToolGroup, object]) -> None:
         for group, listed in listings.items():
-            if not isinstance(listed, Iterable) or not all(isinstance(item, Tool) for item in listed):
+            if not isinstance(listed, Iterable) or not all(map(is_tool, listed)):
                 raise ConfigurationError(
                     f"The group {group.name!r} must list Tool objects. Return a list, and wrap each function with "
                     "tool()."

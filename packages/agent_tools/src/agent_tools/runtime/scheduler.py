@@ -201,10 +201,10 @@ class Scheduler:
 
     def _is_queued(self, call: ToolCall, tool: Tool) -> bool:
         """Leaves the call for later if one that must come first waits."""
-        if is_only_cleaning_up.get() or not self._order.holds_back(call.id, alone=runs_alone(tool)):
+        if is_only_cleaning_up.get() or not self._order.holds_back(call.id, alone=tool.alone):
             return False
         self._update(call, CallState(queued=True))
-        self._order.note_waiting(call.id, alone=runs_alone(tool))
+        self._order.note_waiting(call.id, alone=tool.alone)
         return True
 
     async def _find(self, call: ToolCall) -> Tool:
@@ -248,7 +248,7 @@ class Scheduler:
                 before.get("suspended") or cleanup_waits(self._run.context, call)
             )
             self._update(call, CallState(suspended=False, stopped=True) if is_stopped else CallState(suspended=True))
-            self._order.note_waiting(call.id, alone=runs_alone(checked.tool))
+            self._order.note_waiting(call.id, alone=checked.tool.alone)
         elif isinstance(inner.stopped_by, GuardrailError) or not checked.tool.resumable:
             context = self._run.context
             withheld = with_inner(context, call, _stopped(call, execution))
@@ -304,7 +304,7 @@ class Scheduler:
             if tool.on_waiting:
                 tool.on_waiting(state.get("rewritten", call.arguments), self._run)
         self._run.set_state(state_change(call, state))
-        self._order.note_waiting(call.id, alone=runs_alone(tool))
+        self._order.note_waiting(call.id, alone=tool.alone)
         self._report(CallWaiting, call)
 
     def _refuse(self, call: ToolCall, error: ToolError) -> None:

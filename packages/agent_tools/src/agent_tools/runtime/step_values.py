@@ -23,7 +23,7 @@ from ..errors import ToolError
 from ..records.parts import ToolResult
 from ..records.results import SCALARS, Finish, change_when_kept, split_media
 from ..tools.signature import return_type
-from ..tools.tool import Delegate, Tool, ToolContext, tool
+from ..tools.tool import Delegate, Tool, ToolContext, is_tool, tool
 from .admission import copied
 from .agents import agent_step
 from .replay import number_of
@@ -100,7 +100,7 @@ def whole(value: Any) -> Finish:
 
 
 def _tool_step(target: Callable[..., Any]) -> tuple[Tool, Shape | None]:
-    made = target if isinstance(target, Tool) else tool(target)
+    made = target if is_tool(target) else tool(target)
     if made.process:  # What it gives is no longer of its type.
         return made, None
     invoke, returns = made.invoke, _returned_by(made)

@@ -23,7 +23,7 @@ from agent_core.extend.plumbing import call_back, explains_arguments
 
 from ..runtime import guard
 from ..runtime.execution import Execution
-from ..tools.tool import Tool, ToolContext, tool
+from ..tools.tool import Tool, ToolContext, is_tool, tool
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def cached(
 
     ``per`` takes the ``deps`` and says who shares results: ``lambda deps: None`` is everyone.
     """
-    inner = function if isinstance(function, Tool) else tool(function)
+    inner = function if is_tool(function) else tool(function)
     if not (invoke := inner.invoke) or seconds <= 0 or max_entries <= 0:
         raise ConfigurationError(f"To cache {inner.name}, it needs a handler, and positive seconds and max_entries.")
     results = Expiring[_Kept](seconds, max_entries)

@@ -111,7 +111,7 @@ class _Reader:
 
     def _read_anew(self, value: Any, depth: int) -> Any:
         if value.__class__ is not type(value):  # A proxy, such as Django's request.user. Its copy is the object itself.
-            with suppress(NotImplementedError):
+            with suppress(NotImplementedError, TypeError):
                 value = copy.copy(value)
         cls: type = type(value)
         if _is_response(value):

@@ -6,11 +6,11 @@ and the type of ``deps``, may be imported only for type checking.
 
 from __future__ import annotations
 
-import functools
 import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ForwardRef, NamedTuple, get_args, get_origin, get_type_hints
 
 from agent_core import ConfigurationError
@@ -41,7 +41,7 @@ class Signature(NamedTuple):
 
 
 def read_signature(function: Callable[..., Any], context_type: type) -> Signature:
-    target = function.func if isinstance(function, functools.partial) else function
+    target = function.func if isinstance(function, partial) else function
     signed, written, fixed = _through_partials(function)
     name = getattr(target, "__name__", type(target).__name__)
     description, documented = _read_docstring(_docstring_of(target))
@@ -62,12 +62,15 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
 
 def _through_partials(function: Any) -> tuple[Any, Any, set[str]]:
     """What has the call's signature, what has its annotations, and the keywords that are bound under any decorator."""
-    found = inspect.unwrap(function, stop=lambda layer: isinstance(layer, functools.partial))
-    if not isinstance(found, functools.partial):
+    found = inspect.unwrap(function, stop=lambda layer: isinstance(layer, partial) or hasattr(layer, "__signature__"))
+    if not isinstance(found, partial):
         return function, function, set()
     signed, written, fixed = _through_partials(found.func)
-    # Made afresh, since ``update_wrapper`` makes a partial show the signature of its function.
-    return functools.partial(signed, *found.args, **found.keywords), written, fixed | found.keywords.keys()
+    fixed |= found.keywords.keys()
+    if hasattr(found, "__signature__") or getattr(found, "__wrapped__", found.func) is not found.func:
+        return found, getattr(found, "__wrapped__", written), fixed
+    # Made afresh, since ``update_wrapper`` makes a partial show the whole signature of its function.
+    return partial(signed, *found.args, **found.keywords), written, fixed
 
 
 def _needs_deps(hint: Any, context_type: type) -> bool:

@@ -237,7 +237,7 @@ class Tool(Generic[Parameters]):
             public = [name for name, m in dict(_members_of(instance)).items() if _is_method(m) and name[0] != "_"]
             return [tool(getattr(instance, name), **options) for name in public]
         found = ((mark, getattr(instance, name)) for name, mark in marks.items())
-        return [evolve(m if _is_tool(m) else mark._running(m), **options) for mark, m in found if callable(m)]
+        return [evolve(m if is_tool(m) else mark._running(m), **options) for mark, m in found if callable(m)]
 
     def _running(self, function: Callable[..., Any]) -> Tool:
         """The same tool with another function."""
@@ -357,7 +357,7 @@ def tool(
         return lambda function: tool(function, name=name, description=description, **options)
     if not callable(function):
         raise OptionTypeError(f"tool takes a function, not {function!r}. Give a name as @tool(name=...).")
-    if _is_tool(function):
+    if is_tool(function):
         return evolve(function, name=name or function.name, description=description or function.description, **options)
     if isinstance(inner := _innermost(function), Tool):
         raise OptionTypeError(
@@ -389,7 +389,7 @@ def runs_alone(tool: Tool) -> bool:
     return tool.alone
 
 
-def _is_tool(item: object) -> TypeGuard[Tool]:
+def is_tool(item: object) -> TypeGuard[Tool]:
     """A proxy, as wrapt's decorators make, passes ``isinstance``. Taking it for its tool would skip the decorator."""
     return issubclass(type(item), Tool)
 
@@ -419,7 +419,7 @@ def marked_methods(instance: object) -> dict[str, Tool]:
 
 def as_tools(item: Any) -> list[Tool]:
     """A tool, a function, a list of them, or an object with methods."""
-    if _is_tool(item):
+    if is_tool(item):
         return [item]
     if marked_methods(item):
         return Tool.from_object(item)

@@ -29,7 +29,7 @@ from ...conversations.conversation import decide, of_app, replacing
 from ...conversations.conversations import WorkerOptions, start_due, tell_workers
 from ...conversations.jobs import jobs_of
 from ...conversations.memory import Memory, memory_of
-from ...conversations.queue import BY_APP, HAD_DEPS, REFUSAL, queued
+from ...conversations.queue import BY_APP, REFUSAL, queued
 from ...conversations.turns import TurnOptions
 from ...errors import DecisionError, ToolError
 from ...records.calls import record
@@ -102,9 +102,11 @@ class Service:
         """Other code may begin turns in the store too, with deps that allow less. Those never get the app's."""
 
         async def if_ours(chat: Conversation[Any]) -> TurnOptions:
-            context = await asyncio.to_thread(lambda: chat.context)
-            options = await self._turn_options(chat) if was_sent(context) else TurnOptions()
-            return options if context.state.get(HAD_DEPS) == BY_APP else TurnOptions()
+            if not await asyncio.to_thread(lambda: was_sent(chat.context)):
+                return TurnOptions()
+            options = await self._turn_options(chat)
+            # Only now, since making the deps may take long.
+            return options if await asyncio.to_thread(lambda: BY_APP in chat.context.state) else TurnOptions()
 
         self.is_app = True
         tell_workers(self.store, self.worker_options | {"turn_options": if_ours})
@@ -285,6 +287,9 @@ class Visit:
     async def _go_on(self, chat: Conversation[Any]) -> None:
         """Answers the next queued message if it is due, so that the page's queue needs no worker."""
         with suppress(AgentError):  # Another request or a worker has been first.
+            context = await asyncio.to_thread(lambda: chat.context)
+            if self.deps is not None and open_calls(context) and BY_APP not in context.state:
+                return  # The turn is another caller's, and must not go on with the app's deps.
             if events := await start_due(self.store, chat, self.service.worker_options):
                 self.service.announce_change(chat)
                 self.follow(chat, events)

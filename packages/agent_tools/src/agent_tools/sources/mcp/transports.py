@@ -43,7 +43,7 @@ _STOP_SECONDS = 2.0
 _MIN_SECRET_CHARS = 8
 _MIN_CHARS_IN_RESULTS = 16  # A password such as "postgres" is also a word in ordinary data.
 _BUSY_CPU_SECONDS = 0.05  # From one look to the next. A program that only waits uses far less.
-_KEY_OPTION = re.compile(r"(?i)--?[\w-]*(api[-_]?key|token|secret|password)|--key")
+_OPTION = re.compile(r"(?i)(?!--no-|.*(project|partition|sort|primary)[-_]?key)-[\w-]+")  # These name no secret.
 _TOKEN = re.compile(r"(?i)(?:\b(?:bearer|basic|token) |(?:password|session\w*|token|key)=)([^\s\"';&]+)")
 _PLAIN_ADDRESS = re.compile(r"https?://[\w.:-]+(/[\w.-]{0,15})*")
 _REFUSALS = (401, 403)
@@ -120,7 +120,7 @@ class Command:
     def keys(self) -> list[str]:
         options = [*pairwise(["", *self.args]), *(arg.partition("=")[::2] for arg in self.args)]
         return _keys_in(
-            [*self.env.items(), *((name if _KEY_OPTION.fullmatch(name) else "", value) for name, value in options)]
+            [*self.env.items(), *((name if _OPTION.fullmatch(name) else "", value) for name, value in options)]
         )
 
     @asynccontextmanager
@@ -241,7 +241,8 @@ def without_keys(answer: JSONObject, target: Target, clues: Clues) -> JSONObject
 def _keys_in(named: list[tuple[str, str]]) -> list[str]:
     """The values that are secret by their name or form, and the tokens inside them."""
     values = [value for name, value in named if not without_secrets({name: value}) and not _is_only_a_place(value)]
-    return values + [token for value in values for token in _TOKEN.findall(value)]
+    after_schemes = [value.rpartition(" ")[2] for value in values if " " in value]
+    return values + after_schemes + [token for value in values for token in _TOKEN.findall(value)]
 
 
 def _is_only_a_place(value: str) -> bool:
@@ -250,7 +251,7 @@ def _is_only_a_place(value: str) -> bool:
 
 
 def _redact(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_CHARS:
             text = text.replace(secret, HIDDEN)
     return text
