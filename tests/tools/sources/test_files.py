@@ -271,3 +271,14 @@ def test_an_approval_is_for_the_file_as_it_was_when_the_write_began_to_wait(root
     paused = agent.run(context=paused).context
     (write,) = calls(agent.run(context=approve(paused, calls(paused)[0].id)).context)
     assert (write.status, (root / "a").read_text()) == ("error", "other")
+
+
+def test_an_edit_keeps_a_files_attributes_which_hold_its_access_list(tmp_path):
+    (file := tmp_path / "pay.txt").write_text("10")
+    try:
+        os.setxattr(file, "user.origin", b"payroll")
+    except (AttributeError, OSError):
+        pytest.skip("this system has no extended attributes")
+    os.utime(file, (0, 0))
+    use(files(tmp_path, needs_approval=False), "edit_file", path="pay.txt", old="10", new="20")
+    assert (file.read_text(), os.getxattr(file, "user.origin")) == ("20", b"payroll") and file.stat().st_mtime > 0

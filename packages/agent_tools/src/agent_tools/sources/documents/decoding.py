@@ -12,6 +12,8 @@ NOT_TEXT = "it is neither text nor a document that can be read"
 
 # Without a list, short texts are taken for rare encodings.
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932 gb18030 cp949"
+# Senders use these labels for Windows' wider encodings, and browsers read them so.
+_SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
 
 
 class NotTextError(ValueError):
@@ -44,7 +46,8 @@ def decode_labelled(content: bytes, charset: str | None) -> str:
     """By the charset that its sender declares. If that is none that Python knows, by a guess, with the notice."""
     with suppress(LookupError):
         if charset:
-            return content.decode(charset, "replace").removeprefix("\ufeff")
+            name = codecs.lookup(charset).name
+            return content.decode(_SUPERSETS.get(name, name), "replace").removeprefix("\ufeff")
     text, encoding = decode(content)
     return notice(encoding) + text
 

@@ -8,6 +8,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, timedelta
 from html.parser import HTMLParser
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
@@ -23,6 +24,10 @@ _SAMPLE_CHARS = 20_000
 _HEADING_OR_CODE = re.compile(r"^(?:```.*?(?:^```|\Z)|(#{1,6})[ \t]+([^\n]+))", re.MULTILINE | re.DOTALL)
 _HEADING_MARKUP = re.compile(r"\*\*|<a id=[^>]*></a>|\\(?=\W)")
 _MAX_HEADING_CHARS = 120
+_DATE_FORMAT = re.compile(r"(?i)yy|mmm|d\\?[-/.]m|m\\?[-/.]d")
+_FIGURE = re.compile(r"\W*\d[\d\W]*")
+_TELLING_CHARSET = re.compile(r"(?!us-ascii|iso-8859-1$|utf)[\w-]+")
+_STUB_CHARS = 200
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # The parts of a Word file that its converter leaves out.
 _MARGINS = {"header": "page header", "footer": "page footer", "comments": "comments"}
@@ -69,9 +74,15 @@ def prose(content: bytes) -> Iterator[Section]:
 
 
 def workbook(content: bytes, seconds: float) -> Iterator[Section]:
-    for sheet in isolation.sheets(content, seconds):
+    for sheet in isolation.sheets(spelt_out(content), seconds):
+        numbers, rows = [number for number, _ in sheet.rows], [cells for _, cells in sheet.rows]
+        bounds = pairwise([0, *table_starts(numbers, rows), len(rows)])
+        tables, by_number = [rows[start:end] for start, end in bounds], dict(sheet.rows)
+        for number, position, remark in sheet.remarks:
+            if number in by_number:
+                by_number[number][position] += f" {remark}"
         label = f"Sheet {sheet.name}{' (hidden)' * sheet.is_hidden}"
-        yield Section(f"sheet {sheet.name}", _table([cells for _, cells in sheet.rows]), label)
+        yield Section(f"sheet {sheet.name}", "\n\n".join(map(_table, tables)), label)
     trees = _parts(content, r"xl/(comments/)?comments?\d*\.xml")
     if notes := [f"{note.get('ref')}: {_text_in(note)}" for tree in trees for note in tree.iterfind(".//{*}comment")]:
         yield Section("notes on cells", "\n".join(notes), "Notes on cells")
@@ -92,7 +103,8 @@ def slides(content: bytes) -> Iterator[Section]:
         if notes is not None and notes.text.strip():
             pieces.append(f"Notes: {notes.text}")
         text = "\n\n".join(filter(str.strip, pieces)).replace("\v", "\n")
-        yield Section(f"slide {number}", text, f"Slide {number} of {len(deck)}")
+        is_hidden = slide.element.get("show") in ("0", "false")
+        yield Section(f"slide {number}", text, f"Slide {number} of {len(deck)}{' (hidden)' * is_hidden}")
 
 
 def _in_shapes(shapes: Iterable[Any]) -> Iterator[str]:
@@ -109,17 +121,41 @@ def _in_shapes(shapes: Iterable[Any]) -> Iterator[str]:
 
 def _chart(tree: ElementTree.Element) -> str:
     """From its XML, since python-pptx refuses several kinds of chart."""
-
-    def points(series: ElementTree.Element, *tags: str) -> dict[str | None, str]:
-        found = (point for tag in tags for point in series.iterfind(f"{{*}}{tag}//{{*}}pt"))
-        return {point.get("idx"): point.findtext("{*}v", "") for point in reversed(list(found))}
-
     lines = [f"Chart: {', '.join(filter(None, map(_text_in, tree.iterfind('.//{*}title'))))}"]
     for series in tree.iterfind(".//{*}ser"):
-        names, values = points(series, "cat", "xVal"), points(series, "val", "yVal")
-        pairs = ", ".join(f"{names.get(key, key)} = {value}" for key, value in reversed(values.items()))
+        names, values = (
+            _points(series, "cat") | _points(series, "xVal"),
+            _points(series, "val") | _points(series, "yVal"),
+        )
+        sizes = {key: f" (size {size})" for key, size in _points(series, "bubbleSize").items()}
+        pairs = ", ".join(f"{names.get(key, key)} = {value}{sizes.get(key, '')}" for key, value in values.items())
         lines.append(f"{series.findtext('{*}tx//{*}v', 'Series')}: {pairs}")
     return "\n".join(lines)
+
+
+def _points(series: ElementTree.Element, tag: str) -> dict[int, str]:
+    """By their positions. A label of an outer level, such as a year, stands only at the first that it covers."""
+    if (data := series.find(f"{{*}}{tag}")) is None:
+        return {}
+    points, *outer_levels = (
+        {int(point.get("idx", 0)): point.findtext("{*}v", "") for point in level.iterfind(".//{*}pt")}
+        for level in data.findall(".//{*}lvl") or [data]
+    )
+    if _DATE_FORMAT.search(data.findtext(".//{*}formatCode", "")):
+        points = {position: _as_date(days) for position, days in points.items()}
+    for level in outer_levels:
+        label = ""
+        for position in sorted(points):
+            label = level.get(position, label)
+            points[position] = f"{label} {points[position]}"
+    return points
+
+
+def _as_date(days: str) -> str:
+    try:
+        return str(date(1899, 12, 30) + timedelta(float(days)))
+    except (ValueError, OverflowError):
+        return days
 
 
 def cells_of(notebook: Any) -> list[Any]:
@@ -150,13 +186,18 @@ def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
             pending += part.iter_parts()
         elif part.get_content_type() == "message/rfc822":
             attached.append((part.get_filename("message.eml"), part.get_content().as_bytes()))
-        elif part.get_filename() and part not in bodies:
-            attached.append((part.get_filename(), part.get_payload(decode=True) or b""))
-    texts = []
-    for body in bodies:
-        text = decode_labelled(body.get_payload(decode=True), body.get_content_charset())
-        texts.append(from_html(text) if body.get_content_subtype() == "html" else text)
-    return _letter(message, "\n".join(texts)), attached
+        elif (part.get_filename() or part.get_content_type() == "text/calendar") and part not in bodies:
+            inner = part.get_payload(decode=True) or b""
+            # Many programs call whatever they attach ASCII or Latin-1.
+            if part.get_content_maintype() == "text" and _TELLING_CHARSET.fullmatch(part.get_content_charset("")):
+                inner = decode_labelled(inner, part.get_content_charset()).encode()
+            attached.append((part.get_filename("invitation.ics"), inner))
+    return _letter(message, "\n".join(map(_body_text, bodies))), attached
+
+
+def _body_text(body: Any) -> str:
+    text = decode_labelled(body.get_payload(decode=True), body.get_content_charset())
+    return from_html(text) if body.get_content_subtype() == "html" else text
 
 
 def _bodies(part: Any) -> Iterator[Any]:
@@ -166,7 +207,10 @@ def _bodies(part: Any) -> Iterator[Any]:
             if not inner.get_filename():
                 yield from _bodies(inner)
     elif (body := part.get_body(("plain", "html"))) is not None:
-        yield body
+        # A plain part may only say to look at the other one.
+        html, size = part.get_body(("html",)), len(_body_text(body).strip())
+        is_stub = html is not None and size < _STUB_CHARS and len(_body_text(html).strip()) > 1.5 * size
+        yield html if is_stub else body
 
 
 def outlook_mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
@@ -238,6 +282,18 @@ def header_of(rows: Iterable[Sequence[str]]) -> int:
     """The position of the first row that is about as full as any, since those above it are titles."""
     filled = [sum(map(bool, row)) for row in islice(rows, 20)]
     return next((number for number, count in enumerate(filled) if count * 2 > max(filled)), 0)
+
+
+def table_starts(numbers: Sequence[int], rows: Sequence[Sequence[str]]) -> Iterator[int]:
+    """The positions at which another table begins: after blank rows, with names that stand above figures."""
+    for at in range(1, len(rows)):
+        if numbers[at] > numbers[at - 1] + 1:
+            header = at + header_of(rows[at : at + 3])
+            names, below = rows[header], rows[header + 1 : header + 3]
+            columns = zip(names, *below, strict=False)
+            has_figures = any(name and all(map(_FIGURE.fullmatch, cells)) for name, *cells in columns)
+            if below and has_figures and all(map(bool, names[:2])) and not any(map(_FIGURE.fullmatch, names)):
+                yield at
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

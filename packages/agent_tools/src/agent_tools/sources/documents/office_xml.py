@@ -1,4 +1,4 @@
-"""Markup that the converters of Word, PowerPoint and RTF drop, rewritten as the text that it stands for.
+"""Markup that the converters of office documents drop, rewritten as the text that it stands for.
 
 Without it they would give wrong figures: 10⁶ as 106, 10-15 as 1015, and 50 µg as 50 g.
 """
@@ -10,8 +10,11 @@ import re
 import zipfile
 from collections.abc import Callable
 
-_PARTS = re.compile(r"word/(document|footnotes|endnotes|comments|(header|footer)\d*)\.xml|ppt/slides/[^/]+\.xml")
+_PARTS = re.compile(
+    r"(word/(document|footnotes|endnotes|comments|(header|footer)\d*)|ppt/slides/[^/]+|xl/sharedStrings|content)\.xml"
+)
 _IN_RUN = r"(?:(?!</\w:r>).){0,2000}?"
+_IN_CELLS_RUN = r"(?:(?!</r>).){0,2000}?"
 _NUMBER = r"(?=[-+\u2212\u2013]?\d|[-\u2212\u2013]<)"
 # The Symbol font's characters by their codes: its Greek, and the signs that stand beside figures.
 _SYMBOLS = {
@@ -37,6 +40,8 @@ def _check_box(field: re.Match[str]) -> str:
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf'<w:vertAlign w:val="superscript" ?/>{_IN_RUN}<w:t(?: [^>]*)?>{_NUMBER}', r"\g<0>^"),
     (rf' baseline="[1-9]\d*"{_IN_RUN}<a:t>{_NUMBER}', r"\g<0>^"),
+    (rf'<vertAlign val="superscript" ?/>{_IN_CELLS_RUN}<t(?: [^>]*)?>{_NUMBER}', r"\g<0>^"),
+    (rf'(<strike(?: val="(?:1|true)")? ?/>{_IN_CELLS_RUN}<t(?: [^>]*)?>)([^<]+)', r"\1~~\2~~"),
     (r"<w:noBreakHyphen ?/>", "<w:t>-</w:t>"),
     (r"<w:sym [^<>]*/>", _symbol),
     (rf'<w:fldChar w:fldCharType="begin"><w:ffData>{_IN_RUN}<w:checkBox>{_IN_RUN}</w:checkBox>', _check_box),
@@ -49,6 +54,9 @@ _IN_RTF = re.compile(
       ) (?=[-+]?\d | \\endash | \\u8722)""",
     re.VERBOSE,
 )
+# OpenDocument says it in a style.
+_RAISED_STYLE = re.compile(r'<style:style style:name="([^"]+)"[^<>]*>\s*<[^<>]*text-position="(?:super|[1-9])')
+_SPAN_OF_NUMBER = re.compile(rf'<text:span text:style-name="([^"]+)">{_NUMBER}')
 _CONTROLLED_ROW = re.compile(r"<w:sdtContent>\s*<w:t[rc][ >]")
 _CONTROL = re.compile(r"<w:(sdtPr|sdtEndPr)>.{0,100000}?</w:\1>|</?w:sdt(Content)?(?: [^<>]*)?>", re.DOTALL)
 
@@ -79,6 +87,8 @@ def _rewritten(xml: bytes) -> bytes:
     text = xml.decode(errors="surrogateescape")
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text, flags=re.DOTALL)
+    if raised := set(_RAISED_STYLE.findall(text)):
+        text = _SPAN_OF_NUMBER.sub(lambda span: span[0] + "^" * (span[1] in raised), text)
     if _CONTROLLED_ROW.search(text):  # A row or a cell inside a content control would be left out.
         text = _CONTROL.sub("", text)
     return text.encode(errors="surrogateescape")

@@ -65,5 +65,7 @@ def _header_start(text: str, usual_delimiter: str) -> int:
     """Where a CSV file's header begins, below any titles."""
     lines = text[: 20 * _PASSAGE_CHARS].split("\n")[:20]
     delimiter = formats.delimiter_of("\n".join(lines), usual_delimiter)
-    header = formats.header_of(next(csv.reader([line], delimiter=delimiter)) for line in lines)
-    return sum(len(line) + 1 for line in lines[:header])
+    cells = [next(csv.reader([line], delimiter=delimiter)) for line in lines]
+    numbers = [number for number, row in enumerate(cells) if any(row)]
+    start = next((numbers[at] for at in formats.table_starts(numbers, [cells[number] for number in numbers])), 0)
+    return sum(len(line) + 1 for line in lines[: start + formats.header_of(cells[start:])])

@@ -18,9 +18,11 @@ from agent_core.extend.plumbing import require_extra
 
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
+from ..secrets import has_secret_name, holds_private_key
 from . import formats, isolation
 from .decoding import NOT_TEXT, NotTextError, decode, notice, plain_newlines
 from .formats import Section
+from .office_xml import spelt_out
 
 MAX_BYTES = 100 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
@@ -94,7 +96,7 @@ def sheets(content: bytes) -> list[isolation.Sheet]:
     with _errors_as_damage("Office document"):
         if _office_format(content) not in ("xlsx", "ods"):
             raise ValueError("it is not a workbook")
-        return isolation.sheets(content, SECONDS)
+        return isolation.sheets(spelt_out(content), SECONDS)
 
 
 def attachment(content: bytes, name: str | None) -> Media | None:
@@ -141,6 +143,8 @@ def _mail(text: str, attached: list[tuple[str, bytes]], seconds: float, depth: i
     yield Section("", text)
     for name, inner in attached:
         try:
+            if has_secret_name(f"/{name}") or holds_private_key(inner[:KIND_BYTES]):
+                raise ValueError("it may hold secrets")
             if depth == _MAX_MAIL_DEPTH:
                 raise ValueError(f"it is nested more than {_MAX_MAIL_DEPTH} deep")
             text = read(inner, name, seconds, _depth=depth + 1).text_with_notice

@@ -13,6 +13,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -186,7 +187,8 @@ def _save(file: Path, content: bytes) -> None:
                 if before and sys.platform != "win32":
                     with suppress(PermissionError):  # Only root may give a file away.
                         os.fchown(stream.fileno(), before.st_uid, before.st_gid)
-                    os.fchmod(stream.fileno(), stat.S_IMODE(before.st_mode))
+                    shutil.copystat(folder / file.name, draft)  # Without its access list, others could read it.
+                    os.utime(draft)
                 os.fsync(stream.fileno())
             draft.replace(folder / file.name)
         finally:

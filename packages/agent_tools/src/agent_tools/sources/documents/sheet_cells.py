@@ -1,0 +1,146 @@
+"""A workbook's cells as text, with remarks for what a person sees beside a value: its unit, or that it is hidden.
+
+This is loaded in the process of ``isolation.py``, and so imports nothing of the package.
+"""
+
+from __future__ import annotations
+
+import datetime
+import io
+import re
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import python_calamine as calamine
+
+_MAX_CELLS = 20_000_000
+_LITERAL = r'"[^"]*"|\\.|[-/ ()]'
+_CODE_FORMAT = re.compile(rf"(?:{_LITERAL})*0(?:(?:{_LITERAL})*[0#])+(?:{_LITERAL})*")
+# Words in quotes, a currency in brackets, an escaped letter, what only takes room or sets a colour, and a bare sign.
+_FORMAT_PIECE = re.compile(r'"([^"]*)"|\[\$([^]-]*)[^]]*\]|\\(.)|[_*].|\[[^]]*\]|([$€£¥₹₩])|(.)')
+_SAYS_MORE = re.compile(rb'</f>\s*(?:<v ?/>|<v></v>|</c>)| hidden="(?:1|true)"')
+
+
+class _Extras(NamedTuple):
+    """What an .xlsx says beyond the saved values, which are all that calamine gives. Cells are (row, column)."""
+
+    texts: dict[tuple[int, int], str]
+    units: dict[tuple[int, int], str]
+    hidden_rows: set[int]
+
+
+def sheets(content: bytes) -> Iterator[tuple[str, bool, list[tuple[int, list[str]]], list[tuple[int, int, str]]]]:
+    """The fields of each ``isolation.Sheet``."""
+    try:
+        workbook, extras = calamine.load_workbook(io.BytesIO(content)), _extras(content)
+        for about in workbook.sheets_metadata:
+            if about.typ == calamine.SheetTypeEnum.WorkSheet:
+                rows, remarks = _cells(workbook, about.name, extras.get(about.name, _Extras({}, {}, set())))
+                yield about.name, about.visible != calamine.SheetVisibleEnum.Visible, rows, remarks
+    except calamine.CalamineError as error:
+        is_locked = isinstance(error, calamine.PasswordError)
+        sys.exit("it needs a password" if is_locked else f"it is damaged or too large ({error})")
+
+
+def _cells(workbook: Any, name: str, extras: _Extras) -> tuple[list[tuple[int, list[str]]], list[tuple[int, int, str]]]:
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or []
+    except calamine.MergedCellsNotSupported:
+        sheet, merged = workbook.get_sheet_by_name(name, load_merged_cells=False), []
+    if sheet.height * sheet.width > _MAX_CELLS:
+        sys.exit(f"the sheet {name} spans more cells than the limit, {_MAX_CELLS:,}")
+    grid = [list(map(_shown, row)) for row in sheet.to_python(preserve_errors=True)]
+    top, left = sheet.start or (0, 0)
+    for (down, across), text in extras.texts.items():
+        if 0 <= down - top < len(grid) and 0 <= across - left < sheet.width:
+            grid[down - top][across - left] = text
+    rows = {number: row for number, row in enumerate(grid, top) if any(map(str.strip, row))}
+    remarks = dict(extras.units)
+    # A cell that is merged downwards says something of each row beside it. An amount must not be added up for each.
+    for (first, column), (last, _) in merged:
+        if first in rows and 0 <= column - left < len(rows[first]):
+            for number in filter(rows.__contains__, range(first + 1, min(last + 1, top + len(grid)))):
+                value = rows[number][column - left] = rows[first][column - left]
+                if re.match(r"\W*\d", value):
+                    remarks[number, column] = "(merged with above)"
+    used = [column for column in range(sheet.width) if any(row[column] for row in rows.values())]
+    places = {column + left: place for place, column in enumerate(used)}
+    shown = [(down + 1, places[across], text) for (down, across), text in remarks.items() if across in places]
+    shown += [(down + 1, 0, "(hidden row)") for down in extras.hidden_rows]
+    return [(number + 1, [row[column] for column in used]) for number, row in rows.items()], shown
+
+
+def _extras(content: bytes) -> dict[str, _Extras]:
+    found = {}
+    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError), zipfile.ZipFile(io.BytesIO(content)) as parts:
+        names = ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml")
+        book, links, styles = (ElementTree.fromstring(parts.read(f"xl/{name}")) for name in names)
+        codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
+        formats = [codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/*")]
+        masks = {str(number): code for number, code in enumerate(formats) if _CODE_FORMAT.fullmatch(code)}
+        units = {str(number): unit for number, code in enumerate(formats) if (unit := _unit_in(code))}
+        targets = {link.get("Id"): link.get("Target", "").removeprefix("/xl/") for link in links}
+        for sheet in book.iterfind("{*}sheets/*"):
+            link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+            xml = parts.read(f"xl/{targets[link]}")
+            if masks or units or _SAYS_MORE.search(xml):
+                found[sheet.get("name", "")] = _read_extras(xml, masks, units)
+    return found
+
+
+def _unit_in(code: str) -> str:
+    """Of a number format. One that scales its number, or shows a date or a percentage, would give a wrong unit."""
+    pieces = _FORMAT_PIECE.findall(code.partition(";")[0])
+    if re.search(r"(?i)[dmyhs%]|,\s*$", "".join(piece[-1] for piece in pieces)):
+        return ""
+    return "".join("".join(piece[:-1]) for piece in pieces).strip(" \xa0()+-/")
+
+
+def _read_extras(xml: bytes, masks: dict[str, str], units: dict[str, str]) -> _Extras:
+    """The texts are of a code whose format supplies its leading zeros, and of a formula that nothing has calculated."""
+    extras = _Extras({}, {}, set())
+    for _, row in ElementTree.iterparse(io.BytesIO(xml)):
+        if not row.tag.endswith("}row"):
+            continue
+        if row.get("hidden") in ("1", "true") and row.get("r", "").isdecimal():
+            extras.hidden_rows.add(int(row.attrib["r"]) - 1)
+        for cell in row:
+            if cell.get("t", "n") != "n" or not (address := re.fullmatch(r"([A-Z]+)(\d+)", cell.get("r", ""))):
+                continue
+            column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(address[1])))
+            place, style = (int(address[2]) - 1, column - 1), cell.get("s", "")
+            value, formula = cell.findtext("{*}v", ""), cell.findtext("{*}f")
+            if value.isdecimal() and style in masks:
+                extras.texts[place] = _masked(value, masks[style])
+            elif value and style in units:
+                extras.units[place] = units[style]
+            elif not value and formula is not None:
+                extras.texts[place] = f"[={formula}, not calculated]"
+        row.clear()
+    return extras
+
+
+def _masked(digits: str, mask: str) -> str:
+    """The digits fill its places from the right, and the first place takes any that are left."""
+    pieces = re.findall(rf"[0#]|{_LITERAL}", mask)
+    places = [at for at, piece in enumerate(pieces) if piece in "0#"]
+    digits = digits.zfill(len(places))
+    filled = dict(zip(places, [digits[: 1 - len(places)], *digits[1 - len(places) :]], strict=True))
+    return "".join(filled.get(at, piece.removeprefix("\\").strip('"')) for at, piece in enumerate(pieces))
+
+
+def _shown(value: Any) -> str:
+    match value:
+        case bool():
+            return str(value).upper()
+        case float():
+            return f"{value:.15g}" if abs(value) < 1e15 else f"{value:.0f}"  # The digits that a spreadsheet keeps.
+        case datetime.timedelta():
+            minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
+            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(getattr(value, "value", value))  # An error, such as #DIV/0!, has one.

@@ -1,0 +1,95 @@
+"""A figure must mean to the model what it means to a person who opens the file."""
+
+import datetime
+import io
+from email.message import EmailMessage
+
+import pptx
+import xlsxwriter
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+
+from agent_tools.sources.documents import reader
+from agent_tools.sources.documents.passages import passages_of
+from tests.tools.sources.documents.support import zipped
+
+
+def workbook(fill):
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"in_memory": True}) as book:
+        fill(book.add_worksheet(), book.add_format)
+    return file.getvalue()
+
+
+def header_above(word, content, name):
+    return next(each.text for each in passages_of(content, name) if word in each.text).split("\n")[0]
+
+
+def test_a_passage_has_the_header_of_its_own_table():
+    rows = [["Customer", "Revenue"], ["Ann", 5], [], ["Bob", 6], [], ["Supplier", "Debt"]]
+    rows += [[f"Firm{number}", number] for number in range(200)]
+    content = workbook(lambda sheet, _: [sheet.write_row(number, 0, row) for number, row in enumerate(rows)])
+    assert header_above("Firm150", content, "a.xlsx") == "| Supplier | Debt |"
+    assert reader.read(content).text.count("| --- | --- |") == 2
+    statement = "\n".join(";".join(map(str, row)) for row in [["Statement", "March"], *rows[4:]])
+    assert header_above("Firm150", statement.encode(), "a.csv") == "Supplier;Debt"
+
+
+def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit():
+    def fill(sheet, style):
+        sheet.write_row(0, 0, ["Item", "Price", "Shipping"])
+        sheet.merge_range("C2:C3", 15, style())
+        for number, code in enumerate(["#,##0.00 [$€-407]", '"CHF" 0', '0,"k"', "0%"], 1):
+            sheet.write_row(number, 0, [f"i{number}", 2], style({"num_format": code}))
+        sheet.set_row(4, options={"hidden": True})
+        sheet.write_rich_string("A6", "10", style({"font_script": 1}), "6")
+        sheet.write_rich_string("B6", style({"font_strikeout": True}), "100", "80")
+
+    assert reader.read(content := workbook(fill)).text.splitlines()[3:] == [
+        "| i1 | 2 € | 15 |",
+        "| i2 | 2 CHF | 15 (merged with above) |",
+        "| i3 | 2 |  |",
+        "| i4 (hidden row) | 2 |  |",
+        "| 10^6 | ~~100~~80 |  |",
+    ]
+    assert reader.sheets(content)[0].rows[2][1] == ["i2", "2", "15"]
+
+
+def test_a_chart_has_its_dates_and_outer_labels_and_a_hidden_slide_says_so():
+    by_day, by_quarter = CategoryChartData(), CategoryChartData()
+    by_day.categories = [datetime.date(2024, 1, 1), datetime.date(2024, 2, 1)]
+    year = by_quarter.add_category("2024")
+    for quarter in ("Q1", "Q2"):
+        year.add_sub_category(quarter)
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[6])
+    slide.element.set("show", "0")
+    for data in (by_day, by_quarter):
+        data.add_series("Users", [5, 6])
+        slide.shapes.add_chart(XL_CHART_TYPE.LINE, 0, 0, 9, 9, data)
+    deck.save(file := io.BytesIO())
+    text = reader.read(file.getvalue()).text
+    assert text.startswith("[Slide 1 of 1 (hidden)]")
+    assert "Users: 2024-01-01 = 5, 2024-02-01 = 6" in text and "Users: 2024 Q1 = 5, 2024 Q2 = 6" in text
+
+
+def test_opendocument_keeps_a_raised_number_apart():
+    spaces = "".join(f' xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "style", "text"))
+    content = f"""<office:document-content{spaces}><office:automatic-styles>
+        <style:style style:name="T1" style:family="text"><style:text-properties style:text-position="super 58%"/>
+        </style:style></office:automatic-styles><office:body><office:text>
+        <text:p>10<text:span text:style-name="T1">6</text:span></text:p>
+        </office:text></office:body></office:document-content>"""
+    file = zipped({"mimetype": "application/vnd.oasis.opendocument.text", "content.xml": content})
+    assert reader.read(file).text.strip() == "10^6"
+
+
+def test_a_mail_loses_no_part_and_shows_no_secret():
+    mail = EmailMessage()
+    mail["From"] = "ann@example.com"
+    mail.set_content("\n")
+    mail.add_alternative("<p>Pay 50 €</p>".encode("cp1252"), "text", "html", params={"charset": "iso-8859-1"})
+    mail.add_alternative("BEGIN:VEVENT\nLOCATION:Quay 7", "calendar")
+    mail.add_attachment("5 zł", charset="iso-8859-2", filename="price.txt")
+    mail.add_attachment("PASSWORD=hunter2", filename=".env")
+    text = reader.read(mail.as_bytes()).text
+    assert all(piece in text for piece in ("Pay 50 €", "Quay 7", "5 zł", "may hold secrets")) and "hunter2" not in text
