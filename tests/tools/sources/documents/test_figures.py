@@ -5,6 +5,7 @@ import io
 from email.message import EmailMessage
 
 import pptx
+import pytest
 import xlsxwriter
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
@@ -34,6 +35,28 @@ def test_a_passage_has_the_header_of_its_own_table():
     assert header_above("Firm150", statement.encode(), "a.csv") == "Supplier;Debt"
 
 
+@pytest.mark.parametrize("row", ["Bob,n/a", "Bob,-", "Costs,EUR", "-,bar"])
+def test_a_row_without_figures_is_no_header(row):
+    table = "\n".join(["Name,Pay", "Ann,5", "", row, *(f"Firm{number},{number}" for number in range(200))])
+    assert header_above("Firm150", table.encode(), "a.csv") == "Name,Pay"
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ('_($* #,##0.00_);_($* (#,##0.00);_($* "-"??_);_(@_)', "-5 $"),
+        ('0" Dr";0" Cr"', "-5"),
+        ('[<1]0" ct";0" ct"', "-5"),
+        ('#,##0,.0"k"', "-5"),
+        ('0\\.0000"万"', "-5"),
+        ('"Yes";"Yes";"Yes"', "-5"),
+    ],
+)
+def test_a_unit_is_given_only_where_it_is_true_of_the_value(code, shown):
+    content = workbook(lambda sheet, style: sheet.write(0, 0, -5, style({"num_format": code})))
+    assert reader.read(content).text.splitlines()[1] == f"| {shown} |"
+
+
 def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit():
     def fill(sheet, style):
         sheet.write_row(0, 0, ["Item", "Price", "Shipping"])
@@ -41,7 +64,7 @@ def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit()
         for number, code in enumerate(["#,##0.00 [$€-407]", '"CHF" 0', '0,"k"', "0%"], 1):
             sheet.write_row(number, 0, [f"i{number}", 2], style({"num_format": code}))
         sheet.set_row(4, options={"hidden": True})
-        sheet.write_rich_string("A6", "10", style({"font_script": 1}), "6")
+        sheet.write_rich_string("A6", "10", raised := style({"font_script": 1}), "-", raised, "6")
         sheet.write_rich_string("B6", style({"font_strikeout": True}), "100", "80")
 
     assert reader.read(content := workbook(fill)).text.splitlines()[3:] == [
@@ -49,7 +72,7 @@ def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit()
         "| i2 | 2 CHF | 15 (merged with above) |",
         "| i3 | 2 |  |",
         "| i4 (hidden row) | 2 |  |",
-        "| 10^6 | ~~100~~80 |  |",
+        "| 10^-6 | ~~100~~80 |  |",
     ]
     assert reader.sheets(content)[0].rows[2][1] == ["i2", "2", "15"]
 
@@ -64,7 +87,7 @@ def test_a_chart_has_its_dates_and_outer_labels_and_a_hidden_slide_says_so():
     slide = deck.slides.add_slide(deck.slide_layouts[6])
     slide.element.set("show", "0")
     for data in (by_day, by_quarter):
-        data.add_series("Users", [5, 6])
+        data.add_series("Users", [5, 6], '0" m/d"')
         slide.shapes.add_chart(XL_CHART_TYPE.LINE, 0, 0, 9, 9, data)
     deck.save(file := io.BytesIO())
     text = reader.read(file.getvalue()).text
@@ -91,5 +114,16 @@ def test_a_mail_loses_no_part_and_shows_no_secret():
     mail.add_alternative("BEGIN:VEVENT\nLOCATION:Quay 7", "calendar")
     mail.add_attachment("5 zł", charset="iso-8859-2", filename="price.txt")
     mail.add_attachment("PASSWORD=hunter2", filename=".env")
+    for content, label in (("Müller".encode(), "windows-1252"), (b"\xff\0", "binary")):
+        mail.add_attachment(content, "text", "plain", filename="mislabelled.txt", params={"charset": label})
     text = reader.read(mail.as_bytes()).text
-    assert all(piece in text for piece in ("Pay 50 €", "Quay 7", "5 zł", "may hold secrets")) and "hunter2" not in text
+    assert all(piece in text for piece in ("Pay 50 €", "Quay 7", "5 zł", "Müller", "may hold secrets"))
+    assert "hunter2" not in text
+
+
+def test_a_short_plain_body_is_kept():
+    mail = EmailMessage()
+    mail["From"] = "ann@example.com"
+    mail.set_content("Your code is 482913.")
+    mail.add_alternative(f"<p>{'All rights reserved. ' * 9}</p>", "html")
+    assert reader.read(mail.as_bytes()).text.endswith("Your code is 482913.\n")

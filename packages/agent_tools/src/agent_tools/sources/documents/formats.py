@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from html.parser import HTMLParser
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
@@ -24,10 +26,10 @@ _SAMPLE_CHARS = 20_000
 _HEADING_OR_CODE = re.compile(r"^(?:```.*?(?:^```|\Z)|(#{1,6})[ \t]+([^\n]+))", re.MULTILINE | re.DOTALL)
 _HEADING_MARKUP = re.compile(r"\*\*|<a id=[^>]*></a>|\\(?=\W)")
 _MAX_HEADING_CHARS = 120
-_DATE_FORMAT = re.compile(r"(?i)yy|mmm|d\\?[-/.]m|m\\?[-/.]d")
+_DATE_FORMAT = re.compile(r'(?i)(?:"[^"]*"|[^"])*?(yy|mmm|d\\?[-/.]m|m\\?[-/.]d)')
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
-_TELLING_CHARSET = re.compile(r"(?!us-ascii|iso-8859-1$|utf)[\w-]+")
-_STUB_CHARS = 200
+_NO_NAME = re.compile(r"\W*|[kMT]?(EUR|USD|GBP|CHF)|kg|(?i:#?n[./]?a\.?|tb[acd]|unknown|none|null|nan|missing|pending)")
+_STUB = re.compile(r"(?is)\s*|(?=.*(html|browser)).{0,200}")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # The parts of a Word file that its converter leaves out.
 _MARGINS = {"header": "page header", "footer": "page footer", "comments": "comments"}
@@ -121,19 +123,19 @@ def _in_shapes(shapes: Iterable[Any]) -> Iterator[str]:
 
 def _chart(tree: ElementTree.Element) -> str:
     """From its XML, since python-pptx refuses several kinds of chart."""
+    is_1904 = any(each.get("val", "1") in ("1", "true") for each in tree.iterfind("{*}date1904"))
+    epoch = datetime(1904, 1, 1) if is_1904 else datetime(1899, 12, 30)
     lines = [f"Chart: {', '.join(filter(None, map(_text_in, tree.iterfind('.//{*}title'))))}"]
     for series in tree.iterfind(".//{*}ser"):
-        names, values = (
-            _points(series, "cat") | _points(series, "xVal"),
-            _points(series, "val") | _points(series, "yVal"),
-        )
+        names = _points(series, "cat", epoch) | _points(series, "xVal", epoch)
+        values = _points(series, "val") | _points(series, "yVal")
         sizes = {key: f" (size {size})" for key, size in _points(series, "bubbleSize").items()}
         pairs = ", ".join(f"{names.get(key, key)} = {value}{sizes.get(key, '')}" for key, value in values.items())
         lines.append(f"{series.findtext('{*}tx//{*}v', 'Series')}: {pairs}")
     return "\n".join(lines)
 
 
-def _points(series: ElementTree.Element, tag: str) -> dict[int, str]:
+def _points(series: ElementTree.Element, tag: str, epoch: datetime | None = None) -> dict[int, str]:
     """By their positions. A label of an outer level, such as a year, stands only at the first that it covers."""
     if (data := series.find(f"{{*}}{tag}")) is None:
         return {}
@@ -141,8 +143,8 @@ def _points(series: ElementTree.Element, tag: str) -> dict[int, str]:
         {int(point.get("idx", 0)): point.findtext("{*}v", "") for point in level.iterfind(".//{*}pt")}
         for level in data.findall(".//{*}lvl") or [data]
     )
-    if _DATE_FORMAT.search(data.findtext(".//{*}formatCode", "")):
-        points = {position: _as_date(days) for position, days in points.items()}
+    if epoch and _DATE_FORMAT.match(data.findtext(".//{*}formatCode", "")):
+        points = {position: _as_date(days, epoch) for position, days in points.items()}
     for level in outer_levels:
         label = ""
         for position in sorted(points):
@@ -151,9 +153,9 @@ def _points(series: ElementTree.Element, tag: str) -> dict[int, str]:
     return points
 
 
-def _as_date(days: str) -> str:
+def _as_date(days: str, epoch: datetime) -> str:
     try:
-        return str(date(1899, 12, 30) + timedelta(float(days)))
+        return str(epoch + timedelta(seconds=round(float(days) * 86_400))).removesuffix(" 00:00:00")
     except (ValueError, OverflowError):
         return days
 
@@ -187,12 +189,20 @@ def mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
         elif part.get_content_type() == "message/rfc822":
             attached.append((part.get_filename("message.eml"), part.get_content().as_bytes()))
         elif (part.get_filename() or part.get_content_type() == "text/calendar") and part not in bodies:
-            inner = part.get_payload(decode=True) or b""
-            # Many programs call whatever they attach ASCII or Latin-1.
-            if part.get_content_maintype() == "text" and _TELLING_CHARSET.fullmatch(part.get_content_charset("")):
-                inner = decode_labelled(inner, part.get_content_charset()).encode()
-            attached.append((part.get_filename("invitation.ics"), inner))
+            attached.append((part.get_filename("invitation.ics"), _attached(part)))
     return _letter(message, "\n".join(map(_body_text, bodies))), attached
+
+
+def _attached(part: Any) -> bytes:
+    """A text's declared charset is often a program's default, so it counts only where it could be a legacy one's."""
+    content: bytes = part.get_payload(decode=True) or b""
+    charset = part.get_content_charset("us-ascii")
+    is_legacy = content.decode(errors="replace").encode() != content and b"\0" not in content
+    if part.get_content_maintype() == "text" and is_legacy and not content.startswith(b"%PDF"):
+        with suppress(LookupError):
+            if codecs.lookup(charset).name not in ("ascii", "iso8859-1", "utf-8"):
+                return decode_labelled(content, charset).encode()
+    return content
 
 
 def _body_text(body: Any) -> str:
@@ -208,9 +218,8 @@ def _bodies(part: Any) -> Iterator[Any]:
                 yield from _bodies(inner)
     elif (body := part.get_body(("plain", "html"))) is not None:
         # A plain part may only say to look at the other one.
-        html, size = part.get_body(("html",)), len(_body_text(body).strip())
-        is_stub = html is not None and size < _STUB_CHARS and len(_body_text(html).strip()) > 1.5 * size
-        yield html if is_stub else body
+        html = part.get_body(("html",))
+        yield html if html is not None and _STUB.fullmatch(_body_text(body)) else body
 
 
 def outlook_mail(content: bytes) -> tuple[str, list[tuple[str, bytes]]]:
@@ -285,15 +294,22 @@ def header_of(rows: Iterable[Sequence[str]]) -> int:
 
 
 def table_starts(numbers: Sequence[int], rows: Sequence[Sequence[str]]) -> Iterator[int]:
-    """The positions at which another table begins: after blank rows, with names that stand above figures."""
+    """The positions at which another table begins: after blank rows, with a header. A title is no table."""
+    has_table = False
     for at in range(1, len(rows)):
-        if numbers[at] > numbers[at - 1] + 1:
+        has_table = has_table or sum(map(bool, rows[at - 1])) > 1
+        if has_table and numbers[at] > numbers[at - 1] + 1:
             header = at + header_of(rows[at : at + 3])
-            names, below = rows[header], rows[header + 1 : header + 3]
-            columns = zip(names, *below, strict=False)
-            has_figures = any(name and all(map(_FIGURE.fullmatch, cells)) for name, *cells in columns)
-            if below and has_figures and all(map(bool, names[:2])) and not any(map(_FIGURE.fullmatch, names)):
+            is_joined = header + 1 < len(rows) and numbers[header + 1] == numbers[header] + 1
+            if is_joined and _names_figures(rows[header], rows[header + 1 : header + 3]):
                 yield at
+
+
+def _names_figures(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether it is a header, and not a row that has "n/a" or a unit in place of its figures."""
+    names = [name for name, *cells in zip(row, *below, strict=False) if name and all(map(_FIGURE.fullmatch, cells))]
+    are_names = len(set(names)) == len(names) and not any(map(_NO_NAME.fullmatch, [*row[:2], *names]))
+    return bool(names) and are_names and not any(map(_FIGURE.fullmatch, row))
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

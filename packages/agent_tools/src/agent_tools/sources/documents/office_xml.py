@@ -55,8 +55,9 @@ _IN_RTF = re.compile(
     re.VERBOSE,
 )
 # OpenDocument says it in a style.
-_RAISED_STYLE = re.compile(r'<style:style style:name="([^"]+)"[^<>]*>\s*<[^<>]*text-position="(?:super|[1-9])')
+_RAISED_STYLE = re.compile(r'<style:style style:name="([^"]+)"[^<>]*>\s*<[^<>]*text-position="(?:super|[1-9]\d)')
 _SPAN_OF_NUMBER = re.compile(rf'<text:span text:style-name="([^"]+)">{_NUMBER}')
+_SPLIT_EXPONENT = re.compile(r"(?<=>)(\^[-+\u2212\u2013\d]{1,9}(?:<[^<>]*>){1,30})\^")
 _CONTROLLED_ROW = re.compile(r"<w:sdtContent>\s*<w:t[rc][ >]")
 _CONTROL = re.compile(r"<w:(sdtPr|sdtEndPr)>.{0,100000}?</w:\1>|</?w:sdt(Content)?(?: [^<>]*)?>", re.DOTALL)
 
@@ -89,6 +90,7 @@ def _rewritten(xml: bytes) -> bytes:
         text = re.sub(pattern, replacement, text, flags=re.DOTALL)
     if raised := set(_RAISED_STYLE.findall(text)):
         text = _SPAN_OF_NUMBER.sub(lambda span: span[0] + "^" * (span[1] in raised), text)
+    text = _SPLIT_EXPONENT.sub(r"\1", text)
     if _CONTROLLED_ROW.search(text):  # A row or a cell inside a content control would be left out.
         text = _CONTROL.sub("", text)
     return text.encode(errors="surrogateescape")

@@ -12,6 +12,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -22,6 +23,7 @@ _LITERAL = r'"[^"]*"|\\.|[-/ ()]'
 _CODE_FORMAT = re.compile(rf"(?:{_LITERAL})*0(?:(?:{_LITERAL})*[0#])+(?:{_LITERAL})*")
 # Words in quotes, a currency in brackets, an escaped letter, what only takes room or sets a colour, and a bare sign.
 _FORMAT_PIECE = re.compile(r'"([^"]*)"|\[\$([^]-]*)[^]]*\]|\\(.)|[_*].|\[[^]]*\]|([$€£¥₹₩])|(.)')
+_STYLED_NUMBER = re.compile(r'<c r="([A-Z]+)(\d+)" s="(\d+)"(?: t="n")?>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>[-\d]')
 _SAYS_MORE = re.compile(rb'</f>\s*(?:<v ?/>|<v></v>|</c>)| hidden="(?:1|true)"')
 
 
@@ -88,20 +90,39 @@ def _extras(content: bytes) -> dict[str, _Extras]:
         for sheet in book.iterfind("{*}sheets/*"):
             link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
             xml = parts.read(f"xl/{targets[link]}")
-            if masks or units or _SAYS_MORE.search(xml):
-                found[sheet.get("name", "")] = _read_extras(xml, masks, units)
+            extras = _read_extras(xml, masks) if masks or _SAYS_MORE.search(xml) else _Extras({}, {}, set())
+            found[sheet.get("name", "")] = extras._replace(units=dict(_units_of_cells(xml, units)))
     return found
 
 
 def _unit_in(code: str) -> str:
-    """Of a number format. One that scales its number, or shows a date or a percentage, would give a wrong unit."""
-    pieces = _FORMAT_PIECE.findall(code.partition(";")[0])
-    if re.search(r"(?i)[dmyhs%]|,\s*$", "".join(piece[-1] for piece in pieces)):
+    """Of a number format. One that scales its number, or whose words depend on the value, has none."""
+    units = set(map(_unit_of_section, code.split(";")[:3]))
+    return units.pop() if len(units) == 1 and not re.search(r"\[[<=>]", code) else ""
+
+
+def _unit_of_section(section: str) -> str:
+    pieces = _FORMAT_PIECE.findall(section)
+    layout = "".join(piece[-1] or ("L" if "".join(piece).strip() else "") for piece in pieces)
+    # A date, a percentage, thousands, or words between the digits.
+    if re.search(r"(?i)[dmyhs%]|,(?![0#?])|[0#?].*L.*[0#?]", layout) or not re.search(r"[0#?]", layout):
         return ""
     return "".join("".join(piece[:-1]) for piece in pieces).strip(" \xa0()+-/")
 
 
-def _read_extras(xml: bytes, masks: dict[str, str], units: dict[str, str]) -> _Extras:
+def _units_of_cells(xml: bytes, units: dict[str, str]) -> Iterator[tuple[tuple[int, int], str]]:
+    """By a pattern, since most sheets have such a format, and parsing would take five times as long as calamine."""
+    for column, row, style in _STYLED_NUMBER.findall(xml.decode(errors="replace")) if units else ():
+        if style in units:
+            yield (int(row) - 1, _column_number(column)), units[style]
+
+
+@cache
+def _column_number(letters: str) -> int:
+    return sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(letters))) - 1
+
+
+def _read_extras(xml: bytes, masks: dict[str, str]) -> _Extras:
     """The texts are of a code whose format supplies its leading zeros, and of a formula that nothing has calculated."""
     extras = _Extras({}, {}, set())
     for _, row in ElementTree.iterparse(io.BytesIO(xml)):
@@ -112,13 +133,10 @@ def _read_extras(xml: bytes, masks: dict[str, str], units: dict[str, str]) -> _E
         for cell in row:
             if cell.get("t", "n") != "n" or not (address := re.fullmatch(r"([A-Z]+)(\d+)", cell.get("r", ""))):
                 continue
-            column = sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(address[1])))
-            place, style = (int(address[2]) - 1, column - 1), cell.get("s", "")
+            place, style = (int(address[2]) - 1, _column_number(address[1])), cell.get("s", "")
             value, formula = cell.findtext("{*}v", ""), cell.findtext("{*}f")
             if value.isdecimal() and style in masks:
                 extras.texts[place] = _masked(value, masks[style])
-            elif value and style in units:
-                extras.units[place] = units[style]
             elif not value and formula is not None:
                 extras.texts[place] = f"[={formula}, not calculated]"
         row.clear()
