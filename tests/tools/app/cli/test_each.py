@@ -201,6 +201,12 @@ def test_a_table_of_one_column_may_have_any_delimiter_in_a_value(tmp_path):
     assert [row.value for row in rows] == [{"review": review} for review in reviews]
 
 
+@pytest.mark.parametrize("missing", ["N/A", "NaN", "#DIV/0!"])
+def test_a_first_row_that_lacks_its_figure_is_data(tmp_path, missing):
+    rows = rows_of(tmp_path / "in.csv", f"name,score\nAnn,{missing}\nBob,5\nCy,7".encode())
+    assert [row.value["score"] for row in rows] == [missing, "5", "7"]
+
+
 def test_a_short_row_does_not_hide_the_delimiter(tmp_path):
     rows = rows_of(tmp_path / "in.csv", b"name;note\nAnn\nBob;late")
     assert [row.value for row in rows] == [{"name": "Ann", "note": ""}, {"name": "Bob", "note": "late"}]

@@ -33,6 +33,7 @@ _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copie
 _SAMPLE_ROWS = 30
 # A number, an amount, a date or an address, which no column is likely to be called.
 _VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
+_NO_FIGURE = re.compile(r"(?i)#?n/?a|nan|null|-?inf(inity)?|#[a-z/0]+[!?]")  # It stands where a number would.
 _TOTAL = re.compile(
     r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaa?le?|somme|suma|итого|[合总總][计計])\W*"
 )
@@ -197,6 +198,7 @@ def _adds_up(column: list[str]) -> bool:
 def _header_line(table: Table) -> int:
     """A row shows itself to be the header by having a name above a column of values, and no value of its own."""
     rows = [[cell.strip() for cell in cells] for _, cells in table]
+    rows[1:] = (["0" if _NO_FIGURE.fullmatch(cell) else cell for cell in row] for row in rows[1:])
     filled = [sum(map(bool, row)) for row in rows]
 
     def below(position: int, column: int) -> list[str]:
@@ -211,7 +213,7 @@ def _header_line(table: Table) -> int:
     lacks_only_index = not rows[0][0] and filled[0] + 1 == filled[found]  # As pandas writes a header.
     if found and max(filled[:found]) * 2 <= filled[found] and not lacks_only_index:
         return table[found][0]
-    # Far down, it is more likely a row with "n/a" for its numbers.
+    # Far down, it is more likely a row with words for its numbers.
     if 0 < found < 4:
         raise ValueError(f"its header may be on line {table[0][0]} or on line {table[found][0]}. {_HEADER_ADVICE}")
     for column, name in enumerate(rows[0]):
