@@ -88,19 +88,28 @@ async def render_instructions(run: Run) -> str:
 def render_input(run: Run) -> Message | None:
     template, given = run.agent.prompt, run.input
     if template and (given is not None or not run.context.messages):
-        attached = [item for item in input_items(given) if isinstance(item, Media)]
-        rest = [item for item in input_items(given) if not isinstance(item, Media)]
-        value = given
-        if attached:
-            value = rest[0] if len(rest) == 1 else rest if isinstance(given, list | tuple) else ""
+        value, attached = _split_media(given)
         variables = _variables(run)
-        variables.update({} if value is None else {"input": value})
+        if value is not None:
+            variables["input"] = value
         given = [template.render(variables), *attached]
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")
         return None
     return user_message(given, _variables(run))
+
+
+def _split_media(given: Any) -> tuple[Any, list[Media]]:
+    """What a prompt gets as ``input``, and the media that follow the prompt."""
+    items = input_items(given)
+    attached = [item for item in items if isinstance(item, Media)]
+    if not attached:
+        return given, []
+    if not isinstance(given, list | tuple):
+        return "", attached
+    rest = [item for item in items if not isinstance(item, Media)]
+    return rest[0] if len(rest) == 1 else rest, attached
 
 
 async def _from_function(run: Run, function: Callable[[Run], MaybeAwaitable[str]], place: int) -> str:

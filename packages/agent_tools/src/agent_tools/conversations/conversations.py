@@ -256,6 +256,12 @@ class Conversations(Generic[OutputT]):
         """Like ``run_due``, for async code."""
         return await self._waker(options, streaming=False).run_due()
 
+    def _offer_models(self, options: WorkerOptions) -> None:
+        from .worker import LocalTurns
+
+        if isinstance(self._turns, LocalTurns):  # On Temporal they are for the worker that takes the turn.
+            self._turns.agent.models |= {model.name: model for model in options.get("models", ())}
+
     def _waker(self, options: WorkerOptions, *, streaming: bool, by_app: bool = False) -> Waker:
         from .waker import Waker
         from .worker import LocalTurns
@@ -265,10 +271,9 @@ class Conversations(Generic[OutputT]):
             raise OptionTypeError(f"A worker has no option {', '.join(unknown)}. Use {known}.")
         if (max_turns := options.get("max_turns", 100)) < 1:
             raise ConfigurationError(f"max_turns must be at least 1, not {max_turns}.")
-        make_deps = None
-        if isinstance(self._turns, LocalTurns):  # On Temporal these are for the worker that takes the turn.
-            self._turns.agent.models |= {model.name: model for model in options.get("models", ())}
-            make_deps = options.get("deps")
+        self._offer_models(options)
+        # On Temporal the deps are for the worker that takes the turn.
+        make_deps = options.get("deps") if isinstance(self._turns, LocalTurns) else None
 
         async def request_for(owner: str, ref: Ref) -> TurnRequest:
             made = TurnOptions()
@@ -328,11 +333,8 @@ def queue_of(store: Conversations[Any]) -> str:
 
 def tell_workers(store: Conversations[Any], options: WorkerOptions) -> None:
     """Has this store's workers go on with an app's turns as the app itself would."""
-    from .worker import LocalTurns
-
     store._apps_options.append(options)
-    if isinstance(store._turns, LocalTurns):
-        store._turns.agent.models |= {model.name: model for model in options.get("models", ())}
+    store._offer_models(options)
 
 
 async def start_due(store: Conversations[Any], chat: Conversation[Any], options: WorkerOptions) -> Events | None:

@@ -90,8 +90,8 @@ def _extras(content: bytes) -> dict[str, _Extras]:
         for sheet in book.iterfind("{*}sheets/*"):
             link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
             xml = parts.read(f"xl/{targets[link]}")
-            extras = _read_extras(xml, masks) if masks or _SAYS_MORE.search(xml) else _Extras({}, {}, set())
-            found[sheet.get("name", "")] = extras._replace(units=dict(_units_of_cells(xml, units)))
+            texts, hidden_rows = _texts_and_hidden_rows(xml, masks)
+            found[sheet.get("name", "")] = _Extras(texts, dict(_units_of_cells(xml, units)), hidden_rows)
     return found
 
 
@@ -122,25 +122,28 @@ def _column_number(letters: str) -> int:
     return sum(26**power * (ord(letter) - 64) for power, letter in enumerate(reversed(letters))) - 1
 
 
-def _read_extras(xml: bytes, masks: dict[str, str]) -> _Extras:
+def _texts_and_hidden_rows(xml: bytes, masks: dict[str, str]) -> tuple[dict[tuple[int, int], str], set[int]]:
     """The texts are of a code whose format supplies its leading zeros, and of a formula that nothing has calculated."""
-    extras = _Extras({}, {}, set())
+    texts: dict[tuple[int, int], str] = {}
+    hidden_rows: set[int] = set()
+    if not masks and not _SAYS_MORE.search(xml):
+        return texts, hidden_rows
     for _, row in ElementTree.iterparse(io.BytesIO(xml)):
         if not row.tag.endswith("}row"):
             continue
         if row.get("hidden") in ("1", "true") and row.get("r", "").isdecimal():
-            extras.hidden_rows.add(int(row.attrib["r"]) - 1)
+            hidden_rows.add(int(row.attrib["r"]) - 1)
         for cell in row:
             if cell.get("t", "n") != "n" or not (address := re.fullmatch(r"([A-Z]+)(\d+)", cell.get("r", ""))):
                 continue
             place, style = (int(address[2]) - 1, _column_number(address[1])), cell.get("s", "")
             value, formula = cell.findtext("{*}v", ""), cell.findtext("{*}f")
             if value.isdecimal() and style in masks:
-                extras.texts[place] = _masked(value, masks[style])
+                texts[place] = _masked(value, masks[style])
             elif not value and formula is not None:
-                extras.texts[place] = f"[={formula}, not calculated]"
+                texts[place] = f"[={formula}, not calculated]"
         row.clear()
-    return extras
+    return texts, hidden_rows
 
 
 def _masked(digits: str, mask: str) -> str:

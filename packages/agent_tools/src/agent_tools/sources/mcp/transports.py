@@ -233,9 +233,11 @@ Target: TypeAlias = Command | Remote
 
 def without_keys(answer: JSONObject, target: Target, clues: Clues) -> JSONObject:
     """A server's answer without the keys and tokens that it was given, which an error from further on may quote."""
+    fields = [name for name in ("content", "structuredContent", "contents", "messages") if name in answer]
+    if not fields:
+        return answer
     keys = [key for key in (*target.keys, *clues.tokens.copy()) if len(key) >= _MIN_CHARS_IN_RESULTS]
-    fields = [name for name in ("content", "structuredContent", "contents", "messages") if keys and name in answer]
-    return answer | {name: hidden_in(answer[name], partial(_redact, secrets=keys)) for name in fields}
+    return answer | {name: hidden_in(answer[name], partial(_redact, secrets=keys)) for name in fields if keys}
 
 
 def _keys_in(named: list[tuple[str, str]]) -> list[str]:

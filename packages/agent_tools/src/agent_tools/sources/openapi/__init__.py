@@ -28,7 +28,7 @@ from ...tools.tool import Approval, DescribedTool, Tool, ToolContext
 from .client import Secrets, checked_headers, credentials_of, exchange, origin, telling_headers, value_of
 from .description import Description, as_object, as_text, is_url
 from .operations import Entry, entries_of, key_places, operation_of, server_of
-from .requests import VARIABLE, Operation, build
+from .requests import READING_METHODS, VARIABLE, Operation, build
 
 logger = logging.getLogger("agent_tools")
 
@@ -110,7 +110,7 @@ class _Api:
 
     def tool(self, entry: Entry, needs_approval: Approval) -> Tool:
         operation, schema = operation_of(self._description, entry, self._supplied, callable(self._headers))
-        only_reads = entry.method in ("GET", "HEAD", "OPTIONS")
+        only_reads = entry.method in READING_METHODS
         return DescribedTool(
             entry.name,
             entry.summary,

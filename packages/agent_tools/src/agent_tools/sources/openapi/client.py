@@ -26,7 +26,7 @@ from ..documents import reader
 from ..documents.decoding import decode_labelled
 from ..media_types import MAX_IMAGE_BYTES, PDF, media_type_of
 from ..secrets import HIDDEN, hidden_in, without_secrets
-from .requests import HEADER_VALUE, Credentials, is_json
+from .requests import HEADER_VALUE, READING_METHODS, Credentials, is_json
 
 _MAX_REDIRECTS = 5
 _ERROR_CHARS = 2_000
@@ -37,7 +37,6 @@ _PUBLIC_HEADER = re.compile(r"accept.*|content-.*|user-agent|.*version", re.IGNO
 _PAGING_HEADER = re.compile(r"link|content-range|.*(next|cursor|continuation|total|pages?\b|pagination|has-more).*")
 _NOT_PAGING = re.compile(r"nextjs|time|rate-?limit")
 _DESCRIBING_HEADER = re.compile(r"content-.*|last-modified|etag")
-_READING = ("GET", "HEAD", "OPTIONS")
 _DOUBT = "It may or may not have taken effect."
 
 
@@ -179,7 +178,7 @@ def value_of(response: httpx.Response, content: bytes, max_bytes: int, secrets: 
 def _may_have_taken_effect(response: httpx.Response) -> bool:
     """Of a failure. A server sends a client on after making a change, and a gateway fails without knowing of one."""
     return any(
-        each.request.method not in _READING and each.status_code in (302, 303, 502, 504, 520, 524)
+        each.request.method not in READING_METHODS and each.status_code in (302, 303, 502, 504, 520, 524)
         for each in (*response.history, response)
     )
 

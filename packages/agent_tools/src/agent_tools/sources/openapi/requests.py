@@ -25,6 +25,7 @@ from ...errors import ToolError
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 VARIABLE = re.compile(r"\{([^{}]+)\}")
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
 HEADER_VALUE = re.compile(r"[ -~\t]*")
 
 _DELIMITERS = {"spaceDelimited": " ", "tabDelimited": "\t", "pipeDelimited": "|"}
