@@ -24,7 +24,7 @@ from agent_core.extend.plumbing import json_text, parse_json
 
 from ...sources.documents import reader
 from ...sources.documents.decoding import decode, plain_newlines
-from ...sources.documents.formats import DELIMITER_NOTE, USUAL_DELIMITERS, delimiter_of
+from ...sources.documents.tables import DELIMITER_NOTE, USUAL_DELIMITERS, delimiter_of
 
 MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from . import formats, reader
+from .tables import USUAL_DELIMITERS, delimiter_of, header_of, table_starts
 
 _PASSAGE_CHARS = 1000
 _MAX_HEADER_CHARS = 500
@@ -41,7 +42,7 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
     elif not document.kind and name.endswith((".md", ".markdown", ".mdx")):
         sections = list(formats.by_heading(document.text))
     has_lines = not document.kind and sections is document.sections
-    delimiter = formats.USUAL_DELIMITERS.get(os.path.splitext(name)[1])
+    delimiter = USUAL_DELIMITERS.get(os.path.splitext(name)[1])
     splitter, number = TextSplitter(_PASSAGE_CHARS), 0
     for place, text, _ in sections:
         tables = (
@@ -64,8 +65,8 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
 def _header_start(text: str, usual_delimiter: str) -> int:
     """Where a CSV file's header begins, below any titles."""
     lines = text[: 20 * _PASSAGE_CHARS].split("\n")[:20]
-    delimiter = formats.delimiter_of("\n".join(lines), usual_delimiter)
+    delimiter = delimiter_of("\n".join(lines), usual_delimiter)
     cells = [next(csv.reader([line], delimiter=delimiter)) for line in lines]
     numbers = [number for number, row in enumerate(cells) if any(row)]
-    start = next((numbers[at] for at in formats.table_starts(numbers, [cells[number] for number in numbers])), 0)
-    return sum(len(line) + 1 for line in lines[: start + formats.header_of(cells[start:])])
+    start = next((numbers[at] for at in table_starts(numbers, [cells[number] for number in numbers])), 0)
+    return sum(len(line) + 1 for line in lines[: start + header_of(cells[start:])])

@@ -19,7 +19,7 @@ from agent_core.extend.plumbing import require_extra
 from ...errors import ToolError
 from ..media_types import HEAD_BYTES, PDF, media_type_of
 from ..secrets import has_secret_name, holds_private_key
-from . import formats, isolation
+from . import formats, isolation, mail, office
 from .decoding import NOT_TEXT, NotTextError, decode, notice, plain_newlines
 from .formats import Section
 from .office_xml import spelt_out
@@ -124,19 +124,20 @@ def check_size(size: int) -> None:
 def _sections(kind: Kind, content: bytes, seconds: float, depth: int) -> Iterator[Section]:
     if kind == "PDF":
         require_extra("Reading a PDF", "pdf", "pypdfium2")
-        yield from formats.pdf(content, seconds)
+        pages = isolation.pdf_pages(content, seconds)
+        yield from (Section(f"page {n}", text, f"Page {n} of {len(pages)}") for n, text in enumerate(pages, 1))
     elif kind == "notebook":
         yield from formats.notebook(decode(content)[0])
     elif kind == "mail":
         require_extra("Reading mail", "documents", "html_to_markdown")
-        yield from _mail(*formats.mail(content), seconds, depth)
+        yield from _mail(*mail.from_mime(content), seconds, depth)
     elif (format := _office_format(content)) == "msg":
         require_extra("Reading Outlook's mail", "documents", "aspose.email_foss", "html_to_markdown")
-        yield from _mail(*formats.outlook_mail(content), seconds, depth)
+        yield from _mail(*mail.from_outlook(content), seconds, depth)
     elif format in ("xlsx", "ods"):
-        yield from formats.workbook(content, seconds)
+        yield from office.workbook(content, seconds)
     else:
-        yield from formats.slides(content) if format == "pptx" else formats.prose(content)
+        yield from office.slides(content) if format == "pptx" else office.prose(content)
 
 
 def _mail(text: str, attached: list[tuple[str, bytes]], seconds: float, depth: int) -> Iterator[Section]:
