@@ -39,7 +39,7 @@ from ....sources.planning import plan_in
 from ...status import waiting_calls
 from ..bodies import TEXT, object_schema
 from ..errors import error_text, result_text
-from ..rendering.views import call_view, compaction_view, message_view
+from ..rendering.views import call_view, compaction_view, reply_view
 
 STATE = "ag_ui.state"
 """The conversation's state key for the state that it shares with a client."""
@@ -167,7 +167,7 @@ class Translator:
             yield from self._announce(call, self._reply_id)
         made = [call_view(record(call, None)) for call in calls_in(message)]
         rejected, self._is_taken_back = self._is_taken_back and not made, False
-        view = message_view(self._reply_id, message, made, self.retrieved, rejected=rejected)
+        view = reply_view(self._reply_id, message, made, self.retrieved, rejected=rejected)
         if not rejected:
             self._messages += _as_messages(self._reply_id, message)
         self._replies += 1

@@ -1,20 +1,22 @@
 """The route for the Vercel AI SDK's ``useChat``. A POST streams a turn, and a GET gives a conversation's messages.
 
-The stored conversation is what counts. Only the client's last message is read, as new input or as answers to waiting
-calls. Closing the connection stops the turn.
+The stored conversation is what counts. Only the end of the client's history is read: its new user messages, which make
+one input, or else its answers to waiting calls. A message that was refused stays in that history, so it is left out
+unless it is the last. Closing the connection stops the turn.
 """
 
 from __future__ import annotations
 
 from asyncio import to_thread
 from bisect import bisect_left
+from contextlib import aclosing
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_core import Context, Media, Message
+from agent_core import Context, GuardrailError, Media, Message
 from agent_core.extend import Events, JSONObject, Shape
 from agent_core.extend.storage import keys_under
 
@@ -28,10 +30,11 @@ from ..rendering import views
 from ..responses import as_json
 from ..service import Visit
 from .ai_sdk_messages import Chunks, stored_messages
-from .clients import inline_file, relayed, text_in
+from .clients import inline_file, last_inputs, relayed, text_in
 
 _SENT_AT = "ai_sdk.sent_at."
 """With the client's id of a user message, the state key for the length of the log when it came."""
+_REFUSED = "ai_sdk.refused."
 
 # Only what is read here. The protocol grows, so other fields are let through.
 _ID = TEXT | {"maxLength": 200}
@@ -46,11 +49,12 @@ async def respond(visit: Visit, request: Request) -> Response:
     if request.method != "POST":
         return await to_thread(_stored, visit, request.query_params.get("id", ""))
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
-    last = given["messages"][-1]
-    if last["role"] == "user":
-        content = await to_thread(_content, last)
-        chat = await to_thread(_open, visit, given)
-        events, parts = await _answer(visit, chat, given, content), []
+    *before, last = given["messages"]
+    # A turn that fails at once leaves the client an empty reply.
+    earlier, new = last_inputs([*(message for message in before if message["parts"]), last])
+    if new:
+        chat, new, content = await to_thread(_open, visit, given["id"], earlier, new)
+        events, parts = _checked(chat, new, await _answer(visit, chat, given, new, content)), []
     else:
         chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
         decisions = await to_thread(lambda: _decisions(last, chat.context))
@@ -77,43 +81,71 @@ def _inputs(context: Context) -> dict[str, int]:
     return found
 
 
-def _open(visit: Visit, given: JSONObject) -> Conversation[Any]:
-    """A chat that began elsewhere brings its text. Its calls are left out: the server did not make them."""
-    if chat := visit.find(given["id"]):
-        return chat
-    log: list[Message] = []
-    state = {}
-    for message in given["messages"][:-1]:
+def _open(
+    visit: Visit, id: str, earlier: list[JSONObject], new: list[JSONObject]
+) -> tuple[Conversation[Any], list[JSONObject], list[str | Media]]:
+    """The conversation, the messages that make one input with the last, and that input."""
+    if chat := visit.find(id):
+        inputs, state, last = _inputs(context := chat.context), context.state, new[-1]
+        together = (each for each in new if inputs.get(each["id"]) == inputs.get(last["id"]))
+        new = [each for each in together if each is last or _REFUSED + each["id"] not in state]
+        try:
+            return chat, new, _content(*new)
+        except Exception:
+            _note_refusal(chat, new)
+            raise
+    # A chat that began elsewhere brings its text. Its calls are left out: the server did not make them.
+    content, log, state = _content(*new), list[Message](), {}
+    for message in earlier:
         if message["role"] == "user":
             state[_SENT_AT + message["id"]] = len(log)
             log.append(Message.user(*_content(message)))
         elif message["role"] == "assistant" and (text := text_in(message["parts"])):
             log.append(Message.assistant(text))
-    return visit.store.create(id=given["id"], owner=visit.owner, context=Context(log, state))
+    return visit.store.create(id=id, owner=visit.owner, context=Context(log, state)), new, content
 
 
-async def _answer(visit: Visit, chat: Conversation[Any], given: JSONObject, content: list[str | Media]) -> Events:
+def _note_refusal(chat: Conversation[Any], new: list[JSONObject]) -> None:
+    if new[-1]["id"] not in _inputs(chat.context):
+        chat.set_state({_REFUSED + message["id"]: True for message in new})
+
+
+async def _checked(chat: Conversation[Any], new: list[JSONObject], events: Events) -> Events:
+    try:
+        async with aclosing(events):
+            async for event in events:
+                yield event
+    except GuardrailError:
+        await to_thread(_note_refusal, chat, new)
+        raise
+
+
+async def _answer(
+    visit: Visit, chat: Conversation[Any], given: JSONObject, new: list[JSONObject], content: list[str | Media]
+) -> Events:
     """A message that has come before is being edited, or wants another answer. Either makes a version."""
-    id, context = given["messages"][-1]["id"], await to_thread(lambda: chat.context)
-    key, log, inputs = _SENT_AT + id, context.messages, _inputs(context)
+    id, context = new[-1]["id"], await to_thread(lambda: chat.context)
+    log, inputs = context.messages, _inputs(context)
     position = inputs.get(id)
-    if position is None and inputs and key not in context.state:
+    if position is None and inputs and _SENT_AT + id not in context.state:
         latest = max(inputs.values())
         if given.get("trigger") == "regenerate-message" and log[latest] == Message.user(*content):
             position = latest
         elif given.get("messageId"):
             raise HTTPException(409, "The conversation has no message with that id. Load its messages again.")
     if position is None:
-        await to_thread(chat.set_state, {key: len(log)})
+        await to_thread(chat.set_state, {_SENT_AT + message["id"]: len(log) for message in new})
         return await visit.start(chat, content)
     is_edited = log[position] != Message.user(*content)
     return await visit.start_again(chat, position, content if is_edited else None)
 
 
-def _content(message: JSONObject) -> list[str | Media]:
-    parts = message["parts"]
-    files = [inline_file(part.get("url", ""), part.get("filename")) for part in parts if part["type"] == "file"]
-    return bodies.content_of(text_in(parts), files)
+def _content(*messages: JSONObject) -> list[str | Media]:
+    content = []
+    for parts in (message["parts"] for message in messages):
+        files = [inline_file(part.get("url", ""), part.get("filename")) for part in parts if part["type"] == "file"]
+        content += bodies.content_of(text_in(parts), files)
+    return content
 
 
 def _decisions(message: JSONObject, context: Context) -> list[Decision]:

@@ -204,7 +204,7 @@ def stored_messages(context: Context, ids: Mapping[int, str]) -> list[JSONObject
 
 
 def _user_parts(message: Message) -> list[JSONObject]:
-    parts: list[JSONObject] = [{"type": "text", "text": message.text}] if message.text else []
+    parts: list[JSONObject] = [{"type": "text", "text": views.input_view(message)["text"]}] if message.text else []
     for item in media_in(message):
         url = item.url or f"data:{item.media_type};base64,{item.data}"
         named = {"filename": item.name} if item.name else {}

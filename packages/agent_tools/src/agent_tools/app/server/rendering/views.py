@@ -15,7 +15,7 @@ from typing import Any
 
 from attrs import asdict
 
-from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, Message
+from agent_core import AgentError, Compacted, Context, ContextProtocol, Media, Message, Text
 from agent_core.extend import JSONObject
 from agent_core.extend.storage import compactions
 
@@ -125,11 +125,14 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
     log, views = context.messages, []
     retrieved, seen = Retrieved(), 0
     for id, position in positions(context, start).items():
+        if log[position].role == "user":
+            views.append({"id": id, "role": "user", **input_view(log[position])})
+            continue
         retrieved.see(log[seen:position])
         seen = position
         made = (call for part in calls_in(log[position]) for call in families[part.id])
         shown = [_stored_call_view(call, states.get(call.id, CallState()), running) for call in made]
-        views.append(message_view(id, log[position], shown, retrieved, rejected=is_rejected(log, position)))
+        views.append(reply_view(id, log[position], shown, retrieved, rejected=is_rejected(log, position)))
     return views
 
 
@@ -158,13 +161,19 @@ def is_rejected(log: Sequence[Message], position: int) -> bool:
     return is_answered and not calls_in(log[position]) and log[position].finish_reason in _WHOLE
 
 
-def message_view(
+def input_view(message: Message) -> JSONObject:
+    """Its texts stand apart, as they do for a model. They may have been several messages of a client's."""
+    text = "\n\n".join(part.text for part in message.parts if isinstance(part, Text))
+    return {"text": text, "attachments": [_attachment_view(item) for item in media_in(message)]}
+
+
+def reply_view(
     id: str, message: Message, call_views: list[JSONObject], retrieved: Retrieved, *, rejected: bool
 ) -> JSONObject:
-    view: JSONObject = {"id": id, "role": message.role, "text": message.text}
-    if message.role == "user":
-        return view | {"attachments": [_attachment_view(item) for item in media_in(message)]}
-    return view | {
+    return {
+        "id": id,
+        "role": message.role,
+        "text": message.text,
         "reasoning": message.reasoning,
         "calls": call_views,
         "sources": source_views(message, retrieved),
@@ -177,12 +186,7 @@ def message_view(
 
 
 def queue_view(context: Context) -> list[JSONObject]:
-    views = []
-    for id, name in queued_by_id(context).items():
-        message = queued_at(context, name).shown
-        attached = [_attachment_view(part) for part in message.parts if isinstance(part, Media)]
-        views.append({"id": id, "text": message.text, "attachments": attached})
-    return views
+    return [{"id": id, **input_view(queued_at(context, name).shown)} for id, name in queued_by_id(context).items()]
 
 
 def source_views(reply: Message, retrieved: Retrieved) -> list[JSONObject]:
