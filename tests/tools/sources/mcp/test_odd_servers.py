@@ -10,6 +10,7 @@ import pytest
 
 from agent_core import Agent, AgentError
 from agent_tools import MCPServer, calls
+from agent_tools.sources.mcp import transports
 from agent_tools.sources.mcp.transports import Command, Remote
 from tests.support.server import Raw
 from tests.tools.sources.mcp.support import ANY_OBJECT, legacy, named, text
@@ -171,3 +172,12 @@ def test_keys_are_known_wherever_they_are_given_and_addresses_are_none():
     env = {"DB_PASSWORD": "four words in all", "WEBHOOK": "https://hooks.test/a/0123456789abcdefg"}
     assert Command("x", ["--project-key", "SHOP", "--no-auth", "sales"], env, None).keys == [*env.values(), "all"]
     assert {"k6", "k7"} <= set(Command("x", ["--pat", "k6"], {"AUTH": "SSWS k7"}, None).keys)
+
+
+def test_a_servers_keys_are_worked_out_once(server, monkeypatch):
+    keys_in, asked = transports._keys_in, []
+    monkeypatch.setattr(transports, "_keys_in", lambda named: asked.append(named) or keys_in(named))
+    headers = {"X-Api-Key": "k3y-of-twenty-letters"}
+    server.default = legacy(named("t"), {"content": [text(headers["X-Api-Key"])]})
+    with MCPServer.http("s", f"{server.url}/mcp", headers=headers, wait=60, needs_approval=False) as group:
+        assert ([use(group, "s__t").result for _ in range(3)], len(asked)) == (["[hidden]"] * 3, 1)

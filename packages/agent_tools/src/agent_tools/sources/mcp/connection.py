@@ -29,6 +29,7 @@ from agent_core.extend import JSONObject
 from agent_core.extend.plumbing import json_text
 
 from ...runtime.clock import Clock, paused, running_clocks
+from ..gateways import GATEWAY_FAILURES
 from .client import all_pages, new_client, repaired_message
 from .questions import OnQuestion, ask_by_callback
 from .transports import Clues, MCPServerError, Remote, Target
@@ -48,8 +49,6 @@ _CLOSE_SECONDS = 15.0
 _PAUSE_FACTOR = 5
 # The protocol says 404 for a forgotten session, but many servers say 400. The last words are the SDK's for a bare 400.
 _FORGOTTEN = re.compile(r"session|^Server returned an error response$", re.IGNORECASE)
-# A proxy in front of the server has lost its own connection, or has given up waiting.
-_GATEWAY_FAILURES = (502, 504, 520, 524)
 
 _open: set[ServerConnection] = set()
 
@@ -246,7 +245,7 @@ class ServerConnection:
             message = f"The MCP server {self._name!r} failed: {self._reason(error)}.{clues}"
             if isinstance(error, OAuthError):
                 self._trouble = message
-            raise (Lost if self._clues.status in _GATEWAY_FAILURES else MCPServerError)(message) from None
+            raise (Lost if self._clues.status in GATEWAY_FAILURES else MCPServerError)(message) from None
         finally:
             self._requests.remove(clocks)
             self._clues.is_signing_in &= bool(self._requests)

@@ -28,6 +28,7 @@ from attrs import define, field, frozen
 
 from agent_core import AgentError, ConfigurationError
 from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import cached_property
 
 from ..processes import cpu_seconds, end_group, open_pipe
 from ..secrets import HIDDEN, hidden_in, is_secret_value, without_secrets
@@ -116,7 +117,7 @@ class Command:
     def redact(self, text: str) -> str:
         return _redact(text, [*self.env.values(), *filter(is_secret_value, self.args)])
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         options = [*pairwise(["", *self.args]), *(arg.partition("=")[::2] for arg in self.args)]
         return _keys_in(
@@ -184,7 +185,7 @@ class Remote:
     def redact(self, text: str) -> str:
         return _redact(text, [self.url, *(word for value in self.headers.values() for word in value.split())])
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return _keys_in([*self.headers.items(), *parse_qsl(urlsplit(self.url).query)])
 

@@ -24,6 +24,7 @@ from agent_core.transport import LeasingTransport
 from ...errors import ToolError
 from ..documents import reader
 from ..documents.decoding import decode_labelled
+from ..gateways import GATEWAY_FAILURES
 from ..media_types import MAX_IMAGE_BYTES, PDF, media_type_of
 from ..secrets import HIDDEN, hidden_in, without_secrets
 from .requests import HEADER_VALUE, READING_METHODS, Credentials, is_json
@@ -178,7 +179,7 @@ def value_of(response: httpx.Response, content: bytes, max_bytes: int, secrets: 
 def _may_have_taken_effect(response: httpx.Response) -> bool:
     """Of a failure. A server sends a client on after making a change, and a gateway fails without knowing of one."""
     return any(
-        each.request.method not in READING_METHODS and each.status_code in (302, 303, 502, 504, 520, 524)
+        each.request.method not in READING_METHODS and each.status_code in (302, 303, *GATEWAY_FAILURES)
         for each in (*response.history, response)
     )
 
