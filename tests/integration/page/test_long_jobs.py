@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from agent_core import GuardrailError, Hook, Model, Profile
+from agent_core import GuardrailError, Hook, Model, Profile, ProviderError
 from agent_tools import ToolContext, planning, tool
 from tests.integration.page.support import axe_faults, button, expect_answers, say
 from tests.tools.app.server.support import Gate, PacedModel, call
@@ -104,3 +104,32 @@ def test_a_queued_message_that_a_check_refuses_is_told_of(start):
     expect(page.locator("#queued")).to_have_text("A queued message was refused: Never send a password.")
     say(page, "Thanks")
     expect(page.locator("#queued")).to_be_empty()
+
+
+def test_a_failed_turn_keeps_its_reason_when_a_queued_message_follows(start):
+    gate = Gate()
+    page = start(PacedModel([gate, ProviderError("<b>Overloaded</b>")], "Yes.", "Sure."))
+    say(page, "Where is my order?")
+    page.get_by_label("Message", exact=True).fill("Can you help?")
+    button(page, "Queue").click()
+    expect(button(page, "Take back")).to_have_count(1)
+    gate.set()
+    for _ in range(2):
+        expect_answers(page, "Yes.")
+        expect(page.locator("article.user + .notice:has(+ article.user)")).to_have_text("<b>Overloaded</b>")
+        page.reload()
+    expect_answers(page, "Yes.")
+    assert axe_faults(page) == []
+    button(page, "Withdraw message").last.click()
+    button(page, "Withdraw").click()
+    expect(page.locator("#thread .notice")).to_have_count(0)
+
+
+def test_a_question_with_no_answer_is_marked_though_another_programs_turn_kept_no_reason(start):
+    page = start(PacedModel(ProviderError("Overloaded"), "Yes."))
+    chat = page.client.store.open("t")
+    for text in ("Where is my order?", "Can you help?"):
+        chat.enqueue(text)
+    page.client.store.run_due()
+    page.goto(f"{page.client.url}/#c=t")
+    expect(page.locator("#thread .notice")).to_have_text("This turn ended without an answer.")

@@ -70,6 +70,8 @@ export function submitOnEnter(event) {
   event.target.form.requestSubmit();
 }
 
+export const errorNotice = (text, ...after) => el("div.notice.error", {}, icon("alert"), el("p", {}, text), ...after);
+
 /** Shows it where problems are shown, but not as an error. */
 export function showNotice(message) {
   showProblem(message);

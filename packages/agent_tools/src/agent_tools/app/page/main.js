@@ -1,7 +1,7 @@
 // Joins the parts. The server holds all state: the page posts what the user does, and draws the events that follow.
 import { follow, newKey, pathOf, request, signIn } from "./api.js";
 import { Composer } from "./composer.js";
-import { $, el, fill, formatCost, icon, ignoreSecondClicks, showNotice, showProblem, TOUCH } from "./dom.js";
+import { $, el, errorNotice, fill, formatCost, ignoreSecondClicks, showNotice, showProblem, TOUCH } from "./dom.js";
 import { Drafts } from "./drafts.js";
 import { showJobs } from "./jobs.js";
 import { markHit } from "./marks.js";
@@ -201,7 +201,7 @@ function showStatus({ status: now, error }) {
   const canResume = status === "unfinished" || (status === "waiting" && isAsleep);
   const resume = (label) => canResume && el("button", { onclick: () => attempt("resume") }, label);
   if (running) fill($("status"), el("div.working", { role: "img", "aria-label": "Working" }, el("i"), el("i"), el("i")));
-  else if (error) fill($("status"), el("div.notice.error", {}, icon("alert"), el("p", {}, error), resume("Retry")));
+  else if (error) fill($("status"), errorNotice(error, resume("Retry")));
   else if (status !== "unfinished") fill($("status"));
   else fill($("status"), el("div.notice", {}, el("p", {}, "This turn ended before its answer was complete."), resume("Continue")));
 }

@@ -1,5 +1,5 @@
 // The messages that wait for their turn, and those that are still on their way to the queue.
-import { $, el, fill, icon, iconButton } from "./dom.js";
+import { $, el, errorNotice, fill, iconButton } from "./dom.js";
 
 const words = (text, files) => [text, ...files.map(({ name }) => name)].filter(Boolean).join("\n");
 const entry = (text, ...beneath) => el("article.user", {}, el("div.bubble", { dir: "auto" }, text), el("div.muted", {}, ...beneath));
@@ -48,7 +48,7 @@ export class QueueView {
     const takeBack = (message) => iconButton("withdraw", "Take back", () => this.onTakeBack(message));
     fill(
       $("queued"),
-      this.#refusal && el("div.notice.error", {}, icon("alert"), el("p", {}, `A queued message was refused: ${this.#refusal}`)),
+      this.#refusal && errorNotice(`A queued message was refused: ${this.#refusal}`),
       this.messages.map((message) => entry(words(message.text, message.attachments), "Queued", takeBack(message))),
       this.#expected.map(({ text }) => entry(text, "Sending…")),
     );

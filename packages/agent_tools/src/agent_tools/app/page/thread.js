@@ -1,7 +1,7 @@
 // The messages of the open conversation. Nodes are kept between snapshots, so focus and open folds survive.
 import { storedAttachments } from "./attachments.js";
 import { CallView } from "./call.js";
-import { $, copyButton, el, fill, icon } from "./dom.js";
+import { $, copyButton, el, errorNotice, fill, icon } from "./dom.js";
 import { build } from "./markdown.js";
 
 const ENDINGS = { length: "Cut off at the length limit", filter: "Cut off by a content filter", cancelled: "Stopped" };
@@ -187,6 +187,7 @@ export class Thread {
 
   discard(id) {
     this.#messages.get(id)?.node.remove();
+    this.#messages.get(id)?.notice?.remove();
     this.#messages.delete(id);
     this.#drafts.delete(id);
   }
@@ -212,15 +213,20 @@ export class Thread {
 
   #viewOf(id, make) {
     if (!this.#messages.has(id)) {
-      this.#messages.set(id, make());
-      $("thread").append(this.#messages.get(id).node);
+      const view = make();
+      this.#messages.set(id, view);
+      $("thread").append(...[view.notice, view.node].filter(Boolean));
     }
     return this.#messages.get(id);
   }
 
   #userView(message) {
     const bubble = message.text && el("div.bubble", { dir: "auto", tabindex: isLong(message.text) && 0 }, message.text);
-    return { input: JSON.stringify(message), node: el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble) };
+    const node = el("article.user", { "aria-label": "You" }, storedAttachments(this.path, message), bubble);
+    const view = { input: JSON.stringify(message), node };
+    if (message.earlier_error) view.notice = errorNotice(message.earlier_error);
+    else if ([...this.#messages.values()].at(-1)?.input) view.notice = el("div.notice", {}, el("p", {}, "This turn ended without an answer."));
+    return view;
   }
 }
 

@@ -79,6 +79,8 @@ class Service:
             self.models.setdefault(model.name, model)
         self.tasks: set[asyncio.Task[None]] = set()
         """The tasks that read runs' events. Cancelling them stops no run."""
+        self.starting: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        """Of two that start a conversation's due turn, the loser would take the next with what it noted for this."""
         self._changes: WeakValueDictionary[tuple[str, str], asyncio.Event] = WeakValueDictionary()
 
     @cached_property
@@ -112,13 +114,15 @@ class Service:
         tell_workers(self.store, self.worker_options | {"turn_options": if_ours})
 
     async def _turn_options(self, chat: Conversation[Any]) -> TurnOptions:
-        def note_model() -> None:
+        def prepare() -> None:
             context = chat.context
             for message in islice(queued(context), 0 if open_calls(context) else 1):
-                chat.set_state(sent_to(message.model or self.store.agent.model.name, context))
+                model = message.model or self.store.agent.model.name
+                chat.set_state(sent_to(model, context) | _kept_error(chat, context))
 
-        await asyncio.to_thread(note_model)
-        return TurnOptions(deps=await self.deps_of(chat.owner))
+        deps = await self.deps_of(chat.owner)  # First, since another turn may pass meanwhile.
+        await asyncio.to_thread(prepare)
+        return TurnOptions(deps=deps)
 
     def next_change(self, chat: Conversation[Any]) -> asyncio.Event:
         return self._changes.setdefault((chat.owner, chat.id), asyncio.Event())
@@ -290,7 +294,9 @@ class Visit:
             context = await asyncio.to_thread(lambda: chat.context)
             if self.deps is not None and open_calls(context) and BY_APP not in context.state:
                 return  # The turn is another caller's, and must not go on with the app's deps.
-            if events := await start_due(self.store, chat, self.service.worker_options):
+            async with self.service.starting.setdefault((chat.owner, chat.id), asyncio.Lock()):
+                events = await start_due(self.store, chat, self.service.worker_options)
+            if events:
                 self.service.announce_change(chat)
                 self.follow(chat, events)
 
@@ -325,10 +331,8 @@ class Visit:
         name = (resuming and paused_model(context)) or self._model(context).name
         if name not in self.service.models:
             raise HTTPException(409, f"This turn was sent to {name}, which is not offered here. Send a new message.")
-        decide(
-            chat,
-            lambda latest: _decided(decisions, latest, self.owner).with_state(sent_to(name, latest) | _NO_PROBLEMS),
-        )
+        state = _kept_error(chat, context, resuming=resuming) | _NO_PROBLEMS
+        decide(chat, lambda latest: _decided(decisions, latest, self.owner).with_state(sent_to(name, latest) | state))
         return self.service.models[name]
 
     def _model(self, context: Context) -> Model:
@@ -349,6 +353,14 @@ def _error_of(chat: Conversation[Any], latest: Context) -> str | None:
     if kept.get("after") == len(latest.messages):
         return str(kept["text"])
     return (stored := chat.error) and stored_error_text(stored)
+
+
+def _kept_error(chat: Conversation[Any], latest: Context, *, resuming: bool = False) -> JSONObject:
+    """A new message wipes out why the last turn failed. The first reason stays, since a later may be a refusal's."""
+    key = f"{views.ERROR_BEFORE}user-{sum(message.role == 'user' for message in latest.messages) + 1}"
+    if resuming:
+        return {key: None}
+    return {key: error} if key not in latest.state and (error := _error_of(chat, latest)) else {}
 
 
 def _decided(decisions: Sequence[Decision], context: Context, by: str) -> Context:

@@ -33,6 +33,8 @@ from ..errors import result_text
 from .diffs import diff_of
 
 MAX_RESULT_CHARS = 100_000
+ERROR_BEFORE = "app.error_before."
+"""With a user message's id, the state key of why the turn before it failed."""
 _STATUSES = {"ok": "done", "error": "failed"}
 _WHOLE = (None, "stop", "filter")
 """The endings of a reply that cannot be carried on."""
@@ -126,7 +128,9 @@ def message_views(context: ContextProtocol, running: bool, start: int = 0) -> li
     retrieved, seen = Retrieved(), 0
     for id, position in positions(context, start).items():
         if log[position].role == "user":
-            views.append({"id": id, "role": "user", **input_view(log[position])})
+            is_unanswered = position and not info.is_answer(log[position - 1])
+            error = context.state.get(ERROR_BEFORE + id) if is_unanswered else None
+            views.append({"id": id, "role": "user", **input_view(log[position]), "earlier_error": error})
             continue
         retrieved.see(log[seen:position])
         seen = position
