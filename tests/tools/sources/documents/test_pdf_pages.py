@@ -1,11 +1,14 @@
+import pytest
+
 from agent_tools.sources.documents import reader
 from tests.tools.sources.support import pdf_of
 
 
-def lines_of(*placed, fields="", matrix="1 0 0 1", more=""):
+def lines_of(*placed, fields="", matrix="1 0 0 1", more="", font="/Encoding/WinAnsiEncoding"):
     """Reads a page that has each (x, y, text), and these annotations."""
     drawing = "".join(f") Tj {matrix} {x} {y} Tm ({text}" for x, y, text in placed)
     page = pdf_of(drawing).replace(b"/Type/Page/", f"/Annots[{fields}]/Type/Page/".encode())
+    page = page.replace(b"/Encoding/WinAnsiEncoding", font.encode())
     form = page.replace(b"/Type/Catalog", b"/Type/Catalog/AcroForm<</Fields[]>>")
     form = form.replace(b"trailer", f"{more}trailer".encode())
     return reader.read(form).sections[0].text.splitlines()
@@ -67,3 +70,36 @@ def test_arabic_letters_are_in_the_order_in_which_they_are_read():
     """As a browser prints them: each joined letter is drawn by itself, from the left, with the letter that it is."""
     letters = "".join(f") Tj /Span<</ActualText<FEFF{ord(letter):04X}>>>BDC (x) Tj EMC (" for letter in "مرحبا"[::-1])
     assert lines_of((20, 50, letters)) == ["مرحبا"]
+
+
+def table_of(rows, step):
+    """Reads rows whose cells end ``step`` points apart, in a font that has their letters, each 6 points wide."""
+    letters = sorted({letter for row in rows for letter in "".join(row) if not letter.isascii()})
+    codes = {ord(letter): f"\\{code:o}" for code, letter in enumerate(letters, 128)}
+    names = "".join(f"/uni{ord(letter):04X}" for letter in letters)
+    placed = [
+        (
+            170 + step * (across - 1) - 6 * len(cell),
+            80 - 20 * down,
+            cell if cell.isascii() else cell[::-1].translate(codes),
+        )
+        for down, row in enumerate(rows)
+        for across, cell in enumerate(row)
+    ]
+    font = f"/Encoding<</Differences[128{names}]>>/FirstChar 0/LastChar 255/Widths[{'500 ' * 256}]"
+    return lines_of(*sorted(placed, key=lambda cell: (-cell[1], cell[0])), font=font)
+
+
+@pytest.mark.parametrize("words", [("פריט", "חובה", "זכות", "שכר דירה"), ("البند", "مدين", "دائن", "إيجار منزل")])
+def test_a_table_that_runs_from_the_right_keeps_its_columns(words):
+    item, debit, credit, rent = words
+    rows = [[item, debit, credit], [rent, "", "9000"], ["", "1500", "2000"], ["Visa", "7700", ""]]
+    header, first, second, third = table_of(rows, -90)
+    assert header.split() == [item, debit, credit] and first.startswith(rent) and third.startswith("Visa")
+    assert first.index("9000") == second.index("2000") == header.index(credit)
+    assert second.index("1500") == third.index("7700") == header.index(debit)
+
+
+def test_a_name_in_hebrew_does_not_turn_its_row_of_an_english_table():
+    header, row = table_of([["Name", "Owed", "Paid"], ["שלום", "", "7700"]], 90)
+    assert row.startswith("שלום") and row.index("7700") == header.index("Paid")

@@ -1,7 +1,8 @@
 """One page of a PDF as text, in PDFium's order of lines, with what only a place on the page says.
 
 After a wide gap, text stands at its own column, so a table's empty cell moves no value. A form's field stands on the
-line of its label. This is loaded in the process of ``isolation.py``, and so imports nothing of the package.
+line of its label. Where most of a page's letters run from right to left, its columns are counted from the right.
+This is loaded in the process of ``isolation.py``, and so imports nothing of the package.
 """
 
 from __future__ import annotations
@@ -23,9 +24,10 @@ _LEAST_POINTS = 2.0
 _MAX_COLUMN = 300
 _VOTERS = 50
 _LINE = re.compile(r"[^\r\n\ufffe]+\ufffe?")  # PDFium writes U+FFFE for a hyphen at the end of a line.
-_SPACES = re.compile(r"(?<=\S) +(?=\S)")
+_WORD = re.compile(r"[^ ]+")
 _SOFT_HYPHEN = re.compile(r"(?<=[^\W\d])\xad(?=[^\W\d])")
 _RIGHT_TO_LEFT = re.compile(r"[\u0590-\u065f\u066e-\u06d5]{2,}")
+_LEFT_TO_RIGHT = re.compile(r"[^\W\d_\u0590-\u08ff\ufb1d-\ufefc]")
 _BOXES = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _LISTS = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
 
@@ -35,6 +37,14 @@ class _Box(NamedTuple):
     bottom: float
     right: float
     top: float
+
+
+class _Word(NamedTuple):
+    left: float
+    right: float
+    height: float
+    number: int
+    text: str
 
 
 class _Cell(NamedTuple):
@@ -47,7 +57,7 @@ class _Line(NamedTuple):
     box: _Box
     """Of its first letter."""
     cells: list[_Cell]
-    """The pieces that wide gaps divide it into."""
+    """The pieces that wide gaps divide it into, from the left."""
 
 
 def page_text(document: pypdfium2.PdfDocument, number: int) -> str:
@@ -62,8 +72,11 @@ def page_text(document: pypdfium2.PdfDocument, number: int) -> str:
     column = _letter_width(lines)
     for box, text in entries:
         _place(lines, upright(box), text)
-    margin = min((line.cells[0].left for line in lines if len(line.cells) > 1), default=0)
-    text = "\n".join(_laid_out(line.cells, margin, column) for line in lines)
+    rows, text = [line.cells for line in lines], " ".join(cell.text for line in lines for cell in line.cells)
+    if sum(map(len, _RIGHT_TO_LEFT.findall(text))) > len(_LEFT_TO_RIGHT.findall(text)):
+        rows = [[_Cell(-cell.right, -cell.left, cell.text) for cell in reversed(cells)] for cells in rows]
+    margin = min((cells[0].left for cells in rows if len(cells) > 1), default=0)
+    text = "\n".join(_laid_out(cells, margin, column) for cells in rows)
     return _SOFT_HYPHEN.sub("", text).replace("\xad", "-").replace("\ufffe", "-")  # Some fonts draw a minus so.
 
 
@@ -116,20 +129,33 @@ def _lines(page: pypdfium2.PdfTextPage, upright: Callable[[_Box], _Box]) -> Iter
         """PDFium gives Arabic's joined letters from left to right."""
         return word[0][::-1] if box(word.start()).left < box(word.end() - 1).left else word[0]
 
-    def is_wide(gap: re.Match[str]) -> bool:
-        before, after = box(gap.start() - 1), box(gap.end())
-        return after.left - before.right > _WIDE_GAP * max(after.top - after.bottom, _LEAST_POINTS)
-
-    def cell(start: int, end: int) -> _Cell:
-        return _Cell(box(start).left, box(end - 1).right, text[start:end])
+    def placed(word: re.Match[str], is_mixed: bool) -> _Word:
+        numbers = range(*word.span()) if is_mixed else (word.start(), word.end() - 1)
+        lefts, bottoms, rights, tops = zip(*map(box, numbers), strict=True)
+        return _Word(min(lefts), max(rights), max(max(tops) - min(bottoms), _LEAST_POINTS), word.start(), word[0])
 
     text = _RIGHT_TO_LEFT.sub(as_read, text)
     for line in _LINE.finditer(text):
-        start, cells = line.start(), []
-        for gap in filter(is_wide, _SPACES.finditer(text, start, line.end())):
-            cells.append(cell(start, gap.start()))
-            start = gap.end()
-        yield _Line(box(line.start()), [*cells, cell(start, line.end())])
+        # PDFium reorders a line that has both directions, so only their places say which words are neighbours.
+        is_mixed = bool(_RIGHT_TO_LEFT.search(line[0]))
+        words = [placed(word, is_mixed) for word in _WORD.finditer(text, *line.span())]
+        cells = list(_cells(words)) or [_Cell(0, 0, "")]
+        yield _Line(box(line.start()), cells if len(cells) > 1 else [cells[0]._replace(text=line[0])])
+
+
+def _cells(words: list[_Word]) -> Iterator[_Cell]:
+    groups: list[list[_Word]] = []
+    edge = -math.inf
+    for word in sorted(words):
+        if word.left - edge > _WIDE_GAP * word.height or not groups:
+            groups.append([])
+        groups[-1].append(word)
+        edge = max(edge, word.right)
+    for group in groups:
+        text = " ".join(word.text for word in sorted(group, key=lambda word: word.number))
+        if _RIGHT_TO_LEFT.search(text) and not _LEFT_TO_RIGHT.search(text):
+            text = " ".join(word.text for word in reversed(group))
+        yield _Cell(group[0].left, max(word.right for word in group), text)
 
 
 def _laid_out(cells: list[_Cell], margin: float, letter_width: float) -> str:
