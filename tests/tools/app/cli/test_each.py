@@ -195,13 +195,38 @@ def test_a_total_is_not_run_and_a_row_that_only_resembles_one_is(tmp_path, capsy
     assert ("is the total" in capsys.readouterr().err) == is_total
 
 
-def test_a_table_of_one_column_may_have_any_delimiter_in_a_value(tmp_path):
-    reviews = ["Nice kettle", "Works; a bit loud", "Bad"]
+@pytest.mark.parametrize("mark", ";,|")
+@pytest.mark.parametrize(
+    "values",
+    [
+        "Nice/Works; a bit loud/Bad",
+        "Nice/Works; loud/Bad; broke",
+        "Works; loud/Bad; broke/Fine",
+        "a;b/c;d/e/f",
+        "Works; loud/Stars; 5/Fine",
+    ],
+)
+def test_a_table_of_one_column_may_have_any_delimiter_in_a_value(tmp_path, values, mark):
+    reviews = values.replace(";", mark).split("/")
     rows = rows_of(tmp_path / "in.csv", "\n".join(["review", *reviews]).encode())
     assert [row.value for row in rows] == [{"review": review} for review in reviews]
 
 
-@pytest.mark.parametrize("missing", ["N/A", "NaN", "#DIV/0!"])
+@pytest.mark.parametrize("rest", [b"", b"\nExported today"])
+def test_one_column_that_could_be_a_table_under_a_title_needs_its_header_named(tmp_path, rest):
+    file, content = tmp_path / "in.csv", b"Staff\nname;town\nAnn;Oslo" + rest
+    with pytest.raises(PromptError, match="Pass --header"):
+        rows_of(file, content)
+    assert rows_of(file, content, header=1)[1].value == {"Staff": "Ann;Oslo"}
+    assert rows_of(file, content, header=2)[0].value == {"name": "Ann", "town": "Oslo"}
+
+
+def test_a_short_table_is_found_under_many_titles(tmp_path):
+    rows = rows_of(tmp_path / "in.csv", b"Report\nMarch\nBy Ann\nDraft\nname;pending;done\nBob;1;2")
+    assert [row.value for row in rows] == [{"name": "Bob", "pending": "1", "done": "2"}]
+
+
+@pytest.mark.parametrize("missing", ["N/A", "NaN", "#DIV/0!", "n.a.", "tbd", "-"])
 def test_a_first_row_that_lacks_its_figure_is_data(tmp_path, missing):
     rows = rows_of(tmp_path / "in.csv", f"name,score\nAnn,{missing}\nBob,5\nCy,7".encode())
     assert [row.value["score"] for row in rows] == [missing, "5", "7"]

@@ -35,7 +35,7 @@ def test_a_passage_has_the_header_of_its_own_table():
     assert header_above("Firm150", statement.encode(), "a.csv") == "Supplier;Debt"
 
 
-@pytest.mark.parametrize("row", ["Bob,n/a", "Bob,-", "Costs,EUR", "-,bar"])
+@pytest.mark.parametrize("row", ["Bob,n/a", "Bob,-", "Bob,#DIV/0!", "Costs,EUR", "-,bar"])
 def test_a_row_without_figures_is_no_header(row):
     table = "\n".join(["Name,Pay", "Ann,5", "", row, *(f"Firm{number},{number}" for number in range(200))])
     assert header_above("Firm150", table.encode(), "a.csv") == "Name,Pay"
@@ -75,6 +75,22 @@ def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit()
         "| 10^-6 | ~~100~~80 |  |",
     ]
     assert reader.sheets(content)[0].rows[2][1] == ["i2", "2", "15"]
+
+
+def test_an_opendocument_sheet_says_how_a_figure_with_a_unit_is_shown():
+    def cell(value, shown):
+        return f'<table:table-cell office:value-type="float" office:value="{value}"><text:p>{shown}</text:p>'
+
+    figures = [(0.15, "15%"), (2.567, "2.6 kg"), (42, "00042"), (1234.5, "1,234.50")]
+    row = "".join(f"<table:table-cell/>{cell(*figure)}</table:table-cell>" for figure in figures)
+    spaces = "".join(f' xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    sheet = f'<table:table table:name="A"><table:table-row>{row}</table:table-row></table:table>'
+    body = f"<office:body><office:spreadsheet>{sheet}</office:spreadsheet></office:body>"
+    parts = {"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "META-INF/manifest.xml": "<manifest/>"}
+    file = zipped(parts | {"content.xml": f"<office:document-content{spaces}>{body}</office:document-content>"})
+    shown = "| 0.15 (shown as 15%) | 2.567 (shown as 2.6 kg) | 42 (shown as 00042) | 1234.5 |"
+    assert reader.read(file).text.splitlines()[1] == shown
+    assert reader.sheets(file)[0].rows[0][1] == ["0.15", "2.567", "42", "1234.5"]
 
 
 def test_a_chart_has_its_dates_and_outer_labels_and_a_hidden_slide_says_so():

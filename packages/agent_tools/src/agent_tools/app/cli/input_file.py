@@ -24,16 +24,13 @@ from agent_core.extend.plumbing import json_text, parse_json
 
 from ...sources.documents import reader
 from ...sources.documents.decoding import decode, plain_newlines
-from ...sources.documents.tables import DELIMITER_NOTE, USUAL_DELIMITERS, delimiter_of
+from ...sources.documents.tables import DELIMITER_NOTE, USUAL_DELIMITERS, VALUE, delimiter_of, named_values
 
 MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30
 _TABBED = re.compile(r'\s*+(?![\[{])(?!"[^\t\n]*"\s*$).*\t', re.MULTILINE)  # A first line with a tab, and no JSON.
 _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
 _SAMPLE_ROWS = 30
-# A number, an amount, a date or an address, which no column is likely to be called.
-_VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
-_NO_FIGURE = re.compile(r"(?i)#?n/?a|nan|null|-?inf(inity)?|#[a-z/0]+[!?]")  # It stands where a number would.
 _TOTAL = re.compile(
     r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaa?le?|somme|suma|итого|[合总總][计計])\W*"
 )
@@ -67,7 +64,7 @@ def read_rows(path: Path, header: int | None = None, sheet: str | None = None) -
         # Excel saves a table with tabs as .txt, and a pipe has no name.
         by_content = "\t" if _TABBED.match(text) else "," * (header is not None and ".json" not in path.suffix)
         if delimiter := USUAL_DELIMITERS.get(path.suffix.lower(), by_content):
-            return list(_table_rows(list(_cells(text, delimiter)), header))
+            return list(_table_rows(list(_cells(text, delimiter, header)), header))
         rows = list(_json_rows(text))
         if rows and rows[0].problem:
             raise ValueError(rows[0].problem)
@@ -114,10 +111,10 @@ def _sheet(content: bytes, name: str | None) -> Table:
     return chosen[0].rows if chosen else []
 
 
-def _cells(text: str, usual_delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _cells(text: str, usual_delimiter: str, header: int | None) -> Iterator[tuple[int, list[str]]]:
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1] + fenced[2]  # The lines keep their numbers.
-    delimiter, before = delimiter_of(text, usual_delimiter), 0
+    delimiter, before = delimiter_of(text, usual_delimiter, header), 0
     if note := DELIMITER_NOTE.match(text):
         before, text = note[0].count("\n"), text[note.end() :]
     elif delimiter == "," and ";" in "".join(text.lstrip("\n").partition("\n")[0].split('"')[::2]):
@@ -182,7 +179,7 @@ def _is_total(rows: list[list[str]]) -> bool:
     *names, label = columns[0]
     is_named = any(_TOTAL.fullmatch(column[-1]) for column in columns)
     # In any language, a total has no id or date of its own.
-    has_no_id = len(names) > 2 and not _VALUE.fullmatch(label) and all(map(_VALUE.fullmatch, names))
+    has_no_id = len(names) > 2 and not VALUE.fullmatch(label) and all(map(VALUE.fullmatch, names))
     return (is_named and has_no_id) or ((is_named or has_no_id) and any(map(_adds_up, columns)))
 
 
@@ -198,18 +195,9 @@ def _adds_up(column: list[str]) -> bool:
 def _header_line(table: Table) -> int:
     """A row shows itself to be the header by having a name above a column of values, and no value of its own."""
     rows = [[cell.strip() for cell in cells] for _, cells in table]
-    rows[1:] = (["0" if _NO_FIGURE.fullmatch(cell) else cell for cell in row] for row in rows[1:])
     filled = [sum(map(bool, row)) for row in rows]
-
-    def below(position: int, column: int) -> list[str]:
-        return [row[column] for row in rows[position + 1 :] if column < len(row) and row[column]]
-
-    def names_values(position: int) -> bool:
-        columns = [below(position, column) for column, name in enumerate(rows[position]) if name]
-        has_values = any(column and all(map(_VALUE.fullmatch, column)) for column in columns)
-        return has_values and not any(map(_VALUE.fullmatch, rows[position]))
-
-    found = next(filter(names_values, range(len(rows))), 0)
+    headers = [position for position, row in enumerate(rows) if named_values(row, rows[position + 1 :])]
+    found = min(headers, default=0)
     lacks_only_index = not rows[0][0] and filled[0] + 1 == filled[found]  # As pandas writes a header.
     if found and max(filled[:found]) * 2 <= filled[found] and not lacks_only_index:
         return table[found][0]
@@ -218,11 +206,12 @@ def _header_line(table: Table) -> int:
         raise ValueError(f"its header may be on line {table[0][0]} or on line {table[found][0]}. {_HEADER_ADVICE}")
     for column, name in enumerate(rows[0]):
         is_sentence = name.endswith((".", "!", "。")) and name.count(" ") > 2
-        if _VALUE.fullmatch(name) or is_sentence or (name and not names_values(0) and name in below(0, column)):
+        is_repeated = any(row[column : column + 1] == [name] for row in rows[1:])
+        if VALUE.fullmatch(name) or is_sentence or (name and 0 not in headers and is_repeated):
             raise ValueError(
                 f"line {table[0][0]} looks like data and not a header, as it has {name!r}. {_HEADER_ADVICE}"
             )
-    if not names_values(0):
+    if 0 not in headers:
         taken = f"Line {table[0][0]} is taken for the header, since a table of only words cannot show if it has one"
         click.echo(f"{taken}: {', '.join(rows[0])[:200]!r}. If that is data, pass --header 0.", err=True)
     return table[0][0]

@@ -13,12 +13,15 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import python_calamine as calamine
 
 _MAX_CELLS = 20_000_000
+_MAX_DISPLAYED_BYTES = 5 * 2**20
+_BARE_NUMBER = re.compile(r"(?!0\d)[-\d.,\s]*")
 _LITERAL = r'"[^"]*"|\\.|[-/ ()]'
 _CODE_FORMAT = re.compile(rf"(?:{_LITERAL})*0(?:(?:{_LITERAL})*[0#])+(?:{_LITERAL})*")
 # Words in quotes, a currency in brackets, an escaped letter, what only takes room or sets a colour, and a bare sign.
@@ -39,16 +42,20 @@ def sheets(content: bytes) -> Iterator[tuple[str, bool, list[tuple[int, list[str
     """The fields of each ``isolation.Sheet``."""
     try:
         workbook, extras = calamine.load_workbook(io.BytesIO(content)), _extras(content)
+        displayed = {} if extras or len(content) > _MAX_DISPLAYED_BYTES else _displayed(content)
         for about in workbook.sheets_metadata:
             if about.typ == calamine.SheetTypeEnum.WorkSheet:
-                rows, remarks = _cells(workbook, about.name, extras.get(about.name, _Extras({}, {}, set())))
+                more = extras.get(about.name, _Extras({}, {}, set()))
+                rows, remarks = _cells(workbook, about.name, more, displayed.get(about.name, displayed.get("", [])))
                 yield about.name, about.visible != calamine.SheetVisibleEnum.Visible, rows, remarks
     except calamine.CalamineError as error:
         is_locked = isinstance(error, calamine.PasswordError)
         sys.exit("it needs a password" if is_locked else f"it is damaged or too large ({error})")
 
 
-def _cells(workbook: Any, name: str, extras: _Extras) -> tuple[list[tuple[int, list[str]]], list[tuple[int, int, str]]]:
+def _cells(
+    workbook: Any, name: str, extras: _Extras, displayed: list[list[str]]
+) -> tuple[list[tuple[int, list[str]]], list[tuple[int, int, str]]]:
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
         merged = sheet.merged_cell_ranges or []
@@ -62,7 +69,7 @@ def _cells(workbook: Any, name: str, extras: _Extras) -> tuple[list[tuple[int, l
         if 0 <= down - top < len(grid) and 0 <= across - left < sheet.width:
             grid[down - top][across - left] = text
     rows = {number: row for number, row in enumerate(grid, top) if any(map(str.strip, row))}
-    remarks = dict(extras.units)
+    remarks = extras.units | dict(_displayed_units(rows, left, displayed))
     # A cell that is merged downwards says something of each row beside it. An amount must not be added up for each.
     for (first, column), (last, _) in merged:
         if first in rows and 0 <= column - left < len(rows[first]):
@@ -75,6 +82,36 @@ def _cells(workbook: Any, name: str, extras: _Extras) -> tuple[list[tuple[int, l
     shown = [(down + 1, places[across], text) for (down, across), text in remarks.items() if across in places]
     shown += [(down + 1, 0, "(hidden row)") for down in extras.hidden_rows]
     return [(number + 1, [row[column] for column in used]) for number, row in rows.items()], shown
+
+
+def _displayed(content: bytes) -> dict[str, list[list[str]]]:
+    """Each sheet's cells that are not blank, as their formats show them. anydoc names no sheet that is the only one."""
+    import anydoc
+
+    def text(blocks: list[anydoc.Block]) -> str:
+        return "".join(piece.text or "" for block in blocks for piece in block.content or ())
+
+    found, name = {}, ""
+    with suppress(anydoc.ConvertError):
+        for block in anydoc.to_document(content).blocks:
+            if block.table:
+                rows = ([text(slot.cell.blocks).strip() for slot in row if slot.cell] for row in block.table.grid)
+                found[name] = [list(filter(None, row)) for row in rows if any(row)]
+            name = text([block])
+    return found
+
+
+def _displayed_units(
+    rows: dict[int, list[str]], left: int, displayed: list[list[str]]
+) -> Iterator[tuple[tuple[int, int], str]]:
+    """anydoc gives no addresses and leaves out what an .xls hides, so cells are paired only if none is missing."""
+    if displayed and [sum(bool(cell.strip()) for cell in row) for row in rows.values()] == list(map(len, displayed)):
+        cells = (
+            ((down, across), cell) for down in rows for across, cell in enumerate(rows[down], left) if cell.strip()
+        )
+        for (place, value), shown in zip(cells, chain.from_iterable(displayed), strict=True):
+            if value != shown and re.fullmatch(r"-?[\d.]+", value) and not _BARE_NUMBER.fullmatch(shown):
+                yield place, f"(shown as {shown})"
 
 
 def _extras(content: bytes) -> dict[str, _Extras]:
