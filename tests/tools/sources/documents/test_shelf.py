@@ -164,28 +164,63 @@ def test_a_user_sees_only_what_is_allowed(tmp_path, is_async):
     shelf = documents(tmp_path, allow=allow, embedder=lambda texts: [[1, len(text)] for text in texts])
     asked = [
         ask("search_documents", query="salary"),
-        ask("read_around", id="bob/1#1"),
+        ask("read_around", id="bob/1#11137"),
         ask("search_documents", query=""),
     ]
     found, around, nothing = calls(run([shelf], asked, deps="ann").context)
-    assert list(found.details["passages"]) == ["ann/a#1"] and around.status == "error" and "bob" not in nothing.result
+    assert (
+        list(found.details["passages"]) == ["ann/a#18889"] and around.status == "error" and "bob" not in nothing.result
+    )
 
 
 def test_only_passages_that_were_shown_are_cited(tmp_path):
     make_files(tmp_path, {"a.docx": RULES})
-    shelf, answer = documents(tmp_path), "27 [a.docx#1], behind [a.docx#2]. See [b.pdf#1], [old/a.docx#1], [a.docx#10]."
+    shelf = documents(tmp_path)
+    answer = "27 [a.docx#10608], behind [a.docx#24601]. See [b.pdf#1], [old/a.docx#10608], [a.docx#106080]."
     result = run([shelf], ask("search_documents", query="holidays"), answer)
     assert [(each.path, each.place) for each in citations(result)] == [("a.docx", "Leave")]
     assert "27 holidays" in citations(result)[0].text
-    result = run([shelf], ask("read_around", id="[a.docx#3]"), answer, context=result.context)
+    result = run([shelf], ask("read_around", id="[a.docx#37400]"), answer, context=result.context)
     assert [each.place for each in citations(result)] == ["Leave", "Parking"]
     result = run([code_mode([shelf])], ask("run_code", code="await search_documents(query='park')"), answer)
     assert [each.place for each in citations(result)] == ["Parking"]
 
 
+def test_an_id_gives_the_same_text_or_says_that_the_file_changed(tmp_path):
+    make_files(tmp_path, {"a.md": "# Leave\n27 days\n# Pets\nNo dogs"})
+    result = run([documents(tmp_path)], ask("search_documents", query="leave"))
+    (id,) = calls(result.context)[0].details["passages"]
+    make_files(tmp_path, {"a.md": "# Leave\n27 days\n# Pets\nNo cats"})
+    assert f"[{id}] Leave\n# Leave\n27 days" in use(documents(tmp_path), "read_around", id=id).result
+    make_files(tmp_path, {"a.md": "# Parking\nIn the yard\n# Leave\n30 days"})
+    for stale in (id, "a.md#1"):
+        assert "file has changed" in use(documents(tmp_path), "read_around", id=stale).result
+    result = run([documents(tmp_path)], ask("search_documents", query="yard"), f"[{id}]", context=result.context)
+    assert [each.text for each in citations(result)] == ["# Leave\n27 days"]
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("a.txt", ""),
+        ("a.md", "# Staff\n"),
+        ("a.html", "<p>"),
+        ("a.eml", "From: ann@example.com\n\n"),
+        ("a.eml", "From: ann@example.com\nContent-Type: text/html\n\n<p>"),
+        ("a.eml", "From: ann@example.com\nContent-Disposition: attachment; filename=b.txt\n\n"),
+    ],
+)
+def test_a_passage_says_that_its_encoding_was_guessed(tmp_path, name, start):
+    text = start + "Grüße aus Köln. " * 200 + "Müller"
+    make_files(tmp_path, {f"old/{name}": text.encode("cp1252"), f"new/{name}": text})
+    old, new = (use(documents(tmp_path / age), "search_documents", query="Müller").result for age in ("old", "new"))
+    assert old.count("Read as cp1252, which is a guess.") == 1 and "guess" not in new
+
+
 def test_an_id_that_ends_with_another_cites_only_its_own_file(tmp_path):
-    make_files(tmp_path, {"a.md": "Tides rise", "Copy of a.md": "Tides fall", "旧a.md": "Tides turn"})
-    result = run([documents(tmp_path)], ask("search_documents", query="tide"), "[Source: Copy of a.md#1] [旧a.md#1]")
+    make_files(tmp_path, dict.fromkeys(["a.md", "Copy of a.md", "旧a.md"], "Tides fall"))
+    answer = "[Source: Copy of a.md#14771] [旧a.md#14771]"
+    result = run([documents(tmp_path)], ask("search_documents", query="tide"), answer)
     assert [each.path for each in citations(result)] == ["Copy of a.md", "旧a.md"]
     assert Retrieved(result.context.messages).invented_by(result.message) == []
 
@@ -193,14 +228,14 @@ def test_an_id_that_ends_with_another_cites_only_its_own_file(tmp_path):
 def test_named_folders_keep_their_tools_and_their_ids_apart(tmp_path):
     make_files(tmp_path, {"a/x.md": "Tides rise", "b/x.md": "Tides fall"})
     shelves = [documents(tmp_path / "a"), documents(tmp_path / "b", name="Sea charts")]
-    asked = [ask("search_documents", query="tide"), ask("Sea_charts__read_around", id="[Sea charts:x.md#1]")]
-    result = run(shelves, asked, "They fall [Sea charts:x.md#1].")
+    asked = [ask("search_documents", query="tide"), ask("Sea_charts__read_around", id="[Sea charts:x.md#14771]")]
+    result = run(shelves, asked, "They fall [Sea charts:x.md#14771].")
     assert [(each.path, each.text) for each in citations(result)] == [("x.md", "Tides fall")]
 
 
 def test_the_ai_sdk_is_told_of_a_cited_passage(tmp_path):
     make_files(tmp_path, {"a.docx": RULES})
-    model = ScriptedModel(ask("search_documents", query="dogs"), "No [a.docx#3].")
+    model = ScriptedModel(ask("search_documents", query="dogs"), "No [a.docx#37400].")
     chunks = Chunks([], Retrieved())
     sent = [
         chunk for event in Agent(model, tools=[documents(tmp_path)]).stream("Go") for chunk in chunks.translate(event)
@@ -208,7 +243,7 @@ def test_the_ai_sdk_is_told_of_a_cited_passage(tmp_path):
     assert [chunk["title"] for chunk in sent if chunk["type"] == "source-document"] == ["a.docx, Pets"]
 
 
-def test_an_embedder_adds_meaning_and_embeds_each_passage_once(tmp_path):
+def test_an_embedder_adds_meaning_and_embeds_each_passage_once(tmp_path, monkeypatch):
     embedded = []
 
     def embed(texts):
@@ -216,9 +251,10 @@ def test_an_embedder_adds_meaning_and_embeds_each_passage_once(tmp_path):
         return [[1, 0] if "car" in text or "vehicle" in text else [0, 1] for text in texts]
 
     make_files(tmp_path, {"docs/1": "tides", "docs/2": "a car"})
-    for _ in range(2):
+    for version in (3, 3, 4):
+        monkeypatch.setattr(index, "_VERSION", version)
         assert paths(documents(tmp_path / "docs", index=tmp_path / "index", embedder=embed), "vehicle") == ["2", "1"]
-    assert sorted(embedded) == ["a car", "tides", "vehicle", "vehicle"]
+    assert sorted(embedded) == ["a car", "tides", "vehicle", "vehicle", "vehicle"]
 
 
 def test_another_search_stands_behind_the_same_tool():
@@ -241,7 +277,7 @@ def test_an_index_that_is_deleted_while_in_use_is_made_again(tmp_path):
 
 def test_a_turn_that_ends_just_as_the_page_joins_it_still_cites_earlier_passages(tmp_path, monkeypatch):
     make_files(tmp_path, {"a.md": "Staff get 27 holidays."})
-    model = ScriptedModel(ask("search_documents", query="holidays"), "27 [a.md#1].", "As I said [a.md#1].")
+    model = ScriptedModel(ask("search_documents", query="holidays"), "27 [a.md#18032].", "As I said [a.md#18032].")
 
     async def watch(chat):
         turn = await chat.astart("Sure?")

@@ -6,9 +6,11 @@ A legacy encoding can be guessed wrongly, above all from a few words, so a text 
 from __future__ import annotations
 
 import codecs
+import re
 from contextlib import suppress
 
 NOT_TEXT = "it is neither text nor a document that can be read"
+NOTICE = re.compile(r"Read as \w+, which is a guess\.")
 
 # Without a list, short texts are taken for rare encodings.
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp932 gb18030 cp949"

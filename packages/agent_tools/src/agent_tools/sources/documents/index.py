@@ -1,6 +1,6 @@
 """The index of a folder: its passages, their terms and their vectors, in one SQLite database.
 
-- It holds nothing that cannot be made again, so one of another version is emptied.
+- It holds nothing that cannot be made again, so one of another version is emptied, but for its paid vectors.
 - A file's passages change in one transaction with its stamp, so an update can be stopped, or run in two processes.
 - It holds no hidden, linked or secret file. Every method blocks, and one thread at a time may call them.
 """
@@ -18,6 +18,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from attrs import astuple
+
 from agent_core import ConfigurationError, Embedder
 
 from ..protection import open_exactly
@@ -30,16 +32,16 @@ from .passages import Passage, passages_of
 
 logger = logging.getLogger("agent_tools")
 
-_APPLICATION, _VERSION = 0x61646F63, 3
+_APPLICATION, _VERSION = 0x61646F63, 4
 _TABLES = {
     "files": "TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, stamp TEXT, problem TEXT)",
-    "passages": "TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, path, place, text, number, digest, "
+    "passages": "TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, path, place, text, number, notice, digest, "
     "UNIQUE (path, number))",
     "vectors": "TABLE IF NOT EXISTS vectors (digest, model, vector, PRIMARY KEY (digest, model))",
     "words": "VIRTUAL TABLE IF NOT EXISTS words USING fts5(terms, tokenize=ascii)",
     "counts": "VIRTUAL TABLE IF NOT EXISTS counts USING fts5vocab(words, row)",
 }
-_COLUMNS = "path, place, text, number"
+_COLUMNS = "path, place, text, number, notice"
 _NOT_ENTERED = ("node_modules", "__pycache__")
 _FILES_AT_ONCE, _SECONDS_AT_ONCE = 500, 2.0
 _EMBEDDED_AT_ONCE = 256
@@ -78,7 +80,8 @@ class Index:
                 raise sqlite3.DatabaseError("it is another program's database")
             if self._one("PRAGMA user_version") != _VERSION:
                 for name, definition in _TABLES.items():
-                    db.execute(f"DROP TABLE IF EXISTS {name}")
+                    if name != "vectors":
+                        db.execute(f"DROP TABLE IF EXISTS {name}")
                     db.execute(f"CREATE {definition}")
                 db.execute(f"PRAGMA application_id = {_APPLICATION}")
                 db.execute(f"PRAGMA user_version = {_VERSION}")
@@ -167,8 +170,8 @@ class Index:
                 if stamp is not None:
                     db.execute("INSERT INTO files VALUES (?, ?, ?)", [path, stamp, problem])
                 for each in passages:
-                    row = path, each.place, each.text, each.number, hashlib.sha256(each.text.encode()).digest()[:16]
-                    id = db.execute(f"INSERT INTO passages ({_COLUMNS}, digest) VALUES (?, ?, ?, ?, ?)", row).lastrowid
+                    row = *astuple(each), hashlib.sha256(each.text.encode()).digest()[:16]
+                    id = db.execute("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
                     place = "" if each.place.startswith(("line ", "lines ")) else each.place
                     terms = " ".join(index_terms(f"{os.path.splitext(path)[0]} {place} {each.text}"))
                     db.execute("INSERT INTO words (rowid, terms) VALUES (?, ?)", [id, terms])

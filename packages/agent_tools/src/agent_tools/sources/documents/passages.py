@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from . import formats, reader
+from .decoding import NOTICE, notice
 from .tables import USUAL_DELIMITERS, delimiter_of, header_of, table_starts
 
 _PASSAGE_CHARS = 1000
@@ -30,6 +31,8 @@ class Passage:
     text: str
     number: int = 0
     """Its position among the file's passages, from 1."""
+    notice: str = ""
+    """What to know before trusting the text, such as that its encoding is a guess."""
 
 
 def passages_of(content: bytes, path: str) -> Iterator[Passage]:
@@ -48,6 +51,7 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
         tables = (
             _CSV.finditer(text, _header_start(text, delimiter)) if has_lines and delimiter else _TABLE.finditer(text)
         )
+        guess = NOTICE.search(text if document.kind == "mail" else notice(document.encoding))  # Each part has its own.
         table, line, counted = next(tables, None), 1, 0
         for start, piece in splitter.chunk_indices(text):
             if has_lines:
@@ -59,7 +63,7 @@ def passages_of(content: bytes, path: str) -> Iterator[Passage]:
             if table and table.end(1) <= start and len(table[1]) < _MAX_HEADER_CHARS:
                 piece = table[1] + piece  # Rows mean little without their header.
             number += 1
-            yield Passage(path, place, piece, number)
+            yield Passage(path, place, piece, number, guess[0] if guess and guess[0] not in piece else "")
 
 
 def _header_start(text: str, usual_delimiter: str) -> int:

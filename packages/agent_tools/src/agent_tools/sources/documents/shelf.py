@@ -2,6 +2,7 @@
 
 - A passage of a file that ``allow`` refuses is never returned, and neither is that file's name.
 - A passage that is returned is in its file as that file is now.
+- An id's number is the passage's position and then four digits of its checksum, so that it cannot pass to other text.
 - Each call keeps the passages that it showed in its ``details``, which is where ``citations`` looks for them.
 """
 
@@ -36,6 +37,7 @@ _SHOWN_PASSAGES = 5
 _NAMED_FILES = 5
 _FUSED_PASSAGES = 50
 _FUSION_OFFSET = 60  # The usual constant of reciprocal rank fusion.
+_CHECKSUMS = 10_000
 _FIRST_SEARCH_SECONDS = 1800
 _INSTRUCTIONS = "When you use a passage of the documents, cite it by copying its id with the square brackets."
 
@@ -137,7 +139,7 @@ class Shelf(ToolGroup):
     async def search_documents(self, query: str, context: ToolContext) -> str:
         """Search the user's documents for passages that answer a question."""
         found = await in_thread(self.search, query, _SHOWN_PASSAGES, deps=context.deps)
-        return _shown(found, context, self._prefix) if found else await in_thread(self._nothing_found, context.deps)
+        return self._shown(found, context) if found else await in_thread(self._nothing_found, context.deps)
 
     def read_around(
         self, id: str, context: ToolContext, count: Annotated[int, {"minimum": 1, "maximum": 5}] = 1
@@ -149,13 +151,33 @@ class Shelf(ToolGroup):
             count: How many on each side
         """
         path, _, number = id.strip().removeprefix("[").removesuffix("]").removeprefix(self._prefix).rpartition("#")
-        found = []
-        if number.isdecimal() and len(number) < 10 and self._allows(context.deps)(path):
+        if number.isdecimal() and len(number) < 15 and self._allows(context.deps)(path):
+            position = int(number) // _CHECKSUMS
             with self._current(force=True) as index:
-                found = index.between(path, int(number) - count, int(number) + count)
-        if not found:
-            raise ToolError(f"There is no passage {id}. Use an id that search_documents gave.")
-        return _shown(found, context, self._prefix)
+                found = index.between(path, position - count, position + count)
+            if int(number) in map(self._number, found):
+                return self._shown(found, context)
+        raise ToolError(
+            f"There is no passage {id}. If a search gave that id, its file has changed since. Search again."
+        )
+
+    def _number(self, passage: Passage) -> int:
+        """Another service answers for its own numbers, and need give none."""
+        checksum = zlib.crc32(passage.text.encode())
+        return (
+            (passage.number or checksum % 10**6)
+            if self._service
+            else passage.number * _CHECKSUMS + checksum % _CHECKSUMS
+        )
+
+    def _shown(self, passages: Sequence[Passage], context: ToolContext) -> str:
+        by_id = {f"{self._prefix}{each.path}#{self._number(each)}": each for each in passages}
+        kept = {id: {"path": each.path, "place": each.place, "text": each.text} for id, each in by_id.items()}
+        context.details = {"passages": kept}
+        return "\n\n".join(
+            f"[{id}] {each.place}".rstrip() + f"\n[{each.notice}]" * bool(each.notice) + f"\n{each.text}"
+            for id, each in by_id.items()
+        )
 
     @contextmanager
     def _current(self, *, force: bool = False) -> Iterator[Index]:
@@ -191,11 +213,3 @@ class Shelf(ToolGroup):
 
 def _waited_for(value: Any) -> Any:
     return run_sync(resolve(value)) if inspect.isawaitable(value) else value
-
-
-def _shown(passages: Sequence[Passage], context: ToolContext, prefix: str) -> str:
-    # Another service's passages need no numbers of their own.
-    by_id = {f"{prefix}{each.path}#{each.number or zlib.crc32(each.text.encode()) % 10**6}": each for each in passages}
-    kept = {id: {"path": each.path, "place": each.place, "text": each.text} for id, each in by_id.items()}
-    context.details = {"passages": kept}
-    return "\n\n".join(f"[{id}] {each.place}".rstrip() + f"\n{each.text}" for id, each in by_id.items())
