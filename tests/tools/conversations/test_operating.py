@@ -245,6 +245,24 @@ def test_erasing_an_owner_leaves_nothing_of_theirs_even_of_a_live_turn(opened, u
     assert all_rows(url).keys() == {"agent_schema"}
 
 
+def test_erasing_waits_for_the_turn_of_a_conversation_that_was_just_deleted(opened, url):
+    class Slow(Hook):
+        async def after_model_call(self, run, reply):
+            await gate.wait()
+
+    gate = Gate()
+    store = opened("Hi", hooks=[Slow()])
+    events = store.open("live", owner="zelda").start("Hello")
+    assert gate.entered.wait(30)
+    store.get("live", owner="zelda").delete()
+    assert {model.name for model in store.usage(owner="zelda").deleted} <= {"(tools and summaries)"}
+    opened().erase(owner="zelda")
+    gate.open.set()
+    with pytest.raises(ConversationNotFoundError):
+        list(events)
+    assert all_rows(url).keys() == {"agent_schema"}
+
+
 def test_purging_removes_what_is_old_and_not_running(opened, url, tmp_path):
     gate = Gate()
     store = opened("lupus", ToolCall("", "wait", {}), "Hi", "Done", tools=[gate.wait], record=True)

@@ -30,7 +30,9 @@ class Erasure:
 
     def delete(self, ref: Ref) -> None:
         with suppress(ConversationNotFoundError), self._database.writing() as connection:
-            self._database.is_live(connection, locked_head(connection, ref).runner)  # Clears away a dead runner's lock.
+            head = locked_head(connection, ref)
+            if self._database.is_live(connection, head.runner):  # This also clears away a dead runner's lock.
+                usage.expect_more(connection, head.owner, head.runner)
             usage.keep_for_owner(connection, ref.key)
             _remove_conversations(connection, [ref.key])
             _rebuild_indexes(connection)
@@ -38,8 +40,10 @@ class Erasure:
 
     def erase(self, owner: str) -> int:
         with self._database.writing() as connection:
-            runners = _remove_owner(connection, owner)
-            live = self._database.live_among(connection, [token for token in runners.values() if token])
+            runners = _remove_their_conversations(connection, owner)
+            tokens = [*filter(None, runners.values()), *usage.expected_from(connection, owner)]
+            live = self._database.live_among(connection, tokens)
+            _remove_their_rows(connection, owner)
             _rebuild_indexes(connection)
         # A live turn stops once it finds its conversation gone, but may still enter a model call or remember a fact.
         deadline = time.monotonic() + WAIT_SECONDS
@@ -49,6 +53,8 @@ class Erasure:
                 live = self._database.live_among(connection, live)
                 for table in (deleted_usage, facts):
                     connection.execute(table.delete().filter_by(owner=owner))
+                for token in live:  # In case it outlasts the wait.
+                    usage.expect_more(connection, owner, token)
         self._clear_away(runners, "All that was the owner's is")
         if live:
             raise StoreError("The owner's conversations are deleted, but a turn has yet to stop. Erase again later.")
@@ -86,17 +92,20 @@ def _remove_conversations(connection: sa.Connection, keys: Collection[str]) -> N
         connection.execute(conversations.delete().where(conversations.c.key.in_(some)))
 
 
-def _remove_owner(connection: sa.Connection, owner: str) -> dict[str, int | None]:
+def _remove_their_conversations(connection: sa.Connection, owner: str) -> dict[str, int | None]:
     """Gives the keys of the conversations that it removed, with their runners."""
     theirs, runners = _LOCKING.where(conversations.c.owner == owner), dict[str, int | None]()
     # On PostgreSQL a query does not see a copy that was made while it waited for the original's lock.
     while found := {row.key: row.runner for row in connection.execute(theirs)}:
         _remove_conversations(connection, found)
         runners |= found
+    return runners
+
+
+def _remove_their_rows(connection: sa.Connection, owner: str) -> None:
     for table in reversed(metadata.sorted_tables):
         if "owner" in table.c and table is not conversations:
             connection.execute(table.delete().where(table.c.owner == owner))
-    return runners
 
 
 def _rebuild_indexes(connection: sa.Connection) -> None:

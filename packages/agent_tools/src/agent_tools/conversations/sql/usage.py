@@ -31,6 +31,8 @@ _STATUSES = ("ok", "error", "denied", "interrupted")
 _CHARGE_COLUMNS = ("at", "name", *TOKEN_COLUMNS, "cost", "estimated_cost")
 _OTHER = "(tools and summaries)"
 _FAILED = "failed"
+_RUNNER = "(turn) "
+_IS_RUNNER = sa.type_coerce(deleted_usage.c.name, sa.Text).startswith(_RUNNER)
 _BLANK = dict.fromkeys(column.key for column in usage.c if column.key not in ("number", "conversation"))
 _INSERT = Compiled(usage.insert().inline())
 
@@ -101,6 +103,16 @@ def keep_for_owner(connection: sa.Connection, key: str) -> None:
     connection.execute(deleted_usage.insert().from_select(["owner", *_CHARGE_COLUMNS], charges))
 
 
+def expect_more(connection: sa.Connection, owner: str, runner: int | None) -> None:
+    """Notes a turn that outlives its conversation, so that erasing its owner can wait for its last writes."""
+    count_for_owner(connection, owner, [{"at": time.time(), "name": f"{_RUNNER}{runner}"}])
+
+
+def expected_from(connection: sa.Connection, owner: str) -> list[int]:
+    names = connection.scalars(sa.select(deleted_usage.c.name).where(deleted_usage.c.owner == owner, _IS_RUNNER))
+    return [int(name.removeprefix(_RUNNER)) for name in names]
+
+
 def count_for_owner(connection: sa.Connection, owner: str, charges: list[dict[str, Any]]) -> None:
     for row in charges:
         connection.execute(deleted_usage.insert(), row | {"owner": owner})
@@ -115,7 +127,7 @@ def report(connection: sa.Connection, owner: str | None, since: float | None, un
     timed = (sa.func.count(usage.c.duration), sa.func.coalesce(sa.func.sum(usage.c.duration), 0.0))
     tools = kept.add_columns(*by_status, *timed).where(usage.c.status.in_(_STATUSES))
     models, spent = _models(connection, usage, kept.where(usage.c.status.is_(None)))
-    deleted, spent_in_deleted = _models(connection, deleted_usage, gone)
+    deleted, spent_in_deleted = _models(connection, deleted_usage, gone.where(~_IS_RUNNER))
     used = _tools(connection.execute(tools), _not_yet_logged(connection, owner, since, until))
     return UsageReport(used, models, deleted, spent + spent_in_deleted)
 
