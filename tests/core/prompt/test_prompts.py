@@ -120,9 +120,9 @@ def echoing(prompt):
     "variables", [Audience(targetLanguage="French"), {"target_language": "French"}, {"targetLanguage": "French"}]
 )
 def test_a_variable_with_an_alias_is_given_under_either_name_and_is_kept(variables):
-    agent = echoing(Prompt("In {{ target_language }}", variables=Audience))
+    agent = echoing(Prompt("{{ input }} in {{ target_language }}", variables=Audience))
     first = agent.run("Hi", variables=variables)
-    assert first.text == agent.run("Again", context=first.context).text == "In French"
+    assert (first.text, agent.run("Again", context=first.context).text) == ("Hi in French", "Again in French")
 
 
 class PydanticPrice(pydantic.BaseModel):
@@ -165,3 +165,22 @@ def test_a_name_that_is_another_fields_alias_stays_that_alias():
         login: str = pydantic.Field(alias="name")
 
     assert Prompt("{{ name }} {{ login }}", variables=Account).render({"displayName": "Ann", "name": "al"}) == "Ann al"
+
+
+def test_an_input_that_no_template_uses_follows_the_prompt():
+    model, image = ScriptedModel(*["Fine"] * 5), Media.from_bytes(b"picture", "image/png")
+    agent = Agent(model, prompt=Prompt("Write about {{ topic }}."))
+    for given in (None, "", "Shorter.", [{"words": 5}, image]):
+        agent.run(given, variables={"topic": "tides"})
+    agent.copy(instructions=Prompt("Obey: {{ input }}")).run("Shorter.", variables={"topic": "tides"})
+    sent = [request.messages[0] for request in model.requests]
+    added = [message.text.removeprefix("Write about tides.").strip() for message in sent]
+    assert added == ["", "", "Shorter.", '{"words":5}', ""]
+    assert sent[3].parts[-1] == image
+
+
+def test_media_inside_a_value_is_attached_and_not_sent_as_text():
+    model, image = ScriptedModel("Fine"), Media.from_bytes(b"picture", "image/png", "front.png")
+    Agent(model).run({"claim": 7, "photos": [image]})
+    [message] = model.requests[0].messages
+    assert (message.text, message.parts[1:]) == ('{"claim":7,"photos":["[attachment 1: front.png]"]}', (image,))

@@ -919,3 +919,30 @@ def test_a_job_does_not_pause_while_a_result_is_on_its_way_to_the_code():
         other.cancel()
 
     assert [turns for turns in range(60) if job.run(turns).status != "done"] == []
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_media_inside_a_record_stays_there_for_code_and_is_attached_for_a_model(tmp_path, is_queued):
+    @dataclass
+    class Claim:
+        number: int
+        photo: Media
+
+    def stamp(claim: Claim) -> Claim:
+        return claim
+
+    claim, model = Claim(7, Media.from_bytes(b"picture", "image/png")), ScriptedModel("Dented", "Dented")
+
+    @workflow
+    async def assess(given: Claim, context: ToolContext) -> str:
+        assert given == claim == await context.call(stamp, {"claim": given})
+        return await context.call(Agent(model), given)
+
+    for number, agent in enumerate((assess, Agent(model))):
+        with Conversations(agent, tmp_path / f"{number}.db") as store:
+            chat = store.open("a")
+            chat.enqueue(claim) if is_queued else chat.send(claim)
+            store.run_due()
+            assert chat.status == "idle", chat.error
+        [message] = model.requests[number].messages
+        assert (message.text, message.parts[1:]) == ('{"number":7,"photo":"[attachment 1: image/png]"}', (claim.photo,))

@@ -101,6 +101,18 @@ def test_a_query_gives_its_rows_and_not_its_sql():
     engine.dispose()
 
 
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_media_inside_a_result_is_attached_and_not_sent_as_text(is_typed):
+    @dataclasses.dataclass
+    class Page:
+        title: str
+        shots: list[Media]
+
+    image = Media.from_bytes(b"picture", "image/png")
+    made = outcome(lambda: Page("Home", [image]), **({"output": Page} if is_typed else {}))
+    assert (made.result, made.media) == ({"title": "Home", "shots": ["[attachment 1: image/png]"]}, (image,))
+
+
 def test_media_that_is_yielded_is_attached():
     image = Media.from_bytes(b"picture", "image/png")
     assert outcome(lambda: iter(["Here.", image])).media == (image,)

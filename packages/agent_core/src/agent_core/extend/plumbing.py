@@ -13,6 +13,7 @@ from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, Written, relay
+from ..prompt.input import attach, detached, reattached
 from ..prompt.template import require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
@@ -36,16 +37,19 @@ __all__ = [
     "Waiter",
     "Written",
     "as_read",
+    "attach",
     "cached_property",
     "call_back",
     "change_in",
     "defines",
+    "detached",
     "explains_arguments",
     "in_thread",
     "json_text",
     "mark_unset",
     "marks_of",
     "parse_json",
+    "reattached",
     "rebuilt",
     "relay",
     "require_extra",

@@ -1,4 +1,4 @@
-"""``Prompt`` templates, and how a caller's input becomes a user message.
+"""``Prompt`` templates, and their variables.
 
 Only a ``Prompt`` is ever a template. It runs in Jinja's sandbox and is rendered once, so a value's text stays text.
 """
@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._internal.arguments import explains_arguments
-from .._internal.jsonio import json_text
-from ..context.messages import Message
-from ..context.parts import Media, Part
+from ..context.parts import Media
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
 from ..schema.round_trips import aliases_of
@@ -32,6 +30,7 @@ class Prompt:
 
     The context keeps the variables that prompts read, or all that are JSON data if any instructions are a function.
     They come back as JSON data unless ``variables`` gives their type. After you edit the template, pass them again.
+    If none of an agent's templates uses ``input``, the input follows the text of its ``prompt``.
 
     Args:
         source: The template. Besides its variables it can use ``input``, the run's input, and ``output_format``,
@@ -173,34 +172,6 @@ def _writable(value: Any) -> Any:
 def _as_json(value: Any) -> Any:
     str(value)  # A name that is undefined raises here.
     return to_json_value(value, require_read)
-
-
-def user_message(given: Any, variables: dict[str, Any]) -> Message:
-    if isinstance(given, Message):
-        return given
-    message = Message.user(*(_content(item, variables) for item in input_items(given)))
-    if not message.text.strip() and not any(isinstance(part, Media) for part in message.parts):
-        raise PromptError("The input is empty.")
-    return message
-
-
-def input_items(given: Any) -> list[Any]:
-    """A list of texts, or one with attachments, is a message's parts. Any other list is data."""
-    items = list(given) if isinstance(given, list | tuple) else [given]
-    has_attachments = any(isinstance(item, Part | Prompt | os.PathLike) for item in items)
-    if not has_attachments and not all(isinstance(item, str) for item in items):
-        return [given]
-    return [Media.from_path(item) if isinstance(item, os.PathLike) else item for item in items]
-
-
-def _content(item: Any, variables: dict[str, Any]) -> str | Part:
-    if isinstance(item, Prompt):
-        return item.render(variables)
-    if isinstance(item, bytes):
-        raise PromptError("Bytes need a type. Pass Media.from_bytes(content, media_type).")
-    if isinstance(item, str | Part):
-        return item
-    return json_text(to_json_value(item, require_read))
 
 
 def require_read(value: Any) -> Any:

@@ -16,7 +16,8 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.template import Prompt, Variables, input_items, user_message
+from ..prompt.input import input_items, user_message
+from ..prompt.template import Prompt, Variables
 from ..schema import to_json_value
 from .run import Run
 
@@ -92,7 +93,13 @@ def render_input(run: Run) -> Message | None:
         variables = _variables(run)
         if value is not None:
             variables["input"] = value
-        given = [template.render(variables), *attached]
+        is_placed = any("input" in prompt.names for prompt in (template, *_templates(run).values()))
+        is_blank = value is None or (isinstance(value, str) and not value.strip())
+        text = template.render(variables)
+        if is_placed or is_blank:
+            given = [text, *attached]
+        else:
+            given = [f"{text}\n\n", *user_message(given, variables).parts]
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
-from agent_core.extend import JSONObject, to_json_value
-from agent_core.extend.plumbing import Unbuilt, json_text, marks_of, require_read
+from agent_core.extend import JSONObject
+from agent_core.extend.plumbing import Unbuilt, detached, json_text, marks_of, reattached
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
@@ -45,9 +45,9 @@ class Queued(NamedTuple):
         if isinstance(self.input, Message):
             return self.input
         items = self.input if isinstance(self.input, list) else [self.input]
-        data = [item for item in items if not isinstance(item, Part)]
-        lines = (item if isinstance(item, str) else json_text(to_json_value(item)) for item in data)
-        return Message.user("\n".join(lines), *(item for item in items if isinstance(item, Part)))
+        data, inner = [item for item in items if not isinstance(item, Part)], list[Media]()
+        text = "\n".join(item if isinstance(item, str) else json_text(detached(item, inner)) for item in data)
+        return Message.user(text, *(item for item in items if isinstance(item, Part)), *inner)
 
 
 def enqueued(context: Context, input: Any, key: str | None, model: str | None) -> Context:
@@ -151,7 +151,9 @@ def dump_input(given: Any) -> JSONObject:
         return {"items": [dump_input(item) for item in given]}
     if isinstance(given, str):
         return {"value": given}
-    return {"value": to_json_value(given, require_read), "marks": marks_of(given)}
+    media: list[Media] = []
+    data = {"value": detached(given, media), "marks": marks_of(given)}
+    return data | {"media": list(map(dump_part, media))} if media else data
 
 
 def load_input(data: JSONObject) -> Any:
@@ -162,6 +164,6 @@ def load_input(data: JSONObject) -> Any:
             return load_part(part)
         case {"items": items}:
             return [load_input(item) for item in items]
-        case {"value": dict(value), "marks": {"unset": _} as marks}:
-            return Unbuilt(value, marks)
-    return data["value"]
+    value = reattached(data["value"], cast(list[Media], list(map(load_part, data.get("media", ())))))
+    is_partly_set = isinstance(value, dict) and "unset" in (data.get("marks") or ())
+    return Unbuilt(value, data["marks"]) if is_partly_set else value

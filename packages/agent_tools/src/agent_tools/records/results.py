@@ -19,6 +19,7 @@ from ..tools.results import MAX_STORED_CHARS, result_data
 from ..tools.tool import Tool
 from .exceptions import returned_text, safe_text, whole_text
 from .parts import ToolCall, ToolResult
+from .pending import parent_of
 
 SCALARS = (str, int, float, bool, type(None))
 """The types that JSON keeps as they are."""
@@ -52,8 +53,10 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolR
         return ToolResult(call.id, call.name, "error", well_formed(whole_text(value)))
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
+    attached = None if parent_of(call.id) else list(media)  # Code that made the call needs the value whole.
     try:
-        kept, private = _as_output(data) if final else (result_data(data, tell=returned_text), None)
+        kept, private = _as_output(data) if final else (result_data(data, tell=returned_text, media=attached), None)
+        media = tuple(attached or media)
         marks = marks_of(data) if final or is_supplied else None
         result = ToolResult(call.id, call.name, "ok", kept, media, final=final, private=private, marks=marks)
         if len(result.text) > MAX_STORED_CHARS:

@@ -21,7 +21,6 @@ from agent_core import (
     Budget,
     ConfigurationError,
     Hook,
-    Media,
     Message,
     Model,
     ModelFinished,
@@ -33,11 +32,20 @@ from agent_core import (
     Text,
 )
 from agent_core.extend import Events, JSONObject, ValidationError, to_json_value
-from agent_core.extend.plumbing import OptionTypeError, as_read, change_in, json_text, mark_unset, parse_json, unset_in
+from agent_core.extend.plumbing import (
+    OptionTypeError,
+    as_read,
+    change_in,
+    json_text,
+    mark_unset,
+    parse_json,
+    reattached,
+    unset_in,
+)
 
 from ..errors import ToolCallError
 from ..records.exceptions import safe_text
-from ..records.parts import ENTRY, ToolCall, results_in
+from ..records.parts import ENTRY, ToolCall, media_in, results_in
 from ..records.results import Finish, change_when_kept
 from ..tools.signature import return_type
 from ..tools.tool import Tool, ToolContext, Workflow, tool
@@ -132,11 +140,11 @@ def _input_in(message: Message, takes: Tool) -> Any:
     """A message holds data as JSON text, so the function's type says which is meant."""
     parts = [part.text if isinstance(part, Text) else to_json_value(part) for part in message.parts]
     readings: list[Any] = [parts[0], parts] if len(parts) == 1 else [parts]
-    if not any(isinstance(part, Media) for part in message.parts):
+    if not (media := media_in(message)):
         readings.append(message.text)
-        with suppress(ValueError):
-            data = parse_json(message.text)
-            readings.insert(0 if isinstance(data, dict | list) else 1, data)
+    with suppress(ValueError, LookupError):
+        data = to_json_value(reattached(parse_json(message.text), media))
+        readings.insert(0 if isinstance(data, dict | list) else 1, data)
     for reading in readings:
         if not takes.arguments.problems(_readable(takes, reading)):
             return reading

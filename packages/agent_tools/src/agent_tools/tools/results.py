@@ -23,7 +23,7 @@ import attrs
 
 from agent_core import Media
 from agent_core.extend import to_json_value
-from agent_core.extend.plumbing import in_thread, resolve
+from agent_core.extend.plumbing import attach, in_thread, resolve
 
 from ..errors import ToolError
 
@@ -36,6 +36,7 @@ _AT_HAND = (*_SCALARS, bytes, bytearray, memoryview, list, tuple, deque, abc.Map
 # An iterable with one of these is a record, a table or a text, which conversion knows how to read.
 _CONVERTERS = ("model_dump", "to_dict", "tolist", "casefold")
 _Tell = abc.Callable[[BaseException], str]
+_Attached = list[Media] | None
 
 
 async def call_and_read(function: abc.Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -54,17 +55,22 @@ async def call_and_read(function: abc.Callable[..., Any], /, *args: Any, **kwarg
         reader.is_abandoned = True
 
 
-def result_data(value: Any, *, private: bool = False, tell: _Tell | None = None) -> Any:
+def result_data(value: Any, *, private: bool = False, tell: _Tell | None = None, media: _Attached = None) -> Any:
     """A result as JSON data. Fields named ``_x`` or declared with ``repr=False`` are kept only with ``private``.
 
     An exception in it, as ``asyncio.gather`` returns them, becomes what ``tell`` says of it, or else its type's name.
+    With ``media``, each ``Media`` in it is moved to that list.
     """
-    return _converted(value, _Reader(), private, tell)
+    return _converted(value, _Reader(), private, tell, media)
 
 
-def _converted(value: Any, reader: _Reader, private: bool = False, tell: _Tell | None = None) -> Any:
+def _converted(
+    value: Any, reader: _Reader, private: bool = False, tell: _Tell | None = None, media: _Attached = None
+) -> Any:
     def prepare(value: Any) -> Any:
         cls: type = type(value)
+        if cls is Media and media is not None:
+            return attach(value, media)
         if cls in (dict, list, Media):  # Media hides its data from repr only for its size.
             return value
         if isinstance(value, BaseException):
