@@ -12,11 +12,11 @@ from tests.tools.sources.support import make_files
 def test_a_cited_passage_opens_and_an_invented_one_is_marked(start, tmp_path):
     rules = docx("# Leave", "Staff get 27 days of holiday. &lt;img src=x&gt;")
     make_files(tmp_path / "docs", {"rules.docx": rules, "days.xlsx": xlsx(Taken=[["Name", "Holiday"], ["Ann", 12]])})
-    answer = "You get 27 days [rules.docx#1], and have taken 12 [days.xlsx#1]. The rest lapse in March [law.pdf#4]."
-    model = PacedModel(call("search_documents", query="holiday"), answer, "As I said [rules.docx#1].")
+    answer = "You get 27 days [rules.docx#18260], and have taken 12 [days.xlsx#17423]. The rest lapse [law.pdf#4]."
+    model = PacedModel(call("search_documents", query="holiday"), answer, "As I said [rules.docx#18260].")
     page = start(model, [documents(tmp_path / "docs")])
     say(page, "How much holiday do I have left?")
-    expect(page.locator(".passage summary")).to_have_text(["rules.docx#1Leave", "days.xlsx#1sheet Taken"])
+    expect(page.locator(".passage summary")).to_have_text(["rules.docx#18260Leave", "days.xlsx#17423sheet Taken"])
     say(page, "Are you sure?")
     for _ in range(2):
         expect(page.locator(".passage")).to_have_count(3)

@@ -218,11 +218,13 @@ def test_an_exception_in_the_users_own_code_ends_the_turn_and_not_the_chat(cli, 
 
 def test_a_passage_of_the_last_conversation_is_no_source_in_a_new_one(cli, server):
     (cli.folder / "rules.txt").write_text("Refunds take ten days.")
-    server.script(call("search_documents", query="refunds"), "Ten days [rules.txt#1].", "Ten days [rules.txt#1].")
+    server.script(
+        call("search_documents", query="refunds"), "Ten days [rules.txt#14348].", "Ten days [rules.txt#14348]."
+    )
     env = {"XDG_CACHE_HOME": str(cli.folder.parent)}
     done = cli("chat", *cli.model, "--documents", ".", "--no-save", stdin=b"When?\n/new\nWhen?\n", env=env)
     before, after = done.stdout.split("This is a new conversation.")
-    assert ("Source: rules.txt#1" in before, "Not a source" in after) == (True, True)
+    assert ("Source: rules.txt#14348" in before, "Not a source" in after) == (True, True)
 
 
 def test_what_is_pasted_during_a_turn_is_one_whole_message(cli, server):

@@ -33,15 +33,15 @@ agent = Agent("anthropic:unused", output=Total, tools=[add])
 
 def test_answers_from_documents_and_names_its_sources(cli, server):
     make_files(cli.folder, {"docs/a.md": "# Door\nThe code is 4711."})
-    server.script(call("search_documents", query="code"), "4711 [a.md#1] [b.pdf#2]")
+    server.script(call("search_documents", query="code"), "4711 [a.md#19008] [b.pdf#2]")
     cli.env["XDG_CACHE_HOME"] = str(cli.folder / "cache")
     done = cli.run("--documents", "docs", "What is the code?")
-    assert "Source: a.md#1 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
+    assert "Source: a.md#19008 Door" in done.stderr and "no search gave it: b.pdf#2" in done.stderr
 
 
 def test_searches_each_of_several_folders_and_reports_citations_as_json(cli, server):
     make_files(cli.folder, {"a/hr/x.md": "The code is 1.", "b/hr/x.md": "The code is 2."})
-    server.script(call("docs1_hr__search_documents", query="code"), "1 [docs1_hr:x.md#1] [docs2_hr:x.md#1]")
+    server.script(call("docs1_hr__search_documents", query="code"), "1 [docs1_hr:x.md#13165] [docs2_hr:x.md#14734]")
     cli.env["XDG_CACHE_HOME"] = str(cli.folder / "cache")
     report = json.loads(cli.run("--documents", "a/hr", "--documents", "b/hr", "--json", "The code?").stdout)
     assert [(each["path"], each["text"]) for each in report["citations"]] == [("x.md", "The code is 1.")]
