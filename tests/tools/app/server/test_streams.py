@@ -3,9 +3,10 @@ import threading
 from itertools import takewhile
 
 import httpx
+import pytest
 
 from agent_core import Hook, Model, ProviderError
-from agent_tools import Conversations, ToolContext, ToolResult, tool
+from agent_tools import Conversations, ToolContext, ToolResult, calls, tool
 from tests.support.waiting import until
 from tests.tools.app.server.support import DEADLINE, Gate, PacedModel, call, events_in, order, text_of
 
@@ -256,3 +257,21 @@ def test_another_callers_turn_stays_theirs_through_an_edit_and_back(start):
     chat.signal("go")
     client.store.run_due()
     assert "had deps" in chat.error
+
+
+@pytest.mark.parametrize(("deps", "goes_on"), [(None, True), (["ann"], True), (["guest"], False)])
+def test_a_page_turn_that_the_host_resumes_is_still_woken_unless_it_got_other_deps(start, deps, goes_on):
+    @tool(resumable=True)
+    async def wait(context: ToolContext[list[str] | None]) -> str:
+        await context.wait_for("go")
+        return f"{context.deps}"
+
+    model = PacedModel(call("order", quantity=1), call("wait"), "Done")
+    client = start(model, [order, wait], authenticate=lambda _: "ann", deps=lambda owner: [owner])
+    (waiting,) = client.say(client.new(id="a"), "Order")["messages"][-1]["calls"]
+    (chat := client.store.get("a", owner="ann")).approve(waiting["id"])
+    assert chat.resume(deps=deps).status == "paused"
+    chat.signal("go")
+    client.store.run_due()
+    results = [each.result for each in calls(chat.context) if each.name == "wait"]
+    assert (results, "had deps" in (chat.error or "")) == (["['ann']" if goes_on else None], not goes_on)

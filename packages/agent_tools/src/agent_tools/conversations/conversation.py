@@ -10,7 +10,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Generator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from .sql.store import Store
 
 OutputT = TypeVar("OutputT")
+AppsOptions = Callable[["Conversation[Any]"], Coroutine[Any, Any, TurnOptions]]
 
 # At six bytes for each character, an owner and an id together still fit an index entry of PostgreSQL.
 _MAX_NAME_CHARS = 200
@@ -52,8 +53,8 @@ class Conversation(Generic[OutputT]):
     Methods without an async twin are short, but they block. In async code, call them with ``asyncio.to_thread``.
     """
 
-    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref) -> None:
-        self.id, self.owner = ref.id, owner
+    def __init__(self, store: Store, turns: Turns, team: Team, owner: str, ref: Ref, of_app: AppsOptions) -> None:
+        self.id, self.owner, self._apps_options = ref.id, owner, of_app
         self._store, self._turns, self._team, self._ref = store, turns, team, ref
         self._replacing: Replacement | None = None
         self._key: str | None = None
@@ -167,6 +168,10 @@ class Conversation(Generic[OutputT]):
         return AsyncTurnStream(self._attend(request), request.reader)
 
     async def _start(self, request: TurnRequest) -> Turn:
+        if request.has_deps and request.input is None and not (request.by_app or request.replacing):
+            with suppress(Exception):  # The app's turn stays its own only if its deps are known to be the same.
+                deps = (await self._apps_options(self)).get("deps")
+                request = evolve(request, by_app=bool(deps == request.options["deps"]))
         input = portable_input(self._team.entry, request.input)
         return await self._turns.start(self._ref, request if input is request.input else evolve(request, input=input))
 
@@ -302,7 +307,7 @@ class Conversation(Generic[OutputT]):
         if title is None:
             title = self.info.title
         ref = create(self._store, self.owner, id, title, forked(self.context, messages), self._ref)
-        return Conversation(self._store, self._turns, self._team, self.owner, ref)
+        return Conversation(self._store, self._turns, self._team, self.owner, ref, self._apps_options)
 
     def export(self, format: Literal["json", "markdown"] = "json") -> str:
         """With its title and all its versions. ``Context.from_json`` reads the current one from the JSON."""

@@ -132,7 +132,12 @@ class Conversations(Generic[OutputT]):
         return self._handle(owner, create(self._store, owner, id, title, start))
 
     def _handle(self, owner: str, ref: Ref) -> Conversation[OutputT]:
-        return Conversation(self._store, self._turns, self._team, owner, ref)
+        return Conversation(self._store, self._turns, self._team, owner, ref, self._of_app)
+
+    async def _of_app(self, chat: Conversation[Any]) -> TurnOptions:
+        """Of two apps, either may have begun the turn, and the other's deps may allow more."""
+        make = self._apps_options[0].get("turn_options") if len(self._apps_options) == 1 else None
+        return await resolve(make(chat)) if make else TurnOptions()
 
     def list(
         self,
@@ -276,11 +281,8 @@ class Conversations(Generic[OutputT]):
         make_deps = options.get("deps") if isinstance(self._turns, LocalTurns) else None
 
         async def request_for(owner: str, ref: Ref) -> TurnRequest:
-            made = TurnOptions()
-            # Of two apps, either may have begun the turn, and the other's deps may allow more.
-            of_app = self._apps_options[0].get("turn_options") if len(self._apps_options) == 1 else None
-            if make_options := options.get("turn_options") or of_app:
-                made |= await resolve(await in_thread(make_options, self._handle(owner, ref)))
+            made, make_options = TurnOptions(), options.get("turn_options") or self._of_app
+            made |= await resolve(await in_thread(make_options, self._handle(owner, ref)))
             has_deps = made.get("deps") is not None
             if make_deps:
                 made["deps"] = await in_thread(make_deps, made.get("deps"))

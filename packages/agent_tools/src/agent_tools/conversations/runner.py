@@ -298,10 +298,11 @@ class TurnRunner:
             self._saver.with_first_message[_HAD_DEPS] = None
 
     def _note_app(self, request: TurnRequest) -> None:
-        """A worker's turn changes nothing in this, and nor does a message that is refused."""
+        """A worker's turn changes nothing in this, nor does a resume without deps, or a message that is refused."""
         saver, by_app = self._saver, request.by_app and request.has_deps
-        if by_app != (BY_APP in saver.saved.state) and (by_app or not request.is_due):
-            is_new = request.input is not None or self._answering or request.replacing
+        is_new = request.input is not None or self._answering or request.replacing
+        is_anothers = not request.is_due and (is_new or request.has_deps)
+        if by_app != (BY_APP in saver.saved.state) and (by_app or is_anothers):
             (saver.with_first_message if is_new else saver.with_first_save)[BY_APP] = by_app or None
 
     async def _run_until_stopped(self, request: TurnRequest) -> Result[Any]:
