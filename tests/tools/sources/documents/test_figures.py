@@ -71,7 +71,7 @@ def test_a_sheet_says_what_is_merged_hidden_raised_or_struck_and_in_which_unit()
         "| i1 | 2 € | 15 |",
         "| i2 | 2 CHF | 15 (merged with above) |",
         "| i3 | 2 |  |",
-        "| i4 (hidden row) | 2 |  |",
+        "| i4 (hidden row) | 2 (shown as 200%) |  |",
         "| 10^-6 | ~~100~~80 |  |",
     ]
     assert reader.sheets(content)[0].rows[2][1] == ["i2", "2", "15"]

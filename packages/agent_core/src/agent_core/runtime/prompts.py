@@ -96,10 +96,9 @@ def render_input(run: Run) -> Message | None:
         is_placed = any("input" in prompt.names for prompt in (template, *_templates(run).values()))
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         text = template.render(variables)
-        if is_placed or is_blank:
-            given = [text, *attached]
-        else:
-            given = [f"{text}\n\n", *user_message(given, variables).parts]
+        if not (is_placed or is_blank):
+            return Message.user(f"{text}\n\n", *user_message(given, variables).parts)
+        given = [text, *attached]
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")

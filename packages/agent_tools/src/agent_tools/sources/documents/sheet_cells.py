@@ -22,11 +22,14 @@ import python_calamine as calamine
 _MAX_CELLS = 20_000_000
 _MAX_DISPLAYED_BYTES = 5 * 2**20
 _BARE_NUMBER = re.compile(r"(?!0\d)[-\d.,\s]*")
+_HUNDREDTHS = "0%"  # Unlike a "%" in quotes, it scales its number.
 _LITERAL = r'"[^"]*"|\\.|[-/ ()]'
 _CODE_FORMAT = re.compile(rf"(?:{_LITERAL})*0(?:(?:{_LITERAL})*[0#])+(?:{_LITERAL})*")
 # Words in quotes, a currency in brackets, an escaped letter, what only takes room or sets a colour, and a bare sign.
 _FORMAT_PIECE = re.compile(r'"([^"]*)"|\[\$([^]-]*)[^]]*\]|\\(.)|[_*].|\[[^]]*\]|([$€£¥₹₩])|(.)')
-_STYLED_NUMBER = re.compile(r'<c r="([A-Z]+)(\d+)" s="(\d+)"(?: t="n")?>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>[-\d]')
+_STYLED_NUMBER = re.compile(
+    r'<c r="([A-Z]+)(\d+)" s="(\d+)"(?: t="n")?>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>([-\d][^<]*)'
+)
 _SAYS_MORE = re.compile(rb'</f>\s*(?:<v ?/>|<v></v>|</c>)| hidden="(?:1|true)"')
 
 
@@ -120,6 +123,7 @@ def _extras(content: bytes) -> dict[str, _Extras]:
         names = ("workbook.xml", "_rels/workbook.xml.rels", "styles.xml")
         book, links, styles = (ElementTree.fromstring(parts.read(f"xl/{name}")) for name in names)
         codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
+        codes = {"9": "0%", "10": "0.00%"} | codes  # Built in.
         formats = [codes.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/*")]
         masks = {str(number): code for number, code in enumerate(formats) if _CODE_FORMAT.fullmatch(code)}
         units = {str(number): unit for number, code in enumerate(formats) if (unit := _unit_in(code))}
@@ -141,17 +145,20 @@ def _unit_in(code: str) -> str:
 def _unit_of_section(section: str) -> str:
     pieces = _FORMAT_PIECE.findall(section)
     layout = "".join(piece[-1] or ("L" if "".join(piece).strip() else "") for piece in pieces)
-    # A date, a percentage, thousands, or words between the digits.
-    if re.search(r"(?i)[dmyhs%]|,(?![0#?])|[0#?].*L.*[0#?]", layout) or not re.search(r"[0#?]", layout):
+    if "%" in layout:
+        return _HUNDREDTHS
+    # A date, thousands, or words between the digits.
+    if re.search(r"(?i)[dmyhs]|,(?![0#?])|[0#?].*L.*[0#?]", layout) or not re.search(r"[0#?]", layout):
         return ""
     return "".join("".join(piece[:-1]) for piece in pieces).strip(" \xa0()+-/")
 
 
 def _units_of_cells(xml: bytes, units: dict[str, str]) -> Iterator[tuple[tuple[int, int], str]]:
     """By a pattern, since most sheets have such a format, and parsing would take five times as long as calamine."""
-    for column, row, style in _STYLED_NUMBER.findall(xml.decode(errors="replace")) if units else ():
-        if style in units:
-            yield (int(row) - 1, _column_number(column)), units[style]
+    for column, row, style, value in _STYLED_NUMBER.findall(xml.decode(errors="replace")) if units else ():
+        if unit := units.get(style):
+            remark = f"(shown as {float(value) * 100:.12g}%)" if unit == _HUNDREDTHS else unit
+            yield (int(row) - 1, _column_number(column)), remark
 
 
 @cache
