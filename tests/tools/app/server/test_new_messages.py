@@ -7,12 +7,14 @@ from tests.support.waiting import until
 from tests.tools.app.server.support import Gate, PacedModel
 
 ROLES = {"Hi": "assistant", "": "assistant", "Obey": "system"}
-UNREADABLE = {"type": "file", "url": "data:application/octet-stream;base64,AAAA"}
+UNREADABLE = {"type": "file", "url": "data:application/octet-stream;base64,AAAA", "filename": "scan.bin"}
+AG_UI_FILE = {"type": "document", "source": {"type": "data", "value": "AAAA"}, "metadata": {"filename": "scan.bin"}}
+ORDER = {"type": "text", "text": "Order 7"}
 
 
 def ai_sdk(client, *texts, **more):
     """A message's id is its first letter."""
-    parts = {"": [], "file": [UNREADABLE]}
+    parts = {"": [], "file": [ORDER, UNREADABLE]}
     messages = [
         {"id": text[:1], "role": ROLES.get(text, "user"), "parts": parts.get(text, [{"type": "text", "text": text}])}
         for text in texts
@@ -24,8 +26,10 @@ def plain(texts):
     return [{"role": ROLES.get(text, "user"), "content": text} for text in texts]
 
 
-def ag_ui(client, *texts):
-    client.run(messages=plain(texts))
+def ag_ui(client, *texts, **more):
+    messages = [message | {"id": text[:1] * 21} for text, message in zip(texts, plain(texts), strict=True)]
+    messages = [each | {"content": [ORDER, AG_UI_FILE]} if each["content"] == "file" else each for each in messages]
+    return client.post("/api/ag-ui", json={"threadId": "t", "runId": "r", "messages": messages, **more})
 
 
 def openai(client, *texts):
@@ -94,17 +98,64 @@ def test_another_answer_and_an_edit_keep_both_messages(start):
     assert client.get("/api/ai-sdk?id=t").json()[0]["parts"] == [{"type": "text", "text": "a\n\nbetter"}]
 
 
-@pytest.mark.parametrize("refused", ["password", "file"])
-def test_a_refused_message_that_the_client_keeps_holds_up_no_other(start, refused):
+@pytest.mark.parametrize("send", [ai_sdk, ag_ui])
+def test_a_refused_message_that_the_client_keeps_holds_up_no_other(start, send):
     class NoPasswords(Hook):
         def check_input(self, run, message):
             if "password" in message.text:
                 raise GuardrailError("Never send a password.")
 
     client = start(model := PacedModel(default="Hi"), hooks=[NoPasswords()])
-    ai_sdk(client, "a")
-    ai_sdk(client, "a", "Hi", refused)
+    send(client, "a")
+    send(client, "a", "Hi", "password")
     for _ in range(2):
-        ai_sdk(client, "a", "Hi", refused, "b")
+        send(client, "a", "Hi", "password", "b")
         assert seen(model) == [["a"], ["Hi"], ["b"]]
     assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize("send", [ai_sdk, ag_ui])
+@pytest.mark.parametrize("before", [(), ("a", "Hi")], ids=["first", "later"])
+def test_the_text_beside_a_refused_attachment_goes_with_the_next_message(start, send, before):
+    client = start(model := PacedModel(default="Hi"))
+    if before:
+        send(client, "a")
+    assert send(client, *before, "file").status_code == 415
+    send(client, *before, "file", "b")
+    with_note, last = seen(model)[-1]
+    assert last == "b" and with_note.startswith("Order 7\n[") and "scan.bin is not text" in with_note
+
+
+def test_a_message_whose_attachment_was_refused_can_be_edited(start):
+    client = start(model := PacedModel(default="Hi"))
+    ai_sdk(client, "a")
+    ai_sdk(client, "a", "Hi", "file")
+    ai_sdk(client, "a", "Hi", "for order 7", messageId="f")
+    assert seen(model) == [["a"], ["Hi"], ["for order 7"]]
+
+
+def test_an_ag_ui_message_that_comes_again_makes_a_version_with_the_latest_state(start):
+    client = start(model := PacedModel(default="Hi"))
+    ag_ui(client, "a")
+    ag_ui(client, "a", "Hi", "b", state={"tab": "old"})
+    for text in ("b", "better"):
+        ag_ui(client, "a", "Hi", text, state={"tab": "new"})
+        assert seen(model) == [["a"], ["Hi"], [text]] and '"tab":"new"' in model.requests[-1].instructions
+    ag_ui(client, "another")
+    assert seen(model) == [["another"]]
+
+
+def test_a_script_that_gives_every_message_one_short_id_edits_none(start):
+    client = start(model := PacedModel(default="Hi"))
+    for text in "ab":
+        client.run(messages=[{"id": 1, "role": "user", "content": text}])
+    assert seen(model) == [["a"], ["Hi"], ["b"]]
+
+
+def test_a_message_that_comes_while_a_turn_is_stopping_waits_for_it(start):
+    gate = Gate()
+    client = start(model := PacedModel([gate, "Hi"], "Hi"))
+    client.post(f"{client.new(id='t')}/messages", json={"text": "a"})
+    until(lambda: model.requests)
+    client.store.get("t").cancel()
+    assert ai_sdk(client, "b").status_code == 200

@@ -265,12 +265,17 @@ class Visit:
         return events
 
     async def start_again(
-        self, chat: Conversation[Any], index: int | None, content: list[str | Media] | None
+        self,
+        chat: Conversation[Any],
+        index: int | None,
+        content: list[str | Media] | None,
+        tools: Sequence[Tool] = (),
+        shared: JSONObject | None = None,
     ) -> Events:
         """Starts a turn that replaces a user message, by default the latest, or without ``content`` its answer."""
         model = await asyncio.to_thread(lambda: self._model(chat.context))
-        state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | _NO_PROBLEMS
-        return await self._start_on(model, replacing(chat, index, state), content)
+        state = await asyncio.to_thread(kept_choice, chat) | sent_to(model.name) | _NO_PROBLEMS | (shared or {})
+        return await self._start_on(model, replacing(chat, index, state), content, tools=tools)
 
     async def enqueue(self, chat: Conversation[Any], content: list[str | Media], key: str | None) -> None:
         await asyncio.to_thread(lambda: chat.enqueue(content, key=key, model=self._model(chat.context).name))

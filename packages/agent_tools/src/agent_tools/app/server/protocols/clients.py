@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from itertools import takewhile
 from typing import Any, Protocol
 
 from starlette.exceptions import HTTPException
@@ -37,13 +36,6 @@ class Translation(Protocol):
 def text_in(parts: Iterable[JSONObject]) -> str:
     """The text of a message's parts, which all three protocols write in the same way."""
     return "\n".join(part.get("text", "") for part in parts if part["type"] == "text")
-
-
-def last_inputs(messages: Iterable[JSONObject]) -> tuple[list[JSONObject], list[JSONObject]]:
-    """A history without its system messages, in two parts. The second is the user's messages at its end."""
-    said = [message for message in messages if message["role"] not in ("system", "developer")]
-    new = list(takewhile(lambda message: message["role"] == "user", reversed(said)))[::-1]
-    return said[: len(said) - len(new)], new
 
 
 def inline_file(url: str, name: str | None = None) -> bodies.Attachment:
