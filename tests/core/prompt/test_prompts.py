@@ -154,8 +154,8 @@ def test_what_a_template_cannot_do_is_said():
     with pytest.raises(PromptError, match="Line 2 of the prompt loads another"):
         Prompt("Hi\n{% include 'more.j2' %}")
     scan = Media.from_bytes(b"x", "image/png")
-    with pytest.raises(PromptError, match="To attach it"):
-        echoing(Prompt("Read {{ input.scan }}")).run({"scan": scan})
+    with pytest.raises(PromptError, match="Only a user's message"):
+        Prompt("Read {{ scan }}").render({"scan": scan})
     assert echoing(Prompt("Read this.{{ input }}")).run(scan).text == "Read this."
 
 
@@ -184,3 +184,27 @@ def test_media_inside_a_value_is_attached_and_not_sent_as_text():
     Agent(model).run({"claim": 7, "photos": [image]})
     [message] = model.requests[0].messages
     assert (message.text, message.parts[1:]) == ('{"claim":7,"photos":["[attachment 1: front.png]"]}', (image,))
+
+
+class Claim(pydantic.BaseModel):
+    number: int
+    photo: Media
+
+
+@pytest.mark.parametrize("source", ["{{ input.photo }}", "{{ input }}", "{{ input | tojson }}", "{{ input.number }}"])
+@pytest.mark.parametrize("declared", [None, Claim])
+def test_a_template_attaches_the_media_that_it_writes(source, declared):
+    model, claim = ScriptedModel("Fine"), Claim(number=7, photo=Media.from_bytes(b"picture", "image/png"))
+    Agent(model, prompt=Prompt(source, input=declared)).run(claim)
+    [message] = model.requests[0].messages
+    assert message.parts[1:] == (() if "number" in source else (claim.photo,))
+    assert claim.photo.data not in message.text
+
+
+def test_media_that_has_become_data_is_attached_unless_it_is_only_an_address():
+    inline, linked = Media.from_bytes(b"picture", "image/png"), Media.from_url("https://example.com/a.png")
+    claims = [Claim(number=7, photo=photo).model_dump(mode="json") for photo in (inline, linked)]
+    assert Claim(**claims[0]).photo == inline
+    Agent(model := ScriptedModel("Fine")).run(claims)
+    [message] = model.requests[0].messages
+    assert message.parts[1:] == (inline,) and linked.url in message.text

@@ -255,7 +255,7 @@ def test_erasing_waits_for_the_turn_of_a_conversation_that_was_just_deleted(open
     events = store.open("live", owner="zelda").start("Hello")
     assert gate.entered.wait(30)
     store.get("live", owner="zelda").delete()
-    assert {model.name for model in store.usage(owner="zelda").deleted} <= {"(tools and summaries)"}
+    assert {model.name for model in store.usage(owner="zelda").deleted} <= {"scripted:scripted"}
     opened().erase(owner="zelda")
     gate.open.set()
     with pytest.raises(ConversationNotFoundError):

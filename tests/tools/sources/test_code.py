@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import pytest
 
-from agent_core import Budget, BudgetError, ConfigurationError, Context, GuardrailError
+from agent_core import Budget, BudgetError, ConfigurationError, Context, GuardrailError, Media
 from agent_tools import (
     CallFinished,
     MCPServer,
@@ -389,3 +389,16 @@ def test_code_runs_in_a_forked_child_and_goes_on_in_its_parent():
 def test_a_program_reads_a_whole_file_and_not_a_page_of_it(tmp_path):
     (tmp_path / "orders.csv").write_text("".join(f"{number},late\n" for number in range(5000)))
     assert "5000" in str(outcome("len((await read_file('orders.csv')).splitlines())", [files(tmp_path)]))
+
+
+def test_the_model_gets_the_pictures_of_the_last_value_and_of_the_calls_up_to_a_limit():
+    def picture(number: int) -> Media:
+        return Media.from_bytes(bytes([number]), "image/png")
+
+    def page(number: int) -> dict:
+        return {"title": "Home", "shot": picture(number)}
+
+    chosen = outcome("[await page(n) for n in range(3)][2]", [page])
+    assert (chosen.result, chosen.media) == ('{"title":"Home","shot":"[attachment 1: image/png]"}', (picture(2),))
+    many = outcome("for n in range(12):\n    await picture(n)", [picture])
+    assert many.media == tuple(map(picture, range(10))) and "10 of 12" in many.result

@@ -3,9 +3,21 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from agent_core import Agent, Context, Message, ProviderError, Text, TextDelta, Usage
+from agent_core import Agent, Context, Media, Message, ProviderError, Text, TextDelta, Usage
 from agent_core.testing import ScriptedModel
-from agent_tools import CallFinished, SubagentEvent, ToolCall, ToolContext, ToolGroup, agent_tool, cached, calls, tool
+from agent_tools import (
+    CallFinished,
+    Conversations,
+    Finish,
+    SubagentEvent,
+    ToolCall,
+    ToolContext,
+    ToolGroup,
+    agent_tool,
+    cached,
+    calls,
+    tool,
+)
 from tests.tools.sources.support import ask, run, use
 
 
@@ -144,3 +156,30 @@ def test_a_cached_result_is_not_shared_by_users_whom_only_the_state_tells_apart(
     agent = Agent(ScriptedModel(*[ToolCall("", "me"), "Done"] * 2), tools=[cached(me, 60)])
     for user in ("ann", "bea"):
         assert calls(agent.run("Go", context=Context().with_state({"shop.user": user})).context)[0].result == user
+
+
+@pytest.mark.parametrize("wrapped", [lambda media: media, lambda media: {"chart": media}])
+def test_a_picture_that_a_sub_agent_finishes_with_reaches_its_caller(wrapped):
+    image = Media.from_bytes(b"picture", "image/png")
+    painter = Agent(
+        ScriptedModel(ask("draw")), name="painter", tools=[tool(lambda: Finish(wrapped(image)), name="draw")]
+    )
+    made = use(agent_tool(painter, "Paints."), "painter", task="A chart")
+    assert made.media == (image,) and image.data not in str(made.result)
+
+
+def test_erasing_an_owner_drops_their_cached_results(tmp_path):
+    addresses = {"ann": "12 Old Street", "bob": "3 High Road"}
+
+    def address(context: ToolContext) -> str:
+        return addresses.pop(context.run.owner, "unknown")
+
+    agent = Agent(ScriptedModel(*[ask("address"), "Done"] * 4), tools=[cached(address, 3600)])
+    with Conversations(agent, tmp_path / "chats.db") as store:
+
+        def asked():
+            return [calls(store.create(owner=owner).send("Where?").context)[0].result for owner in ("ann", "bob")]
+
+        assert asked() == ["12 Old Street", "3 High Road"]
+        store.erase(owner="ann")
+        assert asked() == ["unknown", "3 High Road"]

@@ -11,7 +11,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from attrs import evolve, field, frozen
+from attrs import asdict, evolve, field, frozen
 
 from .._internal.arguments import explains_arguments, of_type
 from .._internal.extras import installed
@@ -156,6 +156,19 @@ class Media(Part):
             raise PromptError("Media needs either data or a url.")
         if self.is_text:
             self.as_text()  # Refuse it now: once in a context, it would fail every later request.
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """So that it can be a field of a pydantic model, which then holds it as any other record does."""
+        from pydantic_core import core_schema
+
+        hints = {"media_type": str, "data": str | None, "url": str | None, "name": str | None, "replay": None}
+        form = {key: core_schema.typed_dict_field(handler(hint), required=hint is str) for key, hint in hints.items()}
+        return core_schema.no_info_wrap_validator_function(
+            lambda value, load: value if isinstance(value, cls) else cls(**load(value)),
+            core_schema.typed_dict_schema(form),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda media: asdict(media)),
+        )
 
     @property
     def is_image(self) -> bool:

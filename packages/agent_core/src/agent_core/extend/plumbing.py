@@ -13,8 +13,7 @@ from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, Written, relay
-from ..prompt.input import attach, detached, reattached
-from ..prompt.template import require_read
+from ..prompt.attachments import attach, detached, reattached, require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
 from ..runtime.bulk import Bulk

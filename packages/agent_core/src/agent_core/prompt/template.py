@@ -1,4 +1,4 @@
-"""``Prompt`` templates, and their variables.
+"""``Prompt`` templates, and how a caller's input becomes a user message.
 
 Only a ``Prompt`` is ever a template. It runs in Jinja's sandbox and is rendered once, so a value's text stays text.
 """
@@ -6,22 +6,27 @@ Only a ``Prompt`` is ever a template. It runs in Jinja's sandbox and is rendered
 from __future__ import annotations
 
 import os
-from asyncio import Future
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
+from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._internal.arguments import explains_arguments
-from ..context.parts import Media
+from .._internal.jsonio import json_text
+from ..context.messages import Message
+from ..context.parts import Media, Part
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
 from ..schema.round_trips import aliases_of
+from .attachments import detached
 
 if TYPE_CHECKING:
     from jinja2 import Environment, nodes
 
 _SUPPLIED = ("input", "output_format")
+# Where the template of a user's message leaves the media that it writes.
+_printed: ContextVar[list[Media] | None] = ContextVar("agent_core.printed", default=None)
 
 
 @explains_arguments
@@ -31,6 +36,7 @@ class Prompt:
     The context keeps the variables that prompts read, or all that are JSON data if any instructions are a function.
     They come back as JSON data unless ``variables`` gives their type. After you edit the template, pass them again.
     If none of an agent's templates uses ``input``, the input follows the text of its ``prompt``.
+    A ``Media`` that a user message's template writes, as with ``{{ input.photo }}``, is attached.
 
     Args:
         source: The template. Besides its variables it can use ``input``, the run's input, and ``output_format``,
@@ -165,18 +171,54 @@ def _environment() -> Environment:
 
 def _writable(value: Any) -> Any:
     if isinstance(value, Media):
-        raise TypeError("Media is no text. To attach it, give a list such as [input, media]")
+        return _as_json(value)
+    # A record is written as its repr, which names any Media in it.
+    if not isinstance(value, str) and _printed.get() is not None and "Media(" in str(value):
+        _as_json(value)
     return value
 
 
 def _as_json(value: Any) -> Any:
     str(value)  # A name that is undefined raises here.
-    return to_json_value(value, require_read)
+    printed = _printed.get()
+    media = [] if printed is None else printed
+    data = detached(value, media)
+    if media and printed is None:
+        raise TypeError("Media is no text. Only a user's message can have attachments")
+    return data
 
 
-def require_read(value: Any) -> Any:
-    """For ``to_json_value``, which would keep only the name of a generator or of a call that was not awaited."""
-    if isinstance(value, Iterator | AsyncIterator | Coroutine | Future):
-        advice = "Await it" if isinstance(value, Coroutine | Future) else "Give its content, or for a file its Path"
-        raise PromptError(f"This {type(value).__name__} is still to be read. {advice}.")
-    return value
+def user_message(given: Any, variables: dict[str, Any]) -> Message:
+    """Media from inside its values, and those that its templates write, follow its other parts."""
+    if isinstance(given, Message):
+        return given
+    items = input_items(given)
+    media = [item for item in items if isinstance(item, Media)]
+    beside, parts = len(media), [_content(item, variables, media) for item in items]
+    message = Message.user(*parts, *media[beside:])
+    if not message.text.strip() and not media:
+        raise PromptError("The input is empty.")
+    return message
+
+
+def input_items(given: Any) -> list[Any]:
+    """A list of texts, or one with attachments, is a message's parts. Any other list is data."""
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    has_attachments = any(isinstance(item, Part | Prompt | os.PathLike) for item in items)
+    if not has_attachments and not all(isinstance(item, str) for item in items):
+        return [given]
+    return [Media.from_path(item) if isinstance(item, os.PathLike) else item for item in items]
+
+
+def _content(item: Any, variables: dict[str, Any], media: list[Media]) -> str | Part:
+    if isinstance(item, Prompt):
+        token = _printed.set(media)
+        try:
+            return item.render(variables)
+        finally:
+            _printed.reset(token)
+    if isinstance(item, bytes):
+        raise PromptError("Bytes need a type. Pass Media.from_bytes(content, media_type).")
+    if isinstance(item, str | Part):
+        return item
+    return json_text(detached(item, media))

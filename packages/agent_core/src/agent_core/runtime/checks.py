@@ -17,8 +17,8 @@ from .._internal.jsonio import json_text, parse_json
 from ..context.messages import Message
 from ..context.parts import Media, Native, Part, Reasoning, Text
 from ..errors import ConfigurationError, GuardrailError, OutputError, Retry, ValidationError
-from ..prompt.input import user_message
 from ..prompt.output import Output
+from ..prompt.template import user_message
 from ..providers.replay import without_readable_reasoning
 from ..schema import to_json_value
 from .hooks import CallersPolicy, Hook, as_written, defines, holds, revised_by

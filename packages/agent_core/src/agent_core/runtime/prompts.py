@@ -16,8 +16,7 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.input import input_items, user_message
-from ..prompt.template import Prompt, Variables
+from ..prompt.template import Prompt, Variables, input_items, user_message
 from ..schema import to_json_value
 from .run import Run
 
@@ -95,10 +94,10 @@ def render_input(run: Run) -> Message | None:
             variables["input"] = value
         is_placed = any("input" in prompt.names for prompt in (template, *_templates(run).values()))
         is_blank = value is None or (isinstance(value, str) and not value.strip())
-        text = template.render(variables)
-        if not (is_placed or is_blank):
-            return Message.user(f"{text}\n\n", *user_message(given, variables).parts)
-        given = [text, *attached]
+        if is_placed or is_blank:
+            return user_message([template, *attached], variables)
+        items = given.parts if isinstance(given, Message) else input_items(given)
+        return user_message([template, "\n\n", *items], variables)
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")

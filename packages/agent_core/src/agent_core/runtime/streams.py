@@ -14,7 +14,7 @@ from .._internal.bridge import Waiter, iterate_sync
 from .._internal.loops import require_loop
 from ..context.context import Context
 from ..events import AnyOutputT, Event, Events, RunFinished
-from ..prompt.input import user_message
+from ..prompt.template import user_message
 from .run import Run
 
 

@@ -44,7 +44,10 @@ _building = threading.Lock()
 def is_pydantic(thing: Any) -> bool:
     """Whether a class, a note or a default is one of pydantic's, or was written for it."""
     cls = thing if isinstance(thing, type) else type(thing)
-    return cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core") or any(hasattr(cls, m) for m in _MARKS)
+    package = cls.__module__.partition(".")[0]
+    if package == "agent_core":  # Media has the mark only so that it can be a model's field.
+        return False
+    return package in ("pydantic", "pydantic_core") or any(hasattr(cls, mark) for mark in _MARKS)
 
 
 def has_pydantic_notes(hint: Any) -> bool:

@@ -21,6 +21,7 @@ from agent_core.extend import Charge, Events, run_sync
 from agent_core.extend.plumbing import MaybeAwaitable, OptionTypeError, in_thread, require_extra, require_loop, resolve
 
 from ..runtime.handoffs import Team
+from ..sources.cache import forget_results
 from ..tools.toolbox import Toolbox, workflow_in
 from .conversation import Conversation, OutputT, check_id, check_owner, create
 from .errors import ConversationNotFoundError
@@ -177,8 +178,14 @@ class Conversations(Generic[OutputT]):
         return self._store.usage(None if everyone else check_owner(owner), _unix_time(since), _unix_time(until))
 
     def erase(self, *, owner: str) -> int:
-        """Removes all that is the owner's, with what they have spent, and gives the number of conversations."""
-        return self._store.erasure.erase(check_owner(owner))
+        """Removes all that is the owner's, with what they have spent, and gives the number of conversations.
+
+        What ``cached`` tools keep for them goes too. In other processes it lasts until it expires.
+        """
+        try:
+            return self._store.erasure.erase(check_owner(owner))
+        finally:
+            forget_results(owner)
 
     def purge(self, *, before: datetime | float) -> int:
         """Removes the conversations of all owners that last changed before then, unless they are running.

@@ -20,6 +20,7 @@ from agent_core.extend.plumbing import explains_arguments
 from ..errors import ToolCallError, ToolError
 from ..events import CallFinished, CallProgress, CallStarted, CallWaiting
 from ..records.calls import calls
+from ..records.parts import results_in
 from ..records.pending import inner_changes, inner_context, inner_id, open_calls, parent_of, without_inner
 from ..tools.tool import Delegate, Tool, ToolContext, ToolOptions, tool
 from ..tools.toolbox import function_of
@@ -123,7 +124,8 @@ async def _output_of(saving: Agent[Any], name: str, task: Any, context: ToolCont
         said = [message.text for message in result.context.messages if message.role == "assistant"]
         earlier = "\n".join(text for text in said if text.strip())
         raise ToolError(f"{name} ended without an answer." + (f" It had said:\n{earlier}" if earlier else ""))
-    return result.output
+    media = [each for ending in results_in(result.context.messages[-1]) if ending.final for each in ending.media]
+    return [result.output, *media] if media and not saving.typed_output else result.output
 
 
 def _has_no_answer(result: Result[Any]) -> bool:

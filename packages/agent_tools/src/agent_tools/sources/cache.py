@@ -14,6 +14,7 @@ from datetime import time as time_of_day
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeVar, cast
+from weakref import WeakSet
 
 from attrs import evolve
 
@@ -34,6 +35,16 @@ class _Kept(NamedTuple):
     value: Any
     remark: str | None
     is_untrusted: bool
+    owner: str | None
+
+
+_caches: WeakSet[Expiring[_Kept]] = WeakSet()
+
+
+def forget_results(owner: str) -> None:
+    """Drops those that this process has kept from the owner's turns."""
+    for results in list(_caches):
+        results.discard(lambda kept: kept.owner == owner)
 
 
 @explains_arguments
@@ -51,7 +62,7 @@ def cached(
     inner = function if is_tool(function) else tool(function)
     if not (invoke := inner.invoke) or seconds <= 0 or max_entries <= 0:
         raise ConfigurationError(f"To cache {inner.name}, it needs a handler, and positive seconds and max_entries.")
-    results = Expiring[_Kept](seconds, max_entries)
+    _caches.add(results := Expiring[_Kept](seconds, max_entries))
 
     async def invoke_once(arguments: JSONObject, context: ToolContext) -> Any:
         sharers = await call_back(per, context.deps) if per else (context.deps, _own_state(context))
@@ -67,7 +78,8 @@ def cached(
         execution = cast(Execution, context)
         if (kept := results.get(key)) is None:
             value = await invoke(arguments, context)
-            kept = _Kept(value, execution.remark, execution.calls_others and bool(guard.marked_by(context.run)))
+            is_untrusted = execution.calls_others and bool(guard.marked_by(context.run))
+            kept = _Kept(value, execution.remark, is_untrusted, context.run.owner)
             results.put(key, kept)
         elif kept.is_untrusted:  # The calls that it made, which marked that conversation, are not made in this one.
             guard.mark(context.run, f"a kept result of {inner.name} (id {context.call_id})")
@@ -138,6 +150,10 @@ class Expiring(Generic[T]):
             value = self.get(key)
             self._entries.pop(key, None)
         return value
+
+    def discard(self, is_unwanted: Callable[[T], bool]) -> None:
+        with self._lock:
+            self._entries = {key: entry for key, entry in self._entries.items() if not is_unwanted(entry[1])}
 
     def put(self, key: Hashable, value: T) -> None:
         with self._lock:

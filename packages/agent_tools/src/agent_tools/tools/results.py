@@ -69,8 +69,8 @@ def _converted(
 ) -> Any:
     def prepare(value: Any) -> Any:
         cls: type = type(value)
-        if cls is Media and media is not None:
-            return attach(value, media)
+        if media is not None and (label := attach(value, media)):
+            return label
         if cls in (dict, list, Media):  # Media hides its data from repr only for its size.
             return value
         if isinstance(value, BaseException):

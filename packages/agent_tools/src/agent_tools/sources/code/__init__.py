@@ -122,6 +122,6 @@ class _CodeGroup(ToolGroup):
             runner = self._runners[key] = (made,)
         return runner
 
-    async def run_code(self, code: str, context: ToolContext) -> str:
+    async def run_code(self, code: str, context: ToolContext) -> Any:
         functions = functions_for(self._own, await self._listed(context.deps, code))
         return await Program(code, functions, self._limits, cast(Execution, context)).run()

@@ -13,8 +13,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from agent_core import Media
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import in_thread, well_formed
+from agent_core.extend.plumbing import detached, in_thread, well_formed
 
 from ...errors import ToolError, ToolMissing
 from ...records.parts import as_text
@@ -24,12 +25,14 @@ from .functions import Function
 from .interpreter import Asked, Interpreter, Limits, Round
 
 _SHOWN_ERROR_CHARS = 4000
+_MAX_ATTACHMENTS = 10
 
 
 class Program:
     def __init__(self, code: str, functions: Mapping[str, Function], limits: Limits, execution: Execution) -> None:
         self._execution, self._inner, self._limits = execution, execution.inner, limits
         self._inner.room = limits.results
+        self._attached: list[Media] = []
         self._by_tool = {function.tool.name: function for function in functions.values()}
         if self._inner.saved("seed") is None:
             # The names keep their meaning even if a server is down, or has other tools, when the code goes on.
@@ -39,8 +42,8 @@ class Program:
         self._signatures: dict[str, list[Any]] = self._inner.saved("functions")
         self._interpreter = Interpreter(code, self._signatures, limits, self._inner.saved("seed"))
 
-    async def run(self) -> str:
-        """What the code printed, and its last value."""
+    async def run(self) -> str | list[str | Media]:
+        """What the code printed and its last value, with the media in that and those that its calls attached."""
         try:
             value = await self._rounds()
         except ToolError as error:
@@ -49,10 +52,14 @@ class Program:
             if self._interpreter.printed:
                 self._execution.partial_result = f"It had printed:\n{self._cut(self._interpreter.printed)}"
             await in_thread(self._interpreter.close)
-        printed = self._interpreter.printed
-        if value is None:
-            return self._cut(printed)
-        return "\n".join(filter(None, [self._cut(printed), self._cut(as_text(value))]))
+        media: list[Media] = []
+        last = "" if value is None else as_text(detached(value, media))
+        media += self._attached
+        texts = [self._cut(self._interpreter.printed), self._cut(last)]
+        if len(media) > _MAX_ATTACHMENTS:
+            texts.append(f"[Only {_MAX_ATTACHMENTS} of {len(media):,} attachments are shown. Ask for fewer at a time.]")
+        text = "\n".join(filter(None, texts))
+        return [text, *media[:_MAX_ATTACHMENTS]] if media else text
 
     async def _rounds(self) -> Any:
         answers: dict[int, Any] = {}
@@ -99,6 +106,7 @@ class Program:
             raise PermissionError(f"{asked.name}: {result.text}")
         if result.status != "ok":
             raise RuntimeError(f"{asked.name}: {result.text}")
+        self._attached += result.media
         if isinstance(tool, DescribedTool):
             return tool.data_of(result.value)
         return result.value

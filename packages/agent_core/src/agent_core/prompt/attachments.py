@@ -1,0 +1,66 @@
+"""Media inside other values.
+
+No model reads base64. So before a value is sent as JSON, each ``Media`` in it is taken out and attached, and leaves a
+label in its place. That holds too for one that has become JSON data on its way, as in a workflow's record.
+"""
+
+from __future__ import annotations
+
+from asyncio import Future
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from attrs import fields_dict
+
+from ..context.parts import Media
+from ..errors import AgentError, PromptError
+from ..schema import to_json_value
+
+_FIELDS = fields_dict(Media).keys()
+
+
+def detached(value: Any, media: list[Media]) -> Any:
+    """The value as JSON data, with each ``Media`` in it moved to the list."""
+    return to_json_value(value, lambda each: attach(each, media) or require_read(each))
+
+
+def attach(value: Any, attached: list[Media]) -> str | None:
+    """If the value is a ``Media``, adds that to the list and gives its label."""
+    # Data may be anyone's, so it cannot make a provider fetch an address.
+    if type(value) is dict and value.keys() == _FIELDS and value["data"] and isinstance(value["media_type"], str):
+        with suppress(AgentError, ValueError):
+            value = Media(value["media_type"], value["data"], name=value["name"] and str(value["name"]))
+    if not isinstance(value, Media):
+        return None
+    attached.append(value)
+    return _label(value, len(attached))
+
+
+def reattached(data: Any, media: Sequence[Media]) -> Any:
+    """Undoes ``detached``. Raises LookupError if one of the media has no label in the data."""
+    by_label = {_label(each, number): each for number, each in enumerate(media, 1)}
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: restored(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(restored, value))
+        return by_label.pop(value, value)
+
+    value = restored(data) if media else data
+    if by_label:
+        raise LookupError(next(iter(by_label)))
+    return value
+
+
+def _label(media: Media, number: int) -> str:
+    return f"[attachment {number}: {media.name or media.media_type}]"
+
+
+def require_read(value: Any) -> Any:
+    """For ``to_json_value``, which would keep only the name of a generator or of a call that was not awaited."""
+    if isinstance(value, Iterator | AsyncIterator | Coroutine | Future):
+        advice = "Await it" if isinstance(value, Coroutine | Future) else "Give its content, or for a file its Path"
+        raise PromptError(f"This {type(value).__name__} is still to be read. {advice}.")
+    return value
