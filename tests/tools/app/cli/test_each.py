@@ -249,3 +249,32 @@ def test_the_header_and_the_sheet_can_be_named(tmp_path):
     book = xlsx(A=[["a"]], B=[[2024], [7]])
     assert rows_of(tmp_path / "a", book, sheet="b", header=1) == [Row(2, {"2024": "7"})]
     assert rows_of(tmp_path / "a", book, sheet="A", header=0) == [Row(1, {"column_1": "a"})]
+
+
+@pytest.mark.parametrize(
+    ("content", "header", "values"),
+    [
+        ("Hi, my VPN fails\nLost card", 0, [["Hi, my VPN fails"], ["Lost card"]]),
+        ("Ann,Oslo\nBob", 0, [["Ann", "Oslo"], ["Bob", ""]]),
+        ('text\n"Outlook" crashes\n"A ""jam"", again"', None, [['"Outlook" crashes'], ['A "jam", again']]),
+        ('text\n"Two\nlines"\nJam', None, [["Two\nlines"], ["Jam"]]),
+        ("id,text\n1,VPN\nid,text\n2,Card", None, [["1", "VPN"], ["2", "Card"]]),
+        ("id,text,note\n1,VPN\n2,Card\n3,Jam,old", None, [["1", "VPN", ""], ["2", "Card", ""], ["3", "Jam", "old"]]),
+    ],
+)
+def test_rows_as_people_type_and_join_them_are_read_whole(tmp_path, content, header, values):
+    rows = rows_of(tmp_path / "in.csv", content.encode(), header=header)
+    assert [list(row.value.values()) for row in rows] == values
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("id,text,rank\nA-1,Jam,low\nA-2,VPN down\nsince Monday,high\nA-3,Card,low", "line 4 has too few values"),
+        ("Tickets\n\nDescription\nVPN fails\nLost card", "on line 1 or on line 3"),
+        ('text\n"Two\nlines" more', "the line's end expected"),
+    ],
+)
+def test_no_row_is_made_up_from_a_title_or_a_broken_line(tmp_path, content, cause):
+    with pytest.raises(PromptError, match=cause):
+        rows_of(tmp_path / "in.csv", content.encode())

@@ -288,3 +288,9 @@ def test_a_turn_that_ends_just_as_the_page_joins_it_still_cites_earlier_passages
     with Conversations(Agent(model, tools=[documents(tmp_path)]), "sqlite://") as store:
         store.open("a").send("How many?")
         assert "Staff get 27 holidays." in str(asyncio.run(watch(store.open("a"))))
+
+
+def test_an_editors_backups_are_not_searched(tmp_path):
+    old = ["leave.md~", "leave.md.BAK", "#leave.md#", "~WRL0001.tmp", "~$leave.docx"]
+    make_files(tmp_path, dict.fromkeys(old, "Leave is 27 days.") | {"leave.md": "Leave is 31 days."})
+    assert [passage.path for passage in documents(tmp_path).search("leave")] == ["leave.md"]

@@ -24,12 +24,20 @@ from agent_core.extend.plumbing import json_text, parse_json
 
 from ...sources.documents import reader
 from ...sources.documents.decoding import decode, plain_newlines
-from ...sources.documents.tables import DELIMITER_NOTE, USUAL_DELIMITERS, VALUE, delimiter_of, named_values
+from ...sources.documents.tables import (
+    DELIMITER_NOTE,
+    NO_DELIMITER,
+    USUAL_DELIMITERS,
+    VALUE,
+    delimiter_of,
+    named_values,
+)
 
 MAX_CELL_CHARS = 20_000_000
 MAX_FILE_BYTES = 2**30
 _TABBED = re.compile(r'\s*+(?![\[{])(?!"[^\t\n]*"\s*$).*\t', re.MULTILINE)  # A first line with a tab, and no JSON.
 _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
+_OPEN_QUOTE = re.compile(r'^ *"(?:[^"\n]|"")*+$', re.MULTILINE)  # A value that goes on in the next line.
 _SAMPLE_ROWS = 30
 _TOTAL = re.compile(
     r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaa?le?|somme|suma|итого|[合总總][计計])\W*"
@@ -121,7 +129,7 @@ def _cells(text: str, usual_delimiter: str, header: int | None) -> Iterator[tupl
         raise ValueError('its first line has both commas and semicolons. Put "sep=;" or "sep=," above it')
     # Where all lines have equally many tabs, each is a row, and many programs would have quoted nothing.
     tabs = {line.count("\t") for line in text.split("\n") if line.strip()} if delimiter == "\t" else {0}
-    is_plain = len(tabs) == 1 and tabs != {0}
+    is_plain = (len(tabs) == 1 and tabs != {0}) or (delimiter == NO_DELIMITER and not _OPEN_QUOTE.search(text))
     csv.field_size_limit(MAX_CELL_CHARS)
     quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
     rows = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
@@ -132,7 +140,7 @@ def _cells(text: str, usual_delimiter: str, header: int | None) -> Iterator[tupl
                 yield number, list(map(_unquoted, cells)) if is_plain else cells
             number = before + rows.line_num + 1
     except csv.Error as error:
-        reason = str(error).replace("\t", "\\t")
+        reason = str(error).replace("\t", "\\t").replace(f"'{NO_DELIMITER}'", "the line's end")
         raise ValueError(f"the row on line {number} is not valid CSV ({reason}). Check its quotes") from None
 
 
@@ -160,7 +168,11 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
     data = [row for row in table if row[0] > header]
     if data and _is_total([cells for _, cells in data]):
         click.echo(f"Line {data.pop()[0]} is the total of the rows above it, and is passed over.", err=True)
+    _refuse_broken_row(data, len(names))
     for number, cells in data:
+        if len(names) > 1 and [cell.strip() for cell in cells] == names:
+            click.echo(f"Line {number} repeats the header, and is passed over.", err=True)
+            continue
         fields = {}
         for column, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1):
             if name:
@@ -171,6 +183,16 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
                     f"Name every column, and quote values that hold the delimiter. {_HEADER_ADVICE}"
                 )
         yield Row(number, fields)
+
+
+def _refuse_broken_row(data: Table, width: int) -> None:
+    """A row may leave out its last values. But one that also lacks the id which all others begin with is none."""
+    without_id = [(number, cells) for number, cells in data if not re.search(r"\d", cells[0])]
+    if 0 < len(without_id) < len(data) / 2 and all(len(cells) < width for _, cells in without_id):
+        raise ValueError(
+            f"line {without_id[0][0]} has too few values, and does not begin as the other rows do. If it goes on from "
+            "the line above, quote that value. If it is a remark, delete it"
+        )
 
 
 def _is_total(rows: list[list[str]]) -> bool:
@@ -196,11 +218,15 @@ def _header_line(table: Table) -> int:
     """A row shows itself to be the header by having a name above a column of values, and no value of its own."""
     rows = [[cell.strip() for cell in cells] for _, cells in table]
     filled = [sum(map(bool, row)) for row in rows]
-    headers = [position for position, row in enumerate(rows) if named_values(row, rows[position + 1 :])]
+    # By the first that is equal, since files that were joined repeat their header.
+    headers = [rows.index(row) for position, row in enumerate(rows) if named_values(row, rows[position + 1 :])]
     found = min(headers, default=0)
     lacks_only_index = not rows[0][0] and filled[0] + 1 == filled[found]  # As pandas writes a header.
     if found and max(filled[:found]) * 2 <= filled[found] and not lacks_only_index:
         return table[found][0]
+    is_set_apart = len(table) > 2 and table[1][0] > table[0][0] + 1 and table[2][0] == table[1][0] + 1
+    if not headers and max(filled) == 1 and is_set_apart:  # As a title is.
+        found = 1
     # Far down, it is more likely a row with words for its numbers.
     if 0 < found < 4:
         raise ValueError(f"its header may be on line {table[0][0]} or on line {table[found][0]}. {_HEADER_ADVICE}")

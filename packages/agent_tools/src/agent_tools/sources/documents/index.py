@@ -2,7 +2,7 @@
 
 - It holds nothing that cannot be made again, so one of another version is emptied, but for its paid vectors.
 - A file's passages change in one transaction with its stamp, so an update can be stopped, or run in two processes.
-- It holds no hidden, linked or secret file. Every method blocks, and one thread at a time may call them.
+- It holds no hidden, linked, backup or secret file. Every method blocks, and one thread at a time may call them.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +43,8 @@ _TABLES = {
     "counts": "VIRTUAL TABLE IF NOT EXISTS counts USING fts5vocab(words, row)",
 }
 _COLUMNS = "path, place, text, number, notice"
-_NOT_ENTERED = ("node_modules", "__pycache__")
+# An editor's locks and backups would pass old text off as today's.
+_PASSED_OVER = re.compile(r"(?is)(\.|~\$).*|.*(~|\.(bak|orig|tmp|wbk|xlk))|#.*#|node_modules|__pycache__")
 _FILES_AT_ONCE, _SECONDS_AT_ONCE = 500, 2.0
 _EMBEDDED_AT_ONCE = 256
 # Up to here, every file is looked at before every search. Above, that may take a twentieth of the time.
@@ -135,8 +137,7 @@ class Index:
         with os.scandir(self._root + folder) as entries:
             for entry in entries:
                 is_own = self._file and entry.path in (self._file, f"{self._file}-journal")
-                # Office keeps a file that begins with ~$ beside each one that is open.
-                if is_own or entry.name.startswith((".", "~$")) or entry.name in _NOT_ENTERED:
+                if is_own or _PASSED_OVER.fullmatch(entry.name):
                     continue
                 with suppress(OSError, UnicodeEncodeError):
                     entry.name.encode()  # SQLite could not store a name that is not text.

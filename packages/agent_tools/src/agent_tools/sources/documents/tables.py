@@ -12,7 +12,7 @@ USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 DELIMITER_NOTE = re.compile(r"(?i)\s*sep=([^\n\"]).*\n")  # As Excel reads it.
 _SAMPLE_CHARS = 20_000
 _DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # For a table of one column, since the csv module needs some character.
+NO_DELIMITER = "\x1f"  # For a table of one column, since the csv module needs some character.
 # A number, an amount, a date or an address, which no column is likely to be called.
 VALUE = re.compile(r"[^\w#]*\d[\d\W]*(?:T\d[\d\W]*Z?)?|\S+@\S+\.\w+|https?://\S+")
 # What stands where a value would, and so is neither a value nor a name.
@@ -38,18 +38,24 @@ def delimiter_of(table: str, usual: str, header_line: int | None = None) -> str:
     dialect = Detector().detect(sample, delimiters=list(_DELIMITERS))
     for delimiter in (dialect and dialect.delimiter) or usual, usual:
         rows = [row for row in csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter) if "".join(row).strip()]
+        if header_line == 0 and len(set(map(len, rows))) > 1 and _is_punctuation(rows):
+            return NO_DELIMITER
         if not rows or len(rows[0]) > 1 or (not header_line and _is_table(rows[1:])):
             return delimiter
-    return usual if set(_DELIMITERS) & set(sample.partition("\n")[0]) else _NO_DELIMITER
+    return usual if set(_DELIMITERS) & set(sample.partition("\n")[0]) else NO_DELIMITER
 
 
 def _is_table(rows: Sequence[Sequence[str]]) -> bool:
     """Whether the rows are divided by more than punctuation, which is less regular and has a space after it."""
     divided = [row for row in rows if len(row) > 1]
-    share = 0.75 if all(cell[:1].isspace() for row in divided for cell in row[1:]) else 0.5
+    share = 0.75 if _is_punctuation(rows) else 0.5
     if any(named_values(row, divided[at + 1 : at + 3]) for at, row in enumerate(divided[:3])):
         rows = rows[rows.index(divided[0]) :]  # A header shows that the rows above it are titles.
     return len(divided) > max(1, share * len(rows))
+
+
+def _is_punctuation(rows: Sequence[Sequence[str]]) -> bool:
+    return all(cell[:1].isspace() for row in rows for cell in row[1:])
 
 
 def named_values(row: Sequence[str], below: Sequence[Sequence[str]]) -> list[str]:
