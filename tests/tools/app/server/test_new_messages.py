@@ -159,3 +159,37 @@ def test_a_message_that_comes_while_a_turn_is_stopping_waits_for_it(start):
     until(lambda: model.requests)
     client.store.get("t").cancel()
     assert ai_sdk(client, "b").status_code == 200
+
+
+@pytest.mark.parametrize("send", [ai_sdk, ag_ui])
+def test_a_message_that_fails_twice_holds_up_no_other(start, send):
+    class Broken(Hook):
+        def check_input(self, run, message):
+            if "poison" in message.text:
+                raise ValueError
+
+    client = start(model := PacedModel(default="Hi"), hooks=[Broken()])
+    for texts in (["poison"], ["poison", "b"], ["poison", "b", "c"]):
+        send(client, *texts)
+    assert seen(model) == [["b", "c"]]
+
+
+@pytest.mark.parametrize("send", [ai_sdk, ag_ui])
+def test_a_message_that_found_the_conversation_busy_takes_no_others_place(start, send):
+    gate = Gate()
+    client = start(model := PacedModel([gate, "Hi"], default="Hi"))
+    client.post(f"{(path := client.new(id='t'))}/messages", json={"text": "a"})
+    until(lambda: model.requests)
+    assert send(client, "b").status_code == 409
+    gate.set()
+    client.settled(path)
+    client.say(path, "x")
+    send(client, "b")
+    assert seen(model) == [["a"], ["Hi"], ["x"], ["Hi"], ["b"]]
+
+
+def test_a_script_that_numbers_its_latest_messages_edits_none(start):
+    client = start(model := PacedModel(default="Hi"))
+    for window in (["a"], ["a", "Hi", "b"], ["b", "Hi", "c"]):
+        client.run(messages=[each | {"id": f"{number}"} for number, each in enumerate(plain(window))])
+    assert seen(model) == [["a"], ["Hi"], ["b"], ["Hi"], ["c"]]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from asyncio import to_thread
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -63,15 +64,17 @@ _APPROVAL = Shape(APPROVAL)
 async def respond(visit: Visit, request: Request) -> Response:
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
     tools, shared = await to_thread(lambda: (_tools_of(given), _shared_values(given)))
-    chat, content, replaces = await to_thread(_open, visit, given)
+    chat, earlier, new = await to_thread(_open, visit, given)
+    new, content, replaces = await to_thread(lambda: _input_of(chat.context, earlier, new))
     waiting = {call.id: call for call in await to_thread(lambda: waiting_calls(chat.context))}
     decisions = {decision.call_id: decision for decision in _results_of(given, waiting)}
     resumed = [_decision(answer, waiting) for answer in given.get("resume") or ()]
     for decision in resumed:
         decisions.pop(decision.call_id, None)
     await to_thread(_share, chat, shared)
-    if replaces is None:
-        events = await visit.start(chat, content, [*decisions.values(), *resumed], tools)
+    if replaces is None or resumed:
+        start = partial(visit.start, chat, content, [*decisions.values(), *resumed], tools)
+        events = await inputs.started(chat, new, start)
     else:
         events = await visit.start_again(chat, replaces, content, tools, shared)
     client = Client(
@@ -83,11 +86,11 @@ async def respond(visit: Visit, request: Request) -> Response:
     )
     translator = Translator(chat.id, given["runId"], client)
     await to_thread(lambda: translator.retrieved.see(chat.context.messages))
-    return relayed(visit, chat, inputs.noting_refusal(chat, events), translator, stops=False)
+    return relayed(visit, chat, events, translator, stops=False)
 
 
-def _open(visit: Visit, given: JSONObject) -> tuple[Conversation[Any], inputs.Content | None, int | None]:
-    """The thread's conversation, the new input, and the position of any message that is edited or answered again."""
+def _open(visit: Visit, given: JSONObject) -> tuple[Conversation[Any], list[JSONObject], list[JSONObject]]:
+    """The thread's conversation, which is made if it is new, and the two parts of the client's history."""
     messages = [each | {"id": str(each.get("id") or "")[:_MAX_ID_CHARS]} for each in given.get("messages", ())]
     earlier, new = inputs.last_inputs(messages)
     for message in new:
@@ -96,17 +99,20 @@ def _open(visit: Visit, given: JSONObject) -> tuple[Conversation[Any], inputs.Co
         if not new:
             raise ValidationError("a new thread must end with a user message.")
         chat = visit.store.create(id=given["threadId"], owner=visit.owner, context=Context(_history(earlier)))
-    context = chat.context
+    return chat, earlier, new
+
+
+def _input_of(
+    context: Context, earlier: list[JSONObject], new: list[JSONObject]
+) -> tuple[list[JSONObject], inputs.Content | None, int | None]:
+    """The messages that count, their input, and the position of any stored one that is edited or answered again."""
     new = inputs.unrefused(new, context)
     if not (content := _not_stored([message["read"] for message in new], context)):
-        return chat, None, None
-    may_be_known = _has_own_id(earlier, new) and not given.get("resume")
-    position = inputs.positions_by_id(context).get(new[-1]["id"]) if may_be_known else None
-    if position is None:
-        inputs.note_arrival(chat, new, context)
-        return chat, content, None
+        return [], None, None
+    if (position := _position_of(new[-1], earlier, context)) is None:
+        return new, content, None
     content = [item for message in inputs.with_the_last(new, context) for item in message["read"]]
-    return chat, None if context.messages[position] == Message.user(*content) else content, position
+    return new, None if context.messages[position] == Message.user(*content) else content, position
 
 
 def _history(messages: list[JSONObject]) -> list[Message]:
@@ -120,10 +126,15 @@ def _history(messages: list[JSONObject]) -> list[Message]:
     ]
 
 
-def _has_own_id(earlier: list[JSONObject], new: list[JSONObject]) -> bool:
-    """A script that sends only its latest message often gives each the same short id."""
-    ids = [message["id"] for message in (*earlier, *new) if message["role"] == "user"]
-    return all(ids) and len(set(ids)) == len(ids) and (bool(earlier) or len(new[-1]["id"]) >= _GENERATED_ID_CHARS)
+def _position_of(message: JSONObject, earlier: list[JSONObject], context: Context) -> int | None:
+    """A script may use its short ids again for other messages. So such a one counts only if the one before it does."""
+    positions = inputs.positions_by_id(context)
+    if len(message["id"]) < _GENERATED_ID_CHARS:
+        before = next((each for each in reversed(earlier) if each["role"] == "user"), message)
+        position = positions.get(before["id"]) if before["id"] != message["id"] else None
+        if position is None or _read(before)[0] not in context.messages[position].text:
+            return None
+    return positions.get(message["id"])
 
 
 def _not_stored(contents: list[inputs.Content], context: ContextProtocol) -> inputs.Content | None:

@@ -53,7 +53,7 @@ async def respond(visit: Visit, request: Request) -> Response:
         await _let_stop(known)
     if new:
         chat, new, content = await to_thread(_open, visit, given["id"], earlier, new)
-        events, parts = inputs.noting_refusal(chat, await _answer(visit, chat, given, new, content)), []
+        events, parts = await _answer(visit, chat, given, new, content), []
     else:
         chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
         decisions = await to_thread(lambda: _decisions(last, chat.context))
@@ -87,7 +87,8 @@ def _open(
         try:
             return chat, new, inputs.joined(new, _read)
         except Exception:
-            inputs.note_arrival(chat, new, context)  # So that it can be edited.
+            if new[-1]["id"] not in inputs.positions_by_id(context):
+                inputs.note_failure(chat, [new[-1]["id"]])  # So that it can be edited.
             raise
     # A chat that began elsewhere brings its text. Its calls are left out: the server did not make them.
     content, log, state = inputs.joined(new, _read), list[Message](), {}
@@ -107,15 +108,15 @@ async def _answer(
     id, context = new[-1]["id"], await to_thread(lambda: chat.context)
     log, positions = context.messages, inputs.positions_by_id(context)
     position = positions.get(id)
-    if position is None and positions and inputs.SENT_AT + id not in context.state:
+    has_come = any(key + id in context.state for key in (inputs.SENT_AT, inputs.FAILURES))
+    if position is None and positions and not has_come:
         latest = max(positions.values())
         if given.get("trigger") == "regenerate-message" and log[latest] == Message.user(*content):
             position = latest
         elif given.get("messageId"):
             raise HTTPException(409, "The conversation has no message with that id. Load its messages again.")
     if position is None:
-        await to_thread(inputs.note_arrival, chat, new, context)
-        return await visit.start(chat, content)
+        return await inputs.started(chat, new, lambda: visit.start(chat, content))
     is_edited = log[position] != Message.user(*content)
     return await visit.start_again(chat, position, content if is_edited else None)
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from asyncio import to_thread
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing, suppress
 from itertools import takewhile
 from typing import Any, TypeAlias
 
 from starlette.exceptions import HTTPException
 
-from agent_core import AgentError, Context, GuardrailError, Media
+from agent_core import AgentError, Context, GuardrailError, Media, PromptError
 from agent_core.extend import Events, JSONObject
 from agent_core.extend.storage import keys_under
 
@@ -27,7 +27,9 @@ Reader: TypeAlias = Callable[[JSONObject], tuple[str, Iterable[bodies.Attachment
 
 SENT_AT = "ai_sdk.sent_at."
 """With any client's id of a user message, the state key for the length of the log when it came."""
-_REFUSED = "client.refused."
+FAILURES = "client.failures."
+"""Likewise, how often it came and was not stored. One failure may pass, but a second is taken for a refusal."""
+_REFUSED = 2
 
 
 def last_inputs(messages: Iterable[JSONObject]) -> tuple[list[JSONObject], list[JSONObject]]:
@@ -70,29 +72,38 @@ def with_the_last(new: Sequence[JSONObject], context: Context) -> list[JSONObjec
 
 
 def unrefused(new: Sequence[JSONObject], context: Context) -> list[JSONObject]:
-    """Without the earlier ones that a check has refused."""
-    return [each for each in new if each is new[-1] or _REFUSED + each["id"] not in context.state]
+    return [each for each in new if each is new[-1] or context.state.get(FAILURES + each["id"], 0) < _REFUSED]
 
 
-def note_arrival(chat: Conversation[Any], new: Sequence[JSONObject], context: Context) -> None:
-    positions = positions_by_id(context)
-    unknown = (each["id"] for each in new if each["id"] and each["id"] not in positions)
-    if state := {SENT_AT + id: len(context.messages) for id in unknown}:
-        chat.set_state(state)
+async def started(chat: Conversation[Any], new: Sequence[JSONObject], start: Callable[[], Awaitable[Events]]) -> Events:
+    """The events of the turn that is to store these messages, with a record of whether it has."""
+    context = await to_thread(lambda: chat.context)
+    known = positions_by_id(context)
+    ids = [each["id"] for each in new if each["id"] and each["id"] not in known]
 
+    async def watched(events: Events) -> Events:
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except Exception as error:
+            with suppress(AgentError):  # The turn's own error says more.
+                if ids[0] not in await to_thread(lambda: positions_by_id(chat.context)):
+                    weight = _REFUSED if isinstance(error, GuardrailError | PromptError) else 1
+                    await to_thread(note_failure, chat, ids, weight)
+            raise
 
-async def noting_refusal(chat: Conversation[Any], events: Events) -> Events:
-    """If a check refuses the turn's input, marks the messages that have arrived and are not stored."""
-
-    def note() -> None:
-        context = chat.context
-        arrived = {key.removeprefix(SENT_AT) for key in keys_under(context.state, SENT_AT)}
-        chat.set_state({_REFUSED + id: True for id in arrived - positions_by_id(context).keys()})
-
+    if not ids:
+        return await start()
+    await to_thread(chat.set_state, {SENT_AT + id: len(context.messages) for id in ids})
     try:
-        async with aclosing(events):
-            async for event in events:
-                yield event
-    except GuardrailError:
-        await to_thread(note)
+        return watched(await start())
+    except Exception:  # Such as that another turn is running, whose message would pass for these.
+        await to_thread(note_failure, chat, ids)
         raise
+
+
+def note_failure(chat: Conversation[Any], ids: Sequence[str], weight: int = 0) -> None:
+    state = chat.context.state
+    counts = {FAILURES + id: state.get(FAILURES + id, 0) + weight for id in ids}
+    chat.set_state(counts | dict.fromkeys(SENT_AT + id for id in ids))
