@@ -255,6 +255,9 @@ def test_the_header_and_the_sheet_can_be_named(tmp_path):
     ("content", "header", "values"),
     [
         ("Hi, my VPN fails\nLost card", 0, [["Hi, my VPN fails"], ["Lost card"]]),
+        ("Ann, Oslo, 3\nBob, Rome", 0, [["Ann", "Oslo", "3"], ["Bob", "Rome", ""]]),
+        (",n\n0,4\n1,6\n,n\n0,9", 1, [["0", "4"], ["1", "6"], ["0", "9"]]),
+        ("item,n\nPixel 8,7\nKindle\niPhone 15,9", 1, [["Pixel 8", "7"], ["Kindle", ""], ["iPhone 15", "9"]]),
         ("Ann,Oslo\nBob", 0, [["Ann", "Oslo"], ["Bob", ""]]),
         ('text\n"Outlook" crashes\n"A ""jam"", again"', None, [['"Outlook" crashes'], ['A "jam", again']]),
         ('text\n"Two\nlines"\nJam', None, [["Two\nlines"], ["Jam"]]),

@@ -38,6 +38,7 @@ MAX_FILE_BYTES = 2**30
 _TABBED = re.compile(r'\s*+(?![\[{])(?!"[^\t\n]*"\s*$).*\t', re.MULTILINE)  # A first line with a tab, and no JSON.
 _FENCED = re.compile(r"(\s*+)```\w*(\n.*\n)```\s*", re.DOTALL)  # As it is copied from a chat.
 _OPEN_QUOTE = re.compile(r'^ *"(?:[^"\n]|"")*+$', re.MULTILINE)  # A value that goes on in the next line.
+_ID = re.compile(r"[^\s\d]*\d\S*")
 _SAMPLE_ROWS = 30
 _TOTAL = re.compile(
     r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt(summe|ergebnis)?|totaa?le?|somme|suma|итого|[合总總][计計])\W*"
@@ -165,14 +166,16 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
     for name, count in Counter(names).items():
         if name and count > 1:
             raise ValueError(f"the header on line {header} has {name!r} twice. Give each column a name of its own")
-    data = [row for row in table if row[0] > header]
+    data, named = [], next((cells for line, cells in table if line == header), None)
+    for number, cells in (row for row in table if row[0] > header):
+        if cells == named:
+            click.echo(f"Line {number} repeats the header, and is passed over.", err=True)
+        else:
+            data.append((number, cells))
     if data and _is_total([cells for _, cells in data]):
         click.echo(f"Line {data.pop()[0]} is the total of the rows above it, and is passed over.", err=True)
     _refuse_broken_row(data, len(names))
     for number, cells in data:
-        if len(names) > 1 and [cell.strip() for cell in cells] == names:
-            click.echo(f"Line {number} repeats the header, and is passed over.", err=True)
-            continue
         fields = {}
         for column, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1):
             if name:
@@ -187,11 +190,11 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
 
 def _refuse_broken_row(data: Table, width: int) -> None:
     """A row may leave out its last values. But one that also lacks the id which all others begin with is none."""
-    without_id = [(number, cells) for number, cells in data if not re.search(r"\d", cells[0])]
+    without_id = [(number, cells) for number, cells in data if not _ID.fullmatch(cells[0].strip())]
     if 0 < len(without_id) < len(data) / 2 and all(len(cells) < width for _, cells in without_id):
         raise ValueError(
             f"line {without_id[0][0]} has too few values, and does not begin as the other rows do. If it goes on from "
-            "the line above, quote that value. If it is a remark, delete it"
+            "the line above, quote that value. Otherwise delete the line, or give it a delimiter for each column"
         )
 
 

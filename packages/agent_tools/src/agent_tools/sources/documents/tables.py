@@ -38,7 +38,7 @@ def delimiter_of(table: str, usual: str, header_line: int | None = None) -> str:
     dialect = Detector().detect(sample, delimiters=list(_DELIMITERS))
     for delimiter in (dialect and dialect.delimiter) or usual, usual:
         rows = [row for row in csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter) if "".join(row).strip()]
-        if header_line == 0 and len(set(map(len, rows))) > 1 and _is_punctuation(rows):
+        if header_line == 0 and any(len(row) == 1 for row in rows) and _is_punctuation(rows):
             return NO_DELIMITER
         if not rows or len(rows[0]) > 1 or (not header_line and _is_table(rows[1:])):
             return delimiter
