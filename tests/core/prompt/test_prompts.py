@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Annotated
@@ -140,7 +141,10 @@ class PlainPrice:
 @pytest.mark.parametrize("cls", [PydanticPrice, PlainPrice])
 def test_an_object_is_not_converted_a_second_time(cls):
     agent = echoing(Prompt("{{ cents }} {{ input.cents }}", variables=cls, input=cls))
-    assert agent.run(cls(cents=7), variables=cls(cents=5)).text == "500 700"
+    first = agent.run(cls(cents=7), variables=cls(cents=5))
+    second = agent.run(cls(cents=8), context=Context.from_json(first.context.to_json()))
+    third = agent.run(cls(cents=9), context=second.context, variables={"cents": 500})
+    assert (first.text, second.text, third.text) == ("500 700", "500 800", "50000 900")
 
 
 def test_tojson_takes_all_that_a_variable_may_be():
@@ -191,7 +195,7 @@ class Claim(pydantic.BaseModel):
     photo: Media
 
 
-@pytest.mark.parametrize("source", ["{{ input.photo }}", "{{ input }}", "{{ input | tojson }}", "{{ input.number }}"])
+@pytest.mark.parametrize("source", ["{{ input.photo }}", "{{ input | tojson }}", "{{ input.number }}"])
 @pytest.mark.parametrize("declared", [None, Claim])
 def test_a_template_attaches_the_media_that_it_writes(source, declared):
     model, claim = ScriptedModel("Fine"), Claim(number=7, photo=Media.from_bytes(b"picture", "image/png"))
@@ -208,3 +212,47 @@ def test_media_that_has_become_data_is_attached_unless_it_is_only_an_address():
     Agent(model := ScriptedModel("Fine")).run(claims)
     [message] = model.requests[0].messages
     assert message.parts[1:] == (inline,) and linked.url in message.text
+
+
+def test_a_template_does_not_write_media_as_text():
+    claim = Claim(number=7, photo=Media.from_url("https://example.com/a.png"))
+    with pytest.raises(PromptError, match="write its own field"):
+        echoing(Prompt("{{ input }}")).run(claim)
+    Agent(model := ScriptedModel("Fine")).run(claim)
+    assert model.requests[0].messages[0].parts[1:] == (claim.photo,)
+    assert pydantic.TypeAdapter(Media | dict).validate_python({"media_type": "video"}) == {"media_type": "video"}
+
+
+@dataclass
+class Debt:
+    name: str
+    owed: Decimal
+    fee: Decimal = Decimal(0)
+
+
+def later(agent, result, **options):
+    return agent.run("Again", context=Context.from_json(result.context.to_json()), **options).text
+
+
+def test_kept_amounts_and_dates_come_back_as_they_were():
+    agent = echoing(Prompt("{{ input }}: {{ debts[0].owed + fee }} in {{ due.year }}, {{ code + code }}"))
+    variables = {"debts": [Debt("Ada", Decimal("10.50"))], "fee": Decimal("7.50"), "due": date(2027, 3, 1), "code": "7"}
+    first = agent.run("Again", variables=variables)
+    assert first.text == later(agent, first) == "Again: 18.00 in 2027, 77"
+    assert later(agent, first, variables={"fee": 1}) == "Again: 11.50 in 2027, 77"
+
+
+def test_a_variable_that_only_the_type_requires_is_kept():
+    agent = echoing(Prompt("{{ input }}: {{ owed }}", variables=Debt))
+    first = agent.run("Hi", variables=Debt("Ada", Decimal("10.50"), fee=Decimal(77)))
+    assert later(agent, first) == "Again: 10.50" and "fee" not in first.context.state["core.variables"]
+
+
+def test_an_edited_template_never_falls_back_on_its_defaults():
+    def saying(source, **options):
+        return Agent(lambda request: request.instructions, instructions=Prompt(source, **options))
+
+    first = saying("{{ fee }}", variables=Debt).run("Hi", variables=Debt("Ada", Decimal(1), Decimal("7.50")))
+    assert later(saying("{{ fee }}.", variables=Debt), first) == "7.50."
+    with pytest.raises(PromptError, match="has been edited, so pass fee"):
+        later(saying("{{ fee | default(0) }}."), first)

@@ -8,7 +8,18 @@ from functools import partial
 
 import pytest
 
-from agent_core import Agent, Budget, BudgetError, ConfigurationError, Context, Hook, Media, PromptError, ProviderError
+from agent_core import (
+    Agent,
+    Budget,
+    BudgetError,
+    ConfigurationError,
+    Context,
+    Hook,
+    Media,
+    Prompt,
+    PromptError,
+    ProviderError,
+)
 from agent_core.testing import ScriptedModel
 from agent_tools import (
     Conversations,
@@ -946,3 +957,31 @@ def test_media_inside_a_record_stays_there_for_code_and_is_attached_for_a_model(
             assert chat.status == "idle", chat.error
         [message] = model.requests[number].messages
         assert (message.text, message.parts[1:]) == ('{"number":7,"photo":"[attachment 1: image/png]"}', (claim.photo,))
+
+
+def test_a_step_after_a_wait_gets_the_jobs_variables_as_they_were_given(tmp_path):
+    @dataclass
+    class Customer:
+        name: str
+
+    drafter = Agent(lambda request: request.instructions, instructions=Prompt("{{ who.name }} {{ fee * 2 }}"))
+
+    @workflow
+    async def remind(text: str, context: ToolContext) -> str:
+        await context.wait_for("go")
+        return await context.call(drafter, text)
+
+    with Conversations(remind, tmp_path / "jobs.db") as store:
+        chat = store.open("a")
+        chat.send("Draft", variables={"who": Customer("Ada"), "fee": Decimal("7.50"), "client": store})
+        chat.signal("go")
+        assert chat.resume().output == "Ada 15.00"
+        assert chat.context.state["core.variables"].keys() == {"who", "fee"}
+
+
+def test_a_queued_input_keeps_its_amounts_and_dates(tmp_path):
+    agent = Agent(lambda request: request.messages[-1].text, prompt=Prompt("{{ input.fee * 2 }} {{ input.day.year }}"))
+    with Conversations(agent, tmp_path / "chats.db") as store:
+        (chat := store.open("a")).enqueue({"fee": Decimal("1.50"), "day": date(2027, 3, 1)})
+        store.run_due()
+        assert chat.context.messages[-1].text == "3.00 2027"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -164,11 +165,19 @@ class Media(Part):
 
         hints = {"media_type": str, "data": str | None, "url": str | None, "name": str | None, "replay": None}
         form = {key: core_schema.typed_dict_field(handler(hint), required=hint is str) for key, hint in hints.items()}
-        return core_schema.no_info_wrap_validator_function(
-            lambda value, load: value if isinstance(value, cls) else cls(**load(value)),
-            core_schema.typed_dict_schema(form),
-            serialization=core_schema.plain_serializer_function_ser_schema(lambda media: asdict(media)),
+
+        def built(value: Any, load: Callable[[Any], JSONObject]) -> Media:
+            try:
+                return value if isinstance(value, cls) else cls(**load(value))
+            except PromptError as error:  # So that a union tries its next member.
+                raise ValueError(str(error)) from error
+
+        written = core_schema.plain_serializer_function_ser_schema(
+            lambda media, info: asdict(media) if info.mode_is_json() and isinstance(media, cls) else media,
+            info_arg=True,
         )
+        fields = core_schema.typed_dict_schema(form)
+        return core_schema.no_info_wrap_validator_function(built, fields, serialization=written)
 
     @property
     def is_image(self) -> bool:

@@ -13,14 +13,25 @@ from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, Written, relay
-from ..prompt.attachments import attach, detached, reattached, require_read
+from ..prompt.attachments import as_media, attach, detached, reattached, require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
 from ..runtime.bulk import Bulk
 from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
+from ..runtime.variables import keep_variables
 from ..schema import Subschema, resolve_reference, signature_of
-from ..schema.round_trips import Unbuilt, as_read, change_in, mark_unset, marks_of, rebuilt, unset_in
+from ..schema.round_trips import (
+    Unbuilt,
+    as_read,
+    change_in,
+    kinds_in,
+    mark_unset,
+    marks_of,
+    rebuilt,
+    unset_in,
+    with_kinds,
+)
 
 __all__ = [
     "ENDPOINTS",
@@ -35,6 +46,7 @@ __all__ = [
     "Unbuilt",
     "Waiter",
     "Written",
+    "as_media",
     "as_read",
     "attach",
     "cached_property",
@@ -45,6 +57,8 @@ __all__ = [
     "explains_arguments",
     "in_thread",
     "json_text",
+    "keep_variables",
+    "kinds_in",
     "mark_unset",
     "marks_of",
     "parse_json",
@@ -63,5 +77,6 @@ __all__ = [
     "telemetry",
     "unset_in",
     "well_formed",
+    "with_kinds",
     "wrapped_by_hooks",
 ]

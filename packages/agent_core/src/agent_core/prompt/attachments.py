@@ -22,19 +22,21 @@ _FIELDS = fields_dict(Media).keys()
 
 def detached(value: Any, media: list[Media]) -> Any:
     """The value as JSON data, with each ``Media`` in it moved to the list."""
-    return to_json_value(value, lambda each: attach(each, media) or require_read(each))
+    return to_json_value(value, lambda each: attach(found, media) if (found := as_media(each)) else require_read(each))
 
 
-def attach(value: Any, attached: list[Media]) -> str | None:
-    """If the value is a ``Media``, adds that to the list and gives its label."""
-    # Data may be anyone's, so it cannot make a provider fetch an address.
+def as_media(value: Any) -> Media | None:
+    """Data may be anyone's, so it counts only with its content. It cannot make a provider fetch an address."""
     if type(value) is dict and value.keys() == _FIELDS and value["data"] and isinstance(value["media_type"], str):
         with suppress(AgentError, ValueError):
-            value = Media(value["media_type"], value["data"], name=value["name"] and str(value["name"]))
-    if not isinstance(value, Media):
-        return None
-    attached.append(value)
-    return _label(value, len(attached))
+            return Media(value["media_type"], value["data"], name=value["name"] and str(value["name"]))
+    return value if isinstance(value, Media) else None
+
+
+def attach(media: Media, attached: list[Media]) -> str:
+    """Adds it to the list, and gives the label that stands in its place."""
+    attached.append(media)
+    return _label(media, len(attached))
 
 
 def reattached(data: Any, media: Sequence[Media]) -> Any:

@@ -19,7 +19,7 @@ from ..context.parts import Media, Part
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
 from ..schema.round_trips import aliases_of
-from .attachments import detached
+from .attachments import as_media, detached
 
 if TYPE_CHECKING:
     from jinja2 import Environment, nodes
@@ -33,8 +33,9 @@ _printed: ContextVar[list[Media] | None] = ContextVar("agent_core.printed", defa
 class Prompt:
     """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
 
-    The context keeps the variables that prompts read, or all that are JSON data if any instructions are a function.
-    They come back as JSON data unless ``variables`` gives their type. After you edit the template, pass them again.
+    The context keeps the variables that prompts need, or all that are plain data if any instructions are a function.
+    Amounts and dates come back as they were. Unless ``variables`` gives their type, a record comes back as a dict, and
+    after you edit the template they must be passed again.
     If none of an agent's templates uses ``input``, the input follows the text of its ``prompt``.
     A ``Media`` that a user message's template writes, as with ``{{ input.photo }}``, is attached.
 
@@ -81,7 +82,10 @@ class Prompt:
         """The text for these variables. Raises PromptError if one is missing or not valid."""
         values = dict(variables or {})
         if self._variables:
-            values |= as_variables(_load(self._variables, self._declared(self._variables, variables), "variables are"))
+            loaded = as_variables(_load(self._variables, self._declared(self._variables, variables), "variables are"))
+            if isinstance(variables, Variables):
+                loaded |= variables.converted_twice(self._variables.source, loaded)
+            values |= loaded
         if self._input:
             values["input"] = _load(self._input, values.get("input"), "input is")
         try:
@@ -105,12 +109,27 @@ class Prompt:
         return f"Prompt({self.source!r})"
 
 
+def is_typed(prompt: Prompt) -> bool:
+    return prompt._variables is not None
+
+
+def needed_by(prompt: Prompt) -> set[str]:
+    """The variables that it reads, and those that their type requires."""
+    required = set(prompt._variables.schema.get("required", ()) if prompt._variables else ())
+    return {*prompt.names, *required, *(name for name, alias in prompt._aliases.items() if alias in required)}
+
+
 class Variables(dict[str, Any]):
     """A run's values for its templates, with what its caller gave as ``variables``."""
 
-    def __init__(self, values: Mapping[str, Any], given: Any) -> None:
+    def __init__(self, values: Mapping[str, Any], given: Any, checked_as: Mapping[str, str | None]) -> None:
         super().__init__(values)
-        self.given = given
+        self.given, self._checked_as = given, checked_as
+
+    def converted_twice(self, cls: Any, loaded: Mapping[str, Any]) -> dict[str, Any]:
+        """The kept values that came from an object of the class, if its validators have now changed them again."""
+        own = (name for name in loaded if self._checked_as.get(name) == getattr(cls, "__name__", ""))
+        return {name: self[name] for name in own if to_json_value(self[name]) != to_json_value(loaded[name])}
 
     def are_fields_of(self, cls: Any) -> bool:
         """Whether an object of the class was given, and no hook has changed a value since."""
@@ -170,11 +189,12 @@ def _environment() -> Environment:
 
 
 def _writable(value: Any) -> Any:
-    if isinstance(value, Media):
+    if as_media(value):
         return _as_json(value)
-    # A record is written as its repr, which names any Media in it.
-    if not isinstance(value, str) and _printed.get() is not None and "Media(" in str(value):
-        _as_json(value)
+    if not isinstance(value, str) and "media_type" in str(value):  # Only then is it worth a search.
+        detached(value, inside := list[Media]())
+        if inside:
+            raise TypeError("Media is no text. To attach it, write its own field, or the whole value with tojson")
     return value
 
 

@@ -1,14 +1,12 @@
-"""A run's prompts: its variables, its instructions and its user message.
+"""A run's prompts: its instructions and its user message.
 
-The context keeps the variables that any agent reads, so that a later turn passes only those that have changed. It
-keeps no other, since one that no prompt reads may be a secret.
+A template of the instructions is rendered again only when it, or what it reads, has changed.
 """
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 from .._internal.bridge import MaybeAwaitable, call_back
@@ -16,14 +14,13 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.template import Prompt, Variables, input_items, user_message
-from ..schema import to_json_value
+from ..prompt.template import Prompt, input_items, is_typed, needed_by, user_message
 from .run import Run
+from .variables import VARIABLES, for_templates, is_plain, keep_variables, kept_variables
 
 InstructionPart: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
 
 _INSTRUCTIONS = "core.instructions"
-_VARIABLES = "core.variables"
 
 
 async def brief_agent(run: Run) -> None:
@@ -35,29 +32,18 @@ async def brief_agent(run: Run) -> None:
 
 def recall_variables(run: Run) -> None:
     """Adds those of earlier turns to the run's variables, and keeps for later turns those that any agent reads."""
-    earlier = run.context.state.get(_VARIABLES, {})
-    if not run.variables and (not earlier or _template_was_edited(run)):
-        return
+    if not run.variables:
+        if VARIABLES not in run.context.state:
+            return
+        _refuse_edited_template(run)
     sources = [
         source
         for agent in (run.agent, *run.reachable)
         for source in (*instruction_parts(agent.instructions), agent.prompt)
     ]
-    prompts = [source for source in sources if isinstance(source, Prompt)]
-    by_function = any(map(callable, sources))
-    kept = dict(earlier)
-    for name, value in run.variables.items():
-        if name in earlier and value is earlier[name]:
-            continue
-        # What a function reads is not known, so it gets all plain data.
-        is_read = any(name in prompt.names for prompt in prompts) or (by_function and _is_json(value))
-        if is_read or name in earlier:
-            kept.pop(name, None)
-            with suppress(ValueError):
-                kept[name] = to_json_value(value)
-    if kept != earlier:
-        run.set_state({_VARIABLES: kept or None})
-    run.variables = kept | run.variables
+    names = {name for source in sources if isinstance(source, Prompt) for name in needed_by(source)}
+    keep_variables(run, names, plain=any(map(callable, sources)))  # What a function reads is not known.
+    run.variables = kept_variables(run) | run.variables
 
 
 def instruction_parts(given: InstructionPart | Sequence[InstructionPart]) -> Sequence[InstructionPart]:
@@ -89,7 +75,7 @@ def render_input(run: Run) -> Message | None:
     template, given = run.agent.prompt, run.input
     if template and (given is not None or not run.context.messages):
         value, attached = _split_media(given)
-        variables = _variables(run)
+        variables = for_templates(run)
         if value is not None:
             variables["input"] = value
         is_placed = any("input" in prompt.names for prompt in (template, *_templates(run).values()))
@@ -102,7 +88,7 @@ def render_input(run: Run) -> Message | None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")
         return None
-    return user_message(given, _variables(run))
+    return user_message(given, for_templates(run))
 
 
 def _split_media(given: Any) -> tuple[Any, list[Media]]:
@@ -128,44 +114,32 @@ async def _from_function(run: Run, function: Callable[[Run], MaybeAwaitable[str]
 
 def _from_template(run: Run, prompt: Prompt, key: str) -> str:
     """The text is kept while its variables stay the same, since an object that is read back as JSON may not render."""
-    output, kept = run.agent.typed_output, run.context.state.get(_VARIABLES, {})
+    output, kept = run.agent.typed_output, run.context.state.get(VARIABLES, {})
     made_from = f"{prompt.source}{output and output.format}"
     if used := {name: kept[name] for name in sorted(prompt.names) if name in kept}:
         made_from += json_text(used)
     digest = _checksum(made_from)
-    given_now = any(run.variables[name] is not kept.get(name) for name in prompt.names & run.variables.keys())
+    given_now = not all(name in kept and is_plain(run.variables[name]) for name in prompt.names & run.variables.keys())
     rendered = run.context.state.get(key, {})
     if given_now or ("input" in prompt.names and run.input is not None) or rendered.get("template") != digest:
-        rendered = {"template": digest, "text": prompt.render(_variables(run))}
+        rendered = {"template": digest, "text": prompt.render(for_templates(run))}
         if used:
             rendered |= {"agent": run.agent.name, "source": _checksum(prompt.source)}
         run.set_state({key: rendered})
     return str(rendered["text"])
 
 
-def _template_was_edited(run: Run) -> bool:
-    """Its variables may now mean something else, so it asks for them again."""
+def _refuse_edited_template(run: Run) -> None:
+    """Its variables may now mean something else. One that declares their type can tell."""
     for key, prompt in _templates(run).items():
         rendered = run.context.state.get(key, {})
-        if rendered.get("agent") == run.agent.name and rendered["source"] != _checksum(prompt.source):
-            return True
-    return False
+        is_edited = rendered.get("agent") == run.agent.name and rendered["source"] != _checksum(prompt.source)
+        if is_edited and not is_typed(prompt) and (names := prompt.names & run.context.state[VARIABLES].keys()):
+            raise PromptError(
+                f"The instructions' template has been edited, so pass {', '.join(sorted(names))} as variables again. "
+                "A Prompt that is given their type as variables= goes on with the kept ones."
+            )
 
 
 def _checksum(text: str) -> int:
     return zlib.crc32(text.encode("utf-8", "replace"))
-
-
-def _variables(run: Run) -> dict[str, Any]:
-    output = run.agent.typed_output
-    supplied = {"output_format": output.format if output else ""}
-    values = supplied | ({} if run.input is None else {"input": run.input}) | run.variables
-    return Variables(values, run.options.get("variables"))
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json_text(value)
-    except (TypeError, ValueError, RecursionError):
-        return False
-    return True

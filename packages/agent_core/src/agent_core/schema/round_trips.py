@@ -11,8 +11,9 @@ import copy
 import dataclasses
 import datetime
 import enum
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple, get_args, get_origin
@@ -26,6 +27,9 @@ from .hints import alias_value, fields_of, is_alias, is_union, split_notes
 from .shape import Shape
 
 _SCALARS = (bool, int, float, type(None))
+_READERS: dict[type, Callable[[str], Any]] = {Decimal: Decimal} | {
+    cls: cls.fromisoformat for cls in (datetime.date, datetime.datetime, datetime.time)
+}
 
 
 class Unbuilt(JSONObject):
@@ -44,6 +48,31 @@ def marks_of(value: Any) -> JSONObject | None:
     if unset := unset_in(value):
         marks["unset"] = unset
     return marks or None
+
+
+def kinds_in(value: Any, data: Any) -> Any:
+    """Which texts in the value's data were amounts or dates. Where no type is declared, they would stay texts."""
+    if isinstance(data, str):
+        return type(value).__name__ if type(value) in _READERS else None
+    parts: Iterable[tuple[Any, tuple[Any, Any]]] = ()
+    if isinstance(data, list) and isinstance(value, list | tuple):
+        parts = enumerate(zip(value, data, strict=True))
+    elif isinstance(data, dict):
+        read = value.get if isinstance(value, Mapping) else _reader(value)
+        parts = ((key, (read(key), item)) for key, item in data.items())
+    return {str(key): kind for key, pair in parts if (kind := kinds_in(*pair))} or None
+
+
+def with_kinds(data: Any, kinds: Any) -> Any:
+    """The data with the amounts and dates that ``kinds_in`` found."""
+    if isinstance(kinds, str):
+        with suppress(ValueError, ArithmeticError):  # A record may have written its field in a way of its own.
+            return next(read for cls, read in _READERS.items() if cls.__name__ == kinds)(data)
+    elif kinds and isinstance(data, list):
+        return [with_kinds(item, kinds.get(str(index))) for index, item in enumerate(data)]
+    elif kinds:
+        return {key: with_kinds(item, kinds.get(key)) for key, item in data.items()}
+    return data
 
 
 def rebuilt(shape: Shape, data: Any, marks: JSONObject | None) -> Any:

@@ -257,7 +257,7 @@ class Conversation(Generic[OutputT]):
         """Leaves a message, which a worker answers once the turn and its waiting calls are over. It is never busy.
 
         Of several with one ``key``, one counts. ``model`` is the name of one of the worker's models. The input is
-        stored as JSON data, so a template gets a date or a Decimal in it back only if its ``input`` names the type.
+        stored, so a template gets a record in it as a dict, unless its ``input`` names the type.
         """
         input = portable_input(self._team.entry, input)
         self._post(lambda context: enqueued(context, input, key, model))

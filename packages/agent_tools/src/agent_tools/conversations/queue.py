@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 from agent_core import Context, Media, Message, Part, Prompt, PromptError
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import Unbuilt, detached, json_text, marks_of, reattached
+from agent_core.extend.plumbing import Unbuilt, detached, json_text, kinds_in, marks_of, reattached, with_kinds
 from agent_core.extend.storage import dump_message, dump_part, load_message, load_part
 
 from ..records.pending import open_calls
@@ -152,8 +152,9 @@ def dump_input(given: Any) -> JSONObject:
     if isinstance(given, str):
         return {"value": given}
     media: list[Media] = []
-    data = {"value": detached(given, media), "marks": marks_of(given)}
-    return data | {"media": list(map(dump_part, media))} if media else data
+    value = detached(given, media)
+    more = {"media": list(map(dump_part, media)), "kinds": kinds_in(given, value)}
+    return {"value": value, "marks": marks_of(given)} | {key: item for key, item in more.items() if item}
 
 
 def load_input(data: JSONObject) -> Any:
@@ -164,6 +165,7 @@ def load_input(data: JSONObject) -> Any:
             return load_part(part)
         case {"items": items}:
             return [load_input(item) for item in items]
-    value = reattached(data["value"], cast(list[Media], list(map(load_part, data.get("media", ())))))
+    media = cast(list[Media], list(map(load_part, data.get("media", ()))))
+    value = reattached(with_kinds(data["value"], data.get("kinds")), media)
     is_partly_set = isinstance(value, dict) and "unset" in (data.get("marks") or ())
     return Unbuilt(value, data["marks"]) if is_partly_set else value

@@ -46,14 +46,15 @@ def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     return rest or "See the attachment.", media
 
 
-def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolResult:
+def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False, is_raw: bool = False) -> ToolResult:
+    """Media inside the value stay there if it ``is_raw``, and so is still to be processed."""
     if isinstance(value, Interrupted):
         return ToolResult(call.id, call.name, "interrupted", str(value))
     if isinstance(value, BaseException):
         return ToolResult(call.id, call.name, "error", well_formed(whole_text(value)))
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
-    attached = None if parent_of(call.id) else list(media)  # Code that made the call needs the value whole.
+    attached = None if is_raw else _attachments(call, media)
     try:
         kept, private = _as_output(data) if final else (result_data(data, tell=returned_text, media=attached), None)
         media = tuple(attached or media)
@@ -64,6 +65,11 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolR
     except Exception as error:  # An object's own __str__ may raise anything.
         return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {safe_text(error)}."))
     return result
+
+
+def _attachments(call: ToolCall, media: tuple[Media, ...]) -> list[Media] | None:
+    """The list that media from inside a value join. Code that made the call needs the value whole."""
+    return None if parent_of(call.id) else list(media)
 
 
 def change_when_kept(shape: Shape, final: Finish) -> str | None:
@@ -84,7 +90,7 @@ def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
     """
     if isinstance(value, Exception):
         raise value
-    result = result_of(call, value)
+    result = result_of(call, value, is_raw=bool(tool.process))
     if result.status != "ok":
         raise ToolError(result.text)
     if tool.output and (problems := tool.output.problems(result.value)):
@@ -92,9 +98,12 @@ def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
         fits_whole = not result.final and not tool.output.problems(result_data(split_media(value)[0], private=True))
         if not fits_whole:
             raise ToolError(f"{tool.name} ran, but its result does not fit its output schema: {'; '.join(problems)}.")
-    for process in () if result.final else tool.process:
-        result = evolve(result, value=result_data(process(result.value)))
-    return result
+    if result.final or not tool.process:
+        return result
+    data, attached = result.value, _attachments(call, result.media)
+    for process in tool.process:
+        data = result_data(process(data))
+    return evolve(result, value=result_data(data, media=attached), media=tuple(attached or result.media))
 
 
 def _as_output(value: Any) -> tuple[Any, JSONObject | None]:

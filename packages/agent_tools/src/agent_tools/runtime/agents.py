@@ -125,7 +125,8 @@ async def _output_of(saving: Agent[Any], name: str, task: Any, context: ToolCont
         earlier = "\n".join(text for text in said if text.strip())
         raise ToolError(f"{name} ended without an answer." + (f" It had said:\n{earlier}" if earlier else ""))
     media = [each for ending in results_in(result.context.messages[-1]) if ending.final for each in ending.media]
-    return [result.output, *media] if media and not saving.typed_output else result.output
+    is_for_model = not (saving.typed_output or parent_of(context.call_id))
+    return [result.output, *media] if media and is_for_model else result.output
 
 
 def _has_no_answer(result: Result[Any]) -> bool:

@@ -37,6 +37,7 @@ from agent_core.extend.plumbing import (
     as_read,
     change_in,
     json_text,
+    keep_variables,
     mark_unset,
     parse_json,
     reattached,
@@ -109,15 +110,16 @@ def workflow(function: Any = None, /, **options: Any) -> Any:
     options["tools"] = extended(Toolbox.of(options.get("tools")), [entry])
     options.setdefault("name", takes.name)
     model = Model(no_model, prices=Prices(input=0, output=0))
-    return Agent(model, output=output, output_retries=0, instructions=_no_instructions, **options)
+    return Agent(model, output=output, output_retries=0, instructions=_keep_variables, **options)
 
 
 def no_model(request: Request) -> str:
     raise ConfigurationError("A workflow has no model of its own. Use the model of one of its agents.")
 
 
-async def _no_instructions(run: Run) -> str:
-    """A function, so that the context keeps the variables that the steps' agents may read after a wait."""
+async def _keep_variables(run: Run) -> str:
+    """It has no instructions, but the steps' agents may read its variables after a wait."""
+    keep_variables(run, plain=True, records=True)
     return ""
 
 

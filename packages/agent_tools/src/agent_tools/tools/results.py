@@ -23,11 +23,13 @@ import attrs
 
 from agent_core import Media
 from agent_core.extend import to_json_value
-from agent_core.extend.plumbing import attach, in_thread, resolve
+from agent_core.extend.plumbing import as_media, attach, in_thread, resolve
 
 from ..errors import ToolError
 
 MAX_LAZY_ITEMS = 1_000_000
+MAX_ATTACHMENTS = 10
+"""Of those that are found inside a result, or that a program's calls have attached."""
 MAX_STORED_CHARS = 50_000_000
 _MAX_DEPTH = 128  # Conversion refuses what is deeper.
 _SCALARS = (str, int, float, bool, type(None))
@@ -69,8 +71,8 @@ def _converted(
 ) -> Any:
     def prepare(value: Any) -> Any:
         cls: type = type(value)
-        if media is not None and (label := attach(value, media)):
-            return label
+        if media is not None and (found := as_media(value)):
+            return _in_place_of(found, media)
         if cls in (dict, list, Media):  # Media hides its data from repr only for its size.
             return value
         if isinstance(value, BaseException):
@@ -88,6 +90,14 @@ def _converted(
         return value if private else _without_private_fields(value)
 
     return to_json_value(value, prepare)
+
+
+def _in_place_of(media: Media, attached: list[Media]) -> str:
+    if media.is_text:  # Here it is cut and read in pages with the rest.
+        return media.as_text().text
+    if len(attached) >= MAX_ATTACHMENTS:
+        return f"[{media.name or media.media_type}, which is past the limit of {MAX_ATTACHMENTS} attachments]"
+    return attach(media, attached)
 
 
 class _Reader:

@@ -15,17 +15,17 @@ from typing import Any
 
 from agent_core import Media
 from agent_core.extend import JSONObject
-from agent_core.extend.plumbing import detached, in_thread, well_formed
+from agent_core.extend.plumbing import in_thread, well_formed
 
 from ...errors import ToolError, ToolMissing
 from ...records.parts import as_text
 from ...runtime.execution import Execution
+from ...tools.results import MAX_ATTACHMENTS, result_data
 from ...tools.tool import DescribedTool, Tool
 from .functions import Function
 from .interpreter import Asked, Interpreter, Limits, Round
 
 _SHOWN_ERROR_CHARS = 4000
-_MAX_ATTACHMENTS = 10
 
 
 class Program:
@@ -53,13 +53,13 @@ class Program:
                 self._execution.partial_result = f"It had printed:\n{self._cut(self._interpreter.printed)}"
             await in_thread(self._interpreter.close)
         media: list[Media] = []
-        last = "" if value is None else as_text(detached(value, media))
+        last = "" if value is None else as_text(result_data(value, media=media))
         media += self._attached
         texts = [self._cut(self._interpreter.printed), self._cut(last)]
-        if len(media) > _MAX_ATTACHMENTS:
-            texts.append(f"[Only {_MAX_ATTACHMENTS} of {len(media):,} attachments are shown. Ask for fewer at a time.]")
+        if len(media) > MAX_ATTACHMENTS:
+            texts.append(f"[Only {MAX_ATTACHMENTS} of {len(media):,} attachments are shown. Ask for fewer at a time.]")
         text = "\n".join(filter(None, texts))
-        return [text, *media[:_MAX_ATTACHMENTS]] if media else text
+        return [text, *media[:MAX_ATTACHMENTS]] if media else text
 
     async def _rounds(self) -> Any:
         answers: dict[int, Any] = {}
