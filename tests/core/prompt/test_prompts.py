@@ -242,17 +242,27 @@ def test_kept_amounts_and_dates_come_back_as_they_were():
     assert later(agent, first, variables={"fee": 1}) == "Again: 11.50 in 2027, 77"
 
 
-def test_a_variable_that_only_the_type_requires_is_kept():
-    agent = echoing(Prompt("{{ input }}: {{ owed }}", variables=Debt))
-    first = agent.run("Hi", variables=Debt("Ada", Decimal("10.50"), fee=Decimal(77)))
-    assert later(agent, first) == "Again: 10.50" and "fee" not in first.context.state["core.variables"]
+def test_the_fields_of_the_variables_type_are_kept_unless_they_are_hidden():
+    class Order(pydantic.BaseModel):
+        name: str = pydantic.Field(alias="firstName")
+        count: int = 1
+        total: int = 0
+        token: str = pydantic.Field("", repr=False)
+
+        def model_post_init(self, _):
+            self.total = self.count * 10
+
+    agent = Agent(lambda request: request.instructions, instructions=Prompt("{{ total }}", variables=Order))
+    first = agent.run("Hi", variables=Order(firstName="Ada", count=2, token="hunter2"))
+    assert (first.text, later(agent, first, variables={"count": 5})) == ("20", "50")
+    assert "hunter2" not in first.context.to_json()
 
 
 def test_an_edited_template_never_falls_back_on_its_defaults():
     def saying(source, **options):
         return Agent(lambda request: request.instructions, instructions=Prompt(source, **options))
 
-    first = saying("{{ fee }}", variables=Debt).run("Hi", variables=Debt("Ada", Decimal(1), Decimal("7.50")))
+    first = saying("{{ name }}", variables=Debt).run("Hi", variables=Debt("Ada", Decimal(1), Decimal("7.50")))
     assert later(saying("{{ fee }}.", variables=Debt), first) == "7.50."
     with pytest.raises(PromptError, match="has been edited, so pass fee"):
         later(saying("{{ fee | default(0) }}."), first)

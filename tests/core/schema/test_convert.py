@@ -5,6 +5,7 @@ import logging
 import sqlite3
 import types
 from contextlib import closing
+from decimal import Decimal
 
 import pydantic
 import pytest
@@ -12,6 +13,7 @@ import sqlalchemy
 import sqlalchemy.orm
 
 from agent_core.extend import to_json_value
+from agent_core.schema.round_trips import kinds_in, with_kinds
 
 JOINED = "SELECT 1 AS id, 'Kim' AS name, 2 AS id"
 
@@ -113,3 +115,10 @@ def test_a_databases_password_and_workings_stay_out_of_a_result():
         result = connection.execute(sqlalchemy.text(JOINED))
         assert to_json_value(result) == str(result)
     engine.dispose()
+
+
+def test_amounts_are_found_under_any_key_and_a_list_that_was_changed_is_left():
+    value = {2026: [Decimal("7.50"), "7.50"]}
+    data = to_json_value(value)
+    assert with_kinds(data, kinds_in(value, data)) == {"2026": value[2026]}
+    assert kinds_in([Decimal(1), Decimal(2)], ["2"]) is None

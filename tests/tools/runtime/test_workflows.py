@@ -964,6 +964,10 @@ def test_a_step_after_a_wait_gets_the_jobs_variables_as_they_were_given(tmp_path
     class Customer:
         name: str
 
+    @dataclass
+    class Login:
+        token: str = field(repr=False)
+
     drafter = Agent(lambda request: request.instructions, instructions=Prompt("{{ who.name }} {{ fee * 2 }}"))
 
     @workflow
@@ -973,7 +977,8 @@ def test_a_step_after_a_wait_gets_the_jobs_variables_as_they_were_given(tmp_path
 
     with Conversations(remind, tmp_path / "jobs.db") as store:
         chat = store.open("a")
-        chat.send("Draft", variables={"who": Customer("Ada"), "fee": Decimal("7.50"), "client": store})
+        unkept = {"client": store, "login": Login("hunter2")}
+        chat.send("Draft", variables={"who": Customer("Ada"), "fee": Decimal("7.50")} | unkept)
         chat.signal("go")
         assert chat.resume().output == "Ada 15.00"
         assert chat.context.state["core.variables"].keys() == {"who", "fee"}

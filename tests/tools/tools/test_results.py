@@ -280,7 +280,7 @@ def test_numpys_nanoseconds_are_times():
 def test_only_the_media_that_processors_leave_are_attached_up_to_a_limit():
     pictures = [Media.from_bytes(bytes([number]), "image/png") for number in range(12)]
     chosen = outcome(lambda: {"shots": pictures}, process=[lambda value: value["shots"][3:4]])
-    assert (chosen.result, chosen.media) == (["[attachment 1: image/png]"], (pictures[3],))
+    assert (chosen.result, chosen.media) == (["[attachment 4: image/png]"], (pictures[3],))
     many = outcome(lambda: {"shots": pictures, "log": Media.from_bytes(b"All well", "text/plain")})
     assert many.media == tuple(pictures[:10]) and "past the limit" in many.result["shots"][10]
     assert "All well" in many.result["log"]

@@ -69,7 +69,8 @@ def test_a_message_whose_turn_could_not_begin_goes_with_the_next(start, send):
             if errors:
                 raise errors.pop()
 
-    errors, client = [ConnectionError()], start(model := PacedModel("Hi"), hooks=[Away()])
+    errors, client = [ConnectionError()] * 2, start(model := PacedModel("Hi"), hooks=[Away()])
+    send(client, "a")
     send(client, "a")
     send(client, "a", "b")
     assert seen(model) == [["a", "b"]]
@@ -193,3 +194,11 @@ def test_a_script_that_numbers_its_latest_messages_edits_none(start):
     for window in (["a"], ["a", "Hi", "b"], ["b", "Hi", "c"]):
         client.run(messages=[each | {"id": f"{number}"} for number, each in enumerate(plain(window))])
     assert seen(model) == [["a"], ["Hi"], ["b"], ["Hi"], ["c"]]
+
+
+@pytest.mark.parametrize("send", [ai_sdk, ag_ui])
+def test_a_message_whose_answer_the_client_missed_is_not_doubled(start, send):
+    client = start(model := PacedModel(default="Hi"))
+    send(client, "a")
+    send(client, "a", "b")
+    assert seen(model) == [["a"], ["Hi"], ["b"]]

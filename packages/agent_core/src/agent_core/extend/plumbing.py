@@ -13,7 +13,7 @@ from .._internal.properties import cached_property
 from ..context.memo import Fold, Memo
 from ..errors import OptionTypeError
 from ..events import Emit, Written, relay
-from ..prompt.attachments import as_media, attach, detached, reattached, require_read
+from ..prompt.attachments import as_media, attach, detached, labelled_in, reattached, require_read
 from ..providers.endpoints import ENDPOINTS
 from ..providers.profiles.refusal import schema_feature
 from ..runtime.bulk import Bulk
@@ -59,6 +59,7 @@ __all__ = [
     "json_text",
     "keep_variables",
     "kinds_in",
+    "labelled_in",
     "mark_unset",
     "marks_of",
     "parse_json",

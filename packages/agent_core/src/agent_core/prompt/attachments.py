@@ -56,6 +56,11 @@ def reattached(data: Any, media: Sequence[Media]) -> Any:
     return value
 
 
+def labelled_in(text: str, media: Sequence[Media], start: int) -> tuple[Media, ...]:
+    """Of the media from that position on, those whose labels stand in the text."""
+    return tuple(each for number, each in enumerate(media[start:], start + 1) if f"[attachment {number}:" in text)
+
+
 def _label(media: Media, number: int) -> str:
     return f"[attachment {number}: {media.name or media.media_type}]"
 

@@ -18,7 +18,7 @@ from ..context.messages import Message
 from ..context.parts import Media, Part
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
-from ..schema.round_trips import aliases_of
+from ..schema.round_trips import aliases_of, hidden_fields
 from .attachments import as_media, detached
 
 if TYPE_CHECKING:
@@ -33,9 +33,10 @@ _printed: ContextVar[list[Media] | None] = ContextVar("agent_core.printed", defa
 class Prompt:
     """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
 
-    The context keeps the variables that prompts need, or all that are plain data if any instructions are a function.
+    The context keeps the variables that prompts read, and the fields of ``variables`` that are not hidden, as by
+    ``repr=False``. It keeps all plain data if any instructions are a function, and for a workflow records too.
     Amounts and dates come back as they were. Unless ``variables`` gives their type, a record comes back as a dict, and
-    after you edit the template they must be passed again.
+    after you edit the instructions' template they must be passed again.
     If none of an agent's templates uses ``input``, the input follows the text of its ``prompt``.
     A ``Media`` that a user message's template writes, as with ``{{ input.photo }}``, is attached.
 
@@ -114,22 +115,27 @@ def is_typed(prompt: Prompt) -> bool:
 
 
 def needed_by(prompt: Prompt) -> set[str]:
-    """The variables that it reads, and those that their type requires."""
-    required = set(prompt._variables.schema.get("required", ()) if prompt._variables else ())
-    return {*prompt.names, *required, *(name for name, alias in prompt._aliases.items() if alias in required)}
+    """The variables that it reads, and those of their type, which may be required or make up others."""
+    if not (shape := prompt._variables):
+        return set(prompt.names)
+    hidden = hidden_fields(shape.source) if isinstance(shape.source, type) else set()
+    hidden |= {prompt._aliases.get(name, name) for name in hidden}
+    return {*prompt.names, *({*shape.schema.get("properties", ()), *prompt._aliases} - hidden)}
 
 
 class Variables(dict[str, Any]):
     """A run's values for its templates, with what its caller gave as ``variables``."""
 
-    def __init__(self, values: Mapping[str, Any], given: Any, checked_as: Mapping[str, str | None]) -> None:
+    def __init__(self, values: Mapping[str, Any], given: Any, checked_as: str | None = None) -> None:
         super().__init__(values)
         self.given, self._checked_as = given, checked_as
 
     def converted_twice(self, cls: Any, loaded: Mapping[str, Any]) -> dict[str, Any]:
-        """The kept values that came from an object of the class, if its validators have now changed them again."""
-        own = (name for name in loaded if self._checked_as.get(name) == getattr(cls, "__name__", ""))
-        return {name: self[name] for name in own if to_json_value(self[name]) != to_json_value(loaded[name])}
+        """If they were kept from an object of the class: the single values that its validators have changed again."""
+        if self._checked_as != getattr(cls, "__name__", ""):
+            return {}
+        single = (name for name in loaded.keys() & self.keys() if not isinstance(self[name], dict | list))
+        return {name: self[name] for name in single if to_json_value(self[name]) != to_json_value(loaded[name])}
 
     def are_fields_of(self, cls: Any) -> bool:
         """Whether an object of the class was given, and no hook has changed a value since."""

@@ -120,6 +120,7 @@ def _from_template(run: Run, prompt: Prompt, key: str) -> str:
         made_from += json_text(used)
     digest = _checksum(made_from)
     given_now = not all(name in kept and is_plain(run.variables[name]) for name in prompt.names & run.variables.keys())
+    given_now |= is_typed(prompt) and bool(run.options.get("variables"))  # Its class may work out what it reads.
     rendered = run.context.state.get(key, {})
     if given_now or ("input" in prompt.names and run.input is not None) or rendered.get("template") != digest:
         rendered = {"template": digest, "text": prompt.render(for_templates(run))}

@@ -1,7 +1,7 @@
 """The variables that a context keeps, so that a later turn passes only those that have changed.
 
 It keeps those that some agent may read, and no other, since one that nothing reads may be a secret. They are JSON
-data, beside marks that give back amounts and dates, and say which class has validated a value already.
+data. Beside them stands which were amounts or dates, and the class of the object that they still are the fields of.
 """
 
 from __future__ import annotations
@@ -13,56 +13,55 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from ..context.parts import Media
 from ..errors import PromptError
 from ..prompt.template import Variables, as_variables
 from ..schema import to_json_value
-from ..schema.round_trips import kinds_in, with_kinds
+from ..schema.round_trips import hidden_fields, kinds_in, with_kinds
 from .run import Run
 
 VARIABLES = "core.variables"
-_MARKS = "core.variable_marks"
+_KINDS = "core.variable_kinds"
+_CLASS = "core.variable_class"
 
 
 def keep_variables(run: Run, names: Collection[str] = (), *, plain: bool = False, records: bool = False) -> None:
     """Keeps those with these names, any that were kept before, and on request all plain data, with any records."""
     state, given = run.context.state, run.options.get("variables")
-    kept, marks = dict(state.get(VARIABLES, {})), dict(state.get(_MARKS, {}))
-    fields = {} if isinstance(given, Mapping) else as_variables(given)
+    kept, kinds = dict(state.get(VARIABLES, {})), dict(state.get(_KINDS, {}))
     for name, value in run.variables.items():
         if name in names or name in kept or (plain and is_plain(value, records=records)):
-            before, checked_as = kept.pop(name, None), marks.pop(name, {}).get("class")
+            kept.pop(name, None)
             with suppress(ValueError):
-                data = kept[name] = to_json_value(value)
-                if name in fields and fields[name] is value:
-                    checked_as = type(given).__name__
-                elif data != before or name in (given if isinstance(given, Mapping) else ()):
-                    checked_as = None
-                if (kinds := kinds_in(value, data)) or checked_as:
-                    marks[name] = {"kinds": kinds, "class": checked_as}
-    if (kept, marks) != (state.get(VARIABLES, {}), state.get(_MARKS, {})):
-        run.set_state({VARIABLES: kept or None, _MARKS: marks or None})
+                kept[name] = to_json_value(value)
+            kinds[name] = kinds_in(value, kept.get(name))
+    checked_as = state.get(_CLASS) if not given and kept == state.get(VARIABLES) else None
+    if kept and not isinstance(given, Mapping | None) and Variables(run.variables, given).are_fields_of(type(given)):
+        checked_as = type(given).__name__
+    now = {VARIABLES: kept, _KINDS: {name: kind for name, kind in kinds.items() if kind}, _CLASS: checked_as}
+    if changes := {key: value or None for key, value in now.items() if (value or None) != state.get(key)}:
+        run.set_state(changes)
 
 
 def kept_variables(run: Run) -> dict[str, Any]:
-    kept, marks = run.context.state.get(VARIABLES, {}), run.context.state.get(_MARKS, {})
-    return {name: with_kinds(data, marks.get(name, {}).get("kinds")) for name, data in kept.items()}
+    variables: dict[str, Any] = with_kinds(run.context.state.get(VARIABLES, {}), run.context.state.get(_KINDS))
+    return variables
 
 
 def for_templates(run: Run) -> Variables:
     output = run.agent.typed_output
     supplied = {"output_format": output.format if output else ""}
     values = supplied | ({} if run.input is None else {"input": run.input}) | run.variables
-    checked_as = {name: mark["class"] for name, mark in run.context.state.get(_MARKS, {}).items()}
-    return Variables(values, run.options.get("variables"), checked_as)
+    return Variables(values, run.options.get("variables"), run.context.state.get(_CLASS))
 
 
 def is_plain(value: Any, *, records: bool = False) -> bool:
-    """Whether it comes back from the context as it is. A record comes back as a dict."""
+    """Whether it comes back from the context as it is. A record comes back as a dict, and may hide no field."""
 
     def opened(each: Any) -> Any:
         if isinstance(each, Decimal | datetime.date | datetime.time):
             return None
-        if not records:
+        if not records or (hidden_fields(type(each)) and not isinstance(each, Media)):
             raise TypeError
         return as_variables(each)
 

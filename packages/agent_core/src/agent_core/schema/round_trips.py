@@ -54,13 +54,25 @@ def kinds_in(value: Any, data: Any) -> Any:
     """Which texts in the value's data were amounts or dates. Where no type is declared, they would stay texts."""
     if isinstance(data, str):
         return type(value).__name__ if type(value) in _READERS else None
-    parts: Iterable[tuple[Any, tuple[Any, Any]]] = ()
-    if isinstance(data, list) and isinstance(value, list | tuple):
-        parts = enumerate(zip(value, data, strict=True))
-    elif isinstance(data, dict):
-        read = value.get if isinstance(value, Mapping) else _reader(value)
-        parts = ((key, (read(key), item)) for key, item in data.items())
-    return {str(key): kind for key, pair in parts if (kind := kinds_in(*pair))} or None
+    if not isinstance(data, dict | list):
+        return None
+    parts = data if isinstance(data, dict) else {str(index): item for index, item in enumerate(data)}
+    if isinstance(value, Mapping | list | tuple):
+        originals = list(value.values() if isinstance(value, Mapping) else value)
+    else:
+        originals = list(map(_reader(value), parts))
+    if len(originals) != len(parts):  # A serializer has changed it.
+        return None
+    kinds = zip(parts, map(kinds_in, originals, parts.values()), strict=True)
+    return {key: kind for key, kind in kinds if kind} or None
+
+
+def hidden_fields(cls: Any) -> set[str]:
+    """Those of a record that its ``repr`` or its data leave out, or that are named as private."""
+    declared: Iterable[Any] = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    fields = {field.name: field for field in (attrs.fields(cls) if attrs.has(cls) else declared)}
+    fields |= getattr(cls, "__pydantic_fields__", {})
+    return {name for name, each in fields.items() if name[0] == "_" or not each.repr or getattr(each, "exclude", 0)}
 
 
 def with_kinds(data: Any, kinds: Any) -> Any:

@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 
 from agent_core import Media
 from agent_core.extend import JSONObject, Shape, ValidationError
-from agent_core.extend.plumbing import change_in, marks_of, rebuilt, well_formed
+from agent_core.extend.plumbing import change_in, labelled_in, marks_of, rebuilt, well_formed
 
 from ..errors import Interrupted, ToolError
 from ..tools.results import MAX_STORED_CHARS, result_data
@@ -46,15 +46,14 @@ def split_media(value: Any) -> tuple[Any, tuple[Media, ...]]:
     return rest or "See the attachment.", media
 
 
-def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False, is_raw: bool = False) -> ToolResult:
-    """Media inside the value stay there if it ``is_raw``, and so is still to be processed."""
+def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False) -> ToolResult:
     if isinstance(value, Interrupted):
         return ToolResult(call.id, call.name, "interrupted", str(value))
     if isinstance(value, BaseException):
         return ToolResult(call.id, call.name, "error", well_formed(whole_text(value)))
     final = isinstance(value, Finish)
     data, media = split_media(value.value if final else value)
-    attached = None if is_raw else _attachments(call, media)
+    attached = None if parent_of(call.id) else list(media)  # Code that made the call needs the value whole.
     try:
         kept, private = _as_output(data) if final else (result_data(data, tell=returned_text, media=attached), None)
         media = tuple(attached or media)
@@ -65,11 +64,6 @@ def result_of(call: ToolCall, value: Any, *, is_supplied: bool = False, is_raw: 
     except Exception as error:  # An object's own __str__ may raise anything.
         return result_of(call, ToolError(f"The tool ran, but its result cannot be kept: {safe_text(error)}."))
     return result
-
-
-def _attachments(call: ToolCall, media: tuple[Media, ...]) -> list[Media] | None:
-    """The list that media from inside a value join. Code that made the call needs the value whole."""
-    return None if parent_of(call.id) else list(media)
 
 
 def change_when_kept(shape: Shape, final: Finish) -> str | None:
@@ -90,7 +84,7 @@ def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
     """
     if isinstance(value, Exception):
         raise value
-    result = result_of(call, value, is_raw=bool(tool.process))
+    result = result_of(call, value)
     if result.status != "ok":
         raise ToolError(result.text)
     if tool.output and (problems := tool.output.problems(result.value)):
@@ -100,10 +94,11 @@ def checked_result(tool: Tool, call: ToolCall, value: Any) -> ToolResult:
             raise ToolError(f"{tool.name} ran, but its result does not fit its output schema: {'; '.join(problems)}.")
     if result.final or not tool.process:
         return result
-    data, attached = result.value, _attachments(call, result.media)
     for process in tool.process:
-        data = result_data(process(data))
-    return evolve(result, value=result_data(data, media=attached), media=tuple(attached or result.media))
+        result = evolve(result, value=result_data(process(result.value)))
+    # What a processor has dropped from the value is not attached either.
+    beside = len(split_media(value)[1])
+    return evolve(result, media=result.media[:beside] + labelled_in(result.text, result.media, beside))
 
 
 def _as_output(value: Any) -> tuple[Any, JSONObject | None]:

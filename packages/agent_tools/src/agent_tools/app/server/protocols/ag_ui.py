@@ -106,7 +106,8 @@ def _input_of(
     context: Context, earlier: list[JSONObject], new: list[JSONObject]
 ) -> tuple[list[JSONObject], inputs.Content | None, int | None]:
     """The messages that count, their input, and the position of any stored one that is edited or answered again."""
-    new = inputs.unrefused(new, context)
+    has_own_ids = new and len(new[-1]["id"]) >= _GENERATED_ID_CHARS
+    new = inputs.with_the_last(new, context) if has_own_ids else inputs.unrefused(new, context)
     if not (content := _not_stored([message["read"] for message in new], context)):
         return [], None, None
     if (position := _position_of(new[-1], earlier, context)) is None:

@@ -108,7 +108,7 @@ async def _answer(
     id, context = new[-1]["id"], await to_thread(lambda: chat.context)
     log, positions = context.messages, inputs.positions_by_id(context)
     position = positions.get(id)
-    has_come = any(key + id in context.state for key in (inputs.SENT_AT, inputs.FAILURES))
+    has_come = any(key + id in context.state for key in (inputs.SENT_AT, inputs.REFUSED))
     if position is None and positions and not has_come:
         latest = max(positions.values())
         if given.get("trigger") == "regenerate-message" and log[latest] == Message.user(*content):

@@ -27,9 +27,8 @@ Reader: TypeAlias = Callable[[JSONObject], tuple[str, Iterable[bodies.Attachment
 
 SENT_AT = "ai_sdk.sent_at."
 """With any client's id of a user message, the state key for the length of the log when it came."""
-FAILURES = "client.failures."
-"""Likewise, how often it came and was not stored. One failure may pass, but a second is taken for a refusal."""
-_REFUSED = 2
+REFUSED = "client.refused."
+"""Likewise, for one that came and was not stored: whether it is to be left out from now on."""
 
 
 def last_inputs(messages: Iterable[JSONObject]) -> tuple[list[JSONObject], list[JSONObject]]:
@@ -72,7 +71,7 @@ def with_the_last(new: Sequence[JSONObject], context: Context) -> list[JSONObjec
 
 
 def unrefused(new: Sequence[JSONObject], context: Context) -> list[JSONObject]:
-    return [each for each in new if each is new[-1] or context.state.get(FAILURES + each["id"], 0) < _REFUSED]
+    return [each for each in new if each is new[-1] or not context.state.get(REFUSED + each["id"])]
 
 
 async def started(chat: Conversation[Any], new: Sequence[JSONObject], start: Callable[[], Awaitable[Events]]) -> Events:
@@ -89,8 +88,9 @@ async def started(chat: Conversation[Any], new: Sequence[JSONObject], start: Cal
         except Exception as error:
             with suppress(AgentError):  # The turn's own error says more.
                 if ids[0] not in await to_thread(lambda: positions_by_id(chat.context)):
-                    weight = _REFUSED if isinstance(error, GuardrailError | PromptError) else 1
-                    await to_thread(note_failure, chat, ids, weight)
+                    # Another error may pass, so a message is left out only once it has held up a later one.
+                    refused = ids if isinstance(error, GuardrailError | PromptError) else ids[:-1]
+                    await to_thread(note_failure, chat, ids, refused)
             raise
 
     if not ids:
@@ -103,7 +103,5 @@ async def started(chat: Conversation[Any], new: Sequence[JSONObject], start: Cal
         raise
 
 
-def note_failure(chat: Conversation[Any], ids: Sequence[str], weight: int = 0) -> None:
-    state = chat.context.state
-    counts = {FAILURES + id: state.get(FAILURES + id, 0) + weight for id in ids}
-    chat.set_state(counts | dict.fromkeys(SENT_AT + id for id in ids))
+def note_failure(chat: Conversation[Any], ids: Sequence[str], refused: Sequence[str] = ()) -> None:
+    chat.set_state({REFUSED + id: id in refused for id in ids} | dict.fromkeys(SENT_AT + id for id in ids))
