@@ -40,7 +40,7 @@ def mail_team(team: Team) -> str:
 
 def try_on(saved: Context, agent: Agent[Team]) -> None:
     """Asks a saved conversation's first question again, and shows what the agent does with it now."""
-    result = agent.copy(hooks=[*agent.hooks, RecordedCalls(saved)]).run(saved.messages[0].text)
+    result = agent.copy(hooks=[*agent.hooks, RecordedCalls(saved)]).run(context=Context(saved.messages[:1]))
     print(f"Before: {saved.messages[-1].text!r}. Now: {result.text!r}.")
     for call in calls(result.context):
         print(f"  {call.name}({call.arguments}): {call.result}")

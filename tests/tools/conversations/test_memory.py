@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_core import Agent, ConfigurationError, ProviderError
+from agent_core import Agent, ConfigurationError, ProviderError, ReplyCache
 from agent_core.testing import ScriptedModel
 from agent_tools import (
     Conversations,
@@ -225,3 +225,12 @@ def test_erase_leaves_nothing_of_an_owners_facts(opened, url, notes):
         files = [file for file in Path(url.removeprefix("sqlite:///")).parent.iterdir() if file.is_file()]
         data = b"".join(file.read_bytes() for file in files)
         assert (b"coffee" in data, b"quokka" in data) == (True, False)
+
+
+def test_a_reply_cache_tells_instructions_apart_beside_a_groups_own(notes, tmp_path):
+    def echo(request):
+        return request.instructions.partition("\n")[0]
+
+    agent = Agent(echo, tools=[notes], hooks=[ReplyCache(tmp_path / "replies.jsonl")])
+    for name in ("Ann", "Bob"):
+        assert agent.copy(instructions=f"You serve {name}.").run("Who am I?").text == f"You serve {name}."

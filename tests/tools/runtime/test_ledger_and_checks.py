@@ -17,7 +17,7 @@ from agent_core import (
     Text,
     Usage,
 )
-from agent_core.testing import ScriptedModel
+from agent_core.testing import ScriptedModel, override
 from agent_tools import Conversations, Finish, ToolCall, ToolContext, ToolHook, calls, tool
 from tests.core.runtime.test_compaction import windowed
 from tests.core.runtime.test_ledger import model as steady
@@ -134,3 +134,12 @@ def test_a_stored_conversation_outlives_a_message_that_is_too_large(tmp_path, co
         result = store.get(chat.id).send("Who am I?")
     assert huge in result.context.messages[2].parts
     assert [message.text[:9] for message in model.provider.requests[-1].messages][::2] == ["I am Ada.", "Read this"]
+
+
+def test_a_stand_in_is_counted_at_the_price_of_the_agents_model():
+    model = Model("anthropic:claude-sonnet-5-5", prices=Prices(input=1, output=1))
+    agent = Agent(model, tools=[tool(lambda: "Shipped", name="look")])
+    with override(ScriptedModel(ToolCall("", "look"), "Done", ToolCall("", "look"))):
+        assert agent.run("Where is it?", budget=Budget(cost=1)).text == "Done"
+        with pytest.raises(BudgetError, match="has cost"):
+            agent.run("Where is it?", budget=Budget(cost=0.000001))

@@ -178,8 +178,9 @@ def _describe_options(request: Request, model: Model) -> JSONObject:
         "settings": to_json_value(settings),
         "output_schema": request.output_schema,
         "extra_body": request.extra_body and _digest(to_json_value(request.extra_body)),
-        **(request.extension.describe() if request.extension else {}),
     }
+    for name, value in (request.extension.describe() if request.extension else {}).items():
+        description[f"added_{name}" if name in description else name] = value  # It must hide none of the request's.
     return {name: value for name, value in description.items() if value}
 
 

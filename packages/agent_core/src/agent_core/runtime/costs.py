@@ -27,6 +27,7 @@ from ..context.messages import Bill, Charge, Message, Usage
 from ..context.stored_form import dump_charges
 from ..errors import BudgetError, ConfigurationError, OptionTypeError
 from ..providers.model import Model
+from ..providers.overrides import overriding_model
 from ..providers.protocol import Request
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Account:
     """Charges, with the sums that budgets ask for before every call. Nothing is priced until one asks.
 
     It is too late to give a price to the calls of an earlier run, and tokens that name no model never had one. Where
-    such a charge lacks a price, it is counted at that of the model which the run has now.
+    such a charge lacks a price, it is counted at that of the model which the run has now. So is a test's stand-in.
     """
 
     def __init__(self, charges: Iterable[Charge] = (), *, is_earlier: bool = False) -> None:
@@ -65,7 +66,7 @@ class Account:
             dollars, gaps = costs.likely_cost(charge) or Decimal(0), frozenset[str]()
             if charge.cost is None and (charge.estimated_cost is None or not charge.estimate):
                 gaps = costs.listed_quote(charge).gaps - _COVERED
-            if gaps and (self._is_earlier or charge.model == costs.UNKNOWN_MODEL):
+            if gaps and (self._is_earlier or charge.model == costs.UNKNOWN_MODEL or overriding_model()):
                 dollars, gaps = _quote_at(model, charge)
             self._cost += dollars
             if gaps := gaps - _COVERED:
