@@ -1,5 +1,7 @@
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -282,3 +284,26 @@ def test_an_edit_keeps_a_files_attributes_which_hold_its_access_list(tmp_path):
     os.utime(file, (0, 0))
     use(files(tmp_path, needs_approval=False), "edit_file", path="pay.txt", old="10", new="20")
     assert (file.read_text(), os.getxattr(file, "user.origin")) == ("20", b"payroll") and file.stat().st_mtime > 0
+
+
+def test_a_file_that_changed_must_be_read_again_to_its_end(root, group):
+    make_files(root, {"a": "1\n2\n3\n"})
+    write, read = ask("write_file", path="a", content="mine"), partial(ask, "read_file", path="a")
+    change = then(lambda: make_files(root, {"a": "1\n2\n3\ntheirs\n"}), read(end_line=1))
+    script = read(), change, write, read(start_line=3), write, read(start_line=2, end_line=4), write
+    assert [call.status for call in calls(run([group], *script).context)[2::2]] == ["error", "error", "ok"]
+
+
+@pytest.mark.parametrize("name", ["edit_file", "write_file"])
+def test_lines_that_stay_keep_their_own_ends(root, group, name):
+    (root / "f").write_bytes(b"a\r\nb\n\r\n\nd")
+    new = "A\nb\n\n\nd"
+    use(group, name, path="f", **({"content": new} if name == "write_file" else {"old": new.lower(), "new": new}))
+    assert (root / "f").read_bytes() == b"A\r\nb\n\r\n\nd"
+
+
+def test_an_edit_that_cannot_do_what_it_says_is_refused(root, group):
+    cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": ["a=1"]}]
+    make_files(root, {"run.sh": b"#!/bin/sh\r\n", "n.ipynb": json.dumps({"cells": cells, "nbformat": 4})})
+    assert "keeps the file's line ends" in use(group, "edit_file", path="run.sh", old="sh\r\n", new="sh\n").result
+    assert "one cell" in use(group, "edit_file", path="n.ipynb", old="a=1", new="a=1\n[Cell 2, code]\nb=2").result

@@ -2,7 +2,7 @@ import pytest
 
 from agent_core import Agent, ConfigurationError
 from agent_tools import skills
-from tests.tools.sources.support import make_files, use
+from tests.tools.sources.support import ask, make_files, run, use
 
 SKILL = "---\nname: tides\ndescription: Use for tide tables.\nmetadata:\n  version: 1\n---\nRead ports.md.\n---\nEnd\n"
 
@@ -69,3 +69,9 @@ def test_no_tool_is_offered_without_a_skill_for_the_model(tmp_path):
     assert "load_skill" not in first_request(skills(tmp_path))
     with pytest.raises(ConfigurationError, match="needs a folder"):
         skills(tmp_path / "none")
+
+
+def test_a_long_skill_is_sent_whole(tmp_path):
+    make_files(tmp_path, {"tides/SKILL.md": SKILL + "A rule.\n" * 3000 + "Never push."})
+    context = run([skills(tmp_path)], ask("load_skill", name="tides")).context
+    assert context.messages[2].parts[0].shown.endswith("Never push.")

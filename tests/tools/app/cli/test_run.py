@@ -122,6 +122,11 @@ def test_approving_every_call_still_has_an_iteration_limit(cli, server):
     assert "--max-iterations" in done.stderr
 
 
+def test_the_iteration_limit_names_its_option(cli, server):
+    server.script(call("list_files"))
+    assert "1 model calls. Raise --max-iterations." in cli.run("--max-iterations", "1", "Look").stderr
+
+
 def test_control_sequences_from_models_and_tools_are_spelled_out(cli, server):
     (cli.folder / "a.txt").write_text(HOSTILE, "utf-8")
     calls = [WireCall("read_file", {"path": "a.txt"}), WireCall("read_file", {"path": HOSTILE, HOSTILE: 1})]

@@ -30,6 +30,8 @@ from .admission import REPEATED, Checked, Repeats
 from .catalog import Catalog
 from .scheduler import Scheduler
 
+_ROOM_IF_KEPT = 4  # The rest of a result, such as a long skill, comes in pages, which are not kept.
+
 
 class Batch(Scheduler):
     """For the calls of one reply, whose results join the log together."""
@@ -131,7 +133,8 @@ class Batch(Scheduler):
         if self._handoff and self._results[self._handoff.id].status == "ok":
             name = self._catalog.handoffs[self._handoff.name].agent_name
             self._results[self._handoff.id] = evolve(self._results[self._handoff.id], handed_to=name)
-        results = [self._results[call.id].shortened(self._catalog.toolbox.max_result_chars) for call in self._calls]
+        results, limit = [self._results[call.id] for call in self._calls], self._catalog.toolbox.max_result_chars
+        results = [result.shortened(limit * _ROOM_IF_KEPT if result.keep else limit) for result in results]
         self._repeats.observe(self._calls, results, all_refused=self._refused == len(results))
         if self._repeats.repeating:
             results[-1] = evolve(results[-1], remark=REPEATED)

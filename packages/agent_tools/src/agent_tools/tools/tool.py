@@ -340,7 +340,8 @@ def tool(
         alone: No other call runs beside it.
         untrusted: Others can write what it returns.
         read_only: It changes nothing and sends nothing out.
-        keep: "all" or "latest": which of its results stay in every request, however long the conversation.
+        keep: "all" or "latest": which of its results stay in every request, however long the conversation. They
+            may have four times ``max_result_chars``.
         output: A type or JSON Schema that the result must fit.
         process: Functions that are applied in order to the result's JSON data.
 

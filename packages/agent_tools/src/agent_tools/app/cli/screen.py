@@ -13,7 +13,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from agent_core import AgentError
+from agent_core import AgentError, IterationLimitError
 
 # C0 and C1 controls but tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -55,6 +55,8 @@ class Screen(Console):
 
     def error(self, error: Exception | str) -> None:
         """Our own errors are written for users. Any other exception is named by its type."""
+        if type(error) is IterationLimitError:  # Its advice may be for a program.
+            error = f"{str(error).partition(' Raise ')[0]} Raise --max-iterations."
         if not isinstance(error, AgentError | str):
             logging.getLogger("agent_tools").debug("An unexpected exception:", exc_info=error)
             error = f"{type(error).__name__}: {error} (AGENT_CORE_DEBUG=1 shows the traceback)"

@@ -11,7 +11,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -28,7 +28,7 @@ from ...tools.groups import GroupOptions, ToolGroup, built_in
 from ...tools.tool import Approval, Tool, ToolContext, ToolOptions, apply_rule, tool
 from ..protection import is_protected, trusted_program
 from . import textfile
-from .folder import Folder
+from .folder import Folder, Reading
 
 _OVERVIEW_ENTRIES = 100
 _MAX_ENTRIES = 2_000
@@ -108,9 +108,9 @@ class _FileTools:
     ) -> str | Media:
         """Read a file."""
         # Given a list of the formats, the embedded model does not call it for a plain file.
-        content, file, version = await in_thread(self._folder.read, path, context, start_line, end_line)
-        context.run.set_state({_key(file): version})
-        return content
+        reading = await in_thread(self._folder.read, path, context, start_line, end_line)
+        context.run.set_state(_seen_after(reading, start_line, context.run.context.state))
+        return reading.content
 
     def list_files(self, path: str = ".", pattern: str = "") -> str:
         """List the files in a folder.
@@ -174,7 +174,7 @@ class _FileTools:
                 if seen and textfile.version(file) not in (seen, textfile.ABSENT):
                     raise ToolError(
                         f"{path} was not written: it has changed since it was read, or since this write was shown for "
-                        "approval. Read it again, and keep those changes."
+                        "approval. Read all of it again, and keep those changes."
                     )
                 textfile.write(file, content)
                 return {_key(file): textfile.version(file)}
@@ -210,6 +210,18 @@ class _FileTools:
             if file.exists():
                 self._folder.check_approved(file, path, context)
             yield file
+
+
+def _seen_after(reading: Reading, start_line: int, state: Mapping[str, Any]) -> JSONObject:
+    """A change may be anywhere, so a file that has changed counts as seen once it is read from its start to its end."""
+    key, progress = _key(reading.file), f"{_key(reading.file)}.read_to"
+    if state.get(key) not in (None, reading.version):
+        read_to = state.get(progress, {}).get(reading.version, 1)
+        if start_line > read_to:
+            return {}
+        if reading.next_line:
+            return {progress: {reading.version: max(reading.next_line, read_to)}}
+    return {key: reading.version, progress: None}
 
 
 def _key(file: Path) -> str:

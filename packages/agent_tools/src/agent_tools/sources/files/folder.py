@@ -33,6 +33,8 @@ class Reading(NamedTuple):
     content: str | Media
     file: Path
     version: str
+    next_line: int | None = None
+    """The first after those that were read, if there is one."""
 
 
 class Folder:
@@ -92,8 +94,8 @@ class Folder:
             if kind in (None, PDF):
                 blocks, notice = textfile.opened(file)
                 lines = (line for block in blocks for line in io.StringIO(block))
-                text = _page(lines, path, start_line, end_line, is_for_code=bool(parent_of(context.call_id)))
-                return Reading(notice + text, file, version)
+                text, next_line = _page(lines, path, start_line, end_line, is_for_code=bool(parent_of(context.call_id)))
+                return Reading(notice + text, file, version, next_line)
             if file.stat().st_size > MAX_IMAGE_BYTES:
                 raise ToolError(f"{path} is larger than the limit for {kind}, {MAX_IMAGE_BYTES:,} bytes.")
             return Reading(Media.from_bytes(textfile.content_of(file), kind, name=file.name), file, version)
@@ -110,7 +112,9 @@ def named(folder: Path, name: str) -> Path | None:
     return folder / (name if name in found else found[0])
 
 
-def _page(lines: Iterable[str], path: str, first: int, last: int | None, *, is_for_code: bool) -> str:
+def _page(
+    lines: Iterable[str], path: str, first: int, last: int | None, *, is_for_code: bool
+) -> tuple[str, int | None]:
     """Code would take a page for the whole file, so it gets all that it asks for, or an error."""
     if last == -1:  # As other agents' tools write the last line.
         last = None
@@ -119,15 +123,15 @@ def _page(lines: Iterable[str], path: str, first: int, last: int | None, *, is_f
     page: list[str] = []
     size = number = 0
     for number, line in enumerate(lines, 1):
+        if last is not None and number > last:
+            return "".join(page), number
         if is_for_code and size > _CHARS_FOR_CODE:
             raise ToolError(f"{path} has over {_CHARS_FOR_CODE:,} characters there. Give start_line and end_line.")
         if page and not is_for_code and size + len(line) > _PAGE_CHARS:
-            return f"{''.join(page)}[There is more. Read on with start_line={number}.]"
+            return f"{''.join(page)}[There is more. Read on with start_line={number}.]", number
         if number >= first:
             page.append(line)
             size += len(line)
-        if number == last:
-            break
     if number and not page:
         raise ToolError(f"{path} ends at line {number}.")
-    return "".join(page) or "(empty file)"
+    return "".join(page) or "(empty file)", None

@@ -16,6 +16,7 @@ import secrets
 import shutil
 import stat
 import sys
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -36,6 +37,8 @@ _DOCUMENT_ENDINGS = re.compile(r"\.(?:(?:do[ct]|xl[st]|pp[st])[xmb]|doc|xls|ppt|
 _MARKUP_ENDINGS = {".ipynb": "notebook", ".rtf": "Office document"}
 _BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _BOM = "\ufeff"
+_CELL_HEADING = re.compile(r"^\[Cell \d+, \w+\]$", re.MULTILINE)
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -85,7 +88,8 @@ def write(file: Path, content: str) -> None:
     """A file that exists lends its encoding and its line ends to the new content."""
     before = _to_change(file) if file.exists() else b""
     text, encoding = decode(before)
-    _save_text(file, _ending_like(text, content.removeprefix(_BOM) if before else content), encoding, before)
+    content = _ending_like(text, content.removeprefix(_BOM) if before else content)
+    _save_text(file, _with_own_endings(text, content), encoding, before)
 
 
 def replace(file: Path, old: str, new: str) -> None:
@@ -97,6 +101,8 @@ def replace(file: Path, old: str, new: str) -> None:
         text = _replaced(text, old, new)
     else:
         raise ValueError(f"it is in {encoding}, and saving it would change other text. Have it saved as UTF-8 first")
+    if old != new and _encoded(text, encoding, before) == before:
+        raise ValueError("nothing was changed, since an edit keeps the file's line ends. Convert them with a command")
     _save_text(file, text, encoding, before)
 
 
@@ -110,6 +116,8 @@ def _to_change(file: Path) -> bytes:
 
 def _replaced_in_notebook(text: str, old: str, new: str) -> str:
     """In the cells' sources, which is how the model has seen them."""
+    if _CELL_HEADING.search(f"{old}\n{new}"):
+        raise ValueError("an edit is within one cell, without its heading. To add or remove cells, use a command")
     notebook = json.loads(text)
     places = [(cell, "input" if "input" in cell else "source") for cell in cells_of(notebook)]
     sources = _replaced("\0".join("".join(cell.get(key, "")) for cell, key in places), old, new).split("\0")
@@ -135,7 +143,7 @@ def _replaced(text: str, old: str, new: str) -> str:
         )
     before, after = text[: match.start()], text[match.end() :]
     nearby = match[0] + after if _LINE_END.search(text, match.start()) else before
-    return before + _ending_like(nearby, new) + after
+    return before + _with_own_endings(match[0], _ending_like(nearby, new)) + after
 
 
 def _save_text(file: Path, text: str, encoding: str, before: bytes) -> None:
@@ -162,6 +170,19 @@ def _ending_like(example: str, text: str) -> str:
     if ending:
         return _LINE_END.sub(ending[0], text)
     return text
+
+
+def _with_own_endings(old: str, new: str) -> str:
+    """Where the old text has line ends of several kinds, each line that stays keeps its own."""
+    if "\r" not in old or len(set(_LINE_END.findall(old))) < 2:
+        return new
+    endings: defaultdict[str, deque[str]] = defaultdict(deque)
+    for line, ending in _LINE.findall(f"{old}.\n"):
+        endings[line].append(ending)
+    # With an end for the last line too, or the pattern would go through that again from each of its characters.
+    found: list[tuple[str, str]] = _LINE.findall(f"{new}.\n")
+    *lines, (last, _) = found
+    return "".join(line + (endings[line].popleft() if endings[line] else ending) for line, ending in lines) + last[:-1]
 
 
 def _open_regular(path: str, flags: int) -> int:

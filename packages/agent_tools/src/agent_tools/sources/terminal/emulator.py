@@ -1,4 +1,7 @@
-"""A command's output as a terminal would leave it: no escape codes, and only the last of each redrawn line."""
+"""A command's output as a terminal would leave it: no escape codes, and only the last of each redrawn line.
+
+Data may hold carriage returns too. So what one would overwrite is kept, unless it is erased or has the same words.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ import re
 
 _KEPT_CHARS = 6_000  # Of the output's start, and again of its end.
 _ROWS = 100  # How far up the cursor can go.
+_RETURN = "\N{SYMBOL FOR CARRIAGE RETURN}"
+_NOT_LETTERS = re.compile(r"[\W\d_]+")
 _CONTROL = re.compile(
     r"""( \x1b\[ [0-?]{0,64} [ -/]{0,4} [@-~]                   # Colours, the cursor, erasing
         | \x1b[]P_^] [^\x07\x1b\n]{0,4096} (?:\x07|\x1b\\)      # Titles and links
@@ -27,6 +32,8 @@ class Emulator:
         self._rows = [""]
         self._row = 0
         self._at_margin = True  # What is written now replaces the row.
+        self._beneath = ""  # What the row held before a bare carriage return.
+        self._has_returned = False
         self._head = self._tail = ""
         self._size = 0
 
@@ -57,8 +64,12 @@ class Emulator:
 
     def _write(self, text: str) -> None:
         first, *lines = text.split("\n")
+        if first and self._at_margin and self._has_returned:
+            self._beneath, self._has_returned = self._rows[self._row], False
         if first:
             self._rows[self._row] = first if self._at_margin else self._rows[self._row] + first
+        if lines:
+            self._end_piece()
         below = self._rows[self._row + 1 : self._row + 1 + len(lines)]
         lines[: len(below)] = [new or old for new, old in zip(lines, below, strict=False)]
         self._rows[self._row + 1 : self._row + 1 + len(lines)] = lines
@@ -69,9 +80,18 @@ class Emulator:
             del self._rows[: self._row - _ROWS]
             self._row = _ROWS
 
+    def _end_piece(self) -> None:
+        kept, mark, last = self._beneath.rpartition(_RETURN)
+        old, new = (_NOT_LETTERS.sub("", text) for text in (last, self._rows[self._row]))
+        is_redrawn = old == new or (old and new and (old.startswith(new) or new.startswith(old))) or "%" in last
+        if self._beneath:
+            self._rows[self._row] = (kept + mark if is_redrawn else self._beneath + _RETURN) + self._rows[self._row]
+        self._beneath, self._has_returned = "", False
+
     def _obey(self, code: str) -> None:
         if code == "\r":
-            self._at_margin = True
+            self._end_piece()
+            self._at_margin = self._has_returned = True
         elif code == "\0":  # Programs separate names with it.
             self._write("\N{SYMBOL FOR NULL}")
         elif code == "\b":
@@ -81,6 +101,8 @@ class Emulator:
             self._move_or_erase(code[-1], int(number) if number.isdigit() else 0)
 
     def _move_or_erase(self, action: str, number: int) -> None:
+        if action in "ABEFGJK":  # Only a program that draws writes these.
+            self._beneath, self._has_returned = "", False
         if action in "AF":
             self._row = max(self._row - (number or 1), 0)
             self._at_margin = True
@@ -97,6 +119,7 @@ class Emulator:
             self._move_or_erase("K", 0)
 
     def _scroll_out_all(self) -> None:
+        self._end_piece()
         self._keep("\n".join(self._rows))
         self._rows, self._row = [""], 0
 
