@@ -242,20 +242,21 @@ def test_kept_amounts_and_dates_come_back_as_they_were():
     assert later(agent, first, variables={"fee": 1}) == "Again: 11.50 in 2027, 77"
 
 
-def test_the_fields_of_the_variables_type_are_kept_unless_they_are_hidden():
+def test_the_fields_of_the_variables_type_are_kept_unless_they_may_be_secret():
     class Order(pydantic.BaseModel):
         name: str = pydantic.Field(alias="firstName")
         count: int = 1
         total: int = 0
-        token: str = pydantic.Field("", repr=False)
+        token: str = ""
+        pin: int = pydantic.Field(0, repr=False)
 
         def model_post_init(self, _):
             self.total = self.count * 10
 
     agent = Agent(lambda request: request.instructions, instructions=Prompt("{{ total }}", variables=Order))
-    first = agent.run("Hi", variables=Order(firstName="Ada", count=2, token="hunter2"))
+    first = agent.run("Hi", variables=Order(firstName="Ada", count=2, token="hunter2", pin=4711))
     assert (first.text, later(agent, first, variables={"count": 5})) == ("20", "50")
-    assert "hunter2" not in first.context.to_json()
+    assert first.context.state["core.variables"].keys() == {"name", "count", "total"}
 
 
 def test_an_edited_template_never_falls_back_on_its_defaults():

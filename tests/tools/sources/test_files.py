@@ -290,7 +290,7 @@ def test_a_file_that_changed_must_be_read_again_to_its_end(root, group):
     make_files(root, {"a": "1\n2\n3\n"})
     write, read = ask("write_file", path="a", content="mine"), partial(ask, "read_file", path="a")
     change = then(lambda: make_files(root, {"a": "1\n2\n3\ntheirs\n"}), read(end_line=1))
-    script = read(), change, write, read(start_line=3), write, read(start_line=2, end_line=4), write
+    script = read(), change, write, read(start_line=3), write, read(start_line=2, end_line=2), write
     assert [call.status for call in calls(run([group], *script).context)[2::2]] == ["error", "error", "ok"]
 
 

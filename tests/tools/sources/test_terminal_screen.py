@@ -9,6 +9,8 @@ SHOWN = {
     "gone\r\x1b[K": "",
     "ann\r 1\nbob\r 2": "ann␍ 1\nbob␍ 2",
     "a\rb\rc\r": "a␍b␍c",
+    "Checking a.py\rChecking b.py\r             \rERROR": "ERROR",
+    "a\rb\r" * 99: "…" + "b␍a␍" * 50 + "b",
     "Read 1 file\rRead 2 files\rSaved 1\rSaved 2\n": "Read 2 files␍Saved 2",
     "one\rtwo\x1b[K\r 5% of a\r 9% of b": "two␍ 9% of b",
     "a.py\0b.py": "a.py␀b.py",

@@ -33,8 +33,9 @@ _printed: ContextVar[list[Media] | None] = ContextVar("agent_core.printed", defa
 class Prompt:
     """A sandboxed Jinja template. It is rendered once: values are never treated as templates.
 
-    The context keeps the variables that prompts read, and the fields of ``variables`` that are not hidden, as by
-    ``repr=False``. It keeps all plain data if any instructions are a function, and for a workflow records too.
+    The context keeps the variables that prompts read. Of the other fields of ``variables`` it keeps numbers, dates and
+    required plain data, unless they are hidden, as by ``repr=False``. A hidden one that is required must come with
+    each turn. It keeps all plain data if any instructions are a function, and for a workflow records too.
     Amounts and dates come back as they were. Unless ``variables`` gives their type, a record comes back as a dict, and
     after you edit the instructions' template they must be passed again.
     If none of an agent's templates uses ``input``, the input follows the text of its ``prompt``.
@@ -114,13 +115,14 @@ def is_typed(prompt: Prompt) -> bool:
     return prompt._variables is not None
 
 
-def needed_by(prompt: Prompt) -> set[str]:
-    """The variables that it reads, and those of their type, which may be required or make up others."""
+def declared_by(prompt: Prompt) -> dict[str, bool]:
+    """Whether each field of its variables' type is required, by name and by alias. Hidden ones are left out."""
     if not (shape := prompt._variables):
-        return set(prompt.names)
+        return {}
     hidden = hidden_fields(shape.source) if isinstance(shape.source, type) else set()
-    hidden |= {prompt._aliases.get(name, name) for name in hidden}
-    return {*prompt.names, *({*shape.schema.get("properties", ()), *prompt._aliases} - hidden)}
+    keys = {key: key for key in shape.schema.get("properties", ())} | prompt._aliases
+    hidden |= {keys.get(name, name) for name in hidden}
+    return {name: key in shape.schema.get("required", ()) for name, key in keys.items() if name not in hidden}
 
 
 class Variables(dict[str, Any]):
@@ -131,11 +133,13 @@ class Variables(dict[str, Any]):
         self.given, self._checked_as = given, checked_as
 
     def converted_twice(self, cls: Any, loaded: Mapping[str, Any]) -> dict[str, Any]:
-        """If they were kept from an object of the class: the single values that its validators have changed again."""
+        """If they were kept from an object of the class: the values that its validators have changed again."""
         if self._checked_as != getattr(cls, "__name__", ""):
             return {}
-        single = (name for name in loaded.keys() & self.keys() if not isinstance(self[name], dict | list))
-        return {name: self[name] for name in single if to_json_value(self[name]) != to_json_value(loaded[name])}
+        data = {name: to_json_value(loaded[name]) for name in loaded.keys() & self.keys()}
+        # A record that was built is worth more than its data.
+        plain = (name for name in data if not isinstance(data[name], dict | list) or data[name] == loaded[name])
+        return {name: self[name] for name in plain if to_json_value(self[name]) != data[name]}
 
     def are_fields_of(self, cls: Any) -> bool:
         """Whether an object of the class was given, and no hook has changed a value since."""

@@ -14,9 +14,9 @@ from .._internal.jsonio import json_text
 from ..context.messages import Message
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.template import Prompt, input_items, is_typed, needed_by, user_message
+from ..prompt.template import Prompt, input_items, is_typed, user_message
 from .run import Run
-from .variables import VARIABLES, for_templates, is_plain, keep_variables, kept_variables
+from .variables import VARIABLES, for_templates, is_plain, keep_variables, kept_variables, needed_by
 
 InstructionPart: TypeAlias = str | Prompt | Callable[[Run], MaybeAwaitable[str]]
 
@@ -41,7 +41,7 @@ def recall_variables(run: Run) -> None:
         for agent in (run.agent, *run.reachable)
         for source in (*instruction_parts(agent.instructions), agent.prompt)
     ]
-    names = {name for source in sources if isinstance(source, Prompt) for name in needed_by(source)}
+    names = {name for source in sources if isinstance(source, Prompt) for name in needed_by(source, run.variables)}
     keep_variables(run, names, plain=any(map(callable, sources)))  # What a function reads is not known.
     run.variables = kept_variables(run) | run.variables
 

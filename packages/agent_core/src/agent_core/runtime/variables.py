@@ -15,7 +15,7 @@ from typing import Any
 
 from ..context.parts import Media
 from ..errors import PromptError
-from ..prompt.template import Variables, as_variables
+from ..prompt.template import Prompt, Variables, as_variables, declared_by
 from ..schema import to_json_value
 from ..schema.round_trips import hidden_fields, kinds_in, with_kinds
 from .run import Run
@@ -41,6 +41,16 @@ def keep_variables(run: Run, names: Collection[str] = (), *, plain: bool = False
     now = {VARIABLES: kept, _KINDS: {name: kind for name, kind in kinds.items() if kind}, _CLASS: checked_as}
     if changes := {key: value or None for key, value in now.items() if (value or None) != state.get(key)}:
         run.set_state(changes)
+
+
+def needed_by(prompt: Prompt, values: Mapping[str, Any]) -> set[str]:
+    """Those that it reads, and those that its type needs to make the same again. An optional text may be a key."""
+    declared = ((name, values.get(name), is_required) for name, is_required in declared_by(prompt).items())
+    return {*prompt.names} | {
+        name
+        for name, value, is_required in declared
+        if isinstance(value, int | float | Decimal | datetime.date) or (is_required and is_plain(value, records=True))
+    }
 
 
 def kept_variables(run: Run) -> dict[str, Any]:

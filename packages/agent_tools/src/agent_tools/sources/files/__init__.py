@@ -32,6 +32,7 @@ from .folder import Folder, Reading
 
 _OVERVIEW_ENTRIES = 100
 _MAX_ENTRIES = 2_000
+_END = 2**53  # A line past the end of any file.
 
 # `alone` orders the changes of one reply. This keeps apart those of different runs.
 _changing = threading.Lock()
@@ -214,13 +215,14 @@ class _FileTools:
 
 def _seen_after(reading: Reading, start_line: int, state: Mapping[str, Any]) -> JSONObject:
     """A change may be anywhere, so a file that has changed counts as seen once it is read from its start to its end."""
-    key, progress = _key(reading.file), f"{_key(reading.file)}.read_to"
+    key, progress = _key(reading.file), f"{_key(reading.file)}.pages"
     if state.get(key) not in (None, reading.version):
-        read_to = state.get(progress, {}).get(reading.version, 1)
-        if start_line > read_to:
-            return {}
-        if reading.next_line:
-            return {progress: {reading.version: max(reading.next_line, read_to)}}
+        pages = sorted([*state.get(progress, {}).get(reading.version, ()), [start_line, reading.next_line or _END]])
+        read_to = 1
+        for first, next_line in pages:  # Those of one reply end in any order.
+            read_to = max(read_to, next_line) if first <= read_to else read_to
+        if read_to < _END:
+            return {progress: {reading.version: pages}}
     return {key: reading.version, progress: None}
 
 

@@ -173,8 +173,8 @@ def _ending_like(example: str, text: str) -> str:
 
 
 def _with_own_endings(old: str, new: str) -> str:
-    """Where the old text has line ends of several kinds, each line that stays keeps its own."""
-    if "\r" not in old or len(set(_LINE_END.findall(old))) < 2:
+    """Where the old text has both CRLF and LF, each line that stays keeps its own."""
+    if "\r" not in old or set(_LINE_END.findall(old)) != {"\r\n", "\n"}:
         return new
     endings: defaultdict[str, deque[str]] = defaultdict(deque)
     for line, ending in _LINE.findall(f"{old}.\n"):

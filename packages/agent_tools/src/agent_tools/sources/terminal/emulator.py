@@ -1,6 +1,6 @@
 """A command's output as a terminal would leave it: no escape codes, and only the last of each redrawn line.
 
-Data may hold carriage returns too. So what one would overwrite is kept, unless it is erased or has the same words.
+Data may hold carriage returns too. So what one would overwrite is kept, unless it is erased or begins the same.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import re
 _KEPT_CHARS = 6_000  # Of the output's start, and again of its end.
 _ROWS = 100  # How far up the cursor can go.
 _RETURN = "\N{SYMBOL FOR CARRIAGE RETURN}"
-_NOT_LETTERS = re.compile(r"[\W\d_]+")
+_BENEATH_CHARS = 200
 _CONTROL = re.compile(
     r"""( \x1b\[ [0-?]{0,64} [ -/]{0,4} [@-~]                   # Colours, the cursor, erasing
         | \x1b[]P_^] [^\x07\x1b\n]{0,4096} (?:\x07|\x1b\\)      # Titles and links
@@ -81,11 +81,12 @@ class Emulator:
             self._row = _ROWS
 
     def _end_piece(self) -> None:
-        kept, mark, last = self._beneath.rpartition(_RETURN)
-        old, new = (_NOT_LETTERS.sub("", text) for text in (last, self._rows[self._row]))
-        is_redrawn = old == new or (old and new and (old.startswith(new) or new.startswith(old))) or "%" in last
         if self._beneath:
-            self._rows[self._row] = (kept + mark if is_redrawn else self._beneath + _RETURN) + self._rows[self._row]
+            kept, mark, last = self._beneath.rpartition(_RETURN)
+            new = self._rows[self._row]
+            is_redrawn = not (last.strip() and new.strip()) or "%" in last or _first_word(last) == _first_word(new)
+            kept = kept + mark if is_redrawn else self._beneath + _RETURN
+            self._rows[self._row] = (kept if len(kept) <= _BENEATH_CHARS else f"…{kept[-_BENEATH_CHARS:]}") + new
         self._beneath, self._has_returned = "", False
 
     def _obey(self, code: str) -> None:
@@ -128,3 +129,8 @@ class Emulator:
         self._head += text[:room]
         self._tail = (self._tail + text[room:])[-_KEPT_CHARS:]
         self._size += len(text)
+
+
+def _first_word(text: str) -> str | None:
+    found = re.search(r"[^\W\d_]+", text)
+    return found and found[0]
