@@ -21,6 +21,7 @@ from ..runtime.gateway import wrapped_by_hooks
 from ..runtime.hooks import defines, revised_by
 from ..runtime.variables import keep_variables
 from ..schema import Subschema, resolve_reference, signature_of
+from ..schema.hints import declared_fields, is_private
 from ..schema.round_trips import (
     Unbuilt,
     as_read,
@@ -52,10 +53,12 @@ __all__ = [
     "cached_property",
     "call_back",
     "change_in",
+    "declared_fields",
     "defines",
     "detached",
     "explains_arguments",
     "in_thread",
+    "is_private",
     "json_text",
     "keep_variables",
     "kinds_in",

@@ -18,7 +18,8 @@ from ..context.messages import Message
 from ..context.parts import Media, Part
 from ..errors import PromptError, ValidationError
 from ..schema import Shape, fields_of, to_json_value
-from ..schema.round_trips import aliases_of, hidden_fields
+from ..schema.hints import hidden_fields
+from ..schema.round_trips import aliases_of
 from .attachments import as_media, detached
 
 if TYPE_CHECKING:

@@ -74,7 +74,8 @@ async def render_instructions(run: Run) -> str:
 def render_input(run: Run) -> Message | None:
     template, given = run.agent.prompt, run.input
     if template and (given is not None or not run.context.messages):
-        value, attached = _split_media(given)
+        items = input_items(given)
+        value, attached = _split_media(given, items)
         variables = for_templates(run)
         if value is not None:
             variables["input"] = value
@@ -82,8 +83,7 @@ def render_input(run: Run) -> Message | None:
         is_blank = value is None or (isinstance(value, str) and not value.strip())
         if is_placed or is_blank:
             return user_message([template, *attached], variables)
-        items = given.parts if isinstance(given, Message) else input_items(given)
-        return user_message([template, "\n\n", *items], variables)
+        return user_message([template, "\n\n", *(given.parts if isinstance(given, Message) else items)], variables)
     if given is None:
         if not run.context.messages:
             raise PromptError("There is nothing to send. Give an input, or a context to carry on from.")
@@ -91,9 +91,8 @@ def render_input(run: Run) -> Message | None:
     return user_message(given, for_templates(run))
 
 
-def _split_media(given: Any) -> tuple[Any, list[Media]]:
+def _split_media(given: Any, items: list[Any]) -> tuple[Any, list[Media]]:
     """What a prompt gets as ``input``, and the media that follow the prompt."""
-    items = input_items(given)
     attached = [item for item in items if isinstance(item, Media)]
     if not attached:
         return given, []

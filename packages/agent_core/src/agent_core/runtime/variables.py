@@ -17,7 +17,8 @@ from ..context.parts import Media
 from ..errors import PromptError
 from ..prompt.template import Prompt, Variables, as_variables, declared_by
 from ..schema import to_json_value
-from ..schema.round_trips import hidden_fields, kinds_in, with_kinds
+from ..schema.hints import hidden_fields
+from ..schema.round_trips import kinds_in, with_kinds
 from .run import Run
 
 VARIABLES = "core.variables"

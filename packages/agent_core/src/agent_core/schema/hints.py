@@ -96,6 +96,25 @@ def fields_of(hint: Any) -> list[Field] | None:
     return fields
 
 
+def declared_fields(cls: type) -> tuple[Any, ...]:
+    """Those of an attrs class or a dataclass, as that library has them."""
+    if hasattr(cls, "__attrs_attrs__"):
+        return tuple(attrs.fields(cls))
+    return dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+
+
+def is_private(name: str, field: Any) -> bool:
+    """``field`` is of attrs, dataclasses or pydantic. A dataclass's field may have pydantic's as its default."""
+    default = getattr(field, "default", None)
+    return name.startswith("_") or field.repr is False or getattr(default, "repr", True) is False
+
+
+def hidden_fields(cls: type) -> set[str]:
+    """Those of a record that are private, or that its data leaves out."""
+    fields = {field.name: field for field in declared_fields(cls)} | getattr(cls, "__pydantic_fields__", {})
+    return {name for name, field in fields.items() if is_private(name, field) or getattr(field, "exclude", False)}
+
+
 def _named_tuple_fields(cls: Any, hints: dict[str, Any]) -> list[Field]:
     defaults = cls._field_defaults
     return [Field(name, hints.get(name, Any), name not in defaults, defaults.get(name)) for name in cls._fields]

@@ -8,7 +8,6 @@ and never imports one. What would still come back changed can be found, so that 
 from __future__ import annotations
 
 import copy
-import dataclasses
 import datetime
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,12 +17,11 @@ from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple, get_args, get_origin
 
-import attrs
 from typing_extensions import is_typeddict
 
 from .._internal.jsonio import JSONObject, well_formed
 from ..errors import ConfigurationError
-from .hints import alias_value, fields_of, is_alias, is_union, split_notes
+from .hints import alias_value, declared_fields, fields_of, is_alias, is_union, split_notes
 from .shape import Shape
 
 _SCALARS = (bool, int, float, type(None))
@@ -65,14 +63,6 @@ def kinds_in(value: Any, data: Any) -> Any:
         return None
     kinds = zip(parts, map(kinds_in, originals, parts.values()), strict=True)
     return {key: kind for key, kind in kinds if kind} or None
-
-
-def hidden_fields(cls: Any) -> set[str]:
-    """Those of a record that its ``repr`` or its data leave out, or that are named as private."""
-    declared: Iterable[Any] = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    fields = {field.name: field for field in (attrs.fields(cls) if attrs.has(cls) else declared)}
-    fields |= getattr(cls, "__pydantic_fields__", {})
-    return {name for name, each in fields.items() if name[0] == "_" or not each.repr or getattr(each, "exclude", 0)}
 
 
 def with_kinds(data: Any, kinds: Any) -> Any:
@@ -257,8 +247,7 @@ def _fields(cls: Any) -> dict[str, Any]:
 
 def _derived_fields(cls: Any) -> list[str]:
     """Those with ``init=False``."""
-    declared: Iterable[Any] = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return [field.name for field in (attrs.fields(cls) if attrs.has(cls) else declared) if not field.init]
+    return [field.name for field in declared_fields(cls) if not field.init]
 
 
 def _members(hint: Any) -> Iterator[Any]:

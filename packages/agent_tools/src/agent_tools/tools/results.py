@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import dataclasses
 import enum
 import inspect
 import io
@@ -19,11 +18,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import attrs
-
 from agent_core import Media
 from agent_core.extend import to_json_value
-from agent_core.extend.plumbing import as_media, attach, in_thread, resolve
+from agent_core.extend.plumbing import as_media, attach, declared_fields, in_thread, is_private, resolve
 
 from ..errors import ToolError
 
@@ -184,7 +181,7 @@ def _is_lazy(cls: type) -> bool:
     """Whether it is an iterable whose items may still have to be made or fetched."""
     if issubclass(cls, _AT_HAND) or not issubclass(cls, abc.Iterable | abc.AsyncIterable):
         return False
-    if _declared_fields(cls) or any(hasattr(cls, name) for name in _CONVERTERS):
+    if declared_fields(cls) or any(hasattr(cls, name) for name in _CONVERTERS):
         return False
     if issubclass(cls, abc.Sized) and (hasattr(cls, "keys") or hasattr(cls, "_fields")):  # A database's row.
         return False
@@ -205,7 +202,7 @@ def _has_lazy_attribute(value: Any) -> bool:
         return False
     parts = [part for name, part in getattr(value, "__dict__", {}).items() if not name.startswith("_")]
     kinds: list[Any] = [type(part) for part in parts if isinstance(part, abc.Iterable)]
-    return any(_is_lazy(kind) and not issubclass(kind, io.IOBase) for kind in kinds) and not _declared_fields(cls)
+    return any(_is_lazy(kind) and not issubclass(kind, io.IOBase) for kind in kinds) and not declared_fields(cls)
 
 
 def _is_flat(value: Any) -> bool:
@@ -244,8 +241,8 @@ def _parts(value: Any) -> abc.Iterable[tuple[Any, Any]]:
         return value.items()
     if isinstance(value, list | tuple):
         return enumerate(value)
-    fields = _declared_fields(type(value))
-    return [(field.name, getattr(value, field.name, None)) for field in fields if not _is_private(field.name, field)]
+    fields = declared_fields(type(value))
+    return [(field.name, getattr(value, field.name, None)) for field in fields if not is_private(field.name, field)]
 
 
 def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:
@@ -261,19 +258,6 @@ def _with_parts(value: Any, changes: dict[Any, Any]) -> Any:
     return changed
 
 
-def _declared_fields(cls: type) -> abc.Sequence[Any]:
-    """Those of an attrs class or a dataclass."""
-    if hasattr(cls, "__attrs_attrs__"):
-        return tuple(attrs.fields(cls))
-    return dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-
-
-def _is_private(name: str, field: Any) -> bool:
-    """``field`` is of attrs, dataclasses or pydantic. A dataclass's field may have pydantic's as its default."""
-    default = getattr(field, "default", None)
-    return name.startswith("_") or field.repr is False or getattr(default, "repr", True) is False
-
-
 def _without_private_fields(value: Any) -> Any:
     """One level of a record, or all levels of what pydantic writes out itself. Any other value is given back."""
     cls = type(value)
@@ -283,9 +267,9 @@ def _without_private_fields(value: Any) -> Any:
         if hasattr(cls, "model_dump"):
             return value.model_dump(by_alias=True, exclude=excluded)
         return serializer.to_python(value, by_alias=True, exclude=excluded)
-    if not (fields := _declared_fields(cls)):
+    if not (fields := declared_fields(cls)):
         return value
-    public = [(field, getattr(value, field.name)) for field in fields if not _is_private(field.name, field)]
+    public = [(field, getattr(value, field.name)) for field in fields if not is_private(field.name, field)]
     # attrs also takes a function as repr, which is how its manual masks a password.
     return {field.name: field.repr(part) if callable(field.repr) else part for field, part in public}
 
@@ -299,9 +283,9 @@ def _private_paths(value: Any, depth: int) -> dict[Any, Any]:
         raise ValueError(f"it holds itself, or is nested more than {_MAX_DEPTH} levels deep")
     if getattr(cls, "__pydantic_root_model__", False):
         return _private_paths(value.root, depth + 1)
-    fields = {field.name: field for field in _declared_fields(cls)} | getattr(cls, "__pydantic_fields__", {})
+    fields = {field.name: field for field in declared_fields(cls)} | getattr(cls, "__pydantic_fields__", {})
     computed = getattr(cls, "__pydantic_computed_fields__", {})
-    paths: dict[Any, Any] = {name: True for name, field in (fields | computed).items() if _is_private(name, field)}
+    paths: dict[Any, Any] = {name: True for name, field in (fields | computed).items() if is_private(name, field)}
     parts: abc.Iterable[tuple[Any, Any]]
     if fields or computed:
         names = [name for name, field in (fields | computed).items() if not getattr(field, "exclude", False)]

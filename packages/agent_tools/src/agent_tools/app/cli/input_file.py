@@ -157,18 +157,19 @@ def _table_rows(table: Table, header: int | None) -> Iterator[Row]:
         header = _header_line(table[:_SAMPLE_ROWS])
         if header != table[0][0]:
             click.echo(f"The header is on line {header}. What stands above it is passed over.", err=True)
+    as_written = next((cells for line, cells in table if line == header), [])
     if header == 0:
         names = [f"column_{number + 1}" for number in range(max(len(cells) for _, cells in table))]
-    elif not (names := [name.strip() for line, cells in table if line == header for name in cells]):
+    elif not (names := [name.strip() for name in as_written]):
         raise ValueError(f"no row starts on line {header}. {_HEADER_ADVICE}")
     if len(names) > 1 and not names[0] and all(names[1:]) and "index" not in names:
         names[0] = "index"  # pandas and R leave the column of row numbers without a name.
     for name, count in Counter(names).items():
         if name and count > 1:
             raise ValueError(f"the header on line {header} has {name!r} twice. Give each column a name of its own")
-    data, named = [], next((cells for line, cells in table if line == header), None)
+    data = []
     for number, cells in (row for row in table if row[0] > header):
-        if cells == named:
+        if cells == as_written:
             click.echo(f"Line {number} repeats the header, and is passed over.", err=True)
         else:
             data.append((number, cells))

@@ -38,7 +38,6 @@ _MARKUP_ENDINGS = {".ipynb": "notebook", ".rtf": "Office document"}
 _BIG_ENDIAN = (codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _BOM = "\ufeff"
 _CELL_HEADING = re.compile(r"^\[Cell \d+, \w+\]$", re.MULTILINE)
-_LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -96,14 +95,14 @@ def replace(file: Path, old: str, new: str) -> None:
     before = _to_change(file)
     text, encoding = decode(before)
     if reader.kind_of(before) == "notebook" and reader.read(before).kind:
-        text = _replaced_in_notebook(text, old, new)
+        edited = _replaced_in_notebook(text, old, new)
     elif _encoded(text, encoding, before) == before:
-        text = _replaced(text, old, new)
+        edited = _replaced(text, old, new)
     else:
         raise ValueError(f"it is in {encoding}, and saving it would change other text. Have it saved as UTF-8 first")
-    if old != new and _encoded(text, encoding, before) == before:
+    if old != new and edited == text:
         raise ValueError("nothing was changed, since an edit keeps the file's line ends. Convert them with a command")
-    _save_text(file, text, encoding, before)
+    _save_text(file, edited, encoding, before)
 
 
 def _to_change(file: Path) -> bytes:
@@ -177,12 +176,15 @@ def _with_own_endings(old: str, new: str) -> str:
     if "\r" not in old or set(_LINE_END.findall(old)) != {"\r\n", "\n"}:
         return new
     endings: defaultdict[str, deque[str]] = defaultdict(deque)
-    for line, ending in _LINE.findall(f"{old}.\n"):
+    for line, ending in _ended_lines(old):
         endings[line].append(ending)
-    # With an end for the last line too, or the pattern would go through that again from each of its characters.
-    found: list[tuple[str, str]] = _LINE.findall(f"{new}.\n")
-    *lines, (last, _) = found
-    return "".join(line + (endings[line].popleft() if endings[line] else ending) for line, ending in lines) + last[:-1]
+    ended = (line + (endings[line].popleft() if endings[line] else ending) for line, ending in _ended_lines(new))
+    return "".join(ended) + _LINE_END.split(new)[-1]
+
+
+def _ended_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Each with its end. What follows the last end is left out."""
+    return zip(_LINE_END.split(text), _LINE_END.findall(text), strict=False)
 
 
 def _open_regular(path: str, flags: int) -> int:

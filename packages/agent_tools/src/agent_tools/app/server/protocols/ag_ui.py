@@ -65,8 +65,9 @@ async def respond(visit: Visit, request: Request) -> Response:
     given = await to_thread(_INPUT.load, await bodies.read_json(request))
     tools, shared = await to_thread(lambda: (_tools_of(given), _shared_values(given)))
     chat, earlier, new = await to_thread(_open, visit, given)
-    new, content, replaces = await to_thread(lambda: _input_of(chat.context, earlier, new))
-    waiting = {call.id: call for call in await to_thread(lambda: waiting_calls(chat.context))}
+    context = await to_thread(lambda: chat.context)
+    new, content, replaces = await to_thread(_input_of, context, earlier, new)
+    waiting = {call.id: call for call in await to_thread(waiting_calls, context)}
     decisions = {decision.call_id: decision for decision in _results_of(given, waiting)}
     resumed = [_decision(answer, waiting) for answer in given.get("resume") or ()]
     for decision in resumed:

@@ -52,10 +52,10 @@ async def respond(visit: Visit, request: Request) -> Response:
     if known := await to_thread(visit.find, given["id"]):
         await _let_stop(known)
     if new:
-        chat, new, content = await to_thread(_open, visit, given["id"], earlier, new)
+        chat, new, content = await to_thread(_open, visit, known, given["id"], earlier, new)
         events, parts = await _answer(visit, chat, given, new, content), []
     else:
-        chat = await to_thread(visit.store.get, given["id"], owner=visit.owner)
+        chat = known or await to_thread(visit.store.get, given["id"], owner=visit.owner)
         decisions = await to_thread(lambda: _decisions(last, chat.context))
         events, parts = await visit.start(chat, decisions=decisions), last["parts"]
     chunks = Chunks(parts, await to_thread(lambda: Retrieved(chat.context.messages)))
@@ -79,10 +79,10 @@ def _stored(visit: Visit, id: str) -> Response:
 
 
 def _open(
-    visit: Visit, id: str, earlier: list[JSONObject], new: list[JSONObject]
+    visit: Visit, chat: Conversation[Any] | None, id: str, earlier: list[JSONObject], new: list[JSONObject]
 ) -> tuple[Conversation[Any], list[JSONObject], inputs.Content]:
     """The conversation, the messages that make one input with the last, and that input."""
-    if chat := visit.find(id):
+    if chat:
         new = inputs.with_the_last(new, context := chat.context)
         try:
             return chat, new, inputs.joined(new, _read)
